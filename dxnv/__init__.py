@@ -1,0 +1,53 @@
+"""Kernel learning for data that is larger than memory and mostly unlabelled.
+
+The public names load on first use, so that the command line starts quickly and dask workers
+never import scikit-learn.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dxnv._version import __version__
+
+if TYPE_CHECKING:
+    from dxnv.estimators.cca import StreamingCCA
+    from dxnv.estimators.features import FourierFeatures, NystromFeatures
+    from dxnv.estimators.xnv import XNVClassifier, XNVRegressor
+    from dxnv.io.datasets import open_dataset
+    from dxnv.io.models import load, save
+    from dxnv.pipeline.runner import run
+
+__all__ = [
+    "FourierFeatures",
+    "NystromFeatures",
+    "StreamingCCA",
+    "XNVClassifier",
+    "XNVRegressor",
+    "__version__",
+    "load",
+    "open_dataset",
+    "run",
+    "save",
+]
+
+_MODULES = {
+    "FourierFeatures": "estimators.features",
+    "NystromFeatures": "estimators.features",
+    "StreamingCCA": "estimators.cca",
+    "XNVClassifier": "estimators.xnv",
+    "XNVRegressor": "estimators.xnv",
+    "load": "io.models",
+    "open_dataset": "io.datasets",
+    "run": "pipeline.runner",
+    "save": "io.models",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'dxnv' has no attribute {name!r}")
+    return getattr(import_module(f"dxnv.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

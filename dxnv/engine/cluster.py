@@ -1,0 +1,110 @@
+"""Finding, joining or starting a dask cluster."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+
+CLUSTER_BYTES = 2**26
+"""Threads finish with less data than this sooner than a local cluster starts."""
+_CONNECT_SECONDS = 10
+_WORKER_SECONDS = 60
+
+
+def active_client() -> Any:
+    """The client that `dask.compute` would use, or None."""
+    if "distributed" not in sys.modules:
+        return None
+    owner = getattr(dask.base.get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, sys.modules["distributed"].Client) else None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Where to compute: a scheduler's address, or the size of a cluster on this machine."""
+
+    scheduler: str | None = None
+    workers: int | None = None
+    memory_limit: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.scheduler and self._sized:
+            raise ValueError(
+                "--workers and --memory-limit size a local cluster, so they do not go with "
+                "--scheduler."
+            )
+        if self.memory_limit is not None:
+            try:
+                enough = parse_bytes(self.memory_limit) >= 400e6
+            except ValueError:
+                enough = False
+            if not enough:
+                raise ValueError(
+                    f"--memory-limit must be a size of 400MB or more, such as 2GB, "
+                    f"not {self.memory_limit!r}."
+                )
+
+    @property
+    def _sized(self) -> bool:
+        return self.workers is not None or self.memory_limit is not None
+
+    @contextmanager
+    def connect(self, data_bytes: int) -> Iterator[str]:
+        """Make the cluster active, and describe it. Small data gets none unless one is named."""
+        configured = None if self._sized else dask.config.get("scheduler-address", None)
+        with ExitStack() as stack:
+            if address := self.scheduler or configured:
+                stack.enter_context(_join(address))
+                yield f"the cluster at {address}"
+            elif self._sized or data_bytes >= CLUSTER_BYTES:
+                workers = self.workers or CPU_COUNT
+                stack.enter_context(local_client(workers, self.memory_limit or "auto"))
+                yield f"a LocalCluster of {workers} worker{'s' * (workers > 1)}"
+            else:
+                yield "threads"
+
+
+@contextmanager
+def _join(address: str) -> Iterator[None]:
+    from distributed import Client
+
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, TypeError, ValueError) as error:
+        hint = "Check the address"
+        if "ssl_context" in str(error):
+            hint = "Put the TLS credentials in dask's configuration"
+        raise OSError(f"Cannot connect to the scheduler at {address}: {error}. {hint}.") from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        except TimeoutError as error:
+            raise OSError(f"The scheduler at {address} has no workers. Start some.") from error
+        yield
+
+
+@contextmanager
+def local_client(workers: int, memory_limit: str = "auto") -> Iterator[Any]:
+    """A client of one-thread worker processes that listen on loopback alone."""
+    from distributed import Client, LocalCluster
+
+    with (
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            memory_limit=memory_limit,
+            host="127.0.0.1",
+            # Without this, the scheduler's HTTP server listens on every interface.
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client

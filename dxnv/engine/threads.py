@@ -1,0 +1,39 @@
+"""One BLAS thread for each task.
+
+Tasks already fill the cores, and only workers started by a nanny limit BLAS themselves. The limit
+is global to the process, so the first task to arrive sets it and the last to leave restores it.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import scipy.linalg  # noqa: F401  The controller sees only loaded libraries, and numba uses this.
+from threadpoolctl import ThreadpoolController
+
+_lock = threading.Lock()
+_users = 0
+_limiter: Any = None
+
+
+@cache
+def _controller() -> Any:
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    global _users, _limiter
+    with _lock:
+        if not _users:
+            _limiter = _controller().limit(limits=1, user_api="blas")
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _limiter.restore_original_limits()

@@ -1,0 +1,126 @@
+"""What every estimator shares: checks, randomness, the survey pass and the kernel."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from dxnv.engine.budget import Need, check_here
+from dxnv.engine.rows import Rows
+from dxnv.engine.threads import one_blas_thread
+from dxnv.estimators.inputs import checked_rows
+from dxnv.estimators.parameters import RULES, Rule
+from dxnv.numerics.bases import scaled
+from dxnv.numerics.columns import Scaling
+from dxnv.numerics.kernels import STATIONARY, Kernel
+from dxnv.numerics.survey import Survey, Surveyor
+from dxnv.numerics.width import PROBE_ROWS, typical_gamma, width_fault
+
+
+class Estimator(BaseEstimator):
+    """The base of all estimators. Fitted attributes end in `_`, and `save` stores exactly those."""
+
+    _rules: ClassVar[Mapping[str, Rule]] = RULES
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _check_parameters(self) -> None:
+        for name, value in self.get_params().items():
+            if not (rule := self._rules[name]).allows(value):
+                raise ValueError(
+                    f"The {name!r} parameter of {type(self).__name__} must be "
+                    f"{rule.description}. Got {value!r} instead."
+                )
+
+    @contextmanager
+    def _fitting(self) -> Iterator[np.random.Generator]:
+        """Checks the parameters and gives the randomness. A fit that fails changes nothing."""
+        self._check_parameters()
+        seed = self.random_state
+        if seed is None or isinstance(seed, np.random.RandomState):
+            seed = (seed or np.random).randint(2**31)
+        before = dict(vars(self))
+        try:
+            # NumPy and SciPy each have a thread pool, and on small matrices the two fight.
+            with one_blas_thread():
+                yield np.random.default_rng(seed)
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _new_rows(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return checked_rows(self, X, reset=False)
+
+    def _record_rows(self, n_rows: int, n_missing: int, filler: str) -> None:
+        self.n_samples_seen_, self.n_imputed_ = n_rows, n_missing
+        if n_missing:
+            warnings.warn(
+                f"{n_missing:,} missing values (NaN) were imputed with {filler}.", stacklevel=2
+            )
+
+
+class KernelEstimator(Estimator):
+    """An estimator with the parameters `kernel`, `gamma` and `scale`."""
+
+    def _kernel(self, auto: str, *, fourier: bool = False) -> Kernel:
+        """The kernel, with a stand-in for a `gamma` that is still to be chosen."""
+        name = auto if self.kernel == "auto" else self.kernel
+        if fourier and name not in STATIONARY:
+            raise ValueError(
+                f"Fourier features exist only for the kernels {', '.join(STATIONARY)}, "
+                f"not {name!r}. Use Nyström features."
+            )
+        kernel = Kernel(name, nu=float(self.nu))
+        if name == "polynomial":
+            kernel = replace(kernel, degree=int(self.degree), coef0=float(self.coef0))
+        return kernel if self.gamma == "auto" else replace(kernel, gamma=float(self.gamma))
+
+    def _survey(self, rows: Rows, surveyor: Surveyor) -> Survey:
+        sampled = min(surveyor.sample_size + surveyor.labelled_size, len(rows))
+        rows.check(Need(result=sampled * rows.row_bytes, remedy="lower n_components"))
+        survey = rows.reduce(surveyor, "Sampling rows")
+        filler = "0" if survey.columns is None else "their columns' means"
+        self._record_rows(survey.n_rows, survey.n_missing, filler)
+        return survey
+
+    def _scaling(self, survey: Survey, kernel: Kernel) -> Scaling | None:
+        if survey.columns is None:
+            return None
+        # Centring changes no distance, and keeps large offsets out of float32.
+        return survey.columns.scaling(centre=self.scale or kernel.stationary, scale=self.scale)
+
+    def _with_typical_width(
+        self, kernel: Kernel, survey: Survey, scaling: Scaling | None
+    ) -> Kernel:
+        """Fills in an automatic `gamma` from the rows alone, or warns about a useless given one."""
+        points = scaled(survey.sample.X[:PROBE_ROWS], scaling)
+        if self.gamma == "auto":
+            return replace(kernel, gamma=typical_gamma(kernel, points))
+        if fault := width_fault(kernel, points):
+            warnings.warn(
+                f"gamma={self.gamma:g} is {fault}. Use gamma='auto', or a value near "
+                f"{typical_gamma(kernel, points):.2g}.",
+                stacklevel=2,
+            )
+        return kernel
+
+    def _record_kernel(self, kernel: Kernel) -> None:
+        self.kernel_ = kernel.name
+        self.gamma_ = kernel.gamma if kernel.has_width else None
+
+    def _check_waves_fit(self, rows: Rows, count: int) -> None:
+        """Frequencies are dense even where the rows are sparse, and a task holds a few copies."""
+        size, remedy = 4 * 8 * count * self.n_features_in_, "use Nyström features"
+        check_here(size, remedy)
+        rows.check(Need(working=size, remedy=remedy))

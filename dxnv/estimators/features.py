@@ -1,0 +1,177 @@
+"""Random kernel features, as transformers."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from dxnv.engine.budget import check_here
+from dxnv.engine.mapping import map_rows
+from dxnv.engine.rows import Rows
+from dxnv.estimators.base import KernelEstimator
+from dxnv.estimators.inputs import checked_rows
+from dxnv.numerics.bases import Landmarks, Waves, scaled
+from dxnv.numerics.columns import Scaling
+from dxnv.numerics.expansion import FeatureMap
+from dxnv.numerics.kernels import Kernel
+from dxnv.numerics.matrices import Matrix, float_type
+from dxnv.numerics.randomness import draw_seed
+from dxnv.numerics.survey import Surveyor
+from dxnv.numerics.whitening import inverse_root
+from dxnv.numerics.width import PROBE_ROWS
+
+
+class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
+    _fourier = False
+    features_: FeatureMap
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Read `X` once, for its columns' scales and a sample of its rows. `y` is ignored."""
+        with self._fitting() as rng:
+            kernel = self._kernel("rbf", fourier=self._fourier)
+            rows = Rows.of(checked_rows(self, X, reset=True))
+            self._check_memory(rows)
+            size = PROBE_ROWS if self._fourier else max(self.n_components, PROBE_ROWS)
+            survey = self._survey(rows, Surveyor(len(rows), size, 0, False, None, draw_seed(rng)))
+            scaling = self._scaling(survey, kernel)
+            if kernel.has_width:
+                kernel = self._with_typical_width(kernel, survey, scaling)
+            self._record_kernel(kernel)
+            self.features_ = self._draw(scaling, kernel, survey.sample.X, draw_seed(rng))
+        return self
+
+    def _check_memory(self, rows: Rows) -> None:
+        raise NotImplementedError
+
+    def _draw(
+        self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int
+    ) -> FeatureMap:
+        raise NotImplementedError
+
+    def transform(self, X: Any) -> Any:
+        """Features whose dot products approximate the kernel; a dask array for lazy `X`."""
+        X = self._new_rows(X)
+        return map_rows(X, self.features_, (self._n_features_out,), float_type(X.dtype))
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.features_.basis)
+
+
+class NystromFeatures(_Features):
+    """Nyström features of a kernel, from uniformly drawn landmarks (Williams and Seeger 2001).
+
+    Parameters
+    ----------
+    n_components : int, default=200
+        The number of landmarks and of features; at most the number of rows.
+    kernel : str, default="auto"
+        As for `XNVRegressor`. "auto" is RBF.
+    gamma : float or "auto", default="auto"
+        "auto" is one over the median distance between rows (squared, except for "laplacian").
+    scale, random_state, degree, coef0, nu
+        As for `XNVRegressor`.
+
+    Attributes
+    ----------
+    components_ : array of shape (n_landmarks, n_columns)
+        The landmarks, in the units of `X`.
+    kernel_, gamma_, n_samples_seen_, n_imputed_
+        As for `XNVRegressor`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from dxnv import NystromFeatures
+    >>> NystromFeatures(20).fit_transform(np.random.default_rng(0).random((100, 3))).shape
+    (100, 20)
+    """
+
+    def __init__(
+        self,
+        n_components: int = 200,
+        kernel: str = "auto",
+        gamma: float | str = "auto",
+        *,
+        scale: bool = True,
+        random_state: Any = None,
+        degree: int = 3,
+        coef0: float = 1.0,
+        nu: float = 1.5,
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.gamma = gamma
+        self.scale = scale
+        self.random_state = random_state
+        self.degree = degree
+        self.coef0 = coef0
+        self.nu = nu
+
+    def _check_memory(self, rows: Rows) -> None:
+        check_here(5 * 8 * min(self.n_components, len(rows)) ** 2, "lower n_components")
+
+    def _draw(
+        self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int
+    ) -> FeatureMap:
+        landmarks = Landmarks(scaling, kernel, scaled(sample[: self.n_components], scaling))
+        return FeatureMap(landmarks, inverse_root(landmarks.gram()))
+
+    @property
+    def components_(self) -> Matrix:
+        assert isinstance(self.features_.basis, Landmarks)
+        return self.features_.basis.in_raw_units()
+
+
+class FourierFeatures(_Features):
+    """Random Fourier features of a stationary kernel (Rahimi and Recht 2007).
+
+    Parameters
+    ----------
+    n_components : int, default=200
+        The number of features.
+    kernel : {"auto", "rbf", "matern", "laplacian"}, default="auto"
+        "auto" is RBF.
+    gamma, scale, random_state, nu
+        As for `NystromFeatures`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from dxnv import FourierFeatures
+    >>> FourierFeatures(500).fit_transform(np.random.default_rng(0).random((100, 3))).shape
+    (100, 500)
+    """
+
+    _fourier = True
+
+    def __init__(
+        self,
+        n_components: int = 200,
+        kernel: str = "auto",
+        gamma: float | str = "auto",
+        *,
+        scale: bool = True,
+        random_state: Any = None,
+        nu: float = 1.5,
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.gamma = gamma
+        self.scale = scale
+        self.random_state = random_state
+        self.nu = nu
+
+    def _check_memory(self, rows: Rows) -> None:
+        self._check_waves_fit(rows, self.n_components)
+
+    def _draw(
+        self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int
+    ) -> FeatureMap:
+        waves = Waves.draw(scaling, kernel, self.n_components, self.n_features_in_, seed)
+        return FeatureMap(waves, float(np.sqrt(2 / len(waves))))

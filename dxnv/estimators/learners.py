@@ -1,0 +1,208 @@
+"""What every regressor and classifier shares: reading labels, predicting and scoring."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from dxnv.engine.labels import LabelFormat
+from dxnv.engine.mapping import map_rows
+from dxnv.engine.rows import Rows
+from dxnv.estimators.base import KernelEstimator
+from dxnv.estimators.inputs import checked_column, checked_rows
+from dxnv.estimators.metrics import accuracy, r2
+from dxnv.numerics.expansion import Classification, Expansion, Predictor, Regression
+from dxnv.numerics.matrices import Array
+from dxnv.numerics.randomness import fingerprints
+from dxnv.numerics.survey import Survey
+from dxnv.numerics.tallies import Errors, Hits, Tallier, Tally
+from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding, Targets
+
+_FINGERPRINTS = 512
+
+
+class Learner(KernelEstimator):
+    """A method supplies `_fit`, which ends by setting `predictor_`."""
+
+    predictor_: Predictor
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None) -> Self:
+        """Fit to the labelled rows, with help from all the others.
+
+        Parameters
+        ----------
+        X : NumPy, SciPy sparse, pandas, dask or zarr, of shape (n_rows, n_columns)
+            NaN is imputed with its column's mean, or with 0 in sparse rows.
+        y : array-like of shape (n_rows,), or (n_rows, n_targets) for a regressor
+            NaN, None, empty text or a masked entry marks an unlabelled row.
+        sample_weight : array-like of shape (n_rows,), optional
+            Weights of the labelled rows. A row of weight 0 counts as unlabelled.
+        X_unlabeled : like X, optional
+            More rows, all unlabelled.
+        """
+        with self._fitting() as rng:
+            X = checked_rows(self, X, reset=True)
+            if X_unlabeled is not None:
+                X_unlabeled = checked_rows(self, X_unlabeled, reset=False, name="X_unlabeled")
+            self._fit(self._rows(X, y, sample_weight, X_unlabeled=X_unlabeled), rng)
+        return self
+
+    def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
+        raise NotImplementedError
+
+    @property
+    def _label_format(self) -> LabelFormat:
+        raise NotImplementedError
+
+    def _coding(self, survey: Survey) -> Coding:
+        raise NotImplementedError
+
+    def _predictor(
+        self, expansion: Expansion, survey: Survey, held_out: Array, targets: Targets
+    ) -> Predictor:
+        """The model, from an expansion that predicts the coded targets."""
+        raise NotImplementedError
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any = None, **others: Any) -> Rows:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        y = checked_column(y, "y", most_dimensions=1 if self._label_format.classes else 2)
+        if sample_weight is not None:
+            sample_weight = checked_column(sample_weight, "sample_weight")
+        return Rows.of(X, y, self._label_format, sample_weight=sample_weight, **others)
+
+    def _record_labels(self, survey: Survey) -> None:
+        if survey.n_labelled == 0:
+            raise ValueError(
+                "y has no labels: every entry is missing, or has a sample weight of zero. "
+                "Label at least two rows."
+            )
+        if survey.n_labelled == 1:
+            raise ValueError("y has only 1 sample with a label. Label at least two rows.")
+        self.n_labeled_ = survey.n_labelled
+        # These let an evaluation tell whether its rows are the ones that were fitted.
+        self.fingerprints_ = fingerprints(survey.labelled.X[:_FINGERPRINTS])
+
+    def _tally(self, rows: Rows, known: Array | None = None) -> Tally:
+        tally = rows.reduce(Tallier(self.predictor_, rows.tile_type, known), "Scoring")
+        if not tally.n_rows:
+            raise ValueError("y has no labels to score against.")
+        return tally
+
+
+class Regressor(RegressorMixin, Learner):
+    predictor_: Regression
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    @property
+    def _label_format(self) -> LabelFormat:
+        return LabelFormat(classes=False)
+
+    def _coding(self, survey: Survey) -> RealCoding:
+        assert survey.labelled.y is not None
+        return RealCoding.of(survey.labelled.y)
+
+    def _predictor(
+        self, expansion: Expansion, survey: Survey, held_out: Array, targets: Targets
+    ) -> Regression:
+        return Regression(expansion.decoded(self._coding(survey)), np.ndim(survey.labelled.y) == 1)
+
+    def predict(self, X: Any) -> Any:
+        """Predictions of shape (n_rows,) or (n_rows, n_targets); a dask array for lazy `X`."""
+        X = self._new_rows(X)
+        return map_rows(X, self.predictor_.predict, self.predictor_.row_shape, np.float64)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² over the labelled rows, averaged over targets."""
+        outcome = self._tally(self._rows(self._new_rows(X), y, sample_weight)).outcome
+        assert isinstance(outcome, Errors)
+        return r2(outcome)
+
+
+class Classifier(ClassifierMixin, Learner):
+    """A classifier with the parameters `unlabeled_value` and `class_weight`."""
+
+    predictor_: Classification
+
+    @property
+    def classes_(self) -> Array:
+        return self.predictor_.classes
+
+    @property
+    def _label_format(self) -> LabelFormat:
+        return LabelFormat(classes=True, unlabelled=self.unlabeled_value)
+
+    def _coding(self, survey: Survey) -> ClassCoding:
+        counts = survey.classes
+        assert counts is not None
+        if len(counts.names) < 2:
+            raise ValueError(
+                f"y has only one class, {counts.names[0].item()!r}. Label rows of two or more."
+            )
+        self._warn_of_minus_one(counts)
+        return ClassCoding(counts.names, self._class_weights(counts))
+
+    def _warn_of_minus_one(self, counts: ClassCounts) -> None:
+        commonest = counts.names[counts.weights.argmax()].item()
+        if self.unlabeled_value is None and len(counts.names) > 2 and commonest == -1:
+            warnings.warn(
+                "-1 is the commonest label, and is being learned as a class. If it marks "
+                "unlabelled rows, pass unlabeled_value=-1.",
+                stacklevel=2,
+            )
+
+    def _class_weights(self, counts: ClassCounts) -> Array:
+        if self.class_weight == "balanced":
+            return counts.weights.mean() / counts.weights
+        given: Mapping[Any, float] = self.class_weight or {}
+        weights, unused = np.ones(len(counts.names)), set(given)
+        for code, name in enumerate(counts.names.tolist()):
+            # The keys of JSON and TOML tables are always text.
+            spellings = {name, str(name).removesuffix(".0") if isinstance(name, float) else str(name)}
+            for key in spellings & set(given):
+                weights[code] = given[key]
+                unused.remove(key)
+        # A fold may lack a class, so a spare key is wrong only if some class has none.
+        if unused and len(given) - len(unused) < len(weights):
+            raise ValueError(
+                f"class_weight names {sorted(unused, key=str)}, but the classes in y are "
+                f"{counts.names.tolist()}."
+            )
+        if np.count_nonzero(weights) < 2:
+            raise ValueError("class_weight must leave at least two classes a weight above zero.")
+        return weights
+
+    def _predictor(
+        self, expansion: Expansion, survey: Survey, held_out: Array, targets: Targets
+    ) -> Classification:
+        assert survey.classes is not None
+        return Classification.calibrated(expansion, survey.classes.names, held_out, targets)
+
+    def predict(self, X: Any) -> Any:
+        """The class of each row; a dask array for lazy `X`."""
+        X = self._new_rows(X)
+        return map_rows(X, self.predictor_.predict, (), self.classes_.dtype)
+
+    def decision_function(self, X: Any) -> Any:
+        """One-versus-rest scores, (n_rows, n_classes); with two classes, those of the second."""
+        X = self._new_rows(X)
+        return map_rows(X, self.predictor_.scores, self.predictor_.score_shape, np.float64)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Probabilities, (n_rows, n_classes): a softmax fitted to leave-one-out scores."""
+        X = self._new_rows(X)
+        return map_rows(X, self.predictor_.probabilities, self.classes_.shape, np.float64)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy over the labelled rows."""
+        outcome = self._tally(self._rows(self._new_rows(X), y, sample_weight)).outcome
+        assert isinstance(outcome, Hits)
+        return accuracy(outcome)

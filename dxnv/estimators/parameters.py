@@ -1,0 +1,76 @@
+"""What each parameter may be. A name means the same in every estimator, so there is one table."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from dxnv.numerics.kernels import KERNELS
+
+
+@dataclass(frozen=True)
+class Rule:
+    description: str
+    allows: Callable[[Any], bool]
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(
+            f"{self.description} or {other.description}",
+            lambda value: self.allows(value) or other.allows(value),
+        )
+
+
+def one_of(*options: Any) -> Rule:
+    return Rule(
+        " or ".join(map(repr, options)),
+        lambda value: isinstance(value, str | Real | None) and value in options,
+    )
+
+
+def integer(least: int) -> Rule:
+    return Rule(
+        f"an integer of at least {least}",
+        lambda value: isinstance(value, Integral) and _is_number(value) and int(value) >= least,
+    )
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+AUTO, NONE = one_of("auto"), one_of(None)
+_POSITIVE = Rule("a positive number", lambda value: _is_number(value) and value > 0)
+_NOT_NEGATIVE = Rule("a number of at least 0", lambda value: _is_number(value) and value >= 0)
+_FLAG = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
+_WEIGHTS = Rule(
+    "a dict from classes to weights of at least 0",
+    lambda value: isinstance(value, Mapping) and all(map(_NOT_NEGATIVE.allows, value.values())),
+)
+_GENERATOR = Rule(
+    "a NumPy random generator",
+    lambda value: isinstance(value, np.random.RandomState | np.random.Generator),
+)
+
+RULES = {
+    "alpha": AUTO | _NOT_NEGATIVE,
+    "average_views": _FLAG,
+    "canonical_weight": AUTO | _NOT_NEGATIVE,
+    "cca": one_of("randomized", "exact"),
+    "cca_ridge": _NOT_NEGATIVE,
+    "class_weight": NONE | one_of("balanced") | _WEIGHTS,
+    "coef0": _NOT_NEGATIVE,
+    "degree": integer(1),
+    "gamma": AUTO | _POSITIVE,
+    "kernel": one_of("auto", *KERNELS),
+    "max_unlabeled": NONE | integer(0),
+    "n_components": integer(1),
+    "nu": one_of(0.5, 1.5, 2.5),
+    "random_state": NONE | integer(0) | _GENERATOR,
+    "scale": _FLAG,
+    "selection": one_of("auto", "uniform"),
+    "unlabeled_value": NONE | Rule("a label", lambda value: isinstance(value, str | Real)),
+    "views": one_of("nystrom", "fourier"),
+}

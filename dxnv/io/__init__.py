@@ -1,0 +1,1 @@
+"""Verbs on whole stores: open, generate, save, load, inspect and write predictions."""

@@ -1,0 +1,1 @@
+"""Mathematics on in-memory blocks, in NumPy, SciPy and numba alone."""

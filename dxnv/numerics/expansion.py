@@ -1,0 +1,128 @@
+"""Fitted models: a weight for each basis function, and the ways to read the result."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
+
+from dxnv.numerics.bases import Basis, batches
+from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.targets import RealCoding, Targets
+
+_ROUNDING_ALLOWED = 1e-3
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """`basis(x) @ weights + intercept`.
+
+    `needs_float64` marks weights so large, with opposite signs, that they would turn float32's
+    rounding into more than a thousandth of the targets' spread.
+    """
+
+    basis: Basis
+    weights: Array
+    intercept: Array
+    needs_float64: bool
+
+    @classmethod
+    def of(cls, basis: Basis, weights: Array, intercept: Array, values: Array) -> Self:
+        """For targets of about unit spread. `values` are the basis values at typical rows."""
+        sizes = np.sqrt((values**2).mean(axis=0))[:, None]
+        rounding = np.finfo(np.float32).eps * np.linalg.norm(sizes * weights, axis=0).max()
+        return cls(basis, weights, intercept, bool(rounding > _ROUNDING_ALLOWED))
+
+    def decoded(self, coding: RealCoding) -> Self:
+        intercept = self.intercept * coding.scale + coding.mean
+        return replace(self, weights=self.weights * coding.scale, intercept=intercept)
+
+    def __call__(self, X: Matrix, dtype: Any) -> Array:
+        dtype = np.float64 if self.needs_float64 else dtype
+        outputs = self.basis.combine(X, self.weights, dtype)
+        outputs += self.intercept
+        return outputs
+
+
+@dataclass(frozen=True)
+class FeatureMap:
+    """`basis(x) @ mixing`, where `mixing` is a matrix or a number."""
+
+    basis: Basis
+    mixing: Array | float
+
+    def __call__(self, X: Matrix, dtype: Any) -> Array:
+        features = np.empty((X.shape[0], len(self.basis)), X.dtype)
+        for span in batches(X.shape[0], len(self.basis)):
+            features[span] = np.dot(self.basis.values(X[span], dtype), self.mixing)
+        return features
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Predictions in the shape that `y` had: a vector, or a column for each target."""
+
+    expansion: Expansion
+    flat: bool
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return () if self.flat else self.expansion.intercept.shape
+
+    def predict(self, X: Matrix, dtype: Any) -> Array:
+        return self.expansion(X, dtype).reshape(X.shape[0], *self.row_shape)
+
+
+def _per_class(scores: Array) -> Array:
+    return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+
+
+@dataclass(frozen=True)
+class Classification:
+    """The class with the highest score wins; probabilities are a softmax of the scores."""
+
+    expansion: Expansion
+    classes: Array
+    sharpness: float
+
+    @classmethod
+    def calibrated(
+        cls, expansion: Expansion, classes: Array, held_out: Array, targets: Targets
+    ) -> Self:
+        """Choose the softmax's sharpness by the log loss of leave-one-out scores.
+
+        The truth is smoothed as in Platt (1999), so a few separable labels give no certainty.
+        """
+        scores, truth = _per_class(held_out), _per_class(targets.values) > 0
+        truth = (truth * len(truth) + 1) / (len(truth) + len(classes))
+
+        def loss(power: float) -> float:
+            losses = -(truth * log_softmax(np.exp(power) * scores, axis=1)).sum(axis=1)
+            return float(np.average(losses, weights=targets.weights))
+
+        best = minimize_scalar(loss, bounds=(-3, 5), method="bounded", options={"xatol": 1e-8})
+        return cls(expansion, classes, float(np.exp(best.x)))
+
+    @property
+    def score_shape(self) -> tuple[int, ...]:
+        return () if len(self.classes) == 2 else self.classes.shape
+
+    def scores(self, X: Matrix, dtype: Any) -> Array:
+        return self.expansion(X, dtype).reshape(X.shape[0], *self.score_shape)
+
+    def probabilities(self, X: Matrix, dtype: Any) -> Array:
+        scores = self.sharpness * _per_class(self.expansion(X, dtype))
+        return softmax(scores, axis=1) if len(scores) else scores
+
+    def codes(self, X: Matrix, dtype: Any) -> Array:
+        codes = np.empty(X.shape[0], np.int32)
+        for span in batches(X.shape[0], len(self.classes)):
+            codes[span] = _per_class(self.expansion(X[span], dtype)).argmax(axis=1)
+        return codes
+
+    def predict(self, X: Matrix, dtype: Any) -> Array:
+        return self.classes[self.codes(X, dtype)]
+
+
+Predictor = Regression | Classification

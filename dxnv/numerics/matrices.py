@@ -1,0 +1,50 @@
+"""The two forms that rows take in memory: C-ordered floats, or CSR."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from scipy import sparse
+
+Array: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = Any
+"""A two-dimensional array or a `csr_array`. SciPy ships no types to name the second by."""
+
+
+def float_type(dtype: DTypeLike) -> np.dtype[Any]:
+    """The smaller of float32 and float64 that holds `dtype`'s values."""
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def as_matrix(X: Any) -> Matrix:
+    """`X` in the form that the compiled loops take. Masked entries become NaN."""
+    dtype = float_type(X.dtype)
+    if sparse.issparse(X):
+        X = sparse.csr_array(X, dtype=dtype)
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+        return X
+    if np.ma.isMaskedArray(X):
+        X = X.astype(dtype).filled(np.nan)
+    return np.ascontiguousarray(X, dtype=dtype)
+
+
+def as_dense(X: Matrix) -> Array:
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def read_only(array: Array) -> Array:
+    """A read-only view, because numba compiles once for writable arrays and again for these."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def stack(parts: Sequence[Matrix]) -> Matrix:
+    """Rows end to end. Parts without rows have no say in the type."""
+    parts = [part for part in parts if part.shape[0]] or parts[:1]
+    if sparse.issparse(parts[0]):
+        return sparse.vstack(parts, format="csr")
+    return np.concatenate(parts)

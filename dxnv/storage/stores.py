@@ -1,0 +1,121 @@
+"""Opening stores for reading. Nothing here creates or changes anything."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import zarr
+from zarr.errors import NodeNotFoundError
+
+from dxnv.storage.locations import child, exists, zarr_store
+from dxnv.storage.marks import Mark, read_mark
+from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader
+
+
+def open_node(location: str) -> zarr.Group | zarr.Array:
+    if not exists(location):
+        raise FileNotFoundError(f"{location} does not exist.")
+    if not any(exists(child(location, name)) for name in ("zarr.json", ".zgroup", ".zarray")):
+        raise ValueError(
+            f"{location} is not a zarr store: it has no zarr.json, .zgroup or .zarray."
+        )
+    try:
+        if exists(child(location, ".zarray")):
+            return zarr.open_array(zarr_store(location), mode="r")
+        try:
+            # Consolidated metadata can be stale.
+            return zarr.open_group(zarr_store(location), mode="r", use_consolidated=False)
+        except (NodeNotFoundError, zarr.errors.ContainsArrayError):
+            return zarr.open_array(zarr_store(location), mode="r")
+    except (ValueError, TypeError, KeyError, AssertionError) as error:
+        raise OSError(f"The metadata of {location} is damaged: {error}") from error
+
+
+@dataclass(frozen=True)
+class Store:
+    """A zarr group. `mark` is None if dxnv did not write it."""
+
+    location: str
+    group: zarr.Group
+    mark: Mark | None
+
+    @classmethod
+    def open(cls, location: str, kind: str | None = None) -> "Store":
+        node = open_node(location)
+        if not isinstance(node, zarr.Group):
+            raise ValueError(f"{location} is a zarr array, where a group was expected.")
+        store = cls(location, node, read_mark(node, location))
+        if store.mark and kind and store.mark.kind != kind:
+            raise ValueError(f"{location} is a {store.mark.kind} store, not a {kind} store.")
+        for name in store.mark.arrays if store.mark else ():
+            if store.member(name) is None:
+                raise OSError(f"The array {child(location, name)} is missing. Restore the store.")
+        return store
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return self.group.attrs.asdict()
+
+    def member(self, name: str) -> zarr.Group | zarr.Array | None:
+        try:
+            return self.group.get(name)
+        except (ValueError, TypeError, KeyError, AssertionError) as error:
+            place = child(self.location, name)
+            raise OSError(f"The metadata of {place} is damaged: {error}") from error
+
+    def array(self, name: str) -> zarr.Array:
+        member = self.member(name)
+        if not isinstance(member, zarr.Array):
+            found = ", ".join(sorted(self.group.keys())) or "nothing"
+            raise ValueError(f"{self.location} has no array {name!r}; it holds {found}.")
+        return member
+
+    def classes(self, name: str) -> Any:
+        """The names for the codes in array `name`, kept on the array or on the group."""
+        return self.array(name).attrs.get("classes", self.attributes.get("classes"))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`store` is None for a bare two-dimensional array, which is rows without labels."""
+
+    X: ArrayReader | CsrReader
+    y: ArrayReader | None
+    store: Store | None
+
+    @classmethod
+    def open(cls, location: str) -> "Dataset":
+        if isinstance(node := open_node(location), zarr.Array):
+            return cls(_checked_rows(ArrayReader(node)), None, None)
+        store = Store.open(location, "dataset")
+        if isinstance(member := store.member("X"), zarr.Group):
+            X: ArrayReader | CsrReader = CsrReader(member, child(location, "X"))
+        else:
+            X = ArrayReader(store.array("X"))
+        dataset = cls(_checked_rows(X), None, store)
+        if store.member("y") is None:
+            return dataset
+        return cls(X, dataset.beside("y", store.classes("y")), store)
+
+    def beside(self, name: str, classes: Any = None) -> ArrayReader:
+        """An array of the group that runs row for row with `X`."""
+        if self.store is None:
+            raise ValueError(f"{self.X.place} is a bare array, with no {name!r} beside it.")
+        array = self.store.array(name)
+        reader = ArrayReader(array) if classes is None else ClassReader(array, classes)
+        if reader.shape[:1] != self.X.shape[:1]:
+            raise ValueError(
+                f"X and {name} of {self.store.location} differ in length: their shapes are "
+                f"{self.X.shape} and {reader.shape}."
+            )
+        reader.warn_of_absent_chunks()
+        return reader
+
+
+def _checked_rows(X: ArrayReader | CsrReader) -> ArrayReader | CsrReader:
+    if X.ndim != 2 or X.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{X.place} must be rows x columns of real numbers, but has shape {X.shape} and "
+            f"type {X.dtype}."
+        )
+    X.warn_of_absent_chunks()
+    return X

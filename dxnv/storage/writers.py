@@ -1,0 +1,101 @@
+"""The one store writer: checksums, every chunk, and a completion mark written last."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import DTypeLike
+from zarr.codecs import BloscCodec, Crc32cCodec
+
+from dxnv.numerics.matrices import Array
+from dxnv.storage import marks
+from dxnv.storage.locations import zarr_store
+from dxnv.storage.outputs import Output
+
+CHUNK_BYTES = 2**23
+
+
+def rows_per_chunk(row_bytes: int) -> int:
+    return max(CHUNK_BYTES // max(row_bytes, 1), 1)
+
+
+@dataclass(frozen=True)
+class ArrayWriter:
+    """Writes whole chunks of one array, from any worker and safely more than once."""
+
+    location: str
+    name: str
+
+    def write(self, first: int, values: Array) -> None:
+        try:
+            array = zarr.open_array(zarr_store(self.location), path=self.name, mode="r+")
+        except FileNotFoundError as error:
+            raise OSError(
+                f"A worker cannot see {self.location}. Write to storage that all workers share."
+            ) from error
+        stop, chunk_rows = first + len(values), array.chunks[0]
+        # Two tasks that share a chunk would silently overwrite each other's rows.
+        if first % chunk_rows or (stop % chunk_rows and stop != array.shape[0]):
+            raise RuntimeError(f"Rows {first} to {stop} split a chunk of {chunk_rows} rows.")
+        array.with_config({"write_empty_chunks": True})[first:stop] = values
+
+
+class StoreWriter:
+    def __init__(self, location: str, kind: str) -> None:
+        self._location, self._kind = location, kind
+        self._arrays: list[str] = []
+        self.attributes: dict[str, Any] = {}
+        self._group = zarr.create_group(
+            zarr_store(location), zarr_format=3, attributes=self._marked(complete=False)
+        )
+
+    def _marked(self, *, complete: bool) -> dict[str, Any]:
+        mark = marks.Mark(self._kind, complete, self._arrays, sorted(self.attributes))
+        return marks.group_attributes(mark, self.attributes)
+
+    def add(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        dtype: DTypeLike,
+        chunk_rows: int,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> ArrayWriter:
+        """A new array, chunked by rows alone, whose fill value means "missing" if any does."""
+        kind = np.dtype(dtype).kind
+        array = self._group.create_array(
+            name,
+            shape=shape,
+            dtype=np.dtype(dtype),
+            chunks=tuple(max(size, 1) for size in (min(chunk_rows, shape[0]), *shape[1:])),
+            compressors=[BloscCodec(cname="lz4", clevel=5), Crc32cCodec()],
+            fill_value=np.nan if kind == "f" else -1 if kind == "i" else 0,
+            attributes=dict(attributes or {}),
+        )
+        array.attrs[marks.KEY] = marks.array_mark(array)
+        self._arrays.append(name)
+        return ArrayWriter(self._location, name)
+
+    def add_codes(self, name: str, n_rows: int, chunk_rows: int, classes: list[Any]) -> ArrayWriter:
+        """A new array of class codes. Their names go on the array and on the group."""
+        self.attributes["classes"] = classes
+        return self.add(name, (n_rows,), np.int32, chunk_rows, {"classes": classes})
+
+    def put(self, name: str, values: Array) -> None:
+        chunk_rows = rows_per_chunk(values.itemsize * math.prod(values.shape[1:]))
+        self.add(name, values.shape, values.dtype, chunk_rows).write(0, values)
+
+    def finish(self) -> None:
+        self._group.update_attributes(self._marked(complete=True))
+
+
+@contextmanager
+def writing(output: Output) -> Iterator[StoreWriter]:
+    with output.staged() as location:
+        writer = StoreWriter(location, output.kind)
+        yield writer
+        writer.finish()
