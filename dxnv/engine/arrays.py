@@ -116,7 +116,9 @@ def with_known_sizes(arrays: dict[str, Any]) -> dict[str, Any]:
     }
     known = {
         name: da.Array(array.dask, array.name, (tuple(sizes), *array.chunks[1:]), meta=array._meta)
-        for (name, array), sizes in zip(unknown.items(), dask.compute(counts)[0].values(), strict=True)
+        for (name, array), sizes in zip(
+            unknown.items(), dask.compute(counts)[0].values(), strict=True
+        )
     }
     return arrays | known
 

@@ -72,5 +72,3 @@ def _map_lazily(
         chunks=(X.chunks[0], *((size,) for size in row_shape)),
         meta=np.empty((0,) * (1 + len(row_shape)), dtype),
     )
-
-

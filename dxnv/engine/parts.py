@@ -148,6 +148,12 @@ class Part:
         ]
         job = constant(self._job(step, offset))
         results = da.map_blocks(
-            _run_lazy, job, self.X, *columns, flat=flat, chunks=(1, 1), meta=np.empty((0, 0), object)
+            _run_lazy,
+            job,
+            self.X,
+            *columns,
+            flat=flat,
+            chunks=(1, 1),
+            meta=np.empty((0, 0), object),
         )
         return list(results.to_delayed().flat)

@@ -118,5 +118,3 @@ class Rows:
         """One pass that hands each block's result to the caller, in order."""
         for part, offset in self._placed():
             yield from execution.stream(part.tasks(step, offset), title)
-
-

@@ -166,7 +166,10 @@ class Classifier(ClassifierMixin, Learner):
         weights, unused = np.ones(len(counts.names)), set(given)
         for code, name in enumerate(counts.names.tolist()):
             # The keys of JSON and TOML tables are always text.
-            spellings = {name, str(name).removesuffix(".0") if isinstance(name, float) else str(name)}
+            spellings = {
+                name,
+                str(name).removesuffix(".0") if isinstance(name, float) else str(name),
+            }
             for key in spellings & set(given):
                 weights[code] = given[key]
                 unused.remove(key)

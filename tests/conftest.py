@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import dask
+import pandas as pd
+import pytest
+from hypothesis import settings
+
+from dxnv.engine.cluster import local_client
+
+settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def scheduler():
+    """The address of two real worker processes on loopback. No client of theirs is active."""
+    with local_client(workers=2, memory_limit="1GB") as client:
+        address = client.scheduler.address
+        client.close()
+        yield address
+
+
+@pytest.fixture
+def client(scheduler):
+    from distributed import Client
+
+    with Client(scheduler) as client:
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def _no_configured_scheduler():
+    """A scheduler named in the developer's own dask configuration must never get test jobs."""
+    with dask.config.set({"scheduler-address": None}):
+        yield
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if not (folder := os.environ.get("DXNV_DATA")) or not Path(folder).is_dir():
+        pytest.skip("DXNV_DATA does not name a folder of public data sets")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def public_table(public_data):
+    return lambda name: pd.read_parquet(public_data / "tabular" / f"{name}.parquet")
