@@ -105,17 +105,18 @@ def _compute_there(client: Any, root: Any, tasks: Sequence[Any], title: str) -> 
 def for_each(function: Callable[[int], None], count: int, title: str) -> None:
     """Call `function(0)` to `function(count - 1)` as tasks, for their effects."""
     shared = constant(function)
-    tree_reduce([dask.delayed(_apply)(shared, number) for number in range(count)], any, title)
+    if tasks := [dask.delayed(_apply)(shared, number) for number in range(count)]:
+        tree_reduce(tasks, any, title)
 
 
-def stream(tasks: Sequence[Any], title: str) -> Iterator[Any]:
+def stream(tasks: Sequence[Any], title: str, *, local: bool = False) -> Iterator[Any]:
     """The results of delayed `tasks` in order, with only a few in memory at a time."""
-    client = active_client()
+    client = None if local else active_client()
     wave = 2 * max(sum(client.nthreads().values()) if client else CPU_COUNT, 1)
     report(title, 0, len(tasks))
     for at in range(0, len(tasks), wave):
         with _deaths_explained():
-            results = dask.compute(*tasks[at : at + wave])
+            results = dask.compute(*tasks[at : at + wave], scheduler="threads" if local else None)
         yield from results
         report(title, at + len(results), len(tasks))
 

@@ -138,7 +138,9 @@ class Part:
     def tasks(self, step: Step, offset: int) -> list[Any]:
         """A delayed result for each block. dask fuses each with the read of its chunks."""
         if not self.lazy:
-            return [dask.delayed(call, name="block")() for call in self.calls(step, offset)]
+            # With dask's `delayed_pure` set, calls of one name would otherwise share a key.
+            calls = self.calls(step, offset)
+            return [dask.delayed(call, name="block", pure=False)() for call in calls]
         flat = {key: column.ndim == 1 for key, column in self.columns.items()}
         columns = [
             column.map_blocks(_as_column, new_axis=1, meta=np.empty((0, 0), column.dtype))

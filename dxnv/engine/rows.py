@@ -117,4 +117,4 @@ class Rows:
     def stream(self, step: Step, title: str) -> Iterator[Any]:
         """One pass that hands each block's result to the caller, in order."""
         for part, offset in self._placed():
-            yield from execution.stream(part.tasks(step, offset), title)
+            yield from execution.stream(part.tasks(step, offset), title, local=not part.lazy)
