@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,6 +105,7 @@ def local_client(workers: int, memory_limit: str = "auto") -> Iterator[Any]:
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
         ) as cluster,
-        Client(cluster) as client,
+        # Entering a client would keep it current even after the caller has closed it.
+        closing(Client(cluster)) as client,
     ):
         yield client
