@@ -45,6 +45,11 @@ def exists(location: str) -> bool:
     return bool(fs.exists(path))
 
 
+def is_file(location: str) -> bool:
+    fs, path = filesystem(location)
+    return bool(fs.isfile(path))
+
+
 def remove(location: str) -> None:
     fs, path = filesystem(location)
     if fs.exists(path):

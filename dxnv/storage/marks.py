@@ -52,6 +52,14 @@ def declared_kind(group: zarr.Group) -> str | None:
     return str(fields["kind"]) if isinstance(fields, dict) and "kind" in fields else None
 
 
+def refuse_newer(format_version: int, location: str) -> None:
+    if format_version > FORMAT_VERSION:
+        raise ValueError(
+            f"{location} has format version {format_version}, and this dxnv reads up to "
+            f"{FORMAT_VERSION}. Upgrade dxnv to open it."
+        )
+
+
 def read_mark(group: zarr.Group, location: str) -> Mark | None:
     """The verified mark of a finished store, or None for another writer's."""
     attributes: dict[str, Any] = group.attrs.asdict()
@@ -59,11 +67,7 @@ def read_mark(group: zarr.Group, location: str) -> Mark | None:
         return None
     try:
         fields = dict(attributes[KEY])
-        if fields["format_version"] > FORMAT_VERSION:
-            raise ValueError(
-                f"{location} has format version {fields['format_version']}, and this dxnv reads "
-                f"up to {FORMAT_VERSION}. Upgrade dxnv to open it."
-            )
+        refuse_newer(fields["format_version"], location)
         checksum = fields.pop("checksum")
         mark = Mark(**fields)
         ours = {name: attributes[name] for name in mark.attributes}

@@ -30,6 +30,10 @@ def open_node(location: str) -> zarr.Group | zarr.Array:
         raise OSError(f"The metadata of {location} is damaged: {error}") from error
 
 
+def is_group(location: str) -> bool:
+    return isinstance(open_node(location), zarr.Group)
+
+
 @dataclass(frozen=True)
 class Store:
     """A zarr group. `mark` is None if dxnv did not write it."""

@@ -1,0 +1,80 @@
+"""Results on stdout; progress, warnings and errors on stderr. Users' text is never markup."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+_MOST_ITEMS = 20
+_SECONDS_BETWEEN_LINES = 10
+
+
+def _printable(text: str) -> str:
+    """Control characters as escapes, so that no label or path can drive the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def tell(message: str) -> None:
+    print(_printable(message.strip().replace("\n", " ")), file=sys.stderr)
+
+
+def show(facts: Mapping[str, Any], *, as_json: bool) -> None:
+    print(json.dumps(facts, indent=2) if as_json else "\n".join(_lines(facts)))
+
+
+def _lines(facts: Mapping[Any, Any], indent: str = "") -> Iterator[str]:
+    facts = {_printable(str(key)): value for key, value in facts.items() if value != []}
+    width = max(map(len, facts), default=0)
+    for key, value in facts.items():
+        if isinstance(value, Mapping):
+            yield f"{indent}{key}"
+            yield from _lines(value, indent + "  ")
+        else:
+            text = str(value) if key in ("seed", "random_state") else _text(value)
+            yield f"{indent}{key:<{width}}  {text}"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        more = f", and {len(value) - _MOST_ITEMS:,} more" if len(value) > _MOST_ITEMS else ""
+        return _printable(", ".join(map(str, value[:_MOST_ITEMS]))) + more
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else _printable(str(value))
+
+
+class _Lines:
+    """Progress for a log file: a line when a pass ends, and now and then during a long one."""
+
+    def __init__(self) -> None:
+        self._started = self._told = time.monotonic()
+
+    def __call__(self, title: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if not done:
+            self._started = self._told = now
+        elif done == total or now - self._told > _SECONDS_BETWEEN_LINES:
+            self._told = now
+            tell(f"{title}: {done / total:.0%} in {now - self._started:.1f} s")
+
+
+@contextmanager
+def progress() -> Iterator[Any]:
+    """A listener that draws a bar for each pass on a terminal, and elsewhere writes lines."""
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    columns = *Progress.get_default_columns()[:-1], TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bars:
+
+        def listen(title: str, done: int, total: int) -> None:
+            if not done:
+                bars.add_task(title, total=total)
+            bars.update(bars.task_ids[-1], completed=done)
+
+        yield listen

@@ -1,0 +1,157 @@
+"""Scores that say how they were obtained: on a test set, by cross-validation, or in-sample."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.model_selection import GroupKFold
+
+from dxnv.engine.budget import Need
+from dxnv.engine.execution import report, reporting
+from dxnv.estimators.learners import Classifier, Learner
+from dxnv.estimators.metrics import all_scores
+from dxnv.numerics.blocks import Labels
+from dxnv.numerics.gathering import Gatherer
+from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.survey import Sample
+from dxnv.numerics.tallies import Errors, Hits
+from dxnv.numerics.targets import class_codes
+
+_DEFAULT_FOLDS = 5
+_MOST_LABELLED, _MOST_UNLABELLED, _SAMPLE_BYTES = 50_000, 20_000, 2**25
+_FEWEST_LABELS = 4
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`kind` is "held-out", "cross-validation" or "in-sample"."""
+
+    kind: str
+    n_rows: int
+    scores: dict[str, float | None]
+    notes: list[str] = field(default_factory=list)
+    folds: int | None = None
+
+    def record(self) -> dict[str, Any]:
+        folds = {"folds": self.folds} if self.folds else {}
+        facts = {"evaluation": self.kind, **folds, "scored_rows": self.n_rows}
+        return {**facts, **self.scores, "notes": self.notes}
+
+
+class TooFewLabelsError(ValueError):
+    pass
+
+
+def score_rows(learner: Learner, X: Any, y: Any) -> Evaluation:
+    """Score a fitted learner in one pass, and tell whether it was fitted to these rows."""
+    known = learner.fingerprints_
+    tally = learner._tally(learner._rows(learner._new_rows(X), y), known)
+    assert tally.outcome is not None
+    # The fingerprints are those of a uniform sample of the training rows.
+    seen = min(tally.n_recognised * learner.n_labeled_ / len(known) / tally.n_rows, 1)
+    notes = []
+    if seen:
+        share = "Under 1%" if seen < 0.01 else f"About {seen:.0%}"
+        notes.append(
+            f"{share} of these rows are ones the model was fitted to, or exact copies. Their "
+            "scores are in-sample, and so optimistic; cross-validation (--folds) avoids that."
+        )
+    if isinstance(hits := tally.outcome, Hits):
+        if len(hits.ranked) < tally.n_rows:
+            notes.append(f"ROC AUC and average precision use {len(hits.ranked):,} sampled rows.")
+        unseen = hits.classes.names[class_codes(learner.classes_, hits.classes.names) < 0]
+        if unseen.size:
+            notes.append(
+                f"{unseen.size} of these classes, such as {unseen[0].item()!r}, had no label in "
+                "fit. Their rows count as errors."
+            )
+    kind = "in-sample" if seen >= 0.5 else "held-out"
+    return Evaluation(kind, tally.n_rows, all_scores(tally.outcome), notes)
+
+
+def cross_validate(
+    learner: Learner,
+    X: Any,
+    y: Any,
+    *,
+    X_unlabeled: Any = None,
+    folds: int | None = None,
+    groups: Any = None,
+) -> Evaluation:
+    """Refit a fitted learner's settings for each fold, and score the pooled predictions.
+
+    One pass gathers the labelled rows and a sample of the others; the folds run in memory.
+    """
+    rows = learner._rows(learner._new_rows(X), y, companion=groups, X_unlabeled=X_unlabeled)
+    fitting = max(_SAMPLE_BYTES // rows.row_bytes, 1000)
+    seed = learner.random_state if isinstance(learner.random_state, int) else 0
+    gatherer = Gatherer(min(_MOST_LABELLED, fitting), min(_MOST_UNLABELLED, fitting), seed % 2**62)
+    held = min(gatherer.labelled_size + gatherer.unlabelled_size, len(rows))
+    rows.check(Need(result=held * rows.row_bytes, remedy="evaluate on a test set"))
+    gathered = rows.reduce(gatherer, "Gathering labels")
+    sample = gathered.labelled
+    if len(sample) < _FEWEST_LABELS:
+        raise TooFewLabelsError(
+            f"Cross-validation needs {_FEWEST_LABELS} labels or more, and there are {len(sample)}."
+        )
+    assert sample.y is not None
+    assert sample.weights is not None
+
+    classes = np.unique(sample.y) if isinstance(learner, Classifier) else None
+    held_out = list(_folds(sample, folds or _DEFAULT_FOLDS, stratify=classes is not None))
+    shape = sample.y.shape if classes is None else (len(sample), len(classes))
+    predictions = np.empty(shape)
+    learner = clone(learner).set_params(random_state=seed)
+    for number, test in enumerate(held_out):
+        report("Cross-validating", number, len(held_out))
+        predictions[test] = _predict_fold(learner, sample, test, gathered.unlabelled.X, classes)
+    report("Cross-validating", len(held_out), len(held_out))
+
+    labels = Labels(np.arange(len(sample)), sample.y, sample.weights)
+    outcome = (
+        Errors.of(labels, predictions) if classes is None else Hits.of(labels, classes, predictions)
+    )
+    notes = []
+    if len(sample) < gathered.n_labelled:
+        notes.append(
+            f"The folds share a sample of {len(sample):,} of the {gathered.n_labelled:,} labelled "
+            "rows, so the model itself, which used them all, may do better."
+        )
+    return Evaluation("cross-validation", len(sample), all_scores(outcome), notes, len(held_out))
+
+
+def _folds(sample: Sample, folds: int, *, stratify: bool) -> Iterator[Array]:
+    """The positions that each fold holds out. A sample is already in random order."""
+    assert sample.y is not None
+    if sample.companion is None:
+        order = np.argsort(sample.y, kind="stable") if stratify else np.arange(len(sample))
+        return (order[fold::folds] for fold in range(min(folds, len(sample))))
+    groups, names = pd.factorize(sample.companion)
+    if (groups < 0).any():
+        raise ValueError("Some labelled rows have no group. Give each of them one.")
+    if len(names) < 2:
+        raise ValueError("The labelled rows are all in one group, so none can be held out.")
+    return (test for _, test in GroupKFold(min(folds, len(names))).split(groups, groups=groups))
+
+
+def _predict_fold(
+    learner: Learner, sample: Sample, test: Array, unlabelled: Matrix, classes: Array | None
+) -> Array:
+    """Predictions, or a probability for each of `classes`, from a fit to the other rows."""
+    train = sample.take(np.delete(np.arange(len(sample)), test))
+    assert train.y is not None
+    if classes is not None and (train.y == train.y[0]).all():
+        return np.tile(classes == train.y[0], (len(test), 1))
+    # Whatever there is to warn of, the learner's own fit has done so.
+    with warnings.catch_warnings(action="ignore"), reporting(None):
+        learner.fit(train.X, train.y, X_unlabeled=unlabelled)
+        if classes is None:
+            return learner.predict(sample.X[test])
+        probabilities = np.zeros((len(test), len(classes)))
+        columns = class_codes(classes, learner.classes_)
+        probabilities[:, columns] = learner.predict_proba(sample.X[test])
+        return probabilities

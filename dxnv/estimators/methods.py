@@ -1,0 +1,26 @@
+"""The learners, by the names that commands and pipeline files give them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dxnv._spelling import unknown
+from dxnv.estimators.learners import Learner
+from dxnv.estimators.xnv import XNVClassifier, XNVRegressor
+
+METHODS: dict[str, type[Learner]] = {
+    "xnv-regressor": XNVRegressor,
+    "xnv-classifier": XNVClassifier,
+}
+
+
+def build(method: str, parameters: Mapping[str, Any]) -> Learner:
+    """An unfitted learner whose parameters have been checked."""
+    if method not in METHODS:
+        raise ValueError(unknown("method", method, METHODS))
+    learner = METHODS[method]()
+    for name in parameters:
+        if name not in learner.get_params():
+            raise ValueError(unknown(f"{method} parameter", name, learner.get_params()))
+    learner.set_params(**parameters)
+    learner._check_parameters()
+    return learner

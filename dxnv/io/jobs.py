@@ -1,0 +1,45 @@
+"""Fitting, scoring and predicting from store to store, as commands and pipelines both do."""
+
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+
+from dxnv.estimators.evaluation import Evaluation, cross_validate, score_rows
+from dxnv.estimators.learners import Learner
+from dxnv.io.datasets import Source
+from dxnv.io.models import final_learner, write_model
+from dxnv.io.predictions import write_predictions
+from dxnv.storage.outputs import Output
+
+
+def fit(learner: Learner, data: Source, unlabelled: Source | None, output: Output) -> None:
+    _refuse_other_labels(learner, data)
+    learner.fit(data.X, data.y, X_unlabeled=unlabelled.X if unlabelled else None)
+    write_model(learner, output)
+
+
+def _refuse_other_labels(learner: Learner, data: Source) -> None:
+    store = data.dataset.store
+    if store and store.classes("y") is not None and not learner._label_format.classes:
+        raise ValueError(f"The labels of {data.location} are classes. Use a classifier.")
+
+
+def predict(model: Any, data: Source, output: Output, *, probability: bool) -> int:
+    learner, X = final_learner(model, data.X)
+    return write_predictions(learner.predictor_, X, output, probability=probability)
+
+
+def score(model: Any, data: Source) -> Evaluation:
+    return score_rows(*final_learner(model, data.X), data.y)
+
+
+def validate(
+    model: Any, data: Source, unlabelled: Source | None, folds: int | None, groups: str | None
+) -> Evaluation:
+    if isinstance(model, Pipeline):
+        raise ValueError("Only a single estimator can be cross-validated, and this is a Pipeline.")
+    learner, X = final_learner(model, data.X)
+    others = final_learner(model, unlabelled.X)[1] if unlabelled else None
+    return cross_validate(
+        learner, X, data.y, X_unlabeled=others, folds=folds, groups=data.groups(groups)
+    )

@@ -1,0 +1,103 @@
+"""Saving and loading models, without pickle."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from dxnv.estimators.cca import StreamingCCA
+from dxnv.estimators.features import FourierFeatures, NystromFeatures
+from dxnv.estimators.learners import Learner
+from dxnv.estimators.methods import METHODS
+from dxnv.io.values import decode, encode
+from dxnv.storage.locations import PathLike, absolute
+from dxnv.storage.outputs import Output
+from dxnv.storage.stores import Store
+from dxnv.storage.writers import StoreWriter, writing
+
+_CLASSES: dict[str, Any] = {
+    cls.__name__: cls for cls in (*METHODS.values(), FourierFeatures, NystromFeatures, StreamingCCA)
+}
+_EMPTY_STEPS = (None, "passthrough")
+
+
+def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:
+    """Store a fitted dxnv estimator, or a scikit-learn `Pipeline` of them, as a zarr group.
+
+    Parameters
+    ----------
+    model : estimator
+        A `random_state` that is a generator, not an integer, is stored as None.
+    path : path or URL
+    overwrite : bool, default=False
+        Replace a model that is already there. Nothing else is ever replaced.
+    """
+    write_model(model, Output.claim(path, "model", overwrite=overwrite))
+
+
+def write_model(model: Any, output: Output) -> None:
+    with writing(output) as store:
+        store.attributes.update(_record(model, "", store))
+
+
+def _record(model: Any, prefix: str, store: StoreWriter) -> dict[str, Any]:
+    if type(model) is Pipeline:
+        steps = [
+            [name, step if step in _EMPTY_STEPS else _record(step, f"{prefix}step{at}.", store)]
+            for at, (name, step) in enumerate(model.steps)
+        ]
+        parameters = {"transform_input": model.transform_input}
+        return {"class": "Pipeline", "parameters": parameters, "steps": steps}
+    if type(model) not in _CLASSES.values():
+        raise ValueError(
+            f"save takes a dxnv estimator, or a Pipeline of them, but got a {type(model).__name__}."
+        )
+    check_is_fitted(model)
+    parameters = model.get_params()
+    if isinstance(parameters["random_state"], np.random.RandomState | np.random.Generator):
+        parameters["random_state"] = None
+    fitted = {name: value for name, value in vars(model).items() if name.endswith("_")}
+    return {
+        "class": type(model).__name__,
+        **{
+            part: {key: encode(value, prefix + key.rstrip("_"), store) for key, value in items}
+            for part, items in (("parameters", parameters.items()), ("fitted", fitted.items()))
+        },
+    }
+
+
+def load(path: PathLike) -> Any:
+    """Load a model that `save`, `dxnv fit` or a pipeline stored. No stored code is run."""
+    store = Store.open(absolute(path), "model")
+    if store.mark is None:
+        raise ValueError(f"{store.location} is not a model that dxnv saved.")
+    try:
+        return _restore(store.attributes, store)
+    except (KeyError, TypeError) as error:
+        raise ValueError(
+            f"{store.location} holds something that this dxnv does not know ({error}). "
+            f"It was written by dxnv {store.mark.written_by}; upgrade to that version or later."
+        ) from error
+
+
+def _restore(record: dict[str, Any], store: Store) -> Any:
+    parameters = {name: decode(value, store) for name, value in record["parameters"].items()}
+    if record["class"] == "Pipeline":
+        steps = [
+            (name, step if step in _EMPTY_STEPS else _restore(step, store))
+            for name, step in record["steps"]
+        ]
+        return Pipeline(steps, transform_input=parameters["transform_input"])
+    model = _CLASSES[record["class"]](**parameters)
+    vars(model).update({name: decode(value, store) for name, value in record["fitted"].items()})
+    return model
+
+
+def final_learner(model: Any, X: Any) -> tuple[Learner, Any]:
+    """The step of `model` that predicts, and `X` as that step sees it."""
+    while isinstance(model, Pipeline):
+        model, X = model[-1], model[:-1].transform(X) if len(model) > 1 else X
+    if not isinstance(model, Learner):
+        raise ValueError(f"The model is a {type(model).__name__}, which does not predict.")
+    return model, model._new_rows(X)

@@ -1,0 +1,85 @@
+"""Plain facts about a store, for `dxnv inspect` and the other commands' results."""
+
+from typing import Any
+
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from dxnv.engine.arrays import block_rows
+from dxnv.estimators.learners import Classifier
+from dxnv.io.models import load
+from dxnv.io.predictions import class_names
+from dxnv.storage.locations import PathLike, absolute
+from dxnv.storage.readers import ArrayReader, CsrReader
+from dxnv.storage.stores import Dataset, Store, is_group
+
+_FITTED_FACTS = {
+    "rows": "n_samples_seen_",
+    "columns": "n_features_in_",
+    "labels": "n_labeled_",
+    "imputed": "n_imputed_",
+    "kernel": "kernel_",
+    "gamma": "gamma_",
+    "alpha": "alpha_",
+    "canonical_weight": "canonical_weight_",
+}
+
+
+def store_summary(path: PathLike) -> dict[str, Any]:
+    location = absolute(path)
+    store = Store.open(location) if is_group(location) else None
+    mark = store.mark if store else None
+    kind = mark.kind if mark else "dataset"
+    if kind == "model":
+        model = load(location)
+        facts = model_summary(model) | {"parameters": _parameters(model)}
+    elif store and kind == "predictions":
+        facts = _predictions_summary(store)
+    else:
+        facts = _dataset_summary(Dataset.open(location))
+    versions = {"format_version": mark.format_version} if mark else {}
+    return {"kind": kind, "path": location, **facts, **versions}
+
+
+def model_summary(model: Any) -> dict[str, Any]:
+    if isinstance(model, Pipeline):
+        steps = {name: model_summary(step) for name, step in model.steps if hasattr(step, "fit")}
+        return {"class": "Pipeline", "steps": steps}
+    facts = {"class": type(model).__name__}
+    facts |= {key: getattr(model, name, None) for key, name in _FITTED_FACTS.items()}
+    classes = {"classes": class_names(model.classes_)} if isinstance(model, Classifier) else {}
+    return {key: value for key, value in facts.items() if value is not None} | classes
+
+
+def _parameters(model: Any) -> dict[str, Any]:
+    return {name: value for name, value in model.get_params().items() if _is_plain(value)}
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, bool | int | float | str | dict | None)
+
+
+def _predictions_summary(store: Store) -> dict[str, Any]:
+    assert store.mark is not None
+    facts = {"rows": store.array("prediction").shape[0], "arrays": store.mark.arrays}
+    return facts | ({"classes": classes} if (classes := store.classes("prediction")) else {})
+
+
+def _dataset_summary(dataset: Dataset) -> dict[str, Any]:
+    X, y = dataset.X, dataset.y
+    facts: dict[str, Any] = {"rows": X.shape[0], "columns": X.shape[1], "dtype": X.dtype.name}
+    facts |= {"sparse": True} if isinstance(X, CsrReader) else {"chunk_rows": X.chunk_rows}
+    facts["labels"] = 0 if y is None else _count_labels(y)
+    if y is not None and dataset.store and (classes := dataset.store.classes("y")):
+        facts["classes"] = classes
+    return facts
+
+
+def _count_labels(y: ArrayReader) -> int:
+    step = max(block_rows(y.shape[0], y.row_bytes) // y.chunk_rows, 1) * y.chunk_rows
+    count = 0
+    for top in range(0, y.shape[0], step):
+        values = y[top : top + step]
+        missing = pd.isna(values) | (values == "" if values.dtype.kind == "O" else False)
+        count += int((~missing.reshape(len(values), -1).all(axis=1)).sum())
+    return count

@@ -1,0 +1,194 @@
+"""The pipeline file: its keys, and clear errors for wrong ones."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from dxnv._spelling import unknown
+from dxnv.estimators.learners import Classifier, Learner
+from dxnv.estimators.methods import build
+from dxnv.io.bundled import Bundled
+from dxnv.io.synthetic import Synthetic
+from dxnv.storage.locations import PathLike, absolute
+
+
+def _located(path: Any, info: ValidationInfo) -> Any:
+    return absolute(path, info.context) if isinstance(path, str | os.PathLike) else path
+
+
+Location = Annotated[str, BeforeValidator(_located)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        if isinstance(table, dict) and cls.model_config.get("extra") != "allow":
+            for key in table:
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("key", str(key), cls.model_fields))
+        return table
+
+    @model_validator(mode="after")
+    def _checked(self) -> Self:
+        self.check()
+        return self
+
+    def check(self) -> None:
+        """Refuse values that are each of the right type, but wrong."""
+
+
+class Generate(_Table):
+    kind: str
+    rows: int
+    columns: int | None = None
+    labels: int | None = None
+    noise: float = Synthetic.noise
+    seed: int = Synthetic.seed
+    test_rows: int = Field(default=0, ge=0)
+
+    def check(self) -> None:
+        self.data()
+
+    def data(self) -> Synthetic:
+        return Synthetic(**self.model_dump(exclude={"test_rows"}))
+
+    def test_data(self) -> Synthetic:
+        return Synthetic(self.kind, self.test_rows, self.columns, None, self.noise, self.seed ^ 1)
+
+
+class Sklearn(_Table):
+    name: str
+    labels: int
+    seed: int = Field(default=0, ge=0)
+
+    def check(self) -> None:
+        self.data()
+
+    def data(self) -> Bundled:
+        return Bundled(**self.model_dump())
+
+
+class Data(_Table):
+    path: Location | None = None
+    generate: Generate | None = None
+    sklearn: Sklearn | None = None
+    unlabeled: Location | None = None
+
+    def check(self) -> None:
+        if [self.path, self.generate, self.sklearn].count(None) != 2:
+            raise ValueError("Give exactly one of path, [data.generate] and [data.sklearn].")
+
+    @property
+    def makes_test_set(self) -> bool:
+        return bool(self.sklearn or (self.generate and self.generate.test_rows))
+
+
+class Model(_Table):
+    """Every key but `method` is a parameter of the estimator."""
+
+    model_config = ConfigDict(extra="allow")
+    method: str
+
+    def check(self) -> None:
+        self.learner()
+        if not isinstance(self.seed, int | None):
+            raise ValueError("random_state must be an integer, so that the run can record it.")
+
+    @property
+    def seed(self) -> Any:
+        return (self.model_extra or {}).get("random_state")
+
+    def learner(self) -> Learner:
+        return build(self.method, self.model_extra or {})
+
+
+class Evaluate(_Table):
+    folds: int | None = Field(default=None, ge=2)
+    groups: str | None = None
+    path: Location | None = None
+
+    def check(self) -> None:
+        if self.path and self.asks_for_folds:
+            raise ValueError("Give either a test set's path, or folds and groups.")
+
+    @property
+    def asks_for_folds(self) -> bool:
+        return bool(self.folds or self.groups)
+
+
+class Predict(_Table):
+    path: Location | None = None
+    probability: bool = False
+
+
+class Spec(_Table):
+    """A checked pipeline, whose paths are all absolute."""
+
+    output: Location
+    data: Data
+    model: Model
+    evaluate: Evaluate = Evaluate()
+    predict: Predict = Predict()
+
+    def check(self) -> None:
+        if self.predict.probability and not isinstance(self.model.learner(), Classifier):
+            raise ValueError("predict.probability needs a classifier.")
+
+    @property
+    def inputs(self) -> list[str]:
+        paths = self.data.path, self.data.unlabeled, self.evaluate.path, self.predict.path
+        return list(dict.fromkeys(path for path in paths if path))
+
+
+def read_spec(pipeline: PathLike | Mapping[str, Any]) -> Spec:
+    """Paths are relative to the file, or for a dict to the working folder."""
+    if isinstance(pipeline, Mapping):
+        name, folder, tables = "The pipeline", ".", dict(pipeline)
+    else:
+        name = os.path.abspath(os.path.expanduser(pipeline))
+        folder, tables = os.path.dirname(name), _read_toml(name)
+    try:
+        return Spec.model_validate(tables, context=folder)
+    except ValidationError as error:
+        faults = " ".join(_describe(fault) for fault in error.errors())
+        raise ValueError(f"{name} is not valid. {faults}") from None
+
+
+def _read_toml(path: str) -> dict[str, Any]:
+    if not os.path.isfile(path):
+        raise FileNotFoundError(f"There is no pipeline file at {path}.")
+    with open(path, "rb") as file:
+        content = file.read()
+    # Windows editors and shells put a byte order mark in front, which TOML does not allow.
+    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    try:
+        return tomllib.loads(content.decode(encoding))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _describe(fault: Any) -> str:
+    place = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "missing":
+        return f"{place} is missing."
+    if fault["type"] == "value_error":
+        return f"In {place}: {fault['ctx']['error']}" if place else str(fault["ctx"]["error"])
+    expected = "should be a table" if fault["type"] == "model_type" else fault["msg"]
+    return f"{place} {expected.removeprefix('Input ')}, not {fault['input']!r}."

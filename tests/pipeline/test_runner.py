@@ -1,0 +1,160 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+from numpy.testing import assert_allclose
+
+import dxnv
+from dxnv.io import jobs
+from dxnv.pipeline.state import Run
+from tests.stores import FAST, problem, snapshot, write_group
+
+X, TRUTH, Y = problem()
+MODEL = {"method": "xnv-regressor", "n_components": 20, "gamma": 0.2}
+
+
+@pytest.fixture
+def pipeline(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_group(tmp_path / "data.zarr", X, Y, site=np.arange(600) // 200)
+    return {"output": "run", "data": {"path": "data.zarr"}, "model": MODEL}
+
+
+def predictions(run):
+    return zarr.open_group(Path(run.path, "predictions.zarr"), mode="r")["prediction"][:]
+
+
+def test_a_run_holds_the_model_of_its_recorded_seed_and_that_models_predictions(pipeline):
+    run = dxnv.run(pipeline)
+    expected = dxnv.XNVRegressor(**FAST | {"random_state": run.status["seed"]}).fit(X, Y).predict(X)
+    assert run.state == "done"
+    assert_allclose(predictions(run), expected, atol=1e-6)
+    assert_allclose(dxnv.load("run/model.zarr").predict(X), expected, atol=1e-6)
+    assert json.loads(Path("run/metrics.json").read_text()) == run.metrics
+    assert (run.metrics["evaluation"], run.metrics["folds"]) == ("cross-validation", 5)
+    assert run.metrics["r2"] > 0.9
+
+
+def test_unlabelled_data_is_fitted_and_predicted_and_a_test_set_is_scored(pipeline):
+    others, truth, _ = problem(240, seed=1)
+    pipeline["data"]["unlabeled"] = write_group(Path("more.zarr"), others)
+    run = dxnv.run(pipeline | {"evaluate": {"path": write_group(Path("t.zarr"), others, truth)}})
+    model = dxnv.load("run/model.zarr")
+    assert model.n_samples_seen_ == 840
+    assert_allclose(predictions(run), model.predict(others))
+    assert run.metrics["evaluation"] == "held-out"
+    assert run.metrics["r2"] == pytest.approx(model.score(others, truth))
+
+
+def test_groups_and_another_set_to_predict(pipeline):
+    other = write_group(Path("other.zarr"), X[:7])
+    run = dxnv.run(pipeline | {"evaluate": {"groups": "site"}, "predict": {"path": other}})
+    assert (run.metrics["folds"], len(predictions(run))) == (3, 7)
+
+
+def test_too_few_labels_to_score_still_give_predictions(pipeline):
+    few = write_group(Path("few.zarr"), X, np.where(np.arange(600) < 3, TRUTH, np.nan))
+    run = dxnv.run(pipeline | {"data": {"path": few}})
+    assert "needs 4 labels" in run.metrics["notes"][0]
+    assert np.isfinite(predictions(run)).all()
+
+
+def test_running_again_changes_nothing_and_restores_only_what_is_missing(pipeline):
+    expected, before = predictions(dxnv.run(pipeline)), snapshot(Path("run"))
+    dxnv.run(pipeline)
+    assert snapshot(Path("run")) == before
+    written = Path("run/model.zarr/zarr.json").stat().st_mtime_ns
+    shutil.rmtree("run/predictions.zarr")
+    assert_allclose(predictions(dxnv.run(pipeline)), expected)
+    assert Path("run/model.zarr/zarr.json").stat().st_mtime_ns == written
+
+
+@pytest.mark.parametrize(
+    ("error", "state"), [(OSError("disk full"), "failed"), (KeyboardInterrupt(), "cancelled")]
+)
+def test_a_stopped_run_says_so_and_resumes_without_a_flag(pipeline, monkeypatch, error, state):
+    def stop(*_, **__):
+        raise error
+
+    with monkeypatch.context() as patch:
+        patch.setattr(jobs, "predict", stop)
+        with pytest.raises(type(error)):
+            dxnv.run(pipeline)
+    assert Run("run").state == state
+    monkeypatch.setattr(jobs, "fit", stop)
+    run = dxnv.run(pipeline)
+    assert (run.state, "error" in run.status, len(predictions(run))) == ("done", False, 600)
+
+
+@pytest.mark.parametrize("change", ["data", "parameter", "folds"])
+def test_a_change_never_gives_a_stale_result_and_needs_overwrite(pipeline, change):
+    pipeline["model"] = MODEL | {"random_state": 0}
+    first, before = dxnv.run(pipeline).metrics, snapshot(Path("run"))
+    if change == "data":
+        zarr.open_array("data.zarr/y", mode="r+")[0] = 9
+    elif change == "parameter":
+        pipeline["model"]["gamma"] = 2
+    else:
+        pipeline["evaluate"] = {"folds": 2}
+    with pytest.raises(FileExistsError, match=r"other data or settings.*--overwrite"):
+        dxnv.run(pipeline)
+    assert snapshot(Path("run")) == before
+    assert dxnv.run(pipeline, overwrite=True).metrics["r2"] != first["r2"]
+
+
+def test_a_users_file_in_the_output_folder_is_kept(pipeline):
+    Path("run").mkdir()
+    Path("run/metrics.json").write_text("mine")
+    with pytest.raises(FileExistsError, match="no run made it"):
+        dxnv.run(pipeline)
+    Path("run/run.json").write_text('{"mine": true}')
+    with pytest.raises(ValueError, match="not the state of a dxnv run"):
+        dxnv.run(pipeline, overwrite=True)
+    assert list(snapshot(Path("run")).values()) == [b"mine", b'{"mine": true}']
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"output": "."}, "contains the input"),
+        ({"output": 3}, "output should be a valid string, not 3"),
+        ({"evalute": {}}, "Unknown key 'evalute'. Did you mean 'evaluate'"),
+        ({"evaluate": {"fold": 3}}, "In evaluate: Unknown key 'fold'. Did you mean 'folds'"),
+        ({"evaluate": {"folds": 1}}, "evaluate.folds should be greater than or equal to 2"),
+        ({"evaluate": {"folds": 3, "path": "t"}}, "either a test set's path, or folds"),
+        ({"evaluate": {"groups": "sight"}}, "no array 'sight'; it holds X, site, y"),
+        ({"evaluate": {"path": "absent.zarr"}}, "absent.zarr does not exist"),
+        ({"evaluate": {"path": "data.zarr/X"}}, "has no labels"),
+        ({"predict": {"path": "narrow.zarr"}}, "data.zarr has 3, .*narrow.zarr has 2"),
+        ({"predict": {"probability": True}}, "needs a classifier"),
+        ({"data": {}}, "exactly one of path"),
+        ({"data": "data.zarr"}, "data should be a table"),
+        ({"data": {"generate": {"kind": "spiral", "rows": 9}}}, "Did you mean 'spirals'"),
+        ({"data": {"sklearn": {"name": "mnist", "labels": 9}}}, "Choose from: breast_cancer"),
+        ({"model": {}}, "model.method is missing"),
+        ({"model": MODEL | {"n_component": 5}}, "Did you mean 'n_components'"),
+        ({"model": MODEL | {"gamma": -1}}, "'gamma' parameter"),
+    ],
+)
+def test_a_wrong_pipeline_is_refused_before_anything_is_written(pipeline, change, message):
+    write_group(Path("narrow.zarr"), X[:, :2])
+    with pytest.raises((ValueError, OSError), match=message):
+        dxnv.run(pipeline | change)
+    assert sorted(path.name for path in Path().iterdir()) == ["data.zarr", "narrow.zarr"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_paths_are_relative_to_the_file_however_it_was_saved(pipeline, encoding):
+    Path("sub").mkdir()
+    text = 'output = "größe"\n[data]\npath = "../data.zarr"\n[model]\nmethod = "xnv-regressor"\n'
+    Path("sub/p.toml").write_text(text + "n_components = 5", encoding=encoding, newline="\r\n")
+    assert dxnv.run("sub/p.toml").path == str(Path("sub/größe").resolve())
+
+
+def test_broken_toml_is_reported_with_its_line(tmp_path):
+    (tmp_path / "p.toml").write_text('output = "a"\n[data\n')
+    with pytest.raises(ValueError, match=r"p\.toml is not valid TOML.*line 2"):
+        dxnv.run(tmp_path / "p.toml")
