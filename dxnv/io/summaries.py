@@ -45,7 +45,7 @@ def model_summary(model: Any) -> dict[str, Any]:
     if isinstance(model, Pipeline):
         steps = {name: model_summary(step) for name, step in model.steps if hasattr(step, "fit")}
         return {"class": "Pipeline", "steps": steps}
-    facts = {"class": type(model).__name__}
+    facts: dict[str, Any] = {"class": type(model).__name__}
     facts |= {key: getattr(model, name, None) for key, name in _FITTED_FACTS.items()}
     classes = {"classes": class_names(model.classes_)} if isinstance(model, Classifier) else {}
     return {key: value for key, value in facts.items() if value is not None} | classes

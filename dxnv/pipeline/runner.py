@@ -47,10 +47,10 @@ def execute(spec: Spec, *, overwrite: bool, connect: Connect) -> Run:
     if is_file(spec.output):
         raise FileExistsError(f"The output {spec.output} is a file. A run needs a folder.")
     run = Run(spec.output)
-    earlier = run.status if run.started and not overwrite else None
+    earlier = run.status if run.started else None
     seed = spec.model.seed
     if seed is None:
-        seed = earlier["seed"] if earlier else secrets.randbits(31)
+        seed = earlier["seed"] if earlier and not overwrite else secrets.randbits(31)
     plan = Plan(spec, run, seed)
     data_bytes = plan.check_inputs()
     stages = plan.stages()
@@ -97,7 +97,8 @@ def _finished(stages: list[Stage], run: Run, earlier: dict[str, Any] | None) -> 
 
 
 def _perform(stage: Stage, run: Run, status: dict[str, Any]) -> None:
-    record = status["stages"][stage.name] = {"state": "running"}
+    record: dict[str, Any] = {"state": "running"}
+    status["stages"][stage.name] = record
     run._write_status(status)
     start = time.perf_counter()
     try:

@@ -24,7 +24,7 @@ from dxnv.storage.locations import PathLike, absolute
 
 
 def _located(path: Any, info: ValidationInfo) -> Any:
-    return absolute(path, info.context) if isinstance(path, str | os.PathLike) else path
+    return absolute(path, info.context or ".") if isinstance(path, str | os.PathLike) else path
 
 
 Location = Annotated[str, BeforeValidator(_located)]

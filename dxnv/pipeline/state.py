@@ -49,6 +49,6 @@ class Run:
 
     def _summary(self) -> dict[str, Any]:
         status = self.status
-        facts = {key: status[key] for key in ("kind", "state", "seed", "error") if key in status}
+        facts = {key: status[key] for key in ["kind", "state", "seed", "error"] if key in status}
         seconds = {name: stage.get("seconds") for name, stage in status["stages"].items()}
         return {**facts, "path": self.path, "seconds": seconds, "metrics": self.metrics}

@@ -117,13 +117,25 @@ class ArrayReader:
         except Exception as error:  # Each codec and store has exceptions of its own.
             rows = key[0] if isinstance(key, tuple) else key
             rows = range(self.shape[0])[rows] if isinstance(rows, slice) else range(rows, rows + 1)
+            rows, cause = self._first_unreadable(rows) or (rows, error)
             raise OSError(
-                f"Cannot read rows {rows.start} to {rows.stop - 1} of {self.place}: {error}. "
+                f"Cannot read rows {rows.start} to {rows.stop - 1} of {self.place}: "
+                f"{str(cause).rstrip('.')}. "
                 "Restore the store, or write it again."
             ) from error
         if values.dtype.kind == "S":
             values = np.char.decode(values)
         return values.astype(self.dtype, copy=False)
+
+    def _first_unreadable(self, rows: range) -> tuple[range, Exception] | None:
+        """zarr does not say which chunk failed, so read them one at a time."""
+        for top in range(rows.start - rows.start % self.chunk_rows, rows.stop, self.chunk_rows):
+            chunk = range(top, min(top + self.chunk_rows, self.shape[0]))
+            try:
+                self._array[chunk.start : chunk.stop]
+            except Exception as error:
+                return chunk, error
+        return None
 
 
 class ClassReader(ArrayReader):

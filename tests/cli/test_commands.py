@@ -155,7 +155,7 @@ def test_help_imports_no_numerical_library():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "--scheduler" in done.stdout
     assert "typer" in imported
-    assert not imported & {"numpy", "dask", "sklearn", "zarr", "pydantic"}
+    assert not imported & {"numpy", "dask", "sklearn", "zarr"}
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")

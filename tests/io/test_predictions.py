@@ -59,9 +59,9 @@ def test_a_table_has_a_column_for_each_target(tmp_path, suffix):
 
 @pytest.mark.parametrize("suffix", READERS)
 def test_a_table_holds_the_users_own_labels(tmp_path, suffix):
-    model = dxnv.XNVClassifier(**FAST).fit(X, np.where(np.isnan(Y), np.nan, 10 * CODES - 1))
+    model = dxnv.XNVClassifier(**FAST).fit(X, np.where(np.isnan(Y), np.nan, 10 * CODES - 2))
     table = READERS[suffix](write(model, tmp_path / f"p.{suffix}", probability=True))
-    assert list(table) == ["prediction", "probability_-1", "probability_9", "probability_19"]
+    assert list(table) == ["prediction", "probability_-2", "probability_8", "probability_18"]
     assert_array_equal(table["prediction"], model.predict(X).astype(int), strict=True)
 
 

@@ -160,23 +160,22 @@ def test_our_stores_hold_every_chunk_and_open_in_plain_zarr(ours):
     assert snapshot(ours) == before
 
 
-@pytest.mark.parametrize("chunk", ["X/c/3/0", "y/c/5"])
+@pytest.mark.parametrize(("chunk", "rows"), [("X/c/3/0", "300 to 399"), ("y/c/5", "500 to 599")])
 @pytest.mark.parametrize("damage", ["deleted", "flipped", "truncated", "emptied"])
-def test_a_damaged_chunk_of_ours_is_an_error_that_names_the_place(ours, chunk, damage):
+def test_a_damaged_chunk_of_ours_is_an_error_that_names_the_place(ours, chunk, rows, damage):
     content = bytearray((ours / chunk).read_bytes())
     content[len(content) // 2] ^= damage == "flipped"
     kept = {"truncated": len(content) // 2, "emptied": 0}.get(damage)
     (ours / chunk).write_bytes(content[:kept])
     if damage == "deleted":
         (ours / chunk).unlink()
-    with pytest.raises(OSError, match=rf"rows \d+ to \d+ of .*ours\.zarr/{chunk[0]}") as error:
+    with pytest.raises(OSError, match=rf"rows {rows} of .*ours\.zarr/{chunk[0]}: "):
         dxnv.XNVRegressor(**FAST).fit(*dxnv.open_dataset(ours))
-    assert chunk in str(error.value)
 
 
 def test_our_array_is_read_strictly_when_it_is_passed_directly(ours):
     (ours / "X/c/3/0").unlink()
-    with pytest.raises(OSError, match="X/c/3/0 is missing"):
+    with pytest.raises(OSError, match="c/3/0 is missing"):
         dxnv.XNVRegressor(**FAST).fit(zarr.open_array(ours / "X", mode="r"), Y)
 
 
