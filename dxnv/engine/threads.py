@@ -23,12 +23,20 @@ def _controller() -> Any:
     return ThreadpoolController()
 
 
+def _give_up_control() -> None:
+    """Once a thread has set OpenBLAS's limit, newer threadpoolctl silently ignores all others."""
+    for library in _controller().lib_controllers:
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     global _users, _limiter
     with _lock:
         if not _users:
             _limiter = _controller().limit(limits=1, user_api="blas")
+            _give_up_control()
         _users += 1
     try:
         yield
@@ -37,3 +45,4 @@ def one_blas_thread() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _limiter.restore_original_limits()
+                _give_up_control()
