@@ -75,10 +75,18 @@ def as_dask(X: Any, beside: da.Array | None = None) -> da.Array:
     return X.rechunk({1: -1}) if X.ndim == 2 and X.numblocks[1] > 1 else X
 
 
+def as_objects(values: Any) -> Any:
+    """A pandas frame's or series' own values, with None for the missing.
+
+    pandas would turn nullable integers into floats, and so change large class names.
+    """
+    return np.where(values.isna(), np.array(None), np.asarray(values.astype(object)))
+
+
 def _frame_values(frame: Any, dtype: np.dtype[Any]) -> Any:
     if dtype.kind in "biu":
         return frame.to_numpy(dtype)
-    return frame.to_numpy(dtype, na_value=None if dtype.kind == "O" else np.nan)
+    return as_objects(frame) if dtype.kind == "O" else frame.to_numpy(dtype, na_value=np.nan)
 
 
 def _from_frame(frame: Any) -> da.Array:
@@ -87,7 +95,9 @@ def _from_frame(frame: Any) -> da.Array:
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in types):
         dtype = np.result_type(*types)
     else:
-        dtype = np.dtype(np.float64 if all(dtype.kind in "biuf" for dtype in types) else object)
+        # A series may hold class names, which must not become floats.
+        kinds = "biuf" if frame.ndim == 2 else "f"
+        dtype = np.dtype(np.float64 if all(dtype.kind in kinds for dtype in types) else object)
     shape = (np.nan, len(types))[: frame.ndim]
     meta = np.empty((0,) * frame.ndim, dtype)
     blocks = [

@@ -27,7 +27,7 @@ class LabelFormat:
                 )
             present = present[:, 0]
         if weights is not None:
-            weights = np.asarray(weights, dtype=np.float64)
+            weights = np.ma.filled(weights.astype(np.float64), np.nan)
             if (wrong := present & ~((weights >= 0) & (weights < np.inf))).any():
                 raise ValueError(
                     f"sample_weight is {weights[wrong.argmax()]} at row {first + wrong.argmax()}. "

@@ -33,6 +33,7 @@ class _Job:
 
     def run(self, number: int, X: Any, columns: dict[str, Any]) -> Any:
         start, X = self.starts[number], as_matrix(X)
+        self._check_sizes(number, {self.name: X, **columns})
         if self.label_format and "y" in columns:
             labels = self.label_format.read(columns["y"], columns.get("sample_weight"), start)
         else:
@@ -40,6 +41,17 @@ class _Job:
         n_missing = count_missing(X, self.name, start)
         with one_blas_thread():
             return self.step(Block(self.offset + start, X, labels, n_missing, columns.get("other")))
+
+    def _check_sizes(self, number: int, chunks: dict[str, Any]) -> None:
+        """dask trusts declared sizes, and wrong ones would pair rows with others' labels."""
+        start, stop = self.starts[number : number + 2]
+        for name, chunk in chunks.items():
+            if chunk.shape[0] != stop - start:
+                raise ValueError(
+                    f"The chunks of {'y' if name == 'other' else name} from row {start} on hold "
+                    f"{chunk.shape[0]} rows, but declare {stop - start}. Correct the sizes with "
+                    ".compute_chunk_sizes()."
+                )
 
 
 def _run_lazy(job: Any, X: Any, *chunks: Any, flat: dict[str, bool], block_id: Any = None) -> Any:

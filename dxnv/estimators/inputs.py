@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import validate_data
 
-from dxnv.engine.arrays import as_dask, empty_like, is_lazy
+from dxnv.engine.arrays import as_dask, as_objects, empty_like, is_lazy, is_sparse
 
 
 def checked_rows(estimator: Any, X: Any, *, reset: bool, name: str = "X") -> Any:
@@ -24,7 +23,7 @@ def checked_rows(estimator: Any, X: Any, *, reset: bool, name: str = "X") -> Any
             f"type {form.dtype}. Reshape a single column with {name}[:, None]."
         )
     elif np.ma.isMaskedArray(X):
-        form = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
+        form = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
     try:
         form = validate_data(
             estimator,
@@ -57,14 +56,14 @@ def _refuse_other_columns(frame: pd.DataFrame, name: str, *, lazy: bool) -> None
 
 def checked_column(values: Any, name: str, *, most_dimensions: int = 1) -> Any:
     """`y` or weights as a NumPy or dask array. Missing entries stay recognisable."""
-    if sparse.issparse(values):
-        raise ValueError(f"{name} is sparse. Convert it with .toarray().")
+    if is_sparse(values):
+        raise ValueError(f"{name} is sparse. Convert it, or its chunks, with .toarray().")
     if is_lazy(values):
-        values = as_dask(values)
+        values = as_dask(values) if values.ndim else values
     elif isinstance(values, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):
-        # pandas would turn nullable integers into floats, and so change large class names.
-        plain = isinstance(getattr(values, "dtype", np.dtype(float)), np.dtype)
-        values = values.to_numpy() if plain else values.astype(object).to_numpy()
+        types = values.dtypes if isinstance(values, pd.DataFrame) else [values.dtype]
+        plain = all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in types)
+        values = values.to_numpy() if plain else as_objects(values)
     elif isinstance(values, list | tuple) and np.asarray(values).dtype.kind == "U":
         # NumPy would turn NaN among text into the text "nan".
         values = np.array(values, dtype=object)
