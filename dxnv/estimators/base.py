@@ -54,8 +54,7 @@ class Estimator(BaseEstimator):
             with one_blas_thread():
                 yield np.random.default_rng(seed)
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     def _new_rows(self, X: Any) -> Any:

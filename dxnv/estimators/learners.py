@@ -113,7 +113,8 @@ class Regressor(RegressorMixin, Learner):
     def _predictor(
         self, expansion: Expansion, survey: Survey, held_out: Array, targets: Targets
     ) -> Regression:
-        return Regression(expansion.decoded(self._coding(survey)), np.ndim(survey.labelled.y) == 1)
+        assert survey.labelled.y is not None
+        return Regression(expansion.decoded(self._coding(survey)), survey.labelled.y.ndim == 1)
 
     def predict(self, X: Any) -> Any:
         """Predictions of shape (n_rows,) or (n_rows, n_targets); a dask array for lazy `X`."""

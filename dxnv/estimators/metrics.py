@@ -27,6 +27,7 @@ def all_scores(outcome: Errors | Hits) -> dict[str, float | None]:
         }
     ranked = outcome.ranked
     n_classes = ranked.X.shape[1]
+    assert ranked.y is not None
     truths = {code: ranked.y == code for code in ([1] if n_classes == 2 else range(n_classes))}
     truths = {code: truth for code, truth in truths.items() if 0 < truth.sum() < len(truth)}
     scores: dict[str, float | None] = {

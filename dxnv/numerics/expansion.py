@@ -94,8 +94,8 @@ class Classification:
 
         The truth is smoothed as in Platt (1999), so a few separable labels give no certainty.
         """
-        scores, truth = _per_class(held_out), _per_class(targets.values) > 0
-        truth = (truth * len(truth) + 1) / (len(truth) + len(classes))
+        scores, member = _per_class(held_out), _per_class(targets.values) > 0
+        truth = (member * len(member) + 1) / (len(member) + len(classes))
 
         def loss(power: float) -> float:
             losses = -(truth * log_softmax(np.exp(power) * scores, axis=1)).sum(axis=1)

@@ -36,7 +36,7 @@ class JointPass:
         assert block.companion is not None
         second = as_matrix(block.companion)
         n_missing = block.n_missing + count_missing(second, "y", block.first)
-        parts = []
+        parts: list[JointMoments] = []
         for span in list(batches(len(block), self.sketch.width)) or [slice(0, 0)]:
             rows = np.hstack([as_dense(block.X[span]), as_dense(second[span])], dtype=np.float64)
             columns = ColumnStats.of(rows)

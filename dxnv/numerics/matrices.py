@@ -27,7 +27,7 @@ def as_matrix(X: Any) -> Matrix:
             X.sum_duplicates()
         return X
     if np.ma.isMaskedArray(X):
-        X = X.astype(dtype).filled(np.nan)
+        X = np.ma.filled(X.astype(dtype), np.nan)
     return np.ascontiguousarray(X, dtype=dtype)
 
 

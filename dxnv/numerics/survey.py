@@ -41,7 +41,8 @@ class Sample:
         return len(self.keys)
 
     def take(self, positions: Array | slice) -> "Sample":
-        return Sample(*(None if field is None else field[positions] for field in self._fields()))
+        taken: list[Matrix] = [None if part is None else part[positions] for part in self._fields()]
+        return Sample(*taken)
 
     def _fields(self) -> list[Matrix]:
         return [self.keys, self.X, self.y, self.weights, self.companion]
@@ -50,7 +51,8 @@ class Sample:
     def merge(cls, parts: Sequence["Sample"], size: int) -> "Sample":
         parts = [part for part in parts if len(part)] or parts[:1]
         columns = zip(*(part._fields() for part in parts), strict=True)
-        joined = cls(*(None if fields[0] is None else stack(fields) for fields in columns))
+        stacked: list[Matrix] = [None if fields[0] is None else stack(fields) for fields in columns]
+        joined = cls(*stacked)
         return joined.take(lowest(joined.keys, size))
 
     @classmethod
