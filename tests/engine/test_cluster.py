@@ -1,0 +1,59 @@
+import sys
+
+import dask
+import dask.array as da
+import psutil
+import pytest
+import zarr
+
+from dxnv import NystromFeatures, StreamingCCA, XNVClassifier
+from dxnv.engine.cluster import Cluster, active_client, local_client
+
+
+def test_a_local_cluster_listens_on_loopback_and_its_workers_need_no_scikit_learn(tmp_path):
+    X = da.random.default_rng(0).normal(size=(20_000, 2), chunks=(10_000, 2))
+    stored = zarr.create_array(tmp_path / "X.zarr", data=X.compute(), chunks=(10_000, 2))
+    with local_client(workers=1, memory_limit="1GB") as client:
+        model = XNVClassifier(5, gamma=1.0).fit(stored, X[:, 0] > 0)
+        model.score(X, X[:, 0] > 0)
+        lazy = [model, NystromFeatures(5).fit(X), StreamingCCA().fit(X, X**3)]
+        dask.compute(lazy[0].predict_proba(X), lazy[1].transform(X), lazy[2].transform(X))
+        (modules,) = client.run(lambda: list(sys.modules)).values()
+        hosts = {
+            connection.laddr.ip
+            for process in [psutil.Process(), *psutil.Process().children(recursive=True)]
+            for connection in process.net_connections()
+            if connection.status == psutil.CONN_LISTEN
+        }
+    assert "dxnv.numerics.xnv" in modules
+    assert "sklearn" not in modules
+    assert hosts == {"127.0.0.1"}
+
+
+def test_small_data_gets_no_cluster():
+    with Cluster().connect(data_bytes=1000) as description:
+        assert (description, active_client()) == ("threads", None)
+
+
+def test_a_named_scheduler_is_joined_and_left(scheduler):
+    with Cluster(scheduler).connect(data_bytes=0):
+        assert active_client().scheduler.address == scheduler
+    assert active_client() is None
+
+
+def test_a_configured_scheduler_is_joined(scheduler):
+    with dask.config.set({"scheduler-address": scheduler}), Cluster().connect(data_bytes=0):
+        assert active_client().scheduler.address == scheduler
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"scheduler": "anywhere", "workers": 2}, "do not go with"),
+        ({"memory_limit": "plenty"}, "'plenty'"),
+        ({"memory_limit": "10MB"}, "400MB or more"),
+    ],
+)
+def test_impossible_clusters_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        Cluster(**options)

@@ -1,0 +1,44 @@
+import dask
+import pytest
+
+from dxnv.engine.execution import for_each, reporting, stream, tree_reduce
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def _anywhere(request):
+    if request.param == "cluster":
+        request.getfixturevalue("client")
+
+
+pytestmark = pytest.mark.usefixtures("_anywhere")
+
+
+def letters(text):
+    return [dask.delayed(str)(letter) for letter in text]
+
+
+@pytest.mark.parametrize("text", ["a", "abcde", "abcdefghijklmnopq"])
+def test_reduction_keeps_the_order_and_reports_every_block(text):
+    heard = []
+    with reporting(lambda *event: heard.append(event)):
+        assert tree_reduce(letters(text), "".join, "Joining") == text
+    assert heard == [("Joining", done, len(text)) for done in range(len(text) + 1)]
+
+
+def test_stream_keeps_the_order_and_reports_its_end():
+    heard = []
+    with reporting(lambda *event: heard.append(event)):
+        assert "".join(stream(letters("abcdefghi"), "Reading")) == "abcdefghi"
+    assert (heard[0], heard[-1]) == (("Reading", 0, 9), ("Reading", 9, 9))
+
+
+@pytest.mark.parametrize("count", [0, 1, 6])
+def test_for_each_calls_every_number_once(count, tmp_path):
+    for_each(lambda number: (tmp_path / str(number)).mkdir(), count, "Writing")
+    assert sorted(int(path.name) for path in tmp_path.iterdir()) == list(range(count))
+
+
+@pytest.mark.parametrize("listener", [None, lambda *event: None], ids=["silent", "reporting"])
+def test_an_error_in_a_task_reaches_the_caller(listener):
+    with reporting(listener), pytest.raises(ZeroDivisionError):
+        for_each(lambda number: 1 / (number - 3), 6, "Dividing")
