@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 from scipy.spatial.distance import cdist
 from scipy.stats import gmean
 from sklearn.preprocessing import StandardScaler
-from threadpoolctl import threadpool_limits
 
 import dxnv
 from benchmarks import harness
@@ -80,25 +80,25 @@ def errors(X: np.ndarray, y: np.ndarray, seed: int) -> dict[str, float]:
 
 def main() -> None:
     quick = harness.is_quick(__doc__)
-    ratios = {}
-    with threadpool_limits(1):
-        for name in SETS[:1] if quick else SETS:
-            X, y = harness.public_table(name)
-            runs = [errors(X, y.astype(float), seed) for seed in range(1 if quick else 10)]
-            means = {model: np.mean([run[model] for run in runs]) for model in runs[0]}
-            peer = means.pop("RBF ridge")
-            ratios[name] = {model: error / peer for model, error in means.items()}
-    gaps = np.array([row["XNV"] / row["Exact CCA"] - 1 for row in ratios.values()])
+    ratios, gaps = {}, []
+    for name in SETS[:1] if quick else SETS:
+        X, y = harness.public_table(name)
+        cases = [(X, y.astype(float), seed) for seed in range(1 if quick else 10)]
+        runs = pd.DataFrame(harness.on_all_cores(errors, cases))
+        # The peer fails badly on a few splits, which would flatter a ratio of means.
+        peer = runs.pop("RBF ridge")
+        ratios[name] = runs.div(peer, axis=0).median().to_dict()
+        gaps.append(runs["XNV"].mean() / runs["Exact CCA"].mean() - 1)
     ratios["Geometric mean"] = {
-        model: gmean([row[model] for row in ratios.values()]) for model in means
+        model: gmean([row[model] for row in ratios.values()]) for model in runs
     }
-    print("Test error over that of tuned RBF kernel ridge\n")
+    print("Test error over that of tuned RBF kernel ridge: the median over splits\n")
     harness.print_table(
         {"Set": name, **{model: f"{ratio:.3f}" for model, ratio in row.items()}}
         for name, row in ratios.items()
     )
     print(
-        f"Randomized against exact CCA: {gaps.mean():+.2%} on average, "
+        f"Randomized against exact CCA: {np.mean(gaps):+.2%} on average, "
         f"{np.abs(gaps).max():.2%} apart at most."
     )
 

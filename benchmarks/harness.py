@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import zarr
+from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_info
 
 from dxnv.engine.execution import for_each
@@ -20,6 +21,7 @@ from dxnv.numerics.randomness import spread_rows
 from dxnv.numerics.synthetic import PROBLEMS
 
 COLUMNS, LABELS, CHUNK_ROWS = 32, 200, 50_000
+LONG_SECONDS = 30
 
 
 def is_quick(description: str | None) -> bool:
@@ -53,9 +55,19 @@ def seconds(work: Callable[[], Any]) -> float:
 
 
 def median_seconds(works: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, float]:
-    """The contenders take turns, so that a slow spell of the machine falls on all of them."""
-    rounds = [{name: seconds(work) for name, work in works.items()} for _ in range(repeats)]
-    return {name: float(np.median([times[name] for times in rounds])) for name in works}
+    """The contenders take turns. One that has run for long is past noise, and sits out."""
+    times: dict[str, list[float]] = {name: [] for name in works}
+    for _ in range(repeats):
+        for name, work in works.items():
+            if sum(times[name]) < LONG_SECONDS:
+                times[name].append(seconds(work))
+    return {name: float(np.median(runs)) for name, runs in times.items()}
+
+
+def on_all_cores(function: Callable[..., Any], cases: Iterable[tuple[Any, ...]]) -> list[Any]:
+    """`function(*case)` for each case, in one-thread processes. For accuracy, never for time."""
+    with parallel_config("loky", inner_max_num_threads=1):
+        return Parallel(n_jobs=-1)(delayed(function)(*case) for case in cases)
 
 
 def _write_chunk(path: Path, n_rows: int, number: int) -> None:

@@ -15,6 +15,7 @@ import dxnv
 from benchmarks import harness
 from dxnv.engine.cluster import local_client
 from dxnv.numerics.compiled import compiled
+from dxnv.numerics.matrices import aligned
 from dxnv.numerics.tiles import PANEL_COLUMNS, TILE_ROWS
 
 GAMMA = 1 / (2 * harness.COLUMNS)
@@ -62,17 +63,19 @@ def our_predict(path: Path, model: Any) -> None:
 
 
 @compiled
-def _tile_products(X: np.ndarray, panels: np.ndarray) -> None:
-    tile = np.empty((TILE_ROWS, panels.shape[2]), np.float32)
+def _tile_products(X: np.ndarray, panels: np.ndarray, tile: np.ndarray) -> None:
     for top in range(0, len(X) - TILE_ROWS + 1, TILE_ROWS):
         for at in range(len(panels)):
             np.dot(X[top : top + TILE_ROWS], panels[at], tile)
 
 
 def _multiply(X: np.ndarray, width: int) -> np.ndarray:
+    """The products alone, in tiles of the shape that BLAS multiplies fastest."""
     if width:
-        count = -(-width // PANEL_COLUMNS)
-        _tile_products(X, np.ones((count, X.shape[1], width // count), np.float32))
+        columns = max(size for size in range(8, PANEL_COLUMNS + 1, 8) if width % size == 0)
+        panels = aligned((width // columns, X.shape[1], columns), np.float32)
+        panels[:] = 1
+        _tile_products(X, panels, aligned((TILE_ROWS, columns), np.float32))
     return np.zeros((1, 1))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.system import CPU_COUNT
 from scipy import sparse
 
 from dxnv.storage.readers import ArrayReader, CsrReader, Reader, is_zarr_array
@@ -15,7 +16,7 @@ from dxnv.storage.readers import ArrayReader, CsrReader, Reader, is_zarr_array
 BLOCK_BYTES = 2**25
 _MOST_BLOCK_ROWS = 2**19
 _FEWEST_BLOCK_ROWS = 2**14
-_BLOCKS_WANTED = 16
+_BLOCKS_WANTED = max(2 * CPU_COUNT, 8)
 
 
 def is_dask_frame(X: Any) -> bool:

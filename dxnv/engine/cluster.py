@@ -15,6 +15,8 @@ CLUSTER_BYTES = 2**26
 """Threads finish with less data than this sooner than a local cluster starts."""
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
+_DASK_TRIM_BYTES = 2**16
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
 
 
 def active_client() -> Any:
@@ -94,7 +96,13 @@ def local_client(workers: int, memory_limit: str = "auto") -> Iterator[Any]:
     """A client of one-thread worker processes that listen on loopback alone."""
     from distributed import Client, LocalCluster
 
+    # dask's default has glibc hand every freed block back, to be faulted in again by the next
+    # task. That doubles the cost of reading.
+    environment = "distributed.nanny.pre-spawn-environ"
+    untouched = dask.config.get(environment).get("MALLOC_TRIM_THRESHOLD_") == _DASK_TRIM_BYTES
+    allocator = {f"{environment}.{name}": size for name, size in _ALLOCATOR.items()}
     with (
+        dask.config.set(allocator if untouched else {}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

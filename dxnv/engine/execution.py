@@ -1,8 +1,10 @@
 """Running tasks: tree reductions, ordered streams, and progress."""
 
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,6 +18,8 @@ from dxnv.engine.threads import one_blas_thread
 
 Listener = Callable[[str, int, int], None]
 """Hears a pass's title, the number of its blocks that are done, and the number in all."""
+
+_DRAIN_SECONDS = 20
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
@@ -86,7 +90,9 @@ def _compute_here(root: Any, tasks: Sequence[Any], title: str, scheduler: str | 
             report(title, len(done), len(keys))
 
     options = {"callbacks": [Callback(posttask=count)._callback]} if _listener.get() else {}
-    return root.compute(scheduler=scheduler, optimize_graph=False, **options)
+    # Leaving the pool waits for running tasks, so that none writes after a failure's clean-up.
+    with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
+        return root.compute(scheduler=scheduler, optimize_graph=False, pool=pool, **options)
 
 
 def _compute_there(client: Any, root: Any, tasks: Sequence[Any], title: str) -> Any:
@@ -99,7 +105,22 @@ def _compute_there(client: Any, root: Any, tasks: Sequence[Any], title: str) -> 
             tick.result() if tick.status == "error" else report(title, done, len(ticks))
         return result.result()
     finally:
+        failed = result.status != "finished"
         client.cancel([result, *ticks])
+        if failed:
+            _drain(client, {task.key for task in tasks})
+
+
+def _is_running(keys: set[Any], dask_worker: Any) -> bool:
+    return any(task.key in keys for task in dask_worker.state.executing)
+
+
+def _drain(client: Any, keys: set[Any]) -> None:
+    """Cancelling stops no running task, and one that wrote later would undo the clean-up."""
+    deadline = time.monotonic() + _DRAIN_SECONDS
+    with suppress(OSError):
+        while any(client.run(_is_running, keys).values()) and time.monotonic() < deadline:
+            time.sleep(0.05)
 
 
 def for_each(function: Callable[[int], None], count: int, title: str) -> None:

@@ -53,7 +53,8 @@ def _map_block(mapping: Any, X: Any, block_id: Any = None) -> Array:
     X, start = as_matrix(X), mapping.value.starts[block_id[0]]
     count_missing(X, "X", None if math.isnan(start) else int(start))
     with one_blas_thread():
-        return mapping.value.function(X, mapping.value.dtype)
+        results = mapping.value.function(X, mapping.value.dtype)
+    return results[:, None] if results.ndim == 1 else results
 
 
 def _map_lazily(
@@ -64,11 +65,14 @@ def _map_lazily(
         sizes = (min(most, size - at) for size in X.chunks[0] for at in range(0, size, most))
         X = X.rechunk({0: tuple(sizes)})
     mapping = _Mapping(function, tile_type(X.shape[0], X.dtype), np.cumsum([0, *X.chunks[0]]))
-    return da.map_blocks(
+    results = da.map_blocks(
         _map_block,
         execution.constant(mapping),
         X,
-        drop_axis=() if row_shape else 1,
-        chunks=(X.chunks[0], *((size,) for size in row_shape)),
-        meta=np.empty((0,) * (1 + len(row_shape)), dtype),
+        chunks=(X.chunks[0], row_shape or (1,)),
+        meta=np.empty((0, 0), dtype),
     )
+    if row_shape:
+        return results
+    # dask copies a block to drop an axis, so it is dropped from the results and not from `X`.
+    return results.map_blocks(np.ravel, drop_axis=1, meta=np.empty(0, dtype))

@@ -30,7 +30,7 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         Pairs of directions to keep; at most, and by default, the narrower view's columns.
     cca : {"exact", "randomized"}, default="exact"
         "randomized" sketches the rows before taking products, which pays for wide views. Its
-        correlations are off by about `1 / sqrt(max(4000, 10 * columns))`, and biased upwards.
+        correlations are off by about `1 / sqrt(4000 + 4 * columns)`, and biased upwards.
     cca_ridge : float, default=0.0
         Added to each standardised column's variance, as a share of its view's total.
     random_state : int, generator or None, default=None

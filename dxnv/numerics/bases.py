@@ -10,7 +10,7 @@ import numpy as np
 from dxnv.numerics import tiles
 from dxnv.numerics.columns import Scaling
 from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.matrices import Array, Matrix, as_matrix
+from dxnv.numerics.matrices import Array, Matrix, aligned, as_matrix
 from dxnv.numerics.tiles import Bank, Sink, run_tiles
 
 BATCH_BYTES = 2**24
@@ -77,7 +77,9 @@ class Basis(ABC):
     def combine(self, X: Matrix, weights: Array, dtype: Any) -> Array:
         """`values(X) @ weights`, without ever holding the values."""
         out = np.zeros((X.shape[0], weights.shape[1]))
-        sink = Sink(out, np.arange(0), np.empty(0), np.array(weights.T, order="C"))
+        by_output = aligned(weights.T.shape, np.float64)
+        by_output[:] = weights.T
+        sink = Sink(out, np.arange(0), np.empty(0), by_output)
         run_tiles(X, self.scaling, self.bank(), sink, dtype)
         return out
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba.extending import intrinsic
 
 # Everything in fastmath that helps loops to vectorise, without its assumption of no NaN.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
@@ -19,3 +20,15 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
         return numba.njit(**_OPTIONS)(function)
+
+
+@intrinsic
+def use_widest_vectors(_: Any) -> Any:
+    """Called in a compiled function, lets its loops use AVX-512, which LLVM avoids on Intel."""
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        # llvmlite's own `add` knows only the attributes without a value.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+        return context.get_dummy_value()
+
+    return numba.void(), generate

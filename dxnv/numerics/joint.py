@@ -57,7 +57,7 @@ class JointPass:
 
 def _fold(rows: Array, slots: Array, signs: Array, out: Array) -> None:
     embedding = sparse.csc_array((signs, slots, np.arange(len(rows) + 1)), (len(out), len(rows)))
-    out[:, :-1] += embedding @ rows
+    out[:, : rows.shape[1]] += embedding @ rows
 
 
 def joint_basis(joint: JointMoments, n_first: int, ridge: float, count: int) -> CanonicalBasis:

@@ -1,5 +1,6 @@
 """The two forms that rows take in memory: C-ordered floats, or CSR."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -10,6 +11,8 @@ from scipy import sparse
 Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any
 """A two-dimensional array or a `csr_array`. SciPy ships no types to name the second by."""
+
+_CACHE_LINE = 64
 
 
 def float_type(dtype: DTypeLike) -> np.dtype[Any]:
@@ -40,6 +43,14 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Zeros that start on a cache line. Vector loops and small products run far faster on them."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def stack(parts: Sequence[Matrix]) -> Matrix:

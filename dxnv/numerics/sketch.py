@@ -13,16 +13,16 @@ from typing import Self
 import numpy as np
 
 from dxnv.numerics.bases import BATCH_BYTES
-from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.matrices import Array, Matrix, aligned
 from dxnv.numerics.randomness import signed_slots
 
 SLOTS = 32
 """Sketch rows in a range."""
-ROWS_PER_COLUMN = 10
+ROWS_PER_COLUMN = 4
 SMALLEST_SKETCH = 4000
 
 Fold = Callable[[Matrix, Array, Array, Array], None]
-"""`fold(X, slots, signs, out)` adds each row's values, times its sign, to `out[slot]`."""
+"""`fold(X, slots, signs, out)` adds each row's signed values to the start of `out[slot]`."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Sketch:
 
     @classmethod
     def plan(cls, n_rows: int, width: int, *, exact: bool, seed: int) -> Self:
-        size = max(ROWS_PER_COLUMN * width, SMALLEST_SKETCH)
+        size = SMALLEST_SKETCH + ROWS_PER_COLUMN * width
         return cls(width, 1 if exact else max(n_rows // size, 1), seed)
 
     @staticmethod
@@ -109,8 +109,10 @@ class Sketch:
             counts = np.diff(edges)
             slots, signs = signed_slots(top, bottom - top, SLOTS, self.seed)
             slots += np.repeat(SLOTS * np.arange(len(counts)), counts)
-            sketch = np.zeros((SLOTS * len(counts), self.width + 1))
-            fold(X[top - first : bottom - first], slots, signs, sketch)
+            # Padding starts every row on a cache line.
+            padded = aligned((SLOTS * len(counts), 8 * (self.width // 8 + 1)), np.float64)
+            fold(X[top - first : bottom - first], slots, signs, padded)
+            sketch = padded[:, : self.width + 1]
             sketch[:, -1] = np.bincount(slots, signs, len(sketch))
             ranges = sketch.reshape(len(counts), SLOTS, -1)
             for at in np.flatnonzero(counts < length).tolist():

@@ -13,8 +13,8 @@ from numpy.polynomial import Chebyshev, Polynomial
 from scipy import sparse
 
 from dxnv.numerics.columns import Scaling
-from dxnv.numerics.compiled import compiled
-from dxnv.numerics.matrices import Array, Matrix, as_dense, read_only
+from dxnv.numerics.compiled import compiled, use_widest_vectors
+from dxnv.numerics.matrices import Array, Matrix, aligned, as_dense, read_only
 
 # The forms, as functions of the argument t.
 POWER = 0  # t ** degree
@@ -24,8 +24,10 @@ COSINE = 3  # t / |x|
 TANIMOTO = 4  # t / (x.x + l.l - t)
 WAVE = 5  # cos(2 pi t)
 
-TILE_ROWS = 256
-PANEL_COLUMNS = 512
+# A tile stays in cache, and for rows of up to 38 columns its product is small enough for
+# OpenBLAS to skip packing, which doubles its speed.
+TILE_ROWS = 192
+PANEL_COLUMNS = 128
 # Beyond this, a squared norm would overflow float32.
 _LARGEST_SINGLE = 1e15
 # Decay stops here, because smaller values would make slow subnormal products.
@@ -75,45 +77,48 @@ def _interpolant(function: Any, degree: int, low: float, high: float) -> tuple[n
     return tuple(series.convert(kind=Polynomial).coef.astype(np.float32))
 
 
-_EXP2 = _interpolant(np.exp2, 5, -0.5, 0.5)
+_HALVING = _interpolant(lambda t: 0.5**t, 5, -0.5, 0.5)
 _COS = _interpolant(lambda square: np.cos(2 * np.pi * np.sqrt(square)), 6, 0.0, 0.25)
 
 
 @compiled
-def _exp2_single(t: np.float32) -> np.float32:
-    """2 ** t for t in [-126, 0], in a form that vectorises; libm's does not."""
-    whole = np.rint(t)
-    f = t - whole
-    c = _EXP2
-    fraction = c[0] + f * (c[1] + f * (c[2] + f * (c[3] + f * (c[4] + f * c[5]))))
-    return fraction * np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32)
+def _halved(t: Any) -> Any:
+    """2 ** -t for t in [0, 126]. In float32 it is a form that vectorises; libm's does not."""
+    if isinstance(t, np.float32):
+        whole = np.rint(t)
+        f, c = t - whole, _HALVING
+        fraction = c[0] + f * (c[1] + f * (c[2] + f * (c[3] + f * (c[4] + f * c[5]))))
+        exponent = np.int32((np.int32(127) - np.int32(whole)) << np.int32(23))
+        return fraction * exponent.view(np.float32)
+    return np.exp2(-t)
 
 
 @compiled
 def _decay(values: Array) -> None:
+    use_widest_vectors()
     zero, deepest = values.dtype.type(0), values.dtype.type(_DEEPEST_DECAY)
     for j in range(values.size):
-        t = -min(max(values[j], zero), deepest)
-        values[j] = _exp2_single(np.float32(t)) if values.itemsize == 4 else np.exp2(t)
+        values[j] = _halved(min(max(values[j], zero), deepest))
 
 
 @compiled
 def _matern(values: Array, degree: int) -> None:
+    use_widest_vectors()
     cast = values.dtype.type
     zero, one, furthest = cast(0), cast(1), cast(_DEEPEST_DECAY * np.log(2))
-    linear, quadratic, to_base_2 = cast(degree >= 1), cast((degree >= 2) / 3), cast(-1 / np.log(2))
+    linear, quadratic, to_base_2 = cast(degree >= 1), cast((degree >= 2) / 3), cast(1 / np.log(2))
     for j in range(values.size):
         r = min(np.sqrt(max(values[j], zero)), furthest)
-        values[j] = one + r * (linear + r * quadratic)
-        values[j] *= _exp2_single(np.float32(r * to_base_2)) if values.itemsize == 4 else np.exp(-r)
+        values[j] = (one + r * (linear + r * quadratic)) * _halved(r * to_base_2)
 
 
 @compiled
 def _wave(values: Array) -> None:
+    use_widest_vectors()
     c = _COS
     for j in range(values.size):
         turn = values[j] - np.rint(values[j])
-        if values.itemsize == 4:
+        if isinstance(turn, np.float32):
             s = turn * turn
             values[j] = c[0] + s * (
                 c[1] + s * (c[2] + s * (c[3] + s * (c[4] + s * (c[5] + s * c[6]))))
@@ -123,8 +128,9 @@ def _wave(values: Array) -> None:
 
 
 @compiled
-def _activate(form: _Form, values: Array, size: float, left: int) -> None:
-    """Turn one row's arguments, for functions from `left` on, into kernel values in place."""
+def _activate(form: _Form, tile: Array, sizes: Array, left: int) -> None:
+    """Turn a tile's arguments, for functions from `left` on, into kernel values in place."""
+    values = tile.reshape(-1)
     if form.kind == DECAY:
         _decay(values)
     elif form.kind == MATERN:
@@ -132,14 +138,16 @@ def _activate(form: _Form, values: Array, size: float, left: int) -> None:
     elif form.kind == WAVE:
         _wave(values)
     elif form.kind == COSINE:
-        inverse = 1 / np.sqrt(size) if size > 0 else 0.0
-        for j in range(values.size):
-            values[j] *= inverse
+        for i in range(len(tile)):
+            inverse = 1 / np.sqrt(sizes[i]) if sizes[i] > 0 else 0.0
+            for j in range(tile.shape[1]):
+                tile[i, j] *= inverse
     elif form.kind == TANIMOTO:
-        squared_norms = form.squared_norms[left:]
-        for j in range(values.size):
-            union = size + squared_norms[j] - values[j]
-            values[j] = values[j] / union if union > 0 else 0
+        squared_norms = form.squared_norms[left : left + tile.shape[1]]
+        for i in range(len(tile)):
+            for j in range(squared_norms.size):
+                union = sizes[i] + squared_norms[j] - tile[i, j]
+                tile[i, j] = tile[i, j] / union if union > 0 else 0
     elif form.degree == 2:
         for j in range(values.size):
             values[j] *= values[j]
@@ -152,22 +160,29 @@ def _activate(form: _Form, values: Array, size: float, left: int) -> None:
 
 
 @compiled
-def _spend(sink: Sink, values: Array, row: int, left: int) -> None:
-    if sink.weights.shape[0] == 0:
-        target, sign = sink.out[sink.slots[row], left:], sink.signs[row]
-        for j in range(values.size):
-            target[j] += sign * values[j]
-    for output in range(sink.weights.shape[0]):
-        weights = sink.weights[output, left:]
-        total = 0.0
-        for j in range(values.size):
-            total += weights[j] * values[j]
-        sink.out[row, output] += total
+def _spend(sink: Sink, tile: Array, top: int, left: int, count: int) -> None:
+    """Spend the first `count` columns of a tile whose corner is at row `top`, function `left`."""
+    use_widest_vectors()
+    out, slots, signs, weights = sink
+    # An unsigned index cannot count from the end, and so needs no test in the loop.
+    start, width = np.uint64(left), np.uint64(count)
+    if len(weights) == 0:
+        for i in range(len(tile)):
+            slot, sign = slots[top + i], signs[top + i]
+            for j in range(width):
+                out[slot, start + j] += sign * tile[i, j]
+    for output in range(len(weights)):
+        for i in range(len(tile)):
+            total = 0.0
+            for j in range(width):
+                total += weights[output, start + j] * tile[i, j]
+            out[top + i, output] += total
 
 
 @compiled
 def _manhattan(rows: Array, panel: Array, tile: Array) -> None:
     """L1 distances, times the slope that the panel holds in its last row."""
+    use_widest_vectors()
     for i in range(rows.shape[0]):
         distances = tile[i]
         distances[:] = 0
@@ -180,34 +195,40 @@ def _manhattan(rows: Array, panel: Array, tile: Array) -> None:
 
 
 @compiled
-def _dense_tiles(X: Array, scaling: Array, panels: Array, form: _Form, sink: Sink) -> None:
-    n_rows, n_columns = X.shape
-    n_functions, width = form.squared_norms.size, panels.shape[2]
+def _load_rows(X: Array, scaling: Array, rows: Array, sizes: Array) -> None:
+    """Fill `rows` with `[x, 1, x.x]`, imputing and scaling in float64."""
+    use_widest_vectors()
+    largest = _LARGEST_SINGLE if rows.itemsize == 4 else 1e150
     mean, centre, inverse_scale = scaling[0], scaling[1], scaling[2]
-    largest = _LARGEST_SINGLE if panels.itemsize == 4 else 1e150
-    buffer = np.empty((TILE_ROWS, n_columns + 2), panels.dtype)
-    tile = np.empty((TILE_ROWS, width), panels.dtype)
-    for top in range(0, n_rows, TILE_ROWS):
-        height = min(TILE_ROWS, n_rows - top)
-        for i in range(height):
-            raw, row = X[top + i], buffer[i]
-            size = 0.0
-            for k in range(n_columns):
-                value = raw[k] if raw[k] == raw[k] else mean[k]
-                value = min(max((value - centre[k]) * inverse_scale[k], -largest), largest)
-                row[k] = value
-                size += value * value
-            row[n_columns], row[n_columns + 1] = 1, size
-        for p in range(panels.shape[0]):
+    for i in range(len(X)):
+        size = 0.0
+        for k in range(X.shape[1]):
+            raw, filler = X[i, k], mean[k]
+            value = ((raw if raw == raw else filler) - centre[k]) * inverse_scale[k]
+            value = min(max(value, -largest), largest)
+            rows[i, k] = value
+            size += value * value
+        rows[i, -2], rows[i, -1], sizes[i] = 1, size, size
+
+
+@compiled
+def _dense_tiles(
+    X: Array, scaling: Array, panels: Array, space: Array, form: _Form, sink: Sink
+) -> None:
+    buffer, sizes = np.empty((TILE_ROWS, X.shape[1] + 2), panels.dtype), np.empty(TILE_ROWS)
+    width = panels.shape[2]
+    for top in range(0, len(X), TILE_ROWS):
+        height = min(TILE_ROWS, len(X) - top)
+        rows, tile = buffer[:height], space[:height]
+        _load_rows(X[top : top + height], scaling, rows, sizes)
+        for p in range(len(panels)):
             if form.manhattan:
-                _manhattan(buffer[:height], panels[p], tile[:height])
+                _manhattan(rows, panels[p], tile)
             else:
-                np.dot(buffer[:height], panels[p], tile[:height])
+                np.dot(rows, panels[p], tile)
             left = p * width
-            for i in range(height):
-                values = tile[i, : min(width, n_functions - left)]
-                _activate(form, values, buffer[i, n_columns + 1], left)
-                _spend(sink, values, top + i, left)
+            _activate(form, tile, sizes, left)
+            _spend(sink, tile, top, left, min(width, form.squared_norms.size - left))
 
 
 class _Csr(NamedTuple):
@@ -229,7 +250,8 @@ class _InvertedIndex(NamedTuple):
 @compiled
 def _sparse_rows(X: _Csr, index: _InvertedIndex, form: _Form, sink: Sink) -> None:
     postings = index.postings
-    values = np.empty_like(index.offsets)
+    tile, sizes = np.empty((1, index.offsets.size)), np.empty(1)
+    values = tile[0]
     for row in range(X.indptr.size - 1):
         values[:] = 0
         size = 0.0
@@ -249,8 +271,9 @@ def _sparse_rows(X: _Csr, index: _InvertedIndex, form: _Form, sink: Sink) -> Non
                 )
         for j in range(values.size):
             values[j] = index.slope * values[j] + index.offsets[j] + index.curvature * size
-        _activate(form, values, size, 0)
-        _spend(sink, values, row, 0)
+        sizes[0] = size
+        _activate(form, tile, sizes, 0)
+        _spend(sink, tile, row, 0, values.size)
 
 
 def squared_norms(vectors: Matrix) -> Array:
@@ -266,7 +289,9 @@ def _panels(bank: Bank, dtype: Any) -> Array:
     right[:n_functions, :-2] = bank.vectors if bank.manhattan else bank.slope * bank.vectors
     right[:n_functions, -2] = bank.offsets
     right[:n_functions, -1] = bank.slope if bank.manhattan else bank.curvature
-    return np.ascontiguousarray(right.reshape(n_panels, width, -1).transpose(0, 2, 1))
+    panels = aligned((n_panels, n_columns + 2, width), dtype)
+    panels[:] = right.reshape(n_panels, width, -1).transpose(0, 2, 1)
+    return panels
 
 
 def _plain_csr(X: Matrix) -> _Csr:
@@ -305,11 +330,12 @@ def run_tiles(X: Matrix, scaling: Scaling | None, bank: Bank, sink: Sink, dtype:
         return
     table = np.array([scaling.mean, scaling.centre, 1 / scaling.scale])
     panels = _panels(bank, dtype)
+    space = aligned((TILE_ROWS, panels.shape[2]), dtype)
     if not sparse.issparse(X):
-        _dense_tiles(read_only(X), table, panels, form, sink)
+        _dense_tiles(read_only(X), table, panels, space, form, sink)
         return
     for top in range(0, X.shape[0], TILE_ROWS):
         span = slice(top, top + TILE_ROWS)
         out = sink.out[span] if len(sink.weights) else sink.out
         part = Sink(out, sink.slots[span], sink.signs[span], sink.weights)
-        _dense_tiles(read_only(as_dense(X[span])), table, panels, form, part)
+        _dense_tiles(read_only(as_dense(X[span])), table, panels, space, form, part)

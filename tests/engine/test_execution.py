@@ -1,3 +1,6 @@
+import time
+from functools import partial
+
 import dask
 import pytest
 
@@ -42,3 +45,21 @@ def test_for_each_calls_every_number_once(count, tmp_path):
 def test_an_error_in_a_task_reaches_the_caller(listener):
     with reporting(listener), pytest.raises(ZeroDivisionError):
         for_each(lambda number: 1 / (number - 3), 6, "Dividing")
+
+
+def fail_while_another_writes(folder, number):
+    if number:
+        (folder / "started").touch()
+        time.sleep(0.5)
+        (folder / "written").touch()
+        return
+    for _ in range(200):
+        if not (folder / "started").exists():
+            time.sleep(0.01)
+    raise ValueError("the first task failed")
+
+
+def test_no_task_is_still_running_when_a_failure_is_raised(tmp_path):
+    with pytest.raises(ValueError, match="the first task failed"):
+        for_each(partial(fail_while_another_writes, tmp_path), 2, "Writing")
+    assert (tmp_path / "written").exists() == (tmp_path / "started").exists()

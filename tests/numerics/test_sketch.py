@@ -12,7 +12,7 @@ cuts = st.lists(st.integers(0, len(X)), max_size=6).map(lambda cuts: [0, *sorted
 
 
 def fold(rows, slots, signs, out):
-    np.add.at(out[:, :-1], slots, signs[:, None] * rows)
+    np.add.at(out[:, : rows.shape[1]], slots, signs[:, None] * rows)
 
 
 def covariance(sketch, edges):
