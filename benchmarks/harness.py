@@ -1,11 +1,16 @@
 """What the benchmarks share: options, data, timing and tables."""
 
 import argparse
+import gzip
+import multiprocessing
 import os
 import platform
+import resource
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,12 +21,14 @@ import zarr
 from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_info
 
+from dxnv.engine.cluster import local_client
 from dxnv.engine.execution import for_each
 from dxnv.numerics.randomness import spread_rows
 from dxnv.numerics.synthetic import PROBLEMS
 
 COLUMNS, LABELS, CHUNK_ROWS = 32, 200, 50_000
 LONG_SECONDS = 30
+FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
 def is_quick(description: str | None) -> bool:
@@ -64,33 +71,77 @@ def median_seconds(works: Mapping[str, Callable[[], Any]], repeats: int) -> dict
     return {name: float(np.median(runs)) for name, runs in times.items()}
 
 
+def peak_bytes() -> int:
+    """Linux's `ru_maxrss` would include the peak of the process that started this one."""
+    if (status := Path("/proc/self/status")).exists():
+        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (sys.platform == "darwin" or 1024)
+
+
+@contextmanager
+def small_workers(count: int = 2) -> Iterator[dict[str, float]]:
+    """Workers of 1 GB. On leaving, the result holds their peak memory and the client's."""
+    peaks: dict[str, float] = {}
+    with local_client(workers=count, memory_limit="1GB") as client:
+        workers = set(client.nthreads())
+        yield peaks
+        found = client.run(peak_bytes)
+        assert set(found) == workers, "A worker was restarted."
+    peaks.update(worker=max(found.values()), client=peak_bytes())
+
+
+def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """So that its peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
 def on_all_cores(function: Callable[..., Any], cases: Iterable[tuple[Any, ...]]) -> list[Any]:
     """`function(*case)` for each case, in one-thread processes. For accuracy, never for time."""
     with parallel_config("loky", inner_max_num_threads=1):
         return Parallel(n_jobs=-1)(delayed(function)(*case) for case in cases)
 
 
-def _write_chunk(path: Path, n_rows: int, number: int) -> None:
+def _write_chunk(path: Path, n_rows: int, n_labels: int, number: int) -> None:
     first, stop = number * CHUNK_ROWS, min((number + 1) * CHUNK_ROWS, n_rows)
     table = PROBLEMS["regression"].draw(stop - first, COLUMNS, 0.1, np.random.default_rng(number))
-    labelled = spread_rows(first, stop, n_rows, LABELS, seed=0) - first
+    labelled = spread_rows(first, stop, n_rows, n_labels, seed=0) - first
     y = np.full(len(table), np.nan, np.float32)
     y[labelled] = table[labelled, -1]
     for name, values in ("X", table[:, :-1]), ("y", y):
         zarr.open_array(path / name, mode="r+")[first:stop] = values
 
 
-def write_dataset(path: Path, n_rows: int) -> Path:
-    """Float32 rows with a few labels, written by plain zarr in its default codec."""
+def write_dataset(path: Path, n_rows: int, n_labels: int = LABELS) -> Path:
+    """Float32 rows, written by plain zarr in its default codec."""
     group = zarr.create_group(path)
     group.create_array("X", shape=(n_rows, COLUMNS), dtype="f4", chunks=(CHUNK_ROWS, COLUMNS))
     group.create_array("y", shape=(n_rows,), dtype="f4", chunks=(CHUNK_ROWS,), fill_value=np.nan)
-    for_each(partial(_write_chunk, path, n_rows), -(-n_rows // CHUNK_ROWS), "Generating")
+    for_each(partial(_write_chunk, path, n_rows, n_labels), -(-n_rows // CHUNK_ROWS), "Generating")
     return path
+
+
+def _fashion(part: str, header: int) -> np.ndarray:
+    if not FASHION.is_dir():
+        sys.exit("Install Debian's package dataset-fashion-mnist.")
+    files = (FASHION / f"{split}-{part}-ubyte.gz" for split in ("train", "t10k"))
+    return np.concatenate(
+        [np.frombuffer(gzip.decompress(file.read_bytes())[header:], np.uint8) for file in files]
+    )
+
+
+def split(X: np.ndarray, y: np.ndarray, n_train: int, seed: int) -> tuple[np.ndarray, ...]:
+    """Training rows and labels, then test rows and labels, after a shuffle."""
+    train, test = np.split(np.random.default_rng(seed).permutation(len(y)), [n_train])
+    return X[train], y[train], X[test], y[test]
 
 
 def public_table(name: str) -> tuple[np.ndarray, np.ndarray]:
     """A public data set's rows, with text columns one-hot encoded, and its targets."""
+    if name == "Fashion-MNIST":
+        return _fashion("images-idx3", 16).reshape(-1, 784) / np.float32(255), _fashion(
+            "labels-idx1", 8
+        )
     if not (folder := os.environ.get("DXNV_DATA")):
         sys.exit("Set DXNV_DATA to the folder of public data sets; see docs/benchmarks.md.")
     table = pd.read_parquet(Path(folder, "tabular", f"{name}.parquet"))

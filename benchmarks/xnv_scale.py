@@ -1,27 +1,15 @@
 """Time and peak memory of a default fit and predict as rows grow, on two workers of 1 GB."""
 
-import multiprocessing
-import resource
-import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import zarr
 
 import dxnv
 from benchmarks import harness
-from dxnv.engine.cluster import local_client
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
 from dxnv.storage.outputs import Output
-
-
-def peak_bytes() -> int:
-    """Linux's `ru_maxrss` would include the peak of the process that started this one."""
-    if (status := Path("/proc/self/status")).exists():
-        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (sys.platform == "darwin" or 1024)
 
 
 def job(path: Path) -> dict[str, float]:
@@ -34,18 +22,10 @@ def job(path: Path) -> dict[str, float]:
 
 
 def measure(warm: Path, path: Path) -> dict[str, float]:
-    with local_client(workers=2, memory_limit="1GB") as client:
-        workers = set(client.nthreads())
+    with harness.small_workers() as peaks:
         job(warm)
         times = job(path)
-        peaks = client.run(peak_bytes)
-        assert set(peaks) == workers, "A worker was restarted."
-    return times | {"worker": max(peaks.values()), "client": peak_bytes()}
-
-
-def in_fresh_process(warm: Path, path: Path) -> dict[str, float]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(measure, warm, path).result()
+    return times | peaks
 
 
 def main() -> None:
@@ -57,7 +37,9 @@ def main() -> None:
         # This fills numba's cache, so that no measured peak is the compiler's.
         job(warm)
         small, large = (
-            in_fresh_process(warm, harness.write_dataset(Path(folder, str(size)), size))
+            harness.in_fresh_process(
+                measure, warm, harness.write_dataset(Path(folder, str(size)), size)
+            )
             for size in sizes
         )
     titles = {"fit": "fit", "predict": "predict", "worker": "Worker peak", "client": "Client peak"}

@@ -53,9 +53,9 @@ def peer_predict(path: Path, view: Nystroem) -> None:
     da.map_blocks(_linear, X, shared, drop_axis=1, meta=np.empty(0, np.float32)).sum().compute()
 
 
-def our_fit(path: Path, n_components: int) -> Any:
+def our_fit(path: Path, n_components: int, *, both_views: bool = True) -> Any:
     model = dxnv.XNVRegressor(n_components, "rbf", GAMMA, selection="uniform", random_state=0)
-    return model.fit(*dxnv.open_dataset(path))
+    return model.set_params(average_views=both_views).fit(*dxnv.open_dataset(path))
 
 
 def our_predict(path: Path, model: Any) -> None:
@@ -94,6 +94,7 @@ def measure(path: Path, n_components: int, repeats: int) -> dict[str, float]:
         "read": partial(floor, path, 0),
         "read and GEMM": partial(floor, path, 2 * n_components),
         "predict": partial(our_predict, path, model),
+        "predict one": partial(our_predict, path, our_fit(path, n_components, both_views=False)),
         "peer predict": partial(peer_predict, path, view),
     }
     return harness.median_seconds(works, repeats)
@@ -118,7 +119,9 @@ def main() -> None:
                 | {"One read": f"{times['read']:.2f} s", "Floor": f"{least:.2f} s"}
                 | {"Over the floor": f"{times['fit'] / least:.2f}x"}
             )
-            predictions.append(case | _versus(times["predict"], times["peer predict"]))
+            peer = times["peer predict"]
+            both = f"{times['predict']:.2f} s, {peer / times['predict']:.1f}x"
+            predictions.append(case | _versus(times["predict one"], peer) | {"Both views": both})
     print("fit\n")
     harness.print_table(fits)
     print("predict\n")

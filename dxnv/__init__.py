@@ -12,6 +12,7 @@ from dxnv._version import __version__
 if TYPE_CHECKING:
     from dxnv.estimators.cca import StreamingCCA
     from dxnv.estimators.features import FourierFeatures, NystromFeatures
+    from dxnv.estimators.nystrom import NystromClassifier, NystromRegressor
     from dxnv.estimators.xnv import XNVClassifier, XNVRegressor
     from dxnv.io.datasets import open_dataset
     from dxnv.io.models import load, save
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "FourierFeatures",
+    "NystromClassifier",
     "NystromFeatures",
+    "NystromRegressor",
     "StreamingCCA",
     "XNVClassifier",
     "XNVRegressor",
@@ -32,7 +35,9 @@ __all__ = [
 
 _MODULES = {
     "FourierFeatures": "estimators.features",
+    "NystromClassifier": "estimators.nystrom",
     "NystromFeatures": "estimators.features",
+    "NystromRegressor": "estimators.nystrom",
     "StreamingCCA": "estimators.cca",
     "XNVClassifier": "estimators.xnv",
     "XNVRegressor": "estimators.xnv",

@@ -97,7 +97,9 @@ def generate(
 
 @app.command()
 def fit(
-    method: Annotated[str, Argument(metavar="METHOD", help="xnv-regressor or xnv-classifier.")],
+    method: Annotated[
+        str, Argument(metavar="METHOD", help="{xnv,nystrom}-{regressor,classifier}.")
+    ],
     data: Data,
     model: Annotated[str, Argument(metavar="MODEL", help="Where to save the model.")],
     unlabeled: Unlabeled = None,

@@ -16,7 +16,12 @@ CLUSTER_BYTES = 2**26
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
 _DASK_TRIM_BYTES = 2**16
-_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
+_ALLOCATOR = {
+    "MALLOC_TRIM_THRESHOLD_": 2**27,
+    "MALLOC_MMAP_THRESHOLD_": 2**25,
+    # Otherwise each of zarr's threads would keep freed blocks of its own.
+    "MALLOC_ARENA_MAX": 1,
+}
 
 
 def active_client() -> Any:

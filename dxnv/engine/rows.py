@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from dask.system import CPU_COUNT
 from numpy.typing import DTypeLike
 
 from dxnv.engine import arrays, execution
@@ -19,6 +20,7 @@ Result = TypeVar("Result")
 
 SMALL_ROWS = 100_000
 """Up to this many float64 rows stay float64 throughout."""
+_SHARED_ROWS = 4000
 
 
 class Pass(Protocol[Result]):
@@ -73,6 +75,10 @@ class Rows:
         return max(arrays.row_bytes(part.X) for part in self.parts)
 
     @property
+    def is_sparse(self) -> bool:
+        return arrays.is_sparse(self.parts[0].X)
+
+    @property
     def block_rows(self) -> int:
         return max(max(part.sizes) for part in self.parts)
 
@@ -84,10 +90,25 @@ class Rows:
         """The same rows, for a pass that need not read `y`."""
         return Rows(tuple(part.without_labels() for part in self.parts))
 
+    def with_labels(self) -> "Rows":
+        """`X` alone, for a pass that has no use for `X_unlabeled`."""
+        return Rows(self.parts[:1])
+
     def evenly(self, output_row_bytes: int) -> "Rows":
         """The same rows in blocks of one size, `block_rows`, as the chunks of an output need."""
         size = min(self.block_rows, max(arrays.BLOCK_BYTES // output_row_bytes, 1))
         return Rows(tuple(part.in_blocks_of(size) for part in self.parts))
+
+    def one_block_a_core(self) -> "Rows":
+        """The same rows, for a pass whose blocks are costly and whose results are large."""
+        return Rows(
+            tuple(
+                part
+                if part.lazy or len(part.sizes) > 2 * CPU_COUNT or sum(part.sizes) < _SHARED_ROWS
+                else part.in_blocks_of(-(-sum(part.sizes) // CPU_COUNT))
+                for part in self.parts
+            )
+        )
 
     def check(self, need: Need) -> None:
         """Refuse a pass that cannot fit in memory."""

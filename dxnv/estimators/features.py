@@ -1,6 +1,6 @@
 """Random kernel features, as transformers."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -8,8 +8,11 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from dxnv.engine.budget import check_here
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.rows import Rows
+from dxnv.engine.threads import blas_threads_for
 from dxnv.estimators.base import KernelEstimator
 from dxnv.estimators.inputs import checked_rows
+from dxnv.estimators.landmarks import ROWS_PER_CLUSTER, cluster_centres
+from dxnv.estimators.parameters import RULES, Rule, one_of
 from dxnv.numerics.bases import Landmarks, Waves, scaled
 from dxnv.numerics.columns import Scaling
 from dxnv.numerics.expansion import FeatureMap
@@ -17,7 +20,7 @@ from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Matrix, float_type
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.survey import Surveyor
-from dxnv.numerics.whitening import inverse_root
+from dxnv.numerics.variants import VARIANTS, Space
 from dxnv.numerics.width import PROBE_ROWS
 
 
@@ -36,7 +39,7 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
             kernel = self._kernel("rbf", fourier=self._fourier)
             rows = Rows.of(checked_rows(self, X, reset=True))
             self._check_memory(rows)
-            size = PROBE_ROWS if self._fourier else max(self.n_components, PROBE_ROWS)
+            size = max(self._sample_size, PROBE_ROWS)
             survey = self._survey(rows, Surveyor(len(rows), size, 0, False, None, draw_seed(rng)))
             scaling = self._scaling(survey, kernel)
             if kernel.has_width:
@@ -44,6 +47,10 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
             self._record_kernel(kernel)
             self.features_ = self._draw(scaling, kernel, survey.sample.X, draw_seed(rng))
         return self
+
+    @property
+    def _sample_size(self) -> int:
+        return 0
 
     def _check_memory(self, rows: Rows) -> None:
         raise NotImplementedError
@@ -60,11 +67,11 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
 
     @property
     def _n_features_out(self) -> int:
-        return len(self.features_.basis)
+        return self.features_.width
 
 
 class NystromFeatures(_Features):
-    """Nyström features of a kernel, from uniformly drawn landmarks (Williams and Seeger 2001).
+    """Nyström features of a kernel (Williams and Seeger 2001).
 
     Parameters
     ----------
@@ -74,6 +81,10 @@ class NystromFeatures(_Features):
         As for `XNVRegressor`. "auto" is RBF.
     gamma : float or "auto", default="auto"
         "auto" is one over the median distance between rows (squared, except for "laplacian").
+    variant : {"standard", "ensemble", "randomized"}, default="standard"
+        As for `NystromRegressor`. "randomized" gives half as many features as landmarks.
+    selection : {"uniform", "kmeans"}, default="uniform"
+        Draw the landmarks from the rows, or cluster a sample of those.
     scale, random_state, degree, coef0, nu
         As for `XNVRegressor`.
 
@@ -92,12 +103,19 @@ class NystromFeatures(_Features):
     (100, 20)
     """
 
+    _rules: ClassVar[dict[str, Rule]] = RULES | {
+        "selection": one_of("uniform", "kmeans"),
+        "variant": one_of(*VARIANTS),
+    }
+
     def __init__(
         self,
         n_components: int = 200,
         kernel: str = "auto",
         gamma: float | str = "auto",
         *,
+        variant: str = "standard",
+        selection: str = "uniform",
         scale: bool = True,
         random_state: Any = None,
         degree: int = 3,
@@ -107,11 +125,17 @@ class NystromFeatures(_Features):
         self.n_components = n_components
         self.kernel = kernel
         self.gamma = gamma
+        self.variant = variant
+        self.selection = selection
         self.scale = scale
         self.random_state = random_state
         self.degree = degree
         self.coef0 = coef0
         self.nu = nu
+
+    @property
+    def _sample_size(self) -> int:
+        return self.n_components * (ROWS_PER_CLUSTER if self.selection == "kmeans" else 1)
 
     def _check_memory(self, rows: Rows) -> None:
         check_here(5 * 8 * min(self.n_components, len(rows)) ** 2, "lower n_components")
@@ -119,8 +143,12 @@ class NystromFeatures(_Features):
     def _draw(
         self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int
     ) -> FeatureMap:
-        landmarks = Landmarks(scaling, kernel, scaled(sample[: self.n_components], scaling))
-        return FeatureMap(landmarks, inverse_root(landmarks.gram()))
+        points = scaled(sample[: self._sample_size], scaling)
+        if self.selection == "kmeans":
+            points = cluster_centres(points, self.n_components)
+        landmarks = Landmarks(scaling, kernel, points)
+        with blas_threads_for(len(landmarks)):
+            return FeatureMap(landmarks, Space.of(landmarks, self.variant, seed).mixing())
 
     @property
     def components_(self) -> Matrix:

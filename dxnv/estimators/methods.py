@@ -5,11 +5,14 @@ from typing import Any
 
 from dxnv._spelling import unknown
 from dxnv.estimators.learners import Learner
+from dxnv.estimators.nystrom import NystromClassifier, NystromRegressor
 from dxnv.estimators.xnv import XNVClassifier, XNVRegressor
 
 METHODS: dict[str, type[Learner]] = {
     "xnv-regressor": XNVRegressor,
     "xnv-classifier": XNVClassifier,
+    "nystrom-regressor": NystromRegressor,
+    "nystrom-classifier": NystromClassifier,
 }
 
 

@@ -63,6 +63,7 @@ RULES = {
     "class_weight": NONE | one_of("balanced") | _WEIGHTS,
     "coef0": _NOT_NEGATIVE,
     "degree": integer(1),
+    "first_components": AUTO | integer(1),
     "gamma": AUTO | _POSITIVE,
     "kernel": one_of("auto", *KERNELS),
     "max_unlabeled": NONE | integer(0),

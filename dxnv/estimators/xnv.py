@@ -1,15 +1,14 @@
 """Correlated Nyström Views."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dxnv.engine.budget import Need, check_here
 from dxnv.engine.rows import Rows
+from dxnv.engine.threads import blas_threads_for
 from dxnv.estimators.learners import Classifier, Learner, Regressor
-from dxnv.numerics.bases import BATCH_BYTES, Basis, Landmarks, Waves, scaled
-from dxnv.numerics.columns import Scaling
+from dxnv.numerics.bases import BATCH_BYTES, Waves, scaled
 from dxnv.numerics.expansion import Expansion
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.labelled import Examples, LabelledProducts
@@ -17,7 +16,7 @@ from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.ridge import Ridge
 from dxnv.numerics.sketch import Sketch
 from dxnv.numerics.survey import Survey, Surveyor, Thinning
-from dxnv.numerics.width import PROBE_ROWS, TUNING_FUNCTIONS, TUNING_ROWS, tuned_gamma
+from dxnv.numerics.width import PROBE_ROWS, TUNING_ROWS, tuned_kernel
 from dxnv.numerics.xnv import MomentPass, Views, canonical_ridge
 
 _MOST_SHARED_LANDMARKS = 1000
@@ -139,19 +138,19 @@ class _XNV(Learner):
         views = self._draw_views(kernel, survey, examples, draw_seed(rng))
         values = views.basis.values(examples.X)
 
-        sampled = survey.n_labelled > len(survey.labelled)
-        products = LabelledProducts.about(views.basis, coding, values) if sampled else None
+        products = None
+        if not survey.has_all_labels:
+            products = LabelledProducts.about(views.basis, coding, values, rows.tile_type)
         exact = self.cca == "exact"
         sketch = Sketch.plan(survey.n_rows, len(views.basis), exact=exact, seed=draw_seed(rng))
         steps = MomentPass(views, sketch, surveyor.selection(survey), products, rows.tile_type)
         rows = rows if products or surveyor.thinning else rows.without_labels()
         moments = rows.reduce(steps, "Correlating views")  # pass 2
 
-        canonical = views.canonical_basis(moments.views, self.cca_ridge)
+        with blas_threads_for(len(views.basis)):
+            canonical = views.canonical_basis(moments.views, self.cca_ridge)
         projection = views.projection(canonical, average=self.average_views)
-        totals = None
-        if products and moments.labelled is not None:
-            totals = products.totals(moments.labelled).projected(projection)
+        totals = products.totals(moments.labelled).projected(projection) if products else None
         targets = examples.targets
         solution = canonical_ridge(
             Ridge(values @ projection, targets.values, targets.weights, totals),
@@ -197,29 +196,14 @@ class _XNV(Learner):
         if kernel.has_width:
             kernel = self._with_typical_width(kernel, survey, scaling)
         if kernel.has_width and self.gamma == "auto":
-            kernel = self._with_tuned_width(kernel, scaling, examples, seed)
+            count, fourier = 2 * self.n_components, self.views == "fourier"
+            kernel = tuned_kernel(kernel, scaling, examples, count, fourier=fourier, seed=seed)
         self._record_kernel(kernel)
         count = 2 * self.n_components
         if self.views == "fourier":
             return Views.fourier(Waves.draw(scaling, kernel, count, self.n_features_in_, seed))
         drawn = scaled(survey.sample.X[:count], scaling)
         return Views.nystrom(scaling, kernel, drawn, scaled(examples.X[: self._n_shared], scaling))
-
-    def _with_tuned_width(
-        self, kernel: Kernel, scaling: Scaling | None, examples: Examples, seed: int
-    ) -> Kernel:
-        """Judges each width by plain ridge regression, which needs no pass over the rows."""
-        count = min(2 * self.n_components, TUNING_FUNCTIONS)
-        points = scaled(examples.X[:count], scaling)
-
-        def basis_for(gamma: float) -> Basis:
-            candidate = replace(kernel, gamma=gamma)
-            if self.views == "fourier":
-                return Waves.draw(scaling, candidate, count, self.n_features_in_, seed)
-            return Landmarks(scaling, candidate, points)
-
-        gamma = tuned_gamma(kernel.gamma, basis_for, examples.X, examples.targets)
-        return replace(kernel, gamma=gamma)
 
 
 class XNVRegressor(Regressor, _XNV):

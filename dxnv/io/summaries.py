@@ -19,6 +19,7 @@ _FITTED_FACTS = {
     "labels": "n_labeled_",
     "imputed": "n_imputed_",
     "kernel": "kernel_",
+    "selection": "selection_",
     "gamma": "gamma_",
     "alpha": "alpha_",
     "canonical_weight": "canonical_weight_",

@@ -10,7 +10,7 @@ import numpy as np
 from dxnv.numerics import tiles
 from dxnv.numerics.columns import Scaling
 from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.matrices import Array, Matrix, aligned, as_matrix
+from dxnv.numerics.matrices import Array, Matrix, as_matrix
 from dxnv.numerics.tiles import Bank, Sink, run_tiles
 
 BATCH_BYTES = 2**24
@@ -19,9 +19,9 @@ BATCH_BYTES = 2**24
 _NO_WEIGHTS = np.empty((0, 0))
 
 
-def batches(n_rows: int, width: int) -> Iterator[slice]:
-    """Spans of rows whose `width` values each stay within `BATCH_BYTES`."""
-    step = max(BATCH_BYTES // (8 * width), tiles.TILE_ROWS)
+def batches(n_rows: int, width: int, fewest: int = tiles.TILE_ROWS) -> Iterator[slice]:
+    """Spans of rows whose `width` values each stay within `BATCH_BYTES`, if `fewest` allows."""
+    step = max(BATCH_BYTES // (8 * width), fewest)
     return (slice(top, min(top + step, n_rows)) for top in range(0, n_rows, step))
 
 
@@ -77,9 +77,7 @@ class Basis(ABC):
     def combine(self, X: Matrix, weights: Array, dtype: Any) -> Array:
         """`values(X) @ weights`, without ever holding the values."""
         out = np.zeros((X.shape[0], weights.shape[1]))
-        by_output = aligned(weights.T.shape, np.float64)
-        by_output[:] = weights.T
-        sink = Sink(out, np.arange(0), np.empty(0), by_output)
+        sink = Sink(out, np.arange(0), np.empty(0), weights.T)
         run_tiles(X, self.scaling, self.bank(), sink, dtype)
         return out
 
@@ -100,7 +98,7 @@ class Landmarks(Basis):
     def gram(self) -> Array:
         return among(self.points, self.bank())
 
-    def take(self, span: slice) -> Self:
+    def take(self, span: slice | Array) -> Self:
         return replace(self, points=self.points[span])
 
     def in_raw_units(self) -> Matrix:

@@ -52,8 +52,12 @@ class FeatureMap:
     basis: Basis
     mixing: Array | float
 
+    @property
+    def width(self) -> int:
+        return self.mixing.shape[1] if isinstance(self.mixing, np.ndarray) else len(self.basis)
+
     def __call__(self, X: Matrix, dtype: Any) -> Array:
-        features = np.empty((X.shape[0], len(self.basis)), X.dtype)
+        features = np.empty((X.shape[0], self.width), X.dtype)
         for span in batches(X.shape[0], len(self.basis)):
             features[span] = np.dot(self.basis.values(X[span], dtype), self.mixing)
         return features
@@ -74,7 +78,8 @@ class Regression:
         return self.expansion(X, dtype).reshape(X.shape[0], *self.row_shape)
 
 
-def _per_class(scores: Array) -> Array:
+def per_class(scores: Array) -> Array:
+    """A column for every class, also where two classes share one."""
     return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
 
 
@@ -94,7 +99,7 @@ class Classification:
 
         The truth is smoothed as in Platt (1999), so a few separable labels give no certainty.
         """
-        scores, member = _per_class(held_out), _per_class(targets.values) > 0
+        scores, member = per_class(held_out), per_class(targets.values) > 0
         truth = (member * len(member) + 1) / (len(member) + len(classes))
 
         def loss(power: float) -> float:
@@ -112,13 +117,13 @@ class Classification:
         return self.expansion(X, dtype).reshape(X.shape[0], *self.score_shape)
 
     def probabilities(self, X: Matrix, dtype: Any) -> Array:
-        scores = self.sharpness * _per_class(self.expansion(X, dtype))
+        scores = self.sharpness * per_class(self.expansion(X, dtype))
         return softmax(scores, axis=1) if len(scores) else scores
 
     def codes(self, X: Matrix, dtype: Any) -> Array:
         codes = np.empty(X.shape[0], np.int32)
         for span in batches(X.shape[0], len(self.classes)):
-            codes[span] = _per_class(self.expansion(X[span], dtype)).argmax(axis=1)
+            codes[span] = per_class(self.expansion(X[span], dtype)).argmax(axis=1)
         return codes
 
     def predict(self, X: Matrix, dtype: Any) -> Array:

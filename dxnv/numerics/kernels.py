@@ -1,6 +1,7 @@
 """The kernels, each as a bank for the tile routine and, if it has one, as a spectrum."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -45,6 +46,9 @@ class Kernel:
     @property
     def has_width(self) -> bool:
         return self.stationary or self.name == "polynomial"
+
+    def narrowed(self, factor: float) -> Self:
+        return replace(self, gamma=self.gamma * factor)
 
     def bank(self, points: Matrix) -> Bank:
         zeros = np.zeros(points.shape[0])

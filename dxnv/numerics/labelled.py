@@ -1,16 +1,19 @@
 """The least-squares problem of the labelled rows, however many there are."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from dxnv.numerics.bases import Basis, batches
+from dxnv.numerics.bases import BATCH_BYTES, Basis, batches
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.ridge import Totals
 from dxnv.numerics.survey import Sample
 from dxnv.numerics.targets import Coding, Targets
+
+_PAYING_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Examples:
 
 @dataclass(frozen=True)
 class LabelledProducts:
-    """Sums the weighted products of `[basis values, targets, 1]` over labelled rows.
+    """A pass that sums weighted products of `[basis values, targets, 1]` over labelled rows.
 
     The products are taken in float64 and about `origin`, a rough mean, because whitening later
     magnifies their rounding.
@@ -43,26 +46,44 @@ class LabelledProducts:
     basis: Basis
     coding: Coding
     origin: Array
+    dtype: Any
 
     @classmethod
-    def about(cls, basis: Basis, coding: Coding, values: Array) -> Self:
-        return cls(basis, coding, np.append(values.mean(axis=0), np.zeros(len(coding))))
+    def about(cls, basis: Basis, coding: Coding, values: Array, dtype: Any) -> Self:
+        return cls(basis, coding, np.append(values.mean(axis=0), np.zeros(len(coding))), dtype)
 
-    def block(self, block: Block, dtype: Any) -> Array | None:
+    @staticmethod
+    def working_bytes(width: int) -> int:
+        return max(BATCH_BYTES, 8 * width * min(width, _PAYING_ROWS)) + 8 * width**2
+
+    def block(self, block: Block) -> Array | None:
         labels, width = block.labels, len(self.origin) + 1
-        products = None
-        for span in batches(len(labels), width):
+        products = latest = space = None
+        # Each product costs passes over a width x width matrix, so it needs rows enough to pay.
+        for span in batches(len(labels), width, fewest=min(width, _PAYING_ROWS)):
             targets = self.coding.encode(labels.values[span], labels.weights[span])
             roots = np.sqrt(targets.weights)
-            design = np.outer(roots, np.append(-self.origin, 1))
+            space = np.empty((len(roots), width)) if space is None else space
+            design = np.outer(roots, np.append(-self.origin, 1), out=space[: len(roots)])
             design[:, len(self.basis) : -1] += roots[:, None] * targets.values
             X = block.X[labels.positions[span]]
-            self.basis.fold(X, np.arange(len(roots)), roots, design, dtype)
+            self.basis.fold(X, np.arange(len(roots)), roots, design, self.dtype)
             if products is None:
                 products = design.T @ design
             else:
-                products += design.T @ design
+                latest = np.matmul(design.T, design, out=latest)
+                products += latest
         return products
 
-    def totals(self, products: Array) -> Totals:
+    def merge(self, parts: Sequence[Array | None]) -> Array | None:
+        terms = [part for part in parts if part is not None]
+        if len(terms) < 2:
+            return terms[0] if terms else None
+        total = terms[0] + terms[1]
+        for term in terms[2:]:
+            total += term
+        return total
+
+    def totals(self, products: Array | None) -> Totals:
+        assert products is not None
         return Totals.from_products(products, self.origin, len(self.coding))

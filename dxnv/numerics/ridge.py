@@ -6,9 +6,10 @@ from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
+from scipy.linalg import blas
 
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.whitening import inverse_factor
+from dxnv.numerics.whitening import inverse_factor, steady_inverse_factor
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,9 @@ class Totals:
         """From the weighted products of `[features, targets, 1] - [origin, 0]`."""
         weight = products[-1, -1]
         mean = products[-1, :-1] / weight
-        covariance = products[:-1, :-1] / weight - np.outer(mean, mean)
+        covariance = np.outer(mean, -weight * mean)
+        covariance += products[:-1, :-1]
+        covariance /= weight
         features, targets = slice(-n_targets), slice(-n_targets, None)
         mean = mean + origin
         return cls(
@@ -62,14 +65,23 @@ class Ridge:
 
     `features`, `targets` and `weights` are either all the labelled rows, or a sample of them with
     the `totals` of all. Several targets count in the loss as they are, so scale them first.
+
+    With a `metric`, the penalty is one number times `coefficients @ metric @ coefficients`. That
+    equals whitening the features by the metric first, at a fraction of the cost.
     """
 
     def __init__(
-        self, features: Array, targets: Array, weights: Array, totals: Totals | None = None
+        self,
+        features: Array,
+        targets: Array,
+        weights: Array,
+        totals: Totals | None = None,
+        metric: Array | None = None,
     ) -> None:
-        self._totals = totals
+        self.weight = float(totals.weight if totals else weights.sum())
+        self._totals, self._metric = totals, metric
         self._targets = targets
-        self._weights = weights / (totals.weight if totals else weights.sum())
+        self._weights = weights / self.weight
         self._feature_mean = totals.feature_mean if totals else self._weights @ features
         self._target_mean = totals.target_mean if totals else self._weights @ targets
         self._features = features - self._feature_mean
@@ -84,8 +96,8 @@ class Ridge:
     def solve(self, penalties: Array | float) -> RidgeFit | None:
         """The fit, or None where the penalties are too small for a stable one."""
         n_rows, n_features = self._features.shape
-        solve = self._dual if self._totals is None and n_rows <= n_features else self._primal
-        solution = solve(np.broadcast_to(penalties, n_features))
+        dual = self._totals is None and self._metric is None and n_rows <= n_features
+        solution = (self._dual if dual else self._primal)(np.broadcast_to(penalties, n_features))
         if solution is None:
             return None
         coefficients, errors = solution
@@ -102,11 +114,14 @@ class Ridge:
 
     def _primal(self, penalties: Array) -> tuple[Array, Array] | None:
         gram, cross = self._normal_equations
-        root = inverse_factor(gram + np.diag(penalties))
+        if self._metric is None:
+            root = inverse_factor(gram + np.diag(penalties))
+        else:
+            root = steady_inverse_factor(gram + penalties[0] * self._metric)
         if root is None:
             return None
         coefficients = root @ (root.T @ cross)
-        whitened = self._features @ root
+        whitened = blas.dtrmm(1.0, root.T, self._features.T, lower=True).T
         leverage = self._weights * (1 + np.einsum("ij,ij->i", whitened, whitened))
         residuals = self._targets - self._target_mean - self._features @ coefficients
         return coefficients, residuals / np.maximum(1 - leverage, 1e-12)[:, None]
@@ -125,6 +140,28 @@ class Ridge:
         slack = np.einsum("ij,ij->i", root, root) - self._weights / (1 + filler)
         coefficients = design.T @ dual / np.sqrt(penalties)[:, None]
         return coefficients, dual / roots / np.maximum(slack, 1e-300)[:, None]
+
+
+def descend(
+    loss: Callable[[float], float], start: float, step: float, reach: int, halvings: int
+) -> float:
+    """A local minimum within `reach` steps of `start`, in as few evaluations as will find it.
+
+    It tries upwards first, and a point must win by more than rounding.
+    """
+    loss = cache(loss)
+    best = start
+    for _ in range(halvings + 1):
+        for move in step, -step:
+            origin = best
+            while abs(best + move - origin) <= reach * step and (
+                loss(best + move) < loss(best) * (1 - 1e-4)
+            ):
+                best += move
+            if best != origin:
+                break
+        step, reach = step / 2, 1
+    return best
 
 
 def minimise(loss: Callable[[float], float], grid: Sequence[float], halvings: int) -> float:

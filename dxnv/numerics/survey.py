@@ -100,6 +100,10 @@ class Survey:
     def n_rows(self) -> int:
         return self.used.total()
 
+    @property
+    def has_all_labels(self) -> bool:
+        return len(self.labelled) == self.n_labelled
+
 
 @dataclass(frozen=True)
 class Surveyor:
@@ -111,6 +115,11 @@ class Surveyor:
     count_classes: bool
     thinning: Thinning | None
     seed: int
+
+    @property
+    def labelled_seed(self) -> int:
+        """Gives the keys of the labelled sample."""
+        return self.seed + 1
 
     def block(self, block: Block) -> Survey:
         X, positions, n_missing = block.X, np.arange(len(block)), block.n_missing
@@ -128,7 +137,7 @@ class Surveyor:
             columns=None if sparse.issparse(X) else ColumnStats.of(X),
             classes=ClassCounts.of(block.labels) if self.count_classes else None,
             sample=Sample(keys[chosen], X[chosen]),
-            labelled=Sample.of_labelled(block, self.labelled_size, self.seed + 1),
+            labelled=Sample.of_labelled(block, self.labelled_size, self.labelled_seed),
         )
 
     def _highest_key(self) -> float:

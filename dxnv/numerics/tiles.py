@@ -6,6 +6,7 @@ inverted index. Each tile is then turned into kernel values and spent while it i
 so no rows x landmarks array exists unless the caller asks for one.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -160,23 +161,26 @@ def _activate(form: _Form, tile: Array, sizes: Array, left: int) -> None:
 
 
 @compiled
-def _spend(sink: Sink, tile: Array, top: int, left: int, count: int) -> None:
-    """Spend the first `count` columns of a tile whose corner is at row `top`, function `left`."""
+def _fold(sink: Sink, tile: Array, top: int, left: int, count: int) -> None:
+    """Add in the first `count` columns of a tile whose corner is at row `top`, function `left`."""
     use_widest_vectors()
-    out, slots, signs, weights = sink
+    out, slots, signs, _ = sink
     # An unsigned index cannot count from the end, and so needs no test in the loop.
     start, width = np.uint64(left), np.uint64(count)
-    if len(weights) == 0:
-        for i in range(len(tile)):
-            slot, sign = slots[top + i], signs[top + i]
-            for j in range(width):
-                out[slot, start + j] += sign * tile[i, j]
-    for output in range(len(weights)):
-        for i in range(len(tile)):
-            total = 0.0
-            for j in range(width):
-                total += weights[output, start + j] * tile[i, j]
-            out[top + i, output] += total
+    for i in range(len(tile)):
+        slot, sign = slots[top + i], signs[top + i]
+        for j in range(width):
+            out[slot, start + j] += sign * tile[i, j]
+
+
+@compiled
+def _weigh(out: Array, tile: Array, weights: Array) -> None:
+    """`out += tile @ weights.T`. Only the sums within one tile are in the tile's precision."""
+    if len(weights) > 1:
+        out += np.dot(tile, weights.T)
+        return
+    for i, total in enumerate(np.dot(tile, weights[0])):
+        out[i, 0] += total
 
 
 @compiled
@@ -228,7 +232,10 @@ def _dense_tiles(
                 np.dot(rows, panels[p], tile)
             left = p * width
             _activate(form, tile, sizes, left)
-            _spend(sink, tile, top, left, min(width, form.squared_norms.size - left))
+            if sink.weights.size:
+                _weigh(sink.out[top : top + height], tile, sink.weights[p])
+            else:
+                _fold(sink, tile, top, left, min(width, form.squared_norms.size - left))
 
 
 class _Csr(NamedTuple):
@@ -273,7 +280,10 @@ def _sparse_rows(X: _Csr, index: _InvertedIndex, form: _Form, sink: Sink) -> Non
             values[j] = index.slope * values[j] + index.offsets[j] + index.curvature * size
         sizes[0] = size
         _activate(form, tile, sizes, 0)
-        _spend(sink, tile, row, 0, values.size)
+        if sink.weights.size:
+            _weigh(sink.out[row : row + 1], tile, sink.weights[0])
+        else:
+            _fold(sink, tile, row, 0, values.size)
 
 
 def squared_norms(vectors: Matrix) -> Array:
@@ -283,8 +293,11 @@ def squared_norms(vectors: Matrix) -> Array:
 def _panels(bank: Bank, dtype: Any) -> Array:
     """The GEMM's right-hand side, cut into equal panels that keep a tile within the cache."""
     n_functions, n_columns = bank.vectors.shape
-    n_panels = -(-n_functions // PANEL_COLUMNS)
-    width = -(-n_functions // (16 * n_panels)) * 16
+    # A panel costs about as much as eight more columns, and the last one is padded.
+    width = min(
+        range(PANEL_COLUMNS, 0, -16), key=lambda size: (size + 8) * math.ceil(n_functions / size)
+    )
+    n_panels = math.ceil(n_functions / width)
     right = np.zeros((n_panels * width, n_columns + 2), dtype)
     right[:n_functions, :-2] = bank.vectors if bank.manhattan else bank.slope * bank.vectors
     right[:n_functions, -2] = bank.offsets
@@ -292,6 +305,15 @@ def _panels(bank: Bank, dtype: Any) -> Array:
     panels = aligned((n_panels, n_columns + 2, width), dtype)
     panels[:] = right.reshape(n_panels, width, -1).transpose(0, 2, 1)
     return panels
+
+
+def _by_panel(sink: Sink, n_panels: int, width: int, dtype: Any) -> Sink:
+    """The sink with its weights as panels x outputs x functions."""
+    weights = aligned((n_panels, len(sink.weights), width), dtype)
+    for p in range(n_panels):
+        part = sink.weights[:, p * width : (p + 1) * width]
+        weights[p, :, : part.shape[1]] = part
+    return sink._replace(weights=weights)
 
 
 def _plain_csr(X: Matrix) -> _Csr:
@@ -326,16 +348,19 @@ def run_tiles(X: Matrix, scaling: Scaling | None, bank: Bank, sink: Sink, dtype:
     form = _Form(bank.form, bank.degree, bank.manhattan, squared_norms(bank.vectors))
     if scaling is None:
         rows = _plain_csr(sparse.csr_array(X))
-        _sparse_rows(rows, _inverted_index(bank), form, sink)
+        _sparse_rows(
+            rows, _inverted_index(bank), form, _by_panel(sink, 1, len(bank.offsets), float)
+        )
         return
     table = np.array([scaling.mean, scaling.centre, 1 / scaling.scale])
     panels = _panels(bank, dtype)
+    sink = _by_panel(sink, len(panels), panels.shape[2], dtype)
     space = aligned((TILE_ROWS, panels.shape[2]), dtype)
     if not sparse.issparse(X):
         _dense_tiles(read_only(X), table, panels, space, form, sink)
         return
     for top in range(0, X.shape[0], TILE_ROWS):
         span = slice(top, top + TILE_ROWS)
-        out = sink.out[span] if len(sink.weights) else sink.out
+        out = sink.out[span] if sink.weights.size else sink.out
         part = Sink(out, sink.slots[span], sink.signs[span], sink.weights)
         _dense_tiles(read_only(as_dense(X[span])), table, panels, space, form, part)

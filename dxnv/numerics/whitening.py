@@ -36,6 +36,16 @@ def inverse_factor(matrix: Array) -> Array | None:
     return None if failed else lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
 
 
+def steady_inverse_factor(matrix: Array) -> Array | None:
+    """`inverse_factor` of a matrix that may be singular, whose diagonal it raises in place."""
+    size = np.trace(matrix) or 1.0
+    for share in 4e-15, 1e-12, 1e-9, 1e-6:
+        matrix[np.diag_indices_from(matrix)] += share * size
+        if (root := inverse_factor(matrix)) is not None:
+            return root
+    return None
+
+
 def ridged_whitening(matrix: Array, ridge: float) -> Array:
     """The whitening of `matrix + ridge * I`, by Cholesky: a tenth of an eigendecomposition."""
     matrix = matrix + ridge * np.eye(len(matrix))

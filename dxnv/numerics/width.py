@@ -1,15 +1,15 @@
 """Choosing a kernel's width, with labels or without."""
 
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
-from dxnv.numerics.bases import Basis, among
+from dxnv.numerics.bases import Basis, Landmarks, Waves, among, scaled
+from dxnv.numerics.columns import Scaling
 from dxnv.numerics.kernels import Kernel, distance_bank
+from dxnv.numerics.labelled import Examples
 from dxnv.numerics.matrices import Matrix
 from dxnv.numerics.ridge import Ridge, minimise
-from dxnv.numerics.targets import Targets
 from dxnv.numerics.tiles import squared_norms
 from dxnv.numerics.whitening import feature_whitening
 
@@ -36,20 +36,34 @@ def typical_gamma(kernel: Kernel, points: Matrix) -> float:
     return float(1 / np.median(sizes)) if sizes.size else 1.0
 
 
-def tuned_gamma(
-    typical: float, basis_for: Callable[[float], Basis], X: Matrix, targets: Targets
-) -> float:
-    """The gamma whose basis gives ridge regression the least leave-one-out error."""
+def tuned_kernel(
+    kernel: Kernel,
+    scaling: Scaling | None,
+    examples: Examples,
+    count: int,
+    *,
+    fourier: bool,
+    seed: int,
+) -> Kernel:
+    """The width, around `kernel`'s, that gives a small ridge regression the least error.
+
+    It has at most `count` basis functions, and is judged by leave-one-out on `examples`.
+    """
+    count, X, targets = min(count, TUNING_FUNCTIONS), examples.X, examples.targets
+    points = scaled(X[:count], scaling)
 
     def loss(power: float) -> float:
-        basis = basis_for(typical * 2**power)
+        candidate = kernel.narrowed(2**power)
+        basis: Basis = Landmarks(scaling, candidate, points)
+        if fourier:
+            basis = Waves.draw(scaling, candidate, count, X.shape[1], seed)
         features = basis.values(X) @ feature_whitening(basis.gram())
         variance = features.var(axis=0).sum() or 1.0
         ridge = Ridge(features, targets.values, targets.weights)
         ridge_loss = cache(lambda exponent: ridge.loss(variance * 10.0**exponent))
         return ridge_loss(minimise(ridge_loss, _RIDGES, halvings=3))
 
-    return typical * 2 ** minimise(loss, _WIDTHS, halvings=1)
+    return kernel.narrowed(2 ** minimise(loss, _WIDTHS, halvings=1))
 
 
 def width_fault(kernel: Kernel, points: Matrix) -> str | None:

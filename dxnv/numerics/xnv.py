@@ -92,14 +92,13 @@ class MomentPass:
         fold = partial(self.views.basis.fold, dtype=self.dtype)
         return ViewMoments(
             self.sketch.moments(fold, block.X, block.first),
-            self.labelled.block(block, self.dtype) if self.labelled else None,
+            self.labelled.block(block) if self.labelled else None,
         )
 
     def merge(self, parts: Sequence[ViewMoments]) -> ViewMoments:
-        products = [part.labelled for part in parts if part.labelled is not None]
         return ViewMoments(
             self.sketch.merge([part.views for part in parts]),
-            sum(products[1:], products[0]) if products else None,
+            self.labelled.merge([part.labelled for part in parts]) if self.labelled else None,
         )
 
 

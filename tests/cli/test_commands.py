@@ -46,6 +46,14 @@ def test_generate_fit_evaluate_predict_and_inspect(cli):
     assert "rows            4,000\n" in cli("inspect d.zarr").out
 
 
+def test_a_nystrom_model_is_fitted_and_cross_validated(cli):
+    cli("generate spirals d.zarr --rows 1500")
+    settings = "--set n_components=100 --set selection=margin-sampled --set variant=ensemble"
+    fitted = cli(f"fit nystrom-classifier d.zarr m.zarr {settings} --json").json
+    assert fitted["selection"] == "margin-sampled"
+    assert cli("evaluate m.zarr d.zarr --folds 2 --json").json["accuracy"] > 0.95
+
+
 def test_a_scheduler_gives_the_model_that_python_gives(cli, stores, scheduler):
     fitted = cli(f"fit xnv-regressor d.zarr there.zarr {SET} --scheduler {scheduler}")
     assert f"the cluster at {scheduler}" in fitted.err

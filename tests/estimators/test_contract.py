@@ -15,11 +15,21 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from dxnv import FourierFeatures, NystromFeatures, StreamingCCA, XNVClassifier, XNVRegressor
+from dxnv import (
+    FourierFeatures,
+    NystromClassifier,
+    NystromFeatures,
+    NystromRegressor,
+    StreamingCCA,
+    XNVClassifier,
+    XNVRegressor,
+)
 
 ESTIMATORS = [
     XNVRegressor(10),
     XNVClassifier(10),
+    NystromRegressor(30, first_components=10),
+    NystromClassifier(10, first_components=10),
     NystromFeatures(10),
     FourierFeatures(10),
     StreamingCCA(),

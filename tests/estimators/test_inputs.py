@@ -13,7 +13,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 
-from dxnv import FourierFeatures, NystromFeatures, StreamingCCA, XNVClassifier, XNVRegressor
+from dxnv import (
+    FourierFeatures,
+    NystromClassifier,
+    NystromFeatures,
+    NystromRegressor,
+    StreamingCCA,
+    XNVClassifier,
+    XNVRegressor,
+)
 from dxnv.engine import arrays
 from tests.engine.sources import Counted, cut, small_blocks
 
@@ -28,6 +36,8 @@ COLUMNS = ["a", "b", "c"]
 CASES = {
     "regressor": (XNVRegressor(6, random_state=0), Y, "predict"),
     "classifier": (XNVClassifier(6, random_state=0), np.sign(Y), "predict_proba"),
+    "nystrom regressor": (NystromRegressor(6, random_state=0), Y, "predict"),
+    "nystrom classifier": (NystromClassifier(6, random_state=0), np.sign(Y), "predict_proba"),
     "nystrom": (NystromFeatures(6, random_state=0), Y, "transform"),
     "fourier": (FourierFeatures(6, random_state=0), Y, "transform"),
     "cca": (StreamingCCA(), X[:, :2] ** 3, "transform"),
@@ -249,15 +259,16 @@ eager_and_lazy = pytest.mark.parametrize(
 
 
 @eager_and_lazy
+@pytest.mark.parametrize("learner", [XNVRegressor, NystromRegressor])
 @pytest.mark.parametrize("is_sparse", [False, True])
-def test_nan_is_imputed_and_counted(form, is_sparse):
+def test_nan_is_imputed_and_counted(form, is_sparse, learner):
     holed = X.copy()
     holed[::10, 1] = np.nan
     filled = np.where(np.isnan(holed), 0 if is_sparse else np.nanmean(holed, axis=0), holed)
     rows = form(holed)
     if is_sparse:
         rows = rows.map_blocks(sparse.csr_array) if arrays.is_lazy(rows) else sparse.csr_array(rows)
-    model = XNVRegressor(6, scale=False, random_state=0)
+    model = learner(6, scale=False, random_state=0)
     expected = clone(model).fit(filled, Y).predict(filled)
     with pytest.warns(UserWarning, match="5 missing values"):
         model.fit(rows, Y)
@@ -284,6 +295,8 @@ def test_infinity_is_refused_by_row_and_column(form, model, y, method):
         (XNVClassifier(), np.full(50, None), "no labels"),
         (XNVClassifier(), Y * 0 + 3, "only one class, 3"),
         (XNVRegressor(), Y[:40], "X has 50 rows and y has 40"),
+        (NystromRegressor(), Y * np.nan, "no labels"),
+        (NystromClassifier(), Y * 0 + 3, "only one class, 3"),
         (StreamingCCA(), X[:40], "X has 50 rows and y has 40"),
         (XNVRegressor(), np.column_stack([Y, TRUTH]), "of y has some targets but not all"),
     ],

@@ -8,7 +8,14 @@ import pytest
 import zarr
 from numpy.testing import assert_allclose
 
-from dxnv import NystromFeatures, StreamingCCA, XNVClassifier, XNVRegressor
+from dxnv import (
+    NystromClassifier,
+    NystromFeatures,
+    NystromRegressor,
+    StreamingCCA,
+    XNVClassifier,
+    XNVRegressor,
+)
 
 X = np.random.default_rng(0).normal(size=(40_000, 3))
 TRUTH = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
@@ -25,10 +32,12 @@ def lazy(array):
     [
         (XNVRegressor(20, random_state=0), Y, "predict"),
         (XNVClassifier(20, random_state=0), np.sign(Y), "predict_proba"),
+        (NystromRegressor(20, selection="margin", random_state=0), TRUTH, "predict"),
+        (NystromClassifier(20, random_state=0), TRUTH > 0, "predict_proba"),
         (NystromFeatures(20, random_state=0), Y, "transform"),
         (StreamingCCA(cca="randomized", random_state=0), X**3, "transform"),
     ],
-    ids=["regressor", "classifier", "features", "cca"],
+    ids=["regressor", "classifier", "nystrom regressor", "nystrom classifier", "features", "cca"],
 )
 def test_workers_fit_the_model_that_threads_fit(model, y, method, tmp_path):
     expected = getattr(model.fit(X, y), method)(X)

@@ -30,6 +30,8 @@ CASES = {
     "large integers": (dxnv.XNVClassifier(**FAST), X, CODES + 2**60),
     "booleans": (dxnv.XNVClassifier(unlabeled_value=np.nan, **FAST), X, CODES > 0),
     "text": (dxnv.XNVClassifier(**FAST), X, np.array(["a", "é", "=1"])[CODES]),
+    "nystrom": (dxnv.NystromRegressor(variant="randomized", **FAST), X, Y),
+    "sparse nystrom": (dxnv.NystromClassifier(selection="kmeans", **FAST), SPARSE, CODES),
     "nystrom features": (dxnv.NystromFeatures(**FAST), X, None),
     "fourier features": (dxnv.FourierFeatures(**FAST), X, None),
     "cca": (dxnv.StreamingCCA(), X, np.c_[TRUTH, X[:, 2]]),

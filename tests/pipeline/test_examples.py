@@ -11,6 +11,7 @@ import zarr
 EXAMPLES = Path(__file__).parents[2] / "pipelines"
 EXPECTED = {
     "digits": (1797, "accuracy", 0.92, "threads"),
+    "checkerboard": (200_000, "accuracy", 0.9, "threads"),
     "quickstart": (3_000_000, "r2", 0.9, "a LocalCluster"),
 }
 
