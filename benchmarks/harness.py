@@ -22,7 +22,7 @@ from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_info
 
 from dxnv.engine.cluster import local_client
-from dxnv.engine.execution import for_each
+from dxnv.engine.execution import collect
 from dxnv.numerics.randomness import spread_rows
 from dxnv.numerics.synthetic import PROBLEMS
 
@@ -117,7 +117,7 @@ def write_dataset(path: Path, n_rows: int, n_labels: int = LABELS) -> Path:
     group = zarr.create_group(path)
     group.create_array("X", shape=(n_rows, COLUMNS), dtype="f4", chunks=(CHUNK_ROWS, COLUMNS))
     group.create_array("y", shape=(n_rows,), dtype="f4", chunks=(CHUNK_ROWS,), fill_value=np.nan)
-    for_each(partial(_write_chunk, path, n_rows, n_labels), -(-n_rows // CHUNK_ROWS), "Generating")
+    collect(partial(_write_chunk, path, n_rows, n_labels), -(-n_rows // CHUNK_ROWS), "Generating")
     return path
 
 

@@ -109,7 +109,7 @@ def plot(means: pd.DataFrame) -> None:
 def averaged(runs: list[list[dict[str, Any]]], keys: list[str]) -> pd.DataFrame:
     rows = pd.DataFrame([row for run in runs for row in run])
     means = rows.groupby(keys, sort=False, as_index=False).mean()
-    harness.print_table(means.round(1).fillna("").to_dict("records"))
+    harness.print_table(means.round(1).astype(object).fillna("").to_dict("records"))
     return means
 
 

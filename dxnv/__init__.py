@@ -11,6 +11,7 @@ from dxnv._version import __version__
 
 if TYPE_CHECKING:
     from dxnv.estimators.cca import StreamingCCA
+    from dxnv.estimators.falk import FaLKClassifier, FaLKRegressor
     from dxnv.estimators.features import FourierFeatures, NystromFeatures
     from dxnv.estimators.nystrom import NystromClassifier, NystromRegressor
     from dxnv.estimators.xnv import XNVClassifier, XNVRegressor
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from dxnv.pipeline.runner import run
 
 __all__ = [
+    "FaLKClassifier",
+    "FaLKRegressor",
     "FourierFeatures",
     "NystromClassifier",
     "NystromFeatures",
@@ -34,6 +37,8 @@ __all__ = [
 ]
 
 _MODULES = {
+    "FaLKClassifier": "estimators.falk",
+    "FaLKRegressor": "estimators.falk",
     "FourierFeatures": "estimators.features",
     "NystromClassifier": "estimators.nystrom",
     "NystromFeatures": "estimators.features",

@@ -98,7 +98,7 @@ def generate(
 @app.command()
 def fit(
     method: Annotated[
-        str, Argument(metavar="METHOD", help="{xnv,nystrom}-{regressor,classifier}.")
+        str, Argument(metavar="METHOD", help="{xnv,nystrom,falk}-{regressor,classifier}.")
     ],
     data: Data,
     model: Annotated[str, Argument(metavar="MODEL", help="Where to save the model.")],

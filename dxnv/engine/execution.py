@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import dask
 from dask.callbacks import Callback
@@ -50,9 +51,9 @@ class _Sealed:
         self.value = value
 
 
-def _apply(function: _Sealed, argument: Any) -> Any:
+def _apply(function: _Sealed, *arguments: Any) -> Any:
     with one_blas_thread():
-        return function.value(argument)
+        return function.value(*arguments)
 
 
 def _merge(merge: _Sealed, *parts: Any) -> Any:
@@ -123,17 +124,65 @@ def _drain(client: Any, keys: set[Any]) -> None:
             time.sleep(0.05)
 
 
-def for_each(function: Callable[[int], None], count: int, title: str) -> None:
-    """Call `function(0)` to `function(count - 1)` as tasks, for their effects."""
+def _listed(function: _Sealed, *arguments: Any) -> list[Any]:
+    return [_apply(function, *arguments)]
+
+
+def _joined(parts: Sequence[list[Any]]) -> list[Any]:
+    return [result for part in parts for result in part]
+
+
+def collect(
+    function: Callable[[int], Any], count: int, title: str, *, local: bool = False
+) -> list[Any]:
+    """`function(0)` to `function(count - 1)`, as tasks. `local` keeps them off a cluster."""
+    if count == 1 and local:
+        return [function(0)]
     shared = constant(function)
-    if tasks := [dask.delayed(_apply)(shared, number) for number in range(count)]:
-        tree_reduce(tasks, any, title)
+    tasks = [dask.delayed(_listed)(shared, number) for number in range(count)]
+    return tree_reduce(tasks, _joined, title, local=local) if tasks else []
+
+
+class Batched(Protocol):
+    """Jobs whose middle step can be cut into any number of batches, with the same result."""
+
+    def prepare(self, number: int) -> Any: ...
+
+    def work(self, prepared: Any, batch: int, n_batches: int) -> Any: ...
+
+    def finish(self, number: int, prepared: Any, results: Sequence[Any]) -> Any: ...
+
+
+def _step(steps: _Sealed, name: str, *arguments: Any) -> Any:
+    return _apply(_Sealed(getattr(steps.value, name)), *arguments)
+
+
+def _whole(steps: Batched, number: int) -> Any:
+    prepared = steps.prepare(number)
+    return steps.finish(number, prepared, [steps.work(prepared, 0, 1)])
+
+
+def in_batches(steps: Batched, count: int, title: str, *, local: bool = False) -> list[Any]:
+    """The results of `count` jobs. If those are too few to fill the cores, each is shared out."""
+    n_batches = 4 * _threads(None if local else active_client()) // count
+    if n_batches < 2:
+        return collect(partial(_whole, steps), count, title, local=local)
+    step, tasks = partial(dask.delayed(_step), constant(steps)), []
+    for number in range(count):
+        prepared = step("prepare", number)
+        results = [step("work", prepared, batch, n_batches) for batch in range(n_batches)]
+        tasks.append(dask.delayed(list)([step("finish", number, prepared, results)]))
+    return tree_reduce(tasks, _joined, title, local=local)
+
+
+def _threads(client: Any) -> int:
+    return max(sum(client.nthreads().values()) if client else CPU_COUNT, 1)
 
 
 def stream(tasks: Sequence[Any], title: str, *, local: bool = False) -> Iterator[Any]:
     """The results of delayed `tasks` in order, with only a few in memory at a time."""
     client = None if local else active_client()
-    wave = 2 * max(sum(client.nthreads().values()) if client else CPU_COUNT, 1)
+    wave = 2 * _threads(client)
     report(title, 0, len(tasks))
     for at in range(0, len(tasks), wave):
         with _deaths_explained():

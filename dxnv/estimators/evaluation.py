@@ -106,6 +106,8 @@ def cross_validate(
     shape = sample.y.shape if classes is None else (len(sample), len(classes))
     predictions = np.empty(shape)
     learner = clone(learner).set_params(random_state=seed)
+    if "store" in learner.get_params():
+        learner.set_params(store=None)
     for number, test in enumerate(held_out):
         report("Cross-validating", number, len(held_out))
         predictions[test] = _predict_fold(learner, sample, test, gathered.unlabelled.X, classes)

@@ -15,8 +15,9 @@ from dxnv.estimators.training import Trained, Trainer
 from dxnv.numerics.bases import Landmarks
 from dxnv.numerics.greedy import forward_selection
 from dxnv.numerics.labelled import Examples
+from dxnv.numerics.losses import row_losses
 from dxnv.numerics.matrices import Matrix, as_dense, stack
-from dxnv.numerics.ranking import RANKINGS, Ranked, Ranker, held_out_loss
+from dxnv.numerics.ranking import RANKINGS, Ranked, Ranker
 from dxnv.numerics.survey import Sample
 
 SELECTIONS = ("uniform", "kmeans", *RANKINGS, "greedy")
@@ -93,7 +94,8 @@ class Chooser:
         losses = {}
         for name, basis in candidates.items():
             outputs = trainer.fit(basis, f"Trying {name}").expansion(judges.X, trainer.dtype)
-            losses[name] = held_out_loss(outputs, judges.targets, trainer.coding)
+            each = row_losses(outputs, judges.targets, trainer.coding)
+            losses[name] = float(np.average(each, weights=judges.targets.weights))
         return candidates, losses
 
     def _at(self, points: Matrix) -> Landmarks:

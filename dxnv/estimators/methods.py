@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dxnv._spelling import unknown
+from dxnv.estimators.falk import FaLKClassifier, FaLKRegressor
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.nystrom import NystromClassifier, NystromRegressor
 from dxnv.estimators.xnv import XNVClassifier, XNVRegressor
@@ -13,6 +14,8 @@ METHODS: dict[str, type[Learner]] = {
     "xnv-classifier": XNVClassifier,
     "nystrom-regressor": NystromRegressor,
     "nystrom-classifier": NystromClassifier,
+    "falk-regressor": FaLKRegressor,
+    "falk-classifier": FaLKClassifier,
 }
 
 

@@ -18,6 +18,7 @@ from dxnv.estimators.parameters import RULES, Rule, one_of
 from dxnv.estimators.training import Trained, Trainer
 from dxnv.numerics.bases import Basis, Landmarks, Waves, scaled
 from dxnv.numerics.columns import Scaling
+from dxnv.numerics.expansion import Expansion
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.labelled import Examples, LabelledProducts
 from dxnv.numerics.matrices import Matrix
@@ -169,6 +170,7 @@ class _Nystrom(Learner):
 
     @property
     def components_(self) -> Matrix:
+        assert isinstance(self.predictor_.expansion, Expansion)
         basis = self.predictor_.expansion.basis
         if not isinstance(basis, Landmarks):
             raise AttributeError("A model on Fourier features has no components_.")

@@ -1,6 +1,7 @@
 """What each parameter may be. A name means the same in every estimator, so there is one table."""
 
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dxnv.numerics.kernels import KERNELS
+from dxnv.numerics.local import ROUTINGS
 
 
 @dataclass(frozen=True)
@@ -55,23 +57,30 @@ _GENERATOR = Rule(
 )
 
 RULES = {
+    "C": AUTO | _POSITIVE,
     "alpha": AUTO | _NOT_NEGATIVE,
     "average_views": _FLAG,
     "canonical_weight": AUTO | _NOT_NEGATIVE,
     "cca": one_of("randomized", "exact"),
     "cca_ridge": _NOT_NEGATIVE,
+    "cell_size": AUTO | integer(100),
     "class_weight": NONE | one_of("balanced") | _WEIGHTS,
     "coef0": _NOT_NEGATIVE,
+    "coverage": Rule("above 0 and at most 1", lambda value: _is_number(value) and 0 < value <= 1),
     "degree": integer(1),
+    "epsilon": AUTO | _NOT_NEGATIVE,
     "first_components": AUTO | integer(1),
     "gamma": AUTO | _POSITIVE,
     "kernel": one_of("auto", *KERNELS),
     "max_unlabeled": NONE | integer(0),
     "n_components": integer(1),
+    "n_neighbors": AUTO | integer(2),
     "nu": one_of(0.5, 1.5, 2.5),
     "random_state": NONE | integer(0) | _GENERATOR,
+    "routing": one_of(*ROUTINGS),
     "scale": _FLAG,
     "selection": one_of("auto", "uniform"),
+    "store": NONE | Rule("a path or URL", lambda value: isinstance(value, str | os.PathLike)),
     "unlabeled_value": NONE | Rule("a label", lambda value: isinstance(value, str | Real)),
     "views": one_of("nystrom", "fourier"),
 }

@@ -5,17 +5,27 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 
 from dxnv.estimators.evaluation import Evaluation, cross_validate, score_rows
+from dxnv.estimators.falk import FaLK
 from dxnv.estimators.learners import Learner
 from dxnv.io.datasets import Source
 from dxnv.io.models import final_learner, write_model
 from dxnv.io.predictions import write_predictions
 from dxnv.storage.outputs import Output
+from dxnv.storage.scratch import Scratch
+
+_STORE_BYTES = 2**22
 
 
 def fit(learner: Learner, data: Source, unlabelled: Source | None, output: Output) -> None:
     _refuse_other_labels(learner, data)
-    learner.fit(data.X, data.y, X_unlabeled=unlabelled.X if unlabelled else None)
-    write_model(learner, output)
+    others = unlabelled.X if unlabelled else None
+    if not isinstance(learner, FaLK) or learner.store or data.n_bytes < _STORE_BYTES:
+        write_model(learner.fit(data.X, data.y, X_unlabeled=others), output)
+        return
+    # The cells wait beside the output until they are copied into it.
+    with Scratch.at(f"{output.location}.partial-") as scratch:
+        learner.set_params(store=scratch.location).fit(data.X, data.y, X_unlabeled=others)
+        write_model(learner.set_params(store=None), output)
 
 
 def _refuse_other_labels(learner: Learner, data: Source) -> None:

@@ -21,6 +21,10 @@ _FITTED_FACTS = {
     "kernel": "kernel_",
     "selection": "selection_",
     "gamma": "gamma_",
+    "gamma_factor": "gamma_factor_",
+    "C": "C_",
+    "local_models": "n_models_",
+    "cells": "n_cells_",
     "alpha": "alpha_",
     "canonical_weight": "canonical_weight_",
 }

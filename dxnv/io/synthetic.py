@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dxnv._spelling import unknown
-from dxnv.engine.execution import for_each
+from dxnv.engine.execution import collect
 from dxnv.numerics.randomness import spread_rows
 from dxnv.numerics.synthetic import PROBLEMS
 from dxnv.storage.outputs import Output
@@ -66,7 +66,7 @@ class Synthetic:
                 y = store.add_codes("y", self.rows, self.chunk_rows, list(classes))
             else:
                 y = store.add("y", (self.rows,), np.float32, self.chunk_rows)
-            for_each(_Chunks(self, X, y), -(-self.rows // self.chunk_rows), "Generating")
+            collect(_Chunks(self, X, y), -(-self.rows // self.chunk_rows), "Generating")
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ these classes can come out of a store, so loading runs no stored code.
 """
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
@@ -13,9 +14,12 @@ import numpy as np
 from scipy import sparse
 
 from dxnv.numerics.bases import Landmarks, Waves
+from dxnv.numerics.cells import Partition
 from dxnv.numerics.columns import Scaling
 from dxnv.numerics.expansion import Classification, Expansion, FeatureMap, Regression
 from dxnv.numerics.kernels import Kernel
+from dxnv.numerics.local import Cells, LocalModels
+from dxnv.storage.cells import open_cells, save_cells
 from dxnv.storage.readers import ArrayReader
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import StoreWriter
@@ -26,6 +30,8 @@ _TYPES: dict[str, Any] = {
     "feature_map": FeatureMap,
     "kernel": Kernel,
     "landmarks": Landmarks,
+    "local_models": LocalModels,
+    "partition": Partition,
     "regression": Regression,
     "scaling": Scaling,
     "waves": Waves,
@@ -41,6 +47,8 @@ def encode(value: Any, name: str, store: StoreWriter) -> Any:
         return {"type": "float", "value": repr(value)}
     if isinstance(value, bool | int | float | str | None):
         return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, list | tuple):
         return [encode(item, f"{name}.{at}", store) for at, item in enumerate(value)]
     if isinstance(value, Mapping):
@@ -54,6 +62,8 @@ def encode(value: Any, name: str, store: StoreWriter) -> Any:
         value = sparse.csr_array(value)
         parts = {part: encode(getattr(value, part), f"{name}.{part}", store) for part in _CSR_PARTS}
         return {"type": "csr", "shape": [int(size) for size in value.shape], **parts}
+    if isinstance(value, Cells):
+        return {"type": "cells", **save_cells(value, name, store)}
     if type(value) not in _TYPE_NAMES:
         raise ValueError(f"Cannot save {name}: a model cannot hold a {type(value).__name__}.")
     parts = {
@@ -78,6 +88,8 @@ def decode(record: Any, store: Store) -> Any:
             return np.array(parts["values"], dtype=object if parts["objects"] else str)
         case "array":
             return ArrayReader(store.array(parts["name"]))[:]
+        case "cells":
+            return open_cells(store.location, **parts)
         case "csr":
             arrays = tuple(parts[part] for part in _CSR_PARTS)
             matrix = sparse.csr_array(arrays, shape=tuple(parts["shape"]))

@@ -70,6 +70,10 @@ class ColumnStats:
             between = (counts * (means - mean) ** 2).sum(axis=0)
             return cls(count, mean, sum(part.squares for part in parts) + between)
 
+    def could_be_binary(self) -> Array:
+        """Whether each column's spread is what values of 0 and 1 with its mean would have."""
+        return np.isclose(self.squares, self.count * self.mean * (1 - self.mean), atol=0)
+
     def scaling(self, *, centre: bool, scale: bool) -> Scaling:
         """A constant column keeps a scale of 1, and one with no values gets a mean of 0."""
         spread = np.sqrt(self.squares / np.maximum(self.count, 1))

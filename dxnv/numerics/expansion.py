@@ -1,7 +1,7 @@
 """Fitted models: a weight for each basis function, and the ways to read the result."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -12,6 +12,15 @@ from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.targets import RealCoding, Targets
 
 _ROUNDING_ALLOWED = 1e-3
+
+
+class Scorer(Protocol):
+    """Gives `n_outputs` real values for each row, computing kernels in `dtype` where it can."""
+
+    @property
+    def n_outputs(self) -> int: ...
+
+    def __call__(self, X: Matrix, dtype: Any) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,10 @@ class Expansion:
         sizes = np.sqrt((values**2).mean(axis=0))[:, None]
         rounding = np.finfo(np.float32).eps * np.linalg.norm(sizes * weights, axis=0).max()
         return cls(basis, weights, intercept, bool(rounding > _ROUNDING_ALLOWED))
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.intercept)
 
     def decoded(self, coding: RealCoding) -> Self:
         intercept = self.intercept * coding.scale + coding.mean
@@ -67,12 +80,12 @@ class FeatureMap:
 class Regression:
     """Predictions in the shape that `y` had: a vector, or a column for each target."""
 
-    expansion: Expansion
+    expansion: Scorer
     flat: bool
 
     @property
     def row_shape(self) -> tuple[int, ...]:
-        return () if self.flat else self.expansion.intercept.shape
+        return () if self.flat else (self.expansion.n_outputs,)
 
     def predict(self, X: Matrix, dtype: Any) -> Array:
         return self.expansion(X, dtype).reshape(X.shape[0], *self.row_shape)
@@ -87,13 +100,13 @@ def per_class(scores: Array) -> Array:
 class Classification:
     """The class with the highest score wins; probabilities are a softmax of the scores."""
 
-    expansion: Expansion
+    expansion: Scorer
     classes: Array
     sharpness: float
 
     @classmethod
     def calibrated(
-        cls, expansion: Expansion, classes: Array, held_out: Array, targets: Targets
+        cls, expansion: Scorer, classes: Array, held_out: Array, targets: Targets
     ) -> Self:
         """Choose the softmax's sharpness by the log loss of leave-one-out scores.
 

@@ -5,20 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from dxnv.numerics.bases import batches, scaled
 from dxnv.numerics.blocks import Block
-from dxnv.numerics.expansion import Expansion, per_class
+from dxnv.numerics.expansion import Expansion
 from dxnv.numerics.matrices import Array, Matrix, stack
 from dxnv.numerics.randomness import fingerprints, row_keys
-from dxnv.numerics.targets import ClassCoding, Coding, Targets
+from dxnv.numerics.targets import ClassCoding, Coding
 
 RANKINGS = ("margin", "margin-sampled")
 
 # Rows that cost nothing still fill the places that others leave, in random order.
 _LEAST_LOSS = 1e-12
-_SOFTNESS = 0.05
 
 
 def shortfalls(outputs: Array, targets: Array, coding: Coding) -> Array:
@@ -27,17 +25,6 @@ def shortfalls(outputs: Array, targets: Array, coding: Coding) -> Array:
         return np.linalg.norm(outputs - targets, axis=1)
     own = targets if len(coding) == 1 else targets > 0
     return 1 - (own * outputs).sum(axis=1)
-
-
-def held_out_loss(outputs: Array, targets: Targets, coding: Coding) -> float:
-    """The mean squared error; or the error rate, smoothed so that near misses add less noise."""
-    if not isinstance(coding, ClassCoding):
-        losses = ((outputs - targets.values) ** 2).mean(axis=1)
-    else:
-        scores, own = per_class(outputs), per_class(targets.values) > 0
-        leads = scores[own] - np.where(own, -np.inf, scores).max(axis=1)
-        losses = expit(-leads / (_SOFTNESS * np.abs(leads).mean() or 1.0))
-    return float(np.average(losses, weights=targets.weights))
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,7 @@ class Tallier:
     def block(self, block: Block) -> Tally:
         tally = Tally(0, 0, None)
         width = block.X.shape[1] if isinstance(block.X, np.ndarray) else 1
-        for span in batches(len(block.labels), width + len(self.predictor.expansion.intercept)):
+        for span in batches(len(block.labels), width + self.predictor.expansion.n_outputs):
             labels = block.labels
             labels = Labels(labels.positions[span], labels.values[span], labels.weights[span])
             X = block.X[labels.positions]

@@ -95,7 +95,8 @@ def _halved(t: Any) -> Any:
 
 
 @compiled
-def _decay(values: Array) -> None:
+def decay(values: Array) -> None:
+    """`2 ** -values`, in place."""
     use_widest_vectors()
     zero, deepest = values.dtype.type(0), values.dtype.type(_DEEPEST_DECAY)
     for j in range(values.size):
@@ -133,7 +134,7 @@ def _activate(form: _Form, tile: Array, sizes: Array, left: int) -> None:
     """Turn a tile's arguments, for functions from `left` on, into kernel values in place."""
     values = tile.reshape(-1)
     if form.kind == DECAY:
-        _decay(values)
+        decay(values)
     elif form.kind == MATERN:
         _matern(values, form.degree)
     elif form.kind == WAVE:

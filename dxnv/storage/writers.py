@@ -1,7 +1,7 @@
 """The one store writer: checksums, every chunk, and a completion mark written last."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 
 from dxnv.numerics.matrices import Array
 from dxnv.storage import marks
-from dxnv.storage.locations import zarr_store
+from dxnv.storage.locations import child, exists, zarr_store
 from dxnv.storage.outputs import Output
 
 CHUNK_BYTES = 2**23
@@ -21,6 +21,10 @@ CHUNK_BYTES = 2**23
 
 def rows_per_chunk(row_bytes: int) -> int:
     return max(CHUNK_BYTES // max(row_bytes, 1), 1)
+
+
+def _unseen(location: str) -> OSError:
+    return OSError(f"A worker cannot see {location}. Write to storage that all workers share.")
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,7 @@ class ArrayWriter:
         try:
             array = zarr.open_array(zarr_store(self.location), path=self.name, mode="r+")
         except FileNotFoundError as error:
-            raise OSError(
-                f"A worker cannot see {self.location}. Write to storage that all workers share."
-            ) from error
+            raise _unseen(self.location) from error
         stop, chunk_rows = first + len(values), array.chunks[0]
         # Two tasks that share a chunk would silently overwrite each other's rows.
         if first % chunk_rows or (stop % chunk_rows and stop != array.shape[0]):
@@ -44,9 +46,40 @@ class ArrayWriter:
         array.with_config({"write_empty_chunks": True})[first:stop] = values
 
 
+def _create(
+    location: str,
+    name: str,
+    shape: tuple[int, ...],
+    dtype: DTypeLike,
+    chunk_rows: int,
+    attributes: Mapping[str, Any] | None = None,
+) -> ArrayWriter:
+    if not exists(child(location, "zarr.json")):
+        raise _unseen(location)
+    kind = np.dtype(dtype).kind
+    array = zarr.create_array(
+        zarr_store(child(location, name)),
+        shape=shape,
+        dtype=np.dtype(dtype),
+        chunks=tuple(max(size, 1) for size in (min(chunk_rows, shape[0]), *shape[1:])),
+        compressors=[BloscCodec(cname="lz4", clevel=5), Crc32cCodec()],
+        fill_value=np.nan if kind == "f" else -1 if kind == "i" else 0,
+        attributes=dict(attributes or {}),
+        overwrite=True,
+    )
+    array.attrs[marks.KEY] = marks.array_mark(array)
+    return ArrayWriter(location, name)
+
+
+def put_array(location: str, name: str, values: Array) -> None:
+    """Write a whole array into a store that is being written. Safe to repeat."""
+    chunk_rows = rows_per_chunk(values.itemsize * math.prod(values.shape[1:]))
+    _create(location, name, values.shape, values.dtype, chunk_rows).write(0, values)
+
+
 class StoreWriter:
     def __init__(self, location: str, kind: str) -> None:
-        self._location, self._kind = location, kind
+        self.location, self._kind = location, kind
         self._arrays: list[str] = []
         self.attributes: dict[str, Any] = {}
         self._group = zarr.create_group(
@@ -66,19 +99,12 @@ class StoreWriter:
         attributes: Mapping[str, Any] | None = None,
     ) -> ArrayWriter:
         """A new array, chunked by rows alone, whose fill value means "missing" if any does."""
-        kind = np.dtype(dtype).kind
-        array = self._group.create_array(
-            name,
-            shape=shape,
-            dtype=np.dtype(dtype),
-            chunks=tuple(max(size, 1) for size in (min(chunk_rows, shape[0]), *shape[1:])),
-            compressors=[BloscCodec(cname="lz4", clevel=5), Crc32cCodec()],
-            fill_value=np.nan if kind == "f" else -1 if kind == "i" else 0,
-            attributes=dict(attributes or {}),
-        )
-        array.attrs[marks.KEY] = marks.array_mark(array)
-        self._arrays.append(name)
-        return ArrayWriter(self._location, name)
+        self.expect([name])
+        return _create(self.location, name, shape, dtype, chunk_rows, attributes)
+
+    def expect(self, names: Iterable[str]) -> None:
+        """Count these among the store's arrays. Workers may write them, with `put_array`."""
+        self._arrays += names
 
     def add_codes(self, name: str, n_rows: int, chunk_rows: int, classes: list[Any]) -> ArrayWriter:
         """A new array of class codes. Their names go on the array and on the group."""
@@ -86,8 +112,8 @@ class StoreWriter:
         return self.add(name, (n_rows,), np.int32, chunk_rows, {"classes": classes})
 
     def put(self, name: str, values: Array) -> None:
-        chunk_rows = rows_per_chunk(values.itemsize * math.prod(values.shape[1:]))
-        self.add(name, values.shape, values.dtype, chunk_rows).write(0, values)
+        self.expect([name])
+        put_array(self.location, name, values)
 
     def finish(self) -> None:
         self._group.update_attributes(self._marked(complete=True))

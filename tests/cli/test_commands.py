@@ -54,6 +54,17 @@ def test_a_nystrom_model_is_fitted_and_cross_validated(cli):
     assert cli("evaluate m.zarr d.zarr --folds 2 --json").json["accuracy"] > 0.95
 
 
+def test_falk_is_given_a_store_that_is_gone_once_the_model_is_saved(cli, scheduler, monkeypatch):
+    cli("generate spirals d.zarr --rows 20000")
+    monkeypatch.setattr("dxnv.io.jobs._STORE_BYTES", 1000)
+    monkeypatch.setattr("dxnv.estimators.falk.HELD_BYTES", 1000)
+    line = f"fit falk-classifier d.zarr m.zarr --set cell_size=6000 --scheduler {scheduler} --json"
+    assert cli(line).json["cells"] > 3
+    assert sorted(os.listdir()) == ["d.zarr", "m.zarr"]
+    assert cli("inspect m.zarr --json").json["parameters"]["store"] is None
+    assert cli(f"evaluate m.zarr d.zarr --scheduler {scheduler} --json").json["accuracy"] > 0.99
+
+
 def test_a_scheduler_gives_the_model_that_python_gives(cli, stores, scheduler):
     fitted = cli(f"fit xnv-regressor d.zarr there.zarr {SET} --scheduler {scheduler}")
     assert f"the cluster at {scheduler}" in fitted.err

@@ -4,7 +4,7 @@ from functools import partial
 import dask
 import pytest
 
-from dxnv.engine.execution import for_each, reporting, stream, tree_reduce
+from dxnv.engine.execution import collect, reporting, stream, tree_reduce
 
 
 @pytest.fixture(params=["threads", "cluster"])
@@ -36,15 +36,15 @@ def test_stream_keeps_the_order_and_reports_its_end():
 
 
 @pytest.mark.parametrize("count", [0, 1, 6])
-def test_for_each_calls_every_number_once(count, tmp_path):
-    for_each(lambda number: (tmp_path / str(number)).mkdir(), count, "Writing")
+def test_collect_calls_every_number_once(count, tmp_path):
+    collect(lambda number: (tmp_path / str(number)).mkdir(), count, "Writing")
     assert sorted(int(path.name) for path in tmp_path.iterdir()) == list(range(count))
 
 
 @pytest.mark.parametrize("listener", [None, lambda *event: None], ids=["silent", "reporting"])
 def test_an_error_in_a_task_reaches_the_caller(listener):
     with reporting(listener), pytest.raises(ZeroDivisionError):
-        for_each(lambda number: 1 / (number - 3), 6, "Dividing")
+        collect(lambda number: 1 / (number - 3), 6, "Dividing")
 
 
 def fail_while_another_writes(folder, number):
@@ -61,5 +61,5 @@ def fail_while_another_writes(folder, number):
 
 def test_no_task_is_still_running_when_a_failure_is_raised(tmp_path):
     with pytest.raises(ValueError, match="the first task failed"):
-        for_each(partial(fail_while_another_writes, tmp_path), 2, "Writing")
+        collect(partial(fail_while_another_writes, tmp_path), 2, "Writing")
     assert (tmp_path / "written").exists() == (tmp_path / "started").exists()

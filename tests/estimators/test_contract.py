@@ -16,6 +16,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dxnv import (
+    FaLKClassifier,
+    FaLKRegressor,
     FourierFeatures,
     NystromClassifier,
     NystromFeatures,
@@ -30,6 +32,8 @@ ESTIMATORS = [
     XNVClassifier(10),
     NystromRegressor(30, first_components=10),
     NystromClassifier(10, first_components=10),
+    FaLKRegressor(50),
+    FaLKClassifier(50),
     NystromFeatures(10),
     FourierFeatures(10),
     StreamingCCA(),
@@ -43,7 +47,7 @@ GRID = {"gamma": [30.0, 0.3], "alpha": [1e-6, 1e3]}
 
 
 def expected_failures(estimator):
-    reason = "Landmarks are drawn from rows, so a weight is not a repeated row."
+    reason = "Landmarks and neighbours are counted in rows, so a weight is not a repeated row."
     return {f"check_sample_weight_equivalence_on_{f}_data": reason for f in ("dense", "sparse")}
 
 

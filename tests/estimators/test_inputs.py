@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from dxnv import (
+    FaLKClassifier,
     FourierFeatures,
     NystromClassifier,
     NystromFeatures,
@@ -38,6 +39,7 @@ CASES = {
     "classifier": (XNVClassifier(6, random_state=0), np.sign(Y), "predict_proba"),
     "nystrom regressor": (NystromRegressor(6, random_state=0), Y, "predict"),
     "nystrom classifier": (NystromClassifier(6, random_state=0), np.sign(Y), "predict_proba"),
+    "falk": (FaLKClassifier(12, random_state=0), np.sign(Y), "predict_proba"),
     "nystrom": (NystromFeatures(6, random_state=0), Y, "transform"),
     "fourier": (FourierFeatures(6, random_state=0), Y, "transform"),
     "cca": (StreamingCCA(), X[:, :2] ** 3, "transform"),
@@ -101,6 +103,10 @@ def in_one_block(model, X, y):
 @pytest.mark.parametrize("kind", IN_MEMORY | LAZY)
 def test_every_kind_of_rows_gives_the_same_model(kind, model, y, method):
     source = (IN_MEMORY | LAZY)[kind](X)
+    if arrays.is_sparse(source) and isinstance(model, FaLKClassifier):
+        with pytest.raises(ValueError, match=r"has sparse rows\. Use NystromClassifier"):
+            clone(model).fit(source, y)
+        return
     # Sparse rows are never scaled.
     if arrays.is_sparse(source) and "scale" in model.get_params():
         model = clone(model).set_params(scale=False)
@@ -191,9 +197,9 @@ def test_rows_sorted_by_class_are_as_good_as_shuffled():
 def test_fit_reads_as_often_as_stated_and_results_read_nothing_until_computed(model, y, method):
     rows, labels = Counted(X, 10), Counted(y, 10)
     model = clone(model).fit(rows.lazy, labels.lazy)
-    passes = 2 if isinstance(model, XNVRegressor | XNVClassifier) else 1
+    passes = 2 if isinstance(model, XNVRegressor | XNVClassifier | FaLKClassifier) else 1
     assert rows.passes == passes
-    assert labels.passes <= 1
+    assert labels.passes <= (2 if isinstance(model, FaLKClassifier) else 1)
     result = getattr(model, method)(rows.lazy)
     assert rows.passes == passes
     result.compute()
@@ -297,6 +303,8 @@ def test_infinity_is_refused_by_row_and_column(form, model, y, method):
         (XNVRegressor(), Y[:40], "X has 50 rows and y has 40"),
         (NystromRegressor(), Y * np.nan, "no labels"),
         (NystromClassifier(), Y * 0 + 3, "only one class, 3"),
+        (FaLKClassifier(), Y * np.nan, "no labels"),
+        (FaLKClassifier(), Y * 0 + 3, "only one class, 3"),
         (StreamingCCA(), X[:40], "X has 50 rows and y has 40"),
         (XNVRegressor(), np.column_stack([Y, TRUTH]), "of y has some targets but not all"),
     ],

@@ -32,6 +32,8 @@ CASES = {
     "text": (dxnv.XNVClassifier(**FAST), X, np.array(["a", "é", "=1"])[CODES]),
     "nystrom": (dxnv.NystromRegressor(variant="randomized", **FAST), X, Y),
     "sparse nystrom": (dxnv.NystromClassifier(selection="kmeans", **FAST), SPARSE, CODES),
+    "falk": (dxnv.FaLKClassifier(40, cell_size=100, routing="point"), X, CODES),
+    "falk targets": (dxnv.FaLKRegressor(40), X, np.c_[Y, -Y]),
     "nystrom features": (dxnv.NystromFeatures(**FAST), X, None),
     "fourier features": (dxnv.FourierFeatures(**FAST), X, None),
     "cca": (dxnv.StreamingCCA(), X, np.c_[TRUTH, X[:, 2]]),

@@ -28,7 +28,7 @@ def write(model, path, rows=X, **options):
 
 
 @pytest.mark.parametrize("y", [Y, np.c_[Y, 1e9 + Y]], ids=["one target", "two"])
-def test_a_store_holds_a_prediction_for_each_row_in_order(tmp_path, y):
+def test_a_store_holds_a_prediction_collect_row_in_order(tmp_path, y):
     model = dxnv.XNVRegressor(**FAST).fit(X, y)
     stored = zarr.open_group(write(model, tmp_path / "p.zarr"), mode="r")["prediction"]
     assert stored.nchunks > 1
@@ -50,7 +50,7 @@ def test_classes_are_stored_as_codes_with_their_names(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", READERS)
-def test_a_table_has_a_column_for_each_target(tmp_path, suffix):
+def test_a_table_has_a_column_collect_target(tmp_path, suffix):
     model = dxnv.XNVRegressor(**FAST).fit(X, np.c_[Y, -Y])
     table = READERS[suffix](write(model, tmp_path / f"p.{suffix}"))
     assert list(table) == ["prediction_0", "prediction_1"]

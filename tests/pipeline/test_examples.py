@@ -12,6 +12,7 @@ EXAMPLES = Path(__file__).parents[2] / "pipelines"
 EXPECTED = {
     "digits": (1797, "accuracy", 0.92, "threads"),
     "checkerboard": (200_000, "accuracy", 0.9, "threads"),
+    "spirals": (1_000_000, "accuracy", 0.95, "threads"),
     "quickstart": (3_000_000, "r2", 0.9, "a LocalCluster"),
 }
 
