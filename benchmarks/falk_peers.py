@@ -58,10 +58,10 @@ def measure(name: str, seed: int, most_rows: int | None, threads: int) -> list[d
 
 def main() -> None:
     quick = harness.is_quick(__doc__)
-    sets, most_rows = (SETS[:1], 3000) if quick else (SETS, None)
+    sets, most_rows = (SETS[:1], 6000) if quick else (SETS, None)
     harness.print_machine()
     # Loading the compiled loops happens once in a process's life, so it is not timed.
-    measure(SETS[0], 0, 3000, threads=-1)
+    measure(SETS[0], 0, 6000, threads=-1)
     timed = [row for name in sets for row in measure(name, 0, most_rows, threads=-1)]
     for step in "fit", "predict":
         seconds = pd.DataFrame(timed).set_index(["Set", "Model"])[step]

@@ -136,13 +136,17 @@ def split(X: np.ndarray, y: np.ndarray, n_train: int, seed: int) -> tuple[np.nda
     return X[train], y[train], X[test], y[test]
 
 
+def public_file(name: str) -> Path:
+    if not (folder := os.environ.get("DXNV_DATA")):
+        sys.exit("Set DXNV_DATA to the folder of public data sets; see docs/benchmarks.md.")
+    return Path(folder, name)
+
+
 def public_table(name: str) -> tuple[np.ndarray, np.ndarray]:
     """A public data set's rows, with text columns one-hot encoded, and its targets."""
     if name == "Fashion-MNIST":
         return _fashion("images-idx3", 16).reshape(-1, 784) / np.float32(255), _fashion(
             "labels-idx1", 8
         )
-    if not (folder := os.environ.get("DXNV_DATA")):
-        sys.exit("Set DXNV_DATA to the folder of public data sets; see docs/benchmarks.md.")
-    table = pd.read_parquet(Path(folder, "tabular", f"{name}.parquet"))
+    table = pd.read_parquet(public_file(f"tabular/{name}.parquet"))
     return pd.get_dummies(table.drop(columns="target")).to_numpy(float), table["target"].to_numpy()

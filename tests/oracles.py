@@ -1,5 +1,8 @@
 """Slow and obvious versions of the mathematics. Nothing here imports dxnv."""
 
+from collections import Counter
+from hashlib import blake2b
+
 import numpy as np
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics.pairwise import pairwise_kernels
@@ -59,3 +62,43 @@ def xnv(first_view, second_view, y, alpha, weights=None):
     penalties = (1 - correlations) / correlations + alpha
     coefficients, intercept = ridge(features[labelled], y[labelled], weights[labelled], penalties)
     return features @ coefficients + intercept, correlations
+
+
+def wl_labels(graph, n_iter, edge_label=None):
+    """For each round, each networkx node's label: a nested tuple that spells out its subtree."""
+    rounds = [{node: (0, data.get("label")) for node, data in graph.nodes(data=True)}]
+    for step in range(1, n_iter + 1):
+        last = rounds[-1]
+        around = {
+            node: Counter((last[other], data.get(edge_label)) for other, data in edges.items())
+            for node, edges in graph.adj.items()
+        }
+        rounds.append({node: (step, last[node], frozenset(around[node].items())) for node in graph})
+    return rounds
+
+
+def wl_counts(graphs, n_iter, edge_label=None):
+    """Graphs x distinct labels."""
+    counters = [
+        Counter(
+            label for labels in wl_labels(graph, n_iter, edge_label) for label in labels.values()
+        )
+        for graph in graphs
+    ]
+    names = list({label for counter in counters for label in counter})
+    return np.array([[counter[name] for name in names] for counter in counters], dtype=float)
+
+
+def wl_hashes(own, neighbour, edge):
+    """The stored format's labels, in rounds 0 and 1, of a node with one neighbour."""
+
+    def mix(z):
+        for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
+            z = (z % 2**64 ^ z % 2**64 >> shift) * factor % 2**64
+        return z
+
+    own, neighbour, edge = (
+        int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), "little")
+        for text in (own, neighbour, edge)
+    )
+    return [own, mix(mix(own + 0x9E3779B97F4A7C15) + mix(neighbour + edge * 0xD1342543DE82EF95))]

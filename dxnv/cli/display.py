@@ -57,7 +57,8 @@ class _Lines:
             self._started = self._told = now
         elif done == total or now - self._told > _SECONDS_BETWEEN_LINES:
             self._told = now
-            tell(f"{title}: {done / total:.0%} in {now - self._started:.1f} s")
+            share = f"{done / total:.0%}" if total else f"{done:,} blocks"
+            tell(f"{title}: {share} in {now - self._started:.1f} s")
 
 
 @contextmanager
@@ -74,7 +75,7 @@ def progress() -> Iterator[Any]:
 
         def listen(title: str, done: int, total: int) -> None:
             if not done:
-                bars.add_task(title, total=total)
-            bars.update(bars.task_ids[-1], completed=done)
+                bars.add_task(title, total=total or None)
+            bars.update(bars.task_ids[-1], completed=done, total=total or None)
 
         yield listen

@@ -95,6 +95,40 @@ def generate(
     show({"path": output.location, **facts}, as_json=as_json)
 
 
+@app.command("import")
+def import_(
+    files: Annotated[
+        list[str],
+        Argument(metavar="FILE...", help="TUDataset folders or zips, SMILES tables or edge lists."),
+    ],
+    store: Annotated[str, Argument(metavar="STORE", help="The graph store to write.")],
+    target: Annotated[str | None, Option(metavar="COLUMN", help="A table's labels.")] = None,
+    smiles: Annotated[
+        str | None, Option(metavar="COLUMN", help="A table's SMILES, if not named so.")
+    ] = None,
+    format: Annotated[
+        str | None, Option(help="edges, smiles or tudataset, if the content does not show it.")
+    ] = None,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    memory_limit: MemoryLimit = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Turn files of graphs or molecules into a graph store."""
+    from dxnv.io.graph_files import GraphFiles
+    from dxnv.io.summaries import store_summary
+    from dxnv.storage.locations import absolute
+    from dxnv.storage.outputs import Output
+
+    connect = _connector(scheduler, workers, memory_limit)
+    source = GraphFiles([absolute(file) for file in files], target, smiles, format)
+    output = Output.claim(store, "graphs", overwrite=overwrite, inputs=files)
+    with connect(source.n_bytes):
+        source.write(output)
+    show(store_summary(output.location), as_json=as_json)
+
+
 @app.command()
 def fit(
     method: Annotated[
@@ -121,13 +155,15 @@ def fit(
     from dxnv.storage.outputs import Output
 
     connect = _connector(scheduler, workers, memory_limit)
-    learner = build(method, parse_settings(settings or []))
+    parameters = parse_settings(settings or [])
+    features = {name: parameters.pop(name) for name in jobs.GRAPH_SETTINGS if name in parameters}
+    learner = build(method, parameters)
     inputs = filter(None, [data, unlabeled])
     output = Output.claim(model, "model", overwrite=overwrite, inputs=inputs)
     source, others = Source.open(data).with_labels(), Source.open(unlabeled) if unlabeled else None
     with connect(source.n_bytes + (others.n_bytes if others else 0)):
-        jobs.fit(learner, source, others, output)
-    show({"path": output.location, **model_summary(learner)}, as_json=as_json)
+        fitted = jobs.fit(learner, source, others, output, features)
+    show({"path": output.location, **model_summary(fitted)}, as_json=as_json)
 
 
 @app.command()

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-Data = Annotated[str, Argument(metavar="DATA", help="A zarr dataset: a path or a URL.")]
+Data = Annotated[str, Argument(metavar="DATA", help="A dataset or graph store: a path or a URL.")]
 Model = Annotated[str, Argument(metavar="MODEL", help="A saved model.")]
 Unlabeled = Annotated[
     str | None, Option("--unlabeled", metavar="DATA", help="More rows, without labels.")

@@ -8,6 +8,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 from scipy import sparse
 
@@ -63,6 +64,14 @@ def from_reader(reader: Reader, beside: da.Array | None = None) -> da.Array:
         fancy=False,
         meta=sparse.csr_array(meta) if isinstance(reader, CsrReader) else meta,
     )
+
+
+def from_sparse_blocks(tasks: list[Any], sizes: list[int], width: int) -> da.Array:
+    """Delayed CSR blocks of these numbers of rows, end to end."""
+    name = f"blocks-{uuid.uuid4().hex}"
+    layer = {(name, number, 0): task.key for number, task in enumerate(tasks)}
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=tasks)
+    return da.Array(graph, name, (tuple(sizes), (width,)), meta=sparse.csr_array((0, 0)))
 
 
 def as_dask(X: Any, beside: da.Array | None = None) -> da.Array:

@@ -2,11 +2,13 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
+from itertools import chain
 from typing import Any, Protocol
 
 import dask
@@ -18,7 +20,7 @@ from dxnv.engine.cluster import active_client
 from dxnv.engine.threads import one_blas_thread
 
 Listener = Callable[[str, int, int], None]
-"""Hears a pass's title, the number of its blocks that are done, and the number in all."""
+"""Hears a pass's title, the number of its blocks that are done, and their total, or 0 if unknown."""
 
 _DRAIN_SECONDS = 20
 
@@ -141,6 +143,29 @@ def collect(
     shared = constant(function)
     tasks = [dask.delayed(_listed)(shared, number) for number in range(count)]
     return tree_reduce(tasks, _joined, title, local=local) if tasks else []
+
+
+def delayed_calls(function: Callable[[int], Any], count: int) -> list[Any]:
+    shared = constant(function)
+    return [dask.delayed(_apply)(shared, number) for number in range(count)]
+
+
+def in_order(
+    function: Callable[[Any], Any], items: Iterable[Any], title: str, *, local: bool = False
+) -> Iterator[Any]:
+    """`map`, on the active client if there is one, with only a few items under way at a time."""
+    client, pending, done = None if local else active_client(), deque[Any](), 0
+    ahead = 3 * _threads(client) if client else 0
+    with _deaths_explained():
+        for item in chain(items, [None]):
+            if item is not None:
+                call = partial(function, item)
+                pending.append(client.submit(call, pure=False).result if client else call)
+            while len(pending) > (0 if item is None else ahead):
+                report(title, done, 0)
+                yield pending.popleft()()
+                done += 1
+    report(title, done, done)
 
 
 class Batched(Protocol):

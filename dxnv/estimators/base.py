@@ -35,11 +35,7 @@ class Estimator(BaseEstimator):
 
     def _check_parameters(self) -> None:
         for name, value in self.get_params().items():
-            if not (rule := self._rules[name]).allows(value):
-                raise ValueError(
-                    f"The {name!r} parameter of {type(self).__name__} must be "
-                    f"{rule.description}. Got {value!r} instead."
-                )
+            self._rules[name].check(name, value, type(self).__name__)
 
     @contextmanager
     def _fitting(self) -> Iterator[np.random.Generator]:
@@ -84,6 +80,14 @@ class KernelEstimator(Estimator):
         if name == "polynomial":
             kernel = replace(kernel, degree=int(self.degree), coef0=float(self.coef0))
         return kernel if self.gamma == "auto" else replace(kernel, gamma=float(self.gamma))
+
+    def _suited(self, kernel: Kernel, survey: Survey, *, fourier: bool) -> Kernel:
+        """Left to choose, it takes Tanimoto for sparse counts, which is what graph features are."""
+        if fourier or (self.kernel, self.gamma) != ("auto", "auto") or survey.columns is not None:
+            return kernel
+        values = survey.sample.X.data
+        counts = values.size and ((values >= 0) & (values == np.floor(values))).all()
+        return Kernel("tanimoto") if counts else kernel
 
     def _survey(self, rows: Rows, surveyor: Surveyor) -> Survey:
         sampled = min(surveyor.sample_size + surveyor.labelled_size, len(rows))

@@ -41,6 +41,7 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
             self._check_memory(rows)
             size = max(self._sample_size, PROBE_ROWS)
             survey = self._survey(rows, Surveyor(len(rows), size, 0, False, None, draw_seed(rng)))
+            kernel = self._suited(kernel, survey, fourier=self._fourier)
             scaling = self._scaling(survey, kernel)
             if kernel.has_width:
                 kernel = self._with_typical_width(kernel, survey, scaling)
@@ -78,7 +79,7 @@ class NystromFeatures(_Features):
     n_components : int, default=200
         The number of landmarks and of features; at most the number of rows.
     kernel : str, default="auto"
-        As for `XNVRegressor`. "auto" is RBF.
+        As for `XNVRegressor`. "auto" is RBF, or Tanimoto for sparse counts.
     gamma : float or "auto", default="auto"
         "auto" is one over the median distance between rows (squared, except for "laplacian").
     variant : {"standard", "ensemble", "randomized"}, default="standard"

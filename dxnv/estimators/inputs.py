@@ -9,10 +9,16 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import validate_data
 
 from dxnv.engine.arrays import as_dask, as_objects, empty_like, is_lazy, is_sparse
+from dxnv.engine.graphs import Graphs
 
 
 def checked_rows(estimator: Any, X: Any, *, reset: bool, name: str = "X") -> Any:
     """`X` as the engine takes it. Its columns are recorded if `reset`, else compared."""
+    if isinstance(X, Graphs):
+        raise ValueError(
+            f"{name} holds graphs, but {type(estimator).__name__} takes rows of numbers. A model "
+            "for graphs starts with WeisfeilerLehman(n_features=2**24)."
+        )
     lazy = is_lazy(X)
     form = empty_like(X) if lazy else X
     if isinstance(form, pd.DataFrame):

@@ -46,7 +46,7 @@ _DOCUMENTATION = """{summary}
     n_components : int, default=1000
         The number of landmarks. Fewer are used if the rows cannot supply that many.
     kernel : str, default="auto"
-        As for `XNVRegressor`. "auto" is RBF.
+        As for `XNVRegressor`. "auto" is RBF, or Tanimoto for sparse counts.
     gamma : float or "auto", default="auto"
         The kernel's inverse width, on the scaled columns. "auto" minimises leave-one-out error.
     alpha : float or "auto", default="auto"
@@ -136,18 +136,20 @@ class _Nystrom(Learner):
             )
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
-        kernel = self._kernel("rbf", fourier=self.variant == "fourier")
+        fourier = self.variant == "fourier"
+        kernel = self._kernel("rbf", fourier=fourier)
         self._check_memory(rows)
 
         surveyor = self._surveyor(rows, draw_seed(rng))
         survey = self._survey(rows, surveyor)  # pass 1
         self._record_labels(survey)
         trainer = self._trainer(rows, survey, draw_seed(rng))
+        kernel = self._suited(kernel, survey, fourier=fourier)
         scaling = self._scaling(survey, kernel)
         kernel, alpha = self._tune(kernel, scaling, survey, trainer)
         self._record_kernel(kernel)
 
-        count = self.n_components if self.variant == "fourier" else len(survey.sample)
+        count = self.n_components if fourier else len(survey.sample)
         basis = self._drawn(kernel, scaling, survey, count, trainer.seed)
         self.selection_, self.selection_losses_ = "uniform", {}
         if isinstance(basis, Landmarks):

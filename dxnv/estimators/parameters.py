@@ -18,6 +18,13 @@ class Rule:
     description: str
     allows: Callable[[Any], bool]
 
+    def check(self, name: str, value: Any, owner: str) -> None:
+        if not self.allows(value):
+            raise ValueError(
+                f"The {name!r} parameter of {owner} must be {self.description}. "
+                f"Got {value!r} instead."
+            )
+
     def __or__(self, other: "Rule") -> "Rule":
         return Rule(
             f"{self.description} or {other.description}",
@@ -68,14 +75,18 @@ RULES = {
     "coef0": _NOT_NEGATIVE,
     "coverage": Rule("above 0 and at most 1", lambda value: _is_number(value) and 0 < value <= 1),
     "degree": integer(1),
+    "edge_labels": _FLAG,
     "epsilon": AUTO | _NOT_NEGATIVE,
     "first_components": AUTO | integer(1),
     "gamma": AUTO | _POSITIVE,
     "kernel": one_of("auto", *KERNELS),
     "max_unlabeled": NONE | integer(0),
     "n_components": integer(1),
+    "n_features": NONE | integer(1),
+    "n_iter": integer(0),
     "n_neighbors": AUTO | integer(2),
     "nu": one_of(0.5, 1.5, 2.5),
+    "partition_size": AUTO | integer(1),
     "random_state": NONE | integer(0) | _GENERATOR,
     "routing": one_of(*ROUTINGS),
     "scale": _FLAG,

@@ -33,7 +33,7 @@ _DOCUMENTATION = """{summary}
         Landmarks, or Fourier features, drawn for each view. Fewer are used if rows are few.
     kernel : str, default="auto"
         "rbf", "matern", "laplacian", "polynomial", "linear", "cosine" or "tanimoto". "auto" is
-        Matérn for Nyström views and RBF for Fourier views.
+        Matérn; or Tanimoto for sparse counts, such as graph features; or RBF for Fourier views.
     gamma : float or "auto", default="auto"
         The kernel's inverse width, on the scaled columns. "auto" minimises leave-one-out error.
     alpha : float or "auto", default="auto"
@@ -135,6 +135,7 @@ class _XNV(Learner):
         self._record_labels(survey)
         coding = self._coding(survey)
         examples = Examples.of(survey.labelled, coding)
+        kernel = self._suited(kernel, survey, fourier=fourier)
         views = self._draw_views(kernel, survey, examples, draw_seed(rng))
         values = views.basis.values(examples.X)
 

@@ -10,6 +10,7 @@ from dxnv.estimators.cca import StreamingCCA
 from dxnv.estimators.features import FourierFeatures, NystromFeatures
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.methods import METHODS
+from dxnv.estimators.wl import WeisfeilerLehman
 from dxnv.io.values import decode, encode
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.outputs import Output
@@ -17,7 +18,8 @@ from dxnv.storage.stores import Store
 from dxnv.storage.writers import StoreWriter, writing
 
 _CLASSES: dict[str, Any] = {
-    cls.__name__: cls for cls in (*METHODS.values(), FourierFeatures, NystromFeatures, StreamingCCA)
+    cls.__name__: cls
+    for cls in (*METHODS.values(), FourierFeatures, NystromFeatures, StreamingCCA, WeisfeilerLehman)
 }
 _EMPTY_STEPS = (None, "passthrough")
 
@@ -55,7 +57,7 @@ def _record(model: Any, prefix: str, store: StoreWriter) -> dict[str, Any]:
         )
     check_is_fitted(model)
     parameters = model.get_params()
-    if isinstance(parameters["random_state"], np.random.RandomState | np.random.Generator):
+    if isinstance(parameters.get("random_state"), np.random.RandomState | np.random.Generator):
         parameters["random_state"] = None
     fitted = {name: value for name, value in vars(model).items() if name.endswith("_")}
     return {

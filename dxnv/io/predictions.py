@@ -60,6 +60,9 @@ class _Predicting:
             arrays = {"prediction": probabilities.argmax(axis=1), "probability": probabilities}
         else:
             arrays = {"prediction": self.predictor.codes(block.X, self.dtype)}
+        if block.companion is not None:
+            for values in arrays.values():
+                values[~block.companion] = np.nan if values.dtype.kind == "f" else -1
         return _Predicted(arrays, block.n_missing)
 
 
@@ -80,12 +83,12 @@ class _Storing:
 
 
 def write_predictions(
-    predictor: Predictor, X: Any, output: Output, *, probability: bool = False
+    predictor: Predictor, X: Any, output: Output, *, probability: bool = False, valid: Any = None
 ) -> int:
-    """Predict in one pass, and return the number of rows."""
+    """Predict in one pass, and return the number of rows. Rows not `valid` get no prediction."""
     if probability and isinstance(predictor, Regression):
         raise ValueError("Probabilities need a classifier, and this model is a regressor.")
-    rows = Rows.of(X)
+    rows = Rows.of(X, companion=valid)
     predicting = _Predicting(predictor, probability, rows.tile_type)
     row_bytes = 8 * sum(map(math.prod, predicting.row_shapes.values()))
     rows = rows.evenly(row_bytes)
@@ -112,6 +115,13 @@ def _write_table(predicting: _Predicting, rows: Rows, output: Output) -> int:
     predictor, missing = predicting.predictor, []
     names = class_names(predictor.classes) if isinstance(predictor, Classification) else []
     labels = np.array([as_written(output, name) for name in names])
+    # A missing class alone on a line of CSV would be a blank line, which readers skip.
+    blank = output.location.lower().endswith(".csv") and "other" in rows.parts[0].columns
+
+    def named(codes: Array) -> Array:
+        if blank:
+            return np.append(labels.astype(str), "")[codes]
+        return np.ma.masked_array(labels[codes], codes < 0)
 
     def batches() -> Iterator[dict[str, Array]]:
         for predicted in rows.stream(predicting, "Predicting"):
@@ -119,7 +129,7 @@ def _write_table(predicting: _Predicting, rows: Rows, output: Output) -> int:
             columns = {}
             for name, values in predicted.arrays.items():
                 if values.ndim == 1:
-                    columns[name] = labels[values] if names else values
+                    columns[name] = named(values) if names else values
                 else:
                     suffixes = names or range(values.shape[1])
                     columns |= {f"{name}_{end}": values[:, at] for at, end in enumerate(suffixes)}

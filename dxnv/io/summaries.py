@@ -9,6 +9,7 @@ from dxnv.engine.arrays import block_rows
 from dxnv.estimators.learners import Classifier
 from dxnv.io.models import load
 from dxnv.io.predictions import class_names
+from dxnv.storage.graphs import KIND, GraphStore
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import ArrayReader, CsrReader
 from dxnv.storage.stores import Dataset, Store, is_group
@@ -16,6 +17,7 @@ from dxnv.storage.stores import Dataset, Store, is_group
 _FITTED_FACTS = {
     "rows": "n_samples_seen_",
     "columns": "n_features_in_",
+    "features": "n_features_out_",
     "labels": "n_labeled_",
     "imputed": "n_imputed_",
     "kernel": "kernel_",
@@ -40,6 +42,10 @@ def store_summary(path: PathLike) -> dict[str, Any]:
         facts = model_summary(model) | {"parameters": _parameters(model)}
     elif store and kind == "predictions":
         facts = _predictions_summary(store)
+    elif kind == KIND:
+        facts = _graphs_summary(GraphStore.open(location))
+    elif store and mark and kind != "dataset":
+        facts = {"arrays": mark.arrays[:20]}
     else:
         facts = _dataset_summary(Dataset.open(location))
     versions = {"format_version": mark.format_version} if mark else {}
@@ -68,6 +74,19 @@ def _predictions_summary(store: Store) -> dict[str, Any]:
     assert store.mark is not None
     facts = {"rows": store.array("prediction").shape[0], "arrays": store.mark.arrays}
     return facts | ({"classes": classes} if (classes := store.classes("prediction")) else {})
+
+
+def _graphs_summary(graphs: GraphStore) -> dict[str, Any]:
+    arrays, y = graphs.arrays, graphs.y
+    facts = {
+        "graphs": len(arrays),
+        "invalid": int((~arrays.valid[:]).sum()),
+        "nodes": arrays.node_labels.shape[0],
+        "edge_ends": arrays.indices.shape[0],
+        "edge_labels": arrays.edge_labels is not None,
+        "labels": 0 if y is None else _count_labels(y),
+    }
+    return facts | ({"classes": classes} if y and (classes := graphs.store.classes("y")) else {})
 
 
 def _dataset_summary(dataset: Dataset) -> dict[str, Any]:

@@ -53,6 +53,10 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
+def summed(parts: Sequence[Matrix]) -> Matrix:
+    return sum(parts[1:], parts[0])
+
+
 def stack(parts: Sequence[Matrix]) -> Matrix:
     """Rows end to end. Parts without rows have no say in the type."""
     parts = [part for part in parts if part.shape[0]] or parts[:1]

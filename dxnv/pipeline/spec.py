@@ -87,6 +87,8 @@ class Data(_Table):
     generate: Generate | None = None
     sklearn: Sklearn | None = None
     unlabeled: Location | None = None
+    target: str | None = None
+    smiles: str | None = None
 
     def check(self) -> None:
         if [self.path, self.generate, self.sklearn].count(None) != 2:
@@ -95,6 +97,12 @@ class Data(_Table):
     @property
     def makes_test_set(self) -> bool:
         return bool(self.sklearn or (self.generate and self.generate.test_rows))
+
+
+class Features(_Table):
+    n_iter: int | None = Field(default=None, ge=0)
+    n_features: int | None = Field(default=None, ge=1)
+    edge_labels: bool | None = None
 
 
 class Model(_Table):
@@ -141,6 +149,7 @@ class Spec(_Table):
     output: Location
     data: Data
     model: Model
+    features: Features = Features()
     evaluate: Evaluate = Evaluate()
     predict: Predict = Predict()
 

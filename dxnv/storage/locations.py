@@ -50,6 +50,11 @@ def is_file(location: str) -> bool:
     return bool(fs.isfile(path))
 
 
+def size_of(location: str) -> int:
+    fs, path = filesystem(location)
+    return int(fs.size(path))
+
+
 def remove(location: str) -> None:
     fs, path = filesystem(location)
     if fs.exists(path):

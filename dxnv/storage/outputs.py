@@ -73,7 +73,7 @@ class Output:
         if kind != self.kind:
             return f"is a {kind} store, not a {self.kind} store"
         mark: Any = group.attrs[KEY]
-        ours = {"zarr.json", ".DS_Store", *mark.get("arrays", ())}
+        ours = {"zarr.json", ".DS_Store", *(name.split("/")[0] for name in mark.get("arrays", ()))}
         names = {PurePosixPath(name).name for name in fs.ls(path, detail=False)}
         if foreign := sorted(names - ours):
             return f"holds {foreign[0]}, which dxnv did not write"

@@ -7,16 +7,21 @@ import zarr
 from zarr.errors import NodeNotFoundError
 
 from dxnv.storage.locations import child, exists, zarr_store
-from dxnv.storage.marks import Mark, read_mark
+from dxnv.storage.marks import Mark, declared_kind, read_mark
 from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader
+
+
+def is_store(location: str) -> bool:
+    return any(exists(child(location, name)) for name in ("zarr.json", ".zgroup", ".zarray"))
 
 
 def open_node(location: str) -> zarr.Group | zarr.Array:
     if not exists(location):
         raise FileNotFoundError(f"{location} does not exist.")
-    if not any(exists(child(location, name)) for name in ("zarr.json", ".zgroup", ".zarray")):
+    if not is_store(location):
         raise ValueError(
-            f"{location} is not a zarr store: it has no zarr.json, .zgroup or .zarray."
+            f"{location} is not a zarr store: it has no zarr.json, .zgroup or .zarray. "
+            "For a file of graphs or molecules, run `dxnv import` first."
         )
     try:
         if exists(child(location, ".zarray")):
@@ -28,6 +33,11 @@ def open_node(location: str) -> zarr.Group | zarr.Array:
             return zarr.open_array(zarr_store(location), mode="r")
     except (ValueError, TypeError, KeyError, AssertionError) as error:
         raise OSError(f"The metadata of {location} is damaged: {error}") from error
+
+
+def kind_of(location: str) -> str | None:
+    """What a store that dxnv wrote says it is."""
+    return declared_kind(node) if isinstance(node := open_node(location), zarr.Group) else None
 
 
 def is_group(location: str) -> bool:

@@ -34,7 +34,8 @@ class ArrayWriter:
     location: str
     name: str
 
-    def write(self, first: int, values: Array) -> None:
+    def write(self, first: int, values: Array, left: int = 0) -> None:
+        """`left` is the first column, for an array that is chunked both ways."""
         try:
             array = zarr.open_array(zarr_store(self.location), path=self.name, mode="r+")
         except FileNotFoundError as error:
@@ -43,7 +44,8 @@ class ArrayWriter:
         # Two tasks that share a chunk would silently overwrite each other's rows.
         if first % chunk_rows or (stop % chunk_rows and stop != array.shape[0]):
             raise RuntimeError(f"Rows {first} to {stop} split a chunk of {chunk_rows} rows.")
-        array.with_config({"write_empty_chunks": True})[first:stop] = values
+        place = slice(first, stop), *(slice(left, left + size) for size in values.shape[1:2])
+        array.with_config({"write_empty_chunks": True})[place] = values
 
 
 def _create(
@@ -51,17 +53,18 @@ def _create(
     name: str,
     shape: tuple[int, ...],
     dtype: DTypeLike,
-    chunk_rows: int,
+    chunks: int | tuple[int, ...],
     attributes: Mapping[str, Any] | None = None,
 ) -> ArrayWriter:
     if not exists(child(location, "zarr.json")):
         raise _unseen(location)
     kind = np.dtype(dtype).kind
+    chunks = chunks if isinstance(chunks, tuple) else (chunks, *shape[1:])
     array = zarr.create_array(
         zarr_store(child(location, name)),
         shape=shape,
         dtype=np.dtype(dtype),
-        chunks=tuple(max(size, 1) for size in (min(chunk_rows, shape[0]), *shape[1:])),
+        chunks=tuple(max(min(pair), 1) for pair in zip(chunks, shape, strict=True)),
         compressors=[BloscCodec(cname="lz4", clevel=5), Crc32cCodec()],
         fill_value=np.nan if kind == "f" else -1 if kind == "i" else 0,
         attributes=dict(attributes or {}),
@@ -95,12 +98,12 @@ class StoreWriter:
         name: str,
         shape: tuple[int, ...],
         dtype: DTypeLike,
-        chunk_rows: int,
+        chunks: int | tuple[int, ...],
         attributes: Mapping[str, Any] | None = None,
     ) -> ArrayWriter:
-        """A new array, chunked by rows alone, whose fill value means "missing" if any does."""
+        """A new array, whose fill value means "missing" if any does. A number chunks the rows."""
         self.expect([name])
-        return _create(self.location, name, shape, dtype, chunk_rows, attributes)
+        return _create(self.location, name, shape, dtype, chunks, attributes)
 
     def expect(self, names: Iterable[str]) -> None:
         """Count these among the store's arrays. Workers may write them, with `put_array`."""
@@ -114,6 +117,12 @@ class StoreWriter:
     def put(self, name: str, values: Array) -> None:
         self.expect([name])
         put_array(self.location, name, values)
+
+    def put_labels(self, y: Array, classes: list[Any] | None) -> None:
+        if classes is None:
+            self.put("y", y)
+        else:
+            self.add_codes("y", len(y), rows_per_chunk(y.itemsize), classes).write(0, y)
 
     def finish(self) -> None:
         self._group.update_attributes(self._marked(complete=True))
