@@ -20,7 +20,7 @@ from dxnv.engine.cluster import active_client
 from dxnv.engine.threads import one_blas_thread
 
 Listener = Callable[[str, int, int], None]
-"""Hears a pass's title, the number of its blocks that are done, and their total, or 0 if unknown."""
+"""Hears a pass's title, how many of its blocks are done, and their total, or 0 if unknown."""
 
 _DRAIN_SECONDS = 20
 

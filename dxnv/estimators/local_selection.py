@@ -45,7 +45,7 @@ class Selector:
     ) -> Selected:
         """Varies those of "C", "gamma" and "n_neighbours" that are `free`."""
         coding, sizes = self.layout.coding, NEIGHBOURS if "n_neighbours" in free else [n_neighbours]
-        trials = self._trials(max(sizes), max(round(coverage * min(sizes)), 2))
+        trials = self._trials(sizes, max(round(coverage * min(sizes)), 2))
         if len(trials[0].examples) <= min(sizes):
             free = free - {"n_neighbours"}
         judged = np.concatenate([trial.examples[: trial.inner] for trial in trials])
@@ -69,7 +69,7 @@ class Selector:
         targets = Targets(targets.values[few], targets.weights[few])
         return Selected(best.applied_to(settings), best.n_neighbours, outputs[best][few], targets)
 
-    def _trials(self, size: int, inner: int) -> list[Trial]:
+    def _trials(self, sizes: Sequence[int], inner: int) -> list[Trial]:
         points = as_points(self.sample, self.layout.scaling)
         homes = self.layout.partition.cells_of(points)
         numbers = list(dict.fromkeys(homes.tolist()))[:_MOST_CELLS]
@@ -78,7 +78,7 @@ class Selector:
         # Small neighbourhoods need more trials for as many rows, and few rows allow only a few.
         wanted = min(max(wanted, wanted * 500 // inner), -(-self.n_rows // inner), _MOST_PROBES)
         classes = isinstance(self.layout.coding, ClassCoding)
-        probing = Probing(self.atlas, probes, size, inner, -(-int(wanted) // len(probes)), classes)
+        probing = Probing(self.atlas, probes, sizes, inner, -(-int(wanted) // len(probes)), classes)
         found = collect(probing, len(probes), "Drawing trials", local=self.local)
         return [trial for trials in found for trial in trials]
 

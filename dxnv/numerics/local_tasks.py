@@ -18,16 +18,16 @@ class Probing:
 
     atlas: Atlas
     probes: list[tuple[int, Array]]
-    size: int
+    sizes: Sequence[int]
     inner: int
     wanted: int
     classes: bool
 
     def __call__(self, at: int) -> list[Trial]:
         number, points = self.probes[at]
-        examples, _ = self.atlas.surroundings(number, self.size)
+        examples, _ = self.atlas.surroundings(number, max(self.sizes))
         return Trial.draw(
-            examples, points, self.size, self.inner, self.wanted, classes=self.classes
+            examples, points, self.sizes, self.inner, self.wanted, classes=self.classes
         )
 
 

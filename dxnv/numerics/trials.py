@@ -53,18 +53,25 @@ class Trial:
 
     @classmethod
     def draw(
-        cls, examples: Array, probes: Array, size: int, inner: int, wanted: int, *, classes: bool
+        cls,
+        examples: Array,
+        probes: Array,
+        sizes: Sequence[int],
+        inner: int,
+        wanted: int,
+        *,
+        classes: bool,
     ) -> list["Trial"]:
-        """Around the probes, until `wanted` are mixed.
+        """Around the probes, large enough for all `sizes`, until `wanted` are mixed.
 
         Those of one class say nothing about the settings, but some are kept for calibration.
         """
-        if size >= len(examples):
+        if min(sizes) >= len(examples):
             inner, probes = len(examples), probes[:1]
         inner -= inner % min(_FOLDS, inner)
         leaves, trials = leaves_of(points_of(examples)), []
         for at in range(len(probes)):
-            rows = nearest(leaves, probes[at : at + 1], min(size, len(examples)))[0]
+            rows = nearest(leaves, probes[at : at + 1], min(max(sizes), len(examples)))[0]
             codes = examples["targets"][rows[:inner], 0]
             mixed = not classes or np.bincount(codes.astype(int)).max() < (1 - _MIXED) * inner
             if mixed or at < _PURE_PROBES:

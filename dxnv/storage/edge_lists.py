@@ -17,6 +17,7 @@ _SNIFFED_LINES = 200
 _GROUP_KEYS = 2**23
 _SAMPLING_STEP = 1000
 _KEY = np.dtype(np.int64)
+_ID = re.compile(r"\d+(\.0)?")
 _FIELDS = re.compile(r'[^\s,;"]+')
 
 
@@ -38,7 +39,7 @@ def is_edge_list(location: str) -> bool:
     """Further columns are allowed only between spaces. With commas, it might be any table."""
     lines = _first_lines(location)
     body = [line for at, line in lines if at > _header_lines(lines)]
-    if not body or not all(map(str.isdecimal, (fields := _FIELDS.findall(body[0]))[:2])):
+    if not body or not all(map(_ID.fullmatch, (fields := _FIELDS.findall(body[0]))[:2])):
         return False
     return len(fields) == 2 or (len(fields) > 2 and len(body[0].split()) == len(fields))
 

@@ -1,5 +1,6 @@
 """Lines that each start with two whole numbers, such as the ends of an edge."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
@@ -15,6 +16,8 @@ _MOST_DIGITS = 18
 _LONGEST_LINE = 2**16
 _SEPARATORS = np.isin(np.arange(256), list(b' \t,;"'))
 _COMMENTS = np.isin(np.arange(256), list(b"#%"))
+# These would otherwise pass for comments, and their edges be lost.
+_SPREADSHEET_ERROR = re.compile(r'^[ "]*#(N/A|[A-Z/0]+[!?])"?[\t,; ]', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,11 @@ def _parse(text: Array, values: Array, lines: Array, extras: bool) -> tuple[int,
             value, start = 0, at
             while 48 <= text[at] <= 57:
                 value, at = 10 * value + text[at] - 48, at + 1
+            digits = at - start
+            if text[at] == 46 and text[at + 1] == 48:  # A whole number that was saved as 12.0.
+                at += 2
             ended = text[at] == 10 or _SEPARATORS[text[at]]
-            if fields == 2 or not (ended and 0 < at - start <= _MOST_DIGITS):
+            if fields == 2 or not (ended and 0 < digits <= _MOST_DIGITS):
                 return count, line
             values[count, fields], fields = value, fields + 1
         if fields == 1:
@@ -70,6 +76,8 @@ def read_pairs(
             raise ValueError(f"Line {first + n_lines} of {place} is too long to be an edge.")
         values, lines = np.empty((n_lines + 2, 2), np.int64), np.empty(n_lines + 2, np.int64)
         count, wrong = _parse(np.frombuffer(f"{text}\n".encode(), np.uint8), values, lines, extras)
+        if wrong < 0 and "#" in text and (cell := _SPREADSHEET_ERROR.search(text)):
+            wrong = text.count("\n", 0, cell.end())
         if wrong >= 0:
             found = excerpt(text.split("\n", wrong + 1)[wrong])
             raise ValueError(

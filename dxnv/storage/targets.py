@@ -74,5 +74,5 @@ class TargetColumn:
                 f"The comma in the target {commas[0]!r}, on line {line} of {place}, could mark "
                 "decimals or thousands. Write the numbers with a decimal point alone."
             )
-        plain = (text.replace(",", ".") for text in texts)
+        plain = (text.replace(",", ".").replace("\N{MINUS SIGN}", "-") for text in texts)
         return [float(text) if _NUMBER.fullmatch(text) else math.nan for text in plain]

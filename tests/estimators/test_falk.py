@@ -5,7 +5,7 @@ from unittest import mock
 import dask.array as da
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
@@ -137,6 +137,28 @@ def test_the_neighbourhood_is_chosen_on_request():
     y = np.sin(rows[:, 0]) + rows[:, 1] * rows[:, 2] + np.random.default_rng(0).normal(size=5000)
     model = FaLKRegressor("auto", C=1.0, gamma=0.02, random_state=0).fit(rows, y)
     assert (model.n_neighbors, model.n_neighbors_) == ("auto", 4000)
+
+
+@settings(max_examples=12)
+@given(
+    st.sampled_from([2, 3, 7, 300, 700, 1201]),
+    st.sampled_from([2, 5, 1000, "auto"]),
+    st.sampled_from([0.01, 1.0]),
+    st.sampled_from([100, "auto"]),
+)
+@example(1201, "auto", 0.5, "auto")
+def test_any_sizes_give_a_model_that_fits_a_line(n_rows, n_neighbors, coverage, cell_size):
+    coverage = max(coverage, 0.2) if n_rows > 300 else coverage
+    rows = np.linspace(0, 1, n_rows)[:, None]
+    model = FaLKRegressor(n_neighbors, coverage, cell_size=cell_size, random_state=0)
+    assert model.fit(rows, rows[:, 0]).score(rows, rows[:, 0]) > 0.9
+
+
+def test_a_store_may_be_a_url():
+    model = FaLKClassifier(100, cell_size=200, random_state=0)
+    expected = clone(model).fit(X, CLASSES).predict(TEST)
+    model.set_params(store="memory://falk-store").fit(X, CLASSES)
+    assert_array_equal(model.predict(TEST), expected)
 
 
 def test_probabilities_are_close_to_the_true_ones():

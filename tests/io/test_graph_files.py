@@ -149,7 +149,7 @@ ENDS = np.r_[np.random.default_rng(0).integers(0, 40, (90, 2)), np.c_[[7] * 60, 
 @pytest.mark.parametrize("spread", [1, 10**12])
 @pytest.mark.parametrize(
     ("head", "line"),
-    [("# Nodes: 60\n", "{}\t{}\r\n"), ("from,to\n", "{},{}\n"), ("% x\n\n", " {} {} -0.5 t\n")],
+    [("# Nodes: 60\n", "{}\t{}\r\n"), ("from,to\n", "{}.0,{}\n"), ("% x\n\n", " {} {} -0.5 t\n")],
 )
 def test_an_edge_list_is_one_graph_of_the_ids_that_appear(read, head, line, spread, tmp_path):
     text = head + "".join(line.format(*pair) for pair in spread * ENDS)
@@ -160,7 +160,9 @@ def test_an_edge_list_is_one_graph_of_the_ids_that_appear(read, head, line, spre
     assert_array_equal(graph.node_ids, spread * np.arange(60))
 
 
-@pytest.mark.parametrize("line", ["3", "3 x", "3 4.5", "-3 4", "3 4 5 6", "3 " + "9" * 19])
+@pytest.mark.parametrize(
+    "line", ["3", "3 x", "3 4.5", "3 4.000", "#REF! 4", "-3 4", "3 4 5 6", "3 " + "9" * 19]
+)
 def test_a_malformed_edge_is_refused_with_its_line(read, line, tmp_path):
     (tmp_path / "edges.txt").write_text("# c\n" + "1 2\n" * 40 + f"{line}\n1 2\n")
     with pytest.raises(ValueError, match="Line 42 of"):
@@ -184,6 +186,7 @@ SAVED = {
     "utf-16": TABLE.encode("utf-16"),
     "windows": TABLE.encode("cp1252"),
     "semicolons": TABLE.replace(",", ";").replace("0.5", "0,5").encode(),
+    "minus sign": TABLE.replace("-2", "\N{MINUS SIGN}2").encode(),
     "titled": f"My SMILES list\n\n{TABLE}\n,,\n".encode(),
     "padded": TABLE.replace("smiles,y", " Canonical_SMILES , Y").replace(",\n", " , NA\n").encode(),
 }

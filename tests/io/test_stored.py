@@ -17,7 +17,8 @@ ARCHIVES = sorted(Path(__file__).parents[1].glob("stored/*.zip"))
 def test_an_earlier_store_gives_the_same_results(archive, tmp_path):
     shutil.unpack_archive(archive, tmp_path)
     expected = json.loads((tmp_path / "expected.json").read_text())
-    X = np.array(expected.pop("X"))
+    graphs = tmp_path / "graphs.zarr"
+    X = dxnv.read_graphs(graphs) if graphs.exists() else np.array(expected.pop("X"))
     if "y" in expected:
         rows, labels = dxnv.open_dataset(tmp_path / "data.zarr")
         assert_array_equal(rows.compute(), X)

@@ -109,7 +109,7 @@ def test_what_a_killed_writer_leaves_does_not_open(tmp_path):
 
 def test_a_write_that_would_share_a_chunk_with_another_is_refused(tmp_path):
     with writing(Output.claim(tmp_path / "d", "dataset", overwrite=False)) as store:
-        writer = store.add("X", (10, 1), float, chunk_rows=4)
+        writer = store.add("X", (10, 1), float, chunks=4)
         with pytest.raises(RuntimeError, match="split a chunk"):
             writer.write(2, np.ones((4, 1)))
         writer.write(8, np.ones((2, 1)))
