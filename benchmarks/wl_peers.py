@@ -39,6 +39,14 @@ def for_grakel(graphs: dxnv.Graphs) -> list[Any]:
     return converted
 
 
+def with_matrix(edges: dict[int, list[int]], labels: dict[int, int]) -> list[Any]:
+    """GraKeL's search for shortest paths fails on isolated nodes in a dictionary."""
+    matrix = np.zeros((len(labels), len(labels)))
+    for node, neighbours in edges.items():
+        matrix[node, neighbours] = 1
+    return [matrix, labels]
+
+
 def beside_grakel(name: str, repeats: int) -> dict[str, Any]:
     graphs, matrices = read(name), {}
     converted, peer = for_grakel(graphs), grakel.WeisfeilerLehman(n_iter=ROUNDS)
@@ -81,7 +89,7 @@ def gram(name: str, kernel: str) -> np.ndarray | None:
         return ramon_gaertner(graphs) if name == "MUTAG" else None
     if kernel not in PEERS:
         return dxnv.wl_kernel(graphs, n_iter=ROUNDS, kernel=kernel.removeprefix("WL "))
-    (peer, power), converted = PEERS[kernel], for_grakel(graphs)
+    (peer, power), converted = PEERS[kernel], [with_matrix(*one) for one in for_grakel(graphs)]
     pilot = sorted(converted, key=lambda graph: len(graph[1]))[len(graphs) // 2 :][:PILOT_GRAPHS]
     seconds = harness.seconds(lambda: peer().fit_transform(pilot[: 2 if power == 2 else None]))
     share = len(graphs) / (2 if power == 2 else PILOT_GRAPHS)
@@ -116,6 +124,7 @@ def growth(n_graphs: int) -> None:
             np.arange(count * size + 1) * (degree // 2),
             nodes - nodes % size + rng.integers(size, size=len(nodes)),
             np.arange(count + 1) * size,
+            node_labels=rng.integers(size, size=count * size).tolist(),
         )
         step = dxnv.WeisfeilerLehman(rounds, 2**24).fit(graphs)
         return harness.median_seconds({"": partial(step.transform, graphs)}, 3)[""]
