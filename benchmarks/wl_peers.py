@@ -89,6 +89,9 @@ def gram(name: str, kernel: str) -> np.ndarray | None:
         return ramon_gaertner(graphs) if name == "MUTAG" else None
     if kernel not in PEERS:
         return dxnv.wl_kernel(graphs, n_iter=ROUNDS, kernel=kernel.removeprefix("WL "))
+    # A random walk's product graph is a dense matrix of the nodes to the fourth power.
+    if kernel == "Random walk" and graphs.n_nodes > 100 * len(graphs):
+        return None
     (peer, power), converted = PEERS[kernel], [with_matrix(*one) for one in for_grakel(graphs)]
     pilot = sorted(converted, key=lambda graph: len(graph[1]))[len(graphs) // 2 :][:PILOT_GRAPHS]
     seconds = harness.seconds(lambda: peer().fit_transform(pilot[: 2 if power == 2 else None]))

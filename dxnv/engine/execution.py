@@ -126,8 +126,8 @@ def _drain(client: Any, keys: set[Any]) -> None:
             time.sleep(0.05)
 
 
-def _listed(function: _Sealed, *arguments: Any) -> list[Any]:
-    return [_apply(function, *arguments)]
+def _listed(function: Callable[[int], Any], number: int) -> list[Any]:
+    return [function(number)]
 
 
 def _joined(parts: Sequence[list[Any]]) -> list[Any]:
@@ -140,8 +140,7 @@ def collect(
     """`function(0)` to `function(count - 1)`, as tasks. `local` keeps them off a cluster."""
     if count == 1 and local:
         return [function(0)]
-    shared = constant(function)
-    tasks = [dask.delayed(_listed)(shared, number) for number in range(count)]
+    tasks = delayed_calls(partial(_listed, function), count)
     return tree_reduce(tasks, _joined, title, local=local) if tasks else []
 
 

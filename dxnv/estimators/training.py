@@ -11,6 +11,7 @@ from dxnv.engine.rows import Rows
 from dxnv.engine.threads import blas_threads_for
 from dxnv.numerics.bases import Basis
 from dxnv.numerics.expansion import Expansion
+from dxnv.numerics.kernels import OVERFLOW
 from dxnv.numerics.labelled import Examples, LabelledProducts
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.ridge import Ridge, Totals, descend
@@ -77,10 +78,7 @@ class Trainer:
                 )
             fit = solve(alpha)
         if fit is None or not np.isfinite(fit.loss):
-            raise ValueError(
-                "The kernel's values overflow. Scale the columns (scale=True), or lower gamma "
-                "or degree."
-            )
+            raise ValueError(OVERFLOW)
         expansion = Expansion.of(basis, space.weights(fit.coefficients), fit.intercept, values)
         return Trained(expansion, float(alpha), fit.held_out, fit.loss)
 

@@ -13,6 +13,8 @@ from dxnv.numerics.tiles import Bank, squared_norms
 STATIONARY = ("rbf", "matern", "laplacian")
 KERNELS = (*STATIONARY, "polynomial", "linear", "cosine", "tanimoto")
 
+OVERFLOW = "The kernel's values overflow. Scale the columns (scale=True), or lower gamma or degree."
+
 _LOG2_E = float(np.log2(np.e))
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dxnv.numerics.compiled import compiled, use_widest_vectors
+from dxnv.numerics.kernels import OVERFLOW
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.smo import LocalKernel, cache_for, kernel_row, solve
 
@@ -118,10 +119,7 @@ def train(
     *arrays, unfinished = _train(settings, *columns, origins, np.ascontiguousarray(neighbourhoods))
     machines = Machines(origins, *arrays)
     if not np.isfinite(machines.biases).all():
-        raise ValueError(
-            "The kernel's values overflow. Scale the columns (scale=True), or lower gamma or "
-            "degree."
-        )
+        raise ValueError(OVERFLOW)
     return machines, unfinished
 
 

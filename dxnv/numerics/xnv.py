@@ -11,7 +11,7 @@ from dxnv.numerics.bases import Basis, Landmarks, Waves
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.cca import CanonicalBasis, View, canonical_basis
 from dxnv.numerics.columns import Scaling
-from dxnv.numerics.kernels import Kernel
+from dxnv.numerics.kernels import OVERFLOW, Kernel
 from dxnv.numerics.labelled import LabelledProducts
 from dxnv.numerics.matrices import Array, Matrix, stack
 from dxnv.numerics.ridge import Ridge, RidgeFit, minimise
@@ -49,10 +49,7 @@ class Views:
         """CCA between the views' features, which are whitened only now, in the moments."""
         covariance = moments.covariance()
         if not np.isfinite(covariance).all():
-            raise ValueError(
-                "The kernel's values overflow. Scale the columns (scale=True), or lower gamma "
-                "or degree."
-            )
+            raise ValueError(OVERFLOW)
         first, second = (
             View(span, feature_whitening(self.basis.take(span).gram()))
             for span in (self.first, self.second)
