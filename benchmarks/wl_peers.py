@@ -12,7 +12,7 @@ import dxnv
 from benchmarks import harness
 
 SETS = ("MUTAG", "NCI1", "NCI109", "DD", "PROTEINS", "IMDB-BINARY")
-ROUNDS, PILOT_GRAPHS, MOST_SECONDS = 5, 8, 180
+ROUNDS, PILOT_GRAPHS, MOST_SECONDS = 5, 12, 300
 # Each with the power of the number of graphs that its time grows by.
 PEERS = {
     "Shortest path": (grakel.ShortestPath, 1),
@@ -94,8 +94,8 @@ def gram(name: str, kernel: str) -> np.ndarray | None:
         return None
     (peer, power), converted = PEERS[kernel], [with_matrix(*one) for one in for_grakel(graphs)]
     pilot = sorted(converted, key=lambda graph: len(graph[1]))[len(graphs) // 2 :][:PILOT_GRAPHS]
-    seconds = harness.seconds(lambda: peer().fit_transform(pilot[: 2 if power == 2 else None]))
-    share = len(graphs) / (2 if power == 2 else PILOT_GRAPHS)
+    seconds = harness.seconds(lambda: peer().fit_transform(pilot))
+    share = len(graphs) / PILOT_GRAPHS
     sizes = np.diff(graphs._arrays.offsets).astype(float)
     # All-pairs shortest paths are cubic in the nodes.
     skew = np.mean(sizes**3) / np.median(sizes) ** 3 if kernel == "Shortest path" else 1
