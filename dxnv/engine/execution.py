@@ -130,7 +130,7 @@ def _listed(function: Callable[[int], Any], number: int) -> list[Any]:
     return [function(number)]
 
 
-def _joined(parts: Sequence[list[Any]]) -> list[Any]:
+def chained(parts: Sequence[list[Any]]) -> list[Any]:
     return [result for part in parts for result in part]
 
 
@@ -141,7 +141,7 @@ def collect(
     if count == 1 and local:
         return [function(0)]
     tasks = delayed_calls(partial(_listed, function), count)
-    return tree_reduce(tasks, _joined, title, local=local) if tasks else []
+    return tree_reduce(tasks, chained, title, local=local) if tasks else []
 
 
 def delayed_calls(function: Callable[[int], Any], count: int) -> list[Any]:
@@ -196,7 +196,7 @@ def in_batches(steps: Batched, count: int, title: str, *, local: bool = False) -
         prepared = step("prepare", number)
         results = [step("work", prepared, batch, n_batches) for batch in range(n_batches)]
         tasks.append(dask.delayed(list)([step("finish", number, prepared, results)]))
-    return tree_reduce(tasks, _joined, title, local=local)
+    return tree_reduce(tasks, chained, title, local=local)
 
 
 def _threads(client: Any) -> int:

@@ -13,7 +13,7 @@ from dxnv.engine.relabelling import Relabelling
 from dxnv.numerics.gram import Gram
 from dxnv.numerics.graphs import GraphArrays
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.wl import Counts, as_they_are, relabelled
+from dxnv.numerics.wl import Counts, as_they_are, counted
 from dxnv.storage.outputs import Output
 from dxnv.storage.readers import ArrayReader
 from dxnv.storage.stores import Store
@@ -54,8 +54,7 @@ class _Blocks:
         counts = []
         for arrays, span, first in zip(self.sides, self.spans, corner, strict=True):
             span = span[first : first + _BLOCK_GRAPHS]
-            graphs = arrays.span(span.start, span.stop)
-            counts.append(Counts.of(relabelled(graphs, self.n_iter), graphs.offsets))
+            counts.append(counted(arrays.span(span.start, span.stop), self.n_iter))
         gram = Gram.of(counts[0], counts[1], self.kernel)
         gram.fill(out := np.empty(gram.shape))
         self.writer.write(corner[0], out, left=corner[1])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dxnv.engine.execution import collect
+from dxnv.engine.execution import chained, collect
 from dxnv.engine.rows import Rows
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array
@@ -50,7 +50,7 @@ class _Scattering:
         return [name]
 
     def merge(self, parts: Sequence[list[Any]]) -> list[Any]:
-        return [entry for part in parts for entry in part]
+        return chained(parts)
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,8 @@ def regroup(
     entries = rows.reduce(_Scattering(sort, scratch), "Sorting rows")
     gathering = _Gathering(entries, record, arrange, scratch)
     results = collect(gathering, n_groups, "Gathering cells", local=scratch is None)
-    for name in entries if scratch else ():
-        assert scratch
-        scratch.discard(name)
+    if scratch:
+        for name in entries:
+            scratch.discard(name)
     held = [records for records, _ in results if records is not None]
     return Groups(record, [summary for _, summary in results], held, scratch)

@@ -15,7 +15,7 @@ from dxnv.engine.execution import collect, delayed_calls, tree_reduce
 from dxnv.engine.graphs import BLOCK_SIZE, Graphs
 from dxnv.numerics.graphs import GraphArrays, cuts, running
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.wl import Counts, add_neighbours, next_labels, relabelled
+from dxnv.numerics.wl import Counts, add_neighbours, counted, next_labels, relabelled
 from dxnv.storage.locations import child
 from dxnv.storage.scratch import Scratch
 
@@ -92,8 +92,7 @@ class _Blocks:
         return relabelled(self._read(number), self.n_iter)
 
     def finished(self, finish: Finish, number: int) -> Any:
-        graphs = self._read(number)
-        return finish(Counts.of(relabelled(graphs, self.n_iter), graphs.offsets))
+        return finish(counted(self._read(number), self.n_iter))
 
     def _read(self, number: int) -> GraphArrays:
         return self.arrays.span(self.spans[number].start, self.spans[number].stop)

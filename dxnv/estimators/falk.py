@@ -67,8 +67,8 @@ _DOCUMENTATION = """{summary}
         asks the model that ranks the query's nearest training row best (FaLK-SVM), and so keeps
         all rows. "centre" asks that of the nearest centre (FaLK-SVMc).
     cell_size : int or "auto", default="auto"
-        The most rows in a cell, which is what one task loads. "auto" is 262,144, or fewer for more
-        than 32 columns.
+        The most rows in a cell. A task loads one cell, and a halo of rows from those around it.
+        "auto" is 262,144, or fewer for more than 32 columns.
     store : path or URL, optional
         A folder that all workers share, for scratch data and for the model's cells. Required if
         the labelled rows take more than 134 MB. Each fit adds a folder that its model reads from.

@@ -1,7 +1,7 @@
 """Ridge regression on any basis, over any number of labelled rows."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -66,7 +66,7 @@ class Trainer:
                 totals = totals.projected(space.directions)
             features = space.coordinates(values)
             ridge = Ridge(features, targets.values, targets.weights, totals, space.metric)
-            solve = lru_cache(None)(lambda alpha: ridge.solve(alpha / ridge.weight))
+            solve = cache(lambda alpha: ridge.solve(alpha / ridge.weight))
             if (alpha := self.alpha) is None:
                 start = guess or _typical_alpha(totals, space, targets.weights)
                 alpha = start * 10.0 ** descend(

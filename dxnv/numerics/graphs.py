@@ -138,7 +138,7 @@ class GraphArrays:
         """The running number of nodes and edge ends, as `cuts` takes it."""
         return self.offsets[start : stop + 1] + self.edge_offsets[start : stop + 1]
 
-    def span(self, start: int, stop: int, *, edge_labels: bool = True) -> "GraphArrays":
+    def span(self, start: int, stop: int) -> "GraphArrays":
         offsets, edge_offsets = self.offsets[start : stop + 1], self.edge_offsets[start : stop + 1]
         nodes = slice(int(offsets[0]), int(offsets[-1]))
         edges = slice(int(edge_offsets[0]), int(edge_offsets[-1]))
@@ -149,7 +149,7 @@ class GraphArrays:
             self.indptr[nodes.start : nodes.stop + 1] - edges.start,
             self.node_labels[nodes],
             self.indices[edges],
-            self.edge_labels[edges] if edge_labels and self.edge_labels is not None else None,
+            None if self.edge_labels is None else self.edge_labels[edges],
         )
 
     def take(self, graphs: Array) -> "GraphArrays":

@@ -172,6 +172,10 @@ class Counts:
         return Counts(running(self.counts)[self.indptr], repeats, np.ones(len(repeats), np.int64))
 
 
+def counted(graphs: GraphArrays, n_iter: int) -> Counts:
+    return Counts.of(relabelled(graphs, n_iter), graphs.offsets)
+
+
 @dataclass(frozen=True)
 class Columns:
     """A label's column is its place in the sorted `vocabulary`; without one, its remainder."""

@@ -10,16 +10,16 @@ from pyarrow import csv, parquet
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import filesystem
 from dxnv.storage.outputs import Output
+from dxnv.storage.text import NUMBER
 
 TABLE_SUFFIXES = (".csv", ".parquet")
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def as_written(output: Output, label: Any) -> Any:
     """In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    risky = isinstance(label, str) and _FORMULA.match(label) and not _NUMBER.fullmatch(label)
+    risky = isinstance(label, str) and _FORMULA.match(label) and not NUMBER.fullmatch(label)
     return f"'{label}" if risky and output.location.lower().endswith(".csv") else label
 
 

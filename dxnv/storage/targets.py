@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dxnv.numerics.matrices import Array
+from dxnv.storage.text import NUMBER
 
 _MISSING = {"", "?", "#n/a", "n/a", "na", "nan", "null"}
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _MOST_NUMBERED_CLASSES = 20
@@ -38,7 +38,7 @@ class TargetColumn:
         """Several numbers on each line, separated by commas."""
         rows = [text.replace(" ", "").split(",") for text in texts]
         for line, row in enumerate(rows, start=1):
-            if len(row) != len(rows[0]) or not all(map(_NUMBER.fullmatch, row)):
+            if len(row) != len(rows[0]) or not all(map(NUMBER.fullmatch, row)):
                 raise ValueError(f"Line {line} of {place} should be {len(rows[0])} numbers.")
         earlier = [] if self._vectors is None else [self._vectors]
         self._vectors = np.concatenate([*earlier, np.array(rows, dtype=float)])
@@ -75,4 +75,4 @@ class TargetColumn:
                 "decimals or thousands. Write the numbers with a decimal point alone."
             )
         plain = (text.replace(",", ".").replace("\N{MINUS SIGN}", "-") for text in texts)
-        return [float(text) if _NUMBER.fullmatch(text) else math.nan for text in plain]
+        return [float(text) if NUMBER.fullmatch(text) else math.nan for text in plain]
