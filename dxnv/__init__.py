@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from dxnv.io.graph_files import read_graphs
     from dxnv.io.models import load, save
     from dxnv.pipeline.runner import run
+    from dxnv.pipeline.submission import submit
 
 __all__ = [
     "FaLKClassifier",
@@ -41,6 +42,7 @@ __all__ = [
     "read_graphs",
     "run",
     "save",
+    "submit",
     "wl_distinguishes",
     "wl_kernel",
 ]
@@ -62,6 +64,7 @@ _MODULES = {
     "read_graphs": "io.graph_files",
     "run": "pipeline.runner",
     "save": "io.models",
+    "submit": "pipeline.submission",
     "wl_distinguishes": "estimators.graph_kernels",
     "wl_kernel": "estimators.graph_kernels",
 }

@@ -1,1 +1,17 @@
 __version__ = "0.1.0"
+
+_LIBRARIES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "zarr")
+
+
+def versions() -> dict[str, str | None]:
+    """Those of dxnv, Python and the libraries that shape a result. None marks a missing one."""
+    from importlib.metadata import PackageNotFoundError, version
+    from platform import python_version
+
+    found: dict[str, str | None] = {"dxnv": __version__, "python": python_version()}
+    for name in _LIBRARIES:
+        try:
+            found[name] = version(name)
+        except PackageNotFoundError:
+            found[name] = None
+    return found

@@ -1,4 +1,7 @@
+import json
 import os
+import shlex
+from dataclasses import dataclass
 from pathlib import Path
 
 import dask
@@ -6,6 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import settings
 
+from dxnv.cli.main import main
 from dxnv.engine.cluster import local_client
 
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
@@ -46,3 +50,27 @@ def public_data():
 @pytest.fixture(scope="session")
 def public_table(public_data):
     return lambda name: pd.read_parquet(public_data / "tabular" / f"{name}.parquet")
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def call(line):
+        with pytest.raises(SystemExit) as stop:
+            main(shlex.split(line))
+        return Result(stop.value.code, *capsys.readouterr())
+
+    return call

@@ -25,15 +25,26 @@ def show(facts: Mapping[str, Any], *, as_json: bool) -> None:
 
 
 def _lines(facts: Mapping[Any, Any], indent: str = "") -> Iterator[str]:
-    facts = {_printable(str(key)): value for key, value in facts.items() if value != []}
+    facts = {_printable(str(key)): value for key, value in facts.items() if value not in ([], None)}
     width = max(map(len, facts), default=0)
     for key, value in facts.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and indent and "state" in value:
+            yield f"{indent}{key:<{width}}  {_stage(value)}"
+            yield from (f"{indent}  warning: {_text(text)}" for text in value.get("warnings", ()))
+        elif isinstance(value, Mapping):
             yield f"{indent}{key}"
             yield from _lines(value, indent + "  ")
         else:
             text = str(value) if key in ("seed", "random_state") else _text(value)
+            text = f"{value / 1e6:,.0f} MB" if key.endswith("_bytes") else text
             yield f"{indent}{key:<{width}}  {text}"
+
+
+def _stage(stage: Mapping[str, Any]) -> str:
+    passes = stage.get("passes")
+    took = f" in {stage['seconds']:g} s" if "seconds" in stage else ""
+    reads = f", at most {passes} pass{'es' * (passes > 1)}" if passes else ""
+    return _text(stage["state"]) + took + reads
 
 
 def _text(value: Any) -> str:

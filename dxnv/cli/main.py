@@ -4,14 +4,14 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
 from dxnv._version import __version__
-from dxnv.cli.display import progress, show, tell
+from dxnv.cli import runs
+from dxnv.cli.computing import connector
+from dxnv.cli.display import show, tell
 from dxnv.cli.options import (
     AsJson,
     Data,
@@ -23,6 +23,9 @@ from dxnv.cli.options import (
     Workers,
     parse_settings,
 )
+from dxnv.storage.failures import attempting
+
+_INTERRUPTED = 130
 
 app = Typer(
     add_completion=False,
@@ -48,25 +51,6 @@ def _dxnv(
     """Kernel learning for data that is larger than memory and mostly unlabelled."""
 
 
-def _connector(
-    scheduler: str | None, workers: int | None, memory_limit: str | None
-) -> Callable[[int], AbstractContextManager[None]]:
-    """Checks the cluster's options now. The result joins or starts it, and shows progress."""
-    from dxnv.engine.cluster import Cluster
-    from dxnv.engine.execution import reporting
-
-    cluster = Cluster(scheduler, workers, memory_limit)
-
-    @contextmanager
-    def connect(data_bytes: int) -> Iterator[None]:
-        with cluster.connect(data_bytes) as place:
-            tell(f"Computing on {place}.")
-            with progress() as listener, reporting(listener):
-                yield
-
-    return connect
-
-
 @app.command()
 def generate(
     kind: Annotated[str, Argument(metavar="KIND", help="regression, checkerboard or spirals.")],
@@ -86,7 +70,7 @@ def generate(
     from dxnv.io.synthetic import Synthetic
     from dxnv.storage.outputs import Output
 
-    connect = _connector(scheduler, workers, memory_limit)
+    connect = connector(scheduler, workers, memory_limit)
     data = Synthetic(kind, rows, columns, labels, noise, seed)
     output = Output.claim(store, "dataset", overwrite=overwrite)
     with connect(data.n_bytes):
@@ -121,7 +105,7 @@ def import_(
     from dxnv.storage.locations import absolute
     from dxnv.storage.outputs import Output
 
-    connect = _connector(scheduler, workers, memory_limit)
+    connect = connector(scheduler, workers, memory_limit)
     source = GraphFiles([absolute(file) for file in files], target, smiles, format)
     output = Output.claim(store, "graphs", overwrite=overwrite, inputs=files)
     with connect(source.n_bytes):
@@ -154,7 +138,7 @@ def fit(
     from dxnv.io.summaries import model_summary
     from dxnv.storage.outputs import Output
 
-    connect = _connector(scheduler, workers, memory_limit)
+    connect = connector(scheduler, workers, memory_limit)
     parameters = parse_settings(settings or [])
     features = {name: parameters.pop(name) for name in jobs.GRAPH_SETTINGS if name in parameters}
     learner = build(method, parameters)
@@ -186,7 +170,7 @@ def predict(
     from dxnv.io.models import load
     from dxnv.io.predictions import claim_predictions
 
-    connect = _connector(scheduler, workers, memory_limit)
+    connect = connector(scheduler, workers, memory_limit)
     output = claim_predictions(out, overwrite=overwrite, inputs=[model, data])
     fitted, source = load(model), Source.open(data)
     with connect(source.n_bytes):
@@ -216,7 +200,7 @@ def evaluate(
     from dxnv.io.datasets import Source
     from dxnv.io.models import load
 
-    connect = _connector(scheduler, workers, memory_limit)
+    connect = connector(scheduler, workers, memory_limit)
     if unlabeled and not (folds or groups):
         raise ValueError("--unlabeled is for cross-validation. Add --folds, or leave it out.")
     fitted, source = load(model), Source.open(data).with_labels()
@@ -238,7 +222,7 @@ def inspect(
     from dxnv.pipeline.state import Run
     from dxnv.storage.locations import absolute
 
-    if (found := Run(absolute(path))).started:
+    if (found := Run(absolute(path)))._started:
         show(found._summary(), as_json=as_json)
     else:
         from dxnv.io.summaries import store_summary
@@ -246,22 +230,8 @@ def inspect(
         show(store_summary(path), as_json=as_json)
 
 
-@app.command()
-def run(
-    pipeline: Annotated[str, Argument(metavar="PIPELINE", help="A pipeline's TOML file.")],
-    scheduler: Scheduler = None,
-    workers: Workers = None,
-    memory_limit: MemoryLimit = None,
-    overwrite: Overwrite = False,
-    as_json: AsJson = False,
-) -> None:
-    """Run a pipeline: fit, evaluate and predict. Finished stages are kept."""
-    from dxnv.pipeline.runner import execute
-    from dxnv.pipeline.spec import read_spec
-
-    connect = _connector(scheduler, workers, memory_limit)
-    finished = execute(read_spec(pipeline), overwrite=overwrite, connect=connect)
-    show(finished._summary(), as_json=as_json)
+for _command in runs.run, runs.submit, runs.status, runs.cancel:
+    app.command()(_command)
 
 
 def _warn(message: Warning | str, *_: Any) -> None:
@@ -273,7 +243,7 @@ def main(arguments: list[str] | None = None) -> None:
     # A batch system's stop signal then cleans up as Ctrl-C does.
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), attempting("go on"):
             warnings.showwarning = _warn  # type: ignore[assignment]
             app(arguments, prog_name="dxnv")
     except (ValueError, OSError, MemoryError) as error:
@@ -281,5 +251,11 @@ def main(arguments: list[str] | None = None) -> None:
             raise
         tell(f"error: {str(error) or 'This machine ran out of memory.'}")
         sys.exit(2)
+    except SystemExit as ending:
+        if ending.code == _INTERRUPTED:
+            tell(
+                "Interrupted. Earlier output is unchanged, and running a pipeline again resumes it."
+            )
+        raise
     finally:
         signal.signal(signal.SIGTERM, handler)

@@ -20,6 +20,11 @@ MemoryLimit = Annotated[
     str | None, Option(metavar="SIZE", help="Memory for each local worker, such as 2GB.")
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
+Pipeline = Annotated[str, Argument(metavar="PIPELINE", help="A pipeline's TOML file.")]
+RunFolder = Annotated[str, Argument(metavar="RUN", help="A run's folder: a path or a URL.")]
+DryRun = Annotated[
+    bool, Option("--dry-run", help="Only print the stages, passes and projected memory.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 _PYTHON_WORDS = {"none": None, "null": None, "true": True, "false": False}

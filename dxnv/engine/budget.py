@@ -1,8 +1,12 @@
 """Projecting what a pass needs, and refusing one that cannot fit."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+import dask
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
@@ -16,44 +20,110 @@ _ALWAYS_FITS = 2**28
 
 @dataclass(frozen=True)
 class Need:
-    """Bytes that a task uses besides its block, the size of its result, and what would cut them."""
+    """Bytes that a task uses besides its block, the size of its result, and what would cut them.
+
+    `here` is for the process that drives the passes, which solves with their results.
+    """
 
     working: int = 0
     result: int = 0
     remedy: str = ""
+    here: int = 0
+
+    def __or__(self, other: "Need") -> "Need":
+        """Enough for both, with the remedy of the larger."""
+        larger = max(self, other, key=lambda need: max(need.task_bytes(0), need.here))
+        return Need(
+            max(self.working, other.working),
+            max(self.result, other.result),
+            larger.remedy,
+            max(self.here, other.here),
+        )
 
     def task_bytes(self, block_bytes: int) -> int:
         """A block is held twice while it is decoded or converted; a merge holds all its parts."""
         return max(2 * block_bytes + self.working + self.result, (FAN_IN + 1) * self.result)
 
+    def worker_bytes(self, block_bytes: int, n_threads: int = 1) -> int:
+        """The memory limit that a worker must have."""
+        return limit_for(n_threads * self.task_bytes(block_bytes))
+
+
+def limit_for(n_bytes: int) -> int:
+    return int((_PROCESS_BYTES + n_bytes) / _USABLE)
+
+
+@dataclass(frozen=True)
+class Host:
+    """The process that drives the passes. With no `memory_limit`, it has the machine's."""
+
+    name: str
+    n_threads: int
+    memory_limit: int | None
+
+
+_host: ContextVar[Host | None] = ContextVar("host", default=None)
+
+
+@contextmanager
+def hosted_by(host: Host) -> Iterator[None]:
+    token = _host.set(host)
+    try:
+        yield
+    finally:
+        _host.reset(token)
+
+
+def local_threads() -> int:
+    """A worker that drives a job shares its machine with other workers."""
+    host = _host.get()
+    return host.n_threads if host else int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def workers_of(client: Any) -> list[Host]:
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    return [
+        Host("a worker that may drive it", one["nthreads"], one["memory_limit"]) for one in workers
+    ]
+
 
 def check_tasks(need: Need, block_bytes: int, n_blocks: int, client: Any) -> None:
-    """Refuse tasks that the smallest worker, or with no `client` this machine, cannot hold."""
+    """Refuse tasks that the smallest worker, or with no `client` this process, cannot hold."""
     task = need.task_bytes(block_bytes)
     blocks_dominate = 2 * block_bytes > task / 2
     remedy = "use smaller chunks" if blocks_dominate or not need.remedy else need.remedy
     if client is None:
-        check_here(task * min(CPU_COUNT, n_blocks), remedy)
+        check_here(task * min(local_threads(), n_blocks), remedy)
         return
-    for worker in client.scheduler_info(n_workers=-1)["workers"].values():
-        limit, at_once = worker["memory_limit"], min(worker["nthreads"], n_blocks)
-        needed = _PROCESS_BYTES + task * at_once
-        if limit and needed > _USABLE * limit:
+    for worker in workers_of(client):
+        limit, at_once = worker.memory_limit, min(worker.n_threads, n_blocks)
+        if limit and (needed := need.worker_bytes(block_bytes, at_once)) > limit:
             raise ValueError(
-                f"This job needs about {format_bytes(int(needed / _USABLE))} on each worker "
+                f"This job needs about {format_bytes(needed)} on each worker "
                 f"({at_once} x {format_bytes(task)} for its tasks), but one is limited to "
                 f"{format_bytes(limit)}. Raise the memory limit, or {remedy}."
             )
 
 
 def check_here(needed: int, remedy: str) -> None:
-    """Refuse work that this machine cannot hold."""
+    """Refuse work that this process cannot hold."""
     if needed < _ALWAYS_FITS:
         return
     from distributed.system import MEMORY_LIMIT
 
-    if needed > MEMORY_LIMIT:
+    name, limit, cure = "this machine", MEMORY_LIMIT, "Use a larger machine"
+    if (host := _host.get()) and host.memory_limit:
+        name, limit, cure = host.name, host.memory_limit, "Raise the memory limit"
+        needed = limit_for(needed)
+    if needed > limit:
         raise ValueError(
-            f"This job needs about {format_bytes(needed)} of memory, but this machine has "
-            f"{format_bytes(MEMORY_LIMIT)}. Use a larger machine, or {remedy}."
+            f"This job needs about {format_bytes(needed)} of memory, but {name} has "
+            f"{format_bytes(limit)}. {cure}, or {remedy}."
         )
+
+
+def check_driver(need: Need, client: Any) -> None:
+    """Any worker may come to drive a detached job."""
+    for worker in workers_of(client):
+        with hosted_by(worker):
+            check_here(need.here, need.remedy)

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -11,11 +12,15 @@ import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
+from dxnv.engine.workers import check_versions
+
 CLUSTER_BYTES = 2**26
 """Threads finish with less data than this sooner than a local cluster starts."""
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
 _DASK_TRIM_BYTES = 2**16
+# A terminal sends Ctrl-C to the workers too, but it is for the client to end them in good order.
+_IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 _ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": 2**27,
     "MALLOC_MMAP_THRESHOLD_": 2**25,
@@ -61,13 +66,18 @@ class Cluster:
     def _sized(self) -> bool:
         return self.workers is not None or self.memory_limit is not None
 
+    @property
+    def address(self) -> str | None:
+        """That of a running scheduler, if one is named here or in dask's configuration."""
+        configured = None if self._sized else dask.config.get("scheduler-address", None)
+        return self.scheduler or configured or None
+
     @contextmanager
     def connect(self, data_bytes: int) -> Iterator[str]:
         """Make the cluster active, and describe it. Small data gets none unless one is named."""
-        configured = None if self._sized else dask.config.get("scheduler-address", None)
         with ExitStack() as stack:
-            if address := self.scheduler or configured:
-                stack.enter_context(_join(address))
+            if address := self.address:
+                stack.enter_context(joined(address))
                 yield f"the cluster at {address}"
             elif self._sized or data_bytes >= CLUSTER_BYTES:
                 workers = self.workers or CPU_COUNT
@@ -77,23 +87,41 @@ class Cluster:
                 yield "threads"
 
 
+def _connection_cure(address: str, error: Exception) -> str:
+    if address.startswith("tls://") or "ssl" in str(error).lower():
+        return "Check the address, and the TLS files in dask's setting distributed.comm.tls"
+    return "Check the address; a scheduler that uses TLS has one that starts with tls://"
+
+
 @contextmanager
-def _join(address: str) -> Iterator[None]:
+def joined(address: str) -> Iterator[Any]:
+    """A client of the scheduler at `address`, once that has workers like this machine."""
     from distributed import Client
+    from distributed.versions import VersionMismatchWarning
 
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS)
-    except (OSError, TypeError, ValueError) as error:
-        hint = "Check the address"
-        if "ssl_context" in str(error):
-            hint = "Put the TLS credentials in dask's configuration"
-        raise OSError(f"Cannot connect to the scheduler at {address}: {error}. {hint}.") from error
+        with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
+            client = Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        cause = (
+            "it needs TLS credentials" if "ssl_context" in str(error) else str(error).rstrip(".")
+        )
+        raise OSError(
+            f"Cannot connect to the scheduler at {address}: {cause}. "
+            f"{_connection_cure(address, error)}."
+        ) from error
     with client:
-        try:
-            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-        except TimeoutError as error:
-            raise OSError(f"The scheduler at {address} has no workers. Start some.") from error
-        yield
+        check_workers(client)
+        yield client
+
+
+def check_workers(client: Any) -> None:
+    try:
+        client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+    except TimeoutError as error:
+        address = client.scheduler.address
+        raise OSError(f"The scheduler at {address} has no workers. Start some.") from error
+    check_versions(client)
 
 
 @contextmanager
@@ -117,6 +145,7 @@ def local_client(workers: int, memory_limit: str = "auto") -> Iterator[Any]:
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
+            preload=[_IGNORE_INTERRUPTS],
         ) as cluster,
         # Entering a client would keep it current even after the caller has closed it.
         closing(Client(cluster)) as client,

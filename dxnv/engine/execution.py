@@ -1,44 +1,26 @@
-"""Running tasks: tree reductions, ordered streams, and progress."""
+"""Running tasks: tree reductions and ordered streams."""
 
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from functools import partial
 from itertools import chain
 from typing import Any, Protocol
 
 import dask
 from dask.callbacks import Callback
-from dask.system import CPU_COUNT
 
-from dxnv.engine.budget import FAN_IN
+from dxnv.engine.budget import FAN_IN, local_threads
 from dxnv.engine.cluster import active_client
+from dxnv.engine.progress import checkpoint, is_heard, report
 from dxnv.engine.threads import one_blas_thread
 
-Listener = Callable[[str, int, int], None]
-"""Hears a pass's title, how many of its blocks are done, and their total, or 0 if unknown."""
-
 _DRAIN_SECONDS = 20
-
-_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
-
-
-@contextmanager
-def reporting(listener: Listener | None) -> Iterator[None]:
-    token = _listener.set(listener)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
-
-
-def report(title: str, done: int, total: int) -> None:
-    if listener := _listener.get():
-        listener(title, done, total)
+_POLL_SECONDS = 0.2
+_MOST_TICKS = 1000
 
 
 def constant(value: Any) -> Any:
@@ -70,18 +52,19 @@ def tree_reduce(
     tasks: Sequence[Any], merge: Callable[[Sequence[Any]], Any], title: str, *, local: bool = False
 ) -> Any:
     """Merge the results of delayed `tasks`, neighbours first. `local` keeps them off a cluster."""
-    level, merger = list(tasks), constant(merge)
+    level, merger, ticked = list(tasks), constant(merge), list(tasks)
     while len(level) > 1:
         groups = [level[at : at + FAN_IN] for at in range(0, len(level), FAN_IN)]
         level = [
             dask.delayed(_merge)(merger, *group) if len(group) > 1 else group[0] for group in groups
         ]
+        ticked = level if len(ticked) > _MOST_TICKS else ticked
     report(title, 0, len(tasks))
     client = None if local else active_client()
     if client is None:
         return _compute_here(level[0], tasks, title, "threads" if local else None)
-    with _deaths_explained():
-        return _compute_there(client, level[0], tasks, title)
+    with _losses_explained():
+        return _compute_there(client, level[0], tasks, ticked if is_heard() else [], title)
 
 
 def _compute_here(root: Any, tasks: Sequence[Any], title: str, scheduler: str | None) -> Any:
@@ -92,26 +75,48 @@ def _compute_here(root: Any, tasks: Sequence[Any], title: str, scheduler: str | 
             done.add(key)
             report(title, len(done), len(keys))
 
-    options = {"callbacks": [Callback(posttask=count)._callback]} if _listener.get() else {}
+    options = {"callbacks": [Callback(posttask=count)._callback]} if is_heard() else {}
     # Leaving the pool waits for running tasks, so that none writes after a failure's clean-up.
-    with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
+    with ThreadPoolExecutor(local_threads()) as pool:
         return root.compute(scheduler=scheduler, optimize_graph=False, pool=pool, **options)
 
 
-def _compute_there(client: Any, root: Any, tasks: Sequence[Any], title: str) -> Any:
-    from distributed import as_completed
-
-    ticks = [dask.delayed(_tick)(task) for task in tasks] if _listener.get() else []
-    result, *ticks = client.compute([root, *ticks], optimize_graph=False)
+def _compute_there(
+    client: Any, root: Any, tasks: Sequence[Any], ticked: Sequence[Any], title: str
+) -> Any:
+    """Progress is the share of `ticked` that is done."""
+    ticks = [dask.delayed(_tick)(task) for task in ticked]
+    (result, *ticks), told = client.compute([root, *ticks], optimize_graph=False), 0
     try:
-        for done, tick in enumerate(as_completed(ticks) if ticks else (), start=1):
-            tick.result() if tick.status == "error" else report(title, done, len(ticks))
-        return result.result()
+        while not _ends_soon(result):
+            done = (
+                len(tasks) * sum(tick.status == "finished" for tick in ticks) // (len(ticks) or 1)
+            )
+            if told < done < len(tasks):
+                report(title, told := done, len(tasks))
+        value = result.result()
+        report(title, len(tasks), len(tasks))
+        return value
     finally:
         failed = result.status != "finished"
-        client.cancel([result, *ticks])
-        if failed:
-            _drain(client, {task.key for task in tasks})
+        if client.status == "running":
+            with suppress(OSError):
+                client.cancel([result, *ticks])
+                if failed:
+                    _drain(client, {task.key for task in tasks})
+
+
+def _ends_soon(future: Any) -> bool:
+    checkpoint()
+    with suppress(TimeoutError):
+        future.exception(timeout=_POLL_SECONDS)
+    return bool(future.status not in ("pending", "lost"))
+
+
+def _result(future: Any) -> Any:
+    while not _ends_soon(future):
+        pass
+    return future.result()
 
 
 def _is_running(keys: set[Any], dask_worker: Any) -> bool:
@@ -121,13 +126,14 @@ def _is_running(keys: set[Any], dask_worker: Any) -> bool:
 def _drain(client: Any, keys: set[Any]) -> None:
     """Cancelling stops no running task, and one that wrote later would undo the clean-up."""
     deadline = time.monotonic() + _DRAIN_SECONDS
-    with suppress(OSError):
-        while any(client.run(_is_running, keys).values()) and time.monotonic() < deadline:
-            time.sleep(0.05)
+    while any(client.run(_is_running, keys, on_error="ignore").values()):
+        if time.monotonic() > deadline:
+            return
+        time.sleep(0.05)
 
 
-def _listed(function: Callable[[int], Any], number: int) -> list[Any]:
-    return [function(number)]
+def listed(function: Callable[[Any], Any], item: Any) -> list[Any]:
+    return [function(item)]
 
 
 def chained(parts: Sequence[list[Any]]) -> list[Any]:
@@ -140,7 +146,7 @@ def collect(
     """`function(0)` to `function(count - 1)`, as tasks. `local` keeps them off a cluster."""
     if count == 1 and local:
         return [function(0)]
-    tasks = delayed_calls(partial(_listed, function), count)
+    tasks = delayed_calls(partial(listed, function), count)
     return tree_reduce(tasks, chained, title, local=local) if tasks else []
 
 
@@ -155,11 +161,13 @@ def in_order(
     """`map`, on the active client if there is one, with only a few items under way at a time."""
     client, pending, done = None if local else active_client(), deque[Any](), 0
     ahead = 3 * _threads(client) if client else 0
-    with _deaths_explained():
+    with _losses_explained():
         for item in chain(items, [None]):
             if item is not None:
                 call = partial(function, item)
-                pending.append(client.submit(call, pure=False).result if client else call)
+                pending.append(
+                    partial(_result, client.submit(call, pure=False)) if client else call
+                )
             while len(pending) > (0 if item is None else ahead):
                 report(title, done, 0)
                 yield pending.popleft()()
@@ -200,7 +208,7 @@ def in_batches(steps: Batched, count: int, title: str, *, local: bool = False) -
 
 
 def _threads(client: Any) -> int:
-    return max(sum(client.nthreads().values()) if client else CPU_COUNT, 1)
+    return max(sum(client.nthreads().values()) if client else local_threads(), 1)
 
 
 def stream(tasks: Sequence[Any], title: str, *, local: bool = False) -> Iterator[Any]:
@@ -209,20 +217,29 @@ def stream(tasks: Sequence[Any], title: str, *, local: bool = False) -> Iterator
     wave = 2 * _threads(client)
     report(title, 0, len(tasks))
     for at in range(0, len(tasks), wave):
-        with _deaths_explained():
-            results = dask.compute(*tasks[at : at + wave], scheduler="threads" if local else None)
+        batch = tasks[at : at + wave]
+        with _losses_explained():
+            if client:
+                results = [_result(future) for future in client.compute(batch)]
+            else:
+                results = dask.compute(*batch, scheduler="threads" if local else None)
         yield from results
         report(title, at + len(results), len(tasks))
 
 
 @contextmanager
-def _deaths_explained() -> Iterator[None]:
+def _losses_explained() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if type(error).__name__ != "KilledWorker":
-            raise
-        raise OSError(
-            "Workers died repeatedly on one task, most likely for lack of memory. "
-            "Raise their memory limit, or use smaller chunks."
-        ) from error
+        name = type(error).__name__
+        if name == "KilledWorker":
+            raise OSError(
+                "Workers died repeatedly on one task, most likely for lack of memory. "
+                "Raise their memory limit, or use smaller chunks."
+            ) from error
+        if isinstance(error, CancelledError) or name in ("CommClosedError", "ClosedClientError"):
+            raise ConnectionError(
+                "The connection to the cluster was lost. Once it is back, run this again."
+            ) from error
+        raise

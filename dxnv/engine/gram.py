@@ -57,7 +57,7 @@ class _Blocks:
             counts.append(counted(arrays.span(span.start, span.stop), self.n_iter))
         gram = Gram.of(counts[0], counts[1], self.kernel)
         gram.fill(out := np.empty(gram.shape))
-        self.writer.write(corner[0], out, left=corner[1])
+        self.writer.write(corner[0], out, corner[1])
 
 
 def gram_in_store(

@@ -1,15 +1,15 @@
 """The row source, and the passes that run over it. A pass is block -> merge -> finish."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
-from dask.system import CPU_COUNT
 from numpy.typing import DTypeLike
 
 from dxnv.engine import arrays, execution
-from dxnv.engine.budget import Need, check_tasks
+from dxnv.engine.budget import Need, check_here, check_tasks, local_threads
 from dxnv.engine.cluster import active_client
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.parts import Part, Step
@@ -101,11 +101,12 @@ class Rows:
 
     def one_block_a_core(self) -> "Rows":
         """The same rows, for a pass whose blocks are costly and whose results are large."""
+        cores = local_threads()
         return Rows(
             tuple(
                 part
-                if part.lazy or len(part.sizes) > 2 * CPU_COUNT or sum(part.sizes) < _SHARED_ROWS
-                else part.in_blocks_of(-(-sum(part.sizes) // CPU_COUNT))
+                if part.lazy or len(part.sizes) > 2 * cores or sum(part.sizes) < _SHARED_ROWS
+                else part.in_blocks_of(-(-sum(part.sizes) // cores))
                 for part in self.parts
             )
         )
@@ -115,6 +116,7 @@ class Rows:
         for part in self.parts:
             block_bytes = max(part.sizes) * arrays.row_bytes(part.X)
             check_tasks(need, block_bytes, len(part.sizes), active_client() if part.lazy else None)
+        check_here(need.here, need.remedy)
 
     def _placed(self) -> Iterator[tuple[Part, int]]:
         offset = 0
@@ -134,6 +136,15 @@ class Rows:
                     execution.tree_reduce(tasks, steps.merge, title, local=not part.lazy)
                 )
         return steps.merge(results) if len(results) > 1 else results[0]
+
+    def each(self, step: Step, title: str, skipped: Container[int] = ()) -> list[Any]:
+        """One pass, with a small result for each block. Those `skipped` are not even read."""
+        (part,) = self.parts
+        tasks = part.tasks(partial(execution.listed, step), 0)
+        tasks = [task for number, task in enumerate(tasks) if number not in skipped]
+        if not tasks:
+            return []
+        return list(execution.tree_reduce(tasks, execution.chained, title, local=not part.lazy))
 
     def stream(self, step: Step, title: str) -> Iterator[Any]:
         """One pass that hands each block's result to the caller, in order."""

@@ -1,6 +1,7 @@
 """What every estimator shares: checks, randomness, the survey pass and the kernel."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,7 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from dxnv.engine.budget import Need, check_here
+from dxnv.engine.budget import Need
 from dxnv.engine.rows import Rows
 from dxnv.engine.threads import one_blas_thread
 from dxnv.estimators.inputs import checked_rows
@@ -65,8 +66,12 @@ class Estimator(BaseEstimator):
             )
 
 
-class KernelEstimator(Estimator):
+class KernelEstimator(Estimator, ABC):
     """An estimator with the parameters `kernel`, `gamma` and `scale`."""
+
+    @abstractmethod
+    def _need(self, n_rows: int, n_columns: int) -> Need:
+        """The memory that `fit` takes for data of this shape."""
 
     def _kernel(self, auto: str, *, fourier: bool = False) -> Kernel:
         """The kernel, with a stand-in for a `gamma` that is still to be chosen."""
@@ -122,8 +127,8 @@ class KernelEstimator(Estimator):
         self.kernel_ = kernel.name
         self.gamma_ = kernel.gamma if kernel.has_width else None
 
-    def _check_waves_fit(self, rows: Rows, count: int) -> None:
-        """Frequencies are dense even where the rows are sparse, and a task holds a few copies."""
-        size, remedy = 4 * 8 * count * self.n_features_in_, "use Nyström features"
-        check_here(size, remedy)
-        rows.check(Need(working=size, remedy=remedy))
+
+def waves_need(count: int, n_columns: int) -> Need:
+    """Frequencies are dense even where the rows are sparse, and a task holds a few copies."""
+    size = 4 * 8 * count * n_columns
+    return Need(working=size, remedy="use Nyström features", here=size)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from dxnv.engine.budget import Need, check_here
+from dxnv.engine.budget import Need
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.rows import Rows
 from dxnv.estimators.base import Estimator
@@ -84,8 +84,7 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
                 raise ValueError("X has only 1 sample, and a correlation needs two or more.")
             width = n_first + y.shape[1]
             moments, remedy = Sketch.result_bytes(width), "use fewer columns"
-            rows.check(Need(3 * max(BATCH_BYTES, moments), moments, remedy))
-            check_here(6 * moments, remedy)
+            rows.check(Need(3 * max(BATCH_BYTES, moments), moments, remedy, 6 * moments))
             exact = self.cca == "exact"
             steps = JointPass(Sketch.plan(len(rows), width, exact=exact, seed=draw_seed(rng)))
             joint = rows.reduce(steps, "Correlating views")

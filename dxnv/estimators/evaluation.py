@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GroupKFold
 
 from dxnv.engine.budget import Need
-from dxnv.engine.execution import report, reporting
+from dxnv.engine.progress import report, reporting
 from dxnv.estimators.learners import Classifier, Learner
 from dxnv.estimators.metrics import all_scores
 from dxnv.numerics.blocks import Labels

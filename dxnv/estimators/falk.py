@@ -202,8 +202,11 @@ class FaLK(Learner):
 
     @property
     def _cell_size(self) -> int:
+        return self._cell_rows(self.n_features_in_)
+
+    def _cell_rows(self, n_columns: int) -> int:
         if self.cell_size == "auto":
-            return int(min(_CELL_ROWS, _CELL_VALUES // self.n_features_in_))
+            return min(_CELL_ROWS, _CELL_VALUES // n_columns)
         return int(self.cell_size)
 
     @property
@@ -265,10 +268,14 @@ class FaLK(Learner):
                 f"that. Above {HELD_BYTES / 1e6:.0f} MB, pass store=, a folder or URL that all "
                 "workers share."
             )
+        rows.with_labels().check(self._need(n_rows, self.n_features_in_))
+
+    def _need(self, n_rows: int, n_columns: int) -> Need:
         # A cell and its halo, in a few forms; and some ten models' rows and terms for each row.
-        per_row = 6 * layout.record.itemsize + 10 * 16 / self.coverage
-        working = int(min(n_rows, self._cell_size) * per_row)
-        rows.with_labels().check(Need(working=working, remedy="lower cell_size"))
+        per_row = 6 * (4 * n_columns + 24) + 10 * 16 / self.coverage
+        return Need(
+            int(min(n_rows, self._cell_rows(n_columns)) * per_row), remedy="lower cell_size"
+        )
 
     def _train(self, atlas: Atlas, selected: Selected, folder: str | None, *, local: bool) -> Cells:
         n_cells, stored = len(atlas.outlines), None

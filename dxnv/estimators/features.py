@@ -1,15 +1,16 @@
 """Random kernel features, as transformers."""
 
+from abc import abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from dxnv.engine.budget import check_here
+from dxnv.engine.budget import Need
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.rows import Rows
 from dxnv.engine.threads import blas_threads_for
-from dxnv.estimators.base import KernelEstimator
+from dxnv.estimators.base import KernelEstimator, waves_need
 from dxnv.estimators.inputs import checked_rows
 from dxnv.estimators.landmarks import ROWS_PER_CLUSTER, cluster_centres
 from dxnv.estimators.parameters import RULES, Rule, one_of
@@ -38,7 +39,7 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         with self._fitting() as rng:
             kernel = self._kernel("rbf", fourier=self._fourier)
             rows = Rows.of(checked_rows(self, X, reset=True))
-            self._check_memory(rows)
+            rows.check(self._need(len(rows), self.n_features_in_))
             size = max(self._sample_size, PROBE_ROWS)
             survey = self._survey(rows, Surveyor(len(rows), size, 0, False, None, draw_seed(rng)))
             kernel = self._suited(kernel, survey, fourier=self._fourier)
@@ -53,13 +54,10 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     def _sample_size(self) -> int:
         return 0
 
-    def _check_memory(self, rows: Rows) -> None:
-        raise NotImplementedError
-
+    @abstractmethod
     def _draw(
         self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int
-    ) -> FeatureMap:
-        raise NotImplementedError
+    ) -> FeatureMap: ...
 
     def transform(self, X: Any) -> Any:
         """Features whose dot products approximate the kernel; a dask array for lazy `X`."""
@@ -138,8 +136,8 @@ class NystromFeatures(_Features):
     def _sample_size(self) -> int:
         return self.n_components * (ROWS_PER_CLUSTER if self.selection == "kmeans" else 1)
 
-    def _check_memory(self, rows: Rows) -> None:
-        check_here(5 * 8 * min(self.n_components, len(rows)) ** 2, "lower n_components")
+    def _need(self, n_rows: int, n_columns: int) -> Need:
+        return Need(remedy="lower n_components", here=5 * 8 * min(self.n_components, n_rows) ** 2)
 
     def _draw(
         self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int
@@ -196,8 +194,8 @@ class FourierFeatures(_Features):
         self.random_state = random_state
         self.nu = nu
 
-    def _check_memory(self, rows: Rows) -> None:
-        self._check_waves_fit(rows, self.n_components)
+    def _need(self, n_rows: int, n_columns: int) -> Need:
+        return waves_need(self.n_components, n_columns)
 
     def _draw(
         self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int

@@ -1,6 +1,7 @@
 """What every regressor and classifier shares: reading labels, predicting and scoring."""
 
 import warnings
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -49,21 +50,25 @@ class Learner(KernelEstimator):
             self._fit(self._rows(X, y, sample_weight, X_unlabeled=X_unlabeled), rng)
         return self
 
-    def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _fit(self, rows: Rows, rng: np.random.Generator) -> None: ...
 
     @property
-    def _label_format(self) -> LabelFormat:
-        raise NotImplementedError
+    def _most_passes(self) -> int:
+        return 2
 
-    def _coding(self, survey: Survey) -> Coding:
-        raise NotImplementedError
+    @property
+    @abstractmethod
+    def _label_format(self) -> LabelFormat: ...
 
+    @abstractmethod
+    def _coding(self, survey: Survey) -> Coding: ...
+
+    @abstractmethod
     def _predictor(
         self, expansion: Expansion, survey: Survey, held_out: Array, targets: Targets
     ) -> Predictor:
         """The model, from an expansion that predicts the coded targets."""
-        raise NotImplementedError
 
     def _rows(self, X: Any, y: Any, sample_weight: Any = None, **others: Any) -> Rows:
         if y is None:

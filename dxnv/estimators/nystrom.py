@@ -4,8 +4,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dxnv.engine.budget import Need, check_here
+from dxnv.engine.budget import Need
 from dxnv.engine.rows import Rows
+from dxnv.estimators.base import waves_need
 from dxnv.estimators.landmarks import (
     MOST_GREEDY,
     ROWS_PER_CLUSTER,
@@ -138,7 +139,7 @@ class _Nystrom(Learner):
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
         fourier = self.variant == "fourier"
         kernel = self._kernel("rbf", fourier=fourier)
-        self._check_memory(rows)
+        rows.with_labels().check(self._need(len(rows), self.n_features_in_))
 
         surveyor = self._surveyor(rows, draw_seed(rng))
         survey = self._survey(rows, surveyor)  # pass 1
@@ -193,17 +194,20 @@ class _Nystrom(Learner):
             return max(self.n_components, _FEWEST_FIRST)
         return int(self.first_components)
 
-    def _check_memory(self, rows: Rows) -> None:
-        width = max(self.n_components, self._first_count * self._supervised)
+    @property
+    def _most_passes(self) -> int:
+        return 4 if self._supervised else 2
+
+    def _need(self, n_rows: int, n_columns: int) -> Need:
+        width, waves = max(self.n_components, self._first_count * self._supervised), Need()
         if self.variant == "fourier":
-            self._check_waves_fit(rows, width)
+            waves = waves_need(width, n_columns)
         else:
-            width = min(width, len(rows))
-        products, remedy = 8 * width**2, "lower n_components"
-        working = LabelledProducts.working_bytes(width)
-        rows.with_labels().check(Need(working=working, result=products, remedy=remedy))
-        pooled = 8 * (4 * min(pool_share(self.n_components), len(rows))) ** 2
-        check_here(6 * max(products, pooled * self._pooled), remedy)
+            width = min(width, n_rows)
+        products, working = 8 * width**2, LabelledProducts.working_bytes(width)
+        pooled = 8 * (4 * min(pool_share(self.n_components), n_rows)) ** 2
+        here = 6 * max(products, pooled * self._pooled)
+        return waves | Need(working, products, "lower n_components", here)
 
     def _surveyor(self, rows: Rows, seed: int) -> Surveyor:
         """Sizes depend on the data's shape alone, so that the model does too."""

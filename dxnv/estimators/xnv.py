@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from dxnv.engine.budget import Need, check_here
+from dxnv.engine.budget import Need
 from dxnv.engine.rows import Rows
 from dxnv.engine.threads import blas_threads_for
+from dxnv.estimators.base import waves_need
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.numerics.bases import BATCH_BYTES, Waves, scaled
 from dxnv.numerics.expansion import Expansion
@@ -128,7 +129,7 @@ class _XNV(Learner):
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
         fourier = self.views == "fourier"
         kernel = self._kernel("rbf" if fourier else "matern", fourier=fourier)
-        self._check_memory(rows)
+        rows.check(self._need(len(rows), self.n_features_in_))
 
         surveyor = self._surveyor(rows, rng)
         survey = self._survey(rows, surveyor)  # pass 1
@@ -174,15 +175,16 @@ class _XNV(Learner):
         shares = self.selection == "auto" and self.views == "nystrom"
         return min(2 * self.n_components, _MOST_SHARED_LANDMARKS) if shares else 0
 
-    def _check_memory(self, rows: Rows) -> None:
-        width = 2 * self.n_components
+    def _need(self, n_rows: int, n_columns: int) -> Need:
+        width, waves = 2 * self.n_components, Need()
         if self.views == "fourier":
-            self._check_waves_fit(rows, width)
+            waves = waves_need(width, n_columns)
         else:
-            width = min(width, len(rows)) + min(self._n_shared, len(rows))
-        moments, remedy = Sketch.result_bytes(width), "lower n_components"
-        rows.check(Need(working=2 * max(BATCH_BYTES, moments), result=moments, remedy=remedy))
-        check_here(6 * moments, remedy)
+            width = min(width, n_rows) + min(self._n_shared, n_rows)
+        moments = Sketch.result_bytes(width)
+        return waves | Need(
+            2 * max(BATCH_BYTES, moments), moments, "lower n_components", 6 * moments
+        )
 
     def _surveyor(self, rows: Rows, rng: np.random.Generator) -> Surveyor:
         thinning, seed = None, draw_seed(rng)

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from dxnv.engine.progress import checkpoint
 from dxnv.estimators.cca import StreamingCCA
 from dxnv.estimators.features import FourierFeatures, NystromFeatures
 from dxnv.estimators.learners import Learner
@@ -17,10 +18,8 @@ from dxnv.storage.outputs import Output
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import StoreWriter, writing
 
-_CLASSES: dict[str, Any] = {
-    cls.__name__: cls
-    for cls in (*METHODS.values(), FourierFeatures, NystromFeatures, StreamingCCA, WeisfeilerLehman)
-}
+_TRANSFORMERS: list[type] = [FourierFeatures, NystromFeatures, StreamingCCA, WeisfeilerLehman]
+_CLASSES: dict[str, Any] = {cls.__name__: cls for cls in [*METHODS.values(), *_TRANSFORMERS]}
 _EMPTY_STEPS = (None, "passthrough")
 
 
@@ -39,6 +38,7 @@ def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:
 
 
 def write_model(model: Any, output: Output) -> None:
+    checkpoint()
     with writing(output) as store:
         store.attributes.update(_record(model, "", store))
 

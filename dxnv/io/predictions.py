@@ -2,13 +2,14 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dxnv.engine.budget import Need
+from dxnv.engine.execution import collect
 from dxnv.engine.rows import Rows
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.expansion import Classification, Predictor, Regression
@@ -68,18 +69,19 @@ class _Predicting:
 
 @dataclass(frozen=True)
 class _Storing:
-    """A pass whose result is the number of imputed values."""
+    """Writes a block's predictions, and returns the number of values that it imputed."""
 
     predicting: _Predicting
     writers: dict[str, ArrayWriter]
+    block_rows: int
 
-    def block(self, block: Block) -> int:
+    def __call__(self, block: Block) -> int:
         for name, values in self.predicting(block).arrays.items():
             self.writers[name].write(block.first, values)
         return block.n_missing
 
-    def merge(self, parts: Sequence[int]) -> int:
-        return sum(parts)
+    def is_written(self, number: int) -> bool:
+        return all(writer.holds(number * self.block_rows) for writer in self.writers.values())
 
 
 def write_predictions(
@@ -108,7 +110,9 @@ def _write_store(predicting: _Predicting, rows: Rows, output: Output) -> int:
                 writers[name] = store.add_codes(name, len(rows), rows.block_rows, names)
             else:
                 writers[name] = store.add(name, (len(rows), *shape), np.float64, rows.block_rows)
-        return rows.reduce(_Storing(predicting, writers), "Predicting")
+        storing, n_blocks = _Storing(predicting, writers, rows.block_rows), len(rows.parts[0].sizes)
+        written = collect(storing.is_written, n_blocks * store.resuming, "Finding finished chunks")
+        return sum(rows.each(storing, "Predicting", set(np.flatnonzero(written).tolist())))
 
 
 def _write_table(predicting: _Predicting, rows: Rows, output: Output) -> int:

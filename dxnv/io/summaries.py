@@ -12,7 +12,7 @@ from dxnv.io.predictions import class_names
 from dxnv.storage.graphs import KIND, GraphStore
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import ArrayReader, CsrReader
-from dxnv.storage.stores import Dataset, Store, is_group
+from dxnv.storage.stores import Dataset, Store, kind_of
 
 _FITTED_FACTS = {
     "rows": "n_samples_seen_",
@@ -34,7 +34,7 @@ _FITTED_FACTS = {
 
 def store_summary(path: PathLike) -> dict[str, Any]:
     location = absolute(path)
-    store = Store.open(location) if is_group(location) else None
+    store = Store.open(location) if kind_of(location) else None
     mark = store.mark if store else None
     kind = mark.kind if mark else "dataset"
     if kind == "model":

@@ -1,37 +1,36 @@
 """Running a pipeline's stages in order, and keeping those that are already finished."""
 
-import json
 import secrets
 import time
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
-from importlib.metadata import version
-from platform import python_version
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from dxnv._version import __version__
+from dxnv._version import versions
+from dxnv.engine.progress import checkpoint
+from dxnv.pipeline.attempts import Attempt, CancelledError, noting_warnings, take_lease
+from dxnv.pipeline.outlook import Outlook
 from dxnv.pipeline.spec import Spec, read_spec
-from dxnv.pipeline.stages import Plan, Stage
-from dxnv.pipeline.state import Run
-from dxnv.storage.locations import PathLike, exists, is_file, refuse_overlap
+from dxnv.pipeline.stages import Stage
+from dxnv.pipeline.state import Run, ended
+from dxnv.storage.failures import attempting, without_secrets
+from dxnv.storage.locations import PathLike
 
 Connect = Callable[[int], AbstractContextManager[Any]]
 """Makes a cluster that suits this many bytes of data the active one."""
-
-_LIBRARIES = ("dask", "numba", "numpy", "scikit-learn", "scipy", "zarr")
 
 
 def run(pipeline: PathLike | Mapping[str, Any], *, overwrite: bool = False) -> Run:
     """Run a pipeline on the active dask client, else on threads.
 
-    Stages that an earlier run finished, from the same data and settings, are kept.
+    What an earlier run finished, from the same data and settings, is kept.
 
     Parameters
     ----------
     pipeline : path or dict
         A TOML file, or its tables. Paths in a dict are relative to the working folder.
     overwrite : bool, default=False
-        Run every stage again, and replace the results.
+        Replace the finished results that a change of data or settings has made stale.
 
     Returns
     -------
@@ -43,69 +42,71 @@ def run(pipeline: PathLike | Mapping[str, Any], *, overwrite: bool = False) -> R
 
 
 def execute(spec: Spec, *, overwrite: bool, connect: Connect) -> Run:
-    refuse_overlap(spec.output, spec.inputs)
-    if is_file(spec.output):
-        raise FileExistsError(f"The output {spec.output} is a file. A run needs a folder.")
-    run = Run(spec.output)
-    earlier = run.status if run.started else None
-    seed = spec.model.seed
-    if seed is None:
-        seed = earlier["seed"] if earlier and not overwrite else secrets.randbits(31)
-    plan = Plan(spec, run, seed)
-    data_bytes = plan.check_inputs()
-    stages = plan.stages()
-    kept = {} if overwrite else _finished(stages, run, earlier)
-    if earlier and earlier["state"] == "done" and len(kept) == len(stages):
-        return run
-    status = {
-        "state": "running",
-        "seed": seed,
-        "stages": {stage.name: kept.get(stage.name, {"state": "queued"}) for stage in stages},
-        "pipeline": json.loads(json.dumps(spec.model_dump(exclude_none=True), default=str)),
-        "versions": {"dxnv": __version__, "python": python_version()}
-        | {name: version(name) for name in _LIBRARIES},
+    outlook = Outlook.of(spec, overwrite=overwrite)
+    if not outlook.is_done:
+        attempt = Attempt(outlook.run, take_lease(outlook.run, secrets.token_hex(8)))
+        with attempt.going(), connect(outlook.plan.n_bytes):
+            perform(outlook.refreshed(), attempt, {})
+    return outlook.run
+
+
+def first_status(outlook: Outlook, attempt: Attempt, state: str) -> dict[str, Any]:
+    names = [stage.name for stage in outlook.stages]
+    return {
+        "state": state,
+        "token": attempt.token,
+        "seed": outlook.plan.seed,
+        "stages": {name: outlook.kept.get(name, {"state": "queued"}) for name in names},
+        "pipeline": outlook.plan.spec.as_tables(),
+        "parameters": outlook.plan.parameters,
+        "versions": versions(),
     }
-    with connect(data_bytes):
-        for stage in stages:
-            if stage.name not in kept:
-                _perform(stage, run, status)
-    run._write_status(status | {"state": "done"})
-    return run
 
 
-def _finished(stages: list[Stage], run: Run, earlier: dict[str, Any] | None) -> dict[str, Any]:
-    """The records of the stages that need not run again. Refuses to replace any other result."""
-    kept = {}
-    for stage in stages:
-        present = [name for name in stage.outputs if exists(run.file(name))]
-        if present and earlier is None:
-            raise FileExistsError(
-                f"{run.file(present[0])} exists, and no run made it. To replace it, pass "
-                "--overwrite (overwrite=True)."
-            )
-        record = earlier["stages"].get(stage.name, {}) if earlier else {}
-        if not present or record.get("state") != "done":
-            continue
-        if record["stamp"] != stage.stamp:
-            raise FileExistsError(
-                f"{run.file(present[0])} was made from other data or settings. To replace it, "
-                "pass --overwrite (overwrite=True); to keep it, choose another output."
-            )
-        if present == stage.outputs:
-            kept[stage.name] = record
-    return kept
+def describe(error: BaseException) -> str:
+    usual = isinstance(error, OSError | ValueError) and str(error)
+    return without_secrets(usual or f"{type(error).__name__}: {error}".removesuffix(": "))
 
 
-def _perform(stage: Stage, run: Run, status: dict[str, Any]) -> None:
+def perform(
+    outlook: Outlook,
+    attempt: Attempt,
+    facts: dict[str, Any],
+    moves_on: Callable[[], bool] = lambda: False,
+) -> None:
+    """Run the stages that are left. A failure is recorded, unless the job `moves_on` elsewhere."""
+    status = first_status(outlook, attempt, "running") | facts
+    try:
+        with attempting(f"go on with {outlook.run.path}"):
+            attempt.record(status)
+            outlook.sweep(resumable=False)
+            for stage in outlook.stages:
+                if stage.name not in outlook.kept:
+                    _perform(stage, attempt, status)
+            outlook.plan.refuse_changed_inputs()
+            outlook.sweep(resumable=True)
+            attempt.record(status | {"state": "done"})
+    except BaseException as error:
+        if moves_on():
+            attempt.pass_on(unclaimed=False)
+            raise
+        with suppress(OSError):
+            if isinstance(error, KeyboardInterrupt | CancelledError):
+                attempt.record(ended(status, "cancelled"))
+            else:
+                attempt.record(ended(status, "failed", describe(error)))
+        raise
+
+
+def _perform(stage: Stage, attempt: Attempt, status: dict[str, Any]) -> None:
+    checkpoint()
     record: dict[str, Any] = {"state": "running"}
     status["stages"][stage.name] = record
-    run._write_status(status)
+    attempt.record(status)
     start = time.perf_counter()
-    try:
+    with noting_warnings() as noted:
         stage.work()
-    except BaseException as error:
-        record["state"] = "cancelled" if isinstance(error, KeyboardInterrupt) else "failed"
-        run._write_status(status | {"state": record["state"], "error": str(error) or repr(error)})
-        raise
-    record.update(state="done", stamp=stage.stamp, seconds=round(time.perf_counter() - start, 2))
-    run._write_status(status)
+    seconds = round(time.perf_counter() - start, 2)
+    record |= {"state": "done", "stamp": stage.stamp, "seconds": seconds}
+    record |= {"warnings": noted} if noted else {}
+    attempt.record(status)

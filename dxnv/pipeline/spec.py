@@ -1,5 +1,6 @@
 """The pipeline file: its keys, and clear errors for wrong ones."""
 
+import json
 import os
 import tomllib
 from collections.abc import Mapping
@@ -110,6 +111,7 @@ class Model(_Table):
 
     model_config = ConfigDict(extra="allow")
     method: str
+    store: Location | None = None
 
     def check(self) -> None:
         self.learner()
@@ -121,7 +123,9 @@ class Model(_Table):
         return (self.model_extra or {}).get("random_state")
 
     def learner(self) -> Learner:
-        return build(self.method, self.model_extra or {})
+        return build(
+            self.method, (self.model_extra or {}) | ({"store": self.store} if self.store else {})
+        )
 
 
 class Evaluate(_Table):
@@ -156,6 +160,11 @@ class Spec(_Table):
     def check(self) -> None:
         if self.predict.probability and not isinstance(self.model.learner(), Classifier):
             raise ValueError("predict.probability needs a classifier.")
+
+    def as_tables(self) -> dict[str, Any]:
+        """Plain JSON values, from which the same pipeline can be read."""
+        tables = self.model_dump(exclude_unset=True)
+        return dict(json.loads(json.dumps(tables, default=lambda number: number.item())))
 
     @property
     def inputs(self) -> list[str]:

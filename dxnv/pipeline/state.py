@@ -1,14 +1,21 @@
 """A run's folder, and the record in it of what has been done."""
 
+import time
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-from dxnv.storage.locations import child, exists
+from dxnv.storage.leases import Holder, holder_of
+from dxnv.storage.locations import PathLike, absolute, child, exists, is_file
 from dxnv.storage.marks import FORMAT_VERSION, refuse_newer
 from dxnv.storage.records import read_record, write_record
 
-STATE, METRICS = "run.json", "metrics.json"
+STATE, CANCEL, METRICS = "run.json", "cancel.json", "metrics.json"
 DATA, TEST, MODEL, PREDICTIONS = "data.zarr", "test.zarr", "model.zarr", "predictions.zarr"
+ACTIVE = ("queued", "running")
+UNCLAIMED = "unclaimed"
+"""The news in the lease of a job that no worker has started yet."""
+POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -17,38 +24,102 @@ class Run:
 
     path: str
 
-    def file(self, name: str) -> str:
+    @classmethod
+    def _at(cls, path: PathLike) -> Self:
+        if not (run := cls(absolute(path)))._started:
+            raise FileNotFoundError(f"{run.path} is not a run's folder: it has no {STATE}.")
+        return run
+
+    def _file(self, name: str) -> str:
         return child(self.path, name)
 
     @property
-    def started(self) -> bool:
-        return exists(self.file(STATE))
+    def _started(self) -> bool:
+        return is_file(self._file(STATE))
 
     @property
     def status(self) -> dict[str, Any]:
-        """The state, seed, stages, error, pipeline and library versions."""
-        status = read_record(self.file(STATE))
-        if not isinstance(status, dict) or status.get("kind") != "run":
-            raise ValueError(f"{self.file(STATE)} is not the state of a dxnv run.")
-        refuse_newer(status["format_version"], self.path)
-        return status
+        """The state, stages, progress and any error; and the seed, pipeline and versions."""
+        # A run may begin or end between the two reads, so a bad sign is looked at twice.
+        for _ in range(2):
+            holder, status = holder_of(self.path), self._record()
+            if status["state"] not in ACTIVE:
+                return status
+            if holder and not self._has_stopped(holder, restarts="scheduler" in status):
+                return status | (holder.news if isinstance(holder.news, dict) else {})
+        if self._is_cancelled(status.get("token")):
+            return ended(status, "cancelled")
+        return ended(status, "failed", _silence(holder, status))
 
     @property
     def state(self) -> str:
-        """One of "running", "done", "failed" and "cancelled"."""
+        """One of "queued", "running", "done", "failed" and "cancelled"."""
         return str(self.status["state"])
 
     @property
     def metrics(self) -> dict[str, Any] | None:
         """The scores, once this run's evaluate stage is done."""
-        done = self.status["stages"]["evaluate"]["state"] == "done"
-        return read_record(self.file(METRICS)) if done else None
+        done = self._record()["stages"]["evaluate"]["state"] == "done"
+        return read_record(self._file(METRICS)) if done and exists(self._file(METRICS)) else None
 
-    def _write_status(self, status: dict[str, Any]) -> None:
-        write_record(self.file(STATE), {"kind": "run", "format_version": FORMAT_VERSION, **status})
+    def wait(self, timeout: float | None = None) -> Self:
+        """Return once the run is done, failed or cancelled, or raise `TimeoutError`."""
+        start = time.monotonic()
+        while (state := self.state) in ACTIVE:
+            if timeout is not None and time.monotonic() - start > timeout:
+                raise TimeoutError(f"The run {self.path} is still {state} after {timeout:g} s.")
+            time.sleep(POLL_SECONDS)
+        return self
+
+    def cancel(self) -> None:
+        """Ask the run to stop. What it has finished is kept, and running it again resumes."""
+        if (record := self._record())["state"] in ACTIVE:
+            write_record(self._file(CANCEL), {"token": record.get("token")})
+
+    def _is_cancelled(self, token: str | None) -> bool:
+        with suppress(FileNotFoundError):
+            return bool(read_record(self._file(CANCEL)) == {"token": token})
+        return False
+
+    def _has_stopped(self, holder: Holder, *, restarts: bool) -> bool:
+        if holder.news == UNCLAIMED and self._is_cancelled(holder.token):
+            return True
+        return holder.lapsed or (not restarts and holder.known_dead)
+
+    def _record(self) -> dict[str, Any]:
+        status = read_record(self._file(STATE))
+        if not isinstance(status, dict) or status.get("kind") != "run":
+            raise ValueError(f"{self._file(STATE)} is not the state of a dxnv run.")
+        refuse_newer(status["format_version"], self.path)
+        return status
+
+    def _write(self, status: dict[str, Any]) -> None:
+        write_record(self._file(STATE), {"kind": "run", "format_version": FORMAT_VERSION, **status})
 
     def _summary(self) -> dict[str, Any]:
         status = self.status
-        facts = {key: status[key] for key in ["kind", "state", "seed", "error"] if key in status}
-        seconds = {name: stage.get("seconds") for name, stage in status["stages"].items()}
-        return {**facts, "path": self.path, "seconds": seconds, "metrics": self.metrics}
+        stages = {
+            name: {key: stage[key] for key in ("state", "seconds", "warnings") if key in stage}
+            for name, stage in status["stages"].items()
+        }
+        keys = ["kind", "state", "error", "progress", "seed", "scheduler"]
+        facts = {key: status[key] for key in keys if key in status}
+        return {**facts, "path": self.path, "stages": stages, "metrics": self.metrics}
+
+
+def ended(status: dict[str, Any], state: str, error: str | None = None) -> dict[str, Any]:
+    """`status`, with the run and the stage that it was in both stopped."""
+    stages = {
+        name: stage | {"state": state} if stage["state"] == "running" else stage
+        for name, stage in status["stages"].items()
+    }
+    return status | {"state": state, "stages": stages} | ({"error": error} if error else {})
+
+
+def _silence(holder: Holder | None, status: dict[str, Any]) -> str:
+    since = time.strftime(" since %F %T UTC", time.gmtime(holder.renewed)) if holder else ""
+    cause = "its cluster has gone" if "scheduler" in status else "its process was killed"
+    return (
+        f"The run has shown no sign of life{since}: {cause}, or it cannot write to its folder. "
+        "Run or submit it again to resume."
+    )

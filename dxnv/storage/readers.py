@@ -9,9 +9,10 @@ import numpy as np
 import zarr
 from scipy import sparse
 from zarr.core.sync import sync
-from zarr.storage import LocalStore, WrapperStore
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from dxnv.numerics.matrices import Array, Matrix
+from dxnv.storage.failures import StorageError, failure, is_remote_failure
 from dxnv.storage.marks import is_ours
 
 _CHUNK_KEY = re.compile(r"(c[./])?\d+([./]\d+)*")
@@ -49,6 +50,12 @@ def _present(key: str, value: Any) -> Any:
     return value
 
 
+def _location(store: Any) -> str:
+    if isinstance(store, FsspecStore):
+        return str(store.fs.unstrip_protocol(store.path))
+    return str(store).removeprefix("file://")
+
+
 def _count_chunks(array: zarr.Array) -> int:
     """zarr's own `nchunks_initialized` takes quadratic time."""
     prefix = f"{array.path}/" if array.path else ""
@@ -67,7 +74,7 @@ class ArrayReader:
         store = array.store
         if type(store) is LocalStore:
             store = LocalStore(store.root.resolve(), read_only=True)
-        self.place = f"{str(store).removeprefix('file://')}/{array.path}".rstrip("/")
+        self.place = f"{_location(store)}/{array.path}".rstrip("/")
         self._ours = is_ours(array, self.place)
         self._refuse_packed(array)
         if self._ours or store is not array.store:
@@ -115,10 +122,12 @@ class ArrayReader:
         except MemoryError:
             raise
         except Exception as error:  # Each codec and store has exceptions of its own.
+            if is_remote_failure(error):
+                raise failure(f"read {self.place}", error) from error
             rows = key[0] if isinstance(key, tuple) else key
             rows = range(self.shape[0])[rows] if isinstance(rows, slice) else range(rows, rows + 1)
             rows, cause = self._first_unreadable(rows) or (rows, error)
-            raise OSError(
+            raise StorageError(
                 f"Cannot read rows {rows.start} to {rows.stop - 1} of {self.place}: "
                 f"{str(cause).rstrip('.')}. "
                 "Restore the store, or write it again."

@@ -14,7 +14,8 @@ from typing import Any, Self
 import numpy as np
 
 from dxnv.numerics.matrices import Array
-from dxnv.storage.locations import child, exists, filesystem, remove
+from dxnv.storage.locations import child, exists, make_folder, opened, remove
+from dxnv.storage.records import write_whole
 
 _SIGN = "scratch"
 _ENTRY_BYTES = 24
@@ -29,10 +30,9 @@ class Scratch:
     def at(cls, prefix: str) -> Iterator[Self]:
         """A new folder, whose location starts with `prefix`."""
         scratch = cls(prefix + secrets.token_hex(4))
-        fs, path = filesystem(scratch.location)
-        fs.makedirs(path, exist_ok=True)
+        make_folder(scratch.location)
         try:
-            fs.pipe_file(f"{path}/{_SIGN}", b"")
+            write_whole(child(scratch.location, _SIGN), b"")
             yield scratch
         finally:
             with suppress(OSError):
@@ -47,21 +47,16 @@ class Scratch:
         body, start = records.view(np.uint8).data, _ENTRY_BYTES * len(counts)
         edges = pairwise(np.cumsum([0, *counts]) * records.itemsize)
         table = [(start + top, stop - top, zlib.crc32(body[top:stop])) for top, stop in edges]
-        fs, path = filesystem(child(self.location, name))
-        staging = f"{path}.partial-{secrets.token_hex(4)}"
-        with fs.open(staging, "wb") as file:
-            file.write(np.array(table, "<i8").tobytes())
-            file.write(body)
-        fs.mv(staging, path)
+        write_whole(child(self.location, name), np.array(table, "<i8").tobytes(), body)
 
     def read(self, name: str, group: int, dtype: np.dtype[Any]) -> Array:
-        fs, path = filesystem(child(self.location, name))
-        entry = fs.cat_file(path, _ENTRY_BYTES * group, _ENTRY_BYTES * (group + 1))
-        if len(entry) == _ENTRY_BYTES:
-            start, size, checksum = np.frombuffer(entry, "<i8").tolist()
-            body = fs.cat_file(path, start, start + size) if size else b""
-            if len(body) == size and zlib.crc32(body) == checksum:
-                return np.frombuffer(bytearray(body), dtype)
+        with opened(child(self.location, name)) as (fs, path):
+            entry = fs.cat_file(path, start=_ENTRY_BYTES * group, end=_ENTRY_BYTES * (group + 1))
+            if len(entry) == _ENTRY_BYTES:
+                start, size, checksum = np.frombuffer(entry, "<i8").tolist()
+                body = fs.cat_file(path, start=start, end=start + size) if size else b""
+                if len(body) == size and zlib.crc32(body) == checksum:
+                    return np.frombuffer(bytearray(body), dtype)
         raise OSError(f"The scratch file {path} is damaged. Fit again.")
 
     def discard(self, name: str) -> None:

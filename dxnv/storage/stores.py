@@ -6,6 +6,7 @@ from typing import Any
 import zarr
 from zarr.errors import NodeNotFoundError
 
+from dxnv.storage.failures import attempting
 from dxnv.storage.locations import child, exists, zarr_store
 from dxnv.storage.marks import Mark, declared_kind, read_mark
 from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader
@@ -23,14 +24,16 @@ def open_node(location: str) -> zarr.Group | zarr.Array:
             f"{location} is not a zarr store: it has no zarr.json, .zgroup or .zarray. "
             "For a file of graphs or molecules, run `dxnv import` first."
         )
+    store = zarr_store(location, read_only=True)
     try:
-        if exists(child(location, ".zarray")):
-            return zarr.open_array(zarr_store(location), mode="r")
-        try:
-            # Consolidated metadata can be stale.
-            return zarr.open_group(zarr_store(location), mode="r", use_consolidated=False)
-        except (NodeNotFoundError, zarr.errors.ContainsArrayError):
-            return zarr.open_array(zarr_store(location), mode="r")
+        with attempting(f"read {location}"):
+            if exists(child(location, ".zarray")):
+                return zarr.open_array(store, mode="r")
+            try:
+                # Consolidated metadata can be stale.
+                return zarr.open_group(store, mode="r", use_consolidated=False)
+            except (NodeNotFoundError, zarr.errors.ContainsArrayError):
+                return zarr.open_array(store, mode="r")
     except (ValueError, TypeError, KeyError, AssertionError) as error:
         raise OSError(f"The metadata of {location} is damaged: {error}") from error
 
@@ -38,10 +41,6 @@ def open_node(location: str) -> zarr.Group | zarr.Array:
 def kind_of(location: str) -> str | None:
     """What a store that dxnv wrote says it is."""
     return declared_kind(node) if isinstance(node := open_node(location), zarr.Group) else None
-
-
-def is_group(location: str) -> bool:
-    return isinstance(open_node(location), zarr.Group)
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,8 @@ class Store:
 
     def member(self, name: str) -> zarr.Group | zarr.Array | None:
         try:
-            return self.group.get(name)
+            with attempting(f"read {self.location}"):
+                return self.group.get(name)
         except (ValueError, TypeError, KeyError, AssertionError) as error:
             place = child(self.location, name)
             raise OSError(f"The metadata of {place} is damaged: {error}") from error

@@ -46,7 +46,7 @@ def open_text(location: str) -> Iterator[IO[str]]:
     if not exists(location):
         raise FileNotFoundError(f"{location} does not exist.")
     fs, path = filesystem(location)
-    start = fs.cat_file(path, 0, 5)
+    start = fs.cat_file(path, start=0, end=5)
     compression = next((name for sign, name in _COMPRESSED.items() if start.startswith(sign)), None)
     with fs.open(path, "rb") as raw:
         file = fsspec.compression.compr[compression](raw, mode="rb")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,15 @@ import numpy as np
 import zarr
 from numpy.typing import DTypeLike
 from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.core.buffer import default_buffer_prototype
 
 from dxnv.numerics.matrices import Array
 from dxnv.storage import marks
-from dxnv.storage.locations import child, exists, zarr_store
-from dxnv.storage.outputs import Output
+from dxnv.storage.failures import attempting
+from dxnv.storage.locations import child, exists, make_folder, remove, zarr_store
+from dxnv.storage.outputs import PARTIAL, Output
+from dxnv.storage.readers import ArrayReader
+from dxnv.storage.records import write_whole
 
 CHUNK_BYTES = 2**23
 
@@ -34,18 +38,31 @@ class ArrayWriter:
     location: str
     name: str
 
-    def write(self, first: int, values: Array, left: int = 0) -> None:
-        """`left` is the first column, for an array that is chunked both ways."""
+    def _array(self) -> zarr.Array:
         try:
-            array = zarr.open_array(zarr_store(self.location), path=self.name, mode="r+")
+            return zarr.open_array(zarr_store(self.location), path=self.name, mode="r+")
         except FileNotFoundError as error:
             raise _unseen(self.location) from error
-        stop, chunk_rows = first + len(values), array.chunks[0]
-        # Two tasks that share a chunk would silently overwrite each other's rows.
-        if first % chunk_rows or (stop % chunk_rows and stop != array.shape[0]):
-            raise RuntimeError(f"Rows {first} to {stop} split a chunk of {chunk_rows} rows.")
-        place = slice(first, stop), *(slice(left, left + size) for size in values.shape[1:2])
-        array.with_config({"write_empty_chunks": True})[place] = values
+
+    def write(self, first: int, values: Array, *corner: int) -> None:
+        """`corner` goes on from `first`, for an array that is chunked along further axes."""
+        with attempting(f"write {self.location.rpartition(PARTIAL)[0]}"):
+            array = self._array()
+            stop, chunk_rows = first + len(values), array.chunks[0]
+            # Two tasks that share a chunk would silently overwrite each other's rows.
+            if first % chunk_rows or (stop % chunk_rows and stop != array.shape[0]):
+                raise RuntimeError(f"Rows {first} to {stop} split a chunk of {chunk_rows} rows.")
+            sides = zip((first, *corner), values.shape, strict=False)
+            place = tuple(slice(start, start + size) for start, size in sides)
+            array.with_config({"write_empty_chunks": True})[place] = values
+
+    def holds(self, *corner: int) -> bool:
+        """Whether the chunk at this corner has been written, and is undamaged."""
+        try:
+            ArrayReader(self._array())[tuple(slice(start, start + 1) for start in corner)]
+        except OSError:
+            return False
+        return True
 
 
 def _create(
@@ -55,23 +72,39 @@ def _create(
     dtype: DTypeLike,
     chunks: int | tuple[int, ...],
     attributes: Mapping[str, Any] | None = None,
+    *,
+    resuming: bool = False,
 ) -> ArrayWriter:
     if not exists(child(location, "zarr.json")):
         raise _unseen(location)
-    kind = np.dtype(dtype).kind
+    kind, store = np.dtype(dtype).kind, zarr_store(child(location, name))
     chunks = chunks if isinstance(chunks, tuple) else (chunks, *shape[1:])
+    chunks = tuple(max(min(pair), 1) for pair in zip(chunks, shape, strict=True))
+    if resuming:
+        with suppress(OSError, ValueError):
+            earlier = zarr.open_array(store, mode="r")
+            if marks.is_ours(earlier, name) and (earlier.shape, earlier.chunks) == (shape, chunks):
+                return ArrayWriter(location, name)
+        remove(child(location, name))
     array = zarr.create_array(
-        zarr_store(child(location, name)),
+        {},
+        zarr_format=3,
         shape=shape,
         dtype=np.dtype(dtype),
-        chunks=tuple(max(min(pair), 1) for pair in zip(chunks, shape, strict=True)),
+        chunks=chunks,
         compressors=[BloscCodec(cname="lz4", clevel=5), Crc32cCodec()],
         fill_value=np.nan if kind == "f" else -1 if kind == "i" else 0,
         attributes=dict(attributes or {}),
-        overwrite=True,
     )
     array.attrs[marks.KEY] = marks.array_mark(array)
+    # One write and no deletion, so that a repeated task never disturbs another's chunks.
+    make_folder(child(location, name))
+    write_whole(child(location, f"{name}/zarr.json"), _metadata(array))
     return ArrayWriter(location, name)
+
+
+def _metadata(node: zarr.Array | zarr.Group) -> bytes:
+    return node.metadata.to_buffer_dict(default_buffer_prototype())["zarr.json"].to_bytes()
 
 
 def put_array(location: str, name: str, values: Array) -> None:
@@ -81,17 +114,22 @@ def put_array(location: str, name: str, values: Array) -> None:
 
 
 class StoreWriter:
+    """If it is `resuming`, arrays that an earlier writer added keep their chunks."""
+
     def __init__(self, location: str, kind: str) -> None:
         self.location, self._kind = location, kind
         self._arrays: list[str] = []
         self.attributes: dict[str, Any] = {}
-        self._group = zarr.create_group(
-            zarr_store(location), zarr_format=3, attributes=self._marked(complete=False)
-        )
+        self.resuming = exists(location)
+        make_folder(location)
+        self._mark(complete=False)
 
-    def _marked(self, *, complete: bool) -> dict[str, Any]:
+    def _mark(self, *, complete: bool) -> None:
         mark = marks.Mark(self._kind, complete, self._arrays, sorted(self.attributes))
-        return marks.group_attributes(mark, self.attributes)
+        group = zarr.create_group(
+            {}, zarr_format=3, attributes=marks.group_attributes(mark, self.attributes)
+        )
+        write_whole(child(self.location, "zarr.json"), _metadata(group))
 
     def add(
         self,
@@ -103,7 +141,9 @@ class StoreWriter:
     ) -> ArrayWriter:
         """A new array, whose fill value means "missing" if any does. A number chunks the rows."""
         self.expect([name])
-        return _create(self.location, name, shape, dtype, chunks, attributes)
+        return _create(
+            self.location, name, shape, dtype, chunks, attributes, resuming=self.resuming
+        )
 
     def expect(self, names: Iterable[str]) -> None:
         """Count these among the store's arrays. Workers may write them, with `put_array`."""
@@ -125,7 +165,7 @@ class StoreWriter:
             self.add_codes("y", len(y), rows_per_chunk(y.itemsize), classes).write(0, y)
 
     def finish(self) -> None:
-        self._group.update_attributes(self._marked(complete=True))
+        self._mark(complete=True)
 
 
 @contextmanager

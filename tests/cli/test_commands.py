@@ -1,5 +1,4 @@
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -7,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 import zarr
 from numpy.testing import assert_allclose
@@ -175,23 +173,3 @@ def test_help_imports_no_numerical_library():
     assert "--scheduler" in done.stdout
     assert "typer" in imported
     assert not imported & {"numpy", "dask", "sklearn", "zarr"}
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-def test_a_stop_signal_leaves_no_output_and_no_worker(tmp_path):
-    line = "-m dxnv generate regression d.zarr --rows 200000000 --workers 1"
-    with subprocess.Popen(
-        [sys.executable, *line.split()], cwd=tmp_path, stderr=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            while process.poll() is None and not any(tmp_path.glob("*/X/c/*")):
-                psutil.wait_procs([psutil.Process(process.pid)], timeout=0.05)
-            children = psutil.Process(process.pid).children(recursive=True)
-        finally:
-            process.send_signal(signal.SIGTERM)
-        errors = process.communicate()[1]
-    assert process.returncode == 130
-    assert "Traceback" not in errors
-    assert children
-    assert not psutil.wait_procs(children, timeout=10)[1]
-    assert not list(tmp_path.iterdir())

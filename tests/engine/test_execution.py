@@ -4,7 +4,8 @@ from functools import partial
 import dask
 import pytest
 
-from dxnv.engine.execution import collect, reporting, stream, tree_reduce
+from dxnv.engine.execution import collect, stream, tree_reduce
+from dxnv.engine.progress import reporting
 
 
 @pytest.fixture(params=["threads", "cluster"])
@@ -21,11 +22,12 @@ def letters(text):
 
 
 @pytest.mark.parametrize("text", ["a", "abcde", "abcdefghijklmnopq"])
-def test_reduction_keeps_the_order_and_reports_every_block(text):
+def test_reduction_keeps_the_order_and_reports_progress(text):
     heard = []
     with reporting(lambda *event: heard.append(event)):
         assert tree_reduce(letters(text), "".join, "Joining") == text
-    assert heard == [("Joining", done, len(text)) for done in range(len(text) + 1)]
+    assert heard == sorted(set(heard))
+    assert (heard[0], heard[-1]) == (("Joining", 0, len(text)), ("Joining", len(text), len(text)))
 
 
 def test_stream_keeps_the_order_and_reports_its_end():

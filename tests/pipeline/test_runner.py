@@ -105,6 +105,39 @@ def test_a_change_never_gives_a_stale_result_and_needs_overwrite(pipeline, chang
     assert dxnv.run(pipeline, overwrite=True).metrics["r2"] != first["r2"]
 
 
+def test_only_what_depends_on_a_change_is_redone(pipeline):
+    def written():
+        return {path.name: path.stat().st_mtime_ns for path in Path("run").iterdir()}
+
+    def redone(change):
+        before, run = written(), dxnv.run(pipeline | change, overwrite=True)
+        assert run.status["seed"] == seed
+        return {name for name, time in written().items() if time != before[name]} - {"run.json"}
+
+    seed, other = dxnv.run(pipeline).status["seed"], write_group(Path("other.zarr"), X[:7])
+    assert redone({}) == set()
+    assert redone({"model": MODEL | {"cca": "randomized"}}) == set()
+    assert redone(change := {"evaluate": {"folds": 2}}) == {"metrics.json"}
+    assert redone(change := change | {"predict": {"path": other}}) == {"predictions.zarr"}
+    zarr.open_array("other.zarr/X", mode="r+")[0] = 5
+    assert redone(change) == {"predictions.zarr"}
+    Path("data.zarr/y/c/5").unlink()
+    with pytest.warns(UserWarning, match="absent"):
+        assert redone(change) == {"model.zarr", "metrics.json", "predictions.zarr"}
+
+
+def test_data_that_changes_under_a_run_is_noticed(pipeline, monkeypatch):
+    def score(*arguments):
+        zarr.open_array("data.zarr/X", mode="r+")[0] = 9
+        return validate(*arguments)
+
+    validate = jobs.validate
+    monkeypatch.setattr(jobs, "validate", score)
+    with pytest.raises(OSError, match="changed while the run was reading it"):
+        dxnv.run(pipeline)
+    assert Run("run").state == "failed"
+
+
 def test_a_users_file_in_the_output_folder_is_kept(pipeline):
     Path("run").mkdir()
     Path("run/metrics.json").write_text("mine")

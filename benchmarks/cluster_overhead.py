@@ -1,0 +1,92 @@
+"""What 10,000 blocks cost the scheduler. The blocks are tiny, but their tasks are the real ones."""
+
+import logging
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import cloudpickle
+import numpy as np
+import zarr
+from distributed import Client
+from distributed.deploy.subprocess import SubprocessCluster
+
+import dxnv
+from benchmarks import harness
+from dxnv.engine.progress import reporting
+from dxnv.io import jobs
+from dxnv.io.datasets import Source
+from dxnv.storage.outputs import Output
+
+BLOCK_ROWS = 256
+
+
+def counters(dask_scheduler: Any) -> np.ndarray:
+    return np.array([time.process_time(), dask_scheduler.n_tasks])
+
+
+def write(path: Path, n_blocks: int) -> Source:
+    X = np.random.default_rng(0).normal(size=(n_blocks * BLOCK_ROWS, 4)).astype("f4")
+    y = np.where(np.arange(len(X)) < harness.LABELS, np.sin(X[:, 0]), np.nan)
+    group = zarr.create_group(path)
+    group.create_array("X", data=X, chunks=(BLOCK_ROWS, 4))
+    group.create_array("y", data=y, chunks=(BLOCK_ROWS,), fill_value=np.nan)
+    return Source.open(path)
+
+
+def measure(client: Client, name: str, n_blocks: int, work: Any) -> dict[str, Any]:
+    graphs, compute = [], client.compute
+
+    def weighed(collections: Any, **options: Any) -> Any:
+        graphs.append(len(cloudpickle.dumps(collections)))
+        return compute(collections, **options)
+
+    before = client.run_on_scheduler(counters)
+    with patch.object(client, "compute", weighed), reporting(lambda *_: None):
+        work()
+    seconds, n_tasks = client.run_on_scheduler(counters) - before
+    return {
+        "Step": name,
+        "Blocks": f"{n_blocks:,}",
+        "Tasks": f"{n_tasks:,.0f}",
+        "Largest graph": f"{max(graphs) / 1e6:.1f} MB",
+        "Scheduler's CPU": f"{seconds:.1f} s",
+        "For each task": f"{1e3 * seconds / n_tasks:.2f} ms",
+        "For each block": f"{1e3 * seconds / n_blocks:.2f} ms",
+    }
+
+
+def main() -> None:
+    sizes = (20,) if harness.is_quick(__doc__) else (1000, 10_000)
+    harness.print_machine()
+    rows, loopback = [], {"dashboard_address": "127.0.0.1:0"}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch("dxnv.engine.arrays.block_rows", lambda *_: BLOCK_ROWS),
+        SubprocessCluster(
+            "127.0.0.1",
+            n_workers=2,
+            threads_per_worker=1,
+            scheduler_kwargs={"dashboard": False},
+            worker_kwargs={"dashboard": False, **loopback},
+            silence_logs=logging.CRITICAL,
+            **loopback,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        for n_blocks in sizes:
+            data, model = write(Path(folder, str(n_blocks)), n_blocks), dxnv.XNVRegressor(20)
+            output = Output.claim(f"{data.location}.zarr", "predictions", overwrite=False)
+            steps = {
+                "fit": partial(model.fit, data.X, data.y),
+                "predict": partial(jobs.predict, model, data, output),
+            }
+            rows += [measure(client, name, n_blocks, work) for name, work in steps.items()]
+    harness.print_table(rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""A submitted XNV pipeline on a store larger than memory, and on one worker against two."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+from distributed import get_client
+
+import dxnv
+from benchmarks import harness
+from dxnv.io.synthetic import Synthetic
+from dxnv.storage.outputs import Output
+
+
+def generate(path: Path, n_rows: int) -> Path:
+    data = Synthetic("regression", n_rows, harness.COLUMNS, harness.LABELS)
+    data.write(Output.claim(path, "dataset", overwrite=False))
+    return path
+
+
+def submitted(path: Path, output: Path) -> dict[str, float]:
+    model = {"method": "xnv-regressor", "random_state": 0}
+    run = dxnv.submit({"output": output, "data": {"path": path}, "model": model}, get_client())
+    status = run.wait().status
+    assert status["state"] == "done", status
+    shutil.rmtree(output)
+    return {name: stage["seconds"] for name, stage in status["stages"].items()}
+
+
+def measure(warm: Path, path: Path, n_workers: int) -> dict[str, float]:
+    with harness.small_workers(n_workers) as peaks:
+        submitted(warm, path.with_suffix(".run"))
+        times = submitted(path, path.with_suffix(".run"))
+    return times | peaks
+
+
+def main() -> None:
+    quick = harness.is_quick(__doc__)
+    row_bytes = 4 * harness.COLUMNS
+    most = max(32 * 10**9, int(1.25 * psutil.virtual_memory().total)) // row_bytes
+    small, large = (120_000, 240_000) if quick else (12_000_000, most)
+    harness.print_machine()
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        if shutil.disk_usage(folder).free < 1.2 * large * row_bytes:
+            sys.exit(f"{folder} needs {1.2 * large * row_bytes / 1e9:.0f} GB. Set TMPDIR.")
+        warm = generate(Path(folder, "warm"), 110_000)
+        # This fills numba's cache, so that no measured peak is the compiler's.
+        dxnv.run(
+            {"output": f"{warm}.run", "data": {"path": warm}, "model": {"method": "xnv-regressor"}}
+        )
+        for n_rows, counts in (small, (1, 2)), (large, (2,)):
+            path = generate(Path(folder, str(n_rows)), n_rows)
+            size = sum(file.stat().st_size for file in path.rglob("*"))
+            for n_workers in counts:
+                result = harness.in_fresh_process(measure, warm, path, n_workers)
+                rows.append(
+                    {"Rows": f"{n_rows:,}", "Stored": f"{size / 1e9:.1f} GB", "Workers": n_workers}
+                    | {name: f"{result[name]:.1f} s" for name in ("fit", "evaluate", "predict")}
+                    | {"Worker peak": f"{result['worker'] / 1e6:.0f} MB"}
+                )
+    harness.print_table(rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""A scheduler on this node, with workers in Slurm jobs, until it is interrupted.
+
+Set DASK_CONFIG to the folder from credentials.sh, on a file system that the nodes share.
+"""
+
+import argparse
+import signal
+import threading
+
+from dask_jobqueue import SLURMCluster
+from distributed import Security
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--listen", default="127.0.0.1", help="this node's address for the others")
+parser.add_argument("--jobs", type=int, default=2)
+parser.add_argument("--cores", type=int, default=8, help="for each job")
+parser.add_argument("--memory", default="16GB", help="for each job")
+parser.add_argument("--queue")
+parser.add_argument("--walltime", default="04:00:00")
+options = parser.parse_args()
+
+if not (security := Security()).require_encryption:
+    parser.error("Run credentials.sh, and set DASK_CONFIG.")
+
+stop = threading.Event()
+for number in signal.SIGINT, signal.SIGTERM:
+    signal.signal(number, lambda *_: stop.set())
+
+with SLURMCluster(
+    n_workers=options.jobs * options.cores,
+    cores=options.cores,
+    processes=options.cores,
+    memory=options.memory,
+    queue=options.queue,
+    walltime=options.walltime,
+    protocol="tls://",
+    security=security,
+    scheduler_options={"host": options.listen, "dashboard_address": "127.0.0.1:0"},
+    worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+) as cluster:
+    print(f"export DASK_SCHEDULER_ADDRESS={cluster.scheduler_address}", flush=True)
+    stop.wait()

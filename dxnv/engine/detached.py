@@ -1,0 +1,45 @@
+"""Jobs that a worker drives, so that they outlive the client that submitted them.
+
+dask starts such a job again from the top if its worker dies, cannot stop it, and tells nobody how
+it ended. A job must therefore be safe to repeat, and keep its state in storage.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from dxnv.engine.budget import Host, hosted_by
+
+# It starts before the tasks of jobs that are already running, and then gives its thread back.
+_PRIORITY = 100
+
+
+def detach(client: Any, job: Callable[..., None], *arguments: str, name: str) -> Any:
+    """Start `job`, which must be importable. Dropping the returned future does not stop it."""
+    from distributed import fire_and_forget
+
+    future = client.submit(_drive, job, *arguments, key=name, priority=_PRIORITY)
+    fire_and_forget(future)
+    return future
+
+
+def is_leaving() -> bool:
+    """Whether this is a worker that is shutting down, whose job will go to another."""
+    from distributed import get_worker
+
+    return get_worker().status.name in ("closing", "closed", "stopping", "stopped")
+
+
+def _drive(job: Callable[..., None], *arguments: str) -> None:
+    from distributed import Reschedule, get_worker, worker_client
+
+    worker = get_worker()
+    host = Host(
+        "the worker that drives it", worker.state.nthreads, worker.memory_manager.memory_limit
+    )
+    try:
+        with worker_client() as client, client.as_current(), hosted_by(host):
+            job(*arguments)
+    except BaseException:
+        if is_leaving():
+            raise Reschedule from None
+        raise
