@@ -11,7 +11,7 @@ from dask_jobqueue import SLURMCluster
 from distributed import Security
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--listen", default="127.0.0.1", help="this node's address for the others")
+parser.add_argument("--interface", default="lo", help="the nodes' private network, such as ib0")
 parser.add_argument("--jobs", type=int, default=2)
 parser.add_argument("--cores", type=int, default=8, help="for each job")
 parser.add_argument("--memory", default="16GB", help="for each job")
@@ -35,7 +35,8 @@ with SLURMCluster(
     walltime=options.walltime,
     protocol="tls://",
     security=security,
-    scheduler_options={"host": options.listen, "dashboard_address": "127.0.0.1:0"},
+    interface=options.interface,
+    scheduler_options={"dashboard_address": "127.0.0.1:0"},
     worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
 ) as cluster:
     print(f"export DASK_SCHEDULER_ADDRESS={cluster.scheduler_address}", flush=True)

@@ -105,6 +105,7 @@ class Attempt:
         if status["state"] in ("failed", "cancelled"):
             # On a full disk, this makes room to say so.
             remove(self.run._file(_RESERVE))
+        self._beat()
         self.run._write(status)
 
     def _replaced(self) -> ReplacedError:
