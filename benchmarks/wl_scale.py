@@ -20,8 +20,9 @@ from benchmarks import harness
 from dxnv.engine.execution import constant
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
-from dxnv.io.graph_files import GraphFiles
-from dxnv.storage.edge_lists import write_graph
+from dxnv.io.imports import Files
+from dxnv.storage.files.edge_lists import write_graph
+from dxnv.storage.files.reading import Reading
 from dxnv.storage.graphs import GraphWriter
 from dxnv.storage.outputs import Output
 from dxnv.storage.scratch import Scratch
@@ -59,13 +60,11 @@ def molecules(folder: Path, most: int | None) -> list[dict[str, Any]]:
 
     with harness.small_workers() as peaks:
         output = Output.claim(folder / "graphs", "graphs", overwrite=False)
-        files = GraphFiles([str(folder / "library.csv")])
+        files = Files.find([str(folder / "library.csv")], Reading())
         ours["import"] = harness.seconds(partial(files.write, output))
         source = Source.open(output.location)
         output = Output.claim(folder / "scores", "predictions", overwrite=False)
-        ours["score"] = harness.seconds(
-            partial(jobs.predict, model, source, output, probability=False)
-        )
+        ours["score"] = harness.seconds(partial(jobs.predict, model, source, output))
         counted = step.transform(source.X).map_blocks(
             non_zeros, chunks=(1, 1), meta=np.empty((0, 0))
         )
@@ -97,7 +96,7 @@ def large_graph(folder: Path, n_edges: int) -> dict[str, Any]:
         output = Output.claim(folder / "graph", "graphs", overwrite=False)
         with writing(output) as store, Scratch.at(f"{folder}/scratch-") as scratch:
             write_graph(edges_with_hubs(n_edges), writer := GraphWriter(store), scratch)
-            writer.finish(None, None)
+            writer.finish()
 
     times = {"import": harness.seconds(write)}
     graph = dxnv.read_graphs(folder / "graph")

@@ -16,7 +16,7 @@ def job(path: Path) -> dict[str, float]:
     source, model = Source.open(path), dxnv.XNVRegressor(random_state=0)
     output = Output.claim(f"{path}-predictions", "predictions", overwrite=True)
     fit = harness.seconds(lambda: model.fit(source.X, source.y))
-    predict = harness.seconds(lambda: jobs.predict(model, source, output, probability=False))
+    predict = harness.seconds(lambda: jobs.predict(model, source, output))
     assert zarr.open_array(f"{output.location}/prediction", mode="r").shape == source.y.shape
     return {"fit": fit, "predict": predict}
 

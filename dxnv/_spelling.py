@@ -1,10 +1,29 @@
-"""The message for a name that is not among the choices."""
+"""Finding a name among others, and the message for one that is not there."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
+
+_LISTED = 20
 
 
 def unknown(what: str, name: str, choices: Collection[str]) -> str:
     if close := get_close_matches(name.lower(), choices, n=1):
         return f"Unknown {what} {name!r}. Did you mean {close[0]!r}?"
     return f"Unknown {what} {name!r}. Choose from: {', '.join(choices)}."
+
+
+def matches(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
+    """The positions of each wanted name: exactly, or failing that in any case and padding."""
+    exact, loose = defaultdict(list), defaultdict(list)
+    for at, name in enumerate(names):
+        exact[name].append(at)
+        loose[name.strip().casefold()].append(at)
+    return [exact[name] or loose[name.strip().casefold()] for name in wanted]
+
+
+def absent(place: str, name: str, names: Sequence[str]) -> str:
+    if close := get_close_matches(name, names, n=1):
+        return f"{place} has no column {name!r}. Did you mean {close[0]!r}?"
+    more = f", and {len(names) - _LISTED:,} more" * (len(names) > _LISTED)
+    return f"{place} has no column {name!r}; it has {', '.join(map(repr, names[:_LISTED]))}{more}."

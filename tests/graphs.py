@@ -31,5 +31,7 @@ def stored(graphs, path):
     with writing(Output.claim(path, "graphs", overwrite=False)) as store:
         writer = GraphWriter(store)
         writer.add(graphs._arrays)
-        writer.finish(graphs.target, None)
+        writer.finish()
+        if graphs.target is not None:
+            store.put("y", graphs.target)
     return read_graphs(path)

@@ -1,25 +1,50 @@
 """Where a command computes."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+from typer import Option
 
 from dxnv.cli.display import progress, tell
+from dxnv.cli.options import Scheduler
 
 
-def connector(
-    scheduler: str | None, workers: int | None, memory_limit: str | None
-) -> Callable[[int], AbstractContextManager[None]]:
-    """Checks the cluster's options now. The result joins or starts it, and shows progress."""
-    from dxnv.engine.cluster import Cluster
-    from dxnv.engine.progress import reporting
+class Computing:
+    """The cluster's options, which are checked at once."""
 
-    cluster = Cluster(scheduler, workers, memory_limit)
+    def __init__(
+        self,
+        scheduler: Scheduler = None,
+        workers: Annotated[
+            int | None, Option(min=1, help="Workers of a local cluster.", show_default="one a core")
+        ] = None,
+        memory_limit: Annotated[
+            str | None, Option(metavar="SIZE", help="Memory for each local worker, such as 2GB.")
+        ] = None,
+    ) -> None:
+        from dxnv.engine.cluster import Cluster
+
+        self._cluster = Cluster(scheduler, workers, memory_limit)
 
     @contextmanager
-    def connect(data_bytes: int) -> Iterator[None]:
-        with cluster.connect(data_bytes) as place:
+    def connect(self, data_bytes: int) -> Iterator[None]:
+        """Joins or starts the cluster, and shows progress."""
+        from dxnv.engine.progress import reporting
+
+        with self._cluster.connect(data_bytes) as place:
             tell(f"Computing on {place}.")
             with progress() as listener, reporting(listener):
                 yield
 
-    return connect
+    def scratch(self, shared: str) -> str:
+        """Where a command without an output imports files. Other machines can see `shared`."""
+        from dxnv.storage.locations import absolute
+        from dxnv.storage.outputs import PARTIAL
+
+        return (
+            absolute(shared) + PARTIAL
+            if self._cluster.address
+            else f"{absolute(tempfile.gettempdir())}/dxnv-"
+        )

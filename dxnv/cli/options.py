@@ -5,19 +5,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-Data = Annotated[str, Argument(metavar="DATA", help="A dataset or graph store: a path or a URL.")]
+Data = Annotated[
+    str, Argument(metavar="DATA", help="A store, a cube or files: a path, pattern or URL.")
+]
 Model = Annotated[str, Argument(metavar="MODEL", help="A saved model.")]
 Unlabeled = Annotated[
     str | None, Option("--unlabeled", metavar="DATA", help="More rows, without labels.")
 ]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Compute on this dask scheduler's workers.")
-]
-Workers = Annotated[
-    int | None, Option(min=1, help="Workers of a local cluster.", show_default="one a core")
-]
-MemoryLimit = Annotated[
-    str | None, Option(metavar="SIZE", help="Memory for each local worker, such as 2GB.")
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
 Pipeline = Annotated[str, Argument(metavar="PIPELINE", help="A pipeline's TOML file.")]

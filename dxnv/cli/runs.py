@@ -6,28 +6,27 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from dxnv.cli.computing import connector
+from dxnv.cli.computing import Computing
 from dxnv.cli.display import show, tell
+from dxnv.cli.groups import with_options
 from dxnv.cli.options import (
     AsJson,
     DryRun,
-    MemoryLimit,
     Overwrite,
     Pipeline,
     RunFolder,
     Scheduler,
-    Workers,
 )
 
 _WATCH_SECONDS = 1
 
 
+@with_options(computing=Computing)
 def run(
     pipeline: Pipeline,
+    *,
     dry_run: DryRun = False,
-    scheduler: Scheduler = None,
-    workers: Workers = None,
-    memory_limit: MemoryLimit = None,
+    computing: Computing,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
@@ -36,11 +35,14 @@ def run(
     from dxnv.pipeline.runner import execute
     from dxnv.pipeline.spec import read_spec
 
-    connect, spec = connector(scheduler, workers, memory_limit), read_spec(pipeline)
+    spec = read_spec(pipeline)
     if dry_run:
         show(Outlook.of(spec, overwrite=overwrite).preview(), as_json=as_json)
     else:
-        show(execute(spec, overwrite=overwrite, connect=connect)._summary(), as_json=as_json)
+        show(
+            execute(spec, overwrite=overwrite, connect=computing.connect)._summary(),
+            as_json=as_json,
+        )
 
 
 def submit(

@@ -48,8 +48,8 @@ def block_rows(n_rows: int, row_bytes: int) -> int:
     return max(min(BLOCK_BYTES // max(row_bytes, 1), _MOST_BLOCK_ROWS, shared_out), 1)
 
 
-def from_reader(reader: Reader, beside: da.Array | None = None) -> da.Array:
-    """Blocks of whole stored chunks; or those of `beside`, if that decodes little twice."""
+def from_reader(reader: Reader, beside: da.Array | None = None, sizes: Any = None) -> da.Array:
+    """Blocks of these `sizes`, or of whole stored chunks; or as `beside`, if that wastes little."""
     n_rows = reader.shape[0]
     wanted = block_rows(n_rows, reader.row_bytes)
     rows: Any = max(wanted // reader.chunk_rows, 1) * reader.chunk_rows
@@ -58,7 +58,7 @@ def from_reader(reader: Reader, beside: da.Array | None = None) -> da.Array:
     meta = np.empty((0,) * reader.ndim, reader.dtype)
     return da.from_array(
         reader,
-        chunks=(rows, *reader.shape[1:]),
+        chunks=(tuple(sizes) if sizes else rows, *reader.shape[1:]),
         name=f"read-{uuid.uuid4().hex}",
         asarray=False,
         fancy=False,

@@ -10,8 +10,7 @@ import numpy as np
 from dxnv.engine.execution import in_order
 from dxnv.numerics.graphs import GraphArrays, cuts, hashed, running
 from dxnv.numerics.matrices import Array
-from dxnv.storage.molecules import parse_smiles, report_invalid
-from dxnv.storage.smiles_tables import BATCH_ROWS
+from dxnv.storage.files.molecules import BATCH_ROWS, parse_smiles, report_invalid
 
 BLOCK_SIZE = 2**21
 """The nodes and edge ends in one task's graphs."""
@@ -119,9 +118,8 @@ class Graphs:
         batches = [texts[top : top + BATCH_ROWS] for top in range(0, len(texts), BATCH_ROWS)]
         parsed = in_order(parse_smiles, batches or [[]], "Parsing", local=len(batches) < 2)
         arrays = GraphArrays.join(list(parsed))
-        report_invalid(
-            [f"row {at} ({texts[at]!r})" for at in np.flatnonzero(~arrays.valid)], len(texts)
-        )
+        places = [f"row {at} ({texts[at]!r})" for at in np.flatnonzero(~arrays.valid)]
+        report_invalid(places, len(places), len(texts))
         return cls._of(arrays, target)
 
     @property

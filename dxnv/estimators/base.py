@@ -54,6 +54,11 @@ class Estimator(BaseEstimator):
             self.__dict__ = before
             raise
 
+    @property
+    def _n_columns(self) -> int:
+        """Those that the kernel sees, after any encoding."""
+        return int(self.encoding_.width if hasattr(self, "encoding_") else self.n_features_in_)
+
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self)
         return checked_rows(self, X, reset=False)

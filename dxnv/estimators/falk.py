@@ -150,8 +150,8 @@ class FaLK(Learner):
         return X
 
     def _refuse_unsuitable(self, sparse: bool) -> None:
-        if sparse or self.n_features_in_ > MOST_COLUMNS:
-            found = "sparse rows" if sparse else f"{self.n_features_in_:,} columns"
+        if sparse or self._n_columns > MOST_COLUMNS:
+            found = "sparse rows" if sparse else f"{self._n_columns:,} columns"
             raise ValueError(
                 f"{type(self).__name__} needs dense rows of at most {MOST_COLUMNS:,} columns, but "
                 f"X has {found}. Use NystromClassifier or NystromRegressor."
@@ -202,7 +202,7 @@ class FaLK(Learner):
 
     @property
     def _cell_size(self) -> int:
-        return self._cell_rows(self.n_features_in_)
+        return self._cell_rows(self._n_columns)
 
     def _cell_rows(self, n_columns: int) -> int:
         if self.cell_size == "auto":
@@ -235,7 +235,7 @@ class FaLK(Learner):
     def _warn_of_width(self, survey: Survey, scaling: Scaling) -> None:
         """Neighbours are far closer than sampled rows, so the sample allows a far larger gamma."""
         if self.gamma != "auto" and self.kernel in ("auto", "rbf"):
-            denser = (survey.n_labelled / len(survey.sample)) ** (2 / self.n_features_in_)
+            denser = (survey.n_labelled / len(survey.sample)) ** (2 / self._n_columns)
             kernel = Kernel("rbf", float(self.gamma) / max(denser, 1))
             points = scaling.apply(survey.sample.X)
             if kernel.gamma > typical_gamma(kernel, points) and (
@@ -268,7 +268,7 @@ class FaLK(Learner):
                 f"that. Above {HELD_BYTES / 1e6:.0f} MB, pass store=, a folder or URL that all "
                 "workers share."
             )
-        rows.with_labels().check(self._need(n_rows, self.n_features_in_))
+        rows.with_labels().check(self._need(n_rows, self._n_columns))
 
     def _need(self, n_rows: int, n_columns: int) -> Need:
         # A cell and its halo, in a few forms; and some ten models' rows and terms for each row.

@@ -39,7 +39,7 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         with self._fitting() as rng:
             kernel = self._kernel("rbf", fourier=self._fourier)
             rows = Rows.of(checked_rows(self, X, reset=True))
-            rows.check(self._need(len(rows), self.n_features_in_))
+            rows.check(self._need(len(rows), self._n_columns))
             size = max(self._sample_size, PROBE_ROWS)
             survey = self._survey(rows, Surveyor(len(rows), size, 0, False, None, draw_seed(rng)))
             kernel = self._suited(kernel, survey, fourier=self._fourier)
@@ -200,5 +200,5 @@ class FourierFeatures(_Features):
     def _draw(
         self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int
     ) -> FeatureMap:
-        waves = Waves.draw(scaling, kernel, self.n_components, self.n_features_in_, seed)
+        waves = Waves.draw(scaling, kernel, self.n_components, self._n_columns, seed)
         return FeatureMap(waves, float(np.sqrt(2 / len(waves))))

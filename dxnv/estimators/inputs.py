@@ -1,63 +1,101 @@
 """Checking the form of inputs without reading lazy ones. Values are checked block by block."""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import DataConversionWarning
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_array
 
 from dxnv.engine.arrays import as_dask, as_objects, empty_like, is_lazy, is_sparse
+from dxnv.engine.frames import encoded_frame, encoding_of, realigned
 from dxnv.engine.graphs import Graphs
+from dxnv.numerics.encoding import Encoding
+from dxnv.storage.files.frames import is_numeric
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Lazy features, with the encoding that made them from the columns of `name`."""
+
+    X: Any
+    encoding: Encoding
+    name: str
 
 
 def checked_rows(estimator: Any, X: Any, *, reset: bool, name: str = "X") -> Any:
-    """`X` as the engine takes it. Its columns are recorded if `reset`, else compared."""
+    """`X` as the engine takes it. Its columns are recorded if `reset`, else matched or counted.
+
+    An array given to a model that has an encoding must hold the encoded features.
+    """
     if isinstance(X, Graphs):
         raise ValueError(
             f"{name} holds graphs, but {type(estimator).__name__} takes rows of numbers. A model "
             "for graphs starts with WeisfeilerLehman(n_features=2**24)."
         )
-    lazy = is_lazy(X)
-    form = empty_like(X) if lazy else X
-    if isinstance(form, pd.DataFrame):
-        _refuse_other_columns(form, name, lazy=lazy)
-    elif lazy and (X.ndim != 2 or form.dtype.kind not in "biuf" or not X.shape[1] > 0):
+    form = empty_like(X) if is_lazy(X) else X
+    is_table = isinstance(form, pd.DataFrame) and (
+        _is_named(form) or not all(map(is_numeric, form.dtypes))
+    )
+    if reset:
+        _record_encoding(estimator, X, form if is_table else None)
+    encoding = getattr(estimator, "encoding_", None)
+    if isinstance(X, Encoded):
+        X = realigned(X.X, X.encoding, encoding, X.name) if encoding else X.X
+    elif is_table:
+        X = encoded_frame(X, encoding or _as_numbers(form), name)
+    X = _checked_matrix(estimator, X, name)
+    if reset and not encoding:
+        estimator.n_features_in_ = X.shape[1]
+    if X.shape[1] != (width := encoding.width if encoding else estimator.n_features_in_):
+        cure = " Its columns were encoded, so pass a frame with their names." * (
+            width != estimator.n_features_in_
+        )
         raise ValueError(
-            f"{name} must be rows x columns of real numbers, but has {X.ndim} dimensions, of "
-            f"type {form.dtype}. Reshape a single column with {name}[:, None]."
+            f"{name} has {X.shape[1]} features, but {type(estimator).__name__} is expecting "
+            f"{width} features as input.{cure}"
         )
-    elif np.ma.isMaskedArray(X):
-        form = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
-    try:
-        form = validate_data(
-            estimator,
-            form,
-            reset=reset,
-            skip_check_array=lazy,
-            accept_sparse="csr",
-            ensure_all_finite=False,
-            ensure_min_samples=int(name == "X"),
-        )
-    except ValueError as error:
-        if name == "X":
-            raise
-        raise ValueError(f"{name} does not fit X: {error}") from error
-    if not lazy:
-        return form.astype(np.float64) if form.dtype.kind == "O" else form
-    return as_dask(X)
+    return X
 
 
-def _refuse_other_columns(frame: pd.DataFrame, name: str, *, lazy: bool) -> None:
-    for column, dtype in frame.dtypes.items():
-        if dtype.kind in "biuf":
-            continue
-        held = pd.api.types.infer_dtype(frame[column]) if dtype == "object" and not lazy else ""
-        if held not in ("floating", "integer", "mixed-integer-float", "boolean", "decimal"):
+def _is_named(frame: pd.DataFrame) -> bool:
+    return any(isinstance(name, str) for name in frame.columns)
+
+
+def _record_encoding(estimator: Any, X: Any, frame: pd.DataFrame | None) -> None:
+    for name in "encoding_", "feature_names_in_", "reading_":
+        vars(estimator).pop(name, None)
+    if isinstance(X, Encoded):
+        estimator.encoding_, names = X.encoding, X.encoding.names
+    elif frame is not None:
+        estimator.encoding_ = encoding_of(X, "X")
+        names = estimator.encoding_.source
+    else:
+        return
+    estimator.feature_names_in_, estimator.n_features_in_ = np.array(names, object), len(names)
+
+
+def _as_numbers(frame: pd.DataFrame) -> Encoding:
+    """For a model that was fitted to an array, and so knows its columns only by their order."""
+    return Encoding.of_numbers([str(column) for column in frame.columns])
+
+
+def _checked_matrix(estimator: Any, X: Any, name: str) -> Any:
+    if is_lazy(X):
+        X = as_dask(X) if X.ndim else X
+        if X.ndim != 2 or X.dtype.kind not in "biuf" or not X.shape[1] > 0:
             raise ValueError(
-                f"Column {column!r} of {name} holds {dtype}, not numbers. Encode it or drop it."
+                f"{name} must be rows x columns of real numbers, but has {X.ndim} dimensions, of "
+                f"type {X.dtype}. Reshape a single column with {name}[:, None]."
             )
+        return X
+    if np.ma.isMaskedArray(X):
+        X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
+    options = {"ensure_all_finite": False, "ensure_min_samples": int(name == "X")}
+    X = check_array(X, accept_sparse="csr", estimator=estimator, input_name=name, **options)
+    return X.astype(np.float64) if X.dtype.kind == "O" else X
 
 
 def checked_column(values: Any, name: str, *, most_dimensions: int = 1) -> Any:

@@ -139,7 +139,7 @@ class _Nystrom(Learner):
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
         fourier = self.variant == "fourier"
         kernel = self._kernel("rbf", fourier=fourier)
-        rows.with_labels().check(self._need(len(rows), self.n_features_in_))
+        rows.with_labels().check(self._need(len(rows), self._n_columns))
 
         surveyor = self._surveyor(rows, draw_seed(rng))
         survey = self._survey(rows, surveyor)  # pass 1
@@ -216,7 +216,7 @@ class _Nystrom(Learner):
             drawn = max(drawn, self._first_count, pool_share(self.n_components))
         if self.variant != "fourier" and self.selection in ("auto", "kmeans", "greedy"):
             drawn = max(drawn, ROWS_PER_CLUSTER * self.n_components)
-        labelled = _SAMPLE_ROWS if rows.is_sparse else _SAMPLE_VALUES // self.n_features_in_
+        labelled = _SAMPLE_ROWS if rows.is_sparse else _SAMPLE_VALUES // self._n_columns
         labelled = min(labelled, _SAMPLE_ROWS)
         if self._supervised and self.selection in ("auto", "greedy"):
             labelled = max(labelled, _ROWS_PER_LANDMARK * self.n_components)
@@ -237,7 +237,7 @@ class _Nystrom(Learner):
         self, kernel: Kernel, scaling: Scaling | None, survey: Survey, count: int, seed: int
     ) -> Basis:
         if self.variant == "fourier":
-            return Waves.draw(scaling, kernel, count, self.n_features_in_, seed)
+            return Waves.draw(scaling, kernel, count, self._n_columns, seed)
         return Landmarks(scaling, kernel, scaled(survey.sample.X[:count], scaling))
 
     def _tune(

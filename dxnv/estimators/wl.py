@@ -128,7 +128,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         columns, graphs = self._columns, as_graphs(X)
         relabelling = self._relabelling(graphs)
         with writing(Output.claim(path, "dataset", overwrite=overwrite)) as store:
-            matrix = CsrAppender(store, "X", (len(graphs), columns.width))
+            matrix = CsrAppender(store, "X", columns.width)
             tasks = relabelling.tasks(columns, summed)
             for rows in stream(tasks, "Counting labels", local=relabelling.local):
                 matrix.append(rows)

@@ -129,7 +129,7 @@ class _XNV(Learner):
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
         fourier = self.views == "fourier"
         kernel = self._kernel("rbf" if fourier else "matern", fourier=fourier)
-        rows.check(self._need(len(rows), self.n_features_in_))
+        rows.check(self._need(len(rows), self._n_columns))
 
         surveyor = self._surveyor(rows, rng)
         survey = self._survey(rows, surveyor)  # pass 1
@@ -204,7 +204,7 @@ class _XNV(Learner):
         self._record_kernel(kernel)
         count = 2 * self.n_components
         if self.views == "fourier":
-            return Views.fourier(Waves.draw(scaling, kernel, count, self.n_features_in_, seed))
+            return Views.fourier(Waves.draw(scaling, kernel, count, self._n_columns, seed))
         drawn = scaled(survey.sample.X[:count], scaling)
         return Views.nystrom(scaling, kernel, drawn, scaled(examples.X[: self._n_shared], scaling))
 

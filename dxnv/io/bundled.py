@@ -25,7 +25,7 @@ class Bundled:
         if self.name not in NAMES:
             raise ValueError(unknown("scikit-learn data set", self.name, NAMES))
 
-    def write(self, output: Output, test: Output) -> None:
+    def write(self, output: Output, test: Output | None) -> None:
         """Write every row to `output`, and the rows whose labels were hidden to `test`."""
         bunch = getattr(datasets, f"load_{self.name}")()
         X, y = bunch.data, bunch.target
@@ -34,7 +34,8 @@ class Bundled:
         classes = bunch.target_names.tolist() if "target_names" in bunch else None
         hidden = np.random.default_rng(self.seed).permutation(len(y)) >= self.labels
         _write(output, X, np.where(hidden, -1 if classes else np.nan, y), classes)
-        _write(test, X[hidden], y[hidden], classes)
+        if test:
+            _write(test, X[hidden], y[hidden], classes)
 
 
 def _write(output: Output, X: Array, y: Array, classes: list[str] | None) -> None:

@@ -1,15 +1,28 @@
-"""Opening dataset stores as lazy arrays."""
+"""Opening datasets, graph stores and cubes as lazy rows."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from dxnv.engine.arrays import from_reader
+import numpy as np
+import pandas as pd
+
+from dxnv._spelling import matches
+from dxnv.engine.arrays import from_reader, is_sparse
+from dxnv.engine.gaps import has_data, without_gaps
 from dxnv.engine.graphs import Graphs
+from dxnv.estimators.inputs import Encoded
 from dxnv.io.graph_files import stored_graphs
+from dxnv.io.joins import with_label_files
+from dxnv.numerics.encoding import Encoding
+from dxnv.numerics.matrices import Array
+from dxnv.storage.cubes import Cube, is_cube
+from dxnv.storage.files.datasets import Like
+from dxnv.storage.files.reading import Reading, option
 from dxnv.storage.graphs import KIND, GraphStore
 from dxnv.storage.locations import PathLike, absolute
-from dxnv.storage.readers import ArrayReader
-from dxnv.storage.stores import Dataset, kind_of
+from dxnv.storage.readers import Reader
+from dxnv.storage.stores import Dataset, Store, is_group, kind_of
 
 
 def open_dataset(path: PathLike) -> tuple[Any, Any]:
@@ -18,7 +31,8 @@ def open_dataset(path: PathLike) -> tuple[Any, Any]:
     Parameters
     ----------
     path : path or URL
-        A zarr group, v2 or v3, with `X` and optionally `y`; or a bare two-dimensional array.
+        A zarr group, v2 or v3, with `X` and optionally `y`; or a bare two-dimensional array; or a
+        cube, whose cells are then the rows.
 
     Returns
     -------
@@ -35,49 +49,183 @@ def open_dataset(path: PathLike) -> tuple[Any, Any]:
 
 @dataclass(frozen=True)
 class Source:
-    """A dataset, or a graph store, whose `X` is then `Graphs`."""
+    """Rows, or `Graphs`, with all that runs beside them. `name` is how messages call it.
+
+    `valid` is False for each row that can have no prediction, or None if there is no such row.
+    """
 
     location: str
-    dataset: Dataset | GraphStore
+    name: str
     X: Any
-    y: Any
+    labels: Reader | None
+    n_bytes: int
+    store: Store | None
+    encoding: Encoding | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    ids: Reader | None = None
+    valid: Any = None
+    cube: Cube | None = None
 
     @classmethod
-    def open(cls, path: PathLike) -> Self:
-        location = absolute(path)
+    def open(cls, path: PathLike, reading: Reading | None = None, *, classes: bool = False) -> Self:
+        """`classes` says how to merge labels that fall on one cell of a cube."""
+        location, reading = absolute(path), reading or Reading()
         if kind_of(location) == KIND:
             graphs = GraphStore.open(location)
-            y = None if graphs.y is None else from_reader(graphs.y)
-            return cls(location, graphs, stored_graphs(graphs), y)
-        dataset = Dataset.open(location)
-        X = from_reader(dataset.X)
-        return cls(location, dataset, X, None if dataset.y is None else from_reader(dataset.y, X))
+            X, valid = stored_graphs(graphs), from_reader(graphs.arrays.valid)
+            n_bytes = 16 * (X.n_nodes + X.n_edge_ends)
+            source = cls(location, location, X, graphs.y, n_bytes, graphs.store, valid=valid)
+        elif is_group(location) and is_cube(store := Store.open(location)):
+            return cls._of_cube(Cube.open(store, reading))._joined(reading, classes=classes)
+        else:
+            dataset = Dataset.open(location)
+            n_bytes = dataset.X.shape[0] * dataset.X.row_bytes
+            source = cls(
+                location, location, from_reader(dataset.X), dataset.y, n_bytes, dataset.store
+            )
+        return source._described(reading)._joined(reading, classes=classes)
+
+    @classmethod
+    def _of_cube(cls, cube: Cube) -> Self:
+        X = from_reader(cube.X, sizes=np.diff(cube.tiling.starts).tolist())
+        encoding = Encoding.of_numbers(cube.names)
+        return cls(
+            cube.location,
+            cube.location,
+            X,
+            cube.y,
+            X.nbytes,
+            None,
+            encoding,
+            cube.options,
+            valid=has_data(X),
+            cube=cube,
+        )
+
+    def _described(self, reading: Reading) -> Self:
+        """With what an import recorded, and the arrays that the user has named."""
+        reading.refuse_others(
+            f"the store {self.location}", "target", "id", "groups", "text", "missing"
+        )
+        attributes = self.store.attributes if self.store and self.store.mark else {}
+        options, source = dict(attributes.get("reading", {})), self
+        if "encoding" in attributes:
+            source = replace(source, encoding=Encoding.from_record(attributes["encoding"]))
+        if reading.target and not all(matches(reading.target, [*options.get("target", []), "y"])):
+            required = not reading.labels and "target" not in reading.inherited
+            if len(reading.target) > 1 and required:
+                raise ValueError(
+                    f"In the store {self.location}, several targets must be one array."
+                )
+            if labels := self._beside(reading.target[0], required=required):
+                source, options["target"] = replace(source, labels=labels), reading.target
+        is_other = reading.id and not matches([reading.id], [options.get("id", "id")])[0]
+        required = "id" in reading.given()
+        if ids := self._beside(reading.id, required=required) if reading.id and is_other else None:
+            options["id"] = reading.id
+        ids = ids or self._beside("id", required=required)
+        return replace(source, options=options, ids=ids)
+
+    def _beside(self, name: str, *, required: bool = True) -> Reader | None:
+        if self.store is None:
+            if required:
+                raise ValueError(
+                    f"{self.name} is a bare array or a cube, with no {name!r} beside it."
+                )
+            return None
+        return self.store.beside(name, len(self), required=required)
+
+    def _joined(self, reading: Reading, *, classes: bool) -> Self:
+        if not reading.labels:
+            return self
+        reading = reading.inheriting(self.options)
+        y, names = with_label_files(
+            self.labels, reading, len(self), ids=self.ids, cube=self.cube, classes=classes
+        )
+        return replace(self, labels=y, options=self.options | {"target": names})
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _lazily(self, reader: Reader) -> Any:
+        if self.cube:
+            return from_reader(reader, sizes=self.X.chunks[0])
+        return from_reader(reader, None if isinstance(self.X, Graphs) else self.X)
+
+    @property
+    def y(self) -> Any:
+        return None if self.labels is None else self._lazily(self.labels)
+
+    @property
+    def rows(self) -> Any:
+        """`X` for an estimator, which keeps or matches the columns' names."""
+        return Encoded(self.X, self.encoding, self.name) if self.encoding else self.X
+
+    @property
+    def like(self) -> Like:
+        if isinstance(self.X, Graphs):
+            return Like(options=self.options)
+        return Like(self.encoding, self.options, self.X.shape[1], is_sparse(self.X))
+
+    @property
+    def decisions(self) -> dict[str, str]:
+        """What an import made of each column."""
+        return (
+            dict(self.store.attributes.get("columns", [])) if self.store and self.store.mark else {}
+        )
 
     def with_labels(self) -> Self:
-        if self.y is None:
-            raise ValueError(f"{self.location} has no labels: it holds no array named y.")
+        if self.labels is None:
+            raise ValueError(
+                f"{self.name} has no labels: it has no array named y, and no target with a value. "
+                f"Name their column with {option('target')}, or their file with {option('labels')}."
+            )
         return self
 
-    @property
-    def n_bytes(self) -> int:
-        if isinstance(self.dataset, GraphStore):
-            return int(16 * (self.X.n_nodes + self.X.n_edge_ends))
-        return self.dataset.X.shape[0] * self.dataset.X.row_bytes
-
-    @property
-    def valid(self) -> Any:
-        """False for each row that could not be imported; None if there can be no such row."""
-        graphs = self.dataset
-        return from_reader(graphs.arrays.valid) if isinstance(graphs, GraphStore) else None
+    def compacted(self) -> tuple[Any, Any]:
+        """`rows` and `y` without a cube's empty cells, which costs one pass to count those."""
+        if not self.cube or not self.encoding:
+            return self.rows, self.y
+        X, y, n_lost = without_gaps(self.X, self.y)
+        if not X.shape[0]:
+            raise ValueError(f"No cell of {self.name} has any data.")
+        if n_lost:
+            warnings.warn(
+                f"{n_lost:,} labels are on cells of {self.name} that have no data. They were "
+                "left out.",
+                stacklevel=2,
+            )
+        return Encoded(X, self.encoding, self.name), y
 
     def groups(self, name: str | None) -> Any:
-        """The array `name`, which gives each row's group."""
+        """The array or imported column `name`, which gives each row's group."""
         if name is None:
             return None
-        if isinstance(self.dataset, GraphStore):
-            reader = ArrayReader(self.dataset.store.array(name))
-        else:
-            reader = self.dataset.beside(name)
-        if reader.shape != self.X.shape[:1]:
-            raise ValueError(f"{reader.place} must give one group a row, not {reader.shape}.")
-        return from_reader(reader, None if isinstance(self.X, Graphs) else self.X)
+        imported = self.store.attributes.get("groups") if self.store and self.store.mark else None
+        known = {imported: "groups", self.options.get("id"): "id"}
+        found = [
+            array for column, array in known.items() if column and matches([name], [column])[0]
+        ]
+        reader = self._beside(found[0] if found else name)
+        assert reader is not None
+        if reader.ndim != 1:
+            raise ValueError(
+                f"{name} of {self.name} must give one group a row, not {reader.shape}."
+            )
+        return self._lazily(reader)
+
+    def keys(self, rows: Array) -> dict[str, Array]:
+        """What tells these rows apart in a table: their ids, or their cells' coordinates."""
+        if self.cube:
+            return self.cube.coordinates_at(rows)
+        if self.ids is None:
+            return {}
+        pieces = pd.Series(rows).groupby(rows // self.ids.chunk_rows)
+        found = np.empty(len(rows), self.ids.dtype)
+        for _, some in pieces:
+            first = int(some.min())
+            found[some.index] = self.ids[first : int(some.max()) + 1][some.to_numpy() - first]
+        return {"id": found}

@@ -2,30 +2,39 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dxnv._spelling import unknown
 from dxnv.engine.execution import in_order
 from dxnv.engine.graphs import Graphs
 from dxnv.numerics.graphs import GraphArrays
-from dxnv.storage.edge_lists import graph_of, is_edge_list, read_edges, write_graph
+from dxnv.storage.files import molecules
+from dxnv.storage.files.discovery import File, files_of
+from dxnv.storage.files.edge_lists import graph_of, is_edge_list, read_edges, write_graph
+from dxnv.storage.files.keys import Keys
+from dxnv.storage.files.reading import Reading
+from dxnv.storage.files.smiles_tables import is_bare, smiles_column, smiles_columns, smiles_table
+from dxnv.storage.files.tables import Batch, Table, find_all, numbered
+from dxnv.storage.files.targets import Targets
+from dxnv.storage.files.text import excerpt
+from dxnv.storage.files.tudataset import read_tudataset
 from dxnv.storage.graphs import GraphStore, GraphWriter
-from dxnv.storage.locations import PathLike, absolute, exists, is_file, size_of
-from dxnv.storage.molecules import parse_smiles, report_invalid
-from dxnv.storage.outputs import Output
+from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.scratch import Scratch
-from dxnv.storage.smiles_tables import Row, SmilesTable
 from dxnv.storage.stores import is_store
-from dxnv.storage.targets import TargetColumn
-from dxnv.storage.text import excerpt
-from dxnv.storage.tudataset import read_tudataset
-from dxnv.storage.writers import writing
+from dxnv.storage.writers import StoreWriter
 
-FORMATS = ("edges", "smiles", "tudataset")
-# Parsing a byte of SMILES takes as long as fitting to this many bytes of rows.
-_SMILES_COST = 200
+GRAPH_FORMATS = ("edges", "smiles", "tudataset")
+SMILES_COST = 200
+"""Parsing a byte of SMILES takes as long as fitting to this many bytes of rows."""
+
+_DIALECT = ("delimiter", "decimal", "header", "skip_lines", "missing", "text", "drop")
 
 
 def read_graphs(
@@ -47,110 +56,149 @@ def read_graphs(
     format : {"edges", "smiles", "tudataset"}, optional
         Needed only where the content does not show it.
     """
-    location = absolute(path)
-    if not is_store(location):
-        return GraphFiles([location], target, smiles, format).read()
-    if target or smiles or format:
-        raise ValueError(f"{location} is a store, so target, smiles and format do not apply.")
-    return stored_graphs(GraphStore.open(location))
+    if is_store(location := absolute(path)):
+        if target or smiles or format:
+            raise ValueError(f"{location} is a store, so target, smiles and format do not apply.")
+        return stored_graphs(GraphStore.open(location))
+    if format not in (None, *GRAPH_FORMATS):
+        raise ValueError(unknown("format", str(format), GRAPH_FORMATS))
+    files, reading = files_of(location), Reading(target=[target] if target else [], smiles=smiles)
+    return GraphFiles(files, format or _graph_format(files[0], reading), reading).read()
+
+
+def _graph_format(file: File, reading: Reading) -> str:
+    if (container := file.container()) == "tudataset":
+        return container
+    if (
+        container == "csv"
+        and not reading.given()
+        and not is_bare(file.location)
+        and is_edge_list(file.location)
+    ):
+        return "edges"
+    if reading.smiles or smiles_columns(smiles_table(file, reading).names):
+        return "smiles"
+    raise ValueError(
+        f"{file.location} has no column named SMILES, and does not start like an edge list. Name "
+        "the column with smiles=, or pass format='edges'."
+    )
 
 
 def stored_graphs(store: GraphStore) -> Graphs:
     return Graphs._of(store.arrays, store.y, store.node_ids)
 
 
+def _line_of(place: str, row: int) -> str:
+    return f"line {row + 1} of {place}"
+
+
 @dataclass
 class GraphFiles:
     """Files of one format, whose graphs follow each other. Each edge list is one graph."""
 
-    locations: Sequence[str]
-    target: str | None = None
-    smiles: str | None = None
-    format: str | None = None
-    _targets: TargetColumn = field(default_factory=TargetColumn)
+    files: Sequence[File]
+    format: str
+    reading: Reading
+    _targets: Targets | None = None
+    _keys: dict[str, Keys] = field(default_factory=dict)
+    _found: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.format not in (None, *FORMATS):
-            raise ValueError(unknown("format", str(self.format), FORMATS))
-        formats = {self._format_of(location) for location in self.locations}
-        if len(formats) > 1:
-            raise ValueError(f"The files are of several formats: {', '.join(sorted(formats))}.")
-        (self.format,) = formats
-        if self.format != "smiles" and (self.target or self.smiles):
-            raise ValueError(f"{self.locations[0]} is not a table, so it has no columns to name.")
-
-    def _format_of(self, location: str) -> str:
-        if not exists(location):
-            raise FileNotFoundError(f"{location} does not exist.")
-        if is_store(location):
-            raise ValueError(f"{location} is a zarr store already, and needs no import.")
-        if self.format:
-            return self.format
-        if not is_file(location) or location.lower().endswith(".zip"):
-            return "tudataset"
-        if self.smiles or SmilesTable(location, None, None).is_recognised():
-            return "smiles"
-        if not self.target and is_edge_list(location):
-            return "edges"
-        raise ValueError(
-            f"{location} has no column named SMILES, and does not start like an edge list. Name "
-            "the column with --smiles (smiles=), or pass --format edges (format='edges')."
-        )
-
-    @property
-    def n_bytes(self) -> int:
-        """The work that a cluster could take on, as the bytes of rows that it equals."""
-        return _SMILES_COST * sum(map(size_of, self.locations)) if self.format == "smiles" else 0
+        usable = ("target", "smiles", "id", "groups", *_DIALECT) if self.format == "smiles" else ()
+        self.reading.refuse_others(self.files[0].location, *usable)
 
     def read(self) -> Graphs:
         if self.format == "edges":
-            arrays, ids = graph_of(read_edges(self.locations[0]))
-            return Graphs._of(arrays, None, ids)
+            graphs = [graph_of(read_edges(file.location)) for file in self.files]
+            ids = np.concatenate([ids for _, ids in graphs])
+            return Graphs._of(GraphArrays.join([arrays for arrays, _ in graphs]), None, ids)
         arrays = GraphArrays.join(list(self._blocks()))
-        y, classes = self._targets.values()
-        if y is not None and classes:
-            y = np.array([*classes, None], dtype=object)[y]
-        elif y is not None and self.format == "tudataset" and (y % 1 == 0).all():
+        y = self._targets.values() if self._targets else None
+        if (
+            y is not None
+            and self.format == "tudataset"
+            and y.dtype.kind == "f"
+            and (y % 1 == 0).all()
+        ):
             y = y.astype(np.int64)
         return Graphs._of(arrays, y)
 
-    def write(self, output: Output) -> None:
-        with writing(output) as store:
-            writer = GraphWriter(store)
-            if self.format == "edges":
-                for location in self.locations:
-                    with Scratch.at(f"{output.location}.partial-") as scratch:
-                        write_graph(read_edges(location), writer, scratch)
-            else:
-                for block in self._blocks():
-                    writer.add(block)
-            writer.finish(*self._targets.values())
+    def write(self, store: StoreWriter) -> None:
+        writer = GraphWriter(store)
+        if self.format == "edges":
+            for file in self.files:
+                with Scratch.at(f"{store.location}-") as scratch:
+                    write_graph(read_edges(file.location), writer, scratch)
+        else:
+            for block in self._blocks():
+                writer.add(block)
+        writer.finish()
+        if self._targets:
+            self._targets.write(store)
+        for name, keys in self._keys.items():
+            keys.write(store, name)
+        if self.format == "smiles":
+            store.attributes["reading"] = replace(self.reading, **self._found).remembered()
+        if "groups" in self._keys:
+            store.attributes["groups"] = self._found["groups"]
 
     def _blocks(self) -> Iterator[GraphArrays]:
-        for location in self.locations:
-            if self.format == "tudataset":
-                yield read_tudataset(location, self._targets)
-            else:
-                yield from self._molecules(location)
+        for file in self.files:
+            if self.format == "smiles":
+                yield from self._molecules(smiles_table(file, self.reading))
+                continue
+            found = read_tudataset(file.location)
+            self._targets = self._targets or Targets(numbered(len(found.targets)), self.reading)
+            if len(found.targets) != len(self._targets.readers):
+                raise ValueError("Only some of the files have several targets for each graph.")
+            self._targets.add(list(map(pa.array, found.targets)), partial(_line_of, found.place))
+            yield found.graphs
 
-    def _molecules(self, location: str) -> Iterator[GraphArrays]:
-        waiting: deque[list[Row]] = deque()
+    def _positions(self, table: Table, key: str, names: Sequence[str | None]) -> list[int]:
+        required = key not in self.reading.inherited or key in self._found
+        return find_all(names, table.names, table.location, required=required)
+
+    def _molecules(self, table: Table) -> Iterator[GraphArrays]:
+        reading, names, smiles = self.reading, table.names, smiles_column(table, self.reading)
+        targets = self._positions(table, "target", reading.target)
+        beside = {
+            key: at
+            for key in ("id", "groups")
+            for at in self._positions(table, key, [getattr(reading, key)])
+        }
+        self._found |= {"smiles": names[smiles]} | {key: names[at] for key, at in beside.items()}
+        if targets:
+            self._found["target"] = [names[at] for at in targets]
+            is_text = bool(set(targets) & set(self._positions(table, "text", reading.text)))
+            self._targets = self._targets or Targets(
+                self._found["target"], reading, is_text=is_text
+            )
+            for reader in self._targets.readers:
+                reader.begin(table.decimal, doubts_points=table.doubts_points)
+        waiting: deque[Batch] = deque()
 
         def batches() -> Iterator[list[str]]:
-            for batch in SmilesTable(location, self.smiles, self.target).batches():
-                waiting.append(batch)
-                yield [smiles for _, smiles, _ in batch]
+            for batch in table.batches(sorted({smiles, *targets, *beside.values()}), set()):
+                for part in batch.parts(molecules.BATCH_ROWS):
+                    waiting.append(part)
+                    yield part.columns[smiles].cast(pa.string()).fill_null("").to_pylist()
 
-        n_rows, invalid = 0, []
-        for block in in_order(parse_smiles, batches(), "Parsing molecules"):
-            lines, texts, targets = map(list, zip(*waiting.popleft(), strict=True))
-            for at in np.flatnonzero(~block.valid):
-                invalid.append(f"row {n_rows + at} (line {lines[at]}, {excerpt(texts[at])})")
-                targets[at] = ""
-            self._targets.add(targets, lines, location)
-            n_rows += len(block)
+        n_rows, n_invalid, places = 0, 0, list[str]()
+        for block in in_order(molecules.parse_smiles, batches(), "Parsing molecules"):
+            batch, invalid = waiting.popleft(), np.flatnonzero(~block.valid).tolist()
+            for at in invalid[: molecules.REPORTED - len(places)]:
+                text = excerpt(batch.columns[smiles][at].as_py() or "")
+                places.append(f"row {n_rows + at} ({batch.place(at).partition(' of ')[0]}, {text})")
+            if self._targets and targets:
+                self._targets.add(
+                    [pc.if_else(block.valid, batch.columns[at], None) for at in targets],
+                    batch.place,
+                )
+            for key, at in beside.items():
+                self._keys.setdefault(key, Keys()).add(batch.columns[at])
+            n_rows, n_invalid = n_rows + len(block), n_invalid + len(invalid)
             yield block
-        if len(invalid) == n_rows:
-            found = f"; the first is {invalid[0]}" if invalid else ""
-            raise ValueError(f"{location} has no SMILES that can be parsed{found}.")
-        report_invalid(invalid, n_rows)
+        if n_invalid == n_rows:
+            found = f"; the first is {places[0]}" if places else ""
+            raise ValueError(f"{table.location} has no SMILES that can be parsed{found}.")
+        molecules.report_invalid(places, n_invalid, n_rows)

@@ -1,24 +1,44 @@
 """Fitting, scoring and predicting from store to store, as commands and pipelines both do."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from sklearn.pipeline import Pipeline
 
 from dxnv.engine.graphs import Graphs
 from dxnv.estimators.evaluation import Evaluation, cross_validate, score_rows
-from dxnv.estimators.falk import FaLK
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.wl import WIDE, WeisfeilerLehman
 from dxnv.io.datasets import Source
 from dxnv.io.models import final_learner, write_model
 from dxnv.io.predictions import write_predictions
-from dxnv.storage.outputs import Output
+from dxnv.numerics.outputs import Wanted
+from dxnv.storage.outputs import PARTIAL, Output
 from dxnv.storage.scratch import Scratch
 
 GRAPH_SETTINGS = ("n_iter", "n_features", "edge_labels")
 """The parameters that belong to the step before the learner."""
 _STORE_BYTES = 2**22
+
+
+@contextmanager
+def _lending_store(steps: list[Any], data: Source, output: Output) -> Iterator[Callable[[], None]]:
+    """Steps that need shared storage for large data, and have none, get some beside the output.
+
+    The result makes them forget it, though it lasts until the block ends.
+    """
+    steps = [step for step in steps if getattr(step, "store", True) is None]
+
+    def lend(store: str | None = None) -> None:
+        for step in steps:
+            step.store = store
+
+    with ExitStack() as stack:
+        if steps and data.n_bytes >= _STORE_BYTES:
+            stack.callback(lend)
+            lend(stack.enter_context(Scratch.at(output.location + PARTIAL)).location)
+        yield lend
 
 
 def fit(
@@ -29,40 +49,35 @@ def fit(
     features: Mapping[str, Any],
 ) -> Any:
     """Returns the saved model. Graphs get a first step, whose parameters are `features`."""
-    _refuse_other_labels(learner, data)
-    model, X, others = learner, data.X, unlabelled.X if unlabelled else None
-    if isinstance(X, Graphs):
-        step = WeisfeilerLehman(n_features=WIDE, edge_labels=X.has_edge_labels)
-        model = Pipeline([("features", step.set_params(**features).fit(X)), ("learner", learner)])
-        X, others = step.transform(X), step.transform(others) if unlabelled else None
+    are_classes = data.with_labels().y.dtype.kind == "O" or (data.store and data.store.has_classes)
+    if are_classes and not learner._label_format.classes:
+        raise ValueError(f"The labels of {data.name} are classes. Use a classifier.")
+    step = None
+    if isinstance(data.X, Graphs):
+        step = WeisfeilerLehman(n_features=WIDE, edge_labels=data.X.has_edge_labels)
+        step.set_params(**features).fit(data.X)
     elif features:
-        raise ValueError(f"{next(iter(features))} is for graphs, but {data.location} has rows.")
-    if not isinstance(learner, FaLK) or learner.store or data.n_bytes < _STORE_BYTES:
-        learner.fit(X, data.y, X_unlabeled=others)
+        raise ValueError(f"{next(iter(features))} is for graphs, but {data.name} has rows.")
+    model = Pipeline([("features", step), ("learner", learner)]) if step else learner
+    with _lending_store([step, learner], data, output) as forget:
+        (X, y), others = data.compacted(), unlabelled.compacted()[0] if unlabelled else None
+        if step:
+            X, others = step.transform(X), step.transform(others) if unlabelled else None
+        learner.fit(X, y, X_unlabeled=others).reading_ = data.options
+        forget()
         write_model(model, output)
-        return model
-    # The cells wait beside the output until they are copied into it.
-    with Scratch.at(f"{output.location}.partial-") as scratch:
-        learner.set_params(store=scratch.location).fit(X, data.y, X_unlabeled=others)
-        write_model(learner.set_params(store=None), output)
-    return learner
+    return model
 
 
-def _refuse_other_labels(learner: Learner, data: Source) -> None:
-    store = data.dataset.store
-    if store and store.classes("y") is not None and not learner._label_format.classes:
-        raise ValueError(f"The labels of {data.location} are classes. Use a classifier.")
-
-
-def predict(model: Any, data: Source, output: Output, *, probability: bool) -> int:
-    learner, X = final_learner(model, data.X)
-    return write_predictions(
-        learner.predictor_, X, output, probability=probability, valid=data.valid
-    )
+def predict(model: Any, data: Source, output: Output, wanted: Wanted | None = None) -> int:
+    with _lending_store(list(model)[:-1] if isinstance(model, Pipeline) else [], data, output):
+        learner, X = final_learner(model, data.rows)
+        return write_predictions(learner.predictor_, X, output, wanted, data)
 
 
 def score(model: Any, data: Source) -> Evaluation:
-    return score_rows(*final_learner(model, data.X), data.y)
+    X, y = data.with_labels().compacted()
+    return score_rows(*final_learner(model, X), y)
 
 
 def validate(
@@ -71,8 +86,9 @@ def validate(
     # Graph features owe nothing to the labels, so the folds can share them.
     if isinstance(model, Pipeline) and [type(step) for step in model][:-1] != [WeisfeilerLehman]:
         raise ValueError("Only a single estimator can be cross-validated, and this is a Pipeline.")
-    learner, X = final_learner(model, data.X)
-    others = final_learner(model, unlabelled.X)[1] if unlabelled else None
+    X, y = data.with_labels().compacted()
+    learner, X = final_learner(model, X)
+    others = final_learner(model, unlabelled.compacted()[0])[1] if unlabelled else None
     return cross_validate(
-        learner, X, data.y, X_unlabeled=others, folds=folds, groups=data.groups(groups)
+        learner, X, y, X_unlabeled=others, folds=folds, groups=data.groups(groups)
     )

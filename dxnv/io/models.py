@@ -8,11 +8,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from dxnv.engine.progress import checkpoint
 from dxnv.estimators.cca import StreamingCCA
+from dxnv.estimators.falk import FaLK
 from dxnv.estimators.features import FourierFeatures, NystromFeatures
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.methods import METHODS
 from dxnv.estimators.wl import WeisfeilerLehman
 from dxnv.io.values import decode, encode
+from dxnv.storage.files.datasets import Like
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.outputs import Output
 from dxnv.storage.stores import Store
@@ -103,3 +105,16 @@ def final_learner(model: Any, X: Any) -> tuple[Learner, Any]:
     if not isinstance(model, Learner):
         raise ValueError(f"The model is a {type(model).__name__}, which does not predict.")
     return model, model._new_rows(X)
+
+
+def like_of(model: Any) -> Like:
+    """How new files must be read to suit `model`."""
+    first = last = model
+    while isinstance(first, Pipeline):
+        first = next(step for _, step in first.steps if step not in _EMPTY_STEPS)
+    while isinstance(last, Pipeline):
+        last = last[-1]
+    options, encoding = getattr(last, "reading_", {}), getattr(first, "encoding_", None)
+    # Kernels take rows either way, and local models only dense ones.
+    is_sparse = False if isinstance(first, FaLK) else None
+    return Like(encoding, options, getattr(first, "n_features_in_", None), is_sparse)

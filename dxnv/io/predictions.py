@@ -11,13 +11,17 @@ import numpy as np
 from dxnv.engine.budget import Need
 from dxnv.engine.execution import collect
 from dxnv.engine.rows import Rows
+from dxnv.io.datasets import Source
 from dxnv.numerics.blocks import Block
-from dxnv.numerics.expansion import Classification, Predictor, Regression
+from dxnv.numerics.expansion import Classification, Predictor
 from dxnv.numerics.matrices import Array
+from dxnv.numerics.outputs import Outputs, Wanted
+from dxnv.numerics.tiling import Tiling
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.outputs import TABLE, Output
-from dxnv.storage.tables import TABLE_SUFFIXES, as_written, write_table
-from dxnv.storage.writers import ArrayWriter, writing
+from dxnv.storage.readers import Reader
+from dxnv.storage.tables import TABLE_SUFFIXES, write_table
+from dxnv.storage.writers import ArrayWriter, StoreWriter, writing
 
 
 def claim_predictions(path: PathLike, *, overwrite: bool, inputs: Iterable[PathLike]) -> Output:
@@ -35,108 +39,119 @@ def class_names(classes: Array) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class _Predicted:
-    arrays: dict[str, Array]
-    n_missing: int
-
-
-@dataclass(frozen=True)
-class _Predicting:
-    predictor: Predictor
-    probability: bool
-    dtype: Any
-
-    @property
-    def row_shapes(self) -> dict[str, tuple[int, ...]]:
-        if isinstance(self.predictor, Regression):
-            return {"prediction": self.predictor.row_shape}
-        shapes = {"probability": self.predictor.classes.shape} if self.probability else {}
-        return {"prediction": (), **shapes}
-
-    def __call__(self, block: Block) -> _Predicted:
-        if isinstance(self.predictor, Regression):
-            arrays = {"prediction": self.predictor.predict(block.X, self.dtype)}
-        elif self.probability:
-            probabilities = self.predictor.probabilities(block.X, self.dtype)
-            arrays = {"prediction": probabilities.argmax(axis=1), "probability": probabilities}
-        else:
-            arrays = {"prediction": self.predictor.codes(block.X, self.dtype)}
-        if block.companion is not None:
-            for values in arrays.values():
-                values[~block.companion] = np.nan if values.dtype.kind == "f" else -1
-        return _Predicted(arrays, block.n_missing)
-
-
-@dataclass(frozen=True)
 class _Storing:
-    """Writes a block's predictions, and returns the number of values that it imputed."""
+    """Writes a block's predictions, and returns the number of values that it imputed.
 
-    predicting: _Predicting
+    Each tile of `tiling` is one chunk of every array, and each block is whole tiles.
+    """
+
+    outputs: Outputs
     writers: dict[str, ArrayWriter]
-    block_rows: int
+    tiling: Tiling
+    ids: Reader | None
+    starts: Array
 
     def __call__(self, block: Block) -> int:
-        for name, values in self.predicting(block).arrays.items():
-            self.writers[name].write(block.first, values)
-        return block.n_missing
+        predicted, first = self.outputs(block), block.first
+        arrays = predicted.arrays | (
+            {"id": self.ids[first : first + len(block)]} if self.ids else {}
+        )
+        for rows, region in self.tiling.covering(first, first + len(block)):
+            for name, values in arrays.items():
+                shape = *(span.stop - span.start for span in region), *values.shape[1:]
+                tile = values[rows.start - first : rows.stop - first].reshape(shape)
+                self.writers[name].write(
+                    region[0].start, tile, *(span.start for span in region[1:])
+                )
+        return predicted.n_missing
 
     def is_written(self, number: int) -> bool:
-        return all(writer.holds(number * self.block_rows) for writer in self.writers.values())
+        return all(
+            writer.holds(*(span.start for span in region))
+            for _, region in self.tiling.covering(*self.starts[number : number + 2])
+            for writer in self.writers.values()
+        )
 
 
 def write_predictions(
-    predictor: Predictor, X: Any, output: Output, *, probability: bool = False, valid: Any = None
+    predictor: Predictor,
+    X: Any,
+    output: Output,
+    wanted: Wanted | None = None,
+    source: Source | None = None,
 ) -> int:
-    """Predict in one pass, and return the number of rows. Rows not `valid` get no prediction."""
-    if probability and isinstance(predictor, Regression):
-        raise ValueError("Probabilities need a classifier, and this model is a regressor.")
-    rows = Rows.of(X, companion=valid)
-    predicting = _Predicting(predictor, probability, rows.tile_type)
-    row_bytes = 8 * sum(map(math.prod, predicting.row_shapes.values()))
-    rows = rows.evenly(row_bytes)
+    """Predict in one pass, and return the number of rows. `source` is where `X` came from."""
+    rows = Rows.of(X, companion=source.valid if source else None)
+    outputs = Outputs(predictor, wanted or Wanted(), rows.tile_type)
+    row_bytes = 8 * sum(map(math.prod, outputs.row_shapes.values()))
+    rows = rows if source and source.cube else rows.evenly(row_bytes)
     rows.check(Need(working=4 * row_bytes * rows.block_rows))
     write = _write_table if output.kind == TABLE else _write_store
-    if n_missing := write(predicting, rows, output):
+    if n_missing := write(outputs, rows, output, source):
         warnings.warn(f"{n_missing:,} missing values (NaN) were imputed as in fit.", stacklevel=2)
     return len(rows)
 
 
-def _write_store(predicting: _Predicting, rows: Rows, output: Output) -> int:
+def _write_store(outputs: Outputs, rows: Rows, output: Output, source: Source | None) -> int:
+    cube, ids = (source.cube, source.ids) if source else (None, None)
+    tiling = cube.tiling if cube else Tiling((len(rows),), (rows.block_rows,))
     with writing(output) as store:
-        writers = {}
-        for name, shape in predicting.row_shapes.items():
-            if name == "prediction" and isinstance(predicting.predictor, Classification):
-                names = class_names(predicting.predictor.classes)
-                writers[name] = store.add_codes(name, len(rows), rows.block_rows, names)
-            else:
-                writers[name] = store.add(name, (len(rows), *shape), np.float64, rows.block_rows)
-        storing, n_blocks = _Storing(predicting, writers, rows.block_rows), len(rows.parts[0].sizes)
+        frame = cube.write_frame(store) if cube else {}
+        writers = _add_arrays(store, outputs, tiling, cube.dims if cube else None, frame)
+        if ids:
+            writers["id"] = store.add("id", tiling.shape, ids.dtype, tiling.tile)
+        starts = np.cumsum([0, *rows.parts[0].sizes])
+        storing, n_blocks = _Storing(outputs, writers, tiling, ids, starts), len(starts) - 1
         written = collect(storing.is_written, n_blocks * store.resuming, "Finding finished chunks")
         return sum(rows.each(storing, "Predicting", set(np.flatnonzero(written).tolist())))
 
 
-def _write_table(predicting: _Predicting, rows: Rows, output: Output) -> int:
-    predictor, missing = predicting.predictor, []
-    names = class_names(predictor.classes) if isinstance(predictor, Classification) else []
-    labels = np.array([as_written(output, name) for name in names])
-    # A missing class alone on a line of CSV would be a blank line, which readers skip.
-    blank = output.location.lower().endswith(".csv") and "other" in rows.parts[0].columns
+def _add_arrays(
+    store: StoreWriter,
+    outputs: Outputs,
+    tiling: Tiling,
+    dims: tuple[str, ...] | None,
+    frame: dict[str, Any],
+) -> dict[str, ArrayWriter]:
+    writers, predictor = {}, outputs.predictor
+    names = class_names(predictor.classes) if isinstance(predictor, Classification) else None
+    last = "class" if names else "target"
+    for name, shape in outputs.row_shapes.items():
+        attributes, dtype = dict(frame), "f8"
+        if name == "prediction" and names:
+            store.attributes["classes"], dtype = names, "i4"
+            # xarray masks by this attribute, and not by zarr's own fill value.
+            attributes |= {"classes": names} | ({"_FillValue": -1} if dims else {})
+        if name in ("lower", "upper"):
+            attributes["level"] = outputs.wanted.level
+        axes = dims and (*dims, *[last] * len(shape))
+        writers[name] = store.add(
+            name, tiling.shape + shape, dtype, tiling.tile + shape, attributes, axes
+        )
+    if dims and names and "probability" in writers:
+        labels: Array = np.array(names, object if isinstance(names[0], str) else None)
+        store.add(last, labels.shape, labels.dtype, len(labels), None, (last,)).write(0, labels)
+    return writers
 
-    def named(codes: Array) -> Array:
-        if blank:
-            return np.append(labels.astype(str), "")[codes]
-        return np.ma.masked_array(labels[codes], codes < 0)
+
+def _write_table(outputs: Outputs, rows: Rows, output: Output, source: Source | None) -> int:
+    predictor, missing = outputs.predictor, []
+    names = class_names(predictor.classes) if isinstance(predictor, Classification) else []
 
     def batches() -> Iterator[dict[str, Array]]:
-        for predicted in rows.stream(predicting, "Predicting"):
+        first = 0
+        for predicted in rows.stream(outputs, "Predicting"):
             missing.append(predicted.n_missing)
-            columns = {}
+            stop = first + len(predicted.arrays["prediction"])
+            columns, first = source.keys(np.arange(first, stop)) if source else {}, stop
             for name, values in predicted.arrays.items():
-                if values.ndim == 1:
-                    columns[name] = named(values) if names else values
-                else:
+                if values.ndim == 2:
                     suffixes = names or range(values.shape[1])
                     columns |= {f"{name}_{end}": values[:, at] for at, end in enumerate(suffixes)}
+                else:
+                    columns[name] = (
+                        np.ma.masked_array(np.array(names)[values], values < 0) if names else values
+                    )
             yield columns
 
     write_table(output, batches())

@@ -9,10 +9,11 @@ from dxnv.engine.arrays import block_rows
 from dxnv.estimators.learners import Classifier
 from dxnv.io.models import load
 from dxnv.io.predictions import class_names
+from dxnv.storage.cubes import dimensions_of, is_cube
 from dxnv.storage.graphs import KIND, GraphStore
 from dxnv.storage.locations import PathLike, absolute
-from dxnv.storage.readers import ArrayReader, CsrReader
-from dxnv.storage.stores import Dataset, Store, kind_of
+from dxnv.storage.readers import CsrReader, Reader
+from dxnv.storage.stores import Dataset, Store, is_group, kind_of
 
 _FITTED_FACTS = {
     "rows": "n_samples_seen_",
@@ -46,8 +47,12 @@ def store_summary(path: PathLike) -> dict[str, Any]:
         facts = _graphs_summary(GraphStore.open(location))
     elif store and mark and kind != "dataset":
         facts = {"arrays": mark.arrays[:20]}
+    elif is_group(location) and is_cube(group := Store.open(location)):
+        kind, facts = "cube", _cube_summary(group)
     else:
         facts = _dataset_summary(Dataset.open(location))
+    if store and "columns" in store.attributes:
+        facts["decisions"] = dict(store.attributes["columns"])
     versions = {"format_version": mark.format_version} if mark else {}
     return {"kind": kind, "path": location, **facts, **versions}
 
@@ -99,7 +104,17 @@ def _dataset_summary(dataset: Dataset) -> dict[str, Any]:
     return facts
 
 
-def _count_labels(y: ArrayReader) -> int:
+def _cube_summary(store: Store) -> dict[str, Any]:
+    arrays = dict(sorted(store.group.arrays()))
+    sides = {
+        name: zip(dimensions_of(one) or (), one.shape, strict=False) for name, one in arrays.items()
+    }
+    return {
+        "variables": {name: [f"{dim}={size}" for dim, size in some] for name, some in sides.items()}
+    }
+
+
+def _count_labels(y: Reader) -> int:
     step = max(block_rows(y.shape[0], y.row_bytes) // y.chunk_rows, 1) * y.chunk_rows
     count = 0
     for top in range(0, y.shape[0], step):

@@ -16,6 +16,7 @@ from scipy import sparse
 from dxnv.numerics.bases import Landmarks, Waves
 from dxnv.numerics.cells import Partition
 from dxnv.numerics.columns import Scaling
+from dxnv.numerics.encoding import Column, Encoding
 from dxnv.numerics.expansion import Classification, Expansion, FeatureMap, Regression
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.local import Cells, LocalModels
@@ -26,6 +27,8 @@ from dxnv.storage.writers import StoreWriter
 
 _TYPES: dict[str, Any] = {
     "classification": Classification,
+    "column": Column,
+    "encoding": Encoding,
     "expansion": Expansion,
     "feature_map": FeatureMap,
     "kernel": Kernel,

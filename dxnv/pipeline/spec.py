@@ -11,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     ValidationError,
     ValidationInfo,
     model_validator,
@@ -21,6 +22,8 @@ from dxnv.estimators.learners import Classifier, Learner
 from dxnv.estimators.methods import build
 from dxnv.io.bundled import Bundled
 from dxnv.io.synthetic import Synthetic
+from dxnv.numerics.outputs import Wanted
+from dxnv.storage.files.reading import Reading
 from dxnv.storage.locations import PathLike, absolute
 
 
@@ -28,7 +31,14 @@ def _located(path: Any, info: ValidationInfo) -> Any:
     return absolute(path, info.context or ".") if isinstance(path, str | os.PathLike) else path
 
 
+def _listed(value: Any) -> Any:
+    """One name needs no brackets, and a column's number no quotes."""
+    values = value if isinstance(value, list | tuple) else [value]
+    return [str(one) if type(one) in (int, float) else one for one in values]
+
+
 Location = Annotated[str, BeforeValidator(_located)]
+Names = Annotated[list[str], BeforeValidator(_listed)]
 
 
 class _Table(BaseModel):
@@ -88,12 +98,31 @@ class Data(_Table):
     generate: Generate | None = None
     sklearn: Sklearn | None = None
     unlabeled: Location | None = None
-    target: str | None = None
+    labels: Annotated[list[Location], BeforeValidator(_listed)] = []
+    target: Names = []
+    id: str | None = None
+    drop: Names = []
+    text: Names = []
+    missing: Names = []
     smiles: str | None = None
+    format: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_lines: int | None = None
+    day_first: bool | None = None
+    first_index: int | None = None
+    variables: Names = []
+    feature_dim: str | None = None
+    tolerance: NonNegativeFloat | dict[str, NonNegativeFloat] | None = None
 
     def check(self) -> None:
         if [self.path, self.generate, self.sklearn].count(None) != 2:
             raise ValueError("Give exactly one of path, [data.generate] and [data.sklearn].")
+        self.reading()
+
+    def reading(self) -> Reading:
+        return Reading(**self.model_dump(exclude={"path", "generate", "sklearn", "unlabeled"}))
 
     @property
     def makes_test_set(self) -> bool:
@@ -146,6 +175,9 @@ class Predict(_Table):
     path: Location | None = None
     probability: bool = False
 
+    def wanted(self) -> Wanted:
+        return Wanted(self.probability)
+
 
 class Spec(_Table):
     """A checked pipeline, whose paths are all absolute."""
@@ -169,7 +201,7 @@ class Spec(_Table):
     @property
     def inputs(self) -> list[str]:
         paths = self.data.path, self.data.unlabeled, self.evaluate.path, self.predict.path
-        return list(dict.fromkeys(path for path in paths if path))
+        return list(dict.fromkeys(path for path in [*paths, *self.data.labels] if path))
 
 
 def read_spec(pipeline: PathLike | Mapping[str, Any]) -> Spec:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,15 +15,14 @@ from dxnv.estimators.falk import FaLK
 from dxnv.estimators.learners import Learner
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
-from dxnv.io.graph_files import GraphFiles
 from dxnv.io.models import load
+from dxnv.pipeline.sources import DATA, PREDICT, TEST, UNLABELLED, Sources
 from dxnv.pipeline.spec import Spec
-from dxnv.pipeline.state import DATA, METRICS, MODEL, PREDICTIONS, TEST, Run
+from dxnv.pipeline.state import METRICS, MODEL, PREDICTIONS, Run
 from dxnv.storage.locations import names_in, remove
 from dxnv.storage.outputs import PARTIAL, Output
 from dxnv.storage.records import write_record
 from dxnv.storage.stamps import content_stamp
-from dxnv.storage.stores import is_store
 
 _MANY_ROWS, _MANY_COLUMNS = 10**7, 32
 
@@ -55,7 +54,7 @@ class Demand:
 
 
 def _stamp(*facts: Any) -> str:
-    return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(facts, default=str, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass
@@ -64,70 +63,21 @@ class Plan:
     run: Run
     seed: int
     n_bytes: int = 0
-    _sources: dict[str, Source] = field(default_factory=dict)
-
-    @property
-    def _data_path(self) -> str:
-        return self.spec.data.path or self.run._file(DATA)
 
     @cached_property
-    def _imports(self) -> dict[str, str]:
-        """The inputs that are users' files, and the stores in the run that they become."""
-        spec = self.spec
-        roles = {
-            spec.predict.path: "predict.zarr",
-            spec.data.unlabeled: "unlabeled.zarr",
-            spec.evaluate.path: TEST,
-            spec.data.path: DATA,
-        }
-        return {path: name for path, name in roles.items() if path and not is_store(path)}
-
-    def _files(self, path: str) -> GraphFiles:
-        data = self.spec.data
-        labelled = path in (data.path, self.spec.evaluate.path)
-        files = GraphFiles([path], data.target if labelled else None, data.smiles)
-        if labelled and files.format == "smiles" and not data.target:
-            raise ValueError(f"Name the column of labels in {path}, as data.target.")
-        return files
-
-    def _open(self, location: str, *, labelled: bool = False) -> Source:
-        if location not in self._sources:
-            imported = self._imports.get(location)
-            self._sources[location] = Source.open(
-                self.run._file(imported) if imported else location
-            )
-        return self._sources[location].with_labels() if labelled else self._sources[location]
+    def _sources(self) -> Sources:
+        return Sources(self.spec, self.run)
 
     def _unlabelled(self) -> Source | None:
-        return self._open(self.spec.data.unlabeled) if self.spec.data.unlabeled else None
+        return self._sources.open(UNLABELLED) if self.spec.data.unlabeled else None
 
     def _output(self, name: str, kind: str) -> Output:
         # The runner has already refused to replace a finished result without --overwrite.
         return Output.claim(self.run._file(name), kind, overwrite=True)
 
     def check_inputs(self) -> None:
-        """Refuse what would otherwise fail in a late stage, and measure the data."""
-        spec, generate = self.spec, self.spec.data.generate
-        labelled = spec.data.path, spec.evaluate.path
-        stores = [path for path in spec.inputs if path not in self._imports]
-        sources = [self._open(path, labelled=path in labelled) for path in stores]
-        files = [self._files(path) for path in self._imports]
-        if (spec.data.target or spec.data.smiles) and not files:
-            raise ValueError("data.target and data.smiles name columns of a table, not of a store.")
-        widths = {source.location: (*source.X.shape, "graphs")[1] for source in sources}
-        widths |= dict.fromkeys(self._imports, "graphs")
-        widths |= {"the generated data": generate.data().n_columns} if generate else {}
-        if len(set(widths.values())) > 1:
-            listed = ", ".join(f"{name} has {width}" for name, width in widths.items())
-            raise ValueError(f"The pipeline's data sets differ in their columns: {listed}.")
-        if spec.data.path and spec.data.path in stores:
-            self._open(spec.data.path).groups(spec.evaluate.groups)
-        elif spec.evaluate.groups:
-            raise ValueError("evaluate.groups needs a data.path whose store holds that array.")
-        made = generate.data().n_bytes if generate else 0
-        self.n_bytes = (
-            made + sum(source.n_bytes for source in sources) + sum(one.n_bytes for one in files)
-        )
+        self._contents  # noqa: B018  The stamps must be no younger than the first read.
+        self.n_bytes = self._sources.check()
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -143,9 +93,9 @@ class Plan:
         if data.generate:
             made = data.generate.data()
             return Demand(learner._need(made.rows, made.n_columns), BLOCK_BYTES, 1, exact=False)
-        paths = [path for path in (data.path, data.unlabeled) if path]
-        known = [self._open(path).X for path in paths if path not in self._imports]
-        if not known or len(known) < len(paths) or known[0].shape[1:] == ():
+        roles = [role for role in (DATA, UNLABELLED) if role in self._sources.paths]
+        known = [self._sources.open(role).X for role in roles if role not in self._sources.imported]
+        if not data.path or len(known) < len(roles) or known[0].shape[1:] == ():
             return Demand(learner._need(_MANY_ROWS, _MANY_COLUMNS), BLOCK_BYTES, 1, exact=False)
         rows = Rows.of(known[0], X_unlabeled=known[1] if known[1:] else None)
         need, n_blocks = learner._need(len(rows), known[0].shape[1]), len(rows) // rows.block_rows
@@ -166,76 +116,67 @@ class Plan:
                 )
 
     def stages(self) -> list[Stage]:
-        spec, contents = self.spec, self._contents
-        made = _stamp(spec.data.model_dump(include={"generate", "sklearn"}, exclude_none=True))
-        # Leaving defaults out lets a later version add parameters, and still resume this run.
+        spec, sources, contents = self.spec, self._sources, self._contents
+        # Leaving defaults out lets a later version add keys and parameters, and resume this run.
         defaults = type(self._learner())().get_params()
-        parameters = sorted(
-            item for item in self.parameters.items() if item[1] != defaults[item[0]]
+        parameters = {
+            key: value for key, value in self.parameters.items() if value != defaults[key]
+        }
+        tables = spec.model_dump(exclude_defaults=True, exclude={"output", "model"})
+        for table in tables.values():
+            table |= {key: contents[table[key]] for key in {"path", "unlabeled"} & set(table)}
+        labels = [contents[path] for path in spec.data.labels]
+        data = {key: value for key, value in tables["data"].items() if key != "labels"}
+        # Imported groups are a column that would otherwise be a feature.
+        data |= {"groups": spec.evaluate.groups} if DATA in sources.imported else {}
+        fit = _stamp(data, labels, tables.get("features") or None, parameters)
+        evaluate, predict = (
+            _stamp(fit, tables.get(name) or None) for name in ("evaluate", "predict")
         )
-        rows = contents.get(spec.data.path, made), contents.get(spec.data.unlabeled)
-        columns = spec.data.target, spec.data.smiles
-        fit = _stamp(rows, columns, spec.features.model_dump(), parameters)
-        evaluate = _stamp(
-            fit, spec.evaluate.folds, spec.evaluate.groups, contents.get(spec.evaluate.path)
+        counting = int(
+            DATA not in sources.imported and bool(spec.data.path and sources.open(DATA).cube)
         )
-        predict = _stamp(fit, spec.predict.probability, contents.get(spec.predict.path))
         stages = [
-            Stage("fit", self._fit, [MODEL], fit, self._learner()._most_passes),
-            Stage("evaluate", self._evaluate, [METRICS], evaluate, 1, ("fit",)),
+            Stage("fit", self._fit, [MODEL], fit, self._learner()._most_passes + counting),
+            Stage("evaluate", self._evaluate, [METRICS], evaluate, 1 + counting, ("fit",)),
             Stage("predict", partial(self._predict, predict), [PREDICTIONS], predict, 1, ("fit",)),
         ]
-        if self._imports:
-            stamp = _stamp([contents[path] for path in self._imports], columns)
-            return [
-                Stage(
-                    "data", self._import, list(self._imports.values()), stamp, 1, is_result=False
-                ),
-                *stages,
-            ]
-        if spec.data.path:
+        if not (roles := sources.made + sources.imported):
             return stages
-        outputs = [DATA, TEST] if spec.data.makes_test_set else [DATA]
-        return [Stage("data", self._make_data, outputs, made, 1, is_result=False), *stages]
-
-    def _import(self) -> None:
-        for path, name in self._imports.items():
-            self._files(path).write(self._output(name, "graphs"))
-
-    def _make_data(self) -> None:
-        data, output = self.spec.data, self._output(DATA, "dataset")
-        if data.sklearn:
-            data.sklearn.data().write(output, self._output(TEST, "dataset"))
-        elif data.generate:
-            data.generate.data().write(output)
-            if data.makes_test_set:
-                data.generate.test_data().write(self._output(TEST, "dataset"))
+        stamp = _stamp(
+            data, bool(labels), [contents.get(sources.paths.get(role)) for role in roles]
+        )
+        outputs, passes = list(map(sources.store, roles)), 2 if sources.imported else 1
+        return [Stage("data", sources.write, outputs, stamp, passes, is_result=False), *stages]
 
     def _fit(self) -> None:
-        learner = self._learner()
-        data = self._open(self._data_path, labelled=True)
         features = self.spec.features.model_dump(exclude_none=True)
-        jobs.fit(learner, data, self._unlabelled(), self._output(MODEL, "model"), features)
+        data, output = self._sources.open(DATA), self._output(MODEL, "model")
+        jobs.fit(self._learner(), data, self._unlabelled(), output, features)
 
     def _evaluate(self) -> None:
-        model, options = load(self.run._file(MODEL)), self.spec.evaluate
-        made = self.spec.data.makes_test_set and not options.asks_for_folds
-        if test := options.path or (made and self.run._file(TEST)):
-            evaluation = jobs.score(model, self._open(test, labelled=True))
+        model, options, sources = load(self.run._file(MODEL)), self.spec.evaluate, self._sources
+        data = sources.open(DATA)
+        if options.path or (TEST in sources.made and not options.asks_for_folds):
+            evaluation = jobs.score(model, sources.open(TEST))
         else:
-            data, folds = self._open(self._data_path), options.folds
             try:
-                evaluation = jobs.validate(model, data, self._unlabelled(), folds, options.groups)
+                evaluation = jobs.validate(
+                    model, data, self._unlabelled(), options.folds, options.groups
+                )
             except TooFewLabelsError as error:
                 evaluation = Evaluation("none", 0, {}, [str(error)])
         write_record(self.run._file(METRICS), evaluation.record())
 
     def _predict(self, stamp: str) -> None:
-        options, model = self.spec.predict, load(self.run._file(MODEL))
-        data = self._open(options.path or self.spec.data.unlabeled or self._data_path)
+        model, sources = load(self.run._file(MODEL)), self._sources
+        sources.open(DATA)
+        data = sources.open(
+            next((role for role in (PREDICT, UNLABELLED) if role in sources.paths), DATA)
+        )
         key = _stamp(stamp, content_stamp(self.run._file(MODEL)))[:16]
         for name in names_in(self.run.path):
             if name.startswith(PREDICTIONS + PARTIAL) and not name.endswith(key):
                 remove(self.run._file(name))
         output = replace(self._output(PREDICTIONS, "predictions"), resume=key)
-        jobs.predict(model, data, output, probability=options.probability)
+        jobs.predict(model, data, output, self.spec.predict.wanted())

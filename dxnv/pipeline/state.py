@@ -11,7 +11,7 @@ from dxnv.storage.marks import FORMAT_VERSION, refuse_newer
 from dxnv.storage.records import read_record, write_record
 
 STATE, CANCEL, METRICS = "run.json", "cancel.json", "metrics.json"
-DATA, TEST, MODEL, PREDICTIONS = "data.zarr", "test.zarr", "model.zarr", "predictions.zarr"
+MODEL, PREDICTIONS = "model.zarr", "predictions.zarr"
 ACTIVE = ("queued", "running")
 UNCLAIMED = "unclaimed"
 """The news in the lease of a job that no worker has started yet."""

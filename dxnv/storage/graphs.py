@@ -74,9 +74,7 @@ class GraphWriter:
         self._append("node_labels", no_labels(len(degrees)))
         self._append("node_ids", ids)
 
-    def finish(self, y: Array | None, classes: list[str] | None) -> None:
+    def finish(self) -> None:
         sizes = {name: array.finish() for name, array in self._arrays.items()}
         if sizes.get("edge_labels", sizes["indices"]) != sizes["indices"]:
             raise ValueError("Some of the graphs have edge labels and some have none.")
-        if y is not None:
-            self._store.put_labels(y, classes)

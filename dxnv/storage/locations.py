@@ -5,6 +5,8 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
+from glob import has_magic
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -126,6 +128,8 @@ def contains(outer: str, inner: str) -> bool:
 
 def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
     for source in inputs:
+        if has_magic(source) and fnmatch(output, source):
+            raise ValueError(f"The output {output} matches the input {source}. Choose another.")
         if contains(source, output) or contains(output, source):
             relation = (
                 "is" if source == output else "lies in" if contains(source, output) else "contains"

@@ -82,7 +82,8 @@ def read_mark(group: zarr.Group, location: str) -> Mark | None:
 
 def array_mark(array: zarr.Array) -> dict[str, int]:
     classes = array.attrs.get("classes")
-    return {"checksum": _checksum(array.shape, array.chunks, array.dtype.name, classes)}
+    kind = "text" if array.dtype.kind in "OT" else array.dtype.name
+    return {"checksum": _checksum(array.shape, array.chunks, kind, classes)}
 
 
 def is_ours(array: zarr.Array, place: str) -> bool:

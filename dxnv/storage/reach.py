@@ -5,6 +5,7 @@ import secrets
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from glob import has_magic
 
 from dxnv.storage.locations import (
     child,
@@ -26,7 +27,9 @@ _SIGNED_BYTES = 2**12
 def signature(location: str) -> int | None:
     """A checksum of a file's size and start, or of a folder's names; None if there is nothing."""
     if not exists(location):
-        return None
+        with opened(location) as (fs, path):
+            names = sorted(fs.glob(path)) if has_magic(path) else []
+        return zlib.crc32(repr(names).encode()) if names else None
     if not is_file(location):
         return zlib.crc32(repr(names_in(location)).encode())
     with opened(location) as (fs, path):

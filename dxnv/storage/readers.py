@@ -21,11 +21,20 @@ _CHUNK_KEY = re.compile(r"(c[./])?\d+([./]\d+)*")
 class Reader(Protocol):
     """An array-like that can be pickled to workers. `chunk_rows` is the cheapest unit to read."""
 
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    ndim: int
-    chunk_rows: int
-    row_bytes: int
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def ndim(self) -> int: ...
+
+    @property
+    def chunk_rows(self) -> int: ...
+
+    @property
+    def row_bytes(self) -> int: ...
 
     def __getitem__(self, key: Any) -> Matrix: ...
 
@@ -56,6 +65,11 @@ def _location(store: Any) -> str:
     return str(store).removeprefix("file://")
 
 
+def _mask_of(array: zarr.Array) -> Any:
+    """The stored number that xarray reads as missing."""
+    return array.fill_value if array.metadata.zarr_format == 2 else array.attrs.get("_FillValue")
+
+
 def _count_chunks(array: zarr.Array) -> int:
     """zarr's own `nchunks_initialized` takes quadratic time."""
     prefix = f"{array.path}/" if array.path else ""
@@ -68,15 +82,20 @@ def _count_chunks(array: zarr.Array) -> int:
 
 
 class ArrayReader:
-    """A zarr array. Those that dxnv wrote are read strictly; text is read as objects."""
+    """A zarr array. Those that dxnv wrote are read strictly; text is read as objects.
 
-    def __init__(self, array: zarr.Array) -> None:
+    Numbers that xarray has packed are refused, unless the caller knows that they are `packed`.
+    """
+
+    def __init__(self, array: zarr.Array, *, packed: bool = False) -> None:
         store = array.store
         if type(store) is LocalStore:
             store = LocalStore(store.root.resolve(), read_only=True)
         self.place = f"{_location(store)}/{array.path}".rstrip("/")
         self._ours = is_ours(array, self.place)
-        self._refuse_packed(array)
+        self._masked = _mask_of(array) if packed else None
+        if not packed and not self._ours:
+            self._refuse_packed(array)
         if self._ours or store is not array.store:
             store = _StrictStore(store) if self._ours else store
             path = zarr.storage.StorePath(store, array.path)
@@ -95,11 +114,12 @@ class ArrayReader:
         if found := [name for name in names if name in array.attrs]:
             raise ValueError(
                 f"{self.place} has the attribute {found[0]}, so its stored numbers are not its "
-                "values. Decode it with xarray.open_zarr, and pass the variable's .data."
+                "values. Open the store that holds it as a cube, or decode it with xarray."
             )
 
     def _means_missing(self, value: Any) -> bool:
-        return bool(value != value or (isinstance(value, str) and not value))
+        is_blank = isinstance(value, str) and not value
+        return bool(value != value or is_blank or (value is not None and value == self._masked))
 
     def warn_of_absent_chunks(self) -> None:
         """Other writers leave out chunks that hold only the fill value, so absence is no error."""

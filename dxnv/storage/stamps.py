@@ -3,9 +3,10 @@
 import hashlib
 import os
 from collections.abc import Iterator
+from glob import has_magic
 from typing import Any
 
-from dxnv.storage.locations import is_url, opened
+from dxnv.storage.locations import exists, is_url, opened
 
 _METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup")
 
@@ -29,7 +30,9 @@ def content_stamp(location: str) -> str:
     """A hash of a store's metadata, and of each file's name, size and modification time or ETag."""
     digest, local = hashlib.sha256(), not is_url(location)
     with opened(location) as (fs, path):
-        for name, size, version in sorted(_listing(fs, path, local=local)):
+        roots = [path] if exists(location) or not has_magic(path) else fs.glob(path)
+        files = (one for root in roots for one in _listing(fs, root, local=local))
+        for name, size, version in sorted(files):
             digest.update(repr((name.removeprefix(path), size, str(version))).encode())
             if local and name.endswith(_METADATA):
                 digest.update(fs.cat_file(name))

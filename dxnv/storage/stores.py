@@ -9,7 +9,7 @@ from zarr.errors import NodeNotFoundError
 from dxnv.storage.failures import attempting
 from dxnv.storage.locations import child, exists, zarr_store
 from dxnv.storage.marks import Mark, declared_kind, read_mark
-from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader
+from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader, Reader
 
 
 def is_store(location: str) -> bool:
@@ -22,7 +22,7 @@ def open_node(location: str) -> zarr.Group | zarr.Array:
     if not is_store(location):
         raise ValueError(
             f"{location} is not a zarr store: it has no zarr.json, .zgroup or .zarray. "
-            "For a file of graphs or molecules, run `dxnv import` first."
+            "For other files, run `dxnv import` first."
         )
     store = zarr_store(location, read_only=True)
     try:
@@ -41,6 +41,10 @@ def open_node(location: str) -> zarr.Group | zarr.Array:
 def kind_of(location: str) -> str | None:
     """What a store that dxnv wrote says it is."""
     return declared_kind(node) if isinstance(node := open_node(location), zarr.Group) else None
+
+
+def is_group(location: str) -> bool:
+    return isinstance(open_node(location), zarr.Group)
 
 
 @dataclass(frozen=True)
@@ -87,13 +91,45 @@ class Store:
         """The names for the codes in array `name`, kept on the array or on the group."""
         return self.array(name).attrs.get("classes", self.attributes.get("classes"))
 
+    @property
+    def has_classes(self) -> bool:
+        return isinstance(self.member("y"), zarr.Array) and self.classes("y") is not None
+
+    def reader(self, name: str) -> ArrayReader | CsrReader:
+        """Also of a sparse matrix, and of categories as AnnData stores them."""
+        if not isinstance(member := self.member(name), zarr.Group):
+            array = self.array(name)
+            classes = self.classes(name) if name == "y" else array.attrs.get("classes")
+            return ArrayReader(array) if classes is None else ClassReader(array, classes)
+        match member.attrs.get("encoding-type"):
+            case "categorical":
+                names = self.reader(f"{name}/categories")[:].tolist()
+                return ClassReader(self.array(f"{name}/codes"), names)
+            case "nullable-string-array":
+                return self.reader(f"{name}/values")
+        return CsrReader(member, child(self.location, name))
+
+    def beside(self, name: str, n_rows: int, *, required: bool = True) -> Reader | None:
+        """An array that runs row for row with `X`: the group's own, or one of AnnData's `obs`."""
+        found = [one for one in (name, f"obs/{name}") if self.member(one) is not None]
+        if not found and not required:
+            return None
+        reader = self.reader(found[0] if found else name)
+        if reader.shape[:1] != (n_rows,):
+            raise ValueError(
+                f"X and {name} of {self.location} differ in length: X has {n_rows} rows, and "
+                f"{name} the shape {reader.shape}."
+            )
+        reader.warn_of_absent_chunks()
+        return reader
+
 
 @dataclass(frozen=True)
 class Dataset:
     """`store` is None for a bare two-dimensional array, which is rows without labels."""
 
     X: ArrayReader | CsrReader
-    y: ArrayReader | None
+    y: Reader | None
     store: Store | None
 
     @classmethod
@@ -101,28 +137,8 @@ class Dataset:
         if isinstance(node := open_node(location), zarr.Array):
             return cls(_checked_rows(ArrayReader(node)), None, None)
         store = Store.open(location, "dataset")
-        if isinstance(member := store.member("X"), zarr.Group):
-            X: ArrayReader | CsrReader = CsrReader(member, child(location, "X"))
-        else:
-            X = ArrayReader(store.array("X"))
-        dataset = cls(_checked_rows(X), None, store)
-        if store.member("y") is None:
-            return dataset
-        return cls(X, dataset.beside("y", store.classes("y")), store)
-
-    def beside(self, name: str, classes: Any = None) -> ArrayReader:
-        """An array of the group that runs row for row with `X`."""
-        if self.store is None:
-            raise ValueError(f"{self.X.place} is a bare array, with no {name!r} beside it.")
-        array = self.store.array(name)
-        reader = ArrayReader(array) if classes is None else ClassReader(array, classes)
-        if reader.shape[:1] != self.X.shape[:1]:
-            raise ValueError(
-                f"X and {name} of {self.store.location} differ in length: their shapes are "
-                f"{self.X.shape} and {reader.shape}."
-            )
-        reader.warn_of_absent_chunks()
-        return reader
+        X = _checked_rows(store.reader("X"))
+        return cls(X, store.beside("y", X.shape[0], required=False), store)
 
 
 def _checked_rows(X: ArrayReader | CsrReader) -> ArrayReader | CsrReader:

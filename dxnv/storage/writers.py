@@ -1,6 +1,7 @@
 """The one store writer: checksums, every chunk, and a completion mark written last."""
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,8 +18,9 @@ from dxnv.storage import marks
 from dxnv.storage.failures import attempting
 from dxnv.storage.locations import child, exists, make_folder, remove, zarr_store
 from dxnv.storage.outputs import PARTIAL, Output
-from dxnv.storage.readers import ArrayReader
+from dxnv.storage.readers import ArrayReader, Reader
 from dxnv.storage.records import write_whole
+from dxnv.storage.stores import Store
 
 CHUNK_BYTES = 2**23
 
@@ -72,6 +74,7 @@ def _create(
     dtype: DTypeLike,
     chunks: int | tuple[int, ...],
     attributes: Mapping[str, Any] | None = None,
+    dims: tuple[str, ...] | None = None,
     *,
     resuming: bool = False,
 ) -> ArrayWriter:
@@ -90,10 +93,11 @@ def _create(
         {},
         zarr_format=3,
         shape=shape,
-        dtype=np.dtype(dtype),
+        dtype=str if kind == "O" else np.dtype(dtype),
+        dimension_names=dims,
         chunks=chunks,
         compressors=[BloscCodec(cname="lz4", clevel=5), Crc32cCodec()],
-        fill_value=np.nan if kind == "f" else -1 if kind == "i" else 0,
+        fill_value={"f": np.nan, "i": -1, "O": ""}.get(kind, 0),
         attributes=dict(attributes or {}),
     )
     array.attrs[marks.KEY] = marks.array_mark(array)
@@ -120,7 +124,7 @@ class StoreWriter:
         self.location, self._kind = location, kind
         self._arrays: list[str] = []
         self.attributes: dict[str, Any] = {}
-        self.resuming = exists(location)
+        self.resuming, self.is_consolidated = exists(location), False
         make_folder(location)
         self._mark(complete=False)
 
@@ -138,16 +142,29 @@ class StoreWriter:
         dtype: DTypeLike,
         chunks: int | tuple[int, ...],
         attributes: Mapping[str, Any] | None = None,
+        dims: tuple[str, ...] | None = None,
     ) -> ArrayWriter:
         """A new array, whose fill value means "missing" if any does. A number chunks the rows."""
         self.expect([name])
         return _create(
-            self.location, name, shape, dtype, chunks, attributes, resuming=self.resuming
+            self.location, name, shape, dtype, chunks, attributes, dims, resuming=self.resuming
         )
 
     def expect(self, names: Iterable[str]) -> None:
         """Count these among the store's arrays. Workers may write them, with `put_array`."""
         self._arrays += names
+
+    def holds(self, name: str) -> bool:
+        return any(one.partition("/")[0] == name for one in self._arrays)
+
+    def reader(self, name: str) -> Reader:
+        """Of what has been written so far."""
+        group = zarr.open_group(zarr_store(self.location, read_only=True), mode="r")
+        return Store(self.location, group, None).reader(name)
+
+    def discard(self, name: str) -> None:
+        self._arrays = [one for one in self._arrays if one != name]
+        remove(child(self.location, name))
 
     def add_codes(self, name: str, n_rows: int, chunk_rows: int, classes: list[Any]) -> ArrayWriter:
         """A new array of class codes. Their names go on the array and on the group."""
@@ -166,6 +183,9 @@ class StoreWriter:
 
     def finish(self) -> None:
         self._mark(complete=True)
+        if self.is_consolidated:  # xarray looks for this, and warns without it.
+            with warnings.catch_warnings(action="ignore"):
+                zarr.consolidate_metadata(zarr_store(self.location))
 
 
 @contextmanager

@@ -50,7 +50,7 @@ def test_graphs_and_rows_are_not_mixed_up(cli):
         "predict rows-model.zarr m.zarr p.csv": "holds graphs",
         "fit xnv-regressor rows.zarr x.zarr --set n_iter=2": "n_iter is for graphs",
         "fit falk-regressor m.zarr x.zarr": "Use NystromClassifier",
-        "fit xnv-regressor m.csv x.zarr": "dxnv import",
+        "fit xnv-regressor m.csv x.zarr": "Name the column of labels",
         "import m.csv m.zarr": "--overwrite",
     }.items():
         result = cli(line)
@@ -58,7 +58,7 @@ def test_graphs_and_rows_are_not_mixed_up(cli):
 
 
 def test_workers_parse_fit_and_predict_real_molecules(cli, scheduler, public_data, monkeypatch):
-    monkeypatch.setattr("dxnv.storage.smiles_tables.BATCH_ROWS", 150)
+    monkeypatch.setattr("dxnv.storage.files.molecules.BATCH_ROWS", 150)
     monkeypatch.setattr("dxnv.engine.relabelling.BLOCK_SIZE", 20_000)
     table = pd.read_csv(public_data / "molecules" / "BBBP.csv.gz")
     table.assign(p_np=table["p_np"].where(table.index % 4 == 0)).to_csv("b.csv")

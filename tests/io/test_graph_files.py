@@ -10,8 +10,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dxnv import Graphs, read_graphs
-from dxnv.io.graph_files import GraphFiles
-from dxnv.storage import appending, edge_lists, pairs, smiles_tables
+from dxnv.io.imports import Files
+from dxnv.storage import appending
+from dxnv.storage.files import edge_lists, molecules, pairs
+from dxnv.storage.files.reading import Reading
 from dxnv.storage.outputs import Output
 from tests.graphs import labelled, random_graphs, stored
 
@@ -26,12 +28,13 @@ def assert_same(found, expected):
 def read(request, tmp_path):
     def imported(path, **options):
         output = Output.claim(tmp_path / "imported.zarr", "graphs", overwrite=True)
-        GraphFiles([str(path)], **options).write(output)
+        options["target"] = [options["target"]] if "target" in options else []
+        Files.find([str(path)], Reading(**options)).write(output)
         return read_graphs(output.location)
 
     with (
         mock.patch.object(appending, "_CHUNK_ROWS", 16),
-        mock.patch.object(smiles_tables, "BATCH_ROWS", 2),
+        mock.patch.object(molecules, "BATCH_ROWS", 2),
         mock.patch.object(pairs, "_CHUNK_CHARACTERS", 50),
         mock.patch.multiple(edge_lists, _GROUP_KEYS=20, _SAMPLING_STEP=2),
     ):
@@ -169,13 +172,16 @@ def test_a_malformed_edge_is_refused_with_its_line(read, line, tmp_path):
         read(tmp_path / "edges.txt")
 
 
-def test_a_cut_archive_and_a_plain_table_are_refused(read, tmp_path):
+def test_a_cut_archive_is_refused(read, tmp_path):
     (tmp_path / "edges.gz").write_bytes(gzip.compress(os.urandom(900).hex().encode())[:-99])
     with pytest.raises(OSError, match="cut short"):
         read(tmp_path / "edges.gz")
+
+
+def test_a_plain_table_is_not_taken_for_graphs(tmp_path):
     (tmp_path / "rows.csv").write_text("a,b,c\n1,2,3\n")
     with pytest.raises(ValueError, match="no column named SMILES"):
-        read(tmp_path / "rows.csv")
+        read_graphs(tmp_path / "rows.csv")
 
 
 SMILES = ["CCO", "c1ccccc1", "[Na+].[Cl-]"]

@@ -62,8 +62,8 @@ def test_a_loaded_model_answers_exactly_as_the_saved_one(tmp_path, case):
 
 def test_a_loaded_model_still_checks_column_names(tmp_path):
     dxnv.save(dxnv.XNVRegressor(**FAST).fit(FRAME, Y), tmp_path / "m")
-    with pytest.raises(ValueError, match="same order"):
-        dxnv.load(tmp_path / "m").predict(FRAME[["b", "höhe", "c"]])
+    with pytest.raises(ValueError, match="no column 'höhe'"):
+        dxnv.load(tmp_path / "m").predict(FRAME[["b", "c"]])
 
 
 def test_a_generator_is_stored_as_no_seed(tmp_path):

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 import zarr
 from sklearn.metrics import r2_score
 
 import dxnv
+from tests.cubes import landscape, plots, write_cube
 
 EXAMPLES = Path(__file__).parents[2] / "pipelines"
 EXPECTED = {
@@ -38,7 +40,12 @@ def test_an_example_predicts_every_row_and_scores_well_on_held_out_ones(tmp_path
 
 
 def test_every_example_is_run():
-    assert {path.stem for path in EXAMPLES.glob("*.toml")} == {*EXPECTED, "graphs", "molecules"}
+    assert {path.stem for path in EXAMPLES.glob("*.toml")} == {
+        *EXPECTED,
+        "cube",
+        "graphs",
+        "molecules",
+    }
 
 
 def test_the_graph_example_classifies_mutag(tmp_path, public_data):
@@ -56,3 +63,13 @@ def test_the_molecule_example_scores_a_library(tmp_path, public_data):
     run = dxnv.run(shutil.copy(EXAMPLES / "molecules.toml", tmp_path))
     predictions = zarr.open_array(Path(run.path, "predictions.zarr", "prediction"), mode="r")[:]
     assert r2_score(table["measured"][300:], predictions) > 0.7
+
+
+def test_the_cube_example_maps_the_land(tmp_path):
+    cube = write_cube(landscape(), tmp_path / "image.zarr")
+    plots(cube).to_csv(tmp_path / "plots.csv")
+    run = dxnv.run(shutil.copy(EXAMPLES / "cube.toml", tmp_path))
+    found = xr.open_zarr(Path(run.path, "predictions.zarr"))["prediction"]
+    assert run.metrics["r2"] > 0.9
+    assert abs(found - cube["nir"] + np.sin(cube["red"])).mean() < 0.1
+    assert (found.isnull() == cube["red"].isnull()).all()

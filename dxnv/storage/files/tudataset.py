@@ -11,12 +11,11 @@ import numpy as np
 
 from dxnv.numerics.graphs import GraphArrays, hashed, running
 from dxnv.numerics.matrices import Array
+from dxnv.storage.files.pairs import read_pairs
+from dxnv.storage.files.text import decoded, excerpt
 from dxnv.storage.locations import filesystem
-from dxnv.storage.pairs import read_pairs
-from dxnv.storage.targets import TargetColumn
-from dxnv.storage.text import decoded, excerpt
 
-_EDGES = "_A.txt"
+EDGES = "_A.txt"
 
 
 @dataclass(frozen=True)
@@ -53,8 +52,16 @@ class _Files:
         return lines
 
 
-def read_tudataset(location: str, targets: TargetColumn) -> GraphArrays:
-    """Also adds the graphs' classes, or their attributes, to `targets`."""
+@dataclass(frozen=True)
+class Collection:
+    """`targets` are columns of text: the graphs' classes, or their attributes."""
+
+    graphs: GraphArrays
+    targets: list[list[str]]
+    place: str
+
+
+def read_tudataset(location: str) -> Collection:
     fs, path = filesystem(location)
     with ExitStack() as stack:
         if fs.isdir(path):
@@ -66,16 +73,16 @@ def read_tudataset(location: str, targets: TargetColumn) -> GraphArrays:
                 raise OSError(f"{location} is not a whole zip file: {error}.") from error
             names, opener = archive.namelist(), archive.open
         # macOS adds a hidden twin of each file to an archive.
-        found = [n for n in names if n.endswith(_EDGES) and PurePosixPath(n).name[0] != "."]
+        found = [n for n in names if n.endswith(EDGES) and PurePosixPath(n).name[0] != "."]
         if len(found) != 1:
             raise ValueError(
-                f"{location} should hold one TUDataset, with one file NAME{_EDGES}, but it holds "
+                f"{location} should hold one TUDataset, with one file NAME{EDGES}, but it holds "
                 f"{len(found)} such files."
             )
-        return _read(_Files(location, names, found[0].removesuffix(_EDGES), opener), targets)
+        return _read(_Files(location, names, found[0].removesuffix(EDGES), opener))
 
 
-def _read(files: _Files, targets: TargetColumn) -> GraphArrays:
+def _read(files: _Files) -> Collection:
     homes = _graph_numbers(files)
     with files.text("A") as file:
         chunks = list(read_pairs(file, files.place("A")))
@@ -94,19 +101,22 @@ def _read(files: _Files, targets: TargetColumn) -> GraphArrays:
     values = files.lines(part) if part else [""] * n_graphs
     if part and len(values) < n_graphs:
         files.lines(part, n_graphs, "graphs")
-    if part == "graph_attributes" and any("," in value for value in values):
-        targets.add_vectors(values, files.place(part))
-    else:
-        targets.add(values, range(1, len(values) + 1), files.place(part or ""))
+    rows = [value.split(",") if part == "graph_attributes" else [value] for value in values]
+    for line, row in enumerate(rows, start=1):
+        if len(row) != len(rows[0]):
+            raise ValueError(
+                f"Line {line} of {files.place(part or '')} should be {len(rows[0])} numbers."
+            )
 
     order = np.argsort(homes, kind="stable")
     node_labels = _labels(files, "node_labels", len(homes), "nodes")
-    return GraphArrays.from_edges(
+    graphs = GraphArrays.from_edges(
         running(np.bincount(homes, minlength=len(values))),
         np.argsort(order)[ends],
         None if node_labels is None else node_labels[order],
         _labels(files, "edge_labels", len(ends), "lines of edges"),
     )
+    return Collection(graphs, list(map(list, zip(*rows, strict=True))), files.place(part or ""))
 
 
 def _graph_numbers(files: _Files) -> Array:

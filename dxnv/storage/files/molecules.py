@@ -9,7 +9,7 @@ import numpy as np
 
 from dxnv.numerics.graphs import GraphArrays, hashed, running
 
-_REPORTED = 10
+BATCH_ROWS, REPORTED = 5000, 10
 
 
 def _rdkit() -> Any:
@@ -54,13 +54,13 @@ def _atom_label(atom: Any) -> str:
     return f"{symbol}{charge:+}" if (charge := atom.GetFormalCharge()) else symbol
 
 
-def report_invalid(places: Sequence[str], n_rows: int) -> None:
-    """`places` names each SMILES that could not be parsed."""
-    if not places:
+def report_invalid(places: Sequence[str], n_invalid: int, n_rows: int) -> None:
+    """`places` names the first SMILES that could not be parsed."""
+    if not n_invalid:
         return
-    listed = ", ".join(places[:_REPORTED]) + ", and more" * (len(places) > _REPORTED)
+    listed = ", ".join(places[:REPORTED]) + ", and more" * (n_invalid > REPORTED)
     warnings.warn(
-        f"{len(places):,} of {n_rows:,} SMILES could not be parsed: {listed}. Each keeps its row, "
+        f"{n_invalid:,} of {n_rows:,} SMILES could not be parsed: {listed}. Each keeps its row, "
         "as a graph without nodes that is marked False in `valid`.",
         stacklevel=3,
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from dxnv.numerics.compiled import compiled
 from dxnv.numerics.matrices import Array
-from dxnv.storage.text import excerpt
+from dxnv.storage.files.text import excerpt
 
 _CHUNK_CHARACTERS = 2**25
 _MOST_DIGITS = 18

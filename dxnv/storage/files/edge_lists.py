@@ -8,16 +8,17 @@ import numpy as np
 
 from dxnv.numerics.graphs import MOST_NODES, GraphArrays, distinct, edge_keys, running
 from dxnv.numerics.matrices import Array
+from dxnv.storage.files.pairs import read_pairs
+from dxnv.storage.files.text import open_text
 from dxnv.storage.graphs import GraphWriter
-from dxnv.storage.pairs import read_pairs
 from dxnv.storage.scratch import Scratch
-from dxnv.storage.text import open_text
 
 _SNIFFED_LINES = 200
 _GROUP_KEYS = 2**23
 _SAMPLING_STEP = 1000
 _KEY = np.dtype(np.int64)
 _ID = re.compile(r"\d+(\.0)?")
+_SOURCES = ("from", "node", "source", "src", "id1", "id_1", "numeric_id_1")
 _FIELDS = re.compile(r'[^\s,;"]+')
 
 
@@ -42,6 +43,19 @@ def is_edge_list(location: str) -> bool:
     if not body or not all(map(_ID.fullmatch, (fields := _FIELDS.findall(body[0]))[:2])):
         return False
     return len(fields) == 2 or (len(fields) > 2 and len(body[0].split()) == len(fields))
+
+
+def is_plainly_edges(location: str) -> bool:
+    """Two columns of whole numbers could be a table too, so only pairs or a comment will do."""
+    if not is_edge_list(location):
+        return False
+    with open_text(location) as file:
+        is_commented = file.read(1) in "#%"
+    lines = _first_lines(location)
+    header = _FIELDS.findall(lines[0][1].lower()) if _header_lines(lines) else None
+    body = [_FIELDS.findall(line) for _, line in lines[bool(header) :]]
+    pairs = all(len(fields) == 2 and all(map(_ID.fullmatch, fields)) for fields in body)
+    return header[0].startswith(_SOURCES) if header else pairs or is_commented
 
 
 def read_edges(location: str) -> Iterator[Array]:

@@ -1,0 +1,127 @@
+"""The commands that fit and use models."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from dxnv.cli.computing import Computing
+from dxnv.cli.display import show
+from dxnv.cli.groups import with_options
+from dxnv.cli.options import AsJson, Data, Model, Overwrite, Unlabeled, parse_settings
+from dxnv.cli.reading import reading_options
+
+_reads_and_computes = with_options(reading=reading_options, computing=Computing)
+
+
+@_reads_and_computes
+def fit(
+    method: Annotated[
+        str, Argument(metavar="METHOD", help="{xnv,nystrom,falk}-{regressor,classifier}.")
+    ],
+    data: Data,
+    model: Annotated[str, Argument(metavar="MODEL", help="Where to save the model.")],
+    *,
+    unlabeled: Unlabeled = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="A parameter of the estimator; repeatable."),
+    ] = None,
+    reading: Any,
+    computing: Computing,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a model to data, and save it."""
+    from dxnv.estimators.methods import build
+    from dxnv.io import jobs
+    from dxnv.io.inputs import Input
+    from dxnv.io.summaries import model_summary
+    from dxnv.storage.outputs import PARTIAL, Output
+
+    parameters = parse_settings(settings or [])
+    features = {name: parameters.pop(name) for name in jobs.GRAPH_SETTINGS if name in parameters}
+    learner = build(method, parameters)
+    inputs = filter(None, [data, unlabeled, *reading.labels])
+    output = Output.claim(model, "model", overwrite=overwrite, inputs=inputs)
+    first = Input.of(data, reading).with_labels()
+    second = Input.of(unlabeled, reading.for_others()) if unlabeled else None
+    with computing.connect(first.n_bytes + (second.n_bytes if second else 0)), ExitStack() as stack:
+        scratch, classes = output.location + PARTIAL, learner._label_format.classes
+        source = stack.enter_context(first.opened(scratch, classes=classes))
+        others = stack.enter_context(second.opened(scratch, source.like)) if second else None
+        fitted = jobs.fit(learner, source, others, output, features)
+    decisions = {"decisions": source.decisions} if first.files and source.decisions else {}
+    show({"path": output.location, **model_summary(fitted), **decisions}, as_json=as_json)
+
+
+@_reads_and_computes
+def predict(
+    model: Model,
+    data: Data,
+    out: Annotated[str, Argument(metavar="OUT", help="A .zarr, .parquet or .csv to write.")],
+    *,
+    probability: Annotated[
+        bool, Option("--probability", help="Also write each class's probability.")
+    ] = False,
+    reading: Any,
+    computing: Computing,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a prediction for every row."""
+    from dxnv.io import jobs
+    from dxnv.io.inputs import Input
+    from dxnv.io.models import like_of, load
+    from dxnv.io.predictions import claim_predictions
+    from dxnv.numerics.outputs import Wanted
+    from dxnv.storage.outputs import PARTIAL
+
+    output = claim_predictions(out, overwrite=overwrite, inputs=[model, data])
+    like = like_of(fitted := load(model))
+    rows = Input.of(data, reading.inheriting(like.options).without_labels())
+    with computing.connect(rows.n_bytes), rows.opened(output.location + PARTIAL, like) as source:
+        n_rows = jobs.predict(fitted, source, output, Wanted(probability))
+    show({"path": output.location, "rows": n_rows}, as_json=as_json)
+
+
+@_reads_and_computes
+def evaluate(
+    model: Model,
+    data: Data,
+    *,
+    folds: Annotated[
+        int | None, Option(min=2, help="Cross-validate the model's settings on DATA instead.")
+    ] = None,
+    groups: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Cross-validate, keeping this column's groups whole."),
+    ] = None,
+    unlabeled: Unlabeled = None,
+    reading: Any,
+    computing: Computing,
+    as_json: AsJson = False,
+) -> None:
+    """Score a model on labelled rows."""
+    from sklearn.base import is_classifier
+
+    from dxnv.io import jobs
+    from dxnv.io.inputs import Input
+    from dxnv.io.models import like_of, load
+
+    if unlabeled and not (folds or groups):
+        raise ValueError("--unlabeled is for cross-validation. Add --folds, or leave it out.")
+    like = like_of(fitted := load(model))
+    reading = reading.inheriting(like.options)
+    first = Input.of(data, replace(reading, groups=groups)).with_labels()
+    second = Input.of(unlabeled, reading.for_others()) if unlabeled else None
+    with computing.connect(first.n_bytes + (second.n_bytes if second else 0)), ExitStack() as stack:
+        scratch = computing.scratch(model)
+        source = stack.enter_context(first.opened(scratch, like, classes=is_classifier(fitted)))
+        others = stack.enter_context(second.opened(scratch, like)) if second else None
+        if folds or groups:
+            evaluation = jobs.validate(fitted, source, others, folds, groups)
+        else:
+            evaluation = jobs.score(fitted, source)
+    show(evaluation.record(), as_json=as_json)

@@ -1,0 +1,213 @@
+"""Labels that come in a file of their own, and are joined to the rows by id, number or position."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from dxnv._spelling import matches
+from dxnv.numerics.matrices import Array
+from dxnv.storage.files.columns import Place
+from dxnv.storage.files.discovery import files_of
+from dxnv.storage.files.reading import Reading, option
+from dxnv.storage.files.tables import Table, find
+from dxnv.storage.files.targets import Targets
+from dxnv.storage.readers import Reader
+from dxnv.storage.writers import rows_per_chunk
+
+ROW, LABEL = "row", "label"
+_SCANNED_ROWS = 2**20
+_REPORTED = 3
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    """The labelled rows of a small table. `keys` are its columns that say which row is meant."""
+
+    table: Table
+    targets: list[str]
+    keys: dict[str, Any]
+    values: Array
+    place: Place
+
+    def report_misses(self, missed: Array, fault: str, cure: str) -> None:
+        if not missed.any():
+            return
+        listed = ", ".join(self.place(at) for at in np.flatnonzero(missed)[:_REPORTED])
+        message = f"{missed.sum():,} of {len(missed):,} labels {fault}, such as {listed}. {cure}"
+        if missed.all():
+            raise ValueError(message)
+        warnings.warn(f"{message} They were left out.", stacklevel=2)
+
+
+def label_tables(reading: Reading) -> list[Table]:
+    plain = Reading(target=reading.target, id=reading.id, missing=reading.missing)
+    files = [file for location in reading.labels for file in files_of(location)]
+    return [file.table(plain, [ROW, "id"]) for file in files]
+
+
+def read_labels(
+    table: Table, keys: dict[str, int], reading: Reading, *, is_text: bool
+) -> LabelFile | None:
+    """None if no row has a label, as in a list of suggestions that is not filled in yet."""
+    found = [find(name, table.names, table.location, required=False) for name in reading.target]
+    positions = [at for at in found if at is not None]
+    if not positions or None in found:
+        rest = [
+            at
+            for at, name in enumerate(table.names)
+            if at not in keys.values() and name not in ("", ROW, "id")
+        ]
+        positions = matches([LABEL], table.names)[0] or rest
+        if len(positions) != 1 or (
+            reading.target
+            and "target" not in reading.inherited
+            and table.names[positions[0]].lower() != LABEL
+        ):
+            wanted = reading.target[found.index(None)] if reading.target else None
+            lack = (
+                f"has no column {wanted!r}"
+                if wanted
+                else "does not show which column has the labels"
+            )
+            raise ValueError(f"{table.location} {lack}. Name it with {option('target')}.")
+    names = [table.names[at] for at in positions]
+    targets = Targets(names, reading, is_text=is_text or any(matches(names, reading.text)))
+    for reader in targets.readers:
+        reader.begin(table.decimal, doubts_points=table.doubts_points)
+    batches = list(table.batches(sorted({*positions, *keys.values()}), set()))
+    for batch in batches:
+        targets.add([batch.columns[at] for at in positions], batch.place)
+    if (values := targets.values()) is None:
+        return None
+    rows = np.flatnonzero(~pd.isna(values).reshape(len(values), -1).all(axis=1))
+    starts = np.cumsum([0, *(batch.n_rows for batch in batches)])
+
+    def place(at: int) -> str:
+        number = int(np.searchsorted(starts, rows[at], side="right")) - 1
+        return batches[number].place(int(rows[at] - starts[number]))
+
+    columns = {
+        key: pa.concat_arrays([batch.columns[at] for batch in batches]).take(rows)
+        for key, at in keys.items()
+    }
+    return LabelFile(table, names, columns, values[rows], place)
+
+
+def key_of(table: Table, reading: Reading, *, has_ids: bool) -> dict[str, int]:
+    """An id is the safer key, since it survives a change in the rows' order."""
+    choices = [("id", reading.id), ("id", "id")] * has_ids + [(ROW, ROW)]
+    for key, name in choices:
+        if name and (at := find(name, table.names, table.location, required=False)) is not None:
+            return {key: at}
+    ids = f"{reading.id or 'id'!r}, or " if has_ids else ""
+    cure = "" if has_ids else f" To join by an id, name the data's with {option('id')}."
+    raise ValueError(
+        f"{table.location} does not say which rows its labels are for. It needs a column {ids}"
+        f"{ROW!r} with row numbers counted from 0.{cure}"
+    )
+
+
+def _plain(text: str) -> str:
+    """A spreadsheet may add .0 to a whole number, and dxnv an apostrophe before a formula."""
+    return re.sub(r"^'(?=\s*[=+\-@])|^(-?\d+)\.0$", r"\1", text.strip())
+
+
+def rows_by_key(labels: LabelFile, ids: Reader | None, n_rows: int) -> tuple[Array, Array]:
+    """Rows of the data, and which label each gets."""
+    ((key, column),) = labels.keys.items()
+    texts = [_plain(text or "") for text in column.cast(pa.string()).to_pylist()]
+    if key == ROW or ids is None:
+        numbers = np.array([int(text) if re.fullmatch(r"\d{1,18}", text) else -1 for text in texts])
+        if (wrong := (numbers < 0) | (numbers >= n_rows)).any():
+            raise ValueError(
+                f"The row on {labels.place(int(wrong.argmax()))} is {texts[wrong.argmax()]!r}, but "
+                f"the data has the rows 0 to {n_rows - 1:,}."
+            )
+        return numbers, np.arange(len(numbers))
+    wanted, found = pd.DataFrame({"key": texts, "label": range(len(texts))}), []
+    wanted = wanted[wanted["key"] != ""]
+    if ids.dtype.kind in "iu":
+        wanted = wanted[wanted["key"].str.fullmatch(r"-?\d{1,18}")].astype({"key": np.int64})
+    for top in range(0, n_rows, _SCANNED_ROWS):
+        keys = pd.Series(ids[top : top + _SCANNED_ROWS], name="key")
+        if ids.dtype.kind not in "iu":
+            keys = keys.astype(str).str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+        keys.index += top
+        found.append(keys[keys.isin(wanted["key"])].reset_index().merge(wanted, on="key"))
+    pairs = pd.concat(found)
+    missed = ~np.isin(np.arange(len(texts)), pairs["label"])
+    labels.report_misses(missed, "have an id that is not in the data", "Check the ids.")
+    return pairs["index"].to_numpy(np.int64), pairs["label"].to_numpy(np.int64)
+
+
+def refuse_conflicts(labels: LabelFile, rows: Array, chosen: Array) -> None:
+    order = np.argsort(rows, kind="stable")
+    values = labels.values[chosen[order]].reshape(len(rows), -1)
+    differ = (rows[order][1:] == rows[order][:-1]) & (values[1:] != values[:-1]).any(axis=1)
+    if differ.any():
+        first, second = (labels.place(at) for at in chosen[order][differ.argmax() :][:2])
+        raise ValueError(f"One row has two different labels, on {first} and on {second}.")
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A reader of `y`: these labels in these rising rows, and elsewhere those of `base`."""
+
+    rows: Array
+    values: Array
+    n_rows: int
+    base: Reader | None
+
+    def __post_init__(self) -> None:
+        if self.base and (self.base.shape[1:], self.base.dtype.kind == "O") != (
+            self.shape[1:],
+            self.dtype.kind == "O",
+        ):
+            raise ValueError(
+                "The labels in the file are not of the same kind as the earlier ones: both must "
+                "be classes, or the same number of numbers."
+            )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.n_rows, *self.values.shape[1:]
+
+    @property
+    def ndim(self) -> int:
+        return self.values.ndim
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    @property
+    def chunk_rows(self) -> int:
+        return self.base.chunk_rows if self.base else 1
+
+    @property
+    def row_bytes(self) -> int:
+        return int(self.values[:1].nbytes)
+
+    def __getitem__(self, key: Any) -> Array:
+        rows, *rest = key if isinstance(key, tuple) else (key,)
+        if not isinstance(rows, slice):
+            return self[rows : rows + 1][0, *rest]
+        start, stop, step = rows.indices(self.n_rows)
+        if self.base:
+            y = np.array(self.base[start:stop], self.dtype)
+        else:
+            y = np.full((max(stop - start, 0), *self.shape[1:]), None, self.dtype)
+        span = slice(*np.searchsorted(self.rows, [start, stop]))
+        y[self.rows[span] - start] = self.values[span]
+        return y[::step, *rest]
+
+
+def chunks_of(y: Reader) -> Sequence[slice]:
+    size = rows_per_chunk(y.row_bytes)
+    return [slice(top, top + size) for top in range(0, y.shape[0], size)]
