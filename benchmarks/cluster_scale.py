@@ -13,9 +13,11 @@ from benchmarks import harness
 from dxnv.io.synthetic import Synthetic
 from dxnv.storage.outputs import Output
 
+COLUMNS = 64
+
 
 def generate(path: Path, n_rows: int) -> Path:
-    data = Synthetic("regression", n_rows, harness.COLUMNS, harness.LABELS)
+    data = Synthetic("regression", n_rows, COLUMNS, harness.LABELS)
     data.write(Output.claim(path, "dataset", overwrite=False))
     return path
 
@@ -38,9 +40,9 @@ def measure(warm: Path, path: Path, n_workers: int) -> dict[str, float]:
 
 def main() -> None:
     quick = harness.is_quick(__doc__)
-    row_bytes = 4 * harness.COLUMNS
+    row_bytes = 4 * COLUMNS
     most = max(32 * 10**9, int(1.25 * psutil.virtual_memory().total)) // row_bytes
-    small, large = (120_000, 240_000) if quick else (12_000_000, most)
+    small, large = (120_000, 240_000) if quick else (8_000_000, most)
     harness.print_machine()
     rows = []
     with tempfile.TemporaryDirectory() as folder:

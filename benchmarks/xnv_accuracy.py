@@ -1,106 +1,124 @@
-"""XNV's test error with 200 labels on public regression sets, beside tuned kernel ridge."""
+"""XNV with a few hundred labels on public sets: error beside peers, uncertainty and suggestions."""
 
-from collections.abc import Callable
+import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.spatial.distance import cdist
 from scipy.stats import gmean
 from sklearn.preprocessing import StandardScaler
 
 import dxnv
-from benchmarks import harness
+from benchmarks import harness, xnv_peers
 
-SETS = (
+REGRESSION = (
     *("abalone", "ailerons", "elevators", "bank8FM", "bank32nh", "kin8nm"),
     *("cal_housing", "cpu_act", "house_16H", "pol", "protein", "sarcos_test"),
 )
-TEST_SHARE = 0.2
-VARIANTS = {
-    "XNV": {},
-    "Exact CCA": {"cca": "exact"},
-    "RBF XNV": {"kernel": "rbf"},
-    "No unlabelled rows": {"max_unlabeled": 0},
-    "As printed": {
-        "kernel": "rbf",
-        "selection": "uniform",
-        "cca": "exact",
-        "cca_ridge": 0,
-        "canonical_weight": 1,
-        "average_views": False,
-    },
-}
+CLASSIFICATION = (
+    *("adult", "letter", "magic", "spambase", "optdigits"),
+    *("pendigits", "phoneme", "satimage", "shuttle", "usps"),
+)
+MOST_TEST_ROWS, FIRST_SEED = 3000, 10
+OURS, PEER = "XNV", "Kernel ridge"
 
 
-def rbf(squares: np.ndarray) -> np.ndarray:
-    return np.exp(-squares)
+def honesty(model: Any, X: np.ndarray, y: np.ndarray) -> dict[str, float]:
+    """The share within 90% intervals; or the calibration error, over ten bins of equal count."""
+    if not hasattr(model, "classes_"):
+        lower, upper = model.predict_interval(X, 0.9)
+        return {"coverage": np.mean((lower <= y) & (y <= upper))}
+    probabilities = model.predict_proba(X)
+    gaps = probabilities.max(axis=1) - (model.classes_[probabilities.argmax(axis=1)] == y)
+    bins = np.array_split(gaps[np.argsort(probabilities.max(axis=1))], 10)
+    return {"calibration": np.mean([abs(one.mean()) for one in bins])}
 
 
-def matern(squares: np.ndarray) -> np.ndarray:
-    distances = np.sqrt(6 * squares)
-    return (1 + distances) * np.exp(-distances)
+def trial(name: str, seed: int, sizes: tuple[int, ...]) -> list[dict[str, Any]]:
+    """Errors on a fifth of the rows, which no model sees even unlabelled."""
+    warnings.simplefilter("ignore")
+    (X, y), classes = harness.public_table(name), name in CLASSIFICATION
+    y = pd.factorize(y)[0] if classes else y.astype(float)
+    X, y, test, truth = harness.split(X, y, 4 * len(y) // 5, seed)
+    test, truth, scaler = test[:MOST_TEST_ROWS], truth[:MOST_TEST_ROWS], StandardScaler().fit(X)
+    Z, rows = scaler.transform(X), []
+
+    def note(size: int, method: str, predictions: np.ndarray, **more: float) -> None:
+        error = np.mean(predictions != truth if classes else (predictions - truth) ** 2)
+        rows.append(
+            {"set": name, "seed": seed, "labels": size, "method": method, "error": error, **more}
+        )
+
+    def ours(method: str, labelled: np.ndarray, n_unlabelled: int | None = None) -> Any:
+        model = (dxnv.XNVClassifier if classes else dxnv.XNVRegressor)(random_state=seed)
+        others = np.delete(X, labelled, axis=0)[:n_unlabelled]
+        model.fit(X[labelled], y[labelled], X_unlabeled=others)
+        note(
+            len(labelled),
+            method,
+            model.predict(test),
+            **(honesty(model, test, truth) if method == OURS else {}),
+        )
+        return model
+
+    models = {size: ours(OURS, np.arange(size)) for size in sizes}
+    few, usual = sizes[:2]
+    ours("No unlabelled rows", np.arange(usual), 0)
+    ours("1,000 unlabelled rows", np.arange(usual), 1000)
+    ours("Suggested", np.r_[np.arange(few), few + models[few].suggest(X[few:], usual - few)])
+    for size in sizes:
+        known = np.unique(y[:size])
+        Y = np.where(y[:size, None] == known, 1.0, -1.0) if classes else y[:size, None]
+        task = xnv_peers.Task(Z[:size], Y, Z[size:], scaler.transform(test), classes, seed)
+        for method, scores in xnv_peers.all_predictions(task).items():
+            note(size, method, known[scores.argmax(axis=1)] if classes else scores[:, 0])
+    return rows
 
 
-def kernel_ridge(
-    kernel: Callable[[np.ndarray], np.ndarray], X: np.ndarray, y: np.ndarray, test: np.ndarray
-) -> np.ndarray:
-    """Kernel ridge with an intercept. Width and penalty minimise exact leave-one-out error."""
-    squares = cdist(X, X, "sqeuclidean")
-    candidates = []
-    for gamma in 2.0 ** np.arange(-8, 8.5, 0.5) / np.median(squares[squares > 0]):
-        eigenvalues, vectors = np.linalg.eigh(kernel(gamma * squares))
-        for alpha in np.logspace(-8, 2, 41):
-            scaled = vectors / (eigenvalues + alpha)
-            ones, targets = scaled @ vectors.sum(axis=0), scaled @ (y @ vectors)
-            intercept = targets.sum() / ones.sum()
-            dual = targets - intercept * ones
-            slack = (scaled * vectors).sum(axis=1) - ones**2 / ones.sum()
-            candidates.append((np.mean((dual / slack) ** 2), gamma, dual, intercept))
-    _, gamma, dual, intercept = min(candidates, key=lambda candidate: candidate[0])
-    return kernel(gamma * cdist(test, X, "sqeuclidean")) @ dual + intercept
+def ratios(errors: pd.DataFrame, over: str) -> pd.DataFrame:
+    """The median over seeds, since the peer fails badly on a few splits and would flatter XNV."""
+    return errors.div(errors[over], axis=0).groupby(["labels", "set"], sort=False).median()
 
 
-def errors(X: np.ndarray, y: np.ndarray, seed: int) -> dict[str, float]:
-    """Mean squared errors on rows that no model sees, not even unlabelled."""
-    test, train = np.split(
-        np.random.default_rng(seed).permutation(len(y)), [int(TEST_SHARE * len(y))]
+def report(runs: pd.DataFrame, sizes: tuple[int, ...]) -> None:
+    errors = runs.pivot_table("error", ["labels", "set", "seed"], "method", sort=False)
+    usual, found = sizes[1], ratios(errors, PEER)
+    by_set = errors.loc[usual].groupby("set")
+    spreads = (by_set.std() / by_set.mean()).median()
+    harness.print_table(
+        {"Method": method}
+        | {f"{size} labels": f"{gmean(found.loc[size, method]):.2f}" for size in sizes}
+        | {"Median": f"{found.loc[usual, method].median():.2f}"}
+        | {"Worst": f"{found.loc[usual, method].max():.2f}", "Spread": f"{spreads[method]:.1%}"}
+        for method in found.dropna(axis=1)
     )
-    labelled, unlabelled = np.split(train, [harness.LABELS])
-    scaled = StandardScaler().fit(X[train]).transform(X)
-    predictions = {
-        name: dxnv.XNVRegressor(random_state=seed, **settings)
-        .fit(X[labelled], y[labelled], X_unlabeled=X[unlabelled])
-        .predict(X[test])
-        for name, settings in VARIANTS.items()
-    }
-    for name, kernel in ("Matérn ridge", matern), ("RBF ridge", rbf):
-        predictions[name] = kernel_ridge(kernel, scaled[labelled], y[labelled], scaled[test])
-    return {name: float(np.mean((values - y[test]) ** 2)) for name, values in predictions.items()}
+    print(", ".join(f"{name} {ratio:.2f}" for name, ratio in found.loc[usual, OURS].items()), "\n")
+    for method, over in (
+        ("1,000 unlabelled rows", "No unlabelled rows"),
+        (OURS, "No unlabelled rows"),
+        ("Suggested", OURS),
+    ):
+        each = ratios(errors, over).loc[usual, method]
+        listed = ", ".join(f"{name} {ratio:.2f}" for name, ratio in each.items())
+        print(f"{method} over {over}: {gmean(each):.3f}, median {each.median():.3f} ({listed})")
+    for measure in set(runs.dropna(axis=1, how="all")) & {"coverage", "calibration"}:
+        each = runs.groupby(["labels", "set"])[measure].mean().groupby("labels")
+        print(measure, each.agg(["mean", "min", "max"]).round(3), sep="\n")
+    print()
 
 
 def main() -> None:
     quick = harness.is_quick(__doc__)
-    ratios, gaps = {}, []
-    for name in SETS[:1] if quick else SETS:
-        X, y = harness.public_table(name)
-        cases = [(X, y.astype(float), seed) for seed in range(1 if quick else 10)]
-        runs = pd.DataFrame(harness.on_all_cores(errors, cases))
-        # The peer fails badly on a few splits, which would flatter a ratio of means.
-        peer = runs.pop("RBF ridge")
-        ratios[name] = runs.div(peer, axis=0).median().to_dict()
-        gaps.append(runs["XNV"].mean() / runs["Exact CCA"].mean() - 1)
-    ratios["Geometric mean"] = {
-        model: gmean([row[model] for row in ratios.values()]) for model in runs
-    }
-    print("Test error over that of tuned RBF kernel ridge: the median over splits\n")
-    harness.print_table(
-        {"Set": name, **{model: f"{ratio:.3f}" for model, ratio in row.items()}}
-        for name, row in ratios.items()
-    )
-    print(
-        f"Randomized against exact CCA: {np.mean(gaps):+.2%} on average, "
-        f"{np.abs(gaps).max():.2%} apart at most."
-    )
+    sizes, n_seeds = ((30, 60), 1) if quick else ((100, 200, 500), 5)
+    groups = {"Regression": REGRESSION, "Classification": CLASSIFICATION}
+    for title, names in groups.items():
+        names = [name for name in names if name in ("abalone", "phoneme") or not quick]
+        cases = [(name, FIRST_SEED + seed, sizes) for name in names for seed in range(n_seeds)]
+        print(f"{title}: test error over that of tuned RBF kernel ridge\n")
+        report(
+            pd.DataFrame([row for rows in harness.on_all_cores(trial, cases) for row in rows]),
+            sizes,
+        )
 
 
 if __name__ == "__main__":

@@ -24,6 +24,12 @@ def show(facts: Mapping[str, Any], *, as_json: bool) -> None:
     print(json.dumps(facts, indent=2) if as_json else "\n".join(_lines(facts)))
 
 
+def show_table(text: str) -> None:
+    """As it is, unless a terminal would obey what it holds."""
+    lines = map(_printable, text.split("\n")) if sys.stdout.isatty() else [text]
+    print("\n".join(lines), end="")
+
+
 def _lines(facts: Mapping[Any, Any], indent: str = "") -> Iterator[str]:
     facts = {_printable(str(key)): value for key, value in facts.items() if value not in ([], None)}
     width = max(map(len, facts), default=0)

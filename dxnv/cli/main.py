@@ -40,8 +40,8 @@ def _dxnv(
 
 
 for _command in (
-    *(data.generate, data.import_, models.fit, models.predict, models.evaluate, data.inspect),
-    *(runs.run, runs.submit, runs.status, runs.cancel),
+    *(data.generate, data.import_, models.fit, models.predict, models.evaluate, models.suggest),
+    *(data.inspect, runs.run, runs.submit, runs.status, runs.cancel),
 ):
     app.command(_command.__name__.rstrip("_"))(_command)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from dxnv.cli.computing import Computing
-from dxnv.cli.display import show
+from dxnv.cli.display import show, show_table
 from dxnv.cli.groups import with_options
 from dxnv.cli.options import AsJson, Data, Model, Overwrite, Unlabeled, parse_settings
 from dxnv.cli.reading import reading_options
@@ -65,6 +65,12 @@ def predict(
     probability: Annotated[
         bool, Option("--probability", help="Also write each class's probability.")
     ] = False,
+    std: Annotated[
+        bool, Option("--std", help="Also write each error's standard deviation.")
+    ] = False,
+    interval: Annotated[
+        float | None, Option(metavar="LEVEL", help="Also write bounds at this level, such as 0.9.")
+    ] = None,
     reading: Any,
     computing: Computing,
     overwrite: Overwrite = False,
@@ -82,7 +88,7 @@ def predict(
     like = like_of(fitted := load(model))
     rows = Input.of(data, reading.inheriting(like.options).without_labels())
     with computing.connect(rows.n_bytes), rows.opened(output.location + PARTIAL, like) as source:
-        n_rows = jobs.predict(fitted, source, output, Wanted(probability))
+        n_rows = jobs.predict(fitted, source, output, Wanted(probability, std, interval))
     show({"path": output.location, "rows": n_rows}, as_json=as_json)
 
 
@@ -125,3 +131,42 @@ def evaluate(
         else:
             evaluation = jobs.score(fitted, source)
     show(evaluation.record(), as_json=as_json)
+
+
+@_reads_and_computes
+def suggest(
+    model: Model,
+    data: Data,
+    *,
+    count: Annotated[int, Option("-n", help="How many rows to suggest.")] = 50,
+    out: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="FILE", help="A .csv to write, instead of printing."),
+    ] = None,
+    reading: Any,
+    computing: Computing,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the rows to label next, as a CSV to fill in and give back with --labels."""
+    from dxnv.io.inputs import Input
+    from dxnv.io.models import like_of, load
+    from dxnv.io.suggestions import suggestions
+    from dxnv.storage.outputs import TABLE, Output
+    from dxnv.storage.tables import as_csv, as_records, write_table
+
+    if out and not out.lower().endswith(".csv"):
+        raise ValueError(f"The output {out} must end in .csv.")
+    inputs = [model, data, *reading.labels]
+    output = Output.claim(out, TABLE, overwrite=overwrite, inputs=inputs) if out else None
+    like = like_of(fitted := load(model))
+    rows = Input.of(data, reading.inheriting(like.options))
+    with computing.connect(rows.n_bytes), rows.opened(computing.scratch(model), like) as source:
+        columns = suggestions(fitted, source, count)
+    if output:
+        write_table(output, [columns])
+        show({"path": output.location, "rows": len(next(iter(columns.values())))}, as_json=as_json)
+    elif as_json:
+        show({"suggestions": as_records(columns)}, as_json=True)
+    else:
+        show_table(as_csv(columns).decode())

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -58,6 +59,11 @@ class Estimator(BaseEstimator):
     def _n_columns(self) -> int:
         """Those that the kernel sees, after any encoding."""
         return int(self.encoding_.width if hasattr(self, "encoding_") else self.n_features_in_)
+
+    @property
+    def _seed(self) -> int:
+        """For the randomness of what follows a fit."""
+        return int(self.random_state) % 2**62 if isinstance(self.random_state, Integral) else 0
 
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self)

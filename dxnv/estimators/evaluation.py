@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from dxnv.engine.progress import report, reporting
 from dxnv.estimators.learners import Classifier, Learner
 from dxnv.estimators.metrics import all_scores
 from dxnv.numerics.blocks import Labels
-from dxnv.numerics.gathering import Gatherer
+from dxnv.numerics.gathering import Gathered, Gatherer
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.survey import Sample
 from dxnv.numerics.tallies import Errors, Hits
@@ -73,57 +73,67 @@ def score_rows(learner: Learner, X: Any, y: Any) -> Evaluation:
     return Evaluation(kind, tally.n_rows, all_scores(tally.outcome), notes)
 
 
-def cross_validate(
-    learner: Learner,
-    X: Any,
-    y: Any,
-    *,
-    X_unlabeled: Any = None,
-    folds: int | None = None,
-    groups: Any = None,
-) -> Evaluation:
-    """Refit a fitted learner's settings for each fold, and score the pooled predictions.
-
-    One pass gathers the labelled rows and a sample of the others; the folds run in memory.
-    """
+def gather(
+    learner: Learner, X: Any, y: Any, *, X_unlabeled: Any = None, groups: Any = None
+) -> Gathered:
+    """One pass brings the labelled rows, or a sample of them, and a sample of the others."""
     rows = learner._rows(learner._new_rows(X), y, companion=groups, X_unlabeled=X_unlabeled)
     fitting = max(_SAMPLE_BYTES // rows.row_bytes, 1000)
-    seed = learner.random_state if isinstance(learner.random_state, int) else 0
-    gatherer = Gatherer(min(_MOST_LABELLED, fitting), min(_MOST_UNLABELLED, fitting), seed % 2**62)
-    held = min(gatherer.labelled_size + gatherer.unlabelled_size, len(rows))
-    rows.check(Need(result=held * rows.row_bytes, remedy="evaluate on a test set"))
-    gathered = rows.reduce(gatherer, "Gathering labels")
+    sizes = min(_MOST_LABELLED, fitting), min(_MOST_UNLABELLED, fitting)
+    rows.check(Need(result=min(sum(sizes), len(rows)) * rows.row_bytes, remedy="use fewer columns"))
+    return rows.reduce(Gatherer(*sizes, learner._seed), "Gathering labels")
+
+
+def refittable(learner: Learner) -> Learner:
+    """The same settings, for fits in memory that give the same result each time."""
+    learner = clone(learner).set_params(random_state=learner._seed)
+    return learner.set_params(store=None) if "store" in learner.get_params() else learner
+
+
+def outcome_of(rows: Sample, predictions: Array, classes: Array | None) -> Errors | Hits:
+    assert rows.y is not None
+    assert rows.weights is not None
+    labels = Labels(np.arange(len(rows)), rows.y, rows.weights)
+    return (
+        Errors.of(labels, predictions) if classes is None else Hits.of(labels, classes, predictions)
+    )
+
+
+class Folded(NamedTuple):
+    """`predictions` are for the gathered labelled rows: values, or the `classes`' probabilities."""
+
+    evaluation: Evaluation
+    predictions: Array
+    classes: Array | None
+
+
+def folded(learner: Learner, gathered: Gathered, folds: int | None) -> Folded:
+    """Refit a fitted learner's settings for each fold, and score the pooled predictions."""
     sample = gathered.labelled
     if len(sample) < _FEWEST_LABELS:
         raise TooFewLabelsError(
             f"Cross-validation needs {_FEWEST_LABELS} labels or more, and there are {len(sample)}."
         )
     assert sample.y is not None
-    assert sample.weights is not None
-
     classes = np.unique(sample.y) if isinstance(learner, Classifier) else None
     held_out = list(_folds(sample, folds or _DEFAULT_FOLDS, stratify=classes is not None))
-    shape = sample.y.shape if classes is None else (len(sample), len(classes))
-    predictions = np.empty(shape)
-    learner = clone(learner).set_params(random_state=seed)
-    if "store" in learner.get_params():
-        learner.set_params(store=None)
+    predictions = np.empty(sample.y.shape if classes is None else (len(sample), len(classes)))
+    learner, others = refittable(learner), gathered.unlabelled.X
     for number, test in enumerate(held_out):
         report("Cross-validating", number, len(held_out))
-        predictions[test] = _predict_fold(learner, sample, test, gathered.unlabelled.X, classes)
+        train = sample.take(np.delete(np.arange(len(sample)), test))
+        predictions[test] = predict_fold(learner, train, sample.X[test], others, classes)
     report("Cross-validating", len(held_out), len(held_out))
 
-    labels = Labels(np.arange(len(sample)), sample.y, sample.weights)
-    outcome = (
-        Errors.of(labels, predictions) if classes is None else Hits.of(labels, classes, predictions)
-    )
     notes = []
     if len(sample) < gathered.n_labelled:
         notes.append(
             f"The folds share a sample of {len(sample):,} of the {gathered.n_labelled:,} labelled "
             "rows, so the model itself, which used them all, may do better."
         )
-    return Evaluation("cross-validation", len(sample), all_scores(outcome), notes, len(held_out))
+    scores = all_scores(outcome_of(sample, predictions, classes))
+    evaluation = Evaluation("cross-validation", len(sample), scores, notes, len(held_out))
+    return Folded(evaluation, predictions, classes)
 
 
 def _folds(sample: Sample, folds: int, *, stratify: bool) -> Iterator[Array]:
@@ -140,20 +150,18 @@ def _folds(sample: Sample, folds: int, *, stratify: bool) -> Iterator[Array]:
     return (test for _, test in GroupKFold(min(folds, len(names))).split(groups, groups=groups))
 
 
-def _predict_fold(
-    learner: Learner, sample: Sample, test: Array, unlabelled: Matrix, classes: Array | None
+def predict_fold(
+    learner: Learner, train: Sample, X: Matrix, unlabelled: Matrix, classes: Array | None
 ) -> Array:
-    """Predictions, or a probability for each of `classes`, from a fit to the other rows."""
-    train = sample.take(np.delete(np.arange(len(sample)), test))
+    """Predictions for `X`, or a probability for each of `classes`, from a fit to `train`."""
     assert train.y is not None
     if classes is not None and (train.y == train.y[0]).all():
-        return np.tile(classes == train.y[0], (len(test), 1))
+        return np.tile(classes == train.y[0], (X.shape[0], 1)).astype(float)
     # Whatever there is to warn of, the learner's own fit has done so.
     with warnings.catch_warnings(action="ignore"), reporting(None):
         learner.fit(train.X, train.y, X_unlabeled=unlabelled)
         if classes is None:
-            return learner.predict(sample.X[test])
-        probabilities = np.zeros((len(test), len(classes)))
-        columns = class_codes(classes, learner.classes_)
-        probabilities[:, columns] = learner.predict_proba(sample.X[test])
+            return learner.predict(X)
+        probabilities = np.zeros((X.shape[0], len(classes)))
+        probabilities[:, class_codes(classes, learner.classes_)] = learner.predict_proba(X)
         return probabilities

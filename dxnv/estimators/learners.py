@@ -14,7 +14,7 @@ from dxnv.engine.rows import Rows
 from dxnv.estimators.base import KernelEstimator
 from dxnv.estimators.inputs import checked_column, checked_rows
 from dxnv.estimators.metrics import accuracy, r2
-from dxnv.numerics.expansion import Classification, Expansion, Predictor, Regression
+from dxnv.numerics.expansion import Blend, Classification, Expansion, Predictor, Regression
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import fingerprints
 from dxnv.numerics.survey import Survey
@@ -66,7 +66,7 @@ class Learner(KernelEstimator):
 
     @abstractmethod
     def _predictor(
-        self, expansion: Expansion, survey: Survey, held_out: Array, targets: Targets
+        self, expansion: Expansion | Blend, survey: Survey, held_out: Array, targets: Targets
     ) -> Predictor:
         """The model, from an expansion that predicts the coded targets."""
 
@@ -116,7 +116,7 @@ class Regressor(RegressorMixin, Learner):
         return RealCoding.of(survey.labelled.y)
 
     def _predictor(
-        self, expansion: Expansion, survey: Survey, held_out: Array, targets: Targets
+        self, expansion: Expansion | Blend, survey: Survey, held_out: Array, targets: Targets
     ) -> Regression:
         assert survey.labelled.y is not None
         return Regression(expansion.decoded(self._coding(survey)), survey.labelled.y.ndim == 1)
@@ -190,7 +190,7 @@ class Classifier(ClassifierMixin, Learner):
         return weights
 
     def _predictor(
-        self, expansion: Expansion, survey: Survey, held_out: Array, targets: Targets
+        self, expansion: Expansion | Blend, survey: Survey, held_out: Array, targets: Targets
     ) -> Classification:
         assert survey.classes is not None
         return Classification.calibrated(expansion, survey.classes.names, held_out, targets)

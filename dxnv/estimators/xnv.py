@@ -1,26 +1,50 @@
 """Correlated Nyström Views."""
 
+from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from dxnv.engine.budget import Need
+from dxnv.engine.mapping import map_rows
 from dxnv.engine.rows import Rows
 from dxnv.engine.threads import blas_threads_for
 from dxnv.estimators.base import waves_need
+from dxnv.estimators.landmarks import ROWS_PER_CLUSTER, cluster_centres
 from dxnv.estimators.learners import Classifier, Learner, Regressor
-from dxnv.numerics.bases import BATCH_BYTES, Waves, scaled
-from dxnv.numerics.expansion import Expansion
+from dxnv.numerics.anchors import NEAREST, Anchors
+from dxnv.numerics.bases import BATCH_BYTES, Landmarks, Waves, scaled
+from dxnv.numerics.expansion import Blend, Expansion, Regression
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.labelled import Examples, LabelledProducts
+from dxnv.numerics.learned import (
+    FEWEST_LABELS,
+    RANKED,
+    Candidates,
+    stacking_weights,
+    starting_lenses,
+)
+from dxnv.numerics.lenses import Lens, LensLandmarks
+from dxnv.numerics.matrices import Array, stack
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.ridge import Ridge
-from dxnv.numerics.sketch import Sketch
+from dxnv.numerics.sketch import Moments, Sketch
+from dxnv.numerics.suggestion import MOST_SUGGESTED, Pooling, most_telling, pool_size
 from dxnv.numerics.survey import Survey, Surveyor, Thinning
-from dxnv.numerics.width import PROBE_ROWS, TUNING_ROWS, tuned_kernel
-from dxnv.numerics.xnv import MomentPass, Views, canonical_ridge
+from dxnv.numerics.targets import RealCoding
+from dxnv.numerics.uncertainty import MOST_KNOWN, Novelty, Spread, check_level
+from dxnv.numerics.width import PROBE_ROWS, TUNING_ROWS, tuned_kernel, typical_gamma
+from dxnv.numerics.xnv import CanonicalFit, Member, MomentPass, Views, canonical_ridge
 
 _MOST_SHARED_LANDMARKS = 1000
+_MOST_MEMBERS, _MOMENT_BYTES = 4, 10**8
+_ANCHORS_PER_COMPONENT, _MOST_ANCHORS, _ROWS_PER_ANCHOR = 2.5, 1000, 3
+_LENS_ROWS, _SAMPLE_VALUES = 2000, 2**22
+_ROWS_EACH = 100_000
+"""Members share out the rows only as far as each keeps this many."""
+_TUNED_VALUES = 3
+LOCAL = "local"
 
 _DOCUMENTATION = """{summary}
 
@@ -33,8 +57,9 @@ _DOCUMENTATION = """{summary}
     n_components : int, default=200
         Landmarks, or Fourier features, drawn for each view. Fewer are used if rows are few.
     kernel : str, default="auto"
-        "rbf", "matern", "laplacian", "polynomial", "linear", "cosine" or "tanimoto". "auto" is
-        Matérn; or Tanimoto for sparse counts, such as graph features; or RBF for Fourier views.
+        "rbf", "matern", "laplacian", "polynomial", "linear", "cosine" or "tanimoto". "auto" is an
+        ensemble of learned Matérn kernels, given dense rows, 20 labels and an automatic `gamma`.
+        Otherwise it is Matérn; or Tanimoto for sparse counts; or RBF for Fourier views.
     gamma : float or "auto", default="auto"
         The kernel's inverse width, on the scaled columns. "auto" minimises leave-one-out error.
     alpha : float or "auto", default="auto"
@@ -64,10 +89,12 @@ _DOCUMENTATION = """{summary}
 
     Attributes
     ----------
+    member_weights_ : dict
+        The weight of each kernel in the model, by name. They sum to 1.
     correlations_ : ndarray of shape (n_directions,)
-        The canonical correlations, largest first.
+        The canonical correlations of the leading kernel, largest first.
     kernel_, gamma_, alpha_, canonical_weight_
-        The values used. `gamma_` is None for a kernel without one.
+        The values used, for the leading kernel. `gamma_` is None for an ensemble.
     n_samples_seen_, n_labeled_, n_imputed_ : int
         The rows used, the labelled ones among them, and the NaN that were imputed.
 
@@ -88,7 +115,24 @@ _DOCUMENTATION = """{summary}
     """
 
 
-class _XNV(Learner):
+@dataclass(frozen=True)
+class _Kernels:
+    """Each member's views, heaviest first. `similarity` tells how alike two rows are."""
+
+    views: dict[str, Views]
+    similarity: Landmarks
+    candidates: Candidates | None = None
+    anchors: Anchors | None = None
+
+
+@dataclass(frozen=True)
+class _Solved:
+    expansion: Expansion
+    correlations: Array
+    solution: CanonicalFit
+
+
+class XNV(Learner):
     def __init__(
         self,
         n_components: int = 200,
@@ -136,24 +180,46 @@ class _XNV(Learner):
         self._record_labels(survey)
         coding = self._coding(survey)
         examples = Examples.of(survey.labelled, coding)
-        kernel = self._suited(kernel, survey, fourier=fourier)
-        views = self._draw_views(kernel, survey, examples, draw_seed(rng))
-        values = views.basis.values(examples.X)
+        if self._may_learn and survey.columns is not None and len(examples.X) >= FEWEST_LABELS:
+            kernels = self._learned_kernels(kernel, survey, examples)
+        else:
+            kernel = self._suited(kernel, survey, fourier=fourier)
+            kernels = self._one_kernel(kernel, survey, examples, draw_seed(rng))
 
-        products = None
-        if not survey.has_all_labels:
-            products = LabelledProducts.about(views.basis, coding, values, rows.tile_type)
-        exact = self.cca == "exact"
-        sketch = Sketch.plan(survey.n_rows, len(views.basis), exact=exact, seed=draw_seed(rng))
-        steps = MomentPass(views, sketch, surveyor.selection(survey), products, rows.tile_type)
-        rows = rows if products or surveyor.thinning else rows.without_labels()
+        n_turns = len(kernels.views) + bool(kernels.anchors)
+        stride, seed = max(min(n_turns, survey.n_rows // _ROWS_EACH), 1), draw_seed(rng)
+        members = []
+        for views in kernels.views.values():
+            products = None
+            if not survey.has_all_labels:
+                values = views.basis.values(examples.X)
+                products = LabelledProducts.about(views.basis, coding, values, rows.tile_type)
+            exact = self.cca == "exact"
+            sketch = Sketch.plan(survey.n_rows // stride, len(views.basis), exact=exact, seed=seed)
+            members.append(Member(views, sketch, products))
+        selection = surveyor.selection(survey)
+        steps = MomentPass(members, kernels.anchors, stride, selection, rows.tile_type, seed + 2)
+        rows = rows.without_labels() if survey.has_all_labels and not surveyor.thinning else rows
         moments = rows.reduce(steps, "Correlating views")  # pass 2
 
+        solved = [
+            self._solve(*parts, examples)
+            for parts in zip(members, moments.views, moments.labelled, strict=True)
+        ]
+        self.correlations_, first = solved[0].correlations, solved[0].solution
+        self.alpha_, self.canonical_weight_ = first.alpha, first.canonical_weight
+        self._combine(kernels, solved, moments.links, survey, examples)
+
+    def _solve(
+        self, member: Member, moments: Moments, products: Array | None, examples: Examples
+    ) -> _Solved:
+        """CCA between a member's views, and then the canonical ridge."""
+        views, targets = member.views, examples.targets
+        values = views.basis.values(examples.X)
         with blas_threads_for(len(views.basis)):
-            canonical = views.canonical_basis(moments.views, self.cca_ridge)
+            canonical = views.canonical_basis(moments, self.cca_ridge)
         projection = views.projection(canonical, average=self.average_views)
-        totals = products.totals(moments.labelled).projected(projection) if products else None
-        targets = examples.targets
+        totals = member.labelled.totals(products).projected(projection) if member.labelled else None
         solution = canonical_ridge(
             Ridge(values @ projection, targets.values, targets.weights, totals),
             canonical.correlations,
@@ -161,19 +227,75 @@ class _XNV(Learner):
             None if self.canonical_weight == "auto" else float(self.canonical_weight),
             None if self.alpha == "auto" else float(self.alpha),
         )
-
         used = slice(None) if self.average_views else views.first
-        weights = projection[used] @ solution.fit.coefficients
-        intercept = solution.fit.intercept
+        weights, intercept = projection[used] @ solution.fit.coefficients, solution.fit.intercept
         expansion = Expansion.of(views.basis.take(used), weights, intercept, values[:, used])
-        self.predictor_ = self._predictor(expansion, survey, solution.fit.held_out, targets)
-        self.correlations_ = canonical.correlations
-        self.alpha_, self.canonical_weight_ = solution.alpha, solution.canonical_weight
+        return _Solved(expansion, canonical.correlations, solution)
+
+    def _combine(
+        self,
+        kernels: _Kernels,
+        solved: list[_Solved],
+        links: Array | None,
+        survey: Survey,
+        examples: Examples,
+    ) -> None:
+        """Weighs and calibrates the members by predictions for rows that had no part in them."""
+        named, candidates = dict(zip(kernels.views, solved, strict=True)), kernels.candidates
+        scorers: dict[str, Any] = {name: one.expansion for name, one in named.items()}
+        held_out = {name: one.solution.fit.held_out for name, one in named.items()}
+        if kernels.anchors and links is not None:
+            scorers[LOCAL], held_out[LOCAL] = kernels.anchors.fit(links, examples)
+        judges = candidates.judges if candidates else slice(None)
+        held_out = {name: values[judges] for name, values in held_out.items()}
+        if candidates and not judges.start:
+            # The lenses have seen these rows, so their leave-one-out errors are far too small.
+            held_out |= {name: candidates.held_out[name] for name in named}
+        targets = examples.take(judges).targets
+        weights = dict(
+            zip(held_out, stacking_weights(list(held_out.values()), targets).tolist(), strict=True)
+        )
+        self.member_weights_ = {name: weight for name, weight in weights.items() if weight}
+        blend = Blend(
+            [scorers[name].times(weight) for name, weight in self.member_weights_.items()]
+        )
+        blended = sum(weight * held_out[name] for name, weight in weights.items())
+        self.predictor_ = self._predictor(blend, survey, np.asarray(blended), targets)
+
+        self.novelty_ = Novelty.of(
+            kernels.similarity.placed(examples.X[:MOST_KNOWN]), examples.targets
+        )
+        if isinstance(self.predictor_, Regression) and isinstance(
+            coding := self._coding(survey), RealCoding
+        ):
+            # Akaike's allowance, for the few values that were tuned on these errors.
+            count = len(targets.weights)
+            allowance = 1 if candidates else (count + _TUNED_VALUES) / max(count - _TUNED_VALUES, 1)
+            errors = (targets.values - blended) * np.sqrt(allowance)
+            novelties = self.novelty_.held_out(examples.X)[judges]
+            spread = Spread.calibrated(self.novelty_, novelties, errors, coding.scale)
+            self.predictor_ = replace(self.predictor_, spread=spread)
+
+    @property
+    def _may_learn(self) -> bool:
+        return (self.kernel, self.gamma, self.views) == ("auto", "auto", "nystrom")
 
     @property
     def _n_shared(self) -> int:
         shares = self.selection == "auto" and self.views == "nystrom"
         return min(2 * self.n_components, _MOST_SHARED_LANDMARKS) if shares else 0
+
+    @property
+    def _n_anchors(self) -> int:
+        """A local member does nothing for regression on the public sets."""
+        wanted = self._may_learn and self._label_format.classes
+        return min(int(_ANCHORS_PER_COMPONENT * self.n_components), _MOST_ANCHORS) * wanted
+
+    @property
+    def _most_members(self) -> int:
+        """With many landmarks there are fewer, so that their moments still fit a small worker."""
+        fitting = _MOMENT_BYTES // Sketch.result_bytes(2 * self.n_components + self._n_shared)
+        return min(max(fitting, 1), _MOST_MEMBERS) if self._may_learn else 1
 
     def _need(self, n_rows: int, n_columns: int) -> Need:
         width, waves = 2 * self.n_components, Need()
@@ -181,9 +303,10 @@ class _XNV(Learner):
             waves = waves_need(width, n_columns)
         else:
             width = min(width, n_rows) + min(self._n_shared, n_rows)
-        moments = Sketch.result_bytes(width)
+        one = Sketch.result_bytes(width)
+        result = self._most_members * one + 8 * self._n_anchors**2
         return waves | Need(
-            2 * max(BATCH_BYTES, moments), moments, "lower n_components", 6 * moments
+            2 * max(BATCH_BYTES, one), result, "lower n_components", result + 5 * one
         )
 
     def _surveyor(self, rows: Rows, rng: np.random.Generator) -> Surveyor:
@@ -191,25 +314,100 @@ class _XNV(Learner):
         if self.max_unlabeled is not None and self.max_unlabeled < len(rows):
             thinning = Thinning(len(rows), int(self.max_unlabeled), seed + 2)
         sample_size = max(2 * self.n_components, PROBE_ROWS)
+        if self._may_learn and not rows.is_sparse:
+            wanted = max(_LENS_ROWS, ROWS_PER_CLUSTER * self._n_anchors)
+            sample_size = max(sample_size, min(wanted, _SAMPLE_VALUES // self._n_columns))
         classes = self._label_format.classes
         return Surveyor(len(rows), sample_size, TUNING_ROWS, classes, thinning, seed)
 
-    def _draw_views(self, kernel: Kernel, survey: Survey, examples: Examples, seed: int) -> Views:
-        scaling = self._scaling(survey, kernel)
+    def _nystrom_views(self, kernel: Landmarks, survey: Survey, examples: Examples) -> Views:
+        drawn = survey.sample.X[: 2 * self.n_components]
+        return Views.nystrom(kernel, drawn, examples.X[: self._n_shared])
+
+    def _one_kernel(
+        self, kernel: Kernel, survey: Survey, examples: Examples, seed: int
+    ) -> _Kernels:
+        scaling, count, fourier = (
+            self._scaling(survey, kernel),
+            2 * self.n_components,
+            self.views == "fourier",
+        )
         if kernel.has_width:
             kernel = self._with_typical_width(kernel, survey, scaling)
         if kernel.has_width and self.gamma == "auto":
-            count, fourier = 2 * self.n_components, self.views == "fourier"
             kernel = tuned_kernel(kernel, scaling, examples, count, fourier=fourier, seed=seed)
         self._record_kernel(kernel)
-        count = 2 * self.n_components
-        if self.views == "fourier":
-            return Views.fourier(Waves.draw(scaling, kernel, count, self._n_columns, seed))
-        drawn = scaled(survey.sample.X[:count], scaling)
-        return Views.nystrom(scaling, kernel, drawn, scaled(examples.X[: self._n_shared], scaling))
+        similarity = Landmarks(scaling, kernel, scaled(survey.sample.X[:PROBE_ROWS], scaling))
+        if fourier:
+            views = Views.fourier(Waves.draw(scaling, kernel, count, self._n_columns, seed))
+        else:
+            views = self._nystrom_views(similarity, survey, examples)
+        if kernel.name in ("linear", "polynomial"):  # These do not fall with distance.
+            gamma = typical_gamma(Kernel("matern"), similarity.points)
+            similarity = replace(similarity, kernel=Kernel("matern", gamma))
+        return _Kernels({kernel.name: views}, similarity)
+
+    def _learned_kernels(self, kernel: Kernel, survey: Survey, examples: Examples) -> _Kernels:
+        scaling = self._scaling(survey, kernel)
+        assert scaling is not None
+        starts = starting_lenses(scaling, stack([survey.sample.X, examples.X]), scale=self.scale)
+        candidates = Candidates.learn(starts, examples, kernel.nu).best(
+            examples, self._most_members
+        )
+        bases = {
+            name: LensLandmarks.through(lens, kernel) for name, lens in candidates.lenses.items()
+        }
+        views = {
+            name: self._nystrom_views(basis, survey, examples) for name, basis in bases.items()
+        }
+        self.kernel_, self.gamma_ = "ensemble", None
+        anchors = self._anchors(starts[RANKED], survey)
+        return _Kernels(views, next(iter(bases.values())), candidates, anchors)
+
+    def _anchors(self, lens: Lens, survey: Survey) -> Anchors | None:
+        """None where unlabelled rows are too few to show anything, or labels are plenty."""
+        count = min(self._n_anchors, len(survey.sample) // _ROWS_PER_ANCHOR)
+        if count <= NEAREST or not survey.has_all_labels or survey.n_rows < 2 * survey.n_labelled:
+            return None
+        centres = cluster_centres(lens(survey.sample.X), count)
+        centres = centres[np.sort(np.unique(centres.round(6), axis=0, return_index=True)[1])]
+        return Anchors(lens, centres) if len(centres) > NEAREST else None
+
+    def suggest(self, X: Any, n: int = 50, *, y: Any = None) -> Array:
+        """The rows to label next: informative, and unlike each other. It reads `X` once.
+
+        Parameters
+        ----------
+        X : rows, of any kind that `fit` takes
+        n : int, default=50
+            At most 2,000. There are fewer if `X` has fewer distinct rows to offer.
+        y : array-like, optional
+            Rows that have a label here are passed over. So are, in any case, up to 512 of those
+            that the model was fitted to, which it knows by their values.
+
+        Returns
+        -------
+        rows : ndarray of int
+            Positions in `X`, the most useful first.
+        """
+        return self._suggest(self._new_rows(X), n, y, None)
+
+    def _suggest(self, X: Any, n: int, y: Any, valid: Any) -> Array:
+        if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MOST_SUGGESTED:
+            raise ValueError(f"n must be a whole number from 1 to {MOST_SUGGESTED:,}, not {n!r}.")
+        if not hasattr(self, "novelty_"):
+            raise ValueError("This model was saved without what suggestions need. Fit it again.")
+        rows = Rows.of(X, companion=valid) if y is None else self._rows(X, y, companion=valid)
+        size = pool_size(n)
+        rows.check(Need(result=size * rows.row_bytes, remedy="lower n", here=4 * 8 * size**2))
+        pooling = Pooling(self.predictor_, size, self.fingerprints_, rows.tile_type, self._seed)
+        pool = rows.reduce(pooling, "Looking for doubtful rows")
+        if not len(pool):
+            raise ValueError("Every row already has a label, so there is none to suggest.")
+        return most_telling(pool, self.novelty_, n)
 
 
-class XNVRegressor(Regressor, _XNV):
+class XNVRegressor(Regressor, XNV):
     __doc__ = _DOCUMENTATION.format(
         summary="Semi-supervised kernel regression, for one target or several.",
         more="",
@@ -217,8 +415,27 @@ class XNVRegressor(Regressor, _XNV):
         truth="np.sin(X[:, 0]) * X[:, 1]",
     )
 
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Predictions of shape (n_rows,) or (n_rows, n_targets); a dask array for lazy `X`.
 
-class XNVClassifier(Classifier, _XNV):
+        With `return_std`, also the standard deviation of each one's error, noise included.
+        """
+        return (super().predict(X), self._std(X)) if return_std else super().predict(X)
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Any, Any]:
+        """Lower and upper bounds, which hold about this share of rows like the labelled ones."""
+        level, (values, std) = check_level(level), self.predict(X, return_std=True)
+        margins = std * self.predictor_.reach(level)
+        return values - margins, values + margins
+
+    def _std(self, X: Any) -> Any:
+        X = self._new_rows(X)
+        if self.predictor_.spread is None:
+            raise ValueError("This model was saved without its errors' spread. Fit it again.")
+        return map_rows(X, self.predictor_.std, self.predictor_.row_shape, np.float64)
+
+
+class XNVClassifier(Classifier, XNV):
     __doc__ = _DOCUMENTATION.format(
         summary="Semi-supervised kernel classification, by least squares on one-versus-rest codes.",
         more="""

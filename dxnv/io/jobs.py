@@ -7,12 +7,13 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 
 from dxnv.engine.graphs import Graphs
-from dxnv.estimators.evaluation import Evaluation, cross_validate, score_rows
+from dxnv.estimators.evaluation import Evaluation, folded, gather, score_rows
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.wl import WIDE, WeisfeilerLehman
 from dxnv.io.datasets import Source
 from dxnv.io.models import final_learner, write_model
 from dxnv.io.predictions import write_predictions
+from dxnv.numerics.gathering import Gathered
 from dxnv.numerics.outputs import Wanted
 from dxnv.storage.outputs import PARTIAL, Output
 from dxnv.storage.scratch import Scratch
@@ -80,15 +81,20 @@ def score(model: Any, data: Source) -> Evaluation:
     return score_rows(*final_learner(model, X), y)
 
 
+def gathered(
+    model: Any, data: Source, unlabelled: Source | None, groups: str | None
+) -> tuple[Learner, Gathered]:
+    """The step that predicts, and samples of the rows as it sees them."""
+    X, y = data.with_labels().compacted()
+    learner, X = final_learner(model, X)
+    others = final_learner(model, unlabelled.compacted()[0])[1] if unlabelled else None
+    return learner, gather(learner, X, y, X_unlabeled=others, groups=data.groups(groups))
+
+
 def validate(
     model: Any, data: Source, unlabelled: Source | None, folds: int | None, groups: str | None
 ) -> Evaluation:
     # Graph features owe nothing to the labels, so the folds can share them.
     if isinstance(model, Pipeline) and [type(step) for step in model][:-1] != [WeisfeilerLehman]:
         raise ValueError("Only a single estimator can be cross-validated, and this is a Pipeline.")
-    X, y = data.with_labels().compacted()
-    learner, X = final_learner(model, X)
-    others = final_learner(model, unlabelled.compacted()[0])[1] if unlabelled else None
-    return cross_validate(
-        learner, X, y, X_unlabeled=others, folds=folds, groups=data.groups(groups)
-    )
+    return folded(*gathered(model, data, unlabelled, groups), folds).evaluation

@@ -63,6 +63,8 @@ def model_summary(model: Any) -> dict[str, Any]:
         return {"class": "Pipeline", "steps": steps}
     facts: dict[str, Any] = {"class": type(model).__name__}
     facts |= {key: getattr(model, name, None) for key, name in _FITTED_FACTS.items()}
+    if len(weights := getattr(model, "member_weights_", {})) > 1:
+        facts["members"] = weights
     classes = {"classes": class_names(model.classes_)} if isinstance(model, Classifier) else {}
     return {key: value for key, value in facts.items() if value is not None} | classes
 

@@ -13,19 +13,24 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from dxnv.numerics.anchors import Anchors, Spreading
 from dxnv.numerics.bases import Landmarks, Waves
 from dxnv.numerics.cells import Partition
 from dxnv.numerics.columns import Scaling
 from dxnv.numerics.encoding import Column, Encoding
-from dxnv.numerics.expansion import Classification, Expansion, FeatureMap, Regression
+from dxnv.numerics.expansion import Blend, Classification, Expansion, FeatureMap, Regression
 from dxnv.numerics.kernels import Kernel
+from dxnv.numerics.lenses import Lens, LensLandmarks, Ranks
 from dxnv.numerics.local import Cells, LocalModels
+from dxnv.numerics.uncertainty import Novelty, Spread
 from dxnv.storage.cells import open_cells, save_cells
 from dxnv.storage.readers import ArrayReader
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import StoreWriter
 
 _TYPES: dict[str, Any] = {
+    "anchors": Anchors,
+    "blend": Blend,
     "classification": Classification,
     "column": Column,
     "encoding": Encoding,
@@ -33,10 +38,16 @@ _TYPES: dict[str, Any] = {
     "feature_map": FeatureMap,
     "kernel": Kernel,
     "landmarks": Landmarks,
+    "lens": Lens,
+    "lens_landmarks": LensLandmarks,
     "local_models": LocalModels,
+    "novelty": Novelty,
     "partition": Partition,
+    "ranks": Ranks,
     "regression": Regression,
     "scaling": Scaling,
+    "spread": Spread,
+    "spreading": Spreading,
     "waves": Waves,
 }
 _TYPE_NAMES = {cls: name for name, cls in _TYPES.items()}

@@ -101,6 +101,10 @@ class Landmarks(Basis):
     def take(self, span: slice | Array) -> Self:
         return replace(self, points=self.points[span])
 
+    def placed(self, X: Matrix) -> Self:
+        """The same kernel, around these raw rows."""
+        return replace(self, points=scaled(X, self.scaling))
+
     def in_raw_units(self) -> Matrix:
         if self.scaling is None:
             return self.points

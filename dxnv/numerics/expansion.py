@@ -10,6 +10,7 @@ from scipy.special import log_softmax, softmax
 from dxnv.numerics.bases import Basis, batches
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.targets import RealCoding, Targets
+from dxnv.numerics.uncertainty import Spread
 
 _ROUNDING_ALLOWED = 1e-3
 
@@ -47,6 +48,9 @@ class Expansion:
     def n_outputs(self) -> int:
         return len(self.intercept)
 
+    def times(self, factor: float) -> Self:
+        return replace(self, weights=self.weights * factor, intercept=self.intercept * factor)
+
     def decoded(self, coding: RealCoding) -> Self:
         intercept = self.intercept * coding.scale + coding.mean
         return replace(self, weights=self.weights * coding.scale, intercept=intercept)
@@ -56,6 +60,27 @@ class Expansion:
         outputs = self.basis.combine(X, self.weights, dtype)
         outputs += self.intercept
         return outputs
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The sum of its members, whose weights are already in them."""
+
+    members: list[Any]
+
+    @property
+    def n_outputs(self) -> int:
+        return int(self.members[0].n_outputs)
+
+    def decoded(self, coding: RealCoding) -> Self:
+        share = replace(coding, mean=coding.mean / len(self.members))
+        return replace(self, members=[member.decoded(share) for member in self.members])
+
+    def __call__(self, X: Matrix, dtype: Any) -> Array:
+        outputs = self.members[0](X, dtype)
+        for member in self.members[1:]:
+            outputs += member(X, dtype)
+        return np.asarray(outputs)
 
 
 @dataclass(frozen=True)
@@ -82,6 +107,7 @@ class Regression:
 
     expansion: Scorer
     flat: bool
+    spread: Spread | None = None
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -89,6 +115,14 @@ class Regression:
 
     def predict(self, X: Matrix, dtype: Any) -> Array:
         return self.expansion(X, dtype).reshape(X.shape[0], *self.row_shape)
+
+    def std(self, X: Matrix, dtype: Any) -> Array:
+        assert self.spread is not None
+        return self.spread.std(X, dtype).reshape(X.shape[0], *self.row_shape)
+
+    def reach(self, level: float) -> Array:
+        assert self.spread is not None
+        return self.spread.reach(level).reshape(self.row_shape)
 
 
 def per_class(scores: Array) -> Array:
@@ -113,7 +147,7 @@ class Classification:
         The truth is smoothed as in Platt (1999), so a few separable labels give no certainty.
         """
         scores, member = per_class(held_out), per_class(targets.values) > 0
-        truth = (member * len(member) + 1) / (len(member) + len(classes))
+        truth = (member * len(member) + 2 / len(classes)) / (len(member) + 2)
 
         def loss(power: float) -> float:
             losses = -(truth * log_softmax(np.exp(power) * scores, axis=1)).sum(axis=1)

@@ -8,6 +8,7 @@ import numpy as np
 from dxnv.numerics.blocks import Block, count_missing
 from dxnv.numerics.expansion import Predictor, Regression
 from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.uncertainty import check_level
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,20 @@ class Wanted:
     probability: bool = False
     std: bool = False
     level: float | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """Of the further arrays that a regressor gives."""
+        return ["std"] * self.std + ["lower", "upper"] * (self.level is not None)
+
+    def check(self, *, is_classifier: bool, has_spread: bool) -> None:
+        if self.probability and not is_classifier:
+            raise ValueError("Probabilities need a classifier, and this model is a regressor.")
+        if self.names and not has_spread:
+            cure = "For a classifier, ask for probabilities." if is_classifier else "Fit one."
+            raise ValueError(f"A std or an interval needs an xnv-regressor. {cure}")
+        if self.level is not None:
+            check_level(self.level)
 
 
 @dataclass(frozen=True)
@@ -34,19 +49,26 @@ class Outputs:
     dtype: Any
 
     def __post_init__(self) -> None:
-        if self.wanted.probability and isinstance(self.predictor, Regression):
-            raise ValueError("Probabilities need a classifier, and this model is a regressor.")
+        has_spread = isinstance(self.predictor, Regression) and self.predictor.spread is not None
+        is_classifier = not isinstance(self.predictor, Regression)
+        self.wanted.check(is_classifier=is_classifier, has_spread=has_spread)
 
     @property
     def row_shapes(self) -> dict[str, tuple[int, ...]]:
         if isinstance(self.predictor, Regression):
-            return {"prediction": self.predictor.row_shape}
+            return dict.fromkeys(["prediction", *self.wanted.names], self.predictor.row_shape)
         shapes = {"probability": self.predictor.classes.shape} if self.wanted.probability else {}
         return {"prediction": (), **shapes}
 
     def _arrays(self, X: Matrix) -> dict[str, Array]:
         if isinstance(self.predictor, Regression):
-            return {"prediction": self.predictor.predict(X, self.dtype)}
+            arrays = {"prediction": (values := self.predictor.predict(X, self.dtype))}
+            if self.wanted.names:
+                arrays["std"] = self.predictor.std(X, self.dtype)
+            if self.wanted.level is not None:
+                margins = arrays["std"] * self.predictor.reach(self.wanted.level)
+                arrays |= {"lower": values - margins, "upper": values + margins}
+            return {name: arrays[name] for name in self.row_shapes}
         if not self.wanted.probability:
             return {"prediction": self.predictor.codes(X, self.dtype)}
         probabilities = self.predictor.probabilities(X, self.dtype)

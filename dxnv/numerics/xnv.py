@@ -7,13 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from dxnv.numerics.anchors import Anchors
 from dxnv.numerics.bases import Basis, Landmarks, Waves
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.cca import CanonicalBasis, View, canonical_basis
-from dxnv.numerics.columns import Scaling
-from dxnv.numerics.kernels import OVERFLOW, Kernel
+from dxnv.numerics.kernels import OVERFLOW
 from dxnv.numerics.labelled import LabelledProducts
-from dxnv.numerics.matrices import Array, Matrix, stack
+from dxnv.numerics.matrices import Array, Matrix, stack, summed
+from dxnv.numerics.randomness import row_keys
 from dxnv.numerics.ridge import Ridge, RidgeFit, minimise
 from dxnv.numerics.sketch import Moments, Sketch
 from dxnv.numerics.survey import Selection
@@ -32,12 +33,10 @@ class Views:
     second: slice
 
     @classmethod
-    def nystrom(
-        cls, scaling: Scaling | None, kernel: Kernel, drawn: Matrix, shared: Matrix
-    ) -> Self:
-        """Half of the `drawn` landmarks go to each view, and the `shared` ones to both."""
+    def nystrom(cls, kernel: Landmarks, drawn: Matrix, shared: Matrix) -> Self:
+        """Half of the `drawn` rows become each view's landmarks, and the `shared` ones both's."""
         half = drawn.shape[0] // 2
-        basis = Landmarks(scaling, kernel, stack([drawn[:half], shared, drawn[half : 2 * half]]))
+        basis = kernel.placed(stack([drawn[:half], shared, drawn[half : 2 * half]]))
         return cls(basis, slice(0, len(basis) - half), slice(half, len(basis)))
 
     @classmethod
@@ -67,35 +66,76 @@ class Views:
 
 
 @dataclass(frozen=True)
-class ViewMoments:
-    """`labelled` is None when the survey's sample already holds every labelled row."""
+class Member:
+    """One kernel's part in the second pass.
 
-    views: Moments
-    labelled: Array | None
+    `labelled` is None when the survey's sample already holds every labelled row.
+    """
+
+    views: Views
+    sketch: Sketch
+    labelled: LabelledProducts | None
+
+
+@dataclass(frozen=True)
+class ViewMoments:
+    """An entry for each member, and the anchors' links if there are anchors."""
+
+    views: list[Moments]
+    labelled: list[Array | None]
+    links: Array | None
 
 
 @dataclass(frozen=True)
 class MomentPass:
-    """The block and merge steps of the second pass."""
+    """The block and merge steps of the second pass.
 
-    views: Views
-    sketch: Sketch
+    Of each `stride` rows, every member takes a different one, at random. On large data they so
+    share the rows out, and cost together what one would.
+    """
+
+    members: list[Member]
+    anchors: Anchors | None
+    stride: int
     selection: Selection
-    labelled: LabelledProducts | None
     dtype: Any
+    seed: int
+
+    def _share(self, block: Block, turn: int) -> tuple[Matrix, int]:
+        """Its rows, and the number of the first among all that this turn gets."""
+        if self.stride == 1:
+            return block.X, block.first
+        stop = block.first + len(block)
+        runs = np.arange(block.first // self.stride, -(-stop // self.stride))
+        turns = (row_keys(runs, self.seed) * self.stride).astype(np.int64) + turn
+        rows = runs * self.stride + turns % self.stride
+        rows = rows[(rows >= block.first) & (rows < stop)]
+        return block.X[rows - block.first], int(rows[0] // self.stride) if rows.size else 0
 
     def block(self, block: Block) -> ViewMoments:
         block = self.selection(block)
-        fold = partial(self.views.basis.fold, dtype=self.dtype)
+        views = [
+            one.sketch.moments(
+                partial(one.views.basis.fold, dtype=self.dtype), *self._share(block, turn)
+            )
+            for turn, one in enumerate(self.members)
+        ]
+        labelled = [one.labelled.block(block) if one.labelled else None for one in self.members]
+        if not self.anchors:
+            return ViewMoments(views, labelled, None)
         return ViewMoments(
-            self.sketch.moments(fold, block.X, block.first),
-            self.labelled.block(block) if self.labelled else None,
+            views, labelled, self.anchors.links(self._share(block, len(views))[0], self.dtype)
         )
 
     def merge(self, parts: Sequence[ViewMoments]) -> ViewMoments:
+        views, labelled = [], []
+        for at, one in enumerate(self.members):
+            views.append(one.sketch.merge([part.views[at] for part in parts]))
+            labelled.append(
+                one.labelled.merge([part.labelled[at] for part in parts]) if one.labelled else None
+            )
         return ViewMoments(
-            self.sketch.merge([part.views for part in parts]),
-            self.labelled.merge([part.labelled for part in parts]) if self.labelled else None,
+            views, labelled, summed([part.links for part in parts]) if self.anchors else None
         )
 
 

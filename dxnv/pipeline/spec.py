@@ -20,6 +20,7 @@ from pydantic import (
 from dxnv._spelling import unknown
 from dxnv.estimators.learners import Classifier, Learner
 from dxnv.estimators.methods import build
+from dxnv.estimators.xnv import XNVRegressor
 from dxnv.io.bundled import Bundled
 from dxnv.io.synthetic import Synthetic
 from dxnv.numerics.outputs import Wanted
@@ -174,9 +175,11 @@ class Evaluate(_Table):
 class Predict(_Table):
     path: Location | None = None
     probability: bool = False
+    std: bool = False
+    interval: float | None = None
 
     def wanted(self) -> Wanted:
-        return Wanted(self.probability)
+        return Wanted(self.probability, self.std, self.interval)
 
 
 class Spec(_Table):
@@ -190,8 +193,12 @@ class Spec(_Table):
     predict: Predict = Predict()
 
     def check(self) -> None:
-        if self.predict.probability and not isinstance(self.model.learner(), Classifier):
-            raise ValueError("predict.probability needs a classifier.")
+        learner = self.model.learner()
+        is_classifier, has_spread = (
+            isinstance(learner, Classifier),
+            isinstance(learner, XNVRegressor),
+        )
+        self.predict.wanted().check(is_classifier=is_classifier, has_spread=has_spread)
 
     def as_tables(self) -> dict[str, Any]:
         """Plain JSON values, from which the same pipeline can be read."""

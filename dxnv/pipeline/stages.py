@@ -10,15 +10,16 @@ from typing import Any
 from dxnv.engine.arrays import BLOCK_BYTES
 from dxnv.engine.budget import Need
 from dxnv.engine.rows import Rows
-from dxnv.estimators.evaluation import Evaluation, TooFewLabelsError
 from dxnv.estimators.falk import FaLK
 from dxnv.estimators.learners import Learner
 from dxnv.io import jobs
+from dxnv.io.assessment import assess
 from dxnv.io.datasets import Source
 from dxnv.io.models import load
+from dxnv.pipeline.report import write_report
 from dxnv.pipeline.sources import DATA, PREDICT, TEST, UNLABELLED, Sources
 from dxnv.pipeline.spec import Spec
-from dxnv.pipeline.state import METRICS, MODEL, PREDICTIONS, Run
+from dxnv.pipeline.state import DIAGNOSIS, METRICS, MODEL, PREDICTIONS, REPORT, Run
 from dxnv.storage.locations import names_in, remove
 from dxnv.storage.outputs import PARTIAL, Output
 from dxnv.storage.records import write_record
@@ -138,8 +139,13 @@ class Plan:
         )
         stages = [
             Stage("fit", self._fit, [MODEL], fit, self._learner()._most_passes + counting),
-            Stage("evaluate", self._evaluate, [METRICS], evaluate, 1 + counting, ("fit",)),
+            Stage(
+                "evaluate", self._evaluate, [METRICS, DIAGNOSIS], evaluate, 1 + counting, ("fit",)
+            ),
             Stage("predict", partial(self._predict, predict), [PREDICTIONS], predict, 1, ("fit",)),
+            Stage(
+                "report", partial(write_report, self.run), [REPORT], "", 0, ("evaluate", "predict")
+            ),
         ]
         if not (roles := sources.made + sources.imported):
             return stages
@@ -156,16 +162,19 @@ class Plan:
 
     def _evaluate(self) -> None:
         model, options, sources = load(self.run._file(MODEL)), self.spec.evaluate, self._sources
-        data = sources.open(DATA)
-        if options.path or (TEST in sources.made and not options.asks_for_folds):
-            evaluation = jobs.score(model, sources.open(TEST))
-        else:
-            try:
-                evaluation = jobs.validate(
-                    model, data, self._unlabelled(), options.folds, options.groups
-                )
-            except TooFewLabelsError as error:
-                evaluation = Evaluation("none", 0, {}, [str(error)])
+        data, has_test = (
+            sources.open(DATA),
+            options.path or (TEST in sources.made and not options.asks_for_folds),
+        )
+        evaluation, diagnosis = assess(
+            model,
+            data,
+            self._unlabelled(),
+            test=sources.open(TEST) if has_test else None,
+            folds=options.folds,
+            groups=options.groups,
+        )
+        write_record(self.run._file(DIAGNOSIS), diagnosis)
         write_record(self.run._file(METRICS), evaluation.record())
 
     def _predict(self, stamp: str) -> None:

@@ -12,6 +12,7 @@ from dxnv.storage.records import read_record, write_record
 
 STATE, CANCEL, METRICS = "run.json", "cancel.json", "metrics.json"
 MODEL, PREDICTIONS = "model.zarr", "predictions.zarr"
+DIAGNOSIS, REPORT = "diagnosis.json", "report.html"
 ACTIVE = ("queued", "running")
 UNCLAIMED = "unclaimed"
 """The news in the lease of a job that no worker has started yet."""

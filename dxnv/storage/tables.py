@@ -26,28 +26,36 @@ def _as_text(column: Any) -> Any:
     return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
 
 
-def _for_csv(table: Any) -> Any:
-    columns = [_as_text(column) for column in table.columns]
+def as_csv(batch: Mapping[str, Array], *, header: bool = True) -> bytes:
+    columns = [_as_text(column) for column in pa.table(dict(batch)).columns]
     if len(columns) == 1 and columns[0].null_count:
         # A missing value alone on a line would be a blank line, which readers skip.
         columns = [columns[0].cast(pa.string()).fill_null("")]
-    return pa.table(columns, _as_text(pa.array(table.column_names)).to_pylist())
+    table = pa.table(columns, _as_text(pa.array(list(batch))).to_pylist())
+    csv.write_csv(
+        table, content := pa.BufferOutputStream(), csv.WriteOptions(include_header=header)
+    )
+    return bytes(content.getvalue())
+
+
+def as_records(batch: Mapping[str, Array]) -> list[dict[str, Any]]:
+    """Rows of values that JSON can hold."""
+    columns = {
+        name: one.astype(str) if one.dtype.kind in "mM" else one for name, one in batch.items()
+    }
+    return list(pa.table(columns).to_pylist())
 
 
 def write_table(output: Output, batches: Iterable[Mapping[str, Array]]) -> None:
     """Write one or more `batches` of the same named columns. Masked entries are left empty."""
-    tables = (pa.table(dict(batch)) for batch in batches)
     with output.staged() as location:
         fs, path = filesystem(location)
         with fs.open(path, "wb") as file:
             if output.location.lower().endswith(".csv"):
-                for number, table in enumerate(tables):
-                    content = pa.BufferOutputStream()
-                    csv.write_csv(
-                        _for_csv(table), content, csv.WriteOptions(include_header=not number)
-                    )
-                    file.write(content.getvalue())
+                for number, batch in enumerate(batches):
+                    file.write(as_csv(batch, header=not number))
                 return
+            tables = (pa.table(dict(batch)) for batch in batches)
             with parquet.ParquetWriter(file, (first := next(tables)).schema) as writer:
                 writer.write_table(first)
                 for table in tables:

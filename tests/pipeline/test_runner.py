@@ -13,6 +13,7 @@ from dxnv.pipeline.state import Run
 from tests.stores import FAST, problem, snapshot, write_group
 
 X, TRUTH, Y = problem()
+ALWAYS, SCORED = {"run.json", "report.html"}, {"metrics.json", "diagnosis.json"}
 MODEL = {"method": "xnv-regressor", "n_components": 20, "gamma": 0.2}
 
 
@@ -112,27 +113,27 @@ def test_only_what_depends_on_a_change_is_redone(pipeline):
     def redone(change):
         before, run = written(), dxnv.run(pipeline | change, overwrite=True)
         assert run.status["seed"] == seed
-        return {name for name, time in written().items() if time != before[name]} - {"run.json"}
+        return {name for name, time in written().items() if time != before[name]} - ALWAYS
 
     seed, other = dxnv.run(pipeline).status["seed"], write_group(Path("other.zarr"), X[:7])
     assert redone({}) == set()
     assert redone({"model": MODEL | {"cca": "randomized"}}) == set()
-    assert redone(change := {"evaluate": {"folds": 2}}) == {"metrics.json"}
+    assert redone(change := {"evaluate": {"folds": 2}}) == SCORED
     assert redone(change := change | {"predict": {"path": other}}) == {"predictions.zarr"}
     zarr.open_array("other.zarr/X", mode="r+")[0] = 5
     assert redone(change) == {"predictions.zarr"}
     Path("data.zarr/y/c/5").unlink()
     with pytest.warns(UserWarning, match="absent"):
-        assert redone(change) == {"model.zarr", "metrics.json", "predictions.zarr"}
+        assert redone(change) == {"model.zarr", "predictions.zarr", *SCORED}
 
 
 def test_data_that_changes_under_a_run_is_noticed(pipeline, monkeypatch):
     def score(*arguments):
         zarr.open_array("data.zarr/X", mode="r+")[0] = 9
-        return validate(*arguments)
+        return gathered(*arguments)
 
-    validate = jobs.validate
-    monkeypatch.setattr(jobs, "validate", score)
+    gathered = jobs.gathered
+    monkeypatch.setattr(jobs, "gathered", score)
     with pytest.raises(OSError, match="changed while the run was reading it"):
         dxnv.run(pipeline)
     assert Run("run").state == "failed"
@@ -162,7 +163,7 @@ def test_a_users_file_in_the_output_folder_is_kept(pipeline):
         ({"evaluate": {"path": "absent.zarr"}}, "absent.zarr does not exist"),
         ({"evaluate": {"path": "data.zarr/X"}}, "has no labels"),
         ({"predict": {"path": "narrow.zarr"}}, "data.zarr has 3, .*narrow.zarr has 2"),
-        ({"predict": {"probability": True}}, "needs a classifier"),
+        ({"predict": {"probability": True}}, "need a classifier"),
         ({"data": {}}, "exactly one of path"),
         ({"data": "data.zarr"}, "data should be a table"),
         ({"data": {"generate": {"kind": "spiral", "rows": 9}}}, "Did you mean 'spirals'"),

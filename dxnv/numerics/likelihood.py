@@ -1,0 +1,144 @@
+"""A Gaussian process on a few labelled points, by whose marginal likelihood kernels are learned.
+
+See Rasmussen and Williams, "Gaussian Processes for Machine Learning", 2006, chapter 5. The kernel
+is Matérn with `gamma` 1, plus a constant for the intercept.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.optimize import minimize
+
+from dxnv.numerics.matrices import Array
+from dxnv.numerics.targets import Targets
+
+_WIDTH_PRIOR, _COLUMN_PRIOR = 2.0, 0.7
+"""Standard deviations of the logarithms: of the common scale, and of each column's about it."""
+_MOST_STEPS, _MOST_OUTPUTS = 20, 32
+
+
+def _squared_distances(A: Array, B: Array) -> Array:
+    squares = A @ (-2 * B.T)
+    squares += np.einsum("ij,ij->i", A, A)[:, None]
+    squares += np.einsum("ij,ij->i", B, B)
+    return np.maximum(squares, 0, out=squares)
+
+
+def _matern(squares: Array, nu: float) -> tuple[Array, Array]:
+    """The values, and their derivatives by the squared distance."""
+    r = np.sqrt(4 * nu * squares)
+    decay = np.exp(-np.minimum(r, 40))
+    if nu == 0.5:
+        return decay, -decay * (r > 1e-5) / np.maximum(r, 1e-5)
+    if nu == 1.5:
+        return (1 + r) * decay, -3 * decay
+    return (1 + r + r * r / 3) * decay, -5 / 3 * (1 + r) * decay
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Points are multiplied by `factors`. `noise` is its variance over the signal's."""
+
+    factors: Array
+    noise: float
+
+
+@dataclass(frozen=True)
+class Process:
+    """`residuals` are the targets less their `mean`. A row's noise is divided by its weight."""
+
+    points: Array
+    residuals: Array
+    mean: Array
+    weights: Array
+    nu: float
+
+    @classmethod
+    def on(cls, points: Array, targets: Targets, nu: float) -> Self:
+        weights = targets.weights / targets.weights.mean()
+        mean = np.average(targets.values, axis=0, weights=weights)
+        return cls(points, targets.values - mean, mean, weights, nu)
+
+    def _covariance(self, points: Array, noise: float) -> tuple[Array, Array]:
+        squares = _squared_distances(points, points)
+        np.fill_diagonal(squares, 0)
+        values, slopes = _matern(squares, self.nu)
+        return values + 1 + np.diag(noise / self.weights), slopes
+
+    def _cost(self, factors: Array, noise: float) -> tuple[float, Array, float]:
+        """Minus the log likelihood, and its derivatives by the logarithms of the arguments."""
+        points, Y = self.points * factors, self._varied
+        covariance, slopes = self._covariance(points, noise)
+        factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
+        if failed:
+            return 1e12, np.zeros(len(factors)), -1.0
+        log_volume = 2 * np.log(np.diag(factor)).sum()
+        inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+        inverse += np.tril(inverse, -1).T
+        duals = inverse @ Y
+        # The signal's variance has a closed form, and is already put in.
+        misfit = float((duals * Y).sum()) + 1e-12
+        pull = (Y.shape[1] * inverse - (Y.size / misfit * duals) @ duals.T) / 2
+        slopes *= pull
+        by_factor = 4 * (slopes.sum(axis=1) @ points**2 - (points * (slopes @ points)).sum(axis=0))
+        cost = (Y.shape[1] * log_volume + Y.size * np.log(misfit)) / 2
+        return cost, by_factor, noise * float(np.diag(pull) @ (1 / self.weights))
+
+    @property
+    def _varied(self) -> Array:
+        """A class that no row here belongs to says nothing, and so is left out."""
+        varies = np.ptp(self.residuals, axis=0) > 0
+        return self.residuals[:, varies] if varies.any() else self.residuals
+
+    def likeliest(self, start: Scales | None = None, *, each_column: bool = False) -> Scales:
+        """One factor for all columns; or one for each, shrunk towards a common value."""
+        n_columns = self.points.shape[1]
+        usual = -np.log(2 * self.points.var(axis=0).sum() or 1.0) / 2
+
+        def scales(values: Array) -> Scales:
+            own = _COLUMN_PRIOR * values[2:] if each_column else np.zeros(n_columns)
+            return Scales(np.exp(usual + values[0] + own), float(np.exp(values[1])))
+
+        def objective(values: Array) -> tuple[float, Array]:
+            cost, by_factor, by_noise = self._cost(**vars(scales(values)))
+            width, own = values[0] / _WIDTH_PRIOR, values[2:]
+            gradient = [by_factor.sum() + width / _WIDTH_PRIOR, by_noise]
+            gradient += list(_COLUMN_PRIOR * by_factor + own) if each_column else []
+            return cost + (width**2 + own @ own) / 2, np.array(gradient)
+
+        first = [np.log(start.factors).mean() - usual, np.log(start.noise)] if start else [-0.5, -3]
+        bounds = np.array([(-5, 4), (-13, 3), *[(-6, 6)] * (n_columns * each_column)])
+        values = np.clip(np.r_[first, np.zeros(len(bounds) - 2)], *bounds.T)
+        options = {"maxiter": _MOST_STEPS, "ftol": 1e-4}
+        best = minimize(
+            objective, values, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        )
+        # The search magnifies rounding, which differs with the chunks that the data came in.
+        return scales(best.x.round(2))
+
+    def _duals(self, scales: Scales) -> tuple[Array, Array]:
+        covariance, slopes = self._covariance(self.points * scales.factors, scales.noise)
+        return np.linalg.solve(covariance, self.residuals), slopes
+
+    def predict(self, scales: Scales, points: Array) -> Array:
+        squares = _squared_distances(points * scales.factors, self.points * scales.factors)
+        return (_matern(squares, self.nu)[0] + 1) @ self._duals(scales)[0] + self.mean
+
+    def steep_directions(self, scales: Scales) -> Array:
+        """A mixing that stretches the directions in which the fitted function changes.
+
+        It is the fourth root of the mean outer product of the gradients, as in one step of
+        Radhakrishnan et al.'s recursive feature machines (Science 383, 2024).
+        """
+        points, (duals, slopes) = self.points * scales.factors, self._duals(scales)
+        products = np.zeros((points.shape[1],) * 2)
+        for dual in duals.T[np.argsort(-self.residuals.var(axis=0).round(9), kind="stable")][
+            :_MOST_OUTPUTS
+        ]:
+            pulls = slopes * dual
+            gradients = points * pulls.sum(axis=1)[:, None] - pulls @ points
+            products += gradients.T @ gradients
+        sizes, directions = np.linalg.eigh(products / (np.trace(products) or 1.0))
+        return (directions * (np.maximum(sizes, 0) + 1e-8) ** 0.25) @ directions.T
