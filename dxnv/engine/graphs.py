@@ -214,8 +214,9 @@ def as_graphs(graphs: Any) -> Graphs:
         return Graphs._of(GraphArrays.join(spans))
     if hasattr(graphs, "adj") or (listed and all(hasattr(part, "adj") for part in graphs)):
         return Graphs.from_networkx(graphs)
+    found = "rows" if hasattr(graphs, "encoding") else f"a {type(graphs).__name__}"
     raise ValueError(
-        f"Expected graphs, but got a {type(graphs).__name__}. They come from read_graphs, "
+        f"Expected graphs, but got {found}. They come from read_graphs, "
         "Graphs.from_networkx, Graphs.from_smiles or `dxnv import`."
     )
 

@@ -256,9 +256,8 @@ class XNV(Learner):
             zip(held_out, stacking_weights(list(held_out.values()), targets).tolist(), strict=True)
         )
         self.member_weights_ = {name: weight for name, weight in weights.items() if weight}
-        blend = Blend(
-            [scorers[name].times(weight) for name, weight in self.member_weights_.items()]
-        )
+        parts = [scorers[name].times(weight) for name, weight in self.member_weights_.items()]
+        blend = Blend(parts) if candidates else parts[0]
         blended = sum(weight * held_out[name] for name, weight in weights.items())
         self.predictor_ = self._predictor(blend, survey, np.asarray(blended), targets)
 

@@ -70,11 +70,14 @@ class Files:
             SMILES_COST if self.format == "smiles" else 1
         )
 
-    def write(self, output: Output, like: Like | None = None) -> None:
+    def write(
+        self, output: Output, like: Like | None = None, attributes: dict[str, str] | None = None
+    ) -> None:
         like = like or Like()
         reading = self.reading.inheriting(like.options)
         reading = reading.optional("target") if reading.labels else reading
         with writing(output) as store:
+            store.attributes |= attributes or {}
             if self.kind == KIND:
                 GraphFiles(self.files, self.format, reading).write(store)
             else:

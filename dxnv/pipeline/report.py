@@ -38,11 +38,11 @@ def _template() -> Template:
     return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
 
 
-def write_report(run: Run) -> None:
+def write_report(run: Run, title: str | None) -> None:
     model = model_summary(load(run._file(MODEL)))
     diagnosis = read_record(run._file(DIAGNOSIS))
     page = _template().render(
-        name=run.path.rpartition("/")[2],
+        name=title or run.path.rpartition("/")[2],
         status=run._record(),
         model=model.get("steps", {}).get("learner", model),
         metrics=read_record(run._file(METRICS)),

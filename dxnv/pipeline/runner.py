@@ -60,7 +60,7 @@ def first_status(outlook: Outlook, attempt: Attempt, state: str) -> dict[str, An
         "pipeline": outlook.plan.spec.as_tables(),
         "parameters": outlook.plan.parameters,
         "versions": versions(),
-    }
+    } | ({"warnings": outlook.plan.warnings} if outlook.plan.warnings else {})
 
 
 def describe(error: BaseException) -> str:

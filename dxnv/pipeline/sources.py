@@ -1,5 +1,6 @@
 """A pipeline's data sets: stores that it reads in place, and those that its data stage writes."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,8 +13,10 @@ from dxnv.pipeline.state import Run
 from dxnv.storage.files.reading import Reading
 from dxnv.storage.graphs import KIND
 from dxnv.storage.outputs import Output
+from dxnv.storage.stores import Store
 
 DATA, UNLABELLED, TEST, PREDICT = "data", "unlabeled", "test", "predict"
+STAMP = "stamp"
 
 
 @dataclass
@@ -100,7 +103,13 @@ class Sources:
         sizes = [one.n_bytes for one in stores.values()] + [one.n_bytes for one in files.values()]
         return sum(sizes) + (generate.data().n_bytes if generate else 0)
 
-    def write(self) -> None:
+    def _is_imported(self, role: str, stamp: str) -> bool:
+        with suppress(OSError, ValueError):
+            return Store.open(self.run._file(self.store(role))).attributes.get(STAMP) == stamp
+        return False
+
+    def write(self, stamps: dict[str, str]) -> None:
+        """An import that already bears its role's stamp is kept."""
         data = self.spec.data
         if data.sklearn:
             data.sklearn.data().write(
@@ -111,6 +120,6 @@ class Sources:
             if TEST in self.made:
                 data.generate.test_data().write(self.output(TEST))
         for role, one in self.inputs.items():
-            if one.files:
+            if one.files and not self._is_imported(role, stamps[role]):
                 like = None if role == DATA else self.open(DATA).like
-                one.files.write(self.output(role, one.files.kind), like)
+                one.files.write(self.output(role, one.files.kind), like, {STAMP: stamps[role]})

@@ -182,6 +182,10 @@ class Predict(_Table):
         return Wanted(self.probability, self.std, self.interval)
 
 
+class Report(_Table):
+    title: str | None = None
+
+
 class Spec(_Table):
     """A checked pipeline, whose paths are all absolute."""
 
@@ -191,6 +195,7 @@ class Spec(_Table):
     features: Features = Features()
     evaluate: Evaluate = Evaluate()
     predict: Predict = Predict()
+    report: Report = Report()
 
     def check(self) -> None:
         learner = self.model.learner()

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from dxnv.io import jobs
 from dxnv.io.assessment import assess
 from dxnv.io.datasets import Source
 from dxnv.io.models import load
+from dxnv.pipeline.attempts import noting_warnings
 from dxnv.pipeline.report import write_report
 from dxnv.pipeline.sources import DATA, PREDICT, TEST, UNLABELLED, Sources
 from dxnv.pipeline.spec import Spec
@@ -64,6 +65,7 @@ class Plan:
     run: Run
     seed: int
     n_bytes: int = 0
+    warnings: list[str] = field(default_factory=list)
 
     @cached_property
     def _sources(self) -> Sources:
@@ -78,7 +80,8 @@ class Plan:
 
     def check_inputs(self) -> None:
         self._contents  # noqa: B018  The stamps must be no younger than the first read.
-        self.n_bytes = self._sources.check()
+        with noting_warnings() as self.warnings:
+            self.n_bytes = self._sources.check()
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -137,6 +140,7 @@ class Plan:
         counting = int(
             DATA not in sources.imported and bool(spec.data.path and sources.open(DATA).cube)
         )
+        report = partial(write_report, self.run, spec.report.title)
         stages = [
             Stage("fit", self._fit, [MODEL], fit, self._learner()._most_passes + counting),
             Stage(
@@ -144,7 +148,13 @@ class Plan:
             ),
             Stage("predict", partial(self._predict, predict), [PREDICTIONS], predict, 1, ("fit",)),
             Stage(
-                "report", partial(write_report, self.run), [REPORT], "", 0, ("evaluate", "predict")
+                "report",
+                report,
+                [REPORT],
+                _stamp(spec.report.title),
+                0,
+                ("evaluate", "predict"),
+                is_result=False,
             ),
         ]
         if not (roles := sources.made + sources.imported):
@@ -153,7 +163,23 @@ class Plan:
             data, bool(labels), [contents.get(sources.paths.get(role)) for role in roles]
         )
         outputs, passes = list(map(sources.store, roles)), 2 if sources.imported else 1
-        return [Stage("data", sources.write, outputs, stamp, passes, is_result=False), *stages]
+        return [
+            Stage(
+                "data",
+                partial(sources.write, self._import_stamps(data)),
+                outputs,
+                stamp,
+                passes,
+                is_result=False,
+            ),
+            *stages,
+        ]
+
+    def _import_stamps(self, data: dict[str, Any]) -> dict[str, str]:
+        """Each import depends on its own files and on the data's, and on no other set's."""
+        shared = {key: value for key, value in data.items() if key != "unlabeled"}
+        paths, has_labels = self._sources.paths, bool(self.spec.data.labels)
+        return {role: _stamp(shared, has_labels, self._contents[paths[role]]) for role in paths}
 
     def _fit(self) -> None:
         features = self.spec.features.model_dump(exclude_none=True)

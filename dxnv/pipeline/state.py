@@ -103,7 +103,7 @@ class Run:
             name: {key: stage[key] for key in ("state", "seconds", "warnings") if key in stage}
             for name, stage in status["stages"].items()
         }
-        keys = ["kind", "state", "error", "progress", "seed", "scheduler"]
+        keys = ["kind", "state", "error", "warnings", "progress", "seed", "scheduler"]
         facts = {key: status[key] for key in keys if key in status}
         return {**facts, "path": self.path, "stages": stages, "metrics": self.metrics}
 

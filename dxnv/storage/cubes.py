@@ -261,6 +261,7 @@ class Cube:
                 store.discard(name)
             type(dataset)(kept).to_zarr(zarr_store(store.location), **options)
         store.expect(kept)
+        store.mark(complete=False)  # xarray has replaced the group's attributes.
         store.is_consolidated = True
         store.attributes |= _crs_in(dataset.attrs)
         mapping = first.encoding.get("grid_mapping") or next(

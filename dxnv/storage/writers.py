@@ -126,9 +126,9 @@ class StoreWriter:
         self.attributes: dict[str, Any] = {}
         self.resuming, self.is_consolidated = exists(location), False
         make_folder(location)
-        self._mark(complete=False)
+        self.mark(complete=False)
 
-    def _mark(self, *, complete: bool) -> None:
+    def mark(self, *, complete: bool) -> None:
         mark = marks.Mark(self._kind, complete, self._arrays, sorted(self.attributes))
         group = zarr.create_group(
             {}, zarr_format=3, attributes=marks.group_attributes(mark, self.attributes)
@@ -182,7 +182,7 @@ class StoreWriter:
             self.add_codes("y", len(y), rows_per_chunk(y.itemsize), classes).write(0, y)
 
     def finish(self) -> None:
-        self._mark(complete=True)
+        self.mark(complete=True)
         if self.is_consolidated:  # xarray looks for this, and warns without it.
             with warnings.catch_warnings(action="ignore"):
                 zarr.consolidate_metadata(zarr_store(self.location))

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
+from dxnv.engine import arrays
+from dxnv.io import predictions
 from dxnv.numerics.tiling import Tiling
 from dxnv.storage import cubes
 from tests.cubes import BANDS, landscape, plots, write_cube
@@ -141,6 +143,30 @@ def test_a_wrong_request_is_named(cli, cube, flags, message):
     Path("other.csv").write_text("lat,lon,v\n1,2,3\n")
     result = cli(f"fit xnv-regressor cube.zarr m.zarr {flags}")
     assert (result.code, message in result.err) == (2, True), result.err
+
+
+def test_a_run_records_its_misses_and_resumes_in_the_middle_of_a_map(cli, cube, monkeypatch):
+    def stopping(storing, block):
+        firsts.append(block.first)
+        if len(firsts) == 3:
+            raise OSError("stopped")
+        return store(storing, block)
+
+    firsts, store = [], predictions._Storing.__call__
+    monkeypatch.setattr(predictions._Storing, "__call__", stopping)
+    monkeypatch.setattr(cubes, "_MOST_CELLS", 200)
+    monkeypatch.setattr(arrays, "_FEWEST_BLOCK_ROWS", 1)
+    Path("plots.csv").write_text(Path("plots.csv").read_text() + "0,0,1\n")
+    tables = {"output": "run", "data": {"path": "cube.zarr", "labels": "plots.csv"}}
+    tables["model"] = {"method": "xnv-regressor", **FAST}
+    with pytest.warns(UserWarning, match="not near"), pytest.raises(OSError, match="stopped"):
+        dxnv.run(tables)
+    with pytest.warns(UserWarning, match="not near"):
+        assert "not near any cell" in dxnv.run(tables).status["warnings"][0]
+    assert len(firsts) == len(set(firsts)) + 1
+    assert_array_equal(
+        xr.open_zarr("run/predictions.zarr")["prediction"].isnull(), cube["red"].isnull()
+    )
 
 
 def test_a_damaged_chunk_is_named(cli, cube):

@@ -119,7 +119,7 @@ def test_users_text_stays_text(cli):
     assert dxnv.open_dataset("d.zarr")[1][:2].compute().tolist() == ["c", "b"]
 
 
-def test_a_pipeline_reads_files_and_redoes_only_the_fit_for_new_labels(cli, expected, scheduler):
+def test_a_pipeline_reads_files_and_imports_again_only_what_has_changed(cli, expected, scheduler):
     TABLE[:50].drop(columns="sales").to_parquet("more.parquet")
     Path("extra.csv").write_text("key,sales\n0001,4\n")
     Path("p.toml").write_text(
@@ -136,6 +136,7 @@ def test_a_pipeline_reads_files_and_redoes_only_the_fit_for_new_labels(cli, expe
     assert dxnv.load("run/model.zarr").feature_names_in_.tolist() == ["staff", "opened", "owned"]
     imported = snapshot(Path("run/data.zarr")), Path("run/data.zarr").stat().st_mtime_ns
     Path("extra.csv").write_text("key,sales\n0001,4\n0005,3\n")
+    TABLE[:9].to_parquet("more.parquet")
     assert cli("run p.toml --overwrite --json").json["metrics"]["scored_rows"] == 152
     assert imported == (snapshot(Path("run/data.zarr")), Path("run/data.zarr").stat().st_mtime_ns)
 

@@ -53,10 +53,10 @@ def test_suggestions_are_filled_in_and_fed_back(cli, model):
     assert table["id"].tolist() == [f"'={row}x" for row in table["row"]]
     table.assign(y=TRUTH[table["row"]]).to_csv("next.csv", index=False)
     again = cli(
-        f"fit xnv-regressor t.csv m.zarr --target y --id key --labels next.csv {SET} --overwrite --json"
+        f"fit xnv-regressor t.csv n.zarr --target y --id key --labels next.csv {SET} --json"
     )
     assert again.json["labels"] == 132
-    more = cli("suggest m.zarr t.csv --labels next.csv -n 5 --json").json["suggestions"]
+    more = cli("suggest n.zarr t.csv --labels next.csv -n 5 --json").json["suggestions"]
     assert not {one["row"] for one in more} & set(table["row"])
 
 

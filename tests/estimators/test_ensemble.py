@@ -166,7 +166,8 @@ def test_suggestions_are_doubtful_distinct_unlabelled_and_free_of_chunks():
     model = dxnv.XNVClassifier(20, gamma=0.5, random_state=0).fit(rows, y)
     chosen = model.suggest(rows, 20)
     assert len(set(chosen % 1000) - set(range(40))) == 20
-    assert np.abs(rows[chosen, 0]).mean() < 0.7 * np.abs(rows[:, 0]).mean()
+    doubts = model.predict_proba(rows).min(axis=1)
+    assert doubts[chosen].mean() > 2 * doubts.mean()
     assert np.ptp(rows[chosen, 1]) > 3
     assert_array_equal(model.suggest(da.from_array(rows, ((7, 1993, 1000), 2)), 20), chosen)
     y[chosen] = 1
