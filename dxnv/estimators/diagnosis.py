@@ -1,6 +1,7 @@
 """What a report says of a model besides its scores, from samples that are in memory."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,10 +106,12 @@ class Diagnosis:
         for number, size in enumerate(sizes):
             report("Tracing the learning curve", number, len(sizes))
             train, test = self._split(size) if folds else (labelled.take(slice(size)), self.scored)
-            if len(test := test.take(slice(_CURVE_ROWS))) > 1 and len(train) >= _FEWEST_LABELS:
-                others = self.training.unlabelled.X[:_CURVE_ROWS]
-                found = predict_fold(learner, train, test.X, others, self.classes)
-                points.append((len(train), self._scores(test, found)[score]))
+            test, others = test.take(slice(_CURVE_ROWS)), self.training.unlabelled.X[:_CURVE_ROWS]
+            if len(test) > 1 and len(train) >= _FEWEST_LABELS:
+                # So few labels may not suit the settings, such as the classes' weights.
+                with suppress(ValueError):
+                    found = predict_fold(learner, train, test.X, others, self.classes)
+                    points.append((len(train), self._scores(test, found)[score]))
         report("Tracing the learning curve", len(sizes), len(sizes))
         if self.evaluation.kind != "in-sample":
             used = len(labelled) * (folds - 1) // folds if folds else self.learner.n_labeled_

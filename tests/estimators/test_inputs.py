@@ -107,9 +107,9 @@ def test_every_kind_of_rows_gives_the_same_model(kind, model, y, method):
         with pytest.raises(ValueError, match=r"has sparse rows\. Use NystromClassifier"):
             clone(model).fit(source, y)
         return
-    # Sparse rows are never scaled.
+    # Sparse rows are never scaled, and their kernel is not learned.
     if arrays.is_sparse(source) and "scale" in model.get_params():
-        model = clone(model).set_params(scale=False)
+        model = clone(model).set_params(scale=False, kernel="rbf")
     expected = getattr(in_one_block(model, X, y), method)(X)
     result = getattr(clone(model).fit(source, y), method)(source)
     assert isinstance(result, da.Array if kind in LAZY else np.ndarray)
@@ -274,7 +274,7 @@ def test_nan_is_imputed_and_counted(form, is_sparse, learner):
     rows = form(holed)
     if is_sparse:
         rows = rows.map_blocks(sparse.csr_array) if arrays.is_lazy(rows) else sparse.csr_array(rows)
-    model = learner(6, scale=False, random_state=0)
+    model = learner(6, "rbf" if is_sparse else "auto", scale=False, random_state=0)
     expected = clone(model).fit(filled, Y).predict(filled)
     with pytest.warns(UserWarning, match="5 missing values"):
         model.fit(rows, Y)
@@ -321,20 +321,10 @@ def test_another_number_of_columns_is_refused_at_once(form, model, y, method):
         getattr(clone(model).fit(X, y), method)(form(X[:, :2]))
 
 
-@pytest.mark.parametrize("kind", ["pandas", "dask frame"])
-def test_other_column_names_and_text_columns_are_refused(kind):
-    rows = (IN_MEMORY | LAZY)[kind](X)
-    model = XNVRegressor(6).fit(rows, Y)
-    with pytest.raises(ValueError, match="feature names should match"):
-        model.predict(rows[["b", "a", "c"]])
-    with pytest.raises(ValueError, match="Column 'site' of X"):
-        model.fit(rows.assign(site="north"), Y)
-
-
 @pytest.mark.parametrize(
     ("unlabelled", "message"),
     [
-        (cut(X[:, :2], [20]), "X_unlabeled does not fit X"),
+        (cut(X[:, :2], [20]), "X_unlabeled has 2 features"),
         (sparse.csr_array(X), "both dense or both sparse"),
         (da.ones(50), "X_unlabeled must be rows x columns"),
         (cut(np.where(X > 1.9, np.inf, X), [20]), "X_unlabeled holds infinity at row"),

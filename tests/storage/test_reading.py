@@ -116,7 +116,7 @@ def test_published_stores_read_as_zarr_reads_them(public_data):
         ({"X": None, "data": X}, "has no array 'X'; it holds data"),
         ({"X": X[:, 0]}, r"rows x columns.*\(600,\)"),
         ({"X": X.astype(complex)}, "real numbers"),
-        ({"X": X, "y": Y[:-1]}, r"differ in length.*\(600, 3\) and \(599,\)"),
+        ({"X": X, "y": Y[:-1]}, r"differ in length.*600 rows, and y the shape \(599,\)"),
     ],
 )
 def test_a_group_that_is_no_dataset_is_refused(tmp_path, arrays, message):

@@ -147,6 +147,9 @@ class Dialect:
         marks = [mark for mark, count in sample.numbers.votes().items() if count]
         decimal = reading.decimal or (marks[0] if len(marks) == 1 else None)
         skip = first.last_line if has_header else first.line - 1
+        # Dashes under the names are a ruler, or say that the columns have no units.
+        if has_header and rows[top + 1 :] and not "".join(rows[top + 1].cells).strip("-=: "):
+            skip, titles = rows[top + 1].last_line, [*titles, delimiter.join(rows[top + 1].cells)]
         return cls(delimiter, names, has_header, skip, titles, decimal)
 
 
