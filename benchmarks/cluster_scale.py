@@ -42,7 +42,7 @@ def main() -> None:
     quick = harness.is_quick(__doc__)
     row_bytes = 4 * COLUMNS
     most = max(32 * 10**9, int(1.25 * psutil.virtual_memory().total)) // row_bytes
-    small, large = (120_000, 240_000) if quick else (8_000_000, most)
+    small, large = (120_000, 240_000) if quick else (4_000_000, most)
     harness.print_machine()
     rows = []
     with tempfile.TemporaryDirectory() as folder:

@@ -16,7 +16,7 @@ from sklearn.svm import SVC, SVR
 
 import dxnv
 from dxnv import FaLKClassifier, FaLKRegressor
-from dxnv.engine import execution
+from dxnv.engine import budget
 from dxnv.estimators import falk
 from dxnv.storage import cells
 from tests.engine.sources import cut, small_blocks
@@ -228,7 +228,7 @@ def test_bad_settings_get_a_warning_or_an_error_that_names_them():
 def test_chunks_and_batches_change_nothing(cuts, threads):
     model = FaLKClassifier(50, cell_size=150, random_state=0)
     expected = clone(model).fit(X, CLASSES).predict_proba(TEST)
-    with small_blocks(), mock.patch.object(execution, "CPU_COUNT", threads):
+    with small_blocks(), mock.patch.object(budget, "CPU_COUNT", threads):
         model.fit(cut(X, cuts), cut(CLASSES, [17]))
     assert_allclose(model.predict_proba(TEST), expected, atol=1e-6)
 

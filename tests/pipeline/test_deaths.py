@@ -56,7 +56,7 @@ def predictions(run):
 
 
 def test_no_death_changes_a_result(tmp_path, monkeypatch):
-    monkeypatch.setenv("DXNV_LEASE_SECONDS", "5")
+    monkeypatch.setenv("DXNV_LEASE_SECONDS", "8")
     monkeypatch.setattr("dxnv.pipeline.submission._START_SECONDS", 0)
     jobs = pipelines(tmp_path)
     calm = {

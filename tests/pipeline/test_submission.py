@@ -13,6 +13,7 @@ from dxnv._version import versions
 from dxnv.engine import workers
 from dxnv.engine.progress import checkpoint
 from dxnv.io import jobs
+from dxnv.pipeline.attempts import take_lease
 from dxnv.pipeline.state import Run
 from dxnv.storage.leases import Lease, holder_of
 from tests.clusters import until
@@ -26,7 +27,7 @@ TABLES = (
 
 @pytest.fixture(autouse=True)
 def pipeline(cli, monkeypatch):
-    monkeypatch.setenv("DXNV_LEASE_SECONDS", "1.5")
+    monkeypatch.setenv("DXNV_LEASE_SECONDS", "10")
     write_group(Path("d.zarr"), X, Y)
     Path("p.toml").write_text(f'output = "run"\n{TABLES}')
     return {
@@ -39,9 +40,10 @@ def pipeline(cli, monkeypatch):
 @pytest.fixture
 def stuck(monkeypatch):
     """A run on another thread, which stays in its predict stage until it is stopped."""
-    errors = []
+    errors, arrived = [], threading.Event()
 
     def loiter(*_, **__):
+        arrived.set()
         while True:
             checkpoint()
             time.sleep(0.02)
@@ -55,8 +57,7 @@ def stuck(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(jobs, "predict", loiter)
         thread.start()
-        until(lambda: run._started and run.status["stages"]["predict"]["state"] == "running")
-        time.sleep(0.3)
+        until(arrived.is_set)
     yield errors
     run.cancel()
     thread.join()
@@ -119,16 +120,17 @@ def test_a_second_run_is_refused_and_a_cancelled_one_resumes(cli, stuck):
 
 
 def test_a_run_that_has_lost_its_lease_stops_and_writes_nothing(stuck):
-    before = snapshot(Path("run"))[Path("run/run.json")]
+    before = Path("run/run.json").read_bytes()
     assert Lease.take("run", "another", holder_of("run"))
     assert "taken over" in until(lambda: stuck)[0]
     assert Path("run/run.json").read_bytes() == before
 
 
 def test_a_silent_run_on_another_machine_is_waited_out(pipeline):
-    Lease.take("run", "far away", None).renew(machine="elsewhere")
+    Lease.take("run", "far away", None).renew(machine="elsewhere", patience=3)
     with pytest.warns(UserWarning, match="has gone silent"):
-        assert dxnv.run(pipeline).state == "done"
+        take_lease(Run("run"), "ours").release()
+    assert dxnv.run(pipeline).state == "done"
 
 
 def test_only_one_of_many_gets_a_lease():
