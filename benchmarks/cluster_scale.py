@@ -16,8 +16,8 @@ from dxnv.storage.outputs import Output
 COLUMNS = 64
 
 
-def generate(path: Path, n_rows: int) -> Path:
-    data = Synthetic("regression", n_rows, COLUMNS, harness.LABELS)
+def generate(path: Path, n_rows: int, n_labels: int = harness.LABELS) -> Path:
+    data = Synthetic("regression", n_rows, COLUMNS, n_labels)
     data.write(Output.claim(path, "dataset", overwrite=False))
     return path
 
@@ -48,7 +48,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         if shutil.disk_usage(folder).free < 1.2 * large * row_bytes:
             sys.exit(f"{folder} needs {1.2 * large * row_bytes / 1e9:.0f} GB. Set TMPDIR.")
-        warm = generate(Path(folder, "warm"), 110_000)
+        warm = generate(Path(folder, "warm"), 110_000, 30)
         # This fills numba's cache, so that no measured peak is the compiler's.
         dxnv.run(
             {"output": f"{warm}.run", "data": {"path": warm}, "model": {"method": "xnv-regressor"}}
@@ -57,6 +57,7 @@ def main() -> None:
             path = generate(Path(folder, str(n_rows)), n_rows)
             size = sum(file.stat().st_size for file in path.rglob("*"))
             for n_workers in counts:
+                print(f"{n_rows:,} rows on {n_workers}", file=sys.stderr)
                 result = harness.in_fresh_process(measure, warm, path, n_workers)
                 rows.append(
                     {"Rows": f"{n_rows:,}", "Stored": f"{size / 1e9:.1f} GB", "Workers": n_workers}
