@@ -101,7 +101,8 @@ def _compute_there(
         failed = result.status != "finished"
         if client.status == "running":
             with suppress(OSError):
-                client.cancel([result, *ticks])
+                # The scheduler logs every cancelled key. Finished ticks go with their futures.
+                client.cancel([result, *(tick for tick in ticks if not tick.done())])
                 if failed:
                     _drain(client, {task.key for task in tasks})
 

@@ -174,7 +174,9 @@ def test_scores_probabilities_and_classes_agree(n_classes):
 def test_a_classifier_is_a_regression_on_signs():
     X, y, _ = problem()
     expected = regressor(kernel="matern").fit(X, np.sign(y)).predict(X)
-    assert_allclose(classifier(kernel="matern").fit(X, np.sign(y)).decision_function(X), expected, atol=1e-6)
+    assert_allclose(
+        classifier(kernel="matern").fit(X, np.sign(y)).decision_function(X), expected, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", {0: 1, 1: 4}, {"1": 4}])
