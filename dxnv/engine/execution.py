@@ -35,13 +35,14 @@ class _Sealed:
         self.value = value
 
 
-def _apply(function: _Sealed, *arguments: Any) -> Any:
+def apply(function: _Sealed, *arguments: Any) -> Any:
+    """Calls a `constant` function within a task."""
     with one_blas_thread():
         return function.value(*arguments)
 
 
 def _merge(merge: _Sealed, *parts: Any) -> Any:
-    return _apply(merge, parts)
+    return apply(merge, parts)
 
 
 def _tick(result: Any) -> None:
@@ -153,7 +154,7 @@ def collect(
 
 def delayed_calls(function: Callable[[int], Any], count: int) -> list[Any]:
     shared = constant(function)
-    return [dask.delayed(_apply)(shared, number) for number in range(count)]
+    return [dask.delayed(apply)(shared, number) for number in range(count)]
 
 
 def in_order(
@@ -187,7 +188,7 @@ class Batched(Protocol):
 
 
 def _step(steps: _Sealed, name: str, *arguments: Any) -> Any:
-    return _apply(_Sealed(getattr(steps.value, name)), *arguments)
+    return apply(_Sealed(getattr(steps.value, name)), *arguments)
 
 
 def _whole(steps: Batched, number: int) -> Any:

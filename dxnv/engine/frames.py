@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 
 from dxnv.engine.arrays import BLOCK_BYTES, is_dask_frame
-from dxnv.engine.execution import constant, stream
+from dxnv.engine.execution import apply, constant, stream
 from dxnv.numerics.encoding import Alignment, Encoding
 from dxnv.numerics.matrices import float_type
 from dxnv.storage.files.frames import FrameEncoder, distinct_values, is_numeric, learn_encoding
@@ -22,19 +22,13 @@ def encoding_of(frame: Any, name: str) -> Encoding:
     return learn_encoding(form, stream(tasks, "Finding categories"), name)
 
 
-def _apply(function: Any, block: Any) -> Any:
-    return function.value(block)
-
-
 def encoded_frame(frame: Any, encoding: Encoding, name: str) -> Any:
     if not is_dask_frame(frame):
         return FrameEncoder.of(frame, encoding, name)(frame)
     encoder = FrameEncoder.of(frame._meta, encoding, name)
     shared, meta = constant(encoder), np.empty((0, 0), encoder.dtype)
     blocks = [
-        da.from_delayed(
-            dask.delayed(_apply)(shared, partition), (np.nan, encoding.width), meta=meta
-        )
+        da.from_delayed(dask.delayed(apply)(shared, partition), (np.nan, encoding.width), meta=meta)
         for partition in frame.to_delayed()
     ]
     return da.concatenate(blocks, allow_unknown_chunksizes=True)

@@ -51,11 +51,9 @@ class Sources:
 
     @property
     def made(self) -> list[str]:
-        return (
-            []
-            if self.spec.data.path
-            else [DATA, TEST][: 1 + (self.spec.data.makes_test_set and TEST not in self.paths)]
-        )
+        if self.spec.data.path:
+            return []
+        return [DATA, TEST] if self.spec.data.makes_test_set and TEST not in self.paths else [DATA]
 
     def store(self, role: str) -> str:
         return f"{role}.zarr"
