@@ -9,6 +9,10 @@ from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.semi_supervised import LabelSpreading
 
 import dxnv
+from dxnv.numerics.kernels import Kernel
+from dxnv.numerics.labelled import Examples
+from dxnv.numerics.learned import Learned
+from dxnv.numerics.lenses import Lens
 from dxnv.numerics.likelihood import Process
 from dxnv.numerics.targets import Targets
 
@@ -76,8 +80,13 @@ def trees(task: Task, family: str, **settings: int) -> np.ndarray:
 
 
 def gaussian_process(task: Task) -> np.ndarray:
-    process = Process.on(task.X, Targets(task.Y, np.ones(len(task.Y))), nu=1.5)
-    return process.predict(process.likeliest(process.likeliest(), each_column=True), task.test)
+    examples, ones = (
+        Examples(task.X, Targets(task.Y, np.ones(len(task.Y)))),
+        np.ones(task.X.shape[1]),
+    )
+    process = Process.on(task.X, examples.targets, nu=1.5)
+    scales = process.likeliest(process.likeliest(), each_column=True)
+    return Learned.of(Lens(0 * ones, ones), scales, Kernel("matern")).predict(examples, task.test)
 
 
 def label_spreading(task: Task) -> np.ndarray:

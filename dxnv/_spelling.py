@@ -1,4 +1,4 @@
-"""Finding a name among others, and the message for one that is not there."""
+"""Words that several layers share: names that are not found, numbers, and missing packages."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -27,3 +27,14 @@ def absent(place: str, name: str, names: Sequence[str]) -> str:
         return f"{place} has no column {name!r}. Did you mean {close[0]!r}?"
     more = f", and {len(names) - _LISTED:,} more" * (len(names) > _LISTED)
     return f"{place} has no column {name!r}; it has {', '.join(map(repr, names[:_LISTED]))}{more}."
+
+
+def readable(value: object) -> str:
+    """A number with thousands marks, or with four significant digits; anything else as text."""
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else str(value)
+
+
+def install(extra: str, package: str) -> str:
+    return f'Run `pip install {package}`, or in the project\'s folder `pip install ".[{extra}]"`.'

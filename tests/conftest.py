@@ -7,10 +7,11 @@ from pathlib import Path
 import dask
 import pandas as pd
 import pytest
+from distributed import Client
 from hypothesis import settings
 
 from dxnv.cli.main import main
-from dxnv.engine.cluster import local_client
+from dxnv.engine.cluster import active_client, local_client
 
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -27,8 +28,6 @@ def scheduler():
 
 @pytest.fixture
 def client(scheduler):
-    from distributed import Client
-
     with Client(scheduler) as client:
         yield client
 
@@ -38,6 +37,7 @@ def _no_configured_scheduler():
     """A scheduler named in the developer's own dask configuration must never get test jobs."""
     with dask.config.set({"scheduler-address": None}):
         yield
+    assert active_client() is None, "The test left a client, which later tests would wait for."
 
 
 @pytest.fixture(scope="session")

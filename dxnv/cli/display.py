@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from dxnv._spelling import readable
+
 _MOST_ITEMS = 20
 _SECONDS_BETWEEN_LINES = 10
 
@@ -57,9 +59,7 @@ def _text(value: Any) -> str:
     if isinstance(value, list):
         more = f", and {len(value) - _MOST_ITEMS:,} more" if len(value) > _MOST_ITEMS else ""
         return _printable(", ".join(map(str, value[:_MOST_ITEMS]))) + more
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
-    return f"{value:,}" if type(value) is int else _printable(str(value))
+    return _printable(readable(value))
 
 
 class _Lines:

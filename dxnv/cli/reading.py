@@ -1,5 +1,6 @@
 """The options that say how to read DATA."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 from typer import Option
@@ -63,10 +64,8 @@ def reading_options(
 
 def _tolerance(texts: list[str]) -> float | dict[str, float] | None:
     parts = [text.rpartition("=") for text in texts]
-    try:
+    with suppress(ValueError):
         distances = {dim: float(distance) for dim, _, distance in parts}
-    except ValueError:
-        distances = {"": -1}
-    if not all(one >= 0 for one in distances.values()) or ("" in distances and len(texts) > 1):
-        raise ValueError("--tolerance takes one distance, or DIM=DISTANCE for each dimension.")
-    return distances.get("", distances or None)
+        if "" not in distances or len(texts) == 1:
+            return distances.get("", distances or None)
+    raise ValueError("--tolerance takes one distance, or DIM=DISTANCE for each dimension.")

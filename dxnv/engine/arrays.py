@@ -108,12 +108,14 @@ def _from_frame(frame: Any) -> da.Array:
         # A series may hold class names, which must not become floats.
         kinds = "biuf" if frame.ndim == 2 else "f"
         dtype = np.dtype(np.float64 if all(dtype.kind in kinds for dtype in types) else object)
-    shape = (np.nan, len(types))[: frame.ndim]
-    meta = np.empty((0,) * frame.ndim, dtype)
-    blocks = [
-        da.from_delayed(dask.delayed(_frame_values)(partition, dtype), shape, meta=meta)
-        for partition in frame.to_delayed()
-    ]
+    tasks = [dask.delayed(_frame_values)(partition, dtype) for partition in frame.to_delayed()]
+    return from_unsized_blocks(tasks, (len(types),) * (frame.ndim - 1), dtype)
+
+
+def from_unsized_blocks(tasks: list[Any], row_shape: tuple[int, ...], dtype: Any) -> da.Array:
+    """Delayed dense blocks whose numbers of rows are unknown, end to end."""
+    meta = np.empty((0,) * (1 + len(row_shape)), dtype)
+    blocks = [da.from_delayed(task, (np.nan, *row_shape), meta=meta) for task in tasks]
     return da.concatenate(blocks, allow_unknown_chunksizes=True)
 
 

@@ -101,7 +101,8 @@ def joined(address: str) -> Iterator[Any]:
 
     try:
         with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
-            client = Client(address, timeout=_CONNECT_SECONDS)
+            # A client that failed to connect would stay the default, and hang any computation.
+            client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         cause = (
             "it needs TLS credentials" if "ssl_context" in str(error) else str(error).rstrip(".")
@@ -110,7 +111,7 @@ def joined(address: str) -> Iterator[Any]:
             f"Cannot connect to the scheduler at {address}: {cause}. "
             f"{_connection_cure(address, error)}."
         ) from error
-    with client:
+    with client, client.as_current():
         check_workers(client)
         yield client
 

@@ -6,7 +6,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from dxnv.engine.arrays import BLOCK_BYTES, is_dask_frame
+from dxnv.engine.arrays import BLOCK_BYTES, from_unsized_blocks, is_dask_frame
 from dxnv.engine.execution import apply, constant, stream
 from dxnv.numerics.encoding import Alignment, Encoding
 from dxnv.numerics.matrices import float_type
@@ -26,12 +26,9 @@ def encoded_frame(frame: Any, encoding: Encoding, name: str) -> Any:
     if not is_dask_frame(frame):
         return FrameEncoder.of(frame, encoding, name)(frame)
     encoder = FrameEncoder.of(frame._meta, encoding, name)
-    shared, meta = constant(encoder), np.empty((0, 0), encoder.dtype)
-    blocks = [
-        da.from_delayed(dask.delayed(apply)(shared, partition), (np.nan, encoding.width), meta=meta)
-        for partition in frame.to_delayed()
-    ]
-    return da.concatenate(blocks, allow_unknown_chunksizes=True)
+    shared = constant(encoder)
+    tasks = [dask.delayed(apply)(shared, partition) for partition in frame.to_delayed()]
+    return from_unsized_blocks(tasks, (encoding.width,), encoder.dtype)
 
 
 def _realign(alignment: Any, X: Any) -> Any:

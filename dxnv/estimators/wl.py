@@ -123,11 +123,11 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         sizes = [len(span) for span in relabelling.spans]
         return from_sparse_blocks(relabelling.tasks(columns, summed), sizes, columns.width)
 
-    def write_features(self, X: Any, path: PathLike, *, overwrite: bool = False) -> None:
+    def write_features(self, X: Any, out: PathLike, *, overwrite: bool = False) -> None:
         """Store the features, and any targets, as a dataset that `open_dataset` reads."""
         columns, graphs = self._columns, as_graphs(X)
         relabelling = self._relabelling(graphs)
-        with writing(Output.claim(path, "dataset", overwrite=overwrite)) as store:
+        with writing(Output.claim(out, "dataset", overwrite=overwrite)) as store:
             matrix = CsrAppender(store, "X", columns.width)
             tasks = relabelling.tasks(columns, summed)
             for rows in stream(tasks, "Counting labels", local=relabelling.local):

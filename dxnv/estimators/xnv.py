@@ -1,6 +1,6 @@
 """Correlated Nyström Views."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -11,21 +11,19 @@ from dxnv.engine.mapping import map_rows
 from dxnv.engine.rows import Rows
 from dxnv.engine.threads import blas_threads_for
 from dxnv.estimators.base import waves_need
-from dxnv.estimators.landmarks import ROWS_PER_CLUSTER, cluster_centres
+from dxnv.estimators.ensemble import Members, Solved, Stacked, place_anchors
+from dxnv.estimators.landmarks import ROWS_PER_CLUSTER
 from dxnv.estimators.learners import Classifier, Learner, Regressor
-from dxnv.numerics.anchors import NEAREST, Anchors
 from dxnv.numerics.bases import BATCH_BYTES, Landmarks, Waves, scaled
-from dxnv.numerics.expansion import Blend, Expansion, Regression
+from dxnv.numerics.expansion import Expansion, Regression
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.labelled import Examples, LabelledProducts
 from dxnv.numerics.learned import (
     FEWEST_LABELS,
     RANKED,
     Candidates,
-    stacking_weights,
     starting_lenses,
 )
-from dxnv.numerics.lenses import Lens, LensLandmarks
 from dxnv.numerics.matrices import Array, stack
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.ridge import Ridge
@@ -33,18 +31,16 @@ from dxnv.numerics.sketch import Moments, Sketch
 from dxnv.numerics.suggestion import MOST_SUGGESTED, Pooling, most_telling, pool_size
 from dxnv.numerics.survey import Survey, Surveyor, Thinning
 from dxnv.numerics.targets import RealCoding
-from dxnv.numerics.uncertainty import MOST_KNOWN, Novelty, Spread, check_level
+from dxnv.numerics.uncertainty import MOST_KNOWN, Novelty, check_level
 from dxnv.numerics.width import PROBE_ROWS, TUNING_ROWS, tuned_kernel, typical_gamma
-from dxnv.numerics.xnv import CanonicalFit, Member, MomentPass, Views, canonical_ridge
+from dxnv.numerics.xnv import Member, MomentPass, Views, canonical_ridge
 
 _MOST_SHARED_LANDMARKS = 1000
 _MOST_MEMBERS, _MOMENT_BYTES = 4, 10**8
-_ANCHORS_PER_COMPONENT, _MOST_ANCHORS, _ROWS_PER_ANCHOR = 2.5, 1000, 3
+_ANCHORS_PER_COMPONENT, _MOST_ANCHORS = 2.5, 1000
 _LENS_ROWS, _SAMPLE_VALUES = 2000, 2**22
 _ROWS_EACH = 100_000
 """Members share out the rows only as far as each keeps this many."""
-_TUNED_VALUES = 3
-LOCAL = "local"
 
 _DOCUMENTATION = """{summary}
 
@@ -58,7 +54,7 @@ _DOCUMENTATION = """{summary}
         Landmarks, or Fourier features, drawn for each view. Fewer are used if rows are few.
     kernel : str, default="auto"
         "rbf", "matern", "laplacian", "polynomial", "linear", "cosine" or "tanimoto". "auto" is an
-        ensemble of learned Matérn kernels, given dense rows, 20 labels and an automatic `gamma`.
+        ensemble of learned kernels, given dense rows, 20 labels and an automatic `gamma`.
         Otherwise it is Matérn; or Tanimoto for sparse counts; or RBF for Fourier views.
     gamma : float or "auto", default="auto"
         The kernel's inverse width, on the scaled columns. "auto" minimises leave-one-out error.
@@ -115,23 +111,6 @@ _DOCUMENTATION = """{summary}
     """
 
 
-@dataclass(frozen=True)
-class _Kernels:
-    """Each member's views, heaviest first. `similarity` tells how alike two rows are."""
-
-    views: dict[str, Views]
-    similarity: Landmarks
-    candidates: Candidates | None = None
-    anchors: Anchors | None = None
-
-
-@dataclass(frozen=True)
-class _Solved:
-    expansion: Expansion
-    correlations: Array
-    solution: CanonicalFit
-
-
 class XNV(Learner):
     def __init__(
         self,
@@ -181,38 +160,46 @@ class XNV(Learner):
         coding = self._coding(survey)
         examples = Examples.of(survey.labelled, coding)
         if self._may_learn and survey.columns is not None and len(examples.X) >= FEWEST_LABELS:
-            kernels = self._learned_kernels(kernel, survey, examples)
+            members = self._learned_kernels(kernel, survey, examples)
         else:
             kernel = self._suited(kernel, survey, fourier=fourier)
-            kernels = self._one_kernel(kernel, survey, examples, draw_seed(rng))
+            members = self._one_kernel(kernel, survey, examples, draw_seed(rng))
 
-        n_turns = len(kernels.views) + bool(kernels.anchors)
-        stride, seed = max(min(n_turns, survey.n_rows // _ROWS_EACH), 1), draw_seed(rng)
-        members = []
-        for views in kernels.views.values():
-            products = None
-            if not survey.has_all_labels:
-                values = views.basis.values(examples.X)
-                products = LabelledProducts.about(views.basis, coding, values, rows.tile_type)
-            exact = self.cca == "exact"
-            sketch = Sketch.plan(survey.n_rows // stride, len(views.basis), exact=exact, seed=seed)
-            members.append(Member(views, sketch, products))
-        selection = surveyor.selection(survey)
-        steps = MomentPass(members, kernels.anchors, stride, selection, rows.tile_type, seed + 2)
+        steps = self._second_pass(members, rows, surveyor, survey, examples, draw_seed(rng))
         rows = rows.without_labels() if survey.has_all_labels and not surveyor.thinning else rows
         moments = rows.reduce(steps, "Correlating views")  # pass 2
 
-        solved = [
-            self._solve(*parts, examples)
-            for parts in zip(members, moments.views, moments.labelled, strict=True)
-        ]
+        parts = zip(steps.members, moments.views, moments.labelled, strict=True)
+        solved = [self._solve(*part, examples) for part in parts]
         self.correlations_, first = solved[0].correlations, solved[0].solution
         self.alpha_, self.canonical_weight_ = first.alpha, first.canonical_weight
-        self._combine(kernels, solved, moments.links, survey, examples)
+        self._finish(members, members.stacked(solved, moments.links, examples), survey, examples)
+
+    def _second_pass(
+        self,
+        members: Members,
+        rows: Rows,
+        surveyor: Surveyor,
+        survey: Survey,
+        examples: Examples,
+        seed: int,
+    ) -> MomentPass:
+        n_turns = len(members.views) + bool(members.anchors)
+        stride, exact = max(min(n_turns, survey.n_rows // _ROWS_EACH), 1), self.cca == "exact"
+        parts = []
+        for views in members.views.values():
+            products = None
+            if not survey.has_all_labels:
+                values, coding = views.basis.values(examples.X), self._coding(survey)
+                products = LabelledProducts.about(views.basis, coding, values, rows.tile_type)
+            sketch = Sketch.plan(survey.n_rows // stride, len(views.basis), exact=exact, seed=seed)
+            parts.append(Member(views, sketch, products))
+        selection = surveyor.selection(survey)
+        return MomentPass(parts, members.anchors, stride, selection, rows.tile_type, seed + 2)
 
     def _solve(
         self, member: Member, moments: Moments, products: Array | None, examples: Examples
-    ) -> _Solved:
+    ) -> Solved:
         """CCA between a member's views, and then the canonical ridge."""
         views, targets = member.views, examples.targets
         values = views.basis.values(examples.X)
@@ -230,49 +217,17 @@ class XNV(Learner):
         used = slice(None) if self.average_views else views.first
         weights, intercept = projection[used] @ solution.fit.coefficients, solution.fit.intercept
         expansion = Expansion.of(views.basis.take(used), weights, intercept, values[:, used])
-        return _Solved(expansion, canonical.correlations, solution)
+        return Solved(expansion, canonical.correlations, solution)
 
-    def _combine(
-        self,
-        kernels: _Kernels,
-        solved: list[_Solved],
-        links: Array | None,
-        survey: Survey,
-        examples: Examples,
+    def _finish(
+        self, members: Members, stacked: Stacked, survey: Survey, examples: Examples
     ) -> None:
-        """Weighs and calibrates the members by predictions for rows that had no part in them."""
-        named, candidates = dict(zip(kernels.views, solved, strict=True)), kernels.candidates
-        scorers: dict[str, Any] = {name: one.expansion for name, one in named.items()}
-        held_out = {name: one.solution.fit.held_out for name, one in named.items()}
-        if kernels.anchors and links is not None:
-            scorers[LOCAL], held_out[LOCAL] = kernels.anchors.fit(links, examples)
-        judges = candidates.judges if candidates else slice(None)
-        held_out = {name: values[judges] for name, values in held_out.items()}
-        if candidates and not judges.start:
-            # The lenses have seen these rows, so their leave-one-out errors are far too small.
-            held_out |= {name: candidates.held_out[name] for name in named}
-        targets = examples.take(judges).targets
-        weights = dict(
-            zip(held_out, stacking_weights(list(held_out.values()), targets).tolist(), strict=True)
-        )
-        self.member_weights_ = {name: weight for name, weight in weights.items() if weight}
-        parts = [scorers[name].times(weight) for name, weight in self.member_weights_.items()]
-        blend = Blend(parts) if candidates else parts[0]
-        blended = sum(weight * held_out[name] for name, weight in weights.items())
-        self.predictor_ = self._predictor(blend, survey, np.asarray(blended), targets)
-
-        self.novelty_ = Novelty.of(
-            kernels.similarity.placed(examples.X[:MOST_KNOWN]), examples.targets
-        )
-        if isinstance(self.predictor_, Regression) and isinstance(
-            coding := self._coding(survey), RealCoding
-        ):
-            # Akaike's allowance, for the few values that were tuned on these errors.
-            count = len(targets.weights)
-            allowance = 1 if candidates else (count + _TUNED_VALUES) / max(count - _TUNED_VALUES, 1)
-            errors = (targets.values - blended) * np.sqrt(allowance)
-            novelties = self.novelty_.held_out(examples.X)[judges]
-            spread = Spread.calibrated(self.novelty_, novelties, errors, coding.scale)
+        self.member_weights_, coding = stacked.weights, self._coding(survey)
+        self.predictor_ = self._predictor(stacked.model, survey, stacked.held_out, stacked.targets)
+        known = members.similarity.placed(examples.X[:MOST_KNOWN])
+        self.novelty_ = Novelty.of(known, examples.targets)
+        if isinstance(self.predictor_, Regression) and isinstance(coding, RealCoding):
+            spread = stacked.spread(self.novelty_, examples, coding)
             self.predictor_ = replace(self.predictor_, spread=spread)
 
     @property
@@ -323,9 +278,7 @@ class XNV(Learner):
         drawn = survey.sample.X[: 2 * self.n_components]
         return Views.nystrom(kernel, drawn, examples.X[: self._n_shared])
 
-    def _one_kernel(
-        self, kernel: Kernel, survey: Survey, examples: Examples, seed: int
-    ) -> _Kernels:
+    def _one_kernel(self, kernel: Kernel, survey: Survey, examples: Examples, seed: int) -> Members:
         scaling, count, fourier = (
             self._scaling(survey, kernel),
             2 * self.n_components,
@@ -344,33 +297,20 @@ class XNV(Learner):
         if kernel.name in ("linear", "polynomial"):  # These do not fall with distance.
             gamma = typical_gamma(Kernel("matern"), similarity.points)
             similarity = replace(similarity, kernel=Kernel("matern", gamma))
-        return _Kernels({kernel.name: views}, similarity)
+        return Members({kernel.name: views}, similarity)
 
-    def _learned_kernels(self, kernel: Kernel, survey: Survey, examples: Examples) -> _Kernels:
+    def _learned_kernels(self, kernel: Kernel, survey: Survey, examples: Examples) -> Members:
         scaling = self._scaling(survey, kernel)
         assert scaling is not None
         starts = starting_lenses(scaling, stack([survey.sample.X, examples.X]), scale=self.scale)
         candidates = Candidates.learn(starts, examples, kernel.nu).best(
             examples, self._most_members
         )
-        bases = {
-            name: LensLandmarks.through(lens, kernel) for name, lens in candidates.lenses.items()
-        }
-        views = {
-            name: self._nystrom_views(basis, survey, examples) for name, basis in bases.items()
-        }
+        bases = candidates.bases
+        views = {name: self._nystrom_views(bases[name], survey, examples) for name in bases}
         self.kernel_, self.gamma_ = "ensemble", None
-        anchors = self._anchors(starts[RANKED], survey)
-        return _Kernels(views, next(iter(bases.values())), candidates, anchors)
-
-    def _anchors(self, lens: Lens, survey: Survey) -> Anchors | None:
-        """None where unlabelled rows are too few to show anything, or labels are plenty."""
-        count = min(self._n_anchors, len(survey.sample) // _ROWS_PER_ANCHOR)
-        if count <= NEAREST or not survey.has_all_labels or survey.n_rows < 2 * survey.n_labelled:
-            return None
-        centres = cluster_centres(lens(survey.sample.X), count)
-        centres = centres[np.sort(np.unique(centres.round(6), axis=0, return_index=True)[1])]
-        return Anchors(lens, centres) if len(centres) > NEAREST else None
+        anchors = place_anchors(starts[RANKED], survey, self._n_anchors)
+        return Members(views, next(iter(bases.values())), candidates, anchors)
 
     def suggest(self, X: Any, n: int = 50, *, y: Any = None) -> Array:
         """The rows to label next: informative, and unlike each other. It reads `X` once.
@@ -394,8 +334,6 @@ class XNV(Learner):
     def _suggest(self, X: Any, n: int, y: Any, valid: Any) -> Array:
         if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MOST_SUGGESTED:
             raise ValueError(f"n must be a whole number from 1 to {MOST_SUGGESTED:,}, not {n!r}.")
-        if not hasattr(self, "novelty_"):
-            raise ValueError("This model was saved without what suggestions need. Fit it again.")
         rows = Rows.of(X, companion=valid) if y is None else self._rows(X, y, companion=valid)
         size = pool_size(n)
         rows.check(Need(result=size * rows.row_bytes, remedy="lower n", here=4 * 8 * size**2))
@@ -419,19 +357,16 @@ class XNVRegressor(Regressor, XNV):
 
         With `return_std`, also the standard deviation of each one's error, noise included.
         """
-        return (super().predict(X), self._std(X)) if return_std else super().predict(X)
+        values, predictor = super().predict(X), self.predictor_
+        if not return_std:
+            return values
+        return values, map_rows(self._new_rows(X), predictor.std, predictor.row_shape, np.float64)
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Any, Any]:
         """Lower and upper bounds, which hold about this share of rows like the labelled ones."""
         level, (values, std) = check_level(level), self.predict(X, return_std=True)
         margins = std * self.predictor_.reach(level)
         return values - margins, values + margins
-
-    def _std(self, X: Any) -> Any:
-        X = self._new_rows(X)
-        if self.predictor_.spread is None:
-            raise ValueError("This model was saved without its errors' spread. Fit it again.")
-        return map_rows(X, self.predictor_.std, self.predictor_.row_shape, np.float64)
 
 
 class XNVClassifier(Classifier, XNV):

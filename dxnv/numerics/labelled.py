@@ -8,7 +8,7 @@ import numpy as np
 
 from dxnv.numerics.bases import BATCH_BYTES, Basis, batches
 from dxnv.numerics.blocks import Block
-from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.matrices import Array, Matrix, summed
 from dxnv.numerics.ridge import Totals
 from dxnv.numerics.survey import Sample
 from dxnv.numerics.targets import Coding, Targets
@@ -77,12 +77,7 @@ class LabelledProducts:
 
     def merge(self, parts: Sequence[Array | None]) -> Array | None:
         terms = [part for part in parts if part is not None]
-        if len(terms) < 2:
-            return terms[0] if terms else None
-        total = terms[0] + terms[1]
-        for term in terms[2:]:
-            total += term
-        return total
+        return summed(terms) if terms else None
 
     def totals(self, products: Array | None) -> Totals:
         assert products is not None

@@ -8,14 +8,16 @@ import numpy as np
 from scipy.optimize import nnls
 
 from dxnv.numerics.columns import Scaling
+from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.labelled import Examples
-from dxnv.numerics.lenses import Lens, Ranks
-from dxnv.numerics.likelihood import Process, Scales
+from dxnv.numerics.lenses import Lens, LensLandmarks, Ranks
+from dxnv.numerics.likelihood import Process, Scales, laplacian_scales
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.targets import Targets
 
 FEWEST_LABELS = 20
 PLAIN, RANKED, PER_COLUMN, DIRECTIONS = "isotropic", "ranked", "per-column", "directions"
+LAPLACIAN = "laplacian"
 
 _FOLDS, _MOST_FOLDED, _MOST_LEARNED_FROM = 5, 600, 500
 _MOST_MIXED_COLUMNS = 300
@@ -46,28 +48,48 @@ def starting_lenses(scaling: Scaling, sample: Array, *, scale: bool) -> dict[str
 
 
 @dataclass(frozen=True)
-class _Learned:
-    lens: Lens
+class Learned:
+    """A kernel, without landmarks yet, and the labels' noise under it."""
+
+    basis: LensLandmarks
     noise: float
 
-    def predict(self, examples: Examples, X: Array, nu: float) -> Array:
-        process = Process.on(self.lens(examples.X), examples.targets, nu)
-        return process.predict(Scales(np.ones(1), self.noise), self.lens(X))
+    @classmethod
+    def of(cls, lens: Lens, scales: Scales, kernel: Kernel) -> Self:
+        return cls(LensLandmarks.through(lens.stretched(scales.factors), kernel), scales.noise)
+
+    def predict(self, examples: Examples, X: Array) -> Array:
+        """The Gaussian process's mean."""
+        basis = self.basis.placed(examples.X)
+        process = Process.on(basis.points, examples.targets, basis.kernel.nu)
+        duals = np.linalg.solve(process.noisy(basis.gram(), self.noise), process.residuals)
+        return (basis.values(X) + 1) @ duals + process.mean
 
 
-def _learn(name: str, lens: Lens, common: Scales, examples: Examples, nu: float) -> _Learned:
-    """`common` is the best single scale. It is two numbers, so folds may share it."""
-    if name in (PLAIN, RANKED):
-        return _Learned(lens.stretched(common.factors), common.noise)
-    scales = Process.on(lens(examples.X), examples.targets, nu).likeliest(common, each_column=True)
-    if name == PER_COLUMN or len(scales.factors) > _MOST_MIXED_COLUMNS:
-        return _Learned(lens.stretched(scales.factors), scales.noise)
-    # Halfway to the columns' own scales, since the gradients will stretch those again.
-    halfway = Scales(np.sqrt(scales.factors * common.factors), np.sqrt(scales.noise * common.noise))
-    mixing = Process.on(lens(examples.X), examples.targets, nu).steep_directions(halfway)
-    lens = replace(lens.stretched(halfway.factors), mixing=mixing)
-    scales = Process.on(lens(examples.X), examples.targets, nu).likeliest()
-    return _Learned(lens.stretched(scales.factors), scales.noise)
+def _learn(
+    starts: dict[str, Lens], commons: dict[str, Scales], examples: Examples, nu: float
+) -> dict[str, Learned]:
+    """`commons` are the best single scales. Each is two numbers, so folds may share them."""
+
+    def process(lens: Lens) -> Process:
+        return Process.on(lens(examples.X), examples.targets, nu)
+
+    scales = commons | {
+        name: process(starts[name]).likeliest(commons[name], each_column=True)
+        for name in (PER_COLUMN, DIRECTIONS)
+    }
+    lenses, own, common = dict(starts), scales[DIRECTIONS], commons[DIRECTIONS]
+    if len(own.factors) <= _MOST_MIXED_COLUMNS:
+        # Halfway to the columns' own scales, since the gradients will stretch those again.
+        halfway = Scales(np.sqrt(own.factors * common.factors), np.sqrt(own.noise * common.noise))
+        mixing = process(starts[DIRECTIONS]).steep_directions(halfway)
+        lenses[DIRECTIONS] = replace(starts[DIRECTIONS].stretched(halfway.factors), mixing=mixing)
+        scales[DIRECTIONS] = process(lenses[DIRECTIONS]).likeliest()
+    matern = Kernel("matern", nu=nu)
+    learned = {name: Learned.of(lens, scales[name], matern) for name, lens in lenses.items()}
+    lens = learned[PER_COLUMN].basis.lens
+    widths = laplacian_scales(lens(examples.X), examples.targets.values)
+    return learned | {LAPLACIAN: Learned.of(lens, widths, Kernel("laplacian"))}
 
 
 def stacking_weights(held_out: Sequence[Array], targets: Targets) -> Array:
@@ -86,12 +108,12 @@ def stacking_weights(held_out: Sequence[Array], targets: Targets) -> Array:
 
 @dataclass(frozen=True)
 class Candidates:
-    """Learned lenses, with predictions for the `judges` from lenses that had not seen them.
+    """Learned kernels, with predictions for the `judges` from kernels that had not seen them.
 
-    If the judges are not all the examples, no lens has seen them at all.
+    If the judges are not all the examples, no kernel has seen them at all.
     """
 
-    lenses: dict[str, Lens]
+    bases: dict[str, LensLandmarks]
     held_out: dict[str, Array]
     judges: slice
 
@@ -101,25 +123,27 @@ class Candidates:
         n_rows = len(examples.X)
         is_folded = n_rows <= _MOST_FOLDED
         teachers = examples if is_folded else examples.take(slice(_MOST_LEARNED_FROM))
-        judges, lenses, held_out = slice(0 if is_folded else _MOST_LEARNED_FROM, None), {}, {}
-        for name, start in starts.items():
-            common = Process.on(start(teachers.X), teachers.targets, nu).likeliest()
-            learned = _learn(name, start, common, teachers, nu)
-            lenses[name] = learned.lens
-            if not is_folded:
-                held_out[name] = learned.predict(teachers, examples.X[judges], nu)
-                continue
-            held_out[name] = np.empty_like(examples.targets.values)
-            for fold in range(_FOLDS):
-                rest = examples.take(np.flatnonzero(np.arange(n_rows) % _FOLDS != fold))
-                again = _learn(name, start, common, rest, nu)
-                held_out[name][fold::_FOLDS] = again.predict(rest, examples.X[fold::_FOLDS], nu)
-        return cls(lenses, held_out, judges)
+        commons = {
+            name: Process.on(start(teachers.X), teachers.targets, nu).likeliest()
+            for name, start in starts.items()
+        }
+        learned = _learn(starts, commons, teachers, nu)
+        bases = {name: one.basis for name, one in learned.items()}
+        if not is_folded:
+            others = examples.X[_MOST_LEARNED_FROM:]
+            held_out = {name: one.predict(teachers, others) for name, one in learned.items()}
+            return cls(bases, held_out, slice(_MOST_LEARNED_FROM, None))
+        held_out = {name: np.empty_like(examples.targets.values) for name in learned}
+        for fold in range(_FOLDS):
+            rest = examples.take(np.flatnonzero(np.arange(n_rows) % _FOLDS != fold))
+            for name, again in _learn(starts, commons, rest, nu).items():
+                held_out[name][fold::_FOLDS] = again.predict(rest, examples.X[fold::_FOLDS])
+        return cls(bases, held_out, slice(0, None))
 
     def best(self, examples: Examples, most: int) -> Self:
         """At `most` so many, heaviest first, and none that would hardly count."""
-        names, targets = list(self.lenses), examples.take(self.judges).targets
+        names, targets = list(self.bases), examples.take(self.judges).targets
         weights = stacking_weights([self.held_out[name] for name in names], targets).round(6)
         order = np.argsort(-weights, kind="stable")[:most]
         kept = [names[at] for at in order if weights[at] >= _LEAST_WEIGHT]
-        return replace(self, lenses={name: self.lenses[name] for name in kept})
+        return replace(self, bases={name: self.bases[name] for name in kept})

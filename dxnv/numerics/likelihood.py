@@ -1,7 +1,7 @@
 """A Gaussian process on a few labelled points, by whose marginal likelihood kernels are learned.
 
 See Rasmussen and Williams, "Gaussian Processes for Machine Learning", 2006, chapter 5. The kernel
-is Matérn with `gamma` 1, plus a constant for the intercept.
+is Matérn with `gamma` 1 unless stated, plus a constant for the intercept.
 """
 
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import minimize
+from scipy.spatial.distance import pdist, squareform
 
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.targets import Targets
@@ -17,12 +18,16 @@ from dxnv.numerics.targets import Targets
 _WIDTH_PRIOR, _COLUMN_PRIOR = 2.0, 0.7
 """Standard deviations of the logarithms: of the common scale, and of each column's about it."""
 _MOST_STEPS, _MOST_OUTPUTS = 20, 32
+_NOISES = np.logspace(1, -4, 11)
+_LAPLACIAN_DECAYS = (0.06, 0.25, 1.0, 3.0)
+"""Exponents at the mean distance. At the first, the kernel is nearly a sum over the columns."""
 
 
-def _squared_distances(A: Array, B: Array) -> Array:
-    squares = A @ (-2 * B.T)
-    squares += np.einsum("ij,ij->i", A, A)[:, None]
-    squares += np.einsum("ij,ij->i", B, B)
+def _squared_distances(points: Array) -> Array:
+    squares, sizes = points @ (-2 * points.T), np.einsum("ij,ij->i", points, points)
+    squares += sizes[:, None]
+    squares += sizes
+    np.fill_diagonal(squares, 0)
     return np.maximum(squares, 0, out=squares)
 
 
@@ -45,6 +50,24 @@ class Scales:
     noise: float
 
 
+def likeliest_noise(gram: Array, values: Array) -> tuple[float, float]:
+    """A cost that falls as the likelihood rises, and the noise on a grid that minimises it."""
+    sizes, directions = np.linalg.eigh(gram)
+    squares = ((directions.T @ (values - values.mean(axis=0))) ** 2).sum(axis=1) + 1e-12
+    sizes = np.maximum(sizes, 0) + _NOISES[:, None]
+    costs = (np.log(sizes).mean(axis=1) + np.log((squares / sizes).sum(axis=1))).round(9)
+    return float(costs.min()), float(_NOISES[costs.argmin()])
+
+
+def laplacian_scales(points: Array, values: Array) -> Scales:
+    """The likeliest of a few widths, for the Laplacian kernel with `gamma` 1."""
+    distances = squareform(pdist(points, "cityblock"))
+    factors = np.divide(_LAPLACIAN_DECAYS, distances.mean() or 1.0)
+    trials = [likeliest_noise(np.exp(-factor * distances), values) for factor in factors]
+    best = trials.index(min(trials))
+    return Scales(np.full(points.shape[1], factors[best]), trials[best][1])
+
+
 @dataclass(frozen=True)
 class Process:
     """`residuals` are the targets less their `mean`. A row's noise is divided by its weight."""
@@ -61,11 +84,15 @@ class Process:
         mean = np.average(targets.values, axis=0, weights=weights)
         return cls(points, targets.values - mean, mean, weights, nu)
 
+    def noisy(self, gram: Array, noise: float) -> Array:
+        """The labels' covariance, made in place of the kernel's values."""
+        gram += 1
+        gram[np.diag_indices_from(gram)] += noise / self.weights
+        return gram
+
     def _covariance(self, points: Array, noise: float) -> tuple[Array, Array]:
-        squares = _squared_distances(points, points)
-        np.fill_diagonal(squares, 0)
-        values, slopes = _matern(squares, self.nu)
-        return values + 1 + np.diag(noise / self.weights), slopes
+        values, slopes = _matern(_squared_distances(points), self.nu)
+        return self.noisy(values, noise), slopes
 
     def _cost(self, factors: Array, noise: float) -> tuple[float, Array, float]:
         """Minus the log likelihood, and its derivatives by the logarithms of the arguments."""
@@ -118,25 +145,18 @@ class Process:
         # The search magnifies rounding, which differs with the chunks that the data came in.
         return scales(best.x.round(2))
 
-    def _duals(self, scales: Scales) -> tuple[Array, Array]:
-        covariance, slopes = self._covariance(self.points * scales.factors, scales.noise)
-        return np.linalg.solve(covariance, self.residuals), slopes
-
-    def predict(self, scales: Scales, points: Array) -> Array:
-        squares = _squared_distances(points * scales.factors, self.points * scales.factors)
-        return (_matern(squares, self.nu)[0] + 1) @ self._duals(scales)[0] + self.mean
-
     def steep_directions(self, scales: Scales) -> Array:
         """A mixing that stretches the directions in which the fitted function changes.
 
         It is the fourth root of the mean outer product of the gradients, as in one step of
         Radhakrishnan et al.'s recursive feature machines (Science 383, 2024).
         """
-        points, (duals, slopes) = self.points * scales.factors, self._duals(scales)
+        points = self.points * scales.factors
+        covariance, slopes = self._covariance(points, scales.noise)
+        duals = np.linalg.solve(covariance, self.residuals)
         products = np.zeros((points.shape[1],) * 2)
-        for dual in duals.T[np.argsort(-self.residuals.var(axis=0).round(9), kind="stable")][
-            :_MOST_OUTPUTS
-        ]:
+        widest = np.argsort(-self.residuals.var(axis=0).round(9), kind="stable")[:_MOST_OUTPUTS]
+        for dual in duals.T[widest]:
             pulls = slopes * dual
             gradients = points * pulls.sum(axis=1)[:, None] - pulls @ points
             products += gradients.T @ gradients

@@ -54,7 +54,11 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
 
 
 def summed(parts: Sequence[Matrix]) -> Matrix:
-    return sum(parts[1:], parts[0])
+    """With one new array at most, since the parts may be large. None of them is changed."""
+    total = parts[0] + parts[1] if len(parts) > 1 else parts[0]
+    for part in parts[2:]:
+        total += part
+    return total
 
 
 def stack(parts: Sequence[Matrix]) -> Matrix:

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.special import ndtri
 
 from dxnv.numerics.bases import Landmarks, batches
+from dxnv.numerics.likelihood import likeliest_noise
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.targets import Targets
 from dxnv.numerics.whitening import ridged_whitening
 
 MOST_KNOWN = 500
-_NOISES = np.logspace(1, -4, 11)
 _FLOORS = np.logspace(1, -3, 9)
 
 
@@ -27,12 +27,7 @@ class Novelty:
     @classmethod
     def of(cls, known: Landmarks, targets: Targets) -> Self:
         """The kernel must be 1 between a row and itself. The noise is the likeliest."""
-        values = targets.values[: len(known)]
-        sizes, directions = np.linalg.eigh(known.gram())
-        squares = ((directions.T @ (values - values.mean(axis=0))) ** 2).sum(axis=1) + 1e-12
-        sizes = np.maximum(sizes, 0) + _NOISES[:, None]
-        costs = np.log(sizes).mean(axis=1) + np.log((squares / sizes).sum(axis=1))
-        return cls(known, float(_NOISES[costs.round(9).argmin()]))
+        return cls(known, likeliest_noise(known.gram(), targets.values[: len(known)])[1])
 
     @cached_property
     def _root(self) -> Array:

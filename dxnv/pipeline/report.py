@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined, Template
 
+from dxnv._spelling import readable
 from dxnv.io.models import load
 from dxnv.io.summaries import model_summary
 from dxnv.pipeline.charts import chart
@@ -24,9 +25,7 @@ _SCORES = {
 
 
 def _number(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
-    return "undefined" if value is None else f"{value:,}" if type(value) is int else str(value)
+    return "undefined" if value is None else readable(value)
 
 
 @cache

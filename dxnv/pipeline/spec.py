@@ -4,6 +4,7 @@ import json
 import os
 import tomllib
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -11,9 +12,9 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    NonNegativeFloat,
     ValidationError,
     ValidationInfo,
+    create_model,
     model_validator,
 )
 
@@ -24,7 +25,7 @@ from dxnv.estimators.xnv import XNVRegressor
 from dxnv.io.bundled import Bundled
 from dxnv.io.synthetic import Synthetic
 from dxnv.numerics.outputs import Wanted
-from dxnv.storage.files.reading import Reading
+from dxnv.storage.files.reading import UNSPOKEN, Reading
 from dxnv.storage.locations import PathLike, absolute
 
 
@@ -94,28 +95,22 @@ class Sklearn(_Table):
         return Bundled(**self.model_dump())
 
 
-class Data(_Table):
+def _reading_table() -> Any:
+    """Every option for reading has a key of its name. Groups belong to the evaluation."""
+    keys: dict[str, Any] = {
+        one.name: (Names, []) if one.type == list[str] else (one.type, None)
+        for one in fields(Reading)
+        if one.name not in ("groups", *UNSPOKEN)
+    }
+    return create_model("Reading", __base__=_Table, **keys)
+
+
+class Data(_reading_table()):  # type: ignore[misc]
     path: Location | None = None
     generate: Generate | None = None
     sklearn: Sklearn | None = None
     unlabeled: Location | None = None
-    labels: Annotated[list[Location], BeforeValidator(_listed)] = []
-    target: Names = []
-    id: str | None = None
-    drop: Names = []
-    text: Names = []
-    missing: Names = []
-    smiles: str | None = None
-    format: str | None = None
-    delimiter: str | None = None
-    decimal: str | None = None
-    header: bool | None = None
-    skip_lines: int | None = None
-    day_first: bool | None = None
-    first_index: int | None = None
-    variables: Names = []
-    feature_dim: str | None = None
-    tolerance: NonNegativeFloat | dict[str, NonNegativeFloat] | None = None
+    labels: Annotated[list[Location], BeforeValidator(_listed)] = Field(default=[])
 
     def check(self) -> None:
         if [self.path, self.generate, self.sklearn].count(None) != 2:

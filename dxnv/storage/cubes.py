@@ -10,7 +10,7 @@ import numpy as np
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from dxnv._spelling import matches, unknown
+from dxnv._spelling import install, matches, unknown
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.tiling import Tiling
 from dxnv.storage.failures import failure
@@ -43,10 +43,8 @@ def _open(location: str) -> Any:
     try:
         import xarray
     except ImportError as error:
-        raise OSError(
-            f"{location} is a cube, which needs xarray. In the project's folder, run: "
-            'pip install ".[cubes]"'
-        ) from error
+        cure = install("cubes", "xarray")
+        raise OSError(f"{location} is a cube, which needs xarray. {cure}") from error
     options: dict[str, Any] = {
         "consolidated": False,
         "decode_coords": "all",

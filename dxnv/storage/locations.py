@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from dxnv._spelling import install
 from dxnv.storage.failures import attempting
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -56,8 +57,7 @@ def filesystem(location: str) -> tuple[Any, str]:
     try:
         return fsspec.url_to_fs(location, **_UNCACHED)
     except ImportError as error:
-        cure = 'In the project\'s folder, run: pip install ".[s3]"'
-        cure = cure if location.startswith("s3") else str(error)
+        cure = install("s3", "s3fs") if location.startswith("s3") else str(error)
         raise OSError(f"Cannot reach {location} without a further package. {cure}") from error
 
 

@@ -1,3 +1,4 @@
+import socket
 import sys
 
 import dask
@@ -39,6 +40,17 @@ def test_a_named_scheduler_is_joined_and_left(scheduler):
     with Cluster(scheduler).connect(data_bytes=0):
         assert active_client().scheduler.address == scheduler
     assert active_client() is None
+
+
+def test_a_scheduler_that_cannot_be_joined_leaves_no_client_to_wait_for():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        cluster = Cluster(f"tls://127.0.0.1:{server.getsockname()[1]}")
+        with pytest.raises(OSError, match="TLS credentials") as refusal, cluster.connect(0):
+            pass
+    # The traceback keeps the failed client alive, as a notebook's would.
+    assert refusal.tb
+    assert active_client() is None
+    assert da.ones(3).sum().compute() == 3
 
 
 def test_a_configured_scheduler_is_joined(scheduler):

@@ -12,7 +12,9 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
 import dxnv
 from dxnv.estimators import xnv
-from dxnv.numerics.learned import stacking_weights
+from dxnv.numerics.kernels import Kernel
+from dxnv.numerics.labelled import Examples
+from dxnv.numerics.learned import Learned, stacking_weights
 from dxnv.numerics.lenses import Lens, Ranks
 from dxnv.numerics.likelihood import Process, Scales
 from dxnv.numerics.targets import Targets
@@ -42,9 +44,10 @@ def test_the_process_is_scikit_learns_and_its_gradient_is_right(nu):
     kernel = Matern(1 / np.sqrt(2) / np.exp(logs[:3]), nu=nu) + ConstantKernel()
     peer = GaussianProcessRegressor(kernel, alpha=0.1 / weights, optimizer=None)
     expected = peer.fit(X[:30, :3], process.residuals).predict(X[30:40, :3]) + process.mean
-    assert_allclose(
-        process.predict(Scales(np.exp(logs[:3]), 0.1), X[30:40, :3])[:, 0], expected, atol=1e-6
-    )
+    lens, scales = Lens(np.zeros(3), np.ones(3)), Scales(np.exp(logs[:3]), 0.1)
+    examples = Examples(X[:30, :3], Targets(Y[:30, None], weights))
+    found = Learned.of(lens, scales, Kernel("matern", nu=nu)).predict(examples, X[30:40, :3])
+    assert_allclose(found[:, 0], expected, atol=1e-6)
 
     def cost(values):
         return process._cost(np.exp(values[:3]), np.exp(values[3]))
@@ -75,6 +78,12 @@ def test_learned_kernels_find_the_direction_that_matters(model):
     assert (model.kernel_, model.gamma_) == ("ensemble", None)
     assert sum(model.member_weights_.values()) == pytest.approx(1)
     assert max(model.member_weights_, key=model.member_weights_.get) == "directions"
+
+
+def test_the_laplacian_member_leads_on_a_sum_of_steps():
+    y = (X[:, :6] > 0.3).sum(axis=1).astype(float)
+    weights = fitted(y, 150).member_weights_
+    assert max(weights, key=weights.get) == "laplacian"
 
 
 def test_ranks_tame_a_skewed_column():

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dxnv._spelling import install
 from dxnv.numerics.graphs import GraphArrays, hashed, running
 
 BATCH_ROWS, REPORTED = 5000, 10
@@ -16,9 +17,7 @@ def _rdkit() -> Any:
     try:
         from rdkit import Chem, rdBase
     except ImportError as error:
-        raise OSError(
-            'Reading SMILES needs RDKit. Install it in the project\'s folder: pip install ".[chem]"'
-        ) from error
+        raise OSError(f"Reading SMILES needs RDKit. {install('chem', 'rdkit')}") from error
     return Chem, rdBase
 
 

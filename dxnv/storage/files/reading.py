@@ -7,6 +7,8 @@ from typing import Any, Self
 from dxnv._spelling import unknown
 
 FORMATS = ("csv", "parquet", "libsvm", "numpy", "smiles", "edges", "tudataset")
+UNSPOKEN = ("inherited", "is_labelled")
+"""The fields that are no options."""
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 _REMEMBERED = (
     "target",
@@ -61,6 +63,9 @@ class Reading:
             raise ValueError(f"{option('first_index')} must be 0 or 1.")
         if (self.skip_lines or 0) < 0:
             raise ValueError(f"{option('skip_lines')} cannot be negative.")
+        each = self.tolerance if isinstance(self.tolerance, dict) else {"": self.tolerance or 0}
+        if not all(distance >= 0 for distance in each.values()):
+            raise ValueError(f"{option('tolerance')} cannot be negative.")
 
     @property
     def separator(self) -> str | None:
@@ -69,7 +74,7 @@ class Reading:
     def given(self) -> dict[str, Any]:
         """The options that the user set."""
         values = {one.name: getattr(self, one.name) for one in fields(self)}
-        unset = {"inherited", "is_labelled", *self.inherited}
+        unset = {*UNSPOKEN, *self.inherited}
         return {key: value for key, value in values.items() if key not in unset and _is_set(value)}
 
     def remembered(self) -> dict[str, Any]:
