@@ -5,10 +5,11 @@ is Matérn with `gamma` 1 unless stated, plus a constant for the intercept.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 from scipy.optimize import minimize
 from scipy.spatial.distance import pdist, squareform
 
@@ -17,29 +18,29 @@ from dxnv.numerics.targets import Targets
 
 _WIDTH_PRIOR, _COLUMN_PRIOR = 2.0, 0.7
 """Standard deviations of the logarithms: of the common scale, and of each column's about it."""
-_MOST_STEPS, _MOST_OUTPUTS = 20, 32
+_MOST_STEPS, _MOST_OUTPUTS, _FURTHEST = 20, 32, 40
 _NOISES = np.logspace(1, -4, 11)
 _LAPLACIAN_DECAYS = (0.06, 0.25, 1.0, 3.0)
 """Exponents at the mean distance. At the first, the kernel is nearly a sum over the columns."""
 
 
-def _squared_distances(points: Array) -> Array:
-    squares, sizes = points @ (-2 * points.T), np.einsum("ij,ij->i", points, points)
-    squares += sizes[:, None]
-    squares += sizes
-    np.fill_diagonal(squares, 0)
-    return np.maximum(squares, 0, out=squares)
-
-
-def _matern(squares: Array, nu: float) -> tuple[Array, Array]:
-    """The values, and their derivatives by the squared distance."""
-    r = np.sqrt(4 * nu * squares)
-    decay = np.exp(-np.minimum(r, 40))
+def _matern(points: Array, nu: float, values: Array, slopes: Array) -> None:
+    """Fill in the kernel between the points, and its derivatives by the squared distance."""
+    r, sizes = values, 4 * nu * np.einsum("ij,ij->i", points, points)
+    np.matmul(points, -8 * nu * points.T, out=r)
+    r += sizes[:, None]
+    r += sizes
+    np.fill_diagonal(r, 0)
+    np.sqrt(r.clip(0, _FURTHEST**2, out=r), out=r)
+    decay = np.exp(np.negative(r, out=slopes), out=slopes)
     if nu == 0.5:
-        return decay, -decay * (r > 1e-5) / np.maximum(r, 1e-5)
-    if nu == 1.5:
-        return (1 + r) * decay, -3 * decay
-    return (1 + r + r * r / 3) * decay, -5 / 3 * (1 + r) * decay
+        values[:], slopes[:] = decay.copy(), -decay * (r > 1e-5) / np.maximum(r, 1e-5)
+    elif nu == 1.5:
+        values += 1
+        values *= decay
+        slopes *= -3
+    else:
+        values[:], slopes[:] = (1 + r + r * r / 3) * decay, -5 / 3 * (1 + r) * decay
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,15 @@ class Process:
         gram[np.diag_indices_from(gram)] += noise / self.weights
         return gram
 
+    @cached_property
+    def _space(self) -> Array:
+        """Fresh arrays at each step of a search would cost as much as its arithmetic."""
+        return np.empty((2, len(self.points), len(self.points)))
+
     def _covariance(self, points: Array, noise: float) -> tuple[Array, Array]:
-        values, slopes = _matern(_squared_distances(points), self.nu)
+        """With the kernel's slopes. The next call overwrites both."""
+        values, slopes = self._space
+        _matern(points, self.nu, values, slopes)
         return self.noisy(values, noise), slopes
 
     def _cost(self, factors: Array, noise: float) -> tuple[float, Array, float]:
@@ -103,17 +111,18 @@ class Process:
             return 1e12, np.zeros(len(factors)), -1.0
         log_volume = 2 * np.log(np.diag(factor)).sum()
         inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
-        inverse += np.tril(inverse, -1).T
-        duals = inverse @ Y
+        duals = blas.dsymm(1.0, inverse, Y, lower=True)
         # The signal's variance has a closed form, and is already put in.
         misfit = float((duals * Y).sum()) + 1e-12
-        pull = (Y.shape[1] * inverse - (Y.size / misfit * duals) @ duals.T) / 2
-        slopes *= pull
-        by_factor = 4 * (slopes.sum(axis=1) @ points**2 - (points * (slopes @ points)).sum(axis=0))
+        weights = {"alpha": -Y.size / misfit / 2, "beta": Y.shape[1] / 2}
+        pull = blas.dsyrk(a=duals, c=inverse, lower=True, overwrite_c=True, **weights)
+        slopes *= pull.T  # One triangle stands for both, and the other is zero.
+        sums = slopes.sum(axis=0) + slopes.sum(axis=1)
+        by_factor = 4 * (sums @ points**2 - 2 * (points * (slopes @ points)).sum(axis=0))
         cost = (Y.shape[1] * log_volume + Y.size * np.log(misfit)) / 2
         return cost, by_factor, noise * float(np.diag(pull) @ (1 / self.weights))
 
-    @property
+    @cached_property
     def _varied(self) -> Array:
         """A class that no row here belongs to says nothing, and so is left out."""
         varies = np.ptp(self.residuals, axis=0) > 0
