@@ -4,6 +4,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import psutil
 from distributed import get_client
@@ -14,6 +15,7 @@ from dxnv.io.synthetic import Synthetic
 from dxnv.storage.outputs import Output
 
 COLUMNS = 64
+TINY = {"n_components": 10, "kernel": "rbf"}
 
 
 def generate(path: Path, n_rows: int, n_labels: int = harness.LABELS) -> Path:
@@ -22,8 +24,8 @@ def generate(path: Path, n_rows: int, n_labels: int = harness.LABELS) -> Path:
     return path
 
 
-def submitted(path: Path, output: Path) -> dict[str, float]:
-    model = {"method": "xnv-regressor", "random_state": 0}
+def submitted(model: dict[str, Any], path: Path) -> dict[str, float]:
+    output = path.with_suffix(".run")
     run = dxnv.submit({"output": output, "data": {"path": path}, "model": model}, get_client())
     status = run.wait().status
     assert status["state"] == "done", status
@@ -31,10 +33,10 @@ def submitted(path: Path, output: Path) -> dict[str, float]:
     return {name: stage["seconds"] for name, stage in status["stages"].items()}
 
 
-def measure(warm: Path, path: Path, n_workers: int) -> dict[str, float]:
+def measure(model: dict[str, Any], warm: Path, path: Path, n_workers: int) -> dict[str, float]:
     with harness.small_workers(n_workers) as peaks:
-        submitted(warm, path.with_suffix(".run"))
-        times = submitted(path, path.with_suffix(".run"))
+        submitted(model, warm)
+        times = submitted(model, path)
     return times | peaks
 
 
@@ -42,7 +44,9 @@ def main() -> None:
     quick = harness.is_quick(__doc__)
     row_bytes = 4 * COLUMNS
     most = max(32 * 10**9, int(1.25 * psutil.virtual_memory().total)) // row_bytes
-    small, large = (120_000, 240_000) if quick else (4_000_000, most)
+    cases = {120_000: (2,)} if quick else {4_000_000: (1, 2), most: (2,)}
+    model = {"method": "xnv-regressor", "random_state": 0} | (TINY if quick else {})
+    large = max(cases)
     harness.print_machine()
     rows = []
     with tempfile.TemporaryDirectory() as folder:
@@ -50,15 +54,13 @@ def main() -> None:
             sys.exit(f"{folder} needs {1.2 * large * row_bytes / 1e9:.0f} GB. Set TMPDIR.")
         warm = generate(Path(folder, "warm"), 110_000, 30)
         # This fills numba's cache, so that no measured peak is the compiler's.
-        dxnv.run(
-            {"output": f"{warm}.run", "data": {"path": warm}, "model": {"method": "xnv-regressor"}}
-        )
-        for n_rows, counts in (small, (1, 2)), (large, (2,)):
+        dxnv.run({"output": f"{warm}.first", "data": {"path": warm}, "model": model})
+        for n_rows, counts in cases.items():
             path = generate(Path(folder, str(n_rows)), n_rows)
             size = sum(file.stat().st_size for file in path.rglob("*"))
             for n_workers in counts:
                 print(f"{n_rows:,} rows on {n_workers}", file=sys.stderr)
-                result = harness.in_fresh_process(measure, warm, path, n_workers)
+                result = harness.in_fresh_process(measure, model, warm, path, n_workers)
                 rows.append(
                     {"Rows": f"{n_rows:,}", "Stored": f"{size / 1e9:.1f} GB", "Workers": n_workers}
                     | {name: f"{result[name]:.1f} s" for name in ("fit", "evaluate", "predict")}

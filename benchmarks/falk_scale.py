@@ -49,11 +49,13 @@ def measure(n_rows: int, n_columns: int, workers: int) -> dict[str, Any]:
 
 
 def main() -> None:
-    cases = [(200_000, 2, 2)] if harness.is_quick(__doc__) else CASES
+    quick = harness.is_quick(__doc__)
     harness.print_machine()
     # This fills numba's cache, so that no measured peak is the compiler's.
-    harness.in_fresh_process(measure, 100_000, 2, 1)
-    harness.print_table(harness.in_fresh_process(measure, *case) for case in cases)
+    first = harness.in_fresh_process(measure, 100_000, 2, 1)
+    harness.print_table(
+        [first] if quick else (harness.in_fresh_process(measure, *case) for case in CASES)
+    )
 
 
 if __name__ == "__main__":

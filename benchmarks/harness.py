@@ -13,8 +13,9 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+import dask
 import numpy as np
 import pandas as pd
 import zarr
@@ -28,6 +29,8 @@ from dxnv.numerics.synthetic import PROBLEMS
 
 COLUMNS, LABELS, CHUNK_ROWS = 32, 200, 50_000
 LONG_SECONDS = 30
+NO_DATA = 77
+"""The exit code of a benchmark that lacks its public data."""
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
@@ -99,7 +102,13 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
 def on_all_cores(function: Callable[..., Any], cases: Iterable[tuple[Any, ...]]) -> list[Any]:
     """`function(*case)` for each case, in one-thread processes. For accuracy, never for time."""
     with parallel_config("loky", inner_max_num_threads=1):
-        return Parallel(n_jobs=-1)(delayed(function)(*case) for case in cases)
+        run = Parallel(n_jobs=-1, batch_size=1)
+        return run(delayed(_on_one_thread)(function, *case) for case in cases)
+
+
+def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    with dask.config.set(num_workers=1):
+        return function(*arguments)
 
 
 def _write_chunk(path: Path, n_rows: int, n_labels: int, number: int) -> None:
@@ -121,9 +130,14 @@ def write_dataset(path: Path, n_rows: int, n_labels: int = LABELS) -> Path:
     return path
 
 
+def _skip(reason: str) -> NoReturn:
+    print(reason, file=sys.stderr)
+    sys.exit(NO_DATA)
+
+
 def _fashion(part: str, header: int) -> np.ndarray:
     if not FASHION.is_dir():
-        sys.exit("Install Debian's package dataset-fashion-mnist.")
+        _skip("Install Debian's package dataset-fashion-mnist.")
     files = (FASHION / f"{split}-{part}-ubyte.gz" for split in ("train", "t10k"))
     return np.concatenate(
         [np.frombuffer(gzip.decompress(file.read_bytes())[header:], np.uint8) for file in files]
@@ -138,15 +152,14 @@ def split(X: np.ndarray, y: np.ndarray, n_train: int, seed: int) -> tuple[np.nda
 
 def public_file(name: str) -> Path:
     if not (folder := os.environ.get("DXNV_DATA")):
-        sys.exit("Set DXNV_DATA to the folder of public data sets; see docs/benchmarks.md.")
+        _skip("Set DXNV_DATA to the folder of public data sets; see docs/benchmarks.md.")
     return Path(folder, name)
 
 
 def public_table(name: str) -> tuple[np.ndarray, np.ndarray]:
     """A public data set's rows, with text columns one-hot encoded, and its targets."""
     if name == "Fashion-MNIST":
-        return _fashion("images-idx3", 16).reshape(-1, 784) / np.float32(255), _fashion(
-            "labels-idx1", 8
-        )
+        pixels = _fashion("images-idx3", 16).reshape(-1, 784)
+        return pixels / np.float32(255), _fashion("labels-idx1", 8)
     table = pd.read_parquet(public_file(f"tabular/{name}.parquet"))
     return pd.get_dummies(table.drop(columns="target")).to_numpy(float), table["target"].to_numpy()

@@ -1,5 +1,7 @@
-"""Accuracy against the number of landmarks, for every selection. Writes landmarks.svg here."""
+"""Accuracy against the number of landmarks, for every selection. It redraws the docs' figure."""
 
+import io
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from sklearn.svm import SVC
 import dxnv
 from benchmarks import harness
 
+FIGURE = Path(__file__).parents[1] / "docs" / "landmarks.svg"
 SIZES = (125, 250, 500, 1000)
 # Training rows, and numbers of landmarks.
 SETS = {
@@ -91,7 +94,7 @@ def variants(n_train: int, size: int, seed: int) -> list[dict[str, Any]]:
     ]
 
 
-def plot(means: pd.DataFrame) -> None:
+def plot(means: pd.DataFrame, file: Any) -> None:
     figure, axes = pyplot.subplots(2, 3, figsize=(11, 6.5), layout="constrained")
     for axis, (name, rows) in zip(axes.flat, means.groupby("Set", sort=False), strict=False):
         for column in (*SELECTIONS, "auto", "Fourier"):
@@ -103,7 +106,7 @@ def plot(means: pd.DataFrame) -> None:
     axes.flat[-1].legend(*axes.flat[0].get_legend_handles_labels(), loc="center", frameon=False)
     axes.flat[-1].axis("off")
     with pyplot.rc_context({"svg.fonttype": "none"}):
-        figure.savefig("landmarks.svg", metadata={"Date": None, "Creator": None})
+        figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
 
 
 def averaged(runs: list[list[dict[str, Any]]], keys: list[str]) -> pd.DataFrame:
@@ -118,7 +121,7 @@ def main() -> None:
     sets, seeds = ({"letter": (1000, (10, 20))}, range(1)) if quick else (SETS, range(3))
     cases = [(name, *shape, seed) for name, shape in sets.items() for seed in seeds]
     runs = harness.on_all_cores(selections, cases)
-    plot(averaged(runs, ["Set", "Landmarks"]))
+    plot(averaged(runs, ["Set", "Landmarks"]), io.BytesIO() if quick else FIGURE)
     gains = np.array([row["auto"] - row["uniform"] for run in runs for row in run])
     print(f"auto over uniform: {gains.mean():+.2f} on average, {gains.min():+.2f} at worst.\n")
     shape = (1000, 20) if quick else (16_000, 500)

@@ -52,11 +52,11 @@ def many_rows(path: Path, size: int) -> dict[str, Any]:
     return _row(model, seconds) | {f"{name} peak": f"{n / 1e6:.0f} MB" for name, n in peaks.items()}
 
 
-def many_landmarks(n_train: int, size: int) -> dict[str, Any]:
-    X, y = harness.public_table("Fashion-MNIST")
+def many_landmarks(name: str, n_train: int, size: int) -> dict[str, Any]:
+    X, y = harness.public_table(name)
     model = dxnv.NystromClassifier(size, scale=False, random_state=0)
     seconds = harness.seconds(lambda: model.fit(X[:n_train], y[:n_train]))
-    accuracy = f"{model.score(X[60_000:], y[60_000:]):.2%}"
+    accuracy = f"{model.score(X[n_train:], y[n_train:]):.2%}"
     peak = f"{harness.peak_bytes() / 1e9:.1f} GB"
     return _row(model, seconds) | {"Accuracy": accuracy, "Peak": peak}
 
@@ -70,11 +70,11 @@ def main() -> None:
     quick = harness.is_quick(__doc__)
     harness.print_machine()
     beside_peer(*((5000, 50, 1) if quick else (49_990, 2000, 5)))
-    n_rows, size = (100_000, 50) if quick else (10_000_000, 1000)
+    n_rows, size = (20_000, 20) if quick else (10_000_000, 1000)
     with tempfile.TemporaryDirectory() as folder:
         path = harness.write_dataset(Path(folder, "rows"), n_rows, n_labels=n_rows)
         harness.print_table([harness.in_fresh_process(many_rows, path, size)])
-    shape = (2000, 50) if quick else (60_000, 10_000)
+    shape = ("usps", 1000, 20) if quick else ("Fashion-MNIST", 60_000, 10_000)
     harness.print_table([harness.in_fresh_process(many_landmarks, *shape)])
 
 

@@ -47,7 +47,8 @@ def non_zeros(block: Any) -> np.ndarray:
 
 def molecules(folder: Path, most: int | None) -> list[dict[str, Any]]:
     table = pd.read_csv(harness.public_file("molecules/lipophilicity.csv.gz"))
-    known, y, test, truth = harness.split(table["smiles"].to_numpy(), table["exp"].values, 3360, 0)
+    strings, y = table["smiles"].to_numpy()[:most], table["exp"].to_numpy()[:most]
+    known, y, test, truth = harness.split(strings, y, 4 * len(y) // 5, seed=0)
     library = pd.read_csv(harness.public_file("molecules/MOSES_train.csv.gz"), nrows=most)
     library.to_csv(folder / "library.csv", index=False)
     step = dxnv.WeisfeilerLehman(n_features=2**24, edge_labels=True)
@@ -121,9 +122,9 @@ def main() -> None:
     harness.print_machine()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        n_edges = 5_000_000 if quick else 101_000_000
+        n_edges = 200_000 if quick else 101_000_000
         harness.print_table([harness.in_fresh_process(large_graph, folder, n_edges)])
-        harness.print_table(molecules(folder, 10_000 if quick else None))
+        harness.print_table(molecules(folder, 300 if quick else None))
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ distributed:
       scheduler: &pair {cert: "$there/cert.pem", key: "$there/key.pem"}
       worker: *pair
       client: *pair
+  worker:
+    profile: {enabled: false}
   nanny:
     pre-spawn-environ:
       MALLOC_TRIM_THRESHOLD_: 134217728

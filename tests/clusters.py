@@ -27,6 +27,7 @@ class Processes:
         self.folder, self.running = folder, {}
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         self.environment = {"PATH": path, "PYTHONPATH": str(ROOT), **environment}
+        self.environment.setdefault("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
 
     def start(self, name, *command):
         with (self.folder / f"{name}.log").open("ab") as log:

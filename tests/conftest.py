@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shlex
@@ -13,14 +14,29 @@ from hypothesis import settings
 from dxnv.cli.main import main
 from dxnv.engine.cluster import active_client, local_client
 
+# The shared cluster is idle for most tests, and should leave them the cores.
+CALM = {"distributed.admin.tick.interval": "1s", "distributed.admin.system-monitor.interval": "5s"}
+
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process gets all the tests that share the cluster, so that it is started only once."""
+    for item in items:
+        if {"scheduler", "public_data"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+        if "scheduler" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("cluster"))
+    # Otherwise every full collection would go through all the libraries that the tests import.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
 def scheduler():
     """The address of two real worker processes on loopback. No client of theirs is active."""
-    with local_client(workers=2, memory_limit="1GB") as client:
+    with dask.config.set(CALM), local_client(workers=2, memory_limit="1GB") as client:
         address = client.scheduler.address
         client.close()
         yield address

@@ -3,10 +3,12 @@ import shlex
 import tomllib
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from dxnv.cli.main import main
 from dxnv.pipeline.spec import read_spec
+from tests.stores import problem, write_group
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -22,8 +24,17 @@ def blocks(language):
 
 
 @pytest.fixture(autouse=True)
-def _in_empty_folder(tmp_path, monkeypatch):
+def _in_a_users_folder(tmp_path, monkeypatch):
+    """With the files that the examples take a reader to have."""
     monkeypatch.chdir(tmp_path)
+    X, _, y = problem(100, 10)
+    houses = pd.DataFrame({"key": range(100), "area": X[:, 0], "age": X[:, 1], "price": y})
+    houses.to_csv("houses.csv", index=False)
+    houses.drop(columns="price").to_csv("new-houses.csv", index=False)
+    molecules = pd.DataFrame({"smiles": ["C" * size + end for size in range(9) for end in "NO"]})
+    molecules.to_csv("library.csv", index=False)
+    molecules.assign(active=[0, 1] * 9).to_csv("measured.csv", index=False)
+    write_group("pixels.zarr", X, y)
 
 
 @pytest.mark.parametrize("code", blocks("python"))

@@ -1,5 +1,6 @@
 import ast
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,13 @@ LAYERS = ["cli", "pipeline", "io", "estimators", "engine", "storage", "numerics"
 LEAVES = [path.stem for path in PACKAGE.glob("_[a-z]*.py")]
 
 
+@cache
 def imports(layer):
     """Every (file, dotted name) that the layer imports, inside functions too."""
+    return list(_imports(layer))
+
+
+def _imports(layer):
     for path in [*PACKAGE.glob(f"{layer}/**/*.py"), *PACKAGE.glob(f"{layer}.py")]:
         file = path.relative_to(PACKAGE.parent)
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):

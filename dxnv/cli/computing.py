@@ -3,12 +3,15 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Annotated
 
 from typer import Option
 
 from dxnv.cli.display import progress, tell
 from dxnv.cli.options import Scheduler
+
+_COMPILING = "Compiling loops for this machine, which only a first use has to wait for."
 
 
 class Computing:
@@ -32,10 +35,12 @@ class Computing:
     def connect(self, data_bytes: int) -> Iterator[None]:
         """Joins or starts the cluster, and shows progress."""
         from dxnv.engine.progress import reporting
+        from dxnv.numerics.compiled import on_first_compilation
 
         with self._cluster.connect(data_bytes) as place:
             tell(f"Computing on {place}.")
-            with progress() as listener, reporting(listener):
+            compiling = on_first_compilation(partial(tell, _COMPILING))
+            with progress() as listener, reporting(listener), compiling:
                 yield
 
     def scratch(self, shared: str) -> str:

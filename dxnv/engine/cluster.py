@@ -137,6 +137,8 @@ def local_client(workers: int, memory_limit: str = "auto") -> Iterator[Any]:
     allocator = {f"{environment}.{name}": size for name, size in _ALLOCATOR.items()}
     with (
         dask.config.set(allocator if untouched else {}),
+        # Only a dashboard would show it, and on Python 3.11 it can freeze a worker.
+        dask.config.set({"distributed.worker.profile.enabled": False}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

@@ -119,7 +119,7 @@ class Graphs:
         parsed = in_order(parse_smiles, batches or [[]], "Parsing", local=len(batches) < 2)
         arrays = GraphArrays.join(list(parsed))
         places = [f"row {at} ({texts[at]!r})" for at in np.flatnonzero(~arrays.valid)]
-        report_invalid(places, len(places), len(texts))
+        report_invalid(places, len(places), len(texts), "the list")
         return cls._of(arrays, target)
 
     @property

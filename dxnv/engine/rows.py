@@ -132,8 +132,9 @@ class Rows:
                 results.append(part.calls(steps.block, offset)[0]())
             else:
                 tasks = part.tasks(steps.block, offset)
+                named = f"{title}, unlabelled" if offset else title
                 results.append(
-                    execution.tree_reduce(tasks, steps.merge, title, local=not part.lazy)
+                    execution.tree_reduce(tasks, steps.merge, named, local=not part.lazy)
                 )
         return steps.merge(results) if len(results) > 1 else results[0]
 

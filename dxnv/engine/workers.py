@@ -1,12 +1,12 @@
 """Asking every worker a question, such as which versions it has."""
 
 import asyncio
-import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from dxnv._version import versions
+from dxnv._warning import warn
 
 _our_versions = cache(versions)
 _EXACT = ("dxnv", "dask", "distributed")
@@ -49,4 +49,4 @@ def check_versions(client: Any) -> None:
             if found is None or name in (*_EXACT, "python"):
                 raise OSError(f"{differences[name]} Install the same version on both.")
     for difference in differences.values():
-        warnings.warn(f"{difference} If tasks fail, install the same version.", stacklevel=2)
+        warn(f"{difference} If tasks fail, install the same version.")

@@ -1,6 +1,5 @@
 """What every estimator shares: checks, randomness, the survey pass and the kernel."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from dxnv._warning import warn
 from dxnv.engine.budget import Need
 from dxnv.engine.rows import Rows
 from dxnv.engine.threads import one_blas_thread
@@ -72,9 +72,7 @@ class Estimator(BaseEstimator):
     def _record_rows(self, n_rows: int, n_missing: int, filler: str) -> None:
         self.n_samples_seen_, self.n_imputed_ = n_rows, n_missing
         if n_missing:
-            warnings.warn(
-                f"{n_missing:,} missing values (NaN) were imputed with {filler}.", stacklevel=2
-            )
+            warn(f"{n_missing:,} missing values (NaN) were imputed with {filler}.")
 
 
 class KernelEstimator(Estimator, ABC):
@@ -127,10 +125,9 @@ class KernelEstimator(Estimator, ABC):
         if self.gamma == "auto":
             return replace(kernel, gamma=typical_gamma(kernel, points))
         if fault := width_fault(kernel, points):
-            warnings.warn(
+            warn(
                 f"gamma={self.gamma:g} is {fault}. Use gamma='auto', or a value near "
-                f"{typical_gamma(kernel, points):.2g}.",
-                stacklevel=2,
+                f"{typical_gamma(kernel, points):.2g}."
             )
         return kernel
 

@@ -1,7 +1,6 @@
 """Fast Local Kernel Support Vector Machines."""
 
 import secrets
-import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from dxnv._warning import warn
 from dxnv.engine.arrays import is_sparse
 from dxnv.engine.budget import Need
 from dxnv.engine.execution import in_batches
@@ -241,7 +241,7 @@ class FaLK(Learner):
             if kernel.gamma > typical_gamma(kernel, points) and (
                 fault := width_fault(kernel, points)
             ):
-                warnings.warn(f"gamma={self.gamma:g} is {fault}. Use gamma='auto'.", stacklevel=2)
+                warn(f"gamma={self.gamma:g} is {fault}. Use gamma='auto'.")
 
     def _first_settings(self, sample: Examples) -> Settings:
         linear, local_C = self.kernel == "linear", self.C == "auto"
@@ -305,11 +305,10 @@ class FaLK(Learner):
     def _record_outcomes(self, outcomes: Sequence[Outcome]) -> None:
         self.n_cells_, self.n_models_ = len(outcomes), sum(one.n_models for one in outcomes)
         if unfinished := sum(outcome.unfinished for outcome in outcomes):
-            warnings.warn(
+            warn(
                 f"{unfinished:,} machines of the {self.n_models_:,} local models stopped short of "
                 "their optimum. Lower C, or scale the columns (scale=True).",
                 ConvergenceWarning,
-                stacklevel=2,
             )
 
     def _record_settings(self, selected: Selected) -> None:

@@ -1,6 +1,5 @@
 """Checking the form of inputs without reading lazy ones. Values are checked block by block."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array
 
+from dxnv._warning import warn
 from dxnv.engine.arrays import as_dask, as_objects, empty_like, is_lazy, is_sparse
 from dxnv.engine.frames import encoded_frame, encoding_of, realigned
 from dxnv.engine.graphs import Graphs
@@ -114,10 +114,9 @@ def checked_column(values: Any, name: str, *, most_dimensions: int = 1) -> Any:
     elif not np.ma.isMaskedArray(values):
         values = np.asarray(values)
     if name == "y" and most_dimensions == 1 and values.shape[1:] == (1,):
-        warnings.warn(
+        warn(
             "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",
             DataConversionWarning,
-            stacklevel=4,
         )
         values = values[:, 0]
     if not 1 <= values.ndim <= most_dimensions or 0 in values.shape[1:]:

@@ -1,6 +1,5 @@
 """What every regressor and classifier shares: reading labels, predicting and scoring."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, Self
@@ -8,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from dxnv._warning import warn
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.rows import Rows
@@ -159,10 +159,9 @@ class Classifier(ClassifierMixin, Learner):
     def _warn_of_minus_one(self, counts: ClassCounts) -> None:
         commonest = counts.names[counts.weights.argmax()].item()
         if self.unlabeled_value is None and len(counts.names) > 2 and commonest == -1:
-            warnings.warn(
+            warn(
                 "-1 is the commonest label, and is being learned as a class. If it marks "
-                "unlabelled rows, pass unlabeled_value=-1.",
-                stacklevel=2,
+                "unlabelled rows, pass unlabeled_value=-1."
             )
 
     def _class_weights(self, counts: ClassCounts) -> Array:

@@ -1,6 +1,7 @@
 """Correlated Nyström Views."""
 
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from dxnv.engine.budget import Need
 from dxnv.engine.mapping import map_rows
+from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
 from dxnv.engine.threads import blas_threads_for
 from dxnv.estimators.base import waves_need
@@ -303,9 +305,8 @@ class XNV(Learner):
         scaling = self._scaling(survey, kernel)
         assert scaling is not None
         starts = starting_lenses(scaling, stack([survey.sample.X, examples.X]), scale=self.scale)
-        candidates = Candidates.learn(starts, examples, kernel.nu).best(
-            examples, self._most_members
-        )
+        learned = Candidates.learn(starts, examples, kernel.nu, partial(report, "Learning kernels"))
+        candidates = learned.best(examples, self._most_members)
         bases = candidates.bases
         views = {name: self._nystrom_views(bases[name], survey, examples) for name in bases}
         self.kernel_, self.gamma_ = "ensemble", None

@@ -1,6 +1,5 @@
 """Opening datasets, graph stores and cubes as lazy rows."""
 
-import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dxnv._spelling import matches
+from dxnv._warning import warn
 from dxnv.engine.arrays import from_reader, is_sparse
 from dxnv.engine.gaps import has_data, without_gaps
 from dxnv.engine.graphs import Graphs
@@ -193,10 +193,9 @@ class Source:
         if not X.shape[0]:
             raise ValueError(f"No cell of {self.name} has any data.")
         if n_lost:
-            warnings.warn(
+            warn(
                 f"{n_lost:,} labels are on cells of {self.name} that have no data. They were "
-                "left out.",
-                stacklevel=2,
+                "left out."
             )
         return Encoded(X, self.encoding, self.name), y
 

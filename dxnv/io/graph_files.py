@@ -201,4 +201,4 @@ class GraphFiles:
         if n_invalid == n_rows:
             found = f"; the first is {places[0]}" if places else ""
             raise ValueError(f"{table.location} has no SMILES that can be parsed{found}.")
-        molecules.report_invalid(places, n_invalid, n_rows)
+        molecules.report_invalid(places, n_invalid, n_rows, table.location)

@@ -1,13 +1,13 @@
 """Writing a prediction for every row: to a store from the workers, or to a table in order."""
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from dxnv._warning import warn
 from dxnv.engine.budget import Need
 from dxnv.engine.execution import collect
 from dxnv.engine.rows import Rows
@@ -88,7 +88,7 @@ def write_predictions(
     rows.check(Need(working=4 * row_bytes * rows.block_rows))
     write = _write_table if output.kind == TABLE else _write_store
     if n_missing := write(outputs, rows, output, source):
-        warnings.warn(f"{n_missing:,} missing values (NaN) were imputed as in fit.", stacklevel=2)
+        warn(f"{n_missing:,} missing values (NaN) were imputed as in fit.")
     return len(rows)
 
 

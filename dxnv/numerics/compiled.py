@@ -5,9 +5,12 @@ only compiled functions of its own file.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import numba
+from numba.core import event
 from numba.extending import intrinsic
 
 # Everything in fastmath that helps loops to vectorise, without its assumption of no NaN.
@@ -32,3 +35,19 @@ def use_widest_vectors(_: Any) -> Any:
         return context.get_dummy_value()
 
     return numba.void(), generate
+
+
+class _Watcher(event.Listener):
+    def __init__(self, notify: Callable[[], None]) -> None:
+        self._once = cache(notify)
+
+    def on_start(self, _: Any) -> None:
+        self._once()
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+def on_first_compilation(notify: Callable[[], None]) -> AbstractContextManager[Any]:
+    """Within this, `notify` is called once if a function is not found in the cache."""
+    return event.install_listener("numba:compile", _Watcher(notify))

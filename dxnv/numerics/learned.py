@@ -1,6 +1,6 @@
 """Learning a few kernels from the labelled rows, and how far each is to be trusted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -118,10 +118,17 @@ class Candidates:
     judges: slice
 
     @classmethod
-    def learn(cls, starts: dict[str, Lens], examples: Examples, nu: float) -> Self:
-        """`examples` are in random order."""
+    def learn(
+        cls,
+        starts: dict[str, Lens],
+        examples: Examples,
+        nu: float,
+        progress: Callable[[int, int], None],
+    ) -> Self:
+        """`examples` are in random order. `progress` hears the steps done, and their number."""
         n_rows = len(examples.X)
         is_folded = n_rows <= _MOST_FOLDED
+        progress(0, n_steps := 1 + _FOLDS * is_folded)
         teachers = examples if is_folded else examples.take(slice(_MOST_LEARNED_FROM))
         commons = {
             name: Process.on(start(teachers.X), teachers.targets, nu).likeliest()
@@ -129,6 +136,7 @@ class Candidates:
         }
         learned = _learn(starts, commons, teachers, nu)
         bases = {name: one.basis for name, one in learned.items()}
+        progress(1, n_steps)
         if not is_folded:
             others = examples.X[_MOST_LEARNED_FROM:]
             held_out = {name: one.predict(teachers, others) for name, one in learned.items()}
@@ -138,6 +146,7 @@ class Candidates:
             rest = examples.take(np.flatnonzero(np.arange(n_rows) % _FOLDS != fold))
             for name, again in _learn(starts, commons, rest, nu).items():
                 held_out[name][fold::_FOLDS] = again.predict(rest, examples.X[fold::_FOLDS])
+            progress(fold + 2, n_steps)
         return cls(bases, held_out, slice(0, None))
 
     def best(self, examples: Examples, most: int) -> Self:

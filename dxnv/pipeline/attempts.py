@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
+from dxnv._warning import warn
 from dxnv.engine.progress import guarded_by, reporting
 from dxnv.pipeline.state import CANCEL, UNCLAIMED, Run
 from dxnv.storage.failures import without_secrets
@@ -48,10 +49,9 @@ def take_lease(run: Run, token: str) -> Lease:
             )
         elif holder and not told and time.monotonic() - start > holder.patience / 5:
             told = True
-            warnings.warn(
+            warn(
                 f"An earlier run in {run.path} has gone silent. Waiting up to "
-                f"{holder.patience:g} s, to be sure that it has ended.",
-                stacklevel=2,
+                f"{holder.patience:g} s, to be sure that it has ended."
             )
         time.sleep(renewal_seconds() / 4)
 

@@ -11,6 +11,7 @@ import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from dxnv._spelling import install, matches, unknown
+from dxnv._warning import warn
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.tiling import Tiling
 from dxnv.storage.failures import failure
@@ -305,10 +306,9 @@ def _usual_variables(dataset: Any, unwanted: set[str], location: str) -> list[st
         if set(one.dims) <= dims and one.ndim >= min(len(dims), 2)
     )
     if left := sorted(set(numeric) - set(chosen)):
-        warnings.warn(
+        warn(
             f"Left out of {location}, for their dimensions: {', '.join(map(repr, left))}. To "
-            f"choose, pass {option('variables')}.",
-            stacklevel=2,
+            f"choose, pass {option('variables')}."
         )
     return chosen
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy import sparse
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
+from dxnv._warning import warn
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.storage.failures import StorageError, failure, is_remote_failure
 from dxnv.storage.marks import is_ours
@@ -129,11 +129,10 @@ class ArrayReader:
         units = array.shards or array.chunks
         expected = math.prod(-(-size // unit) for size, unit in zip(self.shape, units, strict=True))
         if (absent := expected - _count_chunks(array)) > 0:
-            warnings.warn(
+            warn(
                 f"{absent} of {expected} {'shards' if array.shards else 'chunks'} of {self.place} "
                 f"are absent, and read as {array.fill_value or 0}. If that is not their real "
-                "value, the store is incomplete.",
-                stacklevel=2,
+                "value, the store is incomplete."
             )
 
     def __getitem__(self, key: Any) -> Array:

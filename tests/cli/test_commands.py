@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 import dxnv
 from dxnv.cli.options import parse_settings
+from dxnv.numerics.compiled import on_first_compilation
 from tests.stores import FAST, problem, snapshot, write_group
 
 X, TRUTH, Y = problem()
@@ -32,7 +34,8 @@ def test_generate_fit_evaluate_predict_and_inspect(cli):
     cli("generate spirals t.zarr --rows 1000 --seed 1")
     fitted = cli("fit xnv-classifier d.zarr m.zarr --unlabeled t.zarr --set n_components=50 --json")
     assert (fitted.json["rows"], fitted.json["classes"]) == (5000, [0, 1])
-    assert "Correlating views: 100%" in fitted.err
+    for title in "Learning kernels", "Correlating views", "Correlating views, unlabelled":
+        assert f"{title}: 100%" in fitted.err
     scores = cli("evaluate m.zarr t.zarr --json").json
     assert cli("predict m.zarr t.zarr p.csv").code == 0
     hits = pd.read_csv("p.csv")["prediction"] == zarr.open_array("t.zarr/y", mode="r")[:]
@@ -95,7 +98,7 @@ def test_a_saved_pipeline_predicts_and_is_inspected(cli, stores):
 
 def test_a_run_is_inspected_from_its_folder(cli, stores):
     tables = '[data]\npath = "d.zarr"\n[model]\nmethod = "xnv-regressor"\nn_components = 5'
-    Path("p.toml").write_text(f'output = "run"\n{tables}')
+    Path("p.toml").write_text(f'output = "run"\n{tables}\ngamma = 1.0')
     assert cli("run p.toml --json").json == cli("inspect run --json").json
 
 
@@ -173,3 +176,10 @@ def test_help_imports_no_numerical_library():
     assert "--scheduler" in done.stdout
     assert "typer" in imported
     assert not imported & {"numpy", "dask", "sklearn", "zarr"}
+
+
+def test_the_first_compilation_is_announced_once():
+    notices = []
+    with on_first_compilation(lambda: notices.append("compiling")):
+        assert [numba.njit(lambda: 1)(), numba.njit(lambda: 2)()] == [1, 2]
+    assert notices == ["compiling"]

@@ -1,3 +1,4 @@
+import gc
 import socket
 import sys
 
@@ -6,9 +7,11 @@ import dask.array as da
 import psutil
 import pytest
 import zarr
+from distributed import Client, LocalCluster
 
 from dxnv import NystromFeatures, StreamingCCA, XNVClassifier
 from dxnv.engine.cluster import Cluster, active_client, local_client
+from dxnv.engine.detached import detach
 
 
 def test_a_local_cluster_listens_on_loopback_and_its_workers_need_no_scikit_learn(tmp_path):
@@ -29,6 +32,20 @@ def test_a_local_cluster_listens_on_loopback_and_its_workers_need_no_scikit_lear
     assert "dxnv.numerics.xnv" in modules
     assert "sklearn" not in modules
     assert hosts == {"127.0.0.1"}
+
+
+def test_a_driver_stops_the_profiler_that_can_freeze_python_3_11():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+    options |= {"protocol": "tcp://"}
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": True}),
+        LocalCluster(n_workers=1, scheduler_kwargs={"dashboard": False}, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        profiler = cluster.workers[0].periodic_callbacks["profile"]
+        assert profiler.is_running()
+        detach(client, gc.isenabled, name="job").result()
+        assert profiler.is_running() == (sys.version_info >= (3, 12))
 
 
 def test_small_data_gets_no_cluster():

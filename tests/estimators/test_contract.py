@@ -150,3 +150,9 @@ def test_grid_search_stratifies_over_a_marker_for_unlabelled_rows():
     search.fit(X, np.where(np.isnan(Y), -1, TRUTH > 2))
     assert search.classes_.tolist() == [0, 1]
     assert search.best_score_ > 0.9
+
+
+def test_a_warning_points_at_the_callers_line():
+    with pytest.warns(UserWarning, match="were imputed") as caught:
+        XNVRegressor(5, gamma=1.0).fit(np.where(X > 22, np.nan, X), Y)
+    assert [one.filename for one in caught] == [__file__]

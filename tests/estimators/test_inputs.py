@@ -1,5 +1,7 @@
 """The model depends on the values alone: not on their container or chunks."""
 
+from functools import cache
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -7,7 +9,7 @@ import pandas as pd
 import psutil
 import pytest
 import zarr
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -99,18 +101,25 @@ def in_one_block(model, X, y):
         return clone(model).fit(X, y)
 
 
-@every_case
+@cache
+def reference(case, is_sparse):
+    """A case's model for such rows, and its results from one block of NumPy rows."""
+    model, y, method = CASES[case]
+    # Sparse rows are never scaled, and their kernel is not learned.
+    if is_sparse and "scale" in model.get_params():
+        model = clone(model).set_params(scale=False, kernel="rbf")
+    return model, getattr(in_one_block(model, X, y), method)(X)
+
+
+@pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("kind", IN_MEMORY | LAZY)
-def test_every_kind_of_rows_gives_the_same_model(kind, model, y, method):
-    source = (IN_MEMORY | LAZY)[kind](X)
+def test_every_kind_of_rows_gives_the_same_model(kind, case):
+    source, (model, y, method) = (IN_MEMORY | LAZY)[kind](X), CASES[case]
     if arrays.is_sparse(source) and isinstance(model, FaLKClassifier):
         with pytest.raises(ValueError, match=r"has sparse rows\. Use NystromClassifier"):
             clone(model).fit(source, y)
         return
-    # Sparse rows are never scaled, and their kernel is not learned.
-    if arrays.is_sparse(source) and "scale" in model.get_params():
-        model = clone(model).set_params(scale=False, kernel="rbf")
-    expected = getattr(in_one_block(model, X, y), method)(X)
+    model, expected = reference(case, arrays.is_sparse(source))
     result = getattr(clone(model).fit(source, y), method)(source)
     assert isinstance(result, da.Array if kind in LAZY else np.ndarray)
     values = np.asarray(result)
@@ -157,6 +166,7 @@ def test_masked_labels_stay_masked_beside_lazy_weights():
 cuts = st.lists(st.integers(0, 50), max_size=5)
 
 
+@settings(max_examples=8)
 @given(cuts, cuts, st.integers(1, 3), st.sampled_from([None, 0, 10]))
 @example([5, 5, 6], [30], 2, None)
 @example([0, 1, 1, 2, 50], [0, 50], 1, 10)

@@ -23,7 +23,7 @@ def scores_in_blocks(model, y):
 @pytest.mark.parametrize("targets", [0, slice(None)], ids=["one", "two"])
 def test_regression_scores_match_scikit_learn(targets):
     y = ((X + NOISE) * [1, 50] + 1e6)[:, targets]
-    model = XNVRegressor(5, random_state=0).fit(X, y)
+    model = XNVRegressor(5, gamma=0.3, random_state=0).fit(X, y)
     expected = {
         name: metric(y, model.predict(X), sample_weight=WEIGHTS)
         for name, metric in [
@@ -39,7 +39,7 @@ def test_regression_scores_match_scikit_learn(targets):
 @pytest.mark.parametrize("edges", [[0.5], [-1, 0.5]], ids=["two", "three"])
 def test_classification_scores_match_scikit_learn(edges):
     y = np.digitize((X + NOISE)[:, 0], edges)
-    model = XNVClassifier(5, random_state=0).fit(X, y)
+    model = XNVClassifier(5, gamma=0.3, random_state=0).fit(X, y)
     classes, ranks, truth = model.predict(X), model.predict_proba(X), np.eye(len(edges) + 1)[y]
     if len(edges) == 1:
         ranks, truth = ranks[:, 1], y
@@ -54,16 +54,16 @@ def test_classification_scores_match_scikit_learn(edges):
 
 
 def test_ranking_scores_are_undefined_for_one_class():
-    scores = scores_in_blocks(XNVClassifier(5).fit(X, X[:, 0] > 0), np.ones(300, bool))
+    scores = scores_in_blocks(XNVClassifier(5, gamma=0.3).fit(X, X[:, 0] > 0), np.ones(300, bool))
     assert (scores["roc_auc"], scores["average_precision"]) == (None, None)
 
 
 def test_a_class_unseen_at_fit_counts_as_a_miss():
-    assert XNVClassifier(5).fit(X, (X[:, 0] > 0) * 1).score(X, np.full(300, 7)) == 0
+    assert XNVClassifier(5, gamma=0.3).fit(X, (X[:, 0] > 0) * 1).score(X, np.full(300, 7)) == 0
 
 
 def test_score_skips_unlabelled_rows():
     y = (X + NOISE)[:, 0]
-    model = XNVRegressor(5).fit(X, y)
+    model = XNVRegressor(5, gamma=0.3).fit(X, y)
     expected = metrics.r2_score(y[::2], model.predict(X[::2]))
     assert model.score(X, np.where(np.arange(300) % 2, np.nan, y)) == pytest.approx(expected)

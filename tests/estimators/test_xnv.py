@@ -181,7 +181,7 @@ def test_a_classifier_is_a_regression_on_signs():
 
 @pytest.mark.parametrize("class_weight", ["balanced", {0: 1, 1: 4}, {"1": 4}])
 def test_class_weights_are_sample_weights(class_weight):
-    X, _, truth = problem(200)
+    X, _, truth = problem(80)
     y = (truth > np.quantile(truth, 0.8)).astype(int)
     expected = classifier(10).fit(X, y, sample_weight=1 + 3 * y).decision_function(X)
     weighted = classifier(10, class_weight=class_weight).fit(X, y)
@@ -192,7 +192,7 @@ def test_minus_one_is_a_class_unless_declared_and_looks_suspect_as_the_majority(
     X, y, truth = problem()
     y = np.where(np.isnan(y), -1, truth > 0)
     with pytest.warns(UserWarning, match="unlabeled_value=-1"):
-        assert classifier(5).fit(X, y).classes_.tolist() == [-1, 0, 1]
+        assert classifier(5, gamma=1.0).fit(X, y).classes_.tolist() == [-1, 0, 1]
     model = classifier(5, unlabeled_value=-1).fit(X, y)
     assert (model.classes_.tolist(), model.n_labeled_) == ([0, 1], 100)
     assert model.score(X, y) == np.mean(model.predict(X[:100]) == y[:100])

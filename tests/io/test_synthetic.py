@@ -37,7 +37,7 @@ def test_a_noiseless_checkerboard_has_the_colours_of_its_squares(generate):
 def test_another_seed_gives_new_rows_of_the_same_problem(generate, kind, model):
     (X, y), test = generate(kind, 3000, labels=300), generate(kind, 500, seed=1)
     assert not np.isin(test[0][:, 0], X[:, 0]).any()
-    assert model(50, random_state=0).fit(X, y).score(*test) > 0.85
+    assert model(50, "matern", random_state=0).fit(X, y).score(*test) > 0.85
 
 
 def test_a_cluster_writes_the_same_rows_as_threads(generate, request):

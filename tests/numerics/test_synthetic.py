@@ -12,5 +12,5 @@ def test_two_seeds_draw_from_one_learnable_problem(problem):
         for seed in (0, 1)
     )
     assert (train.shape, train.dtype) == ((1000, problem.default_columns + 1), np.float32)
-    model = (XNVClassifier if problem.classes else XNVRegressor)(60, random_state=0)
+    model = (XNVClassifier if problem.classes else XNVRegressor)(60, "matern", random_state=0)
     assert model.fit(train[:, :-1], train[:, -1]).score(test[:, :-1], test[:, -1]) > 0.7

@@ -14,6 +14,8 @@ from dxnv.storage.leases import holder_of
 from tests.clusters import Processes, until
 from tests.stores import problem, write_group
 
+pytestmark = pytest.mark.slow
+
 SECOND_PASSES = "MomentPass LabelledProducts _Scattering"
 SMALL = {"n_components": 20, "gamma": 0.2}
 

@@ -30,6 +30,8 @@ from dxnv.storage.writers import writing
 from tests.clusters import ROOT, Processes, until
 from tests.stores import FAST, problem, write_group
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deployed")]
+
 SECRET = "a-secret-that-must-not-be-written"
 X, TRUTH, Y = problem()
 

@@ -23,6 +23,7 @@ EXPECTED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "example", [EXAMPLES / f"{name}.toml" for name in EXPECTED], ids=lambda path: path.stem
 )

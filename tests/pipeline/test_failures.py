@@ -14,7 +14,10 @@ import pytest
 from dxnv.pipeline.state import Run
 from tests.clusters import until
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and mounts")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and mounts"),
+]
 
 PIPELINE = """
 output = "disk/run"

@@ -184,7 +184,9 @@ def test_a_wrong_pipeline_is_refused_before_anything_is_written(pipeline, change
 def test_paths_are_relative_to_the_file_however_it_was_saved(pipeline, encoding):
     Path("sub").mkdir()
     text = 'output = "größe"\n[data]\npath = "../data.zarr"\n[model]\nmethod = "xnv-regressor"\n'
-    Path("sub/p.toml").write_text(text + "n_components = 5", encoding=encoding, newline="\r\n")
+    Path("sub/p.toml").write_text(
+        text + "gamma = 1.0\nn_components = 5", encoding=encoding, newline="\r\n"
+    )
     assert dxnv.run("sub/p.toml").path == str(Path("sub/größe").resolve())
 
 

@@ -1,12 +1,12 @@
 """Reading tables into features: a reader for each column, and what they have found so far."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from dxnv._warning import warn
 from dxnv.numerics.encoding import Column, Encoding
 from dxnv.numerics.matrices import Array
 from dxnv.storage.files.columns import Cells, ColumnReader, coded
@@ -136,15 +136,14 @@ class Decoder:
             left_out = f" Left out: {listed}." if reasons else ""
             raise ValueError(f"{place} has no column to learn from.{left_out}")
         if reasons:
-            warnings.warn(f"Left out of {place}: {listed}.", stacklevel=2)
+            warn(f"Left out of {place}: {listed}.")
         unseen = [
             f"{one.n_unseen:,} in {name!r}" for name, one in self._readers.items() if one.n_unseen
         ]
         if unseen:
-            warnings.warn(
+            warn(
                 f"Some rows of {place} have a category that is new or rare, and so counts as none "
-                f"of the known ones: {_listed(unseen)}.",
-                stacklevel=2,
+                f"of the known ones: {_listed(unseen)}."
             )
 
 

@@ -6,7 +6,6 @@ which takes padding and blank rows, and knows the line of a fault.
 
 import csv
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from dxnv._warning import warn
 from dxnv.storage.files.dialects import Dialect, Record, records
 from dxnv.storage.files.numbers import MISSING
 from dxnv.storage.files.passages import Passage, in_parallel, passages
@@ -37,11 +37,10 @@ class Delimited:
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
         dialect = self._dialect
         if titles := [title for title in dialect.titles if not title.startswith("sep=")]:
-            warnings.warn(
+            warn(
                 f"{len(titles)} line{'s' * (len(titles) > 1)} above the table in {self.location}, "
                 f"from {excerpt(titles[0])} on, were left out. To choose, pass "
-                f"{option('skip_lines')}.",
-                stacklevel=2,
+                f"{option('skip_lines')}."
             )
         texts = passages(self.location, dialect.delimiter, dialect.skip, len(self.names))
         parsed = in_parallel(partial(self._parse, wanted, numeric), texts)

@@ -1,7 +1,6 @@
 """Labels that come in a file of their own, and are joined to the rows by id, number or position."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dxnv._spelling import matches
+from dxnv._warning import warn
 from dxnv.numerics.matrices import Array
 from dxnv.storage.files.columns import Place
 from dxnv.storage.files.discovery import files_of
@@ -42,7 +42,7 @@ class LabelFile:
         message = f"{missed.sum():,} of {len(missed):,} labels {fault}, such as {listed}. {cure}"
         if missed.all():
             raise ValueError(message)
-        warnings.warn(f"{message} They were left out.", stacklevel=2)
+        warn(f"{message} They were left out.")
 
 
 def label_tables(reading: Reading) -> list[Table]:

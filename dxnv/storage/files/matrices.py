@@ -1,7 +1,6 @@
 """Writing NumPy and LIBSVM files as a dataset, a block of rows at a time."""
 
 import tempfile
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from dxnv._warning import warn
 from dxnv.numerics.matrices import Matrix
 from dxnv.storage.appending import Appender, CsrAppender
 from dxnv.storage.files.datasets import Like, Tick
@@ -139,10 +139,9 @@ def write_libsvm(
             )
         width = like.width or stop - start
         if stop - start > width:
-            warnings.warn(
+            warn(
                 f"{place} has indices up to {stop - 1:,}. Those above {width + start - 1:,} are "
-                "not among the features wanted, and were left out.",
-                stacklevel=2,
+                "not among the features wanted, and were left out."
             )
         is_sparse = n_entries < _DENSE_SHARE * n_rows * width or width > MOST_COLUMNS
         is_sparse = is_sparse if like.is_sparse is None else like.is_sparse

@@ -1,6 +1,5 @@
 """Molecules as graphs, through RDKit."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dxnv._spelling import install
+from dxnv._warning import warn
 from dxnv.numerics.graphs import GraphArrays, hashed, running
 
 BATCH_ROWS, REPORTED = 5000, 10
@@ -53,13 +53,12 @@ def _atom_label(atom: Any) -> str:
     return f"{symbol}{charge:+}" if (charge := atom.GetFormalCharge()) else symbol
 
 
-def report_invalid(places: Sequence[str], n_invalid: int, n_rows: int) -> None:
+def report_invalid(places: Sequence[str], n_invalid: int, n_rows: int, source: str) -> None:
     """`places` names the first SMILES that could not be parsed."""
     if not n_invalid:
         return
     listed = ", ".join(places[:REPORTED]) + ", and more" * (n_invalid > REPORTED)
-    warnings.warn(
-        f"{n_invalid:,} of {n_rows:,} SMILES could not be parsed: {listed}. Each keeps its row, "
-        "as a graph without nodes that is marked False in `valid`.",
-        stacklevel=3,
+    warn(
+        f"{n_invalid:,} of {n_rows:,} SMILES of {source} could not be parsed: {listed}. Each "
+        "keeps its row, as a graph without nodes that is False in `Graphs.valid`."
     )

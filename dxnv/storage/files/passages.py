@@ -1,6 +1,5 @@
 """A text file as runs of whole records, each of which can be parsed on its own."""
 
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +8,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from dxnv._warning import warn
 from dxnv.numerics.records import whole_records
 from dxnv.storage.files.text import LONGEST_LINE, DamagedError, count_lines, pieces
 
@@ -59,10 +59,9 @@ def passages(
         raise DamagedError(f"{error} It is sound before line {line}.") from error
     if rest.strip(b" \t\r\x1a") and line > skip:
         yield Passage(rest + b"\n", line, flush=False)
-        warnings.warn(
+        warn(
             f"The last line of {location}, line {line}, has no line break. If the file was cut "
-            "short, its last value may be too.",
-            stacklevel=2,
+            "short, its last value may be too."
         )
 
 

@@ -1,12 +1,11 @@
 """Joining labelled points to the nearest cells of a cube."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from dxnv._spelling import unknown
+from dxnv._warning import warn
 from dxnv.numerics.encoding import DATE, NUMBER, Column
 from dxnv.numerics.matrices import Array
 from dxnv.storage.cubes import Cube
@@ -101,9 +100,8 @@ def one_for_each_cell(rows: Array, values: Array, *, classes: bool) -> tuple[Arr
     groups = pd.DataFrame(values).groupby(rows)
     is_class = classes or values.dtype.kind == "O"
     merged = groups.agg(lambda some: some.mode()[0]) if is_class else groups.mean()
-    warnings.warn(
+    warn(
         f"{len(rows):,} points fall in only {len(distinct):,} cells. Those that share one give it "
-        f"their {'commonest class' if is_class else 'mean'}.",
-        stacklevel=2,
+        f"their {'commonest class' if is_class else 'mean'}."
     )
     return distinct, merged.to_numpy(values.dtype).reshape(-1, *values.shape[1:])
