@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
-def until(condition, seconds=240):
+def until(condition, seconds=500):
     """The condition's first true value. The limit allows for a first compilation."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dxnv.engine.budget import Need
+from dxnv.engine.execution import collect
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
@@ -169,10 +170,12 @@ class XNV(Learner):
 
         steps = self._second_pass(members, rows, surveyor, survey, examples, draw_seed(rng))
         rows = rows.without_labels() if survey.has_all_labels and not surveyor.thinning else rows
-        moments = rows.reduce(steps, "Correlating views")  # pass 2
+        moments = rows.one_block_a_core().reduce(steps, "Correlating views")  # pass 2
 
-        parts = zip(steps.members, moments.views, moments.labelled, strict=True)
-        solved = [self._solve(*part, examples) for part in parts]
+        parts = list(zip(steps.members, moments.views, moments.labelled, strict=True))
+        solved = collect(
+            lambda at: self._solve(*parts[at], examples), len(parts), "Solving", local=True
+        )
         self.correlations_, first = solved[0].correlations, solved[0].solution
         self.alpha_, self.canonical_weight_ = first.alpha, first.canonical_weight
         self._finish(members, members.stacked(solved, moments.links, examples), survey, examples)
@@ -261,9 +264,7 @@ class XNV(Learner):
             width = min(width, n_rows) + min(self._n_shared, n_rows)
         one = Sketch.result_bytes(width)
         result = self._most_members * one + 8 * self._n_anchors**2
-        return waves | Need(
-            2 * max(BATCH_BYTES, one), result, "lower n_components", result + 5 * one
-        )
+        return waves | Need(2 * max(BATCH_BYTES, one), result, "lower n_components", 6 * result)
 
     def _surveyor(self, rows: Rows, rng: np.random.Generator) -> Surveyor:
         thinning, seed = None, draw_seed(rng)

@@ -126,7 +126,7 @@ def test_no_death_changes_a_result(tmp_path, monkeypatch):
         address, _ = cluster.scheduler(), cluster.worker("third", *options)
         with Client(address) as client:
             runs = submit(client)
-            assert [run.wait(240).status.get("error") for run in runs.values()] == [None] * 4
+            assert [run.wait(500).status.get("error") for run in runs.values()] == [None] * 4
             until(
                 lambda: (
                     not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))

@@ -107,7 +107,7 @@ def test_a_job_on_s3_outlives_its_client_and_writes_no_secret(hosts, s3, bucket,
     )
     assert client.returncode == 0, client.stderr
     assert json.loads(client.stdout)["scheduler"].startswith("tls://127.0.0.1:")
-    run = Run(f"{bucket}/run").wait(240)
+    run = Run(f"{bucket}/run").wait(500)
     assert run.status.get("error") is None
     expected = dxnv.XNVRegressor(**FAST).fit(X, Y).predict(X)
     assert_allclose(

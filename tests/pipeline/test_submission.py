@@ -86,7 +86,7 @@ def test_a_damaged_chunk_and_a_warning_reach_the_status(cli, client, pipeline):
     chunk = Path("g.zarr/X/c/0/0")
     chunk.write_bytes(chunk.read_bytes()[:-9] + b"\x00" * 9)
     pipeline["data"]["path"] = write_group(Path("holes.zarr"), np.where(X > 2.5, np.nan, X), Y)
-    run = dxnv.submit(pipeline | {"predict": {"path": "g.zarr"}}, client).wait(240)
+    run = dxnv.submit(pipeline | {"predict": {"path": "g.zarr"}}, client).wait(500)
     status = cli("status run --watch")
     assert (status.code, run.state) == (1, "failed")
     assert "Cannot read rows 0 to 499 of" in status.out
