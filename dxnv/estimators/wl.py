@@ -160,4 +160,4 @@ def _coded(target: Array) -> tuple[Array, list[Any] | None]:
     if target.dtype.kind in "biuf":
         return target, None
     codes, classes = pd.factorize(target, sort=True)
-    return codes.astype(np.int32), classes.tolist()
+    return codes, classes.tolist()

@@ -282,11 +282,8 @@ class XNV(Learner):
         return Views.nystrom(kernel, drawn, examples.X[: self._n_shared])
 
     def _one_kernel(self, kernel: Kernel, survey: Survey, examples: Examples, seed: int) -> Members:
-        scaling, count, fourier = (
-            self._scaling(survey, kernel),
-            2 * self.n_components,
-            self.views == "fourier",
-        )
+        scaling = self._scaling(survey, kernel)
+        count, fourier = 2 * self.n_components, self.views == "fourier"
         if kernel.has_width:
             kernel = self._with_typical_width(kernel, survey, scaling)
         if kernel.has_width and self.gamma == "auto":

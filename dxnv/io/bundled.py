@@ -41,7 +41,4 @@ class Bundled:
 def _write(output: Output, X: Array, y: Array, classes: list[str] | None) -> None:
     with writing(output) as store:
         store.put("X", X)
-        if classes:
-            store.add_codes("y", len(y), len(y), classes).write(0, y.astype(np.int32))
-        else:
-            store.put("y", y)
+        store.put_labels(y, classes)

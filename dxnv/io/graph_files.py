@@ -174,7 +174,7 @@ class GraphFiles:
                 self._found["target"], reading, is_text=is_text
             )
             for reader in self._targets.readers:
-                reader.begin(table.decimal, doubts_points=table.doubts_points)
+                reader.begin(table)
         waiting: deque[Batch] = deque()
 
         def batches() -> Iterator[list[str]]:

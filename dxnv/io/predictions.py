@@ -17,6 +17,7 @@ from dxnv.numerics.expansion import Classification, Predictor
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.outputs import Outputs, Wanted
 from dxnv.numerics.tiling import Tiling
+from dxnv.storage.cube_frames import write_frame
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.outputs import TABLE, Output
 from dxnv.storage.readers import Reader
@@ -96,7 +97,7 @@ def _write_store(outputs: Outputs, rows: Rows, output: Output, source: Source | 
     cube, ids = (source.cube, source.ids) if source else (None, None)
     tiling = cube.tiling if cube else Tiling((len(rows),), (rows.block_rows,))
     with writing(output) as store:
-        frame = cube.write_frame(store) if cube else {}
+        frame = write_frame(cube, store) if cube else {}
         writers = _add_arrays(store, outputs, tiling, cube.dims if cube else None, frame)
         if ids:
             writers["id"] = store.add("id", tiling.shape, ids.dtype, tiling.tile)

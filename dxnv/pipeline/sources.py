@@ -63,10 +63,8 @@ class Sources:
 
     def open(self, role: str) -> Source:
         if role not in self._opened:
-            own, classes = (
-                self.run._file(self.store(role)),
-                isinstance(self.spec.model.learner(), Classifier),
-            )
+            own = self.run._file(self.store(role))
+            classes = isinstance(self.spec.model.learner(), Classifier)
             one = Input(own, self._reading(role), None) if role in self.made else self.inputs[role]
             like = self.open(DATA).like if role != DATA and self._is_ready(DATA) else None
             self._opened[role] = one.open(own, like, classes=classes)

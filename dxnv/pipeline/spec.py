@@ -194,11 +194,10 @@ class Spec(_Table):
 
     def check(self) -> None:
         learner = self.model.learner()
-        is_classifier, has_spread = (
-            isinstance(learner, Classifier),
-            isinstance(learner, XNVRegressor),
+        self.predict.wanted().check(
+            is_classifier=isinstance(learner, Classifier),
+            has_spread=isinstance(learner, XNVRegressor),
         )
-        self.predict.wanted().check(is_classifier=is_classifier, has_spread=has_spread)
 
     def as_tables(self) -> dict[str, Any]:
         """Plain JSON values, from which the same pipeline can be read."""

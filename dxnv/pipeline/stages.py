@@ -188,13 +188,10 @@ class Plan:
 
     def _evaluate(self) -> None:
         model, options, sources = load(self.run._file(MODEL)), self.spec.evaluate, self._sources
-        data, has_test = (
-            sources.open(DATA),
-            options.path or (TEST in sources.made and not options.asks_for_folds),
-        )
+        has_test = options.path or (TEST in sources.made and not options.asks_for_folds)
         evaluation, diagnosis = assess(
             model,
-            data,
+            sources.open(DATA),
             self._unlabelled(),
             test=sources.open(TEST) if has_test else None,
             folds=options.folds,

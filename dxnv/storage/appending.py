@@ -15,11 +15,8 @@ class Appender:
     """Writes an array's rows in order, a whole number of chunks at a time."""
 
     def __init__(self, store: StoreWriter, name: str, chunk_rows: int | None = None) -> None:
-        self._store, self._name, self._chunk_rows = (
-            store,
-            name,
-            min(chunk_rows or _CHUNK_ROWS, _CHUNK_ROWS),
-        )
+        self._store, self._name = store, name
+        self._chunk_rows = min(chunk_rows or _CHUNK_ROWS, _CHUNK_ROWS)
         self._waiting: list[Array] = []
         self._array: zarr.Array | None = None
         self._length = 0
@@ -61,11 +58,8 @@ class CsrAppender:
 
     def append(self, rows: Matrix) -> None:
         indptr = self._entries + rows.indptr[1:].astype(np.int64)
-        for part, values in zip(
-            self._parts,
-            (rows.data, rows.indices.astype(np.int32 if self._width < 2**31 else np.int64), indptr),
-            strict=True,
-        ):
+        indices = rows.indices.astype(np.int32 if self._width < 2**31 else np.int64)
+        for part, values in zip(self._parts, (rows.data, indices, indptr), strict=True):
             part.append(values)
         self._entries += rows.nnz
 

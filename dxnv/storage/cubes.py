@@ -1,14 +1,12 @@
 """Stores that xarray wrote, read in place: each cell of the grid is a row."""
 
 import math
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec
 
 from dxnv._spelling import install, matches, unknown
 from dxnv._warning import warn
@@ -18,14 +16,21 @@ from dxnv.storage.failures import failure
 from dxnv.storage.files.reading import Reading, option
 from dxnv.storage.files.tables import refuse_wide
 from dxnv.storage.locations import zarr_store
-from dxnv.storage.readers import ArrayReader
+from dxnv.storage.readers import ArrayReader, SpanReader
 from dxnv.storage.stores import Store
-from dxnv.storage.writers import StoreWriter
 
 _FEATURE_DIMS = ("band", "bands", "channel", "feature", "features", "variable", "wavelength")
 _TILE_BYTES, _MOST_CELLS, _FEWEST_CELLS = 2**25, 2**19, 2**14
-_CRS_NAMES = ("crs", "spatial_ref", "proj", "grid_mapping")
-_KEPT_ENCODING = ("units", "calendar", "dtype", "_FillValue", "scale_factor", "add_offset")
+_OPTIONS = (
+    "variables",
+    "feature_dim",
+    "tolerance",
+    "target",
+    "drop",
+    "text",
+    "missing",
+    "day_first",
+)
 
 
 def dimensions_of(array: zarr.Array) -> Any:
@@ -57,7 +62,7 @@ def _open(location: str) -> Any:
 
 
 @dataclass(frozen=True)
-class CubeReader:
+class CubeReader(SpanReader):
     """Decoded variables as rows x features; or, if it is `flat`, one variable as a vector."""
 
     location: str
@@ -67,14 +72,6 @@ class CubeReader:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     chunk_rows = 1
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def row_bytes(self) -> int:
-        return self.dtype.itemsize * math.prod(self.shape[1:])
 
     def _tile(self, region: tuple[slice, ...], out: Array) -> None:
         spans, left = dict(zip(self.dims, region, strict=True)), 0
@@ -96,18 +93,14 @@ class CubeReader:
             values = values if values.ndim == grid.ndim else values[..., None]
             grid[..., left : (left := left + values.shape[-1])] = values
 
-    def __getitem__(self, key: Any) -> Array:
-        rows, *rest = key if isinstance(key, tuple) else (key,)
-        if not isinstance(rows, slice):
-            return self[rows : rows + 1][0, *rest]
-        start, stop, step = rows.indices(self.shape[0])
+    def _rows(self, start: int, stop: int) -> Array:
         if not (tiles := list(self.tiling.covering(start, stop)) if stop > start else []):
-            return np.empty((0, *self.shape[1:]), self.dtype)[:, *rest]
+            return np.empty((0, *self.shape[1:]), self.dtype)
         first = tiles[0][0].start
         out = np.empty((tiles[-1][0].stop - first, *self.shape[1:]), self.dtype)
         for span, region in tiles:
             self._tile(region, out[span.start - first : span.stop - first])
-        return out[start - first : stop - first : step, *rest]
+        return out[start - first : stop - first]
 
 
 @dataclass(frozen=True)
@@ -124,40 +117,13 @@ class Cube:
     @classmethod
     def open(cls, store: Store, reading: Reading) -> Self:
         location, dataset = store.location, _open(store.location)
-        reading.refuse_others(
-            location,
-            "variables",
-            "feature_dim",
-            "tolerance",
-            "target",
-            "drop",
-            "text",
-            "missing",
-            "day_first",
-        )
-        known = [str(name) for name in dataset.variables]
-        targets = _named(
-            reading.target, known, required=not reading.labels and "target" not in reading.inherited
-        )
-        if not (chosen := _named(reading.variables, known, required=True)):
-            unwanted = {
-                *targets,
-                *_named(reading.drop, known, required="drop" not in reading.inherited),
-            }
-            chosen = _usual_variables(dataset, unwanted, location)
+        reading.refuse_others(location, *_OPTIONS)
+        chosen, targets = _roles(dataset, reading, location)
         feature_dim = _feature_dim(dataset, chosen, reading, location)
-        dims = tuple(
-            dim
-            for dim in max(
-                (dataset[name].dims for name in chosen),
-                key=lambda dims: len(set(dims) - {feature_dim}),
-            )
-            if dim != feature_dim
-        )
-        names = []
+        grids = [tuple(dim for dim in dataset[name].dims if dim != feature_dim) for name in chosen]
+        dims = max(grids, key=len)
         for name in chosen + targets:
-            variable = dataset[name]
-            allowed = {*dims, feature_dim} if name in chosen else set(dims)
+            variable, allowed = dataset[name], {*dims, feature_dim} if name in chosen else set(dims)
             if variable.dtype.kind not in "biuf" or not set(variable.dims) <= allowed or not dims:
                 raise ValueError(
                     f"The variable {name!r} of {location} has type {variable.dtype} and the "
@@ -165,33 +131,18 @@ class Cube:
                     f"others with {option('variables')}."
                 )
             ArrayReader(store.array(name), packed=True).warn_of_absent_chunks()
-            if name in chosen:
-                along = feature_dim in variable.dims
-                names += (
-                    [f"{name}[{one}]" for one in dataset[feature_dim].values] if along else [name]
-                )
+        names = [one for name in chosen for one in _feature_names(dataset, name, feature_dim)]
         refuse_wide(len(names), location)
         dtype = np.result_type(np.float32, *(dataset[name].dtype for name in chosen))
         tiling = _tiling(dataset, chosen, dims, dtype.itemsize * len(names))
 
-        def reader(
-            wanted: list[str], row_shape: tuple[int, ...], dtype: np.dtype[Any]
-        ) -> CubeReader:
+        def reader(wanted: list[str], row_shape: tuple[int, ...], dtype: Any) -> CubeReader:
             variables = {name: dataset[name].variable for name in wanted}
-            return CubeReader(
-                location, variables, dims, tiling, (math.prod(tiling.shape), *row_shape), dtype
-            )
+            shape = math.prod(tiling.shape), *row_shape
+            return CubeReader(location, variables, dims, tiling, shape, np.dtype(dtype))
 
-        y = (
-            reader(targets, (len(targets),) * (len(targets) > 1), np.dtype(float))
-            if targets
-            else None
-        )
-        options = (
-            reading.remembered()
-            | {"variables": chosen}
-            | ({"feature_dim": feature_dim} if feature_dim else {})
-        )
+        y = reader(targets, (len(targets),) * (len(targets) > 1), float) if targets else None
+        options = replace(reading, variables=chosen, feature_dim=feature_dim).remembered()
         return cls(location, dataset, reader(chosen, (len(names),), dtype), y, names, options)
 
     @property
@@ -217,70 +168,22 @@ class Cube:
             dim: one.astype(str) if one.dtype.kind in "OST" else one for dim, one in found.items()
         }
 
-    def write_frame(self, store: StoreWriter) -> dict[str, Any]:
-        """Copies the coordinates and the CRS, and returns the attributes that point to them."""
-        dataset, first = self.dataset, self.dataset[next(iter(self.X.variables))]
-        bounds = {
-            one.encoding.get("bounds")
-            for one in dataset.coords.values()
-            if set(one.dims) <= set(self.dims)
-        }
-        kept = {
-            str(name): variable.copy()
-            for name, variable in dataset.variables.items()
-            if name in bounds
-            or (
-                set(variable.dims) <= set(self.dims)
-                and (name in dataset.coords or name in _CRS_NAMES)
-            )
-        }
-        for name, variable in kept.items():
-            if variable.ndim > 1:
-                sides = dict(zip(self.dims, self.tiling.tile, strict=True))
-                kept[name] = variable = variable.chunk(
-                    {dim: sides.get(dim, -1) for dim in variable.dims}
-                )
-            variable.attrs |= {
-                key: variable.encoding[key] for key in ["bounds"] if key in variable.encoding
-            }
-            variable.encoding = {
-                key: variable.encoding[key]
-                for key in _KEPT_ENCODING
-                if key in variable.encoding and variable.dtype.kind not in "OSTU"
-            }
-            variable.encoding["compressors"] = [BloscCodec(cname="lz4"), Crc32cCodec()]
-        with warnings.catch_warnings(action="ignore"):
-            options = {
-                "mode": "a",
-                "zarr_format": 3,
-                "consolidated": False,
-                "write_empty_chunks": True,
-            }
-            for name in kept:
-                store.discard(name)
-            type(dataset)(kept).to_zarr(zarr_store(store.location), **options)
-        store.expect(kept)
-        store.mark(complete=False)  # xarray has replaced the group's attributes.
-        store.is_consolidated = True
-        store.attributes |= _crs_in(dataset.attrs)
-        mapping = first.encoding.get("grid_mapping") or next(
-            (name for name in _CRS_NAMES if name in kept), None
-        )
-        others = " ".join(name for name in kept if name not in self.dims and name not in bounds)
-        pointers = {"grid_mapping": mapping, "coordinates": others}
-        return _crs_in(first.attrs) | {key: value for key, value in pointers.items() if value}
+
+def _roles(dataset: Any, reading: Reading, location: str) -> tuple[list[str], list[str]]:
+    """The variables that are features, and those that are targets."""
+    known = [str(name) for name in dataset.variables]
+    required = not reading.labels and "target" not in reading.inherited
+    targets = _named(reading.target, known, required=required)
+    if chosen := _named(reading.variables, known, required=True):
+        return chosen, targets
+    dropped = _named(reading.drop, known, required="drop" not in reading.inherited)
+    return _usual_variables(dataset, {*targets, *dropped}, location), targets
 
 
-def _crs_in(attributes: dict[str, Any]) -> dict[str, Any]:
-    words = ("crs", "proj", "spatial", "epsg", "transform")
-    found = {
-        key: value
-        for key, value in attributes.items()
-        if any(word in key.lower() for word in words)
-    }
-    return {
-        key: value.tolist() if hasattr(value, "tolist") else value for key, value in found.items()
-    }
+def _feature_names(dataset: Any, name: str, feature_dim: str | None) -> list[str]:
+    if feature_dim not in dataset[name].dims:
+        return [name]
+    return [f"{name}[{step}]" for step in dataset[feature_dim].values]
 
 
 def _named(wanted: Sequence[str], known: list[str], *, required: bool) -> list[str]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from abc import ABC, abstractmethod
 from typing import Any, Protocol
 
 import numpy as np
@@ -37,6 +38,34 @@ class Reader(Protocol):
     def row_bytes(self) -> int: ...
 
     def __getitem__(self, key: Any) -> Matrix: ...
+
+
+class SpanReader(ABC):
+    """A `Reader` that supplies runs of whole rows, and is indexed as an array is."""
+
+    shape: Any
+    dtype: Any
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def row_bytes(self) -> int:
+        return int(self.dtype.itemsize * math.prod(self.shape[1:]))
+
+    @abstractmethod
+    def _rows(self, start: int, stop: int) -> Matrix: ...
+
+    def __getitem__(self, key: Any) -> Matrix:
+        rows, *rest = key if isinstance(key, tuple) else (key,)
+        if not isinstance(rows, slice):
+            return self[rows : rows + 1][0, *rest]
+        start, stop, step = rows.indices(self.shape[0])
+        block = self._rows(start, max(start, stop))
+        # Indexing would copy sparse rows.
+        whole = step == 1 and rest in ([], [slice(None)], [slice(0, self.shape[-1])])
+        return block if whole else block[::step, *rest]
 
 
 def is_zarr_array(value: object) -> bool:
@@ -195,10 +224,9 @@ class ClassReader(ArrayReader):
         return self._names[codes.astype(np.intp)]
 
 
-class CsrReader:
+class CsrReader(SpanReader):
     """A CSR group as AnnData stores it: `data`, `indices`, `indptr` and the attribute `shape`."""
 
-    ndim = 2
     chunk_rows = 1
 
     def __init__(self, group: zarr.Group, place: str) -> None:
@@ -216,18 +244,17 @@ class CsrReader:
         self.shape, self.dtype = tuple(attributes["shape"]), self._data.dtype
         if self._indptr.shape != (self.shape[0] + 1,) or self._data.shape != self._indices.shape:
             raise ValueError(f"The arrays of {place} do not fit its shape, {self.shape}.")
-        self.row_bytes = 8 + 16 * self._data.shape[0] // max(self.shape[0], 1)
+
+    @property
+    def row_bytes(self) -> int:
+        return int(8 + 16 * self._data.shape[0] // max(self.shape[0], 1))
 
     def warn_of_absent_chunks(self) -> None:
         for reader in (self._data, self._indices, self._indptr):
             reader.warn_of_absent_chunks()
 
-    def __getitem__(self, key: Any) -> Matrix:
-        rows, *columns = key if isinstance(key, tuple) else (key,)
-        if not isinstance(rows, slice):
-            return self[rows : rows + 1][0, *columns]
-        start, stop, step = rows.indices(self.shape[0])
-        pointers = self._indptr[start : max(start, stop) + 1]
+    def _rows(self, start: int, stop: int) -> Matrix:
+        pointers = self._indptr[start : stop + 1]
         span = slice(int(pointers[0]), int(pointers[-1]))
         try:
             parts = self._data[span], self._indices[span], pointers - pointers[0]
@@ -237,5 +264,4 @@ class CsrReader:
             raise ValueError(
                 f"Rows {start} to {stop - 1} of {self.place} are not valid CSR: {error}."
             ) from error
-        whole = step == 1 and columns in ([], [slice(None)], [slice(0, self.shape[1])])
-        return block if whole else block[::step, *columns]
+        return block

@@ -176,10 +176,11 @@ class StoreWriter:
         put_array(self.location, name, values)
 
     def put_labels(self, y: Array, classes: list[Any] | None) -> None:
+        """Numbers, or the codes of `classes`."""
         if classes is None:
             self.put("y", y)
         else:
-            self.add_codes("y", len(y), rows_per_chunk(y.itemsize), classes).write(0, y)
+            self.add_codes("y", len(y), rows_per_chunk(4), classes).write(0, y.astype(np.int32))
 
     def finish(self) -> None:
         self.mark(complete=True)

@@ -14,6 +14,7 @@ from dxnv.numerics.matrices import Array
 from dxnv.storage.files.dates import Dates, days_of
 from dxnv.storage.files.numbers import MISSING, NO_NUMBER, Numbers, flags, floats, is_among
 from dxnv.storage.files.reading import Reading, option
+from dxnv.storage.files.tables import Table
 from dxnv.storage.files.text import excerpt
 
 MOST_CATEGORIES, KEPT_CATEGORIES = 100_000, 256
@@ -80,18 +81,14 @@ class ColumnReader:
         self.counts: Counter[str] = Counter()
         self.n_present = self.n_rows = self.n_unseen = 0
         self.is_unique = False
-        self._missing_numbers = Numbers.of(pa.array(reading.missing, pa.string())).read(
-            reading.decimal
-        )
-        self.begin(None, doubts_points=False)
+        missing = Numbers.of(pa.array(reading.missing, pa.string()))
+        self._missing_numbers = missing.read(reading.decimal)
+        self.begin(None)
 
-    def begin(self, decimal: str | None, *, doubts_points: bool) -> None:
-        """A new file, whose other columns show this `decimal` mark."""
-        self._decimal, self._usual, self._doubts_points = (
-            self._reading.decimal,
-            decimal,
-            doubts_points,
-        )
+    def begin(self, table: Table | None) -> None:
+        """A new table, whose other columns may show its decimal mark."""
+        self._decimal, self._usual = self._reading.decimal, table.decimal if table else None
+        self._doubts_points = bool(table and table.doubts_points)
 
     @property
     def takes_numbers(self) -> bool:

@@ -70,7 +70,7 @@ class Decoder:
         readers = [(at, self._readers[name]) for name, at in roles.features.items()]
         everyone = [*readers, *zip(roles.targets, targets, strict=True)]
         for _, reader in everyone:
-            reader.begin(table.decimal, doubts_points=table.doubts_points)
+            reader.begin(table)
         numeric: set[int] = set()
         for batch in table.batches(roles.wanted, numeric):
             features = {

@@ -17,7 +17,7 @@ from dxnv.storage.files.discovery import files_of
 from dxnv.storage.files.reading import Reading, option
 from dxnv.storage.files.tables import Table, find
 from dxnv.storage.files.targets import Targets
-from dxnv.storage.readers import Reader
+from dxnv.storage.readers import Reader, SpanReader
 from dxnv.storage.writers import rows_per_chunk
 
 ROW, LABEL = "row", "label"
@@ -79,7 +79,7 @@ def read_labels(
     names = [table.names[at] for at in positions]
     targets = Targets(names, reading, is_text=is_text or any(matches(names, reading.text)))
     for reader in targets.readers:
-        reader.begin(table.decimal, doubts_points=table.doubts_points)
+        reader.begin(table)
     batches = list(table.batches(sorted({*positions, *keys.values()}), set()))
     for batch in batches:
         targets.add([batch.columns[at] for at in positions], batch.place)
@@ -155,57 +155,28 @@ def refuse_conflicts(labels: LabelFile, rows: Array, chosen: Array) -> None:
         raise ValueError(f"One row has two different labels, on {first} and on {second}.")
 
 
-@dataclass(frozen=True)
-class Placed:
+class Placed(SpanReader):
     """A reader of `y`: these labels in these rising rows, and elsewhere those of `base`."""
 
-    rows: Array
-    values: Array
-    n_rows: int
-    base: Reader | None
-
-    def __post_init__(self) -> None:
-        if self.base and (self.base.shape[1:], self.base.dtype.kind == "O") != (
-            self.shape[1:],
-            self.dtype.kind == "O",
-        ):
+    def __init__(self, rows: Array, values: Array, n_rows: int, base: Reader | None) -> None:
+        self._positions, self._values, self._base = rows, values, base
+        self.shape, self.dtype = (n_rows, *values.shape[1:]), values.dtype
+        self.chunk_rows = base.chunk_rows if base else 1
+        kind = self.shape[1:], self.dtype.kind == "O"
+        if base and (base.shape[1:], base.dtype.kind == "O") != kind:
             raise ValueError(
                 "The labels in the file are not of the same kind as the earlier ones: both must "
                 "be classes, or the same number of numbers."
             )
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.n_rows, *self.values.shape[1:]
-
-    @property
-    def ndim(self) -> int:
-        return self.values.ndim
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.values.dtype
-
-    @property
-    def chunk_rows(self) -> int:
-        return self.base.chunk_rows if self.base else 1
-
-    @property
-    def row_bytes(self) -> int:
-        return int(self.values[:1].nbytes)
-
-    def __getitem__(self, key: Any) -> Array:
-        rows, *rest = key if isinstance(key, tuple) else (key,)
-        if not isinstance(rows, slice):
-            return self[rows : rows + 1][0, *rest]
-        start, stop, step = rows.indices(self.n_rows)
-        if self.base:
-            y = np.array(self.base[start:stop], self.dtype)
+    def _rows(self, start: int, stop: int) -> Array:
+        if self._base:
+            y = np.array(self._base[start:stop], self.dtype)
         else:
-            y = np.full((max(stop - start, 0), *self.shape[1:]), None, self.dtype)
-        span = slice(*np.searchsorted(self.rows, [start, stop]))
-        y[self.rows[span] - start] = self.values[span]
-        return y[::step, *rest]
+            y = np.full((stop - start, *self.shape[1:]), None, self.dtype)
+        span = slice(*np.searchsorted(self._positions, [start, stop]))
+        y[self._positions[span] - start] = self._values[span]
+        return y
 
 
 def chunks_of(y: Reader) -> Sequence[slice]:

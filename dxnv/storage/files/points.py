@@ -67,7 +67,7 @@ def _cells_along(labels: LabelFile, cube: Cube, dim: str, reading: Reading) -> A
         return np.asarray(pd.Index(centres.astype(str)).get_indexer(texts))
     is_time = centres.dtype.kind == "M"
     reader = ColumnReader(dim, reading, Column(dim, DATE if is_time else NUMBER))
-    reader.begin(labels.table.decimal, doubts_points=labels.table.doubts_points)
+    reader.begin(labels.table)
     points = np.asarray(reader.read(column, labels.place))
     centres = days_of(pa.array(centres)) if is_time else centres.astype(float)
     if dim.lower() in _LONGITUDE:
