@@ -169,8 +169,9 @@ class XNV(Learner):
             members = self._one_kernel(kernel, survey, examples, draw_seed(rng))
 
         steps = self._second_pass(members, rows, surveyor, survey, examples, draw_seed(rng))
-        rows = rows.without_labels() if survey.has_all_labels and not surveyor.thinning else rows
-        moments = rows.one_block_a_core().reduce(steps, "Correlating views")  # pass 2
+        if not surveyor.thinning:  # Thinned rows are numbered by the survey's blocks and labels.
+            rows = (rows.without_labels() if survey.has_all_labels else rows).one_block_a_core()
+        moments = rows.reduce(steps, "Correlating views")  # pass 2
 
         parts = list(zip(steps.members, moments.views, moments.labelled, strict=True))
         solved = collect(
