@@ -17,6 +17,12 @@ from dxnv.engine.cluster import active_client, local_client
 # The shared cluster is idle for most tests, and should leave them the cores.
 CALM = {"distributed.admin.tick.interval": "1s", "distributed.admin.system-monitor.interval": "5s"}
 
+# pytest's own workers inherit these. Idle threads then sleep, and freed memory is reused.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**27))
+os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
+gc.set_threshold(20_000)
+
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

@@ -160,6 +160,7 @@ def test_a_graph_without_nodes_is_a_row_of_zeros():
     assert wl_kernel(graphs[:0], graphs).shape == (0, 3)
 
 
+@pytest.mark.slow
 def test_the_hash_is_the_stored_formats_in_any_process():
     code = (
         "import dxnv; graphs = dxnv.Graphs([0, 1, 1], [1], node_labels='CO', edge_labels=[2]);"

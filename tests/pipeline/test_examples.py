@@ -14,6 +14,8 @@ from sklearn.metrics import r2_score
 import dxnv
 from tests.cubes import landscape, plots, write_cube
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "pipelines"
 EXPECTED = {
     "digits": (1797, "accuracy", 0.92, "threads"),
@@ -23,7 +25,6 @@ EXPECTED = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "example", [EXAMPLES / f"{name}.toml" for name in EXPECTED], ids=lambda path: path.stem
 )
