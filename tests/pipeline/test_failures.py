@@ -31,6 +31,8 @@ def test_a_signal_cancels_the_run_and_leaves_no_process_and_nothing_partial(tmp_
     (tmp_path / "p.toml").write_text(PIPELINE.format(rows=10**9))
     command = [sys.executable, "-m", "dxnv", "run", "p.toml", "--workers", "1"]
     options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    # A shell starts background jobs with Ctrl-C ignored, and their children inherit that.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, cwd=tmp_path, **options) as process:
         try:
             until(lambda: any(tmp_path.glob("disk/run/*/X/c/*")) or process.poll() is not None)
