@@ -22,6 +22,16 @@ def until(condition, seconds=500):
     return value
 
 
+def forgets_every_task(client, seconds=30):
+    def states(dask_scheduler):
+        return {key: task.state for key, task in dask_scheduler.tasks.items()}
+
+    deadline = time.monotonic() + seconds
+    while left := client.run_on_scheduler(states):
+        assert time.monotonic() < deadline, f"The scheduler still has {left}."
+        time.sleep(0.05)
+
+
 class Processes:
     def __init__(self, folder, **environment):
         self.folder, self.running = folder, {}

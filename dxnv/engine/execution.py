@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain
 from typing import Any, Protocol
 
 import dask
@@ -102,8 +101,9 @@ def _compute_there(
         failed = result.status != "finished"
         if client.status == "running":
             with suppress(OSError):
-                # The scheduler logs every cancelled key. Finished ticks go with their futures.
+                # The scheduler logs every cancelled key, so finished ticks are only released.
                 client.cancel([result, *(tick for tick in ticks if not tick.done())])
+                _release([result, *ticks])
                 if failed:
                     _drain(client, {task.key for task in tasks})
 
@@ -115,10 +115,30 @@ def _ends_soon(future: Any) -> bool:
     return bool(future.status not in ("pending", "lost"))
 
 
-def _result(future: Any) -> Any:
-    while not _ends_soon(future):
+def _release(futures: Iterable[Any]) -> None:
+    """A wait that times out leaves its future in a cycle, which an idle process never collects."""
+    for future in futures:
+        future.release()
+
+
+def _next_result(futures: deque[Any]) -> Any:
+    """That of the first future, which then leaves the queue and the cluster."""
+    while not _ends_soon(futures[0]):
         pass
-    return future.result()
+    value = futures[0].result()
+    _release([futures.popleft()])
+    return value
+
+
+@contextmanager
+def _queue() -> Iterator[deque[Any]]:
+    """For futures. Those that are still in it at the end are given up."""
+    futures: deque[Any] = deque()
+    try:
+        with _losses_explained():
+            yield futures
+    finally:
+        _release(futures)
 
 
 def _is_running(keys: set[Any], dask_worker: Any) -> bool:
@@ -161,20 +181,23 @@ def in_order(
     function: Callable[[Any], Any], items: Iterable[Any], title: str, *, local: bool = False
 ) -> Iterator[Any]:
     """`map`, on the active client if there is one, with only a few items under way at a time."""
-    client, pending, done = None if local else active_client(), deque[Any](), 0
-    ahead = 3 * _threads(client) if client else 0
-    with _losses_explained():
-        for item in chain(items, [None]):
-            if item is not None:
-                call = partial(function, item)
-                pending.append(
-                    partial(_result, client.submit(call, pure=False)) if client else call
-                )
-            while len(pending) > (0 if item is None else ahead):
-                report(title, done, 0)
-                yield pending.popleft()()
-                done += 1
+    client, done = None if local else active_client(), 0
+    report(title, 0, 0)
+    for result in _ahead(client, function, items) if client else map(function, items):
+        yield result
+        report(title, done := done + 1, 0)
     report(title, done, done)
+
+
+def _ahead(client: Any, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    most = 3 * _threads(client)
+    with _queue() as futures:
+        for item in items:
+            futures.append(client.submit(partial(function, item), pure=False))
+            if len(futures) > most:
+                yield _next_result(futures)
+        while futures:
+            yield _next_result(futures)
 
 
 class Batched(Protocol):
@@ -220,9 +243,10 @@ def stream(tasks: Sequence[Any], title: str, *, local: bool = False) -> Iterator
     report(title, 0, len(tasks))
     for at in range(0, len(tasks), wave):
         batch = tasks[at : at + wave]
-        with _losses_explained():
+        with _queue() as futures:
             if client:
-                results = [_result(future) for future in client.compute(batch)]
+                futures.extend(client.compute(batch))
+                results = [_next_result(futures) for _ in batch]
             else:
                 results = dask.compute(*batch, scheduler="threads" if local else None)
         yield from results

@@ -1,11 +1,13 @@
+import gc
 import time
 from functools import partial
 
 import dask
 import pytest
 
-from dxnv.engine.execution import collect, stream, tree_reduce
+from dxnv.engine.execution import collect, delayed_calls, in_order, stream, tree_reduce
 from dxnv.engine.progress import reporting
+from tests.clusters import forgets_every_task
 
 
 @pytest.fixture(params=["threads", "cluster"])
@@ -65,3 +67,28 @@ def test_no_task_is_still_running_when_a_failure_is_raised(tmp_path):
     with pytest.raises(ValueError, match="the first task failed"):
         collect(partial(fail_while_another_writes, tmp_path), 2, "Writing")
     assert (tmp_path / "written").exists() == (tmp_path / "started").exists()
+
+
+def slow_inverse(number):
+    time.sleep(0.25)
+    return 1 / (2 - number)
+
+
+WAYS = {
+    "collect": lambda count: collect(slow_inverse, count, "Dividing"),
+    "in_order": lambda count: list(in_order(slow_inverse, range(count), "Dividing")),
+    "stream": lambda count: list(stream(delayed_calls(slow_inverse, count), "Dividing")),
+}
+
+
+@pytest.mark.parametrize("_anywhere", ["threads"], indirect=True)
+@pytest.mark.parametrize("way", WAYS)
+def test_the_cluster_is_freed_without_the_garbage_collector(way, client, request):
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    with reporting(lambda *event: None):
+        assert WAYS[way](2) == [0.5, 1]
+        forgets_every_task(client)
+        with pytest.raises(ZeroDivisionError) as _kept_with_its_frames:
+            WAYS[way](4)
+        forgets_every_task(client)

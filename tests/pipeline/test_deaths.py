@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import dxnv
 from dxnv.storage.leases import holder_of
-from tests.clusters import Processes, until
+from tests.clusters import Processes, forgets_every_task, until
 from tests.stores import problem, write_group
 
 pytestmark = pytest.mark.slow
@@ -127,11 +127,7 @@ def test_no_death_changes_a_result(tmp_path, monkeypatch):
         with Client(address) as client:
             runs = submit(client)
             assert [run.wait(500).status.get("error") for run in runs.values()] == [None] * 4
-            until(
-                lambda: (
-                    not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
-                )
-            )
+            forgets_every_task(client)
 
     assert models == {path: path.stat().st_mtime_ns for path in models}
     for name, run in runs.items():
