@@ -87,11 +87,14 @@ def hand_over(outlook: Outlook, client: Any) -> None:
 def _await_start(future: Any, lease: Lease) -> None:
     """From then on the job shows life, so that its cluster's death is soon noticed."""
     deadline = time.monotonic() + _START_SECONDS
-    while lease.is_held() and time.monotonic() < deadline:
-        if future.done():
-            future.result()
-            return
-        time.sleep(POLL_SECONDS / 2)
+    try:
+        while lease.is_held() and time.monotonic() < deadline:
+            if future.done():
+                future.result()
+                return
+            time.sleep(POLL_SECONDS / 2)
+    finally:
+        future.release()
 
 
 def drive(text: str) -> None:

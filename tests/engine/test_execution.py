@@ -71,7 +71,7 @@ def test_no_task_is_still_running_when_a_failure_is_raised(tmp_path):
 
 def slow_inverse(number):
     time.sleep(0.25)
-    return 1 / (2 - number)
+    return 1 / (8 - number)
 
 
 WAYS = {
@@ -87,8 +87,8 @@ def test_the_cluster_is_freed_without_the_garbage_collector(way, client, request
     request.addfinalizer(gc.enable)
     gc.disable()
     with reporting(lambda *event: None):
-        assert WAYS[way](2) == [0.5, 1]
+        assert WAYS[way](8) == [1 / (8 - number) for number in range(8)]
         forgets_every_task(client)
         with pytest.raises(ZeroDivisionError) as _kept_with_its_frames:
-            WAYS[way](4)
+            WAYS[way](10)
         forgets_every_task(client)
