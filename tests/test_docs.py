@@ -38,11 +38,13 @@ def _in_a_users_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("code", blocks("python"))
+@pytest.mark.slow
 def test_a_python_example_runs_and_its_assertions_hold(code):
     exec(code, {})
 
 
 @pytest.mark.parametrize("lines", blocks("console"))
+@pytest.mark.slow
 def test_the_commands_of_an_example_succeed(lines):
     for line in lines.splitlines():
         with pytest.raises(SystemExit) as ending:

@@ -14,6 +14,7 @@ from dxnv.engine.cluster import Cluster, active_client, local_client
 from dxnv.engine.detached import detach
 
 
+@pytest.mark.slow
 def test_a_local_cluster_listens_on_loopback_and_its_workers_need_no_scikit_learn(tmp_path):
     X = da.random.default_rng(0).normal(size=(20_000, 2), chunks=(10_000, 2))
     stored = zarr.create_array(tmp_path / "X.zarr", data=X.compute(), chunks=(10_000, 2))

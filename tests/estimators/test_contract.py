@@ -27,9 +27,9 @@ from dxnv import (
     XNVRegressor,
 )
 
-ESTIMATORS = [
-    XNVRegressor(10),
-    XNVClassifier(10),
+ENSEMBLES = [XNVRegressor(10), XNVClassifier(10)]
+ONE_KERNEL = [XNVRegressor(10, "matern"), XNVClassifier(10, "matern")]
+OTHERS = [
     NystromRegressor(30, first_components=10),
     NystromClassifier(10, first_components=10),
     FaLKRegressor(50),
@@ -38,6 +38,7 @@ ESTIMATORS = [
     FourierFeatures(10),
     StreamingCCA(),
 ]
+ESTIMATORS = [*ENSEMBLES, *OTHERS]
 every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda e: type(e).__name__)
 
 X = np.random.default_rng(0).normal(10, 5, (600, 2))
@@ -52,8 +53,15 @@ def expected_failures(estimator):
 
 
 @pytest.mark.filterwarnings("ignore:.*were imputed")
-@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+@parametrize_with_checks([*ONE_KERNEL, *OTHERS], expected_failed_checks=expected_failures)
 def test_scikit_learn_check(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*were imputed")
+@parametrize_with_checks(ENSEMBLES, expected_failed_checks=expected_failures)
+def test_scikit_learn_check_with_learned_kernels(estimator, check):
     check(estimator)
 
 

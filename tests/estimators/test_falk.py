@@ -122,6 +122,7 @@ def test_cells_smaller_than_a_neighbourhood_borrow_the_rest():
     assert_allclose(model.decision_function(TEST), peer.decision_function(TEST), atol=0.02)
 
 
+@pytest.mark.slow
 def test_local_model_selection_narrows_the_kernel_for_a_fine_pattern_and_widens_it_for_noise():
     fine = FaLKClassifier(random_state=0).fit(BOARD, colour(4 * BOARD))
     fixed = FaLKClassifier(C=10, gamma=6.0, random_state=0).fit(BOARD, colour(4 * BOARD))
@@ -132,6 +133,7 @@ def test_local_model_selection_narrows_the_kernel_for_a_fine_pattern_and_widens_
     assert noisy.C_ * noisy.gamma_factor_ < 10
 
 
+@pytest.mark.slow
 def test_the_neighbourhood_is_chosen_on_request():
     rows = np.random.default_rng(1).normal(size=(5000, 12))
     y = np.sin(rows[:, 0]) + rows[:, 1] * rows[:, 2] + np.random.default_rng(0).normal(size=5000)
@@ -147,6 +149,7 @@ def test_the_neighbourhood_is_chosen_on_request():
     st.sampled_from([100, "auto"]),
 )
 @example(1201, "auto", 0.5, "auto")
+@pytest.mark.slow
 def test_any_sizes_give_a_model_that_fits_a_line(n_rows, n_neighbors, coverage, cell_size):
     coverage = max(coverage, 0.2) if n_rows > 300 else coverage
     rows = np.linspace(0, 1, n_rows)[:, None]

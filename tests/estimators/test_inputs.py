@@ -111,7 +111,10 @@ def reference(case, is_sparse):
     return model, getattr(in_one_block(model, X, y), method)(X)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(case, marks=[pytest.mark.slow] * ("classifier" in case)) for case in CASES],
+)
 @pytest.mark.parametrize("kind", IN_MEMORY | LAZY)
 def test_every_kind_of_rows_gives_the_same_model(kind, case):
     source, (model, y, method) = (IN_MEMORY | LAZY)[kind](X), CASES[case]
@@ -170,6 +173,7 @@ cuts = st.lists(st.integers(0, 50), max_size=5)
 @given(cuts, cuts, st.integers(1, 3), st.sampled_from([None, 0, 10]))
 @example([5, 5, 6], [30], 2, None)
 @example([0, 1, 1, 2, 50], [0, 50], 1, 10)
+@pytest.mark.slow
 def test_chunks_change_nothing(row_cuts, label_cuts, columns, max_unlabeled):
     y = np.column_stack([Y, Y**2])
     model = XNVRegressor(6, max_unlabeled=max_unlabeled, random_state=0)
@@ -180,6 +184,7 @@ def test_chunks_change_nothing(row_cuts, label_cuts, columns, max_unlabeled):
 
 
 @given(st.lists(st.integers(0, 13_000), max_size=5), st.sampled_from([None, 9000]))
+@pytest.mark.slow
 def test_chunks_change_nothing_when_rows_are_sketched_and_labels_sampled(row_cuts, max_unlabeled):
     rows = np.random.default_rng(0).normal(size=(13_000, 2))
     y = np.where(np.arange(13_000) % 5, np.nan, np.digitize(rows[:, 0], [-1, 1]))

@@ -220,6 +220,7 @@ def test_the_passes_are_as_stated_whatever_is_automatic(selection, passes):
 
 @settings(max_examples=8)
 @given(st.lists(st.integers(0, 400), max_size=5), st.sampled_from(SELECTIONS))
+@pytest.mark.slow
 def test_chunks_change_nothing_when_labelled_rows_are_streamed(cuts, selection):
     model = NystromClassifier(12, selection=selection, first_components=10, random_state=0)
     with mock.patch.multiple(nystrom, _SAMPLE_ROWS=100, TUNING_ROWS=100):

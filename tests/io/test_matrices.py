@@ -55,6 +55,7 @@ def test_bad_numpy_files_are_refused(tmp_path):
 
 
 @given(st.integers(0, 99), st.sampled_from([0.05, 0.9]), st.booleans())
+@pytest.mark.slow
 def test_libsvm_is_sparse_only_when_its_rows_are(tmp_path_factory, seed, density, from_zero):
     rows = np.random.default_rng(seed).random((50, 30))
     rows *= rows < density

@@ -40,6 +40,7 @@ def test_another_seed_gives_new_rows_of_the_same_problem(generate, kind, model):
     assert model(50, "matern", random_state=0).fit(X, y).score(*test) > 0.85
 
 
+@pytest.mark.slow
 def test_a_cluster_writes_the_same_rows_as_threads(generate, request):
     expected = generate("spirals", 300_000, labels=50)
     request.getfixturevalue("client")

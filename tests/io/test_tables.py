@@ -56,6 +56,7 @@ def read(tmp_path):
 
 @settings(max_examples=40)
 @given(form=FORMS, seed=st.integers(0, 99), passage_bytes=st.sampled_from([50, 2**22]))
+@pytest.mark.slow
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path_factory, form, seed, passage_bytes):
     table = shops(seed=seed)
     path = form.write(table, tmp_path_factory.mktemp("form") / "shops.csv")

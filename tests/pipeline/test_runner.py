@@ -106,6 +106,7 @@ def test_a_change_never_gives_a_stale_result_and_needs_overwrite(pipeline, chang
     assert dxnv.run(pipeline, overwrite=True).metrics["r2"] != first["r2"]
 
 
+@pytest.mark.slow
 def test_only_what_depends_on_a_change_is_redone(pipeline):
     def written():
         return {path.name: path.stat().st_mtime_ns for path in Path("run").iterdir()}

@@ -126,6 +126,7 @@ def test_a_run_that_has_lost_its_lease_stops_and_writes_nothing(stuck):
     assert Path("run/run.json").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_silent_run_on_another_machine_is_waited_out(pipeline):
     Lease.take("run", "far away", None).renew(machine="elsewhere", patience=3)
     with pytest.warns(UserWarning, match="has gone silent"):
