@@ -35,6 +35,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
         if "scheduler" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("cluster"))
+        elif item.path.name == "test_falk.py":
+            # Groups start first, so one process compiles FaLK's loops while another does the rest.
+            item.add_marker(pytest.mark.xdist_group("falk"))
     # Otherwise every full collection would go through all the libraries that the tests import.
     gc.freeze()
 
