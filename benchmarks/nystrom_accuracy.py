@@ -112,7 +112,8 @@ def plot(means: pd.DataFrame, file: Any) -> None:
 def averaged(runs: list[list[dict[str, Any]]], keys: list[str]) -> pd.DataFrame:
     rows = pd.DataFrame([row for run in runs for row in run])
     means = rows.groupby(keys, sort=False, as_index=False).mean()
-    harness.print_table(means.round(1).astype(object).fillna("").to_dict("records"))
+    shown = means.round(1).map(lambda cell: "" if pd.isna(cell) else cell)
+    harness.print_table(shown.to_dict("records"))
     return means
 
 
