@@ -26,6 +26,7 @@ from dxnv import (
     XNVClassifier,
     XNVRegressor,
 )
+from tests.released.interface import documented_attributes
 
 ENSEMBLES = [XNVRegressor(10), XNVClassifier(10)]
 ONE_KERNEL = [XNVRegressor(10, "matern"), XNVClassifier(10, "matern")]
@@ -72,6 +73,12 @@ def test_docstring_example_runs(estimator):
     outcome = doctest.DocTestRunner().run(example)
     assert outcome.attempted
     assert not outcome.failed
+
+
+@every_estimator
+def test_every_documented_attribute_is_there_after_a_fit(estimator):
+    model = clone(estimator).fit(X[:60], TRUTH[:60] > 2)
+    assert [name for name in documented_attributes(type(model)) if not hasattr(model, name)] == []
 
 
 @every_estimator
