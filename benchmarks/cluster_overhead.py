@@ -19,7 +19,7 @@ from benchmarks import harness
 from dxnv.engine.progress import reporting
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
-from dxnv.storage.outputs import Output
+from dxnv.storage.staging import Output
 
 BLOCK_ROWS = 256
 

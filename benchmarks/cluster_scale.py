@@ -12,7 +12,7 @@ from distributed import get_client
 import dxnv
 from benchmarks import harness
 from dxnv.io.synthetic import Synthetic
-from dxnv.storage.outputs import Output
+from dxnv.storage.staging import Output
 
 COLUMNS = 64
 TINY = {"n_components": 10, "kernel": "rbf"}

@@ -7,7 +7,7 @@ from typing import Any
 import dxnv
 from benchmarks import harness
 from dxnv.io.synthetic import Synthetic
-from dxnv.storage.outputs import Output
+from dxnv.storage.staging import Output
 
 # Rows, columns and workers. Columns after the second are noise.
 CASES = [

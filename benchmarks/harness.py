@@ -24,8 +24,8 @@ from threadpoolctl import threadpool_info
 
 from dxnv.engine.cluster import local_client
 from dxnv.engine.execution import collect
+from dxnv.io.synthetic import PROBLEMS
 from dxnv.numerics.randomness import spread_rows
-from dxnv.numerics.synthetic import PROBLEMS
 
 COLUMNS, LABELS, CHUNK_ROWS = 32, 200, 50_000
 LONG_SECONDS = 30

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 from benchmarks import harness
-from dxnv.io.imports import Files
-from dxnv.storage.files.reading import Reading
+from dxnv.formats.read_options import Reading
+from dxnv.io.importing import Files
 from dxnv.storage.locations import remove
-from dxnv.storage.outputs import Output
+from dxnv.storage.staging import Output
 
 NUMBERS, PART_ROWS, DISTINCT_PARTS = 20, 100_000, 20
 TOWNS = np.array(["Accra", "Bergen", "Cusco", "Delhi", "Essen", "Fez", "Graz", "Hanoi"])

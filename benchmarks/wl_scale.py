@@ -18,14 +18,14 @@ from sklearn.pipeline import make_pipeline
 import dxnv
 from benchmarks import harness
 from dxnv.engine.execution import constant
+from dxnv.formats.graphs.edge_lists import write_graph
+from dxnv.formats.read_options import Reading
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
-from dxnv.io.imports import Files
-from dxnv.storage.files.edge_lists import write_graph
-from dxnv.storage.files.reading import Reading
-from dxnv.storage.graphs import GraphWriter
-from dxnv.storage.outputs import Output
+from dxnv.io.importing import Files
+from dxnv.storage.graph_store import GraphWriter
 from dxnv.storage.scratch import Scratch
+from dxnv.storage.staging import Output
 from dxnv.storage.writers import writing
 
 CHUNK_EDGES, BATCH_MOLECULES = 4_000_000, 5000

@@ -9,11 +9,11 @@ from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.semi_supervised import LabelSpreading
 
 import dxnv
+from dxnv.estimators.xnv.gaussian_process import Process
+from dxnv.estimators.xnv.kernel_learning import Learned
+from dxnv.estimators.xnv.warping import Lens
 from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.labelled import Examples
-from dxnv.numerics.learned import Learned
-from dxnv.numerics.lenses import Lens
-from dxnv.numerics.likelihood import Process
+from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.targets import Targets
 
 ALPHAS = np.logspace(-8, 2, 41)

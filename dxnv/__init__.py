@@ -11,13 +11,13 @@ from dxnv._version import __version__
 
 if TYPE_CHECKING:
     from dxnv.engine.graphs import Graphs
-    from dxnv.estimators.cca import StreamingCCA
-    from dxnv.estimators.falk import FaLKClassifier, FaLKRegressor
-    from dxnv.estimators.features import FourierFeatures, NystromFeatures
-    from dxnv.estimators.graph_kernels import wl_distinguishes, wl_kernel
-    from dxnv.estimators.nystrom import NystromClassifier, NystromRegressor
-    from dxnv.estimators.wl import WeisfeilerLehman
-    from dxnv.estimators.xnv import XNVClassifier, XNVRegressor
+    from dxnv.estimators.cca.estimator import StreamingCCA
+    from dxnv.estimators.falk.estimator import FaLKClassifier, FaLKRegressor
+    from dxnv.estimators.nystrom.estimator import NystromClassifier, NystromRegressor
+    from dxnv.estimators.nystrom.features import FourierFeatures, NystromFeatures
+    from dxnv.estimators.wl.estimator import WeisfeilerLehman
+    from dxnv.estimators.wl.graph_kernels import wl_distinguishes, wl_kernel
+    from dxnv.estimators.xnv.estimator import XNVClassifier, XNVRegressor
     from dxnv.io.datasets import open_dataset
     from dxnv.io.graph_files import read_graphs
     from dxnv.io.models import load, save
@@ -48,25 +48,25 @@ __all__ = [
 ]
 
 _MODULES = {
-    "FaLKClassifier": "estimators.falk",
-    "FaLKRegressor": "estimators.falk",
-    "FourierFeatures": "estimators.features",
+    "FaLKClassifier": "estimators.falk.estimator",
+    "FaLKRegressor": "estimators.falk.estimator",
+    "FourierFeatures": "estimators.nystrom.features",
     "Graphs": "engine.graphs",
-    "NystromClassifier": "estimators.nystrom",
-    "NystromFeatures": "estimators.features",
-    "NystromRegressor": "estimators.nystrom",
-    "StreamingCCA": "estimators.cca",
-    "WeisfeilerLehman": "estimators.wl",
-    "XNVClassifier": "estimators.xnv",
-    "XNVRegressor": "estimators.xnv",
+    "NystromClassifier": "estimators.nystrom.estimator",
+    "NystromFeatures": "estimators.nystrom.features",
+    "NystromRegressor": "estimators.nystrom.estimator",
+    "StreamingCCA": "estimators.cca.estimator",
+    "WeisfeilerLehman": "estimators.wl.estimator",
+    "XNVClassifier": "estimators.xnv.estimator",
+    "XNVRegressor": "estimators.xnv.estimator",
     "load": "io.models",
     "open_dataset": "io.datasets",
     "read_graphs": "io.graph_files",
     "run": "pipeline.runner",
     "save": "io.models",
     "submit": "pipeline.submission",
-    "wl_distinguishes": "estimators.graph_kernels",
-    "wl_kernel": "estimators.graph_kernels",
+    "wl_distinguishes": "estimators.wl.graph_kernels",
+    "wl_kernel": "estimators.wl.graph_kernels",
 }
 
 

@@ -35,7 +35,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
         if "scheduler" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("cluster"))
-        elif item.path.name == "test_falk.py":
+        elif item.path.match("falk/test_estimator.py"):
             # Groups start first, so one process compiles FaLK's loops while another does the rest.
             item.add_marker(pytest.mark.xdist_group("falk"))
     # Otherwise every full collection would go through all the libraries that the tests import.

@@ -8,7 +8,7 @@ import pytest
 
 from dxnv.cli.main import main
 from dxnv.pipeline.spec import read_spec
-from tests.stores import problem, write_group
+from tests.support.stores import problem, write_group
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -1,57 +1,46 @@
+"""The package's structure. pyproject.toml has the import rules, but for those stated here."""
+
 import ast
 import sys
-from functools import cache
+from collections import Counter
 from pathlib import Path
 
+import grimp
 import pytest
+from importlinter.cli import lint_imports
 
-PACKAGE = Path(__file__).parents[1] / "dxnv"
-LAYERS = ["cli", "pipeline", "io", "estimators", "engine", "storage", "numerics"]
-# Private modules beside the layers, which any layer may use.
-LEAVES = [path.stem for path in PACKAGE.glob("_[a-z]*.py")]
-
-
-@cache
-def imports(layer):
-    """Every (file, dotted name) that the layer imports, inside functions too."""
-    return list(_imports(layer))
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "dxnv"
 
 
-def _imports(layer):
-    for path in [*PACKAGE.glob(f"{layer}/**/*.py"), *PACKAGE.glob(f"{layer}.py")]:
-        file = path.relative_to(PACKAGE.parent)
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from ((str(file), alias.name.split(".")) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                parents = file.parts[: -node.level] if node.level else ()
-                module = [*parents, *(node.module.split(".") if node.module else ())]
-                yield from ((str(file), [*module, alias.name]) for alias in node.names)
-
-
-def test_every_package_is_a_layer():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_point_only_down(layer):
-    allowed = {*LAYERS[LAYERS.index(layer) :], *LEAVES, "__version__"}
-    ours = [(file, name) for file, name in imports(layer) if name[0] == "dxnv"]
-    assert [(file, name) for file, name in ours if not allowed.intersection(name[1:2])] == []
+def test_the_import_contracts_are_kept():
+    assert lint_imports(config_filename=str(ROOT / "pyproject.toml"), no_cache=True) == 0
 
 
 @pytest.mark.parametrize(
-    ("library", "owner"), [("dask", "engine"), ("distributed", "engine"), ("zarr", "storage")]
+    ("part", "allowed"),
+    [
+        ("dxnv.numerics", {"numba", "numpy", "scipy"}),
+        ("dxnv._messages", set()),
+        ("dxnv._version", set()),
+    ],
 )
-def test_one_layer_alone_imports_the_library(library, owner):
-    users = {layer for layer in LAYERS for _, name in imports(layer) if name[0] == library}
-    assert users == {owner}
+def test_the_lowest_layers_need_few_libraries(part, allowed):
+    """import-linter can forbid named libraries, but not all others."""
+    graph = grimp.build_graph("dxnv", include_external_packages=True, cache_dir=None)
+    imported = graph.find_upstream_modules(part, as_package=True)
+    libraries = {name.partition(".")[0] for name in imported} - {"dxnv"}
+    assert libraries - sys.stdlib_module_names == allowed
 
 
-def test_modules_beside_the_layers_need_only_the_standard_library():
-    assert {name[0] for leaf in LEAVES for _, name in imports(leaf)} <= sys.stdlib_module_names
+def test_a_folder_imports_nothing_by_itself():
+    """Otherwise a worker that loads one task would load scikit-learn with it."""
+    for path in PACKAGE.glob("*/**/__init__.py"):
+        module = ast.parse(path.read_text(encoding="utf-8"))
+        assert ast.get_docstring(module), path
+        assert len(module.body) == 1, path
 
 
-def test_numerics_needs_only_numpy_scipy_and_numba():
-    used = {name[0] for _, name in imports("numerics")}
-    assert used - sys.stdlib_module_names <= {"dxnv", "numba", "numpy", "scipy"}
+def test_modules_have_names_of_their_own():
+    counts = Counter(path.stem for path in PACKAGE.rglob("*.py"))
+    assert {name for name, count in counts.items() if count > 1} == {"__init__", "estimator"}

@@ -35,7 +35,7 @@ class Computing:
     def connect(self, data_bytes: int) -> Iterator[None]:
         """Joins or starts the cluster, and shows progress."""
         from dxnv.engine.progress import reporting
-        from dxnv.numerics.compiled import on_first_compilation
+        from dxnv.numerics.jit import on_first_compilation
 
         with self._cluster.connect(data_bytes) as place:
             tell(f"Computing on {place}.")
@@ -46,7 +46,7 @@ class Computing:
     def scratch(self, shared: str) -> str:
         """Where a command without an output imports files. Other machines can see `shared`."""
         from dxnv.storage.locations import absolute
-        from dxnv.storage.outputs import PARTIAL
+        from dxnv.storage.staging import PARTIAL
 
         return (
             absolute(shared) + PARTIAL

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from dxnv._spelling import readable
+from dxnv._messages import readable
 
 _MOST_ITEMS = 20
 _SECONDS_BETWEEN_LINES = 10

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer
 
 from dxnv._version import __version__
-from dxnv.cli import data, models, runs
+from dxnv.cli import data_commands, model_commands, run_commands
 from dxnv.cli.display import tell
-from dxnv.storage.failures import attempting
+from dxnv.storage.errors import attempting
 
 _INTERRUPTED = 130
 
@@ -40,8 +40,17 @@ def _dxnv(
 
 
 for _command in (
-    *(data.generate, data.import_, models.fit, models.predict, models.evaluate, models.suggest),
-    *(data.inspect, runs.run, runs.submit, runs.status, runs.cancel),
+    data_commands.generate,
+    data_commands.import_,
+    model_commands.fit,
+    model_commands.predict,
+    model_commands.evaluate,
+    model_commands.suggest,
+    data_commands.inspect,
+    run_commands.run,
+    run_commands.submit,
+    run_commands.status,
+    run_commands.cancel,
 ):
     app.command(_command.__name__.rstrip("_"))(_command)
 

@@ -66,6 +66,11 @@ def from_reader(reader: Reader, beside: da.Array | None = None, sizes: Any = Non
     )
 
 
+def in_square_blocks(reader: Reader, side: int) -> da.Array:
+    """A stored float64 matrix as a dask array that is chunked along both axes."""
+    return da.from_array(reader, side, name=False, fancy=False, meta=np.empty((0, 0)))
+
+
 def from_sparse_blocks(tasks: list[Any], sizes: list[int], width: int) -> da.Array:
     """Delayed CSR blocks of these numbers of rows, end to end."""
     name = f"blocks-{uuid.uuid4().hex}"

@@ -1,18 +1,21 @@
-"""Finding, joining or starting a dask cluster."""
+"""Finding, joining or starting a dask cluster, and checking its workers."""
 
+import asyncio
 import logging
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
-from dxnv.engine.workers import check_versions
+from dxnv._messages import warn
+from dxnv._version import versions
 
 CLUSTER_BYTES = 2**26
 """Threads finish with less data than this sooner than a local cluster starts."""
@@ -154,3 +157,47 @@ def local_client(workers: int, memory_limit: str = "auto") -> Iterator[Any]:
         closing(Client(cluster)) as client,
     ):
         yield client
+
+
+_our_versions = cache(versions)
+_EXACT = ("dxnv", "dask", "distributed")
+
+
+async def _aside(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Slow storage would otherwise hold up the worker's event loop."""
+    return await asyncio.to_thread(function, *arguments)
+
+
+def ask_all(client: Any, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+    """Each worker's answer, or its exception, by its address. `function` must be importable."""
+    return dict(client.run(_aside, function, *arguments, on_error="return"))
+
+
+def _series(version: str | None) -> list[str]:
+    return (version or "").split(".")[:2]
+
+
+def check_versions(client: Any) -> None:
+    """dask only warns of a difference, and one in Python can then crash every worker."""
+    ours, differences = _our_versions(), {}
+    # This sends the function's name alone, which any version of Python can read.
+    for address, theirs in client.run(versions, on_error="return").items():
+        if isinstance(theirs, OSError):
+            continue  # It has just died, and dask will do without it.
+        if isinstance(theirs, BaseException):
+            raise OSError(
+                f"The worker at {address} cannot import dxnv ({theirs}). Install the same version "
+                "on every worker."
+            )
+        for name, version in ours.items():
+            found = theirs.get(name)
+            if found == version or (name not in _EXACT and _series(found) == _series(version)):
+                continue
+            differences[name] = (
+                f"The worker at {address} has {f'{name} {found}' if found else f'no {name}'}, but "
+                f"this machine has {version}."
+            )
+            if found is None or name in (*_EXACT, "python"):
+                raise OSError(f"{differences[name]} Install the same version on both.")
+    for difference in differences.values():
+        warn(f"{difference} If tasks fail, install the same version.")

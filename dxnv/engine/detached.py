@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
-from dxnv.engine.budget import Host, hosted_by
+from dxnv.engine.memory import Host, hosted_by
 
 # It starts before the tasks of jobs that are already running, and then gives its thread back.
 _PRIORITY = 100

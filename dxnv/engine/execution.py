@@ -12,10 +12,10 @@ from typing import Any, Protocol
 import dask
 from dask.callbacks import Callback
 
-from dxnv.engine.budget import FAN_IN, local_threads
+from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.cluster import active_client
+from dxnv.engine.memory import FAN_IN, local_threads
 from dxnv.engine.progress import checkpoint, is_heard, report
-from dxnv.engine.threads import one_blas_thread
 
 _DRAIN_SECONDS = 20
 _POLL_SECONDS = 0.2

@@ -1,5 +1,6 @@
 """Encoding pandas and dask frames, and matching stored features to a model's by name."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import dask
@@ -8,9 +9,18 @@ import numpy as np
 
 from dxnv.engine.arrays import BLOCK_BYTES, from_unsized_blocks, is_dask_frame
 from dxnv.engine.execution import apply, constant, stream
-from dxnv.numerics.encoding import Alignment, Encoding
+from dxnv.formats.columns.feature_encoding import Alignment, Encoding
+from dxnv.formats.tables.dataframes import FrameEncoder, distinct_values, is_numeric, learn_encoding
 from dxnv.numerics.matrices import float_type
-from dxnv.storage.files.frames import FrameEncoder, distinct_values, is_numeric, learn_encoding
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Lazy features, with the encoding that made them from the columns of `name`."""
+
+    X: Any
+    encoding: Encoding
+    name: str
 
 
 def encoding_of(frame: Any, name: str) -> Encoding:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from dxnv.engine.execution import in_order
-from dxnv.numerics.graphs import GraphArrays, cuts, hashed, running
+from dxnv.formats.graphs.molecules import BATCH_ROWS, parse_smiles, report_invalid
+from dxnv.numerics.graph_arrays import GraphArrays, cuts, hashed, running
 from dxnv.numerics.matrices import Array
-from dxnv.storage.files.molecules import BATCH_ROWS, parse_smiles, report_invalid
 
 BLOCK_SIZE = 2**21
 """The nodes and edge ends in one task's graphs."""

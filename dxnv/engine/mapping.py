@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dxnv.engine import arrays, execution
+from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.rows import Rows, tile_type
-from dxnv.engine.threads import one_blas_thread
 from dxnv.numerics.blocks import Block, count_missing
 from dxnv.numerics.matrices import Array, Matrix, as_matrix
 

@@ -11,9 +11,9 @@ import dask.array as da
 import numpy as np
 
 from dxnv.engine import arrays
+from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.execution import constant
 from dxnv.engine.labels import LabelFormat
-from dxnv.engine.threads import one_blas_thread
 from dxnv.numerics.blocks import Block, Labels, count_missing
 from dxnv.numerics.matrices import as_matrix
 

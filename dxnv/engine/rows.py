@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dxnv.engine import arrays, execution
-from dxnv.engine.budget import Need, check_here, check_tasks, local_threads
 from dxnv.engine.cluster import active_client
 from dxnv.engine.labels import LabelFormat
+from dxnv.engine.memory import Need, check_here, check_tasks, local_threads
 from dxnv.engine.parts import Part, Step
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import float_type

@@ -1,1 +1,1 @@
-"""The scikit-learn estimators, and their evaluation."""
+"""The scikit-learn estimators: what they share, and a folder for each method."""

@@ -11,17 +11,17 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from dxnv._warning import warn
-from dxnv.engine.budget import Need
+from dxnv._messages import warn
+from dxnv.engine.blas import one_blas_thread
+from dxnv.engine.memory import Need
 from dxnv.engine.rows import Rows
-from dxnv.engine.threads import one_blas_thread
-from dxnv.estimators.inputs import checked_rows
 from dxnv.estimators.parameters import RULES, Rule
+from dxnv.estimators.validation import checked_rows
+from dxnv.numerics.bandwidth import PROBE_ROWS, typical_gamma, width_fault
 from dxnv.numerics.bases import scaled
-from dxnv.numerics.columns import Scaling
 from dxnv.numerics.kernels import STATIONARY, Kernel
-from dxnv.numerics.survey import Survey, Surveyor
-from dxnv.numerics.width import PROBE_ROWS, typical_gamma, width_fault
+from dxnv.numerics.sampling import Survey, Surveyor
+from dxnv.numerics.scaling import Scaling
 
 
 class Estimator(BaseEstimator):

@@ -10,15 +10,14 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold
 
-from dxnv.engine.budget import Need
+from dxnv.engine.memory import Need
 from dxnv.engine.progress import report, reporting
 from dxnv.estimators.learners import Classifier, Learner
 from dxnv.estimators.metrics import all_scores
 from dxnv.numerics.blocks import Labels
-from dxnv.numerics.gathering import Gathered, Gatherer
 from dxnv.numerics.matrices import Array, Matrix
-from dxnv.numerics.survey import Sample
-from dxnv.numerics.tallies import Errors, Hits
+from dxnv.numerics.sampling import Gathered, Gatherer, Sample
+from dxnv.numerics.scoring import Errors, Hits
 from dxnv.numerics.targets import class_codes
 
 _DEFAULT_FOLDS = 5

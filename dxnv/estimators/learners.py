@@ -7,18 +7,18 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from dxnv._warning import warn
+from dxnv._messages import warn
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.rows import Rows
 from dxnv.estimators.base import KernelEstimator
-from dxnv.estimators.inputs import checked_column, checked_rows
 from dxnv.estimators.metrics import accuracy, r2
-from dxnv.numerics.expansion import Blend, Classification, Expansion, Predictor, Regression
+from dxnv.estimators.validation import checked_column, checked_rows
 from dxnv.numerics.matrices import Array
+from dxnv.numerics.predictors import Blend, Classification, Expansion, Predictor, Regression
 from dxnv.numerics.randomness import fingerprints
-from dxnv.numerics.survey import Survey
-from dxnv.numerics.tallies import Errors, Hits, Tallier, Tally
+from dxnv.numerics.sampling import Survey
+from dxnv.numerics.scoring import Errors, Hits, Tallier, Tally
 from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding, Targets
 
 _FINGERPRINTS = 512

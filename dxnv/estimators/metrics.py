@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from dxnv.numerics.tallies import Errors, Hits
+from dxnv.numerics.scoring import Errors, Hits
 
 
 def r2(errors: Errors) -> float:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from dxnv.numerics.kernels import KERNELS
-from dxnv.numerics.local import ROUTINGS
 
 
 @dataclass(frozen=True)
@@ -51,12 +50,13 @@ def _is_number(value: Any) -> bool:
 
 
 AUTO, NONE = one_of("auto"), one_of(None)
-_POSITIVE = Rule("a positive number", lambda value: _is_number(value) and value > 0)
-_NOT_NEGATIVE = Rule("a number of at least 0", lambda value: _is_number(value) and value >= 0)
+POSITIVE = Rule("a positive number", lambda value: _is_number(value) and value > 0)
+NOT_NEGATIVE = Rule("a number of at least 0", lambda value: _is_number(value) and value >= 0)
+SHARE = Rule("above 0 and at most 1", lambda value: _is_number(value) and 0 < value <= 1)
 _FLAG = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
 _WEIGHTS = Rule(
     "a dict from classes to weights of at least 0",
-    lambda value: isinstance(value, Mapping) and all(map(_NOT_NEGATIVE.allows, value.values())),
+    lambda value: isinstance(value, Mapping) and all(map(NOT_NEGATIVE.allows, value.values())),
 )
 _GENERATOR = Rule(
     "a NumPy random generator",
@@ -64,31 +64,25 @@ _GENERATOR = Rule(
 )
 
 RULES = {
-    "C": AUTO | _POSITIVE,
-    "alpha": AUTO | _NOT_NEGATIVE,
+    "alpha": AUTO | NOT_NEGATIVE,
     "average_views": _FLAG,
-    "canonical_weight": AUTO | _NOT_NEGATIVE,
+    "canonical_weight": AUTO | NOT_NEGATIVE,
     "cca": one_of("randomized", "exact"),
-    "cca_ridge": _NOT_NEGATIVE,
-    "cell_size": AUTO | integer(100),
+    "cca_ridge": NOT_NEGATIVE,
     "class_weight": NONE | one_of("balanced") | _WEIGHTS,
-    "coef0": _NOT_NEGATIVE,
-    "coverage": Rule("above 0 and at most 1", lambda value: _is_number(value) and 0 < value <= 1),
+    "coef0": NOT_NEGATIVE,
     "degree": integer(1),
     "edge_labels": _FLAG,
-    "epsilon": AUTO | _NOT_NEGATIVE,
     "first_components": AUTO | integer(1),
-    "gamma": AUTO | _POSITIVE,
+    "gamma": AUTO | POSITIVE,
     "kernel": one_of("auto", *KERNELS),
     "max_unlabeled": NONE | integer(0),
     "n_components": integer(1),
     "n_features": NONE | integer(1),
     "n_iter": integer(0),
-    "n_neighbors": AUTO | integer(2),
     "nu": one_of(0.5, 1.5, 2.5),
     "partition_size": AUTO | integer(1),
     "random_state": NONE | integer(0) | _GENERATOR,
-    "routing": one_of(*ROUTINGS),
     "scale": _FLAG,
     "selection": one_of("auto", "uniform"),
     "store": NONE | Rule("a path or URL", lambda value: isinstance(value, str | os.PathLike)),

@@ -6,20 +6,19 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dxnv._spelling import matches
-from dxnv._warning import warn
+from dxnv._messages import matches, warn
 from dxnv.engine.arrays import from_reader, is_sparse
-from dxnv.engine.gaps import has_data, without_gaps
+from dxnv.engine.empty_rows import has_data, without_gaps
+from dxnv.engine.frames import Encoded
 from dxnv.engine.graphs import Graphs
-from dxnv.estimators.inputs import Encoded
+from dxnv.formats.columns.feature_encoding import Encoding
+from dxnv.formats.cubes.cube import Cube, is_cube
+from dxnv.formats.label_join import with_label_files
+from dxnv.formats.read_options import Reading, option
+from dxnv.formats.tables.table_import import Like
 from dxnv.io.graph_files import stored_graphs
-from dxnv.io.joins import with_label_files
-from dxnv.numerics.encoding import Encoding
 from dxnv.numerics.matrices import Array
-from dxnv.storage.cubes import Cube, is_cube
-from dxnv.storage.files.datasets import Like
-from dxnv.storage.files.reading import Reading, option
-from dxnv.storage.graphs import KIND, GraphStore
+from dxnv.storage.graph_store import KIND, GraphStore
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import Reader
 from dxnv.storage.stores import Dataset, Store, is_group, kind_of

@@ -10,21 +10,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dxnv._spelling import unknown
+from dxnv._messages import unknown
 from dxnv.engine.execution import in_order
 from dxnv.engine.graphs import Graphs
-from dxnv.numerics.graphs import GraphArrays
-from dxnv.storage.files import molecules
-from dxnv.storage.files.discovery import File, files_of
-from dxnv.storage.files.edge_lists import graph_of, is_edge_list, read_edges, write_graph
-from dxnv.storage.files.keys import Keys
-from dxnv.storage.files.reading import Reading
-from dxnv.storage.files.smiles_tables import is_bare, smiles_column, smiles_columns, smiles_table
-from dxnv.storage.files.tables import Batch, Table, find_all, numbered
-from dxnv.storage.files.targets import Targets
-from dxnv.storage.files.text import excerpt
-from dxnv.storage.files.tudataset import read_tudataset
-from dxnv.storage.graphs import GraphStore, GraphWriter
+from dxnv.formats.columns.id_columns import Keys
+from dxnv.formats.columns.target_columns import Targets
+from dxnv.formats.discovery import File, files_of
+from dxnv.formats.graphs import molecules
+from dxnv.formats.graphs.edge_lists import graph_of, is_edge_list, read_edges, write_graph
+from dxnv.formats.graphs.smiles_tables import is_bare, smiles_column, smiles_columns, smiles_table
+from dxnv.formats.graphs.tudataset import read_tudataset
+from dxnv.formats.read_options import Reading
+from dxnv.formats.tables.table import Batch, Table, find_all, numbered
+from dxnv.formats.text import excerpt
+from dxnv.numerics.graph_arrays import GraphArrays
+from dxnv.storage.graph_store import GraphStore, GraphWriter
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.scratch import Scratch
 from dxnv.storage.stores import is_store

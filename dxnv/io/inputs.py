@@ -6,17 +6,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
+from dxnv.formats.graphs.smiles_tables import smiles_table
+from dxnv.formats.read_options import Reading, option
+from dxnv.formats.tables.table import find
+from dxnv.formats.tables.table_import import Like
+from dxnv.formats.text import excerpt
 from dxnv.io.datasets import Source
-from dxnv.io.imports import Files
+from dxnv.io.importing import Files
 from dxnv.io.models import like_of, load
-from dxnv.storage.files.datasets import Like
-from dxnv.storage.files.reading import Reading, option
-from dxnv.storage.files.smiles_tables import smiles_table
-from dxnv.storage.files.tables import find
-from dxnv.storage.files.text import excerpt
 from dxnv.storage.locations import PathLike, absolute, child
-from dxnv.storage.outputs import Output
 from dxnv.storage.scratch import Scratch
+from dxnv.storage.staging import Output
 from dxnv.storage.stores import is_store, kind_of
 
 

@@ -1,22 +1,26 @@
-"""Fitting, scoring and predicting from store to store, as commands and pipelines both do."""
+"""Fitting, scoring, predicting and suggesting on stores, for commands and pipelines alike."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 from sklearn.pipeline import Pipeline
 
 from dxnv.engine.graphs import Graphs
 from dxnv.estimators.evaluation import Evaluation, folded, gather, score_rows
 from dxnv.estimators.learners import Learner
-from dxnv.estimators.wl import WIDE, WeisfeilerLehman
+from dxnv.estimators.wl.estimator import WIDE, WeisfeilerLehman
+from dxnv.estimators.xnv.estimator import XNV
+from dxnv.formats.label_files import LABEL, ROW
 from dxnv.io.datasets import Source
 from dxnv.io.models import final_learner, write_model
 from dxnv.io.predictions import write_predictions
-from dxnv.numerics.gathering import Gathered
-from dxnv.numerics.outputs import Wanted
-from dxnv.storage.outputs import PARTIAL, Output
+from dxnv.numerics.matrices import Array
+from dxnv.numerics.predictors import Regression, Wanted
+from dxnv.numerics.sampling import Gathered
 from dxnv.storage.scratch import Scratch
+from dxnv.storage.staging import PARTIAL, Output
 
 GRAPH_SETTINGS = ("n_iter", "n_features", "edge_labels")
 """The parameters that belong to the step before the learner."""
@@ -98,3 +102,17 @@ def validate(
     if isinstance(model, Pipeline) and [type(step) for step in model][:-1] != [WeisfeilerLehman]:
         raise ValueError("Only a single estimator can be cross-validated, and this is a Pipeline.")
     return folded(*gathered(model, data, unlabelled, groups), folds).evaluation
+
+
+def suggestions(model: Any, data: Source, count: int) -> dict[str, Array]:
+    """A cube's cells are known by their coordinates, and other rows by number and by any id."""
+    learner, X = final_learner(model, data.rows)
+    if not isinstance(learner, XNV):
+        raise ValueError(f"Suggestions need an XNV model, and this is a {type(learner).__name__}.")
+    rows = learner._suggest(X, count, data.y, data.valid)
+    predictor, names = learner.predictor_, getattr(learner, "reading_", {}).get("target", [])
+    n_targets = predictor.expansion.n_outputs if isinstance(predictor, Regression) else 1
+    if len(names) != n_targets:
+        names = [LABEL] if n_targets == 1 else [f"{LABEL}_{at}" for at in range(n_targets)]
+    keys = ({} if data.cube else {ROW: rows}) | data.keys(rows)
+    return keys | {name: np.ma.masked_all(len(rows)) for name in names}

@@ -7,16 +7,16 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from dxnv.engine.progress import checkpoint
-from dxnv.estimators.cca import StreamingCCA
-from dxnv.estimators.falk import FaLK
-from dxnv.estimators.features import FourierFeatures, NystromFeatures
+from dxnv.estimators.cca.estimator import StreamingCCA
+from dxnv.estimators.falk.estimator import FaLK
 from dxnv.estimators.learners import Learner
-from dxnv.estimators.methods import METHODS
-from dxnv.estimators.wl import WeisfeilerLehman
-from dxnv.io.values import decode, encode
-from dxnv.storage.files.datasets import Like
+from dxnv.estimators.nystrom.features import FourierFeatures, NystromFeatures
+from dxnv.estimators.registry import METHODS
+from dxnv.estimators.wl.estimator import WeisfeilerLehman
+from dxnv.formats.tables.table_import import Like
+from dxnv.io.model_format import decode, encode
 from dxnv.storage.locations import PathLike, absolute
-from dxnv.storage.outputs import Output
+from dxnv.storage.staging import Output
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import StoreWriter, writing
 

@@ -7,21 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from dxnv._warning import warn
-from dxnv.engine.budget import Need
+from dxnv._messages import warn
 from dxnv.engine.execution import collect
+from dxnv.engine.memory import Need
 from dxnv.engine.rows import Rows
+from dxnv.formats.cubes.coordinates import write_frame
+from dxnv.formats.cubes.grid import Tiling
+from dxnv.formats.tables.table_export import TABLE_SUFFIXES, write_table
 from dxnv.io.datasets import Source
 from dxnv.numerics.blocks import Block
-from dxnv.numerics.expansion import Classification, Predictor
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.outputs import Outputs, Wanted
-from dxnv.numerics.tiling import Tiling
-from dxnv.storage.cube_frames import write_frame
+from dxnv.numerics.predictors import Classification, Outputs, Predictor, Wanted
 from dxnv.storage.locations import PathLike, absolute
-from dxnv.storage.outputs import TABLE, Output
 from dxnv.storage.readers import Reader
-from dxnv.storage.tables import TABLE_SUFFIXES, write_table
+from dxnv.storage.staging import TABLE, Output
 from dxnv.storage.writers import ArrayWriter, StoreWriter, writing
 
 

@@ -7,10 +7,10 @@ from sklearn.pipeline import Pipeline
 
 from dxnv.engine.arrays import block_rows
 from dxnv.estimators.learners import Classifier
+from dxnv.formats.cubes.cube import dimensions_of, is_cube
 from dxnv.io.models import load
 from dxnv.io.predictions import class_names
-from dxnv.storage.cubes import dimensions_of, is_cube
-from dxnv.storage.graphs import KIND, GraphStore
+from dxnv.storage.graph_store import KIND, GraphStore
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import CsrReader, Reader
 from dxnv.storage.stores import Dataset, Store, is_group, kind_of

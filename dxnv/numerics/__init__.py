@@ -1,1 +1,1 @@
-"""Mathematics on in-memory blocks, in NumPy, SciPy and numba alone."""
+"""The mathematics that several methods share, on blocks in memory."""

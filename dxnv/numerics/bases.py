@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from dxnv.numerics import tiles
-from dxnv.numerics.columns import Scaling
+from dxnv.numerics import kernel_tiles
+from dxnv.numerics.kernel_tiles import Bank, Sink, run_tiles
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array, Matrix, as_matrix
-from dxnv.numerics.tiles import Bank, Sink, run_tiles
+from dxnv.numerics.scaling import Scaling
 
 BATCH_BYTES = 2**24
 """The size of the largest float64 array of basis values that a task holds."""
@@ -19,7 +19,7 @@ BATCH_BYTES = 2**24
 _NO_WEIGHTS = np.empty((0, 0))
 
 
-def batches(n_rows: int, width: int, fewest: int = tiles.TILE_ROWS) -> Iterator[slice]:
+def batches(n_rows: int, width: int, fewest: int = kernel_tiles.TILE_ROWS) -> Iterator[slice]:
     """Spans of rows whose `width` values each stay within `BATCH_BYTES`, if `fewest` allows."""
     step = max(BATCH_BYTES // (8 * width), fewest)
     return (slice(top, min(top + step, n_rows)) for top in range(0, n_rows, step))
@@ -130,7 +130,9 @@ class Waves(Basis):
         return len(self.phases)
 
     def bank(self) -> Bank:
-        return Bank(tiles.WAVE, 1, self.frequencies, 1 / (2 * np.pi), self.phases / (2 * np.pi))
+        return Bank(
+            kernel_tiles.WAVE, 1, self.frequencies, 1 / (2 * np.pi), self.phases / (2 * np.pi)
+        )
 
     def gram(self) -> Array:
         return np.eye(len(self)) * (len(self) / 2)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from dxnv.numerics.compiled import compiled
+from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array, Matrix, read_only
 
 

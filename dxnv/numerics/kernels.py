@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from dxnv.numerics import tiles
+from dxnv.numerics import kernel_tiles
+from dxnv.numerics.kernel_tiles import Bank, squared_norms
 from dxnv.numerics.matrices import Array, Matrix
-from dxnv.numerics.tiles import Bank, squared_norms
 
 STATIONARY = ("rbf", "matern", "laplacian")
 KERNELS = (*STATIONARY, "polynomial", "linear", "cosine", "tanimoto")
@@ -19,7 +19,12 @@ _LOG2_E = float(np.log2(np.e))
 
 
 def distance_bank(
-    points: Matrix, *, manhattan: bool, factor: float = 1, form: int = tiles.POWER, degree: int = 1
+    points: Matrix,
+    *,
+    manhattan: bool,
+    factor: float = 1,
+    form: int = kernel_tiles.POWER,
+    degree: int = 1,
 ) -> Bank:
     """A bank whose argument is `factor` times the L1, or squared L2, distance to each point."""
     if manhattan:
@@ -57,22 +62,24 @@ class Kernel:
         match self.name:
             case "rbf" | "laplacian":
                 manhattan, factor = self.name == "laplacian", self.gamma * _LOG2_E
-                return distance_bank(points, manhattan=manhattan, factor=factor, form=tiles.DECAY)
+                return distance_bank(
+                    points, manhattan=manhattan, factor=factor, form=kernel_tiles.DECAY
+                )
             case "matern":
                 factor, degree = 4 * self.nu * self.gamma, int(self.nu)
                 return distance_bank(
-                    points, manhattan=False, factor=factor, form=tiles.MATERN, degree=degree
+                    points, manhattan=False, factor=factor, form=kernel_tiles.MATERN, degree=degree
                 )
             case "polynomial":
-                return Bank(tiles.POWER, self.degree, points, self.gamma, zeros + self.coef0)
+                return Bank(kernel_tiles.POWER, self.degree, points, self.gamma, zeros + self.coef0)
             case "linear":
-                return Bank(tiles.POWER, 1, points, 1.0, zeros)
+                return Bank(kernel_tiles.POWER, 1, points, 1.0, zeros)
             case "cosine":
                 norms = np.sqrt(squared_norms(points))
                 units = sparse.diags_array(1 / np.where(norms > 0, norms, 1)) @ points
-                return Bank(tiles.COSINE, 1, units, 1.0, zeros)
+                return Bank(kernel_tiles.COSINE, 1, units, 1.0, zeros)
             case "tanimoto":
-                return Bank(tiles.TANIMOTO, 1, points, 1.0, zeros)
+                return Bank(kernel_tiles.TANIMOTO, 1, points, 1.0, zeros)
         raise ValueError(f"Unknown kernel {self.name!r}; choose one of {', '.join(KERNELS)}.")
 
     def frequencies(self, count: int, n_columns: int, rng: np.random.Generator) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from dxnv.numerics.compiled import compiled
+from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array, Matrix, read_only
 
 

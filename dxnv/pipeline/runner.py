@@ -8,12 +8,12 @@ from typing import Any
 
 from dxnv._version import versions
 from dxnv.engine.progress import checkpoint
-from dxnv.pipeline.attempts import Attempt, CancelledError, noting_warnings, take_lease
-from dxnv.pipeline.outlook import Outlook
+from dxnv.pipeline.heartbeat import Attempt, CancelledError, noting_warnings, take_lease
+from dxnv.pipeline.resume import Outlook
 from dxnv.pipeline.spec import Spec, read_spec
 from dxnv.pipeline.stages import Stage
 from dxnv.pipeline.state import Run, ended
-from dxnv.storage.failures import attempting, without_secrets
+from dxnv.storage.errors import attempting, without_secrets
 from dxnv.storage.locations import PathLike
 
 Connect = Callable[[int], AbstractContextManager[Any]]

@@ -6,13 +6,13 @@ from functools import cached_property
 
 from dxnv.engine.graphs import Graphs
 from dxnv.estimators.learners import Classifier
+from dxnv.formats.read_options import Reading
 from dxnv.io.datasets import Source
 from dxnv.io.inputs import Input
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.state import Run
-from dxnv.storage.files.reading import Reading
-from dxnv.storage.graphs import KIND
-from dxnv.storage.outputs import Output
+from dxnv.storage.graph_store import KIND
+from dxnv.storage.staging import Output
 from dxnv.storage.stores import Store
 
 DATA, UNLABELLED, TEST, PREDICT = "data", "unlabeled", "test", "predict"

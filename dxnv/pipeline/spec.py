@@ -18,14 +18,14 @@ from pydantic import (
     model_validator,
 )
 
-from dxnv._spelling import unknown
+from dxnv._messages import unknown
 from dxnv.estimators.learners import Classifier, Learner
-from dxnv.estimators.methods import build
-from dxnv.estimators.xnv import XNVRegressor
-from dxnv.io.bundled import Bundled
+from dxnv.estimators.registry import build
+from dxnv.estimators.xnv.estimator import XNVRegressor
+from dxnv.formats.read_options import UNSPOKEN, Reading
+from dxnv.io.sklearn_datasets import Bundled
 from dxnv.io.synthetic import Synthetic
-from dxnv.numerics.outputs import Wanted
-from dxnv.storage.files.reading import UNSPOKEN, Reading
+from dxnv.numerics.predictors import Wanted
 from dxnv.storage.locations import PathLike, absolute
 
 

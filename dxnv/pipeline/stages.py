@@ -8,23 +8,23 @@ from functools import cached_property, partial
 from typing import Any
 
 from dxnv.engine.arrays import BLOCK_BYTES
-from dxnv.engine.budget import Need
+from dxnv.engine.memory import Need
 from dxnv.engine.rows import Rows
-from dxnv.estimators.falk import FaLK
+from dxnv.estimators.falk.estimator import FaLK
 from dxnv.estimators.learners import Learner
 from dxnv.io import jobs
-from dxnv.io.assessment import assess
 from dxnv.io.datasets import Source
 from dxnv.io.models import load
-from dxnv.pipeline.attempts import noting_warnings
+from dxnv.pipeline.diagnosis import assess
+from dxnv.pipeline.heartbeat import noting_warnings
 from dxnv.pipeline.report import write_report
 from dxnv.pipeline.sources import DATA, PREDICT, TEST, UNLABELLED, Sources
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.state import DIAGNOSIS, METRICS, MODEL, PREDICTIONS, REPORT, Run
+from dxnv.storage.change_detection import content_stamp
 from dxnv.storage.locations import names_in, remove
-from dxnv.storage.outputs import PARTIAL, Output
-from dxnv.storage.records import write_record
-from dxnv.storage.stamps import content_stamp
+from dxnv.storage.small_files import write_record
+from dxnv.storage.staging import PARTIAL, Output
 
 _MANY_ROWS, _MANY_COLUMNS = 10**7, 32
 

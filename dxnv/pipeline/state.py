@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from dxnv.storage.integrity import FORMAT_VERSION, refuse_newer
 from dxnv.storage.leases import Holder, holder_of
 from dxnv.storage.locations import PathLike, absolute, child, exists, is_file
-from dxnv.storage.marks import FORMAT_VERSION, refuse_newer
-from dxnv.storage.records import read_record, write_record
+from dxnv.storage.small_files import read_record, write_record
 
 STATE, CANCEL, METRICS = "run.json", "cancel.json", "metrics.json"
 MODEL, PREDICTIONS = "model.zarr", "predictions.zarr"

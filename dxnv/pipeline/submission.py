@@ -6,18 +6,17 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from dxnv.engine.budget import check_driver, check_tasks
-from dxnv.engine.cluster import check_workers
+from dxnv.engine.cluster import ask_all, check_workers
 from dxnv.engine.detached import detach, is_leaving
-from dxnv.engine.workers import ask_all
-from dxnv.pipeline.attempts import Attempt, take_lease
-from dxnv.pipeline.outlook import Outlook
+from dxnv.engine.memory import check_driver, check_tasks
+from dxnv.pipeline.heartbeat import Attempt, take_lease
+from dxnv.pipeline.resume import Outlook
 from dxnv.pipeline.runner import describe, first_status, perform
 from dxnv.pipeline.spec import Spec, read_spec
 from dxnv.pipeline.state import ACTIVE, POLL_SECONDS, Run, ended
 from dxnv.storage.leases import Lease, holder_of
 from dxnv.storage.locations import PathLike
-from dxnv.storage.reach import check_input, check_output, signature, signed
+from dxnv.storage.shared_access import check_input, check_output, signature, signed
 
 _START_SECONDS = 15
 

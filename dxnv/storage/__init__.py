@@ -1,1 +1,1 @@
-"""The only code that touches zarr and files: block readers, block writers and records."""
+"""File systems and zarr stores."""

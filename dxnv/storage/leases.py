@@ -16,7 +16,7 @@ from typing import Any, Self
 import psutil
 
 from dxnv.storage.locations import child, exists, is_url, make_folder, names_in, opened, remove
-from dxnv.storage.records import write_whole
+from dxnv.storage.small_files import write_whole
 
 _PREFIX = "lease-"
 _RENEWALS = 15

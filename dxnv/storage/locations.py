@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from dxnv._spelling import install
-from dxnv.storage.failures import attempting
+from dxnv._messages import install
+from dxnv.storage.errors import attempting
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

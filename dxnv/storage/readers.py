@@ -11,10 +11,10 @@ from scipy import sparse
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
-from dxnv._warning import warn
+from dxnv._messages import warn
 from dxnv.numerics.matrices import Array, Matrix
-from dxnv.storage.failures import StorageError, failure, is_remote_failure
-from dxnv.storage.marks import is_ours
+from dxnv.storage.errors import StorageError, failure, is_remote_failure
+from dxnv.storage.integrity import is_ours
 
 _CHUNK_KEY = re.compile(r"(c[./])?\d+([./]\d+)*")
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import child, exists, make_folder, opened, remove
-from dxnv.storage.records import write_whole
+from dxnv.storage.small_files import write_whole
 
 _SIGN = "scratch"
 _ENTRY_BYTES = 24

@@ -6,9 +6,9 @@ from typing import Any
 import zarr
 from zarr.errors import NodeNotFoundError
 
-from dxnv.storage.failures import attempting
+from dxnv.storage.errors import attempting
+from dxnv.storage.integrity import Mark, declared_kind, read_mark
 from dxnv.storage.locations import child, exists, zarr_store
-from dxnv.storage.marks import Mark, declared_kind, read_mark
 from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader, Reader
 
 

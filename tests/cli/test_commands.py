@@ -14,8 +14,8 @@ from sklearn.pipeline import make_pipeline
 
 import dxnv
 from dxnv.cli.options import parse_settings
-from dxnv.numerics.compiled import on_first_compilation
-from tests.stores import FAST, problem, snapshot, write_group
+from dxnv.numerics.jit import on_first_compilation
+from tests.support.stores import FAST, problem, snapshot, write_group
 
 X, TRUTH, Y = problem()
 SET = "--set n_components=20 --set gamma=0.2 --set random_state=0"
@@ -58,7 +58,7 @@ def test_a_nystrom_model_is_fitted_and_cross_validated(cli):
 def test_falk_is_given_a_store_that_is_gone_once_the_model_is_saved(cli, scheduler, monkeypatch):
     cli("generate spirals d.zarr --rows 20000")
     monkeypatch.setattr("dxnv.io.jobs._STORE_BYTES", 1000)
-    monkeypatch.setattr("dxnv.estimators.falk.HELD_BYTES", 1000)
+    monkeypatch.setattr("dxnv.estimators.falk.estimator.HELD_BYTES", 1000)
     line = f"fit falk-classifier d.zarr m.zarr --set cell_size=6000 --scheduler {scheduler} --json"
     assert cli(line).json["cells"] > 3
     assert sorted(os.listdir()) == ["d.zarr", "m.zarr"]

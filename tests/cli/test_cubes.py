@@ -4,17 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
 from dxnv.engine import arrays
 from dxnv.io import predictions
-from dxnv.numerics.tiling import Tiling
-from dxnv.storage import cubes
-from tests.cubes import BANDS, landscape, plots, write_cube
-from tests.stores import FAST
+from tests.support.cubes import BANDS, landscape, plots, write_cube
+from tests.support.stores import FAST
 
 SET = "--set n_components=20 --set gamma=0.2 --set random_state=0"
 
@@ -68,7 +64,7 @@ def test_predictions_have_the_cubes_shape_coordinates_crs_and_gaps(cli, cube, za
 
 
 def test_classes_go_through_many_tiles_on_workers(cli, cube, scheduler, monkeypatch):
-    monkeypatch.setattr(cubes, "_MOST_CELLS", 200)
+    monkeypatch.setattr("dxnv.formats.cubes.cube._MOST_CELLS", 200)
     points = plots(cube)
     points.assign(biomass=np.where(points["biomass"] > 0, "forest", "open")).to_csv("plots.csv")
     there = f"--scheduler {scheduler}"
@@ -154,7 +150,7 @@ def test_a_run_records_its_misses_and_resumes_in_the_middle_of_a_map(cli, cube, 
 
     firsts, store = [], predictions._Storing.__call__
     monkeypatch.setattr(predictions._Storing, "__call__", stopping)
-    monkeypatch.setattr(cubes, "_MOST_CELLS", 200)
+    monkeypatch.setattr("dxnv.formats.cubes.cube._MOST_CELLS", 200)
     monkeypatch.setattr(arrays, "_FEWEST_BLOCK_ROWS", 1)
     Path("plots.csv").write_text(Path("plots.csv").read_text() + "0,0,1\n")
     tables = {"output": "run", "data": {"path": "cube.zarr", "labels": "plots.csv"}}
@@ -173,18 +169,3 @@ def test_a_damaged_chunk_is_named(cli, cube):
     Path("cube.zarr/red/c/1/1").write_bytes(b"not a chunk")
     result = cli("fit xnv-regressor cube.zarr m.zarr --labels plots.csv")
     assert (result.code, "Cannot read red of" in result.err) == (2, True), result.err
-
-
-@given(
-    st.lists(st.tuples(st.integers(1, 9), st.integers(1, 9)), min_size=1, max_size=3),
-    st.integers(1, 60),
-)
-def test_tiles_number_every_cell_once(sides, most):
-    shape, chunks = zip(*sides, strict=True)
-    tiling, grid = Tiling.of(shape, chunks, most, most), np.full(shape, -1)
-    for rows, region in tiling.covering(0, grid.size):
-        grid[region] = np.arange(rows.start, rows.stop).reshape(grid[region].shape)
-    cells = np.indices(shape).reshape(len(shape), -1)
-    assert sorted(grid.ravel()) == list(range(grid.size))
-    assert_array_equal(tiling.rows_of(cells), grid.ravel())
-    assert_array_equal(tiling.cells_of(grid.ravel()), cells)

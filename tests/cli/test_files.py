@@ -10,8 +10,8 @@ from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
 import dxnv
-from tests.stores import FAST, problem, snapshot, write_group
-from tests.tables import Form, features_of, shops
+from tests.support.stores import FAST, problem, snapshot, write_group
+from tests.support.tables import Form, features_of, shops
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*were imputed")
 

@@ -30,7 +30,7 @@ def test_a_local_cluster_listens_on_loopback_and_its_workers_need_no_scikit_lear
             for connection in process.net_connections()
             if connection.status == psutil.CONN_LISTEN
         }
-    assert "dxnv.numerics.xnv" in modules
+    assert "dxnv.estimators.xnv.views" in modules
     assert "sklearn" not in modules
     assert hosts == {"127.0.0.1"}
 

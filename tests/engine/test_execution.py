@@ -7,7 +7,7 @@ import pytest
 
 from dxnv.engine.execution import collect, delayed_calls, in_order, stream, tree_reduce
 from dxnv.engine.progress import reporting
-from tests.clusters import forgets_every_task
+from tests.support.clusters import forgets_every_task
 
 
 @pytest.fixture(params=["threads", "cluster"])

@@ -14,7 +14,7 @@ from dxnv.engine import arrays
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.rows import Rows
 from dxnv.numerics.matrices import as_dense
-from tests.engine.sources import cut, small_blocks
+from tests.support.sources import cut, small_blocks
 
 X = np.arange(100.0).reshape(50, 2)
 cuts = st.lists(st.integers(0, 50), max_size=4)

@@ -7,7 +7,7 @@ from sklearn import metrics
 import dxnv
 from dxnv.estimators import evaluation
 from dxnv.estimators.evaluation import folded, gather, score_rows
-from tests.stores import FAST, problem
+from tests.support.stores import FAST, problem
 
 X, TRUTH, Y = problem()
 HIDDEN = np.isnan(Y)

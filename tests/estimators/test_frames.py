@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dxnv
-from tests.stores import FAST
-from tests.tables import features_of, shops
+from tests.support.stores import FAST
+from tests.support.tables import features_of, shops
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*were imputed")
 

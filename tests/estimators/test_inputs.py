@@ -26,7 +26,7 @@ from dxnv import (
     XNVRegressor,
 )
 from dxnv.engine import arrays
-from tests.engine.sources import Counted, cut, small_blocks
+from tests.support.sources import Counted, cut, small_blocks
 
 X = np.random.default_rng(0).normal(size=(50, 3))
 # Dense rows are centred and sparse ones are not, which would shift the phases of waves.

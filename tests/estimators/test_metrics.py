@@ -6,8 +6,8 @@ from dxnv import XNVClassifier, XNVRegressor
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.rows import Rows
 from dxnv.estimators.metrics import all_scores
-from dxnv.numerics.tallies import Tallier
-from tests.engine.sources import cut, small_blocks
+from dxnv.numerics.scoring import Tallier
+from tests.support.sources import cut, small_blocks
 
 rng = np.random.default_rng(0)
 X, NOISE, WEIGHTS = rng.normal(size=(300, 2)), rng.normal(size=(300, 2)), rng.uniform(0.1, 2, 300)

@@ -10,9 +10,9 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dxnv
-from dxnv.storage.outputs import Output
+from dxnv.storage.staging import Output
 from dxnv.storage.writers import writing
-from tests.stores import FAST, problem, write_group
+from tests.support.stores import FAST, problem, write_group
 
 X, TRUTH, Y = problem(300, 100)
 CODES = np.digitize(TRUTH, [-0.5, 0.5])

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dxnv
 from dxnv.engine import arrays
 from dxnv.io.predictions import claim_predictions, write_predictions
-from dxnv.numerics.outputs import Wanted
-from tests.stores import FAST, problem, snapshot
+from dxnv.numerics.predictors import Wanted
+from tests.support.stores import FAST, problem, snapshot
 
 X, TRUTH, Y = problem()
 CODES = np.digitize(TRUTH, [-0.5, 0.5])

@@ -3,9 +3,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dxnv
+from dxnv import XNVClassifier, XNVRegressor
 from dxnv.io import synthetic
-from dxnv.io.synthetic import Synthetic
-from dxnv.storage.outputs import Output
+from dxnv.io.synthetic import PROBLEMS, Synthetic
+from dxnv.storage.staging import Output
 
 
 @pytest.fixture
@@ -45,3 +46,14 @@ def test_a_cluster_writes_the_same_rows_as_threads(generate, request):
     expected = generate("spirals", 300_000, labels=50)
     request.getfixturevalue("client")
     np.testing.assert_equal(generate("spirals", 300_000, labels=50), expected)
+
+
+@pytest.mark.parametrize("problem", PROBLEMS.values(), ids=PROBLEMS)
+def test_two_seeds_draw_from_one_learnable_problem(problem):
+    train, test = (
+        problem.draw(1000, problem.default_columns, 0.01, np.random.default_rng(seed))
+        for seed in (0, 1)
+    )
+    assert (train.shape, train.dtype) == ((1000, problem.default_columns + 1), np.float32)
+    model = (XNVClassifier if problem.classes else XNVRegressor)(60, "matern", random_state=0)
+    assert model.fit(train[:, :-1], train[:, -1]).score(test[:, :-1], test[:, -1]) > 0.7

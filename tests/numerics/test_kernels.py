@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from dxnv.numerics.bases import Landmarks, Waves
-from dxnv.numerics.columns import Scaling
+from dxnv.numerics.kernel_tiles import PANEL_COLUMNS, TILE_ROWS
 from dxnv.numerics.kernels import KERNELS, Kernel
-from dxnv.numerics.tiles import PANEL_COLUMNS, TILE_ROWS
-from tests import oracles
+from dxnv.numerics.scaling import Scaling
+from tests.support import oracles
 
 VARIANTS = [
     *(Kernel(name, gamma=0.3) for name in KERNELS),

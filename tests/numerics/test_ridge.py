@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from dxnv.numerics.ridge import Ridge, Totals, minimise
-from tests import oracles
+from tests.support import oracles
 
 
 def problem(n_rows, n_features):

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 
 import dxnv
 from dxnv.storage.leases import holder_of
-from tests.clusters import Processes, forgets_every_task, until
-from tests.stores import problem, write_group
+from tests.support.clusters import Processes, forgets_every_task, until
+from tests.support.stores import problem, write_group
 
 pytestmark = pytest.mark.slow
 
@@ -65,7 +65,7 @@ def test_no_death_changes_a_result(tmp_path, monkeypatch):
         name: dxnv.run(job | {"output": tmp_path / "calm" / name}) for name, job in jobs.items()
     }
     (held := tmp_path / "held").mkdir()
-    options = "--nthreads", 5, "--memory-limit", 0, "--preload", "tests.pipeline.gates"
+    options = "--nthreads", 5, "--memory-limit", 0, "--preload", "tests.support.gates"
 
     def hold(steps):
         for path in held.iterdir():

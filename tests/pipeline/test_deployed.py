@@ -25,10 +25,10 @@ from numpy.testing import assert_allclose
 import dxnv
 from dxnv.pipeline.state import Run
 from dxnv.storage.leases import Lease
-from dxnv.storage.outputs import Output
+from dxnv.storage.staging import Output
 from dxnv.storage.writers import writing
-from tests.clusters import ROOT, Processes, until
-from tests.stores import FAST, problem, write_group
+from tests.support.clusters import ROOT, Processes, until
+from tests.support.stores import FAST, problem, write_group
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deployed")]
 

@@ -12,7 +12,7 @@ import zarr
 from sklearn.metrics import r2_score
 
 import dxnv
-from tests.cubes import landscape, plots, write_cube
+from tests.support.cubes import landscape, plots, write_cube
 
 pytestmark = pytest.mark.slow
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from dxnv.pipeline.state import Run
-from tests.clusters import until
+from tests.support.clusters import until
 
 pytestmark = [
     pytest.mark.slow,

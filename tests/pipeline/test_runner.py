@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import dxnv
 from dxnv.io import jobs
 from dxnv.pipeline.state import Run
-from tests.stores import FAST, problem, snapshot, write_group
+from tests.support.stores import FAST, problem, snapshot, write_group
 
 X, TRUTH, Y = problem()
 ALWAYS, SCORED = {"run.json", "report.html"}, {"metrics.json", "diagnosis.json"}

@@ -10,14 +10,14 @@ from numpy.testing import assert_allclose
 
 import dxnv
 from dxnv._version import versions
-from dxnv.engine import workers
+from dxnv.engine import cluster
 from dxnv.engine.progress import checkpoint
 from dxnv.io import jobs
-from dxnv.pipeline.attempts import take_lease
+from dxnv.pipeline.heartbeat import take_lease
 from dxnv.pipeline.state import Run
 from dxnv.storage.leases import Lease, holder_of
-from tests.clusters import until
-from tests.stores import FAST, problem, snapshot, write_group
+from tests.support.clusters import until
+from tests.support.stores import FAST, problem, snapshot, write_group
 
 X, TRUTH, Y = problem()
 TABLES = (
@@ -191,7 +191,7 @@ def test_what_the_workers_cannot_do_is_refused_before_work_starts(
     ("name", "version"), [("python", "3.99.0"), ("dxnv", "9.9"), ("dask", "1.0"), ("absent", "1")]
 )
 def test_other_versions_on_a_worker_are_refused(client, pipeline, monkeypatch, name, version):
-    monkeypatch.setattr(workers, "_our_versions", lambda: versions() | {name: version})
+    monkeypatch.setattr(cluster, "_our_versions", lambda: versions() | {name: version})
     with pytest.raises(OSError, match=f"The worker at tcp.* {name}.*this machine has {version}"):
         dxnv.submit(pipeline, client)
     assert not Path("run").exists()

@@ -19,10 +19,10 @@ from typer.main import get_command
 
 import dxnv
 from dxnv.cli.main import app
-from dxnv.estimators.methods import METHODS
+from dxnv.estimators.registry import METHODS
+from dxnv.formats.read_options import FORMATS
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.state import Run
-from dxnv.storage.files.reading import FORMATS
 
 # What scikit-learn gives every estimator is its own to keep. These depend on our choice of mixins.
 FROM_MIXINS = ("fit_transform", "get_feature_names_out", "set_output")

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import dxnv
-from dxnv.storage.outputs import Output
+from dxnv.storage.staging import Output
 from dxnv.storage.writers import writing
-from tests.stores import FAST, problem, snapshot, write_group
+from tests.support.stores import FAST, problem, snapshot, write_group
 
 X, TRUTH, Y = problem()
 

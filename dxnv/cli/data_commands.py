@@ -1,0 +1,92 @@
+"""The commands that make and describe stores."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from dxnv.cli.computing import Computing
+from dxnv.cli.display import show
+from dxnv.cli.options import AsJson, Overwrite, reading_options, with_options
+
+
+@with_options(computing=Computing)
+def generate(
+    kind: Annotated[str, Argument(metavar="KIND", help="regression, checkerboard or spirals.")],
+    store: Annotated[str, Argument(metavar="STORE", help="The dataset to write.")],
+    *,
+    rows: Annotated[int, Option(help="Rows to write.")],
+    columns: Annotated[int | None, Option(help="16 for regression by default, else 2.")] = None,
+    labels: Annotated[int | None, Option(help="Rows with a label; all by default.")] = None,
+    noise: Annotated[float, Option(help="The noise's standard deviation.")] = 0.1,
+    seed: Annotated[int, Option(help="Another seed gives new rows of the same problem.")] = 0,
+    computing: Computing,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a synthetic dataset of any size."""
+    from dxnv.io.synthetic import Synthetic
+    from dxnv.storage.staging import Output
+
+    data = Synthetic(kind, rows, columns, labels, noise, seed)
+    output = Output.claim(store, "dataset", overwrite=overwrite)
+    with computing.connect(data.n_bytes):
+        data.write(output)
+    facts = {"rows": rows, "columns": data.n_columns, "labels": data.n_labels}
+    show({"path": output.location, **facts}, as_json=as_json)
+
+
+@with_options(reading=reading_options, computing=Computing)
+def import_(
+    files: Annotated[
+        list[str],
+        Argument(
+            metavar="FILE...", help="Tables, matrices, molecules or graphs; or folders or patterns."
+        ),
+    ],
+    store: Annotated[str, Argument(metavar="STORE", help="The dataset or graph store to write.")],
+    *,
+    like: Annotated[
+        str | None, Option(metavar="STORE", help="Give the features of this dataset or model.")
+    ] = None,
+    groups: Annotated[
+        str | None, Option(metavar="COLUMN", help="Kept apart, for cross-validation by groups.")
+    ] = None,
+    reading: Any,
+    computing: Computing,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Turn files into a store, and print what was decided for each column."""
+    from dataclasses import replace
+
+    from dxnv.io.importing import Files
+    from dxnv.io.inputs import like_at
+    from dxnv.io.summaries import store_summary
+    from dxnv.storage.locations import absolute
+    from dxnv.storage.staging import Output
+
+    earlier = like_at(like) if like else None
+    reading = replace(reading, groups=groups).inheriting(earlier.options if earlier else {})
+    source = Files.find([absolute(file) for file in files], reading)
+    inputs = [*files, *reading.labels, *filter(None, [like])]
+    output = Output.claim(store, source.kind, overwrite=overwrite, inputs=inputs)
+    # Only molecules are parsed on workers.
+    with computing.connect(source.n_bytes * (source.format == "smiles")):
+        source.write(output, earlier)
+    show(store_summary(output.location), as_json=as_json)
+
+
+def inspect(
+    path: Annotated[str, Argument(metavar="PATH", help="A dataset, model, predictions or run.")],
+    as_json: AsJson = False,
+) -> None:
+    """Describe a dataset, a cube, a model, predictions or a run."""
+    from dxnv.pipeline.state import Run
+    from dxnv.storage.locations import absolute
+
+    if (found := Run(absolute(path)))._started:
+        show(found._summary(), as_json=as_json)
+    else:
+        from dxnv.io.summaries import store_summary
+
+        show(store_summary(path), as_json=as_json)

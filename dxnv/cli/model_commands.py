@@ -1,0 +1,179 @@
+"""The commands that fit and use models."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from dxnv.cli.computing import Computing
+from dxnv.cli.display import show, show_table
+from dxnv.cli.options import (
+    AsJson,
+    Data,
+    Model,
+    Overwrite,
+    Unlabeled,
+    parse_settings,
+    reading_options,
+    with_options,
+)
+
+_reads_and_computes = with_options(reading=reading_options, computing=Computing)
+
+
+@_reads_and_computes
+def fit(
+    method: Annotated[
+        str, Argument(metavar="METHOD", help="{xnv,nystrom,falk}-{regressor,classifier}.")
+    ],
+    data: Data,
+    model: Annotated[str, Argument(metavar="MODEL", help="Where to save the model.")],
+    *,
+    unlabeled: Unlabeled = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="A parameter of the estimator; repeatable."),
+    ] = None,
+    reading: Any,
+    computing: Computing,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a model to data, and save it."""
+    from dxnv.estimators.registry import build
+    from dxnv.io import jobs
+    from dxnv.io.inputs import Input
+    from dxnv.io.summaries import model_summary
+    from dxnv.storage.staging import PARTIAL, Output
+
+    parameters = parse_settings(settings or [])
+    features = {name: parameters.pop(name) for name in jobs.GRAPH_SETTINGS if name in parameters}
+    learner = build(method, parameters)
+    inputs = filter(None, [data, unlabeled, *reading.labels])
+    output = Output.claim(model, "model", overwrite=overwrite, inputs=inputs)
+    first = Input.of(data, reading).with_labels()
+    second = Input.of(unlabeled, reading.for_others()) if unlabeled else None
+    with computing.connect(first.n_bytes + (second.n_bytes if second else 0)), ExitStack() as stack:
+        scratch, classes = output.location + PARTIAL, learner._label_format.classes
+        source = stack.enter_context(first.opened(scratch, classes=classes))
+        others = stack.enter_context(second.opened(scratch, source.like)) if second else None
+        fitted = jobs.fit(learner, source, others, output, features)
+    decisions = {"decisions": source.decisions} if first.files and source.decisions else {}
+    show({"path": output.location, **model_summary(fitted), **decisions}, as_json=as_json)
+
+
+@_reads_and_computes
+def predict(
+    model: Model,
+    data: Data,
+    out: Annotated[str, Argument(metavar="OUT", help="A .zarr, .parquet or .csv to write.")],
+    *,
+    probability: Annotated[
+        bool, Option("--probability", help="Also write each class's probability.")
+    ] = False,
+    std: Annotated[
+        bool, Option("--std", help="Also write each error's standard deviation.")
+    ] = False,
+    interval: Annotated[
+        float | None, Option(metavar="LEVEL", help="Also write bounds at this level, such as 0.9.")
+    ] = None,
+    reading: Any,
+    computing: Computing,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a prediction for every row."""
+    from dxnv.io import jobs
+    from dxnv.io.inputs import Input
+    from dxnv.io.models import like_of, load
+    from dxnv.io.predictions import claim_predictions
+    from dxnv.numerics.predictors import Wanted
+    from dxnv.storage.staging import PARTIAL
+
+    output = claim_predictions(out, overwrite=overwrite, inputs=[model, data])
+    like = like_of(fitted := load(model))
+    rows = Input.of(data, reading.inheriting(like.options).without_labels())
+    with computing.connect(rows.n_bytes), rows.opened(output.location + PARTIAL, like) as source:
+        n_rows = jobs.predict(fitted, source, output, Wanted(probability, std, interval))
+    show({"path": output.location, "rows": n_rows}, as_json=as_json)
+
+
+@_reads_and_computes
+def evaluate(
+    model: Model,
+    data: Data,
+    *,
+    folds: Annotated[
+        int | None, Option(min=2, help="Cross-validate the model's settings on DATA instead.")
+    ] = None,
+    groups: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Cross-validate, keeping this column's groups whole."),
+    ] = None,
+    unlabeled: Unlabeled = None,
+    reading: Any,
+    computing: Computing,
+    as_json: AsJson = False,
+) -> None:
+    """Score a model on labelled rows."""
+    from sklearn.base import is_classifier
+
+    from dxnv.io import jobs
+    from dxnv.io.inputs import Input
+    from dxnv.io.models import like_of, load
+
+    if unlabeled and not (folds or groups):
+        raise ValueError("--unlabeled is for cross-validation. Add --folds, or leave it out.")
+    like = like_of(fitted := load(model))
+    reading = reading.inheriting(like.options)
+    first = Input.of(data, replace(reading, groups=groups)).with_labels()
+    second = Input.of(unlabeled, reading.for_others()) if unlabeled else None
+    with computing.connect(first.n_bytes + (second.n_bytes if second else 0)), ExitStack() as stack:
+        scratch = computing.scratch(model)
+        source = stack.enter_context(first.opened(scratch, like, classes=is_classifier(fitted)))
+        others = stack.enter_context(second.opened(scratch, like)) if second else None
+        if folds or groups:
+            evaluation = jobs.validate(fitted, source, others, folds, groups)
+        else:
+            evaluation = jobs.score(fitted, source)
+    show(evaluation.record(), as_json=as_json)
+
+
+@_reads_and_computes
+def suggest(
+    model: Model,
+    data: Data,
+    *,
+    count: Annotated[int, Option("-n", help="How many rows to suggest.")] = 50,
+    out: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="FILE", help="A .csv to write, instead of printing."),
+    ] = None,
+    reading: Any,
+    computing: Computing,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the rows to label next, as a CSV to fill in and give back with --labels."""
+    from dxnv.formats.tables.table_export import as_csv, as_records, write_table
+    from dxnv.io.inputs import Input
+    from dxnv.io.jobs import suggestions
+    from dxnv.io.models import like_of, load
+    from dxnv.storage.staging import TABLE, Output
+
+    if out and not out.lower().endswith(".csv"):
+        raise ValueError(f"The output {out} must end in .csv.")
+    inputs = [model, data, *reading.labels]
+    output = Output.claim(out, TABLE, overwrite=overwrite, inputs=inputs) if out else None
+    like = like_of(fitted := load(model))
+    rows = Input.of(data, reading.inheriting(like.options))
+    with computing.connect(rows.n_bytes), rows.opened(computing.scratch(model), like) as source:
+        columns = suggestions(fitted, source, count)
+    if output:
+        write_table(output, [columns])
+        show({"path": output.location, "rows": len(next(iter(columns.values())))}, as_json=as_json)
+    elif as_json:
+        show({"suggestions": as_records(columns)}, as_json=True)
+    else:
+        show_table(as_csv(columns).decode())

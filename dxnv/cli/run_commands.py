@@ -1,0 +1,111 @@
+"""The commands for pipelines and their runs."""
+
+import time
+from contextlib import nullcontext
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from dxnv.cli.computing import Computing
+from dxnv.cli.display import show, tell
+from dxnv.cli.options import (
+    AsJson,
+    DryRun,
+    Overwrite,
+    Pipeline,
+    RunFolder,
+    Scheduler,
+    with_options,
+)
+
+_WATCH_SECONDS = 1
+
+
+@with_options(computing=Computing)
+def run(
+    pipeline: Pipeline,
+    *,
+    dry_run: DryRun = False,
+    computing: Computing,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run a pipeline, and wait for it. What is already finished is kept."""
+    from dxnv.pipeline.resume import Outlook
+    from dxnv.pipeline.runner import execute
+    from dxnv.pipeline.spec import read_spec
+
+    spec = read_spec(pipeline)
+    if dry_run:
+        show(Outlook.of(spec, overwrite=overwrite).preview(), as_json=as_json)
+    else:
+        show(
+            execute(spec, overwrite=overwrite, connect=computing.connect)._summary(),
+            as_json=as_json,
+        )
+
+
+def submit(
+    pipeline: Pipeline,
+    dry_run: DryRun = False,
+    scheduler: Scheduler = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Give a pipeline to a running cluster, which goes on with it after this command ends."""
+    from dxnv.engine.cluster import Cluster, joined
+    from dxnv.pipeline.resume import Outlook
+    from dxnv.pipeline.spec import read_spec
+    from dxnv.pipeline.submission import check_cluster, hand_over
+
+    outlook = Outlook.of(read_spec(pipeline), overwrite=overwrite)
+    if not (address := Cluster(scheduler).address) and not dry_run:
+        raise ValueError(
+            "submit needs a running cluster: pass --scheduler ADDRESS, or set "
+            "DASK_SCHEDULER_ADDRESS. To run on this machine, use `dxnv run`."
+        )
+    with joined(address) if address and not outlook.is_done else nullcontext() as client:
+        if client and dry_run:
+            check_cluster(outlook, client)
+        elif client:
+            hand_over(outlook, client)
+            tell(f"Submitted. Follow it with: dxnv status {outlook.run.path} --watch")
+    show(outlook.preview() if dry_run else outlook.run._summary(), as_json=as_json)
+
+
+def status(
+    folder: RunFolder,
+    watch: Annotated[
+        bool, Option("--watch", help="Follow the run to its end; exit with 1 unless it is done.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run's state, stages, progress and errors."""
+    from dxnv.pipeline.state import ACTIVE, Run
+
+    found, told = Run._at(folder), ""
+    while watch and (latest := found.status)["state"] in ACTIVE:
+        if (line := _progress(latest)) != told:
+            tell(told := line)
+        time.sleep(_WATCH_SECONDS)
+    show(summary := found._summary(), as_json=as_json)
+    if watch and summary["state"] != "done":
+        raise Exit(1)
+
+
+def _progress(status: dict[str, Any]) -> str:
+    stages = [name for name, stage in status["stages"].items() if stage["state"] == "running"]
+    words = [status["state"], *stages]
+    if progress := status.get("progress"):
+        done, total = progress["done"], progress["total"]
+        words += [f"{progress['pass']} {f'{done / total:.0%}' if total else f'{done:,} blocks'}"]
+    return ": ".join(words)
+
+
+def cancel(folder: RunFolder, as_json: AsJson = False) -> None:
+    """Stop a run, and wait until it has stopped. Running it again resumes it."""
+    from dxnv.pipeline.state import Run
+
+    found = Run._at(folder)
+    found.cancel()
+    show(found.wait()._summary(), as_json=as_json)

@@ -1,0 +1,1 @@
+"""Streaming canonical correlation analysis. Start with `estimator.py`."""

@@ -1,0 +1,1 @@
+"""Fast Local Kernel SVMs (FaLK-SVM). Start with `estimator.py`."""

@@ -1,0 +1,89 @@
+"""Local models in a store: for each cell, one array of bytes that holds an `.npz` file."""
+
+import io
+import secrets
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dxnv.estimators.falk.routing import Cell, Cells, HeldCells
+from dxnv.storage.locations import child, exists
+from dxnv.storage.readers import ArrayReader
+from dxnv.storage.stores import open_node
+from dxnv.storage.writers import StoreWriter, put_array
+
+_HELD_BYTES, _KEPT_BYTES = 2**26, 2**27
+
+_lock = threading.Lock()
+_kept: dict[tuple[str, int], tuple[Cell, int]] = {}
+
+
+@dataclass(frozen=True)
+class StoredCells(Cells):
+    """The arrays `prefix.0`, `prefix.1` and so on. Each repeats `token`, which names the fit."""
+
+    location: str
+    prefix: str
+    count: int
+    token: str
+
+    def __len__(self) -> int:
+        return self.count
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.prefix}.{number}" for number in range(self.count)]
+
+    def write(self, number: int, cell: Cell) -> int:
+        """Returns the cell's size in bytes."""
+        file = io.BytesIO()
+        np.savez(file, allow_pickle=False, token=self.token, **cell.arrays())
+        put_array(self.location, f"{self.prefix}.{number}", np.frombuffer(file.getbuffer(), "u1"))
+        return file.getbuffer().nbytes
+
+    def read(self, number: int) -> tuple[Cell, int]:
+        place = child(self.location, f"{self.prefix}.{number}")
+        if not exists(place):
+            raise FileNotFoundError(
+                f"{place} is missing. This model reads its cells from there, so the store must "
+                "stay in place, and be shared by all workers."
+            )
+        content = ArrayReader(open_node(place))[:]  # type: ignore[arg-type]
+        arrays = dict(np.load(io.BytesIO(content.data), allow_pickle=False))
+        if arrays.pop("token") != self.token:
+            raise OSError(f"{self.location} now holds another model. Load it again.")
+        return Cell.from_arrays(arrays), len(content)
+
+    def __getitem__(self, number: int) -> Cell:
+        """A process keeps the first cells that it reads of the latest model.
+
+        Blocks ask for the same cells in the same order, so dropping the oldest would never hit.
+        """
+        if found := _kept.get((self.token, number)):
+            return found[0]
+        cell, size = self.read(number)
+        with _lock:
+            if any(token != self.token for token, _ in _kept):
+                _kept.clear()
+            if size + sum(size for _, size in _kept.values()) <= _KEPT_BYTES:
+                _kept[self.token, number] = cell, size
+        return cell
+
+
+def save_cells(cells: Cells, prefix: str, store: StoreWriter) -> dict[str, Any]:
+    """Copies one cell at a time, and returns what `open_cells` needs."""
+    token = cells.token if isinstance(cells, StoredCells) else secrets.token_hex(8)
+    copy = StoredCells(store.location, prefix, len(cells), token)
+    store.expect(copy.names)
+    n_bytes = sum(copy.write(number, cells[number]) for number in range(len(cells)))
+    return {"prefix": prefix, "count": len(cells), "token": token, "n_bytes": n_bytes}
+
+
+def open_cells(location: str, prefix: str, count: int, token: str, n_bytes: int) -> Cells:
+    """A small model is read whole, and so no longer depends on its store."""
+    cells = StoredCells(location, prefix, count, token)
+    if n_bytes > _HELD_BYTES:
+        return cells
+    return HeldCells(tuple(cells.read(number)[0] for number in range(count)))

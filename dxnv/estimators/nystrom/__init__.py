@@ -1,0 +1,1 @@
+"""Supervised Nyström, and kernel features. Start with `estimator.py`."""

@@ -1,0 +1,204 @@
+"""Random kernel features, as transformers."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from dxnv.engine.blas import blas_threads_for
+from dxnv.engine.mapping import map_rows
+from dxnv.engine.memory import Need
+from dxnv.engine.rows import Rows
+from dxnv.estimators.base import KernelEstimator, waves_need
+from dxnv.estimators.kmeans import ROWS_PER_CLUSTER, cluster_centres
+from dxnv.estimators.nystrom.variants import VARIANTS, Space
+from dxnv.estimators.parameters import RULES, Rule, one_of
+from dxnv.estimators.validation import checked_rows
+from dxnv.numerics.bandwidth import PROBE_ROWS
+from dxnv.numerics.bases import Landmarks, Waves, scaled
+from dxnv.numerics.kernels import Kernel
+from dxnv.numerics.matrices import Matrix, float_type
+from dxnv.numerics.predictors import FeatureMap
+from dxnv.numerics.randomness import draw_seed
+from dxnv.numerics.sampling import Surveyor
+from dxnv.numerics.scaling import Scaling
+
+
+class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
+    _fourier = False
+    features_: FeatureMap
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Read `X` once, for its columns' scales and a sample of its rows. `y` is ignored."""
+        with self._fitting() as rng:
+            kernel = self._kernel("rbf", fourier=self._fourier)
+            rows = Rows.of(checked_rows(self, X, reset=True))
+            rows.check(self._need(len(rows), self._n_columns))
+            size = max(self._sample_size, PROBE_ROWS)
+            survey = self._survey(rows, Surveyor(len(rows), size, 0, False, None, draw_seed(rng)))
+            kernel = self._suited(kernel, survey, fourier=self._fourier)
+            scaling = self._scaling(survey, kernel)
+            if kernel.has_width:
+                kernel = self._with_typical_width(kernel, survey, scaling)
+            self._record_kernel(kernel)
+            self.features_ = self._draw(scaling, kernel, survey.sample.X, draw_seed(rng))
+        return self
+
+    @property
+    def _sample_size(self) -> int:
+        return 0
+
+    @abstractmethod
+    def _draw(
+        self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int
+    ) -> FeatureMap: ...
+
+    def transform(self, X: Any) -> Any:
+        """Features whose dot products approximate the kernel; a dask array for lazy `X`."""
+        X = self._new_rows(X)
+        return map_rows(X, self.features_, (self._n_features_out,), float_type(X.dtype))
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.features_.width
+
+
+class NystromFeatures(_Features):
+    """Nyström features of a kernel (Williams and Seeger 2001).
+
+    Parameters
+    ----------
+    n_components : int, default=200
+        The number of landmarks and of features; at most the number of rows.
+    kernel : str, default="auto"
+        As for `XNVRegressor`. "auto" is RBF, or Tanimoto for sparse counts.
+    gamma : float or "auto", default="auto"
+        "auto" is one over the median distance between rows (squared, except for "laplacian").
+    variant : {"standard", "ensemble", "randomized"}, default="standard"
+        As for `NystromRegressor`. "randomized" gives half as many features as landmarks.
+    selection : {"uniform", "kmeans"}, default="uniform"
+        Draw the landmarks from the rows, or cluster a sample of those.
+    scale, random_state, degree, coef0, nu
+        As for `XNVRegressor`.
+
+    Attributes
+    ----------
+    components_ : array of shape (n_landmarks, n_columns)
+        The landmarks, in the units of `X`.
+    kernel_, gamma_, n_samples_seen_, n_imputed_
+        As for `XNVRegressor`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from dxnv import NystromFeatures
+    >>> NystromFeatures(20).fit_transform(np.random.default_rng(0).random((100, 3))).shape
+    (100, 20)
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = RULES | {
+        "selection": one_of("uniform", "kmeans"),
+        "variant": one_of(*VARIANTS),
+    }
+
+    def __init__(
+        self,
+        n_components: int = 200,
+        kernel: str = "auto",
+        gamma: float | str = "auto",
+        *,
+        variant: str = "standard",
+        selection: str = "uniform",
+        scale: bool = True,
+        random_state: Any = None,
+        degree: int = 3,
+        coef0: float = 1.0,
+        nu: float = 1.5,
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.gamma = gamma
+        self.variant = variant
+        self.selection = selection
+        self.scale = scale
+        self.random_state = random_state
+        self.degree = degree
+        self.coef0 = coef0
+        self.nu = nu
+
+    @property
+    def _sample_size(self) -> int:
+        return self.n_components * (ROWS_PER_CLUSTER if self.selection == "kmeans" else 1)
+
+    def _need(self, n_rows: int, n_columns: int) -> Need:
+        return Need(remedy="lower n_components", here=5 * 8 * min(self.n_components, n_rows) ** 2)
+
+    def _draw(
+        self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int
+    ) -> FeatureMap:
+        points = scaled(sample[: self._sample_size], scaling)
+        if self.selection == "kmeans":
+            points = cluster_centres(points, self.n_components)
+        landmarks = Landmarks(scaling, kernel, points)
+        with blas_threads_for(len(landmarks)):
+            return FeatureMap(landmarks, Space.of(landmarks, self.variant, seed).mixing())
+
+    @property
+    def components_(self) -> Matrix:
+        assert isinstance(self.features_.basis, Landmarks)
+        return self.features_.basis.in_raw_units()
+
+
+class FourierFeatures(_Features):
+    """Random Fourier features of a stationary kernel (Rahimi and Recht 2007).
+
+    Parameters
+    ----------
+    n_components : int, default=200
+        The number of features.
+    kernel : {"auto", "rbf", "matern", "laplacian"}, default="auto"
+        "auto" is RBF.
+    gamma, scale, random_state, nu
+        As for `NystromFeatures`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from dxnv import FourierFeatures
+    >>> FourierFeatures(500).fit_transform(np.random.default_rng(0).random((100, 3))).shape
+    (100, 500)
+    """
+
+    _fourier = True
+
+    def __init__(
+        self,
+        n_components: int = 200,
+        kernel: str = "auto",
+        gamma: float | str = "auto",
+        *,
+        scale: bool = True,
+        random_state: Any = None,
+        nu: float = 1.5,
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.gamma = gamma
+        self.scale = scale
+        self.random_state = random_state
+        self.nu = nu
+
+    def _need(self, n_rows: int, n_columns: int) -> Need:
+        return waves_need(self.n_components, n_columns)
+
+    def _draw(
+        self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int
+    ) -> FeatureMap:
+        waves = Waves.draw(scaling, kernel, self.n_components, self._n_columns, seed)
+        return FeatureMap(waves, float(np.sqrt(2 / len(waves))))

@@ -1,0 +1,32 @@
+"""The learners, by the names that commands and pipeline files give them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dxnv._messages import unknown
+from dxnv.estimators.falk.estimator import FaLKClassifier, FaLKRegressor
+from dxnv.estimators.learners import Learner
+from dxnv.estimators.nystrom.estimator import NystromClassifier, NystromRegressor
+from dxnv.estimators.xnv.estimator import XNVClassifier, XNVRegressor
+
+METHODS: dict[str, type[Learner]] = {
+    "xnv-regressor": XNVRegressor,
+    "xnv-classifier": XNVClassifier,
+    "nystrom-regressor": NystromRegressor,
+    "nystrom-classifier": NystromClassifier,
+    "falk-regressor": FaLKRegressor,
+    "falk-classifier": FaLKClassifier,
+}
+
+
+def build(method: str, parameters: Mapping[str, Any]) -> Learner:
+    """An unfitted learner whose parameters have been checked."""
+    if method not in METHODS:
+        raise ValueError(unknown("method", method, METHODS))
+    learner = METHODS[method]()
+    for name in parameters:
+        if name not in learner.get_params():
+            raise ValueError(unknown(f"{method} parameter", name, learner.get_params()))
+    learner.set_params(**parameters)
+    learner._check_parameters()
+    return learner

@@ -1,0 +1,1 @@
+"""The Weisfeiler-Lehman subtree kernel. Start with `estimator.py`."""

@@ -1,0 +1,162 @@
+"""Weisfeiler-Lehman subtree features, as a transformer."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from dxnv.engine.arrays import from_reader, from_sparse_blocks
+from dxnv.engine.execution import stream
+from dxnv.engine.graphs import Graphs, as_graphs
+from dxnv.engine.memory import check_here
+from dxnv.estimators.base import Estimator
+from dxnv.estimators.wl.hashing import Columns, united, vocabulary_of
+from dxnv.estimators.wl.relabelling import PARTITION_SIZE, Relabelling
+from dxnv.numerics.matrices import Array, stack, summed
+from dxnv.storage.locations import PathLike, absolute
+from dxnv.storage.readers import ArrayReader
+from dxnv.storage.staging import Output
+from dxnv.storage.stores import Store
+from dxnv.storage.writers import Appender, CsrAppender, writing
+
+WIDE = 2**24
+"""Hashed columns enough that two molecules almost never share one by chance."""
+
+
+class WeisfeilerLehman(TransformerMixin, Estimator):
+    """Counts of the labels that a graph's nodes have in each round of Weisfeiler-Lehman.
+
+    Each round replaces a node's label by a hash of that label and of its neighbours' labels.
+    Dot products of the features are the subtree kernel. `fit` reads the graphs once for the exact
+    vocabulary, and not at all for hashed features.
+
+    Parameters
+    ----------
+    n_iter : int, default=3
+        Rounds of relabelling. The original labels count too.
+    n_features : int or None, default=None
+        Hash the labels into this many columns. None gives a column to each label seen in `fit`,
+        and drops all others. For a learner, use a wide hash such as `2**24`: unseen labels then
+        still count in a graph's norm.
+    edge_labels : bool, default=False
+        Pair each neighbour's label with that of the edge to it.
+    partition_size : int or "auto", default="auto"
+        A graph with more nodes and edge ends than this is cut into partitions, which exchange
+        labels in each round. "auto" is 8,388,608. The results do not depend on it.
+    store : path or URL, optional
+        A folder that all workers share, for that exchange. By default, the temporary folder.
+
+    Attributes
+    ----------
+    vocabulary_ : ndarray of uint64, or None if hashed
+        The label of each column, in rising order.
+    n_features_out_ : int
+
+    References
+    ----------
+    Shervashidze and Borgwardt, "Fast subtree kernels on graphs", NeurIPS 2009.
+
+    Examples
+    --------
+    >>> from dxnv import Graphs, WeisfeilerLehman
+    >>> path = Graphs([0, 1, 2, 2], [1, 2], node_labels=["C", "O", "C"])
+    >>> sorted(WeisfeilerLehman(1).fit_transform(path).data.tolist())
+    [1.0, 1.0, 2.0, 2.0]
+    """
+
+    def __init__(
+        self,
+        n_iter: int = 3,
+        n_features: int | None = None,
+        edge_labels: bool = False,
+        *,
+        partition_size: int | str = "auto",
+        store: PathLike | None = None,
+    ) -> None:
+        self.n_iter = n_iter
+        self.n_features = n_features
+        self.edge_labels = edge_labels
+        self.partition_size = partition_size
+        self.store = store
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = tags.input_tags.sparse = tags.input_tags.allow_nan = False
+        return tags
+
+    def _relabelling(self, graphs: Graphs) -> Relabelling:
+        self._check_parameters()
+        return Relabelling(
+            graphs,
+            int(self.n_iter),
+            edge_labels=self.edge_labels,
+            size=PARTITION_SIZE if self.partition_size == "auto" else int(self.partition_size),
+            store=absolute(self.store) if self.store else None,
+        )
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """`X` is `Graphs`, and `y` is ignored."""
+        relabelling = self._relabelling(as_graphs(X))
+        if self.n_features is not None:
+            self.vocabulary_, self.n_features_out_ = None, int(self.n_features)
+            return self
+        vocabulary = relabelling.reduce(vocabulary_of, united, united, "Collecting labels")
+        if not vocabulary.size:
+            raise ValueError("The graphs have no nodes, and so no labels to make columns of.")
+        self.vocabulary_, self.n_features_out_ = vocabulary, len(vocabulary)
+        return self
+
+    @property
+    def _columns(self) -> Columns:
+        check_is_fitted(self)
+        return Columns(self.n_features_out_, self.vocabulary_)
+
+    def transform(self, X: Any) -> Any:
+        """A CSR array of counts; for stored graphs, a dask array of those."""
+        columns, relabelling = self._columns, self._relabelling(as_graphs(X))
+        if relabelling.local:
+            return relabelling.reduce(columns, summed, stack, "Counting labels")
+        sizes = [len(span) for span in relabelling.spans]
+        return from_sparse_blocks(relabelling.tasks(columns, summed), sizes, columns.width)
+
+    def write_features(self, X: Any, out: PathLike, *, overwrite: bool = False) -> None:
+        """Store the features, and any targets, as a dataset that `open_dataset` reads."""
+        columns, graphs = self._columns, as_graphs(X)
+        relabelling = self._relabelling(graphs)
+        with writing(Output.claim(out, "dataset", overwrite=overwrite)) as store:
+            matrix = CsrAppender(store, "X", columns.width)
+            tasks = relabelling.tasks(columns, summed)
+            for rows in stream(tasks, "Counting labels", local=relabelling.local):
+                matrix.append(rows)
+            matrix.finish()
+            if graphs.target is not None:
+                store.put_labels(*_coded(graphs.target))
+
+    def node_labels(self, X: Any, out: PathLike | None = None, *, overwrite: bool = False) -> Any:
+        """Every node's label in every round, as uint64 of shape (n_nodes, n_iter + 1).
+
+        With `out`, they are written there as the array `labels` of a zarr group, and returned as a
+        dask array. This needs no `fit`.
+        """
+        graphs = as_graphs(X)
+        parts: Iterator[Array] = (part.T for part in self._relabelling(graphs).histories())
+        if out is None:
+            check_here(16 * graphs.n_nodes * (self.n_iter + 1), "pass out=")
+            return np.concatenate(list(parts))
+        output = Output.claim(out, "node labels", overwrite=overwrite)
+        with writing(output) as store:
+            labels = Appender(store, "labels")
+            for part in parts:
+                labels.append(part)
+            labels.finish()
+        return from_reader(ArrayReader(Store.open(output.location).array("labels")))
+
+
+def _coded(target: Array) -> tuple[Array, list[Any] | None]:
+    if target.dtype.kind in "biuf":
+        return target, None
+    codes, classes = pd.factorize(target, sort=True)
+    return codes, classes.tolist()

@@ -1,0 +1,1 @@
+"""Correlated Nyström Views (XNV). Start with `estimator.py`."""

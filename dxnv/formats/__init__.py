@@ -1,0 +1,1 @@
+"""Users' files: finding their format, reading them and writing tables."""

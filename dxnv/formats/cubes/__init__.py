@@ -1,0 +1,1 @@
+"""Data cubes: xarray stores whose grid cells are the rows."""

@@ -1,0 +1,1 @@
+"""Graph files: edge lists, TUDataset collections and SMILES."""

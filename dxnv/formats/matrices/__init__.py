@@ -1,0 +1,1 @@
+"""Matrix files: NumPy and LIBSVM."""

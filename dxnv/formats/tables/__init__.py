@@ -1,0 +1,1 @@
+"""Table containers: delimited text, Parquet and data frames."""

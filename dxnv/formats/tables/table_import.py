@@ -1,0 +1,96 @@
+"""Writing users' tables as a dataset, a block of rows at a time."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from dxnv.formats.columns.feature_encoding import Encoding
+from dxnv.formats.columns.table_encoder import Decoder, Layout, Parsed
+from dxnv.formats.discovery import File
+from dxnv.formats.read_options import Reading
+from dxnv.formats.tables.table import Table
+from dxnv.storage.writers import Appender, StoreWriter, rows_per_chunk
+
+_HEAD_CELLS = 2**22
+
+Tick = Callable[[], None]
+"""Called after each block, for progress."""
+
+
+@dataclass(frozen=True)
+class Like:
+    """How earlier data became features. `options` are the remembered ones of its `Reading`."""
+
+    encoding: Encoding | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    width: int | None = None
+    is_sparse: bool | None = None
+
+
+def write_tables(
+    store: StoreWriter, files: Sequence[File], reading: Reading, like: Like, tick: Tick
+) -> None:
+    """One read, if the first rows show every category and kind; else a second."""
+    expected = like.encoding.names if like.encoding else []
+    first = files[0].table(reading, expected)
+
+    def parts(decoder: Decoder) -> Iterator[Parsed]:
+        later: Iterator[Table] = (file.table(reading, first.names) for file in files[1:])
+        for table in chain([first], later):
+            for parsed in decoder.read(table):
+                tick()
+                yield parsed
+
+    decoder = Decoder(first, reading, like.encoding)
+    stream, head, n_cells = parts(decoder), [], 0
+    while n_cells < _HEAD_CELLS and (parsed := next(stream, None)):
+        head.append(parsed)
+        n_cells += parsed.n_rows * len(first.names)
+    if not head:
+        raise ValueError(f"{first.location} has no rows.")
+    layout = decoder.layout()
+    is_whole = _write(
+        store, layout, chain(_drained(head), stream), lambda: decoder.layout() == layout
+    )
+    for _ in stream:
+        pass
+    decoder.conclude()
+    if not is_whole:
+        layout = decoder.layout()
+        with warnings.catch_warnings(action="ignore"):
+            _write(store, layout, parts(Decoder(first, reading, layout.encoding)), lambda: True)
+    if decoder.targets:
+        decoder.targets.write(store)
+    for name, keys in decoder.keys.items():
+        keys.write(store, name)
+    store.attributes |= {"encoding": asdict(layout.encoding), "reading": decoder.remembered()}
+    store.attributes["columns"] = list(decoder.decisions().items())
+    if "groups" in decoder.keys:
+        store.attributes["groups"] = decoder.roles.names[decoder.roles.beside["groups"]]
+
+
+def _drained(parts: list[Parsed]) -> Iterator[Parsed]:
+    while parts:
+        yield parts.pop(0)
+
+
+def _write(
+    store: StoreWriter, layout: Layout, parts: Iterable[Parsed], holds: Callable[[], bool]
+) -> bool:
+    """Gives up, and returns False, once the layout no longer `holds`."""
+    if not layout.encoding.columns:
+        return False
+    row_bytes = np.dtype(layout.dtype).itemsize * layout.encoding.width
+    X = Appender(store, "X", size := rows_per_chunk(row_bytes))
+    for parsed in parts:
+        if not holds():
+            store.discard("X")
+            return False
+        for matrix in parsed.matrices(layout.encoding, layout.dtype, size):
+            X.append(matrix)
+    X.finish()
+    return True

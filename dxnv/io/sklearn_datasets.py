@@ -1,0 +1,44 @@
+"""The small real data sets that scikit-learn ships, with most of their labels hidden."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn import datasets
+
+from dxnv._messages import unknown
+from dxnv.numerics.matrices import Array
+from dxnv.storage.staging import Output
+from dxnv.storage.writers import writing
+
+NAMES = ("breast_cancer", "diabetes", "digits", "iris", "wine")
+
+
+@dataclass(frozen=True)
+class Bundled:
+    """A data set in which only `labels` random rows keep their label."""
+
+    name: str
+    labels: int
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.name not in NAMES:
+            raise ValueError(unknown("scikit-learn data set", self.name, NAMES))
+
+    def write(self, output: Output, test: Output | None) -> None:
+        """Write every row to `output`, and the rows whose labels were hidden to `test`."""
+        bunch = getattr(datasets, f"load_{self.name}")()
+        X, y = bunch.data, bunch.target
+        if not 2 <= self.labels < len(y):
+            raise ValueError(f"labels must be from 2 to {len(y) - 1:,}, not {self.labels:,}.")
+        classes = bunch.target_names.tolist() if "target_names" in bunch else None
+        hidden = np.random.default_rng(self.seed).permutation(len(y)) >= self.labels
+        _write(output, X, np.where(hidden, -1 if classes else np.nan, y), classes)
+        if test:
+            _write(test, X[hidden], y[hidden], classes)
+
+
+def _write(output: Output, X: Array, y: Array, classes: list[str] | None) -> None:
+    with writing(output) as store:
+        store.put("X", X)
+        store.put_labels(y, classes)

@@ -1,1 +1,0 @@
-"""Users' files, as people really save them."""

@@ -1,0 +1,79 @@
+"""Graph stores: the arrays of `GraphArrays`, with targets and node ids where there are any."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from dxnv.numerics.graph_arrays import RUNNING, GraphArrays, no_labels
+from dxnv.numerics.matrices import Array
+from dxnv.storage.readers import ArrayReader, ClassReader
+from dxnv.storage.stores import Store
+from dxnv.storage.writers import Appender, StoreWriter
+
+KIND = "graphs"
+
+
+@dataclass(frozen=True)
+class GraphStore:
+    store: Store
+    arrays: GraphArrays
+    y: ArrayReader | None
+    node_ids: ArrayReader | None
+
+    @classmethod
+    def open(cls, location: str) -> Self:
+        store = Store.open(location, KIND)
+        if store.mark is None:
+            raise ValueError(f"{location} is not a graph store. `dxnv import` writes those.")
+        readers = {name: ArrayReader(store.array(name)) for name in store.mark.arrays}
+        arrays = GraphArrays(*(readers.get(field.name) for field in fields(GraphArrays)))
+        y = readers.get("y")
+        if y is not None and (classes := store.classes("y")) is not None:
+            y = ClassReader(store.array("y"), classes)
+        return cls(store, arrays, y, readers.get("node_ids"))
+
+
+class GraphWriter:
+    """Appends graphs to a store. One that is too large for memory comes edges first."""
+
+    def __init__(self, store: StoreWriter) -> None:
+        self._store = store
+        self._arrays: dict[str, Appender] = {}
+        self._totals = dict.fromkeys(RUNNING, 0)
+        for name in RUNNING:
+            self._append(name, np.zeros(1, np.int64))
+
+    def _append(self, name: str, values: Array) -> None:
+        if name not in self._arrays:
+            self._arrays[name] = Appender(self._store, name)
+        self._arrays[name].append(values)
+
+    def _count(self, name: str, counts: Array) -> None:
+        self._append(name, self._totals[name] + np.cumsum(counts, dtype=np.int64))
+        self._totals[name] += int(counts.sum())
+
+    def add(self, graphs: GraphArrays) -> None:
+        for name, values in vars(graphs).items():
+            if name in RUNNING:
+                self._count(name, np.diff(values))
+            elif values is not None:
+                self._append(name, values)
+
+    def add_edges(self, indices: Array) -> None:
+        self._append("indices", indices)
+
+    def end_graph(self, degrees: Array, ids: Array) -> None:
+        """Complete the unlabelled graph whose edges have been added."""
+        self.add_edges(np.empty(0, np.int32))
+        self._count("indptr", degrees)
+        self._count("offsets", np.array([len(degrees)]))
+        self._count("edge_offsets", degrees.sum(keepdims=True))
+        self._append("valid", np.ones(1, bool))
+        self._append("node_labels", no_labels(len(degrees)))
+        self._append("node_ids", ids)
+
+    def finish(self) -> None:
+        sizes = {name: array.finish() for name, array in self._arrays.items()}
+        if sizes.get("edge_labels", sizes["indices"]) != sizes["indices"]:
+            raise ValueError("Some of the graphs have edge labels and some have none.")

@@ -1,0 +1,88 @@
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.cross_decomposition import CCA
+
+from dxnv import StreamingCCA
+from tests.support import oracles
+from tests.support.sources import cut, small_blocks
+
+
+def views(n_rows=500):
+    rng = np.random.default_rng(0)
+    shared = rng.normal(size=(n_rows, 3)) * [3, 1, 0.3]
+    return [shared @ rng.normal(size=(3, n)) + rng.normal(size=(n_rows, n)) for n in (5, 3)]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [np.asarray, sparse.csr_array, lambda X: X * [1e-6, 1, 1e6, 1, 1] + [0, 1e6, 0, 0, 0]],
+    ids=["dense", "sparse", "units"],
+)
+def test_correlations_and_scores_match_qr_and_svd(form):
+    A, B = views()
+    *expected, correlations = oracles.cca(A, B)
+    model = StreamingCCA().fit(form(A), B)
+    scores = model.transform(form(A), B)
+    signs = np.sign((scores[0] * expected[0]).sum(axis=0))
+    assert_allclose(model.correlations_, correlations)
+    assert_allclose(np.array(scores) * signs, expected, atol=1e-7)
+
+
+def test_correlations_match_scikit_learn():
+    A, B = views()
+    first, second = CCA(2, tol=1e-12, max_iter=5000).fit_transform(A, B)
+    expected = np.corrcoef(first.T, second.T).diagonal(2)
+    assert_allclose(StreamingCCA(2).fit(A, B).correlations_, expected, atol=1e-6)
+
+
+def test_randomized_is_close_to_exact():
+    A, B = views(60_000)
+    sketched = StreamingCCA(cca="randomized", random_state=0).fit(A, B).correlations_
+    assert 1e-6 < np.abs(sketched - oracles.cca(A, B)[2]).max() < 3 / np.sqrt(4000)
+
+
+def test_a_ridge_is_added_to_the_standardised_variances():
+    A, B = views()
+    joint = np.corrcoef(A.T, B.T)
+    first, second = joint[:5, :5] + 0.5 * np.eye(5), joint[5:, 5:] + 0.3 * np.eye(3)
+    product = np.linalg.solve(second, joint[5:, :5]) @ np.linalg.solve(first, joint[:5, 5:])
+    expected = np.sqrt(np.sort(np.linalg.eigvals(product).real)[::-1])
+    assert_allclose(StreamingCCA(cca_ridge=0.1).fit(A, B).correlations_, expected)
+
+
+def test_identical_views_correlate_fully_up_to_their_rank():
+    A = np.column_stack([views()[1], views()[1][:, 0], np.ones(500)])
+    correlations = StreamingCCA().fit(A, A).correlations_
+    assert_allclose(correlations, [1, 1, 1, 0, 0], atol=1e-9)
+    assert correlations.max() <= 1
+
+
+def test_a_constant_view_correlates_with_nothing():
+    assert_allclose(StreamingCCA().fit(views()[0], np.ones(500)).correlations_, [0])
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [np.ma.masked_invalid, np.asarray, lambda B: pd.DataFrame(B, dtype="Float64")],
+    ids=["masked", "nan", "nullable"],
+)
+def test_missing_values_count_as_their_columns_mean(hide):
+    A, B = views()
+    A[::10, 0] = B[:30, 1] = np.nan
+    filled = [np.where(np.isnan(view), np.nanmean(view, axis=0), view) for view in (A, B)]
+    with small_blocks(), pytest.warns(UserWarning, match="80 missing values"):
+        model = StreamingCCA().fit(cut(A, [20, 20]), hide(B))
+    assert_allclose(model.correlations_, oracles.cca(*filled)[2])
+    assert_allclose(model.transform(A, hide(B)), model.transform(*filled), atol=1e-12)
+
+
+def test_lazy_views_chunked_differently_give_lazy_scores():
+    A, B = views()
+    with small_blocks():
+        lazy = cut(A, [5, 5, 6]), da.from_array(B, chunks=(70, 2))
+        scores = da.compute(*StreamingCCA().fit(*lazy).transform(*lazy))
+    assert_allclose(scores, StreamingCCA().fit(A, B).transform(A, B), atol=1e-9)

@@ -1,0 +1,118 @@
+"""The parts of FaLK: the solver, the neighbour search, the cover and the cells."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+from sklearn.svm import SVC
+
+from dxnv.estimators.falk.cover import Arranging, Atlas
+from dxnv.estimators.falk.neighbours import best_centres, cover, leaves_of, nearest, spatial_order
+from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, Layout
+from dxnv.estimators.falk.smo import LocalKernel, padded, solve
+from dxnv.numerics.blocks import Block, Labels
+from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.targets import RealCoding
+
+
+def cloud(n_rows, n_columns, seed=0, decimals=9):
+    points = np.random.default_rng(seed).normal(size=(n_rows, n_columns)).round(decimals)
+    return points.astype(np.float32)
+
+
+def test_a_cache_of_three_rows_gives_the_same_machine():
+    points = cloud(300, 2)
+    signs = np.sign(points[:, 0] * points[:, 1] + 0.3 * cloud(300, 1, seed=1)[:, 0]).astype(float)
+    bounds = np.minimum(5 * signs, 0), np.maximum(5 * signs, 0)
+    small, large = (
+        solve(LocalKernel(0.5, 0, 0.0), points, np.arange(300), signs, *bounds, 0.0, cache)
+        for cache in (np.empty(rows * padded(300), np.float32) for rows in (3, 320))
+    )
+    assert_array_equal(small[0], large[0])
+    assert small[1] == pytest.approx(SVC(C=5, gamma=0.5).fit(points, signs).intercept_[0], abs=5e-3)
+
+
+shapes = st.integers(1, 900), st.integers(1, 12), st.sampled_from([0, 9]), st.floats(0, 1)
+
+
+@given(*shapes, st.booleans())
+def test_the_search_is_exact_in_any_order(n_rows, n_columns, decimals, share, ordered):
+    points, queries = cloud(n_rows, n_columns, decimals=decimals), cloud(5, n_columns, seed=1)
+    points = points[spatial_order(points)] if ordered else points
+    count, distances = max(int(share * n_rows), 1), cdist(queries, points)
+    found = nearest(leaves_of(points), queries, count)
+    assert all(len(set(rows)) == count for rows in found)
+    assert_allclose(np.take_along_axis(distances, found, 1), np.sort(distances)[:, :count], 1e-5)
+
+
+@given(*shapes)
+def test_every_wanted_row_is_covered_by_its_owner(n_rows, n_columns, decimals, share):
+    points = cloud(n_rows, n_columns, decimals=decimals)
+    count, wanted = min(n_rows, 60), max(int(share * n_rows), 1)
+    inner = max(count // 2, 1)
+    found = cover(points, wanted, count, inner)
+    distances = cdist(points[found.centres], points, "sqeuclidean")
+    assert_allclose(found.radii, np.sort(distances)[:, count - 1], 1e-5)
+    for row, owner in enumerate(found.owners[:wanted]):
+        ranks = np.where(found.neighbourhoods[:, :inner] == row, np.arange(inner), np.inf).min(1)
+        assert ranks[owner] == ranks.min() < np.inf or distances[owner, row] == 0
+
+
+def test_each_centre_is_the_uncovered_row_farthest_from_the_earlier_ones():
+    points = cloud(2000, 2)
+    points = points[spatial_order(points)]
+    found = cover(points, 2000, 80, 40)
+    for at in range(1, len(found.centres)):
+        gaps = cdist(points, points[found.centres[:at]]).min(axis=1)
+        gaps[found.neighbourhoods[:at, :40]] = -1
+        assert gaps[found.centres[at]] == pytest.approx(gaps.max(), rel=1e-5)
+
+
+def test_centres_are_ranked_by_distance_over_radius():
+    queries, centres = cloud(50, 3), cloud(300, 3, seed=1)
+    radii = np.random.default_rng(0).uniform(0.5, 2, 300).astype(np.float32)
+    expected = np.argsort(cdist(queries, centres, "sqeuclidean") / radii)[:, :3]
+    assert_array_equal(best_centres(queries, centres, radii, 3)[0], expected)
+
+
+def cells_of(points, cell_size):
+    n_rows, coding = len(points), RealCoding(np.zeros(1), np.ones(1))
+    sample = np.random.default_rng(0).permutation(points)[: SAMPLED_PER_CELL * n_rows // cell_size]
+    layout = Layout.plan(Scaling.identity(points.shape[1]), coding, sample, n_rows, cell_size, 0)
+    labels = Labels(np.arange(n_rows), np.arange(n_rows, dtype=float), np.ones(n_rows))
+    examples, counts = layout.sort(Block(0, points, labels))
+    return np.split(examples, np.cumsum(counts)[:-1])
+
+
+SKEWED = {
+    "heavy tails": np.exp(3 * cloud(60_000, 3)),
+    "a line": cloud(60_000, 1) * np.ones(4, np.float32),
+    "a coarse grid": cloud(60_000, 2, decimals=0),
+    "mostly one point": np.where(np.arange(60_000)[:, None] % 10, 0, cloud(60_000, 2)),
+    "one point": np.ones((60_000, 2), np.float32),
+}
+
+
+@pytest.mark.parametrize("points", SKEWED.values(), ids=SKEWED)
+def test_no_cell_is_empty_or_over_its_cap_and_no_distinct_row_is_lost(points):
+    cells = cells_of(points, 4000)
+    assert all(0 < len(cell) <= 4000 for cell in cells)
+    kept = np.concatenate([cell["point"] for cell in cells])
+    assert_array_equal(np.unique(kept, axis=0), np.unique(points, axis=0))
+
+
+@pytest.mark.parametrize("n_columns", [2, 8])
+def test_neighbourhoods_reach_across_cells_and_cover_every_row(n_columns):
+    points = cloud(8000, n_columns)
+    cells, outlines = zip(*map(Arranging(0), range(99), cells_of(points, 1000)), strict=False)
+    atlas, covered_rows, recalls = Atlas(cells.__getitem__, np.array(outlines), 1000), set(), []
+    for number in range(len(cells)):
+        covered = atlas.covered(number, 100, 0.5)
+        rows = covered.examples["targets"][covered.cover.neighbourhoods, 0].astype(int)
+        covered_rows.update(rows[:, :50].ravel())
+        nearest_rows = np.argsort(cdist(points[rows[:, 0]], points))[:, :100]
+        recalls += [np.isin(*pair).mean() for pair in zip(rows, nearest_rows, strict=True)]
+    assert len(covered_rows) == 8000
+    assert np.mean(recalls) > (0.99 if n_columns == 2 else 0.7)

@@ -1,0 +1,80 @@
+"""Real `dask scheduler` and `dask worker` processes on loopback, which tests may kill."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+def until(condition, seconds=500):
+    """The condition's first true value. The limit allows for a first compilation."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "The condition never came true."
+        time.sleep(0.05)
+    return value
+
+
+def forgets_every_task(client, seconds=30):
+    def states(dask_scheduler):
+        return {key: task.state for key, task in dask_scheduler.tasks.items()}
+
+    deadline = time.monotonic() + seconds
+    while left := client.run_on_scheduler(states):
+        assert time.monotonic() < deadline, f"The scheduler still has {left}."
+        time.sleep(0.05)
+
+
+class Processes:
+    def __init__(self, folder, **environment):
+        self.folder, self.running = folder, {}
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        self.environment = {"PATH": path, "PYTHONPATH": str(ROOT), **environment}
+        self.environment.setdefault("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
+
+    def start(self, name, *command):
+        with (self.folder / f"{name}.log").open("ab") as log:
+            self.running[name] = psutil.Popen(
+                [str(word) for word in command],
+                env=os.environ | self.environment,
+                cwd=self.folder,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+            )
+        return self.running[name]
+
+    def scheduler(self, *command):
+        (file := self.folder / "scheduler.json").unlink(missing_ok=True)
+        command = command or ("dask", "scheduler", *LOOPBACK)
+        self.start("scheduler", *command, "--port", "0", "--scheduler-file", file)
+        until(lambda: file.exists() and file.read_text().endswith("}"))
+        self.address = json.loads(file.read_text())["address"]
+        return self.address
+
+    def worker(self, name, *options):
+        options = "--name", name, "--no-nanny", "--local-directory", self.folder, *options
+        return self.start(name, "dask", "worker", self.address, *LOOPBACK, *options)
+
+    def kill(self, *names):
+        victims = [self.running.pop(name) for name in names or list(self.running)]
+        victims = [one for one in victims if one.poll() is None]
+        victims += [child for one in victims for child in one.children(recursive=True)]
+        for victim in victims:
+            victim.kill()
+        psutil.wait_procs(victims, timeout=1)
+
+    def logs(self):
+        return "".join(path.read_text() for path in self.folder.glob("*.log"))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()

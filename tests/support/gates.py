@@ -1,0 +1,43 @@
+"""Preloaded by workers, so that a test can halt jobs at a known place and then kill something.
+
+While the file `hold` names a step, the third block of each such pass waits, and says so in `held/`.
+While it says "drive", jobs wait before they start.
+"""
+
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from dxnv.engine import arrays, detached, parts
+from dxnv.estimators.wl import relabelling
+
+
+def _is_held(name):
+    with suppress(FileNotFoundError):
+        return name in Path("hold").read_text().split()
+    return False
+
+
+def _wait(name):
+    if _is_held(name):
+        Path("held", f"{name}-{uuid.uuid4().hex}").touch()
+    while _is_held(name):
+        time.sleep(0.05)
+
+
+def dask_setup(worker):
+    arrays._FEWEST_BLOCK_ROWS, relabelling.BLOCK_SIZE = 100, 2000
+    run, hosted_by = parts._Job.run, detached.hosted_by
+
+    def gated_run(job, number, *chunks):
+        if number == 2 and not job.labels.positions.size:
+            step = getattr(job.step, "__self__", None) or job.step.args[0]
+            _wait(type(step).__name__)
+        return run(job, number, *chunks)
+
+    def gated_host(host):
+        _wait("drive")
+        return hosted_by(host)
+
+    parts._Job.run, detached.hosted_by = gated_run, gated_host
