@@ -19,7 +19,7 @@ from benchmarks import harness
 from dxnv.engine.progress import reporting
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 
 BLOCK_ROWS = 256
 
@@ -79,7 +79,7 @@ def main() -> None:
     ):
         for n_blocks in sizes:
             data, model = write(Path(folder, str(n_blocks)), n_blocks), dxnv.XNVRegressor(20)
-            output = Output.claim(f"{data.location}.zarr", "predictions", overwrite=False)
+            output = Destination.claim(f"{data.location}.zarr", "predictions", overwrite=False)
             steps = {
                 "fit": partial(model.fit, data.X, data.y),
                 "predict": partial(jobs.predict, model, data, output),

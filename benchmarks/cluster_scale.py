@@ -12,7 +12,7 @@ from distributed import get_client
 import dxnv
 from benchmarks import harness
 from dxnv.io.synthetic import Synthetic
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 
 COLUMNS = 64
 TINY = {"n_components": 10, "kernel": "rbf"}
@@ -20,7 +20,7 @@ TINY = {"n_components": 10, "kernel": "rbf"}
 
 def generate(path: Path, n_rows: int, n_labels: int = harness.LABELS) -> Path:
     data = Synthetic("regression", n_rows, COLUMNS, n_labels)
-    data.write(Output.claim(path, "dataset", overwrite=False))
+    data.write(Destination.claim(path, "dataset", overwrite=False))
     return path
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import dxnv
 from benchmarks import harness
 from dxnv.io.synthetic import Synthetic
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 
 # Rows, columns and workers. Columns after the second are noise.
 CASES = [
@@ -21,7 +21,7 @@ CASES = [
 
 
 def spirals(path: Path, n_rows: int, n_columns: int, seed: int) -> tuple[Any, Any]:
-    output = Output.claim(path, "dataset", overwrite=False)
+    output = Destination.claim(path, "dataset", overwrite=False)
     Synthetic("spirals", n_rows, n_columns, None, 0.2, seed).write(output)
     return dxnv.open_dataset(path)
 

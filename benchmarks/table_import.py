@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 from benchmarks import harness
-from dxnv.formats.read_options import Reading
+from dxnv.formats.read_options import ReadOptions
 from dxnv.io.importing import Files
 from dxnv.storage.locations import remove
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 
 NUMBERS, PART_ROWS, DISTINCT_PARTS = 20, 100_000, 20
 TOWNS = np.array(["Accra", "Bergen", "Cusco", "Delhi", "Essen", "Fez", "Graz", "Hanoi"])
@@ -40,8 +40,8 @@ def write_csv(path: Path, n_bytes: float, *, mixed: bool) -> None:
 
 
 def ours(path: Path, *, mixed: bool) -> None:
-    files = Files.find([str(path)], Reading(target=["y"], id="id" if mixed else None))
-    files.write(Output.claim(f"{path}.zarr", "dataset", overwrite=False))
+    files = Files.find([str(path)], ReadOptions(target=["y"], id="id" if mixed else None))
+    files.write(Destination.claim(f"{path}.zarr", "dataset", overwrite=False))
 
 
 def whole(path: Path) -> None:

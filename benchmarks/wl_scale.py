@@ -19,13 +19,13 @@ import dxnv
 from benchmarks import harness
 from dxnv.engine.execution import constant
 from dxnv.formats.graphs.edge_lists import write_graph
-from dxnv.formats.read_options import Reading
+from dxnv.formats.read_options import ReadOptions
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
 from dxnv.io.importing import Files
 from dxnv.storage.graph_store import GraphWriter
 from dxnv.storage.scratch import Scratch
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 from dxnv.storage.writers import writing
 
 CHUNK_EDGES, BATCH_MOLECULES = 4_000_000, 5000
@@ -60,11 +60,11 @@ def molecules(folder: Path, most: int | None) -> list[dict[str, Any]]:
     errors = [f"{root_mean_squared_error(truth, values):.3f}" for values in predictions]
 
     with harness.small_workers() as peaks:
-        output = Output.claim(folder / "graphs", "graphs", overwrite=False)
-        files = Files.find([str(folder / "library.csv")], Reading())
+        output = Destination.claim(folder / "graphs", "graphs", overwrite=False)
+        files = Files.find([str(folder / "library.csv")], ReadOptions())
         ours["import"] = harness.seconds(partial(files.write, output))
         source = Source.open(output.location)
-        output = Output.claim(folder / "scores", "predictions", overwrite=False)
+        output = Destination.claim(folder / "scores", "predictions", overwrite=False)
         ours["score"] = harness.seconds(partial(jobs.predict, model, source, output))
         counted = step.transform(source.X).map_blocks(
             non_zeros, chunks=(1, 1), meta=np.empty((0, 0))
@@ -94,7 +94,7 @@ def edges_with_hubs(n_edges: int) -> Iterator[np.ndarray]:
 
 def large_graph(folder: Path, n_edges: int) -> dict[str, Any]:
     def write() -> None:
-        output = Output.claim(folder / "graph", "graphs", overwrite=False)
+        output = Destination.claim(folder / "graph", "graphs", overwrite=False)
         with writing(output) as store, Scratch.at(f"{folder}/scratch-") as scratch:
             write_graph(edges_with_hubs(n_edges), writer := GraphWriter(store), scratch)
             writer.finish()

@@ -9,9 +9,9 @@ from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.semi_supervised import LabelSpreading
 
 import dxnv
-from dxnv.estimators.xnv.gaussian_process import Process
+from dxnv.estimators.xnv.gaussian_process import GaussianProcess
 from dxnv.estimators.xnv.kernel_learning import Learned
-from dxnv.estimators.xnv.warping import Lens
+from dxnv.estimators.xnv.warping import Warp
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.targets import Targets
@@ -84,9 +84,9 @@ def gaussian_process(task: Task) -> np.ndarray:
         Examples(task.X, Targets(task.Y, np.ones(len(task.Y)))),
         np.ones(task.X.shape[1]),
     )
-    process = Process.on(task.X, examples.targets, nu=1.5)
+    process = GaussianProcess.on(task.X, examples.targets, nu=1.5)
     scales = process.likeliest(process.likeliest(), each_column=True)
-    return Learned.of(Lens(0 * ones, ones), scales, Kernel("matern")).predict(examples, task.test)
+    return Learned.of(Warp(0 * ones, ones), scales, Kernel("matern")).predict(examples, task.test)
 
 
 def label_spreading(task: Task) -> np.ndarray:

@@ -25,10 +25,10 @@ def generate(
 ) -> None:
     """Write a synthetic dataset of any size."""
     from dxnv.io.synthetic import Synthetic
-    from dxnv.storage.staging import Output
+    from dxnv.storage.staging import Destination
 
     data = Synthetic(kind, rows, columns, labels, noise, seed)
-    output = Output.claim(store, "dataset", overwrite=overwrite)
+    output = Destination.claim(store, "dataset", overwrite=overwrite)
     with computing.connect(data.n_bytes):
         data.write(output)
     facts = {"rows": rows, "columns": data.n_columns, "labels": data.n_labels}
@@ -63,13 +63,13 @@ def import_(
     from dxnv.io.inputs import like_at
     from dxnv.io.summaries import store_summary
     from dxnv.storage.locations import absolute
-    from dxnv.storage.staging import Output
+    from dxnv.storage.staging import Destination
 
     earlier = like_at(like) if like else None
     reading = replace(reading, groups=groups).inheriting(earlier.options if earlier else {})
     source = Files.find([absolute(file) for file in files], reading)
     inputs = [*files, *reading.labels, *filter(None, [like])]
-    output = Output.claim(store, source.kind, overwrite=overwrite, inputs=inputs)
+    output = Destination.claim(store, source.kind, overwrite=overwrite, inputs=inputs)
     # Only molecules are parsed on workers.
     with computing.connect(source.n_bytes * (source.format == "smiles")):
         source.write(output, earlier)

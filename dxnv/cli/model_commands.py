@@ -45,13 +45,13 @@ def fit(
     from dxnv.io import jobs
     from dxnv.io.inputs import Input
     from dxnv.io.summaries import model_summary
-    from dxnv.storage.staging import PARTIAL, Output
+    from dxnv.storage.staging import PARTIAL, Destination
 
     parameters = parse_settings(settings or [])
     features = {name: parameters.pop(name) for name in jobs.GRAPH_SETTINGS if name in parameters}
     learner = build(method, parameters)
     inputs = filter(None, [data, unlabeled, *reading.labels])
-    output = Output.claim(model, "model", overwrite=overwrite, inputs=inputs)
+    output = Destination.claim(model, "model", overwrite=overwrite, inputs=inputs)
     first = Input.of(data, reading).with_labels()
     second = Input.of(unlabeled, reading.for_others()) if unlabeled else None
     with computing.connect(first.n_bytes + (second.n_bytes if second else 0)), ExitStack() as stack:
@@ -88,14 +88,14 @@ def predict(
     from dxnv.io.inputs import Input
     from dxnv.io.models import like_of, load
     from dxnv.io.predictions import claim_predictions
-    from dxnv.numerics.predictors import Wanted
+    from dxnv.numerics.predictors import RequestedOutputs
     from dxnv.storage.staging import PARTIAL
 
     output = claim_predictions(out, overwrite=overwrite, inputs=[model, data])
     like = like_of(fitted := load(model))
     rows = Input.of(data, reading.inheriting(like.options).without_labels())
     with computing.connect(rows.n_bytes), rows.opened(output.location + PARTIAL, like) as source:
-        n_rows = jobs.predict(fitted, source, output, Wanted(probability, std, interval))
+        n_rows = jobs.predict(fitted, source, output, RequestedOutputs(probability, std, interval))
     show({"path": output.location, "rows": n_rows}, as_json=as_json)
 
 
@@ -160,12 +160,12 @@ def suggest(
     from dxnv.io.inputs import Input
     from dxnv.io.jobs import suggestions
     from dxnv.io.models import like_of, load
-    from dxnv.storage.staging import TABLE, Output
+    from dxnv.storage.staging import TABLE, Destination
 
     if out and not out.lower().endswith(".csv"):
         raise ValueError(f"The output {out} must end in .csv.")
     inputs = [model, data, *reading.labels]
-    output = Output.claim(out, TABLE, overwrite=overwrite, inputs=inputs) if out else None
+    output = Destination.claim(out, TABLE, overwrite=overwrite, inputs=inputs) if out else None
     like = like_of(fitted := load(model))
     rows = Input.of(data, reading.inheriting(like.options))
     with computing.connect(rows.n_bytes), rows.opened(computing.scratch(model), like) as source:

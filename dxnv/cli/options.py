@@ -128,11 +128,11 @@ def reading_options(
     ] = None,
 ) -> Any:
     given = dict(locals())
-    from dxnv.formats.read_options import Reading
+    from dxnv.formats.read_options import ReadOptions
     from dxnv.storage.locations import absolute
 
     given |= {"labels": list(map(absolute, labels or [])), "tolerance": _tolerance(tolerance or [])}
-    return Reading(**{name: value for name, value in given.items() if value is not None})
+    return ReadOptions(**{name: value for name, value in given.items() if value is not None})
 
 
 def _tolerance(texts: list[str]) -> float | dict[str, float] | None:

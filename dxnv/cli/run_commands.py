@@ -31,13 +31,13 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a pipeline, and wait for it. What is already finished is kept."""
-    from dxnv.pipeline.resume import Outlook
+    from dxnv.pipeline.resume import ResumePlan
     from dxnv.pipeline.runner import execute
     from dxnv.pipeline.spec import read_spec
 
     spec = read_spec(pipeline)
     if dry_run:
-        show(Outlook.of(spec, overwrite=overwrite).preview(), as_json=as_json)
+        show(ResumePlan.of(spec, overwrite=overwrite).preview(), as_json=as_json)
     else:
         show(
             execute(spec, overwrite=overwrite, connect=computing.connect)._summary(),
@@ -54,11 +54,11 @@ def submit(
 ) -> None:
     """Give a pipeline to a running cluster, which goes on with it after this command ends."""
     from dxnv.engine.cluster import Cluster, joined
-    from dxnv.pipeline.resume import Outlook
+    from dxnv.pipeline.resume import ResumePlan
     from dxnv.pipeline.spec import read_spec
     from dxnv.pipeline.submission import check_cluster, hand_over
 
-    outlook = Outlook.of(read_spec(pipeline), overwrite=overwrite)
+    outlook = ResumePlan.of(read_spec(pipeline), overwrite=overwrite)
     if not (address := Cluster(scheduler).address) and not dry_run:
         raise ValueError(
             "submit needs a running cluster: pass --scheduler ADDRESS, or set "

@@ -19,7 +19,7 @@ _ALWAYS_FITS = 2**28
 
 
 @dataclass(frozen=True)
-class Need:
+class MemoryEstimate:
     """Bytes that a task uses besides its block, the size of its result, and what would cut them.
 
     `here` is for the process that drives the passes, which solves with their results.
@@ -30,10 +30,10 @@ class Need:
     remedy: str = ""
     here: int = 0
 
-    def __or__(self, other: "Need") -> "Need":
+    def __or__(self, other: "MemoryEstimate") -> "MemoryEstimate":
         """Enough for both, with the remedy of the larger."""
         larger = max(self, other, key=lambda need: max(need.task_bytes(0), need.here))
-        return Need(
+        return MemoryEstimate(
             max(self.working, other.working),
             max(self.result, other.result),
             larger.remedy,
@@ -87,7 +87,7 @@ def workers_of(client: Any) -> list[Host]:
     ]
 
 
-def check_tasks(need: Need, block_bytes: int, n_blocks: int, client: Any) -> None:
+def check_tasks(need: MemoryEstimate, block_bytes: int, n_blocks: int, client: Any) -> None:
     """Refuse tasks that the smallest worker, or with no `client` this process, cannot hold."""
     task = need.task_bytes(block_bytes)
     blocks_dominate = 2 * block_bytes > task / 2
@@ -122,7 +122,7 @@ def check_here(needed: int, remedy: str) -> None:
         )
 
 
-def check_driver(need: Need, client: Any) -> None:
+def check_driver(need: MemoryEstimate, client: Any) -> None:
     """Any worker may come to drive a detached job."""
     for worker in workers_of(client):
         with hosted_by(worker):

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from dxnv.engine import arrays, execution
 from dxnv.engine.cluster import active_client
 from dxnv.engine.labels import LabelFormat
-from dxnv.engine.memory import Need, check_here, check_tasks, local_threads
+from dxnv.engine.memory import MemoryEstimate, check_here, check_tasks, local_threads
 from dxnv.engine.parts import Part, Step
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import float_type
@@ -111,7 +111,7 @@ class Rows:
             )
         )
 
-    def check(self, need: Need) -> None:
+    def check(self, need: MemoryEstimate) -> None:
         """Refuse a pass that cannot fit in memory."""
         for part in self.parts:
             block_bytes = max(part.sizes) * arrays.row_bytes(part.X)

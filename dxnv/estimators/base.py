@@ -13,14 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from dxnv._messages import warn
 from dxnv.engine.blas import one_blas_thread
-from dxnv.engine.memory import Need
+from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.parameters import RULES, Rule
 from dxnv.estimators.validation import checked_rows
 from dxnv.numerics.bandwidth import PROBE_ROWS, typical_gamma, width_fault
 from dxnv.numerics.bases import scaled
 from dxnv.numerics.kernels import STATIONARY, Kernel
-from dxnv.numerics.sampling import Survey, Surveyor
+from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
 
 
@@ -79,7 +79,7 @@ class KernelEstimator(Estimator, ABC):
     """An estimator with the parameters `kernel`, `gamma` and `scale`."""
 
     @abstractmethod
-    def _need(self, n_rows: int, n_columns: int) -> Need:
+    def _need(self, n_rows: int, n_columns: int) -> MemoryEstimate:
         """The memory that `fit` takes for data of this shape."""
 
     def _kernel(self, auto: str, *, fourier: bool = False) -> Kernel:
@@ -103,9 +103,9 @@ class KernelEstimator(Estimator, ABC):
         counts = values.size and ((values >= 0) & (values == np.floor(values))).all()
         return Kernel("tanimoto") if counts else kernel
 
-    def _survey(self, rows: Rows, surveyor: Surveyor) -> Survey:
+    def _survey(self, rows: Rows, surveyor: SurveyPass) -> Survey:
         sampled = min(surveyor.sample_size + surveyor.labelled_size, len(rows))
-        rows.check(Need(result=sampled * rows.row_bytes, remedy="lower n_components"))
+        rows.check(MemoryEstimate(result=sampled * rows.row_bytes, remedy="lower n_components"))
         survey = rows.reduce(surveyor, "Sampling rows")
         filler = "0" if survey.columns is None else "their columns' means"
         self._record_rows(survey.n_rows, survey.n_missing, filler)
@@ -136,7 +136,7 @@ class KernelEstimator(Estimator, ABC):
         self.gamma_ = kernel.gamma if kernel.has_width else None
 
 
-def waves_need(count: int, n_columns: int) -> Need:
+def waves_need(count: int, n_columns: int) -> MemoryEstimate:
     """Frequencies are dense even where the rows are sparse, and a task holds a few copies."""
     size = 4 * 8 * count * n_columns
-    return Need(working=size, remedy="use Nyström features", here=size)
+    return MemoryEstimate(working=size, remedy="use Nyström features", here=size)

@@ -10,13 +10,13 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold
 
-from dxnv.engine.memory import Need
+from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.progress import report, reporting
 from dxnv.estimators.learners import Classifier, Learner
 from dxnv.estimators.metrics import all_scores
 from dxnv.numerics.blocks import Labels
 from dxnv.numerics.matrices import Array, Matrix
-from dxnv.numerics.sampling import Gathered, Gatherer, Sample
+from dxnv.numerics.sampling import Gathered, GatherPass, Sample
 from dxnv.numerics.scoring import Errors, Hits
 from dxnv.numerics.targets import class_codes
 
@@ -79,8 +79,12 @@ def gather(
     rows = learner._rows(learner._new_rows(X), y, companion=groups, X_unlabeled=X_unlabeled)
     fitting = max(_SAMPLE_BYTES // rows.row_bytes, 1000)
     sizes = min(_MOST_LABELLED, fitting), min(_MOST_UNLABELLED, fitting)
-    rows.check(Need(result=min(sum(sizes), len(rows)) * rows.row_bytes, remedy="use fewer columns"))
-    return rows.reduce(Gatherer(*sizes, learner._seed), "Gathering labels")
+    rows.check(
+        MemoryEstimate(
+            result=min(sum(sizes), len(rows)) * rows.row_bytes, remedy="use fewer columns"
+        )
+    )
+    return rows.reduce(GatherPass(*sizes, learner._seed), "Gathering labels")
 
 
 def refittable(learner: Learner) -> Learner:

@@ -15,10 +15,10 @@ from dxnv.estimators.base import KernelEstimator
 from dxnv.estimators.metrics import accuracy, r2
 from dxnv.estimators.validation import checked_column, checked_rows
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.predictors import Blend, Classification, Expansion, Predictor, Regression
+from dxnv.numerics.predictors import Classification, Ensemble, Expansion, Predictor, Regression
 from dxnv.numerics.randomness import fingerprints
 from dxnv.numerics.sampling import Survey
-from dxnv.numerics.scoring import Errors, Hits, Tallier, Tally
+from dxnv.numerics.scoring import Errors, Hits, ScorePass, Tally
 from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding, Targets
 
 _FINGERPRINTS = 512
@@ -66,7 +66,7 @@ class Learner(KernelEstimator):
 
     @abstractmethod
     def _predictor(
-        self, expansion: Expansion | Blend, survey: Survey, held_out: Array, targets: Targets
+        self, expansion: Expansion | Ensemble, survey: Survey, held_out: Array, targets: Targets
     ) -> Predictor:
         """The model, from an expansion that predicts the coded targets."""
 
@@ -93,7 +93,7 @@ class Learner(KernelEstimator):
         self.fingerprints_ = fingerprints(survey.labelled.X[:_FINGERPRINTS])
 
     def _tally(self, rows: Rows, known: Array | None = None) -> Tally:
-        tally = rows.reduce(Tallier(self.predictor_, rows.tile_type, known), "Scoring")
+        tally = rows.reduce(ScorePass(self.predictor_, rows.tile_type, known), "Scoring")
         if not tally.n_rows:
             raise ValueError("y has no labels to score against.")
         return tally
@@ -116,7 +116,7 @@ class Regressor(RegressorMixin, Learner):
         return RealCoding.of(survey.labelled.y)
 
     def _predictor(
-        self, expansion: Expansion | Blend, survey: Survey, held_out: Array, targets: Targets
+        self, expansion: Expansion | Ensemble, survey: Survey, held_out: Array, targets: Targets
     ) -> Regression:
         assert survey.labelled.y is not None
         return Regression(expansion.decoded(self._coding(survey)), survey.labelled.y.ndim == 1)
@@ -189,7 +189,7 @@ class Classifier(ClassifierMixin, Learner):
         return weights
 
     def _predictor(
-        self, expansion: Expansion | Blend, survey: Survey, held_out: Array, targets: Targets
+        self, expansion: Expansion | Ensemble, survey: Survey, held_out: Array, targets: Targets
     ) -> Classification:
         assert survey.classes is not None
         return Classification.calibrated(expansion, survey.classes.names, held_out, targets)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from glob import has_magic
 
 from dxnv.formats.matrices.libsvm import is_libsvm
-from dxnv.formats.read_options import Reading
+from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.delimited import Delimited
 from dxnv.formats.tables.dialects import first_lines
 from dxnv.formats.tables.parquet import Parquet
@@ -52,7 +52,7 @@ class File:
                     return found
         return "libsvm" if is_libsvm(first_lines(self.location)) else "csv"
 
-    def table(self, reading: Reading, expected: Sequence[str] = ()) -> Table:
+    def table(self, reading: ReadOptions, expected: Sequence[str] = ()) -> Table:
         if reading.format == "parquet" or self._start().startswith(b"PAR1"):
             return Parquet(self.location, self.folders)
         named = [*reading.target, reading.id, reading.smiles, *reading.drop, *expected]

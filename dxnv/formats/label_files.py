@@ -10,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 
 from dxnv._messages import matches, warn
-from dxnv.formats.columns.target_columns import Targets
+from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.columns.type_inference import Place
 from dxnv.formats.discovery import files_of
-from dxnv.formats.read_options import Reading, option
+from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import Table, find
 from dxnv.numerics.matrices import Array
 from dxnv.storage.readers import Reader, SpanReader
@@ -44,14 +44,14 @@ class LabelFile:
         warn(f"{message} They were left out.")
 
 
-def label_tables(reading: Reading) -> list[Table]:
-    plain = Reading(target=reading.target, id=reading.id, missing=reading.missing)
+def label_tables(reading: ReadOptions) -> list[Table]:
+    plain = ReadOptions(target=reading.target, id=reading.id, missing=reading.missing)
     files = [file for location in reading.labels for file in files_of(location)]
     return [file.table(plain, [ROW, "id"]) for file in files]
 
 
 def read_labels(
-    table: Table, keys: dict[str, int], reading: Reading, *, is_text: bool
+    table: Table, keys: dict[str, int], reading: ReadOptions, *, is_text: bool
 ) -> LabelFile | None:
     """None if no row has a label, as in a list of suggestions that is not filled in yet."""
     found = [find(name, table.names, table.location, required=False) for name in reading.target]
@@ -76,7 +76,7 @@ def read_labels(
             )
             raise ValueError(f"{table.location} {lack}. Name it with {option('target')}.")
     names = [table.names[at] for at in positions]
-    targets = Targets(names, reading, is_text=is_text or any(matches(names, reading.text)))
+    targets = TargetColumns(names, reading, is_text=is_text or any(matches(names, reading.text)))
     for reader in targets.readers:
         reader.begin(table)
     batches = list(table.batches(sorted({*positions, *keys.values()}), set()))
@@ -98,7 +98,7 @@ def read_labels(
     return LabelFile(table, names, columns, values[rows], place)
 
 
-def key_of(table: Table, reading: Reading, *, has_ids: bool) -> dict[str, int]:
+def key_of(table: Table, reading: ReadOptions, *, has_ids: bool) -> dict[str, int]:
     """An id is the safer key, since it survives a change in the rows' order."""
     choices = [("id", reading.id), ("id", "id")] * has_ids + [(ROW, ROW)]
     for key, name in choices:

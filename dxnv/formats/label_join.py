@@ -12,13 +12,13 @@ from dxnv.formats.label_files import (
     refuse_conflicts,
     rows_by_key,
 )
-from dxnv.formats.read_options import Reading
+from dxnv.formats.read_options import ReadOptions
 from dxnv.storage.readers import Reader
 
 
 def with_label_files(
     y: Reader | None,
-    reading: Reading,
+    reading: ReadOptions,
     n_rows: int,
     *,
     ids: Reader | None = None,

@@ -28,7 +28,7 @@ def option(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """Options that are `inherited` came from a model, and so their columns may be absent."""
 
     target: list[str] = field(default_factory=list)

@@ -21,7 +21,7 @@ _MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
-class Passage:
+class TextChunk:
     """`text` starts on line `line`. It is `flush` unless a quote has padding or text beside it."""
 
     text: bytes
@@ -37,7 +37,7 @@ def _whole(text: bytes, delimiter: str | None) -> tuple[int, bool]:
 
 def passages(
     location: str, delimiter: str | None = None, skip: int = 0, width: int = 1
-) -> Iterator[Passage]:
+) -> Iterator[TextChunk]:
     """All after the first `skip` lines. Cells may be quoted only if there is a `delimiter`."""
     line, rest = 1, b""
     size = min(max(PASSAGE_BYTES, 2000 * width), 8 * PASSAGE_BYTES)
@@ -55,19 +55,21 @@ def passages(
                 )
             text, rest = text[:length], text[length:]
             if text:
-                yield Passage(text, line, flush)
+                yield TextChunk(text, line, flush)
                 line += count_lines(text)
     except DamagedError as error:
         raise DamagedError(f"{error} It is sound before line {line}.") from error
     if rest.strip(b" \t\r\x1a") and line > skip:
-        yield Passage(rest + b"\n", line, flush=False)
+        yield TextChunk(rest + b"\n", line, flush=False)
         warn(
             f"The last line of {location}, line {line}, has no line break. If the file was cut "
             "short, its last value may be too."
         )
 
 
-def in_parallel(parse: Callable[[Passage], Result], texts: Iterable[Passage]) -> Iterator[Result]:
+def in_parallel(
+    parse: Callable[[TextChunk], Result], texts: Iterable[TextChunk]
+) -> Iterator[Result]:
     """In order. The first is parsed alone, so that the others gain from what it shows."""
     texts, n_threads = iter(texts), min(pa.cpu_count(), _MOST_THREADS)
     if (first := next(texts, None)) is None:

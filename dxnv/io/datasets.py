@@ -14,8 +14,8 @@ from dxnv.engine.graphs import Graphs
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.cubes.cube import Cube, is_cube
 from dxnv.formats.label_join import with_label_files
-from dxnv.formats.read_options import Reading, option
-from dxnv.formats.tables.table_import import Like
+from dxnv.formats.read_options import ReadOptions, option
+from dxnv.formats.tables.table_import import ReferenceSchema
 from dxnv.io.graph_files import stored_graphs
 from dxnv.numerics.matrices import Array
 from dxnv.storage.graph_store import KIND, GraphStore
@@ -66,9 +66,11 @@ class Source:
     cube: Cube | None = None
 
     @classmethod
-    def open(cls, path: PathLike, reading: Reading | None = None, *, classes: bool = False) -> Self:
+    def open(
+        cls, path: PathLike, reading: ReadOptions | None = None, *, classes: bool = False
+    ) -> Self:
         """`classes` says how to merge labels that fall on one cell of a cube."""
-        location, reading = absolute(path), reading or Reading()
+        location, reading = absolute(path), reading or ReadOptions()
         if kind_of(location) == KIND:
             graphs = GraphStore.open(location)
             X, valid = stored_graphs(graphs), from_reader(graphs.arrays.valid)
@@ -101,7 +103,7 @@ class Source:
             cube=cube,
         )
 
-    def _described(self, reading: Reading) -> Self:
+    def _described(self, reading: ReadOptions) -> Self:
         """With what an import recorded, and the arrays that the user has named."""
         reading.refuse_others(
             f"the store {self.location}", "target", "id", "groups", "text", "missing"
@@ -134,7 +136,7 @@ class Source:
             return None
         return self.store.beside(name, len(self), required=required)
 
-    def _joined(self, reading: Reading, *, classes: bool) -> Self:
+    def _joined(self, reading: ReadOptions, *, classes: bool) -> Self:
         if not reading.labels:
             return self
         reading = reading.inheriting(self.options)
@@ -164,10 +166,10 @@ class Source:
         return Encoded(self.X, self.encoding, self.name) if self.encoding else self.X
 
     @property
-    def like(self) -> Like:
+    def like(self) -> ReferenceSchema:
         if isinstance(self.X, Graphs):
-            return Like(options=self.options)
-        return Like(self.encoding, self.options, self.X.shape[1], is_sparse(self.X))
+            return ReferenceSchema(options=self.options)
+        return ReferenceSchema(self.encoding, self.options, self.X.shape[1], is_sparse(self.X))
 
     @property
     def decisions(self) -> dict[str, str]:

@@ -13,14 +13,14 @@ import pyarrow.compute as pc
 from dxnv._messages import unknown
 from dxnv.engine.execution import in_order
 from dxnv.engine.graphs import Graphs
-from dxnv.formats.columns.id_columns import Keys
-from dxnv.formats.columns.target_columns import Targets
+from dxnv.formats.columns.id_columns import IdColumn
+from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.discovery import File, files_of
 from dxnv.formats.graphs import molecules
 from dxnv.formats.graphs.edge_lists import graph_of, is_edge_list, read_edges, write_graph
 from dxnv.formats.graphs.smiles_tables import is_bare, smiles_column, smiles_columns, smiles_table
 from dxnv.formats.graphs.tudataset import read_tudataset
-from dxnv.formats.read_options import Reading
+from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.table import Batch, Table, find_all, numbered
 from dxnv.formats.text import excerpt
 from dxnv.numerics.graph_arrays import GraphArrays
@@ -62,11 +62,14 @@ def read_graphs(
         return stored_graphs(GraphStore.open(location))
     if format not in (None, *GRAPH_FORMATS):
         raise ValueError(unknown("format", str(format), GRAPH_FORMATS))
-    files, reading = files_of(location), Reading(target=[target] if target else [], smiles=smiles)
+    files, reading = (
+        files_of(location),
+        ReadOptions(target=[target] if target else [], smiles=smiles),
+    )
     return GraphFiles(files, format or _graph_format(files[0], reading), reading).read()
 
 
-def _graph_format(file: File, reading: Reading) -> str:
+def _graph_format(file: File, reading: ReadOptions) -> str:
     if (container := file.container()) == "tudataset":
         return container
     if (
@@ -98,9 +101,9 @@ class GraphFiles:
 
     files: Sequence[File]
     format: str
-    reading: Reading
-    _targets: Targets | None = None
-    _keys: dict[str, Keys] = field(default_factory=dict)
+    reading: ReadOptions
+    _targets: TargetColumns | None = None
+    _keys: dict[str, IdColumn] = field(default_factory=dict)
     _found: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -148,7 +151,9 @@ class GraphFiles:
                 yield from self._molecules(smiles_table(file, self.reading))
                 continue
             found = read_tudataset(file.location)
-            self._targets = self._targets or Targets(numbered(len(found.targets)), self.reading)
+            self._targets = self._targets or TargetColumns(
+                numbered(len(found.targets)), self.reading
+            )
             if len(found.targets) != len(self._targets.readers):
                 raise ValueError("Only some of the files have several targets for each graph.")
             self._targets.add(list(map(pa.array, found.targets)), partial(_line_of, found.place))
@@ -170,7 +175,7 @@ class GraphFiles:
         if targets:
             self._found["target"] = [names[at] for at in targets]
             is_text = bool(set(targets) & set(self._positions(table, "text", reading.text)))
-            self._targets = self._targets or Targets(
+            self._targets = self._targets or TargetColumns(
                 self._found["target"], reading, is_text=is_text
             )
             for reader in self._targets.readers:
@@ -195,7 +200,7 @@ class GraphFiles:
                     batch.place,
                 )
             for key, at in beside.items():
-                self._keys.setdefault(key, Keys()).add(batch.columns[at])
+                self._keys.setdefault(key, IdColumn()).add(batch.columns[at])
             n_rows, n_invalid = n_rows + len(block), n_invalid + len(invalid)
             yield block
         if n_invalid == n_rows:

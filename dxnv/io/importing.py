@@ -8,18 +8,18 @@ from typing import Self
 import pyarrow as pa
 
 from dxnv.engine.progress import report
-from dxnv.formats.columns.target_columns import Targets
+from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.discovery import File, files_of
 from dxnv.formats.graphs.edge_lists import is_plainly_edges
 from dxnv.formats.graphs.smiles_tables import is_bare, smiles_columns, smiles_table
 from dxnv.formats.label_files import chunks_of
 from dxnv.formats.label_join import with_label_files
 from dxnv.formats.matrices.matrix_import import write_arrays, write_libsvm
-from dxnv.formats.read_options import Reading, option
-from dxnv.formats.tables.table_import import Like, write_tables
+from dxnv.formats.read_options import ReadOptions, option
+from dxnv.formats.tables.table_import import ReferenceSchema, write_tables
 from dxnv.io.graph_files import GRAPH_FORMATS, SMILES_COST, GraphFiles
 from dxnv.storage.graph_store import KIND
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 from dxnv.storage.stores import is_store
 from dxnv.storage.writers import StoreWriter, writing
 
@@ -38,10 +38,10 @@ class Files:
 
     files: list[File]
     format: str
-    reading: Reading
+    reading: ReadOptions
 
     @classmethod
-    def find(cls, locations: Sequence[str], reading: Reading) -> Self:
+    def find(cls, locations: Sequence[str], reading: ReadOptions) -> Self:
         for location in filter(is_store, locations):
             raise ValueError(f"{location} is a zarr store already, and needs no import.")
         files = [file for location in locations for file in files_of(location)]
@@ -71,9 +71,12 @@ class Files:
         )
 
     def write(
-        self, output: Output, like: Like | None = None, attributes: dict[str, str] | None = None
+        self,
+        output: Destination,
+        like: ReferenceSchema | None = None,
+        attributes: dict[str, str] | None = None,
     ) -> None:
-        like = like or Like()
+        like = like or ReferenceSchema()
         reading = self.reading.inheriting(like.options)
         reading = reading.optional("target") if reading.labels else reading
         with writing(output) as store:
@@ -91,7 +94,7 @@ class Files:
                 _add_labels(store, self.reading.inheriting(store.attributes.get("reading", {})))
 
 
-def _format_of(file: File, reading: Reading) -> str:
+def _format_of(file: File, reading: ReadOptions) -> str:
     if (found := file.container()) not in ("csv", "parquet"):
         return found
     if is_bare(file.location) or (reading.smiles and "smiles" not in reading.inherited):
@@ -104,13 +107,13 @@ def _format_of(file: File, reading: Reading) -> str:
     return "smiles" if is_chemical or reading.smiles in names else found
 
 
-def _add_labels(store: StoreWriter, reading: Reading) -> None:
+def _add_labels(store: StoreWriter, reading: ReadOptions) -> None:
     """Rewrites `y`, with the labels from other files among its own."""
     n_rows = store.reader("valid" if store.holds("valid") else "X").shape[0]
     ids, own = (store.reader(name) if store.holds(name) else None for name in ("id", "y"))
     y, names = with_label_files(own, reading, n_rows, ids=ids)
     assert y is not None
-    targets = Targets(names, Reading(), is_text=y.dtype.kind == "O")
+    targets = TargetColumns(names, ReadOptions(), is_text=y.dtype.kind == "O")
     for span in chunks_of(y):
         targets.add([pa.array(one) for one in y[span].reshape(-1, len(names)).T], str)
     store.discard("y")

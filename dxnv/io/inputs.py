@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from dxnv.formats.graphs.smiles_tables import smiles_table
-from dxnv.formats.read_options import Reading, option
+from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import find
-from dxnv.formats.tables.table_import import Like
+from dxnv.formats.tables.table_import import ReferenceSchema
 from dxnv.formats.text import excerpt
 from dxnv.io.datasets import Source
 from dxnv.io.importing import Files
 from dxnv.io.models import like_of, load
 from dxnv.storage.locations import PathLike, absolute, child
 from dxnv.storage.scratch import Scratch
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 from dxnv.storage.stores import is_store, kind_of
 
 
@@ -25,11 +25,11 @@ class Input:
     """`files` is None for a store. Label files are joined on opening, and are not imported."""
 
     location: str
-    reading: Reading
+    reading: ReadOptions
     files: Files | None
 
     @classmethod
-    def of(cls, path: PathLike, reading: Reading) -> Self:
+    def of(cls, path: PathLike, reading: ReadOptions) -> Self:
         location = absolute(path)
         if is_store(location) or location.endswith(".zarr"):
             return cls(location, reading, None)
@@ -61,7 +61,7 @@ class Input:
                 find(name, table.names, table.location)
         return self
 
-    def open(self, imported: str | None, like: Like | None, *, classes: bool) -> Source:
+    def open(self, imported: str | None, like: ReferenceSchema | None, *, classes: bool) -> Source:
         """Files must have been written to `imported`."""
         if not self.files or not imported:
             return Source.open(
@@ -70,7 +70,7 @@ class Input:
                 classes=classes,
             )
         reading = self.reading
-        joining = Reading(
+        joining = ReadOptions(
             reading.target if reading.labels else [],
             labels=reading.labels,
             missing=reading.missing,
@@ -80,19 +80,21 @@ class Input:
 
     @contextmanager
     def opened(
-        self, scratch: str, like: Like | None = None, *, classes: bool = False
+        self, scratch: str, like: ReferenceSchema | None = None, *, classes: bool = False
     ) -> Iterator[Source]:
         """Files are imported for the while, into a folder whose location starts with `scratch`."""
         if not self.files:
             yield self.open(None, like, classes=classes)
             return
         with Scratch.at(scratch) as folder:
-            output = Output(child(folder.location, "data.zarr"), self.files.kind, overwrite=False)
+            output = Destination(
+                child(folder.location, "data.zarr"), self.files.kind, overwrite=False
+            )
             self.files.write(output, like)
             yield self.open(output.location, like, classes=classes)
 
 
-def like_at(path: PathLike) -> Like:
+def like_at(path: PathLike) -> ReferenceSchema:
     """Of a dataset, a graph store or a model."""
     location = absolute(path)
     return like_of(load(location)) if kind_of(location) == "model" else Source.open(location).like

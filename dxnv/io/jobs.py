@@ -17,10 +17,10 @@ from dxnv.io.datasets import Source
 from dxnv.io.models import final_learner, write_model
 from dxnv.io.predictions import write_predictions
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.predictors import Regression, Wanted
+from dxnv.numerics.predictors import Regression, RequestedOutputs
 from dxnv.numerics.sampling import Gathered
 from dxnv.storage.scratch import Scratch
-from dxnv.storage.staging import PARTIAL, Output
+from dxnv.storage.staging import PARTIAL, Destination
 
 GRAPH_SETTINGS = ("n_iter", "n_features", "edge_labels")
 """The parameters that belong to the step before the learner."""
@@ -28,7 +28,9 @@ _STORE_BYTES = 2**22
 
 
 @contextmanager
-def _lending_store(steps: list[Any], data: Source, output: Output) -> Iterator[Callable[[], None]]:
+def _lending_store(
+    steps: list[Any], data: Source, output: Destination
+) -> Iterator[Callable[[], None]]:
     """Steps that need shared storage for large data, and have none, get some beside the output.
 
     The result makes them forget it, though it lasts until the block ends.
@@ -50,7 +52,7 @@ def fit(
     learner: Learner,
     data: Source,
     unlabelled: Source | None,
-    output: Output,
+    output: Destination,
     features: Mapping[str, Any],
 ) -> Any:
     """Returns the saved model. Graphs get a first step, whose parameters are `features`."""
@@ -74,7 +76,9 @@ def fit(
     return model
 
 
-def predict(model: Any, data: Source, output: Output, wanted: Wanted | None = None) -> int:
+def predict(
+    model: Any, data: Source, output: Destination, wanted: RequestedOutputs | None = None
+) -> int:
     with _lending_store(list(model)[:-1] if isinstance(model, Pipeline) else [], data, output):
         learner, X = final_learner(model, data.rows)
         return write_predictions(learner.predictor_, X, output, wanted, data)

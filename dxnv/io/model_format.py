@@ -16,13 +16,13 @@ from scipy import sparse
 from dxnv.estimators.falk.cell_store import open_cells, save_cells
 from dxnv.estimators.falk.partition import Partition
 from dxnv.estimators.falk.routing import Cells, LocalModels
-from dxnv.estimators.xnv.anchor_graph import Anchors, Spreading
-from dxnv.estimators.xnv.uncertainty import Novelty, Spread
-from dxnv.estimators.xnv.warping import Lens, LensLandmarks, Ranks
+from dxnv.estimators.xnv.anchor_graph import AnchorGraphModel, Anchors
+from dxnv.estimators.xnv.uncertainty import ErrorModel, PosteriorVariance
+from dxnv.estimators.xnv.warping import QuantileMap, Warp, WarpedLandmarks
 from dxnv.formats.columns.feature_encoding import Column, Encoding
-from dxnv.numerics.bases import Landmarks, Waves
+from dxnv.numerics.bases import FourierBasis, Landmarks
 from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.predictors import Blend, Classification, Expansion, FeatureMap, Regression
+from dxnv.numerics.predictors import Classification, Ensemble, Expansion, FeatureMap, Regression
 from dxnv.numerics.scaling import Scaling
 from dxnv.storage.readers import ArrayReader
 from dxnv.storage.stores import Store
@@ -30,7 +30,7 @@ from dxnv.storage.writers import StoreWriter
 
 _TYPES: dict[str, Any] = {
     "anchors": Anchors,
-    "blend": Blend,
+    "blend": Ensemble,
     "classification": Classification,
     "column": Column,
     "encoding": Encoding,
@@ -38,17 +38,17 @@ _TYPES: dict[str, Any] = {
     "feature_map": FeatureMap,
     "kernel": Kernel,
     "landmarks": Landmarks,
-    "lens": Lens,
-    "lens_landmarks": LensLandmarks,
+    "lens": Warp,
+    "lens_landmarks": WarpedLandmarks,
     "local_models": LocalModels,
-    "novelty": Novelty,
+    "novelty": PosteriorVariance,
     "partition": Partition,
-    "ranks": Ranks,
+    "ranks": QuantileMap,
     "regression": Regression,
     "scaling": Scaling,
-    "spread": Spread,
-    "spreading": Spreading,
-    "waves": Waves,
+    "spread": ErrorModel,
+    "spreading": AnchorGraphModel,
+    "waves": FourierBasis,
 }
 _TYPE_NAMES = {cls: name for name, cls in _TYPES.items()}
 _CSR_PARTS = ("data", "indices", "indptr")

@@ -13,10 +13,10 @@ from dxnv.estimators.learners import Learner
 from dxnv.estimators.nystrom.features import FourierFeatures, NystromFeatures
 from dxnv.estimators.registry import METHODS
 from dxnv.estimators.wl.estimator import WeisfeilerLehman
-from dxnv.formats.tables.table_import import Like
+from dxnv.formats.tables.table_import import ReferenceSchema
 from dxnv.io.model_format import decode, encode
 from dxnv.storage.locations import PathLike, absolute
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import StoreWriter, writing
 
@@ -36,10 +36,10 @@ def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:
     overwrite : bool, default=False
         Replace a model that is already there. Nothing else is ever replaced.
     """
-    write_model(model, Output.claim(path, "model", overwrite=overwrite))
+    write_model(model, Destination.claim(path, "model", overwrite=overwrite))
 
 
-def write_model(model: Any, output: Output) -> None:
+def write_model(model: Any, output: Destination) -> None:
     checkpoint()
     with writing(output) as store:
         store.attributes.update(_record(model, "", store))
@@ -107,7 +107,7 @@ def final_learner(model: Any, X: Any) -> tuple[Learner, Any]:
     return model, model._new_rows(X)
 
 
-def like_of(model: Any) -> Like:
+def like_of(model: Any) -> ReferenceSchema:
     """How new files must be read to suit `model`."""
     first = last = model
     while isinstance(first, Pipeline):
@@ -117,4 +117,4 @@ def like_of(model: Any) -> Like:
     options, encoding = getattr(last, "reading_", {}), getattr(first, "encoding_", None)
     # Kernels take rows either way, and local models only dense ones.
     is_sparse = False if isinstance(first, FaLK) else None
-    return Like(encoding, options, getattr(first, "n_features_in_", None), is_sparse)
+    return ReferenceSchema(encoding, options, getattr(first, "n_features_in_", None), is_sparse)

@@ -9,28 +9,30 @@ import numpy as np
 
 from dxnv._messages import warn
 from dxnv.engine.execution import collect
-from dxnv.engine.memory import Need
+from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.formats.cubes.coordinates import write_frame
-from dxnv.formats.cubes.grid import Tiling
+from dxnv.formats.cubes.grid import GridIndex
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES, write_table
 from dxnv.io.datasets import Source
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.predictors import Classification, Outputs, Predictor, Wanted
+from dxnv.numerics.predictors import BlockPredictor, Classification, Predictor, RequestedOutputs
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import Reader
-from dxnv.storage.staging import TABLE, Output
+from dxnv.storage.staging import TABLE, Destination
 from dxnv.storage.writers import ArrayWriter, StoreWriter, writing
 
 
-def claim_predictions(path: PathLike, *, overwrite: bool, inputs: Iterable[PathLike]) -> Output:
+def claim_predictions(
+    path: PathLike, *, overwrite: bool, inputs: Iterable[PathLike]
+) -> Destination:
     """The suffix of `path` decides between a store and a table."""
     name = absolute(path).lower()
     if not name.endswith((".zarr", *TABLE_SUFFIXES)):
         raise ValueError(f"The output {path} must end in .zarr, .parquet or .csv.")
     kind = "predictions" if name.endswith(".zarr") else TABLE
-    return Output.claim(path, kind, overwrite=overwrite, inputs=inputs)
+    return Destination.claim(path, kind, overwrite=overwrite, inputs=inputs)
 
 
 def class_names(classes: Array) -> list[Any]:
@@ -45,9 +47,9 @@ class _Storing:
     Each tile of `tiling` is one chunk of every array, and each block is whole tiles.
     """
 
-    outputs: Outputs
+    outputs: BlockPredictor
     writers: dict[str, ArrayWriter]
-    tiling: Tiling
+    tiling: GridIndex
     ids: Reader | None
     starts: Array
 
@@ -76,25 +78,27 @@ class _Storing:
 def write_predictions(
     predictor: Predictor,
     X: Any,
-    output: Output,
-    wanted: Wanted | None = None,
+    output: Destination,
+    wanted: RequestedOutputs | None = None,
     source: Source | None = None,
 ) -> int:
     """Predict in one pass, and return the number of rows. `source` is where `X` came from."""
     rows = Rows.of(X, companion=source.valid if source else None)
-    outputs = Outputs(predictor, wanted or Wanted(), rows.tile_type)
+    outputs = BlockPredictor(predictor, wanted or RequestedOutputs(), rows.tile_type)
     row_bytes = 8 * sum(map(math.prod, outputs.row_shapes.values()))
     rows = rows if source and source.cube else rows.evenly(row_bytes)
-    rows.check(Need(working=4 * row_bytes * rows.block_rows))
+    rows.check(MemoryEstimate(working=4 * row_bytes * rows.block_rows))
     write = _write_table if output.kind == TABLE else _write_store
     if n_missing := write(outputs, rows, output, source):
         warn(f"{n_missing:,} missing values (NaN) were imputed as in fit.")
     return len(rows)
 
 
-def _write_store(outputs: Outputs, rows: Rows, output: Output, source: Source | None) -> int:
+def _write_store(
+    outputs: BlockPredictor, rows: Rows, output: Destination, source: Source | None
+) -> int:
     cube, ids = (source.cube, source.ids) if source else (None, None)
-    tiling = cube.tiling if cube else Tiling((len(rows),), (rows.block_rows,))
+    tiling = cube.tiling if cube else GridIndex((len(rows),), (rows.block_rows,))
     with writing(output) as store:
         frame = write_frame(cube, store) if cube else {}
         writers = _add_arrays(store, outputs, tiling, cube.dims if cube else None, frame)
@@ -108,8 +112,8 @@ def _write_store(outputs: Outputs, rows: Rows, output: Output, source: Source | 
 
 def _add_arrays(
     store: StoreWriter,
-    outputs: Outputs,
-    tiling: Tiling,
+    outputs: BlockPredictor,
+    tiling: GridIndex,
     dims: tuple[str, ...] | None,
     frame: dict[str, Any],
 ) -> dict[str, ArrayWriter]:
@@ -134,7 +138,9 @@ def _add_arrays(
     return writers
 
 
-def _write_table(outputs: Outputs, rows: Rows, output: Output, source: Source | None) -> int:
+def _write_table(
+    outputs: BlockPredictor, rows: Rows, output: Destination, source: Source | None
+) -> int:
     predictor, missing = outputs.predictor, []
     names = class_names(predictor.classes) if isinstance(predictor, Classification) else []
 

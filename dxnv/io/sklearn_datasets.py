@@ -7,7 +7,7 @@ from sklearn import datasets
 
 from dxnv._messages import unknown
 from dxnv.numerics.matrices import Array
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 from dxnv.storage.writers import writing
 
 NAMES = ("breast_cancer", "diabetes", "digits", "iris", "wine")
@@ -25,7 +25,7 @@ class Bundled:
         if self.name not in NAMES:
             raise ValueError(unknown("scikit-learn data set", self.name, NAMES))
 
-    def write(self, output: Output, test: Output | None) -> None:
+    def write(self, output: Destination, test: Destination | None) -> None:
         """Write every row to `output`, and the rows whose labels were hidden to `test`."""
         bunch = getattr(datasets, f"load_{self.name}")()
         X, y = bunch.data, bunch.target
@@ -38,7 +38,7 @@ class Bundled:
             _write(test, X[hidden], y[hidden], classes)
 
 
-def _write(output: Output, X: Array, y: Array, classes: list[str] | None) -> None:
+def _write(output: Destination, X: Array, y: Array, classes: list[str] | None) -> None:
     with writing(output) as store:
         store.put("X", X)
         store.put_labels(y, classes)

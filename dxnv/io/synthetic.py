@@ -13,7 +13,7 @@ from dxnv._messages import unknown
 from dxnv.engine.execution import collect
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import spread_rows
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 from dxnv.storage.writers import ArrayWriter, rows_per_chunk, writing
 
 _FACTORS = 4
@@ -112,7 +112,7 @@ class Synthetic:
     def chunk_rows(self) -> int:
         return min(rows_per_chunk(4 * self.n_columns), _MOST_CHUNK_ROWS, self.rows)
 
-    def write(self, output: Output) -> None:
+    def write(self, output: Destination) -> None:
         classes = PROBLEMS[self.kind].classes
         with writing(output) as store:
             X = store.add("X", (self.rows, self.n_columns), np.float32, self.chunk_rows)

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from dxnv.numerics.bases import Basis, Landmarks, Waves, among, scaled
+from dxnv.numerics.bases import Basis, FourierBasis, Landmarks, among, scaled
 from dxnv.numerics.kernel_tiles import squared_norms
 from dxnv.numerics.kernels import Kernel, distance_bank
 from dxnv.numerics.matrices import Matrix
@@ -56,7 +56,7 @@ def tuned_kernel(
         candidate = kernel.narrowed(2**power)
         basis: Basis = Landmarks(scaling, candidate, points)
         if fourier:
-            basis = Waves.draw(scaling, candidate, count, X.shape[1], seed)
+            basis = FourierBasis.draw(scaling, candidate, count, X.shape[1], seed)
         features = basis.values(X) @ feature_whitening(basis.gram())
         variance = features.var(axis=0).sum() or 1.0
         ridge = Ridge(features, targets.values, targets.weights)

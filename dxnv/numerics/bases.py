@@ -112,7 +112,7 @@ class Landmarks(Basis):
 
 
 @dataclass(frozen=True)
-class Waves(Basis):
+class FourierBasis(Basis):
     """`cos(frequencies @ x + phases)`: random Fourier features, up to a constant factor."""
 
     frequencies: Array

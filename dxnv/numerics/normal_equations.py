@@ -9,7 +9,7 @@ import numpy as np
 from dxnv.numerics.bases import BATCH_BYTES, Basis, batches
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array, Matrix, summed
-from dxnv.numerics.ridge import Totals
+from dxnv.numerics.ridge import NormalEquations
 from dxnv.numerics.sampling import Sample
 from dxnv.numerics.targets import Coding, Targets
 
@@ -79,6 +79,6 @@ class LabelledProducts:
         terms = [part for part in parts if part is not None]
         return summed(terms) if terms else None
 
-    def totals(self, products: Array | None) -> Totals:
+    def totals(self, products: Array | None) -> NormalEquations:
         assert products is not None
-        return Totals.from_products(products, self.origin, len(self.coding))
+        return NormalEquations.from_products(products, self.origin, len(self.coding))

@@ -73,7 +73,7 @@ class Expansion:
 
 
 @dataclass(frozen=True)
-class Blend:
+class Ensemble:
     """The sum of its members, whose weights are already in them."""
 
     members: list[Any]
@@ -203,7 +203,7 @@ def row_losses(outputs: Array, targets: Targets, coding: Coding) -> Array:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class RequestedOutputs:
     """What to give besides the prediction. `level` is that of an interval."""
 
     probability: bool = False
@@ -232,11 +232,11 @@ class Predicted:
 
 
 @dataclass(frozen=True)
-class Outputs:
+class BlockPredictor:
     """Where a block's companion is False, a row gets NaN, or the class code -1."""
 
     predictor: Predictor
-    wanted: Wanted
+    wanted: RequestedOutputs
     dtype: Any
 
     def __post_init__(self) -> None:

@@ -13,7 +13,7 @@ from dxnv.numerics.whitening import inverse_factor, steady_inverse_factor
 
 
 @dataclass(frozen=True)
-class Totals:
+class NormalEquations:
     """Weighted means, and products about them, over all labelled rows."""
 
     weight: float
@@ -40,8 +40,8 @@ class Totals:
             covariance[features, targets],
         )
 
-    def projected(self, projection: Array) -> "Totals":
-        return Totals(
+    def projected(self, projection: Array) -> "NormalEquations":
+        return NormalEquations(
             self.weight,
             self.feature_mean @ projection,
             self.target_mean,
@@ -75,7 +75,7 @@ class Ridge:
         features: Array,
         targets: Array,
         weights: Array,
-        totals: Totals | None = None,
+        totals: NormalEquations | None = None,
         metric: Array | None = None,
     ) -> None:
         self.weight = float(totals.weight if totals else weights.sum())

@@ -106,7 +106,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Surveyor:
+class SurveyPass:
     """The block and merge steps of the first pass."""
 
     n_rows: int
@@ -187,7 +187,7 @@ class Gathered:
 
 
 @dataclass(frozen=True)
-class Gatherer:
+class GatherPass:
     labelled_size: int
     unlabelled_size: int
     seed: int

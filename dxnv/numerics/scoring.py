@@ -97,7 +97,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Tallier:
+class ScorePass:
     """The block and merge steps of scoring. Only labelled rows are predicted."""
 
     predictor: Predictor

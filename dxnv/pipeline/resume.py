@@ -21,7 +21,7 @@ from dxnv.storage.staging import OLD, PARTIAL
 
 
 @dataclass(frozen=True)
-class Outlook:
+class ResumePlan:
     """`earlier` is the folder's record, if it has one; `kept` has its stages that still hold."""
 
     plan: Plan

@@ -9,7 +9,7 @@ from typing import Any
 from dxnv._version import versions
 from dxnv.engine.progress import checkpoint
 from dxnv.pipeline.heartbeat import Attempt, CancelledError, noting_warnings, take_lease
-from dxnv.pipeline.resume import Outlook
+from dxnv.pipeline.resume import ResumePlan
 from dxnv.pipeline.spec import Spec, read_spec
 from dxnv.pipeline.stages import Stage
 from dxnv.pipeline.state import Run, ended
@@ -42,7 +42,7 @@ def run(pipeline: PathLike | Mapping[str, Any], *, overwrite: bool = False) -> R
 
 
 def execute(spec: Spec, *, overwrite: bool, connect: Connect) -> Run:
-    outlook = Outlook.of(spec, overwrite=overwrite)
+    outlook = ResumePlan.of(spec, overwrite=overwrite)
     if not outlook.is_done:
         attempt = Attempt(outlook.run, take_lease(outlook.run, secrets.token_hex(8)))
         with attempt.going(), connect(outlook.plan.n_bytes):
@@ -50,7 +50,7 @@ def execute(spec: Spec, *, overwrite: bool, connect: Connect) -> Run:
     return outlook.run
 
 
-def first_status(outlook: Outlook, attempt: Attempt, state: str) -> dict[str, Any]:
+def first_status(outlook: ResumePlan, attempt: Attempt, state: str) -> dict[str, Any]:
     names = [stage.name for stage in outlook.stages]
     return {
         "state": state,
@@ -69,7 +69,7 @@ def describe(error: BaseException) -> str:
 
 
 def perform(
-    outlook: Outlook,
+    outlook: ResumePlan,
     attempt: Attempt,
     facts: dict[str, Any],
     moves_on: Callable[[], bool] = lambda: False,

@@ -6,13 +6,13 @@ from functools import cached_property
 
 from dxnv.engine.graphs import Graphs
 from dxnv.estimators.learners import Classifier
-from dxnv.formats.read_options import Reading
+from dxnv.formats.read_options import ReadOptions
 from dxnv.io.datasets import Source
 from dxnv.io.inputs import Input
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.state import Run
 from dxnv.storage.graph_store import KIND
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store
 
 DATA, UNLABELLED, TEST, PREDICT = "data", "unlabeled", "test", "predict"
@@ -34,7 +34,7 @@ class Sources:
         roles = zip((DATA, UNLABELLED, TEST, PREDICT), paths, strict=True)
         return {role: path for role, path in roles if path}
 
-    def _reading(self, role: str) -> Reading:
+    def _reading(self, role: str) -> ReadOptions:
         reading = self.spec.data.reading()
         return reading if role == DATA else reading.for_others(is_labelled=role == TEST)
 
@@ -58,8 +58,8 @@ class Sources:
     def store(self, role: str) -> str:
         return f"{role}.zarr"
 
-    def output(self, role: str, kind: str = "dataset") -> Output:
-        return Output.claim(self.run._file(self.store(role)), kind, overwrite=True)
+    def output(self, role: str, kind: str = "dataset") -> Destination:
+        return Destination.claim(self.run._file(self.store(role)), kind, overwrite=True)
 
     def open(self, role: str) -> Source:
         if role not in self._opened:

@@ -22,10 +22,10 @@ from dxnv._messages import unknown
 from dxnv.estimators.learners import Classifier, Learner
 from dxnv.estimators.registry import build
 from dxnv.estimators.xnv.estimator import XNVRegressor
-from dxnv.formats.read_options import UNSPOKEN, Reading
+from dxnv.formats.read_options import UNSPOKEN, ReadOptions
 from dxnv.io.sklearn_datasets import Bundled
 from dxnv.io.synthetic import Synthetic
-from dxnv.numerics.predictors import Wanted
+from dxnv.numerics.predictors import RequestedOutputs
 from dxnv.storage.locations import PathLike, absolute
 
 
@@ -99,10 +99,10 @@ def _reading_table() -> Any:
     """Every option for reading has a key of its name. Groups belong to the evaluation."""
     keys: dict[str, Any] = {
         one.name: (Names, []) if one.type == list[str] else (one.type, None)
-        for one in fields(Reading)
+        for one in fields(ReadOptions)
         if one.name not in ("groups", *UNSPOKEN)
     }
-    return create_model("Reading", __base__=_Table, **keys)
+    return create_model("ReadOptions", __base__=_Table, **keys)
 
 
 class Data(_reading_table()):  # type: ignore[misc]
@@ -117,8 +117,8 @@ class Data(_reading_table()):  # type: ignore[misc]
             raise ValueError("Give exactly one of path, [data.generate] and [data.sklearn].")
         self.reading()
 
-    def reading(self) -> Reading:
-        return Reading(**self.model_dump(exclude={"path", "generate", "sklearn", "unlabeled"}))
+    def reading(self) -> ReadOptions:
+        return ReadOptions(**self.model_dump(exclude={"path", "generate", "sklearn", "unlabeled"}))
 
     @property
     def makes_test_set(self) -> bool:
@@ -173,8 +173,8 @@ class Predict(_Table):
     std: bool = False
     interval: float | None = None
 
-    def wanted(self) -> Wanted:
-        return Wanted(self.probability, self.std, self.interval)
+    def wanted(self) -> RequestedOutputs:
+        return RequestedOutputs(self.probability, self.std, self.interval)
 
 
 class Report(_Table):

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from dxnv.engine.arrays import BLOCK_BYTES
-from dxnv.engine.memory import Need
+from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.falk.estimator import FaLK
 from dxnv.estimators.learners import Learner
@@ -24,7 +24,7 @@ from dxnv.pipeline.state import DIAGNOSIS, METRICS, MODEL, PREDICTIONS, REPORT, 
 from dxnv.storage.change_detection import content_stamp
 from dxnv.storage.locations import names_in, remove
 from dxnv.storage.small_files import write_record
-from dxnv.storage.staging import PARTIAL, Output
+from dxnv.storage.staging import PARTIAL, Destination
 
 _MANY_ROWS, _MANY_COLUMNS = 10**7, 32
 
@@ -49,7 +49,7 @@ class Stage:
 class Demand:
     """What the fit will ask of memory. Unless it is `exact`, the data's shape was a guess."""
 
-    need: Need
+    need: MemoryEstimate
     block_bytes: int
     n_blocks: int
     exact: bool
@@ -74,9 +74,9 @@ class Plan:
     def _unlabelled(self) -> Source | None:
         return self._sources.open(UNLABELLED) if self.spec.data.unlabeled else None
 
-    def _output(self, name: str, kind: str) -> Output:
+    def _output(self, name: str, kind: str) -> Destination:
         # The runner has already refused to replace a finished result without --overwrite.
-        return Output.claim(self.run._file(name), kind, overwrite=True)
+        return Destination.claim(self.run._file(name), kind, overwrite=True)
 
     def check_inputs(self) -> None:
         self._contents  # noqa: B018  The stamps must be no younger than the first read.

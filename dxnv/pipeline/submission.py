@@ -10,7 +10,7 @@ from dxnv.engine.cluster import ask_all, check_workers
 from dxnv.engine.detached import detach, is_leaving
 from dxnv.engine.memory import check_driver, check_tasks
 from dxnv.pipeline.heartbeat import Attempt, take_lease
-from dxnv.pipeline.resume import Outlook
+from dxnv.pipeline.resume import ResumePlan
 from dxnv.pipeline.runner import describe, first_status, perform
 from dxnv.pipeline.spec import Spec, read_spec
 from dxnv.pipeline.state import ACTIVE, POLL_SECONDS, Run, ended
@@ -41,14 +41,14 @@ def submit(pipeline: PathLike | Mapping[str, Any], client: Any, *, overwrite: bo
     """
     if not hasattr(client, "wait_for_workers"):
         raise ValueError(f"submit needs a distributed.Client, but got a {type(client).__name__}.")
-    outlook = Outlook.of(read_spec(pipeline), overwrite=overwrite)
+    outlook = ResumePlan.of(read_spec(pipeline), overwrite=overwrite)
     if not outlook.is_done:
         check_workers(client)
         hand_over(outlook, client)
     return outlook.run
 
 
-def check_cluster(outlook: Outlook, client: Any) -> None:
+def check_cluster(outlook: ResumePlan, client: Any) -> None:
     """Refuse workers that cannot read the inputs, or hold the fit. Nothing is written."""
     for location in outlook.plan.spec.inputs:
         _require(client, check_input, location, signature(location))
@@ -63,7 +63,7 @@ def _require(client: Any, *question: Any) -> None:
             raise OSError(f"On the worker at {address}: {describe(answer)}")
 
 
-def hand_over(outlook: Outlook, client: Any) -> None:
+def hand_over(outlook: ResumePlan, client: Any) -> None:
     check_cluster(outlook, client)
     run, token = outlook.run, secrets.token_hex(8)
     with signed(run.path) as sign:
@@ -114,7 +114,7 @@ def drive(text: str) -> None:
             attempt.record(ended(status, "cancelled"))
             return
         try:
-            outlook = Outlook.of(spec, overwrite=order["overwrite"])
+            outlook = ResumePlan.of(spec, overwrite=order["overwrite"])
         except Exception as error:
             attempt.record(ended(status, "failed", describe(error)))
             return

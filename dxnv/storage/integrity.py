@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Mark:
+class Manifest:
     """`arrays` and `attributes` name what dxnv wrote; users may add others beside them."""
 
     kind: str
@@ -41,7 +41,7 @@ def _changed(place: str) -> OSError:
     )
 
 
-def group_attributes(mark: Mark, attributes: Mapping[str, Any]) -> dict[str, Any]:
+def group_attributes(mark: Manifest, attributes: Mapping[str, Any]) -> dict[str, Any]:
     fields = asdict(mark)
     return {**attributes, KEY: {**fields, "checksum": _checksum(fields, dict(attributes))}}
 
@@ -60,7 +60,7 @@ def refuse_newer(format_version: int, location: str) -> None:
         )
 
 
-def read_mark(group: zarr.Group, location: str) -> Mark | None:
+def read_mark(group: zarr.Group, location: str) -> Manifest | None:
     """The verified mark of a finished store, or None for another writer's."""
     attributes: dict[str, Any] = group.attrs.asdict()
     if KEY not in attributes:
@@ -69,7 +69,7 @@ def read_mark(group: zarr.Group, location: str) -> Mark | None:
         fields = dict(attributes[KEY])
         refuse_newer(fields["format_version"], location)
         checksum = fields.pop("checksum")
-        mark = Mark(**fields)
+        mark = Manifest(**fields)
         ours = {name: attributes[name] for name in mark.attributes}
     except (KeyError, TypeError) as error:
         raise _changed(location) from error

@@ -40,7 +40,7 @@ TABLE = "table"
 
 
 @dataclass(frozen=True)
-class Output:
+class Destination:
     """A destination that has been found safe to write a `kind` of store, or a table, to.
 
     A `resume` key must name everything that the content depends on. A write that stops is then

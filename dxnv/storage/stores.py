@@ -7,7 +7,7 @@ import zarr
 from zarr.errors import NodeNotFoundError
 
 from dxnv.storage.errors import attempting
-from dxnv.storage.integrity import Mark, declared_kind, read_mark
+from dxnv.storage.integrity import Manifest, declared_kind, read_mark
 from dxnv.storage.locations import child, exists, zarr_store
 from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader, Reader
 
@@ -53,7 +53,7 @@ class Store:
 
     location: str
     group: zarr.Group
-    mark: Mark | None
+    mark: Manifest | None
 
     @classmethod
     def open(cls, location: str, kind: str | None = None) -> "Store":

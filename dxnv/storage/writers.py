@@ -19,7 +19,7 @@ from dxnv.storage.errors import attempting
 from dxnv.storage.locations import child, exists, make_folder, remove, zarr_store
 from dxnv.storage.readers import ArrayReader, Reader
 from dxnv.storage.small_files import write_whole
-from dxnv.storage.staging import PARTIAL, Output
+from dxnv.storage.staging import PARTIAL, Destination
 from dxnv.storage.stores import Store
 
 CHUNK_BYTES = 2**23
@@ -132,7 +132,7 @@ class StoreWriter:
         self.mark(complete=False)
 
     def mark(self, *, complete: bool) -> None:
-        mark = integrity.Mark(self._kind, complete, self._arrays, sorted(self.attributes))
+        mark = integrity.Manifest(self._kind, complete, self._arrays, sorted(self.attributes))
         group = zarr.create_group(
             {}, zarr_format=3, attributes=integrity.group_attributes(mark, self.attributes)
         )
@@ -193,7 +193,7 @@ class StoreWriter:
 
 
 @contextmanager
-def writing(output: Output) -> Iterator[StoreWriter]:
+def writing(output: Destination) -> Iterator[StoreWriter]:
     with output.staged() as location:
         writer = StoreWriter(location, output.kind)
         yield writer

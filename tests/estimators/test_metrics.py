@@ -6,7 +6,7 @@ from dxnv import XNVClassifier, XNVRegressor
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.rows import Rows
 from dxnv.estimators.metrics import all_scores
-from dxnv.numerics.scoring import Tallier
+from dxnv.numerics.scoring import ScorePass
 from tests.support.sources import cut, small_blocks
 
 rng = np.random.default_rng(0)
@@ -17,7 +17,7 @@ def scores_in_blocks(model, y):
     with small_blocks():
         label_format = LabelFormat(classes=isinstance(model, XNVClassifier))
         rows = Rows.of(cut(X, [1, 1, 3, 200]), y, label_format, sample_weight=WEIGHTS)
-    return all_scores(rows.reduce(Tallier(model.predictor_, np.float64), "Scoring").outcome)
+    return all_scores(rows.reduce(ScorePass(model.predictor_, np.float64), "Scoring").outcome)
 
 
 @pytest.mark.parametrize("targets", [0, slice(None)], ids=["one", "two"])

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from dxnv.formats.cubes.grid import Tiling
+from dxnv.formats.cubes.grid import GridIndex
 
 
 @given(
@@ -12,7 +12,7 @@ from dxnv.formats.cubes.grid import Tiling
 )
 def test_tiles_number_every_cell_once(sides, most):
     shape, chunks = zip(*sides, strict=True)
-    tiling, grid = Tiling.of(shape, chunks, most, most), np.full(shape, -1)
+    tiling, grid = GridIndex.of(shape, chunks, most, most), np.full(shape, -1)
     for rows, region in tiling.covering(0, grid.size):
         grid[region] = np.arange(rows.start, rows.stop).reshape(grid[region].shape)
     cells = np.indices(shape).reshape(len(shape), -1)

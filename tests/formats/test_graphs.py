@@ -11,10 +11,10 @@ from numpy.testing import assert_array_equal
 
 from dxnv import Graphs, read_graphs
 from dxnv.formats.graphs import edge_lists, integer_pairs, molecules
-from dxnv.formats.read_options import Reading
+from dxnv.formats.read_options import ReadOptions
 from dxnv.io.importing import Files
 from dxnv.storage import writers
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 from tests.support.graphs import labelled, random_graphs, stored
 
 
@@ -27,9 +27,9 @@ def assert_same(found, expected):
 @pytest.fixture(params=["memory", "store"])
 def read(request, tmp_path):
     def imported(path, **options):
-        output = Output.claim(tmp_path / "imported.zarr", "graphs", overwrite=True)
+        output = Destination.claim(tmp_path / "imported.zarr", "graphs", overwrite=True)
         options["target"] = [options["target"]] if "target" in options else []
-        Files.find([str(path)], Reading(**options)).write(output)
+        Files.find([str(path)], ReadOptions(**options)).write(output)
         return read_graphs(output.location)
 
     with (

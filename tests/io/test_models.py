@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dxnv
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 from dxnv.storage.writers import writing
 from tests.support.stores import FAST, problem, write_group
 
@@ -95,7 +95,7 @@ def test_another_store_is_not_taken_for_a_model(tmp_path):
 
 
 def test_a_stored_class_name_is_never_imported(tmp_path):
-    with writing(Output.claim(tmp_path / "m", "model", overwrite=False)) as store:
+    with writing(Destination.claim(tmp_path / "m", "model", overwrite=False)) as store:
         store.attributes.update({"class": "pathlib.Path", "parameters": {}, "fitted": {}})
     with pytest.raises(ValueError, match=r"does not know \('pathlib\.Path'\)"):
         dxnv.load(tmp_path / "m")

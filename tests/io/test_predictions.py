@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dxnv
 from dxnv.engine import arrays
 from dxnv.io.predictions import claim_predictions, write_predictions
-from dxnv.numerics.predictors import Wanted
+from dxnv.numerics.predictors import RequestedOutputs
 from tests.support.stores import FAST, problem, snapshot
 
 X, TRUTH, Y = problem()
@@ -24,7 +24,7 @@ def _small_blocks(monkeypatch):
 def write(model, path, rows=X, **options):
     output = claim_predictions(path, overwrite=True, inputs=[])
     rows = da.from_array(rows, chunks=((5, 0, 251, 44, 300), (2, 1)))
-    assert write_predictions(model.predictor_, rows, output, Wanted(**options)) == 600
+    assert write_predictions(model.predictor_, rows, output, RequestedOutputs(**options)) == 600
     return path
 
 

@@ -6,13 +6,15 @@ import dxnv
 from dxnv import XNVClassifier, XNVRegressor
 from dxnv.io import synthetic
 from dxnv.io.synthetic import PROBLEMS, Synthetic
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 
 
 @pytest.fixture
 def generate(tmp_path):
     def generate(*arguments, **options):
-        Synthetic(*arguments, **options).write(Output.claim(tmp_path, "dataset", overwrite=True))
+        Synthetic(*arguments, **options).write(
+            Destination.claim(tmp_path, "dataset", overwrite=True)
+        )
         return [array.compute() for array in dxnv.open_dataset(tmp_path)]
 
     return generate

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from dxnv.numerics.bases import Landmarks, Waves
+from dxnv.numerics.bases import FourierBasis, Landmarks
 from dxnv.numerics.kernel_tiles import PANEL_COLUMNS, TILE_ROWS
 from dxnv.numerics.kernels import KERNELS, Kernel
 from dxnv.numerics.scaling import Scaling
@@ -40,7 +40,7 @@ def test_kernel_matches_its_formula_across_tiles_and_panels(kernel, form):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-5)])
 def test_waves_are_cosines(dtype, tolerance):
-    X, waves = rows(300, 0), Waves.draw(Scaling.identity(6), Kernel("rbf"), 40, 6, seed=0)
+    X, waves = rows(300, 0), FourierBasis.draw(Scaling.identity(6), Kernel("rbf"), 40, 6, seed=0)
     expected = np.cos(X @ waves.frequencies.T + waves.phases)
     assert_allclose(waves.values(X, dtype), expected, atol=tolerance)
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 from dxnv.numerics.blocks import Block, Labels
 from dxnv.numerics.randomness import row_keys
-from dxnv.numerics.sampling import Surveyor
+from dxnv.numerics.sampling import SurveyPass
 
 NUMBERS = np.arange(1000)
 LABELLED = NUMBERS[::10]
@@ -16,7 +16,7 @@ LABELLED = NUMBERS[::10]
 @given(st.lists(st.integers(0, 1000), max_size=6))
 def test_samples_are_the_rows_with_the_lowest_keys_however_they_are_cut(cuts):
     X, labels = NUMBERS[:, None] * 1.0, Labels(LABELLED, LABELLED % 3, np.ones(100))
-    surveyor = Surveyor(1000, 20, 15, count_classes=True, thinning=None, seed=5)
+    surveyor = SurveyPass(1000, 20, 15, count_classes=True, thinning=None, seed=5)
     edges = pairwise([0, *sorted(cuts), 1000])
     blocks = [Block(top, X[top:bottom], labels.between(top, bottom)) for top, bottom in edges]
     survey = surveyor.merge([surveyor.block(block) for block in blocks])

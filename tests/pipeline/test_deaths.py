@@ -95,7 +95,7 @@ def test_no_death_changes_a_result(tmp_path, monkeypatch):
             assert {run.state for run in runs.values()} == {"queued"}
             client.run(pause)  # It goes on driving, and leaves every task to the others.
 
-        hold("Surveyor")
+        hold("SurveyPass")
         cluster.worker("first", *options)
         until(all_are_held)
         assert {run.state for run in runs.values()} == {"running"}

@@ -25,7 +25,7 @@ from numpy.testing import assert_allclose
 import dxnv
 from dxnv.pipeline.state import Run
 from dxnv.storage.leases import Lease
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 from dxnv.storage.writers import writing
 from tests.support.clusters import ROOT, Processes, until
 from tests.support.stores import FAST, problem, write_group
@@ -148,7 +148,7 @@ def test_the_cluster_listens_on_loopback_and_wants_credentials(cli, hosts):
 
 
 def write(url, value):
-    with writing(Output.claim(url, "dataset", overwrite=True)) as store:
+    with writing(Destination.claim(url, "dataset", overwrite=True)) as store:
         store.put("X", np.full((4, 2), value))
 
 

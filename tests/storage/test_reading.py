@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import dxnv
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 from dxnv.storage.writers import writing
 from tests.support.stores import FAST, problem, snapshot, write_group
 
@@ -18,7 +18,7 @@ X, TRUTH, Y = problem()
 @pytest.fixture
 def ours(tmp_path):
     path = tmp_path / "ours.zarr"
-    with writing(Output.claim(path, "dataset", overwrite=False)) as store:
+    with writing(Destination.claim(path, "dataset", overwrite=False)) as store:
         store.add("X", X.shape, X.dtype, 100).write(0, X)
         store.add("y", Y.shape, Y.dtype, 100).write(0, np.where(np.arange(600) < 500, Y, np.nan))
     return path

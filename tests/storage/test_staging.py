@@ -5,13 +5,13 @@ import pytest
 import zarr
 
 import dxnv
-from dxnv.storage.staging import TABLE, Output
+from dxnv.storage.staging import TABLE, Destination
 from dxnv.storage.writers import writing
 from tests.support.stores import snapshot, write_group
 
 
 def write(path, value, *, overwrite=False, kind="dataset"):
-    with writing(Output.claim(path, kind, overwrite=overwrite)) as store:
+    with writing(Destination.claim(path, kind, overwrite=overwrite)) as store:
         store.put("X", np.full((4, 2), value))
 
 
@@ -82,12 +82,12 @@ def test_an_output_that_overlaps_an_input_is_refused(tmp_path, output, relation,
     write(tmp_path / "a/in", 1.0)
     (tmp_path / "link").symlink_to(tmp_path / "a/in")
     with pytest.raises(ValueError, match=f" {relation} the input "):
-        Output.claim(f"{tmp_path}/{output}", kind, overwrite=True, inputs=[tmp_path / "a/in"])
+        Destination.claim(f"{tmp_path}/{output}", kind, overwrite=True, inputs=[tmp_path / "a/in"])
 
 
 def test_an_interrupted_write_keeps_the_earlier_output_and_leaves_nothing(tmp_path):
     def interrupted():
-        with writing(Output.claim(tmp_path / "d", "dataset", overwrite=True)) as store:
+        with writing(Destination.claim(tmp_path / "d", "dataset", overwrite=True)) as store:
             store.put("X", np.zeros((4, 2)))
             raise KeyboardInterrupt
 
@@ -99,7 +99,7 @@ def test_an_interrupted_write_keeps_the_earlier_output_and_leaves_nothing(tmp_pa
 
 
 def test_what_a_killed_writer_leaves_does_not_open(tmp_path):
-    with writing(Output.claim(tmp_path / "d", "dataset", overwrite=False)) as store:
+    with writing(Destination.claim(tmp_path / "d", "dataset", overwrite=False)) as store:
         store.put("X", np.zeros((4, 2)))
         shutil.copytree(next(tmp_path.iterdir()), tmp_path / "left")
         assert not (tmp_path / "d").exists()
@@ -108,7 +108,7 @@ def test_what_a_killed_writer_leaves_does_not_open(tmp_path):
 
 
 def test_a_write_that_would_share_a_chunk_with_another_is_refused(tmp_path):
-    with writing(Output.claim(tmp_path / "d", "dataset", overwrite=False)) as store:
+    with writing(Destination.claim(tmp_path / "d", "dataset", overwrite=False)) as store:
         writer = store.add("X", (10, 1), float, chunks=4)
         with pytest.raises(RuntimeError, match="split a chunk"):
             writer.write(2, np.ones((4, 1)))

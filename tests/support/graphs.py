@@ -5,7 +5,7 @@ import numpy as np
 
 from dxnv import Graphs, read_graphs
 from dxnv.storage.graph_store import GraphWriter
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 from dxnv.storage.writers import writing
 
 
@@ -28,7 +28,7 @@ def labelled(graphs, target=None):
 
 
 def stored(graphs, path):
-    with writing(Output.claim(path, "graphs", overwrite=False)) as store:
+    with writing(Destination.claim(path, "graphs", overwrite=False)) as store:
         writer = GraphWriter(store)
         writer.add(graphs._arrays)
         writer.finish()

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 import dxnv
-from dxnv.formats.read_options import Reading
+from dxnv.formats.read_options import ReadOptions
 from dxnv.io.importing import Files
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 
 TOWNS = ["Köln", "Paris, TX", 'the "Hub"', "semi;colon", "two\nlines"]
 DATE_FORMS = [
@@ -112,6 +112,8 @@ class Form:
 
 def imported(path, like=None, **options):
     """X and y, through a store beside the file."""
-    output = Output.claim(f"{str(path).replace('*', '')}-store.zarr", "dataset", overwrite=True)
-    Files.find([str(path)], Reading(**options)).write(output, like)
+    output = Destination.claim(
+        f"{str(path).replace('*', '')}-store.zarr", "dataset", overwrite=True
+    )
+    Files.find([str(path)], ReadOptions(**options)).write(output, like)
     return [None if part is None else part.compute() for part in dxnv.open_dataset(output.location)]

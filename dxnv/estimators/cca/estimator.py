@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from dxnv.engine.mapping import map_rows
-from dxnv.engine.memory import Need
+from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.base import Estimator
 from dxnv.estimators.cca.covariance import JointPass, Projection, joint_basis
@@ -84,7 +84,7 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
                 raise ValueError("X has only 1 sample, and a correlation needs two or more.")
             width = n_first + y.shape[1]
             moments, remedy = Sketch.result_bytes(width), "use fewer columns"
-            rows.check(Need(3 * max(BATCH_BYTES, moments), moments, remedy, 6 * moments))
+            rows.check(MemoryEstimate(3 * max(BATCH_BYTES, moments), moments, remedy, 6 * moments))
             exact = self.cca == "exact"
             steps = JointPass(Sketch.plan(len(rows), width, exact=exact, seed=draw_seed(rng)))
             joint = rows.reduce(steps, "Correlating views")

@@ -8,7 +8,7 @@ import numpy as np
 from dxnv.estimators.falk.neighbours import Cover, box_distances, cover, remoteness, spatial_order
 from dxnv.estimators.falk.partition import pick
 from dxnv.estimators.falk.routing import LEAST_RADIUS, Cell
-from dxnv.estimators.falk.svm import Machines, Settings, train
+from dxnv.estimators.falk.svm import LocalSVMs, SVMSettings, train
 from dxnv.numerics.matrices import Array
 
 _MOST_VISITS = 16
@@ -45,7 +45,9 @@ class Covered:
     n_own: int
     cover: Cover
 
-    def train(self, settings: Settings, batch: int, n_batches: int) -> tuple[Machines, int] | None:
+    def train(
+        self, settings: SVMSettings, batch: int, n_batches: int
+    ) -> tuple[LocalSVMs, int] | None:
         count = len(self.cover.centres)
         span = slice(count * batch // n_batches, count * (batch + 1) // n_batches)
         if span.start == span.stop:
@@ -53,16 +55,16 @@ class Covered:
         centres = self.examples["point"][self.cover.centres[span]]
         return train(settings, self.examples, centres, self.cover.neighbourhoods[span])
 
-    def cell(self, batches: Sequence[Machines], routing: str) -> Cell:
+    def cell(self, batches: Sequence[LocalSVMs], routing: str) -> Cell:
         points, kept = points_of(self.examples), slice(self.n_own if routing == "point" else 0)
-        machines, vectors = Machines.join(batches).compacted(points)
+        machines, vectors = LocalSVMs.join(batches).compacted(points)
         centres, radii = points[self.cover.centres], np.maximum(self.cover.radii, LEAST_RADIUS)
         rows, owners = points[kept].copy(), self.cover.owners[kept].copy()
         return Cell(centres, radii, vectors, rows, owners, machines)
 
 
 @dataclass(frozen=True)
-class Atlas:
+class CellIndex:
     """All cells: `read` gives one's examples, and `outlines` has an outline of each."""
 
     read: Callable[[int], Array]

@@ -12,15 +12,15 @@ from sklearn.exceptions import ConvergenceWarning
 from dxnv._messages import warn
 from dxnv.engine.arrays import is_sparse
 from dxnv.engine.execution import in_batches
-from dxnv.engine.memory import Need
+from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.engine.shuffle import regroup
 from dxnv.estimators.falk.cell_store import StoredCells
-from dxnv.estimators.falk.cover import Arranging, Atlas
-from dxnv.estimators.falk.model_selection import Selected, Selector
-from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, Layout
+from dxnv.estimators.falk.cover import Arranging, CellIndex
+from dxnv.estimators.falk.model_selection import ChosenSettings, SettingsSearch
+from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan
 from dxnv.estimators.falk.routing import ROUTINGS, Cells, HeldCells, LocalModels
-from dxnv.estimators.falk.svm import Settings
+from dxnv.estimators.falk.svm import SVMSettings
 from dxnv.estimators.falk.tasks import Outcome, Training
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.parameters import (
@@ -38,11 +38,11 @@ from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.predictors import Classification, Predictor, Regression
 from dxnv.numerics.randomness import draw_seed
-from dxnv.numerics.sampling import Survey, Surveyor
+from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
 from dxnv.storage.locations import PathLike, absolute, child
 from dxnv.storage.scratch import Scratch
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 from dxnv.storage.writers import writing
 
 MOST_COLUMNS = 1000
@@ -176,14 +176,14 @@ class FaLK(Learner):
         self._refuse_unsuitable(rows.is_sparse)
         seed, classes = draw_seed(rng), self._label_format.classes
         sampled = max(SAMPLED_PER_CELL * len(rows) // self._cell_size, _FEWEST_SAMPLED)
-        survey = self._survey(rows, Surveyor(len(rows), PROBE_ROWS, sampled, classes, None, seed))
+        survey = self._survey(rows, SurveyPass(len(rows), PROBE_ROWS, sampled, classes, None, seed))
         self._record_labels(survey)  # pass 1 is done
 
         coding = self._coding(survey)
         sample = Examples.of(survey.labelled, coding)
         n_rows = survey.n_labelled * len(sample.X) // len(survey.labelled)
         scaling = self._local_scaling(survey)
-        layout = Layout.plan(scaling, coding, sample.X, n_rows, self._cell_size, seed + 2)
+        layout = CellPlan.plan(scaling, coding, sample.X, n_rows, self._cell_size, seed + 2)
         self._check_memory(rows, layout, n_rows)
         self._warn_of_width(survey, scaling)
 
@@ -195,8 +195,8 @@ class FaLK(Learner):
             groups = regroup(  # pass 2
                 rows.with_labels(), layout.sort, arrange, layout.record, n_cells, scratch
             )
-            atlas = Atlas(groups, np.array(groups.summaries), self._cell_size)
-            selected = Selector(atlas, layout, sample.X, n_rows, local).select(
+            atlas = CellIndex(groups, np.array(groups.summaries), self._cell_size)
+            selected = SettingsSearch(atlas, layout, sample.X, n_rows, local).select(
                 self._first_settings(sample), self._first_neighbours, self.coverage, self._free
             )
             cells = self._train(atlas, selected, folder, local=local)
@@ -258,11 +258,11 @@ class FaLK(Learner):
             ):
                 warn(f"gamma={self.gamma:g} is {fault}. Use gamma='auto'.")
 
-    def _first_settings(self, sample: Examples) -> Settings:
+    def _first_settings(self, sample: Examples) -> SVMSettings:
         linear, local_C = self.kernel == "linear", self.C == "auto"
         degree = 1 if linear else int(self.degree) * (self.kernel == "polynomial")
         epsilon = getattr(self, "epsilon", 0.0)
-        return Settings(
+        return SVMSettings(
             classes=self._label_format.classes,
             degree=degree,
             coef0=0.0 if linear else float(self.coef0),
@@ -275,7 +275,7 @@ class FaLK(Learner):
             local_epsilon=epsilon == "auto",
         )
 
-    def _check_memory(self, rows: Rows, layout: Layout, n_rows: int) -> None:
+    def _check_memory(self, rows: Rows, layout: CellPlan, n_rows: int) -> None:
         size = n_rows * layout.record.itemsize
         if size > HELD_BYTES and not self.store:
             raise ValueError(
@@ -285,19 +285,21 @@ class FaLK(Learner):
             )
         rows.with_labels().check(self._need(n_rows, self._n_columns))
 
-    def _need(self, n_rows: int, n_columns: int) -> Need:
+    def _need(self, n_rows: int, n_columns: int) -> MemoryEstimate:
         # A cell and its halo, in a few forms; and some ten models' rows and terms for each row.
         per_row = 6 * (4 * n_columns + 24) + 10 * 16 / self.coverage
-        return Need(
+        return MemoryEstimate(
             int(min(n_rows, self._cell_rows(n_columns)) * per_row), remedy="lower cell_size"
         )
 
-    def _train(self, atlas: Atlas, selected: Selected, folder: str | None, *, local: bool) -> Cells:
+    def _train(
+        self, atlas: CellIndex, selected: ChosenSettings, folder: str | None, *, local: bool
+    ) -> Cells:
         n_cells, stored = len(atlas.outlines), None
         with ExitStack() as stack:
             if folder:
                 token = secrets.token_hex(8)
-                output = Output.claim(
+                output = Destination.claim(
                     child(folder, f"cells-{token}.zarr"), "cells", overwrite=False
                 )
                 writer = stack.enter_context(writing(output))
@@ -326,7 +328,7 @@ class FaLK(Learner):
                 ConvergenceWarning,
             )
 
-    def _record_settings(self, selected: Selected) -> None:
+    def _record_settings(self, selected: ChosenSettings) -> None:
         settings, linear = selected.settings, self.kernel == "linear"
         self.kernel_ = "rbf" if self.kernel == "auto" else self.kernel
         self.n_neighbors_, self.C_ = selected.n_neighbours, settings.C
@@ -334,7 +336,7 @@ class FaLK(Learner):
         self.gamma_factor_ = settings.gamma if settings.local_gamma and not linear else None
 
     def _local_predictor(
-        self, models: LocalModels, survey: Survey, selected: Selected
+        self, models: LocalModels, survey: Survey, selected: ChosenSettings
     ) -> Predictor:
         assert survey.labelled.y is not None
         if survey.classes is None:

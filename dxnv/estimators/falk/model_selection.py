@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dxnv.engine.execution import collect
-from dxnv.estimators.falk.cover import Atlas
-from dxnv.estimators.falk.partition import Layout, as_points
-from dxnv.estimators.falk.svm import Settings
+from dxnv.estimators.falk.cover import CellIndex
+from dxnv.estimators.falk.partition import CellPlan, as_points
+from dxnv.estimators.falk.svm import SVMSettings
 from dxnv.estimators.falk.tasks import Probing, Trying
 from dxnv.estimators.falk.trials import NEIGHBOURS, Candidate, Trial, search
 from dxnv.numerics.matrices import Array
@@ -21,28 +21,28 @@ _CALIBRATION_ROWS = 4000
 
 
 @dataclass(frozen=True)
-class Selected:
+class ChosenSettings:
     """`held_out` are the chosen settings' scores for some rows, whose truth is in `targets`."""
 
-    settings: Settings
+    settings: SVMSettings
     n_neighbours: int
     held_out: Array
     targets: Targets
 
 
 @dataclass(frozen=True)
-class Selector:
+class SettingsSearch:
     """`sample` is uniform over the `n_rows` labelled rows. `local` keeps tasks off a cluster."""
 
-    atlas: Atlas
-    layout: Layout
+    atlas: CellIndex
+    layout: CellPlan
     sample: Array
     n_rows: int
     local: bool
 
     def select(
-        self, settings: Settings, n_neighbours: int, coverage: float, free: set[str]
-    ) -> Selected:
+        self, settings: SVMSettings, n_neighbours: int, coverage: float, free: set[str]
+    ) -> ChosenSettings:
         """Varies those of "C", "gamma" and "n_neighbours" that are `free`."""
         coding, sizes = self.layout.coding, NEIGHBOURS if "n_neighbours" in free else [n_neighbours]
         trials = self._trials(sizes, max(round(coverage * min(sizes)), 2))
@@ -67,7 +67,9 @@ class Selector:
         best = search(Candidate(0, 0, n_neighbours), free, losses)
         few = slice(None, None, -(-len(judged) // _CALIBRATION_ROWS))
         targets = Targets(targets.values[few], targets.weights[few])
-        return Selected(best.applied_to(settings), best.n_neighbours, outputs[best][few], targets)
+        return ChosenSettings(
+            best.applied_to(settings), best.n_neighbours, outputs[best][few], targets
+        )
 
     def _trials(self, sizes: Sequence[int], inner: int) -> list[Trial]:
         points = as_points(self.sample, self.layout.scaling)

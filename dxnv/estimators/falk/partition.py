@@ -121,7 +121,7 @@ def _as_bytes(points: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Crowds:
+class Duplicates:
     """Points with so many copies that they could overfill a cell, and the share of each to keep.
 
     A neighbourhood takes a random few of the copies anyway, so no model misses the rest.
@@ -141,13 +141,13 @@ class Crowds:
 
 
 @dataclass(frozen=True)
-class Layout:
+class CellPlan:
     """How labelled rows become examples in cells."""
 
     scaling: Scaling
     coding: Coding
     partition: Partition
-    crowds: Crowds
+    crowds: Duplicates
     seed: int
 
     @classmethod
@@ -160,7 +160,7 @@ class Layout:
         _, firsts, counts = np.unique(_as_bytes(points), return_index=True, return_counts=True)
         shares = cell_size / 4 / (mass * counts)
         crowded = (shares < 1) & (counts > 1)
-        crowds = Crowds(points[firsts[crowded]], shares[crowded])
+        crowds = Duplicates(points[firsts[crowded]], shares[crowded])
         most = cell_size * (_FULLEST if mass > 1 or crowded.any() else 1)
         partition = Partition.plan(points, mass * crowds.share_of(points), most)
         return cls(scaling, coding, partition, crowds, seed)

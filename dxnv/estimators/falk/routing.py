@@ -8,7 +8,7 @@ import numpy as np
 
 from dxnv.estimators.falk.neighbours import best_centres, leaves_of, nearest
 from dxnv.estimators.falk.partition import Partition, as_points
-from dxnv.estimators.falk.svm import Machines
+from dxnv.estimators.falk.svm import LocalSVMs
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.scaling import Scaling
 
@@ -32,7 +32,7 @@ class Cell:
     vectors: Array
     rows: Array
     owners: Array
-    machines: Machines
+    machines: LocalSVMs
 
     def arrays(self) -> dict[str, Array]:
         own = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -41,7 +41,7 @@ class Cell:
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:
         arrays = dict(arrays)
-        machines = Machines(**{field.name: arrays.pop(field.name) for field in fields(Machines)})
+        machines = LocalSVMs(**{field.name: arrays.pop(field.name) for field in fields(LocalSVMs)})
         return cls(**arrays, machines=machines)
 
     def route(self, queries: Array, routing: str) -> tuple[Array, Array]:

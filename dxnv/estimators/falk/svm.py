@@ -21,7 +21,7 @@ UNANIMOUS = 2.0
 _QUERIES = 64
 
 
-class Settings(NamedTuple):
+class SVMSettings(NamedTuple):
     """A value marked `local` is relative to its neighbourhood.
 
     That is, `gamma` is divided by the columns' total variance there, and `C` and `epsilon` are
@@ -41,7 +41,7 @@ class Settings(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Machines:
+class LocalSVMs:
     """Models end to end. Each `n_` array counts the entries that follow, for each of its own.
 
     A machine scores for the class or target `winners`, and against `losers`, or -1 if it has none.
@@ -61,11 +61,11 @@ class Machines:
     coefficients: Array
 
     @classmethod
-    def join(cls, parts: Sequence["Machines"]) -> "Machines":
+    def join(cls, parts: Sequence["LocalSVMs"]) -> "LocalSVMs":
         names = [field.name for field in fields(cls)]
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
-    def compacted(self, points: Array) -> tuple["Machines", Array]:
+    def compacted(self, points: Array) -> tuple["LocalSVMs", Array]:
         """The same models, over a table of their support vectors alone."""
         used = np.zeros(len(points), bool)
         used[self.supports] = True
@@ -95,7 +95,7 @@ class Machines:
         return out
 
 
-_Arrays = NamedTuple("_Arrays", [(field.name, Array) for field in fields(Machines)])  # type: ignore[misc]
+_Arrays = NamedTuple("_Arrays", [(field.name, Array) for field in fields(LocalSVMs)])  # type: ignore[misc]
 
 
 class _Asked(NamedTuple):
@@ -108,8 +108,8 @@ class _Asked(NamedTuple):
 
 
 def train(
-    settings: Settings, examples: Array, centres: Array, neighbourhoods: Array
-) -> tuple[Machines, int]:
+    settings: SVMSettings, examples: Array, centres: Array, neighbourhoods: Array
+) -> tuple[LocalSVMs, int]:
     """A model for each row of `neighbourhoods`; and how many machines stopped short of the optimum.
 
     `examples` are records of `point`, `targets` and `weight`.
@@ -117,7 +117,7 @@ def train(
     origins = centres if settings.centred else np.zeros_like(centres)
     columns = examples["point"], examples["targets"], examples["weight"]
     *arrays, unfinished = _train(settings, *columns, origins, np.ascontiguousarray(neighbourhoods))
-    machines = Machines(origins, *arrays)
+    machines = LocalSVMs(origins, *arrays)
     if not np.isfinite(machines.biases).all():
         raise ValueError(OVERFLOW)
     return machines, unfinished
@@ -165,7 +165,7 @@ def _classify(
 
 @compiled
 def _regress(
-    settings: Settings,
+    settings: SVMSettings,
     kernel: LocalKernel,
     points: Array,
     targets: Array,
@@ -207,7 +207,7 @@ def _integers() -> list[np.int32]:
 
 @compiled
 def _train(
-    settings: Settings,
+    settings: SVMSettings,
     points: Array,
     targets: Array,
     weights: Array,

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dxnv.estimators.falk.cover import Atlas, Covered
+from dxnv.estimators.falk.cover import CellIndex, Covered
 from dxnv.estimators.falk.routing import Cell
-from dxnv.estimators.falk.svm import Machines, Settings
+from dxnv.estimators.falk.svm import LocalSVMs, SVMSettings
 from dxnv.estimators.falk.trials import Candidate, Trial
 from dxnv.numerics.matrices import Array
 
@@ -16,7 +16,7 @@ from dxnv.numerics.matrices import Array
 class Probing:
     """Draws trials in each of a few cells. `probes` pairs a cell's number with points in it."""
 
-    atlas: Atlas
+    atlas: CellIndex
     probes: list[tuple[int, Array]]
     sizes: Sequence[int]
     inner: int
@@ -36,7 +36,7 @@ class Trying:
     """Scores one trial's inner rows under each candidate."""
 
     trials: Sequence[Trial]
-    settings: Settings
+    settings: SVMSettings
     candidates: Sequence[Candidate]
     n_scores: int
 
@@ -60,8 +60,8 @@ class Outcome:
 class Training:
     """Covers a cell, trains its models in batches, and assembles them."""
 
-    atlas: Atlas
-    settings: Settings
+    atlas: CellIndex
+    settings: SVMSettings
     n_neighbours: int
     coverage: float
     routing: str
@@ -70,11 +70,11 @@ class Training:
     def prepare(self, number: int) -> Covered:
         return self.atlas.covered(number, self.n_neighbours, self.coverage)
 
-    def work(self, covered: Covered, batch: int, n_batches: int) -> tuple[Machines, int] | None:
+    def work(self, covered: Covered, batch: int, n_batches: int) -> tuple[LocalSVMs, int] | None:
         return covered.train(self.settings, batch, n_batches)
 
     def finish(
-        self, number: int, covered: Covered, results: Sequence[tuple[Machines, int] | None]
+        self, number: int, covered: Covered, results: Sequence[tuple[LocalSVMs, int] | None]
     ) -> Outcome:
         batches, unfinished = zip(*filter(None, results), strict=True)
         cell = covered.cell(batches, self.routing)

@@ -12,7 +12,7 @@ import numpy as np
 from dxnv.estimators.falk.cover import points_of
 from dxnv.estimators.falk.neighbours import leaves_of, nearest
 from dxnv.estimators.falk.partition import pick
-from dxnv.estimators.falk.svm import Settings, train
+from dxnv.estimators.falk.svm import SVMSettings, train
 from dxnv.numerics.matrices import Array
 
 NEIGHBOURS = (500, 1000, 2000, 4000)
@@ -34,7 +34,7 @@ class Candidate:
     gamma: int
     n_neighbours: int
 
-    def applied_to(self, settings: Settings) -> Settings:
+    def applied_to(self, settings: SVMSettings) -> SVMSettings:
         gamma = settings.gamma * _GAMMA_STEP**self.gamma
         return settings._replace(C=settings.C * _C_STEP**self.C, gamma=gamma)
 
@@ -80,7 +80,7 @@ class Trial:
                 break
         return trials
 
-    def scores(self, settings: Settings, n_neighbours: int, n_scores: int) -> Array:
+    def scores(self, settings: SVMSettings, n_neighbours: int, n_scores: int) -> Array:
         """Each inner row's scores from a model that was trained without it."""
         rows, n_folds = np.arange(min(n_neighbours, len(self.examples))), min(_FOLDS, self.inner)
         folds = [rows[(rows >= self.inner) | (rows % n_folds != fold)] for fold in range(n_folds)]

@@ -4,24 +4,29 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dxnv.engine.memory import Need
+from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.base import waves_need
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER
 from dxnv.estimators.learners import Classifier, Learner, Regressor
-from dxnv.estimators.nystrom.landmark_selection import MOST_GREEDY, SELECTIONS, Chooser, pool_share
+from dxnv.estimators.nystrom.landmark_selection import (
+    MOST_GREEDY,
+    SELECTIONS,
+    LandmarkSelector,
+    pool_share,
+)
 from dxnv.estimators.nystrom.training import Trained, Trainer
 from dxnv.estimators.nystrom.variants import VARIANTS
 from dxnv.estimators.parameters import RULES, Rule, one_of
 from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, tuned_kernel
-from dxnv.numerics.bases import Basis, Landmarks, Waves, scaled
+from dxnv.numerics.bases import Basis, FourierBasis, Landmarks, scaled
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Matrix
 from dxnv.numerics.normal_equations import Examples, LabelledProducts
 from dxnv.numerics.predictors import Expansion
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.ridge import descend
-from dxnv.numerics.sampling import Survey, Surveyor
+from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
 
 _SAMPLE_ROWS, _SAMPLE_VALUES, _ROWS_PER_LANDMARK = 25_000, 2**23, 5
@@ -149,7 +154,7 @@ class _Nystrom(Learner):
         basis = self._drawn(kernel, scaling, survey, count, trainer.seed)
         self.selection_, self.selection_losses_ = "uniform", {}
         if isinstance(basis, Landmarks):
-            chooser = Chooser(
+            chooser = LandmarkSelector(
                 trainer,
                 basis,
                 survey.labelled,
@@ -193,8 +198,11 @@ class _Nystrom(Learner):
     def _most_passes(self) -> int:
         return 4 if self._supervised else 2
 
-    def _need(self, n_rows: int, n_columns: int) -> Need:
-        width, waves = max(self.n_components, self._first_count * self._supervised), Need()
+    def _need(self, n_rows: int, n_columns: int) -> MemoryEstimate:
+        width, waves = (
+            max(self.n_components, self._first_count * self._supervised),
+            MemoryEstimate(),
+        )
         if self.variant == "fourier":
             waves = waves_need(width, n_columns)
         else:
@@ -202,9 +210,9 @@ class _Nystrom(Learner):
         products, working = 8 * width**2, LabelledProducts.working_bytes(width)
         pooled = 8 * (4 * min(pool_share(self.n_components), n_rows)) ** 2
         here = 6 * max(products, pooled * self._pooled)
-        return waves | Need(working, products, "lower n_components", here)
+        return waves | MemoryEstimate(working, products, "lower n_components", here)
 
-    def _surveyor(self, rows: Rows, seed: int) -> Surveyor:
+    def _surveyor(self, rows: Rows, seed: int) -> SurveyPass:
         """Sizes depend on the data's shape alone, so that the model does too."""
         drawn = max(self.n_components, PROBE_ROWS)
         if self._supervised:
@@ -216,7 +224,7 @@ class _Nystrom(Learner):
         if self._supervised and self.selection in ("auto", "greedy"):
             labelled = max(labelled, _ROWS_PER_LANDMARK * self.n_components)
         classes = self._label_format.classes
-        return Surveyor(len(rows), drawn, max(labelled, TUNING_ROWS), classes, None, seed)
+        return SurveyPass(len(rows), drawn, max(labelled, TUNING_ROWS), classes, None, seed)
 
     def _trainer(self, rows: Rows, survey: Survey, seed: int) -> Trainer:
         coding = self._coding(survey)
@@ -232,7 +240,7 @@ class _Nystrom(Learner):
         self, kernel: Kernel, scaling: Scaling | None, survey: Survey, count: int, seed: int
     ) -> Basis:
         if self.variant == "fourier":
-            return Waves.draw(scaling, kernel, count, self._n_columns, seed)
+            return FourierBasis.draw(scaling, kernel, count, self._n_columns, seed)
         return Landmarks(scaling, kernel, scaled(survey.sample.X[:count], scaling))
 
     def _tune(
@@ -262,7 +270,7 @@ class _Nystrom(Learner):
         best = descend(loss, start=0, step=1, reach=6, halvings=0)
         return start.narrowed(2**best), trials[best].alpha
 
-    def _select(self, chooser: Chooser) -> Landmarks:
+    def _select(self, chooser: LandmarkSelector) -> Landmarks:
         n_labelled = len(chooser.trainer.examples.targets.weights)
         if self.selection != "auto":
             self.selection_ = self.selection

@@ -8,20 +8,20 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from dxnv.engine.blas import blas_threads_for
 from dxnv.engine.mapping import map_rows
-from dxnv.engine.memory import Need
+from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.base import KernelEstimator, waves_need
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER, cluster_centres
-from dxnv.estimators.nystrom.variants import VARIANTS, Space
+from dxnv.estimators.nystrom.variants import VARIANTS, WeightSpace
 from dxnv.estimators.parameters import RULES, Rule, one_of
 from dxnv.estimators.validation import checked_rows
 from dxnv.numerics.bandwidth import PROBE_ROWS
-from dxnv.numerics.bases import Landmarks, Waves, scaled
+from dxnv.numerics.bases import FourierBasis, Landmarks, scaled
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Matrix, float_type
 from dxnv.numerics.predictors import FeatureMap
 from dxnv.numerics.randomness import draw_seed
-from dxnv.numerics.sampling import Surveyor
+from dxnv.numerics.sampling import SurveyPass
 from dxnv.numerics.scaling import Scaling
 
 
@@ -41,7 +41,7 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
             rows = Rows.of(checked_rows(self, X, reset=True))
             rows.check(self._need(len(rows), self._n_columns))
             size = max(self._sample_size, PROBE_ROWS)
-            survey = self._survey(rows, Surveyor(len(rows), size, 0, False, None, draw_seed(rng)))
+            survey = self._survey(rows, SurveyPass(len(rows), size, 0, False, None, draw_seed(rng)))
             kernel = self._suited(kernel, survey, fourier=self._fourier)
             scaling = self._scaling(survey, kernel)
             if kernel.has_width:
@@ -136,8 +136,10 @@ class NystromFeatures(_Features):
     def _sample_size(self) -> int:
         return self.n_components * (ROWS_PER_CLUSTER if self.selection == "kmeans" else 1)
 
-    def _need(self, n_rows: int, n_columns: int) -> Need:
-        return Need(remedy="lower n_components", here=5 * 8 * min(self.n_components, n_rows) ** 2)
+    def _need(self, n_rows: int, n_columns: int) -> MemoryEstimate:
+        return MemoryEstimate(
+            remedy="lower n_components", here=5 * 8 * min(self.n_components, n_rows) ** 2
+        )
 
     def _draw(
         self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int
@@ -147,7 +149,7 @@ class NystromFeatures(_Features):
             points = cluster_centres(points, self.n_components)
         landmarks = Landmarks(scaling, kernel, points)
         with blas_threads_for(len(landmarks)):
-            return FeatureMap(landmarks, Space.of(landmarks, self.variant, seed).mixing())
+            return FeatureMap(landmarks, WeightSpace.of(landmarks, self.variant, seed).mixing())
 
     @property
     def components_(self) -> Matrix:
@@ -194,11 +196,11 @@ class FourierFeatures(_Features):
         self.random_state = random_state
         self.nu = nu
 
-    def _need(self, n_rows: int, n_columns: int) -> Need:
+    def _need(self, n_rows: int, n_columns: int) -> MemoryEstimate:
         return waves_need(self.n_components, n_columns)
 
     def _draw(
         self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int
     ) -> FeatureMap:
-        waves = Waves.draw(scaling, kernel, self.n_components, self._n_columns, seed)
+        waves = FourierBasis.draw(scaling, kernel, self.n_components, self._n_columns, seed)
         return FeatureMap(waves, float(np.sqrt(2 / len(waves))))

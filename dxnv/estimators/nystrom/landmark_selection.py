@@ -8,7 +8,7 @@ from scipy import sparse
 
 from dxnv.engine.blas import blas_threads_for
 from dxnv.estimators.kmeans import cluster_centres
-from dxnv.estimators.nystrom.margins import RANKINGS, Ranked, Ranker
+from dxnv.estimators.nystrom.margins import RANKINGS, MarginPass, Ranked
 from dxnv.estimators.nystrom.training import Trained, Trainer
 from dxnv.numerics.bases import Landmarks
 from dxnv.numerics.matrices import Array, Matrix, stack
@@ -31,7 +31,7 @@ def pool_share(count: int) -> int:
 
 
 @dataclass(frozen=True)
-class Chooser:
+class LandmarkSelector:
     """Chooses up to `count` landmarks.
 
     `drawn` are uniform, from all rows. `labelled` is a uniform sample of the labelled rows, whose
@@ -89,7 +89,7 @@ class Chooser:
         trainer, first = self.trainer, self._first_stage
         if self.complete:
             trainer, held_out = trainer.on(sample), -1.0
-        ranker = Ranker(
+        ranker = MarginPass(
             rankings, count, first.expansion, trainer.coding, trainer.dtype, self.key_seed, held_out
         )
         return trainer.rows.reduce(ranker, "Ranking rows")

@@ -54,7 +54,7 @@ class Ranked:
 
 
 @dataclass(frozen=True)
-class Ranker:
+class MarginPass:
     """The block and merge steps. Rows whose key is at most `held_out` are passed over."""
 
     rankings: tuple[str, ...]

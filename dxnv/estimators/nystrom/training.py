@@ -9,14 +9,14 @@ import numpy as np
 from dxnv.engine.blas import blas_threads_for
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.rows import Rows
-from dxnv.estimators.nystrom.variants import Space
+from dxnv.estimators.nystrom.variants import WeightSpace
 from dxnv.numerics.bandwidth import TUNING_ROWS
 from dxnv.numerics.bases import Basis
 from dxnv.numerics.kernels import OVERFLOW
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.normal_equations import Examples, LabelledProducts
 from dxnv.numerics.predictors import Expansion
-from dxnv.numerics.ridge import Ridge, Totals, descend
+from dxnv.numerics.ridge import NormalEquations, Ridge, descend
 from dxnv.numerics.sampling import Sample
 from dxnv.numerics.targets import ClassCoding, Coding
 
@@ -52,7 +52,7 @@ class Trainer:
         examples = Examples.of(sample, self.coding).take(slice(TUNING_ROWS))
         return replace(self, rows=rows, examples=examples)
 
-    def totals(self, basis: Basis, title: str) -> Totals:
+    def totals(self, basis: Basis, title: str) -> NormalEquations:
         values = basis.values(self.examples.X[:_ORIGIN_ROWS])
         products = LabelledProducts.about(basis, self.coding, values, self.dtype)
         return products.totals(self.rows.one_block_a_core().reduce(products, title))
@@ -61,7 +61,10 @@ class Trainer:
         """An `alpha` of None is searched for from `guess`, on the totals, with no further pass."""
         totals, targets = self.totals(basis, title), self.examples.targets
         with blas_threads_for(len(basis)):
-            values, space = basis.values(self.examples.X), Space.of(basis, self.variant, self.seed)
+            values, space = (
+                basis.values(self.examples.X),
+                WeightSpace.of(basis, self.variant, self.seed),
+            )
             if space.directions is not None:
                 totals = totals.projected(space.directions)
             features = space.coordinates(values)
@@ -83,7 +86,7 @@ class Trainer:
         return Trained(expansion, float(alpha), fit.held_out, fit.loss)
 
 
-def _typical_alpha(totals: Totals, space: Space, weights: Array) -> float:
+def _typical_alpha(totals: NormalEquations, space: WeightSpace, weights: Array) -> float:
     """A penalty in the units of the kernel and of the weights, at which the loss is not flat."""
     spread = np.trace(totals.gram) / (np.trace(space.metric) or 1.0)
     return float(10 * spread * weights.mean()) or 1.0

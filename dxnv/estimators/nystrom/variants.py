@@ -16,14 +16,14 @@ _OVERSAMPLING, _POWER_STEPS = 10, 2
 
 
 @dataclass(frozen=True)
-class Space:
+class WeightSpace:
     """Weights are `directions @ c`, or just `c`, and their squared norm is `c @ metric @ c`."""
 
     directions: Array | None
     metric: Array
 
     @classmethod
-    def of(cls, basis: Basis, variant: str, seed: int) -> "Space":
+    def of(cls, basis: Basis, variant: str, seed: int) -> "WeightSpace":
         if variant == "ensemble":
             return cls(None, _ensemble_metric(basis))
         if variant == "randomized":

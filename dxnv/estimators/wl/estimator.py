@@ -18,7 +18,7 @@ from dxnv.estimators.wl.relabelling import PARTITION_SIZE, Relabelling
 from dxnv.numerics.matrices import Array, stack, summed
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import ArrayReader
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import Appender, CsrAppender, writing
 
@@ -126,7 +126,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         """Store the features, and any targets, as a dataset that `open_dataset` reads."""
         columns, graphs = self._columns, as_graphs(X)
         relabelling = self._relabelling(graphs)
-        with writing(Output.claim(out, "dataset", overwrite=overwrite)) as store:
+        with writing(Destination.claim(out, "dataset", overwrite=overwrite)) as store:
             matrix = CsrAppender(store, "X", columns.width)
             tasks = relabelling.tasks(columns, summed)
             for rows in stream(tasks, "Counting labels", local=relabelling.local):
@@ -146,7 +146,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         if out is None:
             check_here(16 * graphs.n_nodes * (self.n_iter + 1), "pass out=")
             return np.concatenate(list(parts))
-        output = Output.claim(out, "node labels", overwrite=overwrite)
+        output = Destination.claim(out, "node labels", overwrite=overwrite)
         with writing(output) as store:
             labels = Appender(store, "labels")
             for part in parts:

@@ -17,7 +17,7 @@ from dxnv.numerics.graph_arrays import GraphArrays
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.storage.readers import ArrayReader
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import ArrayWriter, writing
 
@@ -156,7 +156,13 @@ class _Blocks:
 
 
 def gram_in_store(
-    rows: Graphs, columns: Graphs, output: Output, kernel: str, n_iter: int, *, edge_labels: bool
+    rows: Graphs,
+    columns: Graphs,
+    output: Destination,
+    kernel: str,
+    n_iter: int,
+    *,
+    edge_labels: bool,
 ) -> Any:
     sides = rows._source(edge_labels=edge_labels), columns._source(edge_labels=edge_labels)
     with writing(output) as store:

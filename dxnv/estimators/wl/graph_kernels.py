@@ -10,7 +10,7 @@ from dxnv.estimators.wl.gram import GRAPH_KERNELS, Gram, counts_of, gram_in_memo
 from dxnv.estimators.wl.hashing import distinguishes
 from dxnv.numerics.graph_arrays import GraphArrays
 from dxnv.storage.locations import PathLike
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 
 _RULES = RULES | {"kernel": one_of(*GRAPH_KERNELS)}
 
@@ -56,7 +56,7 @@ def wl_kernel(
         _RULES[name].check(name, value, "wl_kernel")
     rows, columns = as_graphs(graphs), None if other is None else as_graphs(other)
     if out is not None:
-        output = Output.claim(out, "kernel", overwrite=overwrite)
+        output = Destination.claim(out, "kernel", overwrite=overwrite)
         columns = rows if columns is None else columns
         return gram_in_store(rows, columns, output, kernel, n_iter, edge_labels=edge_labels)
     check_here(8 * len(rows) * len(rows if columns is None else columns), "pass out=")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dxnv.estimators.xnv.uncertainty import Novelty
+from dxnv.estimators.xnv.uncertainty import PosteriorVariance
 from dxnv.numerics.bases import batches
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array, Matrix
@@ -22,7 +22,7 @@ def pool_size(count: int) -> int:
     return max(_FEWEST_POOLED, 2 * count)
 
 
-def doubts(predictor: Predictor, X: Matrix, dtype: Any) -> Array:
+def margin_uncertainty(predictor: Predictor, X: Matrix, dtype: Any) -> Array:
     """The second class's odds against the first's. A regressor doubts all rows alike."""
     found = np.ones(X.shape[0])
     if not isinstance(predictor, Regression):
@@ -33,7 +33,7 @@ def doubts(predictor: Predictor, X: Matrix, dtype: Any) -> Array:
 
 
 @dataclass(frozen=True)
-class Pooling:
+class PoolPass:
     """A pass that samples unlabelled rows in proportion to their doubt.
 
     In the sample, `y` holds the rows' numbers and `weights` their doubts. Copies of `known`
@@ -50,7 +50,9 @@ class Pooling:
         is_open = np.ones(len(block), bool) if block.companion is None else block.companion.copy()
         is_open[block.labels.positions] = False
         rows = np.flatnonzero(is_open)
-        weights = doubts(self.predictor, block.X if is_open.all() else block.X[rows], self.dtype)
+        weights = margin_uncertainty(
+            self.predictor, block.X if is_open.all() else block.X[rows], self.dtype
+        )
         # The keys of Efraimidis and Spirakis (2006).
         keys = -np.log1p(-row_keys(block.first + rows, self.seed)) / weights
         best = lowest(keys, self.size + len(self.known))
@@ -61,7 +63,7 @@ class Pooling:
         return Sample.merge(parts, self.size)
 
 
-def most_telling(pool: Sample, novelty: Novelty, count: int) -> Array:
+def greedy_variance_reduction(pool: Sample, novelty: PosteriorVariance, count: int) -> Array:
     """Row numbers. Each in turn is the one whose label would most lower the pool's variance.
 
     That prefers rows which stand for many others, and never a near copy of one already chosen.

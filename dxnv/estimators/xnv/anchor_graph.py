@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from dxnv.estimators.xnv.warping import Lens
+from dxnv.estimators.xnv.warping import Warp
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.normal_equations import Examples
@@ -51,7 +51,7 @@ def _share(distances: Array, offsets: Array, nearest: Array, shares: Array) -> N
 class Anchors:
     """More than `NEAREST` distinct `points`, in the space that `lens` maps rows to."""
 
-    lens: Lens
+    lens: Warp
     points: Array
 
     def shares(self, X: Matrix, dtype: Any) -> Iterator[Matrix]:
@@ -80,7 +80,7 @@ class Anchors:
             links += (shares.T @ shares).toarray()
         return links
 
-    def fit(self, links: Array, examples: Examples) -> tuple["Spreading", Array]:
+    def fit(self, links: Array, examples: Examples) -> tuple["AnchorGraphModel", Array]:
         """Canonical ridge, with its penalty squared; and the leave-one-out predictions."""
         degrees = links.sum(axis=1) + 1e-9 * links.sum()
         correlations, directions = np.linalg.eigh(links / np.sqrt(np.outer(degrees, degrees)))
@@ -92,11 +92,11 @@ class Anchors:
             penalties = ((1 - correlations) / correlations + floor) ** 2
             fits.append(ridge.solve(penalties * (1 / penalties).sum() * strength / len(features)))
         fit = min(filter(None, fits), key=lambda fit: round(fit.loss, 9))
-        return Spreading(self, directions @ fit.coefficients + fit.intercept), fit.held_out
+        return AnchorGraphModel(self, directions @ fit.coefficients + fit.intercept), fit.held_out
 
 
 @dataclass(frozen=True)
-class Spreading:
+class AnchorGraphModel:
     """A row's scores are those of its anchors, by their shares."""
 
     anchors: Anchors

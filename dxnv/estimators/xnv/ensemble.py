@@ -8,13 +8,13 @@ import numpy as np
 from dxnv.estimators.kmeans import cluster_centres
 from dxnv.estimators.xnv.anchor_graph import NEAREST, Anchors
 from dxnv.estimators.xnv.kernel_learning import Candidates, stacking_weights
-from dxnv.estimators.xnv.uncertainty import Novelty, Spread
+from dxnv.estimators.xnv.uncertainty import ErrorModel, PosteriorVariance
 from dxnv.estimators.xnv.views import CanonicalFit, Views
-from dxnv.estimators.xnv.warping import Lens
+from dxnv.estimators.xnv.warping import Warp
 from dxnv.numerics.bases import Landmarks
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.normal_equations import Examples
-from dxnv.numerics.predictors import Blend, Expansion
+from dxnv.numerics.predictors import Ensemble, Expansion
 from dxnv.numerics.sampling import Survey
 from dxnv.numerics.targets import RealCoding, Targets
 
@@ -40,16 +40,18 @@ class Stacked:
     """
 
     weights: dict[str, float]
-    model: Expansion | Blend
+    model: Expansion | Ensemble
     judges: slice
     targets: Targets
     held_out: Array
     optimism: float
 
-    def spread(self, novelty: Novelty, examples: Examples, coding: RealCoding) -> Spread:
+    def spread(
+        self, novelty: PosteriorVariance, examples: Examples, coding: RealCoding
+    ) -> ErrorModel:
         errors = (self.targets.values - self.held_out) * np.sqrt(self.optimism)
         novelties = novelty.held_out(examples.X)[self.judges]
-        return Spread.calibrated(novelty, novelties, errors, coding.scale)
+        return ErrorModel.calibrated(novelty, novelties, errors, coding.scale)
 
 
 @dataclass(frozen=True)
@@ -79,13 +81,13 @@ class Members:
         parts = [models[name].times(weight) for name, weight in weights.items()]
         blended = np.sum([weight * held_out[name] for name, weight in weights.items()], axis=0)
         if candidates:
-            return Stacked(weights, Blend(parts), judges, targets, blended, 1)
+            return Stacked(weights, Ensemble(parts), judges, targets, blended, 1)
         # Akaike's allowance, for the few values that were tuned on these errors.
         optimism = (len(blended) + _TUNED_VALUES) / max(len(blended) - _TUNED_VALUES, 1)
         return Stacked(weights, parts[0], judges, targets, blended, optimism)
 
 
-def place_anchors(lens: Lens, survey: Survey, most: int) -> Anchors | None:
+def place_anchors(lens: Warp, survey: Survey, most: int) -> Anchors | None:
     """None where unlabelled rows are too few to show anything, or labels are plenty."""
     count = min(most, len(survey.sample) // _ROWS_PER_ANCHOR)
     if count <= NEAREST or not survey.has_all_labels or survey.n_rows < 2 * survey.n_labelled:

@@ -10,26 +10,31 @@ import numpy as np
 from dxnv.engine.blas import blas_threads_for
 from dxnv.engine.execution import collect
 from dxnv.engine.mapping import map_rows
-from dxnv.engine.memory import Need
+from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
 from dxnv.estimators.base import waves_need
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER
 from dxnv.estimators.learners import Classifier, Learner, Regressor
-from dxnv.estimators.xnv.active_learning import MOST_SUGGESTED, Pooling, most_telling, pool_size
+from dxnv.estimators.xnv.active_learning import (
+    MOST_SUGGESTED,
+    PoolPass,
+    greedy_variance_reduction,
+    pool_size,
+)
 from dxnv.estimators.xnv.ensemble import Members, Solved, Stacked, place_anchors
 from dxnv.estimators.xnv.kernel_learning import FEWEST_LABELS, RANKED, Candidates, starting_lenses
-from dxnv.estimators.xnv.uncertainty import MOST_KNOWN, Novelty
+from dxnv.estimators.xnv.uncertainty import MOST_KNOWN, PosteriorVariance
 from dxnv.estimators.xnv.views import Member, MomentPass, Views, canonical_ridge
 from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, tuned_kernel, typical_gamma
-from dxnv.numerics.bases import BATCH_BYTES, Landmarks, Waves, scaled
+from dxnv.numerics.bases import BATCH_BYTES, FourierBasis, Landmarks, scaled
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array, stack
 from dxnv.numerics.normal_equations import Examples, LabelledProducts
 from dxnv.numerics.predictors import Expansion, Regression, check_level
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.ridge import Ridge
-from dxnv.numerics.sampling import Survey, Surveyor, Thinning
+from dxnv.numerics.sampling import Survey, SurveyPass, Thinning
 from dxnv.numerics.sketch import Moments, Sketch
 from dxnv.numerics.targets import RealCoding
 
@@ -180,7 +185,7 @@ class XNV(Learner):
         self,
         members: Members,
         rows: Rows,
-        surveyor: Surveyor,
+        surveyor: SurveyPass,
         survey: Survey,
         examples: Examples,
         seed: int,
@@ -226,7 +231,7 @@ class XNV(Learner):
         self.member_weights_, coding = stacked.weights, self._coding(survey)
         self.predictor_ = self._predictor(stacked.model, survey, stacked.held_out, stacked.targets)
         known = members.similarity.placed(examples.X[:MOST_KNOWN])
-        self.novelty_ = Novelty.of(known, examples.targets)
+        self.novelty_ = PosteriorVariance.of(known, examples.targets)
         if isinstance(self.predictor_, Regression) and isinstance(coding, RealCoding):
             spread = stacked.spread(self.novelty_, examples, coding)
             self.predictor_ = replace(self.predictor_, spread=spread)
@@ -252,17 +257,19 @@ class XNV(Learner):
         fitting = _MOMENT_BYTES // Sketch.result_bytes(2 * self.n_components + self._n_shared)
         return min(max(fitting, 1), _MOST_MEMBERS) if self._may_learn else 1
 
-    def _need(self, n_rows: int, n_columns: int) -> Need:
-        width, waves = 2 * self.n_components, Need()
+    def _need(self, n_rows: int, n_columns: int) -> MemoryEstimate:
+        width, waves = 2 * self.n_components, MemoryEstimate()
         if self.views == "fourier":
             waves = waves_need(width, n_columns)
         else:
             width = min(width, n_rows) + min(self._n_shared, n_rows)
         one = Sketch.result_bytes(width)
         result = self._most_members * one + 8 * self._n_anchors**2
-        return waves | Need(2 * max(BATCH_BYTES, one), result, "lower n_components", 6 * result)
+        return waves | MemoryEstimate(
+            2 * max(BATCH_BYTES, one), result, "lower n_components", 6 * result
+        )
 
-    def _surveyor(self, rows: Rows, rng: np.random.Generator) -> Surveyor:
+    def _surveyor(self, rows: Rows, rng: np.random.Generator) -> SurveyPass:
         thinning, seed = None, draw_seed(rng)
         if self.max_unlabeled is not None and self.max_unlabeled < len(rows):
             thinning = Thinning(len(rows), int(self.max_unlabeled), seed + 2)
@@ -271,7 +278,7 @@ class XNV(Learner):
             wanted = max(_LENS_ROWS, ROWS_PER_CLUSTER * self._n_anchors)
             sample_size = max(sample_size, min(wanted, _SAMPLE_VALUES // self._n_columns))
         classes = self._label_format.classes
-        return Surveyor(len(rows), sample_size, TUNING_ROWS, classes, thinning, seed)
+        return SurveyPass(len(rows), sample_size, TUNING_ROWS, classes, thinning, seed)
 
     def _nystrom_views(self, kernel: Landmarks, survey: Survey, examples: Examples) -> Views:
         drawn = survey.sample.X[: 2 * self.n_components]
@@ -287,7 +294,7 @@ class XNV(Learner):
         self._record_kernel(kernel)
         similarity = Landmarks(scaling, kernel, scaled(survey.sample.X[:PROBE_ROWS], scaling))
         if fourier:
-            views = Views.fourier(Waves.draw(scaling, kernel, count, self._n_columns, seed))
+            views = Views.fourier(FourierBasis.draw(scaling, kernel, count, self._n_columns, seed))
         else:
             views = self._nystrom_views(similarity, survey, examples)
         if kernel.name in ("linear", "polynomial"):  # These do not fall with distance.
@@ -331,12 +338,14 @@ class XNV(Learner):
             raise ValueError(f"n must be a whole number from 1 to {MOST_SUGGESTED:,}, not {n!r}.")
         rows = Rows.of(X, companion=valid) if y is None else self._rows(X, y, companion=valid)
         size = pool_size(n)
-        rows.check(Need(result=size * rows.row_bytes, remedy="lower n", here=4 * 8 * size**2))
-        pooling = Pooling(self.predictor_, size, self.fingerprints_, rows.tile_type, self._seed)
+        rows.check(
+            MemoryEstimate(result=size * rows.row_bytes, remedy="lower n", here=4 * 8 * size**2)
+        )
+        pooling = PoolPass(self.predictor_, size, self.fingerprints_, rows.tile_type, self._seed)
         pool = rows.reduce(pooling, "Looking for doubtful rows")
         if not len(pool):
             raise ValueError("Every row already has a label, so there is none to suggest.")
-        return most_telling(pool, self.novelty_, n)
+        return greedy_variance_reduction(pool, self.novelty_, n)
 
 
 class XNVRegressor(Regressor, XNV):

@@ -70,7 +70,7 @@ def laplacian_scales(points: Array, values: Array) -> Scales:
 
 
 @dataclass(frozen=True)
-class Process:
+class GaussianProcess:
     """`residuals` are the targets less their `mean`. A row's noise is divided by its weight."""
 
     points: Array

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from scipy.optimize import nnls
 
-from dxnv.estimators.xnv.gaussian_process import Process, Scales, laplacian_scales
-from dxnv.estimators.xnv.warping import Lens, LensLandmarks, Ranks
+from dxnv.estimators.xnv.gaussian_process import GaussianProcess, Scales, laplacian_scales
+from dxnv.estimators.xnv.warping import QuantileMap, Warp, WarpedLandmarks
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.normal_equations import Examples
@@ -24,7 +24,7 @@ _MOST_MIXED_COLUMNS = 300
 _CAUTION, _LEAST_WEIGHT = 0.1, 0.05
 
 
-def starting_lenses(scaling: Scaling, sample: Array, *, scale: bool) -> dict[str, Lens]:
+def starting_lenses(scaling: Scaling, sample: Array, *, scale: bool) -> dict[str, Warp]:
     """The four ways to put the columns on one scale, which a sample of all rows decides.
 
     Dividing by the range keeps a column that seldom varies small, where standardising would not.
@@ -35,15 +35,15 @@ def starting_lenses(scaling: Scaling, sample: Array, *, scale: bool) -> dict[str
     standard = varies / scaling.scale
     by_range = varies / np.where(varies, extents, 1.0) if scale else 1.0 * varies
     by_range = by_range / (np.sqrt((sample * by_range).var(axis=0).mean()) or 1.0)
-    ranks = Lens(mean, np.zeros(len(mean)), Ranks.of(sample))
+    ranks = Warp(mean, np.zeros(len(mean)), QuantileMap.of(sample))
     spreads = np.maximum(ranks(sample).std(axis=0), 1e-3)
     return {
-        PLAIN: Lens(mean, by_range),
+        PLAIN: Warp(mean, by_range),
         RANKED: replace(ranks.stretched(1.0 * varies), slopes=by_range),
         PER_COLUMN: replace(
             ranks.stretched(varies / spreads), slopes=standard if scale else by_range
         ),
-        DIRECTIONS: Lens(mean, standard),
+        DIRECTIONS: Warp(mean, standard),
     }
 
 
@@ -51,28 +51,28 @@ def starting_lenses(scaling: Scaling, sample: Array, *, scale: bool) -> dict[str
 class Learned:
     """A kernel, without landmarks yet, and the labels' noise under it."""
 
-    basis: LensLandmarks
+    basis: WarpedLandmarks
     noise: float
 
     @classmethod
-    def of(cls, lens: Lens, scales: Scales, kernel: Kernel) -> Self:
-        return cls(LensLandmarks.through(lens.stretched(scales.factors), kernel), scales.noise)
+    def of(cls, lens: Warp, scales: Scales, kernel: Kernel) -> Self:
+        return cls(WarpedLandmarks.through(lens.stretched(scales.factors), kernel), scales.noise)
 
     def predict(self, examples: Examples, X: Array) -> Array:
         """The Gaussian process's mean."""
         basis = self.basis.placed(examples.X)
-        process = Process.on(basis.points, examples.targets, basis.kernel.nu)
+        process = GaussianProcess.on(basis.points, examples.targets, basis.kernel.nu)
         duals = np.linalg.solve(process.noisy(basis.gram(), self.noise), process.residuals)
         return (basis.values(X) + 1) @ duals + process.mean
 
 
 def _learn(
-    starts: dict[str, Lens], commons: dict[str, Scales], examples: Examples, nu: float
+    starts: dict[str, Warp], commons: dict[str, Scales], examples: Examples, nu: float
 ) -> dict[str, Learned]:
     """`commons` are the best single scales. Each is two numbers, so folds may share them."""
 
-    def process(lens: Lens) -> Process:
-        return Process.on(lens(examples.X), examples.targets, nu)
+    def process(lens: Warp) -> GaussianProcess:
+        return GaussianProcess.on(lens(examples.X), examples.targets, nu)
 
     scales = commons | {
         name: process(starts[name]).likeliest(commons[name], each_column=True)
@@ -113,14 +113,14 @@ class Candidates:
     If the judges are not all the examples, no kernel has seen them at all.
     """
 
-    bases: dict[str, LensLandmarks]
+    bases: dict[str, WarpedLandmarks]
     held_out: dict[str, Array]
     judges: slice
 
     @classmethod
     def learn(
         cls,
-        starts: dict[str, Lens],
+        starts: dict[str, Warp],
         examples: Examples,
         nu: float,
         progress: Callable[[int, int], None],
@@ -131,7 +131,7 @@ class Candidates:
         progress(0, n_steps := 1 + _FOLDS * is_folded)
         teachers = examples if is_folded else examples.take(slice(_MOST_LEARNED_FROM))
         commons = {
-            name: Process.on(start(teachers.X), teachers.targets, nu).likeliest()
+            name: GaussianProcess.on(start(teachers.X), teachers.targets, nu).likeliest()
             for name, start in starts.items()
         }
         learned = _learn(starts, commons, teachers, nu)

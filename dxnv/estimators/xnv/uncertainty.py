@@ -18,7 +18,7 @@ _FLOORS = np.logspace(1, -3, 9)
 
 
 @dataclass(frozen=True)
-class Novelty:
+class PosteriorVariance:
     """A Gaussian process's variance, from 0 to 1, given labels with this `noise` at `known`."""
 
     known: Landmarks
@@ -51,21 +51,23 @@ class Novelty:
 
 
 @dataclass(frozen=True)
-class Spread:
+class ErrorModel:
     """The errors' standard deviation for each target, and their sizes in units of it.
 
     A variance is `factors * (floors + novelty)`, but far from all labels it rises to at least the
     target's own, which is `scales` squared.
     """
 
-    novelty: Novelty
+    novelty: PosteriorVariance
     floors: Array
     factors: Array
     scales: Array
     sizes: Array
 
     @classmethod
-    def calibrated(cls, novelty: Novelty, novelties: Array, errors: Array, scales: Array) -> Self:
+    def calibrated(
+        cls, novelty: PosteriorVariance, novelties: Array, errors: Array, scales: Array
+    ) -> Self:
         """From held-out `errors` of the coded targets, at rows of these `novelties`."""
         floors = _FLOORS * (novelties.mean() + 1e-9)
         shapes = (floors[:, None] + novelties)[..., None]

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from dxnv.estimators.xnv.anchor_graph import Anchors
-from dxnv.numerics.bases import Basis, Landmarks, Waves
+from dxnv.numerics.bases import Basis, FourierBasis, Landmarks
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.cca import CanonicalBasis, View, canonical_basis
 from dxnv.numerics.kernels import OVERFLOW
@@ -40,7 +40,7 @@ class Views:
         return cls(basis, slice(0, len(basis) - half), slice(half, len(basis)))
 
     @classmethod
-    def fourier(cls, waves: Waves) -> Self:
+    def fourier(cls, waves: FourierBasis) -> Self:
         half = len(waves) // 2
         return cls(waves, slice(0, half), slice(half, len(waves)))
 

@@ -33,7 +33,7 @@ def _look(X: Array, facts: Array, curves: Array, out: Array) -> None:
 
 
 @dataclass(frozen=True)
-class Ranks:
+class QuantileMap:
     """Each column's distribution function, centred and with the variance of 1 that it would have.
 
     It is tabulated at even steps of `s / (1 + |s|)`, where `s = (x - middle) * sharpness`. That
@@ -62,12 +62,12 @@ class Ranks:
 
 
 @dataclass(frozen=True)
-class Lens:
+class Warp:
     """`((x - centre) * slopes + ranks(x)) @ mixing`, after NaN has become its column's mean."""
 
     mean: Array
     slopes: Array
-    ranks: Ranks | None = None
+    ranks: QuantileMap | None = None
     mixing: Array | None = None
 
     def __call__(self, X: Matrix, dtype: Any = np.float64) -> Array:
@@ -89,13 +89,13 @@ class Lens:
 
 
 @dataclass(frozen=True)
-class LensLandmarks(Landmarks):
+class WarpedLandmarks(Landmarks):
     """Landmarks in the space that `lens` maps rows to."""
 
-    lens: Lens
+    lens: Warp
 
     @classmethod
-    def through(cls, lens: Lens, kernel: Kernel) -> Self:
+    def through(cls, lens: Warp, kernel: Kernel) -> Self:
         """With no points yet."""
         return cls(Scaling.identity(len(lens.mean)), kernel, np.empty((0, len(lens.mean))), lens)
 

@@ -22,7 +22,7 @@ def _as_keys(array: Any) -> Any:
     return texts
 
 
-class Keys:
+class IdColumn:
     """Stored as whole numbers if that loses nothing, and else as text: 007 stays 007.
 
     They wait in a temporary file, since the last row may be the one that decides.

@@ -8,7 +8,7 @@ from typing import Self
 
 from dxnv._messages import absent, matches
 from dxnv.formats.columns.feature_encoding import Encoding
-from dxnv.formats.read_options import Reading, option
+from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import Table, find_all
 
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__|__null_dask_index__|\.\.\.1")
@@ -26,7 +26,7 @@ class Roles:
     left_out: dict[str, str]
 
     @classmethod
-    def of(cls, table: Table, reading: Reading, like: Encoding | None) -> Self:
+    def of(cls, table: Table, reading: ReadOptions, like: Encoding | None) -> Self:
         """With an encoding to be `like`, the features are its columns, and all must be there."""
         names, place = _names(table, like), table.location
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from dxnv._messages import warn
 from dxnv.formats.columns.feature_encoding import Column, Encoding
-from dxnv.formats.columns.id_columns import Keys
+from dxnv.formats.columns.id_columns import IdColumn
 from dxnv.formats.columns.roles import Roles
-from dxnv.formats.columns.target_columns import Targets
-from dxnv.formats.columns.type_inference import Cells, ColumnReader, coded
-from dxnv.formats.read_options import Reading
+from dxnv.formats.columns.target_columns import TargetColumns
+from dxnv.formats.columns.type_inference import ColumnReader, ColumnValues, coded
+from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.table import Table
 from dxnv.numerics.matrices import Array
 
@@ -22,7 +22,7 @@ _REPORTED = 5
 @dataclass(frozen=True)
 class Parsed:
     n_rows: int
-    features: dict[str, Cells]
+    features: dict[str, ColumnValues]
 
     def matrices(self, encoding: Encoding, dtype: Any, size: int) -> Iterator[Array]:
         """The features of `size` rows at a time, since categories can make them far wider."""
@@ -32,15 +32,15 @@ class Parsed:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableSchema:
     encoding: Encoding
     dtype: Any
 
 
-class Decoder:
+class TableEncoder:
     """Later tables are matched to the first by name."""
 
-    def __init__(self, first: Table, reading: Reading, like: Encoding | None = None) -> None:
+    def __init__(self, first: Table, reading: ReadOptions, like: Encoding | None = None) -> None:
         self._first, self.reading = first, reading
         self._matched = like
         self.roles = roles = Roles.of(first, reading, self._matched)
@@ -51,8 +51,8 @@ class Decoder:
         }
         names = [roles.names[at] for at in roles.targets]
         is_text = bool(roles.text & set(roles.targets))
-        self.targets = Targets(names, reading, is_text=is_text) if names else None
-        self.keys = {name: Keys() for name in roles.beside}
+        self.targets = TargetColumns(names, reading, is_text=is_text) if names else None
+        self.keys = {name: IdColumn() for name in roles.beside}
 
     def _roles_in(self, table: Table) -> Roles:
         if table is self._first:
@@ -87,7 +87,7 @@ class Decoder:
                 (numeric.add if is_plain else numeric.discard)(at)
             yield Parsed(batch.n_rows, features)
 
-    def layout(self) -> Layout:
+    def layout(self) -> TableSchema:
         """Imports keep their source's precision, which for text is float64."""
         found = [(reader, reader.column()) for reader in self._readers.values()]
         columns = [column for _, column in found if isinstance(column, Column)]
@@ -98,7 +98,7 @@ class Decoder:
         ]
         single = numbers and all(reader.is_single for reader in numbers)
         encoding = Encoding(columns, self.roles.names)
-        return Layout(encoding, np.float32 if single else np.float64)
+        return TableSchema(encoding, np.float32 if single else np.float64)
 
     def remembered(self) -> dict[str, Any]:
         """By the columns' own names, however the user pointed at them."""

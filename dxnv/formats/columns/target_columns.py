@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from dxnv.formats.columns.feature_encoding import CATEGORY
 from dxnv.formats.columns.type_inference import ColumnReader, Place, Texts
-from dxnv.formats.read_options import Reading
+from dxnv.formats.read_options import ReadOptions
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.targets import MOST_CLASSES
 from dxnv.storage.writers import StoreWriter, rows_per_chunk
@@ -17,10 +17,12 @@ from dxnv.storage.writers import StoreWriter, rows_per_chunk
 _HELD_BYTES = 2**24
 
 
-class Targets:
+class TargetColumns:
     """Labels wait in a temporary file, since the last row may be the first to show their kind."""
 
-    def __init__(self, names: Sequence[str], reading: Reading, *, is_text: bool = False) -> None:
+    def __init__(
+        self, names: Sequence[str], reading: ReadOptions, *, is_text: bool = False
+    ) -> None:
         self.readers = [ColumnReader(name, reading, is_text=is_text, strict=True) for name in names]
         self._file = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
         self._codes: dict[str, int] = {}

@@ -20,7 +20,7 @@ from dxnv.formats.columns.feature_encoding import (
     Column,
 )
 from dxnv.formats.columns.numbers import MISSING, NO_NUMBER, Numbers, flags, floats, is_among
-from dxnv.formats.read_options import Reading, option
+from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import Table
 from dxnv.formats.text import excerpt
 from dxnv.numerics.matrices import Array
@@ -61,7 +61,7 @@ class Texts:
         return codes[self.indices]
 
 
-Cells = Array | Texts
+ColumnValues = Array | Texts
 """Numbers or days, with NaN where missing; or text."""
 
 
@@ -75,7 +75,7 @@ class ColumnReader:
     def __init__(
         self,
         name: str,
-        reading: Reading,
+        reading: ReadOptions,
         known: Column | None = None,
         *,
         is_text: bool = False,
@@ -105,7 +105,7 @@ class ColumnReader:
         agrees = self._decimal in (None, self._usual or ".")
         return self.kind == NUMBER and agrees and not doubtful
 
-    def read(self, array: Any, place: Place, counts: Array | None = None) -> Cells:
+    def read(self, array: Any, place: Place, counts: Array | None = None) -> ColumnValues:
         cells = self._cells(array, place)
         if isinstance(cells, Texts):
             self._count(cells, place, counts)
@@ -122,7 +122,7 @@ class ColumnReader:
         self.n_rows += len(array) if counts is None else int(counts.sum())
         return cells
 
-    def _cells(self, array: Any, place: Place) -> Cells:
+    def _cells(self, array: Any, place: Place) -> ColumnValues:
         if pa.types.is_dictionary(array.type):
             self.kind, self._is_text = self.kind or CATEGORY, True
             array = array.dictionary_decode()
@@ -275,7 +275,7 @@ class ColumnReader:
         return ", ".join(facts + [f"{count:,} {name}" for name, count in counts.items() if count])
 
 
-def coded(cells: Cells, column: Column) -> Array:
+def coded(cells: ColumnValues, column: Column) -> Array:
     return cells.mapped(column.codes_of) if isinstance(cells, Texts) else cells
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import zarr
 
 from dxnv._messages import install, matches, unknown, warn
-from dxnv.formats.cubes.grid import Tiling
-from dxnv.formats.read_options import Reading, option
+from dxnv.formats.cubes.grid import GridIndex
+from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import refuse_wide
 from dxnv.numerics.matrices import Array
 from dxnv.storage.errors import failure
@@ -67,7 +67,7 @@ class CubeReader(SpanReader):
     location: str
     variables: dict[str, Any]
     dims: tuple[str, ...]
-    tiling: Tiling
+    tiling: GridIndex
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     chunk_rows = 1
@@ -114,7 +114,7 @@ class Cube:
     options: dict[str, Any]
 
     @classmethod
-    def open(cls, store: Store, reading: Reading) -> Self:
+    def open(cls, store: Store, reading: ReadOptions) -> Self:
         location, dataset = store.location, _open(store.location)
         reading.refuse_others(location, *_OPTIONS)
         chosen, targets = _roles(dataset, reading, location)
@@ -149,7 +149,7 @@ class Cube:
         return self.X.dims
 
     @property
-    def tiling(self) -> Tiling:
+    def tiling(self) -> GridIndex:
         return self.X.tiling
 
     @property
@@ -168,7 +168,7 @@ class Cube:
         }
 
 
-def _roles(dataset: Any, reading: Reading, location: str) -> tuple[list[str], list[str]]:
+def _roles(dataset: Any, reading: ReadOptions, location: str) -> tuple[list[str], list[str]]:
     """The variables that are features, and those that are targets."""
     known = [str(name) for name in dataset.variables]
     required = not reading.labels and "target" not in reading.inherited
@@ -215,7 +215,9 @@ def _usual_variables(dataset: Any, unwanted: set[str], location: str) -> list[st
     return chosen
 
 
-def _feature_dim(dataset: Any, chosen: list[str], reading: Reading, location: str) -> str | None:
+def _feature_dim(
+    dataset: Any, chosen: list[str], reading: ReadOptions, location: str
+) -> str | None:
     dims = list(dict.fromkeys(str(dim) for name in chosen for dim in dataset[name].dims))
     if reading.feature_dim:
         if not (found := matches([reading.feature_dim], dims)[0]):
@@ -232,10 +234,10 @@ def _feature_dim(dataset: Any, chosen: list[str], reading: Reading, location: st
     return None
 
 
-def _tiling(dataset: Any, chosen: list[str], dims: tuple[str, ...], row_bytes: int) -> Tiling:
+def _tiling(dataset: Any, chosen: list[str], dims: tuple[str, ...], row_bytes: int) -> GridIndex:
     largest = max((dataset[name] for name in chosen), key=lambda one: one.size)
     chunks = dict(zip(largest.dims, largest.encoding["chunks"], strict=True))
     shape = tuple(int(dataset.sizes[dim]) for dim in dims)
     most = max(min(_TILE_BYTES // row_bytes, _MOST_CELLS), 1)
     wanted = min(most, max(math.prod(shape) // 8, _FEWEST_CELLS))
-    return Tiling.of(shape, tuple(chunks.get(dim, 1) for dim in dims), wanted, most)
+    return GridIndex.of(shape, tuple(chunks.get(dim, 1) for dim in dims), wanted, most)

@@ -12,7 +12,7 @@ from dxnv.numerics.matrices import Array
 
 
 @dataclass(frozen=True)
-class Tiling:
+class GridIndex:
     """Tiles follow each other in C order, and so do the cells within each."""
 
     shape: tuple[int, ...]

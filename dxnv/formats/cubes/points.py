@@ -10,7 +10,7 @@ from dxnv.formats.columns.feature_encoding import DATE, NUMBER, Column
 from dxnv.formats.columns.type_inference import ColumnReader
 from dxnv.formats.cubes.cube import Cube
 from dxnv.formats.label_files import LabelFile
-from dxnv.formats.read_options import Reading, option
+from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import Table, find
 from dxnv.numerics.matrices import Array
 
@@ -34,7 +34,7 @@ def coordinates_of(table: Table, cube: Cube) -> dict[str, int]:
     return keys
 
 
-def _tolerance(reading: Reading, cube: Cube, dim: str) -> float | None:
+def _tolerance(reading: ReadOptions, cube: Cube, dim: str) -> float | None:
     """One number is for the dimensions of space, and a table gives each its own."""
     if not isinstance(given := reading.tolerance, dict):
         return None if cube.coordinate(dim).dtype.kind == "M" else given
@@ -59,7 +59,7 @@ def _nearest(centres: Array, points: Array, tolerance: float | None) -> Array:
     return np.where(np.abs(points - centres[at]) <= reach, order[at], -1)
 
 
-def _cells_along(labels: LabelFile, cube: Cube, dim: str, reading: Reading) -> Array:
+def _cells_along(labels: LabelFile, cube: Cube, dim: str, reading: ReadOptions) -> Array:
     centres, column = cube.coordinate(dim), labels.keys[dim]
     if centres.dtype.kind not in "Miuf":
         texts = [(text or "").strip() for text in column.cast(pa.string()).to_pylist()]
@@ -77,7 +77,7 @@ def _cells_along(labels: LabelFile, cube: Cube, dim: str, reading: Reading) -> A
     return _nearest(centres, points, _tolerance(reading, cube, dim))
 
 
-def rows_by_point(labels: LabelFile, cube: Cube, reading: Reading) -> tuple[Array, Array]:
+def rows_by_point(labels: LabelFile, cube: Cube, reading: ReadOptions) -> tuple[Array, Array]:
     """Rows of the cube, and which label each gets."""
     zeros = np.zeros(len(labels.values), np.int64)
     cells = np.array(

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from dxnv._messages import matches
 from dxnv.formats.discovery import File
-from dxnv.formats.read_options import Reading, option
+from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import Batch, Table, find
 from dxnv.formats.text import open_text
 
@@ -42,7 +42,7 @@ class _Bare:
         return f"line {lines[row]} of {self.location}"
 
 
-def smiles_table(file: File, reading: Reading) -> Table:
+def smiles_table(file: File, reading: ReadOptions) -> Table:
     return _Bare(file.location) if is_bare(file.location) else file.table(reading, ["smiles"])
 
 
@@ -53,7 +53,7 @@ def smiles_columns(names: Sequence[str]) -> list[int]:
     ]
 
 
-def smiles_column(table: Table, reading: Reading) -> int:
+def smiles_column(table: Table, reading: ReadOptions) -> int:
     required = "smiles" not in reading.inherited
     if (
         reading.smiles

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from dxnv.formats.text import excerpt
-from dxnv.formats.text_chunks import Passage, passages
+from dxnv.formats.text_chunks import TextChunk, passages
 from dxnv.numerics.matrices import Array, Matrix
 
 LARGEST_INDEX = 2**28
@@ -29,7 +29,7 @@ def _parse(text: bytes) -> tuple[Matrix, Array]:
     return X, y
 
 
-def _checked(location: str, passage: Passage) -> tuple[Matrix, Array]:
+def _checked(location: str, passage: TextChunk) -> tuple[Matrix, Array]:
     try:
         return _parse(passage.text)
     except (ValueError, OverflowError) as error:
@@ -37,7 +37,7 @@ def _checked(location: str, passage: Passage) -> tuple[Matrix, Array]:
         if len(lines) > 1:
             # The parser does not say where, so halve the text until the line is found.
             for top, stop in (0, len(lines) // 2), (len(lines) // 2, len(lines)):
-                _checked(location, Passage(b"".join(lines[top:stop]), passage.line + top))
+                _checked(location, TextChunk(b"".join(lines[top:stop]), passage.line + top))
         fault = f"has an index above the limit of {LARGEST_INDEX:,}"
         if isinstance(error, ValueError):
             fault = "should be one label and then index:value pairs in rising order"

@@ -11,14 +11,14 @@ import pyarrow as pa
 from scipy import sparse
 
 from dxnv._messages import warn
-from dxnv.formats.columns.id_columns import Keys
-from dxnv.formats.columns.target_columns import Targets
+from dxnv.formats.columns.id_columns import IdColumn
+from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.discovery import File
 from dxnv.formats.matrices.libsvm import read_libsvm
 from dxnv.formats.matrices.npy import Arrays, open_arrays
-from dxnv.formats.read_options import Reading, option
+from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import MOST_COLUMNS, find_all, numbered
-from dxnv.formats.tables.table_import import Like, Tick
+from dxnv.formats.tables.table_import import ReferenceSchema, Tick
 from dxnv.numerics.matrices import Matrix
 from dxnv.storage.writers import Appender, CsrAppender, StoreWriter, rows_per_chunk
 
@@ -39,7 +39,7 @@ class _Picks:
     ids: str | None
 
     @classmethod
-    def of(cls, arrays: Arrays, reading: Reading, like: Like) -> Self:
+    def of(cls, arrays: Arrays, reading: ReadOptions, like: ReferenceSchema) -> Self:
         streams, width = arrays.streams, arrays.shape[1]
         # A matrix that is as wide as the features wanted has no other columns.
         names = [] if arrays.is_sparse or width == like.width else numbered(width)
@@ -67,7 +67,11 @@ class _Picks:
 
 
 def write_arrays(
-    store: StoreWriter, files: Sequence[File], reading: Reading, like: Like, tick: Tick
+    store: StoreWriter,
+    files: Sequence[File],
+    reading: ReadOptions,
+    like: ReferenceSchema,
+    tick: Tick,
 ) -> None:
     """The target is another array of an `.npz`, by default `y`; or a column, by its number."""
     reading.refuse_others(files[0].location, "target", "drop", "id", "missing")
@@ -85,10 +89,10 @@ def write_arrays(
                         "type, its labels or its ids."
                     )
                 if labels:
-                    targets = targets or Targets(numbered(len(labels)), reading)
+                    targets = targets or TargetColumns(numbered(len(labels)), reading)
                     targets.add(labels, partial(_row_of, file.location, first))
                 if picks.ids:
-                    (ids := ids or Keys()).add(
+                    (ids := ids or IdColumn()).add(
                         pa.array(arrays.streams[picks.ids].take(rows.shape[0]))
                     )
                 rows = np.delete(rows, picks.removed, axis=1) if picks.removed else rows
@@ -111,12 +115,16 @@ def _appender(store: StoreWriter, rows: Matrix) -> Appender | CsrAppender:
 
 
 def write_libsvm(
-    store: StoreWriter, files: Sequence[File], reading: Reading, like: Like, tick: Tick
+    store: StoreWriter,
+    files: Sequence[File],
+    reading: ReadOptions,
+    like: ReferenceSchema,
+    tick: Tick,
 ) -> None:
     """The rows wait in a temporary file, since only the last can settle their width."""
     place = files[0].location
     reading.refuse_others(place, "first_index")
-    targets, n_rows, n_entries, stop, has_zero = Targets(["y"], reading), 0, 0, 0, False
+    targets, n_rows, n_entries, stop, has_zero = TargetColumns(["y"], reading), 0, 0, 0, False
     with tempfile.TemporaryFile() as spool:
         n_blocks = 0
         for file in files:

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dxnv.formats.columns.feature_encoding import BOOLEAN, NUMBER, Encoding
-from dxnv.formats.columns.table_encoder import Decoder
-from dxnv.formats.read_options import Reading
+from dxnv.formats.columns.table_encoder import TableEncoder
+from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.table import Batch
 from dxnv.numerics.matrices import Array
 
@@ -69,7 +69,7 @@ def learn_encoding(form: Any, summaries: Iterable[Any], name: str) -> Encoding:
             yield Batch(values, 1, lambda _: f"a row of {name}", counts)
 
     table = _Frames(name, names_of(form), batches)
-    decoder = Decoder(table, Reading())
+    decoder = TableEncoder(table, ReadOptions())
     for _ in decoder.read(table):
         pass
     decoder.conclude()
@@ -89,7 +89,7 @@ class FrameEncoder:
     @classmethod
     def of(cls, form: Any, encoding: Encoding, name: str) -> "FrameEncoder":
         table = _Frames(name, names_of(form), lambda _: ())
-        positions = list(Decoder(table, Reading(), encoding).roles.features.values())
+        positions = list(TableEncoder(table, ReadOptions(), encoding).roles.features.values())
         types = list(form.dtypes.iloc[positions])
         is_plain = all(
             is_numeric(dtype)
@@ -115,5 +115,5 @@ class FrameEncoder:
         table = _Frames(
             self.name, self.encoding.names, lambda _: [Batch(columns, len(frame), place)]
         )
-        (parsed,) = Decoder(table, Reading(), self.encoding).read(table)
+        (parsed,) = TableEncoder(table, ReadOptions(), self.encoding).read(table)
         return next(parsed.matrices(self.encoding, self.dtype, len(frame)))

@@ -18,15 +18,15 @@ import pyarrow.csv
 
 from dxnv._messages import warn
 from dxnv.formats.columns.numbers import MISSING
-from dxnv.formats.read_options import Reading, option
+from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.dialects import Dialect, Record, records
 from dxnv.formats.tables.table import Batch
 from dxnv.formats.text import as_text, excerpt
-from dxnv.formats.text_chunks import Passage, in_parallel, passages
+from dxnv.formats.text_chunks import TextChunk, in_parallel, passages
 
 
 class Delimited:
-    def __init__(self, location: str, reading: Reading, expected: Sequence[str] = ()) -> None:
+    def __init__(self, location: str, reading: ReadOptions, expected: Sequence[str] = ()) -> None:
         self.location, self._dialect = location, Dialect.of(location, reading, expected)
         self.names, self.has_header = self._dialect.names, self._dialect.has_header
         self.decimal = self._dialect.decimal
@@ -46,7 +46,7 @@ class Delimited:
         parsed = in_parallel(partial(self._parse, wanted, numeric), texts)
         return (batch for batch in parsed if batch.n_rows)
 
-    def _parse(self, wanted: Sequence[int], numeric: set[int], passage: Passage) -> Batch:
+    def _parse(self, wanted: Sequence[int], numeric: set[int], passage: TextChunk) -> Batch:
         place, table = partial(self._place, passage), None
         if passage.flush:
             text = passage.text if passage.text.isascii() else as_text(passage.text).encode()
@@ -77,7 +77,7 @@ class Delimited:
             ),
         )
 
-    def _records(self, passage: Passage) -> Iterator[Record]:
+    def _records(self, passage: TextChunk) -> Iterator[Record]:
         delimiter, text = self._dialect.delimiter, as_text(passage.text)
         if delimiter != " ":
             text = re.sub(f'" +(?=[{re.escape(delimiter)}\r\n])', '"', text)
@@ -105,7 +105,7 @@ class Delimited:
             )
         return cells + [""] * (width - len(cells))
 
-    def _place(self, passage: Passage, row: int) -> str:
+    def _place(self, passage: TextChunk, row: int) -> str:
         return f"line {next(islice(self._records(passage), row, None)).line} of {self.location}"
 
 

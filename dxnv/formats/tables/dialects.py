@@ -14,7 +14,7 @@ import pyarrow as pa
 from dxnv._messages import matches
 from dxnv.formats.columns.dates import Dates
 from dxnv.formats.columns.numbers import MISSING, NO_NUMBER, Numbers, is_among
-from dxnv.formats.read_options import Reading
+from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.table import numbered, refuse_wide
 from dxnv.formats.text import LONGEST_LINE, excerpt, open_text
 from dxnv.numerics.matrices import Array
@@ -126,7 +126,7 @@ class Dialect:
     decimal: str | None
 
     @classmethod
-    def of(cls, location: str, reading: Reading, expected: Sequence[str] = ()) -> Self:
+    def of(cls, location: str, reading: ReadOptions, expected: Sequence[str] = ()) -> Self:
         """A row that has one of the `expected` names is the header."""
         skip = reading.skip_lines or 0
         text = "".join(first_lines(location, skip))

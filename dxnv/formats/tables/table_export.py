@@ -10,7 +10,7 @@ from pyarrow import csv, parquet
 from dxnv.formats.text import NUMBER
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import filesystem
-from dxnv.storage.staging import Output
+from dxnv.storage.staging import Destination
 
 TABLE_SUFFIXES = (".csv", ".parquet")
 
@@ -46,7 +46,7 @@ def as_records(batch: Mapping[str, Array]) -> list[dict[str, Any]]:
     return list(pa.table(columns).to_pylist())
 
 
-def write_table(output: Output, batches: Iterable[Mapping[str, Array]]) -> None:
+def write_table(output: Destination, batches: Iterable[Mapping[str, Array]]) -> None:
     """Write one or more `batches` of the same named columns. Masked entries are left empty."""
     with output.staged() as location:
         fs, path = filesystem(location)

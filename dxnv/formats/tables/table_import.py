@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from dxnv.formats.columns.feature_encoding import Encoding
-from dxnv.formats.columns.table_encoder import Decoder, Layout, Parsed
+from dxnv.formats.columns.table_encoder import Parsed, TableEncoder, TableSchema
 from dxnv.formats.discovery import File
-from dxnv.formats.read_options import Reading
+from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.table import Table
 from dxnv.storage.writers import Appender, StoreWriter, rows_per_chunk
 
@@ -22,8 +22,8 @@ Tick = Callable[[], None]
 
 
 @dataclass(frozen=True)
-class Like:
-    """How earlier data became features. `options` are the remembered ones of its `Reading`."""
+class ReferenceSchema:
+    """How earlier data became features. `options` are the remembered ones of its `ReadOptions`."""
 
     encoding: Encoding | None = None
     options: dict[str, Any] = field(default_factory=dict)
@@ -32,20 +32,24 @@ class Like:
 
 
 def write_tables(
-    store: StoreWriter, files: Sequence[File], reading: Reading, like: Like, tick: Tick
+    store: StoreWriter,
+    files: Sequence[File],
+    reading: ReadOptions,
+    like: ReferenceSchema,
+    tick: Tick,
 ) -> None:
     """One read, if the first rows show every category and kind; else a second."""
     expected = like.encoding.names if like.encoding else []
     first = files[0].table(reading, expected)
 
-    def parts(decoder: Decoder) -> Iterator[Parsed]:
+    def parts(decoder: TableEncoder) -> Iterator[Parsed]:
         later: Iterator[Table] = (file.table(reading, first.names) for file in files[1:])
         for table in chain([first], later):
             for parsed in decoder.read(table):
                 tick()
                 yield parsed
 
-    decoder = Decoder(first, reading, like.encoding)
+    decoder = TableEncoder(first, reading, like.encoding)
     stream, head, n_cells = parts(decoder), [], 0
     while n_cells < _HEAD_CELLS and (parsed := next(stream, None)):
         head.append(parsed)
@@ -62,7 +66,9 @@ def write_tables(
     if not is_whole:
         layout = decoder.layout()
         with warnings.catch_warnings(action="ignore"):
-            _write(store, layout, parts(Decoder(first, reading, layout.encoding)), lambda: True)
+            _write(
+                store, layout, parts(TableEncoder(first, reading, layout.encoding)), lambda: True
+            )
     if decoder.targets:
         decoder.targets.write(store)
     for name, keys in decoder.keys.items():
@@ -79,7 +85,7 @@ def _drained(parts: list[Parsed]) -> Iterator[Parsed]:
 
 
 def _write(
-    store: StoreWriter, layout: Layout, parts: Iterable[Parsed], holds: Callable[[], bool]
+    store: StoreWriter, layout: TableSchema, parts: Iterable[Parsed], holds: Callable[[], bool]
 ) -> bool:
     """Gives up, and returns False, once the layout no longer `holds`."""
     if not layout.encoding.columns:

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 
-from dxnv.estimators.falk.cover import Arranging, Atlas
+from dxnv.estimators.falk.cover import Arranging, CellIndex
 from dxnv.estimators.falk.neighbours import best_centres, cover, leaves_of, nearest, spatial_order
-from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, Layout
+from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan
 from dxnv.estimators.falk.smo import LocalKernel, padded, solve
 from dxnv.numerics.blocks import Block, Labels
 from dxnv.numerics.scaling import Scaling
@@ -80,7 +80,7 @@ def test_centres_are_ranked_by_distance_over_radius():
 def cells_of(points, cell_size):
     n_rows, coding = len(points), RealCoding(np.zeros(1), np.ones(1))
     sample = np.random.default_rng(0).permutation(points)[: SAMPLED_PER_CELL * n_rows // cell_size]
-    layout = Layout.plan(Scaling.identity(points.shape[1]), coding, sample, n_rows, cell_size, 0)
+    layout = CellPlan.plan(Scaling.identity(points.shape[1]), coding, sample, n_rows, cell_size, 0)
     labels = Labels(np.arange(n_rows), np.arange(n_rows, dtype=float), np.ones(n_rows))
     examples, counts = layout.sort(Block(0, points, labels))
     return np.split(examples, np.cumsum(counts)[:-1])
@@ -107,7 +107,7 @@ def test_no_cell_is_empty_or_over_its_cap_and_no_distinct_row_is_lost(points):
 def test_neighbourhoods_reach_across_cells_and_cover_every_row(n_columns):
     points = cloud(8000, n_columns)
     cells, outlines = zip(*map(Arranging(0), range(99), cells_of(points, 1000)), strict=False)
-    atlas, covered_rows, recalls = Atlas(cells.__getitem__, np.array(outlines), 1000), set(), []
+    atlas, covered_rows, recalls = CellIndex(cells.__getitem__, np.array(outlines), 1000), set(), []
     for number in range(len(cells)):
         covered = atlas.covered(number, 100, 0.5)
         rows = covered.examples["targets"][covered.cover.neighbourhoods, 0].astype(int)

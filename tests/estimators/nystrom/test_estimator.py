@@ -159,7 +159,7 @@ def test_copies_of_a_hard_row_take_one_place(selection):
 
 @either_way
 def test_auto_never_makes_a_landmark_of_a_row_for_its_label_and_then_judges_by_it():
-    with mock.patch.object(nystrom.Chooser, "compare", autospec=True) as compare:
+    with mock.patch.object(nystrom.LandmarkSelector, "compare", autospec=True) as compare:
         compare.return_value = {}, {}
         with pytest.raises(ValueError, match="empty"):
             NystromRegressor(20, **FIXED).fit(X, Y)

@@ -2,7 +2,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from dxnv.estimators.nystrom.landmark_selection import forward_selection
-from dxnv.estimators.nystrom.margins import Ranker
+from dxnv.estimators.nystrom.margins import MarginPass
 from dxnv.numerics.bases import Landmarks
 from dxnv.numerics.blocks import Block, Labels
 from dxnv.numerics.kernels import Kernel
@@ -34,7 +34,9 @@ def test_rows_are_sampled_in_proportion_to_their_weighted_squared_residual():
         Block(0, X, Labels(np.arange(4), y, weights)),
         RealCoding(np.zeros(1), np.ones(1)),
     )
-    rankers = (Ranker(("margin-sampled",), 1, zero, coding, float, seed) for seed in range(1000))
+    rankers = (
+        MarginPass(("margin-sampled",), 1, zero, coding, float, seed) for seed in range(1000)
+    )
     drawn = [int(ranker.block(block)["margin-sampled"].points[0, 0]) for ranker in rankers]
     assert_allclose(np.bincount(drawn) / 1000, [0.1, 0.4, 0, 0.5], atol=0.04)
 

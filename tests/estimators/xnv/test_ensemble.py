@@ -12,9 +12,9 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
 import dxnv
 from dxnv.estimators.xnv import estimator as xnv
-from dxnv.estimators.xnv.gaussian_process import Process, Scales
+from dxnv.estimators.xnv.gaussian_process import GaussianProcess, Scales
 from dxnv.estimators.xnv.kernel_learning import Learned, stacking_weights
-from dxnv.estimators.xnv.warping import Lens, Ranks
+from dxnv.estimators.xnv.warping import QuantileMap, Warp
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.targets import Targets
@@ -38,13 +38,13 @@ def model():
 def test_the_process_is_scikit_learns_and_its_gradient_is_right(nu):
     weights = np.linspace(0.5, 1.5, 30)
     process, logs = (
-        Process.on(X[:30, :3], Targets(Y[:30, None], weights), nu),
+        GaussianProcess.on(X[:30, :3], Targets(Y[:30, None], weights), nu),
         np.log([0.5, 0.2, 1, 0.1]),
     )
     kernel = Matern(1 / np.sqrt(2) / np.exp(logs[:3]), nu=nu) + ConstantKernel()
     peer = GaussianProcessRegressor(kernel, alpha=0.1 / weights, optimizer=None)
     expected = peer.fit(X[:30, :3], process.residuals).predict(X[30:40, :3]) + process.mean
-    lens, scales = Lens(np.zeros(3), np.ones(3)), Scales(np.exp(logs[:3]), 0.1)
+    lens, scales = Warp(np.zeros(3), np.ones(3)), Scales(np.exp(logs[:3]), 0.1)
     examples = Examples(X[:30, :3], Targets(Y[:30, None], weights))
     found = Learned.of(lens, scales, Kernel("matern", nu=nu)).predict(examples, X[30:40, :3])
     assert_allclose(found[:, 0], expected, atol=1e-6)
@@ -59,7 +59,7 @@ def test_the_process_is_scikit_learns_and_its_gradient_is_right(nu):
 
 def test_ranks_follow_a_heavy_tail_and_ties():
     rows = np.c_[np.exp(3 * X[:, 0]), np.maximum(X[:, 1], 0), np.ones(3000)]
-    found = Lens(np.zeros(3), np.zeros(3), Ranks.of(rows))(rows)
+    found = Warp(np.zeros(3), np.zeros(3), QuantileMap.of(rows))(rows)
     expected = ((stats.rankdata(rows, axis=0) - 0.5) / 3000 - 0.5) * np.sqrt(12)
     assert np.abs(found - expected).mean(axis=0).max() < 0.02
 
