@@ -1,10 +1,15 @@
 """A program that was written against a release keeps working."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
+from dxnv.cli.main import app
+from dxnv.estimators.registry import METHODS
+from dxnv.io.file_formats import FORMATS
 from tests.released.interface import breaks, describe, of_function
 
 RECORDS = sorted(Path(__file__).parent.glob("released/*.json"))
@@ -36,3 +41,11 @@ def test_all_that_a_release_offered_is_still_there(record):
 def test_adding_is_no_break_and_removing_or_moving_is(changed, expected):
     released = {"f": of_function(lambda X, n=1, *, seed=0: None)}
     assert breaks(released, {"f": of_function(changed)} if changed else {}) == expected
+
+
+def test_the_help_names_every_method_and_format():
+    """`--help` must start quickly, so it cannot read the tables."""
+    fit = {one.name: one for one in get_command(app).commands["fit"].params}
+    families, tasks = (words.split(",") for words in re.findall(r"{(.*?)}", fit["method"].help))
+    assert [f"{family}-{task}" for family in families for task in tasks] == list(METHODS)
+    assert re.split(r", | or ", fit["format"].help.rstrip(".")) == list(FORMATS)

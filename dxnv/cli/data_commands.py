@@ -60,18 +60,18 @@ def import_(
     from dataclasses import replace
 
     from dxnv.io.importing import Files
-    from dxnv.io.inputs import like_at
+    from dxnv.io.inputs import reference_at
     from dxnv.io.summaries import store_summary
     from dxnv.storage.locations import absolute
     from dxnv.storage.staging import Destination
 
-    earlier = like_at(like) if like else None
+    earlier = reference_at(like) if like else None
     reading = replace(reading, groups=groups).inheriting(earlier.options if earlier else {})
     source = Files.find([absolute(file) for file in files], reading)
     inputs = [*files, *reading.labels, *filter(None, [like])]
     output = Destination.claim(store, source.kind, overwrite=overwrite, inputs=inputs)
-    # Only molecules are parsed on workers.
-    with computing.connect(source.n_bytes * (source.format == "smiles")):
+    # Most formats are parsed in this process, and give a cluster nothing to do.
+    with computing.connect(source.n_bytes if source.format.worker_cost else 0):
         source.write(output, earlier)
     show(store_summary(output.location), as_json=as_json)
 

@@ -41,6 +41,8 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit a model to data, and save it."""
+    from sklearn.base import is_classifier
+
     from dxnv.estimators.registry import build
     from dxnv.io import jobs
     from dxnv.io.inputs import Input
@@ -55,9 +57,9 @@ def fit(
     first = Input.of(data, reading).with_labels()
     second = Input.of(unlabeled, reading.for_others()) if unlabeled else None
     with computing.connect(first.n_bytes + (second.n_bytes if second else 0)), ExitStack() as stack:
-        scratch, classes = output.location + PARTIAL, learner._label_format.classes
+        scratch, classes = output.location + PARTIAL, is_classifier(learner)
         source = stack.enter_context(first.opened(scratch, classes=classes))
-        others = stack.enter_context(second.opened(scratch, source.like)) if second else None
+        others = stack.enter_context(second.opened(scratch, source.reference)) if second else None
         fitted = jobs.fit(learner, source, others, output, features)
     decisions = {"decisions": source.decisions} if first.files and source.decisions else {}
     show({"path": output.location, **model_summary(fitted), **decisions}, as_json=as_json)
@@ -86,15 +88,18 @@ def predict(
     """Write a prediction for every row."""
     from dxnv.io import jobs
     from dxnv.io.inputs import Input
-    from dxnv.io.models import like_of, load
+    from dxnv.io.models import load, reference_of
     from dxnv.io.predictions import claim_predictions
     from dxnv.numerics.predictors import RequestedOutputs
     from dxnv.storage.staging import PARTIAL
 
     output = claim_predictions(out, overwrite=overwrite, inputs=[model, data])
-    like = like_of(fitted := load(model))
-    rows = Input.of(data, reading.inheriting(like.options).without_labels())
-    with computing.connect(rows.n_bytes), rows.opened(output.location + PARTIAL, like) as source:
+    reference = reference_of(fitted := load(model))
+    rows = Input.of(data, reading.inheriting(reference.options).without_labels())
+    with (
+        computing.connect(rows.n_bytes),
+        rows.opened(output.location + PARTIAL, reference) as source,
+    ):
         n_rows = jobs.predict(fitted, source, output, RequestedOutputs(probability, std, interval))
     show({"path": output.location, "rows": n_rows}, as_json=as_json)
 
@@ -121,18 +126,20 @@ def evaluate(
 
     from dxnv.io import jobs
     from dxnv.io.inputs import Input
-    from dxnv.io.models import like_of, load
+    from dxnv.io.models import load, reference_of
 
     if unlabeled and not (folds or groups):
         raise ValueError("--unlabeled is for cross-validation. Add --folds, or leave it out.")
-    like = like_of(fitted := load(model))
-    reading = reading.inheriting(like.options)
+    reference = reference_of(fitted := load(model))
+    reading = reading.inheriting(reference.options)
     first = Input.of(data, replace(reading, groups=groups)).with_labels()
     second = Input.of(unlabeled, reading.for_others()) if unlabeled else None
     with computing.connect(first.n_bytes + (second.n_bytes if second else 0)), ExitStack() as stack:
         scratch = computing.scratch(model)
-        source = stack.enter_context(first.opened(scratch, like, classes=is_classifier(fitted)))
-        others = stack.enter_context(second.opened(scratch, like)) if second else None
+        source = stack.enter_context(
+            first.opened(scratch, reference, classes=is_classifier(fitted))
+        )
+        others = stack.enter_context(second.opened(scratch, reference)) if second else None
         if folds or groups:
             evaluation = jobs.validate(fitted, source, others, folds, groups)
         else:
@@ -159,16 +166,19 @@ def suggest(
     from dxnv.formats.tables.table_export import as_csv, as_records, write_table
     from dxnv.io.inputs import Input
     from dxnv.io.jobs import suggestions
-    from dxnv.io.models import like_of, load
+    from dxnv.io.models import load, reference_of
     from dxnv.storage.staging import TABLE, Destination
 
     if out and not out.lower().endswith(".csv"):
         raise ValueError(f"The output {out} must end in .csv.")
     inputs = [model, data, *reading.labels]
     output = Destination.claim(out, TABLE, overwrite=overwrite, inputs=inputs) if out else None
-    like = like_of(fitted := load(model))
-    rows = Input.of(data, reading.inheriting(like.options))
-    with computing.connect(rows.n_bytes), rows.opened(computing.scratch(model), like) as source:
+    reference = reference_of(fitted := load(model))
+    rows = Input.of(data, reading.inheriting(reference.options))
+    with (
+        computing.connect(rows.n_bytes),
+        rows.opened(computing.scratch(model), reference) as source,
+    ):
         columns = suggestions(fitted, source, count)
     if output:
         write_table(output, [columns])

@@ -129,8 +129,10 @@ def reading_options(
 ) -> Any:
     given = dict(locals())
     from dxnv.formats.read_options import ReadOptions
+    from dxnv.io.file_formats import check_format
     from dxnv.storage.locations import absolute
 
+    check_format(format)
     given |= {"labels": list(map(absolute, labels or [])), "tolerance": _tolerance(tolerance or [])}
     return ReadOptions(**{name: value for name, value in given.items() if value is not None})
 

@@ -58,19 +58,19 @@ def submit(
     from dxnv.pipeline.spec import read_spec
     from dxnv.pipeline.submission import check_cluster, hand_over
 
-    outlook = ResumePlan.of(read_spec(pipeline), overwrite=overwrite)
+    resume_plan = ResumePlan.of(read_spec(pipeline), overwrite=overwrite)
     if not (address := Cluster(scheduler).address) and not dry_run:
         raise ValueError(
             "submit needs a running cluster: pass --scheduler ADDRESS, or set "
             "DASK_SCHEDULER_ADDRESS. To run on this machine, use `dxnv run`."
         )
-    with joined(address) if address and not outlook.is_done else nullcontext() as client:
+    with joined(address) if address and not resume_plan.is_done else nullcontext() as client:
         if client and dry_run:
-            check_cluster(outlook, client)
+            check_cluster(resume_plan, client)
         elif client:
-            hand_over(outlook, client)
-            tell(f"Submitted. Follow it with: dxnv status {outlook.run.path} --watch")
-    show(outlook.preview() if dry_run else outlook.run._summary(), as_json=as_json)
+            hand_over(resume_plan, client)
+            tell(f"Submitted. Follow it with: dxnv status {resume_plan.run.path} --watch")
+    show(resume_plan.preview() if dry_run else resume_plan.run._summary(), as_json=as_json)
 
 
 def status(

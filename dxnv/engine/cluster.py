@@ -90,7 +90,7 @@ class Cluster:
                 yield "threads"
 
 
-def _connection_cure(address: str, error: Exception) -> str:
+def _connection_hint(address: str, error: Exception) -> str:
     if address.startswith("tls://") or "ssl" in str(error).lower():
         return "Check the address, and the TLS files in dask's setting distributed.comm.tls"
     return "Check the address; a scheduler that uses TLS has one that starts with tls://"
@@ -112,7 +112,7 @@ def joined(address: str) -> Iterator[Any]:
         )
         raise OSError(
             f"Cannot connect to the scheduler at {address}: {cause}. "
-            f"{_connection_cure(address, error)}."
+            f"{_connection_hint(address, error)}."
         ) from error
     with client, client.as_current():
         check_workers(client)

@@ -27,16 +27,16 @@ class MemoryEstimate:
 
     working: int = 0
     result: int = 0
-    remedy: str = ""
+    hint: str = ""
     here: int = 0
 
     def __or__(self, other: "MemoryEstimate") -> "MemoryEstimate":
         """Enough for both, with the remedy of the larger."""
-        larger = max(self, other, key=lambda need: max(need.task_bytes(0), need.here))
+        larger = max(self, other, key=lambda estimate: max(estimate.task_bytes(0), estimate.here))
         return MemoryEstimate(
             max(self.working, other.working),
             max(self.result, other.result),
-            larger.remedy,
+            larger.hint,
             max(self.here, other.here),
         )
 
@@ -87,43 +87,43 @@ def workers_of(client: Any) -> list[Host]:
     ]
 
 
-def check_tasks(need: MemoryEstimate, block_bytes: int, n_blocks: int, client: Any) -> None:
+def check_tasks(estimate: MemoryEstimate, block_bytes: int, n_blocks: int, client: Any) -> None:
     """Refuse tasks that the smallest worker, or with no `client` this process, cannot hold."""
-    task = need.task_bytes(block_bytes)
+    task = estimate.task_bytes(block_bytes)
     blocks_dominate = 2 * block_bytes > task / 2
-    remedy = "use smaller chunks" if blocks_dominate or not need.remedy else need.remedy
+    hint = "use smaller chunks" if blocks_dominate or not estimate.hint else estimate.hint
     if client is None:
-        check_here(task * min(local_threads(), n_blocks), remedy)
+        check_here(task * min(local_threads(), n_blocks), hint)
         return
     for worker in workers_of(client):
         limit, at_once = worker.memory_limit, min(worker.n_threads, n_blocks)
-        if limit and (needed := need.worker_bytes(block_bytes, at_once)) > limit:
+        if limit and (needed := estimate.worker_bytes(block_bytes, at_once)) > limit:
             raise ValueError(
                 f"This job needs about {format_bytes(needed)} on each worker "
                 f"({at_once} x {format_bytes(task)} for its tasks), but one is limited to "
-                f"{format_bytes(limit)}. Raise the memory limit, or {remedy}."
+                f"{format_bytes(limit)}. Raise the memory limit, or {hint}."
             )
 
 
-def check_here(needed: int, remedy: str) -> None:
+def check_here(needed: int, hint: str) -> None:
     """Refuse work that this process cannot hold."""
     if needed < _ALWAYS_FITS:
         return
     from distributed.system import MEMORY_LIMIT
 
-    name, limit, cure = "this machine", MEMORY_LIMIT, "Use a larger machine"
+    name, limit, more_memory = "this machine", MEMORY_LIMIT, "Use a larger machine"
     if (host := _host.get()) and host.memory_limit:
-        name, limit, cure = host.name, host.memory_limit, "Raise the memory limit"
+        name, limit, more_memory = host.name, host.memory_limit, "Raise the memory limit"
         needed = limit_for(needed)
     if needed > limit:
         raise ValueError(
             f"This job needs about {format_bytes(needed)} of memory, but {name} has "
-            f"{format_bytes(limit)}. {cure}, or {remedy}."
+            f"{format_bytes(limit)}. {more_memory}, or {hint}."
         )
 
 
-def check_driver(need: MemoryEstimate, client: Any) -> None:
+def check_driver(estimate: MemoryEstimate, client: Any) -> None:
     """Any worker may come to drive a detached job."""
     for worker in workers_of(client):
         with hosted_by(worker):
-            check_here(need.here, need.remedy)
+            check_here(estimate.here, estimate.hint)

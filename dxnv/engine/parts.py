@@ -19,6 +19,17 @@ from dxnv.numerics.matrices import as_matrix
 
 Step = Callable[[Block], Any]
 
+_LABEL_COLUMNS = ("y", "sample_weight")
+
+
+def _without_labels(columns: dict[str, Any]) -> dict[str, Any]:
+    return {key: column for key, column in columns.items() if key not in _LABEL_COLUMNS}
+
+
+def _argument_name(key: str) -> str:
+    """The user's name for a column. CCA takes its second view as `y`."""
+    return "y" if key == "second_view" else key
+
 
 @dataclass(frozen=True)
 class _Job:
@@ -39,8 +50,9 @@ class _Job:
         else:
             labels = self.labels.between(start, start + X.shape[0])
         n_missing = count_missing(X, self.name, start)
+        block = Block(self.offset + start, X, labels, n_missing, **_without_labels(columns))
         with one_blas_thread():
-            return self.step(Block(self.offset + start, X, labels, n_missing, columns.get("other")))
+            return self.step(block)
 
     def _check_sizes(self, number: int, chunks: dict[str, Any]) -> None:
         """dask trusts declared sizes, and wrong ones would pair rows with others' labels."""
@@ -48,7 +60,7 @@ class _Job:
         for name, chunk in chunks.items():
             if chunk.shape[0] != stop - start:
                 raise ValueError(
-                    f"The chunks of {'y' if name == 'other' else name} from row {start} on hold "
+                    f"The chunks of {_argument_name(name)} from row {start} on hold "
                     f"{chunk.shape[0]} rows, but declare {stop - start}. Correct the sizes with "
                     ".compute_chunk_sizes()."
                 )
@@ -68,7 +80,7 @@ def _as_column(chunk: Any) -> Any:
 
 @dataclass(frozen=True)
 class Part:
-    """`columns` run row for row with `X`, in the same blocks: y, sample_weight and other."""
+    """`columns` run row for row with `X`, in the same blocks: y, weights and a `Block`'s others."""
 
     name: str
     X: Any
@@ -94,13 +106,13 @@ class Part:
         X = columns.pop("X")
         for key, column in columns.items():
             if column.shape[0] != X.shape[0]:
-                key = "y" if key == "other" else key
+                key = _argument_name(key)
                 raise ValueError(
                     f"{name} and {key} differ in length: {name} has {X.shape[0]} rows and {key} "
                     f"has {column.shape[0]}. Give {key} one entry for each row."
                 )
         labels = Labels.none()
-        given = [columns[key] for key in ("y", "sample_weight") if key in columns]
+        given = [columns[key] for key in _LABEL_COLUMNS if key in columns]
         # Of labels in memory only the labelled rows travel, and those are usually few.
         if label_format and "y" in columns and not any(map(arrays.is_lazy, given)):
             labels = label_format.read(columns.pop("y"), columns.pop("sample_weight", None))
@@ -129,8 +141,7 @@ class Part:
         return replace(self, sizes=(size,) * whole + (rest,) * (rest > 0 or not whole))
 
     def without_labels(self) -> Self:
-        columns = {key: column for key, column in self.columns.items() if key == "other"}
-        return replace(self, columns=columns, labels=Labels.none())
+        return replace(self, columns=_without_labels(self.columns), labels=Labels.none())
 
     def _job(self, step: Step, offset: int) -> _Job:
         starts = tuple(accumulate(self.sizes, initial=0))

@@ -54,10 +54,18 @@ class Rows:
         label_format: LabelFormat | None = None,
         *,
         sample_weight: Any = None,
-        companion: Any = None,
+        second_view: Any = None,
+        groups: Any = None,
+        valid: Any = None,
         X_unlabeled: Any = None,
     ) -> "Rows":
-        columns = {"y": y, "sample_weight": sample_weight, "other": companion}
+        columns = {
+            "y": y,
+            "sample_weight": sample_weight,
+            "second_view": second_view,
+            "groups": groups,
+            "valid": valid,
+        }
         parts = [Part.of("X", X, columns, label_format)]
         if X_unlabeled is not None:
             parts.append(Part.of("X_unlabeled", X_unlabeled, {}))
@@ -111,12 +119,14 @@ class Rows:
             )
         )
 
-    def check(self, need: MemoryEstimate) -> None:
+    def check(self, estimate: MemoryEstimate) -> None:
         """Refuse a pass that cannot fit in memory."""
         for part in self.parts:
             block_bytes = max(part.sizes) * arrays.row_bytes(part.X)
-            check_tasks(need, block_bytes, len(part.sizes), active_client() if part.lazy else None)
-        check_here(need.here, need.remedy)
+            check_tasks(
+                estimate, block_bytes, len(part.sizes), active_client() if part.lazy else None
+            )
+        check_here(estimate.here, estimate.hint)
 
     def _placed(self) -> Iterator[tuple[Part, int]]:
         offset = 0

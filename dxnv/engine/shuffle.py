@@ -73,7 +73,7 @@ class _Gathering:
         return None if scratch else records, summary
 
 
-def regroup(
+def shuffle(
     rows: Rows,
     sort: Sort,
     arrange: Arrange,

@@ -17,17 +17,33 @@ from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.parameters import RULES, Rule
 from dxnv.estimators.validation import checked_rows
-from dxnv.numerics.bandwidth import PROBE_ROWS, typical_gamma, width_fault
+from dxnv.numerics.bandwidth import PROBE_ROWS, bandwidth_fault, typical_gamma
 from dxnv.numerics.bases import scaled
-from dxnv.numerics.kernels import STATIONARY, Kernel
+from dxnv.numerics.kernels import KERNELS, Kernel
 from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
 
 
 class Estimator(BaseEstimator):
-    """The base of all estimators. Fitted attributes end in `_`, and `save` stores exactly those."""
+    """The base of all estimators. Fitted attributes end in `_`, and `save` stores them."""
 
     _rules: ClassVar[Mapping[str, Rule]] = RULES
+    _stored_attributes: ClassVar[dict[str, str]] = {
+        "n_features_in_": "n_features_in_",
+        "n_samples_seen_": "n_samples_seen_",
+        "n_imputed_": "n_imputed_",
+    }
+    """What every fit sets, as stored key -> attribute. The keys are part of the model format."""
+    _optional_attributes: ClassVar[dict[str, str]] = {
+        "encoding_": "encoding_",
+        "feature_names_in_": "feature_names_in_",
+        "reading_": "reading_",
+    }
+    """Likewise, what only a fit to named columns or to users' files sets."""
+
+    # Commands and pipelines ask these, and `hasattr` and `is_classifier`, but never test a class.
+    _takes_graphs = False
+    _needs_dense_rows = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -78,20 +94,29 @@ class Estimator(BaseEstimator):
 class KernelEstimator(Estimator, ABC):
     """An estimator with the parameters `kernel`, `gamma` and `scale`."""
 
+    _stored_attributes: ClassVar[dict[str, str]] = Estimator._stored_attributes | {
+        "kernel_": "kernel_",
+        "gamma_": "gamma_",
+    }
+
+    _memory_depends_on_labels = False
+    """Whether `_memory_estimate` is a guess until a pass has counted the labels."""
+
     @abstractmethod
-    def _need(self, n_rows: int, n_columns: int) -> MemoryEstimate:
+    def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
         """The memory that `fit` takes for data of this shape."""
 
     def _kernel(self, auto: str, *, fourier: bool = False) -> Kernel:
         """The kernel, with a stand-in for a `gamma` that is still to be chosen."""
         name = auto if self.kernel == "auto" else self.kernel
-        if fourier and name not in STATIONARY:
+        if fourier and not KERNELS[name].stationary:
+            stationary = [other for other, family in KERNELS.items() if family.stationary]
             raise ValueError(
-                f"Fourier features exist only for the kernels {', '.join(STATIONARY)}, "
+                f"Fourier features exist only for the kernels {', '.join(stationary)}, "
                 f"not {name!r}. Use Nyström features."
             )
         kernel = Kernel(name, nu=float(self.nu))
-        if name == "polynomial":
+        if "degree" in kernel.family.takes:
             kernel = replace(kernel, degree=int(self.degree), coef0=float(self.coef0))
         return kernel if self.gamma == "auto" else replace(kernel, gamma=float(self.gamma))
 
@@ -103,10 +128,10 @@ class KernelEstimator(Estimator, ABC):
         counts = values.size and ((values >= 0) & (values == np.floor(values))).all()
         return Kernel("tanimoto") if counts else kernel
 
-    def _survey(self, rows: Rows, surveyor: SurveyPass) -> Survey:
-        sampled = min(surveyor.sample_size + surveyor.labelled_size, len(rows))
-        rows.check(MemoryEstimate(result=sampled * rows.row_bytes, remedy="lower n_components"))
-        survey = rows.reduce(surveyor, "Sampling rows")
+    def _survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:
+        sampled = min(survey_pass.sample_size + survey_pass.labelled_size, len(rows))
+        rows.check(MemoryEstimate(result=sampled * rows.row_bytes, hint="lower n_components"))
+        survey = rows.reduce(survey_pass, "Sampling rows")
         filler = "0" if survey.columns is None else "their columns' means"
         self._record_rows(survey.n_rows, survey.n_missing, filler)
         return survey
@@ -117,14 +142,14 @@ class KernelEstimator(Estimator, ABC):
         # Centring changes no distance, and keeps large offsets out of float32.
         return survey.columns.scaling(centre=self.scale or kernel.stationary, scale=self.scale)
 
-    def _with_typical_width(
+    def _with_typical_bandwidth(
         self, kernel: Kernel, survey: Survey, scaling: Scaling | None
     ) -> Kernel:
         """Fills in an automatic `gamma` from the rows alone, or warns about a useless given one."""
         points = scaled(survey.sample.X[:PROBE_ROWS], scaling)
         if self.gamma == "auto":
             return replace(kernel, gamma=typical_gamma(kernel, points))
-        if fault := width_fault(kernel, points):
+        if fault := bandwidth_fault(kernel, points):
             warn(
                 f"gamma={self.gamma:g} is {fault}. Use gamma='auto', or a value near "
                 f"{typical_gamma(kernel, points):.2g}."
@@ -133,10 +158,10 @@ class KernelEstimator(Estimator, ABC):
 
     def _record_kernel(self, kernel: Kernel) -> None:
         self.kernel_ = kernel.name
-        self.gamma_ = kernel.gamma if kernel.has_width else None
+        self.gamma_ = kernel.gamma if kernel.has_bandwidth else None
 
 
-def waves_need(count: int, n_columns: int) -> MemoryEstimate:
+def fourier_memory(count: int, n_columns: int) -> MemoryEstimate:
     """Frequencies are dense even where the rows are sparse, and a task holds a few copies."""
     size = 4 * 8 * count * n_columns
-    return MemoryEstimate(working=size, remedy="use Nyström features", here=size)
+    return MemoryEstimate(working=size, hint="use Nyström features", here=size)

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GroupKFold
 
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.progress import report, reporting
-from dxnv.estimators.learners import Classifier, Learner
+from dxnv.estimators.learners import Learner
 from dxnv.estimators.metrics import all_scores
 from dxnv.numerics.blocks import Labels
 from dxnv.numerics.matrices import Array, Matrix
@@ -76,13 +76,11 @@ def gather(
     learner: Learner, X: Any, y: Any, *, X_unlabeled: Any = None, groups: Any = None
 ) -> Gathered:
     """One pass brings the labelled rows, or a sample of them, and a sample of the others."""
-    rows = learner._rows(learner._new_rows(X), y, companion=groups, X_unlabeled=X_unlabeled)
+    rows = learner._rows(learner._new_rows(X), y, groups=groups, X_unlabeled=X_unlabeled)
     fitting = max(_SAMPLE_BYTES // rows.row_bytes, 1000)
     sizes = min(_MOST_LABELLED, fitting), min(_MOST_UNLABELLED, fitting)
     rows.check(
-        MemoryEstimate(
-            result=min(sum(sizes), len(rows)) * rows.row_bytes, remedy="use fewer columns"
-        )
+        MemoryEstimate(result=min(sum(sizes), len(rows)) * rows.row_bytes, hint="use fewer columns")
     )
     return rows.reduce(GatherPass(*sizes, learner._seed), "Gathering labels")
 
@@ -118,7 +116,7 @@ def folded(learner: Learner, gathered: Gathered, folds: int | None) -> Folded:
             f"Cross-validation needs {_FEWEST_LABELS} labels or more, and there are {len(sample)}."
         )
     assert sample.y is not None
-    classes = np.unique(sample.y) if isinstance(learner, Classifier) else None
+    classes = np.unique(sample.y) if is_classifier(learner) else None
     held_out = list(_folds(sample, folds or _DEFAULT_FOLDS, stratify=classes is not None))
     predictions = np.empty(sample.y.shape if classes is None else (len(sample), len(classes)))
     learner, others = refittable(learner), gathered.unlabelled.X
@@ -142,10 +140,10 @@ def folded(learner: Learner, gathered: Gathered, folds: int | None) -> Folded:
 def _folds(sample: Sample, folds: int, *, stratify: bool) -> Iterator[Array]:
     """The positions that each fold holds out. A sample is already in random order."""
     assert sample.y is not None
-    if sample.companion is None:
+    if sample.groups is None:
         order = np.argsort(sample.y, kind="stable") if stratify else np.arange(len(sample))
         return (order[fold::folds] for fold in range(min(folds, len(sample))))
-    groups, names = pd.factorize(sample.companion)
+    groups, names = pd.factorize(sample.groups)
     if (groups < 0).any():
         raise ValueError("Some labelled rows have no group. Give each of them one.")
     if len(names) < 2:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -28,6 +28,11 @@ class Learner(KernelEstimator):
     """A method supplies `_fit`, which ends by setting `predictor_`."""
 
     predictor_: Predictor
+    _stored_attributes: ClassVar[dict[str, str]] = KernelEstimator._stored_attributes | {
+        "n_labeled_": "n_labeled_",
+        "fingerprints_": "fingerprints_",
+        "predictor_": "predictor_",
+    }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None) -> Self:
         """Fit to the labelled rows, with help from all the others.

@@ -1,12 +1,16 @@
-"""The learners, by the names that commands and pipeline files give them."""
+"""The table of methods: what commands and pipelines can fit, and what `save` can store."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from dxnv._messages import unknown
+from dxnv.estimators.base import Estimator
+from dxnv.estimators.cca.estimator import StreamingCCA
 from dxnv.estimators.falk.estimator import FaLKClassifier, FaLKRegressor
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.nystrom.estimator import NystromClassifier, NystromRegressor
+from dxnv.estimators.nystrom.features import FourierFeatures, NystromFeatures
+from dxnv.estimators.wl.estimator import WeisfeilerLehman
 from dxnv.estimators.xnv.estimator import XNVClassifier, XNVRegressor
 
 METHODS: dict[str, type[Learner]] = {
@@ -17,6 +21,17 @@ METHODS: dict[str, type[Learner]] = {
     "falk-regressor": FaLKRegressor,
     "falk-classifier": FaLKClassifier,
 }
+"""The learners, by the names that commands and pipeline files give them."""
+
+TRANSFORMERS: list[type[Estimator]] = [
+    FourierFeatures,
+    NystromFeatures,
+    StreamingCCA,
+    WeisfeilerLehman,
+]
+
+ESTIMATORS = {cls.__name__: cls for cls in [*METHODS.values(), *TRANSFORMERS]}
+"""All of them, by the class names that stored models hold."""
 
 
 def build(method: str, parameters: Mapping[str, Any]) -> Learner:

@@ -40,12 +40,12 @@ def checked_rows(estimator: Any, X: Any, *, reset: bool, name: str = "X") -> Any
     if reset and not encoding:
         estimator.n_features_in_ = X.shape[1]
     if X.shape[1] != (width := encoding.width if encoding else estimator.n_features_in_):
-        cure = " Its columns were encoded, so pass a frame with their names." * (
+        hint = " Its columns were encoded, so pass a frame with their names." * (
             width != estimator.n_features_in_
         )
         raise ValueError(
             f"{name} has {X.shape[1]} features, but {type(estimator).__name__} is expecting "
-            f"{width} features as input.{cure}"
+            f"{width} features as input.{hint}"
         )
     return X
 

@@ -4,6 +4,7 @@ import re
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from glob import has_magic
 
 from dxnv.formats.matrices.libsvm import is_libsvm
@@ -34,6 +35,7 @@ class File:
         with opened(self.location) as (fs, path):
             return bytes(fs.cat_file(path, start=0, end=min(8, self.size))) if self.size else b""
 
+    @cached_property
     def container(self) -> str:
         """One of "tudataset", "parquet", "numpy", "libsvm" and "csv", by content alone."""
         if not is_file(self.location):

@@ -34,11 +34,11 @@ class LabelFile:
     values: Array
     place: Place
 
-    def report_misses(self, missed: Array, fault: str, cure: str) -> None:
+    def report_misses(self, missed: Array, fault: str, hint: str) -> None:
         if not missed.any():
             return
         listed = ", ".join(self.place(at) for at in np.flatnonzero(missed)[:_REPORTED])
-        message = f"{missed.sum():,} of {len(missed):,} labels {fault}, such as {listed}. {cure}"
+        message = f"{missed.sum():,} of {len(missed):,} labels {fault}, such as {listed}. {hint}"
         if missed.all():
             raise ValueError(message)
         warn(f"{message} They were left out.")
@@ -105,10 +105,10 @@ def key_of(table: Table, reading: ReadOptions, *, has_ids: bool) -> dict[str, in
         if name and (at := find(name, table.names, table.location, required=False)) is not None:
             return {key: at}
     ids = f"{reading.id or 'id'!r}, or " if has_ids else ""
-    cure = "" if has_ids else f" To join by an id, name the data's with {option('id')}."
+    hint = "" if has_ids else f" To join by an id, name the data's with {option('id')}."
     raise ValueError(
         f"{table.location} does not say which rows its labels are for. It needs a column {ids}"
-        f"{ROW!r} with row numbers counted from 0.{cure}"
+        f"{ROW!r} with row numbers counted from 0.{hint}"
     )
 
 

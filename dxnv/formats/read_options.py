@@ -4,9 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
-from dxnv._messages import unknown
-
-FORMATS = ("csv", "parquet", "libsvm", "numpy", "smiles", "edges", "tudataset")
 UNSPOKEN = ("inherited", "is_labelled")
 """The fields that are no options."""
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -53,8 +50,6 @@ class ReadOptions:
     is_labelled: bool = True
 
     def __post_init__(self) -> None:
-        if self.format not in (None, *FORMATS):
-            raise ValueError(unknown("format", str(self.format), FORMATS))
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"{option('decimal')} must be '.' or ',', not {self.decimal!r}.")
         if (mark := self.separator) is not None and (len(mark.encode()) != 1 or mark in '"\r\n'):

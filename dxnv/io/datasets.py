@@ -88,7 +88,7 @@ class Source:
 
     @classmethod
     def _of_cube(cls, cube: Cube) -> Self:
-        X = from_reader(cube.X, sizes=np.diff(cube.tiling.starts).tolist())
+        X = from_reader(cube.X, sizes=np.diff(cube.grid.starts).tolist())
         encoding = Encoding.of_numbers(cube.names)
         return cls(
             cube.location,
@@ -108,10 +108,11 @@ class Source:
         reading.refuse_others(
             f"the store {self.location}", "target", "id", "groups", "text", "missing"
         )
-        attributes = self.store.attributes if self.store and self.store.mark else {}
+        attributes = self.store.attributes if self.store and self.store.manifest else {}
         options, source = dict(attributes.get("reading", {})), self
         if "encoding" in attributes:
-            source = replace(source, encoding=Encoding.from_record(attributes["encoding"]))
+            encoding = Encoding.from_record(attributes["encoding"], self.name)
+            source = replace(source, encoding=encoding)
         if reading.target and not all(matches(reading.target, [*options.get("target", []), "y"])):
             required = not reading.labels and "target" not in reading.inherited
             if len(reading.target) > 1 and required:
@@ -166,7 +167,7 @@ class Source:
         return Encoded(self.X, self.encoding, self.name) if self.encoding else self.X
 
     @property
-    def like(self) -> ReferenceSchema:
+    def reference(self) -> ReferenceSchema:
         if isinstance(self.X, Graphs):
             return ReferenceSchema(options=self.options)
         return ReferenceSchema(self.encoding, self.options, self.X.shape[1], is_sparse(self.X))
@@ -175,7 +176,9 @@ class Source:
     def decisions(self) -> dict[str, str]:
         """What an import made of each column."""
         return (
-            dict(self.store.attributes.get("columns", [])) if self.store and self.store.mark else {}
+            dict(self.store.attributes.get("columns", []))
+            if self.store and self.store.manifest
+            else {}
         )
 
     def with_labels(self) -> Self:
@@ -204,7 +207,9 @@ class Source:
         """The array or imported column `name`, which gives each row's group."""
         if name is None:
             return None
-        imported = self.store.attributes.get("groups") if self.store and self.store.mark else None
+        imported = (
+            self.store.attributes.get("groups") if self.store and self.store.manifest else None
+        )
         known = {imported: "groups", self.options.get("id"): "id"}
         found = [
             array for column, array in known.items() if column and matches([name], [column])[0]

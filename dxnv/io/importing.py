@@ -10,25 +10,16 @@ import pyarrow as pa
 from dxnv.engine.progress import report
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.discovery import File, files_of
-from dxnv.formats.graphs.edge_lists import is_plainly_edges
-from dxnv.formats.graphs.smiles_tables import is_bare, smiles_columns, smiles_table
 from dxnv.formats.label_files import chunks_of
 from dxnv.formats.label_join import with_label_files
-from dxnv.formats.matrices.matrix_import import write_arrays, write_libsvm
 from dxnv.formats.read_options import ReadOptions, option
-from dxnv.formats.tables.table_import import ReferenceSchema, write_tables
-from dxnv.io.graph_files import GRAPH_FORMATS, SMILES_COST, GraphFiles
+from dxnv.formats.tables.table_import import ReferenceSchema
+from dxnv.io.file_formats import FORMATS, FileFormat, format_of
 from dxnv.storage.graph_store import KIND
 from dxnv.storage.staging import Destination
 from dxnv.storage.stores import is_store
 from dxnv.storage.writers import StoreWriter, writing
 
-_WRITERS = {
-    "csv": write_tables,
-    "parquet": write_tables,
-    "numpy": write_arrays,
-    "libsvm": write_libsvm,
-}
 _SNIFFED_FILES = 5
 
 
@@ -37,7 +28,7 @@ class Files:
     """Files of one format, whose rows follow each other."""
 
     files: list[File]
-    format: str
+    format: FileFormat
     reading: ReadOptions
 
     @classmethod
@@ -48,7 +39,7 @@ class Files:
         # Looking into each of thousands of parts would take long, so odd suffixes stand for them.
         odd = {file.location.rpartition(".")[2]: file for file in files}.values()
         formats = {
-            reading.format or _format_of(file, reading): file
+            reading.format or format_of(file, reading): file
             for file in [files[0], *odd][:_SNIFFED_FILES]
         }
         if len(formats) > 1:
@@ -57,54 +48,44 @@ class Files:
                 f"The files are of several formats: {listed}. Name only some, or pass "
                 f"{option('format')}."
             )
-        return cls(files, next(iter(formats)), reading)
+        return cls(files, FORMATS[next(iter(formats))], reading)
 
     @property
     def kind(self) -> str:
-        return KIND if self.format in GRAPH_FORMATS else "dataset"
+        return KIND if self.format.graph_reader else "dataset"
 
     @property
     def n_bytes(self) -> int:
         """The work that they will bring, as the bytes of rows that it equals."""
-        return sum(file.size for file in self.files) * (
-            SMILES_COST if self.format == "smiles" else 1
-        )
+        return sum(file.size for file in self.files) * (self.format.worker_cost or 1)
 
     def write(
         self,
         output: Destination,
-        like: ReferenceSchema | None = None,
+        reference: ReferenceSchema | None = None,
         attributes: dict[str, str] | None = None,
     ) -> None:
-        like = like or ReferenceSchema()
-        reading = self.reading.inheriting(like.options)
+        reference = reference or ReferenceSchema()
+        reading = self.reading.inheriting(reference.options)
         reading = reading.optional("target") if reading.labels else reading
         with writing(output) as store:
             store.attributes |= attributes or {}
-            if self.kind == KIND:
-                GraphFiles(self.files, self.format, reading).write(store)
+            if self.format.graph_reader:
+                self.format.graph_reader(self.files, reading).write(store)
             else:
+                assert self.format.write_rows is not None
                 blocks = count(1)
                 report("Importing", 0, 0)
-                _WRITERS[self.format](
-                    store, self.files, reading, like, lambda: report("Importing", next(blocks), 0)
+                self.format.write_rows(
+                    store,
+                    self.files,
+                    reading,
+                    reference,
+                    lambda: report("Importing", next(blocks), 0),
                 )
                 report("Importing", n_blocks := next(blocks) - 1, n_blocks)
             if reading.labels:
                 _add_labels(store, self.reading.inheriting(store.attributes.get("reading", {})))
-
-
-def _format_of(file: File, reading: ReadOptions) -> str:
-    if (found := file.container()) not in ("csv", "parquet"):
-        return found
-    if is_bare(file.location) or (reading.smiles and "smiles" not in reading.inherited):
-        return "smiles"
-    if found == "csv" and not reading.given() and is_plainly_edges(file.location):
-        return "edges"
-    names = smiles_table(file, reading).names
-    spoken_for = {name.casefold() for name in [*reading.drop, *reading.text]}
-    is_chemical = any(names[at].casefold() not in spoken_for for at in smiles_columns(names))
-    return "smiles" if is_chemical or reading.smiles in names else found
 
 
 def _add_labels(store: StoreWriter, reading: ReadOptions) -> None:

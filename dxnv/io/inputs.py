@@ -13,7 +13,7 @@ from dxnv.formats.tables.table_import import ReferenceSchema
 from dxnv.formats.text import excerpt
 from dxnv.io.datasets import Source
 from dxnv.io.importing import Files
-from dxnv.io.models import like_of, load
+from dxnv.io.models import load, reference_of
 from dxnv.storage.locations import PathLike, absolute, child
 from dxnv.storage.scratch import Scratch
 from dxnv.storage.staging import Destination
@@ -46,11 +46,7 @@ class Input:
 
     def with_labels(self) -> Self:
         """Refuses a table that will give no labels, before the time is spent to import it."""
-        if (
-            self.files
-            and self.files.format in ("csv", "parquet", "smiles")
-            and not self.reading.labels
-        ):
+        if self.files and self.files.format.is_table and not self.reading.labels:
             table = smiles_table(self.files.files[0], self.reading)
             if not self.reading.target:
                 raise ValueError(
@@ -61,12 +57,14 @@ class Input:
                 find(name, table.names, table.location)
         return self
 
-    def open(self, imported: str | None, like: ReferenceSchema | None, *, classes: bool) -> Source:
+    def open(
+        self, imported: str | None, reference: ReferenceSchema | None, *, classes: bool
+    ) -> Source:
         """Files must have been written to `imported`."""
         if not self.files or not imported:
             return Source.open(
                 self.location,
-                self.reading.inheriting(like.options if like else {}),
+                self.reading.inheriting(reference.options if reference else {}),
                 classes=classes,
             )
         reading = self.reading
@@ -80,21 +78,25 @@ class Input:
 
     @contextmanager
     def opened(
-        self, scratch: str, like: ReferenceSchema | None = None, *, classes: bool = False
+        self, scratch: str, reference: ReferenceSchema | None = None, *, classes: bool = False
     ) -> Iterator[Source]:
         """Files are imported for the while, into a folder whose location starts with `scratch`."""
         if not self.files:
-            yield self.open(None, like, classes=classes)
+            yield self.open(None, reference, classes=classes)
             return
         with Scratch.at(scratch) as folder:
             output = Destination(
                 child(folder.location, "data.zarr"), self.files.kind, overwrite=False
             )
-            self.files.write(output, like)
-            yield self.open(output.location, like, classes=classes)
+            self.files.write(output, reference)
+            yield self.open(output.location, reference, classes=classes)
 
 
-def like_at(path: PathLike) -> ReferenceSchema:
+def reference_at(path: PathLike) -> ReferenceSchema:
     """Of a dataset, a graph store or a model."""
     location = absolute(path)
-    return like_of(load(location)) if kind_of(location) == "model" else Source.open(location).like
+    return (
+        reference_of(load(location))
+        if kind_of(location) == "model"
+        else Source.open(location).reference
+    )

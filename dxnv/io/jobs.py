@@ -5,13 +5,13 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from dxnv.engine.graphs import Graphs
 from dxnv.estimators.evaluation import Evaluation, folded, gather, score_rows
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.wl.estimator import WIDE, WeisfeilerLehman
-from dxnv.estimators.xnv.estimator import XNV
 from dxnv.formats.label_files import LABEL, ROW
 from dxnv.io.datasets import Source
 from dxnv.io.models import final_learner, write_model
@@ -57,7 +57,7 @@ def fit(
 ) -> Any:
     """Returns the saved model. Graphs get a first step, whose parameters are `features`."""
     are_classes = data.with_labels().y.dtype.kind == "O" or (data.store and data.store.has_classes)
-    if are_classes and not learner._label_format.classes:
+    if are_classes and not is_classifier(learner):
         raise ValueError(f"The labels of {data.name} are classes. Use a classifier.")
     step = None
     if isinstance(data.X, Graphs):
@@ -77,11 +77,11 @@ def fit(
 
 
 def predict(
-    model: Any, data: Source, output: Destination, wanted: RequestedOutputs | None = None
+    model: Any, data: Source, output: Destination, requested: RequestedOutputs | None = None
 ) -> int:
     with _lending_store(list(model)[:-1] if isinstance(model, Pipeline) else [], data, output):
         learner, X = final_learner(model, data.rows)
-        return write_predictions(learner.predictor_, X, output, wanted, data)
+        return write_predictions(learner.predictor_, X, output, requested, data)
 
 
 def score(model: Any, data: Source) -> Evaluation:
@@ -99,11 +99,16 @@ def gathered(
     return learner, gather(learner, X, y, X_unlabeled=others, groups=data.groups(groups))
 
 
+def _is_graph_model(model: Pipeline) -> bool:
+    """Whether it is one step that turns graphs into rows, and then a learner."""
+    return len(model) == 2 and getattr(model[0], "_takes_graphs", False)
+
+
 def validate(
     model: Any, data: Source, unlabelled: Source | None, folds: int | None, groups: str | None
 ) -> Evaluation:
     # Graph features owe nothing to the labels, so the folds can share them.
-    if isinstance(model, Pipeline) and [type(step) for step in model][:-1] != [WeisfeilerLehman]:
+    if isinstance(model, Pipeline) and not _is_graph_model(model):
         raise ValueError("Only a single estimator can be cross-validated, and this is a Pipeline.")
     return folded(*gathered(model, data, unlabelled, groups), folds).evaluation
 
@@ -111,7 +116,7 @@ def validate(
 def suggestions(model: Any, data: Source, count: int) -> dict[str, Array]:
     """A cube's cells are known by their coordinates, and other rows by number and by any id."""
     learner, X = final_learner(model, data.rows)
-    if not isinstance(learner, XNV):
+    if not hasattr(learner, "suggest"):
         raise ValueError(f"Suggestions need an XNV model, and this is a {type(learner).__name__}.")
     rows = learner._suggest(X, count, data.y, data.valid)
     predictor, names = learner.predictor_, getattr(learner, "reading_", {}).get("target", [])

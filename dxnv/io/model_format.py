@@ -1,13 +1,12 @@
-"""The values inside a model, as JSON beside named arrays.
+"""The stored schema of models: each value inside one, as JSON beside named arrays.
 
-The type names below, and the field names of their classes, are part of the stored format. Only
-these classes can come out of a store, so loading runs no stored code.
+Only the classes in `SCHEMA` can come out of a store, so loading runs no stored code. An estimator
+lists its own fitted attributes, in `_stored_attributes`.
 """
 
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -19,38 +18,71 @@ from dxnv.estimators.falk.routing import Cells, LocalModels
 from dxnv.estimators.xnv.anchor_graph import AnchorGraphModel, Anchors
 from dxnv.estimators.xnv.uncertainty import ErrorModel, PosteriorVariance
 from dxnv.estimators.xnv.warping import QuantileMap, Warp, WarpedLandmarks
-from dxnv.formats.columns.feature_encoding import Column, Encoding
+from dxnv.formats.columns.feature_encoding import STORED_COLUMN, STORED_ENCODING
 from dxnv.numerics.bases import FourierBasis, Landmarks
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.predictors import Classification, Ensemble, Expansion, FeatureMap, Regression
 from dxnv.numerics.scaling import Scaling
 from dxnv.storage.readers import ArrayReader
+from dxnv.storage.schema import Stored
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import StoreWriter
 
-_TYPES: dict[str, Any] = {
-    "anchors": Anchors,
-    "blend": Ensemble,
-    "classification": Classification,
-    "column": Column,
-    "encoding": Encoding,
-    "expansion": Expansion,
-    "feature_map": FeatureMap,
-    "kernel": Kernel,
-    "landmarks": Landmarks,
-    "lens": Warp,
-    "lens_landmarks": WarpedLandmarks,
-    "local_models": LocalModels,
-    "novelty": PosteriorVariance,
-    "partition": Partition,
-    "ranks": QuantileMap,
-    "regression": Regression,
-    "scaling": Scaling,
-    "spread": ErrorModel,
-    "spreading": AnchorGraphModel,
-    "waves": FourierBasis,
+SCHEMA: dict[str, Stored[Any]] = {
+    # What the methods share.
+    "blend": Stored(Ensemble, members="members"),
+    "classification": Stored(
+        Classification, expansion="expansion", classes="classes", sharpness="inverse_temperature"
+    ),
+    "column": STORED_COLUMN,
+    "encoding": STORED_ENCODING,
+    "expansion": Stored(
+        Expansion,
+        basis="basis",
+        weights="weights",
+        intercept="intercept",
+        needs_float64="needs_float64",
+    ),
+    "feature_map": Stored(FeatureMap, basis="basis", mixing="mixing"),
+    "kernel": Stored(Kernel, name="name", gamma="gamma", degree="degree", coef0="coef0", nu="nu"),
+    "landmarks": Stored(Landmarks, scaling="scaling", kernel="kernel", points="points"),
+    "regression": Stored(Regression, expansion="expansion", flat="flat", spread="error_model"),
+    "scaling": Stored(Scaling, mean="mean", centre="centre", scale="scale"),
+    "waves": Stored(FourierBasis, scaling="scaling", frequencies="frequencies", phases="phases"),
+    # XNV.
+    "anchors": Stored(Anchors, lens="warp", points="points"),
+    "lens": Stored(Warp, mean="mean", slopes="slopes", ranks="quantiles", mixing="mixing"),
+    "lens_landmarks": Stored(
+        WarpedLandmarks, scaling="scaling", kernel="kernel", points="points", lens="warp"
+    ),
+    "novelty": Stored(PosteriorVariance, known="known", noise="noise"),
+    "ranks": Stored(QuantileMap, middle="median", sharpness="inverse_spread", curves="curves"),
+    "spread": Stored(
+        ErrorModel,
+        novelty="variance",
+        floors="floors",
+        factors="factors",
+        scales="scales",
+        sizes="conformal_scores",
+    ),
+    "spreading": Stored(AnchorGraphModel, anchors="anchors", values="values"),
+    # FaLK-SVM. Its cells have their tables in `cell_store`.
+    "local_models": Stored(
+        LocalModels,
+        scaling="scaling",
+        partition="partition",
+        cells="cells",
+        routing="routing",
+        degree="degree",
+        coef0="coef0",
+        n_scores="n_scores",
+        n_outputs="n_outputs",
+    ),
+    "partition": Stored(Partition, normals="normals", levels="thresholds", children="children"),
 }
-_TYPE_NAMES = {cls: name for name, cls in _TYPES.items()}
+"""For each type tag in a model's JSON: its class, and the attribute that each stored key holds."""
+
+_TAGS = {stored.cls: tag for tag, stored in SCHEMA.items()}
 _CSR_PARTS = ("data", "indices", "indptr")
 
 
@@ -78,16 +110,16 @@ def encode(value: Any, name: str, store: StoreWriter) -> Any:
         return {"type": "csr", "shape": [int(size) for size in value.shape], **parts}
     if isinstance(value, Cells):
         return {"type": "cells", **save_cells(value, name, store)}
-    if type(value) not in _TYPE_NAMES:
+    if type(value) not in _TAGS:
         raise ValueError(f"Cannot save {name}: a model cannot hold a {type(value).__name__}.")
-    parts = {
-        field.name: encode(getattr(value, field.name), f"{name}.{field.name}", store)
-        for field in fields(value)
-    }
-    return {"type": _TYPE_NAMES[type(value)], **parts}
+    tag = _TAGS[type(value)]
+    record = SCHEMA[tag].record(value)
+    parts = {key: encode(part, f"{name}.{key}", store) for key, part in record.items()}
+    return {"type": tag, **parts}
 
 
 def decode(record: Any, store: Store) -> Any:
+    """The value that `encode` made this JSON from, with its arrays read from `store`."""
     if isinstance(record, list):
         return [decode(item, store) for item in record]
     if not isinstance(record, dict):
@@ -103,10 +135,10 @@ def decode(record: Any, store: Store) -> Any:
         case "array":
             return ArrayReader(store.array(parts["name"]))[:]
         case "cells":
-            return open_cells(store.location, **parts)
+            return open_cells(store.location, parts)
         case "csr":
             arrays = tuple(parts[part] for part in _CSR_PARTS)
             matrix = sparse.csr_array(arrays, shape=tuple(parts["shape"]))
             matrix.check_format(full_check=True)
             return matrix
-    return _TYPES[record["type"]](**parts)
+    return SCHEMA[record["type"]].restore(parts, f"A {record['type']!r} in {store.location}")

@@ -7,21 +7,17 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from dxnv.engine.progress import checkpoint
-from dxnv.estimators.cca.estimator import StreamingCCA
-from dxnv.estimators.falk.estimator import FaLK
+from dxnv.estimators.base import Estimator
 from dxnv.estimators.learners import Learner
-from dxnv.estimators.nystrom.features import FourierFeatures, NystromFeatures
-from dxnv.estimators.registry import METHODS
-from dxnv.estimators.wl.estimator import WeisfeilerLehman
+from dxnv.estimators.registry import ESTIMATORS
 from dxnv.formats.tables.table_import import ReferenceSchema
 from dxnv.io.model_format import decode, encode
 from dxnv.storage.locations import PathLike, absolute
+from dxnv.storage.schema import require_keys
 from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import StoreWriter, writing
 
-_TRANSFORMERS: list[type] = [FourierFeatures, NystromFeatures, StreamingCCA, WeisfeilerLehman]
-_CLASSES: dict[str, Any] = {cls.__name__: cls for cls in [*METHODS.values(), *_TRANSFORMERS]}
 _EMPTY_STEPS = (None, "passthrough")
 
 
@@ -53,7 +49,7 @@ def _record(model: Any, prefix: str, store: StoreWriter) -> dict[str, Any]:
         ]
         parameters = {"transform_input": model.transform_input}
         return {"class": "Pipeline", "parameters": parameters, "steps": steps}
-    if type(model) not in _CLASSES.values():
+    if type(model) not in ESTIMATORS.values():
         raise ValueError(
             f"save takes a dxnv estimator, or a Pipeline of them, but got a {type(model).__name__}."
         )
@@ -61,7 +57,7 @@ def _record(model: Any, prefix: str, store: StoreWriter) -> dict[str, Any]:
     parameters = model.get_params()
     if isinstance(parameters.get("random_state"), np.random.RandomState | np.random.Generator):
         parameters["random_state"] = None
-    fitted = {name: value for name, value in vars(model).items() if name.endswith("_")}
+    fitted = _fitted_attributes(model)
     return {
         "class": type(model).__name__,
         **{
@@ -71,17 +67,31 @@ def _record(model: Any, prefix: str, store: StoreWriter) -> dict[str, Any]:
     }
 
 
+def _fitted_attributes(model: Estimator) -> dict[str, Any]:
+    """The fitted attributes, by stored key. One that the user added keeps its name."""
+    keys = {name: key for key, name in _attribute_names(model).items()}
+    fitted = {
+        keys.get(name, name): value for name, value in vars(model).items() if name.endswith("_")
+    }
+    require_keys(fitted, model._stored_attributes, f"The {type(model).__name__}")
+    return fitted
+
+
+def _attribute_names(model: Estimator) -> dict[str, str]:
+    return model._stored_attributes | model._optional_attributes
+
+
 def load(path: PathLike) -> Any:
     """Load a model that `save`, `dxnv fit` or a pipeline stored. No stored code is run."""
     store = Store.open(absolute(path), "model")
-    if store.mark is None:
+    if store.manifest is None:
         raise ValueError(f"{store.location} is not a model that dxnv saved.")
     try:
         return _restore(store.attributes, store)
     except (KeyError, TypeError) as error:
         raise ValueError(
             f"{store.location} holds something that this dxnv does not know ({error}). "
-            f"It was written by dxnv {store.mark.written_by}; upgrade to that version or later."
+            f"It was written by dxnv {store.manifest.written_by}; upgrade to that version or later."
         ) from error
 
 
@@ -93,8 +103,12 @@ def _restore(record: dict[str, Any], store: Store) -> Any:
             for name, step in record["steps"]
         ]
         return Pipeline(steps, transform_input=parameters["transform_input"])
-    model = _CLASSES[record["class"]](**parameters)
-    vars(model).update({name: decode(value, store) for name, value in record["fitted"].items()})
+    model = ESTIMATORS[record["class"]](**parameters)
+    place = f"The {record['class']} in {store.location}"
+    require_keys(record["fitted"], model._stored_attributes, place)
+    names = _attribute_names(model)
+    for key, value in record["fitted"].items():
+        setattr(model, names.get(key, key), decode(value, store))
     return model
 
 
@@ -102,12 +116,12 @@ def final_learner(model: Any, X: Any) -> tuple[Learner, Any]:
     """The step of `model` that predicts, and `X` as that step sees it."""
     while isinstance(model, Pipeline):
         model, X = model[-1], model[:-1].transform(X) if len(model) > 1 else X
-    if not isinstance(model, Learner):
+    if not hasattr(model, "predict"):
         raise ValueError(f"The model is a {type(model).__name__}, which does not predict.")
     return model, model._new_rows(X)
 
 
-def like_of(model: Any) -> ReferenceSchema:
+def reference_of(model: Any) -> ReferenceSchema:
     """How new files must be read to suit `model`."""
     first = last = model
     while isinstance(first, Pipeline):
@@ -115,6 +129,6 @@ def like_of(model: Any) -> ReferenceSchema:
     while isinstance(last, Pipeline):
         last = last[-1]
     options, encoding = getattr(last, "reading_", {}), getattr(first, "encoding_", None)
-    # Kernels take rows either way, and local models only dense ones.
-    is_sparse = False if isinstance(first, FaLK) else None
+    # None leaves the rows as the files have them.
+    is_sparse = False if first._needs_dense_rows else None
     return ReferenceSchema(encoding, options, getattr(first, "n_features_in_", None), is_sparse)

@@ -44,12 +44,12 @@ def class_names(classes: Array) -> list[Any]:
 class _Storing:
     """Writes a block's predictions, and returns the number of values that it imputed.
 
-    Each tile of `tiling` is one chunk of every array, and each block is whole tiles.
+    Each tile of `grid` is one chunk of every array, and each block is whole tiles.
     """
 
     outputs: BlockPredictor
     writers: dict[str, ArrayWriter]
-    tiling: GridIndex
+    grid: GridIndex
     ids: Reader | None
     starts: Array
 
@@ -58,7 +58,7 @@ class _Storing:
         arrays = predicted.arrays | (
             {"id": self.ids[first : first + len(block)]} if self.ids else {}
         )
-        for rows, region in self.tiling.covering(first, first + len(block)):
+        for rows, region in self.grid.covering(first, first + len(block)):
             for name, values in arrays.items():
                 shape = *(span.stop - span.start for span in region), *values.shape[1:]
                 tile = values[rows.start - first : rows.stop - first].reshape(shape)
@@ -70,7 +70,7 @@ class _Storing:
     def is_written(self, number: int) -> bool:
         return all(
             writer.holds(*(span.start for span in region))
-            for _, region in self.tiling.covering(*self.starts[number : number + 2])
+            for _, region in self.grid.covering(*self.starts[number : number + 2])
             for writer in self.writers.values()
         )
 
@@ -79,12 +79,12 @@ def write_predictions(
     predictor: Predictor,
     X: Any,
     output: Destination,
-    wanted: RequestedOutputs | None = None,
+    requested: RequestedOutputs | None = None,
     source: Source | None = None,
 ) -> int:
     """Predict in one pass, and return the number of rows. `source` is where `X` came from."""
-    rows = Rows.of(X, companion=source.valid if source else None)
-    outputs = BlockPredictor(predictor, wanted or RequestedOutputs(), rows.tile_type)
+    rows = Rows.of(X, valid=source.valid if source else None)
+    outputs = BlockPredictor(predictor, requested or RequestedOutputs(), rows.tile_type)
     row_bytes = 8 * sum(map(math.prod, outputs.row_shapes.values()))
     rows = rows if source and source.cube else rows.evenly(row_bytes)
     rows.check(MemoryEstimate(working=4 * row_bytes * rows.block_rows))
@@ -98,14 +98,14 @@ def _write_store(
     outputs: BlockPredictor, rows: Rows, output: Destination, source: Source | None
 ) -> int:
     cube, ids = (source.cube, source.ids) if source else (None, None)
-    tiling = cube.tiling if cube else GridIndex((len(rows),), (rows.block_rows,))
+    grid = cube.grid if cube else GridIndex((len(rows),), (rows.block_rows,))
     with writing(output) as store:
         frame = write_frame(cube, store) if cube else {}
-        writers = _add_arrays(store, outputs, tiling, cube.dims if cube else None, frame)
+        writers = _add_arrays(store, outputs, grid, cube.dims if cube else None, frame)
         if ids:
-            writers["id"] = store.add("id", tiling.shape, ids.dtype, tiling.tile)
+            writers["id"] = store.add("id", grid.shape, ids.dtype, grid.tile)
         starts = np.cumsum([0, *rows.parts[0].sizes])
-        storing, n_blocks = _Storing(outputs, writers, tiling, ids, starts), len(starts) - 1
+        storing, n_blocks = _Storing(outputs, writers, grid, ids, starts), len(starts) - 1
         written = collect(storing.is_written, n_blocks * store.resuming, "Finding finished chunks")
         return sum(rows.each(storing, "Predicting", set(np.flatnonzero(written).tolist())))
 
@@ -113,7 +113,7 @@ def _write_store(
 def _add_arrays(
     store: StoreWriter,
     outputs: BlockPredictor,
-    tiling: GridIndex,
+    grid: GridIndex,
     dims: tuple[str, ...] | None,
     frame: dict[str, Any],
 ) -> dict[str, ArrayWriter]:
@@ -127,10 +127,10 @@ def _add_arrays(
             # xarray masks by this attribute, and not by zarr's own fill value.
             attributes |= {"classes": names} | ({"_FillValue": -1} if dims else {})
         if name in ("lower", "upper"):
-            attributes["level"] = outputs.wanted.level
+            attributes["level"] = outputs.requested.level
         axes = dims and (*dims, *[last] * len(shape))
         writers[name] = store.add(
-            name, tiling.shape + shape, dtype, tiling.tile + shape, attributes, axes
+            name, grid.shape + shape, dtype, grid.tile + shape, attributes, axes
         )
     if dims and names and "probability" in writers:
         labels: Array = np.array(names, object if isinstance(names[0], str) else None)

@@ -3,10 +3,10 @@
 from typing import Any
 
 import pandas as pd
+from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from dxnv.engine.arrays import block_rows
-from dxnv.estimators.learners import Classifier
 from dxnv.formats.cubes.cube import dimensions_of, is_cube
 from dxnv.io.models import load
 from dxnv.io.predictions import class_names
@@ -36,8 +36,8 @@ _FITTED_FACTS = {
 def store_summary(path: PathLike) -> dict[str, Any]:
     location = absolute(path)
     store = Store.open(location) if kind_of(location) else None
-    mark = store.mark if store else None
-    kind = mark.kind if mark else "dataset"
+    manifest = store.manifest if store else None
+    kind = manifest.kind if manifest else "dataset"
     if kind == "model":
         model = load(location)
         facts = model_summary(model) | {"parameters": _parameters(model)}
@@ -45,15 +45,15 @@ def store_summary(path: PathLike) -> dict[str, Any]:
         facts = _predictions_summary(store)
     elif kind == KIND:
         facts = _graphs_summary(GraphStore.open(location))
-    elif store and mark and kind != "dataset":
-        facts = {"arrays": mark.arrays[:20]}
+    elif store and manifest and kind != "dataset":
+        facts = {"arrays": manifest.arrays[:20]}
     elif is_group(location) and is_cube(group := Store.open(location)):
         kind, facts = "cube", _cube_summary(group)
     else:
         facts = _dataset_summary(Dataset.open(location))
     if store and "columns" in store.attributes:
         facts["decisions"] = dict(store.attributes["columns"])
-    versions = {"format_version": mark.format_version} if mark else {}
+    versions = {"format_version": manifest.format_version} if manifest else {}
     return {"kind": kind, "path": location, **facts, **versions}
 
 
@@ -65,7 +65,7 @@ def model_summary(model: Any) -> dict[str, Any]:
     facts |= {key: getattr(model, name, None) for key, name in _FITTED_FACTS.items()}
     if len(weights := getattr(model, "member_weights_", {})) > 1:
         facts["members"] = weights
-    classes = {"classes": class_names(model.classes_)} if isinstance(model, Classifier) else {}
+    classes = {"classes": class_names(model.classes_)} if is_classifier(model) else {}
     return {key: value for key, value in facts.items() if value is not None} | classes
 
 
@@ -78,8 +78,8 @@ def _is_plain(value: Any) -> bool:
 
 
 def _predictions_summary(store: Store) -> dict[str, Any]:
-    assert store.mark is not None
-    facts = {"rows": store.array("prediction").shape[0], "arrays": store.mark.arrays}
+    assert store.manifest is not None
+    facts = {"rows": store.array("prediction").shape[0], "arrays": store.manifest.arrays}
     return facts | ({"classes": classes} if (classes := store.classes("prediction")) else {})
 
 

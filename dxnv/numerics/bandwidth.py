@@ -6,7 +6,7 @@ import numpy as np
 
 from dxnv.numerics.bases import Basis, FourierBasis, Landmarks, among, scaled
 from dxnv.numerics.kernel_tiles import squared_norms
-from dxnv.numerics.kernels import Kernel, distance_bank
+from dxnv.numerics.kernels import Kernel, distance_parameters
 from dxnv.numerics.matrices import Matrix
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.ridge import Ridge, minimise
@@ -19,19 +19,19 @@ TUNING_ROWS = 2000
 TUNING_FUNCTIONS = 400
 
 # Powers of two around the typical gamma, and of ten for the ridge.
-_WIDTHS = range(-6, 9, 2)
+_BANDWIDTHS = range(-6, 9, 2)
 _RIDGES = range(1, -10, -2)
 
 
 def typical_gamma(kernel: Kernel, points: Matrix) -> float:
     """One over the median distance between distinct points, in the measure that gamma scales."""
     if kernel.stationary:
-        bank = distance_bank(points, manhattan=kernel.name == "laplacian")
-        sizes = among(points, bank)[np.triu_indices(points.shape[0], 1)]
+        kernel_parameters = distance_parameters(points, manhattan=kernel.family.manhattan)
+        sizes = among(points, kernel_parameters)[np.triu_indices(points.shape[0], 1)]
     else:
         sizes = squared_norms(points)
     # The expansion of a squared distance leaves rounding where two points are equal.
-    rounding = 0 if kernel.name == "laplacian" else 1e-14 * squared_norms(points).max()
+    rounding = 0 if kernel.family.manhattan else 1e-14 * squared_norms(points).max()
     sizes = sizes[sizes > rounding]
     return float(1 / np.median(sizes)) if sizes.size else 1.0
 
@@ -63,15 +63,15 @@ def tuned_kernel(
         ridge_loss = cache(lambda exponent: ridge.loss(variance * 10.0**exponent))
         return ridge_loss(minimise(ridge_loss, _RIDGES, halvings=3))
 
-    return kernel.narrowed(2 ** minimise(loss, _WIDTHS, halvings=1))
+    return kernel.narrowed(2 ** minimise(loss, _BANDWIDTHS, halvings=1))
 
 
-def width_fault(kernel: Kernel, points: Matrix) -> str | None:
+def bandwidth_fault(kernel: Kernel, points: Matrix) -> str | None:
     """What is wrong, if this width leaves the kernel unable to tell near rows from far ones."""
     if not kernel.stationary or points.shape[0] < 3:
         return None
     typical = typical_gamma(kernel, points)
-    values = among(points, kernel.bank(points))
+    values = among(points, kernel.kernel_parameters(points))
     # Copies of a row are alike under any width.
     nearest = np.where(values < 1 - 1e-6, values, 0).max(axis=1)
     if kernel.gamma > typical and np.median(nearest) < 1e-4:

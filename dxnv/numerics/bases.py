@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from dxnv.numerics import kernel_tiles
-from dxnv.numerics.kernel_tiles import Bank, Sink, run_tiles
+from dxnv.numerics.kernel_tiles import Accumulator, KernelParameters, run_tiles
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array, Matrix, as_matrix
 from dxnv.numerics.scaling import Scaling
@@ -34,18 +34,28 @@ def scaled(X: Matrix, scaling: Scaling | None) -> Matrix:
     return X
 
 
-def evaluate(X: Matrix, scaling: Scaling | None, bank: Bank, dtype: Any = np.float64) -> Array:
+def evaluate(
+    X: Matrix, scaling: Scaling | None, kernel_parameters: KernelParameters, dtype: Any = np.float64
+) -> Array:
     """The rows x functions values themselves."""
     n_rows = X.shape[0]
-    out = np.zeros((n_rows, bank.vectors.shape[0]))
-    run_tiles(X, scaling, bank, Sink(out, np.arange(n_rows), np.ones(n_rows), _NO_WEIGHTS), dtype)
+    out = np.zeros((n_rows, kernel_parameters.vectors.shape[0]))
+    run_tiles(
+        X,
+        scaling,
+        kernel_parameters,
+        Accumulator(out, np.arange(n_rows), np.ones(n_rows), _NO_WEIGHTS),
+        dtype,
+    )
     return out
 
 
-def among(points: Matrix, bank: Bank) -> Array:
-    """The values of `bank` at points that are already scaled."""
+def among(points: Matrix, kernel_parameters: KernelParameters) -> Array:
+    """The values of `kernel_parameters` at points that are already scaled."""
     dense = isinstance(points, np.ndarray)
-    return evaluate(as_matrix(points), Scaling.identity(points.shape[1]) if dense else None, bank)
+    return evaluate(
+        as_matrix(points), Scaling.identity(points.shape[1]) if dense else None, kernel_parameters
+    )
 
 
 @dataclass(frozen=True)
@@ -58,7 +68,7 @@ class Basis(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def bank(self) -> Bank: ...
+    def kernel_parameters(self) -> KernelParameters: ...
 
     @abstractmethod
     def gram(self) -> Array:
@@ -68,17 +78,25 @@ class Basis(ABC):
     def take(self, span: slice) -> Self: ...
 
     def values(self, X: Matrix, dtype: Any = np.float64) -> Array:
-        return evaluate(X, self.scaling, self.bank(), dtype)
+        return evaluate(X, self.scaling, self.kernel_parameters(), dtype)
 
-    def fold(self, X: Matrix, slots: Array, signs: Array, out: Array, dtype: Any) -> None:
-        """Add the values at row i, times `signs[i]`, to the first columns of `out[slots[i]]`."""
-        run_tiles(X, self.scaling, self.bank(), Sink(out, slots, signs, _NO_WEIGHTS), dtype)
+    def add_to_buckets(
+        self, X: Matrix, buckets: Array, signs: Array, out: Array, dtype: Any
+    ) -> None:
+        """Add the values at row i, times `signs[i]`, to the first columns of `out[buckets[i]]`."""
+        run_tiles(
+            X,
+            self.scaling,
+            self.kernel_parameters(),
+            Accumulator(out, buckets, signs, _NO_WEIGHTS),
+            dtype,
+        )
 
     def combine(self, X: Matrix, weights: Array, dtype: Any) -> Array:
         """`values(X) @ weights`, without ever holding the values."""
         out = np.zeros((X.shape[0], weights.shape[1]))
-        sink = Sink(out, np.arange(0), np.empty(0), weights.T)
-        run_tiles(X, self.scaling, self.bank(), sink, dtype)
+        accumulator = Accumulator(out, np.arange(0), np.empty(0), weights.T)
+        run_tiles(X, self.scaling, self.kernel_parameters(), accumulator, dtype)
         return out
 
 
@@ -92,11 +110,11 @@ class Landmarks(Basis):
     def __len__(self) -> int:
         return int(self.points.shape[0])
 
-    def bank(self) -> Bank:
-        return self.kernel.bank(self.points)
+    def kernel_parameters(self) -> KernelParameters:
+        return self.kernel.kernel_parameters(self.points)
 
     def gram(self) -> Array:
-        return among(self.points, self.bank())
+        return among(self.points, self.kernel_parameters())
 
     def take(self, span: slice | Array) -> Self:
         return replace(self, points=self.points[span])
@@ -129,9 +147,9 @@ class FourierBasis(Basis):
     def __len__(self) -> int:
         return len(self.phases)
 
-    def bank(self) -> Bank:
-        return Bank(
-            kernel_tiles.WAVE, 1, self.frequencies, 1 / (2 * np.pi), self.phases / (2 * np.pi)
+    def kernel_parameters(self) -> KernelParameters:
+        return KernelParameters(
+            kernel_tiles.FOURIER, 1, self.frequencies, 1 / (2 * np.pi), self.phases / (2 * np.pi)
         )
 
     def gram(self) -> Array:

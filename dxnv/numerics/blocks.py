@@ -35,14 +35,17 @@ class Labels:
 class Block:
     """Rows from global row number `first` on. `X` may hold NaN, but no infinity.
 
-    `companion` is any further array that runs row for row with `X`: a second view, or groups.
+    Three optional arrays run row for row with `X`: CCA's `second_view`, the `groups` of a
+    cross-validation, and `valid`, which is False for rows that cannot be predicted.
     """
 
     first: int
     X: Matrix
     labels: Labels
     n_missing: int = 0
-    companion: Array | None = None
+    second_view: Array | None = None
+    groups: Array | None = None
+    valid: Array | None = None
 
     def __len__(self) -> int:
         return int(self.X.shape[0])

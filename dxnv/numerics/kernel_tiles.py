@@ -23,7 +23,7 @@ DECAY = 1  # 2 ** -t
 MATERN = 2  # (a polynomial in r of this degree) * exp(-r), with r = sqrt(t)
 COSINE = 3  # t / |x|
 TANIMOTO = 4  # t / (x.x + l.l - t)
-WAVE = 5  # cos(2 pi t)
+FOURIER = 5  # cos(2 pi t)
 
 # A tile stays in cache, and for rows of up to 38 columns its product is small enough for
 # OpenBLAS to skip packing, which doubles its speed.
@@ -35,7 +35,7 @@ _LARGEST_SINGLE = 1e15
 _DEEPEST_DECAY = 60.0
 
 
-class Bank(NamedTuple):
+class KernelParameters(NamedTuple):
     """Basis functions. The argument of function j at row x is
 
     `slope * measure(x, vectors[j]) + offsets[j] + curvature * size(x)`,
@@ -44,7 +44,7 @@ class Bank(NamedTuple):
     is `slope` times the L1 distance.
     """
 
-    form: int
+    profile: int
     degree: int
     vectors: Matrix
     slope: float
@@ -53,20 +53,20 @@ class Bank(NamedTuple):
     manhattan: bool = False
 
 
-class Sink(NamedTuple):
+class Accumulator(NamedTuple):
     """Where kernel values go.
 
-    With no `weights`, row i is added to `out[slots[i]]`, times `signs[i]`. With `weights`
+    With no `weights`, row i is added to `out[buckets[i]]`, times `signs[i]`. With `weights`
     (outputs x functions), its products with them are added to `out[i]`.
     """
 
     out: Array
-    slots: Array
+    buckets: Array
     signs: Array
     weights: Array
 
 
-class _Form(NamedTuple):
+class _Profile(NamedTuple):
     kind: int
     degree: int
     manhattan: bool
@@ -115,7 +115,7 @@ def _matern(values: Array, degree: int) -> None:
 
 
 @compiled
-def _wave(values: Array) -> None:
+def _fourier_features(values: Array) -> None:
     use_widest_vectors()
     c = _COS
     for j in range(values.size):
@@ -130,48 +130,48 @@ def _wave(values: Array) -> None:
 
 
 @compiled
-def _activate(form: _Form, tile: Array, sizes: Array, left: int) -> None:
+def _activate(profile: _Profile, tile: Array, sizes: Array, left: int) -> None:
     """Turn a tile's arguments, for functions from `left` on, into kernel values in place."""
     values = tile.reshape(-1)
-    if form.kind == DECAY:
+    if profile.kind == DECAY:
         decay(values)
-    elif form.kind == MATERN:
-        _matern(values, form.degree)
-    elif form.kind == WAVE:
-        _wave(values)
-    elif form.kind == COSINE:
+    elif profile.kind == MATERN:
+        _matern(values, profile.degree)
+    elif profile.kind == FOURIER:
+        _fourier_features(values)
+    elif profile.kind == COSINE:
         for i in range(len(tile)):
             inverse = 1 / np.sqrt(sizes[i]) if sizes[i] > 0 else 0.0
             for j in range(tile.shape[1]):
                 tile[i, j] *= inverse
-    elif form.kind == TANIMOTO:
-        squared_norms = form.squared_norms[left : left + tile.shape[1]]
+    elif profile.kind == TANIMOTO:
+        squared_norms = profile.squared_norms[left : left + tile.shape[1]]
         for i in range(len(tile)):
             for j in range(squared_norms.size):
                 union = sizes[i] + squared_norms[j] - tile[i, j]
                 tile[i, j] = tile[i, j] / union if union > 0 else 0
-    elif form.degree == 2:
+    elif profile.degree == 2:
         for j in range(values.size):
             values[j] *= values[j]
-    elif form.degree == 3:
+    elif profile.degree == 3:
         for j in range(values.size):
             values[j] *= values[j] * values[j]
-    elif form.degree != 1:
+    elif profile.degree != 1:
         for j in range(values.size):
-            values[j] **= form.degree
+            values[j] **= profile.degree
 
 
 @compiled
-def _fold(sink: Sink, tile: Array, top: int, left: int, count: int) -> None:
+def _add_to_buckets(accumulator: Accumulator, tile: Array, top: int, left: int, count: int) -> None:
     """Add in the first `count` columns of a tile whose corner is at row `top`, function `left`."""
     use_widest_vectors()
-    out, slots, signs, _ = sink
+    out, buckets, signs, _ = accumulator
     # An unsigned index cannot count from the end, and so needs no test in the loop.
     start, width = np.uint64(left), np.uint64(count)
     for i in range(len(tile)):
-        slot, sign = slots[top + i], signs[top + i]
+        bucket, sign = buckets[top + i], signs[top + i]
         for j in range(width):
-            out[slot, start + j] += sign * tile[i, j]
+            out[bucket, start + j] += sign * tile[i, j]
 
 
 @compiled
@@ -218,7 +218,12 @@ def _load_rows(X: Array, scaling: Array, rows: Array, sizes: Array) -> None:
 
 @compiled
 def _dense_tiles(
-    X: Array, scaling: Array, panels: Array, space: Array, form: _Form, sink: Sink
+    X: Array,
+    scaling: Array,
+    panels: Array,
+    space: Array,
+    profile: _Profile,
+    accumulator: Accumulator,
 ) -> None:
     buffer, sizes = np.empty((TILE_ROWS, X.shape[1] + 2), panels.dtype), np.empty(TILE_ROWS)
     width = panels.shape[2]
@@ -227,16 +232,18 @@ def _dense_tiles(
         rows, tile = buffer[:height], space[:height]
         _load_rows(X[top : top + height], scaling, rows, sizes)
         for p in range(len(panels)):
-            if form.manhattan:
+            if profile.manhattan:
                 _manhattan(rows, panels[p], tile)
             else:
                 np.dot(rows, panels[p], tile)
             left = p * width
-            _activate(form, tile, sizes, left)
-            if sink.weights.size:
-                _weigh(sink.out[top : top + height], tile, sink.weights[p])
+            _activate(profile, tile, sizes, left)
+            if accumulator.weights.size:
+                _weigh(accumulator.out[top : top + height], tile, accumulator.weights[p])
             else:
-                _fold(sink, tile, top, left, min(width, form.squared_norms.size - left))
+                _add_to_buckets(
+                    accumulator, tile, top, left, min(width, profile.squared_norms.size - left)
+                )
 
 
 class _Csr(NamedTuple):
@@ -256,7 +263,9 @@ class _InvertedIndex(NamedTuple):
 
 
 @compiled
-def _sparse_rows(X: _Csr, index: _InvertedIndex, form: _Form, sink: Sink) -> None:
+def _sparse_rows(
+    X: _Csr, index: _InvertedIndex, profile: _Profile, accumulator: Accumulator
+) -> None:
     postings = index.postings
     tile, sizes = np.empty((1, index.offsets.size)), np.empty(1)
     values = tile[0]
@@ -267,7 +276,7 @@ def _sparse_rows(X: _Csr, index: _InvertedIndex, form: _Form, sink: Sink) -> Non
             x = X.data[entry]
             if x != x:
                 continue
-            size += np.abs(x) if form.manhattan else x * x
+            size += np.abs(x) if profile.manhattan else x * x
             at = np.searchsorted(index.columns, X.indices[entry])
             if at == index.columns.size or index.columns[at] != X.indices[entry]:
                 continue
@@ -275,93 +284,116 @@ def _sparse_rows(X: _Csr, index: _InvertedIndex, form: _Form, sink: Sink) -> Non
                 other = postings.data[posting]
                 # The L1 distance is the sum of the two norms, corrected where both have entries.
                 values[postings.indices[posting]] += (
-                    np.abs(x - other) - np.abs(x) - np.abs(other) if form.manhattan else x * other
+                    np.abs(x - other) - np.abs(x) - np.abs(other)
+                    if profile.manhattan
+                    else x * other
                 )
         for j in range(values.size):
             values[j] = index.slope * values[j] + index.offsets[j] + index.curvature * size
         sizes[0] = size
-        _activate(form, tile, sizes, 0)
-        if sink.weights.size:
-            _weigh(sink.out[row : row + 1], tile, sink.weights[0])
+        _activate(profile, tile, sizes, 0)
+        if accumulator.weights.size:
+            _weigh(accumulator.out[row : row + 1], tile, accumulator.weights[0])
         else:
-            _fold(sink, tile, row, 0, values.size)
+            _add_to_buckets(accumulator, tile, row, 0, values.size)
 
 
 def squared_norms(vectors: Matrix) -> Array:
     return np.asarray((vectors * vectors).sum(axis=1), dtype=np.float64)
 
 
-def _panels(bank: Bank, dtype: Any) -> Array:
+def _panels(parameters: KernelParameters, dtype: Any) -> Array:
     """The GEMM's right-hand side, cut into equal panels that keep a tile within the cache."""
-    n_functions, n_columns = bank.vectors.shape
+    n_functions, n_columns = parameters.vectors.shape
     # A panel costs about as much as eight more columns, and the last one is padded.
     width = min(
         range(PANEL_COLUMNS, 0, -16), key=lambda size: (size + 8) * math.ceil(n_functions / size)
     )
     n_panels = math.ceil(n_functions / width)
     right = np.zeros((n_panels * width, n_columns + 2), dtype)
-    right[:n_functions, :-2] = bank.vectors if bank.manhattan else bank.slope * bank.vectors
-    right[:n_functions, -2] = bank.offsets
-    right[:n_functions, -1] = bank.slope if bank.manhattan else bank.curvature
+    right[:n_functions, :-2] = (
+        parameters.vectors if parameters.manhattan else parameters.slope * parameters.vectors
+    )
+    right[:n_functions, -2] = parameters.offsets
+    right[:n_functions, -1] = parameters.slope if parameters.manhattan else parameters.curvature
     panels = aligned((n_panels, n_columns + 2, width), dtype)
     panels[:] = right.reshape(n_panels, width, -1).transpose(0, 2, 1)
     return panels
 
 
-def _by_panel(sink: Sink, n_panels: int, width: int, dtype: Any) -> Sink:
+def _by_panel(accumulator: Accumulator, n_panels: int, width: int, dtype: Any) -> Accumulator:
     """The sink with its weights as panels x outputs x functions."""
-    weights = aligned((n_panels, len(sink.weights), width), dtype)
+    weights = aligned((n_panels, len(accumulator.weights), width), dtype)
     for p in range(n_panels):
-        part = sink.weights[:, p * width : (p + 1) * width]
+        part = accumulator.weights[:, p * width : (p + 1) * width]
         weights[p, :, : part.shape[1]] = part
-    return sink._replace(weights=weights)
+    return accumulator._replace(weights=weights)
 
 
 def _plain_csr(X: Matrix) -> _Csr:
     return _Csr(X.indptr.astype(np.int64), X.indices.astype(np.int64), X.data.astype(np.float64))
 
 
-def _inverted_index(bank: Bank) -> _InvertedIndex:
-    entries = sparse.coo_array(bank.vectors)
+def _inverted_index(parameters: KernelParameters) -> _InvertedIndex:
+    entries = sparse.coo_array(parameters.vectors)
     columns, compact = np.unique(entries.col, return_inverse=True)
     postings = sparse.csr_array(
         (entries.data, (compact, entries.row)), shape=(len(columns), entries.shape[0])
     )
-    offsets, curvature = bank.offsets, bank.curvature
-    if bank.manhattan:
-        offsets, curvature = bank.slope * abs(bank.vectors).sum(axis=1), bank.slope
+    offsets, curvature = parameters.offsets, parameters.curvature
+    if parameters.manhattan:
+        offsets, curvature = (
+            parameters.slope * abs(parameters.vectors).sum(axis=1),
+            parameters.slope,
+        )
     return _InvertedIndex(
         columns.astype(np.int64),
         _plain_csr(postings),
         offsets.astype(np.float64),
-        float(bank.slope),
+        float(parameters.slope),
         float(curvature),
     )
 
 
-def run_tiles(X: Matrix, scaling: Scaling | None, bank: Bank, sink: Sink, dtype: Any) -> None:
-    """Evaluate `bank` on every row of `X` in `dtype` tiles, and add the results to `sink`.
+def run_tiles(
+    X: Matrix,
+    scaling: Scaling | None,
+    parameters: KernelParameters,
+    accumulator: Accumulator,
+    dtype: Any,
+) -> None:
+    """Evaluate the basis functions on `X` in `dtype` tiles, and accumulate the values.
 
     With a `scaling` the rows are treated as dense, and without one as sparse, whichever way they
     come. Sparse rows are always evaluated in float64: nothing centres them, and the index lookups
     cost more than the arithmetic.
     """
-    form = _Form(bank.form, bank.degree, bank.manhattan, squared_norms(bank.vectors))
+    profile = _Profile(
+        parameters.profile,
+        parameters.degree,
+        parameters.manhattan,
+        squared_norms(parameters.vectors),
+    )
     if scaling is None:
         rows = _plain_csr(sparse.csr_array(X))
         _sparse_rows(
-            rows, _inverted_index(bank), form, _by_panel(sink, 1, len(bank.offsets), float)
+            rows,
+            _inverted_index(parameters),
+            profile,
+            _by_panel(accumulator, 1, len(parameters.offsets), float),
         )
         return
     table = np.array([scaling.mean, scaling.centre, 1 / scaling.scale])
-    panels = _panels(bank, dtype)
-    sink = _by_panel(sink, len(panels), panels.shape[2], dtype)
+    panels = _panels(parameters, dtype)
+    accumulator = _by_panel(accumulator, len(panels), panels.shape[2], dtype)
     space = aligned((TILE_ROWS, panels.shape[2]), dtype)
     if not sparse.issparse(X):
-        _dense_tiles(read_only(X), table, panels, space, form, sink)
+        _dense_tiles(read_only(X), table, panels, space, profile, accumulator)
         return
     for top in range(0, X.shape[0], TILE_ROWS):
         span = slice(top, top + TILE_ROWS)
-        out = sink.out[span] if sink.weights.size else sink.out
-        part = Sink(out, sink.slots[span], sink.signs[span], sink.weights)
-        _dense_tiles(read_only(as_dense(X[span])), table, panels, space, form, part)
+        out = accumulator.out[span] if accumulator.weights.size else accumulator.out
+        part = Accumulator(
+            out, accumulator.buckets[span], accumulator.signs[span], accumulator.weights
+        )
+        _dense_tiles(read_only(as_dense(X[span])), table, panels, space, profile, part)

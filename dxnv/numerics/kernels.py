@@ -1,35 +1,20 @@
-"""The kernels, each as a bank for the tile routine and, if it has one, as a spectrum."""
+"""The kernels. Each is one row of `KERNELS`, from which everything else learns what it is like."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.random import Generator
 from scipy import sparse
 
 from dxnv.numerics import kernel_tiles
-from dxnv.numerics.kernel_tiles import Bank, squared_norms
+from dxnv.numerics.kernel_tiles import KernelParameters, squared_norms
 from dxnv.numerics.matrices import Array, Matrix
-
-STATIONARY = ("rbf", "matern", "laplacian")
-KERNELS = (*STATIONARY, "polynomial", "linear", "cosine", "tanimoto")
 
 OVERFLOW = "The kernel's values overflow. Scale the columns (scale=True), or lower gamma or degree."
 
 _LOG2_E = float(np.log2(np.e))
-
-
-def distance_bank(
-    points: Matrix,
-    *,
-    manhattan: bool,
-    factor: float = 1,
-    form: int = kernel_tiles.POWER,
-    degree: int = 1,
-) -> Bank:
-    """A bank whose argument is `factor` times the L1, or squared L2, distance to each point."""
-    if manhattan:
-        return Bank(form, degree, points, factor, np.zeros(points.shape[0]), manhattan=True)
-    return Bank(form, degree, points, -2 * factor, factor * squared_norms(points), factor)
 
 
 @dataclass(frozen=True)
@@ -47,46 +32,157 @@ class Kernel:
     nu: float = 1.5
 
     @property
-    def stationary(self) -> bool:
-        return self.name in STATIONARY
+    def family(self) -> "KernelFamily":
+        if self.name not in KERNELS:
+            raise ValueError(f"Unknown kernel {self.name!r}; choose one of {', '.join(KERNELS)}.")
+        return KERNELS[self.name]
 
     @property
-    def has_width(self) -> bool:
-        return self.stationary or self.name == "polynomial"
+    def stationary(self) -> bool:
+        return self.family.stationary
+
+    @property
+    def has_bandwidth(self) -> bool:
+        return "gamma" in self.family.takes
 
     def narrowed(self, factor: float) -> Self:
+        """The same kernel, with `gamma` times `factor`."""
         return replace(self, gamma=self.gamma * factor)
 
-    def bank(self, points: Matrix) -> Bank:
-        zeros = np.zeros(points.shape[0])
-        match self.name:
-            case "rbf" | "laplacian":
-                manhattan, factor = self.name == "laplacian", self.gamma * _LOG2_E
-                return distance_bank(
-                    points, manhattan=manhattan, factor=factor, form=kernel_tiles.DECAY
-                )
-            case "matern":
-                factor, degree = 4 * self.nu * self.gamma, int(self.nu)
-                return distance_bank(
-                    points, manhattan=False, factor=factor, form=kernel_tiles.MATERN, degree=degree
-                )
-            case "polynomial":
-                return Bank(kernel_tiles.POWER, self.degree, points, self.gamma, zeros + self.coef0)
-            case "linear":
-                return Bank(kernel_tiles.POWER, 1, points, 1.0, zeros)
-            case "cosine":
-                norms = np.sqrt(squared_norms(points))
-                units = sparse.diags_array(1 / np.where(norms > 0, norms, 1)) @ points
-                return Bank(kernel_tiles.COSINE, 1, units, 1.0, zeros)
-            case "tanimoto":
-                return Bank(kernel_tiles.TANIMOTO, 1, points, 1.0, zeros)
-        raise ValueError(f"Unknown kernel {self.name!r}; choose one of {', '.join(KERNELS)}.")
+    def kernel_parameters(self, points: Matrix) -> KernelParameters:
+        """What the tile routine needs to evaluate the kernel against each row of `points`."""
+        return self.family.parameters(self, points)
 
-    def frequencies(self, count: int, n_columns: int, rng: np.random.Generator) -> Array:
-        """Draws from a stationary kernel's Fourier transform (Rahimi and Recht 2007)."""
-        if self.name == "laplacian":
-            return self.gamma * rng.standard_cauchy((count, n_columns))
-        frequencies = np.sqrt(2 * self.gamma) * rng.standard_normal((count, n_columns))
-        if self.name == "matern":
-            frequencies *= np.sqrt(2 * self.nu / rng.chisquare(2 * self.nu, (count, 1)))
-        return frequencies
+    def frequencies(self, count: int, n_columns: int, rng: Generator) -> Array:
+        """Draws from a stationary kernel's spectral density, of shape (count, n_columns)."""
+        assert self.family.spectrum is not None
+        return self.family.spectrum(self, (count, n_columns), rng)
+
+
+@dataclass(frozen=True)
+class KernelFamily:
+    """A kernel's definition, for any values of its parameters.
+
+    Attributes
+    ----------
+    parameters
+        Expresses the kernel against some points in the terms of the tile routine.
+    takes
+        The parameters of `Kernel` that it uses.
+    spectrum
+        Draws frequencies for random Fourier features (Rahimi and Recht 2007). Exactly the
+        stationary kernels have one.
+    manhattan
+        Whether `gamma` scales the L1 distance, and not the squared L2 distance.
+    normalised
+        Whether the kernel is 1 between a row and itself, and so measures similarity.
+    """
+
+    parameters: Callable[[Kernel, Matrix], KernelParameters]
+    takes: tuple[str, ...] = ()
+    spectrum: Callable[[Kernel, tuple[int, int], Generator], Array] | None = None
+    manhattan: bool = False
+    normalised: bool = True
+
+    @property
+    def stationary(self) -> bool:
+        return self.spectrum is not None
+
+
+def distance_parameters(
+    points: Matrix,
+    *,
+    manhattan: bool,
+    factor: float = 1,
+    profile: int = kernel_tiles.POWER,
+    degree: int = 1,
+) -> KernelParameters:
+    """The `profile` of `factor` times the L1, or squared L2, distance to each point."""
+    if manhattan:
+        return _product_parameters(points, profile, degree=degree, slope=factor)._replace(
+            manhattan=True
+        )
+    return KernelParameters(
+        profile=profile,
+        degree=degree,
+        vectors=points,
+        slope=-2 * factor,
+        offsets=factor * squared_norms(points),
+        curvature=factor,
+    )
+
+
+def _product_parameters(
+    points: Matrix, profile: int, *, degree: int = 1, slope: float = 1.0, offset: float = 0.0
+) -> KernelParameters:
+    """The `profile` of `slope` times the dot product with each point, plus `offset`."""
+    offsets = np.full(points.shape[0], float(offset))
+    return KernelParameters(
+        profile=profile, degree=degree, vectors=points, slope=slope, offsets=offsets
+    )
+
+
+def _exponential(kernel: Kernel, points: Matrix) -> KernelParameters:
+    """`exp(-gamma * distance)`, which the tile routine computes in base 2."""
+    return distance_parameters(
+        points,
+        manhattan=kernel.family.manhattan,
+        factor=kernel.gamma * _LOG2_E,
+        profile=kernel_tiles.DECAY,
+    )
+
+
+def _matern(kernel: Kernel, points: Matrix) -> KernelParameters:
+    return distance_parameters(
+        points,
+        manhattan=False,
+        factor=4 * kernel.nu * kernel.gamma,
+        profile=kernel_tiles.MATERN,
+        degree=int(kernel.nu),
+    )
+
+
+def _polynomial(kernel: Kernel, points: Matrix) -> KernelParameters:
+    return _product_parameters(
+        points, kernel_tiles.POWER, degree=kernel.degree, slope=kernel.gamma, offset=kernel.coef0
+    )
+
+
+def _linear(kernel: Kernel, points: Matrix) -> KernelParameters:
+    return _product_parameters(points, kernel_tiles.POWER)
+
+
+def _cosine(kernel: Kernel, points: Matrix) -> KernelParameters:
+    norms = np.sqrt(squared_norms(points))
+    units = sparse.diags_array(1 / np.where(norms > 0, norms, 1)) @ points
+    return _product_parameters(units, kernel_tiles.COSINE)
+
+
+def _tanimoto(kernel: Kernel, points: Matrix) -> KernelParameters:
+    return _product_parameters(points, kernel_tiles.TANIMOTO)
+
+
+def _normal_spectrum(kernel: Kernel, shape: tuple[int, int], rng: Generator) -> Array:
+    return np.sqrt(2 * kernel.gamma) * rng.standard_normal(shape)
+
+
+def _student_spectrum(kernel: Kernel, shape: tuple[int, int], rng: Generator) -> Array:
+    normal = _normal_spectrum(kernel, shape, rng)
+    return normal * np.sqrt(2 * kernel.nu / rng.chisquare(2 * kernel.nu, (shape[0], 1)))
+
+
+def _cauchy_spectrum(kernel: Kernel, shape: tuple[int, int], rng: Generator) -> Array:
+    return kernel.gamma * rng.standard_cauchy(shape)
+
+
+KERNELS = {
+    "rbf": KernelFamily(_exponential, takes=("gamma",), spectrum=_normal_spectrum),
+    "matern": KernelFamily(_matern, takes=("gamma", "nu"), spectrum=_student_spectrum),
+    "laplacian": KernelFamily(
+        _exponential, takes=("gamma",), spectrum=_cauchy_spectrum, manhattan=True
+    ),
+    "polynomial": KernelFamily(_polynomial, takes=("gamma", "degree", "coef0"), normalised=False),
+    "linear": KernelFamily(_linear, normalised=False),
+    "cosine": KernelFamily(_cosine),
+    "tanimoto": KernelFamily(_tanimoto),
+}

@@ -67,7 +67,7 @@ class LabelledProducts:
             design = np.outer(roots, np.append(-self.origin, 1), out=space[: len(roots)])
             design[:, len(self.basis) : -1] += roots[:, None] * targets.values
             X = block.X[labels.positions[span]]
-            self.basis.fold(X, np.arange(len(roots)), roots, design, self.dtype)
+            self.basis.add_to_buckets(X, np.arange(len(roots)), roots, design, self.dtype)
             if products is None:
                 products = design.T @ design
             else:
@@ -79,6 +79,6 @@ class LabelledProducts:
         terms = [part for part in parts if part is not None]
         return summed(terms) if terms else None
 
-    def totals(self, products: Array | None) -> NormalEquations:
+    def normal_equations(self, products: Array | None) -> NormalEquations:
         assert products is not None
         return NormalEquations.from_products(products, self.origin, len(self.coding))

@@ -30,7 +30,7 @@ class Uncertainty(Protocol):
     def std(self, X: Matrix, dtype: Any) -> Array:
         """The error's standard deviation, as rows x targets."""
 
-    def reach(self, level: float) -> Array:
+    def conformal_quantile(self, level: float) -> Array:
         """For each target, the standard deviations either side that hold this share of rows."""
 
 
@@ -117,7 +117,7 @@ class Regression:
 
     expansion: Scorer
     flat: bool
-    spread: Uncertainty | None = None
+    error_model: Uncertainty | None = None
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -127,12 +127,12 @@ class Regression:
         return self.expansion(X, dtype).reshape(X.shape[0], *self.row_shape)
 
     def std(self, X: Matrix, dtype: Any) -> Array:
-        assert self.spread is not None
-        return self.spread.std(X, dtype).reshape(X.shape[0], *self.row_shape)
+        assert self.error_model is not None
+        return self.error_model.std(X, dtype).reshape(X.shape[0], *self.row_shape)
 
-    def reach(self, level: float) -> Array:
-        assert self.spread is not None
-        return self.spread.reach(level).reshape(self.row_shape)
+    def conformal_quantile(self, level: float) -> Array:
+        assert self.error_model is not None
+        return self.error_model.conformal_quantile(level).reshape(self.row_shape)
 
 
 def per_class(scores: Array) -> Array:
@@ -146,7 +146,7 @@ class Classification:
 
     expansion: Scorer
     classes: Array
-    sharpness: float
+    inverse_temperature: float
 
     @classmethod
     def calibrated(
@@ -174,7 +174,7 @@ class Classification:
         return self.expansion(X, dtype).reshape(X.shape[0], *self.score_shape)
 
     def probabilities(self, X: Matrix, dtype: Any) -> Array:
-        scores = self.sharpness * per_class(self.expansion(X, dtype))
+        scores = self.inverse_temperature * per_class(self.expansion(X, dtype))
         return softmax(scores, axis=1) if len(scores) else scores
 
     def codes(self, X: Matrix, dtype: Any) -> Array:
@@ -215,12 +215,12 @@ class RequestedOutputs:
         """Of the further arrays that a regressor gives."""
         return ["std"] * self.std + ["lower", "upper"] * (self.level is not None)
 
-    def check(self, *, is_classifier: bool, has_spread: bool) -> None:
+    def check(self, *, is_classifier: bool, has_error_model: bool) -> None:
         if self.probability and not is_classifier:
             raise ValueError("Probabilities need a classifier, and this model is a regressor.")
-        if self.names and not has_spread:
-            cure = "For a classifier, ask for probabilities." if is_classifier else "Fit one."
-            raise ValueError(f"A std or an interval needs an xnv-regressor. {cure}")
+        if self.names and not has_error_model:
+            hint = "For a classifier, ask for probabilities." if is_classifier else "Fit one."
+            raise ValueError(f"A std or an interval needs an xnv-regressor. {hint}")
         if self.level is not None:
             check_level(self.level)
 
@@ -233,40 +233,42 @@ class Predicted:
 
 @dataclass(frozen=True)
 class BlockPredictor:
-    """Where a block's companion is False, a row gets NaN, or the class code -1."""
+    """A row that is not valid gets NaN, or the class code -1."""
 
     predictor: Predictor
-    wanted: RequestedOutputs
+    requested: RequestedOutputs
     dtype: Any
 
     def __post_init__(self) -> None:
-        has_spread = isinstance(self.predictor, Regression) and self.predictor.spread is not None
+        has_error_model = (
+            isinstance(self.predictor, Regression) and self.predictor.error_model is not None
+        )
         is_classifier = not isinstance(self.predictor, Regression)
-        self.wanted.check(is_classifier=is_classifier, has_spread=has_spread)
+        self.requested.check(is_classifier=is_classifier, has_error_model=has_error_model)
 
     @property
     def row_shapes(self) -> dict[str, tuple[int, ...]]:
         if isinstance(self.predictor, Regression):
-            return dict.fromkeys(["prediction", *self.wanted.names], self.predictor.row_shape)
-        shapes = {"probability": self.predictor.classes.shape} if self.wanted.probability else {}
+            return dict.fromkeys(["prediction", *self.requested.names], self.predictor.row_shape)
+        shapes = {"probability": self.predictor.classes.shape} if self.requested.probability else {}
         return {"prediction": (), **shapes}
 
     def _arrays(self, X: Matrix) -> dict[str, Array]:
         if isinstance(self.predictor, Regression):
             arrays = {"prediction": (values := self.predictor.predict(X, self.dtype))}
-            if self.wanted.names:
+            if self.requested.names:
                 arrays["std"] = self.predictor.std(X, self.dtype)
-            if self.wanted.level is not None:
-                margins = arrays["std"] * self.predictor.reach(self.wanted.level)
+            if self.requested.level is not None:
+                margins = arrays["std"] * self.predictor.conformal_quantile(self.requested.level)
                 arrays |= {"lower": values - margins, "upper": values + margins}
             return {name: arrays[name] for name in self.row_shapes}
-        if not self.wanted.probability:
+        if not self.requested.probability:
             return {"prediction": self.predictor.codes(X, self.dtype)}
         probabilities = self.predictor.probabilities(X, self.dtype)
         return {"prediction": probabilities.argmax(axis=1), "probability": probabilities}
 
     def __call__(self, block: Block) -> Predicted:
-        if (valid := block.companion) is None or valid.all():
+        if (valid := block.valid) is None or valid.all():
             return Predicted(self._arrays(block.X), block.n_missing)
         X, arrays = block.X[np.flatnonzero(valid)], {}
         for name, values in self._arrays(X).items():

@@ -30,20 +30,20 @@ def row_keys(numbers: Array, seed: int) -> Array:
 
 
 @compiled
-def signed_slots(first: int, count: int, n_slots: int, seed: int) -> tuple[Array, Array]:
-    """A slot below `n_slots` (a power of two) and a random sign for `count` consecutive rows.
+def signed_buckets(first: int, count: int, n_buckets: int, seed: int) -> tuple[Array, Array]:
+    """A slot below `n_buckets` (a power of two) and a random sign for `count` consecutive rows.
 
-    Each run of `n_slots` rows takes every slot once, from a random start. Neighbours therefore
+    Each run of `n_buckets` rows takes every slot once, from a random start. Neighbours therefore
     rarely share a slot, and periodic data does not line up with the slots.
     """
-    slots = np.empty(count, np.int64)
+    buckets = np.empty(count, np.int64)
     signs = np.empty(count)
-    mask = n_slots - 1
+    mask = n_buckets - 1
     for i in range(count):
         row = first + i
-        slots[i] = (row + np.int64(_hash(row & ~mask, seed + 1) >> np.uint64(32))) & mask
+        buckets[i] = (row + np.int64(_hash(row & ~mask, seed + 1) >> np.uint64(32))) & mask
         signs[i] = 1.0 - 2.0 * np.int64(_hash(row, seed) >> np.uint64(63))
-    return slots, signs
+    return buckets, signs
 
 
 def spread_rows(first: int, stop: int, n_rows: int, n_chosen: int, seed: int) -> Array:

@@ -64,7 +64,7 @@ class Ridge:
     """Minimises the weighted *mean* squared error plus `sum(penalties * coefficients ** 2)`.
 
     `features`, `targets` and `weights` are either all the labelled rows, or a sample of them with
-    the `totals` of all. Several targets count in the loss as they are, so scale them first.
+    the `equations` of all. Several targets count in the loss as they are, so scale them first.
 
     With a `metric`, the penalty is one number times `coefficients @ metric @ coefficients`. That
     equals whitening the features by the metric first, at a fraction of the cost.
@@ -75,15 +75,15 @@ class Ridge:
         features: Array,
         targets: Array,
         weights: Array,
-        totals: NormalEquations | None = None,
+        equations: NormalEquations | None = None,
         metric: Array | None = None,
     ) -> None:
-        self.weight = float(totals.weight if totals else weights.sum())
-        self._totals, self._metric = totals, metric
+        self.weight = float(equations.weight if equations else weights.sum())
+        self._totals, self._metric = equations, metric
         self._targets = targets
         self._weights = weights / self.weight
-        self._feature_mean = totals.feature_mean if totals else self._weights @ features
-        self._target_mean = totals.target_mean if totals else self._weights @ targets
+        self._feature_mean = equations.feature_mean if equations else self._weights @ features
+        self._target_mean = equations.target_mean if equations else self._weights @ targets
         self._features = features - self._feature_mean
 
     @cached_property

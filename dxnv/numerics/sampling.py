@@ -35,7 +35,7 @@ class Sample:
     X: Matrix
     y: Array | None = None
     weights: Array | None = None
-    companion: Array | None = None
+    groups: Array | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -45,7 +45,7 @@ class Sample:
         return Sample(*taken)
 
     def _fields(self) -> list[Matrix]:
-        return [self.keys, self.X, self.y, self.weights, self.companion]
+        return [self.keys, self.X, self.y, self.weights, self.groups]
 
     @classmethod
     def merge(cls, parts: Sequence["Sample"], size: int) -> "Sample":
@@ -61,9 +61,9 @@ class Sample:
         keys = row_keys(block.first + labels.positions, seed)
         chosen = lowest(keys, size)
         rows = labels.positions[chosen]
-        companion = None if block.companion is None else block.companion[rows]
+        groups = None if block.groups is None else block.groups[rows]
         y, weights = labels.values[chosen], labels.weights[chosen]
-        return cls(keys[chosen], block.X[rows], y, weights, companion)
+        return cls(keys[chosen], block.X[rows], y, weights, groups)
 
 
 @dataclass(frozen=True)
@@ -158,14 +158,14 @@ class SurveyPass:
             labelled=Sample.merge([part.labelled for part in parts], self.labelled_size),
         )
 
-    def selection(self, survey: Survey) -> "Selection":
+    def thinned_rows(self, survey: Survey) -> "ThinnedRows":
         firsts = sorted(survey.used) if self.thinning else []
         numbers = accumulate((survey.used[first] for first in firsts), initial=0)
-        return Selection(self.thinning, dict(zip(firsts, numbers, strict=False)))
+        return ThinnedRows(self.thinning, dict(zip(firsts, numbers, strict=False)))
 
 
 @dataclass(frozen=True)
-class Selection:
+class ThinnedRows:
     """Gives later passes the rows that the survey used, numbered without gaps."""
 
     thinning: Thinning | None

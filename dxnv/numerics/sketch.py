@@ -14,15 +14,15 @@ import numpy as np
 
 from dxnv.numerics.bases import BATCH_BYTES
 from dxnv.numerics.matrices import Array, Matrix, aligned
-from dxnv.numerics.randomness import signed_slots
+from dxnv.numerics.randomness import signed_buckets
 
-SLOTS = 32
+BUCKETS = 32
 """Sketch rows in a range."""
 ROWS_PER_COLUMN = 4
 SMALLEST_SKETCH = 4000
 
-Fold = Callable[[Matrix, Array, Array, Array], None]
-"""`fold(X, slots, signs, out)` adds each row's signed values to the start of `out[slot]`."""
+AddToBuckets = Callable[[Matrix, Array, Array, Array], None]
+"""Given `X, buckets, signs, out`, adds each row's signed values to the start of `out[bucket]`."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Sketch:
     """How rows are folded. With a `fold` of 1 the moments are exact."""
 
     width: int
-    fold: int
+    rows_per_bucket: int
     seed: int
 
     @classmethod
@@ -96,29 +96,33 @@ class Sketch:
     def result_bytes(width: int) -> int:
         return 8 * (width + 1) ** 2
 
-    def moments(self, fold: Fold, X: Matrix, first: int, origin: Array | None = None) -> Moments:
+    def moments(
+        self, add_to_buckets: AddToBuckets, X: Matrix, first: int, origin: Array | None = None
+    ) -> Moments:
         """The moments of the values that `fold` gives for `X`, whose first row is row `first`."""
-        length = SLOTS * self.fold
+        length = BUCKETS * self.rows_per_bucket
         # Each product costs a pass over a width x width matrix, so it needs rows enough to pay.
-        batch = length * (max(BATCH_BYTES // (8 * self.width), self.width) // SLOTS + 1)
+        batch = length * (max(BATCH_BYTES // (8 * self.width), self.width) // BUCKETS + 1)
         stop = first + X.shape[0]
         products, open_ranges = None, {}
         for start in range(first - first % length, stop if stop > first else 0, batch):
             top, bottom = max(start, first), min(start + batch, stop)
             edges = np.clip(np.arange(start, bottom + length, length), top, bottom)
             counts = np.diff(edges)
-            slots, signs = signed_slots(top, bottom - top, SLOTS, self.seed)
-            slots += np.repeat(SLOTS * np.arange(len(counts)), counts)
+            buckets, signs = signed_buckets(top, bottom - top, BUCKETS, self.seed)
+            buckets += np.repeat(BUCKETS * np.arange(len(counts)), counts)
             # Padding starts every row on a cache line.
-            padded = aligned((SLOTS * len(counts), 8 * (self.width // 8 + 1)), np.float64)
-            fold(X[top - first : bottom - first], slots, signs, padded)
+            padded = aligned((BUCKETS * len(counts), 8 * (self.width // 8 + 1)), np.float64)
+            add_to_buckets(X[top - first : bottom - first], buckets, signs, padded)
             sketch = padded[:, : self.width + 1]
-            sketch[:, -1] = np.bincount(slots, signs, len(sketch))
-            ranges = sketch.reshape(len(counts), SLOTS, -1)
+            sketch[:, -1] = np.bincount(buckets, signs, len(sketch))
+            ranges = sketch.reshape(len(counts), BUCKETS, -1)
             for at in np.flatnonzero(counts < length).tolist():
                 open_ranges[start // length + at] = OpenRange(int(counts[at]), ranges[at].copy())
             if (whole := np.flatnonzero(counts == length)).size:
-                products = _total([products], [sketch[SLOTS * whole[0] : SLOTS * (whole[-1] + 1)]])
+                products = _total(
+                    [products], [sketch[BUCKETS * whole[0] : BUCKETS * (whole[-1] + 1)]]
+                )
         origin = np.zeros(self.width) if origin is None else origin
         return Moments(X.shape[0], origin, products, open_ranges)
 
@@ -131,7 +135,11 @@ class Sketch:
                 if (other := ranges.get(number)) is not None:
                     piece = OpenRange(other.n_rows + piece.n_rows, other.sketch + piece.sketch)
                 ranges[number] = piece
-        whole = [number for number, piece in ranges.items() if piece.n_rows == SLOTS * self.fold]
+        whole = [
+            number
+            for number, piece in ranges.items()
+            if piece.n_rows == BUCKETS * self.rows_per_bucket
+        ]
         sketches = [ranges.pop(number).sketch for number in whole]
         products = _total([part.products for part in parts], sketches)
         return Moments(sum(part.n_rows for part in parts), origin, products, ranges)

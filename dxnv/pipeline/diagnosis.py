@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import is_classifier
 
 from dxnv.engine.progress import report
 from dxnv.estimators.evaluation import (
@@ -17,12 +18,12 @@ from dxnv.estimators.evaluation import (
     predict_fold,
     refittable,
 )
-from dxnv.estimators.learners import Classifier, Learner
+from dxnv.estimators.learners import Learner
 from dxnv.estimators.metrics import all_scores
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
 from dxnv.numerics.bases import among, scaled
-from dxnv.numerics.kernels import Kernel, distance_bank
+from dxnv.numerics.kernels import Kernel, distance_parameters
 from dxnv.numerics.matrices import Array, as_matrix, stack
 from dxnv.numerics.sampling import Gathered, Sample
 from dxnv.numerics.scaling import ColumnStats
@@ -130,9 +131,9 @@ class Diagnosis:
         """With groups, a fold of whole ones is the test."""
         labelled = self.training.labelled
         is_test = np.arange(len(labelled)) >= size
-        if labelled.companion is not None:
-            groups = np.unique(labelled.companion)
-            is_test = np.isin(labelled.companion, groups[:: self.evaluation.folds])
+        if labelled.groups is not None:
+            groups = np.unique(labelled.groups)
+            is_test = np.isin(labelled.groups, groups[:: self.evaluation.folds])
         return labelled.take(np.flatnonzero(~is_test)[:size]), labelled.take(
             np.flatnonzero(is_test)
         )
@@ -151,10 +152,14 @@ class Diagnosis:
             rows, None if is_sparse else ColumnStats.of(rows).scaling(centre=True, scale=True)
         )
         known = points[: known.shape[0]]
-        bank = (
-            Kernel("tanimoto").bank(known) if is_sparse else distance_bank(known, manhattan=False)
+        kernel_parameters = (
+            Kernel("tanimoto").kernel_parameters(known)
+            if is_sparse
+            else distance_parameters(known, manhattan=False)
         )
-        distances = 1 - among(points, bank) if is_sparse else among(points, bank)
+        distances = (
+            1 - among(points, kernel_parameters) if is_sparse else among(points, kernel_parameters)
+        )
         np.fill_diagonal(distances, np.inf)
         usual, found = np.split(distances.min(axis=1), [known.shape[0]])
         share = np.mean(found > np.quantile(usual, _USUAL_SHARE) + 1e-9)
@@ -164,7 +169,7 @@ class Diagnosis:
 def on_test_set(
     learner: Learner, evaluation: Evaluation, training: Gathered, test: Sample
 ) -> Diagnosis:
-    if isinstance(learner, Classifier):
+    if is_classifier(learner):
         return Diagnosis(
             learner, evaluation, training, test, learner.predict_proba(test.X), learner.classes_
         )

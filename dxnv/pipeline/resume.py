@@ -88,8 +88,8 @@ class ResumePlan:
         facts: dict[str, Any] = {"path": self.run.path, "stages": stages}
         demand = self.plan.demand()
         memory = {
-            "worker_bytes": demand.need.worker_bytes(demand.block_bytes),
-            "driver_bytes": limit_for(demand.need.here),
+            "worker_bytes": demand.estimate.worker_bytes(demand.block_bytes),
+            "driver_bytes": limit_for(demand.estimate.here),
         }
         return facts | {"data_bytes": self.plan.n_bytes, "projected_memory": memory}
 

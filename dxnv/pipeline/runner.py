@@ -42,25 +42,25 @@ def run(pipeline: PathLike | Mapping[str, Any], *, overwrite: bool = False) -> R
 
 
 def execute(spec: Spec, *, overwrite: bool, connect: Connect) -> Run:
-    outlook = ResumePlan.of(spec, overwrite=overwrite)
-    if not outlook.is_done:
-        attempt = Attempt(outlook.run, take_lease(outlook.run, secrets.token_hex(8)))
-        with attempt.going(), connect(outlook.plan.n_bytes):
-            perform(outlook.refreshed(), attempt, {})
-    return outlook.run
+    resume_plan = ResumePlan.of(spec, overwrite=overwrite)
+    if not resume_plan.is_done:
+        attempt = Attempt(resume_plan.run, take_lease(resume_plan.run, secrets.token_hex(8)))
+        with attempt.going(), connect(resume_plan.plan.n_bytes):
+            perform(resume_plan.refreshed(), attempt, {})
+    return resume_plan.run
 
 
-def first_status(outlook: ResumePlan, attempt: Attempt, state: str) -> dict[str, Any]:
-    names = [stage.name for stage in outlook.stages]
+def first_status(resume_plan: ResumePlan, attempt: Attempt, state: str) -> dict[str, Any]:
+    names = [stage.name for stage in resume_plan.stages]
     return {
         "state": state,
         "token": attempt.token,
-        "seed": outlook.plan.seed,
-        "stages": {name: outlook.kept.get(name, {"state": "queued"}) for name in names},
-        "pipeline": outlook.plan.spec.as_tables(),
-        "parameters": outlook.plan.parameters,
+        "seed": resume_plan.plan.seed,
+        "stages": {name: resume_plan.kept.get(name, {"state": "queued"}) for name in names},
+        "pipeline": resume_plan.plan.spec.as_tables(),
+        "parameters": resume_plan.plan.parameters,
         "versions": versions(),
-    } | ({"warnings": outlook.plan.warnings} if outlook.plan.warnings else {})
+    } | ({"warnings": resume_plan.plan.warnings} if resume_plan.plan.warnings else {})
 
 
 def describe(error: BaseException) -> str:
@@ -69,22 +69,22 @@ def describe(error: BaseException) -> str:
 
 
 def perform(
-    outlook: ResumePlan,
+    resume_plan: ResumePlan,
     attempt: Attempt,
     facts: dict[str, Any],
     moves_on: Callable[[], bool] = lambda: False,
 ) -> None:
     """Run the stages that are left. A failure is recorded, unless the job `moves_on` elsewhere."""
-    status = first_status(outlook, attempt, "running") | facts
+    status = first_status(resume_plan, attempt, "running") | facts
     try:
-        with attempting(f"go on with {outlook.run.path}"):
+        with attempting(f"go on with {resume_plan.run.path}"):
             attempt.record(status)
-            outlook.sweep(resumable=False)
-            for stage in outlook.stages:
-                if stage.name not in outlook.kept:
+            resume_plan.sweep(resumable=False)
+            for stage in resume_plan.stages:
+                if stage.name not in resume_plan.kept:
                     _perform(stage, attempt, status)
-            outlook.plan.refuse_changed_inputs()
-            outlook.sweep(resumable=True)
+            resume_plan.plan.refuse_changed_inputs()
+            resume_plan.sweep(resumable=True)
             attempt.record(status | {"state": "done"})
     except BaseException as error:
         if moves_on():

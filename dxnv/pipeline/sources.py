@@ -4,8 +4,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from sklearn.base import is_classifier
+
 from dxnv.engine.graphs import Graphs
-from dxnv.estimators.learners import Classifier
 from dxnv.formats.read_options import ReadOptions
 from dxnv.io.datasets import Source
 from dxnv.io.inputs import Input
@@ -64,10 +65,10 @@ class Sources:
     def open(self, role: str) -> Source:
         if role not in self._opened:
             own = self.run._file(self.store(role))
-            classes = isinstance(self.spec.model.learner(), Classifier)
+            classes = is_classifier(self.spec.model.learner())
             one = Input(own, self._reading(role), None) if role in self.made else self.inputs[role]
-            like = self.open(DATA).like if role != DATA and self._is_ready(DATA) else None
-            self._opened[role] = one.open(own, like, classes=classes)
+            reference = self.open(DATA).reference if role != DATA and self._is_ready(DATA) else None
+            self._opened[role] = one.open(own, reference, classes=classes)
         return self._opened[role]
 
     def _is_ready(self, role: str) -> bool:
@@ -117,5 +118,5 @@ class Sources:
                 data.generate.test_data().write(self.output(TEST))
         for role, one in self.inputs.items():
             if one.files and not self._is_imported(role, stamps[role]):
-                like = None if role == DATA else self.open(DATA).like
-                one.files.write(self.output(role, one.files.kind), like, {STAMP: stamps[role]})
+                reference = None if role == DATA else self.open(DATA).reference
+                one.files.write(self.output(role, one.files.kind), reference, {STAMP: stamps[role]})

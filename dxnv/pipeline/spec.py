@@ -17,12 +17,13 @@ from pydantic import (
     create_model,
     model_validator,
 )
+from sklearn.base import is_classifier
 
 from dxnv._messages import unknown
-from dxnv.estimators.learners import Classifier, Learner
+from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import build
-from dxnv.estimators.xnv.estimator import XNVRegressor
 from dxnv.formats.read_options import UNSPOKEN, ReadOptions
+from dxnv.io.file_formats import check_format
 from dxnv.io.sklearn_datasets import Bundled
 from dxnv.io.synthetic import Synthetic
 from dxnv.numerics.predictors import RequestedOutputs
@@ -115,6 +116,7 @@ class Data(_reading_table()):  # type: ignore[misc]
     def check(self) -> None:
         if [self.path, self.generate, self.sklearn].count(None) != 2:
             raise ValueError("Give exactly one of path, [data.generate] and [data.sklearn].")
+        check_format(self.format)
         self.reading()
 
     def reading(self) -> ReadOptions:
@@ -173,7 +175,7 @@ class Predict(_Table):
     std: bool = False
     interval: float | None = None
 
-    def wanted(self) -> RequestedOutputs:
+    def requested(self) -> RequestedOutputs:
         return RequestedOutputs(self.probability, self.std, self.interval)
 
 
@@ -194,9 +196,9 @@ class Spec(_Table):
 
     def check(self) -> None:
         learner = self.model.learner()
-        self.predict.wanted().check(
-            is_classifier=isinstance(learner, Classifier),
-            has_spread=isinstance(learner, XNVRegressor),
+        self.predict.requested().check(
+            is_classifier=is_classifier(learner),
+            has_error_model=hasattr(learner, "predict_interval"),
         )
 
     def as_tables(self) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from typing import Any
 from dxnv.engine.arrays import BLOCK_BYTES
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
-from dxnv.estimators.falk.estimator import FaLK
 from dxnv.estimators.learners import Learner
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
@@ -21,7 +20,7 @@ from dxnv.pipeline.report import write_report
 from dxnv.pipeline.sources import DATA, PREDICT, TEST, UNLABELLED, Sources
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.state import DIAGNOSIS, METRICS, MODEL, PREDICTIONS, REPORT, Run
-from dxnv.storage.change_detection import content_stamp
+from dxnv.storage.change_detection import content_fingerprint
 from dxnv.storage.locations import names_in, remove
 from dxnv.storage.small_files import write_record
 from dxnv.storage.staging import PARTIAL, Destination
@@ -49,7 +48,7 @@ class Stage:
 class Demand:
     """What the fit will ask of memory. Unless it is `exact`, the data's shape was a guess."""
 
-    need: MemoryEstimate
+    estimate: MemoryEstimate
     block_bytes: int
     n_blocks: int
     exact: bool
@@ -96,24 +95,30 @@ class Plan:
         data, learner = self.spec.data, self._learner()
         if data.generate:
             made = data.generate.data()
-            return Demand(learner._need(made.rows, made.n_columns), BLOCK_BYTES, 1, exact=False)
+            return Demand(
+                learner._memory_estimate(made.rows, made.n_columns), BLOCK_BYTES, 1, exact=False
+            )
         roles = [role for role in (DATA, UNLABELLED) if role in self._sources.paths]
         known = [self._sources.open(role).X for role in roles if role not in self._sources.imported]
         if not data.path or len(known) < len(roles) or known[0].shape[1:] == ():
-            return Demand(learner._need(_MANY_ROWS, _MANY_COLUMNS), BLOCK_BYTES, 1, exact=False)
+            return Demand(
+                learner._memory_estimate(_MANY_ROWS, _MANY_COLUMNS), BLOCK_BYTES, 1, exact=False
+            )
         rows = Rows.of(known[0], X_unlabeled=known[1] if known[1:] else None)
-        need, n_blocks = learner._need(len(rows), known[0].shape[1]), len(rows) // rows.block_rows
-        # FaLK's need follows the number of labels, which only a pass will tell.
-        exact = not isinstance(learner, FaLK)
-        return Demand(need, rows.block_rows * rows.row_bytes, n_blocks, exact)
+        estimate, n_blocks = (
+            learner._memory_estimate(len(rows), known[0].shape[1]),
+            len(rows) // rows.block_rows,
+        )
+        exact = not learner._memory_depends_on_labels
+        return Demand(estimate, rows.block_rows * rows.row_bytes, n_blocks, exact)
 
     @cached_property
     def _contents(self) -> dict[str | None, str]:
-        return {path: content_stamp(path) for path in self.spec.inputs}
+        return {path: content_fingerprint(path) for path in self.spec.inputs}
 
     def refuse_changed_inputs(self) -> None:
         for path in self.spec.inputs:
-            if content_stamp(path) != self._contents[path]:
+            if content_fingerprint(path) != self._contents[path]:
                 raise OSError(
                     f"{path} changed while the run was reading it, so the results may mix old "
                     "and new rows. Run again with --overwrite (overwrite=True)."
@@ -206,9 +211,9 @@ class Plan:
         data = sources.open(
             next((role for role in (PREDICT, UNLABELLED) if role in sources.paths), DATA)
         )
-        key = _stamp(stamp, content_stamp(self.run._file(MODEL)))[:16]
+        key = _stamp(stamp, content_fingerprint(self.run._file(MODEL)))[:16]
         for name in names_in(self.run.path):
             if name.startswith(PREDICTIONS + PARTIAL) and not name.endswith(key):
                 remove(self.run._file(name))
         output = replace(self._output(PREDICTIONS, "predictions"), resume=key)
-        jobs.predict(model, data, output, self.spec.predict.wanted())
+        jobs.predict(model, data, output, self.spec.predict.requested())

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
-from dxnv.storage.integrity import FORMAT_VERSION, refuse_newer
+from dxnv.storage.integrity import FORMAT_VERSIONS, refuse_newer
 from dxnv.storage.leases import Holder, holder_of
 from dxnv.storage.locations import PathLike, absolute, child, exists, is_file
 from dxnv.storage.small_files import read_record, write_record
@@ -91,11 +91,12 @@ class Run:
         status = read_record(self._file(STATE))
         if not isinstance(status, dict) or status.get("kind") != "run":
             raise ValueError(f"{self._file(STATE)} is not the state of a dxnv run.")
-        refuse_newer(status["format_version"], self.path)
+        refuse_newer("run", status["format_version"], self.path)
         return status
 
     def _write(self, status: dict[str, Any]) -> None:
-        write_record(self._file(STATE), {"kind": "run", "format_version": FORMAT_VERSION, **status})
+        header = {"kind": "run", "format_version": FORMAT_VERSIONS["run"]}
+        write_record(self._file(STATE), header | status)
 
     def _summary(self) -> dict[str, Any]:
         status = self.status

@@ -41,20 +41,20 @@ def submit(pipeline: PathLike | Mapping[str, Any], client: Any, *, overwrite: bo
     """
     if not hasattr(client, "wait_for_workers"):
         raise ValueError(f"submit needs a distributed.Client, but got a {type(client).__name__}.")
-    outlook = ResumePlan.of(read_spec(pipeline), overwrite=overwrite)
-    if not outlook.is_done:
+    resume_plan = ResumePlan.of(read_spec(pipeline), overwrite=overwrite)
+    if not resume_plan.is_done:
         check_workers(client)
-        hand_over(outlook, client)
-    return outlook.run
+        hand_over(resume_plan, client)
+    return resume_plan.run
 
 
-def check_cluster(outlook: ResumePlan, client: Any) -> None:
+def check_cluster(resume_plan: ResumePlan, client: Any) -> None:
     """Refuse workers that cannot read the inputs, or hold the fit. Nothing is written."""
-    for location in outlook.plan.spec.inputs:
+    for location in resume_plan.plan.spec.inputs:
         _require(client, check_input, location, signature(location))
-    if "fit" not in outlook.kept and (demand := outlook.plan.demand()).exact:
-        check_tasks(demand.need, demand.block_bytes, demand.n_blocks, client)
-        check_driver(demand.need, client)
+    if "fit" not in resume_plan.kept and (demand := resume_plan.plan.demand()).exact:
+        check_tasks(demand.estimate, demand.block_bytes, demand.n_blocks, client)
+        check_driver(demand.estimate, client)
 
 
 def _require(client: Any, *question: Any) -> None:
@@ -63,17 +63,19 @@ def _require(client: Any, *question: Any) -> None:
             raise OSError(f"On the worker at {address}: {describe(answer)}")
 
 
-def hand_over(outlook: ResumePlan, client: Any) -> None:
-    check_cluster(outlook, client)
-    run, token = outlook.run, secrets.token_hex(8)
+def hand_over(resume_plan: ResumePlan, client: Any) -> None:
+    check_cluster(resume_plan, client)
+    run, token = resume_plan.run, secrets.token_hex(8)
     with signed(run.path) as sign:
         _require(client, check_output, run.path, sign)
     attempt = Attempt(run, lease := take_lease(run, token))
     with attempt.going():
-        outlook = outlook.refreshed()
-        status = first_status(outlook, attempt, "queued") | {"scheduler": client.scheduler.address}
+        resume_plan = resume_plan.refreshed()
+        status = first_status(resume_plan, attempt, "queued") | {
+            "scheduler": client.scheduler.address
+        }
         attempt.record(status)
-        order = {"tables": status["pipeline"], "token": token, "overwrite": outlook.overwrite}
+        order = {"tables": status["pipeline"], "token": token, "overwrite": resume_plan.overwrite}
         attempt.pass_on(unclaimed=True)
         try:
             _await_start(detach(client, drive, json.dumps(order), name=f"dxnv-{token}"), lease)
@@ -114,12 +116,12 @@ def drive(text: str) -> None:
             attempt.record(ended(status, "cancelled"))
             return
         try:
-            outlook = ResumePlan.of(spec, overwrite=order["overwrite"])
+            resume_plan = ResumePlan.of(spec, overwrite=order["overwrite"])
         except Exception as error:
             attempt.record(ended(status, "failed", describe(error)))
             return
         try:
-            perform(outlook, attempt, {"scheduler": status["scheduler"]}, is_leaving)
+            perform(resume_plan, attempt, {"scheduler": status["scheduler"]}, is_leaving)
         except (OSError, ValueError):
             # A user's error is in the record, and does not belong in the worker's log.
             if is_leaving():

@@ -26,7 +26,7 @@ def _listing(fs: Any, path: str, *, local: bool) -> Iterator[tuple[str, int, Any
         yield name, facts.st_size, facts.st_mtime_ns
 
 
-def content_stamp(location: str) -> str:
+def content_fingerprint(location: str) -> str:
     """A hash of a store's metadata, and of each file's name, size and modification time or ETag."""
     digest, local = hashlib.sha256(), not is_url(location)
     with opened(location) as (fs, path):

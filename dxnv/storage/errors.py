@@ -29,12 +29,12 @@ def is_remote_failure(error: BaseException) -> bool:
 
 def failure(action: str, error: BaseException) -> StorageError:
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    cure = ""
+    hint = ""
     if is_remote_failure(error):
-        cure = " Check the address, and the credentials in every machine's environment."
+        hint = " Check the address, and the credentials in every machine's environment."
     elif getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        cure = " Free some space, or choose another output, and run again."
-    return StorageError(without_secrets(f"Cannot {action}: {cause.rstrip('.')}.{cure}"))
+        hint = " Free some space, or choose another output, and run again."
+    return StorageError(without_secrets(f"Cannot {action}: {cause.rstrip('.')}.{hint}"))
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Graph stores: the arrays of `GraphArrays`, with targets and node ids where there are any."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -8,10 +8,22 @@ import numpy as np
 from dxnv.numerics.graph_arrays import RUNNING, GraphArrays, no_labels
 from dxnv.numerics.matrices import Array
 from dxnv.storage.readers import ArrayReader, ClassReader
+from dxnv.storage.schema import Stored
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import Appender, StoreWriter
 
 KIND = "graphs"
+STORED_GRAPHS = Stored(
+    GraphArrays,
+    offsets="offsets",
+    edge_offsets="edge_offsets",
+    valid="valid",
+    indptr="indptr",
+    node_labels="node_labels",
+    indices="indices",
+    edge_labels="edge_labels",
+)
+_RUNNING_TOTALS = [key for key, name in STORED_GRAPHS.attributes.items() if name in RUNNING]
 
 
 @dataclass(frozen=True)
@@ -24,10 +36,11 @@ class GraphStore:
     @classmethod
     def open(cls, location: str) -> Self:
         store = Store.open(location, KIND)
-        if store.mark is None:
+        if store.manifest is None:
             raise ValueError(f"{location} is not a graph store. `dxnv import` writes those.")
-        readers = {name: ArrayReader(store.array(name)) for name in store.mark.arrays}
-        arrays = GraphArrays(*(readers.get(field.name) for field in fields(GraphArrays)))
+        readers = {name: ArrayReader(store.array(name)) for name in store.manifest.arrays}
+        found = {key: readers[key] for key in STORED_GRAPHS.attributes if key in readers}
+        arrays = STORED_GRAPHS.restore({"edge_labels": None} | found, location)
         y = readers.get("y")
         if y is not None and (classes := store.classes("y")) is not None:
             y = ClassReader(store.array("y"), classes)
@@ -40,8 +53,8 @@ class GraphWriter:
     def __init__(self, store: StoreWriter) -> None:
         self._store = store
         self._arrays: dict[str, Appender] = {}
-        self._totals = dict.fromkeys(RUNNING, 0)
-        for name in RUNNING:
+        self._totals = dict.fromkeys(_RUNNING_TOTALS, 0)
+        for name in _RUNNING_TOTALS:
             self._append(name, np.zeros(1, np.int64))
 
     def _append(self, name: str, values: Array) -> None:
@@ -54,8 +67,8 @@ class GraphWriter:
         self._totals[name] += int(counts.sum())
 
     def add(self, graphs: GraphArrays) -> None:
-        for name, values in vars(graphs).items():
-            if name in RUNNING:
+        for name, values in STORED_GRAPHS.record(graphs).items():
+            if name in _RUNNING_TOTALS:
                 self._count(name, np.diff(values))
             elif values is not None:
                 self._append(name, values)

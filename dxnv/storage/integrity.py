@@ -1,21 +1,32 @@
 """The `dxnv` attribute, by which a group or array says that dxnv wrote it.
 
-Chunks carry their own crc32c. The mark adds a checksum of the metadata, the format version, and,
-on a group, whether the write finished.
+Chunks carry their own crc32c. The manifest adds a checksum of the metadata, the format version,
+and, on a group, whether the write finished.
 """
 
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import zarr
 
 from dxnv._version import __version__
+from dxnv.storage.schema import Stored
 
 KEY = "dxnv"
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = {
+    "cells": 1,
+    "dataset": 1,
+    "graphs": 1,
+    "kernel": 1,
+    "model": 1,
+    "node labels": 1,
+    "predictions": 1,
+    "run": 1,
+}
+"""The version that each kind of store is written in, which is also the newest that is read."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +37,19 @@ class Manifest:
     complete: bool
     arrays: list[str]
     attributes: list[str]
-    format_version: int = FORMAT_VERSION
+    format_version: int
     written_by: str = __version__
+
+
+STORED_MANIFEST = Stored(
+    Manifest,
+    kind="kind",
+    complete="complete",
+    arrays="arrays",
+    attributes="attributes",
+    format_version="format_version",
+    written_by="written_by",
+)
 
 
 def _checksum(*facts: Any) -> int:
@@ -41,46 +63,55 @@ def _changed(place: str) -> OSError:
     )
 
 
-def group_attributes(mark: Manifest, attributes: Mapping[str, Any]) -> dict[str, Any]:
-    fields = asdict(mark)
+def group_attributes(manifest: Manifest, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    fields = STORED_MANIFEST.record(manifest)
     return {**attributes, KEY: {**fields, "checksum": _checksum(fields, dict(attributes))}}
 
 
 def declared_kind(group: zarr.Group) -> str | None:
-    """The kind that the mark states, unverified: a damaged store of ours is still ours."""
+    """The kind that the manifest states, unverified: a damaged store of ours is still ours."""
     fields = group.attrs.get(KEY)
     return str(fields["kind"]) if isinstance(fields, dict) and "kind" in fields else None
 
 
-def refuse_newer(format_version: int, location: str) -> None:
-    if format_version > FORMAT_VERSION:
+def refuse_newer(kind: str, format_version: int, location: str) -> None:
+    """Refuse a store of a known kind that a later dxnv wrote in a newer format."""
+    if kind in FORMAT_VERSIONS and format_version > FORMAT_VERSIONS[kind]:
         raise ValueError(
             f"{location} has format version {format_version}, and this dxnv reads up to "
-            f"{FORMAT_VERSION}. Upgrade dxnv to open it."
+            f"{FORMAT_VERSIONS[kind]}. Upgrade dxnv to open it."
         )
 
 
-def read_mark(group: zarr.Group, location: str) -> Manifest | None:
-    """The verified mark of a finished store, or None for another writer's."""
+def read_manifest(group: zarr.Group, location: str) -> Manifest | None:
+    """The verified manifest of a finished store, or None for another writer's."""
     attributes: dict[str, Any] = group.attrs.asdict()
     if KEY not in attributes:
         return None
     try:
         fields = dict(attributes[KEY])
-        refuse_newer(fields["format_version"], location)
-        checksum = fields.pop("checksum")
-        mark = Manifest(**fields)
-        ours = {name: attributes[name] for name in mark.attributes}
+        refuse_newer(fields["kind"], fields["format_version"], location)
     except (KeyError, TypeError) as error:
         raise _changed(location) from error
-    if not mark.complete:
+    try:
+        checksum = fields.pop("checksum")
+        manifest = STORED_MANIFEST.restore(fields, location)
+        ours = {name: attributes[name] for name in manifest.attributes}
+    except (KeyError, TypeError, ValueError) as error:
+        raise _changed(location) from error
+    if not manifest.complete:
         raise OSError(f"{location} is incomplete: its write was interrupted. Write it again.")
     if checksum != _checksum(fields, ours):
         raise _changed(location)
-    return mark
+    if manifest.kind not in FORMAT_VERSIONS:
+        raise ValueError(
+            f"{location} is a {manifest.kind} store, which this dxnv does not know. Upgrade dxnv "
+            "to open it."
+        )
+    return manifest
 
 
-def array_mark(array: zarr.Array) -> dict[str, int]:
+def array_manifest(array: zarr.Array) -> dict[str, int]:
     classes = array.attrs.get("classes")
     kind = "text" if array.dtype.kind in "OT" else array.dtype.name
     return {"checksum": _checksum(array.shape, array.chunks, kind, classes)}
@@ -90,6 +121,6 @@ def is_ours(array: zarr.Array, place: str) -> bool:
     """Whether dxnv wrote `array`. If so, its metadata is verified."""
     if KEY not in array.attrs:
         return False
-    if array.attrs[KEY] != array_mark(array):
+    if array.attrs[KEY] != array_manifest(array):
         raise _changed(place)
     return True

@@ -9,13 +9,14 @@ import os
 import socket
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import psutil
 
 from dxnv.storage.locations import child, exists, is_url, make_folder, names_in, opened, remove
+from dxnv.storage.schema import Stored
 from dxnv.storage.small_files import write_whole
 
 _PREFIX = "lease-"
@@ -69,6 +70,22 @@ class Holder:
             return True
 
 
+STORED_HOLDER = Stored(
+    Holder,
+    number="number",
+    token="token",
+    renewed="renewed",
+    patience="patience",
+    machine="machine",
+    pid="pid",
+    news="news",
+)
+
+
+def _json(holder: Holder) -> bytes:
+    return json.dumps(STORED_HOLDER.record(holder)).encode()
+
+
 def _place(folder: str, number: int) -> str:
     return child(folder, f"{_PREFIX}{number}")
 
@@ -104,7 +121,7 @@ def holder_of(folder: str) -> Holder | None:
     while numbers := _numbers(folder):
         with suppress(FileNotFoundError), opened(_place(folder, numbers[-1])) as (fs, path):
             try:
-                return Holder(**json.loads(fs.cat_file(path)))
+                return STORED_HOLDER.restore(json.loads(fs.cat_file(path)), path)
             except (ValueError, TypeError):
                 # It has been created, and not filled yet.
                 return Holder(numbers[-1], "", fs.modified(path).timestamp(), patience())
@@ -122,7 +139,7 @@ class Lease:
         number = after.number + 1 if after else 1
         holder = Holder(number, token, time.time(), patience(), _machine(), os.getpid())
         make_folder(folder)
-        if not _create(_place(folder, number), json.dumps(asdict(holder)).encode()):
+        if not _create(_place(folder, number), _json(holder)):
             return None
         lease = cls(folder, holder)
         if not lease.is_held():
@@ -139,7 +156,7 @@ class Lease:
 
     def renew(self, **changes: Any) -> None:
         holder = replace(self.holder, renewed=time.time(), **changes)
-        write_whole(_place(self.folder, holder.number), json.dumps(asdict(holder)).encode())
+        write_whole(_place(self.folder, holder.number), _json(holder))
 
     def release(self) -> None:
         if self.is_held():

@@ -57,8 +57,8 @@ def filesystem(location: str) -> tuple[Any, str]:
     try:
         return fsspec.url_to_fs(location, **_UNCACHED)
     except ImportError as error:
-        cure = install("s3", "s3fs") if location.startswith("s3") else str(error)
-        raise OSError(f"Cannot reach {location} without a further package. {cure}") from error
+        hint = install("s3", "s3fs") if location.startswith("s3") else str(error)
+        raise OSError(f"Cannot reach {location} without a further package. {hint}") from error
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from dxnv.storage.locations import (
 )
 from dxnv.storage.small_files import write_whole
 
-_CURE = "Use storage that all workers share, under the same path."
+_HINT = "Use storage that all workers share, under the same path."
 _SIGNED_BYTES = 2**12
 
 
@@ -41,7 +41,7 @@ def signature(location: str) -> int | None:
 def check_input(location: str, expected: int | None) -> None:
     if (found := signature(location)) != expected:
         fault = "does not exist" if found is None else "is not the one on the submitting machine"
-        raise OSError(f"The input {location} {fault}. {_CURE}")
+        raise OSError(f"The input {location} {fault}. {_HINT}")
 
 
 @contextmanager
@@ -61,5 +61,5 @@ def signed(folder: str) -> Iterator[str]:
 
 def check_output(folder: str, sign: str) -> None:
     if not exists(child(folder, f"{sign}/sign")):
-        raise OSError(f"The output {folder} cannot be seen. {_CURE}")
+        raise OSError(f"The output {folder} cannot be seen. {_HINT}")
     write_whole(child(folder, f"{sign}/{secrets.token_hex(4)}"), b"")

@@ -7,7 +7,7 @@ import zarr
 from zarr.errors import NodeNotFoundError
 
 from dxnv.storage.errors import attempting
-from dxnv.storage.integrity import Manifest, declared_kind, read_mark
+from dxnv.storage.integrity import Manifest, declared_kind, read_manifest
 from dxnv.storage.locations import child, exists, zarr_store
 from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader, Reader
 
@@ -49,21 +49,21 @@ def is_group(location: str) -> bool:
 
 @dataclass(frozen=True)
 class Store:
-    """A zarr group. `mark` is None if dxnv did not write it."""
+    """A zarr group. `manifest` is None if dxnv did not write it."""
 
     location: str
     group: zarr.Group
-    mark: Manifest | None
+    manifest: Manifest | None
 
     @classmethod
     def open(cls, location: str, kind: str | None = None) -> "Store":
         node = open_node(location)
         if not isinstance(node, zarr.Group):
             raise ValueError(f"{location} is a zarr array, where a group was expected.")
-        store = cls(location, node, read_mark(node, location))
-        if store.mark and kind and store.mark.kind != kind:
-            raise ValueError(f"{location} is a {store.mark.kind} store, not a {kind} store.")
-        for name in store.mark.arrays if store.mark else ():
+        store = cls(location, node, read_manifest(node, location))
+        if store.manifest and kind and store.manifest.kind != kind:
+            raise ValueError(f"{location} is a {store.manifest.kind} store, not a {kind} store.")
+        for name in store.manifest.arrays if store.manifest else ():
             if store.member(name) is None:
                 raise OSError(f"The array {child(location, name)} is missing. Restore the store.")
         return store

@@ -103,7 +103,7 @@ def _create(
         fill_value={"f": np.nan, "i": -1, "O": ""}.get(kind, 0),
         attributes=dict(attributes or {}),
     )
-    array.attrs[integrity.KEY] = integrity.array_mark(array)
+    array.attrs[integrity.KEY] = integrity.array_manifest(array)
     # One write and no deletion, so that a repeated task never disturbs another's chunks.
     make_folder(child(location, name))
     write_whole(child(location, f"{name}/zarr.json"), _metadata(array))
@@ -129,12 +129,18 @@ class StoreWriter:
         self.attributes: dict[str, Any] = {}
         self.resuming, self.is_consolidated = exists(location), False
         make_folder(location)
-        self.mark(complete=False)
+        self.write_manifest(complete=False)
 
-    def mark(self, *, complete: bool) -> None:
-        mark = integrity.Manifest(self._kind, complete, self._arrays, sorted(self.attributes))
+    def write_manifest(self, *, complete: bool) -> None:
+        manifest = integrity.Manifest(
+            kind=self._kind,
+            complete=complete,
+            arrays=self._arrays,
+            attributes=sorted(self.attributes),
+            format_version=integrity.FORMAT_VERSIONS[self._kind],
+        )
         group = zarr.create_group(
-            {}, zarr_format=3, attributes=integrity.group_attributes(mark, self.attributes)
+            {}, zarr_format=3, attributes=integrity.group_attributes(manifest, self.attributes)
         )
         write_whole(child(self.location, "zarr.json"), _metadata(group))
 
@@ -186,7 +192,7 @@ class StoreWriter:
             self.add_codes("y", len(y), rows_per_chunk(4), classes).write(0, y.astype(np.int32))
 
     def finish(self) -> None:
-        self.mark(complete=True)
+        self.write_manifest(complete=True)
         if self.is_consolidated:  # xarray looks for this, and warns without it.
             with warnings.catch_warnings(action="ignore"):
                 zarr.consolidate_metadata(zarr_store(self.location))
@@ -235,7 +241,7 @@ class Appender:
     def finish(self) -> int:
         """Returns the length."""
         array = self._write(sum(map(len, self._waiting)))
-        array.attrs[integrity.KEY] = integrity.array_mark(array)
+        array.attrs[integrity.KEY] = integrity.array_manifest(array)
         return self._length
 
 

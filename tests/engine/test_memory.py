@@ -21,10 +21,10 @@ def test_a_job_too_large_for_this_machine_is_refused_before_any_read(model):
 
 @pytest.mark.usefixtures("client")
 @pytest.mark.parametrize(
-    ("n_components", "chunk_rows", "remedy"),
+    ("n_components", "chunk_rows", "hint"),
     [(5000, 10**5, "lower n_components"), (10, 10**7, "use smaller chunks")],
 )
-def test_a_job_too_large_for_a_worker_is_refused_with_both_sizes(n_components, chunk_rows, remedy):
+def test_a_job_too_large_for_a_worker_is_refused_with_both_sizes(n_components, chunk_rows, hint):
     X = unreadable((10**7, 10), (chunk_rows, -1))
-    with pytest.raises(ValueError, match=rf"needs about [\d.]+ GiB .* to 0.93 GiB.*{remedy}"):
+    with pytest.raises(ValueError, match=rf"needs about [\d.]+ GiB .* to 0.93 GiB.*{hint}"):
         XNVRegressor(n_components).fit(X, X[:, 0])

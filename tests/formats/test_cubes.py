@@ -12,10 +12,10 @@ from dxnv.formats.cubes.grid import GridIndex
 )
 def test_tiles_number_every_cell_once(sides, most):
     shape, chunks = zip(*sides, strict=True)
-    tiling, grid = GridIndex.of(shape, chunks, most, most), np.full(shape, -1)
-    for rows, region in tiling.covering(0, grid.size):
+    index, grid = GridIndex.of(shape, chunks, most, most), np.full(shape, -1)
+    for rows, region in index.covering(0, grid.size):
         grid[region] = np.arange(rows.start, rows.stop).reshape(grid[region].shape)
     cells = np.indices(shape).reshape(len(shape), -1)
     assert sorted(grid.ravel()) == list(range(grid.size))
-    assert_array_equal(tiling.rows_of(cells), grid.ravel())
-    assert_array_equal(tiling.cells_of(grid.ravel()), cells)
+    assert_array_equal(index.rows_of(cells), grid.ravel())
+    assert_array_equal(index.cells_of(grid.ravel()), cells)

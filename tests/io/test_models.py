@@ -58,6 +58,9 @@ def test_a_loaded_model_answers_exactly_as_the_saved_one(tmp_path, case):
     if not isinstance(model, Pipeline):
         assert vars(loaded).keys() == vars(model).keys()
         np.testing.assert_equal(loaded.get_params(), model.get_params())
+        fitted = {name for name in vars(model) if name.endswith("_")}
+        optional = set(model._optional_attributes.values())
+        assert fitted - optional == set(model._stored_attributes.values())
 
 
 def test_a_loaded_model_still_checks_column_names(tmp_path):

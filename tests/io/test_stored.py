@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import dxnv
 from tests.stored.results import results_of
 
 ARCHIVES = sorted(Path(__file__).parents[1].glob("stored/*.zip"))
@@ -16,6 +17,11 @@ CASES = [
     pytest.param(archive, name, results, id=f"{archive.stem}-{name}")
     for archive in ARCHIVES
     for name, results in json.loads(zipfile.Path(archive, "expected.json").read_text()).items()
+]
+MODELS = [
+    folder.name
+    for folder in zipfile.Path(ARCHIVES[-1]).iterdir()
+    if folder.name.startswith(("rows-", "counts-", "table-", "graphs-"))
 ]
 
 
@@ -56,3 +62,25 @@ def test_a_newer_format_is_refused(cli, unpacked, name, file):
     refusal = cli("inspect newer")
     assert refusal.code == 2
     assert "has format version 99, and this dxnv reads up to 1. Upgrade dxnv" in refusal.err
+
+
+def files_in(folder):
+    paths = [path for path in folder.rglob("*") if path.is_file()]
+    return {str(path.relative_to(folder)): path for path in paths}
+
+
+def keys_in(value):
+    """The nested keys of some JSON, without its values."""
+    if isinstance(value, dict):
+        return {key: keys_in(part) for key, part in value.items()}
+    return [keys_in(part) for part in value] if isinstance(value, list) else None
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_is_written_with_the_keys_of_the_last_release(unpacked, tmp_path, name):
+    released = unpacked / ARCHIVES[-1].stem / name
+    dxnv.save(dxnv.load(released), tmp_path / "again")
+    old, new = files_in(released), files_in(tmp_path / "again")
+    assert new.keys() == old.keys()
+    records = [json.loads(files["zarr.json"].read_text())["attributes"] for files in (old, new)]
+    assert keys_in(records[1]) == keys_in(records[0])

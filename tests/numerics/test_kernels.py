@@ -40,9 +40,12 @@ def test_kernel_matches_its_formula_across_tiles_and_panels(kernel, form):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-5)])
 def test_waves_are_cosines(dtype, tolerance):
-    X, waves = rows(300, 0), FourierBasis.draw(Scaling.identity(6), Kernel("rbf"), 40, 6, seed=0)
-    expected = np.cos(X @ waves.frequencies.T + waves.phases)
-    assert_allclose(waves.values(X, dtype), expected, atol=tolerance)
+    X, fourier_basis = (
+        rows(300, 0),
+        FourierBasis.draw(Scaling.identity(6), Kernel("rbf"), 40, 6, seed=0),
+    )
+    expected = np.cos(X @ fourier_basis.frequencies.T + fourier_basis.phases)
+    assert_allclose(fourier_basis.values(X, dtype), expected, atol=tolerance)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -55,9 +58,9 @@ def test_combining_and_folding_equal_products_with_the_values(form, fitted_dense
     values, weights = oracles.kernel_matrix("rbf", X, points), rng.normal(size=(20, 3))
     assert_allclose(basis.combine(form(X), weights, np.float64), values @ weights, atol=1e-12)
 
-    slots, signs, out = rng.integers(7, size=600), rng.choice([-1.0, 1.0], 600), np.zeros((7, 20))
-    basis.fold(form(X), slots, signs, out, np.float64)
-    assert_allclose(out, (np.eye(7)[slots].T * signs) @ values, atol=1e-12)
+    buckets, signs, out = rng.integers(7, size=600), rng.choice([-1.0, 1.0], 600), np.zeros((7, 20))
+    basis.add_to_buckets(form(X), buckets, signs, out, np.float64)
+    assert_allclose(out, (np.eye(7)[buckets].T * signs) @ values, atol=1e-12)
 
 
 def test_a_large_offset_does_not_reach_float32_tiles():

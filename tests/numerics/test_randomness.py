@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse, stats
 
-from dxnv.numerics.randomness import fingerprints, row_keys, signed_slots, spread_rows
+from dxnv.numerics.randomness import fingerprints, row_keys, signed_buckets, spread_rows
 
 
 def test_row_keys_are_the_published_splitmix64_stream():
@@ -17,8 +17,8 @@ def test_row_keys_are_uniform():
 
 
 def test_each_run_of_rows_takes_every_slot_once():
-    slots, signs = signed_slots(64, 320, 32, 0)
-    assert_array_equal(np.sort(slots.reshape(10, 32)), np.tile(np.arange(32), (10, 1)))
+    buckets, signs = signed_buckets(64, 320, 32, 0)
+    assert_array_equal(np.sort(buckets.reshape(10, 32)), np.tile(np.arange(32), (10, 1)))
     assert set(signs) == {-1, 1}
 
 

@@ -28,8 +28,8 @@ def test_a_sample_with_the_totals_gives_the_fit_to_all_rows():
     features, targets, weights, penalties = arguments = problem(60, 5)
     origin = np.full(7, 2.5)
     design = np.column_stack([np.hstack([features, targets]) - origin, np.ones(60)])
-    totals = NormalEquations.from_products(design.T * weights @ design, origin, n_targets=2)
-    fit = Ridge(features[:4], targets[:4], weights[:4], totals).solve(penalties)
+    equations = NormalEquations.from_products(design.T * weights @ design, origin, n_targets=2)
+    fit = Ridge(features[:4], targets[:4], weights[:4], equations).solve(penalties)
     assert_allclose(fit.coefficients, oracles.ridge(*arguments)[0])
     assert_allclose(fit.held_out, oracles.leave_one_out(*arguments)[:4])
 

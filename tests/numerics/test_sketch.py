@@ -11,8 +11,8 @@ X = np.random.default_rng(0).normal(2, 1, (500, 3))
 cuts = st.lists(st.integers(0, len(X)), max_size=6).map(lambda cuts: [0, *sorted(cuts), len(X)])
 
 
-def fold(rows, slots, signs, out):
-    np.add.at(out[:, : rows.shape[1]], slots, signs[:, None] * rows)
+def fold(rows, buckets, signs, out):
+    np.add.at(out[:, : rows.shape[1]], buckets, signs[:, None] * rows)
 
 
 def covariance(sketch, edges):
@@ -39,5 +39,5 @@ def test_the_sketch_of_sorted_and_periodic_rows_is_near_their_covariance():
     numbers = np.arange(128_000)
     rows = np.column_stack([numbers / 37_000, numbers % 32 / 9, numbers % 2 * 2])
     sketch = Sketch.plan(len(rows), 3, exact=False, seed=0)
-    assert sketch.fold > 1
+    assert sketch.rows_per_bucket > 1
     assert_allclose(sketch.moments(fold, rows, 0).covariance(), np.cov(rows.T), atol=0.1)

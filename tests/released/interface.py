@@ -20,7 +20,7 @@ from typer.main import get_command
 import dxnv
 from dxnv.cli.main import app
 from dxnv.estimators.registry import METHODS
-from dxnv.formats.read_options import FORMATS
+from dxnv.io.file_formats import FORMATS
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.state import Run
 

@@ -110,10 +110,10 @@ class Form:
         return path
 
 
-def imported(path, like=None, **options):
+def imported(path, reference=None, **options):
     """X and y, through a store beside the file."""
     output = Destination.claim(
         f"{str(path).replace('*', '')}-store.zarr", "dataset", overwrite=True
     )
-    Files.find([str(path)], ReadOptions(**options)).write(output, like)
+    Files.find([str(path)], ReadOptions(**options)).write(output, reference)
     return [None if part is None else part.compute() for part in dxnv.open_dataset(output.location)]

@@ -1,4 +1,4 @@
-"""CCA between two sets of plain columns: a block's rows and their companion."""
+"""CCA between two sets of plain columns: a block's rows and their second view."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,8 +33,8 @@ class JointPass:
     mean: Array | None = None
 
     def block(self, block: Block) -> JointMoments:
-        assert block.companion is not None
-        second = as_matrix(block.companion)
+        assert block.second_view is not None
+        second = as_matrix(block.second_view)
         n_missing = block.n_missing + count_missing(second, "y", block.first)
         parts: list[JointMoments] = []
         for span in list(batches(len(block), self.sketch.width)) or [slice(0, 0)]:
@@ -43,7 +43,7 @@ class JointPass:
             origin = columns.mean if self.mean is None else self.mean
             rows -= origin
             rows[np.isnan(rows)] = 0
-            moments = self.sketch.moments(_fold, rows, block.first + span.start, origin)
+            moments = self.sketch.moments(_sketch_rows, rows, block.first + span.start, origin)
             parts = [self.merge([*parts, JointMoments(columns, moments, 0)])]
         return JointMoments(parts[0].columns, parts[0].moments, n_missing)
 
@@ -55,8 +55,8 @@ class JointPass:
         )
 
 
-def _fold(rows: Array, slots: Array, signs: Array, out: Array) -> None:
-    embedding = sparse.csc_array((signs, slots, np.arange(len(rows) + 1)), (len(out), len(rows)))
+def _sketch_rows(rows: Array, buckets: Array, signs: Array, out: Array) -> None:
+    embedding = sparse.csc_array((signs, buckets, np.arange(len(rows) + 1)), (len(out), len(rows)))
     out[:, : rows.shape[1]] += embedding @ rows
 
 

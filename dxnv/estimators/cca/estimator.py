@@ -54,6 +54,13 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
     """
 
     _rules: ClassVar[dict[str, Rule]] = RULES | {"n_components": NONE | integer(1)}
+    _stored_attributes: ClassVar[dict[str, str]] = Estimator._stored_attributes | {
+        "correlations_": "correlations_",
+        "x_mean_": "x_mean_",
+        "x_weights_": "x_weights_",
+        "y_mean_": "y_mean_",
+        "y_weights_": "y_weights_",
+    }
 
     def __init__(
         self,
@@ -79,12 +86,12 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         """Find the directions in which the views `X` and `y` correlate most."""
         with self._fitting() as rng:
             X, y = checked_rows(self, X, reset=True), _second_view(y)
-            rows, n_first = Rows.of(X, companion=y), X.shape[1]
+            rows, n_first = Rows.of(X, second_view=y), X.shape[1]
             if len(rows) < 2:
                 raise ValueError("X has only 1 sample, and a correlation needs two or more.")
             width = n_first + y.shape[1]
-            moments, remedy = Sketch.result_bytes(width), "use fewer columns"
-            rows.check(MemoryEstimate(3 * max(BATCH_BYTES, moments), moments, remedy, 6 * moments))
+            moments, hint = Sketch.result_bytes(width), "use fewer columns"
+            rows.check(MemoryEstimate(3 * max(BATCH_BYTES, moments), moments, hint, 6 * moments))
             exact = self.cca == "exact"
             steps = JointPass(Sketch.plan(len(rows), width, exact=exact, seed=draw_seed(rng)))
             joint = rows.reduce(steps, "Correlating views")

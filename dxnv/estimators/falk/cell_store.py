@@ -9,15 +9,52 @@ from typing import Any
 import numpy as np
 
 from dxnv.estimators.falk.routing import Cell, Cells, HeldCells
+from dxnv.estimators.falk.svm import LocalSVMs
+from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import child, exists
 from dxnv.storage.readers import ArrayReader
+from dxnv.storage.schema import Stored, require_keys
 from dxnv.storage.stores import open_node
 from dxnv.storage.writers import StoreWriter, put_array
 
 _HELD_BYTES, _KEPT_BYTES = 2**26, 2**27
 
+# A cell's `.npz` has these 16 keys, and "token".
+STORED_SVMS = Stored(
+    LocalSVMs,
+    origins="origins",
+    gammas="gammas",
+    n_supports="n_supports",
+    supports="supports",
+    n_machines="n_machines",
+    winners="positive_classes",
+    losers="negative_classes",
+    biases="biases",
+    n_terms="n_terms",
+    places="support_indices",
+    coefficients="coefficients",
+)
+CELL_ATTRIBUTES = {
+    "centres": "centres",
+    "radii": "radii",
+    "vectors": "vectors",
+    "rows": "rows",
+    "owners": "owners",
+}
+
 _lock = threading.Lock()
 _kept: dict[tuple[str, int], tuple[Cell, int]] = {}
+
+
+def _arrays_of(cell: Cell) -> dict[str, Array]:
+    own = {key: getattr(cell, name) for key, name in CELL_ATTRIBUTES.items()}
+    return STORED_SVMS.record(cell.svms) | own
+
+
+def _cell_of(arrays: dict[str, Array], place: str) -> Cell:
+    own = {name: arrays[key] for key, name in CELL_ATTRIBUTES.items()}
+    others = {key: array for key, array in arrays.items() if key not in CELL_ATTRIBUTES}
+    return Cell(**own, svms=STORED_SVMS.restore(others, place))
 
 
 @dataclass(frozen=True)
@@ -39,7 +76,7 @@ class StoredCells(Cells):
     def write(self, number: int, cell: Cell) -> int:
         """Returns the cell's size in bytes."""
         file = io.BytesIO()
-        np.savez(file, allow_pickle=False, token=self.token, **cell.arrays())
+        np.savez(file, allow_pickle=False, token=self.token, **_arrays_of(cell))
         put_array(self.location, f"{self.prefix}.{number}", np.frombuffer(file.getbuffer(), "u1"))
         return file.getbuffer().nbytes
 
@@ -52,9 +89,10 @@ class StoredCells(Cells):
             )
         content = ArrayReader(open_node(place))[:]  # type: ignore[arg-type]
         arrays = dict(np.load(io.BytesIO(content.data), allow_pickle=False))
+        require_keys(arrays, ["token", *STORED_SVMS.attributes, *CELL_ATTRIBUTES], place)
         if arrays.pop("token") != self.token:
             raise OSError(f"{self.location} now holds another model. Load it again.")
-        return Cell.from_arrays(arrays), len(content)
+        return _cell_of(arrays, place), len(content)
 
     def __getitem__(self, number: int) -> Cell:
         """A process keeps the first cells that it reads of the latest model.
@@ -81,9 +119,12 @@ def save_cells(cells: Cells, prefix: str, store: StoreWriter) -> dict[str, Any]:
     return {"prefix": prefix, "count": len(cells), "token": token, "n_bytes": n_bytes}
 
 
-def open_cells(location: str, prefix: str, count: int, token: str, n_bytes: int) -> Cells:
-    """A small model is read whole, and so no longer depends on its store."""
-    cells = StoredCells(location, prefix, count, token)
-    if n_bytes > _HELD_BYTES:
+def open_cells(location: str, record: dict[str, Any]) -> Cells:
+    """The cells that `save_cells` stored. A small model's are read whole, and outlive the store."""
+    require_keys(
+        record, ["prefix", "count", "token", "n_bytes"], f"The cells' record in {location}"
+    )
+    cells = StoredCells(location, record["prefix"], record["count"], record["token"])
+    if record["n_bytes"] > _HELD_BYTES:
         return cells
-    return HeldCells(tuple(cells.read(number)[0] for number in range(count)))
+    return HeldCells(tuple(cells.read(number)[0] for number in range(len(cells))))

@@ -57,10 +57,10 @@ class Covered:
 
     def cell(self, batches: Sequence[LocalSVMs], routing: str) -> Cell:
         points, kept = points_of(self.examples), slice(self.n_own if routing == "point" else 0)
-        machines, vectors = LocalSVMs.join(batches).compacted(points)
+        svms, vectors = LocalSVMs.join(batches).compacted(points)
         centres, radii = points[self.cover.centres], np.maximum(self.cover.radii, LEAST_RADIUS)
         rows, owners = points[kept].copy(), self.cover.owners[kept].copy()
-        return Cell(centres, radii, vectors, rows, owners, machines)
+        return Cell(centres, radii, vectors, rows, owners, svms)
 
 
 @dataclass(frozen=True)

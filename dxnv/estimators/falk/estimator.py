@@ -14,7 +14,7 @@ from dxnv.engine.arrays import is_sparse
 from dxnv.engine.execution import in_batches
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
-from dxnv.engine.shuffle import regroup
+from dxnv.engine.shuffle import shuffle
 from dxnv.estimators.falk.cell_store import StoredCells
 from dxnv.estimators.falk.cover import Arranging, CellIndex
 from dxnv.estimators.falk.model_selection import ChosenSettings, SettingsSearch
@@ -33,7 +33,7 @@ from dxnv.estimators.parameters import (
     integer,
     one_of,
 )
-from dxnv.numerics.bandwidth import PROBE_ROWS, typical_gamma, width_fault
+from dxnv.numerics.bandwidth import PROBE_ROWS, bandwidth_fault, typical_gamma
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.predictors import Classification, Predictor, Regression
@@ -115,6 +115,8 @@ _DOCUMENTATION = """{summary}
 
 
 class FaLK(Learner):
+    _needs_dense_rows = True
+    _memory_depends_on_labels = True
     _rules: ClassVar[dict[str, Rule]] = RULES | {
         "C": AUTO | POSITIVE,
         "cell_size": AUTO | integer(100),
@@ -123,6 +125,13 @@ class FaLK(Learner):
         "kernel": one_of("auto", "rbf", "linear", "polynomial"),
         "n_neighbors": AUTO | integer(2),
         "routing": one_of(*ROUTINGS),
+    }
+    _stored_attributes: ClassVar[dict[str, str]] = Learner._stored_attributes | {
+        "C_": "C_",
+        "gamma_factor_": "gamma_factor_",
+        "n_cells_": "n_cells_",
+        "n_models_": "n_models_",
+        "n_neighbors_": "n_neighbors_",
     }
 
     def __init__(
@@ -185,21 +194,21 @@ class FaLK(Learner):
         scaling = self._local_scaling(survey)
         layout = CellPlan.plan(scaling, coding, sample.X, n_rows, self._cell_size, seed + 2)
         self._check_memory(rows, layout, n_rows)
-        self._warn_of_width(survey, scaling)
+        self._warn_of_bandwidth(survey, scaling)
 
         with ExitStack() as stack:
             folder = absolute(self.store) if self.store else None
             scratch = stack.enter_context(Scratch.at(child(folder, "scratch-"))) if folder else None
             n_cells, local = len(layout.partition), n_rows < _CLUSTER_ROWS
             arrange = Arranging(seed)
-            groups = regroup(  # pass 2
+            groups = shuffle(  # pass 2
                 rows.with_labels(), layout.sort, arrange, layout.record, n_cells, scratch
             )
-            atlas = CellIndex(groups, np.array(groups.summaries), self._cell_size)
-            selected = SettingsSearch(atlas, layout, sample.X, n_rows, local).select(
+            cell_index = CellIndex(groups, np.array(groups.summaries), self._cell_size)
+            selected = SettingsSearch(cell_index, layout, sample.X, n_rows, local).select(
                 self._first_settings(sample), self._first_neighbours, self.coverage, self._free
             )
-            cells = self._train(atlas, selected, folder, local=local)
+            cells = self._train(cell_index, selected, folder, local=local)
 
         settings = selected.settings
         models = LocalModels(
@@ -247,14 +256,14 @@ class FaLK(Learner):
         binary = survey.columns.could_be_binary() & np.isin(survey.sample.X, (0, 1)).all(axis=0)
         return Scaling(scaling.mean, scaling.centre, np.where(binary, 1.0, scaling.scale))
 
-    def _warn_of_width(self, survey: Survey, scaling: Scaling) -> None:
+    def _warn_of_bandwidth(self, survey: Survey, scaling: Scaling) -> None:
         """Neighbours are far closer than sampled rows, so the sample allows a far larger gamma."""
         if self.gamma != "auto" and self.kernel in ("auto", "rbf"):
             denser = (survey.n_labelled / len(survey.sample)) ** (2 / self._n_columns)
             kernel = Kernel("rbf", float(self.gamma) / max(denser, 1))
             points = scaling.apply(survey.sample.X)
             if kernel.gamma > typical_gamma(kernel, points) and (
-                fault := width_fault(kernel, points)
+                fault := bandwidth_fault(kernel, points)
             ):
                 warn(f"gamma={self.gamma:g} is {fault}. Use gamma='auto'.")
 
@@ -283,19 +292,19 @@ class FaLK(Learner):
                 f"that. Above {HELD_BYTES / 1e6:.0f} MB, pass store=, a folder or URL that all "
                 "workers share."
             )
-        rows.with_labels().check(self._need(n_rows, self._n_columns))
+        rows.with_labels().check(self._memory_estimate(n_rows, self._n_columns))
 
-    def _need(self, n_rows: int, n_columns: int) -> MemoryEstimate:
+    def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
         # A cell and its halo, in a few forms; and some ten models' rows and terms for each row.
         per_row = 6 * (4 * n_columns + 24) + 10 * 16 / self.coverage
         return MemoryEstimate(
-            int(min(n_rows, self._cell_rows(n_columns)) * per_row), remedy="lower cell_size"
+            int(min(n_rows, self._cell_rows(n_columns)) * per_row), hint="lower cell_size"
         )
 
     def _train(
-        self, atlas: CellIndex, selected: ChosenSettings, folder: str | None, *, local: bool
+        self, cell_index: CellIndex, selected: ChosenSettings, folder: str | None, *, local: bool
     ) -> Cells:
-        n_cells, stored = len(atlas.outlines), None
+        n_cells, stored = len(cell_index.outlines), None
         with ExitStack() as stack:
             if folder:
                 token = secrets.token_hex(8)
@@ -306,7 +315,7 @@ class FaLK(Learner):
                 stored = StoredCells(writer.location, "cell", n_cells, token)
                 writer.expect(stored.names)
             training = Training(
-                atlas,
+                cell_index,
                 selected.settings,
                 selected.n_neighbours,
                 float(self.coverage),

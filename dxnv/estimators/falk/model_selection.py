@@ -34,7 +34,7 @@ class ChosenSettings:
 class SettingsSearch:
     """`sample` is uniform over the `n_rows` labelled rows. `local` keeps tasks off a cluster."""
 
-    atlas: CellIndex
+    cell_index: CellIndex
     layout: CellPlan
     sample: Array
     n_rows: int
@@ -80,7 +80,9 @@ class SettingsSearch:
         # Small neighbourhoods need more trials for as many rows, and few rows allow only a few.
         wanted = min(max(wanted, wanted * 500 // inner), -(-self.n_rows // inner), _MOST_PROBES)
         classes = isinstance(self.layout.coding, ClassCoding)
-        probing = Probing(self.atlas, probes, sizes, inner, -(-int(wanted) // len(probes)), classes)
+        probing = Probing(
+            self.cell_index, probes, sizes, inner, -(-int(wanted) // len(probes)), classes
+        )
         found = collect(probing, len(probes), "Drawing trials", local=self.local)
         return [trial for trials in found for trial in trials]
 

@@ -45,12 +45,12 @@ def _height(point: Array, normal: Array) -> float:
 
 
 @compiled
-def _descend(points: Array, normals: Array, levels: Array, children: Array) -> Array:
+def _descend(points: Array, normals: Array, thresholds: Array, children: Array) -> Array:
     cells = np.zeros(len(points), np.int32)
-    for i in range(len(points) if len(levels) else 0):
+    for i in range(len(points) if len(thresholds) else 0):
         node = 0
         while node >= 0:
-            node = children[node, np.int64(_height(points[i], normals[node]) > levels[node])]
+            node = children[node, np.int64(_height(points[i], normals[node]) > thresholds[node])]
         cells[i] = ~node
     return cells
 
@@ -60,20 +60,20 @@ class Partition:
     """A tree of hyperplanes. A child is another node's number, or the complement of a cell's."""
 
     normals: Array
-    levels: Array
+    thresholds: Array
     children: Array
 
     def __len__(self) -> int:
-        return len(self.levels) + 1
+        return len(self.thresholds) + 1
 
     def cells_of(self, points: Array) -> Array:
-        return _descend(points, self.normals, self.levels, self.children)
+        return _descend(points, self.normals, self.thresholds, self.children)
 
     @classmethod
     def plan(cls, points: Array, masses: Array, most: float) -> Self:
         """Splits along principal directions until no cell's mass is over `most`."""
         normals: list[Array] = []
-        levels: list[float] = []
+        thresholds: list[float] = []
         children: list[list[int]] = []
         cells = iter(range(len(points) + 1))
 
@@ -84,9 +84,9 @@ class Partition:
             cut = _cut(points[rows], masses[rows], pieces) if pieces > 1 else None
             if cut is None:
                 return ~next(cells)
-            node = len(levels)
+            node = len(thresholds)
             normals.append(cut[0])
-            levels.append(cut[1])
+            thresholds.append(cut[1])
             children.append([])
             above = points[rows] @ cut[0] > cut[1]
             children[node] = [split(rows[~above], pieces // 2), split(rows[above], -(-pieces // 2))]
@@ -94,9 +94,9 @@ class Partition:
 
         split(np.arange(len(points)), 1)
         return cls(
-            np.array(normals).reshape(len(levels), points.shape[1]),
-            np.array(levels, dtype=float),
-            np.array(children, dtype=np.int32).reshape(len(levels), 2),
+            np.array(normals).reshape(len(thresholds), points.shape[1]),
+            np.array(thresholds, dtype=float),
+            np.array(children, dtype=np.int32).reshape(len(thresholds), 2),
         )
 
 

@@ -1,8 +1,8 @@
 """A fitted set of local models, cell by cell, and the routing of queries to them."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -32,17 +32,7 @@ class Cell:
     vectors: Array
     rows: Array
     owners: Array
-    machines: LocalSVMs
-
-    def arrays(self) -> dict[str, Array]:
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
-        return vars(own.pop("machines")) | own
-
-    @classmethod
-    def from_arrays(cls, arrays: dict[str, Array]) -> Self:
-        arrays = dict(arrays)
-        machines = LocalSVMs(**{field.name: arrays.pop(field.name) for field in fields(LocalSVMs)})
-        return cls(**arrays, machines=machines)
+    svms: LocalSVMs
 
     def route(self, queries: Array, routing: str) -> tuple[Array, Array]:
         """The models that answer each query, and their shares."""
@@ -104,7 +94,7 @@ class LocalModels:
             for batch in np.array_split(rows, -(-len(rows) // _QUERY_ROWS)):
                 queries = points[batch]
                 models, shares = cell.route(queries, self.routing)
-                scores = cell.machines.scores(
+                scores = cell.svms.scores(
                     cell.vectors, self.degree, self.coef0, queries, models, shares, self.n_scores
                 )
                 out[batch] = scores[:, -self.n_outputs :]

@@ -44,8 +44,9 @@ class SVMSettings(NamedTuple):
 class LocalSVMs:
     """Models end to end. Each `n_` array counts the entries that follow, for each of its own.
 
-    A machine scores for the class or target `winners`, and against `losers`, or -1 if it has none.
-    `supports` are rows of some table of points, and `places` count within a model's supports.
+    A binary SVM scores for the class or target in `positive_classes`, and against that in
+    `negative_classes`, or -1 if it has none. `supports` are rows of some table of points, and
+    `support_indices` count within a model's supports.
     """
 
     origins: Array
@@ -53,11 +54,11 @@ class LocalSVMs:
     n_supports: Array
     supports: Array
     n_machines: Array
-    winners: Array
-    losers: Array
+    positive_classes: Array
+    negative_classes: Array
     biases: Array
     n_terms: Array
-    places: Array
+    support_indices: Array
     coefficients: Array
 
     @classmethod
@@ -117,17 +118,17 @@ def train(
     origins = centres if settings.centred else np.zeros_like(centres)
     columns = examples["point"], examples["targets"], examples["weight"]
     *arrays, unfinished = _train(settings, *columns, origins, np.ascontiguousarray(neighbourhoods))
-    machines = LocalSVMs(origins, *arrays)
-    if not np.isfinite(machines.biases).all():
+    svms = LocalSVMs(origins, *arrays)
+    if not np.isfinite(svms.biases).all():
         raise ValueError(OVERFLOW)
-    return machines, unfinished
+    return svms, unfinished
 
 
 class _Machine(NamedTuple):
     """`members` are positions in the neighbourhood."""
 
-    winner: int
-    loser: int
+    positive: int
+    negative: int
     bias: float
     members: Array
     coefficients: Array
@@ -144,23 +145,23 @@ def _classify(
             codes.append(int(code))
     if len(codes) == 1:
         return [_Machine(codes[0], -1, UNANIMOUS, np.zeros(0, np.int64), np.zeros(0), True)]
-    machines = []
-    for at, winner in enumerate(codes):
-        for loser in codes[:at]:
+    svms = []
+    for at, positive in enumerate(codes):
+        for negative in codes[:at]:
             members, count = np.empty(len(points), np.int64), 0
             for row in range(len(points)):
                 members[count] = row
-                count += targets[row, 0] == winner or targets[row, 0] == loser
+                count += targets[row, 0] == positive or targets[row, 0] == negative
             signs, lower, upper = np.empty(count), np.zeros(count), np.zeros(count)
             for i, row in enumerate(members[:count]):
-                if targets[row, 0] == winner:
+                if targets[row, 0] == positive:
                     signs[i], upper[i] = 1, bounds[row]
                 else:
                     signs[i], lower[i] = -1, -bounds[row]
             members = members[:count]
             b, bias, converged = solve(kernel, points, members, signs, lower, upper, 0.0, cache)
-            machines.append(_Machine(winner, loser, bias, members, b, converged))
-    return machines
+            svms.append(_Machine(positive, negative, bias, members, b, converged))
+    return svms
 
 
 @compiled
@@ -172,7 +173,7 @@ def _regress(
     bounds: Array,
     cache: Array,
 ) -> list[_Machine]:
-    machines, members = [], np.arange(len(points))
+    svms, members = [], np.arange(len(points))
     for target in range(targets.shape[1]):
         # The solver's tolerance is absolute, so it gets targets of unit spread.
         mean, spread = targets[:, target].mean(), targets[:, target].std()
@@ -181,8 +182,8 @@ def _regress(
         upper = bounds / (1.0 if settings.local_C else spread)
         epsilon = settings.epsilon / (1.0 if settings.local_epsilon else spread)
         b, bias, done = solve(kernel, points, members, standard, -upper, upper, epsilon, cache)
-        machines.append(_Machine(target, -1, mean + bias * spread, members, b * spread, done))
-    return machines
+        svms.append(_Machine(target, -1, mean + bias * spread, members, b * spread, done))
+    return svms
 
 
 @compiled
@@ -218,8 +219,8 @@ def _train(
     cache, unfinished = cache_for(size), 0
     bounds, wanted = np.empty(size), np.empty((size, targets.shape[1]))
     gammas, counts = np.empty(n_models), np.zeros((2, n_models), np.int32)
-    supports, winners, losers = _integers(), _integers(), _integers()
-    n_terms, places = _integers(), _integers()
+    supports, positive_classes, negative_classes = _integers(), _integers(), _integers()
+    n_terms, support_indices = _integers(), _integers()
     biases, coefficients = [0.0][:0], [np.float32(0)][:0]
     for model, rows in enumerate(neighbourhoods):
         local, variance = _gather(points, rows, origins[model])
@@ -231,12 +232,12 @@ def _train(
             for target in range(targets.shape[1]):
                 wanted[i, target] = targets[row, target]
         if settings.classes:
-            machines = _classify(kernel, local, wanted, bounds, cache)
+            svms = _classify(kernel, local, wanted, bounds, cache)
         else:
-            machines = _regress(settings, kernel, local, wanted, bounds, cache)
+            svms = _regress(settings, kernel, local, wanted, bounds, cache)
         place_of = np.full(size, -1, np.int32)
-        for machine in machines:
-            earlier = len(places)
+        for machine in svms:
+            earlier = len(support_indices)
             for term, member in enumerate(machine.members):
                 if machine.coefficients[term] == 0:
                     continue
@@ -244,24 +245,24 @@ def _train(
                     place_of[member] = counts[0, model]
                     counts[0, model] += 1
                     supports.append(rows[member])
-                places.append(place_of[member])
+                support_indices.append(place_of[member])
                 coefficients.append(np.float32(machine.coefficients[term]))
-            winners.append(np.int32(machine.winner))
-            losers.append(np.int32(machine.loser))
+            positive_classes.append(np.int32(machine.positive))
+            negative_classes.append(np.int32(machine.negative))
             biases.append(machine.bias)
-            n_terms.append(np.int32(len(places) - earlier))
+            n_terms.append(np.int32(len(support_indices) - earlier))
             unfinished += not machine.converged
-        counts[1, model] = len(machines)
+        counts[1, model] = len(svms)
     return (
         gammas,
         counts[0],
         np.array(supports),
         counts[1],
-        np.array(winners),
-        np.array(losers),
+        np.array(positive_classes),
+        np.array(negative_classes),
         np.array(biases),
         np.array(n_terms),
-        np.array(places),
+        np.array(support_indices),
         np.array(coefficients),
         unfinished,
     )
@@ -281,7 +282,7 @@ def _evaluate(
 ) -> None:
     """Takes a model's queries a tile at a time, so that every loop runs across queries."""
     use_widest_vectors()
-    supports, machines = _starts(models.n_supports), _starts(models.n_machines)
+    supports, svms = _starts(models.n_supports), _starts(models.n_machines)
     terms, n_columns = _starts(models.n_terms), points.shape[1]
     columns, point = np.zeros((n_columns, _QUERIES), np.float32), np.empty(n_columns, np.float32)
     values = np.empty((models.n_supports.max(), _QUERIES), np.float32)
@@ -298,17 +299,20 @@ def _evaluate(
                     point[k] = points[models.supports[supports[model] + place], k] - origin[k]
                 kernel_row(kernel, point, columns, values[place])
             scores[:] = np.inf
-            for machine in range(machines[model], machines[model + 1]):
+            for machine in range(svms[model], svms[model + 1]):
                 total[:] = models.biases[machine]
                 for term in range(terms[machine], terms[machine + 1]):
-                    coefficient, place = models.coefficients[term], models.places[term]
+                    coefficient, place = models.coefficients[term], models.support_indices[term]
                     for q in range(_QUERIES):
                         total[q] += coefficient * values[place, q]
-                winner, loser = models.winners[machine], models.losers[machine]
+                positive, negative = (
+                    models.positive_classes[machine],
+                    models.negative_classes[machine],
+                )
                 for q in range(count):
-                    scores[winner, q] = min(scores[winner, q], total[q])
-                    if loser >= 0:
-                        scores[loser, q] = min(scores[loser, q], -total[q])
+                    scores[positive, q] = min(scores[positive, q], total[q])
+                    if negative >= 0:
+                        scores[negative, q] = min(scores[negative, q], -total[q])
             for q in range(count):
                 # A class that the neighbourhood lacks scores below all that it has.
                 absent, row, share = -UNANIMOUS, asked.rows[top + q], asked.shares[top + q]

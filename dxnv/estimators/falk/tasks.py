@@ -16,7 +16,7 @@ from dxnv.numerics.matrices import Array
 class Probing:
     """Draws trials in each of a few cells. `probes` pairs a cell's number with points in it."""
 
-    atlas: CellIndex
+    cell_index: CellIndex
     probes: list[tuple[int, Array]]
     sizes: Sequence[int]
     inner: int
@@ -25,7 +25,7 @@ class Probing:
 
     def __call__(self, at: int) -> list[Trial]:
         number, points = self.probes[at]
-        examples, _ = self.atlas.surroundings(number, max(self.sizes))
+        examples, _ = self.cell_index.surroundings(number, max(self.sizes))
         return Trial.draw(
             examples, points, self.sizes, self.inner, self.wanted, classes=self.classes
         )
@@ -60,7 +60,7 @@ class Outcome:
 class Training:
     """Covers a cell, trains its models in batches, and assembles them."""
 
-    atlas: CellIndex
+    cell_index: CellIndex
     settings: SVMSettings
     n_neighbours: int
     coverage: float
@@ -68,7 +68,7 @@ class Training:
     store: Callable[[int, Cell], object] | None
 
     def prepare(self, number: int) -> Covered:
-        return self.atlas.covered(number, self.n_neighbours, self.coverage)
+        return self.cell_index.covered(number, self.n_neighbours, self.coverage)
 
     def work(self, covered: Covered, batch: int, n_batches: int) -> tuple[LocalSVMs, int] | None:
         return covered.train(self.settings, batch, n_batches)

@@ -85,11 +85,9 @@ class Trial:
         rows, n_folds = np.arange(min(n_neighbours, len(self.examples))), min(_FOLDS, self.inner)
         folds = [rows[(rows >= self.inner) | (rows % n_folds != fold)] for fold in range(n_folds)]
         points = points_of(self.examples)
-        machines, _ = train(
-            settings, self.examples, points[[0] * n_folds], np.array(folds, np.int32)
-        )
+        svms, _ = train(settings, self.examples, points[[0] * n_folds], np.array(folds, np.int32))
         models, shares = rows[: self.inner, None] % n_folds, np.ones((self.inner, 1))
-        return machines.scores(
+        return svms.scores(
             points, settings.degree, settings.coef0, points[: self.inner], models, shares, n_scores
         )
 

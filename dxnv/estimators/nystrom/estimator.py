@@ -6,7 +6,7 @@ import numpy as np
 
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
-from dxnv.estimators.base import waves_need
+from dxnv.estimators.base import fourier_memory
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.nystrom.landmark_selection import (
@@ -98,6 +98,11 @@ class _Nystrom(Learner):
         "selection": one_of("auto", *SELECTIONS),
         "variant": one_of(*VARIANTS, "fourier"),
     }
+    _stored_attributes: ClassVar[dict[str, str]] = Learner._stored_attributes | {
+        "alpha_": "alpha_",
+        "selection_": "selection_",
+        "selection_losses_": "selection_losses_",
+    }
 
     def __init__(
         self,
@@ -139,10 +144,10 @@ class _Nystrom(Learner):
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
         fourier = self.variant == "fourier"
         kernel = self._kernel("rbf", fourier=fourier)
-        rows.with_labels().check(self._need(len(rows), self._n_columns))
+        rows.with_labels().check(self._memory_estimate(len(rows), self._n_columns))
 
-        surveyor = self._surveyor(rows, draw_seed(rng))
-        survey = self._survey(rows, surveyor)  # pass 1
+        survey_pass = self._survey_pass(rows, draw_seed(rng))
+        survey = self._survey(rows, survey_pass)  # pass 1
         self._record_labels(survey)
         trainer = self._trainer(rows, survey, draw_seed(rng))
         kernel = self._suited(kernel, survey, fourier=fourier)
@@ -154,17 +159,17 @@ class _Nystrom(Learner):
         basis = self._drawn(kernel, scaling, survey, count, trainer.seed)
         self.selection_, self.selection_losses_ = "uniform", {}
         if isinstance(basis, Landmarks):
-            chooser = LandmarkSelector(
+            selector = LandmarkSelector(
                 trainer,
                 basis,
                 survey.labelled,
                 survey.has_all_labels,
-                surveyor.labelled_seed,
+                survey_pass.labelled_seed,
                 self.n_components,
                 self._first_count,
                 alpha,
             )
-            basis = self._select(chooser)  # passes 2 and 3
+            basis = self._select(selector)  # passes 2 and 3
 
         trained = trainer.fit(basis, "Fitting", alpha)  # pass 4
         targets = trainer.examples.targets
@@ -198,13 +203,13 @@ class _Nystrom(Learner):
     def _most_passes(self) -> int:
         return 4 if self._supervised else 2
 
-    def _need(self, n_rows: int, n_columns: int) -> MemoryEstimate:
+    def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
         width, waves = (
             max(self.n_components, self._first_count * self._supervised),
             MemoryEstimate(),
         )
         if self.variant == "fourier":
-            waves = waves_need(width, n_columns)
+            waves = fourier_memory(width, n_columns)
         else:
             width = min(width, n_rows)
         products, working = 8 * width**2, LabelledProducts.working_bytes(width)
@@ -212,7 +217,7 @@ class _Nystrom(Learner):
         here = 6 * max(products, pooled * self._pooled)
         return waves | MemoryEstimate(working, products, "lower n_components", here)
 
-    def _surveyor(self, rows: Rows, seed: int) -> SurveyPass:
+    def _survey_pass(self, rows: Rows, seed: int) -> SurveyPass:
         """Sizes depend on the data's shape alone, so that the model does too."""
         drawn = max(self.n_components, PROBE_ROWS)
         if self._supervised:
@@ -247,9 +252,9 @@ class _Nystrom(Learner):
         self, kernel: Kernel, scaling: Scaling | None, survey: Survey, trainer: Trainer
     ) -> tuple[Kernel, float | None]:
         """The width, and a good alpha if that is known by then, from the sample alone."""
-        if kernel.has_width:
-            kernel = self._with_typical_width(kernel, survey, scaling)
-        if not kernel.has_width or self.gamma != "auto":
+        if kernel.has_bandwidth:
+            kernel = self._with_typical_bandwidth(kernel, survey, scaling)
+        if not kernel.has_bandwidth or self.gamma != "auto":
             return kernel, trainer.alpha
         # A wide search with a small model finds the region. More landmarks can resolve a narrower
         # kernel, so a larger model then walks from there.
@@ -270,18 +275,18 @@ class _Nystrom(Learner):
         best = descend(loss, start=0, step=1, reach=6, halvings=0)
         return start.narrowed(2**best), trials[best].alpha
 
-    def _select(self, chooser: LandmarkSelector) -> Landmarks:
-        n_labelled = len(chooser.trainer.examples.targets.weights)
+    def _select(self, selector: LandmarkSelector) -> Landmarks:
+        n_labelled = len(selector.trainer.examples.targets.weights)
         if self.selection != "auto":
             self.selection_ = self.selection
         elif self.n_labeled_ <= self.n_components:
             # Every labelled row is then a landmark, which is exact kernel ridge regression.
             self.selection_ = "margin"
         elif n_labelled >= _FEWEST_TO_COMPARE:
-            candidates, self.selection_losses_ = chooser.compare()
+            candidates, self.selection_losses_ = selector.compare()
             self.selection_ = min(candidates, key=self.selection_losses_.__getitem__)
             return candidates[self.selection_]
-        return chooser.choose(self.selection_)
+        return selector.choose(self.selection_)
 
 
 class NystromRegressor(Regressor, _Nystrom):

@@ -10,7 +10,7 @@ from dxnv.engine.blas import blas_threads_for
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
-from dxnv.estimators.base import KernelEstimator, waves_need
+from dxnv.estimators.base import KernelEstimator, fourier_memory
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER, cluster_centres
 from dxnv.estimators.nystrom.variants import VARIANTS, WeightSpace
 from dxnv.estimators.parameters import RULES, Rule, one_of
@@ -28,6 +28,9 @@ from dxnv.numerics.scaling import Scaling
 class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
     _fourier = False
     features_: FeatureMap
+    _stored_attributes: ClassVar[dict[str, str]] = KernelEstimator._stored_attributes | {
+        "features_": "features_"
+    }
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -39,13 +42,13 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         with self._fitting() as rng:
             kernel = self._kernel("rbf", fourier=self._fourier)
             rows = Rows.of(checked_rows(self, X, reset=True))
-            rows.check(self._need(len(rows), self._n_columns))
+            rows.check(self._memory_estimate(len(rows), self._n_columns))
             size = max(self._sample_size, PROBE_ROWS)
             survey = self._survey(rows, SurveyPass(len(rows), size, 0, False, None, draw_seed(rng)))
             kernel = self._suited(kernel, survey, fourier=self._fourier)
             scaling = self._scaling(survey, kernel)
-            if kernel.has_width:
-                kernel = self._with_typical_width(kernel, survey, scaling)
+            if kernel.has_bandwidth:
+                kernel = self._with_typical_bandwidth(kernel, survey, scaling)
             self._record_kernel(kernel)
             self.features_ = self._draw(scaling, kernel, survey.sample.X, draw_seed(rng))
         return self
@@ -136,9 +139,9 @@ class NystromFeatures(_Features):
     def _sample_size(self) -> int:
         return self.n_components * (ROWS_PER_CLUSTER if self.selection == "kmeans" else 1)
 
-    def _need(self, n_rows: int, n_columns: int) -> MemoryEstimate:
+    def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
         return MemoryEstimate(
-            remedy="lower n_components", here=5 * 8 * min(self.n_components, n_rows) ** 2
+            hint="lower n_components", here=5 * 8 * min(self.n_components, n_rows) ** 2
         )
 
     def _draw(
@@ -196,8 +199,8 @@ class FourierFeatures(_Features):
         self.random_state = random_state
         self.nu = nu
 
-    def _need(self, n_rows: int, n_columns: int) -> MemoryEstimate:
-        return waves_need(self.n_components, n_columns)
+    def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
+        return fourier_memory(self.n_components, n_columns)
 
     def _draw(
         self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int

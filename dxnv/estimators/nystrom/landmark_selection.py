@@ -109,12 +109,12 @@ class LandmarkSelector:
         return found
 
     def _greedy(self, pool: Landmarks, sample: Sample) -> Landmarks:
-        totals = self.trainer.on(sample).totals(pool, "Comparing landmarks")
+        normal_equations = self.trainer.on(sample).normal_equations(pool, "Comparing landmarks")
         with blas_threads_for(len(pool)):
             matrix = pool.gram()
-            matrix *= self._first_stage.alpha / totals.weight
-            matrix += totals.gram
-            return pool.take(forward_selection(matrix, totals.cross, self.count))
+            matrix *= self._first_stage.alpha / normal_equations.weight
+            matrix += normal_equations.gram
+            return pool.take(forward_selection(matrix, normal_equations.cross, self.count))
 
 
 # Below this share of its own size, what is left of a function is rounding.

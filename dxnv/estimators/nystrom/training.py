@@ -52,26 +52,26 @@ class Trainer:
         examples = Examples.of(sample, self.coding).take(slice(TUNING_ROWS))
         return replace(self, rows=rows, examples=examples)
 
-    def totals(self, basis: Basis, title: str) -> NormalEquations:
+    def normal_equations(self, basis: Basis, title: str) -> NormalEquations:
         values = basis.values(self.examples.X[:_ORIGIN_ROWS])
         products = LabelledProducts.about(basis, self.coding, values, self.dtype)
-        return products.totals(self.rows.one_block_a_core().reduce(products, title))
+        return products.normal_equations(self.rows.one_block_a_core().reduce(products, title))
 
     def fit(self, basis: Basis, title: str, guess: float | None = None) -> Trained:
         """An `alpha` of None is searched for from `guess`, on the totals, with no further pass."""
-        totals, targets = self.totals(basis, title), self.examples.targets
+        normal_equations, targets = self.normal_equations(basis, title), self.examples.targets
         with blas_threads_for(len(basis)):
             values, space = (
                 basis.values(self.examples.X),
                 WeightSpace.of(basis, self.variant, self.seed),
             )
             if space.directions is not None:
-                totals = totals.projected(space.directions)
+                normal_equations = normal_equations.projected(space.directions)
             features = space.coordinates(values)
-            ridge = Ridge(features, targets.values, targets.weights, totals, space.metric)
+            ridge = Ridge(features, targets.values, targets.weights, normal_equations, space.metric)
             solve = cache(lambda alpha: ridge.solve(alpha / ridge.weight))
             if (alpha := self.alpha) is None:
-                start = guess or _typical_alpha(totals, space, targets.weights)
+                start = guess or _typical_alpha(normal_equations, space, targets.weights)
                 alpha = start * 10.0 ** descend(
                     lambda power: getattr(solve(start * 10.0**power), "loss", np.inf),
                     start=0,
@@ -86,7 +86,7 @@ class Trainer:
         return Trained(expansion, float(alpha), fit.held_out, fit.loss)
 
 
-def _typical_alpha(totals: NormalEquations, space: WeightSpace, weights: Array) -> float:
+def _typical_alpha(normal_equations: NormalEquations, space: WeightSpace, weights: Array) -> float:
     """A penalty in the units of the kernel and of the weights, at which the loss is not flat."""
-    spread = np.trace(totals.gram) / (np.trace(space.metric) or 1.0)
+    spread = np.trace(normal_equations.gram) / (np.trace(space.metric) or 1.0)
     return float(10 * spread * weights.mean()) or 1.0

@@ -1,7 +1,7 @@
 """Weisfeiler-Lehman subtree features, as a transformer."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -66,6 +66,12 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
     >>> sorted(WeisfeilerLehman(1).fit_transform(path).data.tolist())
     [1.0, 1.0, 2.0, 2.0]
     """
+
+    _takes_graphs = True
+    _stored_attributes: ClassVar[dict[str, str]] = {
+        "n_features_out_": "n_features_out_",
+        "vocabulary_": "vocabulary_",
+    }
 
     def __init__(
         self,

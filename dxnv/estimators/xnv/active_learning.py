@@ -37,7 +37,7 @@ class PoolPass:
     """A pass that samples unlabelled rows in proportion to their doubt.
 
     In the sample, `y` holds the rows' numbers and `weights` their doubts. Copies of `known`
-    fingerprints are left out, as are rows whose companion is False.
+    fingerprints are left out, as are rows that are not valid.
     """
 
     predictor: Predictor
@@ -47,7 +47,7 @@ class PoolPass:
     seed: int
 
     def block(self, block: Block) -> Sample:
-        is_open = np.ones(len(block), bool) if block.companion is None else block.companion.copy()
+        is_open = np.ones(len(block), bool) if block.valid is None else block.valid.copy()
         is_open[block.labels.positions] = False
         rows = np.flatnonzero(is_open)
         weights = margin_uncertainty(
@@ -63,7 +63,7 @@ class PoolPass:
         return Sample.merge(parts, self.size)
 
 
-def greedy_variance_reduction(pool: Sample, novelty: PosteriorVariance, count: int) -> Array:
+def greedy_variance_reduction(pool: Sample, variance: PosteriorVariance, count: int) -> Array:
     """Row numbers. Each in turn is the one whose label would most lower the pool's variance.
 
     That prefers rows which stand for many others, and never a near copy of one already chosen.
@@ -73,18 +73,18 @@ def greedy_variance_reduction(pool: Sample, novelty: PosteriorVariance, count: i
     pool, copies = pool.take(firsts[order]), copies[order]
     assert pool.y is not None
     assert pool.weights is not None
-    explained = novelty.explained(pool.X)
-    covariance = novelty.known.placed(pool.X).gram() - explained @ explained.T
+    explained = variance.explained(pool.X)
+    covariance = variance.known.placed(pool.X).gram() - explained @ explained.T
     weights, variances = copies * pool.weights, np.diag(covariance).copy()
     reach, chosen = np.einsum("ij,ij,j->i", covariance, covariance, weights), list[int]()
     factors = np.zeros((min(count, len(pool)), len(pool)))
     for step in range(len(factors)):
-        gains = reach / (np.maximum(variances, 0) + novelty.noise)
+        gains = reach / (np.maximum(variances, 0) + variance.noise)
         gains[chosen] = -np.inf
         chosen.append(best := int(gains.argmax()))
         earlier = factors[:step]
         column = covariance[best] - earlier[:, best] @ earlier
-        column /= np.sqrt(max(variances[best], 0) + novelty.noise)
+        column /= np.sqrt(max(variances[best], 0) + variance.noise)
         pulled = covariance @ (weights * column) - (earlier @ (weights * column)) @ earlier
         reach += column * (column * (weights @ column**2) - 2 * pulled)
         variances -= column**2

@@ -49,9 +49,9 @@ def _share(distances: Array, offsets: Array, nearest: Array, shares: Array) -> N
 
 @dataclass(frozen=True)
 class Anchors:
-    """More than `NEAREST` distinct `points`, in the space that `lens` maps rows to."""
+    """More than `NEAREST` distinct `points`, in the space that `warp` maps rows to."""
 
-    lens: Warp
+    warp: Warp
     points: Array
 
     def shares(self, X: Matrix, dtype: Any) -> Iterator[Matrix]:
@@ -61,7 +61,7 @@ class Anchors:
             (self.points**2).sum(axis=1).astype(dtype),
         )
         for start in range(0, X.shape[0], _BATCH_ROWS):
-            points = self.lens(X[start : start + _BATCH_ROWS], dtype)
+            points = self.warp(X[start : start + _BATCH_ROWS], dtype)
             nearest, shares = (np.empty((len(points), NEAREST), kind) for kind in (np.int32, float))
             for top in range(0, len(points), _TILE_ROWS):
                 span = slice(top, top + _TILE_ROWS)

@@ -46,12 +46,12 @@ class Stacked:
     held_out: Array
     optimism: float
 
-    def spread(
-        self, novelty: PosteriorVariance, examples: Examples, coding: RealCoding
+    def error_model(
+        self, variance: PosteriorVariance, examples: Examples, coding: RealCoding
     ) -> ErrorModel:
         errors = (self.targets.values - self.held_out) * np.sqrt(self.optimism)
-        novelties = novelty.held_out(examples.X)[self.judges]
-        return ErrorModel.calibrated(novelty, novelties, errors, coding.scale)
+        posterior_variances = variance.held_out(examples.X)[self.judges]
+        return ErrorModel.calibrated(variance, posterior_variances, errors, coding.scale)
 
 
 @dataclass(frozen=True)
@@ -87,11 +87,11 @@ class Members:
         return Stacked(weights, parts[0], judges, targets, blended, optimism)
 
 
-def place_anchors(lens: Warp, survey: Survey, most: int) -> Anchors | None:
+def place_anchors(warp: Warp, survey: Survey, most: int) -> Anchors | None:
     """None where unlabelled rows are too few to show anything, or labels are plenty."""
     count = min(most, len(survey.sample) // _ROWS_PER_ANCHOR)
     if count <= NEAREST or not survey.has_all_labels or survey.n_rows < 2 * survey.n_labelled:
         return None
-    centres = cluster_centres(lens(survey.sample.X), count)
+    centres = cluster_centres(warp(survey.sample.X), count)
     centres = centres[np.sort(np.unique(centres.round(6), axis=0, return_index=True)[1])]
-    return Anchors(lens, centres) if len(centres) > NEAREST else None
+    return Anchors(warp, centres) if len(centres) > NEAREST else None

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from dxnv.engine.mapping import map_rows
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
-from dxnv.estimators.base import waves_need
+from dxnv.estimators.base import fourier_memory
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.xnv.active_learning import (
@@ -23,7 +23,7 @@ from dxnv.estimators.xnv.active_learning import (
     pool_size,
 )
 from dxnv.estimators.xnv.ensemble import Members, Solved, Stacked, place_anchors
-from dxnv.estimators.xnv.kernel_learning import FEWEST_LABELS, RANKED, Candidates, starting_lenses
+from dxnv.estimators.xnv.kernel_learning import FEWEST_LABELS, RANKED, Candidates, starting_warps
 from dxnv.estimators.xnv.uncertainty import MOST_KNOWN, PosteriorVariance
 from dxnv.estimators.xnv.views import Member, MomentPass, Views, canonical_ridge
 from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, tuned_kernel, typical_gamma
@@ -41,7 +41,7 @@ from dxnv.numerics.targets import RealCoding
 _MOST_SHARED_LANDMARKS = 1000
 _MOST_MEMBERS, _MOMENT_BYTES = 4, 10**8
 _ANCHORS_PER_COMPONENT, _MOST_ANCHORS = 2.5, 1000
-_LENS_ROWS, _SAMPLE_VALUES = 2000, 2**22
+_WARP_ROWS, _SAMPLE_VALUES = 2000, 2**22
 _ROWS_EACH = 100_000
 """Members share out the rows only as far as each keeps this many."""
 
@@ -115,6 +115,14 @@ _DOCUMENTATION = """{summary}
 
 
 class XNV(Learner):
+    _stored_attributes: ClassVar[dict[str, str]] = Learner._stored_attributes | {
+        "alpha_": "alpha_",
+        "canonical_weight_": "canonical_weight_",
+        "correlations_": "correlations_",
+        "member_weights_": "member_weights_",
+        "novelty_": "novelty_",
+    }
+
     def __init__(
         self,
         n_components: int = 200,
@@ -155,10 +163,10 @@ class XNV(Learner):
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
         fourier = self.views == "fourier"
         kernel = self._kernel("rbf" if fourier else "matern", fourier=fourier)
-        rows.check(self._need(len(rows), self._n_columns))
+        rows.check(self._memory_estimate(len(rows), self._n_columns))
 
-        surveyor = self._surveyor(rows, rng)
-        survey = self._survey(rows, surveyor)  # pass 1
+        survey_pass = self._survey_pass(rows, rng)
+        survey = self._survey(rows, survey_pass)  # pass 1
         self._record_labels(survey)
         coding = self._coding(survey)
         examples = Examples.of(survey.labelled, coding)
@@ -168,8 +176,8 @@ class XNV(Learner):
             kernel = self._suited(kernel, survey, fourier=fourier)
             members = self._one_kernel(kernel, survey, examples, draw_seed(rng))
 
-        steps = self._second_pass(members, rows, surveyor, survey, examples, draw_seed(rng))
-        if not surveyor.thinning:  # Thinned rows are numbered by the survey's blocks and labels.
+        steps = self._second_pass(members, rows, survey_pass, survey, examples, draw_seed(rng))
+        if not survey_pass.thinning:  # Thinned rows are numbered by the survey's blocks and labels.
             rows = (rows.without_labels() if survey.has_all_labels else rows).one_block_a_core()
         moments = rows.reduce(steps, "Correlating views")  # pass 2
 
@@ -185,7 +193,7 @@ class XNV(Learner):
         self,
         members: Members,
         rows: Rows,
-        surveyor: SurveyPass,
+        survey_pass: SurveyPass,
         survey: Survey,
         examples: Examples,
         seed: int,
@@ -200,8 +208,8 @@ class XNV(Learner):
                 products = LabelledProducts.about(views.basis, coding, values, rows.tile_type)
             sketch = Sketch.plan(survey.n_rows // stride, len(views.basis), exact=exact, seed=seed)
             parts.append(Member(views, sketch, products))
-        selection = surveyor.selection(survey)
-        return MomentPass(parts, members.anchors, stride, selection, rows.tile_type, seed + 2)
+        thinned_rows = survey_pass.thinned_rows(survey)
+        return MomentPass(parts, members.anchors, stride, thinned_rows, rows.tile_type, seed + 2)
 
     def _solve(
         self, member: Member, moments: Moments, products: Array | None, examples: Examples
@@ -212,9 +220,13 @@ class XNV(Learner):
         with blas_threads_for(len(views.basis)):
             canonical = views.canonical_basis(moments, self.cca_ridge)
         projection = views.projection(canonical, average=self.average_views)
-        totals = member.labelled.totals(products).projected(projection) if member.labelled else None
+        normal_equations = (
+            member.labelled.normal_equations(products).projected(projection)
+            if member.labelled
+            else None
+        )
         solution = canonical_ridge(
-            Ridge(values @ projection, targets.values, targets.weights, totals),
+            Ridge(values @ projection, targets.values, targets.weights, normal_equations),
             canonical.correlations,
             self.cca_ridge,
             None if self.canonical_weight == "auto" else float(self.canonical_weight),
@@ -233,8 +245,8 @@ class XNV(Learner):
         known = members.similarity.placed(examples.X[:MOST_KNOWN])
         self.novelty_ = PosteriorVariance.of(known, examples.targets)
         if isinstance(self.predictor_, Regression) and isinstance(coding, RealCoding):
-            spread = stacked.spread(self.novelty_, examples, coding)
-            self.predictor_ = replace(self.predictor_, spread=spread)
+            error_model = stacked.error_model(self.novelty_, examples, coding)
+            self.predictor_ = replace(self.predictor_, error_model=error_model)
 
     @property
     def _may_learn(self) -> bool:
@@ -257,10 +269,10 @@ class XNV(Learner):
         fitting = _MOMENT_BYTES // Sketch.result_bytes(2 * self.n_components + self._n_shared)
         return min(max(fitting, 1), _MOST_MEMBERS) if self._may_learn else 1
 
-    def _need(self, n_rows: int, n_columns: int) -> MemoryEstimate:
+    def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
         width, waves = 2 * self.n_components, MemoryEstimate()
         if self.views == "fourier":
-            waves = waves_need(width, n_columns)
+            waves = fourier_memory(width, n_columns)
         else:
             width = min(width, n_rows) + min(self._n_shared, n_rows)
         one = Sketch.result_bytes(width)
@@ -269,13 +281,13 @@ class XNV(Learner):
             2 * max(BATCH_BYTES, one), result, "lower n_components", 6 * result
         )
 
-    def _surveyor(self, rows: Rows, rng: np.random.Generator) -> SurveyPass:
+    def _survey_pass(self, rows: Rows, rng: np.random.Generator) -> SurveyPass:
         thinning, seed = None, draw_seed(rng)
         if self.max_unlabeled is not None and self.max_unlabeled < len(rows):
             thinning = Thinning(len(rows), int(self.max_unlabeled), seed + 2)
         sample_size = max(2 * self.n_components, PROBE_ROWS)
         if self._may_learn and not rows.is_sparse:
-            wanted = max(_LENS_ROWS, ROWS_PER_CLUSTER * self._n_anchors)
+            wanted = max(_WARP_ROWS, ROWS_PER_CLUSTER * self._n_anchors)
             sample_size = max(sample_size, min(wanted, _SAMPLE_VALUES // self._n_columns))
         classes = self._label_format.classes
         return SurveyPass(len(rows), sample_size, TUNING_ROWS, classes, thinning, seed)
@@ -287,9 +299,9 @@ class XNV(Learner):
     def _one_kernel(self, kernel: Kernel, survey: Survey, examples: Examples, seed: int) -> Members:
         scaling = self._scaling(survey, kernel)
         count, fourier = 2 * self.n_components, self.views == "fourier"
-        if kernel.has_width:
-            kernel = self._with_typical_width(kernel, survey, scaling)
-        if kernel.has_width and self.gamma == "auto":
+        if kernel.has_bandwidth:
+            kernel = self._with_typical_bandwidth(kernel, survey, scaling)
+        if kernel.has_bandwidth and self.gamma == "auto":
             kernel = tuned_kernel(kernel, scaling, examples, count, fourier=fourier, seed=seed)
         self._record_kernel(kernel)
         similarity = Landmarks(scaling, kernel, scaled(survey.sample.X[:PROBE_ROWS], scaling))
@@ -297,7 +309,7 @@ class XNV(Learner):
             views = Views.fourier(FourierBasis.draw(scaling, kernel, count, self._n_columns, seed))
         else:
             views = self._nystrom_views(similarity, survey, examples)
-        if kernel.name in ("linear", "polynomial"):  # These do not fall with distance.
+        if not kernel.family.normalised:
             gamma = typical_gamma(Kernel("matern"), similarity.points)
             similarity = replace(similarity, kernel=Kernel("matern", gamma))
         return Members({kernel.name: views}, similarity)
@@ -305,7 +317,7 @@ class XNV(Learner):
     def _learned_kernels(self, kernel: Kernel, survey: Survey, examples: Examples) -> Members:
         scaling = self._scaling(survey, kernel)
         assert scaling is not None
-        starts = starting_lenses(scaling, stack([survey.sample.X, examples.X]), scale=self.scale)
+        starts = starting_warps(scaling, stack([survey.sample.X, examples.X]), scale=self.scale)
         learned = Candidates.learn(starts, examples, kernel.nu, partial(report, "Learning kernels"))
         candidates = learned.best(examples, self._most_members)
         bases = candidates.bases
@@ -336,10 +348,10 @@ class XNV(Learner):
     def _suggest(self, X: Any, n: int, y: Any, valid: Any) -> Array:
         if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MOST_SUGGESTED:
             raise ValueError(f"n must be a whole number from 1 to {MOST_SUGGESTED:,}, not {n!r}.")
-        rows = Rows.of(X, companion=valid) if y is None else self._rows(X, y, companion=valid)
+        rows = Rows.of(X, valid=valid) if y is None else self._rows(X, y, valid=valid)
         size = pool_size(n)
         rows.check(
-            MemoryEstimate(result=size * rows.row_bytes, remedy="lower n", here=4 * 8 * size**2)
+            MemoryEstimate(result=size * rows.row_bytes, hint="lower n", here=4 * 8 * size**2)
         )
         pooling = PoolPass(self.predictor_, size, self.fingerprints_, rows.tile_type, self._seed)
         pool = rows.reduce(pooling, "Looking for doubtful rows")
@@ -369,7 +381,7 @@ class XNVRegressor(Regressor, XNV):
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Any, Any]:
         """Lower and upper bounds, which hold about this share of rows like the labelled ones."""
         level, (values, std) = check_level(level), self.predict(X, return_std=True)
-        margins = std * self.predictor_.reach(level)
+        margins = std * self.predictor_.conformal_quantile(level)
         return values - margins, values + margins
 
 

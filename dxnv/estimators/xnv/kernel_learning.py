@@ -24,7 +24,7 @@ _MOST_MIXED_COLUMNS = 300
 _CAUTION, _LEAST_WEIGHT = 0.1, 0.05
 
 
-def starting_lenses(scaling: Scaling, sample: Array, *, scale: bool) -> dict[str, Warp]:
+def starting_warps(scaling: Scaling, sample: Array, *, scale: bool) -> dict[str, Warp]:
     """The four ways to put the columns on one scale, which a sample of all rows decides.
 
     Dividing by the range keeps a column that seldom varies small, where standardising would not.
@@ -35,13 +35,13 @@ def starting_lenses(scaling: Scaling, sample: Array, *, scale: bool) -> dict[str
     standard = varies / scaling.scale
     by_range = varies / np.where(varies, extents, 1.0) if scale else 1.0 * varies
     by_range = by_range / (np.sqrt((sample * by_range).var(axis=0).mean()) or 1.0)
-    ranks = Warp(mean, np.zeros(len(mean)), QuantileMap.of(sample))
-    spreads = np.maximum(ranks(sample).std(axis=0), 1e-3)
+    quantiles = Warp(mean, np.zeros(len(mean)), QuantileMap.of(sample))
+    spreads = np.maximum(quantiles(sample).std(axis=0), 1e-3)
     return {
         PLAIN: Warp(mean, by_range),
-        RANKED: replace(ranks.stretched(1.0 * varies), slopes=by_range),
+        RANKED: replace(quantiles.stretched(1.0 * varies), slopes=by_range),
         PER_COLUMN: replace(
-            ranks.stretched(varies / spreads), slopes=standard if scale else by_range
+            quantiles.stretched(varies / spreads), slopes=standard if scale else by_range
         ),
         DIRECTIONS: Warp(mean, standard),
     }
@@ -55,8 +55,8 @@ class Learned:
     noise: float
 
     @classmethod
-    def of(cls, lens: Warp, scales: Scales, kernel: Kernel) -> Self:
-        return cls(WarpedLandmarks.through(lens.stretched(scales.factors), kernel), scales.noise)
+    def of(cls, warp: Warp, scales: Scales, kernel: Kernel) -> Self:
+        return cls(WarpedLandmarks.through(warp.stretched(scales.factors), kernel), scales.noise)
 
     def predict(self, examples: Examples, X: Array) -> Array:
         """The Gaussian process's mean."""
@@ -71,25 +71,25 @@ def _learn(
 ) -> dict[str, Learned]:
     """`commons` are the best single scales. Each is two numbers, so folds may share them."""
 
-    def process(lens: Warp) -> GaussianProcess:
-        return GaussianProcess.on(lens(examples.X), examples.targets, nu)
+    def process(warp: Warp) -> GaussianProcess:
+        return GaussianProcess.on(warp(examples.X), examples.targets, nu)
 
     scales = commons | {
         name: process(starts[name]).likeliest(commons[name], each_column=True)
         for name in (PER_COLUMN, DIRECTIONS)
     }
-    lenses, own, common = dict(starts), scales[DIRECTIONS], commons[DIRECTIONS]
+    warps, own, common = dict(starts), scales[DIRECTIONS], commons[DIRECTIONS]
     if len(own.factors) <= _MOST_MIXED_COLUMNS:
         # Halfway to the columns' own scales, since the gradients will stretch those again.
         halfway = Scales(np.sqrt(own.factors * common.factors), np.sqrt(own.noise * common.noise))
         mixing = process(starts[DIRECTIONS]).steep_directions(halfway)
-        lenses[DIRECTIONS] = replace(starts[DIRECTIONS].stretched(halfway.factors), mixing=mixing)
-        scales[DIRECTIONS] = process(lenses[DIRECTIONS]).likeliest()
+        warps[DIRECTIONS] = replace(starts[DIRECTIONS].stretched(halfway.factors), mixing=mixing)
+        scales[DIRECTIONS] = process(warps[DIRECTIONS]).likeliest()
     matern = Kernel("matern", nu=nu)
-    learned = {name: Learned.of(lens, scales[name], matern) for name, lens in lenses.items()}
-    lens = learned[PER_COLUMN].basis.lens
-    widths = laplacian_scales(lens(examples.X), examples.targets.values)
-    return learned | {LAPLACIAN: Learned.of(lens, widths, Kernel("laplacian"))}
+    learned = {name: Learned.of(warp, scales[name], matern) for name, warp in warps.items()}
+    warp = learned[PER_COLUMN].basis.warp
+    widths = laplacian_scales(warp(examples.X), examples.targets.values)
+    return learned | {LAPLACIAN: Learned.of(warp, widths, Kernel("laplacian"))}
 
 
 def stacking_weights(held_out: Sequence[Array], targets: Targets) -> Array:

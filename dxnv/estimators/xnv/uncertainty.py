@@ -54,45 +54,52 @@ class PosteriorVariance:
 class ErrorModel:
     """The errors' standard deviation for each target, and their sizes in units of it.
 
-    A variance is `factors * (floors + novelty)`, but far from all labels it rises to at least the
+    A variance is `factors * (floors + variance)`, but far from all labels it rises to at least the
     target's own, which is `scales` squared.
     """
 
-    novelty: PosteriorVariance
+    variance: PosteriorVariance
     floors: Array
     factors: Array
     scales: Array
-    sizes: Array
+    conformal_scores: Array
 
     @classmethod
     def calibrated(
-        cls, novelty: PosteriorVariance, novelties: Array, errors: Array, scales: Array
+        cls, variance: PosteriorVariance, posterior_variances: Array, errors: Array, scales: Array
     ) -> Self:
-        """From held-out `errors` of the coded targets, at rows of these `novelties`."""
-        floors = _FLOORS * (novelties.mean() + 1e-9)
-        shapes = (floors[:, None] + novelties)[..., None]
+        """From held-out `errors` of the coded targets, at rows of these `posterior_variances`."""
+        floors = _FLOORS * (posterior_variances.mean() + 1e-9)
+        shapes = (floors[:, None] + posterior_variances)[..., None]
         # A Laplace likelihood, since one outlier would decide a Gaussian's.
         misfits = (np.abs(errors) / np.sqrt(shapes)).mean(axis=1) + 1e-150
         best = (np.log(misfits) + np.log(shapes).mean(axis=1) / 2).round(9).argmin(axis=0)
-        factors = (errors**2 / (floors[best] + novelties[:, None])).mean(axis=0) + 1e-24
-        spread = cls(novelty, floors[best], factors, scales, np.empty(0))
-        return replace(spread, sizes=np.sort(np.abs(errors) / spread._coded(novelties), axis=0))
+        factors = (errors**2 / (floors[best] + posterior_variances[:, None])).mean(axis=0) + 1e-24
+        error_model = cls(variance, floors[best], factors, scales, np.empty(0))
+        return replace(
+            error_model,
+            conformal_scores=np.sort(
+                np.abs(errors) / error_model._coded(posterior_variances), axis=0
+            ),
+        )
 
-    def _coded(self, novelties: Array) -> Array:
+    def _coded(self, posterior_variances: Array) -> Array:
         lacking = np.maximum(1 - self.factors * (self.floors + 1), 0)
-        novelties = novelties[:, None]
-        return np.sqrt(self.factors * (self.floors + novelties) + lacking * novelties**4)
+        posterior_variances = posterior_variances[:, None]
+        return np.sqrt(
+            self.factors * (self.floors + posterior_variances) + lacking * posterior_variances**4
+        )
 
     def std(self, X: Matrix, dtype: Any) -> Array:
-        return self._coded(self.novelty(X, dtype)) * self.scales
+        return self._coded(self.variance(X, dtype)) * self.scales
 
-    def reach(self, level: float) -> Array:
+    def conformal_quantile(self, level: float) -> Array:
         """The deviations either side that hold this share of new rows: a conformal quantile.
 
         Past the largest held-out error, it grows as a normal distribution's would.
         """
-        count = len(self.sizes)
+        count = len(self.conformal_scores)
         rank = int(np.ceil((count + 1) * level - 1e-9))
         if rank <= count:
-            return self.sizes[max(rank, 1) - 1]
-        return self.sizes[-1] * ndtri((1 + level) / 2) / ndtri(1 - 0.5 / (count + 1))
+            return self.conformal_scores[max(rank, 1) - 1]
+        return self.conformal_scores[-1] * ndtri((1 + level) / 2) / ndtri(1 - 0.5 / (count + 1))

@@ -16,7 +16,7 @@ from dxnv.numerics.matrices import Array, Matrix, stack, summed
 from dxnv.numerics.normal_equations import LabelledProducts
 from dxnv.numerics.randomness import row_keys
 from dxnv.numerics.ridge import Ridge, RidgeFit, minimise
-from dxnv.numerics.sampling import Selection
+from dxnv.numerics.sampling import ThinnedRows
 from dxnv.numerics.sketch import Moments, Sketch
 from dxnv.numerics.whitening import feature_whitening
 
@@ -40,9 +40,9 @@ class Views:
         return cls(basis, slice(0, len(basis) - half), slice(half, len(basis)))
 
     @classmethod
-    def fourier(cls, waves: FourierBasis) -> Self:
-        half = len(waves) // 2
-        return cls(waves, slice(0, half), slice(half, len(waves)))
+    def fourier(cls, fourier_basis: FourierBasis) -> Self:
+        half = len(fourier_basis) // 2
+        return cls(fourier_basis, slice(0, half), slice(half, len(fourier_basis)))
 
     def canonical_basis(self, moments: Moments, ridge: float) -> CanonicalBasis:
         """CCA between the views' features, which are whitened only now, in the moments."""
@@ -97,7 +97,7 @@ class MomentPass:
     members: list[Member]
     anchors: Anchors | None
     stride: int
-    selection: Selection
+    thinned_rows: ThinnedRows
     dtype: Any
     seed: int
 
@@ -113,10 +113,10 @@ class MomentPass:
         return block.X[rows - block.first], int(rows[0] // self.stride) if rows.size else 0
 
     def block(self, block: Block) -> ViewMoments:
-        block = self.selection(block)
+        block = self.thinned_rows(block)
         views = [
             one.sketch.moments(
-                partial(one.views.basis.fold, dtype=self.dtype), *self._share(block, turn)
+                partial(one.views.basis.add_to_buckets, dtype=self.dtype), *self._share(block, turn)
             )
             for turn, one in enumerate(self.members)
         ]

@@ -5,7 +5,7 @@ category's position. NaN is missing. The codes are then expanded into features.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from dxnv._messages import absent, matches
 from dxnv.numerics.matrices import Array
+from dxnv.storage.schema import Stored
 
 NUMBER, BOOLEAN, DATE, TIME, CATEGORY = "number", "boolean", "date", "time", "category"
 TRUTHS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
@@ -92,8 +93,16 @@ class Encoding:
         return cls([Column(name) for name in names], names)
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Encoding":
-        return cls([Column(**column) for column in record["columns"]], record["source"])
+    def from_record(cls, record: dict[str, Any], place: str) -> "Encoding":
+        """The inverse of `record`. `place` names the dataset, for errors."""
+        place = f"The encoding of {place}"
+        columns = [STORED_COLUMN.restore(column, place) for column in record.get("columns", [])]
+        return replace(STORED_ENCODING.restore(record, place), columns=columns)
+
+    def record(self) -> dict[str, Any]:
+        """The JSON that a dataset keeps."""
+        columns = [STORED_COLUMN.record(column) for column in self.columns]
+        return STORED_ENCODING.record(self) | {"columns": columns}
 
     @property
     def names(self) -> list[str]:
@@ -146,3 +155,9 @@ class Alignment:
             for column, (other, span) in zip(self.wanted.columns, self.sources, strict=True)
         ]
         return self.wanted.expand(codes, X.dtype)
+
+
+STORED_COLUMN = Stored(
+    Column, name="name", kind="kind", categories="categories", day_first="day_first"
+)
+STORED_ENCODING = Stored(Encoding, columns="columns", source="source")

@@ -26,9 +26,9 @@ class Roles:
     left_out: dict[str, str]
 
     @classmethod
-    def of(cls, table: Table, reading: ReadOptions, like: Encoding | None) -> Self:
-        """With an encoding to be `like`, the features are its columns, and all must be there."""
-        names, place = _names(table, like), table.location
+    def of(cls, table: Table, reading: ReadOptions, reference: Encoding | None) -> Self:
+        """Given a `reference`, the features are its columns, and all must be there."""
+        names, place = _names(table, reference), table.location
 
         def positions(key: str, wanted: Sequence[str | None]) -> list[int]:
             return find_all(wanted, names, place, required=key not in reading.inherited)
@@ -43,8 +43,8 @@ class Roles:
             )
         left_out = {names[at]: "dropped" for at in dropped}
         taken = {*targets, *dropped, *beside.values()}
-        if like:
-            features = _like(like, names, place)
+        if reference:
+            features = _like(reference, names, place)
             unused = set(range(len(names))) - taken - set(features.values())
             left_out |= {names[at]: "not among the features wanted" for at in sorted(unused)}
         else:
@@ -66,22 +66,22 @@ def _is_index(at: int, name: str) -> bool:
     return bool(_UNNAMED.fullmatch(name)) and (at == 0 or name.startswith(("_", "Unnamed: 0")))
 
 
-def _names(table: Table, like: Encoding | None) -> list[str]:
+def _names(table: Table, reference: Encoding | None) -> list[str]:
     """Without a header, a table is taken to have all the first one's columns, or its features."""
-    if like and not table.has_header:
-        for names in like.source, like.names:
+    if reference and not table.has_header:
+        for names in reference.source, reference.names:
             if len(names) == len(table.names):
                 return names
         raise ValueError(
             f"{table.location} has no header and {len(table.names)} columns, where "
-            f"{len(like.names)} features or all {len(like.source)} columns were expected. Add a "
-            f"header, or if it has one, pass {option('header')}."
+            f"{len(reference.names)} features or all {len(reference.source)} columns were "
+            f"expected. Add a header, or if it has one, pass {option('header')}."
         )
     return [name or f"column_{at + 1}" for at, name in enumerate(table.names)]
 
 
-def _like(like: Encoding, names: list[str], place: str) -> dict[str, int]:
-    found = dict(zip(like.names, matches(like.names, names), strict=True))
+def _like(reference: Encoding, names: list[str], place: str) -> dict[str, int]:
+    found = dict(zip(reference.names, matches(reference.names, names), strict=True))
     if lacking := [name for name, positions in found.items() if not positions]:
         others = f" It lacks {len(lacking) - 1} more, such as {lacking[-1]!r}." * (len(lacking) > 1)
         spare = [name for name in names if name not in found] or names

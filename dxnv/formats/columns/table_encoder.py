@@ -40,11 +40,13 @@ class TableSchema:
 class TableEncoder:
     """Later tables are matched to the first by name."""
 
-    def __init__(self, first: Table, reading: ReadOptions, like: Encoding | None = None) -> None:
+    def __init__(
+        self, first: Table, reading: ReadOptions, reference: Encoding | None = None
+    ) -> None:
         self._first, self.reading = first, reading
-        self._matched = like
+        self._matched = reference
         self.roles = roles = Roles.of(first, reading, self._matched)
-        known = {column.name: column for column in like.columns} if like else {}
+        known = {column.name: column for column in reference.columns} if reference else {}
         self._readers = {
             name: ColumnReader(name, reading, known.get(name), is_text=at in roles.text)
             for name, at in roles.features.items()
@@ -57,13 +59,15 @@ class TableEncoder:
     def _roles_in(self, table: Table) -> Roles:
         if table is self._first:
             return self.roles
-        like = self._matched or Encoding([Column(name) for name in self._readers], self.roles.names)
+        reference = self._matched or Encoding(
+            [Column(name) for name in self._readers], self.roles.names
+        )
         names = [self.roles.names[at] for at in self.roles.targets]
         beside = {key: self.roles.names[at] for key, at in self.roles.beside.items()}
         reading = replace(
             self.reading, target=names, id=beside.get("id"), groups=beside.get("groups")
         )
-        return Roles.of(table, replace(reading, inherited=frozenset({"drop", "text"})), like)
+        return Roles.of(table, replace(reading, inherited=frozenset({"drop", "text"})), reference)
 
     def read(self, table: Table) -> Iterator[Parsed]:
         roles, targets = self._roles_in(table), self.targets.readers if self.targets else []

@@ -206,10 +206,10 @@ class ColumnReader:
         return dates.read(self._day_first)
 
     def _refuse(self, place: Place, row: int, value: str, fault: str) -> NoReturn:
-        cure = "" if self._known else f"; or if the column holds categories, {option('text')}"
+        hint = "" if self._known else f"; or if the column holds categories, {option('text')}"
         raise ValueError(
             f"In the column {self.name!r}, the value on {place(row)} is {value}, which {fault}. "
-            f"Correct it; or if it means missing, pass {option('missing')}{cure}."
+            f"Correct it; or if it means missing, pass {option('missing')}{hint}."
         )
 
     def _count(self, texts: Texts, place: Place, counts: Array | None) -> None:

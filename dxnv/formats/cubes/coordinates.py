@@ -31,7 +31,7 @@ def write_frame(cube: Cube, store: StoreWriter) -> dict[str, Any]:
     with warnings.catch_warnings(action="ignore"):
         type(dataset)(kept).to_zarr(zarr_store(store.location), **options)
     store.expect(kept)
-    store.mark(complete=False)  # xarray has replaced the group's attributes.
+    store.write_manifest(complete=False)  # xarray has replaced the group's attributes.
     store.is_consolidated = True
     store.attributes |= _crs_in(dataset.attrs)
 
@@ -46,7 +46,7 @@ def write_frame(cube: Cube, store: StoreWriter) -> dict[str, Any]:
 def _for_writing(variable: Any, cube: Cube) -> Any:
     encoding, variable = variable.encoding, variable.copy()
     if variable.ndim > 1:
-        sides = dict(zip(cube.dims, cube.tiling.tile, strict=True))
+        sides = dict(zip(cube.dims, cube.grid.tile, strict=True))
         variable = variable.chunk({dim: sides.get(dim, -1) for dim in variable.dims})
     if "bounds" in encoding:
         variable.attrs["bounds"] = encoding["bounds"]

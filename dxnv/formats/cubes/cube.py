@@ -39,7 +39,7 @@ def dimensions_of(array: zarr.Array) -> Any:
 def is_cube(store: Store) -> bool:
     """A group with `X` is a dataset, unless that is only a coordinate."""
     X = store.member("X")
-    if store.mark or isinstance(X, zarr.Group) or (X is not None and X.ndim > 1):
+    if store.manifest or isinstance(X, zarr.Group) or (X is not None and X.ndim > 1):
         return False
     return any(map(dimensions_of, store.group.array_values()))
 
@@ -48,8 +48,8 @@ def _open(location: str) -> Any:
     try:
         import xarray
     except ImportError as error:
-        cure = install("cubes", "xarray")
-        raise OSError(f"{location} is a cube, which needs xarray. {cure}") from error
+        hint = install("cubes", "xarray")
+        raise OSError(f"{location} is a cube, which needs xarray. {hint}") from error
     options: dict[str, Any] = {
         "consolidated": False,
         "decode_coords": "all",
@@ -67,7 +67,7 @@ class CubeReader(SpanReader):
     location: str
     variables: dict[str, Any]
     dims: tuple[str, ...]
-    tiling: GridIndex
+    grid: GridIndex
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     chunk_rows = 1
@@ -93,7 +93,7 @@ class CubeReader(SpanReader):
             grid[..., left : (left := left + values.shape[-1])] = values
 
     def _rows(self, start: int, stop: int) -> Array:
-        if not (tiles := list(self.tiling.covering(start, stop)) if stop > start else []):
+        if not (tiles := list(self.grid.covering(start, stop)) if stop > start else []):
             return np.empty((0, *self.shape[1:]), self.dtype)
         first = tiles[0][0].start
         out = np.empty((tiles[-1][0].stop - first, *self.shape[1:]), self.dtype)
@@ -133,12 +133,12 @@ class Cube:
         names = [one for name in chosen for one in _feature_names(dataset, name, feature_dim)]
         refuse_wide(len(names), location)
         dtype = np.result_type(np.float32, *(dataset[name].dtype for name in chosen))
-        tiling = _tiling(dataset, chosen, dims, dtype.itemsize * len(names))
+        grid = _grid_index(dataset, chosen, dims, dtype.itemsize * len(names))
 
         def reader(wanted: list[str], row_shape: tuple[int, ...], dtype: Any) -> CubeReader:
             variables = {name: dataset[name].variable for name in wanted}
-            shape = math.prod(tiling.shape), *row_shape
-            return CubeReader(location, variables, dims, tiling, shape, np.dtype(dtype))
+            shape = math.prod(grid.shape), *row_shape
+            return CubeReader(location, variables, dims, grid, shape, np.dtype(dtype))
 
         y = reader(targets, (len(targets),) * (len(targets) > 1), float) if targets else None
         options = replace(reading, variables=chosen, feature_dim=feature_dim).remembered()
@@ -149,19 +149,19 @@ class Cube:
         return self.X.dims
 
     @property
-    def tiling(self) -> GridIndex:
-        return self.X.tiling
+    def grid(self) -> GridIndex:
+        return self.X.grid
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.tiling.shape
+        return self.grid.shape
 
     def coordinate(self, dim: str) -> Array:
         """A dimension without one counts from 0."""
         return np.asarray(self.dataset[dim].values)
 
     def coordinates_at(self, rows: Array) -> dict[str, Array]:
-        cells = zip(self.dims, self.tiling.cells_of(rows), strict=True)
+        cells = zip(self.dims, self.grid.cells_of(rows), strict=True)
         found = {dim: self.coordinate(dim)[at] for dim, at in cells}
         return {
             dim: one.astype(str) if one.dtype.kind in "OST" else one for dim, one in found.items()
@@ -234,7 +234,9 @@ def _feature_dim(
     return None
 
 
-def _tiling(dataset: Any, chosen: list[str], dims: tuple[str, ...], row_bytes: int) -> GridIndex:
+def _grid_index(
+    dataset: Any, chosen: list[str], dims: tuple[str, ...], row_bytes: int
+) -> GridIndex:
     largest = max((dataset[name] for name in chosen), key=lambda one: one.size)
     chunks = dict(zip(largest.dims, largest.encoding["chunks"], strict=True))
     shape = tuple(int(dataset.sizes[dim]) for dim in dims)

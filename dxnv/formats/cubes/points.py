@@ -87,9 +87,9 @@ def rows_by_point(labels: LabelFile, cube: Cube, reading: ReadOptions) -> tuple[
         ]
     )
     missed = cells.min(axis=0) < 0
-    cure = f"Check that they use its coordinates, or widen {option('tolerance')}."
-    labels.report_misses(missed, f"are not near any cell of {cube.location}", cure)
-    return cube.tiling.rows_of(cells[:, ~missed]), np.flatnonzero(~missed)
+    hint = f"Check that they use its coordinates, or widen {option('tolerance')}."
+    labels.report_misses(missed, f"are not near any cell of {cube.location}", hint)
+    return cube.grid.rows_of(cells[:, ~missed]), np.flatnonzero(~missed)
 
 
 def one_for_each_cell(rows: Array, values: Array, *, classes: bool) -> tuple[Array, Array]:

@@ -39,10 +39,10 @@ class _Picks:
     ids: str | None
 
     @classmethod
-    def of(cls, arrays: Arrays, reading: ReadOptions, like: ReferenceSchema) -> Self:
+    def of(cls, arrays: Arrays, reading: ReadOptions, reference: ReferenceSchema) -> Self:
         streams, width = arrays.streams, arrays.shape[1]
         # A matrix that is as wide as the features wanted has no other columns.
-        names = [] if arrays.is_sparse or width == like.width else numbered(width)
+        names = [] if arrays.is_sparse or width == reference.width else numbered(width)
 
         def columns(key: str) -> list[int]:
             wanted = [name for name in getattr(reading, key) if name not in streams]
@@ -70,7 +70,7 @@ def write_arrays(
     store: StoreWriter,
     files: Sequence[File],
     reading: ReadOptions,
-    like: ReferenceSchema,
+    reference: ReferenceSchema,
     tick: Tick,
 ) -> None:
     """The target is another array of an `.npz`, by default `y`; or a column, by its number."""
@@ -79,7 +79,7 @@ def write_arrays(
     targets, ids, forms = None, None, set()
     for file in files:
         with open_arrays(file.location) as arrays:
-            picks, first = _Picks.of(arrays, reading, like), 0
+            picks, first = _Picks.of(arrays, reading, reference), 0
             for rows in arrays.blocks():
                 labels = picks.labels(arrays, rows)
                 forms.add((rows.shape[1], rows.dtype, arrays.is_sparse, len(labels), picks.ids))
@@ -118,7 +118,7 @@ def write_libsvm(
     store: StoreWriter,
     files: Sequence[File],
     reading: ReadOptions,
-    like: ReferenceSchema,
+    reference: ReferenceSchema,
     tick: Tick,
 ) -> None:
     """The rows wait in a temporary file, since only the last can settle their width."""
@@ -144,14 +144,14 @@ def write_libsvm(
                 f"{place} has the index 0, but its columns were to count from 1. Pass 0 as "
                 f"{option('first_index')}, for this file and for the one that was fitted."
             )
-        width = like.width or stop - start
+        width = reference.width or stop - start
         if stop - start > width:
             warn(
                 f"{place} has indices up to {stop - 1:,}. Those above {width + start - 1:,} are "
                 "not among the features wanted, and were left out."
             )
         is_sparse = n_entries < _DENSE_SHARE * n_rows * width or width > MOST_COLUMNS
-        is_sparse = is_sparse if like.is_sparse is None else like.is_sparse
+        is_sparse = is_sparse if reference.is_sparse is None else reference.is_sparse
         spool.seek(0)
         X: Any = None
         for _ in range(n_blocks):

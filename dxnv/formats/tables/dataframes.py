@@ -69,11 +69,11 @@ def learn_encoding(form: Any, summaries: Iterable[Any], name: str) -> Encoding:
             yield Batch(values, 1, lambda _: f"a row of {name}", counts)
 
     table = _Frames(name, names_of(form), batches)
-    decoder = TableEncoder(table, ReadOptions())
-    for _ in decoder.read(table):
+    encoder = TableEncoder(table, ReadOptions())
+    for _ in encoder.read(table):
         pass
-    decoder.conclude()
-    return decoder.layout().encoding
+    encoder.conclude()
+    return encoder.layout().encoding
 
 
 @dataclass(frozen=True)

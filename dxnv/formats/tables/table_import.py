@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -35,48 +35,48 @@ def write_tables(
     store: StoreWriter,
     files: Sequence[File],
     reading: ReadOptions,
-    like: ReferenceSchema,
+    reference: ReferenceSchema,
     tick: Tick,
 ) -> None:
     """One read, if the first rows show every category and kind; else a second."""
-    expected = like.encoding.names if like.encoding else []
+    expected = reference.encoding.names if reference.encoding else []
     first = files[0].table(reading, expected)
 
-    def parts(decoder: TableEncoder) -> Iterator[Parsed]:
+    def parts(encoder: TableEncoder) -> Iterator[Parsed]:
         later: Iterator[Table] = (file.table(reading, first.names) for file in files[1:])
         for table in chain([first], later):
-            for parsed in decoder.read(table):
+            for parsed in encoder.read(table):
                 tick()
                 yield parsed
 
-    decoder = TableEncoder(first, reading, like.encoding)
-    stream, head, n_cells = parts(decoder), [], 0
+    encoder = TableEncoder(first, reading, reference.encoding)
+    stream, head, n_cells = parts(encoder), [], 0
     while n_cells < _HEAD_CELLS and (parsed := next(stream, None)):
         head.append(parsed)
         n_cells += parsed.n_rows * len(first.names)
     if not head:
         raise ValueError(f"{first.location} has no rows.")
-    layout = decoder.layout()
+    layout = encoder.layout()
     is_whole = _write(
-        store, layout, chain(_drained(head), stream), lambda: decoder.layout() == layout
+        store, layout, chain(_drained(head), stream), lambda: encoder.layout() == layout
     )
     for _ in stream:
         pass
-    decoder.conclude()
+    encoder.conclude()
     if not is_whole:
-        layout = decoder.layout()
+        layout = encoder.layout()
         with warnings.catch_warnings(action="ignore"):
             _write(
                 store, layout, parts(TableEncoder(first, reading, layout.encoding)), lambda: True
             )
-    if decoder.targets:
-        decoder.targets.write(store)
-    for name, keys in decoder.keys.items():
+    if encoder.targets:
+        encoder.targets.write(store)
+    for name, keys in encoder.keys.items():
         keys.write(store, name)
-    store.attributes |= {"encoding": asdict(layout.encoding), "reading": decoder.remembered()}
-    store.attributes["columns"] = list(decoder.decisions().items())
-    if "groups" in decoder.keys:
-        store.attributes["groups"] = decoder.roles.names[decoder.roles.beside["groups"]]
+    store.attributes |= {"encoding": layout.encoding.record(), "reading": encoder.remembered()}
+    store.attributes["columns"] = list(encoder.decisions().items())
+    if "groups" in encoder.keys:
+        store.attributes["groups"] = encoder.roles.names[encoder.roles.beside["groups"]]
 
 
 def _drained(parts: list[Parsed]) -> Iterator[Parsed]:

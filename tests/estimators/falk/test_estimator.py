@@ -91,8 +91,8 @@ def test_each_routing_asks_the_models_that_it_names(routing):
     centres = model.fit(X, Y).predictor_.expansion.cells[0].centres + X.mean(axis=0)
     distances = cdist(centres, X)
     neighbourhoods = np.argsort(distances)[:, :60]
-    machines = (SVR(C=3, gamma=0.4, tol=1e-6).fit(X[rows], Y[rows]) for rows in neighbourhoods)
-    answers = np.array([machine.predict(TEST) for machine in machines]).T
+    svms = (SVR(C=3, gamma=0.4, tol=1e-6).fit(X[rows], Y[rows]) for rows in neighbourhoods)
+    answers = np.array([machine.predict(TEST) for machine in svms]).T
     shares = np.eye(len(centres))[cdist(TEST, centres).argmin(axis=1)]
     if routing == "point":
         owners = np.argsort(np.argsort(distances)).argmin(axis=0)

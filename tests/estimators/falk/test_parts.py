@@ -107,9 +107,13 @@ def test_no_cell_is_empty_or_over_its_cap_and_no_distinct_row_is_lost(points):
 def test_neighbourhoods_reach_across_cells_and_cover_every_row(n_columns):
     points = cloud(8000, n_columns)
     cells, outlines = zip(*map(Arranging(0), range(99), cells_of(points, 1000)), strict=False)
-    atlas, covered_rows, recalls = CellIndex(cells.__getitem__, np.array(outlines), 1000), set(), []
+    cell_index, covered_rows, recalls = (
+        CellIndex(cells.__getitem__, np.array(outlines), 1000),
+        set(),
+        [],
+    )
     for number in range(len(cells)):
-        covered = atlas.covered(number, 100, 0.5)
+        covered = cell_index.covered(number, 100, 0.5)
         rows = covered.examples["targets"][covered.cover.neighbourhoods, 0].astype(int)
         covered_rows.update(rows[:, :50].ravel())
         nearest_rows = np.argsort(cdist(points[rows[:, 0]], points))[:, :100]

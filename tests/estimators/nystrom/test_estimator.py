@@ -163,9 +163,9 @@ def test_auto_never_makes_a_landmark_of_a_row_for_its_label_and_then_judges_by_i
         compare.return_value = {}, {}
         with pytest.raises(ValueError, match="empty"):
             NystromRegressor(20, **FIXED).fit(X, Y)
-    chooser = compare.call_args.args[0]
-    held = set(rows_of(chooser.labelled.X[: len(chooser.labelled) // 5]))
-    candidates, _ = chooser.compare()
+    selector = compare.call_args.args[0]
+    held = set(rows_of(selector.labelled.X[: len(selector.labelled) // 5]))
+    candidates, _ = selector.compare()
     for name in "margin", "margin-sampled":
         assert held.isdisjoint(rows_of(candidates[name].in_raw_units()))
 

@@ -44,9 +44,9 @@ def test_the_process_is_scikit_learns_and_its_gradient_is_right(nu):
     kernel = Matern(1 / np.sqrt(2) / np.exp(logs[:3]), nu=nu) + ConstantKernel()
     peer = GaussianProcessRegressor(kernel, alpha=0.1 / weights, optimizer=None)
     expected = peer.fit(X[:30, :3], process.residuals).predict(X[30:40, :3]) + process.mean
-    lens, scales = Warp(np.zeros(3), np.ones(3)), Scales(np.exp(logs[:3]), 0.1)
+    warp, scales = Warp(np.zeros(3), np.ones(3)), Scales(np.exp(logs[:3]), 0.1)
     examples = Examples(X[:30, :3], Targets(Y[:30, None], weights))
-    found = Learned.of(lens, scales, Kernel("matern", nu=nu)).predict(examples, X[30:40, :3])
+    found = Learned.of(warp, scales, Kernel("matern", nu=nu)).predict(examples, X[30:40, :3])
     assert_allclose(found[:, 0], expected, atol=1e-6)
 
     def cost(values):

@@ -1,0 +1,39 @@
+"""The link between a store's keys, which never change, and a class's attributes, which may."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Generic, TypeVar
+
+Value = TypeVar("Value")
+
+
+class Stored(Generic[Value]):
+    """How one class is stored: `Stored(cls, stored_key="attribute", ...)`, in the order written.
+
+    To rename an attribute, change the text on the right. A key on the left is part of the format.
+    """
+
+    def __init__(self, cls: Callable[..., Value], /, **attributes: str) -> None:
+        self.cls = cls
+        self.attributes = attributes
+
+    def record(self, value: Value) -> dict[str, Any]:
+        """The attributes of `value`, under their stored keys."""
+        return {key: getattr(value, name) for key, name in self.attributes.items()}
+
+    def restore(self, record: Mapping[str, Any], place: str) -> Value:
+        """The inverse of `record`. `place` says, for an error, where the record was read."""
+        require_keys(record, self.attributes, place)
+        for key in record:
+            if key not in self.attributes:
+                raise ValueError(
+                    f"{place} holds {key!r}, which this dxnv does not know. Upgrade dxnv "
+                    "to open it."
+                )
+        return self.cls(**{name: record[key] for key, name in self.attributes.items()})
+
+
+def require_keys(found: Collection[str], required: Collection[str], place: str) -> None:
+    """Refuse a record that lacks any of the `required` keys."""
+    missing = [repr(key) for key in required if key not in found]
+    if missing:
+        raise ValueError(f"{place} is not whole: it lacks {', '.join(missing)}.")
