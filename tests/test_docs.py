@@ -11,6 +11,7 @@ from dxnv.pipeline.spec import read_spec
 from tests.support.stores import problem, write_group
 
 ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "dxnv"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -65,3 +66,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_source_files_that_the_docs_name_exist():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    paths = set(re.findall(r"`(\w+/[\w/]+\.py)`", text))
+    assert "engine/rows.py" in paths
+    assert not {path for path in paths if not any((top / path).exists() for top in (ROOT, PACKAGE))}
