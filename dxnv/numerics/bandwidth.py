@@ -1,4 +1,4 @@
-"""Choosing a kernel's width, with labels or without."""
+"""Choosing a kernel's bandwidth: by the median heuristic, or by leave-one-out error."""
 
 from functools import cache
 
@@ -14,26 +14,45 @@ from dxnv.numerics.scaling import Scaling
 from dxnv.numerics.whitening import feature_whitening
 
 PROBE_ROWS = 256
-"""Rows enough to judge typical distances by."""
+"""The sampled rows that are enough to estimate the median distance."""
 TUNING_ROWS = 2000
+"""The most labelled rows whose leave-one-out error chooses a parameter. It bounds the cost."""
 TUNING_FUNCTIONS = 400
+"""The most basis functions in a trial fit, whose cost grows with their square."""
 
-# Powers of two around the typical gamma, and of ten for the ridge.
-_BANDWIDTHS = range(-6, 9, 2)
-_RIDGES = range(1, -10, -2)
+# Factors on the starting gamma, as powers of two. The smoothest kernel is first, and wins ties.
+_LOG2_GAMMA_GRID = range(-6, 9, 2)
+# One refinement, since each further gamma costs a kernel matrix and a search for its penalty.
+_GAMMA_HALVINGS = 1
+# Penalties over the features' total variance, as powers of ten. The strongest wins ties.
+_LOG10_PENALTY_GRID = range(1, -10, -2)
+# Three refinements reach a quarter of a power of ten.
+_PENALTY_HALVINGS = 3
+
+# Expanding a squared distance leaves up to this share of the squared norms between equal points.
+_DISTANCE_ROUNDING = 1e-14
+# Rows whose kernel value is this close to 1 are copies, which are alike under any bandwidth.
+_COPY_TOLERANCE = 1e-6
+# Gamma is too large if the median row has a smaller kernel value with its nearest neighbour.
+_NEGLIGIBLE_KERNEL = 1e-4
+# Gamma is too small below this share of the median heuristic's.
+_NEGLIGIBLE_GAMMA = 1e-6
 
 
 def typical_gamma(kernel: Kernel, points: Matrix) -> float:
-    """One over the median distance between distinct points, in the measure that gamma scales."""
+    """The median heuristic: one over the median distance between distinct, scaled `points`.
+
+    The distance is the one that gamma multiplies: L1 or squared L2. For a kernel that is not
+    stationary, it is the points' squared norm.
+    """
     if kernel.stationary:
         kernel_parameters = distance_parameters(points, manhattan=kernel.family.manhattan)
-        sizes = among(points, kernel_parameters)[np.triu_indices(points.shape[0], 1)]
+        distances = among(points, kernel_parameters)[np.triu_indices(points.shape[0], 1)]
     else:
-        sizes = squared_norms(points)
-    # The expansion of a squared distance leaves rounding where two points are equal.
-    rounding = 0 if kernel.family.manhattan else 1e-14 * squared_norms(points).max()
-    sizes = sizes[sizes > rounding]
-    return float(1 / np.median(sizes)) if sizes.size else 1.0
+        distances = squared_norms(points)
+    rounding = 0 if kernel.family.manhattan else _DISTANCE_ROUNDING * squared_norms(points).max()
+    distances = distances[distances > rounding]
+    return float(1 / np.median(distances)) if distances.size else 1.0
 
 
 def tuned_kernel(
@@ -45,37 +64,42 @@ def tuned_kernel(
     fourier: bool,
     seed: int,
 ) -> Kernel:
-    """The width, around `kernel`'s, that gives a small ridge regression the least error.
+    """`kernel` with the gamma, near its own, that has the least leave-one-out error on `examples`.
 
-    It has at most `count` basis functions, and is judged by leave-one-out on `examples`.
+    Each gamma is judged by a small ridge regression with its best penalty, on at most `count`
+    landmarks or, with `fourier`, random Fourier features.
     """
-    count, X, targets = min(count, TUNING_FUNCTIONS), examples.X, examples.targets
-    points = scaled(X[:count], scaling)
+    n_functions = min(count, TUNING_FUNCTIONS)
+    X, targets = examples.X, examples.targets
+    points = scaled(X[:n_functions], scaling)
 
-    def loss(power: float) -> float:
-        candidate = kernel.narrowed(2**power)
-        basis: Basis = Landmarks(scaling, candidate, points)
+    def loss(log2_factor: float) -> float:
+        candidate = kernel.narrowed(2**log2_factor)
+        basis: Basis
         if fourier:
-            basis = FourierBasis.draw(scaling, candidate, count, X.shape[1], seed)
+            basis = FourierBasis.draw(
+                scaling, candidate, count=n_functions, n_columns=X.shape[1], seed=seed
+            )
+        else:
+            basis = Landmarks(scaling, candidate, points)
         features = basis.values(X) @ feature_whitening(basis.gram())
         variance = features.var(axis=0).sum() or 1.0
         ridge = Ridge(features, targets.values, targets.weights)
-        ridge_loss = cache(lambda exponent: ridge.loss(variance * 10.0**exponent))
-        return ridge_loss(minimise(ridge_loss, _RIDGES, halvings=3))
+        ridge_loss = cache(lambda log10_penalty: ridge.loss(variance * 10.0**log10_penalty))
+        return ridge_loss(minimise(ridge_loss, _LOG10_PENALTY_GRID, halvings=_PENALTY_HALVINGS))
 
-    return kernel.narrowed(2 ** minimise(loss, _BANDWIDTHS, halvings=1))
+    return kernel.narrowed(2 ** minimise(loss, _LOG2_GAMMA_GRID, halvings=_GAMMA_HALVINGS))
 
 
 def bandwidth_fault(kernel: Kernel, points: Matrix) -> str | None:
-    """What is wrong, if this width leaves the kernel unable to tell near rows from far ones."""
+    """Why this gamma cannot tell near `points` from far ones, as part of a message; else None."""
     if not kernel.stationary or points.shape[0] < 3:
         return None
     typical = typical_gamma(kernel, points)
     values = among(points, kernel.kernel_parameters(points))
-    # Copies of a row are alike under any width.
-    nearest = np.where(values < 1 - 1e-6, values, 0).max(axis=1)
-    if kernel.gamma > typical and np.median(nearest) < 1e-4:
+    nearest = np.where(values < 1 - _COPY_TOLERANCE, values, 0).max(axis=1)
+    if kernel.gamma > typical and np.median(nearest) < _NEGLIGIBLE_KERNEL:
         return "so large that the kernel is about zero between all rows"
-    if kernel.gamma < 1e-6 * typical:
+    if kernel.gamma < _NEGLIGIBLE_GAMMA * typical:
         return "so small that the kernel is about one between all rows"
     return None

@@ -1,11 +1,12 @@
-"""Sets of basis functions on raw rows: kernels around landmarks, or random waves."""
+"""Basis functions of raw rows: kernels around landmarks, or random Fourier features."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dxnv.numerics import kernel_tiles
 from dxnv.numerics.kernel_tiles import Accumulator, KernelParameters, run_tiles
@@ -14,19 +15,20 @@ from dxnv.numerics.matrices import Array, Matrix, as_matrix
 from dxnv.numerics.scaling import Scaling
 
 BATCH_BYTES = 2**24
-"""The size of the largest float64 array of basis values that a task holds."""
-
-_NO_WEIGHTS = np.empty((0, 0))
+"""The size of the largest float64 array of basis values that a task holds. It bounds memory."""
 
 
 def batches(n_rows: int, width: int, fewest: int = kernel_tiles.TILE_ROWS) -> Iterator[slice]:
-    """Spans of rows whose `width` values each stay within `BATCH_BYTES`, if `fewest` allows."""
+    """Slices of rows that each fit in `BATCH_BYTES`, at `width` float64 values for each row.
+
+    All but the last have at least `fewest` rows, even if that takes more bytes.
+    """
     step = max(BATCH_BYTES // (8 * width), fewest)
     return (slice(top, min(top + step, n_rows)) for top in range(0, n_rows, step))
 
 
 def scaled(X: Matrix, scaling: Scaling | None) -> Matrix:
-    """Rows as the kernel sees them, in float64. Sparse rows only lose their NaN."""
+    """Raw rows imputed and scaled, in float64. Without a `scaling` they are CSR, and NaN is 0."""
     if scaling is not None:
         return scaling.apply(X)
     X = X.astype(np.float64)
@@ -35,32 +37,35 @@ def scaled(X: Matrix, scaling: Scaling | None) -> Matrix:
 
 
 def evaluate(
-    X: Matrix, scaling: Scaling | None, kernel_parameters: KernelParameters, dtype: Any = np.float64
+    X: Matrix,
+    scaling: Scaling | None,
+    kernel_parameters: KernelParameters,
+    dtype: DTypeLike = np.float64,
 ) -> Array:
-    """The rows x functions values themselves."""
+    """The basis functions' values at raw rows, as rows x functions.
+
+    The result is float64, whichever `dtype` the tiles are computed in.
+    """
     n_rows = X.shape[0]
     out = np.zeros((n_rows, kernel_parameters.vectors.shape[0]))
-    run_tiles(
-        X,
-        scaling,
-        kernel_parameters,
-        Accumulator(out, np.arange(n_rows), np.ones(n_rows), _NO_WEIGHTS),
-        dtype,
-    )
+    # Each row has a bucket of its own.
+    accumulator = Accumulator.into_buckets(out, buckets=np.arange(n_rows), signs=np.ones(n_rows))
+    run_tiles(X, scaling, kernel_parameters, accumulator=accumulator, dtype=dtype)
     return out
 
 
 def among(points: Matrix, kernel_parameters: KernelParameters) -> Array:
-    """The values of `kernel_parameters` at points that are already scaled."""
-    dense = isinstance(points, np.ndarray)
-    return evaluate(
-        as_matrix(points), Scaling.identity(points.shape[1]) if dense else None, kernel_parameters
-    )
+    """The basis functions' values at `points` that are already scaled, as points x functions."""
+    scaling = Scaling.identity(points.shape[1]) if isinstance(points, np.ndarray) else None
+    return evaluate(as_matrix(points), scaling, kernel_parameters)
 
 
 @dataclass(frozen=True)
 class Basis(ABC):
-    """Functions of a raw row. `scaling` is None for sparse rows, which are used as they are."""
+    """A set of basis functions of a raw row. Its length is their number.
+
+    `scaling` is None for sparse rows, which are used as they are.
+    """
 
     scaling: Scaling | None
 
@@ -68,41 +73,42 @@ class Basis(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def kernel_parameters(self) -> KernelParameters: ...
+    def kernel_parameters(self) -> KernelParameters:
+        """The functions, in the terms of the tile routine."""
 
     @abstractmethod
     def gram(self) -> Array:
-        """The functions' inner products in the kernel's space. Whitening by it gives features."""
+        """The functions' Gram matrix in the kernel's space. Whitening by it gives features."""
 
     @abstractmethod
-    def take(self, span: slice) -> Self: ...
+    def take(self, span: slice) -> Self:
+        """The basis of only these functions."""
 
-    def values(self, X: Matrix, dtype: Any = np.float64) -> Array:
+    def values(self, X: Matrix, dtype: DTypeLike = np.float64) -> Array:
+        """The functions' values at raw rows, as rows x functions in float64."""
         return evaluate(X, self.scaling, self.kernel_parameters(), dtype)
 
     def add_to_buckets(
-        self, X: Matrix, buckets: Array, signs: Array, out: Array, dtype: Any
+        self, X: Matrix, buckets: Array, signs: Array, out: Array, dtype: DTypeLike
     ) -> None:
         """Add the values at row i, times `signs[i]`, to the first columns of `out[buckets[i]]`."""
-        run_tiles(
-            X,
-            self.scaling,
-            self.kernel_parameters(),
-            Accumulator(out, buckets, signs, _NO_WEIGHTS),
-            dtype,
-        )
+        accumulator = Accumulator.into_buckets(out, buckets=buckets, signs=signs)
+        run_tiles(X, self.scaling, self.kernel_parameters(), accumulator=accumulator, dtype=dtype)
 
-    def combine(self, X: Matrix, weights: Array, dtype: Any) -> Array:
+    def combine(self, X: Matrix, weights: Array, dtype: DTypeLike) -> Array:
         """`values(X) @ weights`, without ever holding the values."""
         out = np.zeros((X.shape[0], weights.shape[1]))
-        accumulator = Accumulator(out, np.arange(0), np.empty(0), weights.T)
-        run_tiles(X, self.scaling, self.kernel_parameters(), accumulator, dtype)
+        accumulator = Accumulator.weighted(out, weights=weights.T)
+        run_tiles(X, self.scaling, self.kernel_parameters(), accumulator=accumulator, dtype=dtype)
         return out
 
 
 @dataclass(frozen=True)
 class Landmarks(Basis):
-    """The kernel between a row and each of `points`, which are already scaled."""
+    """The Nyström basis: the kernel between a row and each landmark.
+
+    `points` is landmarks x columns, and is already scaled.
+    """
 
     kernel: Kernel
     points: Matrix
@@ -120,10 +126,11 @@ class Landmarks(Basis):
         return replace(self, points=self.points[span])
 
     def placed(self, X: Matrix) -> Self:
-        """The same kernel, around these raw rows."""
+        """The same kernel and scaling, with the raw rows `X` as landmarks."""
         return replace(self, points=scaled(X, self.scaling))
 
     def in_raw_units(self) -> Matrix:
+        """The landmarks with their scaling undone."""
         if self.scaling is None:
             return self.points
         return self.points * self.scaling.scale + self.scaling.centre
@@ -131,7 +138,10 @@ class Landmarks(Basis):
 
 @dataclass(frozen=True)
 class FourierBasis(Basis):
-    """`cos(frequencies @ x + phases)`: random Fourier features, up to a constant factor."""
+    """Random Fourier features, `cos(frequencies @ x + phases)`, up to a constant factor.
+
+    `frequencies` is functions x columns, and `phases` has one value for each function.
+    """
 
     frequencies: Array
     phases: Array
@@ -140,6 +150,7 @@ class FourierBasis(Basis):
     def draw(
         cls, scaling: Scaling | None, kernel: Kernel, count: int, n_columns: int, seed: int
     ) -> Self:
+        """Draw `count` features that approximate a stationary `kernel`."""
         rng = np.random.default_rng(seed)
         phases = rng.uniform(0, 2 * np.pi, count)
         return cls(scaling, kernel.frequencies(count, n_columns, rng), phases)
@@ -148,11 +159,17 @@ class FourierBasis(Basis):
         return len(self.phases)
 
     def kernel_parameters(self) -> KernelParameters:
+        # The profile takes its argument in turns, not radians.
         return KernelParameters(
-            kernel_tiles.FOURIER, 1, self.frequencies, 1 / (2 * np.pi), self.phases / (2 * np.pi)
+            profile=kernel_tiles.FOURIER,
+            degree=1,
+            vectors=self.frequencies,
+            slope=1 / (2 * np.pi),
+            offsets=self.phases / (2 * np.pi),
         )
 
     def gram(self) -> Array:
+        # Whitening by this gives the features their usual factor, sqrt(2 / count).
         return np.eye(len(self)) * (len(self) / 2)
 
     def take(self, span: slice) -> Self:

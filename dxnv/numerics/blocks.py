@@ -1,4 +1,4 @@
-"""What a task sees: a run of consecutive rows, with the labels that some of them have."""
+"""Blocks, the unit of work of a pass: consecutive rows, with the labels that some of them have."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,7 +12,11 @@ from dxnv.numerics.matrices import Array, Matrix, read_only
 
 @dataclass(frozen=True)
 class Labels:
-    """The labelled rows alone: their ascending positions, labels and positive weights."""
+    """The labels of the rows that have one.
+
+    Each array has an entry for each labelled row: its position (these ascend), its value of `y`,
+    and its sample weight, which is positive.
+    """
 
     positions: Array
     values: Array
@@ -33,9 +37,10 @@ class Labels:
 
 @dataclass(frozen=True)
 class Block:
-    """Rows from global row number `first` on. `X` may hold NaN, but no infinity.
+    """Consecutive rows of the data, from global row number `first` on.
 
-    Three optional arrays run row for row with `X`: CCA's `second_view`, the `groups` of a
+    `X` is rows x columns. It may hold NaN, which `n_missing` counts, but no infinity. Three
+    optional arrays run row for row with it: CCA's `second_view`, the `groups` of a
     cross-validation, and `valid`, which is False for rows that cannot be predicted.
     """
 
@@ -53,22 +58,31 @@ class Block:
 
 @compiled
 def _count_not_finite(values: Array) -> int:
+    """The number of NaN and infinities in the vector `values`."""
     count = 0
     for i in range(values.size):
+        # Branch-free, so that the loop vectorises. NaN fails the comparison too.
         count += not np.abs(values[i]) < np.inf
     return count
 
 
 def count_missing(X: Matrix, name: str, first: int | None) -> int:
-    """Count the NaN in `X`, and refuse infinity. `first` numbers the first row, if known."""
+    """Count the NaN in `X`, and raise a ValueError if it holds infinity.
+
+    The message calls the matrix `name`, and numbers its rows from `first`, if that is known.
+    """
     values = X.data if sparse.issparse(X) else X.reshape(-1)
     count = _count_not_finite(read_only(np.ascontiguousarray(values)))
-    if count and (infinite := np.isinf(values)).any():
-        at = int(infinite.argmax())
+    if not count:
+        return 0
+    infinite = np.isinf(values)
+    if infinite.any():
+        entry = int(infinite.argmax())
         if sparse.issparse(X):
-            row, column = int(np.searchsorted(X.indptr, at, side="right")) - 1, X.indices[at]
+            row = int(np.searchsorted(X.indptr, entry, side="right")) - 1
+            column = X.indices[entry]
         else:
-            row, column = divmod(at, X.shape[1])
+            row, column = divmod(entry, X.shape[1])
         place = f"row {row} of a chunk" if first is None else f"row {first + row}"
         raise ValueError(
             f"{name} holds infinity at {place}, column {column}. "

@@ -13,7 +13,10 @@ _SMALLEST_CORRELATION = 1e-6
 
 @dataclass(frozen=True)
 class View:
-    """A span of the covariance's columns, and a matrix that turns those into features."""
+    """One of CCA's two views: a `span` of the covariance's columns.
+
+    `to_features` (those columns x features) turns them into the features that CCA runs on.
+    """
 
     span: slice
     to_features: Array
@@ -21,7 +24,10 @@ class View:
 
 @dataclass(frozen=True)
 class CanonicalBasis:
-    """Paired directions in each view's own columns, by falling correlation."""
+    """Pairs of canonical directions and their correlations, largest first.
+
+    `first` and `second` are each that view's own columns x pairs.
+    """
 
     first: Array
     second: Array
@@ -29,10 +35,13 @@ class CanonicalBasis:
 
 
 def _whiten(covariance: Array, view: View, ridge: float, cut_off: float) -> Array:
-    features = view.to_features.T @ covariance[view.span, view.span] @ view.to_features
+    """The matrix that turns a view's columns into whitened features."""
+    feature_covariance = view.to_features.T @ covariance[view.span, view.span] @ view.to_features
     if ridge:
-        return view.to_features @ ridged_whitening(features, ridge * np.trace(features))
-    return view.to_features @ truncated_whitening(features, cut_off)
+        whitening = ridged_whitening(feature_covariance, ridge * np.trace(feature_covariance))
+    else:
+        whitening = truncated_whitening(feature_covariance, cut_off)
+    return view.to_features @ whitening
 
 
 def canonical_basis(
@@ -43,11 +52,17 @@ def canonical_basis(
     `ridge`, as a share of a view's total variance, is added to the variance of each feature.
     Without it, directions with less than `cut_off` of the largest variance are dropped.
     """
-    left, right = (_whiten(covariance, view, ridge, cut_off) for view in (first, second))
-    cross = left.T @ covariance[first.span, second.span] @ right
-    # Half the time of a singular value decomposition.
-    squares, directions = np.linalg.eigh(cross @ cross.T)
+    first_whitening = _whiten(covariance, first, ridge=ridge, cut_off=cut_off)
+    second_whitening = _whiten(covariance, second, ridge=ridge, cut_off=cut_off)
+    cross = first_whitening.T @ covariance[first.span, second.span] @ second_whitening
+    # The singular value decomposition of `cross`, in half the time that `svd` takes.
+    squares, left_vectors = np.linalg.eigh(cross @ cross.T)
     kept = np.flatnonzero(squares > _SMALLEST_CORRELATION**2)[::-1]
-    correlations, directions = np.sqrt(squares[kept]), directions[:, kept]
-    partners = cross.T @ directions / correlations
-    return CanonicalBasis(left @ directions, right @ partners, np.minimum(correlations, 1))
+    correlations = np.sqrt(squares[kept])
+    left_vectors = left_vectors[:, kept]
+    right_vectors = cross.T @ left_vectors / correlations
+    return CanonicalBasis(
+        first=first_whitening @ left_vectors,
+        second=second_whitening @ right_vectors,
+        correlations=np.minimum(correlations, 1),
+    )

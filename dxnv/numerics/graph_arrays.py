@@ -1,4 +1,4 @@
-"""Undirected graphs end to end, as CSR arrays whose labels are 64-bit hashes."""
+"""Collections of undirected graphs as CSR arrays, with 64-bit hashes as node and edge labels."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
@@ -7,17 +7,24 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dxnv.numerics.matrices import Array
 
 MOST_NODES = 2**31 - 1
-_PLANNED_ITEMS = 2**20
+"""Node numbers are int32, and an edge key packs two of them into an int64."""
+RUNNING = ("offsets", "edge_offsets", "indptr")
+"""The fields of `GraphArrays` that are prefix sums, and so start with a 0."""
+
+# `cuts` reads this many prefix sums at a time, which bounds its memory.
+_WINDOW_ITEMS = 2**20
 
 
-def _text(label: Any) -> str:
+def _label_text(label: Any) -> str:
+    """The text that a node or edge label is hashed by. 1, 1.0 and "1" share theirs."""
     label = label.item() if isinstance(label, np.generic) else label
     if isinstance(label, tuple | list):
-        return repr([_text(part) for part in label])
+        return repr([_label_text(part) for part in label])
     if isinstance(label, float) and label.is_integer():
         return str(int(label))
     if not isinstance(label, str | Real | None):
@@ -26,11 +33,14 @@ def _text(label: Any) -> str:
 
 
 def hashed(labels: Iterable[Any]) -> Array:
-    """Each label's hash: the 8-byte BLAKE2b of its text. This is part of the stored format."""
+    """The uint64 hash of each node or edge label: the 8-byte BLAKE2b of its text.
+
+    This is part of the stored format.
+    """
     known: dict[str, int] = {}
 
     def hash_of(label: Any) -> int:
-        text = label if type(label) is str else _text(label)
+        text = label if type(label) is str else _label_text(label)
         if text not in known:
             digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
             known[text] = int.from_bytes(digest, "little")
@@ -40,42 +50,61 @@ def hashed(labels: Iterable[Any]) -> Array:
 
 
 def no_labels(count: int) -> Array:
+    """The labels of `count` nodes or edges that were given none: the hash of the empty text."""
     return np.repeat(hashed([""]), count)
 
 
-def running(counts: Any) -> Array:
-    """The totals before each count, and after the last."""
+def running(counts: ArrayLike) -> Array:
+    """The prefix sums of `counts`, in int64: one more value than `counts` has, starting with 0."""
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(counts, dtype=np.int64)])
 
 
-def _ranges(edges: Array, chosen: Array) -> tuple[Array, Array]:
-    """The positions within the `chosen` spans of `edges`, and the edges of those spans anew."""
-    sizes = edges[chosen + 1] - edges[chosen]
-    new = running(sizes)
-    return np.repeat(edges[chosen] - new[:-1], sizes) + np.arange(new[-1]), new
+def _take_spans(offsets: Array, chosen: Array) -> tuple[Array, Array]:
+    """The positions that the `chosen` spans cover, and those spans' offsets once end to end."""
+    sizes = offsets[chosen + 1] - offsets[chosen]
+    new_offsets = running(sizes)
+    positions = np.repeat(offsets[chosen] - new_offsets[:-1], sizes) + np.arange(new_offsets[-1])
+    return positions, new_offsets
 
 
 def cuts(totals: Callable[[int, int], Array], start: int, stop: int, most: int) -> list[int]:
-    """The edges of runs of items that weigh at most `most`, unless one item alone weighs more.
+    """Boundaries that cut items [start, stop) into runs that weigh at most `most`.
 
-    `totals(a, b)` gives the running weight before items `a` to `b`, both included.
+    An item that alone weighs more is a run of its own. `totals(a, b)` gives the prefix sums of the
+    weights: the total before each of items `a` to `b`, both included.
     """
-    edges = [start]
-    while (top := edges[-1]) < stop:
-        weights, at = totals(top, min(top + _PLANNED_ITEMS, stop)), 0
-        while at < len(weights) - 1:
-            at = max(int(np.searchsorted(weights, weights[at] + most, "right")) - 1, at + 1)
-            edges.append(top + at)
-    return edges
+    boundaries = [start]
+    while (first := boundaries[-1]) < stop:
+        prefix_sums = totals(first, min(first + _WINDOW_ITEMS, stop))
+        at = 0
+        while at < len(prefix_sums) - 1:
+            furthest = int(np.searchsorted(prefix_sums, prefix_sums[at] + most, "right")) - 1
+            at = max(furthest, at + 1)
+            boundaries.append(first + at)
+    return boundaries
 
 
 @dataclass(frozen=True)
 class GraphArrays:
-    """Graph g has the nodes from `offsets[g]` and the edges from `edge_offsets[g]`.
+    """Undirected graphs, end to end in one CSR adjacency structure.
 
-    Every edge appears from both ends, and `indices` count within their own graph. A graph that is
-    not `valid` stands in, without nodes, for input that could not be read. The fields may also be
-    readers of stored arrays, from which `span` gives arrays in memory.
+    Every edge appears from both ends. The fields may also be readers of stored arrays, from which
+    `span` gives arrays in memory.
+
+    Attributes
+    ----------
+    offsets, edge_offsets : (graphs + 1,)
+        Where each graph's nodes, and its edge ends, start.
+    valid : (graphs,)
+        False for a graph without nodes that stands in for input that could not be read.
+    indptr : (nodes + 1,)
+        Where each node's edge ends start.
+    node_labels : (nodes,)
+        Hashes, from `hashed`.
+    indices : (edge ends,)
+        The neighbour at the far end, numbered within its own graph.
+    edge_labels : (edge ends,) or None
+        Hashes, from `hashed`.
     """
 
     offsets: Any
@@ -93,11 +122,14 @@ class GraphArrays:
     def from_edges(
         cls, offsets: Array, ends: Array, node_labels: Array | None, edge_labels: Array | None
     ) -> "GraphArrays":
-        """`ends` has two node numbers for each listing of an edge, counted through all graphs.
+        """Build the graphs from an edge list.
 
-        However often an edge is listed, it is one edge. It then has all its distinct labels.
+        `ends` is listings x 2, with nodes numbered through all graphs, and `edge_labels` has a hash
+        for each listing. However often an edge is listed, it is one edge. It then has all its
+        distinct labels.
         """
-        n_nodes, ends = int(offsets[-1]), ends.astype(np.int64, copy=False)
+        n_nodes = int(offsets[-1])
+        ends = ends.astype(np.int64, copy=False)
         if n_nodes > MOST_NODES:
             raise ValueError(f"Graphs in memory can have {MOST_NODES:,} nodes, not {n_nodes:,}.")
         keys = edge_keys(ends)
@@ -107,22 +139,31 @@ class GraphArrays:
             edge_labels = np.tile(edge_labels, 2)
             order = np.lexsort((edge_labels, keys))
             keys, edge_labels = keys[order], edge_labels[order]
-            firsts = np.r_[True, keys[1:] != keys[:-1]]
-            edge_labels[1:][~firsts[1:] & (edge_labels[1:] == edge_labels[:-1])] = 0
-            keys, edge_labels = keys[firsts], np.add.reduceat(edge_labels, np.flatnonzero(firsts))
+            starts_edge = np.r_[True, keys[1:] != keys[:-1]]
+            # An edge's label is the sum of its distinct hashes, so a repeated one becomes 0.
+            edge_labels[1:][~starts_edge[1:] & (edge_labels[1:] == edge_labels[:-1])] = 0
+            edge_labels = np.add.reduceat(edge_labels, np.flatnonzero(starts_edge))
+            keys = keys[starts_edge]
         indptr = running(np.bincount(keys >> 32, minlength=n_nodes))
         edge_offsets = indptr[offsets]
         indices = (keys & 0xFFFFFFFF) - np.repeat(offsets[:-1], np.diff(edge_offsets))
-        node_labels = no_labels(n_nodes) if node_labels is None else node_labels
-        valid = np.ones(len(offsets) - 1, bool)
         return cls(
-            offsets, edge_offsets, valid, indptr, node_labels, indices.astype(np.int32), edge_labels
+            offsets=offsets,
+            edge_offsets=edge_offsets,
+            valid=np.ones(len(offsets) - 1, bool),
+            indptr=indptr,
+            node_labels=no_labels(n_nodes) if node_labels is None else node_labels,
+            indices=indices.astype(np.int32),
+            edge_labels=edge_labels,
         )
 
     @classmethod
     def join(cls, parts: Sequence["GraphArrays"]) -> "GraphArrays":
+        """The graphs of all `parts`, in order."""
         if not parts:
-            return cls.from_edges(running([]), np.empty((0, 2), int), None, None)
+            return cls.from_edges(
+                running([]), np.empty((0, 2), int), node_labels=None, edge_labels=None
+            )
         if len({part.edge_labels is None for part in parts}) > 1:
             raise ValueError("Some of the graphs have edge labels and some have none.")
         joined: dict[str, Array] = {}
@@ -135,48 +176,49 @@ class GraphArrays:
         return cls(**joined)
 
     def sizes(self, start: int, stop: int) -> Array:
-        """The running number of nodes and edge ends, as `cuts` takes it."""
+        """Prefix sums of the graphs' nodes plus edge ends, as `cuts` takes them."""
         return self.offsets[start : stop + 1] + self.edge_offsets[start : stop + 1]
 
     def span(self, start: int, stop: int) -> "GraphArrays":
-        offsets, edge_offsets = self.offsets[start : stop + 1], self.edge_offsets[start : stop + 1]
+        """Graphs [start, stop), in memory."""
+        offsets = self.offsets[start : stop + 1]
+        edge_offsets = self.edge_offsets[start : stop + 1]
         nodes = slice(int(offsets[0]), int(offsets[-1]))
         edges = slice(int(edge_offsets[0]), int(edge_offsets[-1]))
         return GraphArrays(
-            offsets - nodes.start,
-            edge_offsets - edges.start,
-            self.valid[start:stop],
-            self.indptr[nodes.start : nodes.stop + 1] - edges.start,
-            self.node_labels[nodes],
-            self.indices[edges],
-            None if self.edge_labels is None else self.edge_labels[edges],
+            offsets=offsets - nodes.start,
+            edge_offsets=edge_offsets - edges.start,
+            valid=self.valid[start:stop],
+            indptr=self.indptr[nodes.start : nodes.stop + 1] - edges.start,
+            node_labels=self.node_labels[nodes],
+            indices=self.indices[edges],
+            edge_labels=None if self.edge_labels is None else self.edge_labels[edges],
         )
 
     def take(self, graphs: Array) -> "GraphArrays":
-        """For arrays in memory."""
-        nodes, offsets = _ranges(self.offsets, graphs)
-        edges, indptr = _ranges(self.indptr, nodes)
+        """The graphs with these numbers. The arrays must be in memory."""
+        nodes, offsets = _take_spans(self.offsets, graphs)
+        edges, indptr = _take_spans(self.indptr, nodes)
         return GraphArrays(
-            offsets,
-            indptr[offsets],
-            self.valid[graphs],
-            indptr,
-            self.node_labels[nodes],
-            self.indices[edges],
-            None if self.edge_labels is None else self.edge_labels[edges],
+            offsets=offsets,
+            edge_offsets=indptr[offsets],
+            valid=self.valid[graphs],
+            indptr=indptr,
+            node_labels=self.node_labels[nodes],
+            indices=self.indices[edges],
+            edge_labels=None if self.edge_labels is None else self.edge_labels[edges],
         )
 
 
-RUNNING = ("offsets", "edge_offsets", "indptr")
-"""The fields that are running totals, and so start with a 0."""
-
-
 def edge_keys(ends: Array) -> Array:
-    """Each edge from its first end, and then from its second, as numbers that sort in CSR order."""
+    """Keys `source << 32 | target`, which sort in CSR order, for `ends` of edges x 2 in int64.
+
+    All the edges come first as they are listed, and then reversed.
+    """
     return np.concatenate([ends[:, 0] << 32 | ends[:, 1], ends[:, 1] << 32 | ends[:, 0]])
 
 
 def distinct(values: Array) -> Array:
-    """`np.unique`, by the vectorised sort that newer NumPy passes over for a slower hash table."""
+    """The sorted distinct values. Newer NumPy's `unique` uses a hash table, which is slower."""
     values = np.sort(values, axis=None)
     return values[np.r_[True, values[1:] != values[:-1]]] if values.size else values

@@ -1,4 +1,4 @@
-"""The one numba decorator.
+"""The numba decorator that every compiled function uses.
 
 numba's cache does not notice a change to a callee in another file, so a compiled function calls
 only compiled functions of its own file.
@@ -27,7 +27,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @intrinsic
 def use_widest_vectors(_: Any) -> Any:
-    """Called in a compiled function, lets its loops use AVX-512, which LLVM avoids on Intel."""
+    """Let the calling compiled function's loops use AVX-512, which LLVM avoids on Intel."""
 
     def generate(context: Any, builder: Any, *_: Any) -> Any:
         # llvmlite's own `add` knows only the attributes without a value.
@@ -37,17 +37,17 @@ def use_widest_vectors(_: Any) -> Any:
     return numba.void(), generate
 
 
-class _Watcher(event.Listener):
+class _CompilationListener(event.Listener):
     def __init__(self, notify: Callable[[], None]) -> None:
-        self._once = cache(notify)
+        self._notify_once = cache(notify)
 
     def on_start(self, _: Any) -> None:
-        self._once()
+        self._notify_once()
 
     def on_end(self, _: Any) -> None:
         pass
 
 
 def on_first_compilation(notify: Callable[[], None]) -> AbstractContextManager[Any]:
-    """Within this, `notify` is called once if a function is not found in the cache."""
-    return event.install_listener("numba:compile", _Watcher(notify))
+    """A context that calls `notify` once, when numba first compiles a function not in its cache."""
+    return event.install_listener("numba:compile", _CompilationListener(notify))

@@ -1,23 +1,27 @@
-"""The kernel-tile routine: rows against a bank of basis functions, one cached tile at a time.
+"""The tile routine, which evaluates basis functions at rows, one cache-sized tile at a time.
 
-Every kernel is a function (its *form*) of one *argument* per row and basis function. For dense
-rows the arguments of a tile come from one GEMM on `[x, 1, x.x]`; for sparse rows, from an
-inverted index. Each tile is then turned into kernel values and spent while it is still in cache,
-so no rows x landmarks array exists unless the caller asks for one.
+Every kernel is a scalar function (its *profile*) of one *argument* for each row and basis function.
+A *panel* is a run of basis functions, and a *tile* is up to `TILE_ROWS` rows by one panel. For
+dense rows, the arguments of a tile come from one GEMM on `[x, 1, x.x]`; for sparse rows, from an
+inverted index. Each tile is then turned into kernel values and accumulated while it is still in
+cache, so no rows x landmarks array exists unless the caller asks for one.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from dxnv.numerics.jit import compiled, use_widest_vectors
 from dxnv.numerics.matrices import Array, Matrix, aligned, as_dense, read_only
 from dxnv.numerics.scaling import Scaling
 
-# The forms, as functions of the argument t.
+# The profiles, as functions of the argument t.
 POWER = 0  # t ** degree
 DECAY = 1  # 2 ** -t
 MATERN = 2  # (a polynomial in r of this degree) * exp(-r), with r = sqrt(t)
@@ -25,23 +29,33 @@ COSINE = 3  # t / |x|
 TANIMOTO = 4  # t / (x.x + l.l - t)
 FOURIER = 5  # cos(2 pi t)
 
-# A tile stays in cache, and for rows of up to 38 columns its product is small enough for
-# OpenBLAS to skip packing, which doubles its speed.
 TILE_ROWS = 192
+"""The rows in a tile. With `PANEL_COLUMNS`, few enough that the tile stays in cache."""
 PANEL_COLUMNS = 128
-# Beyond this, a squared norm would overflow float32.
+"""The most basis functions in a tile. For rows of up to 38 columns, the tile's product is then
+small enough for OpenBLAS to skip packing, which doubles its speed."""
+
+# Panel sizes are multiples of this, so that each row of a tile starts on a cache line.
+_PANEL_STEP = 16
+# A panel's fixed cost is about that of this many more basis functions.
+_PANEL_OVERHEAD = 8
+# Scaled values are clipped to this in float32 tiles. Beyond it, a squared norm would overflow.
 _LARGEST_SINGLE = 1e15
-# Decay stops here, because smaller values would make slow subnormal products.
+# The same for float64 tiles.
+_LARGEST_DOUBLE = 1e150
+# Decay stops at 2 ** -this, because smaller values would make slow subnormal products.
 _DEEPEST_DECAY = 60.0
 
 
 class KernelParameters(NamedTuple):
-    """Basis functions. The argument of function j at row x is
+    """A set of basis functions, in the terms of the tile routine.
 
-    `slope * measure(x, vectors[j]) + offsets[j] + curvature * size(x)`,
+    Function j is the `profile`, of this `degree` if it has one, at the argument
 
-    where `measure` is the dot product and `size` the squared norm. With `manhattan`, the argument
-    is `slope` times the L1 distance.
+    `slope * dot(x, vectors[j]) + offsets[j] + curvature * dot(x, x)`.
+
+    `vectors` is functions x columns. With `manhattan`, the argument is `slope` times the L1
+    distance between `x` and `vectors[j]`.
     """
 
     profile: int
@@ -54,10 +68,9 @@ class KernelParameters(NamedTuple):
 
 
 class Accumulator(NamedTuple):
-    """Where kernel values go.
+    """The array `out` that kernel values are added to, and how: into buckets, or by weights.
 
-    With no `weights`, row i is added to `out[buckets[i]]`, times `signs[i]`. With `weights`
-    (outputs x functions), its products with them are added to `out[i]`.
+    The arrays of the other way are empty, so that numba sees one type for both.
     """
 
     out: Array
@@ -65,30 +78,50 @@ class Accumulator(NamedTuple):
     signs: Array
     weights: Array
 
+    @classmethod
+    def into_buckets(cls, out: Array, *, buckets: Array, signs: Array) -> "Accumulator":
+        """Add the values at row i, times `signs[i]`, to the first columns of `out[buckets[i]]`."""
+        return cls(out, buckets=buckets, signs=signs, weights=np.empty((0, 0)))
+
+    @classmethod
+    def weighted(cls, out: Array, *, weights: Array) -> "Accumulator":
+        """Add `values @ weights.T` to `out` (rows x outputs). `weights` is outputs x functions."""
+        return cls(out, buckets=np.arange(0), signs=np.empty(0), weights=weights)
+
 
 class _Profile(NamedTuple):
+    """The profile as the compiled loops take it, with the vectors' `squared_norms` (functions,)."""
+
     kind: int
     degree: int
     manhattan: bool
     squared_norms: Array
 
 
-def _interpolant(function: Any, degree: int, low: float, high: float) -> tuple[np.float32, ...]:
+def _interpolant(
+    function: Callable[[Array], Array], degree: int, low: float, high: float
+) -> tuple[np.float32, ...]:
+    """The coefficients, constant first, of the Chebyshev interpolant of `function`."""
     series = Chebyshev.interpolate(function, degree, domain=[low, high])
     return tuple(series.convert(kind=Polynomial).coef.astype(np.float32))
 
 
-_HALVING = _interpolant(lambda t: 0.5**t, 5, -0.5, 0.5)
-_COS = _interpolant(lambda square: np.cos(2 * np.pi * np.sqrt(square)), 6, 0.0, 0.25)
+# Polynomials that are about as exact as float32: 2 ** -t in t, and cos(2 pi t) in t ** 2.
+_EXP2_COEFFICIENTS = _interpolant(lambda t: 0.5**t, degree=5, low=-0.5, high=0.5)
+_COS_COEFFICIENTS = _interpolant(
+    lambda square: np.cos(2 * np.pi * np.sqrt(square)), degree=6, low=0.0, high=0.25
+)
 
 
 @compiled
-def _halved(t: Any) -> Any:
-    """2 ** -t for t in [0, 126]. In float32 it is a form that vectorises; libm's does not."""
+def _exp2_negative(t: Any) -> Any:
+    """2 ** -t for t in [0, 126]. In float32 it is a polynomial, which vectorises; libm does not."""
     if isinstance(t, np.float32):
         whole = np.rint(t)
-        f, c = t - whole, _HALVING
+        f = t - whole
+        c = _EXP2_COEFFICIENTS
         fraction = c[0] + f * (c[1] + f * (c[2] + f * (c[3] + f * (c[4] + f * c[5]))))
+        # The bits of the float32 2 ** -whole: a bias of 127, above 23 bits of significand.
         exponent = np.int32((np.int32(127) - np.int32(whole)) << np.int32(23))
         return fraction * exponent.view(np.float32)
     return np.exp2(-t)
@@ -96,28 +129,37 @@ def _halved(t: Any) -> Any:
 
 @compiled
 def decay(values: Array) -> None:
-    """`2 ** -values`, in place."""
+    """Replace the vector `values` by `2 ** -values`, first clipping it to [0, `_DEEPEST_DECAY`]."""
     use_widest_vectors()
-    zero, deepest = values.dtype.type(0), values.dtype.type(_DEEPEST_DECAY)
+    zero = values.dtype.type(0)
+    deepest = values.dtype.type(_DEEPEST_DECAY)
     for j in range(values.size):
-        values[j] = _halved(min(max(values[j], zero), deepest))
+        values[j] = _exp2_negative(min(max(values[j], zero), deepest))
 
 
 @compiled
 def _matern(values: Array, degree: int) -> None:
+    """Apply the `MATERN` profile to the vector `values`, in place."""
     use_widest_vectors()
+    # Constants in the values' own type keep a float32 loop in float32.
     cast = values.dtype.type
-    zero, one, furthest = cast(0), cast(1), cast(_DEEPEST_DECAY * np.log(2))
-    linear, quadratic, to_base_2 = cast(degree >= 1), cast((degree >= 2) / 3), cast(1 / np.log(2))
+    zero, one = cast(0), cast(1)
+    furthest = cast(_DEEPEST_DECAY * np.log(2))
+    # The polynomial is 1 + r + r ** 2 / 3, cut off at `degree`. Under fastmath, writing these two
+    # as conditionals changes the rounding in the loop.
+    linear = cast(degree >= 1)
+    quadratic = cast((degree >= 2) / 3)
+    to_base_2 = cast(1 / np.log(2))
     for j in range(values.size):
         r = min(np.sqrt(max(values[j], zero)), furthest)
-        values[j] = (one + r * (linear + r * quadratic)) * _halved(r * to_base_2)
+        values[j] = (one + r * (linear + r * quadratic)) * _exp2_negative(r * to_base_2)
 
 
 @compiled
 def _fourier_features(values: Array) -> None:
+    """Apply the `FOURIER` profile to the vector `values`, in place."""
     use_widest_vectors()
-    c = _COS
+    c = _COS_COEFFICIENTS
     for j in range(values.size):
         turn = values[j] - np.rint(values[j])
         if isinstance(turn, np.float32):
@@ -130,8 +172,11 @@ def _fourier_features(values: Array) -> None:
 
 
 @compiled
-def _activate(profile: _Profile, tile: Array, sizes: Array, left: int) -> None:
-    """Turn a tile's arguments, for functions from `left` on, into kernel values in place."""
+def _apply_profile(profile: _Profile, tile: Array, row_norms: Array, left: int) -> None:
+    """Turn the arguments in `tile` (rows x panel size) into kernel values, in place.
+
+    `row_norms` has each row's squared norm, and `left` numbers the panel's first function.
+    """
     values = tile.reshape(-1)
     if profile.kind == DECAY:
         decay(values)
@@ -141,15 +186,16 @@ def _activate(profile: _Profile, tile: Array, sizes: Array, left: int) -> None:
         _fourier_features(values)
     elif profile.kind == COSINE:
         for i in range(len(tile)):
-            inverse = 1 / np.sqrt(sizes[i]) if sizes[i] > 0 else 0.0
+            inverse = 1 / np.sqrt(row_norms[i]) if row_norms[i] > 0 else 0.0
             for j in range(tile.shape[1]):
                 tile[i, j] *= inverse
     elif profile.kind == TANIMOTO:
         squared_norms = profile.squared_norms[left : left + tile.shape[1]]
         for i in range(len(tile)):
             for j in range(squared_norms.size):
-                union = sizes[i] + squared_norms[j] - tile[i, j]
+                union = row_norms[i] + squared_norms[j] - tile[i, j]
                 tile[i, j] = tile[i, j] / union if union > 0 else 0
+    # What remains is POWER, whose common degrees need no call of `pow`.
     elif profile.degree == 2:
         for j in range(values.size):
             values[j] *= values[j]
@@ -163,20 +209,26 @@ def _activate(profile: _Profile, tile: Array, sizes: Array, left: int) -> None:
 
 @compiled
 def _add_to_buckets(accumulator: Accumulator, tile: Array, top: int, left: int, count: int) -> None:
-    """Add in the first `count` columns of a tile whose corner is at row `top`, function `left`."""
+    """Add the first `count` columns of `tile` (rows x panel size) to `accumulator.out`.
+
+    The tile's corner is at row `top` and function `left`.
+    """
     use_widest_vectors()
     out, buckets, signs, _ = accumulator
     # An unsigned index cannot count from the end, and so needs no test in the loop.
-    start, width = np.uint64(left), np.uint64(count)
+    start, n_functions = np.uint64(left), np.uint64(count)
     for i in range(len(tile)):
         bucket, sign = buckets[top + i], signs[top + i]
-        for j in range(width):
+        for j in range(n_functions):
             out[bucket, start + j] += sign * tile[i, j]
 
 
 @compiled
-def _weigh(out: Array, tile: Array, weights: Array) -> None:
-    """`out += tile @ weights.T`. Only the sums within one tile are in the tile's precision."""
+def _add_weighted(out: Array, tile: Array, weights: Array) -> None:
+    """`out += tile @ weights.T`. Only the sums within one tile are in the tile's precision.
+
+    `out` is rows x outputs, `tile` rows x panel size, and `weights` outputs x panel size.
+    """
     if len(weights) > 1:
         out += np.dot(tile, weights.T)
         return
@@ -185,14 +237,18 @@ def _weigh(out: Array, tile: Array, weights: Array) -> None:
 
 
 @compiled
-def _manhattan(rows: Array, panel: Array, tile: Array) -> None:
-    """L1 distances, times the slope that the panel holds in its last row."""
+def _manhattan_distances(rows: Array, panel: Array, tile: Array) -> None:
+    """Fill `tile` (rows x panel size) with L1 distances, times the slope.
+
+    `rows` is rows x (columns + 2). `panel` is (columns + 2) x panel size, with the slope last.
+    """
     use_widest_vectors()
     for i in range(rows.shape[0]):
         distances = tile[i]
         distances[:] = 0
         for k in range(rows.shape[1] - 2):
-            x, coordinates = rows[i, k], panel[k]
+            x = rows[i, k]
+            coordinates = panel[k]
             for j in range(distances.size):
                 distances[j] += np.abs(x - coordinates[j])
         for j in range(distances.size):
@@ -200,20 +256,27 @@ def _manhattan(rows: Array, panel: Array, tile: Array) -> None:
 
 
 @compiled
-def _load_rows(X: Array, scaling: Array, rows: Array, sizes: Array) -> None:
-    """Fill `rows` with `[x, 1, x.x]`, imputing and scaling in float64."""
+def _load_rows(X: Array, scaling: Array, rows: Array, row_norms: Array) -> None:
+    """Fill `rows` (rows x (columns + 2)) with `[x, 1, x.x]`, and `row_norms` with `x.x`.
+
+    `x` is a row of `X` (rows x columns), imputed and scaled in float64. `scaling` is 3 x columns:
+    the mean, the centre and the inverse scale.
+    """
     use_widest_vectors()
-    largest = _LARGEST_SINGLE if rows.itemsize == 4 else 1e150
+    largest = _LARGEST_SINGLE if rows.itemsize == 4 else _LARGEST_DOUBLE
     mean, centre, inverse_scale = scaling[0], scaling[1], scaling[2]
     for i in range(len(X)):
-        size = 0.0
+        squared_norm = 0.0
         for k in range(X.shape[1]):
-            raw, filler = X[i, k], mean[k]
-            value = ((raw if raw == raw else filler) - centre[k]) * inverse_scale[k]
+            # Loading both first makes the test for NaN a select, not a branch.
+            raw, imputed = X[i, k], mean[k]
+            value = ((raw if raw == raw else imputed) - centre[k]) * inverse_scale[k]
             value = min(max(value, -largest), largest)
             rows[i, k] = value
-            size += value * value
-        rows[i, -2], rows[i, -1], sizes[i] = 1, size, size
+            squared_norm += value * value
+        rows[i, -2] = 1
+        rows[i, -1] = squared_norm
+        row_norms[i] = squared_norm
 
 
 @compiled
@@ -221,39 +284,52 @@ def _dense_tiles(
     X: Array,
     scaling: Array,
     panels: Array,
-    space: Array,
+    tile_buffer: Array,
     profile: _Profile,
     accumulator: Accumulator,
 ) -> None:
-    buffer, sizes = np.empty((TILE_ROWS, X.shape[1] + 2), panels.dtype), np.empty(TILE_ROWS)
-    width = panels.shape[2]
+    """Add the kernel values of dense `X` (rows x columns) to `accumulator.out`.
+
+    `scaling` is as in `_load_rows`, `panels` comes from `_panels`, and `accumulator` from
+    `_by_panel`. `tile_buffer` (`TILE_ROWS` x panel size) is overwritten.
+    """
+    row_buffer = np.empty((TILE_ROWS, X.shape[1] + 2), panels.dtype)
+    row_norms = np.empty(TILE_ROWS)
+    panel_size = panels.shape[2]
+    n_functions = profile.squared_norms.size
     for top in range(0, len(X), TILE_ROWS):
         height = min(TILE_ROWS, len(X) - top)
-        rows, tile = buffer[:height], space[:height]
-        _load_rows(X[top : top + height], scaling, rows, sizes)
+        rows = row_buffer[:height]
+        tile = tile_buffer[:height]
+        _load_rows(X[top : top + height], scaling, rows, row_norms)
         for p in range(len(panels)):
             if profile.manhattan:
-                _manhattan(rows, panels[p], tile)
+                _manhattan_distances(rows, panels[p], tile)
             else:
                 np.dot(rows, panels[p], tile)
-            left = p * width
-            _activate(profile, tile, sizes, left)
+            left = p * panel_size
+            _apply_profile(profile, tile, row_norms, left)
             if accumulator.weights.size:
-                _weigh(accumulator.out[top : top + height], tile, accumulator.weights[p])
+                _add_weighted(accumulator.out[top : top + height], tile, accumulator.weights[p])
             else:
-                _add_to_buckets(
-                    accumulator, tile, top, left, min(width, profile.squared_norms.size - left)
-                )
+                count = min(panel_size, n_functions - left)
+                _add_to_buckets(accumulator, tile, top=top, left=left, count=count)
 
 
 class _Csr(NamedTuple):
+    """A CSR matrix as the compiled loops take it, in int64 and float64."""
+
     indptr: Array
     indices: Array
     data: Array
 
 
 class _InvertedIndex(NamedTuple):
-    """For each column that any basis function uses: those functions, and their entries."""
+    """Sparse basis functions, indexed by column.
+
+    `columns` are those that any function uses, sorted. `postings` (those columns x functions) holds
+    the functions' entries. The other fields give the argument, as in `KernelParameters`.
+    """
 
     columns: Array
     postings: _Csr
@@ -266,17 +342,22 @@ class _InvertedIndex(NamedTuple):
 def _sparse_rows(
     X: _Csr, index: _InvertedIndex, profile: _Profile, accumulator: Accumulator
 ) -> None:
+    """Add the kernel values of sparse `X` (rows x columns) to `accumulator.out`.
+
+    Each tile is one row by all the functions, so `accumulator` has one panel.
+    """
     postings = index.postings
-    tile, sizes = np.empty((1, index.offsets.size)), np.empty(1)
+    tile = np.empty((1, index.offsets.size))
+    row_norms = np.empty(1)
     values = tile[0]
     for row in range(X.indptr.size - 1):
         values[:] = 0
-        size = 0.0
+        norm = 0.0  # L1 with `manhattan`, and otherwise squared L2.
         for entry in range(X.indptr[row], X.indptr[row + 1]):
             x = X.data[entry]
-            if x != x:
+            if x != x:  # NaN counts as 0.
                 continue
-            size += np.abs(x) if profile.manhattan else x * x
+            norm += np.abs(x) if profile.manhattan else x * x
             at = np.searchsorted(index.columns, X.indices[entry])
             if at == index.columns.size or index.columns[at] != X.indices[entry]:
                 continue
@@ -289,43 +370,52 @@ def _sparse_rows(
                     else x * other
                 )
         for j in range(values.size):
-            values[j] = index.slope * values[j] + index.offsets[j] + index.curvature * size
-        sizes[0] = size
-        _activate(profile, tile, sizes, 0)
+            values[j] = index.slope * values[j] + index.offsets[j] + index.curvature * norm
+        row_norms[0] = norm
+        _apply_profile(profile, tile, row_norms, 0)
         if accumulator.weights.size:
-            _weigh(accumulator.out[row : row + 1], tile, accumulator.weights[0])
+            _add_weighted(accumulator.out[row : row + 1], tile, accumulator.weights[0])
         else:
-            _add_to_buckets(accumulator, tile, row, 0, values.size)
+            _add_to_buckets(accumulator, tile, top=row, left=0, count=values.size)
 
 
 def squared_norms(vectors: Matrix) -> Array:
+    """The squared Euclidean norm of each row, in float64."""
     return np.asarray((vectors * vectors).sum(axis=1), dtype=np.float64)
 
 
-def _panels(parameters: KernelParameters, dtype: Any) -> Array:
-    """The GEMM's right-hand side, cut into equal panels that keep a tile within the cache."""
+def _panels(parameters: KernelParameters, dtype: DTypeLike) -> Array:
+    """The GEMM's right-hand side, as panels x (columns + 2) x panel size.
+
+    The panels are equal, and small enough to keep a tile in cache. Zeros pad the last.
+    """
     n_functions, n_columns = parameters.vectors.shape
-    # A panel costs about as much as eight more columns, and the last one is padded.
-    width = min(
-        range(PANEL_COLUMNS, 0, -16), key=lambda size: (size + 8) * math.ceil(n_functions / size)
-    )
-    n_panels = math.ceil(n_functions / width)
-    right = np.zeros((n_panels * width, n_columns + 2), dtype)
-    right[:n_functions, :-2] = (
-        parameters.vectors if parameters.manhattan else parameters.slope * parameters.vectors
-    )
-    right[:n_functions, -2] = parameters.offsets
-    right[:n_functions, -1] = parameters.slope if parameters.manhattan else parameters.curvature
-    panels = aligned((n_panels, n_columns + 2, width), dtype)
-    panels[:] = right.reshape(n_panels, width, -1).transpose(0, 2, 1)
+
+    def cost(size: int) -> int:
+        return (size + _PANEL_OVERHEAD) * math.ceil(n_functions / size)
+
+    panel_size = min(range(PANEL_COLUMNS, 0, -_PANEL_STEP), key=cost)
+    n_panels = math.ceil(n_functions / panel_size)
+    by_function = np.zeros((n_panels * panel_size, n_columns + 2), dtype)
+    by_function[:n_functions, -2] = parameters.offsets
+    if parameters.manhattan:
+        by_function[:n_functions, :-2] = parameters.vectors
+        by_function[:n_functions, -1] = parameters.slope
+    else:
+        by_function[:n_functions, :-2] = parameters.slope * parameters.vectors
+        by_function[:n_functions, -1] = parameters.curvature
+    panels = aligned((n_panels, n_columns + 2, panel_size), dtype)
+    panels[:] = by_function.reshape(n_panels, panel_size, -1).transpose(0, 2, 1)
     return panels
 
 
-def _by_panel(accumulator: Accumulator, n_panels: int, width: int, dtype: Any) -> Accumulator:
-    """The sink with its weights as panels x outputs x functions."""
-    weights = aligned((n_panels, len(accumulator.weights), width), dtype)
+def _by_panel(
+    accumulator: Accumulator, *, n_panels: int, panel_size: int, dtype: DTypeLike
+) -> Accumulator:
+    """The accumulator with its weights as panels x outputs x panel size."""
+    weights = aligned((n_panels, len(accumulator.weights), panel_size), dtype)
     for p in range(n_panels):
-        part = accumulator.weights[:, p * width : (p + 1) * width]
+        part = accumulator.weights[:, p * panel_size : (p + 1) * panel_size]
         weights[p, :, : part.shape[1]] = part
     return accumulator._replace(weights=weights)
 
@@ -336,22 +426,22 @@ def _plain_csr(X: Matrix) -> _Csr:
 
 def _inverted_index(parameters: KernelParameters) -> _InvertedIndex:
     entries = sparse.coo_array(parameters.vectors)
-    columns, compact = np.unique(entries.col, return_inverse=True)
+    columns, column_positions = np.unique(entries.col, return_inverse=True)
     postings = sparse.csr_array(
-        (entries.data, (compact, entries.row)), shape=(len(columns), entries.shape[0])
+        (entries.data, (column_positions, entries.row)), shape=(len(columns), entries.shape[0])
     )
-    offsets, curvature = parameters.offsets, parameters.curvature
     if parameters.manhattan:
-        offsets, curvature = (
-            parameters.slope * abs(parameters.vectors).sum(axis=1),
-            parameters.slope,
-        )
+        offsets = parameters.slope * abs(parameters.vectors).sum(axis=1)
+        curvature = parameters.slope
+    else:
+        offsets = parameters.offsets
+        curvature = parameters.curvature
     return _InvertedIndex(
-        columns.astype(np.int64),
-        _plain_csr(postings),
-        offsets.astype(np.float64),
-        float(parameters.slope),
-        float(curvature),
+        columns=columns.astype(np.int64),
+        postings=_plain_csr(postings),
+        offsets=offsets.astype(np.float64),
+        slope=float(parameters.slope),
+        curvature=float(curvature),
     )
 
 
@@ -359,8 +449,9 @@ def run_tiles(
     X: Matrix,
     scaling: Scaling | None,
     parameters: KernelParameters,
+    *,
     accumulator: Accumulator,
-    dtype: Any,
+    dtype: DTypeLike,
 ) -> None:
     """Evaluate the basis functions on `X` in `dtype` tiles, and accumulate the values.
 
@@ -369,31 +460,38 @@ def run_tiles(
     cost more than the arithmetic.
     """
     profile = _Profile(
-        parameters.profile,
-        parameters.degree,
-        parameters.manhattan,
-        squared_norms(parameters.vectors),
+        kind=parameters.profile,
+        degree=parameters.degree,
+        manhattan=parameters.manhattan,
+        squared_norms=squared_norms(parameters.vectors),
     )
     if scaling is None:
         rows = _plain_csr(sparse.csr_array(X))
-        _sparse_rows(
-            rows,
-            _inverted_index(parameters),
-            profile,
-            _by_panel(accumulator, 1, len(parameters.offsets), float),
+        accumulator = _by_panel(
+            accumulator, n_panels=1, panel_size=len(parameters.offsets), dtype=np.float64
         )
+        _sparse_rows(rows, _inverted_index(parameters), profile, accumulator)
         return
-    table = np.array([scaling.mean, scaling.centre, 1 / scaling.scale])
+
     panels = _panels(parameters, dtype)
-    accumulator = _by_panel(accumulator, len(panels), panels.shape[2], dtype)
-    space = aligned((TILE_ROWS, panels.shape[2]), dtype)
+    n_panels, _, panel_size = panels.shape
+    accumulator = _by_panel(accumulator, n_panels=n_panels, panel_size=panel_size, dtype=dtype)
+    dense_tiles = partial(
+        _dense_tiles,
+        scaling=np.array([scaling.mean, scaling.centre, 1 / scaling.scale]),
+        panels=panels,
+        tile_buffer=aligned((TILE_ROWS, panel_size), dtype),
+        profile=profile,
+    )
     if not sparse.issparse(X):
-        _dense_tiles(read_only(X), table, panels, space, profile, accumulator)
+        dense_tiles(read_only(X), accumulator=accumulator)
         return
+    # Sparse rows are made dense one tile at a time.
     for top in range(0, X.shape[0], TILE_ROWS):
         span = slice(top, top + TILE_ROWS)
-        out = accumulator.out[span] if accumulator.weights.size else accumulator.out
-        part = Accumulator(
-            out, accumulator.buckets[span], accumulator.signs[span], accumulator.weights
+        part = accumulator._replace(
+            out=accumulator.out[span] if accumulator.weights.size else accumulator.out,
+            buckets=accumulator.buckets[span],
+            signs=accumulator.signs[span],
         )
-        _dense_tiles(read_only(as_dense(X[span])), table, panels, space, profile, part)
+        dense_tiles(read_only(as_dense(X[span])), accumulator=part)

@@ -1,4 +1,4 @@
-"""The kernels. Each is one row of `KERNELS`, from which everything else learns what it is like."""
+"""The kernels. Each is one entry of `KERNELS`, which holds all that other code knows about it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,13 +13,14 @@ from dxnv.numerics.kernel_tiles import KernelParameters, squared_norms
 from dxnv.numerics.matrices import Array, Matrix
 
 OVERFLOW = "The kernel's values overflow. Scale the columns (scale=True), or lower gamma or degree."
+"""The error message for a fit whose kernel values are not finite."""
 
 _LOG2_E = float(np.log2(np.e))
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """A kernel with scikit-learn's parameters.
+    """A kernel, by name, with values for scikit-learn's parameters.
 
     The Matérn kernel's length scale is `1 / sqrt(2 * gamma)`, that of the RBF kernel which it
     approaches as `nu` grows.
@@ -33,16 +34,19 @@ class Kernel:
 
     @property
     def family(self) -> "KernelFamily":
+        """The definition of the kernel with this name. An unknown name raises a ValueError."""
         if self.name not in KERNELS:
             raise ValueError(f"Unknown kernel {self.name!r}; choose one of {', '.join(KERNELS)}.")
         return KERNELS[self.name]
 
     @property
     def stationary(self) -> bool:
+        """Whether the kernel depends only on the difference between two rows."""
         return self.family.stationary
 
     @property
     def has_bandwidth(self) -> bool:
+        """Whether the kernel uses `gamma`."""
         return "gamma" in self.family.takes
 
     def narrowed(self, factor: float) -> Self:
@@ -54,7 +58,7 @@ class Kernel:
         return self.family.parameters(self, points)
 
     def frequencies(self, count: int, n_columns: int, rng: Generator) -> Array:
-        """Draws from a stationary kernel's spectral density, of shape (count, n_columns)."""
+        """Frequencies (count x n_columns) drawn from a stationary kernel's spectral density."""
         assert self.family.spectrum is not None
         return self.family.spectrum(self, (count, n_columns), rng)
 
@@ -97,11 +101,14 @@ def distance_parameters(
     profile: int = kernel_tiles.POWER,
     degree: int = 1,
 ) -> KernelParameters:
-    """The `profile` of `factor` times the L1, or squared L2, distance to each point."""
+    """Kernel parameters for `profile(factor * distance)`, by L1 or squared L2 to each point.
+
+    With the defaults, the functions are the distances themselves.
+    """
     if manhattan:
-        return _product_parameters(points, profile, degree=degree, slope=factor)._replace(
-            manhattan=True
-        )
+        parameters = _product_parameters(points, profile, degree=degree, slope=factor)
+        return parameters._replace(manhattan=True)
+    # |x - p|^2 = -2 x.p + p.p + x.x
     return KernelParameters(
         profile=profile,
         degree=degree,
@@ -115,7 +122,7 @@ def distance_parameters(
 def _product_parameters(
     points: Matrix, profile: int, *, degree: int = 1, slope: float = 1.0, offset: float = 0.0
 ) -> KernelParameters:
-    """The `profile` of `slope` times the dot product with each point, plus `offset`."""
+    """Kernel parameters for `profile(slope * dot product + offset)`, with each point."""
     offsets = np.full(points.shape[0], float(offset))
     return KernelParameters(
         profile=profile, degree=degree, vectors=points, slope=slope, offsets=offsets
@@ -133,6 +140,7 @@ def _exponential(kernel: Kernel, points: Matrix) -> KernelParameters:
 
 
 def _matern(kernel: Kernel, points: Matrix) -> KernelParameters:
+    """The Matérn kernel for a `nu` of 0.5, 1.5 or 2.5, whose polynomials have degree 0, 1 or 2."""
     return distance_parameters(
         points,
         manhattan=False,
@@ -154,8 +162,8 @@ def _linear(kernel: Kernel, points: Matrix) -> KernelParameters:
 
 def _cosine(kernel: Kernel, points: Matrix) -> KernelParameters:
     norms = np.sqrt(squared_norms(points))
-    units = sparse.diags_array(1 / np.where(norms > 0, norms, 1)) @ points
-    return _product_parameters(units, kernel_tiles.COSINE)
+    unit_vectors = sparse.diags_array(1 / np.where(norms > 0, norms, 1)) @ points
+    return _product_parameters(unit_vectors, kernel_tiles.COSINE)
 
 
 def _tanimoto(kernel: Kernel, points: Matrix) -> KernelParameters:

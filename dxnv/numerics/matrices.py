@@ -1,4 +1,4 @@
-"""The two forms that rows take in memory: C-ordered floats, or CSR."""
+"""Helpers for the two kinds of matrix that hold rows in memory: C-ordered floats, and CSR."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any
 """A two-dimensional array or a `csr_array`. SciPy ships no types to name the second by."""
 
-_CACHE_LINE = 64
+_CACHE_LINE_BYTES = 64
 
 
 def float_type(dtype: DTypeLike) -> np.dtype[Any]:
@@ -21,7 +21,10 @@ def float_type(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def as_matrix(X: Any) -> Matrix:
-    """`X` in the form that the compiled loops take. Masked entries become NaN."""
+    """`X` as the compiled loops take it: C-ordered floats, or CSR in canonical format.
+
+    Masked entries become NaN.
+    """
     dtype = float_type(X.dtype)
     if sparse.issparse(X):
         X = sparse.csr_array(X, dtype=dtype)
@@ -45,16 +48,16 @@ def read_only(array: Array) -> Array:
     return view
 
 
-def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Zeros that start on a cache line. Vector loops and small products run far faster on them."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
+    memory = np.zeros(size + _CACHE_LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE_BYTES
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def summed(parts: Sequence[Matrix]) -> Matrix:
-    """With one new array at most, since the parts may be large. None of them is changed."""
+    """The sum of `parts`, which are not changed. They may be large, so it allocates only once."""
     total = parts[0] + parts[1] if len(parts) > 1 else parts[0]
     for part in parts[2:]:
         total += part
@@ -62,7 +65,7 @@ def summed(parts: Sequence[Matrix]) -> Matrix:
 
 
 def stack(parts: Sequence[Matrix]) -> Matrix:
-    """Rows end to end. Parts without rows have no say in the type."""
+    """The rows of all `parts`, in order. Parts without rows do not affect the result's type."""
     parts = [part for part in parts if part.shape[0]] or parts[:1]
     if sparse.issparse(parts[0]):
         return sparse.vstack(parts, format="csr")

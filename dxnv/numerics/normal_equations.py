@@ -1,10 +1,11 @@
-"""The least-squares problem of the labelled rows, however many there are."""
+"""The pass that sums the normal equations of all labelled rows, and samples of those rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dxnv.numerics.bases import BATCH_BYTES, Basis, batches
 from dxnv.numerics.blocks import Block
@@ -13,18 +14,21 @@ from dxnv.numerics.ridge import NormalEquations
 from dxnv.numerics.sampling import Sample
 from dxnv.numerics.targets import Coding, Targets
 
-_PAYING_ROWS = 4096
+# Each batch's product costs sweeps over a square matrix, which only enough rows repay. A batch so
+# has as many rows as columns, even beyond `BATCH_BYTES`, up to this bound on its memory.
+_MOST_ROWS_OVER_BUDGET = 4096
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Sampled labelled rows that carry weight, with their coded targets."""
+    """A sample of labelled rows with non-zero weight: raw rows `X`, and their coded `targets`."""
 
     X: Matrix
     targets: Targets
 
     @classmethod
     def of(cls, sample: Sample, coding: Coding) -> "Examples":
+        """Code the labels of `sample`, and drop the rows whose weight is then zero."""
         assert sample.y is not None
         assert sample.weights is not None
         everything = cls(sample.X, coding.encode(sample.y, sample.weights))
@@ -37,42 +41,56 @@ class Examples:
 
 @dataclass(frozen=True)
 class LabelledProducts:
-    """A pass that sums weighted products of `[basis values, targets, 1]` over labelled rows.
+    """The pass that sums the normal equations: `D.T @ diag(weights) @ D` over the labelled rows.
 
-    The products are taken in float64 and about `origin`, a rough mean, because whitening later
-    magnifies their rounding.
+    `D` is `[basis values, targets, 1] - [origin, 0]`, where `origin` (functions + outputs) is a
+    rough mean. The products are taken about it, and in float64 whatever the tiles' `dtype`, because
+    whitening later magnifies their rounding.
     """
 
     basis: Basis
     coding: Coding
     origin: Array
-    dtype: Any
+    dtype: DTypeLike
 
     @classmethod
-    def about(cls, basis: Basis, coding: Coding, values: Array, dtype: Any) -> Self:
-        return cls(basis, coding, np.append(values.mean(axis=0), np.zeros(len(coding))), dtype)
+    def about(cls, basis: Basis, coding: Coding, values: Array, dtype: DTypeLike) -> Self:
+        """The pass whose origin is the mean of `values`, the basis values at some typical rows."""
+        origin = np.append(values.mean(axis=0), np.zeros(len(coding)))
+        return cls(basis=basis, coding=coding, origin=origin, dtype=dtype)
 
     @staticmethod
     def working_bytes(width: int) -> int:
-        return max(BATCH_BYTES, 8 * width * min(width, _PAYING_ROWS)) + 8 * width**2
+        """The memory that `block` needs besides its result, if `D` has `width` columns."""
+        design_bytes = max(BATCH_BYTES, 8 * width * min(width, _MOST_ROWS_OVER_BUDGET))
+        return design_bytes + 8 * width**2
 
     def block(self, block: Block) -> Array | None:
-        labels, width = block.labels, len(self.origin) + 1
-        products = latest = space = None
-        # Each product costs passes over a width x width matrix, so it needs rows enough to pay.
-        for span in batches(len(labels), width, fewest=min(width, _PAYING_ROWS)):
+        """The products over one block, as a square matrix; None if it has no labelled row."""
+        labels = block.labels
+        n_columns = len(self.origin) + 1
+        products = None
+        # Both buffers are allocated once, and used again by later batches.
+        design_buffer = None
+        product_buffer = None
+        for span in batches(len(labels), n_columns, fewest=min(n_columns, _MOST_ROWS_OVER_BUDGET)):
             targets = self.coding.encode(labels.values[span], labels.weights[span])
-            roots = np.sqrt(targets.weights)
-            space = np.empty((len(roots), width)) if space is None else space
-            design = np.outer(roots, np.append(-self.origin, 1), out=space[: len(roots)])
-            design[:, len(self.basis) : -1] += roots[:, None] * targets.values
+            root_weights = np.sqrt(targets.weights)
+            n_rows = len(root_weights)
+            if design_buffer is None:
+                design_buffer = np.empty((n_rows, n_columns))
+            # design = root_weights * ([basis values, targets, 1] - [origin, 0]), built in place.
+            design = np.outer(root_weights, np.append(-self.origin, 1), out=design_buffer[:n_rows])
+            design[:, len(self.basis) : -1] += root_weights[:, None] * targets.values
             X = block.X[labels.positions[span]]
-            self.basis.add_to_buckets(X, np.arange(len(roots)), roots, design, self.dtype)
+            self.basis.add_to_buckets(
+                X, buckets=np.arange(n_rows), signs=root_weights, out=design, dtype=self.dtype
+            )
             if products is None:
                 products = design.T @ design
             else:
-                latest = np.matmul(design.T, design, out=latest)
-                products += latest
+                product_buffer = np.matmul(design.T, design, out=product_buffer)
+                products += product_buffer
         return products
 
     def merge(self, parts: Sequence[Array | None]) -> Array | None:
@@ -80,5 +98,6 @@ class LabelledProducts:
         return summed(terms) if terms else None
 
     def normal_equations(self, products: Array | None) -> NormalEquations:
+        """The centred normal equations, from the merged result of the pass."""
         assert products is not None
         return NormalEquations.from_products(products, self.origin, len(self.coding))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, log_softmax, softmax
 
@@ -12,34 +13,48 @@ from dxnv.numerics.blocks import Block, count_missing
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
 
+# The most that float32 tiles may add to a prediction, as a share of the targets' deviation.
 _ROUNDING_ALLOWED = 1e-3
+# Calibration smooths the true classes by this many imagined rows, as in Platt (1999).
+_PRIOR_ROWS = 2
+# The natural logarithm of the inverse temperature stays in here, so that it is always finite.
+_LOG_INVERSE_TEMPERATURE_BOUNDS = (-3, 5)
+# The search for that logarithm stops at this precision. It is cheap, so it can be tight.
+_CALIBRATION_TOLERANCE = 1e-8
+# The smoothed 0-1 loss falls over this share of the mean absolute margin. More gives a loss with
+# less noise, but further from the error rate.
+_MARGIN_SMOOTHING = 0.05
 
 
 class Scorer(Protocol):
-    """Gives `n_outputs` real values for each row, computing kernels in `dtype` where it can."""
+    """A fitted function from raw rows to rows x `n_outputs` real values.
+
+    It computes kernels in `dtype` where it can.
+    """
 
     @property
     def n_outputs(self) -> int: ...
 
-    def __call__(self, X: Matrix, dtype: Any) -> Array: ...
+    def __call__(self, X: Matrix, dtype: DTypeLike) -> Array: ...
 
 
 class Uncertainty(Protocol):
     """A model of a regressor's errors."""
 
-    def std(self, X: Matrix, dtype: Any) -> Array:
+    def std(self, X: Matrix, dtype: DTypeLike) -> Array:
         """The error's standard deviation, as rows x targets."""
 
     def conformal_quantile(self, level: float) -> Array:
-        """For each target, the standard deviations either side that hold this share of rows."""
+        """For each target, the half-length in standard deviations that covers `level` of rows."""
 
 
 @dataclass(frozen=True)
 class Expansion:
-    """`basis(x) @ weights + intercept`.
+    """A kernel expansion: `basis(x) @ weights + intercept`.
 
-    `needs_float64` marks weights so large, with opposite signs, that they would turn float32's
-    rounding into more than a thousandth of the targets' spread.
+    `weights` is functions x outputs. `needs_float64` marks weights so large, with opposite signs,
+    that they would turn float32's rounding into more than a thousandth of the targets' standard
+    deviation.
     """
 
     basis: Basis
@@ -49,23 +64,29 @@ class Expansion:
 
     @classmethod
     def of(cls, basis: Basis, weights: Array, intercept: Array, values: Array) -> Self:
-        """For targets of about unit spread. `values` are the basis values at typical rows."""
-        sizes = np.sqrt((values**2).mean(axis=0))[:, None]
-        rounding = np.finfo(np.float32).eps * np.linalg.norm(sizes * weights, axis=0).max()
-        return cls(basis, weights, intercept, bool(rounding > _ROUNDING_ALLOWED))
+        """An expansion that finds out for itself whether it needs float64.
+
+        `values` (rows x functions) are the basis values at typical rows. The targets must have a
+        standard deviation of about 1.
+        """
+        rms_values = np.sqrt((values**2).mean(axis=0))[:, None]
+        rounding = np.finfo(np.float32).eps * np.linalg.norm(rms_values * weights, axis=0).max()
+        return cls(basis, weights, intercept, needs_float64=bool(rounding > _ROUNDING_ALLOWED))
 
     @property
     def n_outputs(self) -> int:
         return len(self.intercept)
 
     def times(self, factor: float) -> Self:
+        """The expansion whose outputs are `factor` times these."""
         return replace(self, weights=self.weights * factor, intercept=self.intercept * factor)
 
     def decoded(self, coding: RealCoding) -> Self:
+        """The expansion that predicts in the units of `y`, and not standardised targets."""
         intercept = self.intercept * coding.scale + coding.mean
         return replace(self, weights=self.weights * coding.scale, intercept=intercept)
 
-    def __call__(self, X: Matrix, dtype: Any) -> Array:
+    def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
         dtype = np.float64 if self.needs_float64 else dtype
         outputs = self.basis.combine(X, self.weights, dtype)
         outputs += self.intercept
@@ -74,7 +95,7 @@ class Expansion:
 
 @dataclass(frozen=True)
 class Ensemble:
-    """The sum of its members, whose weights are already in them."""
+    """The sum of several scorers. Each member's stacking weight is already multiplied into it."""
 
     members: list[Any]
 
@@ -83,10 +104,12 @@ class Ensemble:
         return int(self.members[0].n_outputs)
 
     def decoded(self, coding: RealCoding) -> Self:
+        """The ensemble that predicts in the units of `y`. Every member must have `decoded`."""
+        # Each member adds back an equal share of the mean.
         share = replace(coding, mean=coding.mean / len(self.members))
         return replace(self, members=[member.decoded(share) for member in self.members])
 
-    def __call__(self, X: Matrix, dtype: Any) -> Array:
+    def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
         outputs = self.members[0](X, dtype)
         for member in self.members[1:]:
             outputs += member(X, dtype)
@@ -95,16 +118,20 @@ class Ensemble:
 
 @dataclass(frozen=True)
 class FeatureMap:
-    """`basis(x) @ mixing`, where `mixing` is a matrix or a number."""
+    """An explicit feature map: `basis(x) @ mixing`.
+
+    `mixing` is functions x features, or a number that scales every function.
+    """
 
     basis: Basis
     mixing: Array | float
 
     @property
     def width(self) -> int:
+        """The number of features."""
         return self.mixing.shape[1] if isinstance(self.mixing, np.ndarray) else len(self.basis)
 
-    def __call__(self, X: Matrix, dtype: Any) -> Array:
+    def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
         features = np.empty((X.shape[0], self.width), X.dtype)
         for span in batches(X.shape[0], len(self.basis)):
             features[span] = np.dot(self.basis.values(X[span], dtype), self.mixing)
@@ -113,7 +140,10 @@ class FeatureMap:
 
 @dataclass(frozen=True)
 class Regression:
-    """Predictions in the shape that `y` had: a vector, or a column for each target."""
+    """A fitted regressor, with a model of its errors if it has one.
+
+    Results have the shape that `y` had: a vector if `flat`, and otherwise rows x targets.
+    """
 
     expansion: Scorer
     flat: bool
@@ -121,28 +151,34 @@ class Regression:
 
     @property
     def row_shape(self) -> tuple[int, ...]:
+        """The shape of one row's prediction."""
         return () if self.flat else (self.expansion.n_outputs,)
 
-    def predict(self, X: Matrix, dtype: Any) -> Array:
+    def predict(self, X: Matrix, dtype: DTypeLike) -> Array:
         return self.expansion(X, dtype).reshape(X.shape[0], *self.row_shape)
 
-    def std(self, X: Matrix, dtype: Any) -> Array:
+    def std(self, X: Matrix, dtype: DTypeLike) -> Array:
+        """The standard deviation of each prediction's error."""
         assert self.error_model is not None
         return self.error_model.std(X, dtype).reshape(X.shape[0], *self.row_shape)
 
     def conformal_quantile(self, level: float) -> Array:
+        """For each target, the factor on `std` that gives an interval with coverage `level`."""
         assert self.error_model is not None
         return self.error_model.conformal_quantile(level).reshape(self.row_shape)
 
 
 def per_class(scores: Array) -> Array:
-    """A column for every class, also where two classes share one."""
+    """Scores as rows x classes. The one column of a binary problem becomes `[-score, score]`."""
     return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
 
 
 @dataclass(frozen=True)
 class Classification:
-    """The class with the highest score wins; probabilities are a softmax of the scores."""
+    """A fitted classifier, which predicts the one of its sorted `classes` with the highest score.
+
+    Its probabilities are the softmax of the scores times `inverse_temperature`.
+    """
 
     expansion: Scorer
     classes: Array
@@ -152,59 +188,75 @@ class Classification:
     def calibrated(
         cls, expansion: Scorer, classes: Array, held_out: Array, targets: Targets
     ) -> Self:
-        """Choose the softmax's sharpness by the log loss of leave-one-out scores.
+        """A classifier whose inverse temperature minimises the log loss of held-out scores.
 
+        `held_out` (rows x outputs) are the leave-one-out scores of the rows with these `targets`.
         The truth is smoothed as in Platt (1999), so a few separable labels give no certainty.
         """
-        scores, member = per_class(held_out), per_class(targets.values) > 0
-        truth = (member * len(member) + 2 / len(classes)) / (len(member) + 2)
+        scores = per_class(held_out)
+        is_true_class = per_class(targets.values) > 0
+        n_rows = len(is_true_class)
+        prior = _PRIOR_ROWS / len(classes)
+        truth = np.where(is_true_class, n_rows + prior, prior) / (n_rows + _PRIOR_ROWS)
 
-        def loss(power: float) -> float:
-            losses = -(truth * log_softmax(np.exp(power) * scores, axis=1)).sum(axis=1)
+        def log_loss(log_inverse_temperature: float) -> float:
+            log_probabilities = log_softmax(np.exp(log_inverse_temperature) * scores, axis=1)
+            losses = -(truth * log_probabilities).sum(axis=1)
             return float(np.average(losses, weights=targets.weights))
 
-        best = minimize_scalar(loss, bounds=(-3, 5), method="bounded", options={"xatol": 1e-8})
-        return cls(expansion, classes, float(np.exp(best.x)))
+        best = minimize_scalar(
+            log_loss,
+            bounds=_LOG_INVERSE_TEMPERATURE_BOUNDS,
+            method="bounded",
+            options={"xatol": _CALIBRATION_TOLERANCE},
+        )
+        return cls(expansion, classes, inverse_temperature=float(np.exp(best.x)))
 
     @property
     def score_shape(self) -> tuple[int, ...]:
+        """The shape of one row's scores. Two classes share one score."""
         return () if len(self.classes) == 2 else self.classes.shape
 
-    def scores(self, X: Matrix, dtype: Any) -> Array:
+    def scores(self, X: Matrix, dtype: DTypeLike) -> Array:
+        """The decision function: rows x classes, or for two classes the second's score alone."""
         return self.expansion(X, dtype).reshape(X.shape[0], *self.score_shape)
 
-    def probabilities(self, X: Matrix, dtype: Any) -> Array:
+    def probabilities(self, X: Matrix, dtype: DTypeLike) -> Array:
+        """The probabilities, as rows x classes."""
         scores = self.inverse_temperature * per_class(self.expansion(X, dtype))
         return softmax(scores, axis=1) if len(scores) else scores
 
-    def codes(self, X: Matrix, dtype: Any) -> Array:
+    def codes(self, X: Matrix, dtype: DTypeLike) -> Array:
+        """Each row's predicted class, as its position in `classes`."""
         codes = np.empty(X.shape[0], np.int32)
         for span in batches(X.shape[0], len(self.classes)):
             codes[span] = per_class(self.expansion(X[span], dtype)).argmax(axis=1)
         return codes
 
-    def predict(self, X: Matrix, dtype: Any) -> Array:
+    def predict(self, X: Matrix, dtype: DTypeLike) -> Array:
         return self.classes[self.codes(X, dtype)]
 
 
 Predictor = Regression | Classification
 
 
-_SOFTNESS = 0.05
-
-
 def row_losses(outputs: Array, targets: Targets, coding: Coding) -> Array:
-    """Squared errors; or mistakes, smoothed so that near misses add less noise."""
+    """Each row's loss, from `outputs` of rows x outputs: squared error, or a smoothed 0-1 loss.
+
+    The second is a sigmoid of the true class's margin, so that near misses add less noise.
+    """
     if not isinstance(coding, ClassCoding):
         return ((outputs - targets.values) ** 2).mean(axis=1)
-    scores, own = per_class(outputs), per_class(targets.values) > 0
-    leads = scores[own] - np.where(own, -np.inf, scores).max(axis=1)
-    return expit(-leads / (_SOFTNESS * np.abs(leads).mean() or 1.0))
+    scores = per_class(outputs)
+    is_true_class = per_class(targets.values) > 0
+    margins = scores[is_true_class] - np.where(is_true_class, -np.inf, scores).max(axis=1)
+    smoothing = _MARGIN_SMOOTHING * np.abs(margins).mean() or 1.0
+    return expit(-margins / smoothing)
 
 
 @dataclass(frozen=True)
 class RequestedOutputs:
-    """What to give besides the prediction. `level` is that of an interval."""
+    """The outputs that are wanted besides the prediction. `level` is an interval's coverage."""
 
     probability: bool = False
     std: bool = False
@@ -212,10 +264,16 @@ class RequestedOutputs:
 
     @property
     def names(self) -> list[str]:
-        """Of the further arrays that a regressor gives."""
-        return ["std"] * self.std + ["lower", "upper"] * (self.level is not None)
+        """The names of the arrays that a regressor gives besides "prediction"."""
+        names = []
+        if self.std:
+            names.append("std")
+        if self.level is not None:
+            names += ["lower", "upper"]
+        return names
 
     def check(self, *, is_classifier: bool, has_error_model: bool) -> None:
+        """Raise a ValueError if such a model cannot give these outputs."""
         if self.probability and not is_classifier:
             raise ValueError("Probabilities need a classifier, and this model is a regressor.")
         if self.names and not has_error_model:
@@ -227,17 +285,22 @@ class RequestedOutputs:
 
 @dataclass(frozen=True)
 class Predicted:
+    """One block's output arrays by name, and the number of NaN that were imputed for them."""
+
     arrays: dict[str, Array]
     n_missing: int
 
 
 @dataclass(frozen=True)
 class BlockPredictor:
-    """A row that is not valid gets NaN, or the class code -1."""
+    """The task that computes the requested outputs for a block. Classes come as their codes.
+
+    A row that is not valid gets NaN, or the class code -1.
+    """
 
     predictor: Predictor
     requested: RequestedOutputs
-    dtype: Any
+    dtype: DTypeLike
 
     def __post_init__(self) -> None:
         has_error_model = (
@@ -248,42 +311,52 @@ class BlockPredictor:
 
     @property
     def row_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of one row of each output array, by name."""
         if isinstance(self.predictor, Regression):
             return dict.fromkeys(["prediction", *self.requested.names], self.predictor.row_shape)
-        shapes = {"probability": self.predictor.classes.shape} if self.requested.probability else {}
-        return {"prediction": (), **shapes}
+        shapes: dict[str, tuple[int, ...]] = {"prediction": ()}
+        if self.requested.probability:
+            shapes["probability"] = self.predictor.classes.shape
+        return shapes
 
     def _arrays(self, X: Matrix) -> dict[str, Array]:
         if isinstance(self.predictor, Regression):
-            arrays = {"prediction": (values := self.predictor.predict(X, self.dtype))}
-            if self.requested.names:
-                arrays["std"] = self.predictor.std(X, self.dtype)
-            if self.requested.level is not None:
-                margins = arrays["std"] * self.predictor.conformal_quantile(self.requested.level)
-                arrays |= {"lower": values - margins, "upper": values + margins}
-            return {name: arrays[name] for name in self.row_shapes}
+            return self._regression_arrays(self.predictor, X)
         if not self.requested.probability:
             return {"prediction": self.predictor.codes(X, self.dtype)}
         probabilities = self.predictor.probabilities(X, self.dtype)
         return {"prediction": probabilities.argmax(axis=1), "probability": probabilities}
 
+    def _regression_arrays(self, regression: Regression, X: Matrix) -> dict[str, Array]:
+        predictions = regression.predict(X, self.dtype)
+        arrays = {"prediction": predictions}
+        if not self.requested.names:
+            return arrays
+        std = regression.std(X, self.dtype)
+        if self.requested.std:
+            arrays["std"] = std
+        if self.requested.level is not None:
+            half_lengths = std * regression.conformal_quantile(self.requested.level)
+            arrays["lower"] = predictions - half_lengths
+            arrays["upper"] = predictions + half_lengths
+        return arrays
+
     def __call__(self, block: Block) -> Predicted:
-        if (valid := block.valid) is None or valid.all():
+        if block.valid is None or block.valid.all():
             return Predicted(self._arrays(block.X), block.n_missing)
-        X, arrays = block.X[np.flatnonzero(valid)], {}
+        X = block.X[np.flatnonzero(block.valid)]
+        arrays = {}
         for name, values in self._arrays(X).items():
-            nothing = np.nan if values.dtype.kind == "f" else -1
-            arrays[name] = np.full((len(block), *values.shape[1:]), nothing, values.dtype)
-            arrays[name][valid] = values
-        return Predicted(arrays, count_missing(X, "X", None))
+            fill_value = np.nan if values.dtype.kind == "f" else -1
+            arrays[name] = np.full((len(block), *values.shape[1:]), fill_value, values.dtype)
+            arrays[name][block.valid] = values
+        return Predicted(arrays, count_missing(X, "X", first=None))
 
 
 def check_level(level: Any) -> float:
-    if (
-        isinstance(level, bool)
-        or not isinstance(level, int | float | np.floating)
-        or not 0 < level < 1
-    ):
+    """An interval's `level` as a float. It must be a number strictly between 0 and 1."""
+    is_number = isinstance(level, int | float | np.floating) and not isinstance(level, bool)
+    if not is_number or not 0 < level < 1:
         raise ValueError(
             f"An interval's level must be between 0 and 1, such as 0.9, not {level!r}."
         )

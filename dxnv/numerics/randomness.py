@@ -8,6 +8,7 @@ from dxnv.numerics.matrices import Array, Matrix, read_only
 
 
 def draw_seed(rng: np.random.Generator) -> int:
+    """Draw a seed for the functions here. It leaves room in an int64 for adding small offsets."""
     return int(rng.integers(2**62))
 
 
@@ -22,46 +23,56 @@ def _hash(number: int, seed: int) -> np.uint64:
 
 @compiled
 def row_keys(numbers: Array, seed: int) -> Array:
-    """A uniform value in [0, 1) for each row number."""
+    """A uniform random key in [0, 1) for each of the global row `numbers`, a vector."""
     keys = np.empty(numbers.size)
     for i in range(numbers.size):
+        # The top 53 bits fill a float64's significand.
         keys[i] = np.int64(_hash(numbers[i], seed) >> np.uint64(11)) * 2.0**-53
     return keys
 
 
 @compiled
 def signed_buckets(first: int, count: int, n_buckets: int, seed: int) -> tuple[Array, Array]:
-    """A slot below `n_buckets` (a power of two) and a random sign for `count` consecutive rows.
+    """CountSketch buckets and signs, each of shape (count,), for the rows from `first` on.
 
-    Each run of `n_buckets` rows takes every slot once, from a random start. Neighbours therefore
-    rarely share a slot, and periodic data does not line up with the slots.
+    `n_buckets` must be a power of two. Each run of that many rows takes every bucket once, from a
+    random start. Neighbours therefore rarely share a bucket, and periodic data does not line up
+    with the buckets.
     """
     buckets = np.empty(count, np.int64)
     signs = np.empty(count)
     mask = n_buckets - 1
     for i in range(count):
         row = first + i
-        buckets[i] = (row + np.int64(_hash(row & ~mask, seed + 1) >> np.uint64(32))) & mask
+        # `row & ~mask` is the first row of the run.
+        rotation = np.int64(_hash(row & ~mask, seed + 1) >> np.uint64(32))
+        buckets[i] = (row + rotation) & mask
+        # The top bit gives the sign, without a branch.
         signs[i] = 1.0 - 2.0 * np.int64(_hash(row, seed) >> np.uint64(63))
     return buckets, signs
 
 
 def spread_rows(first: int, stop: int, n_rows: int, n_chosen: int, seed: int) -> Array:
-    """Choose a row from each of `n_chosen` equal stretches; return those in [first, stop)."""
+    """The row numbers in [first, stop) of a stratified sample of `n_chosen` out of `n_rows` rows.
+
+    The strata are equal runs of consecutive rows, and each gives one row at random.
+    """
     if n_chosen >= n_rows:
         return np.arange(first, stop)
     if n_chosen == 0:
         return np.arange(0)
     length = n_rows / n_chosen
-    stretches = np.arange(max(int(first / length) - 1, 0), min(int(stop / length) + 2, n_chosen))
-    starts = (stretches * length).astype(np.int64)
-    stops = np.where(stretches + 1 == n_chosen, n_rows, ((stretches + 1) * length).astype(np.int64))
-    chosen = starts + (row_keys(stretches, seed) * (stops - starts)).astype(np.int64)
+    # A spare stratum at each end allows for rounding.
+    strata = np.arange(max(int(first / length) - 1, 0), min(int(stop / length) + 2, n_chosen))
+    starts = (strata * length).astype(np.int64)
+    stops = np.where(strata + 1 == n_chosen, n_rows, ((strata + 1) * length).astype(np.int64))
+    chosen = starts + (row_keys(strata, seed) * (stops - starts)).astype(np.int64)
     return chosen[(chosen >= first) & (chosen < stop)]
 
 
 @compiled
 def _entry_hashes(bits: Array, columns: Array) -> Array:
+    """A hash of each matrix entry, from its float32 `bits` and its column. All are (entries,)."""
     hashes = np.empty(bits.size, np.uint64)
     for i in range(bits.size):
         hashes[i] = _hash(columns[i], bits[i])
@@ -78,5 +89,6 @@ def fingerprints(X: Matrix) -> Array:
         values = np.nan_to_num(X.data.astype(np.float32))
     hashes = _entry_hashes(read_only(values.view(np.uint32)), X.indices.astype(np.int64))
     hashes[values == 0] = 0
-    running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(hashes)])
-    return running[X.indptr[1:]] - running[X.indptr[:-1]]
+    # A row's hash is the sum of its entries', modulo 2**64.
+    prefix_sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(hashes)])
+    return prefix_sums[X.indptr[1:]] - prefix_sums[X.indptr[:-1]]

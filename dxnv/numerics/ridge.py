@@ -1,20 +1,34 @@
-"""Weighted ridge regression with an intercept, and its leave-one-out error in closed form."""
+"""Weighted ridge regression, its closed-form leave-one-out error, and searches for its penalty."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import blas
 
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.whitening import inverse_factor, steady_inverse_factor
+from dxnv.numerics.whitening import inverse_cholesky, jittered_inverse_cholesky
+
+# Leave-one-out divides by 1 - leverage. The primal form finds that by a subtraction from 1, which
+# cannot resolve much less than this.
+_PRIMAL_LEVERAGE_FLOOR = 1e-12
+# The dual form avoids that subtraction, so its floor only prevents a division by zero.
+_DUAL_LEVERAGE_FLOOR = 1e-300
+# `descend` moves only for this relative fall in the loss, so rounding causes no further steps.
+_DESCENT_TOLERANCE = 1e-4
+# `minimise` prefers a later point only for this relative fall, so rounding breaks no ties.
+_GRID_TOLERANCE = 1e-5
 
 
 @dataclass(frozen=True)
 class NormalEquations:
-    """Weighted means, and products about them, over all labelled rows."""
+    """The centred normal equations of weighted least squares, over all labelled rows.
+
+    `weight` is the rows' total weight. `gram` (features x features) and `cross` (features x
+    targets) are weighted covariances: products about the means, divided by `weight`.
+    """
 
     weight: float
     feature_mean: Array
@@ -24,35 +38,41 @@ class NormalEquations:
 
     @classmethod
     def from_products(cls, products: Array, origin: Array, n_targets: int) -> Self:
-        """From the weighted products of `[features, targets, 1] - [origin, 0]`."""
+        """Centre the weighted sums of products of `[features, targets, 1] - [origin, 0]`."""
         weight = products[-1, -1]
         mean = products[-1, :-1] / weight
         covariance = np.outer(mean, -weight * mean)
         covariance += products[:-1, :-1]
         covariance /= weight
-        features, targets = slice(-n_targets), slice(-n_targets, None)
+        features = slice(-n_targets)
+        targets = slice(-n_targets, None)
         mean = mean + origin
         return cls(
-            weight,
-            mean[features],
-            mean[targets],
-            covariance[features, features],
-            covariance[features, targets],
+            weight=weight,
+            feature_mean=mean[features],
+            target_mean=mean[targets],
+            gram=covariance[features, features],
+            cross=covariance[features, targets],
         )
 
     def projected(self, projection: Array) -> "NormalEquations":
+        """The normal equations of the features `features @ projection`."""
         return NormalEquations(
-            self.weight,
-            self.feature_mean @ projection,
-            self.target_mean,
-            projection.T @ self.gram @ projection,
-            projection.T @ self.cross,
+            weight=self.weight,
+            feature_mean=self.feature_mean @ projection,
+            target_mean=self.target_mean,
+            gram=projection.T @ self.gram @ projection,
+            cross=projection.T @ self.cross,
         )
 
 
 @dataclass(frozen=True)
 class RidgeFit:
-    """`held_out` is each sampled row's prediction by the model fitted without it."""
+    """A fitted ridge regression, with its leave-one-out predictions.
+
+    `coefficients` is features x targets. `held_out` (rows x targets) is each sampled row's
+    prediction by the model fitted without it, and `loss` is their weighted mean squared error.
+    """
 
     coefficients: Array
     intercept: Array
@@ -60,14 +80,23 @@ class RidgeFit:
     loss: float
 
 
+class _Solution(NamedTuple):
+    coefficients: Array
+    leave_one_out_errors: Array
+
+
 class Ridge:
-    """Minimises the weighted *mean* squared error plus `sum(penalties * coefficients ** 2)`.
+    """A weighted ridge regression with an intercept, which can be solved for many penalties.
 
-    `features`, `targets` and `weights` are either all the labelled rows, or a sample of them with
-    the `equations` of all. Several targets count in the loss as they are, so scale them first.
+    It minimises the weighted *mean* squared error plus `sum(penalties * coefficients ** 2)`.
 
-    With a `metric`, the penalty is one number times `coefficients @ metric @ coefficients`. That
-    equals whitening the features by the metric first, at a fraction of the cost.
+    `features` (rows x features), `targets` (rows x targets) and `weights` are either all the
+    labelled rows, or a sample of them with the normal `equations` of all. Several targets count in
+    the loss as they are, so scale them first.
+
+    With a `metric` (features x features), the penalty is one number times
+    `coefficients @ metric @ coefficients`. That equals whitening the features by the metric first,
+    at a fraction of the cost.
     """
 
     def __init__(
@@ -79,7 +108,8 @@ class Ridge:
         metric: Array | None = None,
     ) -> None:
         self.weight = float(equations.weight if equations else weights.sum())
-        self._totals, self._metric = equations, metric
+        self._equations = equations
+        self._metric = metric
         self._targets = targets
         self._weights = weights / self.weight
         self._feature_mean = equations.feature_mean if equations else self._weights @ features
@@ -87,67 +117,82 @@ class Ridge:
         self._features = features - self._feature_mean
 
     @cached_property
-    def _normal_equations(self) -> tuple[Array, Array]:
-        if self._totals:
-            return self._totals.gram, self._totals.cross
+    def _gram_and_cross(self) -> tuple[Array, Array]:
+        if self._equations:
+            return self._equations.gram, self._equations.cross
         weighted = self._features.T * self._weights
         return weighted @ self._features, weighted @ (self._targets - self._target_mean)
 
     def solve(self, penalties: Array | float) -> RidgeFit | None:
-        """The fit, or None where the penalties are too small for a stable one."""
+        """The fit for one penalty, or one for each feature; None if too small for a stable fit."""
         n_rows, n_features = self._features.shape
-        dual = self._totals is None and self._metric is None and n_rows <= n_features
-        solution = (self._dual if dual else self._primal)(np.broadcast_to(penalties, n_features))
+        penalties = np.broadcast_to(penalties, n_features)
+        if self._equations is None and self._metric is None and n_rows <= n_features:
+            solution = self._dual(penalties)
+        else:
+            solution = self._primal(penalties)
         if solution is None:
             return None
-        coefficients, errors = solution
+        coefficients = solution.coefficients
+        errors = solution.leave_one_out_errors
         return RidgeFit(
-            coefficients,
+            coefficients=coefficients,
             intercept=self._target_mean - self._feature_mean @ coefficients,
             held_out=self._targets - errors,
             loss=float(np.average((errors**2).mean(axis=1), weights=self._weights)),
         )
 
     def loss(self, penalties: Array | float) -> float:
+        """The leave-one-out mean squared error, or infinity where there is no stable fit."""
         fit = self.solve(penalties)
         return np.inf if fit is None else fit.loss
 
-    def _primal(self, penalties: Array) -> tuple[Array, Array] | None:
-        gram, cross = self._normal_equations
+    def _primal(self, penalties: Array) -> _Solution | None:
+        """Solve the features x features system."""
+        gram, cross = self._gram_and_cross
         if self._metric is None:
-            root = inverse_factor(gram + np.diag(penalties))
+            whitening = inverse_cholesky(gram + np.diag(penalties))
         else:
-            root = steady_inverse_factor(gram + penalties[0] * self._metric)
-        if root is None:
+            whitening = jittered_inverse_cholesky(gram + penalties[0] * self._metric)
+        if whitening is None:
             return None
-        coefficients = root @ (root.T @ cross)
-        whitened = blas.dtrmm(1.0, root.T, self._features.T, lower=True).T
+        coefficients = whitening @ (whitening.T @ cross)
+        # features @ whitening, as a triangular product.
+        whitened = blas.dtrmm(1.0, whitening.T, self._features.T, lower=True).T
+        # The 1 is the intercept's part of the leverage.
         leverage = self._weights * (1 + np.einsum("ij,ij->i", whitened, whitened))
         residuals = self._targets - self._target_mean - self._features @ coefficients
-        return coefficients, residuals / np.maximum(1 - leverage, 1e-12)[:, None]
+        errors = residuals / np.maximum(1 - leverage, _PRIMAL_LEVERAGE_FLOOR)[:, None]
+        return _Solution(coefficients, errors)
 
-    def _dual(self, penalties: Array) -> tuple[Array, Array] | None:
-        roots = np.sqrt(self._weights)[:, None]
-        design = self._features * roots / np.sqrt(penalties)
+    def _dual(self, penalties: Array) -> _Solution | None:
+        """Solve the rows x rows system."""
+        root_weights = np.sqrt(self._weights)[:, None]
+        design = self._features * root_weights / np.sqrt(penalties)
         kernel = design @ design.T
         # Centring leaves the constant direction empty. Filling it keeps 1 - leverage, which is
         # tiny under a light penalty, from being the difference of two large numbers.
         filler = np.trace(kernel) / len(kernel)
-        root = inverse_factor(kernel + filler * (roots @ roots.T) + np.eye(len(kernel)))
-        if root is None:
+        whitening = inverse_cholesky(
+            kernel + filler * (root_weights @ root_weights.T) + np.eye(len(kernel))
+        )
+        if whitening is None:
             return None
-        dual = root @ (root.T @ (roots * (self._targets - self._target_mean)))
-        slack = np.einsum("ij,ij->i", root, root) - self._weights / (1 + filler)
+        dual = whitening @ (whitening.T @ (root_weights * (self._targets - self._target_mean)))
+        inverse_diagonal = np.einsum("ij,ij->i", whitening, whitening)
+        one_minus_leverage = inverse_diagonal - self._weights / (1 + filler)
         coefficients = design.T @ dual / np.sqrt(penalties)[:, None]
-        return coefficients, dual / roots / np.maximum(slack, 1e-300)[:, None]
+        errors = dual / root_weights / np.maximum(one_minus_leverage, _DUAL_LEVERAGE_FLOOR)[:, None]
+        return _Solution(coefficients, errors)
 
 
 def descend(
     loss: Callable[[float], float], start: float, step: float, reach: int, halvings: int
 ) -> float:
-    """A local minimum within `reach` steps of `start`, in as few evaluations as will find it.
+    """A local minimum of `loss`, by a line search from `start` that needs few evaluations.
 
-    It tries upwards first, and a point must win by more than rounding.
+    It takes up to `reach` steps while the loss falls by more than rounding, trying upwards first.
+    Then, `halvings` times, it halves the step and takes at most one more.
     """
     loss = cache(loss)
     best = start
@@ -155,26 +200,29 @@ def descend(
         for move in step, -step:
             origin = best
             while abs(best + move - origin) <= reach * step and (
-                loss(best + move) < loss(best) * (1 - 1e-4)
+                loss(best + move) < loss(best) * (1 - _DESCENT_TOLERANCE)
             ):
                 best += move
             if best != origin:
                 break
-        step, reach = step / 2, 1
+        step /= 2
+        reach = 1
     return best
 
 
 def minimise(loss: Callable[[float], float], grid: Sequence[float], halvings: int) -> float:
-    """The best point of an even `grid`, refined between its neighbours.
+    """The minimum of `loss` on an even `grid`, refined by halving the step `halvings` times.
 
     A later point must win by more than rounding, so list the safer end of the grid first.
     """
     loss = cache(loss)
-    best, step = grid[0], abs(grid[1] - grid[0])
+    best = grid[0]
+    step = abs(grid[1] - grid[0])
     candidates = list(grid)
     for _ in range(halvings + 1):
         for candidate in candidates:
-            if min(grid) <= candidate <= max(grid) and loss(candidate) < loss(best) * (1 - 1e-5):
+            in_range = min(grid) <= candidate <= max(grid)
+            if in_range and loss(candidate) < loss(best) * (1 - _GRID_TOLERANCE):
                 best = candidate
         step /= 2
         candidates = [best + step, best - step]

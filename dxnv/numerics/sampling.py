@@ -2,18 +2,23 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from dxnv.numerics.blocks import Block, Labels
+from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array, Matrix, stack
 from dxnv.numerics.randomness import row_keys, spread_rows
 from dxnv.numerics.scaling import ColumnStats
 from dxnv.numerics.targets import ClassCounts
+
+# A block drops the rows whose keys are too high to reach the final sample. So that enough remain,
+# the threshold is expected to pass the sample's size plus this many standard deviations.
+_SPARE_DEVIATIONS = 8
+# It passes this many more, because the count's tail is heavier than normal in a small sample.
+_SPARE_ROWS = 32
 
 
 def lowest(keys: Array, count: int) -> Array:
@@ -26,9 +31,10 @@ def lowest(keys: Array, count: int) -> Array:
 
 @dataclass(frozen=True)
 class Sample:
-    """The rows with the smallest random keys, in key order: any prefix is a uniform sample too.
+    """A uniform sample without replacement (bottom-k): the rows with the smallest random keys.
 
-    The last three fields are None where the rows have no such thing.
+    They are in key order, so any prefix is a uniform sample too. Every field has an entry for each
+    row. `y`, `weights` and `groups` are None where the data has none.
     """
 
     keys: Array
@@ -41,51 +47,68 @@ class Sample:
         return len(self.keys)
 
     def take(self, positions: Array | slice) -> "Sample":
-        taken: list[Matrix] = [None if part is None else part[positions] for part in self._fields()]
-        return Sample(*taken)
-
-    def _fields(self) -> list[Matrix]:
-        return [self.keys, self.X, self.y, self.weights, self.groups]
+        return Sample(
+            keys=self.keys[positions],
+            X=self.X[positions],
+            y=None if self.y is None else self.y[positions],
+            weights=None if self.weights is None else self.weights[positions],
+            groups=None if self.groups is None else self.groups[positions],
+        )
 
     @classmethod
     def merge(cls, parts: Sequence["Sample"], size: int) -> "Sample":
+        """The sample of at most `size` rows from all that `parts` were drawn from."""
         parts = [part for part in parts if len(part)] or parts[:1]
-        columns = zip(*(part._fields() for part in parts), strict=True)
-        stacked: list[Matrix] = [None if fields[0] is None else stack(fields) for fields in columns]
-        joined = cls(*stacked)
+        first = parts[0]
+        joined = cls(
+            keys=stack([part.keys for part in parts]),
+            X=stack([part.X for part in parts]),
+            y=None if first.y is None else stack([part.y for part in parts]),
+            weights=None if first.weights is None else stack([part.weights for part in parts]),
+            groups=None if first.groups is None else stack([part.groups for part in parts]),
+        )
         return joined.take(lowest(joined.keys, size))
 
     @classmethod
     def of_labelled(cls, block: Block, size: int, seed: int) -> Self:
+        """A sample of at most `size` of the block's labelled rows."""
         labels = block.labels
         keys = row_keys(block.first + labels.positions, seed)
         chosen = lowest(keys, size)
         rows = labels.positions[chosen]
-        groups = None if block.groups is None else block.groups[rows]
-        y, weights = labels.values[chosen], labels.weights[chosen]
-        return cls(keys[chosen], block.X[rows], y, weights, groups)
+        return cls(
+            keys=keys[chosen],
+            X=block.X[rows],
+            y=labels.values[chosen],
+            weights=labels.weights[chosen],
+            groups=None if block.groups is None else block.groups[rows],
+        )
 
 
 @dataclass(frozen=True)
 class Thinning:
-    """Keeps every labelled row, and `n_chosen` rows spread evenly over all `n_rows`."""
+    """A cap on the rows in use: every labelled row, and a stratified `n_chosen` of all `n_rows`."""
 
     n_rows: int
     n_chosen: int
     seed: int
 
     def positions(self, block: Block) -> Array:
+        """The ascending positions, within the block, of the rows that are kept."""
         stop = block.first + len(block)
-        chosen = spread_rows(block.first, stop, self.n_rows, self.n_chosen, self.seed)
+        chosen = spread_rows(
+            block.first, stop, n_rows=self.n_rows, n_chosen=self.n_chosen, seed=self.seed
+        )
         return np.union1d(chosen - block.first, block.labels.positions)
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What the first pass found among the rows in use.
+    """The result of the first pass: counts, column statistics and samples of the rows in use.
 
-    `used` counts those rows for each block, by the block's first row. `columns` is None for
-    sparse rows, and `classes` for labels that are not classes.
+    `used` counts those rows for each block, by the block's first row. `sample` is drawn from all of
+    them, and `labelled` from those with labels. `columns` is None for sparse rows, and `classes`
+    for labels that are not classes.
     """
 
     used: Counter[int]
@@ -102,12 +125,16 @@ class Survey:
 
     @property
     def has_all_labels(self) -> bool:
+        """Whether the labelled sample holds every labelled row."""
         return len(self.labelled) == self.n_labelled
 
 
 @dataclass(frozen=True)
 class SurveyPass:
-    """The block and merge steps of the first pass."""
+    """The first pass of a fit, which gives a `Survey` of data with `n_rows` rows.
+
+    `sample_size` and `labelled_size` are the most rows in its two samples.
+    """
 
     n_rows: int
     sample_size: int
@@ -118,18 +145,21 @@ class SurveyPass:
 
     @property
     def labelled_seed(self) -> int:
-        """Gives the keys of the labelled sample."""
+        """The seed of the labelled sample's keys."""
         return self.seed + 1
 
     def block(self, block: Block) -> Survey:
-        X, positions, n_missing = block.X, np.arange(len(block)), block.n_missing
         if self.thinning:
             positions = self.thinning.positions(block)
-            X = X[positions]
+            X = block.X[positions]
             n_missing = int(np.isnan(X.data if sparse.issparse(X) else X).sum())
+        else:
+            positions = np.arange(len(block))
+            X = block.X
+            n_missing = block.n_missing
         keys = row_keys(block.first + positions, self.seed)
-        hopeful = np.flatnonzero(keys < self._highest_key())
-        chosen = hopeful[lowest(keys[hopeful], self.sample_size)]
+        candidates = np.flatnonzero(keys < self._highest_key())
+        chosen = candidates[lowest(keys[candidates], self.sample_size)]
         return Survey(
             used=Counter({block.first: len(positions)}),
             n_labelled=len(block.labels),
@@ -141,9 +171,10 @@ class SurveyPass:
         )
 
     def _highest_key(self) -> float:
-        """A key that no row of the final sample exceeds, by a margin of eight deviations."""
+        """An upper bound, with overwhelming probability, on the keys of the final sample."""
         n_rows = self.thinning.n_chosen if self.thinning else self.n_rows
-        return float(self.sample_size + 8 * np.sqrt(self.sample_size) + 32) / max(n_rows, 1)
+        n_passed = self.sample_size + _SPARE_DEVIATIONS * np.sqrt(self.sample_size) + _SPARE_ROWS
+        return float(n_passed) / max(n_rows, 1)
 
     def merge(self, parts: Sequence[Survey]) -> Survey:
         columns = [part.columns for part in parts if part.columns]
@@ -159,28 +190,38 @@ class SurveyPass:
         )
 
     def thinned_rows(self, survey: Survey) -> "ThinnedRows":
-        firsts = sorted(survey.used) if self.thinning else []
-        numbers = accumulate((survey.used[first] for first in firsts), initial=0)
-        return ThinnedRows(self.thinning, dict(zip(firsts, numbers, strict=False)))
+        """The filter that gives later passes the same rows as `survey` used."""
+        new_firsts = {}
+        if self.thinning:
+            n_before = 0
+            for first, n_used in sorted(survey.used.items()):
+                new_firsts[first] = n_before
+                n_before += n_used
+        return ThinnedRows(self.thinning, new_firsts)
 
 
 @dataclass(frozen=True)
 class ThinnedRows:
-    """Gives later passes the rows that the survey used, numbered without gaps."""
+    """A filter that cuts a block down to the rows that the survey used, numbered without gaps.
+
+    `new_firsts` maps each block's first row number to its number after thinning.
+    """
 
     thinning: Thinning | None
-    renumbered: dict[int, int]
+    new_firsts: dict[int, int]
 
     def __call__(self, block: Block) -> Block:
         if not self.thinning:
             return block
-        positions, labels = self.thinning.positions(block), block.labels
-        labels = Labels(np.searchsorted(positions, labels.positions), labels.values, labels.weights)
-        return Block(self.renumbered.get(block.first, 0), block.X[positions], labels)
+        positions = self.thinning.positions(block)
+        labels = replace(block.labels, positions=np.searchsorted(positions, block.labels.positions))
+        return Block(self.new_firsts.get(block.first, 0), block.X[positions], labels)
 
 
 @dataclass(frozen=True)
 class Gathered:
+    """Samples of the labelled and of the unlabelled rows, and the count of all labelled rows."""
+
     n_labelled: int
     labelled: Sample
     unlabelled: Sample
@@ -188,6 +229,8 @@ class Gathered:
 
 @dataclass(frozen=True)
 class GatherPass:
+    """The pass that samples labelled and unlabelled rows apart, up to these sizes."""
+
     labelled_size: int
     unlabelled_size: int
     seed: int
@@ -197,14 +240,14 @@ class GatherPass:
         keys = row_keys(block.first + positions, self.seed)
         chosen = lowest(keys, self.unlabelled_size)
         return Gathered(
-            len(block.labels),
-            Sample.of_labelled(block, self.labelled_size, self.seed),
-            Sample(keys[chosen], block.X[positions[chosen]]),
+            n_labelled=len(block.labels),
+            labelled=Sample.of_labelled(block, self.labelled_size, self.seed),
+            unlabelled=Sample(keys[chosen], block.X[positions[chosen]]),
         )
 
     def merge(self, parts: Sequence[Gathered]) -> Gathered:
         return Gathered(
-            sum(part.n_labelled for part in parts),
-            Sample.merge([part.labelled for part in parts], self.labelled_size),
-            Sample.merge([part.unlabelled for part in parts], self.unlabelled_size),
+            n_labelled=sum(part.n_labelled for part in parts),
+            labelled=Sample.merge([part.labelled for part in parts], self.labelled_size),
+            unlabelled=Sample.merge([part.unlabelled for part in parts], self.unlabelled_size),
         )

@@ -1,10 +1,11 @@
-"""Mergeable summaries of predictions against the truth."""
+"""The scoring pass, and the mergeable sums that metrics are computed from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dxnv.numerics.bases import batches
 from dxnv.numerics.blocks import Block, Labels
@@ -15,12 +16,16 @@ from dxnv.numerics.sampling import Sample, lowest
 from dxnv.numerics.targets import ClassCounts, class_codes
 
 RANKED_VALUES = 2_000_000
-"""Ranking scores need all their rows at once, so they use a sample of this many probabilities."""
+"""The most probabilities sampled for ROC AUC and average precision, which need all at once."""
 
 
 @dataclass(frozen=True)
 class Errors:
-    """Weighted sums for each target. `variation` is about the targets' own mean."""
+    """A regressor's weighted error sums. Each array has a value for each target.
+
+    `weight` is the rows' total weight, `mean` that of `y`, and `variation` the total sum of squares
+    about it. `squared` and `absolute` sum the errors.
+    """
 
     weight: float
     mean: Array
@@ -30,35 +35,46 @@ class Errors:
 
     @classmethod
     def of(cls, labels: Labels, predictions: Array) -> "Errors":
-        y, weights = labels.values.reshape(len(labels), -1), labels.weights
+        """The sums for `predictions`, which have a row for each of the `labels`."""
+        y = labels.values.reshape(len(labels), -1)
+        weights = labels.weights
         predictions = predictions.reshape(len(labels), -1)
         if y.shape != predictions.shape:
             raise ValueError(
                 f"y has {y.shape[1]} targets, but the model predicts {predictions.shape[1]}."
             )
-        mean, errors = y[0] + np.average(y - y[0], axis=0, weights=weights), y - predictions
-        variation = weights @ (y - mean) ** 2
-        return cls(weights.sum(), mean, variation, weights @ errors**2, weights @ np.abs(errors))
+        # Averaging about the first value keeps a constant target's variation exactly 0.
+        mean = y[0] + np.average(y - y[0], axis=0, weights=weights)
+        errors = y - predictions
+        return cls(
+            weight=weights.sum(),
+            mean=mean,
+            variation=weights @ (y - mean) ** 2,
+            squared=weights @ errors**2,
+            absolute=weights @ np.abs(errors),
+        )
 
     @classmethod
     def merge(cls, parts: Sequence["Errors"]) -> "Errors":
         weights = np.array([part.weight for part in parts])
         means = np.array([part.mean for part in parts])
         mean = means[0] + np.average(means - means[0], axis=0, weights=weights)
+        between = weights @ (means - mean) ** 2
         return cls(
-            weights.sum(),
-            mean,
-            weights @ (means - mean) ** 2 + np.sum([part.variation for part in parts], axis=0),
-            np.sum([part.squared for part in parts], axis=0),
-            np.sum([part.absolute for part in parts], axis=0),
+            weight=weights.sum(),
+            mean=mean,
+            variation=between + np.sum([part.variation for part in parts], axis=0),
+            squared=np.sum([part.squared for part in parts], axis=0),
+            absolute=np.sum([part.absolute for part in parts], axis=0),
         )
 
 
 @dataclass(frozen=True)
 class Hits:
-    """The weight of each true class, and of its rows that were predicted correctly.
+    """A classifier's weighted counts: of each true class, and of its correctly predicted rows.
 
-    `ranked` samples the rows: its `X` holds their probabilities, and its `y` their true codes.
+    `ranked` samples the rows for ranking metrics: its `X` holds their probabilities, and its `y`
+    their true codes.
     """
 
     classes: ClassCounts
@@ -67,29 +83,33 @@ class Hits:
 
     @classmethod
     def of(cls, labels: Labels, classes: Array, probabilities: Array, first: int = 0) -> "Hits":
+        """The counts for `probabilities` (labels x classes), in a block that starts at `first`."""
         codes = class_codes(classes, labels.values)
-        hit_weights = labels.weights * (codes == probabilities.argmax(axis=1))
+        hit_weights = np.where(codes == probabilities.argmax(axis=1), labels.weights, 0)
         keys = row_keys(first + labels.positions, 0)
-        ranked = Sample(keys, probabilities, codes, labels.weights)
+        all_rows = Sample(keys, X=probabilities, y=codes, weights=labels.weights)
         return cls(
-            ClassCounts.of(labels),
-            ClassCounts.of(Labels(labels.positions, labels.values, hit_weights)),
-            ranked.take(lowest(keys, RANKED_VALUES // len(classes))),
+            classes=ClassCounts.of(labels),
+            correct=ClassCounts.of(Labels(labels.positions, labels.values, hit_weights)),
+            ranked=all_rows.take(lowest(keys, RANKED_VALUES // len(classes))),
         )
 
     @classmethod
     def merge(cls, parts: Sequence["Hits"]) -> "Hits":
         size = RANKED_VALUES // parts[0].ranked.X.shape[1]
         return cls(
-            ClassCounts.merge([part.classes for part in parts]),
-            ClassCounts.merge([part.correct for part in parts]),
-            Sample.merge([part.ranked for part in parts], size),
+            classes=ClassCounts.merge([part.classes for part in parts]),
+            correct=ClassCounts.merge([part.correct for part in parts]),
+            ranked=Sample.merge([part.ranked for part in parts], size),
         )
 
 
 @dataclass(frozen=True)
 class Tally:
-    """`n_recognised` counts the rows that match a fingerprint of the model's training rows."""
+    """The result of the scoring pass over `n_rows` labelled rows. Without any, `outcome` is None.
+
+    `n_recognised` counts the rows that match a fingerprint of the model's training rows.
+    """
 
     n_rows: int
     n_recognised: int
@@ -98,33 +118,41 @@ class Tally:
 
 @dataclass(frozen=True)
 class ScorePass:
-    """The block and merge steps of scoring. Only labelled rows are predicted."""
+    """The pass that predicts the labelled rows, and sums how well it did.
+
+    `known` holds the fingerprints of the model's training rows, if they are to be recognised.
+    """
 
     predictor: Predictor
-    dtype: Any
+    dtype: DTypeLike
     known: Array | None = None
 
     def block(self, block: Block) -> Tally:
-        tally = Tally(0, 0, None)
-        width = block.X.shape[1] if isinstance(block.X, np.ndarray) else 1
-        for span in batches(len(block.labels), width + self.predictor.expansion.n_outputs):
-            labels = block.labels
-            labels = Labels(labels.positions[span], labels.values[span], labels.weights[span])
-            X = block.X[labels.positions]
-            outcome: Errors | Hits
-            if isinstance(self.predictor, Regression):
-                outcome = Errors.of(labels, self.predictor.predict(X, self.dtype))
-            else:
-                probabilities = self.predictor.probabilities(X, self.dtype)
-                outcome = Hits.of(labels, self.predictor.classes, probabilities, block.first)
-            recognised = 0 if self.known is None else np.isin(fingerprints(X), self.known).sum()
-            tally = self.merge([tally, Tally(len(labels), int(recognised), outcome)])
+        tally = Tally(n_rows=0, n_recognised=0, outcome=None)
+        n_dense_columns = block.X.shape[1] if isinstance(block.X, np.ndarray) else 1
+        labels = block.labels
+        for span in batches(len(labels), n_dense_columns + self.predictor.expansion.n_outputs):
+            batch = Labels(labels.positions[span], labels.values[span], labels.weights[span])
+            tally = self.merge([tally, self._tally(block, batch)])
         return tally
 
+    def _tally(self, block: Block, labels: Labels) -> Tally:
+        """Score the block's rows that have these `labels`."""
+        X = block.X[labels.positions]
+        outcome: Errors | Hits
+        if isinstance(self.predictor, Regression):
+            outcome = Errors.of(labels, self.predictor.predict(X, self.dtype))
+        else:
+            probabilities = self.predictor.probabilities(X, self.dtype)
+            outcome = Hits.of(labels, self.predictor.classes, probabilities, first=block.first)
+        n_recognised = 0 if self.known is None else np.isin(fingerprints(X), self.known).sum()
+        return Tally(n_rows=len(labels), n_recognised=int(n_recognised), outcome=outcome)
+
     def merge(self, parts: Sequence[Tally]) -> Tally:
+        # They are all `Errors` or all `Hits`.
         outcomes: list[Any] = [part.outcome for part in parts if part.outcome]
         return Tally(
-            sum(part.n_rows for part in parts),
-            sum(part.n_recognised for part in parts),
-            type(outcomes[0]).merge(outcomes) if outcomes else None,
+            n_rows=sum(part.n_rows for part in parts),
+            n_recognised=sum(part.n_recognised for part in parts),
+            outcome=type(outcomes[0]).merge(outcomes) if outcomes else None,
         )

@@ -10,11 +10,12 @@ from dxnv.numerics.blocks import Labels
 from dxnv.numerics.matrices import Array, stack
 
 MOST_CLASSES = 10_000
+"""More distinct labels are taken to be measurements. Each class costs a column of targets."""
 
 
 @dataclass(frozen=True)
 class ClassCounts:
-    """The sorted distinct labels, and the total weight of each."""
+    """The sorted distinct classes, and the total sample weight of each."""
 
     names: Array
     weights: Array
@@ -25,7 +26,8 @@ class ClassCounts:
 
     @classmethod
     def merge(cls, parts: Sequence[Self]) -> Self:
-        if len({part.names.dtype.kind == "U" for part in parts if part.names.size}) > 1:
+        is_text = [part.names.dtype.kind == "U" for part in parts if part.names.size]
+        if any(is_text) and not all(is_text):
             raise ValueError("y mixes text and numbers. Give every class in one of the two.")
         return cls._tally(
             stack([part.names for part in parts]), stack([part.weights for part in parts])
@@ -43,20 +45,22 @@ class ClassCounts:
 
 
 def class_codes(names: Array, values: Array) -> Array:
-    """Each value's position in the sorted `names`, or -1."""
+    """Each value's class code: its position in the sorted `names`, or -1 if it is not there."""
     if len(values) and (names.dtype.kind == "U") != (values.dtype.kind == "U"):
         raise ValueError(
             f"The model's classes are like {names[0].item()!r}, but y holds labels like "
             f"{values[0].item()!r}. Give both as text, or both as numbers."
         )
-    values = values if len(values) else names[:0]
+    if not len(values):
+        # An empty array may have a dtype that cannot be compared with the names'.
+        values = names[:0]
     codes = np.minimum(np.searchsorted(names, values), len(names) - 1)
     return np.where(names[codes] == values, codes, -1)
 
 
 @dataclass(frozen=True)
 class Targets:
-    """Rows x outputs `values`, and a weight for each row."""
+    """Least-squares targets: `values` of rows x outputs, and a weight for each row."""
 
     values: Array
     weights: Array
@@ -64,13 +68,17 @@ class Targets:
 
 @dataclass(frozen=True)
 class RealCoding:
-    """Standardises each target, so that several count alike when penalties are chosen."""
+    """The standardisation of regression targets, by a `mean` and `scale` for each.
+
+    Several targets then count alike when penalties are chosen. Its length is their number.
+    """
 
     mean: Array
     scale: Array
 
     @classmethod
     def of(cls, y: Array) -> Self:
+        """The coding that standardises `y`. A constant target keeps a scale of 1."""
         y = y.reshape(len(y), -1)
         scale = y.std(axis=0)
         return cls(y.mean(axis=0), np.where(scale > 0, scale, 1.0))
@@ -79,12 +87,17 @@ class RealCoding:
         return len(self.mean)
 
     def encode(self, y: Array, weights: Array) -> Targets:
+        """The standardised targets for `y`, with the sample `weights` as they are."""
         return Targets((y.reshape(len(y), len(self)) - self.mean) / self.scale, weights)
 
 
 @dataclass(frozen=True)
 class ClassCoding:
-    """One-versus-rest targets of +1 and -1. Two classes need only the second's column."""
+    """The one-versus-rest coding of classes, as targets of +1 and -1.
+
+    `names` are the sorted classes, and `class_weights` has a weight for each. Its length is the
+    number of target columns: two classes need only the second's.
+    """
 
     names: Array
     class_weights: Array
@@ -93,9 +106,10 @@ class ClassCoding:
         return 1 if len(self.names) == 2 else len(self.names)
 
     def encode(self, y: Array, weights: Array) -> Targets:
+        """The targets for `y`, with each sample weight multiplied by its class's weight."""
         codes = class_codes(self.names, y)
-        columns = np.arange(len(self.names))[-len(self) :]
-        values = np.where(codes[:, None] == columns, 1.0, -1.0)
+        column_codes = np.arange(len(self.names))[-len(self) :]
+        values = np.where(codes[:, None] == column_codes, 1.0, -1.0)
         return Targets(values, weights * self.class_weights[codes])
 
 
