@@ -1,12 +1,11 @@
-"""The members of an XNV model: which there are, and how much each counts."""
+"""The members of an XNV model, and stacking them into one."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from dxnv.estimators.kmeans import cluster_centres
-from dxnv.estimators.xnv.anchor_graph import NEAREST, Anchors
+from dxnv.estimators.xnv.anchor_graph import N_NEAREST, AnchorGraphModel, Anchors
 from dxnv.estimators.xnv.kernel_learning import Candidates, stacking_weights
 from dxnv.estimators.xnv.uncertainty import ErrorModel, PosteriorVariance
 from dxnv.estimators.xnv.views import CanonicalFit, Views
@@ -18,30 +17,35 @@ from dxnv.numerics.predictors import Ensemble, Expansion
 from dxnv.numerics.sampling import Survey
 from dxnv.numerics.targets import RealCoding, Targets
 
-LOCAL = "local"
-_ROWS_PER_ANCHOR = 3
-_TUNED_VALUES = 3
+ANCHOR_GRAPH = "local"
+"""The anchor graph's name in `member_weights_`."""
+
+_FEWEST_ROWS_PER_ANCHOR = 3
+"""With fewer sampled rows for each, k-means centres would be little more than single rows."""
+_N_TUNED_PARAMETERS = 3
+"""A single kernel has up to three tuned by leave-one-out: gamma, alpha and the canonical weight."""
 
 
 @dataclass(frozen=True)
-class Solved:
-    """One kernel's model."""
+class KernelFit:
+    """One kernel's fitted model, with the CCA's correlations and the ridge fit behind it."""
 
     expansion: Expansion
     correlations: Array
-    solution: CanonicalFit
+    canonical_fit: CanonicalFit
 
 
 @dataclass(frozen=True)
 class Stacked:
-    """The weighted members, with held-out predictions for the `judges`, which have `targets`.
+    """The weighted sum of the members, with held-out predictions to calibrate it on.
 
-    The predictions' squared errors are too small by a factor of `optimism`.
+    `held_out` and `targets.values` are (n_validation_rows, n_outputs), for the examples at
+    `validation_rows`. The predictions' squared errors are too small by a factor of `optimism`.
     """
 
     weights: dict[str, float]
     model: Expansion | Ensemble
-    judges: slice
+    validation_rows: slice
     targets: Targets
     held_out: Array
     optimism: float
@@ -49,49 +53,88 @@ class Stacked:
     def error_model(
         self, variance: PosteriorVariance, examples: Examples, coding: RealCoding
     ) -> ErrorModel:
+        """A regressor's error model, calibrated on the held-out errors."""
         errors = (self.targets.values - self.held_out) * np.sqrt(self.optimism)
-        posterior_variances = variance.held_out(examples.X)[self.judges]
-        return ErrorModel.calibrated(variance, posterior_variances, errors, coding.scale)
+        posterior_variances = variance.held_out(examples.X)[self.validation_rows]
+        return ErrorModel.calibrated(variance, posterior_variances, errors, scales=coding.scale)
 
 
 @dataclass(frozen=True)
 class Members:
-    """Each kernel's views, heaviest first. `similarity` tells how alike two rows are."""
+    """An XNV model's members before they are fitted: some kernels, and perhaps an anchor graph.
+
+    `views` has each kernel's views by name, heaviest first. `variance_kernel` is the kernel of the
+    posterior variance. `candidates` is None unless the kernels were learned.
+    """
 
     views: dict[str, Views]
-    similarity: Landmarks
+    variance_kernel: Landmarks
     candidates: Candidates | None = None
     anchors: Anchors | None = None
 
-    def stacked(self, solved: list[Solved], links: Array | None, examples: Examples) -> Stacked:
-        """Weighs them by their predictions for rows that had no part in them."""
-        named, candidates = dict(zip(self.views, solved, strict=True)), self.candidates
-        models: dict[str, Any] = {name: one.expansion for name, one in named.items()}
-        held_out = {name: one.solution.fit.held_out for name, one in named.items()}
-        if self.anchors and links is not None:
-            models[LOCAL], held_out[LOCAL] = self.anchors.fit(links, examples)
-        judges = candidates.judges if candidates else slice(None)
-        held_out = {name: values[judges] for name, values in held_out.items()}
-        if candidates and not judges.start:
-            # The kernels have seen these rows, so their leave-one-out errors are far too small.
-            held_out |= {name: candidates.held_out[name] for name in named}
-        targets = examples.take(judges).targets
-        found = stacking_weights(list(held_out.values()), targets).tolist()
-        weights = {name: weight for name, weight in zip(held_out, found, strict=True) if weight}
-        parts = [models[name].times(weight) for name, weight in weights.items()]
-        blended = np.sum([weight * held_out[name] for name, weight in weights.items()], axis=0)
+    def __len__(self) -> int:
+        return len(self.views) + 1 if self.anchors else len(self.views)
+
+    def stacked(
+        self, kernel_fits: list[KernelFit], adjacency: Array | None, examples: Examples
+    ) -> Stacked:
+        """Fit any anchor graph, and weight all the members by their held-out predictions."""
+        candidates = self.candidates
+        validation_rows = candidates.validation_rows if candidates else slice(None)
+        targets = examples.take(validation_rows).targets
+
+        models: dict[str, Expansion | AnchorGraphModel] = {}
+        held_out: dict[str, Array] = {}
+        for name, fit in zip(self.views, kernel_fits, strict=True):
+            models[name] = fit.expansion
+            if candidates and candidates.is_cross_validated:
+                # The kernel was learned on these rows, so leave-one-out errors are far too small.
+                held_out[name] = candidates.held_out[name]
+            else:
+                held_out[name] = fit.canonical_fit.ridge_fit.held_out[validation_rows]
+        if self.anchors and adjacency is not None:
+            graph_fit = self.anchors.fit(adjacency, examples)
+            models[ANCHOR_GRAPH] = graph_fit.model
+            held_out[ANCHOR_GRAPH] = graph_fit.held_out[validation_rows]
+
+        all_weights = stacking_weights(list(held_out.values()), targets).tolist()
+        weights = {name: weight for name, weight in zip(models, all_weights, strict=True) if weight}
+        weighted = [models[name].times(weight) for name, weight in weights.items()]
+        predictions = np.sum([weight * held_out[name] for name, weight in weights.items()], axis=0)
+
+        model: Expansion | Ensemble
         if candidates:
-            return Stacked(weights, Ensemble(parts), judges, targets, blended, 1)
-        # Akaike's allowance, for the few values that were tuned on these errors.
-        optimism = (len(blended) + _TUNED_VALUES) / max(len(blended) - _TUNED_VALUES, 1)
-        return Stacked(weights, parts[0], judges, targets, blended, optimism)
+            model = Ensemble(weighted)
+            optimism = 1.0
+        else:
+            assert isinstance(weighted[0], Expansion)
+            model = weighted[0]
+            optimism = _akaike_optimism(len(predictions))
+        return Stacked(
+            weights=weights,
+            model=model,
+            validation_rows=validation_rows,
+            targets=targets,
+            held_out=predictions,
+            optimism=optimism,
+        )
+
+
+def _akaike_optimism(n_rows: int) -> float:
+    """Akaike's correction of a mean squared error, for the parameters that were tuned on it."""
+    return (n_rows + _N_TUNED_PARAMETERS) / max(n_rows - _N_TUNED_PARAMETERS, 1)
 
 
 def place_anchors(warp: Warp, survey: Survey, most: int) -> Anchors | None:
-    """None where unlabelled rows are too few to show anything, or labels are plenty."""
-    count = min(most, len(survey.sample) // _ROWS_PER_ANCHOR)
-    if count <= NEAREST or not survey.has_all_labels or survey.n_rows < 2 * survey.n_labelled:
+    """At `most` so many anchors, at k-means centres of the survey's sample.
+
+    None where an anchor graph would not help: labels are plenty, or unlabelled rows are too few.
+    """
+    count = min(most, len(survey.sample) // _FEWEST_ROWS_PER_ANCHOR)
+    n_unlabelled = survey.n_rows - survey.n_labelled
+    if count <= N_NEAREST or not survey.has_all_labels or n_unlabelled < survey.n_labelled:
         return None
     centres = cluster_centres(warp(survey.sample.X), count)
-    centres = centres[np.sort(np.unique(centres.round(6), axis=0, return_index=True)[1])]
-    return Anchors(warp, centres) if len(centres) > NEAREST else None
+    _, firsts = np.unique(centres.round(6), axis=0, return_index=True)
+    distinct = centres[np.sort(firsts)]
+    return Anchors(warp, distinct) if len(distinct) > N_NEAREST else None

@@ -1,4 +1,4 @@
-"""Correlated Nyström Views."""
+"""The Correlated Nyström Views (XNV) estimators. `XNV._fit` is the algorithm."""
 
 from dataclasses import replace
 from functools import partial
@@ -22,12 +22,13 @@ from dxnv.estimators.xnv.active_learning import (
     greedy_variance_reduction,
     pool_size,
 )
-from dxnv.estimators.xnv.ensemble import Members, Solved, Stacked, place_anchors
-from dxnv.estimators.xnv.kernel_learning import FEWEST_LABELS, RANKED, Candidates, starting_warps
-from dxnv.estimators.xnv.uncertainty import MOST_KNOWN, PosteriorVariance
-from dxnv.estimators.xnv.views import Member, MomentPass, Views, canonical_ridge
+from dxnv.estimators.xnv.ensemble import KernelFit, Members, Stacked, place_anchors
+from dxnv.estimators.xnv.kernel_learning import FEWEST_LABELS, QUANTILES, Candidates, starting_warps
+from dxnv.estimators.xnv.uncertainty import MOST_KNOWN_ROWS, PosteriorVariance
+from dxnv.estimators.xnv.views import KernelPlan, MomentPass, Views, canonical_ridge
 from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, tuned_kernel, typical_gamma
 from dxnv.numerics.bases import BATCH_BYTES, FourierBasis, Landmarks, scaled
+from dxnv.numerics.cca import CanonicalBasis
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array, stack
 from dxnv.numerics.normal_equations import Examples, LabelledProducts
@@ -35,15 +36,27 @@ from dxnv.numerics.predictors import Expansion, Regression, check_level
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.ridge import Ridge
 from dxnv.numerics.sampling import Survey, SurveyPass, Thinning
-from dxnv.numerics.sketch import Moments, Sketch
+from dxnv.numerics.sketch import Sketch
 from dxnv.numerics.targets import RealCoding
 
 _MOST_SHARED_LANDMARKS = 1000
-_MOST_MEMBERS, _MOMENT_BYTES = 4, 10**8
-_ANCHORS_PER_COMPONENT, _MOST_ANCHORS = 2.5, 1000
-_WARP_ROWS, _SAMPLE_VALUES = 2000, 2**22
-_ROWS_EACH = 100_000
-"""Members share out the rows only as far as each keeps this many."""
+"""Bounds the labelled rows that join both views, since the moments grow with their square."""
+_MOST_KERNELS = 4
+"""Bounds the learned kernels that are kept, since `predict` pays for each."""
+_MOMENT_BYTES = 10**8
+"""Fewer kernels are kept if their moments would take more, so that they fit a small worker."""
+_SOLVER_COPIES = 6
+"""Arrays the size of the moments to allow for, while CCA and the ridge are solved."""
+_FEWEST_ROWS_PER_MEMBER = 100_000
+"""Members divide the rows among them in the second pass only as far as each keeps this many."""
+_ANCHORS_PER_COMPONENT = 2.5
+"""Makes the anchor graph finer, and costlier, in step with the views."""
+_MOST_ANCHORS = 1000
+"""Bounds the anchors' dense adjacency matrix and its eigendecomposition."""
+_WARP_ROWS = 2000
+"""Rows to sample for the warps' ranges and quantiles."""
+_MOST_SAMPLED_VALUES = 2**22
+"""Bounds the memory of the sample for warps and anchors, where rows are wide."""
 
 _DOCUMENTATION = """{summary}
 
@@ -60,7 +73,7 @@ _DOCUMENTATION = """{summary}
         ensemble of learned kernels, given dense rows, 20 labels and an automatic `gamma`.
         Otherwise it is Matérn; or Tanimoto for sparse counts; or RBF for Fourier views.
     gamma : float or "auto", default="auto"
-        The kernel's inverse width, on the scaled columns. "auto" minimises leave-one-out error.
+        The kernel's inverse bandwidth, on the scaled columns. "auto" minimises leave-one-out error.
     alpha : float or "auto", default="auto"
         The ridge penalty on canonical coefficients, against the *mean* squared error.
     views : {{"nystrom", "fourier"}}, default="nystrom"
@@ -115,6 +128,8 @@ _DOCUMENTATION = """{summary}
 
 
 class XNV(Learner):
+    """The fit and the active learning that `XNVRegressor` and `XNVClassifier` share."""
+
     _stored_attributes: ClassVar[dict[str, str]] = Learner._stored_attributes | {
         "alpha_": "alpha_",
         "canonical_weight_": "canonical_weight_",
@@ -161,170 +176,239 @@ class XNV(Learner):
         self.max_unlabeled = max_unlabeled
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
-        fourier = self.views == "fourier"
-        kernel = self._kernel("rbf" if fourier else "matern", fourier=fourier)
+        kernel = self._kernel("rbf" if self._is_fourier else "matern", fourier=self._is_fourier)
         rows.check(self._memory_estimate(len(rows), self._n_columns))
 
-        survey_pass = self._survey_pass(rows, rng)
+        # 1. Sample the rows and the labels.
+        survey_pass = self._survey_pass(rows, draw_seed(rng))
         survey = self._survey(rows, survey_pass)  # pass 1
         self._record_labels(survey)
-        coding = self._coding(survey)
-        examples = Examples.of(survey.labelled, coding)
-        if self._may_learn and survey.columns is not None and len(examples.X) >= FEWEST_LABELS:
+        examples = Examples.of(survey.labelled, self._coding(survey))
+
+        # 2. Choose the kernels, and draw two views for each.
+        is_dense = survey.columns is not None
+        if self._may_learn_kernels and is_dense and len(examples.X) >= FEWEST_LABELS:
             members = self._learned_kernels(kernel, survey, examples)
         else:
-            kernel = self._suited(kernel, survey, fourier=fourier)
-            members = self._one_kernel(kernel, survey, examples, draw_seed(rng))
+            members = self._one_kernel(kernel, survey, examples, seed=draw_seed(rng))
 
-        steps = self._second_pass(members, rows, survey_pass, survey, examples, draw_seed(rng))
-        if not survey_pass.thinning:  # Thinned rows are numbered by the survey's blocks and labels.
-            rows = (rows.without_labels() if survey.has_all_labels else rows).one_block_a_core()
-        moments = rows.reduce(steps, "Correlating views")  # pass 2
-
-        parts = list(zip(steps.members, moments.views, moments.labelled, strict=True))
-        solved = collect(
-            lambda at: self._solve(*parts[at], examples), len(parts), "Solving", local=True
+        # 3. Sum the views' second moments over all rows, labelled or not.
+        moment_pass = self._moment_pass(
+            members, survey, examples, rows=rows, survey_pass=survey_pass, seed=draw_seed(rng)
         )
-        self.correlations_, first = solved[0].correlations, solved[0].solution
-        self.alpha_, self.canonical_weight_ = first.alpha, first.canonical_weight
-        self._finish(members, members.stacked(solved, moments.links, examples), survey, examples)
+        rows = _second_pass_rows(rows, survey_pass, survey)
+        moments = rows.reduce(moment_pass, "Correlating views")  # pass 2
 
-    def _second_pass(
+        # 4. For each kernel, CCA between its views, and then canonical ridge on the labels.
+        def fit_kernel(member: int) -> KernelFit:
+            plan = moment_pass.kernels[member]
+            with blas_threads_for(len(plan.views.basis)):
+                canonical = plan.views.canonical_basis(moments.views[member], self.cca_ridge)
+            products = moments.labelled_products[member]
+            return self._canonical_ridge(plan, canonical, examples, labelled_products=products)
+
+        kernel_fits = collect(fit_kernel, len(members.views), "Solving", local=True)
+        self._record_leading_kernel(kernel_fits[0])
+
+        # 5. Stack the members, and calibrate the model on held-out predictions.
+        stacked = members.stacked(kernel_fits, moments.adjacency, examples)
+        self._calibrate(stacked, survey, examples, variance_kernel=members.variance_kernel)
+
+    def _survey_pass(self, rows: Rows, seed: int) -> SurveyPass:
+        """The first pass, with a sample large enough for the landmarks, warps and anchors."""
+        thinning = None
+        if self.max_unlabeled is not None and self.max_unlabeled < len(rows):
+            # The survey's two samples use `seed` and `seed + 1`.
+            thinning = Thinning(len(rows), int(self.max_unlabeled), seed + 2)
+        sample_size = max(2 * self.n_components, PROBE_ROWS)
+        if self._may_learn_kernels and not rows.is_sparse:
+            wanted = max(_WARP_ROWS, ROWS_PER_CLUSTER * self._n_anchors)
+            sample_size = max(sample_size, min(wanted, _MOST_SAMPLED_VALUES // self._n_columns))
+        return SurveyPass(
+            n_rows=len(rows),
+            sample_size=sample_size,
+            labelled_size=TUNING_ROWS,
+            count_classes=self._label_format.classes,
+            thinning=thinning,
+            seed=seed,
+        )
+
+    def _learned_kernels(self, kernel: Kernel, survey: Survey, examples: Examples) -> Members:
+        """The best few learned kernels, and an anchor graph where one can help."""
+        scaling = self._scaling(survey, kernel)
+        assert scaling is not None
+        warps = starting_warps(scaling, stack([survey.sample.X, examples.X]), scale=self.scale)
+        progress = partial(report, "Learning kernels")
+        learned = Candidates.learn(warps, examples, nu=kernel.nu, progress=progress)
+        kept = learned.best(examples, self._most_kernels)
+        views = {
+            name: self._nystrom_views(basis, survey, examples) for name, basis in kept.bases.items()
+        }
+        self.kernel_ = "ensemble"
+        self.gamma_ = None
+        heaviest = next(iter(kept.bases.values()))
+        anchors = place_anchors(warps[QUANTILES], survey, self._n_anchors)
+        return Members(views, variance_kernel=heaviest, candidates=kept, anchors=anchors)
+
+    def _one_kernel(self, kernel: Kernel, survey: Survey, examples: Examples, seed: int) -> Members:
+        """A single member, whose bandwidth is tuned unless `gamma` is given."""
+        fourier = self._is_fourier
+        n_drawn = 2 * self.n_components
+        kernel = self._suited(kernel, survey, fourier=fourier)
+        scaling = self._scaling(survey, kernel)
+        if kernel.has_bandwidth:
+            kernel = self._with_typical_bandwidth(kernel, survey, scaling)
+            if self.gamma == "auto":
+                kernel = tuned_kernel(
+                    kernel, scaling, examples, count=n_drawn, fourier=fourier, seed=seed
+                )
+        self._record_kernel(kernel)
+
+        probe = Landmarks(scaling, kernel, scaled(survey.sample.X[:PROBE_ROWS], scaling))
+        if fourier:
+            basis = FourierBasis.draw(
+                scaling, kernel, count=n_drawn, n_columns=self._n_columns, seed=seed
+            )
+            views = Views.fourier(basis)
+        else:
+            views = self._nystrom_views(probe, survey, examples)
+        return Members({kernel.name: views}, variance_kernel=_with_unit_diagonal(probe))
+
+    def _nystrom_views(self, kernel: Landmarks, survey: Survey, examples: Examples) -> Views:
+        drawn = survey.sample.X[: 2 * self.n_components]
+        return Views.nystrom(kernel, drawn, shared=examples.X[: self._n_shared_landmarks])
+
+    def _moment_pass(
         self,
         members: Members,
-        rows: Rows,
-        survey_pass: SurveyPass,
         survey: Survey,
         examples: Examples,
+        *,
+        rows: Rows,
+        survey_pass: SurveyPass,
         seed: int,
     ) -> MomentPass:
-        n_turns = len(members.views) + bool(members.anchors)
-        stride, exact = max(min(n_turns, survey.n_rows // _ROWS_EACH), 1), self.cca == "exact"
-        parts = []
+        """The second pass. It sums the normal equations too, if the survey missed some labels."""
+        stride = max(min(len(members), survey.n_rows // _FEWEST_ROWS_PER_MEMBER), 1)
+        exact = self.cca == "exact"
+        plans = []
         for views in members.views.values():
-            products = None
+            labelled = None
             if not survey.has_all_labels:
-                values, coding = views.basis.values(examples.X), self._coding(survey)
-                products = LabelledProducts.about(views.basis, coding, values, rows.tile_type)
+                values = views.basis.values(examples.X)
+                labelled = LabelledProducts.about(
+                    views.basis, self._coding(survey), values, dtype=rows.tile_type
+                )
             sketch = Sketch.plan(survey.n_rows // stride, len(views.basis), exact=exact, seed=seed)
-            parts.append(Member(views, sketch, products))
-        thinned_rows = survey_pass.thinned_rows(survey)
-        return MomentPass(parts, members.anchors, stride, thinned_rows, rows.tile_type, seed + 2)
-
-    def _solve(
-        self, member: Member, moments: Moments, products: Array | None, examples: Examples
-    ) -> Solved:
-        """CCA between a member's views, and then the canonical ridge."""
-        views, targets = member.views, examples.targets
-        values = views.basis.values(examples.X)
-        with blas_threads_for(len(views.basis)):
-            canonical = views.canonical_basis(moments, self.cca_ridge)
-        projection = views.projection(canonical, average=self.average_views)
-        normal_equations = (
-            member.labelled.normal_equations(products).projected(projection)
-            if member.labelled
-            else None
+            plans.append(KernelPlan(views, sketch, labelled))
+        return MomentPass(
+            kernels=plans,
+            anchors=members.anchors,
+            stride=stride,
+            thinned_rows=survey_pass.thinned_rows(survey),
+            dtype=rows.tile_type,
+            seed=seed + 2,  # Independent of the sketch's.
         )
-        solution = canonical_ridge(
-            Ridge(values @ projection, targets.values, targets.weights, normal_equations),
+
+    def _canonical_ridge(
+        self,
+        plan: KernelPlan,
+        canonical: CanonicalBasis,
+        examples: Examples,
+        labelled_products: Array | None,
+    ) -> KernelFit:
+        """Ridge on the canonical features, collapsed to one weight for each basis function."""
+        views = plan.views
+        values = views.basis.values(examples.X)
+        projection = views.projection(canonical, average=self.average_views)
+        equations = None
+        if plan.labelled:
+            equations = plan.labelled.normal_equations(labelled_products).projected(projection)
+        targets = examples.targets
+        fit = canonical_ridge(
+            Ridge(values @ projection, targets.values, targets.weights, equations=equations),
             canonical.correlations,
-            self.cca_ridge,
-            None if self.canonical_weight == "auto" else float(self.canonical_weight),
-            None if self.alpha == "auto" else float(self.alpha),
+            cca_ridge=self.cca_ridge,
+            canonical_weight=_unless_auto(self.canonical_weight),
+            alpha=_unless_auto(self.alpha),
         )
         used = slice(None) if self.average_views else views.first
-        weights, intercept = projection[used] @ solution.fit.coefficients, solution.fit.intercept
-        expansion = Expansion.of(views.basis.take(used), weights, intercept, values[:, used])
-        return Solved(expansion, canonical.correlations, solution)
+        expansion = Expansion.of(
+            views.basis.take(used),
+            weights=projection[used] @ fit.ridge_fit.coefficients,
+            intercept=fit.ridge_fit.intercept,
+            values=values[:, used],
+        )
+        return KernelFit(expansion, canonical.correlations, fit)
 
-    def _finish(
-        self, members: Members, stacked: Stacked, survey: Survey, examples: Examples
+    def _record_leading_kernel(self, fit: KernelFit) -> None:
+        self.correlations_ = fit.correlations
+        self.alpha_ = fit.canonical_fit.alpha
+        self.canonical_weight_ = fit.canonical_fit.canonical_weight
+
+    def _calibrate(
+        self, stacked: Stacked, survey: Survey, examples: Examples, variance_kernel: Landmarks
     ) -> None:
-        self.member_weights_, coding = stacked.weights, self._coding(survey)
-        self.predictor_ = self._predictor(stacked.model, survey, stacked.held_out, stacked.targets)
-        known = members.similarity.placed(examples.X[:MOST_KNOWN])
+        """Set the predictor, with its probabilities or error model, and the posterior variance."""
+        self.member_weights_ = stacked.weights
+        coding = self._coding(survey)
+        self.predictor_ = self._predictor(
+            stacked.model, survey, held_out=stacked.held_out, targets=stacked.targets
+        )
+        known = variance_kernel.placed(examples.X[:MOST_KNOWN_ROWS])
         self.novelty_ = PosteriorVariance.of(known, examples.targets)
         if isinstance(self.predictor_, Regression) and isinstance(coding, RealCoding):
             error_model = stacked.error_model(self.novelty_, examples, coding)
             self.predictor_ = replace(self.predictor_, error_model=error_model)
 
     @property
-    def _may_learn(self) -> bool:
-        return (self.kernel, self.gamma, self.views) == ("auto", "auto", "nystrom")
+    def _is_fourier(self) -> bool:
+        return self.views == "fourier"
 
     @property
-    def _n_shared(self) -> int:
-        shares = self.selection == "auto" and self.views == "nystrom"
-        return min(2 * self.n_components, _MOST_SHARED_LANDMARKS) if shares else 0
+    def _may_learn_kernels(self) -> bool:
+        """Whether the parameters allow it. The data must also be dense, with enough labels."""
+        return self.kernel == "auto" and self.gamma == "auto" and self.views == "nystrom"
+
+    @property
+    def _n_shared_landmarks(self) -> int:
+        """The most labelled rows that become landmarks of both views."""
+        if self.selection == "auto" and self.views == "nystrom":
+            return min(2 * self.n_components, _MOST_SHARED_LANDMARKS)
+        return 0
 
     @property
     def _n_anchors(self) -> int:
-        """A local member does nothing for regression on the public sets."""
-        wanted = self._may_learn and self._label_format.classes
-        return min(int(_ANCHORS_PER_COMPONENT * self.n_components), _MOST_ANCHORS) * wanted
+        """The most anchors. A regressor has none, since they do nothing on the public sets."""
+        if self._may_learn_kernels and self._label_format.classes:
+            return min(int(_ANCHORS_PER_COMPONENT * self.n_components), _MOST_ANCHORS)
+        return 0
 
     @property
-    def _most_members(self) -> int:
-        """With many landmarks there are fewer, so that their moments still fit a small worker."""
-        fitting = _MOMENT_BYTES // Sketch.result_bytes(2 * self.n_components + self._n_shared)
-        return min(max(fitting, 1), _MOST_MEMBERS) if self._may_learn else 1
+    def _most_kernels(self) -> int:
+        """The most kernels in the model, which is fewer where each has many landmarks."""
+        if not self._may_learn_kernels:
+            return 1
+        moment_bytes = Sketch.result_bytes(2 * self.n_components + self._n_shared_landmarks)
+        return min(max(_MOMENT_BYTES // moment_bytes, 1), _MOST_KERNELS)
 
     def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
-        width, waves = 2 * self.n_components, MemoryEstimate()
-        if self.views == "fourier":
-            waves = fourier_memory(width, n_columns)
+        n_drawn = 2 * self.n_components
+        if self._is_fourier:
+            n_functions = n_drawn
+            frequencies = fourier_memory(n_drawn, n_columns)
         else:
-            width = min(width, n_rows) + min(self._n_shared, n_rows)
-        one = Sketch.result_bytes(width)
-        result = self._most_members * one + 8 * self._n_anchors**2
-        return waves | MemoryEstimate(
-            2 * max(BATCH_BYTES, one), result, "lower n_components", 6 * result
+            n_functions = min(n_drawn, n_rows) + min(self._n_shared_landmarks, n_rows)
+            frequencies = MemoryEstimate()
+        moment_bytes = Sketch.result_bytes(n_functions)
+        adjacency_bytes = 8 * self._n_anchors**2
+        result_bytes = self._most_kernels * moment_bytes + adjacency_bytes
+        return frequencies | MemoryEstimate(
+            working=2 * max(BATCH_BYTES, moment_bytes),
+            result=result_bytes,
+            hint="lower n_components",
+            here=_SOLVER_COPIES * result_bytes,
         )
-
-    def _survey_pass(self, rows: Rows, rng: np.random.Generator) -> SurveyPass:
-        thinning, seed = None, draw_seed(rng)
-        if self.max_unlabeled is not None and self.max_unlabeled < len(rows):
-            thinning = Thinning(len(rows), int(self.max_unlabeled), seed + 2)
-        sample_size = max(2 * self.n_components, PROBE_ROWS)
-        if self._may_learn and not rows.is_sparse:
-            wanted = max(_WARP_ROWS, ROWS_PER_CLUSTER * self._n_anchors)
-            sample_size = max(sample_size, min(wanted, _SAMPLE_VALUES // self._n_columns))
-        classes = self._label_format.classes
-        return SurveyPass(len(rows), sample_size, TUNING_ROWS, classes, thinning, seed)
-
-    def _nystrom_views(self, kernel: Landmarks, survey: Survey, examples: Examples) -> Views:
-        drawn = survey.sample.X[: 2 * self.n_components]
-        return Views.nystrom(kernel, drawn, examples.X[: self._n_shared])
-
-    def _one_kernel(self, kernel: Kernel, survey: Survey, examples: Examples, seed: int) -> Members:
-        scaling = self._scaling(survey, kernel)
-        count, fourier = 2 * self.n_components, self.views == "fourier"
-        if kernel.has_bandwidth:
-            kernel = self._with_typical_bandwidth(kernel, survey, scaling)
-        if kernel.has_bandwidth and self.gamma == "auto":
-            kernel = tuned_kernel(kernel, scaling, examples, count, fourier=fourier, seed=seed)
-        self._record_kernel(kernel)
-        similarity = Landmarks(scaling, kernel, scaled(survey.sample.X[:PROBE_ROWS], scaling))
-        if fourier:
-            views = Views.fourier(FourierBasis.draw(scaling, kernel, count, self._n_columns, seed))
-        else:
-            views = self._nystrom_views(similarity, survey, examples)
-        if not kernel.family.normalised:
-            gamma = typical_gamma(Kernel("matern"), similarity.points)
-            similarity = replace(similarity, kernel=Kernel("matern", gamma))
-        return Members({kernel.name: views}, similarity)
-
-    def _learned_kernels(self, kernel: Kernel, survey: Survey, examples: Examples) -> Members:
-        scaling = self._scaling(survey, kernel)
-        assert scaling is not None
-        starts = starting_warps(scaling, stack([survey.sample.X, examples.X]), scale=self.scale)
-        learned = Candidates.learn(starts, examples, kernel.nu, partial(report, "Learning kernels"))
-        candidates = learned.best(examples, self._most_members)
-        bases = candidates.bases
-        views = {name: self._nystrom_views(bases[name], survey, examples) for name in bases}
-        self.kernel_, self.gamma_ = "ensemble", None
-        anchors = place_anchors(starts[RANKED], survey, self._n_anchors)
-        return Members(views, next(iter(bases.values())), candidates, anchors)
 
     def suggest(self, X: Any, n: int = 50, *, y: Any = None) -> Array:
         """The rows to label next: informative, and unlike each other. It reads `X` once.
@@ -343,21 +427,51 @@ class XNV(Learner):
         rows : ndarray of int
             Positions in `X`, the most useful first.
         """
-        return self._suggest(self._new_rows(X), n, y, None)
+        return self._suggest(self._new_rows(X), n, y=y, valid=None)
 
     def _suggest(self, X: Any, n: int, y: Any, valid: Any) -> Array:
+        """`suggest`, for rows that are already checked. It skips those where `valid` is False."""
         if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MOST_SUGGESTED:
             raise ValueError(f"n must be a whole number from 1 to {MOST_SUGGESTED:,}, not {n!r}.")
         rows = Rows.of(X, valid=valid) if y is None else self._rows(X, y, valid=valid)
         size = pool_size(n)
+        covariance_bytes = 8 * size**2  # Forming the pool's covariance takes a few such arrays.
         rows.check(
-            MemoryEstimate(result=size * rows.row_bytes, hint="lower n", here=4 * 8 * size**2)
+            MemoryEstimate(result=size * rows.row_bytes, hint="lower n", here=4 * covariance_bytes)
         )
-        pooling = PoolPass(self.predictor_, size, self.fingerprints_, rows.tile_type, self._seed)
-        pool = rows.reduce(pooling, "Looking for doubtful rows")
+        pool_pass = PoolPass(
+            predictor=self.predictor_,
+            size=size,
+            fitted_fingerprints=self.fingerprints_,
+            dtype=rows.tile_type,
+            seed=self._seed,
+        )
+        pool = rows.reduce(pool_pass, "Looking for doubtful rows")  # pass 1
         if not len(pool):
             raise ValueError("Every row already has a label, so there is none to suggest.")
         return greedy_variance_reduction(pool, self.novelty_, n)
+
+
+def _second_pass_rows(rows: Rows, survey_pass: SurveyPass, survey: Survey) -> Rows:
+    """`rows` in blocks that suit the second pass, and without `y` if it has been read in full."""
+    if survey_pass.thinning:
+        # Thinned rows are numbered by the survey's blocks and labels, so both must stay.
+        return rows
+    if survey.has_all_labels:
+        rows = rows.without_labels()
+    return rows.one_block_a_core()
+
+
+def _with_unit_diagonal(basis: Landmarks) -> Landmarks:
+    """`basis` if its kernel is 1 between a row and itself, or else a Matérn stand-in."""
+    if basis.kernel.family.normalised:
+        return basis
+    gamma = typical_gamma(Kernel("matern"), basis.points)
+    return replace(basis, kernel=Kernel("matern", gamma))
+
+
+def _unless_auto(value: float | str) -> float | None:
+    return None if value == "auto" else float(value)
 
 
 class XNVRegressor(Regressor, XNV):
@@ -373,14 +487,17 @@ class XNVRegressor(Regressor, XNV):
 
         With `return_std`, also the standard deviation of each one's error, noise included.
         """
-        values, predictor = super().predict(X), self.predictor_
+        values = super().predict(X)
         if not return_std:
             return values
-        return values, map_rows(self._new_rows(X), predictor.std, predictor.row_shape, np.float64)
+        predictor = self.predictor_
+        std = map_rows(self._new_rows(X), predictor.std, predictor.row_shape, dtype=np.float64)
+        return values, std
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Any, Any]:
-        """Lower and upper bounds, which hold about this share of rows like the labelled ones."""
-        level, (values, std) = check_level(level), self.predict(X, return_std=True)
+        """Conformal lower and upper bounds, covering about `level` of rows like those labelled."""
+        level = check_level(level)
+        values, std = self.predict(X, return_std=True)
         margins = std * self.predictor_.conformal_quantile(level)
         return values - margins, values + margins
 
@@ -420,15 +537,15 @@ class XNVClassifier(Classifier, XNV):
         max_unlabeled: int | None = None,
     ) -> None:
         super().__init__(
-            n_components,
-            kernel,
-            gamma,
-            alpha,
-            views,
-            selection,
-            cca,
-            scale,
-            random_state,
+            n_components=n_components,
+            kernel=kernel,
+            gamma=gamma,
+            alpha=alpha,
+            views=views,
+            selection=selection,
+            cca=cca,
+            scale=scale,
+            random_state=random_state,
             degree=degree,
             coef0=coef0,
             nu=nu,

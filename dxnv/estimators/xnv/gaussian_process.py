@@ -1,4 +1,4 @@
-"""A Gaussian process on a few labelled points, by whose marginal likelihood kernels are learned.
+"""Gaussian process regression on a few labelled points, for type-II maximum likelihood.
 
 See Rasmussen and Williams, "Gaussian Processes for Machine Learning", 2006, chapter 5. The kernel
 is Matérn with `gamma` 1 unless stated, plus a constant for the intercept.
@@ -6,7 +6,7 @@ is Matérn with `gamma` 1 unless stated, plus a constant for the intercept.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -16,62 +16,127 @@ from scipy.spatial.distance import pdist, squareform
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.targets import Targets
 
-_WIDTH_PRIOR, _COLUMN_PRIOR = 2.0, 0.7
-"""Standard deviations of the logarithms: of the common scale, and of each column's about it."""
-_MOST_STEPS, _MOST_OUTPUTS, _FURTHEST = 20, 32, 40
-_NOISES = np.logspace(1, -4, 11)
+_COMMON_PRIOR = 2.0
+"""The prior standard deviation of the logarithm of the columns' common length scale."""
+_COLUMN_PRIOR = 0.7
+"""Likewise, of each column's about the common one. A smaller value shrinks them together."""
+
+# The search's variables are defined in `GaussianProcess.likeliest`.
+_COMMON_BOUNDS = (-5, 4)
+"""Beyond these, the kernel is nearly constant, or nearly zero between all points."""
+_LOG_NOISE_BOUNDS = (-13, 3)
+"""The lower keeps the covariance invertible. At the upper, the labels are almost all noise."""
+_COLUMN_BOUNDS = (-6, 6)
+"""How far a column may stray from the common length scale, in prior standard deviations."""
+_COMMON_START = -0.5
+"""With no start given, the search begins at a kernel a little wider than the typical one."""
+_LOG_NOISE_START = -3
+"""It begins at a noise of about 5% of the signal's variance."""
+_MOST_ITERATIONS = 20
+"""Bounds the search's cost, which is cubic in the points at each step."""
+_TOLERANCE = 1e-4
+"""The search ends early at a step that lowers the cost by less than this fraction."""
+_FAILED_COST = 1e12
+"""Sends the search back from a covariance that is not positive definite."""
+
+_MOST_GRADIENT_OUTPUTS = 32
+"""Bounds the cost of the gradient outer product where there are many classes or targets."""
+_LARGEST_EXPONENT = 40
+"""Beyond this, `exp(-r)` is lost in the rounding of the kernel's constant."""
+_SMALLEST_DISTANCE = 1e-5
+"""Nearer points count as equal for `nu` 0.5, whose derivative is infinite at 0."""
+_NOISE_GRID = np.logspace(1, -4, 11)
+"""The noises that `fit_noise` tries. The largest is first, and so wins a tie."""
 _LAPLACIAN_DECAYS = (0.06, 0.25, 1.0, 3.0)
 """Exponents at the mean distance. At the first, the kernel is nearly a sum over the columns."""
 
 
-def _matern(points: Array, nu: float, values: Array, slopes: Array) -> None:
-    """Fill in the kernel between the points, and its derivatives by the squared distance."""
-    r, sizes = values, 4 * nu * np.einsum("ij,ij->i", points, points)
-    np.matmul(points, -8 * nu * points.T, out=r)
-    r += sizes[:, None]
-    r += sizes
+@dataclass(frozen=True)
+class Hyperparameters:
+    """A Gaussian process's ARD length scales and its noise.
+
+    Points are multiplied by `inverse_length_scales`, (n_columns,). `noise` is the noise's variance
+    over the signal's.
+    """
+
+    inverse_length_scales: Array
+    noise: float
+
+
+class NoiseFit(NamedTuple):
+    """A noise, and a cost that falls as its likelihood rises. Fits compare by cost first."""
+
+    cost: float
+    noise: float
+
+
+class _Cost(NamedTuple):
+    """A negative log likelihood, and its derivatives by the hyperparameters' logarithms."""
+
+    value: float
+    by_inverse_length_scale: Array
+    by_noise: float
+
+
+def fit_noise(gram: Array, targets: Array) -> NoiseFit:
+    """The noise on a grid that maximises the marginal likelihood, under any kernel.
+
+    `gram` is (n_points, n_points), and `targets` is (n_points, n_outputs).
+    """
+    eigenvalues, eigenvectors = np.linalg.eigh(gram)
+    squares = ((eigenvectors.T @ (targets - targets.mean(axis=0))) ** 2).sum(axis=1) + 1e-12
+    variances = np.maximum(eigenvalues, 0) + _NOISE_GRID[:, None]
+    costs = (np.log(variances).mean(axis=1) + np.log((squares / variances).sum(axis=1))).round(9)
+    return NoiseFit(float(costs.min()), float(_NOISE_GRID[costs.argmin()]))
+
+
+def fit_laplacian(points: Array, targets: Array) -> Hyperparameters:
+    """The length scale and noise, on grids, that maximise a Laplacian kernel's likelihood.
+
+    The kernel has `gamma` 1, and all columns get the same length scale.
+    """
+    distances = squareform(pdist(points, "cityblock"))
+    factors = np.divide(_LAPLACIAN_DECAYS, distances.mean() or 1.0)
+    fits = [fit_noise(np.exp(-factor * distances), targets) for factor in factors]
+    best = fits.index(min(fits))
+    return Hyperparameters(np.full(points.shape[1], factors[best]), fits[best].noise)
+
+
+def _fill_matern(points: Array, nu: float, values: Array, slopes: Array) -> None:
+    """Write the Matérn kernel to `values`, and its derivative by squared distance to `slopes`.
+
+    Both are (n_points, n_points). To work in place, `values` first holds the scaled distances `r`,
+    and `slopes` holds `decay = exp(-r)`.
+    """
+    squared_norms = 4 * nu * np.einsum("ij,ij->i", points, points)
+    r = np.matmul(points, -8 * nu * points.T, out=values)
+    r += squared_norms[:, None]
+    r += squared_norms
     np.fill_diagonal(r, 0)
-    np.sqrt(r.clip(0, _FURTHEST**2, out=r), out=r)
+    np.sqrt(r.clip(0, _LARGEST_EXPONENT**2, out=r), out=r)
     decay = np.exp(np.negative(r, out=slopes), out=slopes)
     if nu == 0.5:
-        values[:], slopes[:] = decay.copy(), -decay * (r > 1e-5) / np.maximum(r, 1e-5)
-    elif nu == 1.5:
+        derivatives = -decay / np.maximum(r, _SMALLEST_DISTANCE)
+        derivatives[r <= _SMALLEST_DISTANCE] = 0
+        values[:] = decay
+        slopes[:] = derivatives
+    elif nu == 1.5:  # (1 + r) * decay, and -3 * decay.
         values += 1
         values *= decay
         slopes *= -3
     else:
-        values[:], slopes[:] = (1 + r + r * r / 3) * decay, -5 / 3 * (1 + r) * decay
-
-
-@dataclass(frozen=True)
-class Scales:
-    """Points are multiplied by `factors`. `noise` is its variance over the signal's."""
-
-    factors: Array
-    noise: float
-
-
-def likeliest_noise(gram: Array, values: Array) -> tuple[float, float]:
-    """A cost that falls as the likelihood rises, and the noise on a grid that minimises it."""
-    sizes, directions = np.linalg.eigh(gram)
-    squares = ((directions.T @ (values - values.mean(axis=0))) ** 2).sum(axis=1) + 1e-12
-    sizes = np.maximum(sizes, 0) + _NOISES[:, None]
-    costs = (np.log(sizes).mean(axis=1) + np.log((squares / sizes).sum(axis=1))).round(9)
-    return float(costs.min()), float(_NOISES[costs.argmin()])
-
-
-def laplacian_scales(points: Array, values: Array) -> Scales:
-    """The likeliest of a few widths, for the Laplacian kernel with `gamma` 1."""
-    distances = squareform(pdist(points, "cityblock"))
-    factors = np.divide(_LAPLACIAN_DECAYS, distances.mean() or 1.0)
-    trials = [likeliest_noise(np.exp(-factor * distances), values) for factor in factors]
-    best = trials.index(min(trials))
-    return Scales(np.full(points.shape[1], factors[best]), trials[best][1])
+        derivatives = -5 / 3 * (1 + r) * decay
+        values[:] = (1 + r + r * r / 3) * decay
+        slopes[:] = derivatives
 
 
 @dataclass(frozen=True)
 class GaussianProcess:
-    """`residuals` are the targets less their `mean`. A row's noise is divided by its weight."""
+    """A Gaussian process's training data, with the smoothness `nu` of its Matérn kernel.
+
+    `points` is (n_points, n_columns). `residuals`, (n_points, n_outputs), are the targets less
+    their `mean`. A point's noise is divided by its entry in `weights`, which average 1.
+    """
 
     points: Array
     residuals: Array
@@ -81,93 +146,129 @@ class GaussianProcess:
 
     @classmethod
     def on(cls, points: Array, targets: Targets, nu: float) -> Self:
+        """The process for `targets` at `points`, centred on their weighted mean."""
         weights = targets.weights / targets.weights.mean()
         mean = np.average(targets.values, axis=0, weights=weights)
-        return cls(points, targets.values - mean, mean, weights, nu)
+        return cls(points, residuals=targets.values - mean, mean=mean, weights=weights, nu=nu)
 
-    def noisy(self, gram: Array, noise: float) -> Array:
-        """The labels' covariance, made in place of the kernel's values."""
+    def label_covariance(self, gram: Array, noise: float) -> Array:
+        """The labels' covariance: `gram`, with the constant and the noise added in place."""
         gram += 1
         gram[np.diag_indices_from(gram)] += noise / self.weights
         return gram
 
-    @cached_property
-    def _space(self) -> Array:
-        """Fresh arrays at each step of a search would cost as much as its arithmetic."""
-        return np.empty((2, len(self.points), len(self.points)))
+    def likeliest(
+        self, start: Hyperparameters | None = None, *, each_column: bool = False
+    ) -> Hyperparameters:
+        """Type-II maximum likelihood, with log-normal priors on the length scales.
 
-    def _covariance(self, points: Array, noise: float) -> tuple[Array, Array]:
-        """With the kernel's slopes. The next call overwrites both."""
-        values, slopes = self._space
-        _matern(points, self.nu, values, slopes)
-        return self.noisy(values, noise), slopes
+        It fits one length scale for all columns, or with `each_column` one for each (ARD). The
+        search's variables are `[common, log(noise), *offsets]`, with an offset for each column:
 
-    def _cost(self, factors: Array, noise: float) -> tuple[float, Array, float]:
-        """Minus the log likelihood, and its derivatives by the logarithms of the arguments."""
-        points, Y = self.points * factors, self._varied
-        covariance, slopes = self._covariance(points, noise)
-        factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
-        if failed:
-            return 1e12, np.zeros(len(factors)), -1.0
-        log_volume = 2 * np.log(np.diag(factor)).sum()
-        inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
-        duals = blas.dsymm(1.0, inverse, Y, lower=True)
-        # The signal's variance has a closed form, and is already put in.
-        misfit = float((duals * Y).sum()) + 1e-12
-        weights = {"alpha": -Y.size / misfit / 2, "beta": Y.shape[1] / 2}
-        pull = blas.dsyrk(a=duals, c=inverse, lower=True, overwrite_c=True, **weights)
-        slopes *= pull.T  # One triangle stands for both, and the other is zero.
-        sums = slopes.sum(axis=0) + slopes.sum(axis=1)
-        by_factor = 4 * (sums @ points**2 - 2 * (points * (slopes @ points)).sum(axis=0))
-        cost = (Y.shape[1] * log_volume + Y.size * np.log(misfit)) / 2
-        return cost, by_factor, noise * float(np.diag(pull) @ (1 / self.weights))
+            log(inverse_length_scales) = typical + common + _COLUMN_PRIOR * offsets
 
-    @cached_property
-    def _varied(self) -> Array:
-        """A class that no row here belongs to says nothing, and so is left out."""
-        varies = np.ptp(self.residuals, axis=0) > 0
-        return self.residuals[:, varies] if varies.any() else self.residuals
-
-    def likeliest(self, start: Scales | None = None, *, each_column: bool = False) -> Scales:
-        """One factor for all columns; or one for each, shrunk towards a common value."""
+        At `typical`, the mean squared distance between points is 1.
+        """
         n_columns = self.points.shape[1]
-        usual = -np.log(2 * self.points.var(axis=0).sum() or 1.0) / 2
+        n_offsets = n_columns if each_column else 0
+        typical = -np.log(2 * self.points.var(axis=0).sum() or 1.0) / 2
 
-        def scales(values: Array) -> Scales:
-            own = _COLUMN_PRIOR * values[2:] if each_column else np.zeros(n_columns)
-            return Scales(np.exp(usual + values[0] + own), float(np.exp(values[1])))
+        def hyperparameters(variables: Array) -> Hyperparameters:
+            common, log_noise = variables[:2]
+            offsets = variables[2:] if each_column else np.zeros(n_columns)
+            inverse_length_scales = np.exp(typical + common + _COLUMN_PRIOR * offsets)
+            return Hyperparameters(inverse_length_scales, float(np.exp(log_noise)))
 
-        def objective(values: Array) -> tuple[float, Array]:
-            cost, by_factor, by_noise = self._cost(**vars(scales(values)))
-            width, own = values[0] / _WIDTH_PRIOR, values[2:]
-            gradient = [by_factor.sum() + width / _WIDTH_PRIOR, by_noise]
-            gradient += list(_COLUMN_PRIOR * by_factor + own) if each_column else []
-            return cost + (width**2 + own @ own) / 2, np.array(gradient)
+        def negative_log_posterior(variables: Array) -> tuple[float, Array]:
+            cost = self._negative_log_likelihood(hyperparameters(variables))
+            z_score = variables[0] / _COMMON_PRIOR
+            offsets = variables[2:]
+            gradient = [cost.by_inverse_length_scale.sum() + z_score / _COMMON_PRIOR, cost.by_noise]
+            if each_column:
+                gradient.extend(_COLUMN_PRIOR * cost.by_inverse_length_scale + offsets)
+            return cost.value + (z_score**2 + offsets @ offsets) / 2, np.array(gradient)
 
-        first = [np.log(start.factors).mean() - usual, np.log(start.noise)] if start else [-0.5, -3]
-        bounds = np.array([(-5, 4), (-13, 3), *[(-6, 6)] * (n_columns * each_column)])
-        values = np.clip(np.r_[first, np.zeros(len(bounds) - 2)], *bounds.T)
-        options = {"maxiter": _MOST_STEPS, "ftol": 1e-4}
+        if start:
+            initial = [np.log(start.inverse_length_scales).mean() - typical, np.log(start.noise)]
+        else:
+            initial = [_COMMON_START, _LOG_NOISE_START]
+        bounds = np.array([_COMMON_BOUNDS, _LOG_NOISE_BOUNDS] + [_COLUMN_BOUNDS] * n_offsets)
         best = minimize(
-            objective, values, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+            negative_log_posterior,
+            np.clip(np.r_[initial, np.zeros(n_offsets)], *bounds.T),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds,
+            options={"maxiter": _MOST_ITERATIONS, "ftol": _TOLERANCE},
         )
         # The search magnifies rounding, which differs with the chunks that the data came in.
-        return scales(best.x.round(2))
+        return hyperparameters(best.x.round(2))
 
-    def steep_directions(self, scales: Scales) -> Array:
-        """A mixing that stretches the directions in which the fitted function changes.
+    def gradient_mixing(self, hyperparameters: Hyperparameters) -> Array:
+        """The fourth root of the average gradient outer product, (n_columns, n_columns).
 
-        It is the fourth root of the mean outer product of the gradients, as in one step of
-        Radhakrishnan et al.'s recursive feature machines (Science 383, 2024).
+        Multiplying the scaled points by it stretches the directions in which the posterior mean
+        changes. It is one step of Radhakrishnan et al.'s recursive feature machines (Science 383,
+        2024).
         """
-        points = self.points * scales.factors
-        covariance, slopes = self._covariance(points, scales.noise)
+        points = self.points * hyperparameters.inverse_length_scales
+        covariance, slopes = self._covariance_and_slopes(points, hyperparameters.noise)
         duals = np.linalg.solve(covariance, self.residuals)
-        products = np.zeros((points.shape[1],) * 2)
-        widest = np.argsort(-self.residuals.var(axis=0).round(9), kind="stable")[:_MOST_OUTPUTS]
-        for dual in duals.T[widest]:
-            pulls = slopes * dual
-            gradients = points * pulls.sum(axis=1)[:, None] - pulls @ points
+        by_variance = np.argsort(-self.residuals.var(axis=0).round(9), kind="stable")
+        products = np.zeros((points.shape[1], points.shape[1]))
+        for dual in duals.T[by_variance[:_MOST_GRADIENT_OUTPUTS]]:
+            weighted_slopes = slopes * dual
+            gradients = points * weighted_slopes.sum(axis=1)[:, None] - weighted_slopes @ points
             products += gradients.T @ gradients
-        sizes, directions = np.linalg.eigh(products / (np.trace(products) or 1.0))
-        return (directions * (np.maximum(sizes, 0) + 1e-8) ** 0.25) @ directions.T
+        eigenvalues, eigenvectors = np.linalg.eigh(products / (np.trace(products) or 1.0))
+        return (eigenvectors * (np.maximum(eigenvalues, 0) + 1e-8) ** 0.25) @ eigenvectors.T
+
+    def _negative_log_likelihood(self, hyperparameters: Hyperparameters) -> _Cost:
+        """Up to a constant, and with the signal's variance at its closed-form optimum."""
+        points = self.points * hyperparameters.inverse_length_scales
+        Y = self._varying_residuals
+        covariance, slopes = self._covariance_and_slopes(points, hyperparameters.noise)
+        cholesky, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
+        if failed:
+            return _Cost(_FAILED_COST, np.zeros(points.shape[1]), by_noise=-1.0)
+        log_determinant = 2 * np.log(np.diag(cholesky)).sum()
+        inverse, _ = lapack.dpotri(cholesky, lower=True, overwrite_c=True)
+        duals = blas.dsymm(1.0, inverse, Y, lower=True)
+        data_fit = float((duals * Y).sum()) + 1e-12
+        value = (Y.shape[1] * log_determinant + Y.size * np.log(data_fit)) / 2
+
+        # The derivative by each entry of the covariance, and from it the others by the chain rule.
+        by_covariance = blas.dsyrk(
+            alpha=-Y.size / data_fit / 2,
+            a=duals,
+            beta=Y.shape[1] / 2,
+            c=inverse,
+            lower=True,
+            overwrite_c=True,
+        )
+        # One triangle stands for both, and the other is zero.
+        by_distance = np.multiply(slopes, by_covariance.T, out=slopes)
+        sums = by_distance.sum(axis=0) + by_distance.sum(axis=1)
+        by_scale = 4 * (sums @ points**2 - 2 * (points * (by_distance @ points)).sum(axis=0))
+        by_noise = hyperparameters.noise * float(np.diag(by_covariance) @ (1 / self.weights))
+        return _Cost(value, by_scale, by_noise)
+
+    def _covariance_and_slopes(self, points: Array, noise: float) -> tuple[Array, Array]:
+        """The labels' covariance, and its derivative by the squared distances.
+
+        The next call overwrites both.
+        """
+        values, slopes = self._workspace
+        _fill_matern(points, self.nu, values, slopes)
+        return self.label_covariance(values, noise), slopes
+
+    @cached_property
+    def _workspace(self) -> Array:
+        """Two reusable square arrays. Fresh ones would cost a step as much as its arithmetic."""
+        return np.empty((2, len(self.points), len(self.points)))
+
+    @cached_property
+    def _varying_residuals(self) -> Array:
+        """The residuals without constant outputs, such as a class that no point belongs to."""
+        varies = np.ptp(self.residuals, axis=0) > 0
+        return self.residuals[:, varies] if varies.any() else self.residuals

@@ -1,4 +1,4 @@
-"""Learning a few kernels from the labelled rows, and how far each is to be trusted."""
+"""Learning candidate kernels from the labelled rows, and weighting them by stacking."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.optimize import nnls
 
-from dxnv.estimators.xnv.gaussian_process import GaussianProcess, Scales, laplacian_scales
+from dxnv.estimators.xnv.gaussian_process import GaussianProcess, Hyperparameters, fit_laplacian
 from dxnv.estimators.xnv.warping import QuantileMap, Warp, WarpedLandmarks
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array
@@ -15,144 +15,220 @@ from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.scaling import Scaling
 from dxnv.numerics.targets import Targets
 
-FEWEST_LABELS = 20
-PLAIN, RANKED, PER_COLUMN, DIRECTIONS = "isotropic", "ranked", "per-column", "directions"
+# The candidates' names in `member_weights_`.
+ISOTROPIC = "isotropic"
+QUANTILES = "ranked"
+PER_COLUMN = "per-column"
+DIRECTIONS = "directions"
 LAPLACIAN = "laplacian"
 
-_FOLDS, _MOST_FOLDED, _MOST_LEARNED_FROM = 5, 600, 500
+FEWEST_LABELS = 20
+"""Kernels are learned only from this many labels, since each fold must fit and validate them."""
+_N_FOLDS = 5
+"""Each fold learns the kernels again, so their cost grows with this."""
+_MOST_CROSS_VALIDATED_ROWS = 600
+"""With more labels, there are enough for one validation set to replace the folds."""
+_N_TRAINING_ROWS = 500
+"""The rows that kernels are then fitted on. The cost is cubic in them."""
 _MOST_MIXED_COLUMNS = 300
-_CAUTION, _LEAST_WEIGHT = 0.1, 0.05
+"""Bounds the mixing matrix, which costs every row the square of its columns."""
+_STACKING_RIDGE = 0.1
+"""The fraction by which stacking raises the diagonal of the error covariance."""
+_SMALLEST_WEIGHT = 0.05
+"""A lighter kernel is dropped, since it costs `predict` as much as any other."""
+_SMALLEST_QUANTILE_STD = 1e-3
+"""Bounds the stretching of a column that is nearly constant."""
 
 
 def starting_warps(scaling: Scaling, sample: Array, *, scale: bool) -> dict[str, Warp]:
-    """The four ways to put the columns on one scale, which a sample of all rows decides.
+    """Each Matérn candidate's warp, before any length scale is fitted.
 
-    Dividing by the range keeps a column that seldom varies small, where standardising would not.
+    `sample`, (n_rows, n_columns), is of all rows, labelled or not. Dividing by the range keeps a
+    column that seldom varies small, where standardising would not.
     """
-    sample = np.where(np.isnan(sample), scaling.mean, sample)
-    extents, mean = np.ptp(sample, axis=0), scaling.mean
-    varies = extents > 0
-    standard = varies / scaling.scale
-    by_range = varies / np.where(varies, extents, 1.0) if scale else 1.0 * varies
+    mean = scaling.mean
+    sample = np.where(np.isnan(sample), mean, sample)
+    ranges = np.ptp(sample, axis=0)
+    varies = ranges > 0
+
+    # Three sets of slopes, all 0 for a constant column.
+    unscaled = np.where(varies, 1.0, 0.0)
+    standardised = unscaled / scaling.scale
+    by_range = unscaled / np.where(varies, ranges, 1.0) if scale else unscaled
     by_range = by_range / (np.sqrt((sample * by_range).var(axis=0).mean()) or 1.0)
+
     quantiles = Warp(mean, np.zeros(len(mean)), QuantileMap.of(sample))
-    spreads = np.maximum(quantiles(sample).std(axis=0), 1e-3)
+    quantile_stds = np.maximum(quantiles(sample).std(axis=0), _SMALLEST_QUANTILE_STD)
+    standardised_quantiles = quantiles.stretched(unscaled / quantile_stds)
     return {
-        PLAIN: Warp(mean, by_range),
-        RANKED: replace(quantiles.stretched(1.0 * varies), slopes=by_range),
-        PER_COLUMN: replace(
-            quantiles.stretched(varies / spreads), slopes=standard if scale else by_range
-        ),
-        DIRECTIONS: Warp(mean, standard),
+        ISOTROPIC: Warp(mean, by_range),
+        QUANTILES: replace(quantiles.stretched(unscaled), slopes=by_range),
+        PER_COLUMN: replace(standardised_quantiles, slopes=standardised if scale else by_range),
+        DIRECTIONS: Warp(mean, standardised),
     }
 
 
 @dataclass(frozen=True)
 class Learned:
-    """A kernel, without landmarks yet, and the labels' noise under it."""
+    """A learned kernel, as a basis without landmarks yet, and the labels' noise under it."""
 
     basis: WarpedLandmarks
     noise: float
 
     @classmethod
-    def of(cls, warp: Warp, scales: Scales, kernel: Kernel) -> Self:
-        return cls(WarpedLandmarks.through(warp.stretched(scales.factors), kernel), scales.noise)
+    def of(cls, warp: Warp, scales: Hyperparameters, kernel: Kernel) -> Self:
+        """`kernel`, on rows that go through `warp` and are divided by their length scales."""
+        stretched = warp.stretched(scales.inverse_length_scales)
+        return cls(WarpedLandmarks.through(stretched, kernel), scales.noise)
 
     def predict(self, examples: Examples, X: Array) -> Array:
-        """The Gaussian process's mean."""
+        """The Gaussian process's posterior mean given `examples`, (n_rows, n_outputs)."""
         basis = self.basis.placed(examples.X)
         process = GaussianProcess.on(basis.points, examples.targets, basis.kernel.nu)
-        duals = np.linalg.solve(process.noisy(basis.gram(), self.noise), process.residuals)
+        covariance = process.label_covariance(basis.gram(), self.noise)
+        duals = np.linalg.solve(covariance, process.residuals)
         return (basis.values(X) + 1) @ duals + process.mean
 
 
-def _learn(
-    starts: dict[str, Warp], commons: dict[str, Scales], examples: Examples, nu: float
-) -> dict[str, Learned]:
-    """`commons` are the best single scales. Each is two numbers, so folds may share them."""
+@dataclass(frozen=True)
+class _KernelLearner:
+    """Learns every candidate, from its starting warp and its best single length scale.
 
-    def process(warp: Warp) -> GaussianProcess:
-        return GaussianProcess.on(warp(examples.X), examples.targets, nu)
+    Each `isotropic` fit is only two numbers, too few to overfit, so the folds share them.
+    """
 
-    scales = commons | {
-        name: process(starts[name]).likeliest(commons[name], each_column=True)
-        for name in (PER_COLUMN, DIRECTIONS)
-    }
-    warps, own, common = dict(starts), scales[DIRECTIONS], commons[DIRECTIONS]
-    if len(own.factors) <= _MOST_MIXED_COLUMNS:
-        # Halfway to the columns' own scales, since the gradients will stretch those again.
-        halfway = Scales(np.sqrt(own.factors * common.factors), np.sqrt(own.noise * common.noise))
-        mixing = process(starts[DIRECTIONS]).steep_directions(halfway)
-        warps[DIRECTIONS] = replace(starts[DIRECTIONS].stretched(halfway.factors), mixing=mixing)
-        scales[DIRECTIONS] = process(warps[DIRECTIONS]).likeliest()
-    matern = Kernel("matern", nu=nu)
-    learned = {name: Learned.of(warp, scales[name], matern) for name, warp in warps.items()}
-    warp = learned[PER_COLUMN].basis.warp
-    widths = laplacian_scales(warp(examples.X), examples.targets.values)
-    return learned | {LAPLACIAN: Learned.of(warp, widths, Kernel("laplacian"))}
+    warps: dict[str, Warp]
+    isotropic: dict[str, Hyperparameters]
+    nu: float
+
+    @classmethod
+    def of(cls, warps: dict[str, Warp], examples: Examples, nu: float) -> Self:
+        isotropic = {
+            name: GaussianProcess.on(warp(examples.X), examples.targets, nu).likeliest()
+            for name, warp in warps.items()
+        }
+        return cls(warps, isotropic, nu)
+
+    def learn(self, examples: Examples) -> dict[str, Learned]:
+        """Every candidate by name, fitted to `examples`."""
+        per_column = self._matern(self.warps[PER_COLUMN], self._fit_ard(PER_COLUMN, examples))
+        return {
+            ISOTROPIC: self._matern(self.warps[ISOTROPIC], self.isotropic[ISOTROPIC]),
+            QUANTILES: self._matern(self.warps[QUANTILES], self.isotropic[QUANTILES]),
+            PER_COLUMN: per_column,
+            DIRECTIONS: self._directions(examples),
+            LAPLACIAN: self._laplacian(per_column.basis.warp, examples),
+        }
+
+    def _directions(self, examples: Examples) -> Learned:
+        """The kernel whose metric is learned from the average gradient outer product."""
+        start = self.warps[DIRECTIONS]
+        ard = self._fit_ard(DIRECTIONS, examples)
+        if len(ard.inverse_length_scales) > _MOST_MIXED_COLUMNS:
+            return self._matern(start, ard)
+        # Only halfway to the ARD length scales, since the gradients will stretch the columns again.
+        isotropic = self.isotropic[DIRECTIONS]
+        halfway = Hyperparameters(
+            np.sqrt(ard.inverse_length_scales * isotropic.inverse_length_scales),
+            np.sqrt(ard.noise * isotropic.noise),
+        )
+        mixing = self._process(start, examples).gradient_mixing(halfway)
+        warp = replace(start.stretched(halfway.inverse_length_scales), mixing=mixing)
+        return self._matern(warp, self._process(warp, examples).likeliest())
+
+    def _laplacian(self, warp: Warp, examples: Examples) -> Learned:
+        hyperparameters = fit_laplacian(warp(examples.X), examples.targets.values)
+        return Learned.of(warp, hyperparameters, Kernel("laplacian"))
+
+    def _matern(self, warp: Warp, hyperparameters: Hyperparameters) -> Learned:
+        return Learned.of(warp, hyperparameters, Kernel("matern", nu=self.nu))
+
+    def _fit_ard(self, name: str, examples: Examples) -> Hyperparameters:
+        process = self._process(self.warps[name], examples)
+        return process.likeliest(self.isotropic[name], each_column=True)
+
+    def _process(self, warp: Warp, examples: Examples) -> GaussianProcess:
+        return GaussianProcess.on(warp(examples.X), examples.targets, self.nu)
 
 
 def stacking_weights(held_out: Sequence[Array], targets: Targets) -> Array:
-    """Weights of at least 0 that sum to 1, and give the held-out predictions the least error.
+    """Non-negative stacking weights that sum to 1, and minimise the held-out squared error.
 
-    Each member's errors are taken as a little more its own than they look, to spread the weight.
+    `held_out` has each member's predictions, (n_rows, n_outputs). The diagonal of the error
+    covariance is raised by `_STACKING_RIDGE`, which spreads the weight.
     """
-    roots = np.sqrt(targets.weights)[:, None]
-    errors = np.array([(roots * (one - targets.values)).ravel() for one in held_out])
-    products = errors @ errors.T
-    sizes = np.diag(products) + 1e-12 * np.trace(products) + 1e-300
-    factor = np.linalg.cholesky((products + _CAUTION * np.diag(sizes)) / sizes.min())
-    weights = nnls(factor.T, np.linalg.solve(factor, np.ones(len(factor))))[0]
+    root_weights = np.sqrt(targets.weights)[:, None]
+    errors = np.array([(root_weights * (member - targets.values)).ravel() for member in held_out])
+    covariance = errors @ errors.T
+    variances = np.diag(covariance) + 1e-12 * np.trace(covariance) + 1e-300
+    # Minimising w @ C @ w - 2 * sum(w) gives the same weights up to a factor, and is plain NNLS.
+    factor = np.linalg.cholesky(
+        (covariance + _STACKING_RIDGE * np.diag(variances)) / variances.min()
+    )
+    weights, _ = nnls(factor.T, np.linalg.solve(factor, np.ones(len(factor))))
     return weights / weights.sum()
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """Learned kernels, with predictions for the `judges` from kernels that had not seen them.
+    """Learned kernels by name, with held-out predictions to weight them by.
 
-    If the judges are not all the examples, no kernel has seen them at all.
+    `held_out` has, for each, (n_validation_rows, n_outputs) predictions of the examples at
+    `validation_rows`. With few labels those are all the examples, predicted by kernels that each
+    fold learns again. With many, they are rows that `bases` were not learned from.
     """
 
     bases: dict[str, WarpedLandmarks]
     held_out: dict[str, Array]
-    judges: slice
+    validation_rows: slice
+
+    @property
+    def is_cross_validated(self) -> bool:
+        """Whether `bases` were learned from the validation rows too."""
+        return not self.validation_rows.start
 
     @classmethod
     def learn(
         cls,
-        starts: dict[str, Warp],
+        warps: dict[str, Warp],
         examples: Examples,
         nu: float,
         progress: Callable[[int, int], None],
     ) -> Self:
-        """`examples` are in random order. `progress` hears the steps done, and their number."""
+        """Learn and validate every candidate, from `starting_warps` and `examples` in random order.
+
+        `progress` is called with the number of steps done, and their total.
+        """
         n_rows = len(examples.X)
-        is_folded = n_rows <= _MOST_FOLDED
-        progress(0, n_steps := 1 + _FOLDS * is_folded)
-        teachers = examples if is_folded else examples.take(slice(_MOST_LEARNED_FROM))
-        commons = {
-            name: GaussianProcess.on(start(teachers.X), teachers.targets, nu).likeliest()
-            for name, start in starts.items()
-        }
-        learned = _learn(starts, commons, teachers, nu)
-        bases = {name: one.basis for name, one in learned.items()}
+        cross_validate = n_rows <= _MOST_CROSS_VALIDATED_ROWS
+        n_steps = 1 + _N_FOLDS if cross_validate else 1
+        progress(0, n_steps)
+        training = examples if cross_validate else examples.take(slice(_N_TRAINING_ROWS))
+        learner = _KernelLearner.of(warps, training, nu)
+        kernels = learner.learn(training)
+        bases = {name: kernel.basis for name, kernel in kernels.items()}
         progress(1, n_steps)
-        if not is_folded:
-            others = examples.X[_MOST_LEARNED_FROM:]
-            held_out = {name: one.predict(teachers, others) for name, one in learned.items()}
-            return cls(bases, held_out, slice(_MOST_LEARNED_FROM, None))
-        held_out = {name: np.empty_like(examples.targets.values) for name in learned}
-        for fold in range(_FOLDS):
-            rest = examples.take(np.flatnonzero(np.arange(n_rows) % _FOLDS != fold))
-            for name, again in _learn(starts, commons, rest, nu).items():
-                held_out[name][fold::_FOLDS] = again.predict(rest, examples.X[fold::_FOLDS])
+
+        if not cross_validate:
+            validation_rows = slice(_N_TRAINING_ROWS, None)
+            X = examples.X[validation_rows]
+            held_out = {name: kernel.predict(training, X) for name, kernel in kernels.items()}
+            return cls(bases, held_out, validation_rows)
+
+        held_out = {name: np.empty_like(examples.targets.values) for name in kernels}
+        for fold in range(_N_FOLDS):
+            fold_rows = slice(fold, None, _N_FOLDS)
+            others = examples.take(np.flatnonzero(np.arange(n_rows) % _N_FOLDS != fold))
+            for name, kernel in learner.learn(others).items():
+                held_out[name][fold_rows] = kernel.predict(others, examples.X[fold_rows])
             progress(fold + 2, n_steps)
-        return cls(bases, held_out, slice(0, None))
+        return cls(bases, held_out, validation_rows=slice(0, None))
 
     def best(self, examples: Examples, most: int) -> Self:
-        """At `most` so many, heaviest first, and none that would hardly count."""
-        names, targets = list(self.bases), examples.take(self.judges).targets
+        """The `most` kernels of highest stacking weight, heaviest first, less any very light."""
+        names = list(self.bases)
+        targets = examples.take(self.validation_rows).targets
         weights = stacking_weights([self.held_out[name] for name in names], targets).round(6)
-        order = np.argsort(-weights, kind="stable")[:most]
-        kept = [names[at] for at in order if weights[at] >= _LEAST_WEIGHT]
+        heaviest = np.argsort(-weights, kind="stable")[:most]
+        kept = [names[number] for number in heaviest if weights[number] >= _SMALLEST_WEIGHT]
         return replace(self, bases={name: self.bases[name] for name in kept})

@@ -1,61 +1,77 @@
-"""How little the labelled rows say about a row, and the spread of its error that follows."""
+"""Predictive uncertainty: a posterior variance, and the conformal error model built on it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.special import ndtri
 
-from dxnv.estimators.xnv.gaussian_process import likeliest_noise
+from dxnv.estimators.xnv.gaussian_process import fit_noise
 from dxnv.numerics.bases import Landmarks, batches
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.targets import Targets
 from dxnv.numerics.whitening import ridged_whitening
 
-MOST_KNOWN = 500
-_FLOORS = np.logspace(1, -3, 9)
+MOST_KNOWN_ROWS = 500
+"""Bounds the labelled rows that the posterior is given. Each variance costs their square."""
+_FLOOR_GRID = np.logspace(1, -3, 9)
+"""The floors that calibration tries, as multiples of the mean posterior variance."""
+_FAR_FIELD_POWER = 4
+"""A high power of the posterior variance is negligible near the labels, and 1 far from them."""
 
 
 @dataclass(frozen=True)
 class PosteriorVariance:
-    """A Gaussian process's variance, from 0 to 1, given labels with this `noise` at `known`."""
+    """A Gaussian process's posterior variance, from 0 to 1, given labels at `known`'s landmarks.
+
+    `noise` is the variance of the labels' noise over the signal's.
+    """
 
     known: Landmarks
     noise: float
 
     @classmethod
     def of(cls, known: Landmarks, targets: Targets) -> Self:
-        """The kernel must be 1 between a row and itself. The noise is the likeliest."""
-        return cls(known, likeliest_noise(known.gram(), targets.values[: len(known)])[1])
+        """The posterior with the maximum-likelihood noise. `targets` start with those of `known`.
+
+        The kernel must be 1 between a row and itself.
+        """
+        return cls(known, fit_noise(known.gram(), targets.values[: len(known)]).noise)
 
     @cached_property
-    def _root(self) -> Array:
+    def _whitening(self) -> Array:
+        """`W`, where `W @ W.T` is the inverse of the labels' covariance."""
         return ridged_whitening(self.known.gram(), self.noise)
 
-    def explained(self, X: Matrix, dtype: Any = np.float64) -> Array:
-        """Rows whose products are the part of the kernel that the labels account for."""
-        return self.known.values(X, dtype) @ self._root
+    def explained(self, X: Matrix, dtype: DTypeLike = np.float64) -> Array:
+        """`E`, (n_rows, n_known), where the posterior covariance is the kernel less `E @ E.T`."""
+        return self.known.values(X, dtype) @ self._whitening
 
-    def __call__(self, X: Matrix, dtype: Any = np.float64) -> Array:
+    def __call__(self, X: Matrix, dtype: DTypeLike = np.float64) -> Array:
         variances = np.empty(X.shape[0])
         for span in batches(X.shape[0], 2 * len(self.known)):
-            part = self.explained(X[span], dtype)
-            variances[span] = 1 - np.einsum("ij,ij->i", part, part)
+            explained = self.explained(X[span], dtype)
+            variances[span] = 1 - np.einsum("ij,ij->i", explained, explained)
         return variances.clip(0, 1)
 
     def held_out(self, X: Matrix) -> Array:
-        """For rows that start with the known ones, each of which is then left out in turn."""
-        own = 1 / np.einsum("ij,ij->i", self._root, self._root) - self.noise
-        return np.r_[own.clip(0, 1), self(X[len(own) :])]
+        """Each row's variance without its own label, (n_rows,). `X` starts with the known rows."""
+        leave_one_out = 1 / np.einsum("ij,ij->i", self._whitening, self._whitening) - self.noise
+        return np.r_[leave_one_out.clip(0, 1), self(X[len(leave_one_out) :])]
 
 
 @dataclass(frozen=True)
 class ErrorModel:
-    """The errors' standard deviation for each target, and their sizes in units of it.
+    """A regressor's predictive standard deviation, and the scores for its conformal intervals.
 
-    A variance is `factors * (floors + variance)`, but far from all labels it rises to at least the
-    target's own, which is `scales` squared.
+    In a standardised target, the error's variance is `factors * (floors + posterior variance)`.
+    Far from all labels it rises to at least 1, the target's own. `scales` are the targets' standard
+    deviations. All three are (n_targets,).
+
+    `conformal_scores`, (n_validation_rows, n_targets), are the nonconformity scores: the absolute
+    held-out errors over their standard deviations, sorted for each target.
     """
 
     variance: PosteriorVariance
@@ -68,33 +84,37 @@ class ErrorModel:
     def calibrated(
         cls, variance: PosteriorVariance, posterior_variances: Array, errors: Array, scales: Array
     ) -> Self:
-        """From held-out `errors` of the coded targets, at rows of these `posterior_variances`."""
-        floors = _FLOORS * (posterior_variances.mean() + 1e-9)
-        shapes = (floors[:, None] + posterior_variances)[..., None]
-        # A Laplace likelihood, since one outlier would decide a Gaussian's.
-        misfits = (np.abs(errors) / np.sqrt(shapes)).mean(axis=1) + 1e-150
-        best = (np.log(misfits) + np.log(shapes).mean(axis=1) / 2).round(9).argmin(axis=0)
-        factors = (errors**2 / (floors[best] + posterior_variances[:, None])).mean(axis=0) + 1e-24
-        error_model = cls(variance, floors[best], factors, scales, np.empty(0))
-        return replace(
-            error_model,
-            conformal_scores=np.sort(
-                np.abs(errors) / error_model._coded(posterior_variances), axis=0
-            ),
-        )
+        """The model fitted to held-out `errors` in the standardised targets, (n_rows, n_targets).
 
-    def _coded(self, posterior_variances: Array) -> Array:
-        lacking = np.maximum(1 - self.factors * (self.floors + 1), 0)
-        posterior_variances = posterior_variances[:, None]
+        `posterior_variances`, (n_rows,), are those at the same rows.
+        """
+        trial_floors = _FLOOR_GRID * (posterior_variances.mean() + 1e-9)
+        trial_variances = (trial_floors[:, None] + posterior_variances)[..., None]
+        # Each target's floor maximises a Laplace likelihood. One outlier would decide a Gaussian's.
+        laplace_scales = (np.abs(errors) / np.sqrt(trial_variances)).mean(axis=1) + 1e-150
+        costs = np.log(laplace_scales) + np.log(trial_variances).mean(axis=1) / 2
+        floors = trial_floors[costs.round(9).argmin(axis=0)]
+        factors = (errors**2 / (floors + posterior_variances[:, None])).mean(axis=0) + 1e-24
+
+        unscored = cls(
+            variance, floors=floors, factors=factors, scales=scales, conformal_scores=np.empty(0)
+        )
+        scores = np.abs(errors) / unscored._standardised_std(posterior_variances)
+        return replace(unscored, conformal_scores=np.sort(scores, axis=0))
+
+    def _standardised_std(self, posterior_variances: Array) -> Array:
+        variances = posterior_variances[:, None]
+        far_field_gap = np.maximum(1 - self.factors * (self.floors + 1), 0)
         return np.sqrt(
-            self.factors * (self.floors + posterior_variances) + lacking * posterior_variances**4
+            self.factors * (self.floors + variances) + far_field_gap * variances**_FAR_FIELD_POWER
         )
 
-    def std(self, X: Matrix, dtype: Any) -> Array:
-        return self._coded(self.variance(X, dtype)) * self.scales
+    def std(self, X: Matrix, dtype: DTypeLike) -> Array:
+        """The error's standard deviation in the targets' own units, (n_rows, n_targets)."""
+        return self._standardised_std(self.variance(X, dtype)) * self.scales
 
     def conformal_quantile(self, level: float) -> Array:
-        """The deviations either side that hold this share of new rows: a conformal quantile.
+        """The half-width, in standard deviations, of an interval with this coverage, (n_targets,).
 
         Past the largest held-out error, it grows as a normal distribution's would.
         """

@@ -1,11 +1,15 @@
-"""The steps of Correlated Nyström Views (McWilliams, Balduzzi and Buhmann 2013)."""
+"""The steps of Correlated Nyström Views: two views, their moments, CCA and canonical ridge.
+
+See McWilliams, Balduzzi and Buhmann (2013).
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dxnv.estimators.xnv.anchor_graph import Anchors
 from dxnv.numerics.bases import Basis, FourierBasis, Landmarks
@@ -20,13 +24,24 @@ from dxnv.numerics.sampling import ThinnedRows
 from dxnv.numerics.sketch import Moments, Sketch
 from dxnv.numerics.whitening import feature_whitening
 
-# A perfectly correlated direction has no canonical penalty, and the solver needs some.
-_LEAST_PENALTY = 1e-10
+_SMALLEST_PENALTY = 1e-10
+"""A perfectly correlated direction has no canonical penalty, and the solver needs some."""
+_WEIGHT_POWERS = range(2, -11, -1)
+"""Powers of ten to try for `canonical_weight * cca_ridge`. The strongest wins a tie."""
+_SMALLEST_CCA_RIDGE = 1e-6
+"""Stands in for a smaller `cca_ridge` there, such as the paper's 0."""
+_ALPHA_POWERS = range(-8, 3, 2)
+"""Powers of ten to try for `alpha`. The weakest wins a tie."""
+_HALVINGS = 2
+"""Refinements of each grid around its best point. Each costs up to two more ridge fits."""
 
 
 @dataclass(frozen=True)
 class Views:
-    """Two spans of one basis, so that a single product evaluates both. They may overlap."""
+    """XNV's two views, as spans of one basis so that one product evaluates both.
+
+    The spans overlap where the views have landmarks in common.
+    """
 
     basis: Basis
     first: slice
@@ -34,18 +49,22 @@ class Views:
 
     @classmethod
     def nystrom(cls, kernel: Landmarks, drawn: Matrix, shared: Matrix) -> Self:
-        """Half of the `drawn` rows become each view's landmarks, and the `shared` ones both's."""
+        """Nyström views. Each has half the `drawn` rows as landmarks, and all the `shared` ones."""
         half = drawn.shape[0] // 2
         basis = kernel.placed(stack([drawn[:half], shared, drawn[half : 2 * half]]))
         return cls(basis, slice(0, len(basis) - half), slice(half, len(basis)))
 
     @classmethod
-    def fourier(cls, fourier_basis: FourierBasis) -> Self:
-        half = len(fourier_basis) // 2
-        return cls(fourier_basis, slice(0, half), slice(half, len(fourier_basis)))
+    def fourier(cls, basis: FourierBasis) -> Self:
+        """Views that each have half of these random Fourier features."""
+        half = len(basis) // 2
+        return cls(basis, slice(0, half), slice(half, len(basis)))
 
     def canonical_basis(self, moments: Moments, ridge: float) -> CanonicalBasis:
-        """CCA between the views' features, which are whitened only now, in the moments."""
+        """CCA between the views' features, from the moments of the raw basis values.
+
+        Whitening turns those values into features. It is applied here, and not to every row.
+        """
         covariance = moments.covariance()
         if not np.isfinite(covariance).all():
             raise ValueError(OVERFLOW)
@@ -53,10 +72,13 @@ class Views:
             View(span, feature_whitening(self.basis.take(span).gram()))
             for span in (self.first, self.second)
         )
-        return canonical_basis(covariance, first, second, ridge)
+        return canonical_basis(covariance, first, second, ridge=ridge)
 
     def projection(self, canonical: CanonicalBasis, *, average: bool) -> Array:
-        """From basis values to canonical features: the first view's, or the mean of both views'."""
+        """The matrix from basis values to canonical features, (len(basis), n_directions).
+
+        The features are the first view's, or with `average` the mean of both views'.
+        """
         projection = np.zeros((len(self.basis), len(canonical.correlations)))
         projection[self.first] = canonical.first
         if average:
@@ -66,8 +88,8 @@ class Views:
 
 
 @dataclass(frozen=True)
-class Member:
-    """One kernel's part in the second pass.
+class KernelPlan:
+    """What the second pass sums for one kernel: its views' moments, and the normal equations.
 
     `labelled` is None when the survey's sample already holds every labelled row.
     """
@@ -79,69 +101,86 @@ class Member:
 
 @dataclass(frozen=True)
 class ViewMoments:
-    """An entry for each member, and the anchors' links if there are anchors."""
+    """The result of the second pass.
+
+    `views` and `labelled_products` have an entry for each kernel. `adjacency` is the anchor graph's
+    ZᵀZ, if there is one.
+    """
 
     views: list[Moments]
-    labelled: list[Array | None]
-    links: Array | None
+    labelled_products: list[Array | None]
+    adjacency: Array | None
+
+
+class _Subsample(NamedTuple):
+    """A member's rows of one block, and their row offset within all that member's rows."""
+
+    X: Matrix
+    offset: int
 
 
 @dataclass(frozen=True)
 class MomentPass:
-    """The block and merge steps of the second pass.
+    """The second pass, which sums the second moments of each kernel's views, and ZᵀZ.
 
-    Of each `stride` rows, every member takes a different one, at random. On large data they so
-    share the rows out, and cost together what one would.
+    The members are the kernels and then the anchor graph. Each takes one row at random from every
+    `stride` consecutive rows, and the next member takes the next. On large data they so divide the
+    rows among them, and together cost what one would.
     """
 
-    members: list[Member]
+    kernels: list[KernelPlan]
     anchors: Anchors | None
     stride: int
     thinned_rows: ThinnedRows
-    dtype: Any
+    dtype: DTypeLike
     seed: int
-
-    def _share(self, block: Block, turn: int) -> tuple[Matrix, int]:
-        """Its rows, and the number of the first among all that this turn gets."""
-        if self.stride == 1:
-            return block.X, block.first
-        stop = block.first + len(block)
-        runs = np.arange(block.first // self.stride, -(-stop // self.stride))
-        turns = (row_keys(runs, self.seed) * self.stride).astype(np.int64) + turn
-        rows = runs * self.stride + turns % self.stride
-        rows = rows[(rows >= block.first) & (rows < stop)]
-        return block.X[rows - block.first], int(rows[0] // self.stride) if rows.size else 0
 
     def block(self, block: Block) -> ViewMoments:
         block = self.thinned_rows(block)
-        views = [
-            one.sketch.moments(
-                partial(one.views.basis.add_to_buckets, dtype=self.dtype), *self._share(block, turn)
-            )
-            for turn, one in enumerate(self.members)
+        views = [self._view_moments(block, member) for member in range(len(self.kernels))]
+        labelled_products = [
+            kernel.labelled.block(block) if kernel.labelled else None for kernel in self.kernels
         ]
-        labelled = [one.labelled.block(block) if one.labelled else None for one in self.members]
-        if not self.anchors:
-            return ViewMoments(views, labelled, None)
-        return ViewMoments(
-            views, labelled, self.anchors.links(self._share(block, len(views))[0], self.dtype)
-        )
+        adjacency = None
+        if self.anchors:
+            subsample = self._subsample(block, member=len(self.kernels))
+            adjacency = self.anchors.adjacency(subsample.X, self.dtype)
+        return ViewMoments(views, labelled_products, adjacency)
 
     def merge(self, parts: Sequence[ViewMoments]) -> ViewMoments:
-        views, labelled = [], []
-        for at, one in enumerate(self.members):
-            views.append(one.sketch.merge([part.views[at] for part in parts]))
-            labelled.append(
-                one.labelled.merge([part.labelled[at] for part in parts]) if one.labelled else None
-            )
-        return ViewMoments(
-            views, labelled, summed([part.links for part in parts]) if self.anchors else None
-        )
+        views = []
+        labelled_products = []
+        for member, kernel in enumerate(self.kernels):
+            views.append(kernel.sketch.merge([part.views[member] for part in parts]))
+            products = [part.labelled_products[member] for part in parts]
+            labelled_products.append(kernel.labelled.merge(products) if kernel.labelled else None)
+        adjacency = summed([part.adjacency for part in parts]) if self.anchors else None
+        return ViewMoments(views, labelled_products, adjacency)
+
+    def _view_moments(self, block: Block, member: int) -> Moments:
+        kernel = self.kernels[member]
+        subsample = self._subsample(block, member)
+        add_to_buckets = partial(kernel.views.basis.add_to_buckets, dtype=self.dtype)
+        return kernel.sketch.moments(add_to_buckets, subsample.X, subsample.offset)
+
+    def _subsample(self, block: Block, member: int) -> _Subsample:
+        """The rows of `block` that this member takes. They depend on global row numbers alone."""
+        if self.stride == 1:
+            return _Subsample(block.X, block.first)
+        stop = block.first + len(block)
+        runs = np.arange(block.first // self.stride, (stop + self.stride - 1) // self.stride)
+        shifts = (row_keys(runs, self.seed) * self.stride).astype(np.int64)
+        rows = runs * self.stride + (shifts + member) % self.stride
+        rows = rows[(rows >= block.first) & (rows < stop)]
+        offset = int(rows[0] // self.stride) if rows.size else 0
+        return _Subsample(block.X[rows - block.first], offset)
 
 
 @dataclass(frozen=True)
 class CanonicalFit:
-    fit: RidgeFit
+    """A canonical ridge regression, and the two penalties that it used."""
+
+    ridge_fit: RidgeFit
     canonical_weight: float
     alpha: float
 
@@ -149,32 +188,34 @@ class CanonicalFit:
 def canonical_ridge(
     ridge: Ridge,
     correlations: Array,
+    *,
     cca_ridge: float,
     canonical_weight: float | None,
     alpha: float | None,
 ) -> CanonicalFit:
     """Ridge with the penalty `canonical_weight * (1 - c) / c + alpha` on each direction.
 
-    The paper has a weight of 1. Each of the two that is None is chosen by leave-one-out error.
+    `correlations`, (n_directions,), are the `c`. The paper has a weight of 1. A weight or an
+    `alpha` of None is chosen by leave-one-out error, the weight first.
     """
     disagreement = (1 - correlations) / correlations
 
     def penalties(weight: float, alpha: float) -> Array:
-        return np.maximum(weight * disagreement + alpha, _LEAST_PENALTY)
+        return np.maximum(weight * disagreement + alpha, _SMALLEST_PENALTY)
 
     if canonical_weight is None:
         # Disagreement grows in proportion to the CCA's ridge, so the search is relative to that.
-        unit = 1 / max(cca_ridge, 1e-6)
+        unit = 1 / max(cca_ridge, _SMALLEST_CCA_RIDGE)
         canonical_weight = unit * 10.0 ** minimise(
             lambda power: ridge.loss(penalties(unit * 10.0**power, alpha or 0)),
-            range(2, -11, -1),
-            halvings=2,
+            _WEIGHT_POWERS,
+            halvings=_HALVINGS,
         )
     if alpha is None:
         alpha = 10.0 ** minimise(
             lambda power: ridge.loss(penalties(canonical_weight, 10.0**power)),
-            range(-8, 3, 2),
-            halvings=2,
+            _ALPHA_POWERS,
+            halvings=_HALVINGS,
         )
     fit = ridge.solve(penalties(canonical_weight, alpha))
     if fit is None:

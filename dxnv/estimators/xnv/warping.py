@@ -1,9 +1,11 @@
-"""Learned maps from a raw row to the point that a kernel sees."""
+"""Input warping: learned maps from a raw row to the point that a kernel sees."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dxnv.numerics.bases import Landmarks, batches
 from dxnv.numerics.jit import compiled
@@ -11,33 +13,49 @@ from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array, Matrix, as_dense, read_only
 from dxnv.numerics.scaling import Scaling
 
-_STEPS = 128
-_LARGEST = 1e12
+_N_STEPS = 128
+"""Intervals in a column's table of quantiles. Stored models hold tables of this size."""
+_LARGEST_VALUE = 1e12
+"""Values are clipped to this, so that an outlier's squared distance is finite in float32."""
+_BATCH_DIVISOR = 8
+"""Warped rows are a copy, which is held in batches this many times smaller than `BATCH_BYTES`."""
 
 
 @compiled
-def _look(X: Array, facts: Array, curves: Array, out: Array) -> None:
-    filler, centre, slope, median, inverse_spread = facts[0], facts[1], facts[2], facts[3], facts[4]
+def _warp_columns(X: Array, parameters: Array, curves: Array, out: Array) -> None:
+    """Apply a `Warp` to each column, before any mixing.
+
+    X : (n_rows, n_columns), which may hold NaN
+    parameters : (4, n_columns), the rows named below. The last two are read only with `curves`.
+    curves : (n_columns, _N_STEPS + 1), or empty for no quantile transform
+    out : (n_rows, n_columns), written
+    """
+    mean = parameters[0]
+    slope = parameters[1]
+    median = parameters[2]
+    inverse_spread = parameters[3]
     for i in range(X.shape[0]):
         for k in range(X.shape[1]):
             raw = X[i, k]
-            x = raw if raw == raw else filler[k]
-            value = min(max((x - centre[k]) * slope[k], -_LARGEST), _LARGEST)
+            x = raw if raw == raw else mean[k]  # Only NaN differs from itself.
+            value = min(max((x - mean[k]) * slope[k], -_LARGEST_VALUE), _LARGEST_VALUE)
             if curves.size:
-                offset = min(max((x - median[k]) * inverse_spread[k], -_LARGEST), _LARGEST)
-                place = (offset / (1 + abs(offset)) + 1) * (_STEPS / 2)
-                step = min(int(place), _STEPS - 1)
+                s = min(max((x - median[k]) * inverse_spread[k], -_LARGEST_VALUE), _LARGEST_VALUE)
+                position = (s / (1 + abs(s)) + 1) * (_N_STEPS / 2)
+                step = min(int(position), _N_STEPS - 1)
                 low = curves[k, step]
-                value += low + (place - step) * (curves[k, step + 1] - low)
+                value += low + (position - step) * (curves[k, step + 1] - low)
             out[i, k] = value
 
 
 @dataclass(frozen=True)
 class QuantileMap:
-    """Each column's distribution function, centred and with the variance of 1 that it would have.
+    """A quantile transform: each column's empirical distribution function, as a table.
 
-    It is tabulated at even steps of `s / (1 + |s|)`, where `s = (x - median) * inverse_spread`.
-    That needs no search, and is as fine among a heavy tail's values as in the bulk.
+    It is centred, and scaled so that a column without ties gets a variance of 1. `median` and
+    `inverse_spread` are (n_columns,). `curves`, (n_columns, _N_STEPS + 1), has its values at even
+    steps of `s / (1 + |s|)`, where `s = (x - median) * inverse_spread`. That needs no search, and
+    is as fine among a heavy tail's values as in the bulk.
     """
 
     median: Array
@@ -46,82 +64,93 @@ class QuantileMap:
 
     @classmethod
     def of(cls, X: Array) -> Self:
-        """`X` is a sample without NaN."""
+        """The transform of a sample without NaN, (n_rows, n_columns)."""
         columns = np.sort(X.T, axis=1)
-        median, spread = columns[:, len(X) // 2], np.ones(len(columns))
-        steps = np.linspace(-1, 1, _STEPS + 1)
-        offsets, curves = steps / np.maximum(1 - np.abs(steps), 1 / _LARGEST), []
+        median = columns[:, len(X) // 2]
+        steps = np.linspace(-1, 1, _N_STEPS + 1)
+        s = steps / np.maximum(1 - np.abs(steps), 1 / _LARGEST_VALUE)
+        spread = np.ones(len(columns))
+        curves = []
         for k, column in enumerate(columns):
-            if (apart := np.abs(column - median[k])).any():
+            deviations = np.abs(column - median[k])
+            if deviations.any():
                 # An irrational factor keeps the steps off whole numbers, where rounding would tell.
-                spread[k] = np.median(apart[apart > 0]) * np.sqrt(2)
-            nodes = median[k] + offsets * spread[k]
-            below = np.searchsorted(column, nodes, "left") + np.searchsorted(column, nodes, "right")
-            curves.append((below / (2 * len(X)) - 0.5) * np.sqrt(12))
+                spread[k] = np.median(deviations[deviations > 0]) * np.sqrt(2)
+            nodes = median[k] + s * spread[k]
+            n_below = np.searchsorted(column, nodes, "left")
+            n_up_to = np.searchsorted(column, nodes, "right")
+            quantiles = (n_below + n_up_to) / (2 * len(X))
+            # A uniform variable has a mean of 1/2 and a variance of 1/12.
+            curves.append((quantiles - 0.5) * np.sqrt(12))
         return cls(median, 1 / spread, np.array(curves))
 
 
 @dataclass(frozen=True)
 class Warp:
-    """`((x - centre) * slopes + quantiles(x)) @ mixing`, after NaN has become its column's mean."""
+    """An input warping, `((x - mean) * slopes + quantiles(x)) @ mixing`, with NaN as the mean.
+
+    `mean` and `slopes` are (n_columns,), and `mixing` is (n_columns, n_columns).
+    """
 
     mean: Array
     slopes: Array
     quantiles: QuantileMap | None = None
     mixing: Array | None = None
 
-    def __call__(self, X: Matrix, dtype: Any = np.float64) -> Array:
-        X, quantiles = np.ascontiguousarray(as_dense(X)), self.quantiles
-        more = [quantiles.median, quantiles.inverse_spread] if quantiles else [self.mean, self.mean]
-        facts, points = (
-            np.array([self.mean, self.mean, self.slopes, *more]),
-            np.empty(X.shape, dtype),
-        )
-        _look(
-            read_only(X),
-            facts,
-            read_only(quantiles.curves if quantiles else np.empty((0, 0))),
-            points,
-        )
+    def __call__(self, X: Matrix, dtype: DTypeLike = np.float64) -> Array:
+        X = np.ascontiguousarray(as_dense(X))
+        parameters = np.zeros((4, len(self.mean)))
+        parameters[:2] = self.mean, self.slopes
+        curves = np.empty((0, 0))
+        if self.quantiles:
+            parameters[2:] = self.quantiles.median, self.quantiles.inverse_spread
+            curves = self.quantiles.curves
+        points = np.empty(X.shape, dtype)
+        _warp_columns(read_only(X), parameters, read_only(curves), points)
         return points if self.mixing is None else points @ self.mixing.astype(dtype)
 
     def stretched(self, factors: Array | float) -> Self:
-        """With each column, or after a mixing each direction, times its factor."""
+        """The warp whose output columns are these times `factors`."""
         if self.mixing is not None:
             return replace(self, mixing=self.mixing * factors)
-        quantiles = self.quantiles and replace(
-            self.quantiles, curves=(self.quantiles.curves.T * factors).T.copy()
-        )
+        quantiles = self.quantiles
+        if quantiles:
+            quantiles = replace(quantiles, curves=(quantiles.curves.T * factors).T.copy())
         return replace(self, slopes=self.slopes * factors, quantiles=quantiles)
 
 
 @dataclass(frozen=True)
 class WarpedLandmarks(Landmarks):
-    """Landmarks in the space that `warp` maps rows to."""
+    """Landmarks in the space that `warp` maps rows to. Their own `scaling` is the identity."""
 
     warp: Warp
 
     @classmethod
     def through(cls, warp: Warp, kernel: Kernel) -> Self:
-        """With no points yet."""
-        return cls(Scaling.identity(len(warp.mean)), kernel, np.empty((0, len(warp.mean))), warp)
+        """`kernel` on warped rows, with no landmarks until it is `placed`."""
+        n_columns = len(warp.mean)
+        return cls(Scaling.identity(n_columns), kernel, points=np.empty((0, n_columns)), warp=warp)
 
     def placed(self, X: Matrix) -> Self:
         return replace(self, points=self.warp(X))
 
-    def values(self, X: Matrix, dtype: Any = np.float64) -> Array:
+    def values(self, X: Matrix, dtype: DTypeLike = np.float64) -> Array:
         return super().values(self.warp(X, dtype), dtype)
 
     def add_to_buckets(
-        self, X: Matrix, buckets: Array, signs: Array, out: Array, dtype: Any
+        self, X: Matrix, buckets: Array, signs: Array, out: Array, dtype: DTypeLike
     ) -> None:
-        for span in batches(X.shape[0], 8 * X.shape[1]):
+        for span in _warp_batches(X):
             super().add_to_buckets(
-                self.warp(X[span], dtype), buckets[span], signs[span], out, dtype
+                self.warp(X[span], dtype), buckets[span], signs[span], out=out, dtype=dtype
             )
 
-    def combine(self, X: Matrix, weights: Array, dtype: Any) -> Array:
+    def combine(self, X: Matrix, weights: Array, dtype: DTypeLike) -> Array:
         out = np.empty((X.shape[0], weights.shape[1]))
-        for span in batches(X.shape[0], 8 * X.shape[1]):
+        for span in _warp_batches(X):
             out[span] = super().combine(self.warp(X[span], dtype), weights, dtype)
         return out
+
+
+def _warp_batches(X: Matrix) -> Iterator[slice]:
+    return batches(X.shape[0], _BATCH_DIVISOR * X.shape[1])

@@ -12,7 +12,7 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
 import dxnv
 from dxnv.estimators.xnv import estimator as xnv
-from dxnv.estimators.xnv.gaussian_process import GaussianProcess, Scales
+from dxnv.estimators.xnv.gaussian_process import GaussianProcess, Hyperparameters
 from dxnv.estimators.xnv.kernel_learning import Learned, stacking_weights
 from dxnv.estimators.xnv.warping import QuantileMap, Warp
 from dxnv.numerics.kernels import Kernel
@@ -44,13 +44,15 @@ def test_the_process_is_scikit_learns_and_its_gradient_is_right(nu):
     kernel = Matern(1 / np.sqrt(2) / np.exp(logs[:3]), nu=nu) + ConstantKernel()
     peer = GaussianProcessRegressor(kernel, alpha=0.1 / weights, optimizer=None)
     expected = peer.fit(X[:30, :3], process.residuals).predict(X[30:40, :3]) + process.mean
-    warp, scales = Warp(np.zeros(3), np.ones(3)), Scales(np.exp(logs[:3]), 0.1)
+    warp, scales = Warp(np.zeros(3), np.ones(3)), Hyperparameters(np.exp(logs[:3]), 0.1)
     examples = Examples(X[:30, :3], Targets(Y[:30, None], weights))
     found = Learned.of(warp, scales, Kernel("matern", nu=nu)).predict(examples, X[30:40, :3])
     assert_allclose(found[:, 0], expected, atol=1e-6)
 
     def cost(values):
-        return process._cost(np.exp(values[:3]), np.exp(values[3]))
+        return process._negative_log_likelihood(
+            Hyperparameters(np.exp(values[:3]), np.exp(values[3]))
+        )
 
     assert_allclose(
         np.r_[cost(logs)[1:]], approx_fprime(logs, lambda at: cost(at)[0], 1e-6), atol=1e-3
@@ -106,7 +108,7 @@ def test_labels_spread_along_unlabelled_rows():
 
 @pytest.mark.parametrize("classes", [False, True])
 def test_chunks_change_nothing_when_members_share_out_the_rows(monkeypatch, classes, tmp_path):
-    monkeypatch.setattr(xnv, "_ROWS_EACH", 500)
+    monkeypatch.setattr(xnv, "_FEWEST_ROWS_PER_MEMBER", 500)
     monkeypatch.setattr("dxnv.engine.arrays._FEWEST_BLOCK_ROWS", 100)
     y = np.where(np.arange(3000) % 50 == 0, Y > 0 if classes else Y, np.nan)
     kind, method = (
