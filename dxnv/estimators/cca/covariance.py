@@ -1,10 +1,10 @@
-"""CCA between two sets of plain columns: a block's rows and their second view."""
+"""Linear CCA from the joint covariance of two views: a block's `X` and its `second_view`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from dxnv.numerics.bases import batches
@@ -14,12 +14,17 @@ from dxnv.numerics.matrices import Array, Matrix, as_dense, as_matrix
 from dxnv.numerics.scaling import ColumnStats, Scaling
 from dxnv.numerics.sketch import Moments, Sketch
 
-# Plain columns are summed in float64 throughout, so far smaller directions are still real.
 _CUT_OFF = 1e-12
+"""Directions with less than this fraction of the largest variance are dropped.
+
+It is far below the kernel methods' cut-off, because these sums are in float64 throughout.
+"""
 
 
 @dataclass(frozen=True)
 class JointMoments:
+    """The column statistics, second moments and count of NaN of both views, side by side."""
+
     columns: ColumnStats
     moments: Moments
     n_missing: int
@@ -27,7 +32,11 @@ class JointMoments:
 
 @dataclass(frozen=True)
 class JointPass:
-    """The block and merge steps. NaN counts as `mean`; without one, the moments are void."""
+    """A pass that sums the `JointMoments`.
+
+    NaN is imputed with `mean`, which has both views' columns. Without a `mean`, the second moments
+    are valid only if no value is missing.
+    """
 
     sketch: Sketch
     mean: Array | None = None
@@ -36,16 +45,22 @@ class JointPass:
         assert block.second_view is not None
         second = as_matrix(block.second_view)
         n_missing = block.n_missing + count_missing(second, "y", block.first)
-        parts: list[JointMoments] = []
-        for span in list(batches(len(block), self.sketch.width)) or [slice(0, 0)]:
+        # A block without rows gets one empty batch, so that it too has moments.
+        spans = list(batches(len(block), self.sketch.width)) or [slice(0, 0)]
+        total = None
+        for span in spans:
             rows = np.hstack([as_dense(block.X[span]), as_dense(second[span])], dtype=np.float64)
             columns = ColumnStats.of(rows)
             origin = columns.mean if self.mean is None else self.mean
             rows -= origin
             rows[np.isnan(rows)] = 0
-            moments = self.sketch.moments(_sketch_rows, rows, block.first + span.start, origin)
-            parts = [self.merge([*parts, JointMoments(columns, moments, 0)])]
-        return JointMoments(parts[0].columns, parts[0].moments, n_missing)
+            moments = self.sketch.moments(
+                _add_to_buckets, rows, first=block.first + span.start, origin=origin
+            )
+            batch = JointMoments(columns, moments, n_missing=0)
+            total = self.merge([batch] if total is None else [total, batch])
+        assert total is not None
+        return JointMoments(total.columns, total.moments, n_missing)
 
     def merge(self, parts: Sequence[JointMoments]) -> JointMoments:
         return JointMoments(
@@ -55,40 +70,54 @@ class JointPass:
         )
 
 
-def _sketch_rows(rows: Array, buckets: Array, signs: Array, out: Array) -> None:
-    embedding = sparse.csc_array((signs, buckets, np.arange(len(rows) + 1)), (len(out), len(rows)))
+def _add_to_buckets(rows: Array, buckets: Array, signs: Array, out: Array) -> None:
+    """CountSketch: add `signs[i] * rows[i]` to the first columns of `out[buckets[i]]`."""
+    indptr = np.arange(len(rows) + 1)
+    embedding = sparse.csc_array((signs, buckets, indptr), shape=(len(out), len(rows)))
     out[:, : rows.shape[1]] += embedding @ rows
 
 
-def joint_basis(joint: JointMoments, n_first: int, ridge: float, count: int) -> CanonicalBasis:
-    """`count` pairs of directions, padded with zeros where the views have no more in common."""
+def joint_basis(joint: JointMoments, n_first: int, ridge: float, n_pairs: int) -> CanonicalBasis:
+    """CCA between the first `n_first` columns and the others, each standardised.
+
+    There are exactly `n_pairs` pairs of directions: zeros where the views have no more in common.
+    """
     scale = joint.columns.scaling(centre=True, scale=True).scale
-    spans = slice(0, n_first), slice(n_first, None)
-    first, second = (View(span, np.diag(1 / scale[span])) for span in spans)
-    basis = canonical_basis(joint.moments.covariance(), first, second, ridge, _CUT_OFF)
-    # Fix the sign that the decomposition leaves open.
-    standardised = basis.first * scale[:n_first, None]
-    signs = np.sign(standardised[np.abs(standardised).argmax(axis=0), range(len(basis.first.T))])
-
-    def sized(array: Array) -> Array:
-        padded = np.zeros((*array.shape[:-1], count))
-        padded[..., : array.shape[-1]] = array[..., :count]
-        return padded
-
-    return CanonicalBasis(
-        sized(basis.first * signs), sized(basis.second * signs), sized(basis.correlations)
+    first = View(slice(0, n_first), np.diag(1 / scale[:n_first]))
+    second = View(slice(n_first, None), np.diag(1 / scale[n_first:]))
+    basis = canonical_basis(
+        joint.moments.covariance(), first, second, ridge=ridge, cut_off=_CUT_OFF
     )
+    # The decomposition leaves each pair's sign open, so its largest weight is made positive.
+    standardised = basis.first * scale[:n_first, None]
+    largest = np.abs(standardised).argmax(axis=0)
+    signs = np.sign(standardised[largest, np.arange(len(largest))])
+    return CanonicalBasis(
+        first=_resized(basis.first * signs, n_pairs),
+        second=_resized(basis.second * signs, n_pairs),
+        correlations=_resized(basis.correlations, n_pairs),
+    )
+
+
+def _resized(array: Array, length: int) -> Array:
+    """`array` with its last axis cut, or padded with zeros, to `length`."""
+    resized = np.zeros((*array.shape[:-1], length))
+    resized[..., : array.shape[-1]] = array[..., :length]
+    return resized
 
 
 @dataclass(frozen=True)
 class Projection:
-    """`(x - mean) @ directions`, with NaN counted as the mean."""
+    """A view's canonical scores, `(x - mean) @ directions`, with NaN imputed as the mean.
+
+    `mean` is (n_columns,), and `directions` is (n_columns, n_components).
+    """
 
     mean: Array
     directions: Array
 
-    def __call__(self, X: Matrix, dtype: Any) -> Array:
-        centring = Scaling(self.mean, self.mean, np.ones_like(self.mean))
+    def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
+        centring = Scaling(mean=self.mean, centre=self.mean, scale=np.ones_like(self.mean))
         scores = np.empty((X.shape[0], self.directions.shape[1]), X.dtype)
         for span in batches(*X.shape):
             scores[span] = centring.apply(X[span]) @ self.directions

@@ -14,9 +14,13 @@ from dxnv.estimators.cca.covariance import JointPass, Projection, joint_basis
 from dxnv.estimators.parameters import NONE, RULES, Rule, integer
 from dxnv.estimators.validation import checked_column, checked_rows
 from dxnv.numerics.bases import BATCH_BYTES
+from dxnv.numerics.cca import CanonicalBasis
 from dxnv.numerics.matrices import Array, float_type
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.sketch import Sketch
+
+_SOLVER_COPIES = 6
+"""Arrays the size of the moments to allow for, while the CCA is solved."""
 
 
 class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -85,32 +89,42 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
     def fit(self, X: Any, y: Any) -> Self:
         """Find the directions in which the views `X` and `y` correlate most."""
         with self._fitting() as rng:
-            X, y = checked_rows(self, X, reset=True), _second_view(y)
-            rows, n_first = Rows.of(X, second_view=y), X.shape[1]
-            if len(rows) < 2:
-                raise ValueError("X has only 1 sample, and a correlation needs two or more.")
-            width = n_first + y.shape[1]
-            moments, hint = Sketch.result_bytes(width), "use fewer columns"
-            rows.check(MemoryEstimate(3 * max(BATCH_BYTES, moments), moments, hint, 6 * moments))
-            exact = self.cca == "exact"
-            steps = JointPass(Sketch.plan(len(rows), width, exact=exact, seed=draw_seed(rng)))
-            joint = rows.reduce(steps, "Correlating views")
+            X = checked_rows(self, X, reset=True)
+            y = _checked_second_view(y)
+            rows = Rows.of(X, second_view=y)
+            n_first, n_second = X.shape[1], y.shape[1]
+            _check_size(rows, n_first + n_second)
+
+            # 1. Sum the second moments of [X, y]. NaN can be imputed only once the means are known.
+            joint_pass = self._joint_pass(len(rows), n_first + n_second, draw_seed(rng))
+            joint = rows.reduce(joint_pass, "Correlating views")  # pass 1
             if joint.n_missing:
-                joint = rows.reduce(replace(steps, mean=joint.columns.mean), "Imputing")
+                imputing_pass = replace(joint_pass, mean=joint.columns.mean)
+                joint = rows.reduce(imputing_pass, "Imputing")  # pass 2
             self._record_rows(len(rows), joint.n_missing, "their columns' means")
-            count = min(self.n_components or width, n_first, y.shape[1])
-            basis = joint_basis(joint, n_first, self.cca_ridge, count)
-            self.x_mean_, self.y_mean_ = np.split(joint.columns.mean, [n_first])
-            self.x_weights_, self.y_weights_ = basis.first, basis.second
-            self.correlations_ = basis.correlations
+
+            # 2. Whiten each view, and decompose their cross-covariance.
+            n_pairs = min(self.n_components or n_first, n_first, n_second)
+            basis = joint_basis(joint, n_first, ridge=self.cca_ridge, n_pairs=n_pairs)
+            self._record_basis(basis, joint.columns.mean, n_first)
         return self
+
+    def _joint_pass(self, n_rows: int, n_columns: int, seed: int) -> JointPass:
+        return JointPass(Sketch.plan(n_rows, n_columns, exact=self.cca == "exact", seed=seed))
+
+    def _record_basis(self, basis: CanonicalBasis, joint_mean: Array, n_first: int) -> None:
+        self.x_mean_, self.y_mean_ = np.split(joint_mean, [n_first])
+        self.x_weights_ = basis.first
+        self.y_weights_ = basis.second
+        self.correlations_ = basis.correlations
 
     def transform(self, X: Any, y: Any = None) -> Any:
         """The scores of `X`; with `y`, those of both views. Lazy input gives dask arrays."""
         scores = _project(self._new_rows(X), self.x_mean_, self.x_weights_)
         if y is None:
             return scores
-        if (y := _second_view(y)).shape[1] != len(self.y_mean_):
+        y = _checked_second_view(y)
+        if y.shape[1] != len(self.y_mean_):
             raise ValueError(f"y has {y.shape[1]} columns, but had {len(self.y_mean_)} in fit.")
         return scores, _project(y, self.y_mean_, self.y_weights_)
 
@@ -119,7 +133,23 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         return len(self.correlations_)
 
 
-def _second_view(y: Any) -> Any:
+def _check_size(rows: Rows, n_columns: int) -> None:
+    """Refuse too few rows to correlate, or too many columns for their moments to fit in memory."""
+    if len(rows) < 2:
+        raise ValueError("X has only 1 sample, and a correlation needs two or more.")
+    moment_bytes = Sketch.result_bytes(n_columns)
+    rows.check(
+        MemoryEstimate(
+            working=3 * max(BATCH_BYTES, moment_bytes),
+            result=moment_bytes,
+            hint="use fewer columns",
+            here=_SOLVER_COPIES * moment_bytes,
+        )
+    )
+
+
+def _checked_second_view(y: Any) -> Any:
+    """`y` as a two-dimensional array of real numbers, lazy if it came so."""
     if y is None:
         raise ValueError("StreamingCCA requires y to be passed, but the target y is None.")
     y = checked_column(y, "y", most_dimensions=2)
@@ -131,4 +161,5 @@ def _second_view(y: Any) -> Any:
 
 
 def _project(X: Any, mean: Array, weights: Array) -> Any:
-    return map_rows(X, Projection(mean, weights), weights.shape[1:], float_type(X.dtype))
+    projection = Projection(mean, weights)
+    return map_rows(X, projection, row_shape=weights.shape[1:], dtype=float_type(X.dtype))
