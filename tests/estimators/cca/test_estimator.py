@@ -84,5 +84,8 @@ def test_lazy_views_chunked_differently_give_lazy_scores():
     A, B = views()
     with small_blocks():
         lazy = cut(A, [5, 5, 6]), da.from_array(B, chunks=(70, 2))
-        scores = da.compute(*StreamingCCA().fit(*lazy).transform(*lazy))
+        first, second = StreamingCCA().fit(*lazy).transform(*lazy)
+        assert isinstance(first, da.Array)
+        assert isinstance(second, da.Array)
+        scores = da.compute(first, second)
     assert_allclose(scores, StreamingCCA().fit(A, B).transform(A, B), atol=1e-9)

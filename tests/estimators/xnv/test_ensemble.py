@@ -18,6 +18,7 @@ from dxnv.estimators.xnv.warping import QuantileMap, Warp
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.targets import Targets
+from tests.support.sources import small_blocks
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(3000, 8))
@@ -128,6 +129,8 @@ def test_chunks_change_nothing_when_members_share_out_the_rows(monkeypatch, clas
 def test_many_labels_are_all_used_and_calibrate_the_intervals():
     model = fitted(n_labels=2300)
     lower, upper = model.predict_interval(X[2300:], 0.8)
+    # With a free intercept, the residuals average zero over exactly the rows that were fitted.
+    assert np.mean(model.predict(X[:2300]) - Y[:2300]) == pytest.approx(0, abs=1e-8)
     assert np.mean((model.predict(X[2300:]) - Y[2300:]) ** 2) < 1.2 * 0.2**2
     assert np.mean((lower <= Y[2300:]) & (Y[2300:] <= upper)) == pytest.approx(0.8, abs=0.05)
 
@@ -145,6 +148,7 @@ def test_std_is_the_errors_size_is_lazy_and_grows_away_from_the_labels(model):
     values, std = model.predict(X[100:], return_std=True)
     assert 0.5 < np.mean(((values - Y[100:]) / std) ** 2) < 1.3
     assert model.predict(X[:9] + 100, return_std=True)[1].min() >= 0.99 * Y[:100].std()
+    assert isinstance(model.predict(da.from_array(X, 1000), return_std=True)[1], da.Array)
     lazy = model.predict_interval(da.from_array(X[100:], 1000), 0.999)
     assert all(isinstance(bound, da.Array) for bound in lazy)
     assert_allclose(da.compute(*lazy), model.predict_interval(X[100:], 0.999))
@@ -180,7 +184,8 @@ def test_suggestions_are_doubtful_distinct_unlabelled_and_free_of_chunks():
     doubts = model.predict_proba(rows).min(axis=1)
     assert doubts[chosen].mean() > 2 * doubts.mean()
     assert np.ptp(rows[chosen, 1]) > 3
-    assert_array_equal(model.suggest(da.from_array(rows, ((7, 1993, 1000), 2)), 20), chosen)
+    with small_blocks():
+        assert_array_equal(model.suggest(da.from_array(rows, ((7, 1993, 1000), 2)), 20), chosen)
     y[chosen] = 1
     assert not set(model.suggest(rows, 20, y=y)) & set(chosen)
     assert len(model.suggest(rows[35:45], 20)) == 5

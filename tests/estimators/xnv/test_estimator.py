@@ -1,4 +1,5 @@
 import warnings
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import log_loss
 
 from dxnv import XNVClassifier, XNVRegressor
+from dxnv.estimators.xnv.views import Views
 from dxnv.numerics.kernels import KERNELS
 from tests.support import oracles
 
@@ -117,7 +119,12 @@ def test_several_targets_are_each_fitted_as_if_alone():
 @pytest.mark.parametrize("most", [0, 50])
 def test_max_unlabeled_caps_the_rows_and_keeps_every_label(most):
     X, y, truth = problem()
-    model = regressor(max_unlabeled=most).fit(X, y)
+    with mock.patch.object(
+        Views, "canonical_basis", autospec=True, side_effect=Views.canonical_basis
+    ) as cca:
+        model = regressor(max_unlabeled=most).fit(X, y)
+    _, moments, _ = cca.call_args.args
+    assert moments.n_rows == model.n_samples_seen_
     assert model.n_labeled_ == 100
     assert 100 + 0.8 * most <= model.n_samples_seen_ <= 100 + most
     assert model.score(X, truth) > 0.85
