@@ -39,18 +39,16 @@ def test_kernel_matches_its_formula_across_tiles_and_panels(kernel, form):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-5)])
-def test_waves_are_cosines(dtype, tolerance):
-    X, fourier_basis = (
-        rows(300, 0),
-        FourierBasis.draw(Scaling.identity(6), Kernel("rbf"), 40, 6, seed=0),
-    )
+def test_fourier_features_are_cosines(dtype, tolerance):
+    X = rows(300, 0)
+    fourier_basis = FourierBasis.draw(Scaling.identity(6), Kernel("rbf"), 40, 6, seed=0)
     expected = np.cos(X @ fourier_basis.frequencies.T + fourier_basis.phases)
     assert_allclose(fourier_basis.values(X, dtype), expected, atol=tolerance)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("fitted_dense", [True, False])
-def test_combining_and_folding_equal_products_with_the_values(form, fitted_dense):
+def test_combining_and_adding_to_buckets_equal_products_with_the_values(form, fitted_dense):
     X, points, rng = rows(600, 0), rows(20, 1), np.random.default_rng(2)
     basis = Landmarks(Scaling.identity(6), Kernel("rbf"), points)
     if not fitted_dense:

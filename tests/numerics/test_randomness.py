@@ -16,7 +16,7 @@ def test_row_keys_are_uniform():
     assert stats.kstest(row_keys(10**12 + np.arange(10_000), 7), "uniform").pvalue > 0.01
 
 
-def test_each_run_of_rows_takes_every_slot_once():
+def test_each_run_of_rows_takes_every_bucket_once():
     buckets, signs = signed_buckets(64, 320, 32, 0)
     assert_array_equal(np.sort(buckets.reshape(10, 32)), np.tile(np.arange(32), (10, 1)))
     assert set(signs) == {-1, 1}

@@ -24,7 +24,7 @@ def test_fit_and_leave_one_out_error_match_brute_force(shape):
     assert_allclose(fit.loss, np.average((targets - held_out) ** 2, axis=0, weights=weights).mean())
 
 
-def test_a_sample_with_the_totals_gives_the_fit_to_all_rows():
+def test_a_sample_with_the_normal_equations_gives_the_fit_to_all_rows():
     features, targets, weights, penalties = arguments = problem(60, 5)
     origin = np.full(7, 2.5)
     design = np.column_stack([np.hstack([features, targets]) - origin, np.ones(60)])

@@ -8,7 +8,7 @@ from dxnv.numerics.scaling import ColumnStats
 
 
 @given(st.lists(st.integers(0, 100), max_size=5), st.sampled_from([0, 1e9]))
-def test_merged_blocks_give_the_mean_and_spread_of_the_values_present(cuts, offset):
+def test_merged_blocks_give_the_mean_and_deviation_of_the_values_present(cuts, offset):
     rng = np.random.default_rng(0)
     X = np.where(rng.random((100, 3)) < 0.3, np.nan, rng.normal(offset, 1, (100, 3)))
     stats = ColumnStats.merge([ColumnStats.of(block) for block in np.split(X, sorted(cuts))])
