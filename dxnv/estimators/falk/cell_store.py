@@ -1,10 +1,10 @@
-"""Local models in a store: for each cell, one array of bytes that holds an `.npz` file."""
+"""Storing a FaLK model's cells: each is one array of bytes, which holds an `.npz` file."""
 
 import io
 import secrets
 import threading
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,11 @@ from dxnv.storage.schema import Stored, require_keys
 from dxnv.storage.stores import open_node
 from dxnv.storage.writers import StoreWriter, put_array
 
-_HELD_BYTES, _KEPT_BYTES = 2**26, 2**27
+_HELD_BYTES = 2**26
+"""A saved model of up to this size is loaded whole. A larger one reads its cells as needed."""
+
+_CACHE_BYTES = 2**27
+"""Bounds the stored cells that each process keeps in memory between predictions."""
 
 # A cell's `.npz` has these 16 keys, and "token".
 STORED_SVMS = Stored(
@@ -37,13 +41,20 @@ STORED_SVMS = Stored(
 CELL_ATTRIBUTES = {
     "centres": "centres",
     "radii": "radii",
-    "vectors": "vectors",
-    "rows": "rows",
+    "vectors": "support_vectors",
+    "rows": "points",
     "owners": "owners",
 }
 
-_lock = threading.Lock()
-_kept: dict[tuple[str, int], tuple[Cell, int]] = {}
+
+class _LoadedCell(NamedTuple):
+    cell: Cell
+    n_bytes: int
+
+
+_cache: dict[tuple[str, int], _LoadedCell] = {}
+"""The cells that this process keeps, by their model's token and their number."""
+_cache_lock = threading.Lock()
 
 
 def _arrays_of(cell: Cell) -> dict[str, Array]:
@@ -59,7 +70,10 @@ def _cell_of(arrays: dict[str, Array], place: str) -> Cell:
 
 @dataclass(frozen=True)
 class StoredCells(Cells):
-    """The arrays `prefix.0`, `prefix.1` and so on. Each repeats `token`, which names the fit."""
+    """Cells that are read on demand, from the arrays `prefix.0`, `prefix.1`... in `location`.
+
+    Each repeats `token`, which names the fit, so that a model notices if its store is replaced.
+    """
 
     location: str
     prefix: str
@@ -71,16 +85,18 @@ class StoredCells(Cells):
 
     @property
     def names(self) -> list[str]:
+        """The names of the cells' arrays in the store."""
         return [f"{self.prefix}.{number}" for number in range(self.count)]
 
     def write(self, number: int, cell: Cell) -> int:
-        """Returns the cell's size in bytes."""
+        """Store one cell, and return its size in bytes."""
         file = io.BytesIO()
         np.savez(file, allow_pickle=False, token=self.token, **_arrays_of(cell))
         put_array(self.location, f"{self.prefix}.{number}", np.frombuffer(file.getbuffer(), "u1"))
         return file.getbuffer().nbytes
 
-    def read(self, number: int) -> tuple[Cell, int]:
+    def read(self, number: int) -> _LoadedCell:
+        """Read one cell from the store, whether or not it is cached."""
         place = child(self.location, f"{self.prefix}.{number}")
         if not exists(place):
             raise FileNotFoundError(
@@ -92,30 +108,33 @@ class StoredCells(Cells):
         require_keys(arrays, ["token", *STORED_SVMS.attributes, *CELL_ATTRIBUTES], place)
         if arrays.pop("token") != self.token:
             raise OSError(f"{self.location} now holds another model. Load it again.")
-        return _cell_of(arrays, place), len(content)
+        return _LoadedCell(_cell_of(arrays, place), len(content))
 
     def __getitem__(self, number: int) -> Cell:
-        """A process keeps the first cells that it reads of the latest model.
+        """One cell, through a cache of the first cells that were read of the latest model.
 
         Blocks ask for the same cells in the same order, so dropping the oldest would never hit.
         """
-        if found := _kept.get((self.token, number)):
-            return found[0]
-        cell, size = self.read(number)
-        with _lock:
-            if any(token != self.token for token, _ in _kept):
-                _kept.clear()
-            if size + sum(size for _, size in _kept.values()) <= _KEPT_BYTES:
-                _kept[self.token, number] = cell, size
-        return cell
+        if cached := _cache.get((self.token, number)):
+            return cached.cell
+        loaded = self.read(number)
+        with _cache_lock:
+            if any(token != self.token for token, _ in _cache):
+                _cache.clear()
+            cached_bytes = sum(entry.n_bytes for entry in _cache.values())
+            if cached_bytes + loaded.n_bytes <= _CACHE_BYTES:
+                _cache[self.token, number] = loaded
+        return loaded.cell
 
 
 def save_cells(cells: Cells, prefix: str, store: StoreWriter) -> dict[str, Any]:
-    """Copies one cell at a time, and returns what `open_cells` needs."""
+    """Copy `cells` into `store`, one at a time, and return the record that `open_cells` needs."""
     token = cells.token if isinstance(cells, StoredCells) else secrets.token_hex(8)
     copy = StoredCells(store.location, prefix, len(cells), token)
     store.expect(copy.names)
-    n_bytes = sum(copy.write(number, cells[number]) for number in range(len(cells)))
+    n_bytes = 0
+    for number in range(len(cells)):
+        n_bytes += copy.write(number, cells[number])
     return {"prefix": prefix, "count": len(cells), "token": token, "n_bytes": n_bytes}
 
 
@@ -127,4 +146,4 @@ def open_cells(location: str, record: dict[str, Any]) -> Cells:
     cells = StoredCells(location, record["prefix"], record["count"], record["token"])
     if record["n_bytes"] > _HELD_BYTES:
         return cells
-    return HeldCells(tuple(cells.read(number)[0] for number in range(len(cells))))
+    return HeldCells(tuple(cells.read(number).cell for number in range(len(cells))))

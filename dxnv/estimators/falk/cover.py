@@ -1,29 +1,45 @@
-"""Covering one cell with neighbourhoods, which reach into the cells around it."""
+"""Covering one cell with neighbourhoods, which reach into a halo of rows from the cells around it.
+
+As in `neighbours.py`, distances and radii are squared. A *ratio* is a distance over a radius.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from dxnv.estimators.falk.neighbours import Cover, box_distances, cover, remoteness, spatial_order
-from dxnv.estimators.falk.partition import pick
+from dxnv.estimators.falk.neighbours import (
+    Cover,
+    box_distances,
+    cover,
+    relative_distances,
+    spatial_order,
+)
+from dxnv.estimators.falk.partition import points_of, take_examples
 from dxnv.estimators.falk.routing import LEAST_RADIUS, Cell
-from dxnv.estimators.falk.svm import LocalSVMs, SVMSettings, train
+from dxnv.estimators.falk.svm import LocalSVMs
+from dxnv.estimators.falk.svm_training import SVMSettings, TrainedBatch, train
 from dxnv.numerics.matrices import Array
 
-_MOST_VISITS = 16
+_MOST_HALO_CELLS = 16
+"""Bounds the other cells that a task reads for a halo."""
+
 _HALO_NEIGHBOURHOODS = 20
+"""A halo may have as many rows as a full cell, or as this many neighbourhoods if that is more."""
 
+_HALO_VOLUME = 4
+"""A rough cover's balls get this multiple of their volume, as the true centres lie elsewhere."""
 
-def points_of(examples: Array) -> Array:
-    return np.ascontiguousarray(examples["point"])
+_LEAST_HALO_RATIO = 1.5
+"""A floor on that growth for many columns, where more volume hardly lengthens a radius."""
 
 
 @dataclass(frozen=True)
-class Arranging:
-    """Puts a cell's examples in the order that searches like, and outlines them.
+class SpatialSort:
+    """The shuffle's last step: puts a cell's examples in `spatial_order`, and summarises them.
 
-    An outline is the least, mean and most value of each column.
+    A summary is (3, n_columns): the minimum, mean and maximum of each column.
     """
 
     seed: int
@@ -33,85 +49,120 @@ class Arranging:
         order = np.random.default_rng([self.seed, number]).permutation(len(examples))
         points = points_of(examples)[order]
         columns = np.ascontiguousarray(points.T)
-        outline = np.array([columns.min(axis=1), columns.mean(axis=1), columns.max(axis=1)])
-        return pick(examples, order[spatial_order(points)]), outline
+        summary = np.array([columns.min(axis=1), columns.mean(axis=1), columns.max(axis=1)])
+        return take_examples(examples, order[spatial_order(points)]), summary
+
+
+class CellWithHalo(NamedTuple):
+    """A cell's `n_own` examples, followed by its halo."""
+
+    examples: Array
+    n_own: int
 
 
 @dataclass(frozen=True)
-class Covered:
-    """A cell's own `n_own` examples, then those borrowed from other cells; and their cover."""
+class CoveredCell:
+    """A cell's `n_own` examples, followed by its halo; and neighbourhoods that cover the former."""
 
     examples: Array
     n_own: int
     cover: Cover
 
-    def train(
-        self, settings: SVMSettings, batch: int, n_batches: int
-    ) -> tuple[LocalSVMs, int] | None:
-        count = len(self.cover.centres)
-        span = slice(count * batch // n_batches, count * (batch + 1) // n_batches)
+    def train(self, settings: SVMSettings, batch: int, n_batches: int) -> TrainedBatch | None:
+        """Train one of `n_batches` equal runs of the neighbourhoods; None if it is empty."""
+        n_models = len(self.cover.centres)
+        span = slice(n_models * batch // n_batches, n_models * (batch + 1) // n_batches)
         if span.start == span.stop:
             return None
-        centres = self.examples["point"][self.cover.centres[span]]
-        return train(settings, self.examples, centres, self.cover.neighbourhoods[span])
+        return train(
+            settings,
+            self.examples,
+            centres=self.examples["point"][self.cover.centres[span]],
+            neighbourhoods=self.cover.neighbourhoods[span],
+        )
 
-    def cell(self, batches: Sequence[LocalSVMs], routing: str) -> Cell:
-        points, kept = points_of(self.examples), slice(self.n_own if routing == "point" else 0)
-        svms, vectors = LocalSVMs.join(batches).compacted(points)
-        centres, radii = points[self.cover.centres], np.maximum(self.cover.radii, LEAST_RADIUS)
-        rows, owners = points[kept].copy(), self.cover.owners[kept].copy()
-        return Cell(centres, radii, vectors, rows, owners, svms)
+    def assemble(self, batches: Sequence[LocalSVMs], routing: str) -> Cell:
+        """The fitted cell, from all its batches in order, with only the rows that it needs."""
+        points = points_of(self.examples)
+        svms, support_vectors = LocalSVMs.join(batches).compacted(points)
+        n_kept = self.n_own if routing == "point" else 0
+        return Cell(
+            centres=points[self.cover.centres],
+            radii=np.maximum(self.cover.radii, LEAST_RADIUS),
+            support_vectors=support_vectors,
+            points=points[:n_kept].copy(),
+            owners=self.cover.owners[:n_kept].copy(),
+            svms=svms,
+        )
 
 
 @dataclass(frozen=True)
 class CellIndex:
-    """All cells: `read` gives one's examples, and `outlines` has an outline of each."""
+    """The examples of all cells, with the bounding boxes that tell which cells are near."""
 
-    read: Callable[[int], Array]
-    outlines: Array
+    read: Callable[[int], Array]  # gives a cell's examples, by its number
+    summaries: Array  # (n_cells, 3, n_columns), from `SpatialSort`
     cell_size: int
 
-    def covered(self, number: int, n_neighbours: int, coverage: float) -> Covered:
-        examples, n_own = self.surroundings(number, n_neighbours)
-        count = min(n_neighbours, len(examples))
-        # One neighbourhood of all the rows is one global machine; more would only repeat it.
-        inner = count if count == len(examples) else max(round(coverage * count), 1)
-        return Covered(examples, n_own, cover(points_of(examples), n_own, count, inner))
+    def __len__(self) -> int:
+        return len(self.summaries)
 
-    def surroundings(self, number: int, n_neighbours: int) -> tuple[Array, int]:
-        """A cell's examples, then a halo of others; and the number of its own.
+    def covered(self, number: int, n_neighbours: int, coverage: float) -> CoveredCell:
+        """Load a cell with its halo, and cover its own rows with neighbourhoods."""
+        examples, n_own = self.with_halo(number, n_neighbours)
+        size = min(n_neighbours, len(examples))
+        # One neighbourhood of all the rows is one global SVM; more would only repeat it.
+        n_inner = size if size == len(examples) else max(round(coverage * size), 1)
+        found = cover(points_of(examples), n_to_cover=n_own, n_neighbours=size, n_inner=n_inner)
+        return CoveredCell(examples, n_own, found)
+
+    def with_halo(self, number: int, n_neighbours: int) -> CellWithHalo:
+        """Load a cell, and the rows of other cells that its neighbourhoods are likely to reach.
 
         The halo is what a rough cover of the cell would reach, if its borders were open. A halo
         of fixed width would take in nearly all rows from about eight columns up.
         """
         own = self.read(number)
-        if len(self.outlines) == 1:
-            return own, len(own)
-        points, count = points_of(own), min(n_neighbours, len(own))
-        rough = cover(points, len(own), count, count)
-        centres, radii = points[rough.centres], np.maximum(rough.radii, LEAST_RADIUS)
-        # The true centres lie elsewhere, so each ball is given four times its volume.
-        limit = max(4 ** (2 / points.shape[1]), 1.5) if count == n_neighbours else np.inf
-        most = max(self.cell_size, _HALO_NEIGHBOURHOODS * n_neighbours)
-        halo, ratios = own[:0], np.empty(0, np.float32)
-        for other, gaps in self._around(number, centres, radii):
-            if not (near := gaps < limit).any():
+        if len(self) == 1:
+            return CellWithHalo(own, len(own))
+        points = points_of(own)
+        size = min(n_neighbours, len(own))
+        rough = cover(points, n_to_cover=len(own), n_neighbours=size, n_inner=size)
+        centres = points[rough.centres]
+        radii = np.maximum(rough.radii, LEAST_RADIUS)
+        if size < n_neighbours:
+            limit = np.inf  # The cell cannot fill one neighbourhood, so its radii are too short.
+        else:
+            limit = max(_HALO_VOLUME ** (2 / points.shape[1]), _LEAST_HALO_RATIO)
+        most_rows = max(self.cell_size, _HALO_NEIGHBOURHOODS * n_neighbours)
+
+        halo = own[:0]
+        halo_ratios = np.empty(0, np.float32)
+        for other, least_ratios in self._nearest_cells(number, centres, radii):
+            reaching = least_ratios < limit
+            if not reaching.any():
                 continue
             examples = self.read(other)
-            found = remoteness(points_of(examples), centres[near], radii[near], limit)
-            rows = np.flatnonzero(found < limit)
-            halo, ratios = np.concatenate([halo, pick(examples, rows)]), np.r_[ratios, found[rows]]
-            if len(halo) > most:
-                kept = np.sort(np.argsort(ratios, kind="stable")[:most])
-                halo, ratios = pick(halo, kept), ratios[kept]
-                limit = float(ratios.max())
-        return np.concatenate([own, halo], dtype=own.dtype), len(own)
+            ratios = relative_distances(
+                points_of(examples), centres[reaching], radii[reaching], limit
+            )
+            rows = np.flatnonzero(ratios < limit)
+            halo = np.concatenate([halo, take_examples(examples, rows)])
+            halo_ratios = np.concatenate([halo_ratios, ratios[rows]])
+            if len(halo) > most_rows:
+                kept = np.sort(np.argsort(halo_ratios, kind="stable")[:most_rows])
+                halo = take_examples(halo, kept)
+                halo_ratios = halo_ratios[kept]
+                limit = float(halo_ratios.max())
+        return CellWithHalo(np.concatenate([own, halo], dtype=own.dtype), len(own))
 
-    def _around(self, number: int, centres: Array, radii: Array) -> list[tuple[int, Array]]:
+    def _nearest_cells(self, number: int, centres: Array, radii: Array) -> list[tuple[int, Array]]:
         """The nearest other cells, each with the least ratio that it can have to each centre."""
-        lows, means, highs = (np.ascontiguousarray(part.T) for part in self.outlines.swapaxes(0, 1))
-        gaps = np.array([box_distances(lows, highs, centre) for centre in centres]) / radii[:, None]
-        # Boxes that touch are told apart by their means.
-        apart = ((means - means[:, [number]]) ** 2).sum(axis=0)
-        order = np.lexsort((apart, np.maximum(gaps.min(axis=0), 1)))
-        return [(int(other), gaps[:, other]) for other in order[order != number][:_MOST_VISITS]]
+        lows, means, highs = np.ascontiguousarray(self.summaries.transpose(1, 2, 0))
+        distances = np.array([box_distances(lows, highs, centre) for centre in centres])
+        least_ratios = distances / radii[:, None]
+        # Boxes that some ball reaches all tie, and are told apart by their means.
+        between_means = ((means - means[:, [number]]) ** 2).sum(axis=0)
+        order = np.lexsort((between_means, np.maximum(least_ratios.min(axis=0), 1)))
+        others = order[order != number][:_MOST_HALO_CELLS]
+        return [(int(other), least_ratios[:, other]) for other in others]

@@ -1,8 +1,12 @@
-"""Fast Local Kernel Support Vector Machines."""
+"""Fast Local Kernel Support Vector Machines (FaLK-SVM): the estimators, and their `_fit`.
+
+Space is partitioned into *cells*, each small enough for one task. A cell is covered with
+*neighbourhoods*, each of which is the nearest rows of a centre, and has one *local model*.
+"""
 
 import secrets
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -16,12 +20,12 @@ from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.engine.shuffle import shuffle
 from dxnv.estimators.falk.cell_store import StoredCells
-from dxnv.estimators.falk.cover import Arranging, CellIndex
+from dxnv.estimators.falk.cover import CellIndex, SpatialSort
 from dxnv.estimators.falk.model_selection import ChosenSettings, SettingsSearch
 from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan
-from dxnv.estimators.falk.routing import ROUTINGS, Cells, HeldCells, LocalModels
-from dxnv.estimators.falk.svm import SVMSettings
-from dxnv.estimators.falk.tasks import Outcome, Training
+from dxnv.estimators.falk.routing import ROUTINGS, Cell, Cells, HeldCells, LocalModels
+from dxnv.estimators.falk.svm_training import SVMSettings
+from dxnv.estimators.falk.tasks import CellTraining, TrainedCell
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.parameters import (
     AUTO,
@@ -40,19 +44,38 @@ from dxnv.numerics.predictors import Classification, Predictor, Regression
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.targets import Coding
 from dxnv.storage.locations import PathLike, absolute, child
 from dxnv.storage.scratch import Scratch
 from dxnv.storage.staging import Destination
 from dxnv.storage.writers import writing
 
 MOST_COLUMNS = 1000
+"""Wider rows are refused: they are held dense, and every neighbour search reads all columns."""
+
 HELD_BYTES = 2**27
 """Labelled rows beyond this size need a `store`."""
 
-_CELL_ROWS, _CELL_VALUES = 2**18, 2**23
+_CELL_ROWS = 2**18
+"""The most rows in an automatic cell. Larger cells have fewer borders, but need more memory."""
+
+_CELL_VALUES = 2**23
+"""The most rows times columns in an automatic cell, which bounds its memory for wide rows."""
+
 _FEWEST_SAMPLED = 2000
+"""A floor on the labelled sample, which also codes the targets and supplies the trials' centres."""
+
 _CLUSTER_ROWS = 5000
-_FIRST_C, _FIRST_NEIGHBOURS, _EPSILON = 10.0, 1000, 0.1
+"""Fewer labelled rows are trained on in this process, as they would not repay a cluster's costs."""
+
+_FIRST_C = 10.0
+"""Where the search for an automatic C starts, for rows of mean weight 1."""
+
+_FIRST_NEIGHBOURS = 1000
+"""Where the search for an automatic neighbourhood size starts: at the parameter's default."""
+
+_RELATIVE_EPSILON = 0.1
+"""An automatic epsilon, as a share of the target's standard deviation in each neighbourhood."""
 
 _DOCUMENTATION = """{summary}
 
@@ -115,6 +138,8 @@ _DOCUMENTATION = """{summary}
 
 
 class FaLK(Learner):
+    """FaLK-SVM's parameters and fit, which the regressor and the classifier share."""
+
     _needs_dense_rows = True
     _memory_depends_on_labels = True
     _rules: ClassVar[dict[str, Rule]] = RULES | {
@@ -183,72 +208,64 @@ class FaLK(Learner):
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
         self._refuse_unsuitable(rows.is_sparse)
-        seed, classes = draw_seed(rng), self._label_format.classes
-        sampled = max(SAMPLED_PER_CELL * len(rows) // self._cell_size, _FEWEST_SAMPLED)
-        survey = self._survey(rows, SurveyPass(len(rows), PROBE_ROWS, sampled, classes, None, seed))
-        self._record_labels(survey)  # pass 1 is done
+        seed = draw_seed(rng)
 
+        # Partition space into cells, on a sample of the labelled rows.
+        survey = self._survey(rows, self._survey_pass(len(rows), seed))  # pass 1
+        self._record_labels(survey)
         coding = self._coding(survey)
         sample = Examples.of(survey.labelled, coding)
-        n_rows = survey.n_labelled * len(sample.X) // len(survey.labelled)
-        scaling = self._local_scaling(survey)
-        layout = CellPlan.plan(scaling, coding, sample.X, n_rows, self._cell_size, seed + 2)
-        self._check_memory(rows, layout, n_rows)
-        self._warn_of_bandwidth(survey, scaling)
+        plan = self._plan_cells(survey, sample, coding, seed)
+        self._check_memory(rows, plan)
+        self._warn_of_bandwidth(survey, plan.scaling)
 
-        with ExitStack() as stack:
-            folder = absolute(self.store) if self.store else None
-            scratch = stack.enter_context(Scratch.at(child(folder, "scratch-"))) if folder else None
-            n_cells, local = len(layout.partition), n_rows < _CLUSTER_ROWS
-            arrange = Arranging(seed)
-            groups = shuffle(  # pass 2
-                rows.with_labels(), layout.sort, arrange, layout.record, n_cells, scratch
-            )
-            cell_index = CellIndex(groups, np.array(groups.summaries), self._cell_size)
-            selected = SettingsSearch(cell_index, layout, sample.X, n_rows, local).select(
-                self._first_settings(sample), self._first_neighbours, self.coverage, self._free
-            )
-            cells = self._train(cell_index, selected, folder, local=local)
+        # Sort the rows into their cells, choose the settings, and cover each cell with local SVMs.
+        folder = absolute(self.store) if self.store else None
+        in_process = plan.n_rows < _CLUSTER_ROWS
+        with Scratch.at(child(folder, "scratch-")) if folder else nullcontext() as scratch:
+            cell_index = self._sort_into_cells(rows, plan, scratch, seed)  # pass 2
+            chosen = self._choose_settings(cell_index, plan, sample, in_process=in_process)
+            cells = self._cover_and_train(cell_index, chosen, folder, in_process=in_process)
 
-        settings = selected.settings
-        models = LocalModels(
-            scaling,
-            layout.partition,
-            cells,
-            self.routing,
-            settings.degree,
-            settings.coef0,
-            layout.n_scores,
-            len(coding),
+        self.predictor_ = self._routed_predictor(cells, plan, chosen, survey)
+        self._record_settings(chosen)
+
+    def _survey_pass(self, n_rows: int, seed: int) -> SurveyPass:
+        return SurveyPass(
+            n_rows=n_rows,
+            sample_size=PROBE_ROWS,
+            labelled_size=max(SAMPLED_PER_CELL * n_rows // self._cell_size, _FEWEST_SAMPLED),
+            count_classes=self._label_format.classes,
+            thinning=None,
+            seed=seed,
         )
-        self.predictor_ = self._local_predictor(models, survey, selected)
-        self._record_settings(selected)
+
+    def _plan_cells(self, survey: Survey, sample: Examples, coding: Coding, seed: int) -> CellPlan:
+        return CellPlan.from_sample(
+            sample.X,
+            scaling=self._column_scaling(survey),
+            coding=coding,
+            # `sample` lacks the rows without weight, and so will the cells.
+            n_rows=survey.n_labelled * len(sample.X) // len(survey.labelled),
+            cell_size=self._cell_size,
+            seed=seed + 2,  # The survey's two samples took `seed` and `seed + 1`.
+        )
 
     @property
     def _cell_size(self) -> int:
-        return self._cell_rows(self._n_columns)
+        return self._cell_size_for(self._n_columns)
 
-    def _cell_rows(self, n_columns: int) -> int:
+    def _cell_size_for(self, n_columns: int) -> int:
         if self.cell_size == "auto":
             return min(_CELL_ROWS, _CELL_VALUES // n_columns)
         return int(self.cell_size)
 
     @property
-    def _first_neighbours(self) -> int:
-        return _FIRST_NEIGHBOURS if self.n_neighbors == "auto" else int(self.n_neighbors)
-
-    @property
-    def _free(self) -> set[str]:
-        gamma = None if self.kernel == "linear" else self.gamma
-        given = {"C": self.C, "gamma": gamma, "n_neighbours": self.n_neighbors}
-        return {name for name, value in given.items() if value == "auto"}
-
-    @property
     def _translation_invariant(self) -> bool:
-        """A polynomial kernel of a given gamma is the only one that is tied to the origin."""
+        """Whether the origin may be moved. Only a polynomial kernel of a given gamma forbids it."""
         return self.kernel != "polynomial" or self.gamma == "auto"
 
-    def _local_scaling(self, survey: Survey) -> Scaling:
+    def _column_scaling(self, survey: Survey) -> Scaling:
         assert survey.columns is not None
         centre = self.scale or self._translation_invariant
         scaling = survey.columns.scaling(centre=centre, scale=self.scale)
@@ -256,102 +273,165 @@ class FaLK(Learner):
         binary = survey.columns.could_be_binary() & np.isin(survey.sample.X, (0, 1)).all(axis=0)
         return Scaling(scaling.mean, scaling.centre, np.where(binary, 1.0, scaling.scale))
 
-    def _warn_of_bandwidth(self, survey: Survey, scaling: Scaling) -> None:
-        """Neighbours are far closer than sampled rows, so the sample allows a far larger gamma."""
-        if self.gamma != "auto" and self.kernel in ("auto", "rbf"):
-            denser = (survey.n_labelled / len(survey.sample)) ** (2 / self._n_columns)
-            kernel = Kernel("rbf", float(self.gamma) / max(denser, 1))
-            points = scaling.apply(survey.sample.X)
-            if kernel.gamma > typical_gamma(kernel, points) and (
-                fault := bandwidth_fault(kernel, points)
-            ):
-                warn(f"gamma={self.gamma:g} is {fault}. Use gamma='auto'.")
-
-    def _first_settings(self, sample: Examples) -> SVMSettings:
-        linear, local_C = self.kernel == "linear", self.C == "auto"
-        degree = 1 if linear else int(self.degree) * (self.kernel == "polynomial")
-        epsilon = getattr(self, "epsilon", 0.0)
-        return SVMSettings(
-            classes=self._label_format.classes,
-            degree=degree,
-            coef0=0.0 if linear else float(self.coef0),
-            centred=self._translation_invariant,
-            gamma=1.0 if linear or self.gamma == "auto" else float(self.gamma),
-            local_gamma=local_C if linear else self.gamma == "auto",
-            C=_FIRST_C / float(sample.targets.weights.mean()) if local_C else float(self.C),
-            local_C=local_C,
-            epsilon=_EPSILON if epsilon == "auto" else float(epsilon),
-            local_epsilon=epsilon == "auto",
-        )
-
-    def _check_memory(self, rows: Rows, layout: CellPlan, n_rows: int) -> None:
-        size = n_rows * layout.record.itemsize
-        if size > HELD_BYTES and not self.store:
+    def _check_memory(self, rows: Rows, plan: CellPlan) -> None:
+        n_bytes = plan.n_rows * plan.record.itemsize
+        if n_bytes > HELD_BYTES and not self.store:
             raise ValueError(
-                f"The labelled rows take {size / 1e6:,.0f} MB, and a model may be several times "
+                f"The labelled rows take {n_bytes / 1e6:,.0f} MB, and a model may be several times "
                 f"that. Above {HELD_BYTES / 1e6:.0f} MB, pass store=, a folder or URL that all "
                 "workers share."
             )
-        rows.with_labels().check(self._memory_estimate(n_rows, self._n_columns))
+        rows.with_labels().check(self._memory_estimate(plan.n_rows, self._n_columns))
 
     def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
-        # A cell and its halo, in a few forms; and some ten models' rows and terms for each row.
-        per_row = 6 * (4 * n_columns + 24) + 10 * 16 / self.coverage
+        # A task holds a cell and its halo, in a few forms each.
+        example_bytes = 6 * (4 * n_columns + 24)
+        # Each row also has a position and a term in some ten models, or more at a low coverage.
+        model_bytes = 10 * 16 / self.coverage
+        cell_rows = min(n_rows, self._cell_size_for(n_columns))
         return MemoryEstimate(
-            int(min(n_rows, self._cell_rows(n_columns)) * per_row), hint="lower cell_size"
+            int(cell_rows * (example_bytes + model_bytes)), hint="lower cell_size"
         )
 
-    def _train(
-        self, cell_index: CellIndex, selected: ChosenSettings, folder: str | None, *, local: bool
-    ) -> Cells:
-        n_cells, stored = len(cell_index.outlines), None
-        with ExitStack() as stack:
-            if folder:
-                token = secrets.token_hex(8)
-                output = Destination.claim(
-                    child(folder, f"cells-{token}.zarr"), "cells", overwrite=False
-                )
-                writer = stack.enter_context(writing(output))
-                stored = StoredCells(writer.location, "cell", n_cells, token)
-                writer.expect(stored.names)
-            training = Training(
-                cell_index,
-                selected.settings,
-                selected.n_neighbours,
-                float(self.coverage),
-                self.routing,
-                stored.write if stored else None,
-            )
-            outcomes = in_batches(training, n_cells, "Training local models", local=local)
-        self._record_outcomes(outcomes)
-        if stored:
-            return replace(stored, location=output.location)
-        return HeldCells(tuple(outcome.cell for outcome in outcomes))
+    def _warn_of_bandwidth(self, survey: Survey, scaling: Scaling) -> None:
+        """Warn if a given RBF gamma is too large even for the distances between neighbours.
 
-    def _record_outcomes(self, outcomes: Sequence[Outcome]) -> None:
-        self.n_cells_, self.n_models_ = len(outcomes), sum(one.n_models for one in outcomes)
-        if unfinished := sum(outcome.unfinished for outcome in outcomes):
+        Neighbours are far closer than sampled rows, so gamma is first lowered to match the sample.
+        """
+        if self.gamma == "auto" or self.kernel not in ("auto", "rbf"):
+            return
+        squared_distance_ratio = (survey.n_labelled / len(survey.sample)) ** (2 / self._n_columns)
+        kernel = Kernel("rbf", float(self.gamma) / max(squared_distance_ratio, 1))
+        points = scaling.apply(survey.sample.X)
+        if kernel.gamma > typical_gamma(kernel, points):
+            fault = bandwidth_fault(kernel, points)
+            if fault:
+                warn(f"gamma={self.gamma:g} is {fault}. Use gamma='auto'.")
+
+    def _sort_into_cells(
+        self, rows: Rows, plan: CellPlan, scratch: Scratch | None, seed: int
+    ) -> CellIndex:
+        groups = shuffle(
+            rows.with_labels(),
+            sort=plan.sort,
+            arrange=SpatialSort(seed),
+            record=plan.record,
+            n_groups=len(plan.partition),
+            scratch=scratch,
+        )
+        return CellIndex(groups, np.array(groups.summaries), self._cell_size)
+
+    def _choose_settings(
+        self, cell_index: CellIndex, plan: CellPlan, sample: Examples, *, in_process: bool
+    ) -> ChosenSettings:
+        """Cross-validate those of `C`, `gamma` and `n_neighbors` that are "auto"."""
+        given = {"C": self.C, "n_neighbours": self.n_neighbors}
+        if self.kernel != "linear":
+            given["gamma"] = self.gamma
+        search = SettingsSearch(cell_index, plan, sample.X, in_process=in_process)
+        return search.select(
+            self._first_settings(sample),
+            n_neighbours=_FIRST_NEIGHBOURS if self.n_neighbors == "auto" else int(self.n_neighbors),
+            coverage=self.coverage,
+            tuned={name for name, value in given.items() if value == "auto"},
+        )
+
+    def _first_settings(self, sample: Examples) -> SVMSettings:
+        """The settings that the search starts from: the given values, and guesses for "auto"."""
+        relative_C = self.C == "auto"
+        if self.kernel == "linear":
+            # This is the polynomial of degree 1. Its gamma only rescales C, so it is relative if
+            # C is, and the columns' units then do not matter.
+            degree, coef0, gamma = 1, 0.0, 1.0
+            relative_gamma = relative_C
+        else:
+            degree = int(self.degree) if self.kernel == "polynomial" else 0
+            coef0 = float(self.coef0)
+            relative_gamma = self.gamma == "auto"
+            gamma = 1.0 if relative_gamma else float(self.gamma)
+        epsilon = getattr(self, "epsilon", 0.0)  # A classifier has none.
+        return SVMSettings(
+            classification=self._label_format.classes,
+            degree=degree,
+            coef0=coef0,
+            centred=self._translation_invariant,
+            gamma=gamma,
+            relative_gamma=relative_gamma,
+            C=_FIRST_C / float(sample.targets.weights.mean()) if relative_C else float(self.C),
+            relative_C=relative_C,
+            epsilon=_RELATIVE_EPSILON if epsilon == "auto" else float(epsilon),
+            relative_epsilon=epsilon == "auto",
+        )
+
+    def _cover_and_train(
+        self, cell_index: CellIndex, chosen: ChosenSettings, folder: str | None, *, in_process: bool
+    ) -> Cells:
+        """Train every cell's local models: into a new store in `folder`, or else into memory."""
+        n_cells = len(cell_index)
+
+        def train(write: Callable[[int, Cell], object] | None) -> list[TrainedCell]:
+            training = CellTraining(
+                cell_index,
+                chosen.settings,
+                n_neighbours=chosen.n_neighbours,
+                coverage=float(self.coverage),
+                routing=self.routing,
+                write=write,
+            )
+            return in_batches(training, n_cells, "Training local models", local=in_process)
+
+        if not folder:
+            trained = train(write=None)
+            self._record_training(trained)
+            return HeldCells(tuple(one.cell for one in trained if one.cell is not None))
+
+        token = secrets.token_hex(8)
+        output = Destination.claim(child(folder, f"cells-{token}.zarr"), "cells", overwrite=False)
+        with writing(output) as writer:
+            staged = StoredCells(writer.location, "cell", n_cells, token)
+            writer.expect(staged.names)
+            trained = train(write=staged.write)
+        self._record_training(trained)
+        return replace(staged, location=output.location)
+
+    def _record_training(self, trained: Sequence[TrainedCell]) -> None:
+        self.n_cells_ = len(trained)
+        self.n_models_ = sum(cell.n_models for cell in trained)
+        if n_unconverged := sum(cell.n_unconverged for cell in trained):
             warn(
-                f"{unfinished:,} machines of the {self.n_models_:,} local models stopped short of "
-                "their optimum. Lower C, or scale the columns (scale=True).",
+                f"{n_unconverged:,} machines of the {self.n_models_:,} local models stopped short "
+                "of their optimum. Lower C, or scale the columns (scale=True).",
                 ConvergenceWarning,
             )
 
-    def _record_settings(self, selected: ChosenSettings) -> None:
-        settings, linear = selected.settings, self.kernel == "linear"
-        self.kernel_ = "rbf" if self.kernel == "auto" else self.kernel
-        self.n_neighbors_, self.C_ = selected.n_neighbours, settings.C
-        self.gamma_ = None if linear or settings.local_gamma else settings.gamma
-        self.gamma_factor_ = settings.gamma if settings.local_gamma and not linear else None
-
-    def _local_predictor(
-        self, models: LocalModels, survey: Survey, selected: ChosenSettings
+    def _routed_predictor(
+        self, cells: Cells, plan: CellPlan, chosen: ChosenSettings, survey: Survey
     ) -> Predictor:
+        """The predictor that routes queries to the local models; for classes, calibrated."""
+        models = LocalModels(
+            scaling=plan.scaling,
+            partition=plan.partition,
+            cells=cells,
+            routing=self.routing,
+            degree=chosen.settings.degree,
+            coef0=chosen.settings.coef0,
+            n_scores=plan.n_scores,
+            n_outputs=len(plan.coding),
+        )
         assert survey.labelled.y is not None
         if survey.classes is None:
             return Regression(models, flat=survey.labelled.y.ndim == 1)
         names = survey.classes.names
-        return Classification.calibrated(models, names, selected.held_out, selected.targets)
+        return Classification.calibrated(models, names, chosen.held_out, chosen.targets)
+
+    def _record_settings(self, chosen: ChosenSettings) -> None:
+        settings = chosen.settings
+        self.kernel_ = "rbf" if self.kernel == "auto" else self.kernel
+        self.n_neighbors_ = chosen.n_neighbours
+        self.C_ = settings.C
+        has_gamma = self.kernel != "linear"
+        self.gamma_ = settings.gamma if has_gamma and not settings.relative_gamma else None
+        self.gamma_factor_ = settings.gamma if has_gamma and settings.relative_gamma else None
 
 
 class FaLKRegressor(Regressor, FaLK):
@@ -383,13 +463,13 @@ class FaLKRegressor(Regressor, FaLK):
         coef0: float = 1.0,
     ) -> None:
         super().__init__(
-            n_neighbors,
-            coverage,
-            C,
-            gamma,
-            routing,
-            cell_size,
-            store,
+            n_neighbors=n_neighbors,
+            coverage=coverage,
+            C=C,
+            gamma=gamma,
+            routing=routing,
+            cell_size=cell_size,
+            store=store,
             kernel=kernel,
             scale=scale,
             random_state=random_state,
@@ -428,13 +508,13 @@ class FaLKClassifier(Classifier, FaLK):
         coef0: float = 1.0,
     ) -> None:
         super().__init__(
-            n_neighbors,
-            coverage,
-            C,
-            gamma,
-            routing,
-            cell_size,
-            store,
+            n_neighbors=n_neighbors,
+            coverage=coverage,
+            C=C,
+            gamma=gamma,
+            routing=routing,
+            cell_size=cell_size,
+            store=store,
             kernel=kernel,
             scale=scale,
             random_state=random_state,

@@ -1,5 +1,9 @@
-"""FaLK-SVMl: choosing one setting for all local models, by trials in a few neighbourhoods."""
+"""Model selection (FaLK-SVMl): one C, gamma and neighbourhood size for all the local models.
 
+They are chosen by cross-validating a few neighbourhoods, the trials of `trials.py`.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,88 +12,132 @@ import numpy as np
 from dxnv.engine.execution import collect
 from dxnv.estimators.falk.cover import CellIndex
 from dxnv.estimators.falk.partition import CellPlan, as_points
-from dxnv.estimators.falk.svm import SVMSettings
-from dxnv.estimators.falk.tasks import Probing, Trying
-from dxnv.estimators.falk.trials import NEIGHBOURS, Candidate, Trial, search
+from dxnv.estimators.falk.svm_training import SVMSettings
+from dxnv.estimators.falk.tasks import Probes, TrialDrawing, TrialScoring
+from dxnv.estimators.falk.trials import NEIGHBOURHOOD_SIZES, Candidate, Trial, greedy_search
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.predictors import row_losses
 from dxnv.numerics.targets import ClassCoding, Targets
 
-_MOST_CELLS, _MOST_PROBES = 8, 256
-_FEWEST_TRIALS, _MOST_TRIALS, _ROWS_PER_TRIAL = 4, 32, 8000
+_MOST_CELLS = 8
+"""Bounds the cells that trials are drawn from, since each must be loaded with its halo."""
+
+_MOST_PROBES = 256
+"""Bounds the points, over all those cells, that are tried as a trial's centre."""
+
+_ROWS_PER_TRIAL = 8000
+"""A trial is drawn for every so many labelled rows, which keeps selection in step with training."""
+
+_FEWEST_TRIALS = 4
+"""Keeps the choice from resting on one or two places."""
+
+_MOST_TRIALS = 32
+"""Bounds the time that selection takes on many rows."""
+
+_USUAL_INNER_ROWS = 500
+"""A trial's inner rows at the default parameters, which the three numbers above assume."""
+
 _CALIBRATION_ROWS = 4000
+"""Bounds the held-out rows that probabilities are calibrated on."""
 
 
 @dataclass(frozen=True)
 class ChosenSettings:
-    """`held_out` are the chosen settings' scores for some rows, whose truth is in `targets`."""
+    """The result of model selection, with held-out scores for calibrating probabilities."""
 
     settings: SVMSettings
     n_neighbours: int
-    held_out: Array
-    targets: Targets
+    held_out: Array  # (n_rows, n_outputs): some rows' scores under these settings
+    targets: Targets  # those rows' coded targets
 
 
 @dataclass(frozen=True)
 class SettingsSearch:
-    """`sample` is uniform over the `n_rows` labelled rows. `local` keeps tasks off a cluster."""
+    """Draws trials from the cells, and searches for the settings that do best on them."""
 
     cell_index: CellIndex
-    layout: CellPlan
-    sample: Array
-    n_rows: int
-    local: bool
+    plan: CellPlan
+    sample: Array  # (n_sampled, n_columns): uniform over the labelled rows, and not yet scaled
+    in_process: bool  # keeps tasks off a cluster
 
     def select(
-        self, settings: SVMSettings, n_neighbours: int, coverage: float, free: set[str]
+        self, first_settings: SVMSettings, *, n_neighbours: int, coverage: float, tuned: set[str]
     ) -> ChosenSettings:
-        """Varies those of "C", "gamma" and "n_neighbours" that are `free`."""
-        coding, sizes = self.layout.coding, NEIGHBOURS if "n_neighbours" in free else [n_neighbours]
-        trials = self._trials(sizes, max(round(coverage * min(sizes)), 2))
+        """Search from the given values, over those of "C", "gamma" and "n_neighbours" in `tuned`.
+
+        The trials run even if nothing is tuned, because they supply the held-out scores.
+        """
+        sizes = NEIGHBOURHOOD_SIZES if "n_neighbours" in tuned else [n_neighbours]
+        trials = self._draw_trials(sizes, n_inner=max(round(coverage * min(sizes)), 2))
         if len(trials[0].examples) <= min(sizes):
-            free = free - {"n_neighbours"}
-        judged = np.concatenate([trial.examples[: trial.inner] for trial in trials])
-        targets = self._targets(judged)
-        outputs: dict[Candidate, Array] = {}
+            tuned = tuned - {"n_neighbours"}  # Every size would take the same rows.
+        validation = np.concatenate([trial.examples[: trial.n_inner] for trial in trials])
+        targets = self._coded_targets(validation)
+        held_out: dict[Candidate, Array] = {}
 
-        def losses(candidates: Sequence[Candidate]) -> list[Array]:
-            trying = Trying(trials, settings, candidates, self.layout.n_scores)
-            found = collect(trying, len(trials), "Choosing settings", local=self.local)
-            for candidate, parts in zip(candidates, zip(*found, strict=True), strict=True):
-                scores = np.concatenate(parts)[:, -len(coding) :]
-                if not isinstance(coding, ClassCoding):
-                    scores = coding.encode(scores, targets.weights).values
-                outputs[candidate] = scores
-            return [
-                targets.weights * row_losses(outputs[one], targets, coding) for one in candidates
-            ]
+        def losses_of(candidates: Sequence[Candidate]) -> list[Array]:
+            scoring = TrialScoring(trials, first_settings, candidates, self.plan.n_scores)
+            by_trial = collect(scoring, len(trials), "Choosing settings", local=self.in_process)
+            losses = []
+            for at, candidate in enumerate(candidates):
+                scores = np.concatenate([by_candidate[at] for by_candidate in by_trial])
+                outputs = self._coded_outputs(scores, targets.weights)
+                held_out[candidate] = outputs
+                losses.append(targets.weights * row_losses(outputs, targets, self.plan.coding))
+            return losses
 
-        best = search(Candidate(0, 0, n_neighbours), free, losses)
-        few = slice(None, None, -(-len(judged) // _CALIBRATION_ROWS))
-        targets = Targets(targets.values[few], targets.weights[few])
+        first = Candidate(C_steps=0, gamma_steps=0, n_neighbours=n_neighbours)
+        best = greedy_search(first, tuned, losses_of)
+        stride = math.ceil(len(validation) / _CALIBRATION_ROWS)
         return ChosenSettings(
-            best.applied_to(settings), best.n_neighbours, outputs[best][few], targets
+            settings=best.applied_to(first_settings),
+            n_neighbours=best.n_neighbours,
+            held_out=held_out[best][::stride],
+            targets=Targets(targets.values[::stride], targets.weights[::stride]),
         )
 
-    def _trials(self, sizes: Sequence[int], inner: int) -> list[Trial]:
-        points = as_points(self.sample, self.layout.scaling)
-        homes = self.layout.partition.cells_of(points)
-        numbers = list(dict.fromkeys(homes.tolist()))[:_MOST_CELLS]
-        probes = [(n, points[homes == n][: _MOST_PROBES // len(numbers)]) for n in numbers]
-        wanted = np.clip(self.n_rows // _ROWS_PER_TRIAL, _FEWEST_TRIALS, _MOST_TRIALS)
+    def _draw_trials(self, sizes: Sequence[int], n_inner: int) -> list[Trial]:
+        probes = self._probes()
+        drawing = TrialDrawing(
+            self.cell_index,
+            probes,
+            sizes=sizes,
+            n_inner=n_inner,
+            n_wanted_per_cell=math.ceil(self._n_trials(n_inner) / len(probes)),
+            classification=isinstance(self.plan.coding, ClassCoding),
+        )
+        by_cell = collect(drawing, len(probes), "Drawing trials", local=self.in_process)
+        return [trial for trials in by_cell for trial in trials]
+
+    def _probes(self) -> list[Probes]:
+        """Sampled points in each of the first few cells that the sample falls in."""
+        points = as_points(self.sample, self.plan.scaling)
+        cell_numbers = self.plan.partition.cells_of(points)
+        chosen = list(dict.fromkeys(cell_numbers.tolist()))[:_MOST_CELLS]
+        per_cell = _MOST_PROBES // len(chosen)
+        return [Probes(number, points[cell_numbers == number][:per_cell]) for number in chosen]
+
+    def _n_trials(self, n_inner: int) -> int:
+        """The number of mixed trials to aim for."""
+        n_rows = self.plan.n_rows
+        usual = min(max(n_rows // _ROWS_PER_TRIAL, _FEWEST_TRIALS), _MOST_TRIALS)
         # Small neighbourhoods need more trials for as many rows, and few rows allow only a few.
-        wanted = min(max(wanted, wanted * 500 // inner), -(-self.n_rows // inner), _MOST_PROBES)
-        classes = isinstance(self.layout.coding, ClassCoding)
-        probing = Probing(
-            self.cell_index, probes, sizes, inner, -(-int(wanted) // len(probes)), classes
-        )
-        found = collect(probing, len(probes), "Drawing trials", local=self.local)
-        return [trial for trials in found for trial in trials]
+        wanted = max(usual, usual * _USUAL_INNER_ROWS // n_inner)
+        return min(wanted, math.ceil(n_rows / n_inner), _MOST_PROBES)
 
-    def _targets(self, examples: Array) -> Targets:
-        coding, weights = self.layout.coding, examples["weight"].astype(np.float64)
+    def _coded_targets(self, examples: Array) -> Targets:
+        coding = self.plan.coding
+        weights = examples["weight"].astype(np.float64)
         y = examples["targets"]
         if isinstance(coding, ClassCoding):
             y = coding.names[y[:, 0].astype(np.intp)]
         # The examples' weights already include their classes'.
         return Targets(coding.encode(y, weights).values, weights)
+
+    def _coded_outputs(self, scores: Array, weights: Array) -> Array:
+        """Local models' scores, in the columns and units of the coded targets."""
+        coding = self.plan.coding
+        outputs = scores[:, -len(coding) :]
+        if isinstance(coding, ClassCoding):
+            return outputs
+        return coding.encode(outputs, weights).values

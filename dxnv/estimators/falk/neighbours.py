@@ -1,7 +1,11 @@
-"""Exact nearest neighbours by a blocked scan, which skips blocks that are too far away.
+"""Exact nearest neighbours by a scan of leaves, which skips those whose box is too far away.
 
 In few columns that prunes like a k-d tree. In many it is a plain vectorised scan, which is then
-the fastest way to find a thousand neighbours. Distances are squared throughout.
+the fastest way to find a thousand neighbours. Points are float32, of shape (n_rows, n_columns).
+Distances and radii are squared throughout.
+
+A *key* is an int64 with a distance's bits in its high half and a row's position in its low half.
+Keys sort by distance, and then by position.
 """
 
 from typing import NamedTuple
@@ -13,27 +17,33 @@ from dxnv.numerics.jit import compiled, use_widest_vectors
 from dxnv.numerics.matrices import Array
 
 LEAF = 128
-_POSITION = 0xFFFFFFFF
+"""The rows in a leaf. Larger leaves give longer vector loops, and smaller ones prune more."""
+
+_BOUND_SLACK = 0.9999
+"""Keeps lower bounds a little low, so that rounding never hides a neighbour."""
+
+_POSITION_MASK = 0xFFFFFFFF
 
 
 def spatial_order(points: Array) -> Array:
-    """An order in which near rows are mostly adjacent."""
+    """A permutation in which near rows are mostly adjacent: that of a k-d tree's leaves."""
     return KDTree(points, leafsize=LEAF // 2, compact_nodes=False).indices
 
 
 class Leaves(NamedTuple):
-    """Rows as leaves x columns x LEAF, padded with infinity, and each leaf's box by column."""
+    """The search index: runs of `LEAF` consecutive rows, each with its bounding box."""
 
     n_rows: int
-    blocks: Array
-    lows: Array
-    highs: Array
+    blocks: Array  # (n_leaves, n_columns, LEAF), padded with infinity
+    lows: Array  # (n_columns, n_leaves)
+    highs: Array  # (n_columns, n_leaves)
 
 
 @compiled
 def leaves_of(points: Array) -> Leaves:
-    """`points` are float32. The search is exact in any order, and fast in `spatial_order`."""
-    n_leaves, n_columns = (len(points) + LEAF - 1) // LEAF, points.shape[1]
+    """The search index of `points`. It is exact in any order, and fast in `spatial_order`."""
+    n_leaves = (len(points) + LEAF - 1) // LEAF
+    n_columns = points.shape[1]
     blocks = np.full((n_leaves, n_columns, LEAF), np.inf, np.float32)
     lows = np.full((n_columns, n_leaves), np.inf, np.float32)
     highs = -lows
@@ -42,25 +52,30 @@ def leaves_of(points: Array) -> Leaves:
         for k in range(n_columns):
             x = points[i, k]
             blocks[leaf, k, i % LEAF] = x
-            lows[k, leaf], highs[k, leaf] = min(lows[k, leaf], x), max(highs[k, leaf], x)
+            lows[k, leaf] = min(lows[k, leaf], x)
+            highs[k, leaf] = max(highs[k, leaf], x)
     return Leaves(len(points), blocks, lows, highs)
 
 
 @compiled
 def box_distances(lows: Array, highs: Array, point: Array) -> Array:
-    """Lower bounds, kept a little low so that rounding never hides a neighbour."""
+    """Lower bounds, (n_boxes,), on the distance from `point` to anything in each box.
+
+    `lows` and `highs` are (n_columns, n_boxes), and `point` is (n_columns,).
+    """
     use_widest_vectors()
     bounds = np.zeros(lows.shape[1], np.float32)
     for k in range(point.size):
         x, low, high = point[k], lows[k], highs[k]
         for j in range(bounds.size):
-            gap = max(max(low[j] - x, x - high[j]), np.float32(0)) * np.float32(0.9999)
+            gap = max(max(low[j] - x, x - high[j]), np.float32(0)) * np.float32(_BOUND_SLACK)
             bounds[j] += gap * gap
     return bounds
 
 
 @compiled
-def _scan(blocks: Array, leaf: int, point: Array, out: Array) -> None:
+def _leaf_distances(blocks: Array, leaf: int, point: Array, out: Array) -> None:
+    """Write into `out`, (LEAF,), the distances from `point` to a leaf of `Leaves.blocks`."""
     use_widest_vectors()
     for j in range(LEAF):
         out[j] = 0
@@ -72,6 +87,7 @@ def _scan(blocks: Array, leaf: int, point: Array, out: Array) -> None:
 
 @compiled
 def _count_within(distances: Array, radius: np.float32) -> int:
+    """How many of `distances`, (LEAF,), are at most `radius`."""
     use_widest_vectors()
     count = np.int32(0)
     for j in range(LEAF):
@@ -80,38 +96,46 @@ def _count_within(distances: Array, radius: np.float32) -> int:
 
 
 @compiled
-def _distance_of(entry: np.int64) -> np.float32:
-    return np.int32(entry >> 32).view(np.float32)
+def _distance_of(key: np.int64) -> np.float32:
+    return np.int32(key >> 32).view(np.float32)
 
 
 @compiled
-def _settle(entries: Array, first: int, last: int) -> None:
-    """Quicksort distinct entries just far enough that places `first` to `last` are right.
+def _partial_sort(keys: Array, first: int, last: int) -> None:
+    """Quicksort distinct `keys`, (n,), in place, until positions `first` to `last` are right.
 
     numba's own `partition` and `sort` are slower, and take seconds to compile.
     """
-    spans = [(0, len(entries) - 1)]
+    spans = [(0, len(keys) - 1)]
     while spans:
         low, high = spans.pop()
         if low >= high or high < first or low > last:
             continue
         middle = (low + high) // 2
-        pivot, entries[middle], edge = entries[middle], entries[high], low
+        pivot = keys[middle]
+        keys[middle] = keys[high]
+        boundary = low
         for at in range(low, high):
-            entry = entries[at]
-            entries[at], entries[edge] = entries[edge], entry
-            edge += entry < pivot
-        entries[high], entries[edge] = entries[edge], pivot
-        spans.append((low, edge - 1))
-        spans.append((edge + 1, high))
+            # Without a branch: every key is swapped, and only a smaller one moves the boundary.
+            key = keys[at]
+            keys[at], keys[boundary] = keys[boundary], key
+            boundary += key < pivot
+        keys[high], keys[boundary] = keys[boundary], pivot
+        spans.append((low, boundary - 1))
+        spans.append((boundary + 1, high))
 
 
 @compiled
-def _search(leaves: Leaves, point: Array, bounds: Array, count: int) -> Array:
-    """The nearest rows in order, each as its distance's bits above its position."""
+def _nearest_keys(leaves: Leaves, point: Array, bounds: Array, count: int) -> Array:
+    """The keys, (count,), of the rows nearest to `point`, in order.
+
+    `point` is (n_columns,), and `bounds`, (n_leaves,), are its `box_distances`.
+    """
     n_leaves = len(bounds)
-    found, filled = np.empty(2 * count + LEAF, np.int64), 0
-    distances, radius = np.empty(LEAF, np.float32), np.float32(np.inf)
+    keys = np.empty(2 * count + LEAF, np.int64)
+    filled = 0
+    radius = np.float32(np.inf)
+    distances = np.empty(LEAF, np.float32)
     bits = distances.view(np.int32)
     # Starting around the nearest leaf shrinks the radius early.
     start = max(int(bounds.argmin()) - count // LEAF, 0)
@@ -119,97 +143,127 @@ def _search(leaves: Leaves, point: Array, bounds: Array, count: int) -> Array:
         leaf = turn - n_leaves if turn >= n_leaves else turn
         if bounds[leaf] > radius:
             continue
-        _scan(leaves.blocks, leaf, point, distances)
+        _leaf_distances(leaves.blocks, leaf, point, distances)
         if not _count_within(distances, radius):
             continue
         for j in range(min(LEAF, leaves.n_rows - leaf * LEAF)):
-            found[filled] = np.int64(bits[j]) << 32 | (leaf * LEAF + j)
+            # Without a branch: every key is written, and those beyond the radius overwritten.
+            keys[filled] = np.int64(bits[j]) << 32 | (leaf * LEAF + j)
             filled += distances[j] <= radius
         if filled >= 2 * count:
-            _settle(found[:filled], count - 1, count - 1)
-            filled, radius = count, _distance_of(found[count - 1])
-    _settle(found[:filled], np.int64(0), count - 1)
-    return found[:count].copy()
+            _partial_sort(keys[:filled], count - 1, count - 1)
+            filled = count
+            radius = _distance_of(keys[count - 1])
+    _partial_sort(keys[:filled], np.int64(0), count - 1)
+    return keys[:count].copy()
 
 
 @compiled
 def nearest(leaves: Leaves, queries: Array, count: int) -> Array:
-    """The positions of each query's `count` nearest rows, nearest first."""
+    """The positions, (n_queries, count), of each query's nearest rows, nearest first."""
     positions = np.empty((len(queries), count), np.int32)
     for i in range(len(queries)):
         bounds = box_distances(leaves.lows, leaves.highs, queries[i])
-        for rank, entry in enumerate(_search(leaves, queries[i], bounds, count)):
-            positions[i, rank] = entry & _POSITION
+        for rank, key in enumerate(_nearest_keys(leaves, queries[i], bounds, count)):
+            positions[i, rank] = key & _POSITION_MASK
     return positions
 
 
 class Cover(NamedTuple):
-    """Centres' positions, neighbourhoods and radii; and each row's owner.
+    """Neighbourhoods that cover a set of rows.
 
-    That is the centre which ranks the row best. It holds for the rows that were to be covered.
+    A row's owner is the centre among whose neighbours it ranks best. Only the rows that were to be
+    covered have a valid owner.
     """
 
-    centres: Array
-    neighbourhoods: Array
-    radii: Array
-    owners: Array
+    centres: Array  # (n_centres,): positions among the rows
+    neighbourhoods: Array  # (n_centres, n_neighbours): positions, nearest first
+    radii: Array  # (n_centres,): the distance to the last neighbour
+    owners: Array  # (n_rows,): positions in `centres`
 
 
-def cover(points: Array, n_wanted: int, count: int, inner: int) -> Cover:
-    """Centres, farthest first, until each of the first rows is among the `inner` nearest of one.
+def cover(points: Array, *, n_to_cover: int, n_neighbours: int, n_inner: int) -> Cover:
+    """Cover the first `n_to_cover` of `points` by a farthest-first traversal.
 
-    Copies of a centre count as covered, since another centre there would have the same rows.
+    Centres are added until each of those rows is among the `n_inner` nearest of one. Copies of a
+    centre count as covered, since another centre there would have the same rows.
     """
-    leaves, owners = leaves_of(points), np.zeros(len(points), np.int32)
+    leaves = leaves_of(points)
     gaps = np.full((len(leaves.blocks), LEAF), -1, np.float32)
-    gaps.reshape(-1)[:n_wanted] = np.inf
-    ranks = np.full(len(points), count)
-    centres, searches = _cover(points, leaves, gaps, gaps.max(axis=1), ranks, owners, count, inner)
-    halves = np.array(searches, "<i8").view("<i4")
-    radii = np.ascontiguousarray(halves[:, -1]).view("<f4")
-    return Cover(np.array(centres), np.ascontiguousarray(halves[:, ::2]), radii, owners)
+    gaps.reshape(-1)[:n_to_cover] = np.inf
+    owners = np.zeros(len(points), np.int32)
+    centres, keys = _farthest_first(
+        points,
+        leaves,
+        gaps=gaps,
+        widest_gaps=gaps.max(axis=1),
+        best_ranks=np.full(len(points), n_neighbours),
+        owners=owners,
+        n_neighbours=n_neighbours,
+        n_inner=n_inner,
+    )
+    # Little-endian keys alternate a position with a distance.
+    halves = np.array(keys, "<i8").view("<i4")
+    return Cover(
+        centres=np.array(centres),
+        neighbourhoods=np.ascontiguousarray(halves[:, ::2]),
+        radii=np.ascontiguousarray(halves[:, -1]).view("<f4"),
+        owners=owners,
+    )
 
 
 @compiled
-def _cover(
+def _farthest_first(
     points: Array,
     leaves: Leaves,
     gaps: Array,
-    widest: Array,
-    ranks: Array,
+    widest_gaps: Array,
+    best_ranks: Array,
     owners: Array,
-    count: int,
-    inner: int,
+    n_neighbours: int,
+    n_inner: int,
 ) -> tuple[list[int], list[Array]]:
-    """A row's gap is its distance to the nearest centre, or -1 once it is covered."""
+    """The centres' positions, and for each the keys of its neighbours, (n_neighbours,).
+
+    Four arrays are written to. `gaps`, (n_leaves, LEAF), has each row's distance to the nearest
+    centre, or -1 once it is covered, and `widest_gaps`, (n_leaves,), has each leaf's greatest.
+    `best_ranks`, (n_rows,), has each row's best rank so far, and `owners` the centre that gave it.
+    """
     distances = np.empty(LEAF, np.float32)
-    centres, searches = [0][:0], [np.empty(0, np.int64)][:0]
-    while widest.max() >= 0:
-        home = widest.argmax()
-        centre = home * LEAF + gaps[home].argmax()
+    # numba infers a list's type from an element, so one is sliced away.
+    centres = [0][:0]
+    neighbourhoods = [np.empty(0, np.int64)][:0]
+    while widest_gaps.max() >= 0:
+        centre_leaf = widest_gaps.argmax()
+        centre = centre_leaf * LEAF + gaps[centre_leaf].argmax()
         bounds = box_distances(leaves.lows, leaves.highs, points[centre])
-        found = _search(leaves, points[centre], bounds, count)
-        for rank in range(inner):
-            row = found[rank] & _POSITION
-            gaps[row // LEAF, row % LEAF], bounds[row // LEAF] = -1, 0
-            if rank < ranks[row]:
-                ranks[row], owners[row] = rank, len(centres)
+        keys = _nearest_keys(leaves, points[centre], bounds, n_neighbours)
+        for rank in range(n_inner):
+            row = keys[rank] & _POSITION_MASK
+            gaps[row // LEAF, row % LEAF] = -1
+            bounds[row // LEAF] = 0  # so that the loop below renews this leaf's widest gap
+            if rank < best_ranks[row]:
+                best_ranks[row] = rank
+                owners[row] = len(centres)
         for leaf in range(len(bounds)):
-            if bounds[leaf] <= widest[leaf]:
-                _scan(leaves.blocks, leaf, points[centre], distances)
-                for j in range(LEAF if _count_within(distances, np.float32(0)) else 0):
-                    if distances[j] == 0 and gaps[leaf, j] >= 0:
-                        gaps[leaf, j], owners[leaf * LEAF + j] = -1, len(centres)
-                widest[leaf] = _narrow(gaps[leaf], distances)
+            if bounds[leaf] <= widest_gaps[leaf]:
+                _leaf_distances(leaves.blocks, leaf, points[centre], distances)
+                if _count_within(distances, np.float32(0)):
+                    for j in range(LEAF):
+                        if distances[j] == 0 and gaps[leaf, j] >= 0:
+                            gaps[leaf, j] = -1
+                            owners[leaf * LEAF + j] = len(centres)
+                widest_gaps[leaf] = _narrow_gaps(gaps[leaf], distances)
         centres.append(centre)
-        searches.append(found)
-    return centres, searches
+        neighbourhoods.append(keys)
+    return centres, neighbourhoods
 
 
 @compiled
-def _narrow(gaps: Array, distances: Array) -> np.float32:
-    """Lower each gap to its distance, and return the widest. As bits, the maximum vectorises."""
+def _narrow_gaps(gaps: Array, distances: Array) -> np.float32:
+    """Lower `gaps` in place to at most `distances`, and return the widest. Both are (LEAF,)."""
     use_widest_vectors()
+    # Taken over the bits as integers, the maximum vectorises.
     widest = np.float32(-1).view(np.int32)
     for j in range(LEAF):
         gaps[j] = min(gaps[j], distances[j])
@@ -218,48 +272,59 @@ def _narrow(gaps: Array, distances: Array) -> np.float32:
 
 
 @compiled
-def remoteness(points: Array, centres: Array, radii: Array, limit: float) -> Array:
-    """Each row's least distance over radius among the centres; exact wherever under `limit`."""
+def relative_distances(points: Array, centres: Array, radii: Array, limit: float) -> Array:
+    """Each row's least ratio, (n_rows,), of its distance from a centre to that centre's radius.
+
+    `centres` is (n_centres, n_columns), and `radii` is (n_centres,). Only ratios under `limit` are
+    exact; the others may be too high.
+    """
     use_widest_vectors()
     leaves = leaves_of(points)
     ratios = np.full((len(leaves.blocks), LEAF), np.inf, np.float32)
     distances = np.empty(LEAF, np.float32)
     for at in range(len(centres)):
         bounds = box_distances(leaves.lows, leaves.highs, centres[at])
-        inverse, reach = np.float32(1 / radii[at]), limit * radii[at]
+        inverse_radius = np.float32(1 / radii[at])
+        reach = limit * radii[at]
         for leaf in range(len(bounds)):
             if bounds[leaf] < reach:
-                _scan(leaves.blocks, leaf, centres[at], distances)
+                _leaf_distances(leaves.blocks, leaf, centres[at], distances)
                 for j in range(LEAF):
-                    ratios[leaf, j] = min(ratios[leaf, j], distances[j] * inverse)
+                    ratios[leaf, j] = min(ratios[leaf, j], distances[j] * inverse_radius)
     return ratios.reshape(-1)[: len(points)]
 
 
 @compiled
 def best_centres(queries: Array, centres: Array, radii: Array, count: int) -> tuple[Array, Array]:
-    """For each query, the `count` centres of least distance over radius, and those ratios."""
+    """For each query, the `count` centres of least distance over radius, and those ratios.
+
+    `queries` is (n_queries, n_columns), `centres` (n_centres, n_columns) and `radii` (n_centres,).
+    Both results are (n_queries, count), best first.
+    """
     use_widest_vectors()
     blocks = leaves_of(centres).blocks
-    inverses = np.ones((len(blocks), LEAF), np.float32)
+    inverse_radii = np.ones((len(blocks), LEAF), np.float32)
     for at in range(len(radii)):
-        inverses[at // LEAF, at % LEAF] = 1 / radii[at]
+        inverse_radii[at // LEAF, at % LEAF] = 1 / radii[at]
     chosen = np.zeros((len(queries), count), np.int32)
     ratios = np.full((len(queries), count), np.inf, np.float32)
-    distances = np.empty(LEAF, np.float32)
+    leaf_ratios = np.empty(LEAF, np.float32)
     for i in range(len(queries)):
         for leaf in range(len(blocks)):
-            _scan(blocks, leaf, queries[i], distances)
+            _leaf_distances(blocks, leaf, queries[i], leaf_ratios)
             for j in range(LEAF):
-                distances[j] *= inverses[leaf, j]
-            if not _count_within(distances, ratios[i, count - 1]):
+                leaf_ratios[j] *= inverse_radii[leaf, j]
+            if not _count_within(leaf_ratios, ratios[i, count - 1]):
                 continue
+            # An insertion sort into the best so far.
             for j in range(LEAF):
-                place = count
-                while place and distances[j] < ratios[i, place - 1]:
-                    place -= 1
-                if place < count:
-                    for later in range(count - 1, place, -1):
+                rank = count
+                while rank and leaf_ratios[j] < ratios[i, rank - 1]:
+                    rank -= 1
+                if rank < count:
+                    for later in range(count - 1, rank, -1):
                         ratios[i, later] = ratios[i, later - 1]
                         chosen[i, later] = chosen[i, later - 1]
-                    ratios[i, place], chosen[i, place] = distances[j], leaf * LEAF + j
+                    ratios[i, rank] = leaf_ratios[j]
+                    chosen[i, rank] = leaf * LEAF + j
     return chosen, ratios

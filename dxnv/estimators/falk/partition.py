@@ -1,7 +1,12 @@
-"""Cutting space into cells of a bounded number of labelled rows, and sorting rows into them."""
+"""Partitioning space into cells of a bounded number of labelled rows, and sorting rows into them.
 
+A *point* is a row after scaling, in float32. An *example* is a record of a labelled row's point,
+targets and weight.
+"""
+
+import itertools
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,109 +19,162 @@ from dxnv.numerics.targets import ClassCoding, Coding, class_codes
 
 SAMPLED_PER_CELL = 400
 """Cells are planned on a sample with this many rows for each full cell."""
-# A planned cell of this share exceeds the cap only by a sampling error of six deviations.
-_FULLEST = 0.75
-# Beyond this, a squared distance over a radius could overflow float32.
-_FURTHEST = 1e9
+
+_PLANNED_FILL = 0.75
+"""A cell planned to this share of its cap exceeds it only by a sampling error of six deviations."""
+
+_CUT_SLACK = 1.02
+"""Room is planned for this multiple of the rows, so that cuts may be a little uneven."""
+
+_DUPLICATE_FILL = 0.25
+"""The share of a cell that copies of one point may fill, since no cut can part them."""
+
 _DIRECTION_ROWS = 2000
+"""Bounds the rows, and so the time, for estimating a cut's principal direction."""
+
+_PROJECTION_ROUNDING = 1e-12
+"""Projections that differ by less than this share of the largest may be those of one point."""
+
+_LARGEST_COORDINATE = 1e9
+"""Beyond this, a squared distance over a radius could overflow float32."""
 
 
 def as_points(X: Array, scaling: Scaling) -> Array:
-    """Rows as local models see them: scaled in float64, and then float32."""
+    """Rows as local models see them: imputed and scaled in float64, then clipped, as float32."""
     return _scale(read_only(X), scaling.mean, scaling.centre, scaling.scale)
+
+
+def points_of(examples: Array) -> Array:
+    """The examples' points as one contiguous array, (n_examples, n_columns)."""
+    return np.ascontiguousarray(examples["point"])
+
+
+def take_examples(examples: Array, rows: Array) -> Array:
+    """`examples[rows]`, copied as whole records. NumPy would copy them field by field."""
+    return np.take(examples.view(f"V{examples.itemsize}"), rows).view(examples.dtype)
 
 
 @compiled
 def _scale(X: Array, mean: Array, centre: Array, scale: Array) -> Array:
+    """The points of `X`, (n_rows, n_columns). The other arrays are (n_columns,)."""
     points = np.empty(X.shape, np.float32)
     for i in range(X.shape[0]):
         for k in range(X.shape[1]):
-            value = ((X[i, k] if X[i, k] == X[i, k] else mean[k]) - centre[k]) / scale[k]
-            points[i, k] = min(max(value, -_FURTHEST), _FURTHEST)
+            imputed = X[i, k] if X[i, k] == X[i, k] else mean[k]  # Only NaN differs from itself.
+            value = (imputed - centre[k]) / scale[k]
+            points[i, k] = min(max(value, -_LARGEST_COORDINATE), _LARGEST_COORDINATE)
     return points
 
 
 @compiled
-def _height(point: Array, normal: Array) -> float:
-    height = 0.0
+def _projection(point: Array, normal: Array) -> float:
+    """The dot product of two arrays of shape (n_columns,)."""
+    total = 0.0
     for k in range(point.size):
-        height += point[k] * normal[k]
-    return height
+        total += point[k] * normal[k]
+    return total
 
 
 @compiled
 def _descend(points: Array, normals: Array, thresholds: Array, children: Array) -> Array:
+    """The cell, (n_rows,), of each of `points`. The other arrays are a `Partition`'s."""
     cells = np.zeros(len(points), np.int32)
-    for i in range(len(points) if len(thresholds) else 0):
+    if len(thresholds) == 0:
+        return cells
+    for i in range(len(points)):
         node = 0
         while node >= 0:
-            node = children[node, np.int64(_height(points[i], normals[node]) > thresholds[node])]
+            side = np.int64(_projection(points[i], normals[node]) > thresholds[node])
+            node = children[node, side]
         cells[i] = ~node
     return cells
 
 
 @dataclass(frozen=True)
 class Partition:
-    """A tree of hyperplanes. A child is another node's number, or the complement of a cell's."""
+    """A binary space partition: a tree of hyperplanes, whose leaves are the cells.
 
-    normals: Array
-    thresholds: Array
-    children: Array
+    A child is another node's number, or the bitwise complement of a cell's. A point goes to the
+    second child if its projection on the node's normal is above the threshold.
+    """
+
+    normals: Array  # (n_nodes, n_columns)
+    thresholds: Array  # (n_nodes,)
+    children: Array  # (n_nodes, 2)
 
     def __len__(self) -> int:
+        """The number of cells."""
         return len(self.thresholds) + 1
 
     def cells_of(self, points: Array) -> Array:
+        """The number of the cell that holds each point."""
         return _descend(points, self.normals, self.thresholds, self.children)
 
     @classmethod
-    def plan(cls, points: Array, masses: Array, most: float) -> Self:
-        """Splits along principal directions until no cell's mass is over `most`."""
+    def plan(cls, points: Array, masses: Array, most_mass: float) -> Self:
+        """Split along principal directions until no cell's mass is over `most_mass`.
+
+        `points` is a sample, and a point's mass is the number of rows that it stands for.
+        """
         normals: list[Array] = []
         thresholds: list[float] = []
         children: list[list[int]] = []
-        cells = iter(range(len(points) + 1))
+        cell_numbers = itertools.count()
 
-        def split(rows: Array, pieces: int) -> int:
-            if (mass := masses[rows].sum()) > most * pieces:
-                # The slack lets cuts be a little uneven.
-                pieces = int(np.ceil(1.02 * mass / most))
-            cut = _cut(points[rows], masses[rows], pieces) if pieces > 1 else None
+        def split(rows: Array, n_cells: int) -> int:
+            """Cut `rows` into `n_cells`, or more if needed. Returns the subtree as a child."""
+            mass = masses[rows].sum()
+            if mass > most_mass * n_cells:
+                n_cells = int(np.ceil(_CUT_SLACK * mass / most_mass))
+            cut = _principal_cut(points[rows], masses[rows], n_cells) if n_cells > 1 else None
             if cut is None:
-                return ~next(cells)
+                return ~next(cell_numbers)
             node = len(thresholds)
-            normals.append(cut[0])
-            thresholds.append(cut[1])
+            normals.append(cut.normal)
+            thresholds.append(cut.threshold)
             children.append([])
-            above = points[rows] @ cut[0] > cut[1]
-            children[node] = [split(rows[~above], pieces // 2), split(rows[above], -(-pieces // 2))]
+            above = points[rows] @ cut.normal > cut.threshold
+            n_below = n_cells // 2
+            children[node] = [split(rows[~above], n_below), split(rows[above], n_cells - n_below)]
             return node
 
         split(np.arange(len(points)), 1)
         return cls(
-            np.array(normals).reshape(len(thresholds), points.shape[1]),
-            np.array(thresholds, dtype=float),
-            np.array(children, dtype=np.int32).reshape(len(thresholds), 2),
+            normals=np.array(normals).reshape(len(thresholds), points.shape[1]),
+            thresholds=np.array(thresholds, dtype=float),
+            children=np.array(children, dtype=np.int32).reshape(len(thresholds), 2),
         )
 
 
-def _cut(points: Array, masses: Array, pieces: int) -> tuple[Array, float] | None:
-    """A plane that leaves each side a whole number of even pieces; None if all rows are alike."""
+class _Hyperplane(NamedTuple):
+    normal: Array
+    threshold: float
+
+
+def _principal_cut(points: Array, masses: Array, n_cells: int) -> _Hyperplane | None:
+    """A cut across the first principal direction, or None if all the points are alike.
+
+    It leaves below it the mass of `n_cells // 2` equal cells, as nearly as it can.
+    """
     sample = points[:_DIRECTION_ROWS].astype(np.float64)
-    normal = np.linalg.eigh(np.atleast_2d(np.cov(sample.T, ddof=0)))[1][:, -1]
-    normal *= np.sign(normal[np.abs(normal).argmax()])
-    heights = points @ normal
-    order = np.argsort(heights)
-    heights, below = heights[order], np.cumsum(masses[order])
-    # Copies of a row cannot be parted, and their heights may differ by rounding.
-    gaps = np.flatnonzero(np.diff(heights) > 1e-12 * np.abs(heights).max())
+    _, directions = np.linalg.eigh(np.atleast_2d(np.cov(sample.T, ddof=0)))
+    normal = directions[:, -1]
+    normal *= np.sign(normal[np.abs(normal).argmax()])  # An eigenvector's sign is arbitrary.
+    projections = points @ normal
+    order = np.argsort(projections)
+    projections = projections[order]
+    mass_below = np.cumsum(masses[order])
+    # Copies of a row cannot be parted, and their projections may differ by rounding.
+    gaps = np.flatnonzero(np.diff(projections) > _PROJECTION_ROUNDING * np.abs(projections).max())
     if not gaps.size:
         return None
-    at = gaps[np.abs(below[gaps] - below[-1] * (pieces // 2) / pieces).argmin()]
-    return normal, float(heights[at] + heights[at + 1]) / 2
+    wanted_mass = mass_below[-1] * (n_cells // 2) / n_cells
+    at = gaps[np.abs(mass_below[gaps] - wanted_mass).argmin()]
+    return _Hyperplane(normal, float(projections[at] + projections[at + 1]) / 2)
 
 
 def _as_bytes(points: Array) -> Array:
+    """Each point as one value that can be sorted and compared. Adding 0 turns -0.0 into 0.0."""
     return np.ascontiguousarray(points + np.float32(0)).view(f"V{4 * points.shape[1]}")[:, 0]
 
 
@@ -127,10 +185,19 @@ class Duplicates:
     A neighbourhood takes a random few of the copies anyway, so no model misses the rest.
     """
 
-    points: Array
-    shares: Array
+    points: Array  # (n, n_columns), sorted by their bytes
+    shares: Array  # (n,)
+
+    @classmethod
+    def among(cls, sample: Array, rows_per_point: float, cell_size: int) -> Self:
+        """Find them in a sample of points, each of which stands for `rows_per_point` rows."""
+        _, firsts, counts = np.unique(_as_bytes(sample), return_index=True, return_counts=True)
+        shares = cell_size * _DUPLICATE_FILL / (rows_per_point * counts)
+        too_common = (shares < 1) & (counts > 1)
+        return cls(sample[firsts[too_common]], shares[too_common])
 
     def share_of(self, points: Array) -> Array:
+        """The chance of keeping each of `points`, which is 1 unless it is listed here."""
         shares = np.ones(len(points))
         suspects = np.flatnonzero(np.isin(points[:, 0], self.points[:, 0]))
         if suspects.size:
@@ -142,46 +209,63 @@ class Duplicates:
 
 @dataclass(frozen=True)
 class CellPlan:
-    """How labelled rows become examples in cells."""
+    """How about `n_rows` labelled rows become examples, and which cell each one goes to."""
 
     scaling: Scaling
     coding: Coding
     partition: Partition
-    crowds: Duplicates
+    duplicates: Duplicates
+    n_rows: int
     seed: int
 
     @classmethod
-    def plan(
-        cls, scaling: Scaling, coding: Coding, sample: Array, n_rows: int, cell_size: int, seed: int
+    def from_sample(
+        cls,
+        sample: Array,
+        *,
+        scaling: Scaling,
+        coding: Coding,
+        n_rows: int,
+        cell_size: int,
+        seed: int,
     ) -> Self:
-        """From a uniform `sample` of the `n_rows` labelled rows."""
+        """Plan cells of at most `cell_size` rows, from a uniform `sample` of the `n_rows`."""
+        # Rows that all fit in one cell need no cuts and no thinning.
         points = as_points(sample if n_rows > cell_size else sample[:0], scaling)
-        mass = n_rows / len(sample)
-        _, firsts, counts = np.unique(_as_bytes(points), return_index=True, return_counts=True)
-        shares = cell_size / 4 / (mass * counts)
-        crowded = (shares < 1) & (counts > 1)
-        crowds = Duplicates(points[firsts[crowded]], shares[crowded])
-        most = cell_size * (_FULLEST if mass > 1 or crowded.any() else 1)
-        partition = Partition.plan(points, mass * crowds.share_of(points), most)
-        return cls(scaling, coding, partition, crowds, seed)
+        rows_per_point = n_rows / len(sample)
+        duplicates = Duplicates.among(points, rows_per_point, cell_size)
+        sizes_are_estimates = rows_per_point > 1 or duplicates.shares.size > 0
+        partition = Partition.plan(
+            points,
+            masses=rows_per_point * duplicates.share_of(points),
+            most_mass=cell_size * _PLANNED_FILL if sizes_are_estimates else cell_size,
+        )
+        return cls(scaling, coding, partition, duplicates=duplicates, n_rows=n_rows, seed=seed)
 
     @property
     def n_scores(self) -> int:
-        return len(self.coding.names if isinstance(self.coding, ClassCoding) else self.coding)
+        """The scores that a local model gives a query: one for each class or target."""
+        if isinstance(self.coding, ClassCoding):
+            return len(self.coding.names)
+        return len(self.coding)
 
     @property
-    def record(self) -> np.dtype[Any]:
-        """An example: a point, its targets or its class's code, and its weight."""
+    def record(self) -> np.dtype[np.void]:
+        """The dtype of an example: its targets or its class's code, its weight and its point."""
         n_targets = 1 if isinstance(self.coding, ClassCoding) else len(self.coding)
         point = ("point", "<f4", self.scaling.mean.shape)
         return np.dtype([("targets", "<f8", (n_targets,)), ("weight", "<f4"), point], align=True)
 
     def sort(self, block: Block) -> tuple[Array, Array]:
-        """The block's examples in the order of their cells, and the number in each cell."""
+        """The block's examples in the order of their cells, and the number in each cell.
+
+        Rows without weight are dropped, and so are the surplus copies of `duplicates`.
+        """
         labels = block.labels
-        examples = np.zeros(len(labels), self.record)
         X = block.X if len(labels) == len(block) else block.X[labels.positions]
-        examples["point"] = points = as_points(X, self.scaling)
+        points = as_points(X, self.scaling)
+        examples = np.zeros(len(labels), self.record)
+        examples["point"] = points
         if isinstance(self.coding, ClassCoding):
             codes = class_codes(self.coding.names, labels.values)
             examples["targets"][:, 0] = codes
@@ -189,16 +273,20 @@ class CellPlan:
         else:
             examples["targets"] = labels.values.reshape(examples["targets"].shape)
             examples["weight"] = labels.weights
+
         kept = examples["weight"] > 0
-        if self.crowds.shares.size:
+        if self.duplicates.shares.size:
             keys = row_keys(block.first + labels.positions, self.seed)
-            kept &= keys < self.crowds.share_of(points)
+            kept &= keys < self.duplicates.share_of(points)
+
+        # Dropped rows go to one cell past the last, and so to the end of the order.
         n_cells = len(self.partition)
         cells = np.where(kept, self.partition.cells_of(points), n_cells)
-        order = np.argsort(cells.astype(np.min_scalar_type(n_cells)), kind="stable")
-        return pick(examples, order[: kept.sum()]), np.bincount(cells, minlength=n_cells)[:n_cells]
+        order = order_by_cell(cells, n_cells)
+        counts = np.bincount(cells, minlength=n_cells)[:n_cells]
+        return take_examples(examples, order[: kept.sum()]), counts
 
 
-def pick(examples: Array, rows: Array) -> Array:
-    """`examples[rows]`, which NumPy would copy field by field."""
-    return np.take(examples.view(f"V{examples.itemsize}"), rows).view(examples.dtype)
+def order_by_cell(cells: Array, n_cells: int) -> Array:
+    """A stable argsort of cell numbers up to `n_cells`. NumPy sorts narrow integers by radix."""
+    return np.argsort(cells.astype(np.min_scalar_type(n_cells)), kind="stable")

@@ -1,55 +1,67 @@
-"""A fitted set of local models, cell by cell, and the routing of queries to them."""
+"""The fitted FaLK model: local SVMs, cell by cell, and the routing of queries to them."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dxnv.estimators.falk.neighbours import best_centres, leaves_of, nearest
-from dxnv.estimators.falk.partition import Partition, as_points
-from dxnv.estimators.falk.svm import LocalSVMs
+from dxnv.estimators.falk.partition import Partition, as_points, order_by_cell
+from dxnv.estimators.falk.svm import LocalSVMs, Routes
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.scaling import Scaling
 
 ROUTINGS = ("blend", "point", "centre")
+
 LEAST_RADIUS = 1e-15
 """Stands in for the radius of a neighbourhood that is all copies of its centre."""
 
-_BLENDED = 3
+_BLENDED_MODELS = 3
+"""The models that a blend mixes. Each one adds an SVM's evaluation to every query."""
+
+_LEAST_RATIO = 1e-12
+"""Keeps a model's weight finite for a query at its very centre."""
+
+_GREATEST_RATIO = 1e30
+"""Keeps the weights above zero for a query that is far from every centre."""
+
 _QUERY_ROWS = 2**16
+"""The most queries that are routed at once, which bounds the memory for their routes."""
 
 
 @dataclass(frozen=True)
 class Cell:
-    """The models that answer for one cell. `vectors` is the table of their support vectors.
+    """The local models that answer the queries in one cell of the partition.
 
-    `rows` and their `owners`, the models that rank them best, are empty unless routing is by point.
+    `points` and `owners` are empty unless routing is by point.
     """
 
-    centres: Array
-    radii: Array
-    vectors: Array
-    rows: Array
-    owners: Array
+    centres: Array  # (n_models, n_columns)
+    radii: Array  # (n_models,), squared
+    support_vectors: Array  # (n_vectors, n_columns): the table that `svms.supports` refers to
+    points: Array  # (n_rows, n_columns): the cell's training rows
+    owners: Array  # (n_rows,): the model in whose neighbourhood each of those ranks best
     svms: LocalSVMs
 
-    def route(self, queries: Array, routing: str) -> tuple[Array, Array]:
-        """The models that answer each query, and their shares."""
-        whole = np.ones((len(queries), 1))
+    def route(self, queries: Array, routing: str) -> Routes:
+        """The models that answer each of `queries`, with weights that sum to 1."""
         if routing == "point":
-            return self.owners[nearest(leaves_of(self.rows), queries, 1)], whole
+            models = self.owners[nearest(leaves_of(self.points), queries, 1)]
+            return Routes(models, np.ones((len(queries), 1)))
         if routing == "centre":
-            return best_centres(queries, self.centres, np.ones_like(self.radii), 1)[0], whole
-        count = min(_BLENDED, len(self.radii))
+            models, _ = best_centres(queries, self.centres, np.ones_like(self.radii), 1)
+            return Routes(models, np.ones((len(queries), 1)))
+        count = min(_BLENDED_MODELS, len(self.radii))
         models, ratios = best_centres(queries, self.centres, self.radii, count)
-        # A model counts by the inverse fourth power of distance over radius.
-        shares = np.clip(ratios, 1e-12, 1e30, dtype=np.float64) ** -2
-        return models, shares / shares.sum(axis=1, keepdims=True)
+        # The ratios are squared, so this is the inverse fourth power of distance over radius.
+        weights = np.clip(ratios, _LEAST_RATIO, _GREATEST_RATIO, dtype=np.float64) ** -2
+        return Routes(models, weights / weights.sum(axis=1, keepdims=True))
 
 
 class Cells(ABC):
-    """A model's cells, wherever they are kept."""
+    """A fitted model's cells by number, whether in memory or in a store."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -60,6 +72,8 @@ class Cells(ABC):
 
 @dataclass(frozen=True)
 class HeldCells(Cells):
+    """Cells that are held in memory."""
+
     cells: tuple[Cell, ...]
 
     def __len__(self) -> int:
@@ -71,7 +85,11 @@ class HeldCells(Cells):
 
 @dataclass(frozen=True)
 class LocalModels:
-    """Scores a row for each of `n_scores` classes or targets, and gives the last `n_outputs`."""
+    """FaLK's decision function: it finds each row's cell, and asks the local models there.
+
+    The models score each of `n_scores` classes or targets, and the last `n_outputs` scores are
+    returned. The two differ only for two classes, where the second's score says all.
+    """
 
     scaling: Scaling
     partition: Partition
@@ -82,20 +100,29 @@ class LocalModels:
     n_scores: int
     n_outputs: int
 
-    def __call__(self, X: Array, dtype: Any) -> Array:
-        """Only the cells that hold some row of `X` are loaded, and each only once."""
-        points, out = as_points(X, self.scaling), np.empty((len(X), self.n_outputs))
-        homes = self.partition.cells_of(points)
-        order = np.argsort(homes.astype(np.min_scalar_type(len(self.cells))), kind="stable")
-        for number, rows in enumerate(np.split(order, np.cumsum(np.bincount(homes))[:-1])):
+    def __call__(self, X: Array, dtype: DTypeLike) -> Array:
+        """The scores of `X`, (n_rows, n_outputs). Kernels are in float32, whatever `dtype` is.
+
+        Only the cells that hold some row of `X` are loaded, and each only once.
+        """
+        points = as_points(X, self.scaling)
+        out = np.empty((len(X), self.n_outputs))
+        cell_numbers = self.partition.cells_of(points)
+        order = order_by_cell(cell_numbers, len(self.cells))
+        rows_by_cell = np.split(order, np.cumsum(np.bincount(cell_numbers))[:-1])
+        for number, rows in enumerate(rows_by_cell):
             if not rows.size:
                 continue
             cell = self.cells[number]
-            for batch in np.array_split(rows, -(-len(rows) // _QUERY_ROWS)):
+            for batch in np.array_split(rows, math.ceil(len(rows) / _QUERY_ROWS)):
                 queries = points[batch]
-                models, shares = cell.route(queries, self.routing)
                 scores = cell.svms.scores(
-                    cell.vectors, self.degree, self.coef0, queries, models, shares, self.n_scores
+                    queries,
+                    cell.route(queries, self.routing),
+                    points=cell.support_vectors,
+                    degree=self.degree,
+                    coef0=self.coef0,
+                    n_scores=self.n_scores,
                 )
                 out[batch] = scores[:, -self.n_outputs :]
         return out

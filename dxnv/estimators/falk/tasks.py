@@ -2,82 +2,98 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-
-from dxnv.estimators.falk.cover import CellIndex, Covered
+from dxnv.estimators.falk.cover import CellIndex, CoveredCell
 from dxnv.estimators.falk.routing import Cell
-from dxnv.estimators.falk.svm import LocalSVMs, SVMSettings
-from dxnv.estimators.falk.trials import Candidate, Trial
+from dxnv.estimators.falk.svm_training import SVMSettings, TrainedBatch
+from dxnv.estimators.falk.trials import Candidate, Trial, draw_trials
 from dxnv.numerics.matrices import Array
 
 
+class Probes(NamedTuple):
+    """Sampled points of one cell, (n_probes, n_columns), around which trials may be drawn."""
+
+    cell_number: int
+    points: Array
+
+
 @dataclass(frozen=True)
-class Probing:
-    """Draws trials in each of a few cells. `probes` pairs a cell's number with points in it."""
+class TrialDrawing:
+    """A task for each entry of `probes`, which draws the trials in that cell."""
 
     cell_index: CellIndex
-    probes: list[tuple[int, Array]]
+    probes: Sequence[Probes]
     sizes: Sequence[int]
-    inner: int
-    wanted: int
-    classes: bool
+    n_inner: int
+    n_wanted_per_cell: int
+    classification: bool
 
     def __call__(self, at: int) -> list[Trial]:
-        number, points = self.probes[at]
-        examples, _ = self.cell_index.surroundings(number, max(self.sizes))
-        return Trial.draw(
-            examples, points, self.sizes, self.inner, self.wanted, classes=self.classes
+        probes = self.probes[at]
+        return draw_trials(
+            self.cell_index.with_halo(probes.cell_number, max(self.sizes)).examples,
+            probes.points,
+            sizes=self.sizes,
+            n_inner=self.n_inner,
+            n_wanted=self.n_wanted_per_cell,
+            classification=self.classification,
         )
 
 
 @dataclass(frozen=True)
-class Trying:
-    """Scores one trial's inner rows under each candidate."""
+class TrialScoring:
+    """A task for each trial, which gives its held-out scores under each candidate."""
 
     trials: Sequence[Trial]
-    settings: SVMSettings
+    first_settings: SVMSettings
     candidates: Sequence[Candidate]
     n_scores: int
 
     def __call__(self, at: int) -> list[Array]:
         return [
-            self.trials[at].scores(one.applied_to(self.settings), one.n_neighbours, self.n_scores)
-            for one in self.candidates
+            self.trials[at].held_out_scores(
+                candidate.applied_to(self.first_settings), candidate.n_neighbours, self.n_scores
+            )
+            for candidate in self.candidates
         ]
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """`cell` is None if it was stored. `unfinished` counts machines that stopped short."""
+class TrainedCell:
+    """What training one cell sends back."""
 
-    cell: Cell | None
+    cell: Cell | None  # None if it went to a store
     n_models: int
-    unfinished: int
+    n_unconverged: int  # machines that stopped short of the optimum
 
 
 @dataclass(frozen=True)
-class Training:
-    """Covers a cell, trains its models in batches, and assembles them."""
+class CellTraining:
+    """A job for each cell, for `in_batches`: cover it, train its models, and assemble them."""
 
     cell_index: CellIndex
     settings: SVMSettings
     n_neighbours: int
     coverage: float
     routing: str
-    store: Callable[[int, Cell], object] | None
+    write: Callable[[int, Cell], object] | None  # stores a cell, which is then not sent back
 
-    def prepare(self, number: int) -> Covered:
+    def prepare(self, number: int) -> CoveredCell:
         return self.cell_index.covered(number, self.n_neighbours, self.coverage)
 
-    def work(self, covered: Covered, batch: int, n_batches: int) -> tuple[LocalSVMs, int] | None:
+    def work(self, covered: CoveredCell, batch: int, n_batches: int) -> TrainedBatch | None:
         return covered.train(self.settings, batch, n_batches)
 
     def finish(
-        self, number: int, covered: Covered, results: Sequence[tuple[LocalSVMs, int] | None]
-    ) -> Outcome:
-        batches, unfinished = zip(*filter(None, results), strict=True)
-        cell = covered.cell(batches, self.routing)
-        if self.store:
-            self.store(number, cell)
-        return Outcome(None if self.store else cell, len(cell.radii), int(np.sum(unfinished)))
+        self, number: int, covered: CoveredCell, results: Sequence[TrainedBatch | None]
+    ) -> TrainedCell:
+        batches = [batch for batch in results if batch is not None]
+        cell = covered.assemble([batch.svms for batch in batches], self.routing)
+        if self.write:
+            self.write(number, cell)
+        return TrainedCell(
+            cell=None if self.write else cell,
+            n_models=len(cell.centres),
+            n_unconverged=sum(batch.n_unconverged for batch in batches),
+        )

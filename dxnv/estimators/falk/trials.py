@@ -1,6 +1,7 @@
-"""Local model selection: cross-validating the inner rows of a few neighbourhoods.
+"""Local model selection: cross-validating a few neighbourhoods, and a greedy search over settings.
 
-The outer rows are always in training, because a local model answers only near its centre.
+A *trial* is a neighbourhood that is cross-validated. Only its inner rows are ever held out, because
+a local model answers only near its centre.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,101 +10,151 @@ from typing import Self
 
 import numpy as np
 
-from dxnv.estimators.falk.cover import points_of
 from dxnv.estimators.falk.neighbours import leaves_of, nearest
-from dxnv.estimators.falk.partition import pick
-from dxnv.estimators.falk.svm import SVMSettings, train
+from dxnv.estimators.falk.partition import points_of, take_examples
+from dxnv.estimators.falk.svm import Routes
+from dxnv.estimators.falk.svm_training import SVMSettings, train
 from dxnv.numerics.matrices import Array
 
-NEIGHBOURS = (500, 1000, 2000, 4000)
-"""The sizes that a search for one chooses among."""
+NEIGHBOURHOOD_SIZES = (500, 1000, 2000, 4000)
+"""What `n_neighbors="auto"` chooses among. Each is twice the last, which is one step."""
 
 _FOLDS = 3
-_MIXED = 0.01
-_PURE_PROBES = 32
-_MOVES = 4
-_C_STEP, _GAMMA_STEP = 5.0, 3.0
-_DEVIATIONS = 1.5
+"""Each fold costs one more local model, for every trial and every candidate."""
+
+_LEAST_MINORITY = 0.01
+"""A trial is mixed if more than this share of its inner rows are outside the commonest class."""
+
+_UNMIXED_PROBES = 32
+"""A cell's first so many probes give a trial even if it is not mixed, for calibration's sake."""
+
+_MOST_STEPS = 4
+"""Bounds the search's time, and how far it can go from the first settings."""
+
+_C_STEP = 5.0
+"""The factor of one step in C. A larger one reaches further, and a smaller one is finer."""
+
+_GAMMA_STEP = 3.0
+"""The factor of one step in gamma, with the same trade-off."""
+
+_STANDARD_ERRORS = 1.5
+"""A step must lower the mean loss by this many standard errors, so that noise seldom takes one."""
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """Steps away from the first settings in C and gamma, and a neighbourhood size."""
+    """A point on the search's grid: steps from the first C and gamma, and a neighbourhood size."""
 
-    C: int
-    gamma: int
+    C_steps: int
+    gamma_steps: int
     n_neighbours: int
 
-    def applied_to(self, settings: SVMSettings) -> SVMSettings:
-        gamma = settings.gamma * _GAMMA_STEP**self.gamma
-        return settings._replace(C=settings.C * _C_STEP**self.C, gamma=gamma)
+    def applied_to(self, first: SVMSettings) -> SVMSettings:
+        """The settings that these steps lead to from the `first`."""
+        return first._replace(
+            C=first.C * _C_STEP**self.C_steps, gamma=first.gamma * _GAMMA_STEP**self.gamma_steps
+        )
 
-    def around(self, free: set[str]) -> list[Self]:
-        steps = {name: [getattr(self, name) + step for step in (-1, 1)] for name in ("C", "gamma")}
-        steps["n_neighbours"] = [k for k in NEIGHBOURS if k / self.n_neighbours in (0.5, 2)]
-        return [replace(self, **{name: to}) for name in sorted(free) for to in steps[name]]
+    def adjacent(self, tuned: set[str]) -> list[Self]:
+        """The candidates one step away, in one of the `tuned` parameters."""
+        found = []
+        if "C" in tuned:
+            found += [replace(self, C_steps=self.C_steps + step) for step in (-1, 1)]
+        if "gamma" in tuned:
+            found += [replace(self, gamma_steps=self.gamma_steps + step) for step in (-1, 1)]
+        if "n_neighbours" in tuned:
+            sizes = [size for size in NEIGHBOURHOOD_SIZES if size / self.n_neighbours in (0.5, 2)]
+            found += [replace(self, n_neighbours=size) for size in sizes]
+        return found
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A neighbourhood's examples, nearest first. The first `inner` are held out in turn."""
+    """A neighbourhood's examples, nearest first, of which the first `n_inner` are validated."""
 
     examples: Array
-    inner: int
+    n_inner: int
 
-    @classmethod
-    def draw(
-        cls,
-        examples: Array,
-        probes: Array,
-        sizes: Sequence[int],
-        inner: int,
-        wanted: int,
-        *,
-        classes: bool,
-    ) -> list["Trial"]:
-        """Around the probes, large enough for all `sizes`, until `wanted` are mixed.
-
-        Those of one class say nothing about the settings, but some are kept for calibration.
-        """
-        if min(sizes) >= len(examples):
-            inner, probes = len(examples), probes[:1]
-        inner -= inner % min(_FOLDS, inner)
-        leaves, trials = leaves_of(points_of(examples)), []
-        for at in range(len(probes)):
-            rows = nearest(leaves, probes[at : at + 1], min(max(sizes), len(examples)))[0]
-            codes = examples["targets"][rows[:inner], 0]
-            mixed = not classes or np.bincount(codes.astype(int)).max() < (1 - _MIXED) * inner
-            if mixed or at < _PURE_PROBES:
-                trials.append(cls(pick(examples, rows), inner))
-            if not (wanted := wanted - mixed):
-                break
-        return trials
-
-    def scores(self, settings: SVMSettings, n_neighbours: int, n_scores: int) -> Array:
-        """Each inner row's scores from a model that was trained without it."""
-        rows, n_folds = np.arange(min(n_neighbours, len(self.examples))), min(_FOLDS, self.inner)
-        folds = [rows[(rows >= self.inner) | (rows % n_folds != fold)] for fold in range(n_folds)]
+    def held_out_scores(self, settings: SVMSettings, n_neighbours: int, n_scores: int) -> Array:
+        """Each inner row's scores, (n_inner, n_scores), from a model trained without its fold."""
+        rows = np.arange(min(n_neighbours, len(self.examples)))
+        n_folds = min(_FOLDS, self.n_inner)
+        fold_of = rows % n_folds
+        outer = rows >= self.n_inner
+        training_rows = [rows[outer | (fold_of != fold)] for fold in range(n_folds)]
         points = points_of(self.examples)
-        svms, _ = train(settings, self.examples, points[[0] * n_folds], np.array(folds, np.int32))
-        models, shares = rows[: self.inner, None] % n_folds, np.ones((self.inner, 1))
-        return svms.scores(
-            points, settings.degree, settings.coef0, points[: self.inner], models, shares, n_scores
+        trained = train(
+            settings,
+            self.examples,
+            centres=np.repeat(points[:1], n_folds, axis=0),
+            neighbourhoods=np.array(training_rows, np.int32),
+        )
+        return trained.svms.scores(
+            points[: self.n_inner],
+            Routes(models=fold_of[: self.n_inner, None], weights=np.ones((self.n_inner, 1))),
+            points=points,
+            degree=settings.degree,
+            coef0=settings.coef0,
+            n_scores=n_scores,
         )
 
 
-def search(
-    first: Candidate, free: set[str], losses: Callable[[Sequence[Candidate]], Sequence[Array]]
+def draw_trials(
+    examples: Array,
+    probes: Array,
+    *,
+    sizes: Sequence[int],
+    n_inner: int,
+    n_wanted: int,
+    classification: bool,
+) -> list[Trial]:
+    """Trials around each of `probes` in turn, until `n_wanted` of them have mixed classes.
+
+    `probes` is (n_probes, n_columns). Each trial is large enough for all the neighbourhood `sizes`.
+    Those of one class say nothing about the settings, but some are kept for calibration. In a
+    regression, every trial counts as mixed.
+    """
+    if min(sizes) >= len(examples):
+        # Every neighbourhood has all the rows, so one trial validates them all.
+        n_inner = len(examples)
+        probes = probes[:1]
+    n_inner -= n_inner % min(_FOLDS, n_inner)  # The folds must be of one size.
+    size = min(max(sizes), len(examples))
+    leaves = leaves_of(points_of(examples))
+    trials = []
+    n_mixed = 0
+    for at in range(len(probes)):
+        rows = nearest(leaves, probes[at : at + 1], size)[0]
+        mixed = True
+        if classification:
+            codes = examples["targets"][rows[:n_inner], 0].astype(int)
+            mixed = np.bincount(codes).max() < (1 - _LEAST_MINORITY) * n_inner
+        if mixed or at < _UNMIXED_PROBES:
+            trials.append(Trial(take_examples(examples, rows), n_inner))
+        if mixed:
+            n_mixed += 1
+        if n_mixed == n_wanted:
+            break
+    return trials
+
+
+def greedy_search(
+    first: Candidate, tuned: set[str], losses_of: Callable[[Sequence[Candidate]], Sequence[Array]]
 ) -> Candidate:
-    """Moves from `first` only as long as a step lowers the rows' `losses` by more than chance."""
-    best, known = first, dict[Candidate, Array]()
-    for _ in range(_MOVES):
-        nearby = [best, *best.around(free)]
-        if new := [candidate for candidate in nearby if candidate not in known]:
-            known.update(zip(new, losses(new), strict=True))
-        rival = min(nearby, key=lambda candidate: known[candidate].mean())
-        gains = known[best] - known[rival]
-        if not gains.mean() > _DEVIATIONS * gains.std() / np.sqrt(len(gains)):
+    """Step from `first` to the best adjacent candidate, as long as that gains more than chance.
+
+    `losses_of` gives each candidate's loss on every held-out row, so the comparison is paired.
+    """
+    best = first
+    losses: dict[Candidate, Array] = {}
+    for _ in range(_MOST_STEPS):
+        nearby = [best, *best.adjacent(tuned)]
+        if untried := [candidate for candidate in nearby if candidate not in losses]:
+            losses.update(zip(untried, losses_of(untried), strict=True))
+        rival = min(nearby, key=lambda candidate: losses[candidate].mean())
+        gains = losses[best] - losses[rival]
+        significant = gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
+        if not significant:
             break
         best = rival
     return best

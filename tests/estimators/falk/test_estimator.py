@@ -239,7 +239,7 @@ def test_chunks_and_batches_change_nothing(cuts, threads):
 @pytest.fixture
 def stored(tmp_path):
     model = FaLKClassifier(200, cell_size=1000, store=tmp_path / "store", random_state=0)
-    cell_store._kept.clear()
+    cell_store._cache.clear()
     return model.fit(BOARD, colour(BOARD))
 
 
@@ -276,7 +276,7 @@ def test_a_saved_model_outlives_the_store_and_notices_its_own_replacement(stored
     expected = stored.predict(BOARD_TEST)
     dxnv.save(stored, tmp_path / "model")
     shutil.rmtree(stored.store)
-    cell_store._kept.clear()
+    cell_store._cache.clear()
     with pytest.raises(FileNotFoundError, match="must stay in place"):
         stored.predict(BOARD_TEST)
     with mock.patch.object(cell_store, "_HELD_BYTES", 0):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 
-from dxnv.estimators.falk.cover import Arranging, CellIndex
+from dxnv.estimators.falk.cover import CellIndex, SpatialSort
 from dxnv.estimators.falk.neighbours import best_centres, cover, leaves_of, nearest, spatial_order
 from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan
 from dxnv.estimators.falk.smo import LocalKernel, padded, solve
@@ -52,7 +52,7 @@ def test_every_wanted_row_is_covered_by_its_owner(n_rows, n_columns, decimals, s
     points = cloud(n_rows, n_columns, decimals=decimals)
     count, wanted = min(n_rows, 60), max(int(share * n_rows), 1)
     inner = max(count // 2, 1)
-    found = cover(points, wanted, count, inner)
+    found = cover(points, n_to_cover=wanted, n_neighbours=count, n_inner=inner)
     distances = cdist(points[found.centres], points, "sqeuclidean")
     assert_allclose(found.radii, np.sort(distances)[:, count - 1], 1e-5)
     for row, owner in enumerate(found.owners[:wanted]):
@@ -63,7 +63,7 @@ def test_every_wanted_row_is_covered_by_its_owner(n_rows, n_columns, decimals, s
 def test_each_centre_is_the_uncovered_row_farthest_from_the_earlier_ones():
     points = cloud(2000, 2)
     points = points[spatial_order(points)]
-    found = cover(points, 2000, 80, 40)
+    found = cover(points, n_to_cover=2000, n_neighbours=80, n_inner=40)
     for at in range(1, len(found.centres)):
         gaps = cdist(points, points[found.centres[:at]]).min(axis=1)
         gaps[found.neighbourhoods[:at, :40]] = -1
@@ -80,9 +80,12 @@ def test_centres_are_ranked_by_distance_over_radius():
 def cells_of(points, cell_size):
     n_rows, coding = len(points), RealCoding(np.zeros(1), np.ones(1))
     sample = np.random.default_rng(0).permutation(points)[: SAMPLED_PER_CELL * n_rows // cell_size]
-    layout = CellPlan.plan(Scaling.identity(points.shape[1]), coding, sample, n_rows, cell_size, 0)
+    scaling = Scaling.identity(points.shape[1])
+    plan = CellPlan.from_sample(
+        sample, scaling=scaling, coding=coding, n_rows=n_rows, cell_size=cell_size, seed=0
+    )
     labels = Labels(np.arange(n_rows), np.arange(n_rows, dtype=float), np.ones(n_rows))
-    examples, counts = layout.sort(Block(0, points, labels))
+    examples, counts = plan.sort(Block(0, points, labels))
     return np.split(examples, np.cumsum(counts)[:-1])
 
 
@@ -106,12 +109,9 @@ def test_no_cell_is_empty_or_over_its_cap_and_no_distinct_row_is_lost(points):
 @pytest.mark.parametrize("n_columns", [2, 8])
 def test_neighbourhoods_reach_across_cells_and_cover_every_row(n_columns):
     points = cloud(8000, n_columns)
-    cells, outlines = zip(*map(Arranging(0), range(99), cells_of(points, 1000)), strict=False)
-    cell_index, covered_rows, recalls = (
-        CellIndex(cells.__getitem__, np.array(outlines), 1000),
-        set(),
-        [],
-    )
+    cells, summaries = zip(*map(SpatialSort(0), range(99), cells_of(points, 1000)), strict=False)
+    cell_index = CellIndex(cells.__getitem__, np.array(summaries), 1000)
+    covered_rows, recalls = set(), []
     for number in range(len(cells)):
         covered = cell_index.covered(number, 100, 0.5)
         rows = covered.examples["targets"][covered.cover.neighbourhoods, 0].astype(int)
