@@ -1,6 +1,5 @@
 """Weisfeiler-Lehman subtree features, as a transformer."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from dxnv.engine.execution import stream
 from dxnv.engine.graphs import Graphs, as_graphs
 from dxnv.engine.memory import check_here
 from dxnv.estimators.base import Estimator
-from dxnv.estimators.wl.hashing import Columns, united, vocabulary_of
+from dxnv.estimators.wl.hashing import Vectoriser, merge_vocabularies, vocabulary_of
 from dxnv.estimators.wl.relabelling import PARTITION_SIZE, Relabelling
 from dxnv.numerics.matrices import Array, stack, summed
 from dxnv.storage.locations import PathLike, absolute
@@ -23,7 +22,7 @@ from dxnv.storage.stores import Store
 from dxnv.storage.writers import Appender, CsrAppender, writing
 
 WIDE = 2**24
-"""Hashed columns enough that two molecules almost never share one by chance."""
+"""An `n_features` so large that two molecules almost never share a hashed column by chance."""
 
 
 class WeisfeilerLehman(TransformerMixin, Estimator):
@@ -94,52 +93,69 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         return tags
 
     def _relabelling(self, graphs: Graphs) -> Relabelling:
+        """The rounds over `graphs`, not yet run. This also checks the parameters."""
         self._check_parameters()
+        size = PARTITION_SIZE if self.partition_size == "auto" else int(self.partition_size)
         return Relabelling(
             graphs,
             int(self.n_iter),
             edge_labels=self.edge_labels,
-            size=PARTITION_SIZE if self.partition_size == "auto" else int(self.partition_size),
+            partition_size=size,
             store=absolute(self.store) if self.store else None,
         )
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """`X` is `Graphs`, and `y` is ignored."""
+        """Choose the features' columns. `X` is `Graphs`, and `y` is ignored."""
         relabelling = self._relabelling(as_graphs(X))
         if self.n_features is not None:
-            self.vocabulary_, self.n_features_out_ = None, int(self.n_features)
+            # A hash gives each label its column, so there is nothing to learn, and no pass.
+            self.vocabulary_ = None
+            self.n_features_out_ = int(self.n_features)
             return self
-        vocabulary = relabelling.reduce(vocabulary_of, united, united, "Collecting labels")
+
+        # Relabel the nodes `n_iter` times, and give a column to each label that any round had.
+        vocabulary = relabelling.reduce(  # pass 1
+            vocabulary_of,
+            merge_partitions=merge_vocabularies,
+            merge_blocks=merge_vocabularies,
+            title="Collecting labels",
+        )
         if not vocabulary.size:
             raise ValueError("The graphs have no nodes, and so no labels to make columns of.")
-        self.vocabulary_, self.n_features_out_ = vocabulary, len(vocabulary)
+        self.vocabulary_ = vocabulary
+        self.n_features_out_ = len(vocabulary)
         return self
 
-    @property
-    def _columns(self) -> Columns:
+    def _vectoriser(self) -> Vectoriser:
         check_is_fitted(self)
-        return Columns(self.n_features_out_, self.vocabulary_)
+        return Vectoriser(self.n_features_out_, self.vocabulary_)
 
     def transform(self, X: Any) -> Any:
-        """A CSR array of counts; for stored graphs, a dask array of those."""
-        columns, relabelling = self._columns, self._relabelling(as_graphs(X))
-        if relabelling.local:
-            return relabelling.reduce(columns, summed, stack, "Counting labels")
-        sizes = [len(span) for span in relabelling.spans]
-        return from_sparse_blocks(relabelling.tasks(columns, summed), sizes, columns.width)
+        """Label counts as CSR, (n_graphs, n_features_out_); a dask array for stored graphs."""
+        vectoriser = self._vectoriser()
+        relabelling = self._relabelling(as_graphs(X))
+        if relabelling.in_process:
+            return relabelling.reduce(
+                vectoriser, merge_partitions=summed, merge_blocks=stack, title="Counting labels"
+            )
+        tasks = relabelling.tasks(vectoriser, merge_partitions=summed)
+        block_rows = [len(span) for span in relabelling.spans]
+        return from_sparse_blocks(tasks, block_rows, vectoriser.n_features)
 
     def write_features(self, X: Any, out: PathLike, *, overwrite: bool = False) -> None:
         """Store the features, and any targets, as a dataset that `open_dataset` reads."""
-        columns, graphs = self._columns, as_graphs(X)
+        vectoriser = self._vectoriser()
+        graphs = as_graphs(X)
         relabelling = self._relabelling(graphs)
         with writing(Destination.claim(out, "dataset", overwrite=overwrite)) as store:
-            matrix = CsrAppender(store, "X", columns.width)
-            tasks = relabelling.tasks(columns, summed)
-            for rows in stream(tasks, "Counting labels", local=relabelling.local):
+            matrix = CsrAppender(store, "X", vectoriser.n_features)
+            tasks = relabelling.tasks(vectoriser, merge_partitions=summed)
+            for rows in stream(tasks, "Counting labels", local=relabelling.in_process):
                 matrix.append(rows)
             matrix.finish()
             if graphs.target is not None:
-                store.put_labels(*_coded(graphs.target))
+                values, classes = _storable_target(graphs.target)
+                store.put_labels(values, classes)
 
     def node_labels(self, X: Any, out: PathLike | None = None, *, overwrite: bool = False) -> Any:
         """Every node's label in every round, as uint64 of shape (n_nodes, n_iter + 1).
@@ -148,8 +164,9 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         dask array. This needs no `fit`.
         """
         graphs = as_graphs(X)
-        parts: Iterator[Array] = (part.T for part in self._relabelling(graphs).histories())
+        parts = (part.T for part in self._relabelling(graphs).labels_by_round())
         if out is None:
+            # A label takes 8 bytes in its part, and 8 more once the parts are joined.
             check_here(16 * graphs.n_nodes * (self.n_iter + 1), "pass out=")
             return np.concatenate(list(parts))
         output = Destination.claim(out, "node labels", overwrite=overwrite)
@@ -161,7 +178,8 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         return from_reader(ArrayReader(Store.open(output.location).array("labels")))
 
 
-def _coded(target: Array) -> tuple[Array, list[Any] | None]:
+def _storable_target(target: Array) -> tuple[Array, list[Any] | None]:
+    """A numeric target as it is, and None; any other as codes, and the classes that they name."""
     if target.dtype.kind in "biuf":
         return target, None
     codes, classes = pd.factorize(target, sort=True)

@@ -1,9 +1,8 @@
 """The Weisfeiler-Lehman subtree kernel, and the isomorphism test that it comes from."""
 
-from functools import partial
 from typing import Any
 
-from dxnv.engine.graphs import as_graphs
+from dxnv.engine.graphs import Graphs, as_graphs
 from dxnv.engine.memory import check_here
 from dxnv.estimators.parameters import RULES, one_of
 from dxnv.estimators.wl.gram import GRAPH_KERNELS, Gram, counts_of, gram_in_memory, gram_in_store
@@ -54,14 +53,21 @@ def wl_kernel(
     """
     for name, value in {"n_iter": n_iter, "kernel": kernel, "edge_labels": edge_labels}.items():
         _RULES[name].check(name, value, "wl_kernel")
-    rows, columns = as_graphs(graphs), None if other is None else as_graphs(other)
+    rows = as_graphs(graphs)
+    columns = rows if other is None else as_graphs(other)
     if out is not None:
         output = Destination.claim(out, "kernel", overwrite=overwrite)
-        columns = rows if columns is None else columns
-        return gram_in_store(rows, columns, output, kernel, n_iter, edge_labels=edge_labels)
-    check_here(8 * len(rows) * len(rows if columns is None else columns), "pass out=")
-    count = partial(counts_of, n_iter=n_iter, edge_labels=edge_labels)
-    return gram_in_memory(Gram.of(count(rows), None if columns is None else count(columns), kernel))
+        return gram_in_store(
+            rows, columns, output, kernel=kernel, n_iter=n_iter, edge_labels=edge_labels
+        )
+    check_here(8 * len(rows) * len(columns), "pass out=")  # The matrix is float64.
+    # The counts are not named, so that they are freed before the matrix is filled.
+    gram = Gram.of(
+        counts_of(rows, n_iter, edge_labels=edge_labels),
+        None if other is None else counts_of(columns, n_iter, edge_labels=edge_labels),
+        kernel,
+    )
+    return gram_in_memory(gram)
 
 
 def wl_distinguishes(a: Any, b: Any) -> bool:
@@ -70,9 +76,16 @@ def wl_distinguishes(a: Any, b: Any) -> bool:
     False proves nothing: all regular graphs of one size and degree look alike to it. Each of `a`
     and `b` is one graph, as `Graphs` or from networkx. Edge labels count if both have them.
     """
-    pair = as_graphs(a), as_graphs(b)
-    if (sizes := [len(one) for one in pair]) != [1, 1]:
-        raise ValueError(f"a and b must be one graph each, but hold {sizes[0]} and {sizes[1]}.")
-    labelled = all(one.has_edge_labels for one in pair)
-    sources = [(one._source(edge_labels=labelled), one._span.start) for one in pair]
-    return distinguishes(GraphArrays.join([source.span(at, at + 1) for source, at in sources]))
+    first, second = as_graphs(a), as_graphs(b)
+    if len(first) != 1 or len(second) != 1:
+        raise ValueError(
+            f"a and b must be one graph each, but hold {len(first)} and {len(second)}."
+        )
+    edge_labels = first.has_edge_labels and second.has_edge_labels
+    pair = GraphArrays.join([_arrays_of(graph, edge_labels) for graph in (first, second)])
+    return distinguishes(pair)
+
+
+def _arrays_of(graphs: Graphs, edge_labels: bool) -> GraphArrays:
+    """These graphs alone, in memory."""
+    return graphs._source(edge_labels=edge_labels).span(graphs._span.start, graphs._span.stop)

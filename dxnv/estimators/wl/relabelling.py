@@ -1,4 +1,8 @@
-"""Weisfeiler-Lehman as map and reduce: over blocks of graphs, and over the nodes of a large one."""
+"""Weisfeiler-Lehman as map and reduce: over blocks of graphs, and over the nodes of a large one.
+
+A *block* is a run of whole graphs, which one task takes through every round. A *partition* is a run
+of one large graph's nodes, which has a task in each round. Sizes count nodes and edge ends.
+"""
 
 import os
 import tempfile
@@ -6,103 +10,128 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from dxnv.engine.execution import collect, delayed_calls, tree_reduce
 from dxnv.engine.graphs import BLOCK_SIZE, Graphs
 from dxnv.engine.memory import CPU_COUNT
-from dxnv.estimators.wl.hashing import Counts, add_neighbours, counted, next_labels, relabelled
+from dxnv.estimators.wl.hashing import LabelCounts, add_neighbours, labels_by_round, next_labels
 from dxnv.numerics.graph_arrays import GraphArrays, cuts, running
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import child
 from dxnv.storage.scratch import Scratch
 
 PARTITION_SIZE = 2**23
-_LABEL = np.dtype(np.uint64)
+"""The automatic size of a partition. Larger ones exchange fewer files, but need more memory."""
 
-Finish = Callable[[Counts], Any]
-Merge = Callable[[Sequence[Any]], Any]
+_LEAST_BLOCK_SIZE = 2**17
+"""Graphs are not cut finer than this just to fill the cores, since each task has an overhead."""
+
+_LABEL_TYPE = np.dtype(np.uint64)
+
+Result = TypeVar("Result")
+Finish = Callable[[LabelCounts], Result]
+"""Makes a result from the label counts of one block or partition."""
+Merge = Callable[[Sequence[Result]], Result]
+"""Makes one result from several consecutive ones."""
 
 
 @dataclass(frozen=True)
 class _Partitions:
-    """One graph's nodes in runs, whose labels of each round pass through `scratch`.
-
-    `edges` are node numbers in `arrays`, where the graph starts at `edges[0]`.
-    """
+    """One large graph in partitions, whose labels of each round pass through `scratch`."""
 
     arrays: GraphArrays
-    edges: Array
+    boundaries: Array  # (n_partitions + 1,): nodes of `arrays`, from this graph's first
     size: int
+    n_iter: int
     scratch: Scratch
 
     def __len__(self) -> int:
-        return len(self.edges) - 1
+        return len(self.boundaries) - 1
 
-    def labels(self, step: int, number: int) -> Array:
-        if step:
-            return self.scratch.read(f"{step}-{number}", 0, _LABEL)
-        return np.array(self.arrays.node_labels[slice(*self.edges[number : number + 2].tolist())])
+    def relabel(self, round_number: int, number: int) -> None:
+        """Compute one partition's labels in a round, from all partitions' of the round before.
 
-    def relabel(self, step: int, number: int) -> None:
-        """Holds at most `size` edges and about as many of the neighbours' labels at a time."""
-        arrays, (first, stop) = self.arrays, self.edges[number : number + 2].tolist()
-        indptr, sums = arrays.indptr[first : stop + 1], np.zeros(stop - first, _LABEL)
-        for top in range(indptr[0], indptr[-1], self.size):
-            span = slice(top, min(top + self.size, int(indptr[-1])))
-            indices = arrays.indices[span]
-            edge_labels = None if arrays.edge_labels is None else arrays.edge_labels[span]
+        It holds at most `size` edges, and about as many of the neighbours' labels, at a time.
+        """
+        arrays = self.arrays
+        first, stop = self.boundaries[number : number + 2].tolist()
+        indptr = arrays.indptr[first : stop + 1]
+        sums = np.zeros(stop - first, _LABEL_TYPE)
+        for first_edge in range(indptr[0], indptr[-1], self.size):
+            edges = slice(first_edge, min(first_edge + self.size, int(indptr[-1])))
+            indices = arrays.indices[edges]
+            edge_labels = None if arrays.edge_labels is None else arrays.edge_labels[edges]
             for window in self._windows(indices):
-                labels = np.concatenate([self.labels(step - 1, other) for other in window])
-                start = int(self.edges[window[0]] - self.edges[0])
-                add_neighbours(sums, indptr - top, indices, edge_labels, start, labels)
-        sums = next_labels(self.labels(step - 1, number), sums)
-        self.scratch.write(f"{step}-{number}", sums, np.array([len(sums)]))
+                labels = np.concatenate([self._labels(round_number - 1, other) for other in window])
+                add_neighbours(
+                    sums,
+                    indptr=indptr - first_edge,
+                    indices=indices,
+                    edge_labels=edge_labels,
+                    first_node=int(self.boundaries[window[0]] - self.boundaries[0]),
+                    labels=labels,
+                )
+        new_labels = next_labels(self._labels(round_number - 1, number), sums)
+        self.scratch.write(f"{round_number}-{number}", new_labels, np.array([len(new_labels)]))
+
+    def labels_by_round(self, number: int) -> Array:
+        """One partition's labels, (n_iter + 1, n_nodes), once all the rounds have run."""
+        rounds = range(self.n_iter + 1)
+        return np.array([self._labels(round_number, number) for round_number in rounds])
+
+    def result(self, finish: Finish[Result], number: int) -> Result:
+        """`finish` of one partition's label counts, taken as those of one graph."""
+        labels = self.labels_by_round(number)
+        return finish(LabelCounts.of(labels, offsets=running([labels.shape[1]])))
+
+    def _labels(self, round_number: int, number: int) -> Array:
+        if round_number > 0:
+            return self.scratch.read(f"{round_number}-{number}", 0, _LABEL_TYPE)
+        first, stop = self.boundaries[number : number + 2].tolist()
+        return np.array(self.arrays.node_labels[first:stop])
 
     def _windows(self, indices: Array) -> list[list[int]]:
         """The partitions that hold a neighbour, in runs that are small enough to load at once."""
-        starts = (self.edges - self.edges[0]).astype(indices.dtype)
-        needed = np.flatnonzero(np.diff(np.searchsorted(np.sort(indices), starts)))
+        starts = (self.boundaries - self.boundaries[0]).astype(indices.dtype)
+        n_neighbours_in = np.diff(np.searchsorted(np.sort(indices), starts))
         windows: list[list[int]] = []
-        for number in needed.tolist():
-            follows = windows and windows[-1][-1] == number - 1
+        for number in np.flatnonzero(n_neighbours_in).tolist():
+            follows = bool(windows) and windows[-1][-1] == number - 1
             if follows and starts[number + 1] - starts[windows[-1][0]] <= self.size:
                 windows[-1].append(number)
             else:
                 windows.append([number])
         return windows
 
-    def history(self, n_iter: int, number: int) -> Array:
-        return np.array([self.labels(step, number) for step in range(n_iter + 1)])
-
-    def finished(self, n_iter: int, finish: Finish, number: int) -> Any:
-        labels = self.history(n_iter, number)
-        return finish(Counts.of(labels, running([labels.shape[1]])))
-
 
 @dataclass(frozen=True)
 class _Blocks:
+    """Graphs in blocks. Each of `spans` is one block's graphs, as numbered in `arrays`."""
+
     arrays: GraphArrays
     spans: list[range]
     n_iter: int
 
-    def history(self, number: int) -> Array:
-        return relabelled(self._read(number), self.n_iter)
+    def labels_by_round(self, number: int) -> Array:
+        """One block's labels, (n_iter + 1, n_nodes)."""
+        return labels_by_round(self._read(number), self.n_iter)
 
-    def finished(self, finish: Finish, number: int) -> Any:
-        return finish(counted(self._read(number), self.n_iter))
+    def result(self, finish: Finish[Result], number: int) -> Result:
+        """`finish` of one block's label counts."""
+        return finish(LabelCounts.of_graphs(self._read(number), self.n_iter))
 
     def _read(self, number: int) -> GraphArrays:
         return self.arrays.span(self.spans[number].start, self.spans[number].stop)
 
 
 class Relabelling:
-    """Stored graphs run on the active client, and those in memory on threads.
+    """`n_iter` rounds of Weisfeiler-Lehman over some graphs, as tasks. Each method is one pass.
 
-    A graph of more than `size` nodes and edge ends is cut into partitions, which exchange labels
-    through a folder in `store`.
+    Stored graphs run on the active client, and those in memory on this process's threads. A graph
+    above `partition_size` is partitioned, and labels are exchanged through a folder in `store`.
     """
 
     def __init__(
@@ -111,62 +140,89 @@ class Relabelling:
         n_iter: int,
         *,
         edge_labels: bool,
-        size: int = PARTITION_SIZE,
+        partition_size: int = PARTITION_SIZE,
         store: str | None = None,
     ) -> None:
-        self.local, self._size, self._store = not graphs._lazy, size, store
-        # A little over an even share, so that no sliver is left for a block of its own.
-        shared_out = max((graphs.n_nodes + graphs.n_edge_ends) * 51 // (50 * CPU_COUNT), 2**17)
-        self.spans = graphs._blocks(min(size, BLOCK_SIZE, shared_out))
+        self.in_process = not graphs._lazy
+        self._partition_size = partition_size
+        self._store = store
+        # 2% over an even share, so that no sliver is left for a block of its own.
+        size_per_core = (graphs.n_nodes + graphs.n_edge_ends) * 51 // (50 * CPU_COUNT)
+        block_size = min(partition_size, BLOCK_SIZE, max(size_per_core, _LEAST_BLOCK_SIZE))
+        self.spans = graphs._blocks(block_size)
         self._blocks = _Blocks(graphs._source(edge_labels=edge_labels), self.spans, n_iter)
 
-    def _is_large(self, span: range) -> bool:
-        sizes = self._blocks.arrays.sizes
-        return len(span) == 1 and np.ptp(sizes(span.start, span.stop)) > self._size
-
-    @contextmanager
-    def _partitioned(self, graph: int) -> Iterator[_Partitions]:
-        arrays = self._blocks.arrays
-        first, stop = arrays.offsets[graph : graph + 2].tolist()
-        edges = cuts(
-            lambda a, b: arrays.indptr[a : b + 1] + np.arange(a, b + 1), first, stop, self._size
-        )
-        folder = self._store or os.path.realpath(tempfile.gettempdir())
-        with Scratch.at(child(folder, "dxnv-scratch-")) as scratch:
-            parts = _Partitions(arrays, np.array(edges), self._size, scratch)
-            for step in range(1, self._blocks.n_iter + 1):
-                collect(partial(parts.relabel, step), len(parts), f"Round {step}", local=self.local)
-            yield parts
-
-    def tasks(self, finish: Finish, total: Merge) -> list[Any]:
-        """`finish` of each block's counts, delayed. `total` merges those of one graph's parts.
+    def tasks(self, finish: Finish[Result], *, merge_partitions: Merge[Result]) -> list[Any]:
+        """A delayed task for each of `spans`, which gives `finish` of that block's label counts.
 
         A large graph is relabelled now, so that its scratch data need not outlive this call.
         """
-        tasks = delayed_calls(partial(self._blocks.finished, finish), len(self.spans))
+        tasks = delayed_calls(partial(self._blocks.result, finish), len(self.spans))
         for number, span in enumerate(self.spans):
             if self._is_large(span):
-                with self._partitioned(span.start) as parts:
-                    each = partial(parts.finished, self._blocks.n_iter, finish)
-                    calls = delayed_calls(each, len(parts))
-                    result = tree_reduce(calls, total, "Counting labels", local=self.local)
-                (tasks[number],) = delayed_calls(partial(_given, result), 1)
+                with self._partitioned(span.start) as partitions:
+                    calls = delayed_calls(partial(partitions.result, finish), len(partitions))
+                    result = tree_reduce(
+                        calls, merge_partitions, "Counting labels", local=self.in_process
+                    )
+                (tasks[number],) = delayed_calls(partial(_already_computed, result), 1)
         return tasks
 
-    def reduce(self, finish: Finish, total: Merge, merge: Merge, title: str) -> Any:
-        if self.local and len(self.spans) == 1 and not self._is_large(self.spans[0]):
-            return self._blocks.finished(finish, 0)
-        return tree_reduce(self.tasks(finish, total), merge, title, local=self.local)
+    def reduce(
+        self,
+        finish: Finish[Result],
+        *,
+        merge_partitions: Merge[Result],
+        merge_blocks: Merge[Result],
+        title: str,
+    ) -> Result:
+        """Run the `tasks`, and merge their results in order. `title` names the progress bar."""
+        if self.in_process and len(self.spans) == 1 and not self._is_large(self.spans[0]):
+            return self._blocks.result(finish, 0)
+        tasks = self.tasks(finish, merge_partitions=merge_partitions)
+        return tree_reduce(tasks, merge_blocks, title, local=self.in_process)
 
-    def histories(self) -> Iterator[Array]:
-        """The labels of all nodes in order, as rounds x nodes, a part at a time."""
+    def labels_by_round(self) -> Iterator[Array]:
+        """All nodes' labels in order, as (n_iter + 1, n_nodes) for each block or partition."""
         for number, span in enumerate(self.spans):
-            if not self._is_large(span):
-                yield self._blocks.history(number)
-                continue
-            with self._partitioned(span.start) as parts:
-                yield from (parts.history(self._blocks.n_iter, at) for at in range(len(parts)))
+            if self._is_large(span):
+                with self._partitioned(span.start) as partitions:
+                    for at in range(len(partitions)):
+                        yield partitions.labels_by_round(at)
+            else:
+                yield self._blocks.labels_by_round(number)
+
+    def _is_large(self, span: range) -> bool:
+        """Whether this block is one graph that must be partitioned."""
+        if len(span) != 1:
+            return False
+        size_before, size_after = self._blocks.arrays.sizes(span.start, span.stop)
+        return size_after - size_before > self._partition_size
+
+    @contextmanager
+    def _partitioned(self, graph: int) -> Iterator[_Partitions]:
+        """Partition one graph and run all its rounds. Its labels can be read within the context."""
+        arrays = self._blocks.arrays
+
+        def running_sizes(first_node: int, last_node: int) -> Array:
+            return arrays.indptr[first_node : last_node + 1] + np.arange(first_node, last_node + 1)
+
+        first, stop = arrays.offsets[graph : graph + 2].tolist()
+        boundaries = cuts(running_sizes, first, stop, self._partition_size)
+        folder = self._store or os.path.realpath(tempfile.gettempdir())
+        with Scratch.at(child(folder, "dxnv-scratch-")) as scratch:
+            partitions = _Partitions(
+                arrays,
+                boundaries=np.array(boundaries),
+                size=self._partition_size,
+                n_iter=self._blocks.n_iter,
+                scratch=scratch,
+            )
+            for round_number in range(1, partitions.n_iter + 1):
+                relabel = partial(partitions.relabel, round_number)
+                collect(relabel, len(partitions), f"Round {round_number}", local=self.in_process)
+            yield partitions
 
 
-def _given(result: Any, _: int) -> Any:
+def _already_computed(result: Result, _: int) -> Result:
     return result
