@@ -1,4 +1,4 @@
-"""What every estimator shares: checks, randomness, the survey pass and the kernel."""
+"""The estimators' base classes: parameter checks, seeding, the first pass and the kernel."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -23,6 +23,9 @@ from dxnv.numerics.kernels import KERNELS, Kernel
 from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
 
+_FREQUENCY_COPIES = 4
+"""Copies of the Fourier frequencies that a memory estimate allows each task."""
+
 
 class Estimator(BaseEstimator):
     """The base of all estimators. Fitted attributes end in `_`, and `save` stores them."""
@@ -43,7 +46,9 @@ class Estimator(BaseEstimator):
 
     # Commands and pipelines ask these, and `hasattr` and `is_classifier`, but never test a class.
     _takes_graphs = False
+    """Whether `X` is a collection of graphs, and not rows of numbers."""
     _needs_dense_rows = False
+    """Whether sparse rows are refused, so that users' files must be read as dense."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -52,16 +57,22 @@ class Estimator(BaseEstimator):
         return tags
 
     def _check_parameters(self) -> None:
+        """Raise a ValueError for the first parameter that breaks its rule in `_rules`."""
         for name, value in self.get_params().items():
             self._rules[name].check(name, value, type(self).__name__)
 
     @contextmanager
     def _fitting(self) -> Iterator[np.random.Generator]:
-        """Checks the parameters and gives the randomness. A fit that fails changes nothing."""
+        """The context of a `fit`: checks the parameters, and yields the random generator.
+
+        A fit that fails leaves the estimator as it was.
+        """
         self._check_parameters()
         seed = self.random_state
-        if seed is None or isinstance(seed, np.random.RandomState):
-            seed = (seed or np.random).randint(2**31)
+        if seed is None:
+            seed = np.random.randint(2**31)
+        elif isinstance(seed, np.random.RandomState):
+            seed = seed.randint(2**31)
         before = dict(vars(self))
         try:
             # NumPy and SciPy each have a thread pool, and on small matrices the two fight.
@@ -73,20 +84,23 @@ class Estimator(BaseEstimator):
 
     @property
     def _n_columns(self) -> int:
-        """Those that the kernel sees, after any encoding."""
+        """The number of columns that the kernel sees, after any encoding."""
         return int(self.encoding_.width if hasattr(self, "encoding_") else self.n_features_in_)
 
     @property
     def _seed(self) -> int:
-        """For the randomness of what follows a fit."""
+        """The seed for work after a fit: `random_state` if that is an integer, else 0."""
         return int(self.random_state) % 2**62 if isinstance(self.random_state, Integral) else 0
 
     def _new_rows(self, X: Any) -> Any:
+        """`X`, checked against the columns that the estimator was fitted to."""
         check_is_fitted(self)
         return checked_rows(self, X, reset=False)
 
     def _record_rows(self, n_rows: int, n_missing: int, filler: str) -> None:
-        self.n_samples_seen_, self.n_imputed_ = n_rows, n_missing
+        """Set the fitted counts, and warn of any NaN. `filler` says what replaced them."""
+        self.n_samples_seen_ = n_rows
+        self.n_imputed_ = n_missing
         if n_missing:
             warn(f"{n_missing:,} missing values (NaN) were imputed with {filler}.")
 
@@ -107,7 +121,11 @@ class KernelEstimator(Estimator, ABC):
         """The memory that `fit` takes for data of this shape."""
 
     def _kernel(self, auto: str, *, fourier: bool = False) -> Kernel:
-        """The kernel, with a stand-in for a `gamma` that is still to be chosen."""
+        """The kernel that the parameters describe. `auto` names the one that "auto" stands for.
+
+        An automatic `gamma` is left at a placeholder, to be chosen from the data. With `fourier`,
+        a kernel that has no random Fourier features is refused.
+        """
         name = auto if self.kernel == "auto" else self.kernel
         if fourier and not KERNELS[name].stationary:
             stationary = [other for other, family in KERNELS.items() if family.stationary]
@@ -121,22 +139,29 @@ class KernelEstimator(Estimator, ABC):
         return kernel if self.gamma == "auto" else replace(kernel, gamma=float(self.gamma))
 
     def _suited(self, kernel: Kernel, survey: Survey, *, fourier: bool) -> Kernel:
-        """Left to choose, it takes Tanimoto for sparse counts, which is what graph features are."""
-        if fourier or (self.kernel, self.gamma) != ("auto", "auto") or survey.columns is not None:
+        """The kernel to use: Tanimoto for sparse counts such as graph features, else `kernel`.
+
+        Tanimoto is taken only if the parameters `kernel` and `gamma` are both "auto".
+        """
+        is_automatic = self.kernel == "auto" and self.gamma == "auto"
+        is_sparse = survey.columns is None
+        if fourier or not is_automatic or not is_sparse:
             return kernel
         values = survey.sample.X.data
-        counts = values.size and ((values >= 0) & (values == np.floor(values))).all()
-        return Kernel("tanimoto") if counts else kernel
+        are_counts = values.size > 0 and ((values >= 0) & (values == np.floor(values))).all()
+        return Kernel("tanimoto") if are_counts else kernel
 
     def _survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:
-        sampled = min(survey_pass.sample_size + survey_pass.labelled_size, len(rows))
-        rows.check(MemoryEstimate(result=sampled * rows.row_bytes, hint="lower n_components"))
+        """Run the first pass, for column statistics and samples of rows, and record its counts."""
+        n_sampled = min(survey_pass.sample_size + survey_pass.labelled_size, len(rows))
+        rows.check(MemoryEstimate(result=n_sampled * rows.row_bytes, hint="lower n_components"))
         survey = rows.reduce(survey_pass, "Sampling rows")
         filler = "0" if survey.columns is None else "their columns' means"
         self._record_rows(survey.n_rows, survey.n_missing, filler)
         return survey
 
     def _scaling(self, survey: Survey, kernel: Kernel) -> Scaling | None:
+        """How columns are centred and scaled before the kernel. None for sparse rows."""
         if survey.columns is None:
             return None
         # Centring changes no distance, and keeps large offsets out of float32.
@@ -145,7 +170,10 @@ class KernelEstimator(Estimator, ABC):
     def _with_typical_bandwidth(
         self, kernel: Kernel, survey: Survey, scaling: Scaling | None
     ) -> Kernel:
-        """Fills in an automatic `gamma` from the rows alone, or warns about a useless given one."""
+        """`kernel`, with an automatic `gamma` set by the median heuristic.
+
+        A `gamma` that the user gave is kept, with a warning if it is useless for these rows.
+        """
         points = scaled(survey.sample.X[:PROBE_ROWS], scaling)
         if self.gamma == "auto":
             return replace(kernel, gamma=typical_gamma(kernel, points))
@@ -157,11 +185,15 @@ class KernelEstimator(Estimator, ABC):
         return kernel
 
     def _record_kernel(self, kernel: Kernel) -> None:
+        """Set `kernel_` and `gamma_`, which is None for a kernel without a bandwidth."""
         self.kernel_ = kernel.name
         self.gamma_ = kernel.gamma if kernel.has_bandwidth else None
 
 
 def fourier_memory(count: int, n_columns: int) -> MemoryEstimate:
-    """Frequencies are dense even where the rows are sparse, and a task holds a few copies."""
-    size = 4 * 8 * count * n_columns
+    """The memory that `count` random Fourier features take.
+
+    Their frequencies are a dense (count, n_columns) array, even where the rows are sparse.
+    """
+    size = _FREQUENCY_COPIES * 8 * count * n_columns
     return MemoryEstimate(working=size, hint="use Nyström features", here=size)

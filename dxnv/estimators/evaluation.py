@@ -1,4 +1,4 @@
-"""Scores that say how they were obtained: on a test set, by cross-validation, or in-sample."""
+"""Model evaluation: scores on a test set, in-sample or by cross-validation, marked as which."""
 
 import warnings
 from collections.abc import Iterator
@@ -21,13 +21,29 @@ from dxnv.numerics.scoring import Errors, Hits
 from dxnv.numerics.targets import class_codes
 
 _DEFAULT_FOLDS = 5
-_MOST_LABELLED, _MOST_UNLABELLED, _SAMPLE_BYTES = 50_000, 20_000, 2**25
+"""As in scikit-learn's cross-validation."""
 _FEWEST_LABELS = 4
+"""With this many, even two folds leave each fit the two labels that it needs."""
+
+_MOST_LABELLED = 50_000
+"""Labelled rows that cross-validation gathers. It bounds the time of each fold's fit."""
+_MOST_UNLABELLED = 20_000
+"""Likewise, unlabelled rows."""
+_SAMPLE_BYTES = 2**25
+"""Bounds the memory of each of those two samples, where rows are wide."""
+_FEWEST_GATHERED = 1000
+"""However wide the rows, each sample may have this many, so that the scores mean something."""
+
+_IN_SAMPLE_SHARE = 0.5
+"""Scores are called in-sample if the model was fitted to at least this share of their rows."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`kind` is "held-out", "cross-validation" or "in-sample"."""
+    """A model's scores on `n_rows` labelled rows, with any caveats in `notes`.
+
+    `kind` is "held-out", "in-sample" or "cross-validation". Only the last has `folds`.
+    """
 
     kind: str
     n_rows: int
@@ -36,72 +52,90 @@ class Evaluation:
     folds: int | None = None
 
     def record(self) -> dict[str, Any]:
+        """The evaluation as one flat dict, for JSON and for tables."""
         folds = {"folds": self.folds} if self.folds else {}
         facts = {"evaluation": self.kind, **folds, "scored_rows": self.n_rows}
         return {**facts, **self.scores, "notes": self.notes}
 
 
 class TooFewLabelsError(ValueError):
-    pass
+    """There are too few labelled rows to cross-validate."""
 
 
 def score_rows(learner: Learner, X: Any, y: Any) -> Evaluation:
     """Score a fitted learner in one pass, and tell whether it was fitted to these rows."""
-    known = learner.fingerprints_
-    tally = learner._tally(learner._rows(learner._new_rows(X), y), known)
+    training_hashes = learner.fingerprints_
+    tally = learner._tally(learner._rows(learner._new_rows(X), y), training_hashes)
     assert tally.outcome is not None
-    # The fingerprints are those of a uniform sample of the training rows.
-    seen = min(tally.n_recognised * learner.n_labeled_ / len(known) / tally.n_rows, 1)
+    # The hashes are those of a uniform sample of the training rows, so the matches scale up.
+    n_seen = tally.n_recognised * learner.n_labeled_ / len(training_hashes)
+    seen_share = min(n_seen / tally.n_rows, 1)
     notes = []
-    if seen:
-        share = "Under 1%" if seen < 0.01 else f"About {seen:.0%}"
+    if seen_share:
+        share = "Under 1%" if seen_share < 0.01 else f"About {seen_share:.0%}"
         notes.append(
             f"{share} of these rows are ones the model was fitted to, or exact copies. Their "
             "scores are in-sample, and so optimistic; cross-validation (--folds) avoids that."
         )
-    if isinstance(hits := tally.outcome, Hits):
-        if len(hits.ranked) < tally.n_rows:
-            notes.append(f"ROC AUC and average precision use {len(hits.ranked):,} sampled rows.")
-        unseen = hits.classes.names[class_codes(learner.classes_, hits.classes.names) < 0]
-        if unseen.size:
-            notes.append(
-                f"{unseen.size} of these classes, such as {unseen[0].item()!r}, had no label in "
-                "fit. Their rows count as errors."
-            )
-    kind = "in-sample" if seen >= 0.5 else "held-out"
-    return Evaluation(kind, tally.n_rows, all_scores(tally.outcome), notes)
+    if isinstance(tally.outcome, Hits):
+        notes += _classification_notes(tally.outcome, tally.n_rows, learner.classes_)
+    kind = "in-sample" if seen_share >= _IN_SAMPLE_SHARE else "held-out"
+    return Evaluation(kind, n_rows=tally.n_rows, scores=all_scores(tally.outcome), notes=notes)
+
+
+def _classification_notes(hits: Hits, n_rows: int, fitted_classes: Array) -> list[str]:
+    """Caveats on a classifier's scores: sampled rows, and classes that `fit` never saw."""
+    notes = []
+    if len(hits.ranked) < n_rows:
+        notes.append(f"ROC AUC and average precision use {len(hits.ranked):,} sampled rows.")
+    unseen = hits.classes.names[class_codes(fitted_classes, hits.classes.names) < 0]
+    if unseen.size:
+        notes.append(
+            f"{unseen.size} of these classes, such as {unseen[0].item()!r}, had no label in "
+            "fit. Their rows count as errors."
+        )
+    return notes
 
 
 def gather(
     learner: Learner, X: Any, y: Any, *, X_unlabeled: Any = None, groups: Any = None
 ) -> Gathered:
-    """One pass brings the labelled rows, or a sample of them, and a sample of the others."""
+    """Read into memory, in one pass, bounded samples of the labelled and the unlabelled rows."""
     rows = learner._rows(learner._new_rows(X), y, groups=groups, X_unlabeled=X_unlabeled)
-    fitting = max(_SAMPLE_BYTES // rows.row_bytes, 1000)
-    sizes = min(_MOST_LABELLED, fitting), min(_MOST_UNLABELLED, fitting)
-    rows.check(
-        MemoryEstimate(result=min(sum(sizes), len(rows)) * rows.row_bytes, hint="use fewer columns")
-    )
-    return rows.reduce(GatherPass(*sizes, learner._seed), "Gathering labels")
+    n_affordable = max(_SAMPLE_BYTES // rows.row_bytes, _FEWEST_GATHERED)
+    labelled_size = min(_MOST_LABELLED, n_affordable)
+    unlabelled_size = min(_MOST_UNLABELLED, n_affordable)
+    n_gathered = min(labelled_size + unlabelled_size, len(rows))
+    rows.check(MemoryEstimate(result=n_gathered * rows.row_bytes, hint="use fewer columns"))
+    gather_pass = GatherPass(labelled_size, unlabelled_size, learner._seed)
+    return rows.reduce(gather_pass, "Gathering labels")
 
 
 def refittable(learner: Learner) -> Learner:
-    """The same settings, for fits in memory that give the same result each time."""
+    """An unfitted clone that fits in memory, and gives the same result each time."""
     learner = clone(learner).set_params(random_state=learner._seed)
     return learner.set_params(store=None) if "store" in learner.get_params() else learner
 
 
 def outcome_of(rows: Sample, predictions: Array, classes: Array | None) -> Errors | Hits:
+    """The sums that `all_scores` takes, for predictions of labelled `rows` in memory.
+
+    `predictions` are values if `classes` is None, else probabilities, (n_rows, n_classes).
+    """
     assert rows.y is not None
     assert rows.weights is not None
     labels = Labels(np.arange(len(rows)), rows.y, rows.weights)
-    return (
-        Errors.of(labels, predictions) if classes is None else Hits.of(labels, classes, predictions)
-    )
+    if classes is None:
+        return Errors.of(labels, predictions)
+    return Hits.of(labels, classes, predictions)
 
 
 class Folded(NamedTuple):
-    """`predictions` are for the gathered labelled rows: values, or the `classes`' probabilities."""
+    """The result of a cross-validation.
+
+    `predictions` are out-of-fold, for the gathered labelled rows: values if `classes` is None,
+    else probabilities, (n_rows, n_classes).
+    """
 
     evaluation: Evaluation
     predictions: Array
@@ -109,7 +143,7 @@ class Folded(NamedTuple):
 
 
 def folded(learner: Learner, gathered: Gathered, folds: int | None) -> Folded:
-    """Refit a fitted learner's settings for each fold, and score the pooled predictions."""
+    """Cross-validate a learner's settings: refit for each fold, and score the pooled results."""
     sample = gathered.labelled
     if len(sample) < _FEWEST_LABELS:
         raise TooFewLabelsError(
@@ -117,14 +151,17 @@ def folded(learner: Learner, gathered: Gathered, folds: int | None) -> Folded:
         )
     assert sample.y is not None
     classes = np.unique(sample.y) if is_classifier(learner) else None
-    held_out = list(_folds(sample, folds or _DEFAULT_FOLDS, stratify=classes is not None))
+    test_sets = list(_test_sets(sample, folds or _DEFAULT_FOLDS, stratify=classes is not None))
+    n_folds = len(test_sets)
     predictions = np.empty(sample.y.shape if classes is None else (len(sample), len(classes)))
-    learner, others = refittable(learner), gathered.unlabelled.X
-    for number, test in enumerate(held_out):
-        report("Cross-validating", number, len(held_out))
+    fold_learner = refittable(learner)
+    for number, test in enumerate(test_sets):
+        report("Cross-validating", number, n_folds)
         train = sample.take(np.delete(np.arange(len(sample)), test))
-        predictions[test] = predict_fold(learner, train, sample.X[test], others, classes)
-    report("Cross-validating", len(held_out), len(held_out))
+        predictions[test] = predict_fold(
+            fold_learner, train, X=sample.X[test], unlabelled=gathered.unlabelled.X, classes=classes
+        )
+    report("Cross-validating", n_folds, n_folds)
 
     notes = []
     if len(sample) < gathered.n_labelled:
@@ -133,11 +170,13 @@ def folded(learner: Learner, gathered: Gathered, folds: int | None) -> Folded:
             "rows, so the model itself, which used them all, may do better."
         )
     scores = all_scores(outcome_of(sample, predictions, classes))
-    evaluation = Evaluation("cross-validation", len(sample), scores, notes, len(held_out))
+    evaluation = Evaluation(
+        "cross-validation", n_rows=len(sample), scores=scores, notes=notes, folds=n_folds
+    )
     return Folded(evaluation, predictions, classes)
 
 
-def _folds(sample: Sample, folds: int, *, stratify: bool) -> Iterator[Array]:
+def _test_sets(sample: Sample, folds: int, *, stratify: bool) -> Iterator[Array]:
     """The positions that each fold holds out. A sample is already in random order."""
     assert sample.y is not None
     if sample.groups is None:
@@ -148,17 +187,19 @@ def _folds(sample: Sample, folds: int, *, stratify: bool) -> Iterator[Array]:
         raise ValueError("Some labelled rows have no group. Give each of them one.")
     if len(names) < 2:
         raise ValueError("The labelled rows are all in one group, so none can be held out.")
-    return (test for _, test in GroupKFold(min(folds, len(names))).split(groups, groups=groups))
+    splitter = GroupKFold(min(folds, len(names)))
+    return (test for _, test in splitter.split(groups, groups=groups))
 
 
 def predict_fold(
     learner: Learner, train: Sample, X: Matrix, unlabelled: Matrix, classes: Array | None
 ) -> Array:
-    """Predictions for `X`, or a probability for each of `classes`, from a fit to `train`."""
+    """Fit `learner` to `train`, and predict `X`: values, or a probability for each of `classes`."""
     assert train.y is not None
     if classes is not None and (train.y == train.y[0]).all():
+        # A classifier refuses a single class, which is then the only possible prediction.
         return np.tile(classes == train.y[0], (X.shape[0], 1)).astype(float)
-    # Whatever there is to warn of, the learner's own fit has done so.
+    # The fit to all the rows has already given any warning.
     with warnings.catch_warnings(action="ignore"), reporting(None):
         learner.fit(train.X, train.y, X_unlabeled=unlabelled)
         if classes is None:

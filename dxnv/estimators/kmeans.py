@@ -11,21 +11,31 @@ from dxnv.engine.memory import check_here
 from dxnv.numerics.matrices import Matrix, as_dense
 
 ROWS_PER_CLUSTER = 10
+"""Rows clustered for each centre. It bounds the cost of k-means, however large the data."""
 _LLOYD_STEPS = 5
+"""Iterations of k-means. The centres need only cover the rows, so they need not converge."""
+_CENTRE_COPIES = 3
+"""Dense copies of the centres that the memory check allows for."""
 
 
 def cluster_centres(points: Matrix, count: int) -> Matrix:
-    """A few k-means steps from the first points (Zhang, Tsang and Kwok 2008)."""
+    """The centres after a few k-means steps from the first points (Zhang, Tsang and Kwok 2008).
+
+    `points` is (n_points, n_columns), in random order. The result is (count, n_columns), and sparse
+    if `points` is. With no more than `count` points, it is the points themselves.
+    """
     points = points[: ROWS_PER_CLUSTER * count]
     if points.shape[0] <= count:
         return points
-    if is_sparse := sparse.issparse(points):
-        check_here(3 * 8 * count * points.shape[1], "use another selection than 'kmeans'")
+    is_sparse = sparse.issparse(points)
+    if is_sparse:
+        # scikit-learn keeps the centres dense, and takes only 32-bit indices.
+        centre_bytes = 8 * count * points.shape[1]
+        check_here(_CENTRE_COPIES * centre_bytes, "use another selection than 'kmeans'")
         points = sparse.csr_array(points, copy=True)
-        points.indices, points.indptr = (
-            a.astype(np.int32) for a in (points.indices, points.indptr)
-        )
-    means = KMeans(count, init=as_dense(points[:count]), n_init=1, max_iter=_LLOYD_STEPS, tol=0)
+        points.indices = points.indices.astype(np.int32)
+        points.indptr = points.indptr.astype(np.int32)
+    kmeans = KMeans(count, init=as_dense(points[:count]), n_init=1, max_iter=_LLOYD_STEPS, tol=0)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        centres = means.fit(points).cluster_centers_
+        centres = kmeans.fit(points).cluster_centers_
     return sparse.csr_array(centres) if is_sparse else centres

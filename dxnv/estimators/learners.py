@@ -1,4 +1,4 @@
-"""What every regressor and classifier shares: reading labels, predicting and scoring."""
+"""The base classes of regressors and classifiers: reading labels, predicting and scoring."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -21,11 +21,16 @@ from dxnv.numerics.sampling import Survey
 from dxnv.numerics.scoring import Errors, Hits, ScorePass, Tally
 from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding, Targets
 
-_FINGERPRINTS = 512
+_FINGERPRINTED_ROWS = 512
+"""Training rows whose hashes a model keeps. More would notice a smaller overlap with test rows."""
 
 
 class Learner(KernelEstimator):
-    """A method supplies `_fit`, which ends by setting `predictor_`."""
+    """The base of the supervised and semi-supervised estimators.
+
+    A method supplies `_fit`. `Regressor` and `Classifier` supply all that depends on the kind of
+    label.
+    """
 
     predictor_: Predictor
     _stored_attributes: ClassVar[dict[str, str]] = KernelEstimator._stored_attributes | {
@@ -56,26 +61,35 @@ class Learner(KernelEstimator):
         return self
 
     @abstractmethod
-    def _fit(self, rows: Rows, rng: np.random.Generator) -> None: ...
+    def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
+        """Run the method's algorithm on checked rows, and set `predictor_`."""
 
     @property
     def _most_passes(self) -> int:
+        """The most times that `fit` reads the data."""
         return 2
 
     @property
     @abstractmethod
-    def _label_format(self) -> LabelFormat: ...
+    def _label_format(self) -> LabelFormat:
+        """How `y` is read: as classes or real values, and what marks an unlabelled row."""
 
     @abstractmethod
-    def _coding(self, survey: Survey) -> Coding: ...
+    def _coding(self, survey: Survey) -> Coding:
+        """The map from labels to the real targets of a least-squares problem."""
 
     @abstractmethod
     def _predictor(
         self, expansion: Expansion | Ensemble, survey: Survey, held_out: Array, targets: Targets
     ) -> Predictor:
-        """The model, from an expansion that predicts the coded targets."""
+        """The fitted model, from an `expansion` that predicts the coded targets.
+
+        `held_out` is (n_rows, n_outputs): out-of-sample predictions of `targets`, on which a
+        classifier calibrates its probabilities.
+        """
 
     def _rows(self, X: Any, y: Any, sample_weight: Any = None, **others: Any) -> Rows:
+        """The row source for a checked `X`, with its labels. `others` go to `Rows.of`."""
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -86,6 +100,7 @@ class Learner(KernelEstimator):
         return Rows.of(X, y, self._label_format, sample_weight=sample_weight, **others)
 
     def _record_labels(self, survey: Survey) -> None:
+        """Refuse fewer than two labels, and set `n_labeled_` and `fingerprints_`."""
         if survey.n_labelled == 0:
             raise ValueError(
                 "y has no labels: every entry is missing, or has a sample weight of zero. "
@@ -95,16 +110,19 @@ class Learner(KernelEstimator):
             raise ValueError("y has only 1 sample with a label. Label at least two rows.")
         self.n_labeled_ = survey.n_labelled
         # These let an evaluation tell whether its rows are the ones that were fitted.
-        self.fingerprints_ = fingerprints(survey.labelled.X[:_FINGERPRINTS])
+        self.fingerprints_ = fingerprints(survey.labelled.X[:_FINGERPRINTED_ROWS])
 
-    def _tally(self, rows: Rows, known: Array | None = None) -> Tally:
-        tally = rows.reduce(ScorePass(self.predictor_, rows.tile_type, known), "Scoring")
+    def _tally(self, rows: Rows, training_hashes: Array | None = None) -> Tally:
+        """Run the scoring pass. It also counts the rows whose hash is among `training_hashes`."""
+        tally = rows.reduce(ScorePass(self.predictor_, rows.tile_type, training_hashes), "Scoring")
         if not tally.n_rows:
             raise ValueError("y has no labels to score against.")
         return tally
 
 
 class Regressor(RegressorMixin, Learner):
+    """A learner of one or more real targets."""
+
     predictor_: Regression
 
     def __sklearn_tags__(self) -> Any:
@@ -124,7 +142,7 @@ class Regressor(RegressorMixin, Learner):
         self, expansion: Expansion | Ensemble, survey: Survey, held_out: Array, targets: Targets
     ) -> Regression:
         assert survey.labelled.y is not None
-        return Regression(expansion.decoded(self._coding(survey)), survey.labelled.y.ndim == 1)
+        return Regression(expansion.decoded(self._coding(survey)), flat=survey.labelled.y.ndim == 1)
 
     def predict(self, X: Any) -> Any:
         """Predictions of shape (n_rows,) or (n_rows, n_targets); a dask array for lazy `X`."""
@@ -139,12 +157,13 @@ class Regressor(RegressorMixin, Learner):
 
 
 class Classifier(ClassifierMixin, Learner):
-    """A classifier with the parameters `unlabeled_value` and `class_weight`."""
+    """A learner of classes, with the parameters `unlabeled_value` and `class_weight`."""
 
     predictor_: Classification
 
     @property
     def classes_(self) -> Array:
+        """The sorted classes, in the order of `predict_proba`'s columns."""
         return self.predictor_.classes
 
     @property
@@ -162,6 +181,7 @@ class Classifier(ClassifierMixin, Learner):
         return ClassCoding(counts.names, self._class_weights(counts))
 
     def _warn_of_minus_one(self, counts: ClassCounts) -> None:
+        """Warn if -1 looks like scikit-learn's marker for unlabelled rows."""
         commonest = counts.names[counts.weights.argmax()].item()
         if self.unlabeled_value is None and len(counts.names) > 2 and commonest == -1:
             warn(
@@ -170,21 +190,21 @@ class Classifier(ClassifierMixin, Learner):
             )
 
     def _class_weights(self, counts: ClassCounts) -> Array:
+        """The weight of each class, in the order of `counts.names`."""
         if self.class_weight == "balanced":
             return counts.weights.mean() / counts.weights
         given: Mapping[Any, float] = self.class_weight or {}
-        weights, unused = np.ones(len(counts.names)), set(given)
+        weights = np.ones(len(counts.names))
+        unused = set(given)
         for code, name in enumerate(counts.names.tolist()):
             # The keys of JSON and TOML tables are always text.
-            spellings = {
-                name,
-                str(name).removesuffix(".0") if isinstance(name, float) else str(name),
-            }
-            for key in spellings & set(given):
+            as_text = str(name).removesuffix(".0") if isinstance(name, float) else str(name)
+            for key in {name, as_text} & set(given):
                 weights[code] = given[key]
                 unused.remove(key)
-        # A fold may lack a class, so a spare key is wrong only if some class has none.
-        if unused and len(given) - len(unused) < len(weights):
+        # A fold may lack a class, so an unused key is wrong only if some class has no key.
+        n_used = len(given) - len(unused)
+        if unused and n_used < len(weights):
             raise ValueError(
                 f"class_weight names {sorted(unused, key=str)}, but the classes in y are "
                 f"{counts.names.tolist()}."
@@ -197,7 +217,9 @@ class Classifier(ClassifierMixin, Learner):
         self, expansion: Expansion | Ensemble, survey: Survey, held_out: Array, targets: Targets
     ) -> Classification:
         assert survey.classes is not None
-        return Classification.calibrated(expansion, survey.classes.names, held_out, targets)
+        return Classification.calibrated(
+            expansion, survey.classes.names, held_out=held_out, targets=targets
+        )
 
     def predict(self, X: Any) -> Any:
         """The class of each row; a dask array for lazy `X`."""

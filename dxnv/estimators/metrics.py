@@ -1,43 +1,60 @@
-"""Scores from tallies."""
+"""Regression and classification scores, from the sums that a scoring pass makes."""
+
+from collections.abc import Callable
 
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from dxnv.numerics.sampling import Sample
 from dxnv.numerics.scoring import Errors, Hits
 
 
 def r2(errors: Errors) -> float:
-    """As in scikit-learn, a constant target scores 1 if it is matched exactly, and else 0."""
+    """The coefficient of determination, R², averaged over targets.
+
+    As in scikit-learn, a constant target scores 1 if it is matched exactly, and else 0.
+    """
     varies = errors.variation > 0
     explained = 1 - errors.squared / np.where(varies, errors.variation, 1)
     return float(np.where(varies, explained, errors.squared == 0).mean())
 
 
 def accuracy(hits: Hits) -> float:
+    """The weighted share of rows whose class was predicted correctly."""
     return float(hits.correct.weights.sum() / hits.classes.weights.sum())
 
 
 def all_scores(outcome: Errors | Hits) -> dict[str, float | None]:
-    """Several targets, or classes, are averaged with equal weight. None means undefined."""
+    """Every score of a regressor or of a classifier, by name. None means undefined.
+
+    Several targets, or classes, are averaged with equal weight.
+    """
     if isinstance(outcome, Errors):
         return {
             "r2": r2(outcome),
             "rmse": float(np.sqrt(outcome.squared / outcome.weight).mean()),
             "mae": float((outcome.absolute / outcome.weight).mean()),
         }
-    ranked = outcome.ranked
-    n_classes = ranked.X.shape[1]
-    assert ranked.y is not None
-    truths = {code: ranked.y == code for code in ([1] if n_classes == 2 else range(n_classes))}
-    truths = {code: truth for code, truth in truths.items() if 0 < truth.sum() < len(truth)}
-    scores: dict[str, float | None] = {
+    return {
         "accuracy": accuracy(outcome),
         "balanced_accuracy": float((outcome.correct.weights / outcome.classes.weights).mean()),
+        "roc_auc": _one_versus_rest(roc_auc_score, outcome.ranked),
+        "average_precision": _one_versus_rest(average_precision_score, outcome.ranked),
     }
-    for name, metric in ("roc_auc", roc_auc_score), ("average_precision", average_precision_score):
-        values = [
-            metric(truth, ranked.X[:, code], sample_weight=ranked.weights)
-            for code, truth in truths.items()
-        ]
-        scores[name] = float(np.mean(values)) if values else None
-    return scores
+
+
+def _one_versus_rest(metric: Callable[..., float], sample: Sample) -> float | None:
+    """A ranking metric, averaged over the classes that have rows both in and outside them.
+
+    `sample.X` holds probabilities, (n_rows, n_classes), and `sample.y` the true class codes. Of two
+    classes, only the second is scored.
+    """
+    assert sample.y is not None
+    n_classes = sample.X.shape[1]
+    codes = [1] if n_classes == 2 else range(n_classes)
+    scores = []
+    for code in codes:
+        in_class = sample.y == code
+        if in_class.any() and not in_class.all():
+            scores.append(metric(in_class, sample.X[:, code], sample_weight=sample.weights))
+    return float(np.mean(scores)) if scores else None

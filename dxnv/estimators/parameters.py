@@ -1,4 +1,8 @@
-"""What each parameter may be. A name means the same in every estimator, so there is one table."""
+"""Rules for the values of estimators' parameters.
+
+A name means the same in every estimator, so there is one table, `RULES`. An estimator adds to it,
+or overrides an entry, in its own `_rules`.
+"""
 
 import math
 import os
@@ -14,10 +18,16 @@ from dxnv.numerics.kernels import KERNELS
 
 @dataclass(frozen=True)
 class Rule:
+    """A constraint on a parameter's value. `a | b` allows whatever either allows.
+
+    `description` completes the sentence "The parameter must be ...".
+    """
+
     description: str
     allows: Callable[[Any], bool]
 
     def check(self, name: str, value: Any, owner: str) -> None:
+        """Raise a ValueError unless `value` is allowed. `owner` names the estimator's class."""
         if not self.allows(value):
             raise ValueError(
                 f"The {name!r} parameter of {owner} must be {self.description}. "
@@ -31,7 +41,8 @@ class Rule:
         )
 
 
-def one_of(*options: Any) -> Rule:
+def one_of(*options: str | float | None) -> Rule:
+    """The rule that a value equals one of `options`."""
     return Rule(
         " or ".join(map(repr, options)),
         lambda value: isinstance(value, str | Real | None) and value in options,
@@ -39,6 +50,7 @@ def one_of(*options: Any) -> Rule:
 
 
 def integer(least: int) -> Rule:
+    """The rule that a value is an integer of at least `least`. Booleans are refused."""
     return Rule(
         f"an integer of at least {least}",
         lambda value: isinstance(value, Integral) and _is_number(value) and int(value) >= least,
@@ -46,10 +58,12 @@ def integer(least: int) -> Rule:
 
 
 def _is_number(value: Any) -> bool:
+    """Whether `value` is a finite real number, and not a boolean."""
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-AUTO, NONE = one_of("auto"), one_of(None)
+AUTO = one_of("auto")
+NONE = one_of(None)
 POSITIVE = Rule("a positive number", lambda value: _is_number(value) and value > 0)
 NOT_NEGATIVE = Rule("a number of at least 0", lambda value: _is_number(value) and value >= 0)
 SHARE = Rule("above 0 and at most 1", lambda value: _is_number(value) and 0 < value <= 1)

@@ -29,13 +29,14 @@ TRANSFORMERS: list[type[Estimator]] = [
     StreamingCCA,
     WeisfeilerLehman,
 ]
+"""The estimators that are not learners."""
 
 ESTIMATORS = {cls.__name__: cls for cls in [*METHODS.values(), *TRANSFORMERS]}
-"""All of them, by the class names that stored models hold."""
+"""Every estimator, by the class names that stored models hold."""
 
 
 def build(method: str, parameters: Mapping[str, Any]) -> Learner:
-    """An unfitted learner whose parameters have been checked."""
+    """An unfitted learner of the named method, whose parameters have been checked."""
     if method not in METHODS:
         raise ValueError(unknown("method", method, METHODS))
     learner = METHODS[method]()

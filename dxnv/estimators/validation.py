@@ -1,9 +1,13 @@
-"""Checking the form of inputs without reading lazy ones. Values are checked block by block."""
+"""Input validation: the shapes, types and columns of `X`, `y` and sample weights.
+
+Lazy arrays are not read here. Their values are checked block by block, during a pass.
+"""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array
 
@@ -15,8 +19,11 @@ from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.tables.dataframes import is_numeric
 
 
-def checked_rows(estimator: Any, X: Any, *, reset: bool, name: str = "X") -> Any:
-    """`X` as the engine takes it. Its columns are recorded if `reset`, else matched or counted.
+def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "X") -> Any:
+    """`X` as a NumPy, CSR or dask matrix of numbers, with any data frame encoded.
+
+    With `reset`, as in `fit`, the columns are recorded on `estimator`. Otherwise they are matched
+    to the recorded ones by name, or else counted. `name` is what errors call `X`.
 
     An array given to a model that has an encoding must hold the encoded features.
     """
@@ -25,54 +32,64 @@ def checked_rows(estimator: Any, X: Any, *, reset: bool, name: str = "X") -> Any
             f"{name} holds graphs, but {type(estimator).__name__} takes rows of numbers. A model "
             "for graphs starts with WeisfeilerLehman(n_features=2**24)."
         )
-    form = empty_like(X) if is_lazy(X) else X
-    is_table = isinstance(form, pd.DataFrame) and (
-        _is_named(form) or not all(map(is_numeric, form.dtypes))
-    )
+    template = empty_like(X) if is_lazy(X) else X
+    needs_encoding = _needs_encoding(template)
     if reset:
-        _record_encoding(estimator, X, form if is_table else None)
+        _record_encoding(estimator, X, needs_encoding=needs_encoding)
     encoding = getattr(estimator, "encoding_", None)
     if isinstance(X, Encoded):
         X = realigned(X.X, X.encoding, encoding, X.name) if encoding else X.X
-    elif is_table:
-        X = encoded_frame(X, encoding or _as_numbers(form), name)
+    elif needs_encoding:
+        X = encoded_frame(X, encoding or _as_numbers(template), name)
     X = _checked_matrix(estimator, X, name)
     if reset and not encoding:
         estimator.n_features_in_ = X.shape[1]
-    if X.shape[1] != (width := encoding.width if encoding else estimator.n_features_in_):
-        hint = " Its columns were encoded, so pass a frame with their names." * (
-            width != estimator.n_features_in_
-        )
-        raise ValueError(
+    n_expected = encoding.width if encoding else estimator.n_features_in_
+    if X.shape[1] != n_expected:
+        message = (
             f"{name} has {X.shape[1]} features, but {type(estimator).__name__} is expecting "
-            f"{width} features as input.{hint}"
+            f"{n_expected} features as input."
         )
+        if n_expected != estimator.n_features_in_:
+            message += " Its columns were encoded, so pass a frame with their names."
+        raise ValueError(message)
     return X
 
 
-def _is_named(frame: pd.DataFrame) -> bool:
-    return any(isinstance(name, str) for name in frame.columns)
+def _needs_encoding(X: Any) -> bool:
+    """Whether `X` is a data frame with named or non-numeric columns. Any other is an array."""
+    if not isinstance(X, pd.DataFrame):
+        return False
+    is_named = any(isinstance(name, str) for name in X.columns)
+    return is_named or not all(map(is_numeric, X.dtypes))
 
 
-def _record_encoding(estimator: Any, X: Any, frame: pd.DataFrame | None) -> None:
-    for name in "encoding_", "feature_names_in_", "reading_":
-        vars(estimator).pop(name, None)
+def _record_encoding(estimator: BaseEstimator, X: Any, *, needs_encoding: bool) -> None:
+    """Forget the columns of any earlier fit, and record those of `X` if it has an encoding."""
+    for attribute in "encoding_", "feature_names_in_", "reading_":
+        vars(estimator).pop(attribute, None)
     if isinstance(X, Encoded):
-        estimator.encoding_, names = X.encoding, X.encoding.names
-    elif frame is not None:
+        estimator.encoding_ = X.encoding
+        names = X.encoding.names
+    elif needs_encoding:
         estimator.encoding_ = encoding_of(X, "X")
         names = estimator.encoding_.source
     else:
         return
-    estimator.feature_names_in_, estimator.n_features_in_ = np.array(names, object), len(names)
+    estimator.feature_names_in_ = np.array(names, dtype=object)
+    estimator.n_features_in_ = len(names)
 
 
 def _as_numbers(frame: pd.DataFrame) -> Encoding:
-    """For a model that was fitted to an array, and so knows its columns only by their order."""
+    """The encoding that takes each column as a number, in order.
+
+    It is for a model that was fitted to an array, and so knows no names.
+    """
     return Encoding.of_numbers([str(column) for column in frame.columns])
 
 
-def _checked_matrix(estimator: Any, X: Any, name: str) -> Any:
+def _checked_matrix(estimator: BaseEstimator, X: Any, name: str) -> Any:
+    """`X` as a two-dimensional NumPy, CSR or dask array of real numbers, which may be NaN."""
     if is_lazy(X):
         X = as_dask(X) if X.ndim else X
         if X.ndim != 2 or X.dtype.kind not in "biuf" or not X.shape[1] > 0:
@@ -83,21 +100,27 @@ def _checked_matrix(estimator: Any, X: Any, name: str) -> Any:
         return X
     if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
-    options = {"ensure_all_finite": False, "ensure_min_samples": int(name == "X")}
-    X = check_array(X, accept_sparse="csr", estimator=estimator, input_name=name, **options)
+    X = check_array(
+        X,
+        accept_sparse="csr",
+        ensure_all_finite=False,
+        ensure_min_samples=1 if name == "X" else 0,  # X_unlabeled may be empty.
+        estimator=estimator,
+        input_name=name,
+    )
     return X.astype(np.float64) if X.dtype.kind == "O" else X
 
 
 def checked_column(values: Any, name: str, *, most_dimensions: int = 1) -> Any:
-    """`y` or weights as a NumPy or dask array. Missing entries stay recognisable."""
+    """`y` or sample weights as a NumPy or dask array. Missing entries stay recognisable."""
     if is_sparse(values):
         raise ValueError(f"{name} is sparse. Convert it, or its chunks, with .toarray().")
     if is_lazy(values):
         values = as_dask(values) if values.ndim else values
     elif isinstance(values, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):
-        types = values.dtypes if isinstance(values, pd.DataFrame) else [values.dtype]
-        plain = all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in types)
-        values = values.to_numpy() if plain else as_objects(values)
+        dtypes = values.dtypes if isinstance(values, pd.DataFrame) else [values.dtype]
+        is_native = all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in dtypes)
+        values = values.to_numpy() if is_native else as_objects(values)
     elif isinstance(values, list | tuple) and np.asarray(values).dtype.kind == "U":
         # NumPy would turn NaN among text into the text "nan".
         values = np.array(values, dtype=object)
@@ -110,6 +133,6 @@ def checked_column(values: Any, name: str, *, most_dimensions: int = 1) -> Any:
         )
         values = values[:, 0]
     if not 1 <= values.ndim <= most_dimensions or 0 in values.shape[1:]:
-        expected = "a 1d array" + " or rows x targets" * (most_dimensions > 1)
+        expected = "a 1d array or rows x targets" if most_dimensions > 1 else "a 1d array"
         raise ValueError(f"{name} should be {expected}, but has shape {values.shape}.")
     return values
