@@ -1,6 +1,6 @@
 """Supervised Nyström: ridge regression on landmarks that the labels help to choose."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -10,12 +10,15 @@ from dxnv.estimators.base import fourier_memory
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.nystrom.landmark_selection import (
-    MOST_GREEDY,
+    MOST_GREEDY_LANDMARKS,
     SELECTIONS,
+    UNSUPERVISED,
+    ChosenBasis,
     LandmarkSelector,
-    pool_share,
+    pooled_per_selection,
+    unsupervised_landmarks,
 )
-from dxnv.estimators.nystrom.training import Trained, Trainer
+from dxnv.estimators.nystrom.training import TrainedModel, Trainer
 from dxnv.estimators.nystrom.variants import VARIANTS
 from dxnv.estimators.parameters import RULES, Rule, one_of
 from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, tuned_kernel
@@ -29,11 +32,31 @@ from dxnv.numerics.ridge import descend
 from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
 
-_SAMPLE_ROWS, _SAMPLE_VALUES, _ROWS_PER_LANDMARK = 25_000, 2**23, 5
-_FEWEST_FIRST = 500
+_LABELLED_SAMPLE_ROWS = 25_000
+"""Labelled rows that the first pass keeps. If those are all, the data is not read again."""
+_LABELLED_SAMPLE_VALUES = 2**23
+"""Bounds that sample's memory where dense rows are wide: 64 MiB of float64."""
+_LABELS_PER_LANDMARK = 5
+"""The greedy and automatic selections fit to the sample, so it must grow with the landmarks."""
+
+_FEWEST_FIRST_LANDMARKS = 500
+"""The first model's errors should show hard rows, and not a lack of landmarks."""
+_FEWEST_LABELS_TO_COMPARE = 20
+"""With fewer labels, too few can be held out to compare selections, and "auto" is uniform."""
+
 _COARSE_FUNCTIONS = 200
-_REFINING_FUNCTIONS, _REFINING_ROWS = 2000, 10_000
-_FEWEST_TO_COMPARE = 20
+"""Bounds the basis of the grid search for gamma, which fits many models."""
+_REFINING_FUNCTIONS = 2000
+"""Bounds the basis of the local search for gamma, whose fits cost the square of it."""
+_REFINING_ROWS = 10_000
+"""Bounds the labelled rows of that search."""
+_MOST_GAMMA_DOUBLINGS = 6
+"""That search doubles or halves gamma at most this many times."""
+
+_POOLED_SELECTIONS = len(SELECTIONS) - 1
+"""The greedy selection pools the candidates of all the others."""
+_SOLVER_MATRICES = 6
+"""Matrices as large as the normal equations that the memory estimate allows for solving them."""
 
 _DOCUMENTATION = """{summary}
 
@@ -49,7 +72,7 @@ _DOCUMENTATION = """{summary}
     kernel : str, default="auto"
         As for `XNVRegressor`. "auto" is RBF, or Tanimoto for sparse counts.
     gamma : float or "auto", default="auto"
-        The kernel's inverse width, on the scaled columns. "auto" minimises leave-one-out error.
+        The kernel's inverse bandwidth, on the scaled columns. "auto" minimises leave-one-out error.
     alpha : float or "auto", default="auto"
         As in scikit-learn's `Ridge`, on the Nyström features: a penalty against the *summed*
         squared error. "auto" minimises leave-one-out error.
@@ -64,7 +87,7 @@ _DOCUMENTATION = """{summary}
     scale, random_state, degree, coef0, nu
         As for `XNVRegressor`.
     first_components : int or "auto", default="auto"
-        The first model's landmarks. "auto" is `n_components`, and at least 500.{more}
+        The first model's landmarks. "auto" is `n_components`, and at least 500.{more_parameters}
 
     Attributes
     ----------
@@ -92,7 +115,16 @@ _DOCUMENTATION = """{summary}
     """
 
 
+class _Tuned(NamedTuple):
+    """The kernel with its bandwidth chosen, and a good alpha for it if one is known."""
+
+    kernel: Kernel
+    alpha_guess: float | None
+
+
 class _Nystrom(Learner):
+    """The parameters and the fit that the Nyström regressor and classifier share."""
+
     selection_losses_: dict[str, float]
     _rules: ClassVar[dict[str, Rule]] = RULES | {
         "selection": one_of("auto", *SELECTIONS),
@@ -135,49 +167,65 @@ class _Nystrom(Learner):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        if self.variant == "fourier" and self.selection not in ("auto", "uniform"):
+        if self._fourier and self.selection not in ("auto", "uniform"):
             raise ValueError(
                 f"variant='fourier' has no landmarks for selection={self.selection!r} to choose. "
                 "Leave selection as 'auto'."
             )
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
-        fourier = self.variant == "fourier"
-        kernel = self._kernel("rbf", fourier=fourier)
+        """Survey, first stage, ranking and refit.
+
+        If pass 1's sample holds every labelled row, the other passes read only that sample.
+        """
+        kernel = self._kernel("rbf", fourier=self._fourier)
         rows.with_labels().check(self._memory_estimate(len(rows), self._n_columns))
 
+        # Sample the rows, and choose the kernel on the samples.
         survey_pass = self._survey_pass(rows, draw_seed(rng))
         survey = self._survey(rows, survey_pass)  # pass 1
         self._record_labels(survey)
         trainer = self._trainer(rows, survey, draw_seed(rng))
-        kernel = self._suited(kernel, survey, fourier=fourier)
+        kernel = self._suited(kernel, survey, fourier=self._fourier)
         scaling = self._scaling(survey, kernel)
-        kernel, alpha = self._tune(kernel, scaling, survey, trainer)
+        kernel, alpha_guess = self._tune(kernel, scaling, survey, trainer=trainer)
         self._record_kernel(kernel)
 
-        count = self.n_components if fourier else len(survey.sample)
-        basis = self._drawn(kernel, scaling, survey, count, trainer.seed)
-        self.selection_, self.selection_losses_ = "uniform", {}
-        if isinstance(basis, Landmarks):
+        # Choose the basis. A supervised selection ranks the rows by a first model's errors.
+        n_sampled = self.n_components if self._fourier else len(survey.sample)
+        sampled = self._random_basis(kernel, scaling, survey, count=n_sampled, seed=trainer.seed)
+        selection = self._feasible_selection(trainer)
+        if not isinstance(sampled, Landmarks):
+            chosen = ChosenBasis(sampled, selection)
+        elif selection in UNSUPERVISED:
+            landmarks = unsupervised_landmarks(sampled, selection, self.n_components)
+            chosen = ChosenBasis(landmarks, selection)
+        else:
+            first_landmarks = sampled.take(slice(self._n_first_landmarks))
+            first_stage = trainer.fit(first_landmarks, "First stage", alpha_guess)  # pass 2
             selector = LandmarkSelector(
-                trainer,
-                basis,
-                survey.labelled,
-                survey.has_all_labels,
-                survey_pass.labelled_seed,
-                self.n_components,
-                self._first_count,
-                alpha,
+                trainer=trainer,
+                first_stage=first_stage,
+                sampled=sampled,
+                labelled=survey.labelled,
+                has_all_labels=survey.has_all_labels,
+                key_seed=survey_pass.labelled_seed,
+                count=self.n_components,
             )
-            basis = self._select(selector)  # passes 2 and 3
+            chosen = selector.choose(selection)  # pass 3
+        self.selection_ = chosen.selection
+        self.selection_losses_ = chosen.losses
 
-        trained = trainer.fit(basis, "Fitting", alpha)  # pass 4
-        targets = trainer.examples.targets
-        self.predictor_ = self._predictor(trained.expansion, survey, trained.held_out, targets)
-        self.alpha_ = trained.alpha
+        # Fit the final model to every label.
+        model = trainer.fit(chosen.basis, "Fitting", alpha_guess)  # pass 4
+        self.predictor_ = self._predictor(
+            model.expansion, survey, held_out=model.held_out, targets=trainer.examples.targets
+        )
+        self.alpha_ = model.alpha
 
     @property
     def components_(self) -> Matrix:
+        """The landmarks, (n_landmarks, n_columns), in the units of `X`."""
         assert isinstance(self.predictor_.expansion, Expansion)
         basis = self.predictor_.expansion.basis
         if not isinstance(basis, Landmarks):
@@ -185,18 +233,25 @@ class _Nystrom(Learner):
         return basis.in_raw_units()
 
     @property
+    def _fourier(self) -> bool:
+        return self.variant == "fourier"
+
+    @property
     def _supervised(self) -> bool:
-        return self.variant != "fourier" and self.selection not in ("uniform", "kmeans")
+        """Whether the labels may help to choose landmarks."""
+        return not self._fourier and self.selection not in UNSUPERVISED
 
     @property
-    def _pooled(self) -> bool:
-        affordable = self.selection == "auto" and self.n_components <= MOST_GREEDY
-        return self._supervised and (self.selection == "greedy" or affordable)
+    def _may_be_greedy(self) -> bool:
+        """Whether the greedy selection may run, alone or as a candidate of "auto"."""
+        if self.selection == "auto":
+            return self._supervised and self.n_components <= MOST_GREEDY_LANDMARKS
+        return self._supervised and self.selection == "greedy"
 
     @property
-    def _first_count(self) -> int:
+    def _n_first_landmarks(self) -> int:
         if self.first_components == "auto":
-            return max(self.n_components, _FEWEST_FIRST)
+            return max(self.n_components, _FEWEST_FIRST_LANDMARKS)
         return int(self.first_components)
 
     @property
@@ -204,95 +259,128 @@ class _Nystrom(Learner):
         return 4 if self._supervised else 2
 
     def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
-        width, waves = (
-            max(self.n_components, self._first_count * self._supervised),
-            MemoryEstimate(),
-        )
-        if self.variant == "fourier":
-            waves = fourier_memory(width, n_columns)
+        n_functions = self.n_components
+        if self._supervised:
+            n_functions = max(n_functions, self._n_first_landmarks)
+        if self._fourier:
+            frequencies = fourier_memory(n_functions, n_columns)
         else:
-            width = min(width, n_rows)
-        products, working = 8 * width**2, LabelledProducts.working_bytes(width)
-        pooled = 8 * (4 * min(pool_share(self.n_components), n_rows)) ** 2
-        here = 6 * max(products, pooled * self._pooled)
-        return waves | MemoryEstimate(working, products, "lower n_components", here)
+            frequencies = MemoryEstimate()
+            n_functions = min(n_functions, n_rows)
+        n_pooled = 0
+        if self._may_be_greedy:
+            n_pooled = _POOLED_SELECTIONS * min(pooled_per_selection(self.n_components), n_rows)
+        return frequencies | MemoryEstimate(
+            working=LabelledProducts.working_bytes(n_functions),
+            result=8 * n_functions**2,
+            here=_SOLVER_MATRICES * 8 * max(n_functions, n_pooled) ** 2,
+            hint="lower n_components",
+        )
 
     def _survey_pass(self, rows: Rows, seed: int) -> SurveyPass:
-        """Sizes depend on the data's shape alone, so that the model does too."""
-        drawn = max(self.n_components, PROBE_ROWS)
+        """The first pass, with samples large enough for every later step.
+
+        Their sizes depend on the data's shape alone, and so chunks never change the model.
+        """
+        sample_size = max(self.n_components, PROBE_ROWS)
         if self._supervised:
-            drawn = max(drawn, self._first_count, pool_share(self.n_components))
-        if self.variant != "fourier" and self.selection in ("auto", "kmeans", "greedy"):
-            drawn = max(drawn, ROWS_PER_CLUSTER * self.n_components)
-        labelled = _SAMPLE_ROWS if rows.is_sparse else _SAMPLE_VALUES // self._n_columns
-        labelled = min(labelled, _SAMPLE_ROWS)
+            n_pooled = pooled_per_selection(self.n_components)
+            sample_size = max(sample_size, self._n_first_landmarks, n_pooled)
+        if not self._fourier and self.selection in ("auto", "kmeans", "greedy"):
+            sample_size = max(sample_size, ROWS_PER_CLUSTER * self.n_components)
+
+        labelled_size = _LABELLED_SAMPLE_ROWS
+        if not rows.is_sparse:
+            labelled_size = min(labelled_size, _LABELLED_SAMPLE_VALUES // self._n_columns)
         if self._supervised and self.selection in ("auto", "greedy"):
-            labelled = max(labelled, _ROWS_PER_LANDMARK * self.n_components)
-        classes = self._label_format.classes
-        return SurveyPass(len(rows), drawn, max(labelled, TUNING_ROWS), classes, None, seed)
+            labelled_size = max(labelled_size, _LABELS_PER_LANDMARK * self.n_components)
+
+        return SurveyPass(
+            n_rows=len(rows),
+            sample_size=sample_size,
+            labelled_size=max(labelled_size, TUNING_ROWS),
+            count_classes=self._label_format.classes,
+            thinning=None,
+            seed=seed,
+        )
 
     def _trainer(self, rows: Rows, survey: Survey, seed: int) -> Trainer:
+        """The ridge trainer for all labelled rows, which works in memory if the sample has them."""
         coding = self._coding(survey)
-        examples = Examples.of(survey.labelled, coding).take(slice(TUNING_ROWS))
-        variant = "standard" if self.variant == "fourier" else self.variant
-        alpha = None if self.alpha == "auto" else float(self.alpha)
         trainer = Trainer(
-            rows.with_labels(), examples, coding, rows.tile_type, variant, alpha, seed
+            rows=rows.with_labels(),
+            examples=Examples.of(survey.labelled, coding).take(slice(TUNING_ROWS)),
+            coding=coding,
+            dtype=rows.tile_type,
+            variant="standard" if self._fourier else self.variant,
+            alpha=None if self.alpha == "auto" else float(self.alpha),
+            seed=seed,
         )
-        return trainer.on(survey.labelled) if survey.has_all_labels else trainer
+        return trainer.on_sample(survey.labelled) if survey.has_all_labels else trainer
 
-    def _drawn(
-        self, kernel: Kernel, scaling: Scaling | None, survey: Survey, count: int, seed: int
+    def _random_basis(
+        self, kernel: Kernel, scaling: Scaling | None, survey: Survey, *, count: int, seed: int
     ) -> Basis:
-        if self.variant == "fourier":
-            return FourierBasis.draw(scaling, kernel, count, self._n_columns, seed)
+        """`count` random Fourier features, or up to that many uniformly sampled landmarks."""
+        if self._fourier:
+            return FourierBasis.draw(
+                scaling, kernel, count=count, n_columns=self._n_columns, seed=seed
+            )
         return Landmarks(scaling, kernel, scaled(survey.sample.X[:count], scaling))
 
     def _tune(
-        self, kernel: Kernel, scaling: Scaling | None, survey: Survey, trainer: Trainer
-    ) -> tuple[Kernel, float | None]:
-        """The width, and a good alpha if that is known by then, from the sample alone."""
+        self, kernel: Kernel, scaling: Scaling | None, survey: Survey, *, trainer: Trainer
+    ) -> _Tuned:
+        """Choose an automatic gamma by leave-one-out error, on the samples alone.
+
+        A grid search with a small model finds the region. More landmarks can resolve a narrower
+        kernel, so a local search with a larger model then starts from there.
+        """
         if kernel.has_bandwidth:
             kernel = self._with_typical_bandwidth(kernel, survey, scaling)
         if not kernel.has_bandwidth or self.gamma != "auto":
-            return kernel, trainer.alpha
-        # A wide search with a small model finds the region. More landmarks can resolve a narrower
-        # kernel, so a larger model then walks from there.
-        coarse, fourier = min(self.n_components, _COARSE_FUNCTIONS), self.variant == "fourier"
-        start = tuned_kernel(
-            kernel, scaling, trainer.examples, coarse, fourier=fourier, seed=trainer.seed
+            return _Tuned(kernel, trainer.alpha)
+        coarse = tuned_kernel(
+            kernel,
+            scaling,
+            trainer.examples,
+            count=min(self.n_components, _COARSE_FUNCTIONS),
+            fourier=self._fourier,
+            seed=trainer.seed,
         )
-        trainer = trainer.on(survey.labelled.take(slice(_REFINING_ROWS)))
+        sample_trainer = trainer.on_sample(survey.labelled.take(slice(_REFINING_ROWS)))
         count = min(self.n_components, _REFINING_FUNCTIONS)
-        trials: dict[float, Trained] = {}
+        trials: dict[float, TrainedModel] = {}
 
-        def loss(power: float) -> float:
-            basis = self._drawn(start.narrowed(2**power), scaling, survey, count, trainer.seed)
-            guess = min(trials.values(), key=lambda trial: trial.loss).alpha if trials else None
-            trials[power] = trainer.fit(basis, "Choosing gamma", guess)
-            return trials[power].loss
+        def loss(doublings: float) -> float:
+            candidate = coarse.narrowed(2**doublings)
+            basis = self._random_basis(candidate, scaling, survey, count=count, seed=trainer.seed)
+            best_alpha = (
+                min(trials.values(), key=lambda trial: trial.loss).alpha if trials else None
+            )
+            trials[doublings] = sample_trainer.fit(basis, "Choosing gamma", best_alpha)
+            return trials[doublings].loss
 
-        best = descend(loss, start=0, step=1, reach=6, halvings=0)
-        return start.narrowed(2**best), trials[best].alpha
+        best = descend(loss, start=0, step=1, reach=_MOST_GAMMA_DOUBLINGS, halvings=0)
+        return _Tuned(coarse.narrowed(2**best), trials[best].alpha)
 
-    def _select(self, selector: LandmarkSelector) -> Landmarks:
-        n_labelled = len(selector.trainer.examples.targets.weights)
+    def _feasible_selection(self, trainer: Trainer) -> str:
+        """The selection to run. It stays "auto" only if comparing them is possible and can help."""
+        if self._fourier:
+            return "uniform"
         if self.selection != "auto":
-            self.selection_ = self.selection
-        elif self.n_labeled_ <= self.n_components:
+            return self.selection
+        if self.n_labeled_ <= self.n_components:
             # Every labelled row is then a landmark, which is exact kernel ridge regression.
-            self.selection_ = "margin"
-        elif n_labelled >= _FEWEST_TO_COMPARE:
-            candidates, self.selection_losses_ = selector.compare()
-            self.selection_ = min(candidates, key=self.selection_losses_.__getitem__)
-            return candidates[self.selection_]
-        return selector.choose(self.selection_)
+            return "margin"
+        n_examples = len(trainer.examples.targets.weights)
+        return "auto" if n_examples >= _FEWEST_LABELS_TO_COMPARE else "uniform"
 
 
 class NystromRegressor(Regressor, _Nystrom):
     __doc__ = _DOCUMENTATION.format(
         summary="A small kernel ridge regression, for any number of rows and targets.",
-        more="",
+        more_parameters="",
         name="NystromRegressor",
         truth="np.sin(X[:, 0]) * X[:, 1]",
     )
@@ -301,7 +389,7 @@ class NystromRegressor(Regressor, _Nystrom):
 class NystromClassifier(Classifier, _Nystrom):
     __doc__ = _DOCUMENTATION.format(
         summary="A small kernel classifier, by ridge regression on one-versus-rest codes.",
-        more="""
+        more_parameters="""
     unlabeled_value, class_weight
         As for `XNVClassifier`.""",
         name="NystromClassifier",
@@ -327,14 +415,14 @@ class NystromClassifier(Classifier, _Nystrom):
         nu: float = 1.5,
     ) -> None:
         super().__init__(
-            n_components,
-            kernel,
-            gamma,
-            alpha,
-            variant,
-            selection,
-            scale,
-            random_state,
+            n_components=n_components,
+            kernel=kernel,
+            gamma=gamma,
+            alpha=alpha,
+            variant=variant,
+            selection=selection,
+            scale=scale,
+            random_state=random_state,
             first_components=first_components,
             degree=degree,
             coef0=coef0,

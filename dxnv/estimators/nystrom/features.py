@@ -1,4 +1,4 @@
-"""Random kernel features, as transformers."""
+"""Nyström features and random Fourier features, as scikit-learn transformers."""
 
 from abc import abstractmethod
 from typing import Any, ClassVar, Self
@@ -24,8 +24,13 @@ from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.sampling import SurveyPass
 from dxnv.numerics.scaling import Scaling
 
+_WHITENING_MATRICES = 5
+"""Landmarks x landmarks matrices that the memory estimate allows for whitening."""
+
 
 class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
+    """The base of the transformers whose features approximate a kernel."""
+
     _fourier = False
     features_: FeatureMap
     _stored_attributes: ClassVar[dict[str, str]] = KernelEstimator._stored_attributes | {
@@ -43,24 +48,41 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
             kernel = self._kernel("rbf", fourier=self._fourier)
             rows = Rows.of(checked_rows(self, X, reset=True))
             rows.check(self._memory_estimate(len(rows), self._n_columns))
-            size = max(self._sample_size, PROBE_ROWS)
-            survey = self._survey(rows, SurveyPass(len(rows), size, 0, False, None, draw_seed(rng)))
+
+            survey = self._survey(rows, self._survey_pass(rows, draw_seed(rng)))  # pass 1
+
             kernel = self._suited(kernel, survey, fourier=self._fourier)
             scaling = self._scaling(survey, kernel)
             if kernel.has_bandwidth:
                 kernel = self._with_typical_bandwidth(kernel, survey, scaling)
             self._record_kernel(kernel)
-            self.features_ = self._draw(scaling, kernel, survey.sample.X, draw_seed(rng))
+
+            self.features_ = self._feature_map(
+                kernel, scaling, survey.sample.X, seed=draw_seed(rng)
+            )
         return self
 
     @property
     def _sample_size(self) -> int:
+        """The number of sampled rows that `_feature_map` uses."""
         return 0
 
+    def _survey_pass(self, rows: Rows, seed: int) -> SurveyPass:
+        """The only pass, which samples rows for the bandwidth and for any landmarks."""
+        return SurveyPass(
+            n_rows=len(rows),
+            sample_size=max(self._sample_size, PROBE_ROWS),
+            labelled_size=0,
+            count_classes=False,
+            thinning=None,
+            seed=seed,
+        )
+
     @abstractmethod
-    def _draw(
-        self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int
-    ) -> FeatureMap: ...
+    def _feature_map(
+        self, kernel: Kernel, scaling: Scaling | None, sample: Matrix, seed: int
+    ) -> FeatureMap:
+        """Draw the map from rows to features. `sample` holds uniformly sampled, unscaled rows."""
 
     def transform(self, X: Any) -> Any:
         """Features whose dot products approximate the kernel; a dask array for lazy `X`."""
@@ -140,12 +162,11 @@ class NystromFeatures(_Features):
         return self.n_components * (ROWS_PER_CLUSTER if self.selection == "kmeans" else 1)
 
     def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
-        return MemoryEstimate(
-            hint="lower n_components", here=5 * 8 * min(self.n_components, n_rows) ** 2
-        )
+        matrix_bytes = 8 * min(self.n_components, n_rows) ** 2
+        return MemoryEstimate(here=_WHITENING_MATRICES * matrix_bytes, hint="lower n_components")
 
-    def _draw(
-        self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int
+    def _feature_map(
+        self, kernel: Kernel, scaling: Scaling | None, sample: Matrix, seed: int
     ) -> FeatureMap:
         points = scaled(sample[: self._sample_size], scaling)
         if self.selection == "kmeans":
@@ -156,6 +177,7 @@ class NystromFeatures(_Features):
 
     @property
     def components_(self) -> Matrix:
+        """The landmarks, (n_landmarks, n_columns), in the units of `X`."""
         assert isinstance(self.features_.basis, Landmarks)
         return self.features_.basis.in_raw_units()
 
@@ -202,8 +224,10 @@ class FourierFeatures(_Features):
     def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
         return fourier_memory(self.n_components, n_columns)
 
-    def _draw(
-        self, scaling: Scaling | None, kernel: Kernel, sample: Matrix, seed: int
+    def _feature_map(
+        self, kernel: Kernel, scaling: Scaling | None, sample: Matrix, seed: int
     ) -> FeatureMap:
-        waves = FourierBasis.draw(scaling, kernel, self.n_components, self._n_columns, seed)
-        return FeatureMap(waves, float(np.sqrt(2 / len(waves))))
+        basis = FourierBasis.draw(
+            scaling, kernel, count=self.n_components, n_columns=self._n_columns, seed=seed
+        )
+        return FeatureMap(basis, float(np.sqrt(2 / len(basis))))

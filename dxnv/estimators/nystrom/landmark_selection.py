@@ -1,147 +1,218 @@
-"""Choosing landmarks: without labels, from a first model's errors, or by a trial of them all."""
+"""Landmark selection: without labels, from a first model's errors, or by validating each way."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
 
 from dxnv.engine.blas import blas_threads_for
 from dxnv.estimators.kmeans import cluster_centres
-from dxnv.estimators.nystrom.margins import RANKINGS, MarginPass, Ranked
-from dxnv.estimators.nystrom.training import Trained, Trainer
-from dxnv.numerics.bases import Landmarks
+from dxnv.estimators.nystrom.margins import NO_VALIDATION_ROWS, RANKINGS, MarginPass, RankedRows
+from dxnv.estimators.nystrom.training import TrainedModel, Trainer
+from dxnv.numerics.bases import Basis, Landmarks
 from dxnv.numerics.matrices import Array, Matrix, stack
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.predictors import row_losses
 from dxnv.numerics.sampling import Sample
 
-SELECTIONS = ("uniform", "kmeans", *RANKINGS, "greedy")
-MOST_GREEDY = 3000
+UNSUPERVISED = ("uniform", "kmeans")
+"""The selections that need no labels, and so no first model."""
+SELECTIONS = (*UNSUPERVISED, *RANKINGS, "greedy")
+
+MOST_GREEDY_LANDMARKS = 3000
 """With more landmarks, "auto" leaves out the greedy selection, whose pool would be too large."""
+_FEWEST_POOLED = 500
+"""Each selection offers the greedy one this many candidates at least, so that it has a choice."""
+_MOST_POOLED = 1500
+"""Caps each selection's offer, since the pool's normal equations grow with its square."""
 
-_FEWEST_POOLED, _MOST_POOLED = 500, 1500
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 5000
-_DENSE_CENTRES = 2**24
+_VALIDATION_SHARE = 0.2
+"""The share of the labelled sample on which "auto" compares selections. The rest fits them."""
+_MOST_VALIDATION_ROWS = 5000
+"""Bounds the cost of that comparison, and the rows that it keeps from becoming landmarks."""
+_MOST_CENTRE_VALUES = 2**24
+"""k-means centres are dense. For sparse rows, they are no candidate above this many values."""
+
+_ROUNDING_SHARE = 1e-10
+"""Below this share of its own squared norm, what is left of a basis function is rounding."""
+_TIE_TOLERANCE = 1e-6
+"""Gains within this share of the best tie, so that rounding never decides between copies."""
 
 
-def pool_share(count: int) -> int:
-    """How many candidates each of the other selections gives the greedy one."""
+@dataclass(frozen=True)
+class ChosenBasis:
+    """The final model's basis, and the name of the selection that gave it.
+
+    `losses` has the validation loss of each selection, if they were compared.
+    """
+
+    basis: Basis
+    selection: str
+    losses: dict[str, float] = field(default_factory=dict)
+
+
+def pooled_per_selection(count: int) -> int:
+    """How many candidates each other selection offers the greedy one, for `count` landmarks.
+
+    Half of `count` overrides the cap, so that the pool stays larger than what is chosen from it.
+    """
     return max(min(count, _MOST_POOLED), _FEWEST_POOLED, count // 2)
+
+
+def unsupervised_landmarks(sampled: Landmarks, selection: str, count: int) -> Landmarks:
+    """Up to `count` landmarks from a uniform sample of rows: its first, or its k-means centres."""
+    if selection == "kmeans":
+        return replace(sampled, points=cluster_centres(sampled.points, count))
+    return sampled.take(slice(count))
 
 
 @dataclass(frozen=True)
 class LandmarkSelector:
-    """Chooses up to `count` landmarks.
+    """Supervised selection of up to `count` landmarks, from the errors of a `first_stage` model.
 
-    `drawn` are uniform, from all rows. `labelled` is a uniform sample of the labelled rows, whose
-    keys came from `key_seed`; if it is `complete`, it has them all. `guess` is a good alpha, if
-    one is known.
+    `sampled` is a uniform sample of all rows. `labelled` is a uniform sample of the labelled rows,
+    whose keys came from `key_seed`. If it `has_all_labels`, the data is not read again.
     """
 
     trainer: Trainer
-    drawn: Landmarks
+    first_stage: TrainedModel
+    sampled: Landmarks
     labelled: Sample
-    complete: bool
+    has_all_labels: bool
     key_seed: int
     count: int
-    first_count: int
-    guess: float | None
 
-    def choose(self, selection: str) -> Landmarks:
-        if selection == "uniform":
-            return self.drawn.take(slice(self.count))
-        if selection == "kmeans":
-            return self._at(cluster_centres(self.drawn.points, self.count))
+    def choose(self, selection: str) -> ChosenBasis:
+        """The landmarks of one of the `RANKINGS`, of "greedy" or of "auto", in one ranking pass."""
         if selection in RANKINGS:
-            ranked = self._rank((selection,), self.count, self.labelled, held_out=-1.0)
-            return self._at(ranked[selection].first(self.count))
-        return self._candidates(self.labelled, held_out=-1.0, greedy=True)["greedy"]
+            ranked = self._rank((selection,), self.count, self.labelled)[selection]
+            return ChosenBasis(self._landmarks_at(ranked.top_points(self.count)), selection)
+        if selection == "greedy":
+            return ChosenBasis(self._candidates(self.labelled, greedy=True)["greedy"], selection)
+        candidates, losses = self.compare()
+        best = min(candidates, key=lambda name: losses[name])
+        return ChosenBasis(candidates[best], best, losses)
 
     def compare(self) -> tuple[dict[str, Landmarks], dict[str, float]]:
-        """Every selection, and its loss on labelled rows that it was not chosen or fitted by."""
+        """Each selection's landmarks, and each one's loss on validation rows.
+
+        Those rows are never ranked, and no candidate is fitted to them.
+        """
         assert self.labelled.y is not None
-        weights = self.trainer.coding.encode(self.labelled.y, np.ones(len(self.labelled))).weights
-        rows = np.flatnonzero(weights)
-        size = min(int(_HELD_OUT_SHARE * len(rows)), _MOST_HELD_OUT)
-        held, rest = self.labelled.take(rows[:size]), self.labelled.take(rows[size:])
-        candidates = self._candidates(rest, held.keys[-1], greedy=self.count <= MOST_GREEDY)
-        trainer = replace(self.trainer.on(rest), alpha=self._first_stage.alpha)
-        judges = Examples.of(held, trainer.coding)
+        coding = self.trainer.coding
+        class_weights = coding.encode(self.labelled.y, np.ones(len(self.labelled))).weights
+        usable = np.flatnonzero(class_weights)
+        n_validation = min(int(_VALIDATION_SHARE * len(usable)), _MOST_VALIDATION_ROWS)
+        # A sample is in key order, so one key tells the validation rows from all the others.
+        validation = self.labelled.take(usable[:n_validation])
+        training = self.labelled.take(usable[n_validation:])
+        candidates = self._candidates(
+            training,
+            greedy=self.count <= MOST_GREEDY_LANDMARKS,
+            last_validation_key=validation.keys[-1],
+        )
+
+        trainer = replace(self.trainer.on_sample(training), alpha=self.first_stage.alpha)
+        examples = Examples.of(validation, coding)
         losses = {}
-        for name, basis in candidates.items():
-            outputs = trainer.fit(basis, f"Trying {name}").expansion(judges.X, trainer.dtype)
-            each = row_losses(outputs, judges.targets, trainer.coding)
-            losses[name] = float(np.average(each, weights=judges.targets.weights))
+        for name, landmarks in candidates.items():
+            model = trainer.fit(landmarks, f"Trying {name}")
+            outputs = model.expansion(examples.X, trainer.dtype)
+            loss_by_row = row_losses(outputs, examples.targets, coding)
+            losses[name] = float(np.average(loss_by_row, weights=examples.targets.weights))
         return candidates, losses
 
-    def _at(self, points: Matrix) -> Landmarks:
-        return replace(self.drawn, points=points)
-
-    @cached_property
-    def _first_stage(self) -> Trained:
-        return self.trainer.fit(self.drawn.take(slice(self.first_count)), "First stage", self.guess)
+    def _landmarks_at(self, points: Matrix) -> Landmarks:
+        return replace(self.sampled, points=points)
 
     def _rank(
-        self, rankings: tuple[str, ...], count: int, sample: Sample, held_out: float
-    ) -> dict[str, Ranked]:
-        """Ranks the rows with keys above `held_out`, of which `sample` is one."""
-        trainer, first = self.trainer, self._first_stage
-        if self.complete:
-            trainer, held_out = trainer.on(sample), -1.0
-        ranker = MarginPass(
-            rankings, count, first.expansion, trainer.coding, trainer.dtype, self.key_seed, held_out
+        self,
+        rankings: tuple[str, ...],
+        count: int,
+        training: Sample,
+        last_validation_key: float = NO_VALIDATION_ROWS,
+    ) -> dict[str, RankedRows]:
+        """Run the ranking pass over the labelled rows with keys above `last_validation_key`.
+
+        `training` is the sample of those rows. Where it has them all, it is ranked in memory.
+        """
+        rows = self.trainer.rows
+        if self.has_all_labels:
+            rows = self.trainer.on_sample(training).rows
+            # These rows are numbered anew, so have other keys, and none is a validation row.
+            last_validation_key = NO_VALIDATION_ROWS
+        margin_pass = MarginPass(
+            rankings=rankings,
+            count=count,
+            model=self.first_stage.expansion,
+            coding=self.trainer.coding,
+            dtype=self.trainer.dtype,
+            key_seed=self.key_seed,
+            last_validation_key=last_validation_key,
         )
-        return trainer.rows.reduce(ranker, "Ranking rows")
+        return rows.reduce(margin_pass, "Ranking rows")
 
-    def _candidates(self, sample: Sample, held_out: float, *, greedy: bool) -> dict[str, Landmarks]:
-        share = pool_share(self.count)
-        ranked = self._rank(RANKINGS, max(self.count, share), sample, held_out)
-        names = ["uniform", "kmeans"]
-        if sparse.issparse(sample.X) and self.count * sample.X.shape[1] > _DENSE_CENTRES:
-            names.remove("kmeans")
-        found = {name: self.choose(name) for name in names}
-        found |= {name: self._at(rows.first(self.count)) for name, rows in ranked.items()}
+    def _candidates(
+        self, training: Sample, *, greedy: bool, last_validation_key: float = NO_VALIDATION_ROWS
+    ) -> dict[str, Landmarks]:
+        """The landmarks of each selection, by its name. The greedy one picks from the others'."""
+        n_pooled = pooled_per_selection(self.count)
+        n_ranked = max(self.count, n_pooled)
+        ranked = self._rank(RANKINGS, n_ranked, training, last_validation_key=last_validation_key)
+
+        candidates = {"uniform": unsupervised_landmarks(self.sampled, "uniform", self.count)}
+        n_centre_values = self.count * training.X.shape[1]
+        if not sparse.issparse(training.X) or n_centre_values <= _MOST_CENTRE_VALUES:
+            candidates["kmeans"] = unsupervised_landmarks(self.sampled, "kmeans", self.count)
+        for name, rows in ranked.items():
+            candidates[name] = self._landmarks_at(rows.top_points(self.count))
+
         if greedy:
-            pool = [self.drawn.points[:share], *(rows.first(share) for rows in ranked.values())]
-            pool += [found["kmeans"].points[:share]] if "kmeans" in found else []
-            found["greedy"] = self._greedy(self._at(stack(pool)), sample)
-        return found
+            pool = [self.sampled.points[:n_pooled]]
+            pool += [rows.top_points(n_pooled) for rows in ranked.values()]
+            if "kmeans" in candidates:
+                pool.append(candidates["kmeans"].points[:n_pooled])
+            candidates["greedy"] = self._greedy(self._landmarks_at(stack(pool)), training)
+        return candidates
 
-    def _greedy(self, pool: Landmarks, sample: Sample) -> Landmarks:
-        normal_equations = self.trainer.on(sample).normal_equations(pool, "Comparing landmarks")
+    def _greedy(self, pool: Landmarks, training: Sample) -> Landmarks:
+        """The landmarks of `pool` that, one at a time, lower the ridge loss on `training` most."""
+        equations = self.trainer.on_sample(training).normal_equations(pool, "Comparing landmarks")
         with blas_threads_for(len(pool)):
+            # The penalty plus the covariance, in place because the matrix is large.
             matrix = pool.gram()
-            matrix *= self._first_stage.alpha / normal_equations.weight
-            matrix += normal_equations.gram
-            return pool.take(forward_selection(matrix, normal_equations.cross, self.count))
-
-
-# Below this share of its own size, what is left of a function is rounding.
-_SPENT = 1e-10
+            matrix *= self.first_stage.alpha / equations.weight
+            matrix += equations.gram
+            return pool.take(forward_selection(matrix, equations.cross, self.count))
 
 
 def forward_selection(matrix: Array, cross: Array, count: int) -> Array:
-    """Up to `count` positions, best first, for the normal equations `matrix @ w = cross`.
+    """Greedy forward selection of basis functions, for the normal equations `matrix @ w = cross`.
+
+    `matrix` is (n_functions, n_functions), and `cross` is (n_functions, n_outputs). The result has
+    from one to `count` positions, best first.
 
     This is a Cholesky factorisation whose next pivot is the function with the largest exact gain
     (Chen, Cowan and Grant 1991).
     """
-    sizes, cross = np.diag(matrix).copy(), cross.copy()
-    least = _SPENT * sizes
+    # These two describe each function's part that is orthogonal to those already chosen.
+    squared_norms = np.diag(matrix).copy()
+    cross = cross.copy()
+    rounding = _ROUNDING_SHARE * squared_norms
     factor = np.empty((count, len(matrix)))
     chosen: list[int] = []
     for step in range(count):
-        if not (live := sizes > least).any():
+        independent = squared_norms > rounding
+        if not independent.any():
             break
-        gains = np.einsum("ij,ij->i", cross, cross) / np.where(live, sizes, 1)
-        gains[~live] = -1
-        # Copies of a function tie, and rounding must not decide between them.
-        best = int((gains >= gains.max() * (1 - 1e-6)).argmax())
-        pivot = np.sqrt(sizes[best])
+        gains = np.einsum("ij,ij->i", cross, cross) / np.where(independent, squared_norms, 1)
+        gains[~independent] = -1
+        best = int((gains >= gains.max() * (1 - _TIE_TOLERANCE)).argmax())
+        pivot = np.sqrt(squared_norms[best])
         factor[step] = (matrix[best] - factor[:step, best] @ factor[:step]) / pivot
         cross -= np.outer(factor[step], cross[best] / pivot)
-        sizes -= factor[step] ** 2
-        sizes[best] = 0
+        squared_norms -= factor[step] ** 2
+        squared_norms[best] = 0
         chosen.append(best)
+    # A model needs one function, even if every one is zero.
     return np.array(chosen or [0], dtype=np.intp)

@@ -1,10 +1,12 @@
 """Ridge regression on any basis, over any number of labelled rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dxnv.engine.blas import blas_threads_for
 from dxnv.engine.labels import LabelFormat
@@ -16,16 +18,25 @@ from dxnv.numerics.kernels import OVERFLOW
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.normal_equations import Examples, LabelledProducts
 from dxnv.numerics.predictors import Expansion
-from dxnv.numerics.ridge import NormalEquations, Ridge, descend
+from dxnv.numerics.ridge import NormalEquations, Ridge, RidgeFit, descend
 from dxnv.numerics.sampling import Sample
 from dxnv.numerics.targets import ClassCoding, Coding
 
 _ORIGIN_ROWS = 256
+"""Rows that give the mean about which products are summed. A rough one limits rounding enough."""
+_TYPICAL_ALPHA_FACTOR = 10
+"""With no guess, the search for alpha starts at this many times one row's weighted variance."""
+_MOST_ALPHA_DECADES = 10
+"""The search for alpha walks at most this many powers of ten, before a last half step."""
 
 
 @dataclass(frozen=True)
-class Trained:
-    """`expansion` predicts coded targets. `held_out` and `loss` are from leave-one-out."""
+class TrainedModel:
+    """A fitted ridge regression, whose `expansion` predicts the coded targets.
+
+    `held_out` is (n_examples, n_outputs): the leave-one-out predictions for the trainer's examples.
+    `loss` is their weighted mean squared error.
+    """
 
     expansion: Expansion
     alpha: float
@@ -35,58 +46,83 @@ class Trained:
 
 @dataclass(frozen=True)
 class Trainer:
-    """Fits to the labelled `rows` in one pass. `examples` are a uniform sample of those."""
+    """Fits ridge regressions to the labelled `rows`, in one pass for each basis.
+
+    `examples` are a uniform sample of those rows, on which leave-one-out error is measured. `dtype`
+    is that of the kernel tiles. An `alpha` of None is chosen anew for each fit.
+    """
 
     rows: Rows
     examples: Examples
     coding: Coding
-    dtype: Any
+    dtype: DTypeLike
     variant: str
     alpha: float | None
     seed: int
 
-    def on(self, sample: Sample) -> Self:
-        """The same, with a sample in memory as its only rows."""
+    def on_sample(self, sample: Sample) -> Self:
+        """The same trainer, with a sample in memory as its only rows."""
         label_format = LabelFormat(classes=isinstance(self.coding, ClassCoding))
         rows = Rows.of(sample.X, sample.y, label_format, sample_weight=sample.weights)
         examples = Examples.of(sample, self.coding).take(slice(TUNING_ROWS))
         return replace(self, rows=rows, examples=examples)
 
     def normal_equations(self, basis: Basis, title: str) -> NormalEquations:
+        """Sum the normal equations of `basis` in one pass, whose progress is shown as `title`."""
         values = basis.values(self.examples.X[:_ORIGIN_ROWS])
-        products = LabelledProducts.about(basis, self.coding, values, self.dtype)
+        products = LabelledProducts.about(basis, self.coding, values=values, dtype=self.dtype)
         return products.normal_equations(self.rows.one_block_a_core().reduce(products, title))
 
-    def fit(self, basis: Basis, title: str, guess: float | None = None) -> Trained:
-        """An `alpha` of None is searched for from `guess`, on the totals, with no further pass."""
-        normal_equations, targets = self.normal_equations(basis, title), self.examples.targets
+    def fit(self, basis: Basis, title: str, alpha_guess: float | None = None) -> TrainedModel:
+        """Fit a ridge regression on `basis`, in one pass.
+
+        The search for an automatic alpha starts at `alpha_guess`. It solves the same normal
+        equations again, so it needs no further pass.
+        """
+        equations = self.normal_equations(basis, title)
+        targets = self.examples.targets
         with blas_threads_for(len(basis)):
-            values, space = (
-                basis.values(self.examples.X),
-                WeightSpace.of(basis, self.variant, self.seed),
-            )
+            values = basis.values(self.examples.X)
+            space = WeightSpace.of(basis, self.variant, self.seed)
             if space.directions is not None:
-                normal_equations = normal_equations.projected(space.directions)
-            features = space.coordinates(values)
-            ridge = Ridge(features, targets.values, targets.weights, normal_equations, space.metric)
-            solve = cache(lambda alpha: ridge.solve(alpha / ridge.weight))
-            if (alpha := self.alpha) is None:
-                start = guess or _typical_alpha(normal_equations, space, targets.weights)
-                alpha = start * 10.0 ** descend(
-                    lambda power: getattr(solve(start * 10.0**power), "loss", np.inf),
-                    start=0,
-                    step=1,
-                    reach=10,
-                    halvings=1,
-                )
+                equations = equations.projected(space.directions)
+            ridge = Ridge(
+                space.coordinates(values),
+                targets.values,
+                targets.weights,
+                equations=equations,
+                metric=space.metric,
+            )
+
+            @cache
+            def solve(alpha: float) -> RidgeFit | None:
+                # alpha is set against the summed squared error, and `Ridge` takes the mean.
+                return ridge.solve(alpha / ridge.weight)
+
+            alpha = self.alpha
+            if alpha is None:
+                start = alpha_guess or _typical_alpha(equations, space, targets.weights)
+                alpha = _best_alpha(solve, start)
             fit = solve(alpha)
         if fit is None or not np.isfinite(fit.loss):
             raise ValueError(OVERFLOW)
-        expansion = Expansion.of(basis, space.weights(fit.coefficients), fit.intercept, values)
-        return Trained(expansion, float(alpha), fit.held_out, fit.loss)
+        weights = space.weights(fit.coefficients)
+        expansion = Expansion.of(basis, weights, intercept=fit.intercept, values=values)
+        return TrainedModel(expansion, alpha=float(alpha), held_out=fit.held_out, loss=fit.loss)
 
 
-def _typical_alpha(normal_equations: NormalEquations, space: WeightSpace, weights: Array) -> float:
-    """A penalty in the units of the kernel and of the weights, at which the loss is not flat."""
-    spread = np.trace(normal_equations.gram) / (np.trace(space.metric) or 1.0)
-    return float(10 * spread * weights.mean()) or 1.0
+def _typical_alpha(equations: NormalEquations, space: WeightSpace, weights: Array) -> float:
+    """A penalty in the units of the kernel and the sample weights, where the loss is not flat."""
+    variance = np.trace(equations.gram) / (np.trace(space.metric) or 1.0)
+    return float(_TYPICAL_ALPHA_FACTOR * variance * weights.mean()) or 1.0
+
+
+def _best_alpha(solve: Callable[[float], RidgeFit | None], start: float) -> float:
+    """The alpha at a local minimum of leave-one-out error, in powers of ten from `start`."""
+
+    def loss(power: float) -> float:
+        fit = solve(start * 10.0**power)
+        return np.inf if fit is None else fit.loss
+
+    best_power = descend(loss, start=0, step=1, reach=_MOST_ALPHA_DECADES, halvings=1)
+    return start * 10.0**best_power

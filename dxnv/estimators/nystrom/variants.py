@@ -1,6 +1,10 @@
-"""The Nyström variants. Each is a space for the landmarks' weights, with a norm on it."""
+"""The standard, ensemble and randomized Nyström variants.
+
+Each is a space for the landmarks' weights, with a norm on it, so one ridge solver serves them all.
+"""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -12,51 +16,72 @@ from dxnv.numerics.whitening import inverse_root
 VARIANTS = ("standard", "ensemble", "randomized")
 
 _EXPERTS = 5
-_OVERSAMPLING, _POWER_STEPS = 10, 2
+"""The approximations that an ensemble averages. With more, each would have fewer landmarks."""
+_OVERSAMPLING = 10
+"""Directions that the randomized SVD follows beyond its rank, which sharpen the last ones kept."""
+_POWER_STEPS = 2
+"""Power iterations of the randomized SVD. Each adds accuracy, for a product and a QR."""
 
 
 @dataclass(frozen=True)
 class WeightSpace:
-    """Weights are `directions @ c`, or just `c`, and their squared norm is `c @ metric @ c`."""
+    """The weights that a variant allows on the basis functions, and the norm that ridge penalises.
+
+    For coefficients `c`, the weights are `directions @ c`, or just `c` if `directions` is None.
+    Their squared norm is `c @ metric @ c`. `directions` is (n_functions, rank), and `metric` is
+    (rank, rank).
+    """
 
     directions: Array | None
     metric: Array
 
     @classmethod
     def of(cls, basis: Basis, variant: str, seed: int) -> "WeightSpace":
+        """The space of one of the `VARIANTS`. Only "randomized" uses the `seed`."""
         if variant == "ensemble":
             return cls(None, _ensemble_metric(basis))
         if variant == "randomized":
-            eigenvalues, eigenvectors = _leading(basis.gram(), max(len(basis) // 2, 1), seed)
+            rank = max(len(basis) // 2, 1)
+            eigenvalues, eigenvectors = _top_eigenpairs(basis.gram(), rank, seed)
             return cls(eigenvectors, np.diag(eigenvalues))
         return cls(None, basis.gram())
 
     def weights(self, coefficients: Array) -> Array:
+        """Weights on the basis functions, (n_functions, k), from coefficients, (rank, k)."""
         return coefficients if self.directions is None else self.directions @ coefficients
 
     def coordinates(self, values: Array) -> Array:
+        """Basis values, (n_rows, n_functions), projected on the directions: (n_rows, rank)."""
         return values if self.directions is None else values @ self.directions
 
     def mixing(self) -> Array:
-        """From basis values to features whose dot products approximate the kernel."""
+        """The (n_functions, rank) matrix that turns basis values into Nyström features."""
         return self.weights(inverse_root(self.metric))
 
 
 def _ensemble_metric(basis: Basis) -> Array:
-    """The mean of several smaller approximations (Kumar, Mohri and Talwalkar 2009)."""
-    count = min(_EXPERTS, len(basis))
-    edges = [len(basis) * expert // count for expert in range(count + 1)]
-    return count * block_diag(*(basis.take(span).gram() for span in map(slice, edges, edges[1:])))
+    """The block-diagonal metric of ensemble Nyström (Kumar, Mohri and Talwalkar 2009).
+
+    It gives the mean of several approximations, each from its own share of the landmarks.
+    """
+    n_experts = min(_EXPERTS, len(basis))
+    edges = [len(basis) * expert // n_experts for expert in range(n_experts + 1)]
+    experts = [basis.take(slice(start, stop)) for start, stop in pairwise(edges)]
+    return n_experts * block_diag(*(expert.gram() for expert in experts))
 
 
-def _leading(gram: Array, rank: int, seed: int) -> tuple[Array, Array]:
-    """The top eigenpairs, by randomized subspace iteration (Li, Kwok and Lu 2010)."""
-    width = min(rank + _OVERSAMPLING, len(gram))
-    span = np.random.default_rng(seed).standard_normal((len(gram), width))
+def _top_eigenpairs(gram: Array, rank: int, seed: int) -> tuple[Array, Array]:
+    """The top eigenpairs of `gram`, by randomized subspace iteration (Li, Kwok and Lu 2010).
+
+    The eigenvalues are (rank,), largest first, and the eigenvectors are (len(gram), rank).
+    """
+    n_directions = min(rank + _OVERSAMPLING, len(gram))
+    subspace = np.random.default_rng(seed).standard_normal((len(gram), n_directions))
     for _ in range(_POWER_STEPS + 1):
-        span = np.linalg.qr(gram @ span)[0]
-    eigenvalues, rotation = np.linalg.eigh(span.T @ gram @ span)
-    eigenvectors = span @ rotation[:, : -rank - 1 : -1]
-    # Fix the sign that the decomposition leaves open.
+        subspace = np.linalg.qr(gram @ subspace)[0]
+    eigenvalues, rotation = np.linalg.eigh(subspace.T @ gram @ subspace)
+    largest_first = slice(None, -rank - 1, -1)
+    eigenvectors = subspace @ rotation[:, largest_first]
+    # The decomposition leaves each vector's sign open, so make its largest entry positive.
     signs = np.sign(eigenvectors[np.abs(eigenvectors).argmax(axis=0), range(rank)])
-    return np.maximum(eigenvalues[: -rank - 1 : -1], 0), eigenvectors * signs
+    return np.maximum(eigenvalues[largest_first], 0), eigenvectors * signs
