@@ -3,6 +3,7 @@ import shutil
 from unittest import mock
 
 import dask.array as da
+import fsspec
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
@@ -17,7 +18,7 @@ from sklearn.svm import SVC, SVR
 import dxnv
 from dxnv import FaLKClassifier, FaLKRegressor
 from dxnv.engine import memory
-from dxnv.estimators.falk import cell_store
+from dxnv.estimators.falk import cell_store, cover
 from dxnv.estimators.falk import estimator as falk
 from tests.support.sources import cut, small_blocks
 
@@ -131,6 +132,7 @@ def test_local_model_selection_narrows_the_kernel_for_a_fine_pattern_and_widens_
     assert (fixed.C_, fixed.gamma_, fixed.gamma_factor_) == (10, 6, None)
     noisy = FaLKRegressor(random_state=0).fit(BOARD, BOARD[:, 0] + BOARD_TEST[:, 0])
     assert noisy.C_ * noisy.gamma_factor_ < 10
+    assert noisy.gamma_factor_ < 1
 
 
 @pytest.mark.slow
@@ -161,6 +163,7 @@ def test_a_store_may_be_a_url():
     model = FaLKClassifier(100, cell_size=200, random_state=0)
     expected = clone(model).fit(X, CLASSES).predict(TEST)
     model.set_params(store="memory://falk-store").fit(X, CLASSES)
+    assert fsspec.filesystem("memory").glob("/falk-store/cells-*.zarr")
     assert_array_equal(model.predict(TEST), expected)
 
 
@@ -256,7 +259,9 @@ def test_workers_fit_the_model_that_threads_fit(with_store, tmp_path):
     with mock.patch.object(falk, "_CLUSTER_ROWS", 10**9):
         expected = model.fit(BOARD, colour(BOARD)).predict_proba(BOARD_TEST)
     model.set_params(store=tmp_path if with_store else None)
-    model.fit(da.from_array(BOARD, (5000, 2)), da.from_array(colour(BOARD), 5000))
+    # The workers are other processes, which this patch does not reach.
+    with mock.patch.object(cover, "train", side_effect=AssertionError("Trained in the client.")):
+        model.fit(da.from_array(BOARD, (5000, 2)), da.from_array(colour(BOARD), 5000))
     assert_allclose(model.predict_proba(da.from_array(BOARD_TEST)).compute(), expected, atol=1e-6)
 
 
@@ -299,6 +304,11 @@ def test_a_failed_fit_leaves_nothing_in_the_store(tmp_path):
     with pytest.raises(ValueError, match="overflow"):
         model.fit(X, Y)
     assert not os.listdir(tmp_path)
+    # That fit failed in model selection. This one fails once the cells' store has been made.
+    full_disk = mock.patch.object(cell_store, "put_array", side_effect=OSError("The disk is full"))
+    with full_disk, pytest.raises(OSError, match="The disk is full"):
+        FaLKRegressor(C=1, gamma=0.4, store=tmp_path).fit(X, Y)
+    assert not os.listdir(tmp_path)
 
 
 def test_large_data_needs_a_store():
@@ -309,6 +319,9 @@ def test_large_data_needs_a_store():
 def test_skin_stays_within_its_cells(public_table):
     table = public_table("skin").sample(frac=1, random_state=0).to_numpy()
     train, test = np.split(table, [200_000])
-    model = FaLKClassifier(cell_size=20_000, random_state=0).fit(train[:, :-1], train[:, -1])
+    with mock.patch.object(falk, "CellIndex", wraps=cover.CellIndex) as indexed:
+        model = FaLKClassifier(cell_size=20_000, random_state=0).fit(train[:, :-1], train[:, -1])
+    read_cell = indexed.call_args.args[0]
+    assert max(len(read_cell(number)) for number in range(model.n_cells_)) <= 20_000
     assert model.n_models_ < 1500
     assert model.score(test[:, :-1], test[:, -1]) > 0.999

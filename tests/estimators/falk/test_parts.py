@@ -64,6 +64,7 @@ def test_each_centre_is_the_uncovered_row_farthest_from_the_earlier_ones():
     points = cloud(2000, 2)
     points = points[spatial_order(points)]
     found = cover(points, n_to_cover=2000, n_neighbours=80, n_inner=40)
+    assert len(found.centres) >= 2000 / 40
     for at in range(1, len(found.centres)):
         gaps = cdist(points, points[found.centres[:at]]).min(axis=1)
         gaps[found.neighbourhoods[:at, :40]] = -1

@@ -8,7 +8,8 @@ import dask.array as da
 import networkx as nx
 import numpy as np
 import pytest
-from hypothesis import given, settings
+import zarr
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -18,7 +19,7 @@ from sklearn.svm import SVC
 
 import dxnv
 from dxnv import Graphs, WeisfeilerLehman, wl_distinguishes, wl_kernel
-from dxnv.estimators.wl import gram
+from dxnv.estimators.wl import gram, relabelling
 from tests.support import oracles
 from tests.support.graphs import labelled, random_graphs, stored
 
@@ -74,6 +75,7 @@ def test_the_order_of_nodes_and_edges_changes_nothing(seed):
 
 @settings(max_examples=8)
 @given(seeds, st.integers(3, 60), st.sampled_from([None, 7]), st.booleans())
+@example(0, 10, None, True)
 def test_partitions_change_nothing(seed, size, n_features, edge_labels):
     hub = nx.star_graph(12)
     nx.set_node_attributes(hub, "C", "label")
@@ -81,7 +83,10 @@ def test_partitions_change_nothing(seed, size, n_features, edge_labels):
     graphs = labelled([*random_graphs(3, seed), hub])
     whole = WeisfeilerLehman(2, n_features, edge_labels)
     parted = WeisfeilerLehman(2, n_features, edge_labels, partition_size=size)
-    assert same(parted.fit_transform(graphs), whole.fit_transform(graphs))
+    with mock.patch.object(relabelling, "next_labels", wraps=relabelling.next_labels) as relabelled:
+        assert same(parted.fit_transform(graphs), whole.fit_transform(graphs))
+    # Only partitions go through that name. The hub has 13 nodes and 24 edge ends.
+    assert relabelled.called or size >= 37
     assert_array_equal(parted.node_labels(graphs), whole.node_labels(graphs))
 
 
@@ -130,6 +135,7 @@ def test_a_kernel_is_written_in_blocks(kernel, tmp_path):
     graphs = stored(GRAPHS, tmp_path / "g")
     with mock.patch.object(gram, "_BLOCK_GRAPHS", 16):
         matrix = wl_kernel(graphs[3:], GRAPHS[:20], kernel=kernel, out=tmp_path / "k")
+    assert zarr.open_array(tmp_path / "k" / "kernel").nchunks_initialized == 3 * 2
     assert_allclose(matrix.compute(), wl_kernel(GRAPHS, kernel=kernel)[3:, :20])
 
 
