@@ -78,7 +78,9 @@ def test_docstring_example_runs(estimator):
 @every_estimator
 def test_every_documented_attribute_is_there_after_a_fit(estimator):
     model = clone(estimator).fit(X[:60], TRUTH[:60] > 2)
-    assert [name for name in documented_attributes(type(model)) if not hasattr(model, name)] == []
+    documented = documented_attributes(type(model))
+    assert documented or isinstance(model, FourierFeatures)
+    assert [name for name in documented if not hasattr(model, name)] == []
 
 
 @every_estimator

@@ -255,9 +255,18 @@ def test_lazy_labels_of_the_wrong_form_are_refused(y, message):
 
 
 def test_fit_starts_no_process():
-    before = set(psutil.Process().children(recursive=True))
-    XNVRegressor(6).fit(cut(X, [20]), Y)
-    assert set(psutil.Process().children(recursive=True)) <= before
+    def children():
+        return set(psutil.Process().children(recursive=True))
+
+    def watched(chunk):
+        during.append(children())
+        return chunk
+
+    # A process that `fit` started and ended again would be there only while the rows are read.
+    before, during = children(), []
+    XNVRegressor(6).fit(cut(X, [20]).map_blocks(watched, meta=X[:0]), Y)
+    assert during, "The rows were read in another process."
+    assert children().union(*during) <= before
 
 
 def test_wide_results_are_split_into_smaller_chunks(monkeypatch):

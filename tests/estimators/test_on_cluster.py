@@ -1,3 +1,4 @@
+import os
 import pickle
 import time
 
@@ -16,6 +17,7 @@ from dxnv import (
     XNVClassifier,
     XNVRegressor,
 )
+from tests.support.sources import CountedOnDisk
 
 X = np.random.default_rng(0).normal(size=(40_000, 3))
 TRUTH = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
@@ -26,7 +28,6 @@ def lazy(array):
     return da.from_array(array, chunks=(14_000, *array.shape[1:]))
 
 
-@pytest.mark.usefixtures("client")
 @pytest.mark.parametrize(
     ("model", "y", "method"),
     [
@@ -39,11 +40,15 @@ def lazy(array):
     ],
     ids=["regressor", "classifier", "nystrom regressor", "nystrom classifier", "features", "cca"],
 )
-def test_workers_fit_the_model_that_threads_fit(model, y, method, tmp_path):
+def test_workers_fit_the_model_that_threads_fit(model, y, method, client, tmp_path):
     expected = getattr(model.fit(X, y), method)(X)
     stored = zarr.create_array(tmp_path / "X.zarr", data=X, chunks=(5000, 3))
-    result = getattr(model.fit(stored, lazy(y)), method)(stored)
+    labels = CountedOnDisk(y, 14_000, tmp_path)
+    result = getattr(model.fit(stored, labels.lazy), method)(stored)
     assert_allclose(result.compute(), expected, atol=1e-4)
+    # The labels show where the fit ran. A feature transformer never reads them.
+    assert labels.readers or isinstance(model, NystromFeatures)
+    assert labels.readers <= set(client.run(os.getpid).values())
 
 
 def test_persisted_rows_serve_as_unlabelled_and_outlive_the_fit(client):

@@ -1,5 +1,7 @@
 """Small data in many blocks, and arrays that count their reads."""
 
+import os
+import uuid
 from contextlib import contextmanager
 from unittest import mock
 
@@ -42,3 +44,34 @@ class Counted:
     @property
     def passes(self):
         return sum(self._reads) / self.shape[0]
+
+
+class CountedOnDisk(Counted):
+    """A `Counted` that also sees the reads of a cluster's workers, by logging each in `folder`.
+
+    A worker reads from its own copy of a plain `Counted`, whose count never comes back.
+    """
+
+    def __init__(self, array, chunk_rows, folder):
+        self._log = folder / f"reads-{uuid.uuid4().hex}.log"
+        self._log.touch()
+        super().__init__(array, chunk_rows)
+
+    def __getitem__(self, key):
+        values = self._array[key]
+        with self._log.open("a") as log:
+            log.write(f"{os.getpid()} {len(values)}\n")
+        return values
+
+    def _logged(self):
+        """The process id and the number of rows of each read."""
+        return [tuple(map(int, line.split())) for line in self._log.read_text().splitlines()]
+
+    @property
+    def passes(self):
+        return sum(n_rows for _, n_rows in self._logged()) / self.shape[0]
+
+    @property
+    def readers(self):
+        """The ids of the processes that have read rows."""
+        return {pid for pid, _ in self._logged()}

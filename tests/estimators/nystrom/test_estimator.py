@@ -1,3 +1,5 @@
+import os
+import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -13,7 +15,7 @@ from sklearn.linear_model import Ridge, RidgeClassifier
 from dxnv import NystromClassifier, NystromFeatures, NystromRegressor
 from dxnv.estimators.nystrom import estimator as nystrom
 from tests.support import oracles
-from tests.support.sources import Counted, cut, small_blocks
+from tests.support.sources import Counted, CountedOnDisk, cut, small_blocks
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 3))
@@ -242,8 +244,18 @@ def test_sparse_rows_give_the_dense_model_and_sparse_landmarks(selection):
 def test_a_million_sparse_columns_are_never_made_dense():
     rows = sparse.csr_array((np.abs(X).ravel(), np.tile([3, 70, 999_999], 400), range(0, 1201, 3)))
     model = NystromClassifier(40, "tanimoto", random_state=0).fit(rows, np.abs(X).argmax(axis=1))
+    assert "uniform" in model.selection_losses_
     assert "kmeans" not in model.selection_losses_
     assert model.score(rows, np.abs(X).argmax(axis=1)) > 0.9
+    # Only a second fit is traced, because tracing slows compilation.
+    tracemalloc.start()
+    try:
+        model.fit(rows, np.abs(X).argmax(axis=1)).predict(rows)
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    dense_landmark_bytes = 8 * 40 * rows.shape[1]
+    assert peak_bytes < dense_landmark_bytes / 2
 
 
 @pytest.mark.parametrize("kernel", ["matern", "laplacian", "polynomial", "linear", "cosine"])
@@ -301,7 +313,12 @@ def test_a_class_of_weight_zero_gives_no_landmark_and_is_never_predicted():
     assert 1 not in model.predict(X)
 
 
-def test_landmarks_beyond_a_workers_memory_are_refused_before_any_read(client):
-    rows = Counted(np.zeros((20_000, 2)), 20_000)
+def test_landmarks_beyond_a_workers_memory_are_refused_before_any_read(client, tmp_path):
+    rows, y = CountedOnDisk(np.zeros((20_000, 2)), 20_000, tmp_path), np.zeros(20_000)
     with pytest.raises(ValueError, match=r"needs about .* limited to .* lower n_components"):
-        NystromRegressor(10_000).fit(rows.lazy, np.zeros(20_000))
+        NystromRegressor(10_000).fit(rows.lazy, y)
+    assert rows.passes == 0
+    # The control: a fit that is not refused reads on a worker, and that read is seen.
+    NystromRegressor(10, selection="uniform", **FIXED).fit(rows.lazy, y)
+    assert rows.passes == 1
+    assert rows.readers <= set(client.run(os.getpid).values()) - {os.getpid()}
