@@ -68,6 +68,7 @@ _MODULES = {
     "wl_distinguishes": "estimators.wl.graph_kernels",
     "wl_kernel": "estimators.wl.graph_kernels",
 }
+"""The module that defines each public name."""
 
 
 def __getattr__(name: str) -> Any:

@@ -7,47 +7,58 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 
-_LISTED = 20
+_MOST_LISTED_COLUMNS = 20
+"""Keeps a message about a wide table readable."""
+_PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 
 
 def unknown(what: str, name: str, choices: Collection[str]) -> str:
+    """The message for a `name` that is not among `choices`. It offers the closest, or them all."""
     if close := get_close_matches(name.lower(), choices, n=1):
         return f"Unknown {what} {name!r}. Did you mean {close[0]!r}?"
     return f"Unknown {what} {name!r}. Choose from: {', '.join(choices)}."
 
 
 def matches(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
-    """The positions of each wanted name: exactly, or failing that in any case and padding."""
-    exact, loose = defaultdict(list), defaultdict(list)
-    for at, name in enumerate(names):
-        exact[name].append(at)
-        loose[name.strip().casefold()].append(at)
+    """For each wanted name, its positions in `names`.
+
+    Where a name has no exact match, case and surrounding spaces are ignored.
+    """
+    exact = defaultdict(list)
+    loose = defaultdict(list)
+    for position, name in enumerate(names):
+        exact[name].append(position)
+        loose[name.strip().casefold()].append(position)
     return [exact[name] or loose[name.strip().casefold()] for name in wanted]
 
 
 def absent(place: str, name: str, names: Sequence[str]) -> str:
+    """The message for a column `name` that is not among the `names` of the table at `place`."""
     if close := get_close_matches(name, names, n=1):
         return f"{place} has no column {name!r}. Did you mean {close[0]!r}?"
-    more = f", and {len(names) - _LISTED:,} more" * (len(names) > _LISTED)
-    return f"{place} has no column {name!r}; it has {', '.join(map(repr, names[:_LISTED]))}{more}."
+    listed = ", ".join(map(repr, names[:_MOST_LISTED_COLUMNS]))
+    if len(names) > _MOST_LISTED_COLUMNS:
+        listed += f", and {len(names) - _MOST_LISTED_COLUMNS:,} more"
+    return f"{place} has no column {name!r}; it has {listed}."
 
 
 def readable(value: object) -> str:
-    """A number with thousands marks, or with four significant digits; anything else as text."""
+    """A value as text. A number gets thousands separators, or four significant digits."""
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
     return f"{value:,}" if type(value) is int else str(value)
 
 
 def install(extra: str, package: str) -> str:
+    """The sentence that says how to install `package`, which is in dxnv's optional `extra`."""
     return f'Run `pip install {package}`, or in the project\'s folder `pip install ".[{extra}]"`.'
 
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
-
-
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
+    """Issue a warning that points at the user's own line: the first frame outside dxnv."""
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, category, stacklevel=level)

@@ -1,10 +1,12 @@
+"""The versions of dxnv and of the libraries that shape its results."""
+
 __version__ = "0.1.0"
 
 _LIBRARIES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "zarr")
 
 
 def versions() -> dict[str, str | None]:
-    """Those of dxnv, Python and the libraries that shape a result. None marks a missing one."""
+    """The installed versions of dxnv, Python and `_LIBRARIES`. None marks a missing library."""
     from importlib.metadata import PackageNotFoundError, version
     from platform import python_version
 
