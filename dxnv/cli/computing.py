@@ -1,4 +1,4 @@
-"""Where a command computes."""
+"""The options that say where a command computes: on threads, a local cluster or a scheduler."""
 
 import tempfile
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _COMPILING = "Compiling loops for this machine, which only a first use has to wa
 
 
 class Computing:
-    """The cluster's options, which are checked at once."""
+    """A command's cluster. The constructor's parameters are its options, checked at once."""
 
     def __init__(
         self,
@@ -33,7 +33,7 @@ class Computing:
 
     @contextmanager
     def connect(self, data_bytes: int) -> Iterator[None]:
-        """Joins or starts the cluster, and shows progress."""
+        """Join or start a cluster that suits `data_bytes` of data, and show progress."""
         from dxnv.engine.progress import reporting
         from dxnv.numerics.jit import on_first_compilation
 
@@ -44,12 +44,13 @@ class Computing:
                 yield
 
     def scratch(self, shared: str) -> str:
-        """Where a command without an output imports files. Other machines can see `shared`."""
+        """The prefix of a temporary folder, for a command that imports files but has no output.
+
+        With a scheduler, it is beside `shared`, a path that other machines can see too.
+        """
         from dxnv.storage.locations import absolute
         from dxnv.storage.staging import PARTIAL
 
-        return (
-            absolute(shared) + PARTIAL
-            if self._cluster.address
-            else f"{absolute(tempfile.gettempdir())}/dxnv-"
-        )
+        if self._cluster.address:
+            return absolute(shared) + PARTIAL
+        return f"{absolute(tempfile.gettempdir())}/dxnv-"

@@ -1,12 +1,15 @@
 """The commands that make and describe stores."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from dxnv.cli.computing import Computing
 from dxnv.cli.display import show
 from dxnv.cli.options import AsJson, Overwrite, reading_options, with_options
+
+if TYPE_CHECKING:
+    from dxnv.formats.read_options import ReadOptions
 
 
 @with_options(computing=Computing)
@@ -27,7 +30,7 @@ def generate(
     from dxnv.io.synthetic import Synthetic
     from dxnv.storage.staging import Destination
 
-    data = Synthetic(kind, rows, columns, labels, noise, seed)
+    data = Synthetic(kind, rows, columns=columns, labels=labels, noise=noise, seed=seed)
     output = Destination.claim(store, "dataset", overwrite=overwrite)
     with computing.connect(data.n_bytes):
         data.write(output)
@@ -51,7 +54,7 @@ def import_(
     groups: Annotated[
         str | None, Option(metavar="COLUMN", help="Kept apart, for cross-validation by groups.")
     ] = None,
-    reading: Any,
+    reading: "ReadOptions",
     computing: Computing,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
@@ -65,14 +68,16 @@ def import_(
     from dxnv.storage.locations import absolute
     from dxnv.storage.staging import Destination
 
-    earlier = reference_at(like) if like else None
-    reading = replace(reading, groups=groups).inheriting(earlier.options if earlier else {})
+    reference = reference_at(like) if like else None
+    reading = replace(reading, groups=groups).inheriting(reference.options if reference else {})
     source = Files.find([absolute(file) for file in files], reading)
-    inputs = [*files, *reading.labels, *filter(None, [like])]
+    inputs = [*files, *reading.labels]
+    if like:
+        inputs.append(like)
     output = Destination.claim(store, source.kind, overwrite=overwrite, inputs=inputs)
     # Most formats are parsed in this process, and give a cluster nothing to do.
     with computing.connect(source.n_bytes if source.format.worker_cost else 0):
-        source.write(output, earlier)
+        source.write(output, reference)
     show(store_summary(output.location), as_json=as_json)
 
 
@@ -84,8 +89,9 @@ def inspect(
     from dxnv.pipeline.state import Run
     from dxnv.storage.locations import absolute
 
-    if (found := Run(absolute(path)))._started:
-        show(found._summary(), as_json=as_json)
+    run = Run(absolute(path))
+    if run._started:
+        show(run._summary(), as_json=as_json)
     else:
         from dxnv.io.summaries import store_summary
 

@@ -8,61 +8,76 @@ from contextlib import contextmanager
 from typing import Any
 
 from dxnv._messages import readable
+from dxnv.engine.progress import Listener
 
 _MOST_ITEMS = 20
+"""Items of a list that are printed, to keep its line short. JSON has them all."""
 _SECONDS_BETWEEN_LINES = 10
+"""Shows that a long pass is alive, without flooding a log file."""
 
 
 def _printable(text: str) -> str:
-    """Control characters as escapes, so that no label or path can drive the terminal."""
+    """`text` with control characters escaped, so that no label or path can drive the terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def tell(message: str) -> None:
+    """Print a message on stderr, as one line."""
     print(_printable(message.strip().replace("\n", " ")), file=sys.stderr)
 
 
 def show(facts: Mapping[str, Any], *, as_json: bool) -> None:
+    """Print a command's result on stdout, as JSON or as aligned lines of keys and values."""
     print(json.dumps(facts, indent=2) if as_json else "\n".join(_lines(facts)))
 
 
 def show_table(text: str) -> None:
-    """As it is, unless a terminal would obey what it holds."""
+    """Print CSV text on stdout. Control characters are escaped only for a terminal."""
     lines = map(_printable, text.split("\n")) if sys.stdout.isatty() else [text]
     print("\n".join(lines), end="")
 
 
 def _lines(facts: Mapping[Any, Any], indent: str = "") -> Iterator[str]:
+    """A line for each fact that has a value. A nested mapping is indented under its key."""
     facts = {_printable(str(key)): value for key, value in facts.items() if value not in ([], None)}
     width = max(map(len, facts), default=0)
     for key, value in facts.items():
-        if isinstance(value, Mapping) and indent and "state" in value:
-            yield f"{indent}{key:<{width}}  {_stage(value)}"
-            yield from (f"{indent}  warning: {_text(text)}" for text in value.get("warnings", ()))
-        elif isinstance(value, Mapping):
+        if not isinstance(value, Mapping):
+            yield f"{indent}{key:<{width}}  {_fact_text(key, value)}"
+        elif indent and "state" in value:  # A run's stage, which takes one line.
+            yield f"{indent}{key:<{width}}  {_stage_text(value)}"
+            for warning in value.get("warnings", ()):
+                yield f"{indent}  warning: {_text(warning)}"
+        else:
             yield f"{indent}{key}"
             yield from _lines(value, indent + "  ")
-        else:
-            text = str(value) if key in ("seed", "random_state") else _text(value)
-            text = f"{value / 1e6:,.0f} MB" if key.endswith("_bytes") else text
-            yield f"{indent}{key:<{width}}  {text}"
 
 
-def _stage(stage: Mapping[str, Any]) -> str:
-    passes = stage.get("passes")
-    took = f" in {stage['seconds']:g} s" if "seconds" in stage else ""
-    reads = f", at most {passes} pass{'es' * (passes > 1)}" if passes else ""
-    return _text(stage["state"]) + took + reads
+def _fact_text(key: str, value: Any) -> str:
+    if key.endswith("_bytes"):
+        return f"{value / 1e6:,.0f} MB"
+    if key in ("seed", "random_state"):
+        return str(value)  # Without thousands separators, so that it can be copied.
+    return _text(value)
 
 
-def _text(value: Any) -> str:
+def _stage_text(stage: Mapping[str, Any]) -> str:
+    text = _text(stage["state"])
+    if "seconds" in stage:
+        text += f" in {stage['seconds']:g} s"
+    if passes := stage.get("passes"):
+        text += f", at most {passes} {'passes' if passes > 1 else 'pass'}"
+    return text
+
+
+def _text(value: object) -> str:
     if isinstance(value, list):
         more = f", and {len(value) - _MOST_ITEMS:,} more" if len(value) > _MOST_ITEMS else ""
         return _printable(", ".join(map(str, value[:_MOST_ITEMS]))) + more
     return _printable(readable(value))
 
 
-class _Lines:
+class _ProgressLog:
     """Progress for a log file: a line when a pass ends, and now and then during a long one."""
 
     def __init__(self) -> None:
@@ -79,14 +94,15 @@ class _Lines:
 
 
 @contextmanager
-def progress() -> Iterator[Any]:
+def progress() -> Iterator[Listener]:
     """A listener that draws a bar for each pass on a terminal, and elsewhere writes lines."""
     if not sys.stderr.isatty():
-        yield _Lines()
+        yield _ProgressLog()
         return
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
 
+    # The time taken replaces rich's last column, the time remaining.
     columns = *Progress.get_default_columns()[:-1], TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bars:
 

@@ -13,7 +13,10 @@ from dxnv.cli import data_commands, model_commands, run_commands
 from dxnv.cli.display import tell
 from dxnv.storage.errors import attempting
 
+_USER_ERROR = 2
+"""The exit code for a user's error. typer gives the same for wrong arguments."""
 _INTERRUPTED = 130
+"""The exit code that typer gives after Ctrl-C: 128 + SIGINT, as in a shell."""
 
 app = Typer(
     add_completion=False,
@@ -55,23 +58,23 @@ for _command in (
     app.command(_command.__name__.rstrip("_"))(_command)
 
 
-def _warn(message: Warning | str, *_: Any) -> None:
+def _show_warning(message: Warning | str, *_: Any) -> None:
     tell(f"warning: {message}")
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """A user's error exits with 2 and no traceback, unless DXNV_DEBUG is set."""
+    """Run a command. A user's error exits with 2 and no traceback, unless DXNV_DEBUG is set."""
     # A batch system's stop signal then cleans up as Ctrl-C does.
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings(), attempting("go on"):
-            warnings.showwarning = _warn  # type: ignore[assignment]
+            warnings.showwarning = _show_warning  # type: ignore[assignment]
             app(arguments, prog_name="dxnv")
     except (ValueError, OSError, MemoryError) as error:
         if os.environ.get("DXNV_DEBUG"):
             raise
         tell(f"error: {str(error) or 'This machine ran out of memory.'}")
-        sys.exit(2)
+        sys.exit(_USER_ERROR)
     except SystemExit as ending:
         if ending.code == _INTERRUPTED:
             tell(
@@ -79,4 +82,4 @@ def main(arguments: list[str] | None = None) -> None:
             )
         raise
     finally:
-        signal.signal(signal.SIGTERM, handler)
+        signal.signal(signal.SIGTERM, previous_handler)

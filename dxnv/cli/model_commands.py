@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -18,6 +18,9 @@ from dxnv.cli.options import (
     reading_options,
     with_options,
 )
+
+if TYPE_CHECKING:
+    from dxnv.formats.read_options import ReadOptions
 
 _reads_and_computes = with_options(reading=reading_options, computing=Computing)
 
@@ -35,7 +38,7 @@ def fit(
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="A parameter of the estimator; repeatable."),
     ] = None,
-    reading: Any,
+    reading: "ReadOptions",
     computing: Computing,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
@@ -52,17 +55,22 @@ def fit(
     parameters = parse_settings(settings or [])
     features = {name: parameters.pop(name) for name in jobs.GRAPH_SETTINGS if name in parameters}
     learner = build(method, parameters)
-    inputs = filter(None, [data, unlabeled, *reading.labels])
+    inputs = [path for path in [data, unlabeled, *reading.labels] if path]
     output = Destination.claim(model, "model", overwrite=overwrite, inputs=inputs)
-    first = Input.of(data, reading).with_labels()
-    second = Input.of(unlabeled, reading.for_others()) if unlabeled else None
-    with computing.connect(first.n_bytes + (second.n_bytes if second else 0)), ExitStack() as stack:
-        scratch, classes = output.location + PARTIAL, is_classifier(learner)
-        source = stack.enter_context(first.opened(scratch, classes=classes))
-        others = stack.enter_context(second.opened(scratch, source.reference)) if second else None
-        fitted = jobs.fit(learner, source, others, output, features)
-    decisions = {"decisions": source.decisions} if first.files and source.decisions else {}
-    show({"path": output.location, **model_summary(fitted), **decisions}, as_json=as_json)
+    data_input = Input.of(data, reading).with_labels()
+    unlabelled_input = Input.of(unlabeled, reading.for_others()) if unlabeled else None
+    n_bytes = data_input.n_bytes + (unlabelled_input.n_bytes if unlabelled_input else 0)
+    with computing.connect(n_bytes), ExitStack() as stack:
+        scratch = output.location + PARTIAL
+        source = stack.enter_context(data_input.opened(scratch, classes=is_classifier(learner)))
+        unlabelled = None
+        if unlabelled_input:
+            unlabelled = stack.enter_context(unlabelled_input.opened(scratch, source.reference))
+        fitted = jobs.fit(learner, source, unlabelled, output=output, features=features)
+    facts = {"path": output.location, **model_summary(fitted)}
+    if data_input.files and source.decisions:
+        facts["decisions"] = source.decisions
+    show(facts, as_json=as_json)
 
 
 @_reads_and_computes
@@ -80,7 +88,7 @@ def predict(
     interval: Annotated[
         float | None, Option(metavar="LEVEL", help="Also write bounds at this level, such as 0.9.")
     ] = None,
-    reading: Any,
+    reading: "ReadOptions",
     computing: Computing,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
@@ -94,13 +102,13 @@ def predict(
     from dxnv.storage.staging import PARTIAL
 
     output = claim_predictions(out, overwrite=overwrite, inputs=[model, data])
-    reference = reference_of(fitted := load(model))
-    rows = Input.of(data, reading.inheriting(reference.options).without_labels())
-    with (
-        computing.connect(rows.n_bytes),
-        rows.opened(output.location + PARTIAL, reference) as source,
-    ):
-        n_rows = jobs.predict(fitted, source, output, RequestedOutputs(probability, std, interval))
+    fitted = load(model)
+    reference = reference_of(fitted)
+    data_input = Input.of(data, reading.inheriting(reference.options).without_labels())
+    requested = RequestedOutputs(probability=probability, std=std, level=interval)
+    scratch = output.location + PARTIAL
+    with computing.connect(data_input.n_bytes), data_input.opened(scratch, reference) as source:
+        n_rows = jobs.predict(fitted, source, output, requested)
     show({"path": output.location, "rows": n_rows}, as_json=as_json)
 
 
@@ -117,7 +125,7 @@ def evaluate(
         Option(metavar="NAME", help="Cross-validate, keeping this column's groups whole."),
     ] = None,
     unlabeled: Unlabeled = None,
-    reading: Any,
+    reading: "ReadOptions",
     computing: Computing,
     as_json: AsJson = False,
 ) -> None:
@@ -130,18 +138,21 @@ def evaluate(
 
     if unlabeled and not (folds or groups):
         raise ValueError("--unlabeled is for cross-validation. Add --folds, or leave it out.")
-    reference = reference_of(fitted := load(model))
+    fitted = load(model)
+    reference = reference_of(fitted)
     reading = reading.inheriting(reference.options)
-    first = Input.of(data, replace(reading, groups=groups)).with_labels()
-    second = Input.of(unlabeled, reading.for_others()) if unlabeled else None
-    with computing.connect(first.n_bytes + (second.n_bytes if second else 0)), ExitStack() as stack:
+    data_input = Input.of(data, replace(reading, groups=groups)).with_labels()
+    unlabelled_input = Input.of(unlabeled, reading.for_others()) if unlabeled else None
+    n_bytes = data_input.n_bytes + (unlabelled_input.n_bytes if unlabelled_input else 0)
+    with computing.connect(n_bytes), ExitStack() as stack:
         scratch = computing.scratch(model)
-        source = stack.enter_context(
-            first.opened(scratch, reference, classes=is_classifier(fitted))
-        )
-        others = stack.enter_context(second.opened(scratch, reference)) if second else None
+        classes = is_classifier(fitted)
+        source = stack.enter_context(data_input.opened(scratch, reference, classes=classes))
+        unlabelled = None
+        if unlabelled_input:
+            unlabelled = stack.enter_context(unlabelled_input.opened(scratch, reference))
         if folds or groups:
-            evaluation = jobs.validate(fitted, source, others, folds, groups)
+            evaluation = jobs.cross_validate(fitted, source, unlabelled, folds=folds, groups=groups)
         else:
             evaluation = jobs.score(fitted, source)
     show(evaluation.record(), as_json=as_json)
@@ -157,7 +168,7 @@ def suggest(
         str | None,
         Option("--output", "-o", metavar="FILE", help="A .csv to write, instead of printing."),
     ] = None,
-    reading: Any,
+    reading: "ReadOptions",
     computing: Computing,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
@@ -173,16 +184,18 @@ def suggest(
         raise ValueError(f"The output {out} must end in .csv.")
     inputs = [model, data, *reading.labels]
     output = Destination.claim(out, TABLE, overwrite=overwrite, inputs=inputs) if out else None
-    reference = reference_of(fitted := load(model))
-    rows = Input.of(data, reading.inheriting(reference.options))
+    fitted = load(model)
+    reference = reference_of(fitted)
+    data_input = Input.of(data, reading.inheriting(reference.options))
     with (
-        computing.connect(rows.n_bytes),
-        rows.opened(computing.scratch(model), reference) as source,
+        computing.connect(data_input.n_bytes),
+        data_input.opened(computing.scratch(model), reference) as source,
     ):
         columns = suggestions(fitted, source, count)
     if output:
         write_table(output, [columns])
-        show({"path": output.location, "rows": len(next(iter(columns.values())))}, as_json=as_json)
+        first_column = next(iter(columns.values()))
+        show({"path": output.location, "rows": len(first_column)}, as_json=as_json)
     elif as_json:
         show({"suggestions": as_records(columns)}, as_json=True)
     else:

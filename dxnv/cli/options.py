@@ -5,9 +5,12 @@ import tomllib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from dxnv.formats.read_options import ReadOptions
 
 Data = Annotated[
     str, Argument(metavar="DATA", help="A store, a cube or files: a path, pattern or URL.")
@@ -31,7 +34,7 @@ _PYTHON_WORDS = {"none": None, "null": None, "true": True, "false": False}
 
 
 def parse_settings(settings: list[str]) -> dict[str, Any]:
-    """`NAME=VALUE` pairs. A value is TOML or None; anything else is text."""
+    """The parameters in `--set NAME=VALUE` options. A value is TOML or None, or else text."""
     parsed = {}
     for setting in settings:
         name, equals, text = (part.strip() for part in setting.partition("="))
@@ -56,20 +59,30 @@ Command = Callable[..., None]
 
 
 def with_options(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
-    """Each named argument gives way to its function's parameters, and gets that one's result."""
+    """A decorator that gives a command whole groups of shared options.
+
+    With `with_options(reading=reading_options)`, typer sees the parameters of `reading_options` in
+    place of the command's parameter `reading`. The command then gets that function's result as
+    `reading`. typer never sees the replaced parameter, so its annotation may be a string that
+    names a type which `--help` does not import.
+    """
 
     def decorate(command: Command) -> Command:
         members = {name: inspect.signature(group).parameters for name, group in groups.items()}
-        parameters = [
-            member.replace(kind=member.KEYWORD_ONLY)
-            for name, own in inspect.signature(command).parameters.items()
-            for member in members.get(name, {name: own}).values()
-        ]
+        parameters: list[inspect.Parameter] = []
+        for name, parameter in inspect.signature(command).parameters.items():
+            if name in groups:
+                parameters.extend(members[name].values())
+            else:
+                parameters.append(parameter)
+        # Only among keyword-only parameters may one without a default follow one with a default.
+        parameters = [one.replace(kind=inspect.Parameter.KEYWORD_ONLY) for one in parameters]
 
         @wraps(command)
         def call(**given: Any) -> None:
             for name, group in groups.items():
-                given[name] = group(**{key: given.pop(key) for key in members[name]})
+                options = {key: given.pop(key) for key in members[name]}
+                given[name] = group(**options)
             command(**given)
 
         call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -79,24 +92,25 @@ def with_options(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def _columns(text: str, metavar: str = "COLUMN") -> Any:
+def _repeatable(text: str, metavar: str = "COLUMN") -> Any:
     return Option(metavar=metavar, help=f"{text} Repeatable.")
 
 
 def reading_options(
     target: Annotated[
-        list[str] | None, _columns("The labels, by name, or by number from 1 (-1 is the last).")
+        list[str] | None, _repeatable("The labels, by name, or by number from 1 (-1 is the last).")
     ] = None,
     labels: Annotated[
-        list[str] | None, _columns("More labels, joined by id, row number or coordinates.", "FILE")
+        list[str] | None,
+        _repeatable("More labels, joined by id, row number or coordinates.", "FILE"),
     ] = None,
     id: Annotated[str | None, Option(metavar="COLUMN", help="Carried to the predictions.")] = None,
-    drop: Annotated[list[str] | None, _columns("Left out.")] = None,
+    drop: Annotated[list[str] | None, _repeatable("Left out.")] = None,
     text: Annotated[
-        list[str] | None, _columns("Read as categories, though it has numbers.")
+        list[str] | None, _repeatable("Read as categories, though it has numbers.")
     ] = None,
     missing: Annotated[
-        list[str] | None, _columns("A further value that means missing.", "VALUE")
+        list[str] | None, _repeatable("A further value that means missing.", "VALUE")
     ] = None,
     smiles: Annotated[
         str | None, Option(metavar="COLUMN", help="Molecules, if the column is not named so.")
@@ -119,28 +133,34 @@ def reading_options(
     first_index: Annotated[
         int | None, Option(metavar="N", help="Whether LIBSVM counts from 0 or 1.")
     ] = None,
-    variables: Annotated[list[str] | None, _columns("A cube's features.", "NAME")] = None,
+    variables: Annotated[list[str] | None, _repeatable("A cube's features.", "NAME")] = None,
     feature_dim: Annotated[
         str | None, Option(metavar="NAME", help="The cube's dimension that holds features.")
     ] = None,
     tolerance: Annotated[
-        list[str] | None, _columns("How far a point may be from a cell's centre.", "[DIM=]DISTANCE")
+        list[str] | None,
+        _repeatable("How far a point may be from a cell's centre.", "[DIM=]DISTANCE"),
     ] = None,
-) -> Any:
-    given = dict(locals())
+) -> "ReadOptions":
+    """The options for reading files, as a group for `with_options`."""
+    given = dict(locals())  # This comes first, while the parameters are the only local names.
     from dxnv.formats.read_options import ReadOptions
     from dxnv.io.file_formats import check_format
     from dxnv.storage.locations import absolute
 
     check_format(format)
-    given |= {"labels": list(map(absolute, labels or [])), "tolerance": _tolerance(tolerance or [])}
+    given["labels"] = [absolute(path) for path in labels or []]
+    given["tolerance"] = _parse_tolerance(tolerance) if tolerance else None
     return ReadOptions(**{name: value for name, value in given.items() if value is not None})
 
 
-def _tolerance(texts: list[str]) -> float | dict[str, float] | None:
+def _parse_tolerance(texts: list[str]) -> float | dict[str, float]:
+    """One distance for all dimensions, or from `DIM=DISTANCE` pairs one for each."""
     parts = [text.rpartition("=") for text in texts]
     with suppress(ValueError):
         distances = {dim: float(distance) for dim, _, distance in parts}
-        if "" not in distances or len(texts) == 1:
-            return distances.get("", distances or None)
+        if "" not in distances:
+            return distances
+        if len(texts) == 1:
+            return distances[""]
     raise ValueError("--tolerance takes one distance, or DIM=DISTANCE for each dimension.")

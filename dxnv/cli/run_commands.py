@@ -1,7 +1,6 @@
 """The commands for pipelines and their runs."""
 
 import time
-from contextlib import nullcontext
 from typing import Annotated, Any
 
 from typer import Exit, Option
@@ -19,6 +18,7 @@ from dxnv.cli.options import (
 )
 
 _WATCH_SECONDS = 1
+"""The pause between looks at a watched run, which trades fresh progress against reads."""
 
 
 @with_options(computing=Computing)
@@ -39,10 +39,8 @@ def run(
     if dry_run:
         show(ResumePlan.of(spec, overwrite=overwrite).preview(), as_json=as_json)
     else:
-        show(
-            execute(spec, overwrite=overwrite, connect=computing.connect)._summary(),
-            as_json=as_json,
-        )
+        finished = execute(spec, overwrite=overwrite, connect=computing.connect)
+        show(finished._summary(), as_json=as_json)
 
 
 def submit(
@@ -59,17 +57,19 @@ def submit(
     from dxnv.pipeline.submission import check_cluster, hand_over
 
     resume_plan = ResumePlan.of(read_spec(pipeline), overwrite=overwrite)
-    if not (address := Cluster(scheduler).address) and not dry_run:
+    address = Cluster(scheduler).address
+    if not address and not dry_run:
         raise ValueError(
             "submit needs a running cluster: pass --scheduler ADDRESS, or set "
             "DASK_SCHEDULER_ADDRESS. To run on this machine, use `dxnv run`."
         )
-    with joined(address) if address and not resume_plan.is_done else nullcontext() as client:
-        if client and dry_run:
-            check_cluster(resume_plan, client)
-        elif client:
-            hand_over(resume_plan, client)
-            tell(f"Submitted. Follow it with: dxnv status {resume_plan.run.path} --watch")
+    if address and not resume_plan.is_done:
+        with joined(address) as client:
+            if dry_run:
+                check_cluster(resume_plan, client)
+            else:
+                hand_over(resume_plan, client)
+                tell(f"Submitted. Follow it with: dxnv status {resume_plan.run.path} --watch")
     show(resume_plan.preview() if dry_run else resume_plan.run._summary(), as_json=as_json)
 
 
@@ -83,23 +83,29 @@ def status(
     """Show a run's state, stages, progress and errors."""
     from dxnv.pipeline.state import ACTIVE, Run
 
-    found, told = Run._at(folder), ""
+    found = Run._at(folder)
+    last_line = ""
     while watch and (latest := found.status)["state"] in ACTIVE:
-        if (line := _progress(latest)) != told:
-            tell(told := line)
+        line = _progress_line(latest)
+        if line != last_line:
+            tell(line)
+            last_line = line
         time.sleep(_WATCH_SECONDS)
-    show(summary := found._summary(), as_json=as_json)
+    summary = found._summary()
+    show(summary, as_json=as_json)
     if watch and summary["state"] != "done":
         raise Exit(1)
 
 
-def _progress(status: dict[str, Any]) -> str:
+def _progress_line(status: dict[str, Any]) -> str:
+    """A run's state, stage and pass in one line, such as "running: predict: Predicting 40%"."""
     stages = [name for name, stage in status["stages"].items() if stage["state"] == "running"]
-    words = [status["state"], *stages]
+    parts = [status["state"], *stages]
     if progress := status.get("progress"):
         done, total = progress["done"], progress["total"]
-        words += [f"{progress['pass']} {f'{done / total:.0%}' if total else f'{done:,} blocks'}"]
-    return ": ".join(words)
+        share = f"{done / total:.0%}" if total else f"{done:,} blocks"
+        parts.append(f"{progress['pass']} {share}")
+    return ": ".join(parts)
 
 
 def cancel(folder: RunFolder, as_json: AsJson = False) -> None:

@@ -1,1 +1,1 @@
-"""Verbs on whole stores: open, generate, save, load, inspect and write predictions."""
+"""Operations on whole stores: import, open, generate, save, load, inspect and predict."""

@@ -1,5 +1,6 @@
 """Opening datasets, graph stores and cubes as lazy rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -22,6 +23,9 @@ from dxnv.storage.graph_store import KIND, GraphStore
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import Reader
 from dxnv.storage.stores import Dataset, Store, is_group, kind_of
+
+_GRAPH_ITEM_BYTES = 16
+"""What a node or an edge end counts for, where the size of graphs is compared with that of rows."""
 
 
 def open_dataset(path: PathLike) -> tuple[Any, Any]:
@@ -46,11 +50,35 @@ def open_dataset(path: PathLike) -> tuple[Any, Any]:
     return source.X, source.y
 
 
+def cube_store_at(location: str) -> Store | None:
+    """The store at `location` if it holds a cube, else None."""
+    if not is_group(location):
+        return None
+    store = Store.open(location)
+    return store if is_cube(store) else None
+
+
 @dataclass(frozen=True)
 class Source:
-    """Rows, or `Graphs`, with all that runs beside them. `name` is how messages call it.
+    """An opened dataset, graph store or cube: lazy rows, with their labels, ids and encoding.
 
-    `valid` is False for each row that can have no prediction, or None if there is no such row.
+    Attributes
+    ----------
+    name
+        What messages call it. For imported files, this is their own location.
+    X : dask array of shape (n_rows, n_columns), or Graphs
+    labels
+        The reader of `y`, with any label files joined in.
+    n_bytes
+        The data's size, which decides whether it needs a cluster or shared storage.
+    store
+        The zarr group, in which further arrays are looked up. None for a bare array or a cube.
+    encoding
+        How named columns became features, if that is known.
+    options
+        The remembered `ReadOptions`, which a model keeps for reading later files.
+    valid : dask array of shape (n_rows,), or None
+        False for each row that can have no prediction. None if there is no such row.
     """
 
     location: str
@@ -69,66 +97,101 @@ class Source:
     def open(
         cls, path: PathLike, reading: ReadOptions | None = None, *, classes: bool = False
     ) -> Self:
-        """`classes` says how to merge labels that fall on one cell of a cube."""
-        location, reading = absolute(path), reading or ReadOptions()
+        """Open a store of any of the three kinds, and join the label files in `reading`.
+
+        `classes` says whether the labels are classes. It decides how labels that fall on one grid
+        cell of a cube are merged.
+        """
+        location = absolute(path)
+        reading = reading or ReadOptions()
         if kind_of(location) == KIND:
-            graphs = GraphStore.open(location)
-            X, valid = stored_graphs(graphs), from_reader(graphs.arrays.valid)
-            n_bytes = 16 * (X.n_nodes + X.n_edge_ends)
-            source = cls(location, location, X, graphs.y, n_bytes, graphs.store, valid=valid)
-        elif is_group(location) and is_cube(store := Store.open(location)):
-            return cls._of_cube(Cube.open(store, reading))._joined(reading, classes=classes)
+            source = cls._of_graphs(location)._with_options(reading)
+        elif store := cube_store_at(location):
+            source = cls._of_cube(Cube.open(store, reading))
         else:
-            dataset = Dataset.open(location)
-            n_bytes = dataset.X.shape[0] * dataset.X.row_bytes
-            source = cls(
-                location, location, from_reader(dataset.X), dataset.y, n_bytes, dataset.store
-            )
-        return source._described(reading)._joined(reading, classes=classes)
+            source = cls._of_dataset(location)._with_options(reading)
+        return source._with_label_files(reading, classes=classes)
+
+    @classmethod
+    def _of_dataset(cls, location: str) -> Self:
+        dataset = Dataset.open(location)
+        return cls(
+            location=location,
+            name=location,
+            X=from_reader(dataset.X),
+            labels=dataset.y,
+            n_bytes=dataset.X.shape[0] * dataset.X.row_bytes,
+            store=dataset.store,
+        )
+
+    @classmethod
+    def _of_graphs(cls, location: str) -> Self:
+        graph_store = GraphStore.open(location)
+        graphs = stored_graphs(graph_store)
+        return cls(
+            location=location,
+            name=location,
+            X=graphs,
+            labels=graph_store.y,
+            n_bytes=_GRAPH_ITEM_BYTES * (graphs.n_nodes + graphs.n_edge_ends),
+            store=graph_store.store,
+            valid=from_reader(graph_store.arrays.valid),
+        )
 
     @classmethod
     def _of_cube(cls, cube: Cube) -> Self:
         X = from_reader(cube.X, sizes=np.diff(cube.grid.starts).tolist())
-        encoding = Encoding.of_numbers(cube.names)
         return cls(
-            cube.location,
-            cube.location,
-            X,
-            cube.y,
-            X.nbytes,
-            None,
-            encoding,
-            cube.options,
+            location=cube.location,
+            name=cube.location,
+            X=X,
+            labels=cube.y,
+            n_bytes=X.nbytes,
+            store=None,
+            encoding=Encoding.of_numbers(cube.names),
+            options=cube.options,
             valid=has_data(X),
             cube=cube,
         )
 
-    def _described(self, reading: ReadOptions) -> Self:
-        """With what an import recorded, and the arrays that the user has named."""
-        reading.refuse_others(
-            f"the store {self.location}", "target", "id", "groups", "text", "missing"
-        )
-        attributes = self.store.attributes if self.store and self.store.manifest else {}
-        options, source = dict(attributes.get("reading", {})), self
-        if "encoding" in attributes:
-            encoding = Encoding.from_record(attributes["encoding"], self.name)
-            source = replace(source, encoding=encoding)
-        if reading.target and not all(matches(reading.target, [*options.get("target", []), "y"])):
-            required = not reading.labels and "target" not in reading.inherited
-            if len(reading.target) > 1 and required:
-                raise ValueError(
-                    f"In the store {self.location}, several targets must be one array."
-                )
-            if labels := self._beside(reading.target[0], required=required):
-                source, options["target"] = replace(source, labels=labels), reading.target
-        is_other = reading.id and not matches([reading.id], [options.get("id", "id")])[0]
+    @property
+    def _import_record(self) -> Mapping[str, Any]:
+        """The store's attributes if dxnv wrote it. Those of other programs are not read."""
+        return self.store.attributes if self.store and self.store.manifest else {}
+
+    def _with_options(self, reading: ReadOptions) -> Self:
+        """Add what an import recorded, and the arrays that the user names as target and id."""
+        usable = ("target", "id", "groups", "text", "missing")
+        reading.refuse_others(f"the store {self.location}", *usable)
+        record = self._import_record
+        source = replace(self, options=dict(record.get("reading", {})))
+        if "encoding" in record:
+            source = replace(source, encoding=Encoding.from_record(record["encoding"], self.name))
+        return source._with_target(reading)._with_ids(reading)
+
+    def _with_target(self, reading: ReadOptions) -> Self:
+        """Take the labels from the array that the user names, unless that name means `y`."""
+        names_of_y = [*self.options.get("target", []), "y"]
+        if not reading.target or all(matches(reading.target, names_of_y)):
+            return self
+        required = not reading.labels and "target" not in reading.inherited
+        if len(reading.target) > 1 and required:
+            raise ValueError(f"In the store {self.location}, several targets must be one array.")
+        if labels := self._beside(reading.target[0], required=required):
+            return replace(self, labels=labels, options=self.options | {"target": reading.target})
+        return self
+
+    def _with_ids(self, reading: ReadOptions) -> Self:
+        """Take the ids from the array that the user names, or else from the array `id`."""
         required = "id" in reading.given()
-        if ids := self._beside(reading.id, required=required) if reading.id and is_other else None:
-            options["id"] = reading.id
-        ids = ids or self._beside("id", required=required)
-        return replace(source, options=options, ids=ids)
+        if reading.id and not _is_same_name(reading.id, self.options.get("id", "id")):
+            ids = self._beside(reading.id, required=required)
+            if ids:
+                return replace(self, ids=ids, options=self.options | {"id": reading.id})
+        return replace(self, ids=self._beside("id", required=required))
 
     def _beside(self, name: str, *, required: bool = True) -> Reader | None:
+        """The array `name` beside `X`, with a value for each row. None if absent and optional."""
         if self.store is None:
             if required:
                 raise ValueError(
@@ -137,7 +200,7 @@ class Source:
             return None
         return self.store.beside(name, len(self), required=required)
 
-    def _joined(self, reading: ReadOptions, *, classes: bool) -> Self:
+    def _with_label_files(self, reading: ReadOptions, *, classes: bool) -> Self:
         if not reading.labels:
             return self
         reading = reading.inheriting(self.options)
@@ -150,38 +213,39 @@ class Source:
         return int(self.X.shape[0])
 
     def __bool__(self) -> bool:
+        # Otherwise `__len__` would make a source without rows look like no source.
         return True
 
     def _lazily(self, reader: Reader) -> Any:
+        """`reader` as a dask array, in blocks that suit those of `X`."""
         if self.cube:
             return from_reader(reader, sizes=self.X.chunks[0])
         return from_reader(reader, None if isinstance(self.X, Graphs) else self.X)
 
     @property
     def y(self) -> Any:
+        """The labels as a dask array, or None."""
         return None if self.labels is None else self._lazily(self.labels)
 
     @property
     def rows(self) -> Any:
-        """`X` for an estimator, which keeps or matches the columns' names."""
+        """`X` as an estimator takes it: with its encoding, so that columns are matched by name."""
         return Encoded(self.X, self.encoding, self.name) if self.encoding else self.X
 
     @property
     def reference(self) -> ReferenceSchema:
+        """How further files must be read to give the same features."""
         if isinstance(self.X, Graphs):
             return ReferenceSchema(options=self.options)
         return ReferenceSchema(self.encoding, self.options, self.X.shape[1], is_sparse(self.X))
 
     @property
     def decisions(self) -> dict[str, str]:
-        """What an import made of each column."""
-        return (
-            dict(self.store.attributes.get("columns", []))
-            if self.store and self.store.manifest
-            else {}
-        )
+        """What an import made of each column, in words."""
+        return dict(self._import_record.get("columns", []))
 
     def with_labels(self) -> Self:
+        """This source, which is refused if it has no labels."""
         if self.labels is None:
             raise ValueError(
                 f"{self.name} has no labels: it has no array named y, and no target with a value. "
@@ -189,8 +253,8 @@ class Source:
             )
         return self
 
-    def compacted(self) -> tuple[Any, Any]:
-        """`rows` and `y` without a cube's empty cells, which costs one pass to count those."""
+    def without_empty_cells(self) -> tuple[Any, Any]:
+        """`rows` and `y` without a cube's empty grid cells. Counting those costs one pass."""
         if not self.cube or not self.encoding:
             return self.rows, self.y
         X, y, n_lost = without_gaps(self.X, self.y)
@@ -204,17 +268,10 @@ class Source:
         return Encoded(X, self.encoding, self.name), y
 
     def groups(self, name: str | None) -> Any:
-        """The array or imported column `name`, which gives each row's group."""
+        """Each row's group as a dask array, from the array or the imported column `name`."""
         if name is None:
             return None
-        imported = (
-            self.store.attributes.get("groups") if self.store and self.store.manifest else None
-        )
-        known = {imported: "groups", self.options.get("id"): "id"}
-        found = [
-            array for column, array in known.items() if column and matches([name], [column])[0]
-        ]
-        reader = self._beside(found[0] if found else name)
+        reader = self._beside(self._array_name(name))
         assert reader is not None
         if reader.ndim != 1:
             raise ValueError(
@@ -222,15 +279,28 @@ class Source:
             )
         return self._lazily(reader)
 
-    def keys(self, rows: Array) -> dict[str, Array]:
-        """What tells these rows apart in a table: their ids, or their cells' coordinates."""
+    def _array_name(self, name: str) -> str:
+        """The array that holds the column `name`. An import renames those of groups and ids."""
+        renamed = {self._import_record.get("groups"): "groups", self.options.get("id"): "id"}
+        for column, array in renamed.items():
+            if column and _is_same_name(name, column):
+                return array
+        return name
+
+    def identifiers(self, rows: Array) -> dict[str, Array]:
+        """The columns that identify these row numbers: a cube's coordinates, or any ids."""
         if self.cube:
             return self.cube.coordinates_at(rows)
         if self.ids is None:
             return {}
-        pieces = pd.Series(rows).groupby(rows // self.ids.chunk_rows)
-        found = np.empty(len(rows), self.ids.dtype)
-        for _, some in pieces:
-            first = int(some.min())
-            found[some.index] = self.ids[first : int(some.max()) + 1][some.to_numpy() - first]
-        return {"id": found}
+        ids = np.empty(len(rows), self.ids.dtype)
+        # One read for each stored chunk that holds any of the rows.
+        for _, in_chunk in pd.Series(rows).groupby(rows // self.ids.chunk_rows):
+            first = int(in_chunk.min())
+            stop = int(in_chunk.max()) + 1
+            ids[in_chunk.index] = self.ids[first:stop][in_chunk.to_numpy() - first]
+        return {"id": ids}
+
+
+def _is_same_name(name: str, other: str) -> bool:
+    return bool(matches([name], [other])[0])

@@ -56,14 +56,15 @@ def _is_edge_list(file: File, reading: ReadOptions) -> bool:
 
 
 def _has_molecules(file: File, reading: ReadOptions) -> bool:
+    """Whether `file` is a table with a SMILES column that the user has given no other role."""
     if file.container not in ("csv", "parquet"):
         return False
     if is_bare(file.location) or (reading.smiles and "smiles" not in reading.inherited):
         return True
     names = smiles_table(file, reading).names
-    spoken_for = {name.casefold() for name in [*reading.drop, *reading.text]}
-    is_chemical = any(names[at].casefold() not in spoken_for for at in smiles_columns(names))
-    return is_chemical or reading.smiles in names
+    excluded = {name.casefold() for name in [*reading.drop, *reading.text]}
+    candidates = {names[position].casefold() for position in smiles_columns(names)}
+    return bool(candidates - excluded) or reading.smiles in names
 
 
 FORMATS = {
@@ -77,7 +78,7 @@ FORMATS = {
     "edges": FileFormat(_is_edge_list, graph_reader=EdgeListReader),
     "tudataset": FileFormat(_has_container("tudataset"), graph_reader=TUDatasetReader),
 }
-"""By the names that `--format` takes, from the most general to the most particular."""
+"""The formats by the names that `--format` takes, from the most general to the most particular."""
 
 
 def format_of(file: File, reading: ReadOptions) -> str:

@@ -31,18 +31,18 @@ def read_graphs(
     format : {"edges", "smiles", "tudataset"}, optional
         Needed only where the content does not show it.
     """
-    if is_store(location := absolute(path)):
+    location = absolute(path)
+    if is_store(location):
         if target or smiles or format:
             raise ValueError(f"{location} is a store, so target, smiles and format do not apply.")
         return stored_graphs(GraphStore.open(location))
     readers = {name: one.graph_reader for name, one in FORMATS.items() if one.graph_reader}
     if format not in (None, *readers):
         raise ValueError(unknown("format", str(format), sorted(readers)))
-    files, reading = (
-        files_of(location),
-        ReadOptions(target=[target] if target else [], smiles=smiles),
-    )
-    return readers[format or _graph_format(files[0], reading)](files, reading).read()
+    files = files_of(location)
+    reading = ReadOptions(target=[target] if target else [], smiles=smiles)
+    reader_class = readers[format or _graph_format(files[0], reading)]
+    return reader_class(files, reading).read()
 
 
 def _graph_format(file: File, reading: ReadOptions) -> str:
@@ -66,4 +66,5 @@ def _graph_format(file: File, reading: ReadOptions) -> str:
 
 
 def stored_graphs(store: GraphStore) -> Graphs:
+    """A graph store's contents as lazy `Graphs`."""
     return Graphs._of(store.arrays, store.y, store.node_ids)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -34,6 +34,7 @@ class GraphReader(ABC):
     """Reads files of one format, whose graphs follow each other."""
 
     usable_options: ClassVar[tuple[str, ...]] = ()
+    """The fields of `ReadOptions` that apply to the format. Any other is refused."""
 
     def __init__(self, files: Sequence[File], reading: ReadOptions) -> None:
         reading.refuse_others(files[0].location, *self.usable_options)
@@ -41,14 +42,16 @@ class GraphReader(ABC):
         self.reading = reading
 
     @abstractmethod
-    def read(self) -> Graphs: ...
+    def read(self) -> Graphs:
+        """All the files' graphs, in memory."""
 
     @abstractmethod
-    def write(self, store: StoreWriter) -> None: ...
+    def write(self, store: StoreWriter) -> None:
+        """Write all the files' graphs to `store`, with their targets."""
 
 
 class EdgeListReader(GraphReader):
-    """Each file is one unlabelled graph. On its way to a store, it need not fit in memory."""
+    """Reads edge lists. Each is one unlabelled graph, which `write` never holds in memory whole."""
 
     def read(self) -> Graphs:
         graphs = [graph_of(read_edges(file.location)) for file in self.files]
@@ -92,18 +95,19 @@ def _line_of(place: str, row: int) -> str:
 
 
 class TUDatasetReader(_CollectionReader):
-    """Each file is a TUDataset's folder or zip."""
+    """Reads TUDataset collections. Each file is a folder or a zip."""
 
     def _blocks(self) -> Iterator[GraphArrays]:
         for file in self.files:
-            found = read_tudataset(file.location)
-            self._targets = self._targets or TargetColumns(
-                numbered(len(found.targets)), self.reading
-            )
-            if len(found.targets) != len(self._targets.readers):
+            collection = read_tudataset(file.location)
+            n_targets = len(collection.targets)
+            if self._targets is None:
+                self._targets = TargetColumns(numbered(n_targets), self.reading)
+            if n_targets != len(self._targets.readers):
                 raise ValueError("Only some of the files have several targets for each graph.")
-            self._targets.add(list(map(pa.array, found.targets)), partial(_line_of, found.place))
-            yield found.graphs
+            columns = [pa.array(column) for column in collection.targets]
+            self._targets.add(columns, partial(_line_of, collection.place))
+            yield collection.graphs
 
     def _target_values(self) -> Array | None:
         """The targets, as integers if they are all whole, since those are classes."""
@@ -113,8 +117,24 @@ class TUDatasetReader(_CollectionReader):
         return y
 
 
+@dataclass(frozen=True)
+class _SmilesColumns:
+    """The positions of a table's columns that are read.
+
+    `identifiers` has the keys "id" and "groups", for those of the two that the table has.
+    """
+
+    smiles: int
+    targets: list[int]
+    identifiers: dict[str, int]
+
+    @property
+    def positions(self) -> list[int]:
+        return sorted({self.smiles, *self.targets, *self.identifiers.values()})
+
+
 class SmilesReader(_CollectionReader):
-    """Each file is a table with a molecule in each row."""
+    """Reads tables with a molecule in each row, as SMILES."""
 
     usable_options = (
         "target",
@@ -132,66 +152,90 @@ class SmilesReader(_CollectionReader):
 
     def __init__(self, files: Sequence[File], reading: ReadOptions) -> None:
         super().__init__(files, reading)
-        self._keys: dict[str, IdColumn] = {}
-        self._found: dict[str, Any] = {}
+        self._identifiers: dict[str, IdColumn] = {}
+        # For each option whose columns have been found: their names as the table spells them.
+        self._found_names: dict[str, Any] = {}
 
     def write(self, store: StoreWriter) -> None:
         super().write(store)
-        for name, keys in self._keys.items():
-            keys.write(store, name)
-        store.attributes["reading"] = replace(self.reading, **self._found).remembered()
-        if "groups" in self._keys:
-            store.attributes["groups"] = self._found["groups"]
+        for name, column in self._identifiers.items():
+            column.write(store, name)
+        store.attributes["reading"] = replace(self.reading, **self._found_names).remembered()
+        if "groups" in self._identifiers:
+            store.attributes["groups"] = self._found_names["groups"]
 
     def _blocks(self) -> Iterator[GraphArrays]:
         for file in self.files:
             yield from self._molecules(smiles_table(file, self.reading))
 
-    def _positions(self, table: Table, key: str, names: Sequence[str | None]) -> list[int]:
-        required = key not in self.reading.inherited or key in self._found
+    def _positions(self, table: Table, option: str, names: Sequence[str | None]) -> list[int]:
+        """Find an option's columns. Inherited ones may be absent, if no earlier file had them."""
+        required = option not in self.reading.inherited or option in self._found_names
         return find_all(names, table.names, table.location, required=required)
 
+    def _find_columns(self, table: Table) -> _SmilesColumns:
+        smiles = smiles_column(table, self.reading)
+        targets = self._positions(table, "target", self.reading.target)
+        identifiers = {}
+        for option, name in ("id", self.reading.id), ("groups", self.reading.groups):
+            for position in self._positions(table, option, [name]):
+                identifiers[option] = position
+        self._found_names["smiles"] = table.names[smiles]
+        for option, position in identifiers.items():
+            self._found_names[option] = table.names[position]
+        return _SmilesColumns(smiles, targets, identifiers)
+
+    def _begin_targets(self, table: Table, positions: list[int]) -> None:
+        """Get ready to collect this table's targets, after those of earlier tables."""
+        names = [table.names[position] for position in positions]
+        self._found_names["target"] = names
+        is_text = bool(set(positions) & set(self._positions(table, "text", self.reading.text)))
+        if self._targets is None:
+            self._targets = TargetColumns(names, self.reading, is_text=is_text)
+        for reader in self._targets.readers:
+            reader.begin(table)
+
+    def _collect(self, batch: Batch, columns: _SmilesColumns, valid: Array) -> None:
+        """Keep a batch's targets, ids and groups. An invalid molecule loses its targets."""
+        if self._targets and columns.targets:
+            values = [pc.if_else(valid, batch.columns[at], None) for at in columns.targets]
+            self._targets.add(values, batch.place)
+        for name, position in columns.identifiers.items():
+            self._identifiers.setdefault(name, IdColumn()).add(batch.columns[position])
+
     def _molecules(self, table: Table) -> Iterator[GraphArrays]:
-        reading, names, smiles = self.reading, table.names, smiles_column(table, self.reading)
-        targets = self._positions(table, "target", reading.target)
-        beside = {
-            key: at
-            for key in ("id", "groups")
-            for at in self._positions(table, key, [getattr(reading, key)])
-        }
-        self._found |= {"smiles": names[smiles]} | {key: names[at] for key, at in beside.items()}
-        if targets:
-            self._found["target"] = [names[at] for at in targets]
-            is_text = bool(set(targets) & set(self._positions(table, "text", reading.text)))
-            self._targets = self._targets or TargetColumns(
-                self._found["target"], reading, is_text=is_text
-            )
-            for reader in self._targets.readers:
-                reader.begin(table)
-        waiting: deque[Batch] = deque()
-
-        def batches() -> Iterator[list[str]]:
-            for batch in table.batches(sorted({smiles, *targets, *beside.values()}), set()):
-                for part in batch.parts(molecules.BATCH_ROWS):
-                    waiting.append(part)
-                    yield part.columns[smiles].cast(pa.string()).fill_null("").to_pylist()
-
-        n_rows, n_invalid, places = 0, 0, list[str]()
-        for block in in_order(molecules.parse_smiles, batches(), "Parsing molecules"):
-            batch, invalid = waiting.popleft(), np.flatnonzero(~block.valid).tolist()
-            for at in invalid[: molecules.REPORTED - len(places)]:
-                text = excerpt(batch.columns[smiles][at].as_py() or "")
-                places.append(f"row {n_rows + at} ({batch.place(at).partition(' of ')[0]}, {text})")
-            if self._targets and targets:
-                self._targets.add(
-                    [pc.if_else(block.valid, batch.columns[at], None) for at in targets],
-                    batch.place,
-                )
-            for key, at in beside.items():
-                self._keys.setdefault(key, IdColumn()).add(batch.columns[at])
-            n_rows, n_invalid = n_rows + len(block), n_invalid + len(invalid)
+        """A table's molecules, block by block. Invalid ones are reported at the end."""
+        columns = self._find_columns(table)
+        if columns.targets:
+            self._begin_targets(table, columns.targets)
+        n_rows = n_invalid = 0
+        examples: list[str] = []
+        for batch, block in _parsed_batches(table, columns):
+            invalid = np.flatnonzero(~block.valid).tolist()
+            for row in invalid[: molecules.REPORTED - len(examples)]:
+                text = excerpt(batch.columns[columns.smiles][row].as_py() or "")
+                line = batch.place(row).partition(" of ")[0]
+                examples.append(f"row {n_rows + row} ({line}, {text})")
+            self._collect(batch, columns, block.valid)
+            n_rows += len(block)
+            n_invalid += len(invalid)
             yield block
         if n_invalid == n_rows:
-            found = f"; the first is {places[0]}" if places else ""
-            raise ValueError(f"{table.location} has no SMILES that can be parsed{found}.")
-        molecules.report_invalid(places, n_invalid, n_rows, table.location)
+            first = f"; the first is {examples[0]}" if examples else ""
+            raise ValueError(f"{table.location} has no SMILES that can be parsed{first}.")
+        molecules.report_invalid(examples, n_invalid, n_rows, table.location)
+
+
+def _parsed_batches(table: Table, columns: _SmilesColumns) -> Iterator[tuple[Batch, GraphArrays]]:
+    """Each batch of a table, with its molecules as graphs. A cluster's workers do the parsing."""
+    # Only the SMILES are sent, several batches ahead. The other columns wait here.
+    waiting: deque[Batch] = deque()
+
+    def smiles_batches() -> Iterator[list[str]]:
+        for batch in table.batches(columns.positions, set()):
+            for part in batch.parts(molecules.BATCH_ROWS):
+                waiting.append(part)
+                yield part.columns[columns.smiles].cast(pa.string()).fill_null("").to_pylist()
+
+    for block in in_order(molecules.parse_smiles, smiles_batches(), "Parsing molecules"):
+        yield waiting.popleft(), block

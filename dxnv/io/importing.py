@@ -1,8 +1,7 @@
-"""Users' files of any format, on their way into a dataset or a graph store."""
+"""Importing users' files of any format into a dataset or a graph store."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 from typing import Self
 
 import pyarrow as pa
@@ -20,7 +19,8 @@ from dxnv.storage.staging import Destination
 from dxnv.storage.stores import is_store
 from dxnv.storage.writers import StoreWriter, writing
 
-_SNIFFED_FILES = 5
+_MOST_SNIFFED_FILES = 5
+"""Bounds the files that are opened to find their format, since there may be thousands."""
 
 
 @dataclass(frozen=True)
@@ -33,30 +33,32 @@ class Files:
 
     @classmethod
     def find(cls, locations: Sequence[str], reading: ReadOptions) -> Self:
-        for location in filter(is_store, locations):
-            raise ValueError(f"{location} is a zarr store already, and needs no import.")
+        """Expand paths, folders and patterns into files, and find the format that they share."""
+        for location in locations:
+            if is_store(location):
+                raise ValueError(f"{location} is a zarr store already, and needs no import.")
         files = [file for location in locations for file in files_of(location)]
-        # Looking into each of thousands of parts would take long, so odd suffixes stand for them.
-        odd = {file.location.rpartition(".")[2]: file for file in files}.values()
-        formats = {
-            reading.format or format_of(file, reading): file
-            for file in [files[0], *odd][:_SNIFFED_FILES]
-        }
+        # One file stands for all those with its suffix.
+        by_suffix = {file.location.rpartition(".")[2]: file for file in files}
+        sniffed = [files[0], *by_suffix.values()][:_MOST_SNIFFED_FILES]
+        formats = {reading.format or format_of(file, reading): file for file in sniffed}
         if len(formats) > 1:
             listed = ", and ".join(f"{file.location} is {name}" for name, file in formats.items())
             raise ValueError(
                 f"The files are of several formats: {listed}. Name only some, or pass "
                 f"{option('format')}."
             )
-        return cls(files, FORMATS[next(iter(formats))], reading)
+        (name,) = formats
+        return cls(files, FORMATS[name], reading)
 
     @property
     def kind(self) -> str:
+        """The kind of store that they become."""
         return KIND if self.format.graph_reader else "dataset"
 
     @property
     def n_bytes(self) -> int:
-        """The work that they will bring, as the bytes of rows that it equals."""
+        """Their size, weighted by the cost of parsing so that it compares with bytes of rows."""
         return sum(file.size for file in self.files) * (self.format.worker_cost or 1)
 
     def write(
@@ -65,41 +67,53 @@ class Files:
         reference: ReferenceSchema | None = None,
         attributes: dict[str, str] | None = None,
     ) -> None:
+        """Import the files as the store `output`, which also gets these `attributes`.
+
+        With a `reference`, the columns become the same features as in that earlier data.
+        """
         reference = reference or ReferenceSchema()
         reading = self.reading.inheriting(reference.options)
-        reading = reading.optional("target") if reading.labels else reading
+        if reading.labels:
+            # The target may be a column of the label files alone.
+            reading = reading.optional("target")
         with writing(output) as store:
             store.attributes |= attributes or {}
             if self.format.graph_reader:
                 self.format.graph_reader(self.files, reading).write(store)
             else:
-                assert self.format.write_rows is not None
-                blocks = count(1)
-                report("Importing", 0, 0)
-                self.format.write_rows(
-                    store,
-                    self.files,
-                    reading,
-                    reference,
-                    lambda: report("Importing", next(blocks), 0),
-                )
-                report("Importing", n_blocks := next(blocks) - 1, n_blocks)
+                self._write_rows(store, reading, reference)
             if reading.labels:
                 _add_labels(store, self.reading.inheriting(store.attributes.get("reading", {})))
 
+    def _write_rows(
+        self, store: StoreWriter, reading: ReadOptions, reference: ReferenceSchema
+    ) -> None:
+        """Write a dataset and report progress. The number of blocks is known only at the end."""
+        assert self.format.write_rows is not None
+        n_blocks = 0
+
+        def count_block() -> None:
+            nonlocal n_blocks
+            n_blocks += 1
+            report("Importing", n_blocks, 0)
+
+        report("Importing", 0, 0)
+        self.format.write_rows(store, self.files, reading, reference, count_block)
+        report("Importing", n_blocks, n_blocks)
+
 
 def _add_labels(store: StoreWriter, reading: ReadOptions) -> None:
-    """Rewrites `y`, with the labels from other files among its own."""
+    """Rewrite the store's `y`, with the labels from the label files among its own."""
     n_rows = store.reader("valid" if store.holds("valid") else "X").shape[0]
-    ids, own = (store.reader(name) if store.holds(name) else None for name in ("id", "y"))
-    y, names = with_label_files(own, reading, n_rows, ids=ids)
+    ids = store.reader("id") if store.holds("id") else None
+    own_labels = store.reader("y") if store.holds("y") else None
+    y, names = with_label_files(own_labels, reading, n_rows, ids=ids)
     assert y is not None
     targets = TargetColumns(names, ReadOptions(), is_text=y.dtype.kind == "O")
     for span in chunks_of(y):
-        targets.add([pa.array(one) for one in y[span].reshape(-1, len(names)).T], str)
+        targets.add([pa.array(column) for column in y[span].reshape(-1, len(names)).T], str)
     store.discard("y")
     targets.write(store)
     store.attributes["reading"] = replace(reading, target=names).remembered()
-    store.attributes["columns"] = list(
-        (dict(store.attributes.get("columns", [])) | targets.describe()).items()
-    )
+    decisions = dict(store.attributes.get("columns", [])) | targets.describe()
+    store.attributes["columns"] = list(decisions.items())

@@ -22,7 +22,10 @@ from dxnv.storage.stores import is_store, kind_of
 
 @dataclass(frozen=True)
 class Input:
-    """`files` is None for a store. Label files are joined on opening, and are not imported."""
+    """Data that the user has named, before it is opened: a store, or files to import.
+
+    `files` is None for a store. Label files are joined on opening, and are not imported.
+    """
 
     location: str
     reading: ReadOptions
@@ -30,22 +33,24 @@ class Input:
 
     @classmethod
     def of(cls, path: PathLike, reading: ReadOptions) -> Self:
+        """Find out whether `path` names a store or files. Nothing is imported yet."""
         location = absolute(path)
         if is_store(location) or location.endswith(".zarr"):
-            return cls(location, reading, None)
-        own = replace(reading, labels=[]).optional("target") if reading.labels else reading
-        return cls(location, reading, Files.find([location], own))
+            return cls(location, reading, files=None)
+        for_import = _without_label_files(reading) if reading.labels else reading
+        return cls(location, reading, files=Files.find([location], for_import))
 
     @property
     def n_bytes(self) -> int:
-        return self.files.n_bytes if self.files else self._quietly_opened().n_bytes
-
-    def _quietly_opened(self) -> Source:
+        """The data's size, from which a cluster is chosen."""
+        if self.files:
+            return self.files.n_bytes
+        # The store is opened again for the work itself, and gives its warnings then.
         with warnings.catch_warnings(action="ignore"):
-            return Source.open(self.location, replace(self.reading, labels=[]).optional("target"))
+            return Source.open(self.location, _without_label_files(self.reading)).n_bytes
 
     def with_labels(self) -> Self:
-        """Refuses a table that will give no labels, before the time is spent to import it."""
+        """This input. A table that will give no labels is refused before its slow import."""
         if self.files and self.files.format.is_table and not self.reading.labels:
             table = smiles_table(self.files.files[0], self.reading)
             if not self.reading.target:
@@ -53,50 +58,56 @@ class Input:
                     f"Name the column of labels in {self.location} with {option('target')}, or "
                     f"their file with {option('labels')}. It has {excerpt(', '.join(table.names))}."
                 )
-            for name in self.reading.target if table.has_header else ():
-                find(name, table.names, table.location)
+            if table.has_header:
+                for name in self.reading.target:
+                    find(name, table.names, table.location)  # Raises if there is no such column.
         return self
 
     def open(
         self, imported: str | None, reference: ReferenceSchema | None, *, classes: bool
     ) -> Source:
-        """Files must have been written to `imported`."""
+        """Open the store itself, or for files the store `imported` that they were written to.
+
+        A store inherits the options of `reference`. `classes` is as for `Source.open`.
+        """
         if not self.files or not imported:
-            return Source.open(
-                self.location,
-                self.reading.inheriting(reference.options if reference else {}),
-                classes=classes,
-            )
-        reading = self.reading
-        joining = ReadOptions(
-            reading.target if reading.labels else [],
-            labels=reading.labels,
-            missing=reading.missing,
-            inherited=reading.inherited,
+            reading = self.reading.inheriting(reference.options if reference else {})
+            return Source.open(self.location, reading, classes=classes)
+        # The import has applied every option but those that join the label files.
+        for_join = ReadOptions(
+            target=self.reading.target if self.reading.labels else [],
+            labels=self.reading.labels,
+            missing=self.reading.missing,
+            inherited=self.reading.inherited,
         )
-        return replace(Source.open(imported, joining), name=self.location)
+        return replace(Source.open(imported, for_join), name=self.location)
 
     @contextmanager
     def opened(
         self, scratch: str, reference: ReferenceSchema | None = None, *, classes: bool = False
     ) -> Iterator[Source]:
-        """Files are imported for the while, into a folder whose location starts with `scratch`."""
+        """Open the data for the length of a `with` block.
+
+        Files are imported to a temporary store, in a folder whose location starts with `scratch`.
+        """
         if not self.files:
             yield self.open(None, reference, classes=classes)
             return
         with Scratch.at(scratch) as folder:
-            output = Destination(
-                child(folder.location, "data.zarr"), self.files.kind, overwrite=False
-            )
+            location = child(folder.location, "data.zarr")
+            output = Destination(location, self.files.kind, overwrite=False)
             self.files.write(output, reference)
             yield self.open(output.location, reference, classes=classes)
 
 
+def _without_label_files(reading: ReadOptions) -> ReadOptions:
+    """Options for the data alone, whose target may then be absent."""
+    return replace(reading, labels=[]).optional("target")
+
+
 def reference_at(path: PathLike) -> ReferenceSchema:
-    """Of a dataset, a graph store or a model."""
+    """How files must be read to match the dataset, graph store or model at `path`."""
     location = absolute(path)
-    return (
-        reference_of(load(location))
-        if kind_of(location) == "model"
-        else Source.open(location).reference
-    )
+    if kind_of(location) == "model":
+        return reference_of(load(location))
+    return Source.open(location).reference

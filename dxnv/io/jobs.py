@@ -14,7 +14,7 @@ from dxnv.estimators.learners import Learner
 from dxnv.estimators.wl.estimator import WIDE, WeisfeilerLehman
 from dxnv.formats.label_files import LABEL, ROW
 from dxnv.io.datasets import Source
-from dxnv.io.models import final_learner, write_model
+from dxnv.io.models import FittedModel, final_learner, write_model
 from dxnv.io.predictions import write_predictions
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.predictors import Regression, RequestedOutputs
@@ -23,29 +23,44 @@ from dxnv.storage.scratch import Scratch
 from dxnv.storage.staging import PARTIAL, Destination
 
 GRAPH_SETTINGS = ("n_iter", "n_features", "edge_labels")
-"""The parameters that belong to the step before the learner."""
+"""The parameters that belong to the Weisfeiler-Lehman step before the learner."""
 _STORE_BYTES = 2**22
+"""Data of this size gets a temporary store. Smaller data is not worth the trip through storage."""
 
 
 @contextmanager
-def _lending_store(
+def _temporary_store(
     steps: list[Any], data: Source, output: Destination
 ) -> Iterator[Callable[[], None]]:
-    """Steps that need shared storage for large data, and have none, get some beside the output.
+    """For large data, set each step's unset `store` parameter to a folder beside the output.
 
-    The result makes them forget it, though it lasts until the block ends.
+    Yields a function that unsets the parameter again, so that a model can be saved without it.
+    The folder itself lasts until the block ends.
     """
-    steps = [step for step in steps if getattr(step, "store", True) is None]
+    borrowers = [step for step in steps if hasattr(step, "store") and step.store is None]
 
-    def lend(store: str | None = None) -> None:
-        for step in steps:
-            step.store = store
+    def unset_store() -> None:
+        for step in borrowers:
+            step.store = None
 
     with ExitStack() as stack:
-        if steps and data.n_bytes >= _STORE_BYTES:
-            stack.callback(lend)
-            lend(stack.enter_context(Scratch.at(output.location + PARTIAL)).location)
-        yield lend
+        if borrowers and data.n_bytes >= _STORE_BYTES:
+            stack.callback(unset_store)
+            scratch = stack.enter_context(Scratch.at(output.location + PARTIAL))
+            for step in borrowers:
+                step.store = scratch.location
+        yield unset_store
+
+
+def _graph_step(data: Source, features: Mapping[str, Any]) -> WeisfeilerLehman | None:
+    """The fitted step that turns graphs into rows, or None if the data is rows already."""
+    if isinstance(data.X, Graphs):
+        step = WeisfeilerLehman(n_features=WIDE, edge_labels=data.X.has_edge_labels)
+        step.set_params(**features).fit(data.X)
+        return step
+    if features:
+        raise ValueError(f"{next(iter(features))} is for graphs, but {data.name} has rows.")
+    return None
 
 
 def fit(
@@ -54,49 +69,57 @@ def fit(
     unlabelled: Source | None,
     output: Destination,
     features: Mapping[str, Any],
-) -> Any:
-    """Returns the saved model. Graphs get a first step, whose parameters are `features`."""
+) -> FittedModel:
+    """Fit `learner`, save the model to `output`, and return it.
+
+    For graphs the model is a `Pipeline`, whose first step has the parameters `features`.
+    """
     are_classes = data.with_labels().y.dtype.kind == "O" or (data.store and data.store.has_classes)
     if are_classes and not is_classifier(learner):
         raise ValueError(f"The labels of {data.name} are classes. Use a classifier.")
-    step = None
-    if isinstance(data.X, Graphs):
-        step = WeisfeilerLehman(n_features=WIDE, edge_labels=data.X.has_edge_labels)
-        step.set_params(**features).fit(data.X)
-    elif features:
-        raise ValueError(f"{next(iter(features))} is for graphs, but {data.name} has rows.")
-    model = Pipeline([("features", step), ("learner", learner)]) if step else learner
-    with _lending_store([step, learner], data, output) as forget:
-        (X, y), others = data.compacted(), unlabelled.compacted()[0] if unlabelled else None
-        if step:
-            X, others = step.transform(X), step.transform(others) if unlabelled else None
-        learner.fit(X, y, X_unlabeled=others).reading_ = data.options
-        forget()
+    graph_step = _graph_step(data, features)
+    model = Pipeline([("features", graph_step), ("learner", learner)]) if graph_step else learner
+    with _temporary_store([graph_step, learner], data, output) as unset_store:
+        X, y = data.without_empty_cells()
+        X_unlabelled = unlabelled.without_empty_cells()[0] if unlabelled else None
+        if graph_step:
+            X = graph_step.transform(X)
+            if unlabelled:
+                X_unlabelled = graph_step.transform(X_unlabelled)
+        learner.fit(X, y, X_unlabeled=X_unlabelled)
+        learner.reading_ = data.options
+        unset_store()
         write_model(model, output)
     return model
 
 
 def predict(
-    model: Any, data: Source, output: Destination, requested: RequestedOutputs | None = None
+    model: FittedModel, data: Source, output: Destination, requested: RequestedOutputs | None = None
 ) -> int:
-    with _lending_store(list(model)[:-1] if isinstance(model, Pipeline) else [], data, output):
+    """Write a prediction for every row to `output`, and return the number of rows."""
+    transformers = list(model)[:-1] if isinstance(model, Pipeline) else []
+    with _temporary_store(transformers, data, output):
         learner, X = final_learner(model, data.rows)
-        return write_predictions(learner.predictor_, X, output, requested, data)
+        return write_predictions(learner.predictor_, X, output, requested=requested, source=data)
 
 
-def score(model: Any, data: Source) -> Evaluation:
-    X, y = data.with_labels().compacted()
-    return score_rows(*final_learner(model, X), y)
-
-
-def gathered(
-    model: Any, data: Source, unlabelled: Source | None, groups: str | None
-) -> tuple[Learner, Gathered]:
-    """The step that predicts, and samples of the rows as it sees them."""
-    X, y = data.with_labels().compacted()
+def score(model: FittedModel, data: Source) -> Evaluation:
+    """The model's scores on the labelled rows of `data`."""
+    X, y = data.with_labels().without_empty_cells()
     learner, X = final_learner(model, X)
-    others = final_learner(model, unlabelled.compacted()[0])[1] if unlabelled else None
-    return learner, gather(learner, X, y, X_unlabeled=others, groups=data.groups(groups))
+    return score_rows(learner, X, y)
+
+
+def gather_samples(
+    model: FittedModel, data: Source, unlabelled: Source | None = None, groups: str | None = None
+) -> tuple[Learner, Gathered]:
+    """The step that predicts, and samples in memory of the rows as that step sees them."""
+    X, y = data.with_labels().without_empty_cells()
+    learner, X = final_learner(model, X)
+    X_unlabelled = None
+    if unlabelled:
+        _, X_unlabelled = final_learner(model, unlabelled.without_empty_cells()[0])
+    return learner, gather(learner, X, y, X_unlabeled=X_unlabelled, groups=data.groups(groups))
 
 
 def _is_graph_model(model: Pipeline) -> bool:
@@ -104,24 +127,43 @@ def _is_graph_model(model: Pipeline) -> bool:
     return len(model) == 2 and getattr(model[0], "_takes_graphs", False)
 
 
-def validate(
-    model: Any, data: Source, unlabelled: Source | None, folds: int | None, groups: str | None
+def cross_validate(
+    model: FittedModel,
+    data: Source,
+    unlabelled: Source | None,
+    *,
+    folds: int | None,
+    groups: str | None,
 ) -> Evaluation:
+    """The cross-validated scores of the model's settings. `groups` names an array or a column."""
     # Graph features owe nothing to the labels, so the folds can share them.
     if isinstance(model, Pipeline) and not _is_graph_model(model):
         raise ValueError("Only a single estimator can be cross-validated, and this is a Pipeline.")
-    return folded(*gathered(model, data, unlabelled, groups), folds).evaluation
+    learner, samples = gather_samples(model, data, unlabelled, groups)
+    return folded(learner, samples, folds).evaluation
 
 
-def suggestions(model: Any, data: Source, count: int) -> dict[str, Array]:
-    """A cube's cells are known by their coordinates, and other rows by number and by any id."""
+def suggestions(model: FittedModel, data: Source, count: int) -> dict[str, Array]:
+    """The `count` rows to label next, as a table with an empty column for each target.
+
+    A cube's grid cells are identified by their coordinates, and other rows by number and any id.
+    """
     learner, X = final_learner(model, data.rows)
     if not hasattr(learner, "suggest"):
         raise ValueError(f"Suggestions need an XNV model, and this is a {type(learner).__name__}.")
     rows = learner._suggest(X, count, data.y, data.valid)
-    predictor, names = learner.predictor_, getattr(learner, "reading_", {}).get("target", [])
+    columns = {} if data.cube else {ROW: rows}
+    columns |= data.identifiers(rows)
+    for name in _target_names(learner):
+        columns[name] = np.ma.masked_all(len(rows))
+    return columns
+
+
+def _target_names(learner: Learner) -> list[str]:
+    """The names that the targets had in the training files, or else default ones."""
+    predictor = learner.predictor_
     n_targets = predictor.expansion.n_outputs if isinstance(predictor, Regression) else 1
-    if len(names) != n_targets:
-        names = [LABEL] if n_targets == 1 else [f"{LABEL}_{at}" for at in range(n_targets)]
-    keys = ({} if data.cube else {ROW: rows}) | data.keys(rows)
-    return keys | {name: np.ma.masked_all(len(rows)) for name in names}
+    names = getattr(learner, "reading_", {}).get("target", [])
+    if len(names) == n_targets:
+        return names
+    return [LABEL] if n_targets == 1 else [f"{LABEL}_{number}" for number in range(n_targets)]

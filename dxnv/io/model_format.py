@@ -88,7 +88,8 @@ _CSR_PARTS = ("data", "indices", "indptr")
 
 def encode(value: Any, name: str, store: StoreWriter) -> Any:
     """JSON for `value`. Its arrays go into `store`, under names that begin with `name`."""
-    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
         return {"type": "float", "value": repr(value)}
     if isinstance(value, bool | int | float | str | None):

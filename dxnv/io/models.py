@@ -1,6 +1,7 @@
 """Saving and loading models, without pickle."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.pipeline import Pipeline
@@ -18,7 +19,11 @@ from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import StoreWriter, writing
 
+FittedModel: TypeAlias = Estimator | Pipeline
+"""What a model store holds: a dxnv estimator, or a scikit-learn `Pipeline` of them."""
+
 _EMPTY_STEPS = (None, "passthrough")
+"""scikit-learn's two ways to leave out a step of a `Pipeline`."""
 
 
 def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:
@@ -35,20 +40,17 @@ def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:
     write_model(model, Destination.claim(path, "model", overwrite=overwrite))
 
 
-def write_model(model: Any, output: Destination) -> None:
+def write_model(model: FittedModel, output: Destination) -> None:
+    """Save `model` to a destination that has already been claimed."""
     checkpoint()
     with writing(output) as store:
         store.attributes.update(_record(model, "", store))
 
 
-def _record(model: Any, prefix: str, store: StoreWriter) -> dict[str, Any]:
+def _record(model: FittedModel, prefix: str, store: StoreWriter) -> dict[str, Any]:
+    """JSON for `model`. Its arrays go into `store`, under names that begin with `prefix`."""
     if type(model) is Pipeline:
-        steps = [
-            [name, step if step in _EMPTY_STEPS else _record(step, f"{prefix}step{at}.", store)]
-            for at, (name, step) in enumerate(model.steps)
-        ]
-        parameters = {"transform_input": model.transform_input}
-        return {"class": "Pipeline", "parameters": parameters, "steps": steps}
+        return _pipeline_record(model, prefix, store)
     if type(model) not in ESTIMATORS.values():
         raise ValueError(
             f"save takes a dxnv estimator, or a Pipeline of them, but got a {type(model).__name__}."
@@ -60,11 +62,22 @@ def _record(model: Any, prefix: str, store: StoreWriter) -> dict[str, Any]:
     fitted = _fitted_attributes(model)
     return {
         "class": type(model).__name__,
-        **{
-            part: {key: encode(value, prefix + key.rstrip("_"), store) for key, value in items}
-            for part, items in (("parameters", parameters.items()), ("fitted", fitted.items()))
-        },
+        "parameters": _encode_each(parameters, prefix, store),
+        "fitted": _encode_each(fitted, prefix, store),
     }
+
+
+def _pipeline_record(pipeline: Pipeline, prefix: str, store: StoreWriter) -> dict[str, Any]:
+    steps = []
+    for number, (name, step) in enumerate(pipeline.steps):
+        record = step if step in _EMPTY_STEPS else _record(step, f"{prefix}step{number}.", store)
+        steps.append([name, record])
+    parameters = {"transform_input": pipeline.transform_input}
+    return {"class": "Pipeline", "parameters": parameters, "steps": steps}
+
+
+def _encode_each(values: Mapping[str, Any], prefix: str, store: StoreWriter) -> dict[str, Any]:
+    return {key: encode(value, prefix + key.rstrip("_"), store) for key, value in values.items()}
 
 
 def _fitted_attributes(model: Estimator) -> dict[str, Any]:
@@ -78,6 +91,7 @@ def _fitted_attributes(model: Estimator) -> dict[str, Any]:
 
 
 def _attribute_names(model: Estimator) -> dict[str, str]:
+    """The attribute that each stored key holds."""
     return model._stored_attributes | model._optional_attributes
 
 
@@ -95,7 +109,8 @@ def load(path: PathLike) -> Any:
         ) from error
 
 
-def _restore(record: dict[str, Any], store: Store) -> Any:
+def _restore(record: dict[str, Any], store: Store) -> FittedModel:
+    """The model that `_record` made this JSON from."""
     parameters = {name: decode(value, store) for name, value in record["parameters"].items()}
     if record["class"] == "Pipeline":
         steps = [
@@ -112,23 +127,28 @@ def _restore(record: dict[str, Any], store: Store) -> Any:
     return model
 
 
-def final_learner(model: Any, X: Any) -> tuple[Learner, Any]:
+def final_learner(model: FittedModel, X: Any) -> tuple[Learner, Any]:
     """The step of `model` that predicts, and `X` as that step sees it."""
     while isinstance(model, Pipeline):
-        model, X = model[-1], model[:-1].transform(X) if len(model) > 1 else X
+        if len(model) > 1:
+            X = model[:-1].transform(X)
+        model = model[-1]
     if not hasattr(model, "predict"):
         raise ValueError(f"The model is a {type(model).__name__}, which does not predict.")
     return model, model._new_rows(X)
 
 
-def reference_of(model: Any) -> ReferenceSchema:
+def reference_of(model: FittedModel) -> ReferenceSchema:
     """How new files must be read to suit `model`."""
     first = last = model
     while isinstance(first, Pipeline):
         first = next(step for _, step in first.steps if step not in _EMPTY_STEPS)
     while isinstance(last, Pipeline):
         last = last[-1]
-    options, encoding = getattr(last, "reading_", {}), getattr(first, "encoding_", None)
-    # None leaves the rows as the files have them.
-    is_sparse = False if first._needs_dense_rows else None
-    return ReferenceSchema(encoding, options, getattr(first, "n_features_in_", None), is_sparse)
+    return ReferenceSchema(
+        encoding=getattr(first, "encoding_", None),
+        options=getattr(last, "reading_", {}),
+        width=getattr(first, "n_features_in_", None),
+        # None leaves the rows as the files have them.
+        is_sparse=False if first._needs_dense_rows else None,
+    )

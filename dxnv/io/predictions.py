@@ -12,6 +12,7 @@ from dxnv.engine.execution import collect
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.formats.cubes.coordinates import write_frame
+from dxnv.formats.cubes.cube import Cube
 from dxnv.formats.cubes.grid import GridIndex
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES, write_table
 from dxnv.io.datasets import Source
@@ -23,11 +24,14 @@ from dxnv.storage.readers import Reader
 from dxnv.storage.staging import TABLE, Destination
 from dxnv.storage.writers import ArrayWriter, StoreWriter, writing
 
+_OUTPUT_COPIES = 4
+"""The copies of a block's outputs that a task's projected memory allows for."""
+
 
 def claim_predictions(
     path: PathLike, *, overwrite: bool, inputs: Iterable[PathLike]
 ) -> Destination:
-    """The suffix of `path` decides between a store and a table."""
+    """The destination for predictions: a store or a table, as the suffix of `path` says."""
     name = absolute(path).lower()
     if not name.endswith((".zarr", *TABLE_SUFFIXES)):
         raise ValueError(f"The output {path} must end in .zarr, .parquet or .csv.")
@@ -36,43 +40,49 @@ def claim_predictions(
 
 
 def class_names(classes: Array) -> list[Any]:
-    """Classes as the user knows them: numbers are whole, and were floats only to allow NaN."""
+    """The classes as the user wrote them. Floats become integers: they only allowed for NaN."""
     return [int(name) if isinstance(name, float) else name for name in classes.tolist()]
 
 
 @dataclass(frozen=True)
-class _Storing:
-    """Writes a block's predictions, and returns the number of values that it imputed.
+class _PredictionWriter:
+    """The task that predicts a block of rows and writes the results to a store.
 
     Each tile of `grid` is one chunk of every array, and each block is whole tiles.
+    `block_starts` (n_blocks + 1,) has each block's first row, and then the number of rows.
     """
 
-    outputs: BlockPredictor
+    block_predictor: BlockPredictor
     writers: dict[str, ArrayWriter]
     grid: GridIndex
     ids: Reader | None
-    starts: Array
+    block_starts: Array
 
     def __call__(self, block: Block) -> int:
-        predicted, first = self.outputs(block), block.first
-        arrays = predicted.arrays | (
-            {"id": self.ids[first : first + len(block)]} if self.ids else {}
-        )
-        for rows, region in self.grid.covering(first, first + len(block)):
+        """Write the block's predictions, and return the number of values that were imputed."""
+        predicted = self.block_predictor(block)
+        first = block.first
+        stop = first + len(block)
+        arrays = dict(predicted.arrays)
+        if self.ids:
+            arrays["id"] = self.ids[first:stop]
+        for rows, region in self.grid.covering(first, stop):
+            corner = [span.start for span in region]
+            tile_shape = tuple(span.stop - span.start for span in region)
+            in_block = slice(rows.start - first, rows.stop - first)
             for name, values in arrays.items():
-                shape = *(span.stop - span.start for span in region), *values.shape[1:]
-                tile = values[rows.start - first : rows.stop - first].reshape(shape)
-                self.writers[name].write(
-                    region[0].start, tile, *(span.start for span in region[1:])
-                )
+                tile = values[in_block].reshape(tile_shape + values.shape[1:])
+                self.writers[name].write(corner[0], tile, *corner[1:])
         return predicted.n_missing
 
     def is_written(self, number: int) -> bool:
-        return all(
-            writer.holds(*(span.start for span in region))
-            for _, region in self.grid.covering(*self.starts[number : number + 2])
-            for writer in self.writers.values()
-        )
+        """Whether an earlier attempt left every chunk of block `number` intact."""
+        first, stop = self.block_starts[number : number + 2]
+        for _, region in self.grid.covering(first, stop):
+            corner = [span.start for span in region]
+            if not all(writer.holds(*corner) for writer in self.writers.values()):
+                return False
+        return True
 
 
 def write_predictions(
@@ -84,81 +94,109 @@ def write_predictions(
 ) -> int:
     """Predict in one pass, and return the number of rows. `source` is where `X` came from."""
     rows = Rows.of(X, valid=source.valid if source else None)
-    outputs = BlockPredictor(predictor, requested or RequestedOutputs(), rows.tile_type)
-    row_bytes = 8 * sum(map(math.prod, outputs.row_shapes.values()))
-    rows = rows if source and source.cube else rows.evenly(row_bytes)
-    rows.check(MemoryEstimate(working=4 * row_bytes * rows.block_rows))
+    block_predictor = BlockPredictor(predictor, requested or RequestedOutputs(), rows.tile_type)
+    values_per_row = sum(math.prod(shape) for shape in block_predictor.row_shapes.values())
+    row_bytes = values_per_row * np.dtype(np.float64).itemsize
+    # A block must be whole chunks of the output. A cube's blocks already are.
+    if not (source and source.cube):
+        rows = rows.evenly(row_bytes)
+    rows.check(MemoryEstimate(working=_OUTPUT_COPIES * row_bytes * rows.block_rows))
     write = _write_table if output.kind == TABLE else _write_store
-    if n_missing := write(outputs, rows, output, source):
+    n_missing = write(block_predictor, rows, output, source)
+    if n_missing:
         warn(f"{n_missing:,} missing values (NaN) were imputed as in fit.")
     return len(rows)
 
 
 def _write_store(
-    outputs: BlockPredictor, rows: Rows, output: Destination, source: Source | None
+    block_predictor: BlockPredictor, rows: Rows, output: Destination, source: Source | None
 ) -> int:
-    cube, ids = (source.cube, source.ids) if source else (None, None)
+    """Have the tasks write their own chunks. Returns the number of imputed values."""
+    cube = source.cube if source else None
+    ids = source.ids if source else None
     grid = cube.grid if cube else GridIndex((len(rows),), (rows.block_rows,))
     with writing(output) as store:
-        frame = write_frame(cube, store) if cube else {}
-        writers = _add_arrays(store, outputs, grid, cube.dims if cube else None, frame)
+        writers = _add_arrays(store, block_predictor, grid, cube)
         if ids:
-            writers["id"] = store.add("id", grid.shape, ids.dtype, grid.tile)
-        starts = np.cumsum([0, *rows.parts[0].sizes])
-        storing, n_blocks = _Storing(outputs, writers, grid, ids, starts), len(starts) - 1
-        written = collect(storing.is_written, n_blocks * store.resuming, "Finding finished chunks")
-        return sum(rows.each(storing, "Predicting", set(np.flatnonzero(written).tolist())))
+            writers["id"] = store.add("id", grid.shape, ids.dtype, chunks=grid.tile)
+        block_sizes = rows.parts[0].sizes
+        task = _PredictionWriter(
+            block_predictor, writers, grid, ids=ids, block_starts=np.cumsum([0, *block_sizes])
+        )
+        n_to_check = len(block_sizes) if store.resuming else 0
+        is_written = collect(task.is_written, n_to_check, "Finding finished chunks")
+        return sum(rows.each(task, "Predicting", skipped=set(np.flatnonzero(is_written).tolist())))
 
 
 def _add_arrays(
-    store: StoreWriter,
-    outputs: BlockPredictor,
-    grid: GridIndex,
-    dims: tuple[str, ...] | None,
-    frame: dict[str, Any],
+    store: StoreWriter, block_predictor: BlockPredictor, grid: GridIndex, cube: Cube | None
 ) -> dict[str, ArrayWriter]:
-    writers, predictor = {}, outputs.predictor
-    names = class_names(predictor.classes) if isinstance(predictor, Classification) else None
-    last = "class" if names else "target"
-    for name, shape in outputs.row_shapes.items():
-        attributes, dtype = dict(frame), "f8"
-        if name == "prediction" and names:
-            store.attributes["classes"], dtype = names, "i4"
-            # xarray masks by this attribute, and not by zarr's own fill value.
-            attributes |= {"classes": names} | ({"_FillValue": -1} if dims else {})
+    """Create an array for each output. With a cube, xarray can open them on its coordinates."""
+    coordinate_attributes = write_frame(cube, store) if cube else {}
+    classes = _classes_of(block_predictor.predictor)
+    last_dim = "class" if classes else "target"
+    writers = {}
+    for name, row_shape in block_predictor.row_shapes.items():
+        attributes = dict(coordinate_attributes)
+        dtype = "f8"
+        if name == "prediction" and classes:
+            dtype = "i4"
+            store.attributes["classes"] = attributes["classes"] = classes
+            if cube:
+                # xarray masks by this attribute, and not by zarr's own fill value.
+                attributes["_FillValue"] = -1
         if name in ("lower", "upper"):
-            attributes["level"] = outputs.requested.level
-        axes = dims and (*dims, *[last] * len(shape))
+            attributes["level"] = block_predictor.requested.level
         writers[name] = store.add(
-            name, grid.shape + shape, dtype, grid.tile + shape, attributes, axes
+            name,
+            grid.shape + row_shape,
+            dtype,
+            chunks=grid.tile + row_shape,
+            attributes=attributes,
+            dims=(*cube.dims, *[last_dim] * len(row_shape)) if cube else None,
         )
-    if dims and names and "probability" in writers:
-        labels: Array = np.array(names, object if isinstance(names[0], str) else None)
-        store.add(last, labels.shape, labels.dtype, len(labels), None, (last,)).write(0, labels)
+    if cube and classes and "probability" in writers:
+        names: Array = np.array(classes, object if isinstance(classes[0], str) else None)
+        coordinate = store.add("class", names.shape, names.dtype, len(names), dims=("class",))
+        coordinate.write(0, names)
     return writers
 
 
+def _classes_of(predictor: Predictor) -> list[Any]:
+    """A classifier's class names. A regressor has none."""
+    return class_names(predictor.classes) if isinstance(predictor, Classification) else []
+
+
 def _write_table(
-    outputs: BlockPredictor, rows: Rows, output: Destination, source: Source | None
+    block_predictor: BlockPredictor, rows: Rows, output: Destination, source: Source | None
 ) -> int:
-    predictor, missing = outputs.predictor, []
-    names = class_names(predictor.classes) if isinstance(predictor, Classification) else []
+    """Stream the blocks' results to one file, in order. Returns the number of imputed values."""
+    classes = _classes_of(block_predictor.predictor)
+    n_missing = 0
 
     def batches() -> Iterator[dict[str, Array]]:
+        nonlocal n_missing
         first = 0
-        for predicted in rows.stream(outputs, "Predicting"):
-            missing.append(predicted.n_missing)
+        for predicted in rows.stream(block_predictor, "Predicting"):
+            n_missing += predicted.n_missing
             stop = first + len(predicted.arrays["prediction"])
-            columns, first = source.keys(np.arange(first, stop)) if source else {}, stop
-            for name, values in predicted.arrays.items():
-                if values.ndim == 2:
-                    suffixes = names or range(values.shape[1])
-                    columns |= {f"{name}_{end}": values[:, at] for at, end in enumerate(suffixes)}
-                else:
-                    columns[name] = (
-                        np.ma.masked_array(np.array(names)[values], values < 0) if names else values
-                    )
-            yield columns
+            identifiers = source.identifiers(np.arange(first, stop)) if source else {}
+            yield identifiers | _table_columns(predicted.arrays, classes)
+            first = stop
 
     write_table(output, batches())
-    return sum(missing)
+    return n_missing
+
+
+def _table_columns(arrays: dict[str, Array], classes: list[Any]) -> dict[str, Array]:
+    """A block's outputs as columns: one for each class or target, and names for class codes."""
+    columns = {}
+    for name, values in arrays.items():
+        if values.ndim == 2:
+            for position, suffix in enumerate(classes or range(values.shape[1])):
+                columns[f"{name}_{suffix}"] = values[:, position]
+        elif classes:
+            columns[name] = np.ma.masked_array(np.array(classes)[values], mask=values < 0)
+        else:
+            columns[name] = values
+    return columns

@@ -14,8 +14,8 @@ NAMES = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 
 
 @dataclass(frozen=True)
-class Bundled:
-    """A data set in which only `labels` random rows keep their label."""
+class SklearnDataset:
+    """One of scikit-learn's data sets, in which only `labels` random rows keep their label."""
 
     name: str
     labels: int
@@ -33,7 +33,8 @@ class Bundled:
             raise ValueError(f"labels must be from 2 to {len(y) - 1:,}, not {self.labels:,}.")
         classes = bunch.target_names.tolist() if "target_names" in bunch else None
         hidden = np.random.default_rng(self.seed).permutation(len(y)) >= self.labels
-        _write(output, X, np.where(hidden, -1 if classes else np.nan, y), classes)
+        no_label = -1 if classes else np.nan
+        _write(output, X, np.where(hidden, no_label, y), classes)
         if test:
             _write(test, X[hidden], y[hidden], classes)
 

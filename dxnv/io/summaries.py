@@ -7,13 +7,14 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from dxnv.engine.arrays import block_rows
-from dxnv.formats.cubes.cube import dimensions_of, is_cube
-from dxnv.io.models import load
+from dxnv.formats.cubes.cube import dimensions_of
+from dxnv.io.datasets import cube_store_at
+from dxnv.io.models import FittedModel, load
 from dxnv.io.predictions import class_names
 from dxnv.storage.graph_store import KIND, GraphStore
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import CsrReader, Reader
-from dxnv.storage.stores import Dataset, Store, is_group, kind_of
+from dxnv.storage.stores import Dataset, Store, kind_of
 
 _FITTED_FACTS = {
     "rows": "n_samples_seen_",
@@ -31,9 +32,13 @@ _FITTED_FACTS = {
     "alpha": "alpha_",
     "canonical_weight": "canonical_weight_",
 }
+"""For each key of a model's summary, the fitted attribute that it shows if the model has it."""
+_MOST_LISTED_ARRAYS = 20
+"""Keeps the summary short for a store with very many arrays, such as FaLK's store of cells."""
 
 
 def store_summary(path: PathLike) -> dict[str, Any]:
+    """The kind, path and main facts of any store, as JSON values."""
     location = absolute(path)
     store = Store.open(location) if kind_of(location) else None
     manifest = store.manifest if store else None
@@ -46,81 +51,102 @@ def store_summary(path: PathLike) -> dict[str, Any]:
     elif kind == KIND:
         facts = _graphs_summary(GraphStore.open(location))
     elif store and manifest and kind != "dataset":
-        facts = {"arrays": manifest.arrays[:20]}
-    elif is_group(location) and is_cube(group := Store.open(location)):
-        kind, facts = "cube", _cube_summary(group)
+        facts = {"arrays": manifest.arrays[:_MOST_LISTED_ARRAYS]}
+    elif cube_store := cube_store_at(location):
+        kind = "cube"
+        facts = _cube_summary(cube_store)
     else:
         facts = _dataset_summary(Dataset.open(location))
     if store and "columns" in store.attributes:
         facts["decisions"] = dict(store.attributes["columns"])
-    versions = {"format_version": manifest.format_version} if manifest else {}
-    return {"kind": kind, "path": location, **facts, **versions}
+    if manifest:
+        facts["format_version"] = manifest.format_version
+    return {"kind": kind, "path": location, **facts}
 
 
-def model_summary(model: Any) -> dict[str, Any]:
+def model_summary(model: FittedModel) -> dict[str, Any]:
+    """A model's class, sizes and chosen settings. A `Pipeline` gives those of each step."""
     if isinstance(model, Pipeline):
         steps = {name: model_summary(step) for name, step in model.steps if hasattr(step, "fit")}
         return {"class": "Pipeline", "steps": steps}
     facts: dict[str, Any] = {"class": type(model).__name__}
-    facts |= {key: getattr(model, name, None) for key, name in _FITTED_FACTS.items()}
-    if len(weights := getattr(model, "member_weights_", {})) > 1:
-        facts["members"] = weights
-    classes = {"classes": class_names(model.classes_)} if is_classifier(model) else {}
-    return {key: value for key, value in facts.items() if value is not None} | classes
+    for key, attribute in _FITTED_FACTS.items():
+        value = getattr(model, attribute, None)
+        if value is not None:
+            facts[key] = value
+    member_weights = getattr(model, "member_weights_", {})
+    if len(member_weights) > 1:
+        facts["members"] = member_weights
+    if is_classifier(model):
+        facts["classes"] = class_names(model.classes_)
+    return facts
 
 
-def _parameters(model: Any) -> dict[str, Any]:
+def _parameters(model: FittedModel) -> dict[str, Any]:
     return {name: value for name, value in model.get_params().items() if _is_plain(value)}
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     return isinstance(value, bool | int | float | str | dict | None)
 
 
 def _predictions_summary(store: Store) -> dict[str, Any]:
     assert store.manifest is not None
     facts = {"rows": store.array("prediction").shape[0], "arrays": store.manifest.arrays}
-    return facts | ({"classes": classes} if (classes := store.classes("prediction")) else {})
+    if classes := store.classes("prediction"):
+        facts["classes"] = classes
+    return facts
 
 
 def _graphs_summary(graphs: GraphStore) -> dict[str, Any]:
-    arrays, y = graphs.arrays, graphs.y
-    facts = {
+    arrays = graphs.arrays
+    facts: dict[str, Any] = {
         "graphs": len(arrays),
         "invalid": int((~arrays.valid[:]).sum()),
         "nodes": arrays.node_labels.shape[0],
         "edge_ends": arrays.indices.shape[0],
         "edge_labels": arrays.edge_labels is not None,
-        "labels": 0 if y is None else _count_labels(y),
     }
-    return facts | ({"classes": classes} if y and (classes := graphs.store.classes("y")) else {})
+    return facts | _labels_summary(graphs.y, graphs.store)
 
 
 def _dataset_summary(dataset: Dataset) -> dict[str, Any]:
-    X, y = dataset.X, dataset.y
+    X = dataset.X
     facts: dict[str, Any] = {"rows": X.shape[0], "columns": X.shape[1], "dtype": X.dtype.name}
-    facts |= {"sparse": True} if isinstance(X, CsrReader) else {"chunk_rows": X.chunk_rows}
-    facts["labels"] = 0 if y is None else _count_labels(y)
-    if y is not None and dataset.store and (classes := dataset.store.classes("y")):
+    if isinstance(X, CsrReader):
+        facts["sparse"] = True
+    else:
+        facts["chunk_rows"] = X.chunk_rows
+    return facts | _labels_summary(dataset.y, dataset.store)
+
+
+def _labels_summary(y: Reader | None, store: Store | None) -> dict[str, Any]:
+    if y is None:
+        return {"labels": 0}
+    facts: dict[str, Any] = {"labels": _count_labels(y)}
+    classes = store.classes("y") if store else None
+    if classes:
         facts["classes"] = classes
     return facts
 
 
 def _cube_summary(store: Store) -> dict[str, Any]:
-    arrays = dict(sorted(store.group.arrays()))
-    sides = {
-        name: zip(dimensions_of(one) or (), one.shape, strict=False) for name, one in arrays.items()
-    }
-    return {
-        "variables": {name: [f"{dim}={size}" for dim, size in some] for name, some in sides.items()}
-    }
+    variables = {}
+    for name, array in sorted(store.group.arrays()):
+        sides = zip(dimensions_of(array) or (), array.shape, strict=False)
+        variables[name] = [f"{dim}={size}" for dim, size in sides]
+    return {"variables": variables}
 
 
 def _count_labels(y: Reader) -> int:
+    """The number of rows with a value for any target. `y` is read in blocks of whole chunks."""
     step = max(block_rows(y.shape[0], y.row_bytes) // y.chunk_rows, 1) * y.chunk_rows
     count = 0
-    for top in range(0, y.shape[0], step):
-        values = y[top : top + step]
-        missing = pd.isna(values) | (values == "" if values.dtype.kind == "O" else False)
-        count += int((~missing.reshape(len(values), -1).all(axis=1)).sum())
+    for first in range(0, y.shape[0], step):
+        values = y[first : first + step]
+        missing = pd.isna(values)
+        if values.dtype.kind == "O":
+            missing |= values == ""
+        is_unlabelled = missing.reshape(len(values), -1).all(axis=1)
+        count += int((~is_unlabelled).sum())
     return count

@@ -17,15 +17,28 @@ from dxnv.storage.staging import Destination
 from dxnv.storage.writers import ArrayWriter, rows_per_chunk, writing
 
 _FACTORS = 4
+"""The hidden factors of the regression problem: one for each variable in its target's formula."""
+_SENSOR_WEIGHT_STD = 0.4
+"""The spread of the factors' weights in a column, which sets how far its tanh saturates."""
+_SENSOR_NOISE = 0.02
+"""The standard deviation of each column's own noise. The `noise` option is the target's."""
+_MOST_CHUNK_ROWS = 2**18
+"""Gives narrow data chunks to share out. Each has its own seed, so a change gives other rows."""
+_MOST_ROWS = 10**13
+"""Far beyond any disk, so that a larger request is refused as a mistake."""
+_MOST_COLUMNS = 1_000_000
+"""Bounds a task's memory, since a chunk holds at least one whole row."""
+_LARGEST_SEED = 2**62
+"""Keeps a seed within a 64-bit integer."""
 
 
 def _regression(n_rows: int, n_columns: int, noise: float, rng: np.random.Generator) -> Array:
     """Columns are noisy, saturating sensors of a few hidden factors, which decide the target."""
     n_factors = min(_FACTORS, n_columns)
     factors = rng.standard_normal((n_rows, n_factors), dtype=np.float32)
-    sensors = np.random.default_rng(n_columns).normal(0, 0.4, (n_factors, n_columns))
+    sensors = np.random.default_rng(n_columns).normal(0, _SENSOR_WEIGHT_STD, (n_factors, n_columns))
     X = np.tanh(factors @ sensors.astype(np.float32))
-    X += 0.02 * rng.standard_normal(X.shape, dtype=np.float32)
+    X += _SENSOR_NOISE * rng.standard_normal(X.shape, dtype=np.float32)
     a, b, c, d = (factors[:, i % n_factors] for i in range(_FACTORS))
     y = np.sin(1.5 * a) + 0.5 * b * c + 0.5 * d
     return np.column_stack([X, y + noise * rng.standard_normal(n_rows, dtype=np.float32)])
@@ -51,7 +64,11 @@ def _spirals(n_rows: int, n_columns: int, noise: float, rng: np.random.Generator
 
 @dataclass(frozen=True)
 class Problem:
-    """`draw` gives float32 rows whose last column is the target."""
+    """A kind of synthetic data. `classes` is None for a regression.
+
+    `draw(n_rows, n_columns, noise, rng)` gives float32 of shape (n_rows, n_columns + 1), whose last
+    column is the target.
+    """
 
     draw: Callable[[int, int, float, np.random.Generator], Array]
     default_columns: int
@@ -66,13 +83,17 @@ PROBLEMS = {
 }
 
 
-_MOST_CHUNK_ROWS = 2**18
-_MOST_COLUMNS = 1_000_000
+def _check_range(name: str, value: int, *, least: int, most: int) -> None:
+    if not least <= value <= most:
+        raise ValueError(f"{name} must be from {least:,} to {most:,}, not {value:,}.")
 
 
 @dataclass(frozen=True)
 class Synthetic:
-    """A dataset that these values alone determine. Without `labels`, every row has one."""
+    """A synthetic dataset, which these values alone determine.
+
+    `labels` is the number of labelled rows. With None, every row has a label.
+    """
 
     kind: str
     rows: int
@@ -84,15 +105,11 @@ class Synthetic:
     def __post_init__(self) -> None:
         if self.kind not in PROBLEMS:
             raise ValueError(unknown("kind of data", self.kind, PROBLEMS))
-        limits = {
-            "rows": (self.rows, 1, 10**13),
-            "columns": (self.n_columns, PROBLEMS[self.kind].least_columns, _MOST_COLUMNS),
-            "labels": (self.n_labels, 0, self.rows),
-            "seed": (self.seed, 0, 2**62),
-        }
-        for name, (value, least, most) in limits.items():
-            if not least <= value <= most:
-                raise ValueError(f"{name} must be from {least:,} to {most:,}, not {value:,}.")
+        least_columns = PROBLEMS[self.kind].least_columns
+        _check_range("rows", self.rows, least=1, most=_MOST_ROWS)
+        _check_range("columns", self.n_columns, least=least_columns, most=_MOST_COLUMNS)
+        _check_range("labels", self.n_labels, least=0, most=self.rows)
+        _check_range("seed", self.seed, least=0, most=_LARGEST_SEED)
         if not 0 <= self.noise < math.inf:
             raise ValueError(f"noise must be a number of at least 0, not {self.noise}.")
 
@@ -105,14 +122,19 @@ class Synthetic:
         return self.rows if self.labels is None else self.labels
 
     @property
+    def row_bytes(self) -> int:
+        return np.dtype(np.float32).itemsize * self.n_columns
+
+    @property
     def n_bytes(self) -> int:
-        return 4 * self.rows * self.n_columns
+        return self.rows * self.row_bytes
 
     @property
     def chunk_rows(self) -> int:
-        return min(rows_per_chunk(4 * self.n_columns), _MOST_CHUNK_ROWS, self.rows)
+        return min(rows_per_chunk(self.row_bytes), _MOST_CHUNK_ROWS, self.rows)
 
     def write(self, output: Destination) -> None:
+        """Generate the dataset at `output`, on the active cluster if there is one."""
         classes = PROBLEMS[self.kind].classes
         with writing(output) as store:
             X = store.add("X", (self.rows, self.n_columns), np.float32, self.chunk_rows)
@@ -120,22 +142,27 @@ class Synthetic:
                 y = store.add_codes("y", self.rows, self.chunk_rows, list(classes))
             else:
                 y = store.add("y", (self.rows,), np.float32, self.chunk_rows)
-            collect(_Chunks(self, X, y), -(-self.rows // self.chunk_rows), "Generating")
+            n_chunks = (self.rows + self.chunk_rows - 1) // self.chunk_rows
+            collect(_ChunkGenerator(self, X, y), n_chunks, "Generating")
 
 
 @dataclass(frozen=True)
-class _Chunks:
+class _ChunkGenerator:
+    """The task that draws one chunk, given its number, and writes it to `X` and `y`."""
+
     data: Synthetic
     X: ArrayWriter
     y: ArrayWriter
 
     def __call__(self, number: int) -> None:
-        data, problem = self.data, PROBLEMS[self.data.kind]
+        data = self.data
+        problem = PROBLEMS[data.kind]
         first = number * data.chunk_rows
         stop = min(first + data.chunk_rows, data.rows)
         rng = np.random.default_rng([data.seed, number])
         table = problem.draw(stop - first, data.n_columns, data.noise, rng)
-        labelled = spread_rows(first, stop, data.rows, data.n_labels, data.seed) - first
+        chosen = spread_rows(first, stop, n_rows=data.rows, n_chosen=data.n_labels, seed=data.seed)
+        labelled = chosen - first
         y = np.full(len(table), -1 if problem.classes else np.nan, np.float32)
         y[labelled] = table[labelled, -1]
         self.X.write(first, table[:, :-1])

@@ -22,21 +22,62 @@ from dxnv.estimators.learners import Learner
 from dxnv.estimators.metrics import all_scores
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
+from dxnv.io.models import FittedModel
+from dxnv.io.predictions import class_names
 from dxnv.numerics.bases import among, scaled
 from dxnv.numerics.kernels import Kernel, distance_parameters
-from dxnv.numerics.matrices import Array, as_matrix, stack
+from dxnv.numerics.matrices import Array, Matrix, as_matrix, stack
 from dxnv.numerics.sampling import Gathered, Sample
 from dxnv.numerics.scaling import ColumnStats
 
-_MOST_POINTS, _MOST_CLASSES, _MOST_CORRELATIONS = 1000, 30, 200
-_MOST_RANKED, _MOST_COLUMNS, _PERMUTED_VALUES = 20, 1000, 2**21
-_CURVE_LABELS, _CURVE_ROWS, _FEWEST_LABELS = 2000, 3000, 8
-_COMPARED_ROWS, _USUAL_SHARE = 1500, 0.99
+_MOST_POINTS = 1000
+"""Points in the plot of predicted against true. Each adds to the size of the page."""
+_MOST_CLASSES = 30
+"""Classes in the confusion matrix, which has to fit on the page."""
+_MOST_CORRELATIONS = 200
+"""Leading canonical correlations that are plotted, so that their fall stays visible."""
+
+_MOST_RANKED_COLUMNS = 20
+"""Columns that the chart of relevance lists, to keep it short."""
+_MOST_PERMUTED_COLUMNS = 1000
+"""Wider data gets no relevance, whose cost grows with the square of the number of columns."""
+_PERMUTED_VALUES = 2**21
+"""The values to aim for in all the permuted copies together. This sets their number of rows."""
+_FEWEST_PERMUTED_ROWS = 20
+"""Keeps the relevance of wide data from resting on a handful of rows."""
+_MOST_PERMUTED_ROWS = 300
+"""Bounds the time that the relevance of narrow data takes."""
+
+_MOST_CURVE_LABELS = 2000
+"""Labels in the learning curve's largest refit, which bounds its time."""
+_FEWEST_CURVE_LABELS = 8
+"""A refit to fewer labels is left off the curve, since its score would be mostly noise."""
+_MOST_CURVE_ROWS = 3000
+"""Bounds the unlabelled rows that each refit sees, and the rows that it is scored on."""
+
+_MOST_COMPARED_ROWS = 1500
+"""Labelled rows, and as many unlabelled, that are compared. All their distances are held."""
+_USUAL_QUANTILE = 0.99
+"""A row is unlike the labelled ones beyond this quantile of their nearest-neighbour distances."""
+_DISTANCE_TOLERANCE = 1e-9
+"""Keeps rounding error from making a copy of a labelled row look unlike it."""
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`scored` are rows that `predictions` were made for, without having been fitted to them."""
+    """A fitted learner with samples of its data, from which the report's figures are computed.
+
+    Attributes
+    ----------
+    training
+        Samples of the labelled and the unlabelled rows that the learner was fitted to.
+    scored
+        Labelled rows that were predicted without having been fitted to: those of a test set, or
+        the training rows under cross-validation.
+    predictions : (n_scored,), (n_scored, n_targets) or (n_scored, n_classes)
+        The predicted values of `scored`, or its probabilities for each of `classes`.
+    classes : (n_classes,), or None for a regressor
+    """
 
     learner: Learner
     evaluation: Evaluation
@@ -46,7 +87,7 @@ class Diagnosis:
     classes: Array | None
 
     def record(self) -> dict[str, Any]:
-        """Plain JSON values. What does not apply is None."""
+        """All the figures, as JSON values. One that does not apply is None."""
         correlations = getattr(self.learner, "correlations_", np.empty(0))[:_MOST_CORRELATIONS]
         with warnings.catch_warnings(action="ignore"):
             return {
@@ -54,130 +95,154 @@ class Diagnosis:
                 **(self._points() if self.classes is None else self._confusion(self.classes)),
                 "correlations": correlations.round(5).tolist(),
                 "relevance": self._relevance(),
-                "curve": self._curve(),
-                "unlike": self._unlike(),
+                "curve": self._learning_curve(),
+                "unlike": self._unlike_rows(),
             }
 
     def _scores(self, rows: Sample, predictions: Array) -> dict[str, float | None]:
         return all_scores(outcome_of(rows, predictions, self.classes))
 
     def _baseline(self) -> dict[str, float | None]:
-        """Always the training labels' mean, or their classes' shares."""
+        """The scores of always predicting the training labels' mean, or their classes' shares."""
         y = self.training.labelled.y
         assert y is not None
-        guess = (y if self.classes is None else y[:, None] == self.classes).mean(axis=0)
-        return self._scores(self.scored, np.broadcast_to(guess, self.predictions.shape))
+        targets = y if self.classes is None else y[:, None] == self.classes
+        guesses = np.broadcast_to(targets.mean(axis=0), self.predictions.shape)
+        return self._scores(self.scored, guesses)
 
     def _points(self) -> dict[str, Any]:
+        """Pairs of true and predicted values, for the first target."""
         assert self.scored.y is not None
-        pairs = (
-            values.reshape(len(values), -1)[:_MOST_POINTS, 0]
-            for values in (self.scored.y, self.predictions)
-        )
-        return {"points": np.column_stack(list(pairs)).tolist()}
+        truth = self.scored.y.reshape(len(self.scored.y), -1)[:_MOST_POINTS, 0]
+        predicted = self.predictions.reshape(len(self.predictions), -1)[:_MOST_POINTS, 0]
+        return {"points": np.column_stack([truth, predicted]).tolist()}
 
     def _confusion(self, classes: Array) -> dict[str, Any]:
-        truth, found = self.scored.y, classes[self.predictions.argmax(axis=1)]
+        """The confusion matrix of the commonest classes, with a row for each true class."""
+        truth = self.scored.y
         assert truth is not None
-        names, counts = np.unique(np.r_[truth, found], return_counts=True)
-        shown = np.sort(names[np.argsort(-counts, kind="stable")[:_MOST_CLASSES]])
-        table = (truth[:, None] == shown).T.astype(int) @ (found[:, None] == shown)
-        labels = [str(int(name) if isinstance(name, float) else name) for name in shown.tolist()]
-        return {"confusion": {"classes": labels, "counts": table.tolist(), "n_classes": len(names)}}
+        predicted = classes[self.predictions.argmax(axis=1)]
+        present, counts = np.unique(np.r_[truth, predicted], return_counts=True)
+        shown = np.sort(present[np.argsort(-counts, kind="stable")[:_MOST_CLASSES]])
+        table = (truth[:, None] == shown).T.astype(int) @ (predicted[:, None] == shown)
+        names = [str(name) for name in class_names(shown)]
+        confusion = {"classes": names, "counts": table.tolist(), "n_classes": len(present)}
+        return {"confusion": confusion}
 
     def _relevance(self) -> list[tuple[str, float]] | None:
-        """How far the outputs move when a column is shuffled, over their own spread."""
-        X, learner = stack([self.training.labelled.X, self.training.unlabelled.X]), self.learner
-        if sparse.issparse(X) or X.shape[1] > _MOST_COLUMNS:
+        """Permutation importance: the names and relevances of the columns that matter most.
+
+        A column's relevance is how far the outputs move when it is shuffled, as a share of how
+        far they move when whole rows are. The features of one encoded column move together.
+        """
+        X = stack([self.training.labelled.X, self.training.unlabelled.X])
+        n_features = X.shape[1]
+        if sparse.issparse(X) or n_features > _MOST_PERMUTED_COLUMNS:
             return None
-        spans = [(f"column {at}", slice(at, at + 1)) for at in range(X.shape[1])]
-        if hasattr(learner, "encoding_"):
-            spans = [(column.name, span) for column, span in learner.encoding_.spans()]
-        X = as_matrix(X[: int(np.clip(_PERMUTED_VALUES // (len(spans) * X.shape[1]), 20, 300))])
+        if hasattr(self.learner, "encoding_"):
+            spans = [(column.name, span) for column, span in self.learner.encoding_.spans()]
+        else:
+            spans = [(f"column {at}", slice(at, at + 1)) for at in range(n_features)]
+        affordable_rows = _PERMUTED_VALUES // (len(spans) * n_features)
+        n_rows = int(np.clip(affordable_rows, _FEWEST_PERMUTED_ROWS, _MOST_PERMUTED_ROWS))
+        X = as_matrix(X[:n_rows])
+
+        # The first copy stays as it is, and each of the others has one column shuffled.
         copies = np.tile(X, (len(spans) + 1, 1, 1))
         for copy, (_, span) in zip(copies[1:], spans, strict=True):
             copy[:, span] = np.roll(X[:, span], 1, axis=0)  # A sample is in random order.
-        outputs = learner.predictor_.expansion(copies.reshape(-1, X.shape[1]), np.float32)
+        outputs = self.learner.predictor_.expansion(copies.reshape(-1, n_features), np.float32)
         outputs = outputs.reshape(len(copies), len(X), -1)
-        moves = ((outputs[1:] - outputs[0]) ** 2).mean(axis=(1, 2)) / (
-            2 * outputs[0].var(axis=0).mean() or 1
-        )
-        return [
-            (spans[at][0], float(np.sqrt(moves[at]))) for at in np.argsort(-moves)[:_MOST_RANKED]
-        ]
 
-    def _curve(self) -> dict[str, Any]:
-        """Refits to fewer labels, scored as the model was: on the test set, or on the others."""
-        labelled, folds = self.training.labelled, self.evaluation.folds
+        squared_moves = ((outputs[1:] - outputs[0]) ** 2).mean(axis=(1, 2))
+        # Two independent rows' outputs differ by twice their variance, in the mean square.
+        between_rows = 2 * outputs[0].var(axis=0).mean()
+        shares = squared_moves / (between_rows or 1)
+        ranked = np.argsort(-shares)[:_MOST_RANKED_COLUMNS]
+        return [(spans[at][0], float(np.sqrt(shares[at]))) for at in ranked]
+
+    def _learning_curve(self) -> dict[str, Any]:
+        """The score against the number of labels: of three smaller refits, and of the model."""
+        n_sampled = len(self.training.labelled)
         score = "r2" if self.classes is None else "accuracy"
-        learner, top = refittable(self.learner), min(len(labelled) // 2, _CURVE_LABELS)
-        sizes, points = [size for size in (top // 4, top // 2, top) if size >= _FEWEST_LABELS], []
+        learner = refittable(self.learner)
+        unlabelled = self.training.unlabelled.X[:_MOST_CURVE_ROWS]
+        largest = min(n_sampled // 2, _MOST_CURVE_LABELS)
+        sizes = [largest // 4, largest // 2, largest]
+        sizes = [size for size in sizes if size >= _FEWEST_CURVE_LABELS]
+        points = []
         for number, size in enumerate(sizes):
             report("Tracing the learning curve", number, len(sizes))
-            train, test = self._split(size) if folds else (labelled.take(slice(size)), self.scored)
-            test, others = test.take(slice(_CURVE_ROWS)), self.training.unlabelled.X[:_CURVE_ROWS]
-            if len(test) > 1 and len(train) >= _FEWEST_LABELS:
+            train, test = self._split(size)
+            test = test.take(slice(_MOST_CURVE_ROWS))
+            if len(test) > 1 and len(train) >= _FEWEST_CURVE_LABELS:
                 # So few labels may not suit the settings, such as the classes' weights.
                 with suppress(ValueError):
-                    found = predict_fold(learner, train, test.X, others, self.classes)
-                    points.append((len(train), self._scores(test, found)[score]))
+                    predictions = predict_fold(
+                        learner, train, test.X, unlabelled=unlabelled, classes=self.classes
+                    )
+                    points.append((len(train), self._scores(test, predictions)[score]))
         report("Tracing the learning curve", len(sizes), len(sizes))
         if self.evaluation.kind != "in-sample":
-            used = len(labelled) * (folds - 1) // folds if folds else self.learner.n_labeled_
-            points.append((used, self.evaluation.scores[score]))
+            folds = self.evaluation.folds
+            n_fitted = n_sampled * (folds - 1) // folds if folds else self.learner.n_labeled_
+            points.append((n_fitted, self.evaluation.scores[score]))
         return {"score": score, "points": sorted(points)}
 
     def _split(self, size: int) -> tuple[Sample, Sample]:
-        """With groups, a fold of whole ones is the test."""
+        """Up to `size` labelled rows to refit to, and rows to score on as the model was scored.
+
+        Those are the test set; or under cross-validation the other labelled rows, or with groups
+        one fold of whole groups.
+        """
         labelled = self.training.labelled
-        is_test = np.arange(len(labelled)) >= size
-        if labelled.groups is not None:
-            groups = np.unique(labelled.groups)
-            is_test = np.isin(labelled.groups, groups[:: self.evaluation.folds])
-        return labelled.take(np.flatnonzero(~is_test)[:size]), labelled.take(
-            np.flatnonzero(is_test)
-        )
+        if not self.evaluation.folds:
+            return labelled.take(slice(size)), self.scored
+        if labelled.groups is None:
+            is_test = np.arange(len(labelled)) >= size
+        else:
+            test_groups = np.unique(labelled.groups)[:: self.evaluation.folds]
+            is_test = np.isin(labelled.groups, test_groups)
+        train = labelled.take(np.flatnonzero(~is_test)[:size])
+        test = labelled.take(np.flatnonzero(is_test))
+        return train, test
 
-    def _unlike(self) -> dict[str, Any] | None:
-        """The share of unlabelled rows that are further from the labelled than those are apart."""
-        known, new = (
-            self.training.labelled.X[:_COMPARED_ROWS],
-            self.training.unlabelled.X[:_COMPARED_ROWS],
-        )
-        if not new.shape[0]:
+    def _unlike_rows(self) -> dict[str, Any] | None:
+        """The share of unlabelled rows that are unusually far from every labelled row.
+
+        What is usual is how far the labelled rows are from their own nearest neighbours.
+        """
+        labelled = self.training.labelled.X[:_MOST_COMPARED_ROWS]
+        unlabelled = self.training.unlabelled.X[:_MOST_COMPARED_ROWS]
+        if not unlabelled.shape[0]:
             return None
-        rows = as_matrix(stack([known, new]))
-        is_sparse = sparse.issparse(rows)
-        points = scaled(
-            rows, None if is_sparse else ColumnStats.of(rows).scaling(centre=True, scale=True)
-        )
-        known = points[: known.shape[0]]
-        kernel_parameters = (
-            Kernel("tanimoto").kernel_parameters(known)
-            if is_sparse
-            else distance_parameters(known, manhattan=False)
-        )
-        distances = (
-            1 - among(points, kernel_parameters) if is_sparse else among(points, kernel_parameters)
-        )
-        np.fill_diagonal(distances, np.inf)
-        usual, found = np.split(distances.min(axis=1), [known.shape[0]])
-        share = np.mean(found > np.quantile(usual, _USUAL_SHARE) + 1e-9)
-        return {"share": float(share), "rows": len(found), "expected": round(1 - _USUAL_SHARE, 2)}
+        n_labelled = labelled.shape[0]
+        distances = _distances_to_first(as_matrix(stack([labelled, unlabelled])), n_labelled)
+        np.fill_diagonal(distances, np.inf)  # A labelled row is not its own neighbour.
+        of_labelled, of_unlabelled = np.split(distances.min(axis=1), [n_labelled])
+        threshold = np.quantile(of_labelled, _USUAL_QUANTILE) + _DISTANCE_TOLERANCE
+        return {
+            "share": float(np.mean(of_unlabelled > threshold)),
+            "rows": len(of_unlabelled),
+            "expected": round(1 - _USUAL_QUANTILE, 2),
+        }
 
 
-def on_test_set(
-    learner: Learner, evaluation: Evaluation, training: Gathered, test: Sample
-) -> Diagnosis:
-    if is_classifier(learner):
-        return Diagnosis(
-            learner, evaluation, training, test, learner.predict_proba(test.X), learner.classes_
-        )
-    return Diagnosis(learner, evaluation, training, test, learner.predict(test.X), None)
+def _distances_to_first(rows: Matrix, n_first: int) -> Array:
+    """The distances (n_rows, n_first) from every row to each of the first `n_first`.
+
+    Sparse rows use the Tanimoto distance, and dense rows the squared Euclidean distance between
+    standardised rows.
+    """
+    if sparse.issparse(rows):
+        points = scaled(rows, None)
+        return 1 - among(points, Kernel("tanimoto").kernel_parameters(points[:n_first]))
+    points = scaled(rows, ColumnStats.of(rows).scaling(centre=True, scale=True))
+    return among(points, distance_parameters(points[:n_first], manhattan=False))
 
 
 def assess(
-    model: Any,
+    model: FittedModel,
     data: Source,
     unlabelled: Source | None,
     *,
@@ -185,15 +250,25 @@ def assess(
     folds: int | None,
     groups: str | None,
 ) -> tuple[Evaluation, dict[str, Any]]:
-    """On `test`, else by cross-validation."""
-    learner, training = jobs.gathered(model, data, unlabelled, groups)
+    """The model's scores and the report's figures: on `test`, or else by cross-validation."""
+    learner, training = jobs.gather_samples(model, data, unlabelled, groups)
     if test:
-        evaluation, scored = jobs.score(model, test), jobs.gathered(model, test, None, None)[1]
-        diagnosis = on_test_set(learner, evaluation, training, scored.labelled)
-        return evaluation, diagnosis.record()
-    try:
-        evaluation, predictions, classes = folded(learner, training, folds)
-    except TooFewLabelsError as error:
-        return Evaluation("none", 0, {}, [str(error)]), {}
-    diagnosis = Diagnosis(learner, evaluation, training, training.labelled, predictions, classes)
+        evaluation = jobs.score(model, test)
+        _, test_samples = jobs.gather_samples(model, test)
+        scored = test_samples.labelled
+        if is_classifier(learner):
+            predictions = learner.predict_proba(scored.X)
+            classes = learner.classes_
+        else:
+            predictions = learner.predict(scored.X)
+            classes = None
+    else:
+        scored = training.labelled
+        try:
+            evaluation, predictions, classes = folded(learner, training, folds)
+        except TooFewLabelsError as error:
+            return Evaluation(kind="none", n_rows=0, scores={}, notes=[str(error)]), {}
+    diagnosis = Diagnosis(
+        learner, evaluation, training, scored=scored, predictions=predictions, classes=classes
+    )
     return evaluation, diagnosis.record()

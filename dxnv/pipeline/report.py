@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Any
 
 from jinja2 import Environment, StrictUndefined, Template
 
@@ -15,7 +14,7 @@ from dxnv.io.summaries import model_summary
 from dxnv.pipeline.state import DIAGNOSIS, METRICS, MODEL, REPORT, Run
 from dxnv.storage.small_files import read_record, write_whole
 
-_SCORES = {
+_SCORE_TITLES = {
     "r2": "R²",
     "rmse": "RMSE",
     "mae": "MAE",
@@ -26,7 +25,7 @@ _SCORES = {
 }
 
 
-def _number(value: Any) -> str:
+def _number(value: object) -> str:
     return "undefined" if value is None else readable(value)
 
 
@@ -35,11 +34,13 @@ def _template() -> Template:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["number"], environment.globals["chart"] = _number, chart
+    environment.filters["number"] = _number
+    environment.globals["chart"] = chart
     return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
 
 
 def write_report(run: Run, title: str | None) -> None:
+    """Render the report from the model, scores and figures in the run's folder."""
     model = model_summary(load(run._file(MODEL)))
     diagnosis = read_record(run._file(DIAGNOSIS))
     page = _template().render(
@@ -47,27 +48,43 @@ def write_report(run: Run, title: str | None) -> None:
         status=run._record(),
         model=model.get("steps", {}).get("learner", model),
         metrics=read_record(run._file(METRICS)),
-        found=diagnosis,
+        diagnosis=diagnosis,
         correlations=list(enumerate(diagnosis.get("correlations", ()), start=1)),
-        scores=_SCORES,
+        scores=_SCORE_TITLES,
     )
     write_whole(run._file(REPORT), page.encode(errors="replace"))
 
 
-WIDTH, HEIGHT = 460, 320
-_LEFT, _RIGHT, _TOP, _BOTTOM = 64, WIDTH - 24, 12, HEIGHT - 46
+# A chart's size in SVG units, and the edges of its plotting area. The margins on the left and
+# at the bottom hold the ticks' labels and the axes' titles.
+_WIDTH = 460
+_HEIGHT = 320
+_LEFT = 64
+_RIGHT = _WIDTH - 24
+_TOP = 12
+_BOTTOM = _HEIGHT - 46
+
+_USUAL_TICK_STEPS = 5
+"""The steps between ticks to aim for on an axis."""
+_MOST_TICK_STEPS = 6
+"""The most steps that the data may span, so that the ticks' labels stay apart."""
+_LEAST_RELATIVE_SPAN = 1e-9
+"""Gives an axis some length where its values are equal, or differ only by rounding."""
 
 
 def _ticks(low: float, high: float) -> list[float]:
     """About five round numbers, from at most `low` to at least `high`."""
-    span = max(high - low, 1e-9 * abs(high)) or 1.0
-    unit = 10.0 ** math.floor(math.log10(span / 5))
-    step = next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= 6)
+    span = max(high - low, _LEAST_RELATIVE_SPAN * abs(high)) or 1.0
+    unit = 10.0 ** math.floor(math.log10(span / _USUAL_TICK_STEPS))
+    round_steps = [unit * factor for factor in (1, 2, 5, 10)]
+    step = next(step for step in round_steps if span / step <= _MOST_TICK_STEPS)
     first = math.floor(low / step)
-    return [number * step for number in range(first, max(math.ceil(high / step), first + 1) + 1)]
+    last = max(math.ceil(high / step), first + 1)
+    return [number * step for number in range(first, last + 1)]
 
 
-def _label(value: float) -> str:
+def _tick_label(value: float) -> str:
+    """A number as short text. From ten thousand up, it takes the suffix k, M or G."""
     for size, suffix in (1e9, "G"), (1e6, "M"), (1e3, "k"):
         if max(size, 1e4) <= abs(value) < 1e12:
             return f"{value / size:.6g}{suffix}"
@@ -76,33 +93,47 @@ def _label(value: float) -> str:
 
 @dataclass(frozen=True)
 class Chart:
-    """Positions in the picture. A tick is a position and its label."""
+    """A chart's geometry in SVG coordinates, for the template to draw.
+
+    A point is (x, y), and a tick is its position and its label.
+    """
 
     points: list[tuple[float, float]]
-    across: list[tuple[float, str]]
-    up: list[tuple[float, str]]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
     box = (_LEFT, _TOP, _RIGHT, _BOTTOM)
-    size = (WIDTH, HEIGHT)
+    size = (_WIDTH, _HEIGHT)
 
 
-def chart(
-    points: Sequence[Sequence[float]], *, square: bool = False, doubling: bool = False
-) -> Chart:
-    """Both axes are the same if `square`. With `doubling`, the first is logarithmic."""
-    xs, ys = [x for x, _ in points], [y for _, y in points]
-    up = _ticks(min(ys + xs * square), max(ys + xs * square))
-    across = xs if doubling else up if square else _ticks(min(xs), max(xs))
-    warp = math.log if doubling else float
+def chart(points: Sequence[Sequence[float]], *, square: bool = False, log_x: bool = False) -> Chart:
+    """Lay out (x, y) points on axes with round ticks.
 
-    def left(x: float) -> float:
-        start, stop = warp(min(across)), warp(max(across))
-        return round(_LEFT + (_RIGHT - _LEFT) * (warp(x) - start) / (stop - start or 1), 1)
+    With `square`, both axes have the same range. With `log_x`, the x axis is logarithmic and has
+    a tick at each point.
+    """
+    xs = [x for x, _ in points]
+    ys = [y for _, y in points]
+    on_y_axis = ys + xs if square else ys
+    y_ticks = _ticks(min(on_y_axis), max(on_y_axis))
+    if log_x:
+        x_ticks = xs
+    elif square:
+        x_ticks = y_ticks
+    else:
+        x_ticks = _ticks(min(xs), max(xs))
+    x_scale = math.log if log_x else float
 
-    def top(y: float) -> float:
-        return round(_BOTTOM - (_BOTTOM - _TOP) * (y - up[0]) / (up[-1] - up[0]), 1)
+    def x_position(x: float) -> float:
+        start = x_scale(min(x_ticks))
+        length = x_scale(max(x_ticks)) - start
+        return round(_LEFT + (_RIGHT - _LEFT) * (x_scale(x) - start) / (length or 1), 1)
+
+    def y_position(y: float) -> float:
+        length = y_ticks[-1] - y_ticks[0]
+        return round(_BOTTOM - (_BOTTOM - _TOP) * (y - y_ticks[0]) / length, 1)
 
     return Chart(
-        [(left(x), top(y)) for x, y in points],
-        [(left(x), _label(x)) for x in across],
-        [(top(y), _label(y)) for y in up],
+        points=[(x_position(x), y_position(y)) for x, y in points],
+        x_ticks=[(x_position(x), _tick_label(x)) for x in x_ticks],
+        y_ticks=[(y_position(y), _tick_label(y)) for y in y_ticks],
     )

@@ -8,7 +8,7 @@ from typing import Any, Self
 from dxnv.engine.memory import limit_for
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.stages import Plan, Stage
-from dxnv.pipeline.state import PREDICTIONS, Run
+from dxnv.pipeline.state import FINGERPRINT_KEY, PREDICTIONS, Run
 from dxnv.storage.locations import (
     exists,
     is_file,
@@ -19,10 +19,21 @@ from dxnv.storage.locations import (
 )
 from dxnv.storage.staging import OLD, PARTIAL
 
+_SEED_BITS = 31
+"""A seed that is drawn for a run fits a signed 32-bit integer."""
+
 
 @dataclass(frozen=True)
 class ResumePlan:
-    """`earlier` is the folder's record, if it has one; `kept` has its stages that still hold."""
+    """A plan set against the run's folder: which of its stages are kept, and which must run.
+
+    Attributes
+    ----------
+    earlier
+        The record that an earlier run left in the folder, if any.
+    kept
+        By name, the earlier records of the stages whose outputs are still valid.
+    """
 
     plan: Plan
     stages: list[Stage]
@@ -32,17 +43,17 @@ class ResumePlan:
 
     @classmethod
     def of(cls, spec: Spec, *, overwrite: bool) -> Self:
-        """Checks all that can be checked without work, and writes nothing."""
+        """Plan a pipeline's run. This makes every check that needs no work, and writes nothing."""
         refuse_wildcards(spec.output)
         refuse_overlap(spec.output, spec.inputs)
         if is_file(spec.output):
             raise FileExistsError(f"The output {spec.output} is a file. A run needs a folder.")
-        plan = Plan(spec, Run(spec.output), secrets.randbits(31))
+        plan = Plan(spec, Run(spec.output), seed=secrets.randbits(_SEED_BITS))
         plan.check_inputs()
         return cls._from(plan, overwrite=overwrite)
 
     def refreshed(self) -> Self:
-        """Until the lease was taken, another run could change the folder."""
+        """Read the folder again, since another run could change it until the lease was taken."""
         return self._from(self.plan, overwrite=self.overwrite)
 
     @classmethod
@@ -53,7 +64,8 @@ class ResumePlan:
         elif earlier:
             plan.seed = earlier["seed"]
         stages = plan.stages()
-        return cls(plan, stages, earlier, _kept(stages, plan.run, earlier, overwrite), overwrite)
+        kept = _kept_stages(stages, plan.run, earlier, overwrite=overwrite)
+        return cls(plan, stages, earlier=earlier, kept=kept, overwrite=overwrite)
 
     @property
     def run(self) -> Run:
@@ -61,42 +73,54 @@ class ResumePlan:
 
     @property
     def is_done(self) -> bool:
+        """Whether an earlier run finished, and all that it made is still valid."""
         finished = self.earlier is not None and self.earlier["state"] == "done"
         return finished and len(self.kept) == len(self.stages)
 
-    def sweep(self, *, resumable: bool) -> None:
-        """Remove what killed writers left; if `resumable`, also what a stage could go on with."""
+    def remove_leftovers(self, *, keep_resumable: bool) -> None:
+        """Remove the partial and displaced outputs that killed writers left.
+
+        `keep_resumable` spares partial predictions, which the predict stage can go on with, and
+        old outputs that were moved aside to be replaced.
+        """
         outputs = [name for stage in self.stages for name in stage.outputs]
-        ends = (PARTIAL, OLD) if resumable else (PARTIAL,)
-        starts = [
-            name + end for name in outputs for end in ends if resumable or name != PREDICTIONS
-        ]
+        if keep_resumable:
+            prefixes = [name + PARTIAL for name in outputs if name != PREDICTIONS]
+        else:
+            prefixes = [name + suffix for name in outputs for suffix in (PARTIAL, OLD)]
         for name in names_in(self.run.path):
-            if name.startswith(tuple(starts)):
+            if name.startswith(tuple(prefixes)):
                 # A dead driver's last tasks may still be writing there.
                 with suppress(OSError):
                     remove(self.run._file(name))
 
     def preview(self) -> dict[str, Any]:
-        """The stages with their passes over the data, and the memory that fitting will need."""
-        stages = {
-            stage.name: {"state": "kept", "passes": 0}
-            if stage.name in self.kept
-            else {"state": "to run", "passes": stage.passes}
-            for stage in self.stages
+        """What `--dry-run` prints: the stages, their passes and the fit's projected memory."""
+        stages = {}
+        for stage in self.stages:
+            if stage.name in self.kept:
+                stages[stage.name] = {"state": "kept", "passes": 0}
+            else:
+                stages[stage.name] = {"state": "to run", "passes": stage.passes}
+        demand = self.plan.memory_demand()
+        return {
+            "path": self.run.path,
+            "stages": stages,
+            "data_bytes": self.plan.n_bytes,
+            "projected_memory": {
+                "worker_bytes": demand.estimate.worker_bytes(demand.block_bytes),
+                "driver_bytes": limit_for(demand.estimate.here),
+            },
         }
-        facts: dict[str, Any] = {"path": self.run.path, "stages": stages}
-        demand = self.plan.demand()
-        memory = {
-            "worker_bytes": demand.estimate.worker_bytes(demand.block_bytes),
-            "driver_bytes": limit_for(demand.estimate.here),
-        }
-        return facts | {"data_bytes": self.plan.n_bytes, "projected_memory": memory}
 
 
-def _kept(
-    stages: list[Stage], run: Run, earlier: dict[str, Any] | None, overwrite: bool
+def _kept_stages(
+    stages: list[Stage], run: Run, earlier: dict[str, Any] | None, *, overwrite: bool
 ) -> dict[str, Any]:
+    """The earlier records of the stages that need not run again, by name.
+
+    Without `overwrite`, this refuses to replace a stale result, or a file that no run made.
+    """
     kept: dict[str, Any] = {}
     for stage in stages:
         present = [name for name in stage.outputs if exists(run._file(name))]
@@ -108,7 +132,7 @@ def _kept(
         record = earlier["stages"].get(stage.name, {}) if earlier else {}
         if not present or record.get("state") != "done":
             continue
-        if record["stamp"] != stage.stamp:
+        if record[FINGERPRINT_KEY] != stage.fingerprint:
             if stage.is_result and not overwrite:
                 raise FileExistsError(
                     f"{run._file(present[0])} was made from other data or settings. To redo what "

@@ -1,6 +1,5 @@
 """Running a pipeline's stages in order, and keeping those that are already finished."""
 
-import secrets
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -12,12 +11,12 @@ from dxnv.pipeline.heartbeat import Attempt, CancelledError, noting_warnings, ta
 from dxnv.pipeline.resume import ResumePlan
 from dxnv.pipeline.spec import Spec, read_spec
 from dxnv.pipeline.stages import Stage
-from dxnv.pipeline.state import Run, ended
+from dxnv.pipeline.state import FINGERPRINT_KEY, Run, ended, new_token
 from dxnv.storage.errors import attempting, without_secrets
 from dxnv.storage.locations import PathLike
 
 Connect = Callable[[int], AbstractContextManager[Any]]
-"""Makes a cluster that suits this many bytes of data the active one."""
+"""Given the data's size in bytes, a context in which a cluster that suits it is the active one."""
 
 
 def run(pipeline: PathLike | Mapping[str, Any], *, overwrite: bool = False) -> Run:
@@ -42,63 +41,81 @@ def run(pipeline: PathLike | Mapping[str, Any], *, overwrite: bool = False) -> R
 
 
 def execute(spec: Spec, *, overwrite: bool, connect: Connect) -> Run:
+    """Run a checked pipeline from this process. `connect` is called only if there is work left."""
     resume_plan = ResumePlan.of(spec, overwrite=overwrite)
     if not resume_plan.is_done:
-        attempt = Attempt(resume_plan.run, take_lease(resume_plan.run, secrets.token_hex(8)))
-        with attempt.going(), connect(resume_plan.plan.n_bytes):
-            perform(resume_plan.refreshed(), attempt, {})
+        attempt = Attempt(resume_plan.run, take_lease(resume_plan.run, new_token()))
+        with attempt.holding_lease(), connect(resume_plan.plan.n_bytes):
+            run_stages(resume_plan.refreshed(), attempt)
     return resume_plan.run
 
 
-def first_status(resume_plan: ResumePlan, attempt: Attempt, state: str) -> dict[str, Any]:
+def initial_status(
+    resume_plan: ResumePlan, attempt: Attempt, state: str, scheduler: str | None
+) -> dict[str, Any]:
+    """The run's record before any stage runs. `scheduler` is the address of a submitted run's."""
+    plan = resume_plan.plan
     names = [stage.name for stage in resume_plan.stages]
-    return {
+    status = {
         "state": state,
         "token": attempt.token,
-        "seed": resume_plan.plan.seed,
+        "seed": plan.seed,
         "stages": {name: resume_plan.kept.get(name, {"state": "queued"}) for name in names},
-        "pipeline": resume_plan.plan.spec.as_tables(),
-        "parameters": resume_plan.plan.parameters,
+        "pipeline": plan.spec.as_tables(),
+        "parameters": plan.parameters,
         "versions": versions(),
-    } | ({"warnings": resume_plan.plan.warnings} if resume_plan.plan.warnings else {})
+    }
+    if plan.warnings:
+        status["warnings"] = plan.warnings
+    if scheduler is not None:
+        status["scheduler"] = scheduler
+    return status
 
 
-def describe(error: BaseException) -> str:
-    usual = isinstance(error, OSError | ValueError) and str(error)
-    return without_secrets(usual or f"{type(error).__name__}: {error}".removesuffix(": "))
+def describe_error(error: BaseException) -> str:
+    """An error's message, without secrets. Unless it is a user's error, its type comes first."""
+    message = str(error)
+    if not (message and isinstance(error, OSError | ValueError)):
+        message = f"{type(error).__name__}: {message}".removesuffix(": ")
+    return without_secrets(message)
 
 
-def perform(
+def run_stages(
     resume_plan: ResumePlan,
     attempt: Attempt,
-    facts: dict[str, Any],
-    moves_on: Callable[[], bool] = lambda: False,
+    *,
+    scheduler: str | None = None,
+    will_restart: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Run the stages that are left. A failure is recorded, unless the job `moves_on` elsewhere."""
-    status = first_status(resume_plan, attempt, "running") | facts
+    """Run the stages that are left, and record how the run ends.
+
+    A failure is not recorded if `will_restart()` says that another worker will take the job.
+    """
+    status = initial_status(resume_plan, attempt, "running", scheduler)
     try:
         with attempting(f"go on with {resume_plan.run.path}"):
             attempt.record(status)
-            resume_plan.sweep(resumable=False)
+            resume_plan.remove_leftovers(keep_resumable=True)
             for stage in resume_plan.stages:
                 if stage.name not in resume_plan.kept:
-                    _perform(stage, attempt, status)
+                    _run_stage(stage, attempt, status)
             resume_plan.plan.refuse_changed_inputs()
-            resume_plan.sweep(resumable=True)
+            resume_plan.remove_leftovers(keep_resumable=False)
             attempt.record(status | {"state": "done"})
     except BaseException as error:
-        if moves_on():
+        if will_restart():
             attempt.pass_on(unclaimed=False)
             raise
         with suppress(OSError):
             if isinstance(error, KeyboardInterrupt | CancelledError):
                 attempt.record(ended(status, "cancelled"))
             else:
-                attempt.record(ended(status, "failed", describe(error)))
+                attempt.record(ended(status, "failed", describe_error(error)))
         raise
 
 
-def _perform(stage: Stage, attempt: Attempt, status: dict[str, Any]) -> None:
+def _run_stage(stage: Stage, attempt: Attempt, status: dict[str, Any]) -> None:
+    """Run one stage. Its entry in `status` is updated and recorded, before and after."""
     checkpoint()
     record: dict[str, Any] = {"state": "running"}
     status["stages"][stage.name] = record
@@ -107,6 +124,7 @@ def _perform(stage: Stage, attempt: Attempt, status: dict[str, Any]) -> None:
     with noting_warnings() as noted:
         stage.work()
     seconds = round(time.perf_counter() - start, 2)
-    record |= {"state": "done", "stamp": stage.stamp, "seconds": seconds}
-    record |= {"warnings": noted} if noted else {}
+    record |= {"state": "done", FINGERPRINT_KEY: stage.fingerprint, "seconds": seconds}
+    if noted:
+        record["warnings"] = noted
     attempt.record(status)

@@ -24,18 +24,19 @@ from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import build
 from dxnv.formats.read_options import UNSPOKEN, ReadOptions
 from dxnv.io.file_formats import check_format
-from dxnv.io.sklearn_datasets import Bundled
+from dxnv.io.sklearn_datasets import SklearnDataset
 from dxnv.io.synthetic import Synthetic
 from dxnv.numerics.predictors import RequestedOutputs
 from dxnv.storage.locations import PathLike, absolute
 
 
 def _located(path: Any, info: ValidationInfo) -> Any:
+    """A path made absolute, against the folder that is the validation's context."""
     return absolute(path, info.context or ".") if isinstance(path, str | os.PathLike) else path
 
 
-def _listed(value: Any) -> Any:
-    """One name needs no brackets, and a column's number no quotes."""
+def _listed(value: Any) -> list[Any]:
+    """A value as a list of names, so that one name needs no brackets and a number no quotes."""
     values = value if isinstance(value, list | tuple) else [value]
     return [str(one) if type(one) in (int, float) else one for one in values]
 
@@ -45,6 +46,8 @@ Names = Annotated[list[str], BeforeValidator(_listed)]
 
 
 class _Table(BaseModel):
+    """A table of the pipeline file. It is strict about types, and refuses unknown keys."""
+
     model_config = ConfigDict(strict=True, frozen=True)
 
     @model_validator(mode="before")
@@ -66,6 +69,8 @@ class _Table(BaseModel):
 
 
 class Generate(_Table):
+    """`[data.generate]`: synthetic data, and optionally a test set of the same problem."""
+
     kind: str
     rows: int
     columns: int | None = None
@@ -81,10 +86,15 @@ class Generate(_Table):
         return Synthetic(**self.model_dump(exclude={"test_rows"}))
 
     def test_data(self) -> Synthetic:
-        return Synthetic(self.kind, self.test_rows, self.columns, None, self.noise, self.seed ^ 1)
+        """Further rows of the same problem, from another seed and all labelled."""
+        return Synthetic(
+            self.kind, self.test_rows, columns=self.columns, noise=self.noise, seed=self.seed ^ 1
+        )
 
 
 class Sklearn(_Table):
+    """`[data.sklearn]`: a data set that scikit-learn ships, with all but `labels` labels hidden."""
+
     name: str
     labels: int
     seed: int = Field(default=0, ge=0)
@@ -92,21 +102,23 @@ class Sklearn(_Table):
     def check(self) -> None:
         self.data()
 
-    def data(self) -> Bundled:
-        return Bundled(**self.model_dump())
+    def data(self) -> SklearnDataset:
+        return SklearnDataset(**self.model_dump())
 
 
-def _reading_table() -> Any:
-    """Every option for reading has a key of its name. Groups belong to the evaluation."""
-    keys: dict[str, Any] = {
-        one.name: (Names, []) if one.type == list[str] else (one.type, None)
-        for one in fields(ReadOptions)
-        if one.name not in ("groups", *UNSPOKEN)
-    }
+def _reading_table() -> type[_Table]:
+    """A table with a key for each field of `ReadOptions`, except groups, which `[evaluate]` has."""
+    keys: dict[str, Any] = {}
+    for option in fields(ReadOptions):
+        if option.name not in ("groups", *UNSPOKEN):
+            # pydantic takes a key's type and its default.
+            keys[option.name] = (Names, []) if option.type == list[str] else (option.type, None)
     return create_model("ReadOptions", __base__=_Table, **keys)
 
 
 class Data(_reading_table()):  # type: ignore[misc]
+    """`[data]`: where the training data comes from, and how files are read."""
+
     path: Location | None = None
     generate: Generate | None = None
     sklearn: Sklearn | None = None
@@ -114,12 +126,14 @@ class Data(_reading_table()):  # type: ignore[misc]
     labels: Annotated[list[Location], BeforeValidator(_listed)] = Field(default=[])
 
     def check(self) -> None:
-        if [self.path, self.generate, self.sklearn].count(None) != 2:
+        origins = [one for one in (self.path, self.generate, self.sklearn) if one is not None]
+        if len(origins) != 1:
             raise ValueError("Give exactly one of path, [data.generate] and [data.sklearn].")
         check_format(self.format)
         self.reading()
 
     def reading(self) -> ReadOptions:
+        """The keys that say how to read files."""
         return ReadOptions(**self.model_dump(exclude={"path", "generate", "sklearn", "unlabeled"}))
 
     @property
@@ -128,13 +142,15 @@ class Data(_reading_table()):  # type: ignore[misc]
 
 
 class Features(_Table):
+    """`[features]`: the Weisfeiler-Lehman parameters, for graphs."""
+
     n_iter: int | None = Field(default=None, ge=0)
     n_features: int | None = Field(default=None, ge=1)
     edge_labels: bool | None = None
 
 
 class Model(_Table):
-    """Every key but `method` is a parameter of the estimator."""
+    """`[model]`: the method. Every other key is a parameter of its estimator."""
 
     model_config = ConfigDict(extra="allow")
     method: str
@@ -147,15 +163,20 @@ class Model(_Table):
 
     @property
     def seed(self) -> Any:
+        """The `random_state` that the pipeline gives, or None."""
         return (self.model_extra or {}).get("random_state")
 
     def learner(self) -> Learner:
-        return build(
-            self.method, (self.model_extra or {}) | ({"store": self.store} if self.store else {})
-        )
+        """A new, unfitted estimator with these parameters."""
+        parameters = dict(self.model_extra or {})
+        if self.store:
+            parameters["store"] = self.store
+        return build(self.method, parameters)
 
 
 class Evaluate(_Table):
+    """`[evaluate]`: a test set, or how to cross-validate."""
+
     folds: int | None = Field(default=None, ge=2)
     groups: str | None = None
     path: Location | None = None
@@ -170,6 +191,8 @@ class Evaluate(_Table):
 
 
 class Predict(_Table):
+    """`[predict]`: the rows to predict, and what to store besides the prediction."""
+
     path: Location | None = None
     probability: bool = False
     std: bool = False
@@ -180,6 +203,8 @@ class Predict(_Table):
 
 
 class Report(_Table):
+    """`[report]`: the report's heading."""
+
     title: str | None = None
 
 
@@ -202,23 +227,34 @@ class Spec(_Table):
         )
 
     def as_tables(self) -> dict[str, Any]:
-        """Plain JSON values, from which the same pipeline can be read."""
-        tables = self.model_dump(exclude_unset=True)
-        return dict(json.loads(json.dumps(tables, default=lambda number: number.item())))
+        """The pipeline as JSON values, from which the same one can be read."""
+        return as_json_values(self.model_dump(exclude_unset=True))
 
     @property
     def inputs(self) -> list[str]:
+        """Every path that the pipeline reads, each once."""
         paths = self.data.path, self.data.unlabeled, self.evaluate.path, self.predict.path
         return list(dict.fromkeys(path for path in [*paths, *self.data.labels] if path))
 
 
+def as_json_values(values: dict[str, Any]) -> dict[str, Any]:
+    """`values` as they would come back from JSON, with NumPy's numbers as Python's."""
+    return dict(json.loads(json.dumps(values, default=lambda number: number.item())))
+
+
 def read_spec(pipeline: PathLike | Mapping[str, Any]) -> Spec:
-    """Paths are relative to the file, or for a dict to the working folder."""
+    """Read and check a pipeline, from a TOML file or from its tables.
+
+    Paths are relative to the file, or for a dict to the working folder.
+    """
     if isinstance(pipeline, Mapping):
-        name, folder, tables = "The pipeline", ".", dict(pipeline)
+        name = "The pipeline"
+        folder = "."
+        tables = dict(pipeline)
     else:
         name = os.path.abspath(os.path.expanduser(pipeline))
-        folder, tables = os.path.dirname(name), _read_toml(name)
+        folder = os.path.dirname(name)
+        tables = _read_toml(name)
     try:
         return Spec.model_validate(tables, context=folder)
     except ValidationError as error:
@@ -242,7 +278,8 @@ def _read_toml(path: str) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid TOML: {error}.") from None
 
 
-def _describe(fault: Any) -> str:
+def _describe(fault: Mapping[str, Any]) -> str:
+    """One of pydantic's errors as a sentence."""
     place = ".".join(map(str, fault["loc"]))
     if fault["type"] == "missing":
         return f"{place} is missing."

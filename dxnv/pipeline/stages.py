@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from dxnv.engine.arrays import BLOCK_BYTES
+from dxnv.engine.graphs import Graphs
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.learners import Learner
@@ -18,35 +19,54 @@ from dxnv.pipeline.diagnosis import assess
 from dxnv.pipeline.heartbeat import noting_warnings
 from dxnv.pipeline.report import write_report
 from dxnv.pipeline.sources import DATA, PREDICT, TEST, UNLABELLED, Sources
-from dxnv.pipeline.spec import Spec
+from dxnv.pipeline.spec import Spec, as_json_values
 from dxnv.pipeline.state import DIAGNOSIS, METRICS, MODEL, PREDICTIONS, REPORT, Run
 from dxnv.storage.change_detection import content_fingerprint
 from dxnv.storage.locations import names_in, remove
 from dxnv.storage.small_files import write_record
 from dxnv.storage.staging import PARTIAL, Destination
 
-_MANY_ROWS, _MANY_COLUMNS = 10**7, 32
+_ASSUMED_ROWS = 10**7
+"""Rows to project memory for while the data's shape is unknown: many, to err on the high side."""
+_ASSUMED_COLUMNS = 32
+"""Columns to project memory for while the data's shape is unknown."""
+_RESUME_KEY_LENGTH = 16
+"""Hex digits of a fingerprint that name partial predictions. 64 bits make a clash unlikely."""
 
 
 @dataclass(frozen=True)
 class Stage:
-    """`stamp` is a hash of everything that the `outputs` depend on.
+    """One step of a run, which is kept or redone as a whole.
 
-    It runs again whenever a stage that it `follows` does. Only a result needs --overwrite.
+    Attributes
+    ----------
+    outputs
+        The names that `work` writes in the run's folder.
+    fingerprint
+        A hash of everything that the outputs depend on.
+    passes
+        The most passes that it makes over the data.
+    follows
+        The stages after which it must run again, whenever one of them does.
+    is_result
+        Whether replacing its stale outputs needs --overwrite.
     """
 
     name: str
     work: Callable[[], None]
     outputs: list[str]
-    stamp: str
+    fingerprint: str
     passes: int
     follows: tuple[str, ...] = ()
     is_result: bool = True
 
 
 @dataclass(frozen=True)
-class Demand:
-    """What the fit will ask of memory. Unless it is `exact`, the data's shape was a guess."""
+class MemoryDemand:
+    """The fit's projected memory, and the blocks that its tasks will read.
+
+    It is not `exact` if the data's shape or blocks are a guess, or if it depends on the labels.
+    """
 
     estimate: MemoryEstimate
     block_bytes: int
@@ -54,17 +74,42 @@ class Demand:
     exact: bool
 
 
-def _stamp(*facts: Any) -> str:
+def _rough_demand(learner: Learner, n_rows: int, n_columns: int) -> MemoryDemand:
+    """The demand of data that is not stored as rows yet, and so has no blocks to measure."""
+    estimate = learner._memory_estimate(n_rows, n_columns)
+    return MemoryDemand(estimate, block_bytes=BLOCK_BYTES, n_blocks=1, exact=False)
+
+
+def _fingerprint(*facts: Any) -> str:
+    """The SHA-256 of `facts` as JSON.
+
+    Runs store these. Any change in what a stage hashes makes every earlier run look stale.
+    """
     return hashlib.sha256(json.dumps(facts, default=str, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass
 class Plan:
+    """A pipeline bound to a run's folder and a seed. It lists the stages, and does their work.
+
+    `check_inputs` must be called first, and fills in the other attributes.
+
+    Attributes
+    ----------
+    n_bytes
+        The size of all the data sets.
+    warnings
+        Those that opening the inputs gave.
+    input_fingerprints
+        The fingerprint of each input's content, by its path.
+    """
+
     spec: Spec
     run: Run
     seed: int
     n_bytes: int = 0
     warnings: list[str] = field(default_factory=list)
+    input_fingerprints: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def _sources(self) -> Sources:
@@ -73,126 +118,178 @@ class Plan:
     def _unlabelled(self) -> Source | None:
         return self._sources.open(UNLABELLED) if self.spec.data.unlabeled else None
 
-    def _output(self, name: str, kind: str) -> Destination:
-        # The runner has already refused to replace a finished result without --overwrite.
-        return Destination.claim(self.run._file(name), kind, overwrite=True)
-
-    def check_inputs(self) -> None:
-        self._contents  # noqa: B018  The stamps must be no younger than the first read.
-        with noting_warnings() as self.warnings:
-            self.n_bytes = self._sources.check()
-
-    @property
-    def parameters(self) -> dict[str, Any]:
-        """All of the estimator's, defaults too."""
-        parameters = self._learner().get_params()
-        return dict(json.loads(json.dumps(parameters, default=lambda number: number.item())))
-
     def _learner(self) -> Learner:
         return self.spec.model.learner().set_params(random_state=self.seed)
 
-    def demand(self) -> Demand:
-        data, learner = self.spec.data, self._learner()
-        if data.generate:
-            made = data.generate.data()
-            return Demand(
-                learner._memory_estimate(made.rows, made.n_columns), BLOCK_BYTES, 1, exact=False
-            )
-        roles = [role for role in (DATA, UNLABELLED) if role in self._sources.paths]
-        known = [self._sources.open(role).X for role in roles if role not in self._sources.imported]
-        if not data.path or len(known) < len(roles) or known[0].shape[1:] == ():
-            return Demand(
-                learner._memory_estimate(_MANY_ROWS, _MANY_COLUMNS), BLOCK_BYTES, 1, exact=False
-            )
-        rows = Rows.of(known[0], X_unlabeled=known[1] if known[1:] else None)
-        estimate, n_blocks = (
-            learner._memory_estimate(len(rows), known[0].shape[1]),
-            len(rows) // rows.block_rows,
-        )
-        exact = not learner._memory_depends_on_labels
-        return Demand(estimate, rows.block_rows * rows.row_bytes, n_blocks, exact)
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """All the estimator's parameters as JSON values, with the defaults."""
+        return as_json_values(self._learner().get_params())
 
-    @cached_property
-    def _contents(self) -> dict[str | None, str]:
-        return {path: content_fingerprint(path) for path in self.spec.inputs}
+    def check_inputs(self) -> None:
+        """Fingerprint the inputs, and refuse those that would make a late stage fail."""
+        # This comes before the first read, so that any change from then on is noticed.
+        self.input_fingerprints = {path: content_fingerprint(path) for path in self.spec.inputs}
+        with noting_warnings() as noted:
+            self.n_bytes = self._sources.check()
+        self.warnings = noted
 
     def refuse_changed_inputs(self) -> None:
-        for path in self.spec.inputs:
-            if content_fingerprint(path) != self._contents[path]:
+        """Raise if an input has changed since `check_inputs`."""
+        for path, fingerprint in self.input_fingerprints.items():
+            if content_fingerprint(path) != fingerprint:
                 raise OSError(
                     f"{path} changed while the run was reading it, so the results may mix old "
                     "and new rows. Run again with --overwrite (overwrite=True)."
                 )
 
+    def memory_demand(self) -> MemoryDemand:
+        """The fit's projected memory, from as much as is known before any stage has run."""
+        learner = self._learner()
+        if generate := self.spec.data.generate:
+            synthetic = generate.data()
+            return _rough_demand(learner, synthetic.rows, synthetic.n_columns)
+        if not self._fits_stored_rows():
+            return _rough_demand(learner, _ASSUMED_ROWS, _ASSUMED_COLUMNS)
+        X = self._sources.open(DATA).X
+        unlabelled = self._unlabelled()
+        rows = Rows.of(X, X_unlabeled=unlabelled.X if unlabelled else None)
+        return MemoryDemand(
+            estimate=learner._memory_estimate(len(rows), X.shape[1]),
+            block_bytes=rows.block_rows * rows.row_bytes,
+            n_blocks=len(rows) // rows.block_rows,
+            exact=not learner._memory_depends_on_labels,
+        )
+
+    def _fits_stored_rows(self) -> bool:
+        """Whether all that the fit reads is a matrix in a store already, whose shape is known."""
+        sources = self._sources
+        if DATA in sources.made or DATA in sources.imported or UNLABELLED in sources.imported:
+            return False
+        return not isinstance(sources.open(DATA).X, Graphs)
+
+    # The stages, and what each depends on.
+
     def stages(self) -> list[Stage]:
-        spec, sources, contents = self.spec, self._sources, self._contents
-        # Leaving defaults out lets a later version add keys and parameters, and resume this run.
+        """The stages in order. There is a data stage only if a set must be imported or made."""
+        fit_fingerprint = self._fit_fingerprint()
+        predict_fingerprint = _fingerprint(fit_fingerprint, self._settings("predict"))
+        # Leaving out a cube's empty grid cells takes a pass to count them.
+        counting_passes = 1 if self._fits_a_cube() else 0
+        title = self.spec.report.title
+        stages = [
+            Stage(
+                name="fit",
+                work=self._fit,
+                outputs=[MODEL],
+                fingerprint=fit_fingerprint,
+                passes=self._learner()._most_passes + counting_passes,
+            ),
+            Stage(
+                name="evaluate",
+                work=self._evaluate,
+                outputs=[METRICS, DIAGNOSIS],
+                fingerprint=_fingerprint(fit_fingerprint, self._settings("evaluate")),
+                passes=1 + counting_passes,
+                follows=("fit",),
+            ),
+            Stage(
+                name="predict",
+                work=partial(self._predict, predict_fingerprint),
+                outputs=[PREDICTIONS],
+                fingerprint=predict_fingerprint,
+                passes=1,
+                follows=("fit",),
+            ),
+            Stage(
+                name="report",
+                work=partial(write_report, self.run, title),
+                outputs=[REPORT],
+                fingerprint=_fingerprint(title),
+                passes=0,
+                follows=("evaluate", "predict"),
+                is_result=False,
+            ),
+        ]
+        if self._sources.made or self._sources.imported:
+            stages.insert(0, self._data_stage())
+        return stages
+
+    def _fits_a_cube(self) -> bool:
+        sources = self._sources
+        if DATA in sources.made or DATA in sources.imported:
+            return False
+        return sources.open(DATA).cube is not None
+
+    def _data_stage(self) -> Stage:
+        sources = self._sources
+        roles = sources.made + sources.imported
+        settings = self._data_settings()
+        has_label_files = bool(self.spec.data.labels)
+        contents = {role: self.input_fingerprints[path] for role, path in sources.paths.items()}
+        # Each import depends on its own files and on the data's, and on no other set's.
+        shared_settings = {key: value for key, value in settings.items() if key != "unlabeled"}
+        import_fingerprints = {
+            role: _fingerprint(shared_settings, has_label_files, contents[role])
+            for role in sources.imported
+        }
+        contents_read = [contents.get(role) for role in roles]  # None for a set that is made.
+        return Stage(
+            name="data",
+            work=partial(sources.write, import_fingerprints),
+            outputs=[sources.store_name(role) for role in roles],
+            fingerprint=_fingerprint(settings, has_label_files, contents_read),
+            passes=2 if sources.imported else 1,
+            is_result=False,
+        )
+
+    def _fit_fingerprint(self) -> str:
+        label_files = [self.input_fingerprints[path] for path in self.spec.data.labels]
+        # As in `_settings`, what has its default value is left out.
         defaults = type(self._learner())().get_params()
         parameters = {
             key: value for key, value in self.parameters.items() if value != defaults[key]
         }
-        tables = spec.model_dump(exclude_defaults=True, exclude={"output", "model"})
-        for table in tables.values():
-            table |= {key: contents[table[key]] for key in {"path", "unlabeled"} & set(table)}
-        labels = [contents[path] for path in spec.data.labels]
-        data = {key: value for key, value in tables["data"].items() if key != "labels"}
-        # Imported groups are a column that would otherwise be a feature.
-        data |= {"groups": spec.evaluate.groups} if DATA in sources.imported else {}
-        fit = _stamp(data, labels, tables.get("features") or None, parameters)
-        evaluate, predict = (
-            _stamp(fit, tables.get(name) or None) for name in ("evaluate", "predict")
-        )
-        counting = int(
-            DATA not in sources.imported and bool(spec.data.path and sources.open(DATA).cube)
-        )
-        report = partial(write_report, self.run, spec.report.title)
-        stages = [
-            Stage("fit", self._fit, [MODEL], fit, self._learner()._most_passes + counting),
-            Stage(
-                "evaluate", self._evaluate, [METRICS, DIAGNOSIS], evaluate, 1 + counting, ("fit",)
-            ),
-            Stage("predict", partial(self._predict, predict), [PREDICTIONS], predict, 1, ("fit",)),
-            Stage(
-                "report",
-                report,
-                [REPORT],
-                _stamp(spec.report.title),
-                0,
-                ("evaluate", "predict"),
-                is_result=False,
-            ),
-        ]
-        if not (roles := sources.made + sources.imported):
-            return stages
-        stamp = _stamp(
-            data, bool(labels), [contents.get(sources.paths.get(role)) for role in roles]
-        )
-        outputs, passes = list(map(sources.store, roles)), 2 if sources.imported else 1
-        return [
-            Stage(
-                "data",
-                partial(sources.write, self._import_stamps(data)),
-                outputs,
-                stamp,
-                passes,
-                is_result=False,
-            ),
-            *stages,
-        ]
+        features = self._settings("features")
+        return _fingerprint(self._data_settings(), label_files, features, parameters)
 
-    def _import_stamps(self, data: dict[str, Any]) -> dict[str, str]:
-        """Each import depends on its own files and on the data's, and on no other set's."""
-        shared = {key: value for key, value in data.items() if key != "unlabeled"}
-        paths, has_labels = self._sources.paths, bool(self.spec.data.labels)
-        return {role: _stamp(shared, has_labels, self._contents[paths[role]]) for role in paths}
+    def _settings(self, table: str) -> dict[str, Any] | None:
+        """A table of the pipeline as it is hashed, or None if it has only default values.
+
+        Each path is replaced by the fingerprint of its content. Defaults are left out, so that a
+        later version can add keys and parameters and still resume this run.
+        """
+        settings = getattr(self.spec, table).model_dump(exclude_defaults=True)
+        for key in "path", "unlabeled":
+            if key in settings:
+                settings[key] = self.input_fingerprints[settings[key]]
+        return settings or None
+
+    def _data_settings(self) -> dict[str, Any]:
+        """`[data]` as it is hashed. Label files are not imported, so only the fit hashes them."""
+        settings = self._settings("data") or {}
+        settings.pop("labels", None)
+        if DATA in self._sources.imported:
+            # Imported groups are a column that would otherwise be a feature.
+            settings["groups"] = self.spec.evaluate.groups
+        return settings
+
+    # The stages' work.
+
+    def _output(self, name: str, kind: str) -> Destination:
+        # The runner has already refused to replace a finished result without --overwrite.
+        return Destination.claim(self.run._file(name), kind, overwrite=True)
 
     def _fit(self) -> None:
         features = self.spec.features.model_dump(exclude_none=True)
-        data, output = self._sources.open(DATA), self._output(MODEL, "model")
-        jobs.fit(self._learner(), data, self._unlabelled(), output, features)
+        data = self._sources.open(DATA)
+        output = self._output(MODEL, "model")
+        jobs.fit(self._learner(), data, self._unlabelled(), output=output, features=features)
 
     def _evaluate(self) -> None:
-        model, options, sources = load(self.run._file(MODEL)), self.spec.evaluate, self._sources
+        model = load(self.run._file(MODEL))
+        options = self.spec.evaluate
+        sources = self._sources
         has_test = options.path or (TEST in sources.made and not options.asks_for_folds)
         evaluation, diagnosis = assess(
             model,
@@ -205,15 +302,23 @@ class Plan:
         write_record(self.run._file(DIAGNOSIS), diagnosis)
         write_record(self.run._file(METRICS), evaluation.record())
 
-    def _predict(self, stamp: str) -> None:
-        model, sources = load(self.run._file(MODEL)), self._sources
-        sources.open(DATA)
-        data = sources.open(
-            next((role for role in (PREDICT, UNLABELLED) if role in sources.paths), DATA)
-        )
-        key = _stamp(stamp, content_fingerprint(self.run._file(MODEL)))[:16]
+    def _predict(self, fingerprint: str) -> None:
+        """Write the predictions, going on with any partial ones of the same model and rows."""
+        model = load(self.run._file(MODEL))
+        data = self._rows_to_predict()
+        model_fingerprint = content_fingerprint(self.run._file(MODEL))
+        resume_key = _fingerprint(fingerprint, model_fingerprint)[:_RESUME_KEY_LENGTH]
         for name in names_in(self.run.path):
-            if name.startswith(PREDICTIONS + PARTIAL) and not name.endswith(key):
+            if name.startswith(PREDICTIONS + PARTIAL) and not name.endswith(resume_key):
                 remove(self.run._file(name))
-        output = replace(self._output(PREDICTIONS, "predictions"), resume=key)
+        output = replace(self._output(PREDICTIONS, "predictions"), resume=resume_key)
         jobs.predict(model, data, output, self.spec.predict.requested())
+
+    def _rows_to_predict(self) -> Source:
+        """The set that `[predict]` names, else the unlabelled set, else the data."""
+        # The data is opened first, so that another set is read in the same way.
+        data = self._sources.open(DATA)
+        for role in PREDICT, UNLABELLED:
+            if role in self._sources.paths:
+                return self._sources.open(role)
+        return data

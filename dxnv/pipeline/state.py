@@ -1,5 +1,6 @@
 """A run's folder, and the record in it of what has been done."""
 
+import secrets
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,13 +11,28 @@ from dxnv.storage.leases import Holder, holder_of
 from dxnv.storage.locations import PathLike, absolute, child, exists, is_file
 from dxnv.storage.small_files import read_record, write_record
 
-STATE, CANCEL, METRICS = "run.json", "cancel.json", "metrics.json"
-MODEL, PREDICTIONS = "model.zarr", "predictions.zarr"
-DIAGNOSIS, REPORT = "diagnosis.json", "report.html"
+# The names in a run's folder.
+STATE = "run.json"
+CANCEL = "cancel.json"
+METRICS = "metrics.json"
+DIAGNOSIS = "diagnosis.json"
+MODEL = "model.zarr"
+PREDICTIONS = "predictions.zarr"
+REPORT = "report.html"
+
+FINGERPRINT_KEY = "stamp"
+"""The stored key of a fingerprint, in a stage's record and in an imported store's attributes."""
 ACTIVE = ("queued", "running")
+"""The states of a run that has not ended."""
 UNCLAIMED = "unclaimed"
 """The news in the lease of a job that no worker has started yet."""
 POLL_SECONDS = 0.25
+"""The pause between looks at a run's folder, which trades a prompt answer against reads."""
+
+
+def new_token() -> str:
+    """A random name for a job. Its lease, its record and a request to cancel it all carry this."""
+    return secrets.token_hex(8)
 
 
 @dataclass(frozen=True)
@@ -27,7 +43,9 @@ class Run:
 
     @classmethod
     def _at(cls, path: PathLike) -> Self:
-        if not (run := cls(absolute(path)))._started:
+        """The run in the folder `path`, which must hold one."""
+        run = cls(absolute(path))
+        if not run._started:
             raise FileNotFoundError(f"{run.path} is not a run's folder: it has no {STATE}.")
         return run
 
@@ -43,14 +61,16 @@ class Run:
         """The state, stages, progress and any error; and the seed, pipeline and versions."""
         # A run may begin or end between the two reads, so a bad sign is looked at twice.
         for _ in range(2):
-            holder, status = holder_of(self.path), self._record()
+            holder = holder_of(self.path)
+            status = self._record()
             if status["state"] not in ACTIVE:
                 return status
             if holder and not self._has_stopped(holder, restarts="scheduler" in status):
-                return status | (holder.news if isinstance(holder.news, dict) else {})
+                progress = holder.news if isinstance(holder.news, dict) else {}
+                return status | progress
         if self._is_cancelled(status.get("token")):
             return ended(status, "cancelled")
-        return ended(status, "failed", _silence(holder, status))
+        return ended(status, "failed", _silence_message(holder, status))
 
     @property
     def state(self) -> str:
@@ -74,20 +94,27 @@ class Run:
 
     def cancel(self) -> None:
         """Ask the run to stop. What it has finished is kept, and running it again resumes."""
-        if (record := self._record())["state"] in ACTIVE:
+        record = self._record()
+        if record["state"] in ACTIVE:
             write_record(self._file(CANCEL), {"token": record.get("token")})
 
     def _is_cancelled(self, token: str | None) -> bool:
+        """Whether there is a request to cancel the job `token`."""
         with suppress(FileNotFoundError):
             return bool(read_record(self._file(CANCEL)) == {"token": token})
         return False
 
     def _has_stopped(self, holder: Holder, *, restarts: bool) -> bool:
+        """Whether the lease's holder has ended without releasing it.
+
+        A submitted job `restarts` on another worker, so the death of its process does not end it.
+        """
         if holder.news == UNCLAIMED and self._is_cancelled(holder.token):
             return True
         return holder.lapsed or (not restarts and holder.known_dead)
 
     def _record(self) -> dict[str, Any]:
+        """The record as it was last written. Unlike `status`, it takes no account of the lease."""
         status = read_record(self._file(STATE))
         if not isinstance(status, dict) or status.get("kind") != "run":
             raise ValueError(f"{self._file(STATE)} is not the state of a dxnv run.")
@@ -99,6 +126,7 @@ class Run:
         write_record(self._file(STATE), header | status)
 
     def _summary(self) -> dict[str, Any]:
+        """What the commands print of a run."""
         status = self.status
         stages = {
             name: {key: stage[key] for key in ("state", "seconds", "warnings") if key in stage}
@@ -110,15 +138,19 @@ class Run:
 
 
 def ended(status: dict[str, Any], state: str, error: str | None = None) -> dict[str, Any]:
-    """`status`, with the run and the stage that it was in both stopped."""
-    stages = {
-        name: stage | {"state": state} if stage["state"] == "running" else stage
-        for name, stage in status["stages"].items()
-    }
-    return status | {"state": state, "stages": stages} | ({"error": error} if error else {})
+    """A copy of `status` in which the run, and any running stage, have the final `state`."""
+    stages = dict(status["stages"])
+    for name, stage in status["stages"].items():
+        if stage["state"] == "running":
+            stages[name] = stage | {"state": state}
+    final = status | {"state": state, "stages": stages}
+    if error:
+        final["error"] = error
+    return final
 
 
-def _silence(holder: Holder | None, status: dict[str, Any]) -> str:
+def _silence_message(holder: Holder | None, status: dict[str, Any]) -> str:
+    """The error of a run whose record says that it is active, but whose lease says otherwise."""
     since = time.strftime(" since %F %T UTC", time.gmtime(holder.renewed)) if holder else ""
     cause = "its cluster has gone" if "scheduler" in status else "its process was killed"
     return (

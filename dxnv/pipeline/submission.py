@@ -1,9 +1,8 @@
 """Handing a pipeline to a cluster, where it goes on without the client."""
 
 import json
-import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from dxnv.engine.cluster import ask_all, check_workers
@@ -11,14 +10,15 @@ from dxnv.engine.detached import detach, is_leaving
 from dxnv.engine.memory import check_driver, check_tasks
 from dxnv.pipeline.heartbeat import Attempt, take_lease
 from dxnv.pipeline.resume import ResumePlan
-from dxnv.pipeline.runner import describe, first_status, perform
+from dxnv.pipeline.runner import describe_error, initial_status, run_stages
 from dxnv.pipeline.spec import Spec, read_spec
-from dxnv.pipeline.state import ACTIVE, POLL_SECONDS, Run, ended
+from dxnv.pipeline.state import ACTIVE, POLL_SECONDS, Run, ended, new_token
 from dxnv.storage.leases import Lease, holder_of
 from dxnv.storage.locations import PathLike
 from dxnv.storage.shared_access import check_input, check_output, signature, signed
 
 _START_SECONDS = 15
+"""How long `submit` waits for a worker to start the job, before it leaves the job queued."""
 
 
 def submit(pipeline: PathLike | Mapping[str, Any], client: Any, *, overwrite: bool = False) -> Run:
@@ -51,42 +51,52 @@ def submit(pipeline: PathLike | Mapping[str, Any], client: Any, *, overwrite: bo
 def check_cluster(resume_plan: ResumePlan, client: Any) -> None:
     """Refuse workers that cannot read the inputs, or hold the fit. Nothing is written."""
     for location in resume_plan.plan.spec.inputs:
-        _require(client, check_input, location, signature(location))
-    if "fit" not in resume_plan.kept and (demand := resume_plan.plan.demand()).exact:
+        _check_on_workers(client, check_input, location, signature(location))
+    if "fit" in resume_plan.kept:
+        return
+    demand = resume_plan.plan.memory_demand()
+    if demand.exact:
         check_tasks(demand.estimate, demand.block_bytes, demand.n_blocks, client)
         check_driver(demand.estimate, client)
 
 
-def _require(client: Any, *question: Any) -> None:
-    for address, answer in ask_all(client, *question).items():
+def _check_on_workers(client: Any, check: Callable[..., Any], *arguments: Any) -> None:
+    """Call `check(*arguments)` on every worker, and raise the first error with its address."""
+    for address, answer in ask_all(client, check, *arguments).items():
         if isinstance(answer, BaseException):
-            raise OSError(f"On the worker at {address}: {describe(answer)}")
+            raise OSError(f"On the worker at {address}: {describe_error(answer)}")
 
 
 def hand_over(resume_plan: ResumePlan, client: Any) -> None:
+    """Check the cluster, record the run as queued, and have a worker `drive` it."""
     check_cluster(resume_plan, client)
-    run, token = resume_plan.run, secrets.token_hex(8)
+    run = resume_plan.run
+    token = new_token()
     with signed(run.path) as sign:
-        _require(client, check_output, run.path, sign)
-    attempt = Attempt(run, lease := take_lease(run, token))
-    with attempt.going():
+        _check_on_workers(client, check_output, run.path, sign)
+    lease = take_lease(run, token)
+    attempt = Attempt(run, lease)
+    with attempt.holding_lease():
         resume_plan = resume_plan.refreshed()
-        status = first_status(resume_plan, attempt, "queued") | {
-            "scheduler": client.scheduler.address
-        }
+        status = initial_status(resume_plan, attempt, "queued", client.scheduler.address)
         attempt.record(status)
-        order = {"tables": status["pipeline"], "token": token, "overwrite": resume_plan.overwrite}
+        job = {"tables": status["pipeline"], "token": token, "overwrite": resume_plan.overwrite}
         attempt.pass_on(unclaimed=True)
         try:
-            _await_start(detach(client, drive, json.dumps(order), name=f"dxnv-{token}"), lease)
+            future = detach(client, drive, json.dumps(job), name=f"dxnv-{token}")
+            _await_start(future, lease)
         except Exception as error:
+            message = describe_error(error)
             attempt.take_back()
-            attempt.record(ended(status, "failed", describe(error)))
-            raise OSError(f"The cluster could not start the run: {describe(error)}") from error
+            attempt.record(ended(status, "failed", message))
+            raise OSError(f"The cluster could not start the run: {message}") from error
 
 
 def _await_start(future: Any, lease: Lease) -> None:
-    """From then on the job shows life, so that its cluster's death is soon noticed."""
+    """Wait a while for a worker to take over the lease, and raise if the job fails before that.
+
+    From then on the job has a heartbeat, so that its cluster's death is soon noticed.
+    """
     deadline = time.monotonic() + _START_SECONDS
     try:
         while lease.is_held() and time.monotonic() < deadline:
@@ -98,17 +108,21 @@ def _await_start(future: Any, lease: Lease) -> None:
         future.release()
 
 
-def drive(text: str) -> None:
-    """Runs on a worker, and again on another if that one dies."""
-    order = json.loads(text)
-    spec, token = Spec.model_validate(order["tables"]), order["token"]
+def drive(job_json: str) -> None:
+    """Run a submitted pipeline. This runs on a worker, and again on another if that one dies."""
+    job = json.loads(job_json)
+    spec = Spec.model_validate(job["tables"])
+    token = job["token"]
     run = Run(spec.output)
     holder = holder_of(run.path)
     # The job may have ended meanwhile, or have been submitted anew.
-    if not holder or holder.token != token or not (lease := Lease.take(run.path, token, holder)):
+    if not holder or holder.token != token:
+        return
+    lease = Lease.take(run.path, token, holder)
+    if not lease:
         return
     attempt = Attempt(run, lease)
-    with attempt.going():
+    with attempt.holding_lease():
         status = run._record()
         if status["state"] not in ACTIVE:
             return
@@ -116,12 +130,12 @@ def drive(text: str) -> None:
             attempt.record(ended(status, "cancelled"))
             return
         try:
-            resume_plan = ResumePlan.of(spec, overwrite=order["overwrite"])
+            resume_plan = ResumePlan.of(spec, overwrite=job["overwrite"])
         except Exception as error:
-            attempt.record(ended(status, "failed", describe(error)))
+            attempt.record(ended(status, "failed", describe_error(error)))
             return
         try:
-            perform(resume_plan, attempt, {"scheduler": status["scheduler"]}, is_leaving)
+            run_stages(resume_plan, attempt, scheduler=status["scheduler"], will_restart=is_leaving)
         except (OSError, ValueError):
             # A user's error is in the record, and does not belong in the worker's log.
             if is_leaving():

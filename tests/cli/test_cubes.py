@@ -148,8 +148,8 @@ def test_a_run_records_its_misses_and_resumes_in_the_middle_of_a_map(cli, cube, 
             raise OSError("stopped")
         return store(storing, block)
 
-    firsts, store = [], predictions._Storing.__call__
-    monkeypatch.setattr(predictions._Storing, "__call__", stopping)
+    firsts, store = [], predictions._PredictionWriter.__call__
+    monkeypatch.setattr(predictions._PredictionWriter, "__call__", stopping)
     monkeypatch.setattr("dxnv.formats.cubes.cube._MOST_CELLS", 200)
     monkeypatch.setattr(arrays, "_FEWEST_BLOCK_ROWS", 1)
     Path("plots.csv").write_text(Path("plots.csv").read_text() + "0,0,1\n")

@@ -107,7 +107,7 @@ def test_no_death_changes_a_result(tmp_path, monkeypatch):
         assert drivers() == {driver.pid}
         cluster.kill("driver")
 
-        hold("_Storing")
+        hold("_PredictionWriter")
         until(all_are_held)
         assert drivers() == {second.pid}
         partial = "*/predictions.zarr.partial-*/prediction/c/0"

@@ -72,6 +72,6 @@ def test_a_report_needs_no_other_file_and_escapes_users_text():
 
 def test_a_chart_has_round_ticks_around_its_points():
     shape = chart([(0.3, 12_000), (9.1, 48_000)])
-    assert [label for _, label in shape.up] == ["10k", "20k", "30k", "40k", "50k"]
-    assert shape.across[0][0] < shape.points[0][0] < shape.points[1][0] < shape.across[-1][0]
-    assert len(chart([(5, 5), (5, 5)], square=True).up) == 2
+    assert [label for _, label in shape.y_ticks] == ["10k", "20k", "30k", "40k", "50k"]
+    assert shape.x_ticks[0][0] < shape.points[0][0] < shape.points[1][0] < shape.x_ticks[-1][0]
+    assert len(chart([(5, 5), (5, 5)], square=True).y_ticks) == 2

@@ -131,10 +131,10 @@ def test_only_what_depends_on_a_change_is_redone(pipeline):
 def test_data_that_changes_under_a_run_is_noticed(pipeline, monkeypatch):
     def score(*arguments):
         zarr.open_array("data.zarr/X", mode="r+")[0] = 9
-        return gathered(*arguments)
+        return gather_samples(*arguments)
 
-    gathered = jobs.gathered
-    monkeypatch.setattr(jobs, "gathered", score)
+    gather_samples = jobs.gather_samples
+    monkeypatch.setattr(jobs, "gather_samples", score)
     with pytest.raises(OSError, match="changed while the run was reading it"):
         dxnv.run(pipeline)
     assert Run("run").state == "failed"
