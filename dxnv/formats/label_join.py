@@ -1,16 +1,16 @@
-"""Labels from files of their own, laid over whatever labels the rows have."""
+"""Laying the labels from label files over those that the rows already have."""
 
 import numpy as np
 
 from dxnv.formats.cubes.cube import Cube
-from dxnv.formats.cubes.points import coordinates_of, one_for_each_cell, rows_by_point
+from dxnv.formats.cubes.points import find_coordinate_columns, match_by_point, merge_by_grid_cell
 from dxnv.formats.label_files import (
-    Placed,
-    key_of,
+    LabelOverlay,
+    find_id_or_row_column,
     label_tables,
+    match_by_id_or_row,
     read_labels,
     refuse_conflicts,
-    rows_by_key,
 )
 from dxnv.formats.read_options import ReadOptions
 from dxnv.storage.readers import Reader
@@ -25,22 +25,35 @@ def with_label_files(
     cube: Cube | None = None,
     classes: bool = False,
 ) -> tuple[Reader | None, list[str]]:
-    """The labels, and the names of the targets. A later file's label replaces an earlier one."""
+    """`y` with the labels of the files `reading.labels` laid over it, and the targets' names.
+
+    A later file's label replaces an earlier one. Labels are joined to a `cube` by coordinates, and
+    otherwise by `ids` or row number. With `classes`, numbers that share a grid cell give it their
+    mode instead of their mean.
+    """
     names = reading.target
     for table in label_tables(reading):
-        keys = coordinates_of(table, cube) if cube else key_of(table, reading, has_ids=bool(ids))
-        labels = read_labels(table, keys, reading, is_text=bool(y and y.dtype.kind == "O"))
+        if cube:
+            join_positions = find_coordinate_columns(table, cube)
+        else:
+            join_positions = find_id_or_row_column(table, reading, has_ids=bool(ids))
+        is_text = bool(y and y.dtype.kind == "O")
+        labels = read_labels(table, join_positions, reading, is_text=is_text)
         if labels is None:
             raise ValueError(
                 f"{table.location} has no labels. Fill some in, or leave the file out."
             )
         if cube:
-            rows, chosen = rows_by_point(labels, cube, reading)
-            rows, values = one_for_each_cell(rows, labels.values[chosen], classes=classes)
+            matched = match_by_point(labels, cube, reading)
+            rows, values = merge_by_grid_cell(
+                matched.rows, labels.values[matched.labels], classes=classes
+            )
         else:
-            rows, chosen = rows_by_key(labels, ids, n_rows)
-            refuse_conflicts(labels, rows, chosen)
-            values = labels.values[chosen]
+            matched = match_by_id_or_row(labels, ids, n_rows)
+            refuse_conflicts(labels, matched)
+            rows = matched.rows
+            values = labels.values[matched.labels]
         rows, firsts = np.unique(rows, return_index=True)
-        y, names = Placed(rows, values[firsts], n_rows, y), names or labels.targets
+        y = LabelOverlay(rows, values[firsts], n_rows, base=y)
+        names = names or labels.targets
     return y, names

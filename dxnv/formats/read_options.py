@@ -1,12 +1,13 @@
-"""What a user may say about their data. Commands and pipeline files use the same names."""
+"""The options for reading a user's data. Commands and pipeline files use the same names."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 UNSPOKEN = ("inherited", "is_labelled")
-"""The fields that are no options."""
-_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
+"""The fields of `ReadOptions` that dxnv sets, and a user cannot."""
+
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _REMEMBERED = (
     "target",
     "id",
@@ -26,7 +27,18 @@ def option(name: str) -> str:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Options that are `inherited` came from a model, and so their columns may be absent."""
+    """How to read a data set: its columns' roles, and what its files do not show themselves.
+
+    docs/data.md describes each option. Two fields are not options:
+
+    Attributes
+    ----------
+    inherited
+        The options that came from a model or from another data set. Their columns may be absent,
+        and they are not refused by a format that has no use for them.
+    is_labelled
+        False for rows whose labels are not to be read.
+    """
 
     target: list[str] = field(default_factory=list)
     id: str | None = None
@@ -52,55 +64,66 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"{option('decimal')} must be '.' or ',', not {self.decimal!r}.")
-        if (mark := self.separator) is not None and (len(mark.encode()) != 1 or mark in '"\r\n'):
+        delimiter = self.delimiter_character
+        if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
             raise ValueError(f"{option('delimiter')} must be one character, 'tab' or 'space'.")
         if self.first_index not in (None, 0, 1):
             raise ValueError(f"{option('first_index')} must be 0 or 1.")
         if (self.skip_lines or 0) < 0:
             raise ValueError(f"{option('skip_lines')} cannot be negative.")
-        each = self.tolerance if isinstance(self.tolerance, dict) else {"": self.tolerance or 0}
-        if not all(distance >= 0 for distance in each.values()):
+        if isinstance(self.tolerance, dict):
+            distances = list(self.tolerance.values())
+        else:
+            distances = [self.tolerance or 0]
+        if not all(distance >= 0 for distance in distances):
             raise ValueError(f"{option('tolerance')} cannot be negative.")
 
     @property
-    def separator(self) -> str | None:
-        return _DELIMITERS.get(self.delimiter or "", self.delimiter)
+    def delimiter_character(self) -> str | None:
+        """`delimiter`, with a name such as "tab" replaced by its character."""
+        return _DELIMITER_NAMES.get(self.delimiter or "", self.delimiter)
 
     def given(self) -> dict[str, Any]:
         """The options that the user set."""
-        values = {one.name: getattr(self, one.name) for one in fields(self)}
-        unset = {*UNSPOKEN, *self.inherited}
-        return {key: value for key, value in values.items() if key not in unset and _is_set(value)}
+        excluded = {*UNSPOKEN, *self.inherited}
+        return self._values_if_set(one.name for one in fields(self) if one.name not in excluded)
 
     def remembered(self) -> dict[str, Any]:
-        """What a store or a model keeps, so that later files need not be told again."""
-        return {name: value for name in _REMEMBERED if _is_set(value := getattr(self, name))}
+        """The options that a store or a model keeps, so that later files need not repeat them."""
+        return self._values_if_set(_REMEMBERED)
+
+    def _values_if_set(self, names: Iterable[str]) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in names}
+        return {name: value for name, value in values.items() if _is_set(value)}
 
     def inheriting(self, remembered: Mapping[str, Any]) -> Self:
+        """A copy whose unset options take their `remembered` values, and count as inherited."""
         new = {key: value for key, value in remembered.items() if not _is_set(getattr(self, key))}
         if not self.is_labelled:
             new.pop("target", None)
         return replace(self, **new, inherited=self.inherited | set(new))
 
     def optional(self, *names: str) -> Self:
+        """A copy in which these options count as inherited, so that their columns may be absent."""
         return replace(self, inherited=self.inherited | set(names))
 
     def without_labels(self) -> Self:
-        """For rows that are only predicted, whose target is neither read nor a feature."""
+        """A copy for rows that are only predicted, whose target is neither read nor a feature."""
         drop = [*self.drop, *self.target]
         changed = replace(self, target=[], labels=[], groups=None, drop=drop, is_labelled=False)
         return changed.optional("drop", "text")
 
     def for_others(self, *, is_labelled: bool = False) -> Self:
-        """For a further data set, which may be of a form that some options do not apply to."""
+        """A copy for a further data set, which may be of a format that some options do not suit."""
         shared = replace(self if is_labelled else self.without_labels(), labels=[], format=None)
         return shared.optional(*shared.given())
 
     def refuse_others(self, place: str, *usable: str) -> None:
+        """Raise if the user set an option that is not `usable` for the data at `place`."""
         for name in self.given():
             if name not in (*usable, "format", "labels"):
                 raise ValueError(f"{option(name)} does not apply to {place}.")
 
 
-def _is_set(value: Any) -> bool:
+def _is_set(value: object) -> bool:
     return value is not None and value != []

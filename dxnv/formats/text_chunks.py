@@ -1,4 +1,4 @@
-"""A text file as runs of whole records, each of which can be parsed on its own."""
+"""Cutting a text file into chunks of whole records, which can be parsed in parallel."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,120 +10,151 @@ import numpy as np
 import pyarrow as pa
 
 from dxnv._messages import warn
-from dxnv.formats.text import LONGEST_LINE, DamagedError, count_lines, pieces
+from dxnv.formats.text import LONGEST_LINE, DamagedError, count_lines, read_pieces
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array
 
 Result = TypeVar("Result")
 
-FIRST_BYTES, PASSAGE_BYTES = 2**20, 2**22
+FIRST_CHUNK_BYTES = 2**20
+"""The first chunk decides each column's kind. It is small, since it is parsed alone, as text."""
+
+CHUNK_BYTES = 2**22
+"""The usual size of later chunks, which trades the overhead of each against memory."""
+
+_BYTES_PER_COLUMN = 2000
+"""A wide table gets larger chunks, since each column of each chunk has a fixed cost."""
+
+_MOST_CHUNK_GROWTH = 8
+"""Bounds a wide table's chunks, as a multiple of `CHUNK_BYTES`."""
+
 _MOST_THREADS = 8
+"""Bounds memory, since each thread holds a chunk and its parsed columns."""
+
+_QUOTE = ord('"')
+_SPACE = ord(" ")
+_NEWLINE = ord("\n")
+_RETURN = ord("\r")
 
 
 @dataclass(frozen=True)
 class TextChunk:
-    """`text` starts on line `line`. It is `flush` unless a quote has padding or text beside it."""
+    """Whole records of a text file, which start on line `first_line`, counted from 1.
+
+    It has `tidy_quotes` if no quoted field has padding or other text outside its quotes.
+    """
 
     text: bytes
-    line: int
-    flush: bool = True
+    first_line: int
+    tidy_quotes: bool = True
 
 
-def _whole(text: bytes, delimiter: str | None) -> tuple[int, bool]:
-    if delimiter is None or b'"' not in text:
-        return text.rfind(b"\n") + 1, True
-    return whole_records(text, delimiter)
-
-
-def passages(
-    location: str, delimiter: str | None = None, skip: int = 0, width: int = 1
+def read_chunks(
+    location: str, delimiter: str | None = None, skip_lines: int = 0, n_columns: int = 1
 ) -> Iterator[TextChunk]:
-    """All after the first `skip` lines. Cells may be quoted only if there is a `delimiter`."""
-    line, rest = 1, b""
-    size = min(max(PASSAGE_BYTES, 2000 * width), 8 * PASSAGE_BYTES)
+    """The chunks of a file after its first `skip_lines` lines.
+
+    Without a `delimiter`, each line is a record. With one, a quoted field may span lines.
+    """
+    size = min(max(CHUNK_BYTES, _BYTES_PER_COLUMN * n_columns), _MOST_CHUNK_GROWTH * CHUNK_BYTES)
+    line = 1
+    rest = b""
     try:
-        for piece in pieces(location, FIRST_BYTES, size):
+        for piece in read_pieces(location, FIRST_CHUNK_BYTES, size):
             text = rest + piece
-            while line <= skip and b"\n" in text:
-                text, line = text.partition(b"\n")[2], line + 1
-            length, flush = _whole(text, delimiter)
-            first_end = text.find(b"\n") if length else len(text)
-            if first_end > LONGEST_LINE:
+            while line <= skip_lines and b"\n" in text:
+                text = text.partition(b"\n")[2]
+                line += 1
+            length, tidy_quotes = _whole_records(text, delimiter)
+            first_length = text.find(b"\n") if length else len(text)
+            if first_length > LONGEST_LINE:
                 raise ValueError(
                     f"Line {line} of {location} is longer than {LONGEST_LINE // 2**20} MB, which "
                     "is the limit, or has a quote that is never closed."
                 )
             text, rest = text[:length], text[length:]
             if text:
-                yield TextChunk(text, line, flush)
+                yield TextChunk(text, line, tidy_quotes)
                 line += count_lines(text)
     except DamagedError as error:
         raise DamagedError(f"{error} It is sound before line {line}.") from error
-    if rest.strip(b" \t\r\x1a") and line > skip:
-        yield TextChunk(rest + b"\n", line, flush=False)
+    # 0x1A is the end-of-file character of DOS.
+    if rest.strip(b" \t\r\x1a") and line > skip_lines:
+        yield TextChunk(rest + b"\n", line, tidy_quotes=False)
         warn(
             f"The last line of {location}, line {line}, has no line break. If the file was cut "
             "short, its last value may be too."
         )
 
 
-def in_parallel(
-    parse: Callable[[TextChunk], Result], texts: Iterable[TextChunk]
+def parse_in_parallel(
+    parse: Callable[[TextChunk], Result], chunks: Iterable[TextChunk]
 ) -> Iterator[Result]:
-    """In order. The first is parsed alone, so that the others gain from what it shows."""
-    texts, n_threads = iter(texts), min(pa.cpu_count(), _MOST_THREADS)
-    if (first := next(texts, None)) is None:
+    """`map(parse, chunks)` on threads, in order.
+
+    The first chunk is parsed alone, so that the others gain from the column types that it shows.
+    """
+    n_threads = min(pa.cpu_count(), _MOST_THREADS)
+    chunks = iter(chunks)
+    first = next(chunks, None)
+    if first is None:
         return
     yield parse(first)
     with ThreadPoolExecutor(n_threads) as pool:
         waiting: deque[Future[Result]] = deque()
-        for text in texts:
-            waiting.append(pool.submit(parse, text))
+        for chunk in chunks:
+            waiting.append(pool.submit(parse, chunk))
             if len(waiting) > n_threads:
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)
 
 
-_QUOTE, _SPACE, _NEWLINE, _RETURN = b'" \n\r'
+def _whole_records(text: bytes, delimiter: str | None) -> tuple[int, bool]:
+    """The length of the whole records that `text` starts with, and whether its quotes are tidy."""
+    end = text.rfind(b"\n")
+    if delimiter is None or b'"' not in text:
+        return end + 1, True
+    characters = np.frombuffer(text, np.uint8)
+    quotes = np.flatnonzero(characters == _QUOTE)
+    is_open = np.empty(len(quotes), bool)
+    tidy_quotes = _scan_quotes(characters, quotes, ord(delimiter), is_open)
+    # Step back to a line break that is not within a quoted field.
+    while (last := int(np.searchsorted(quotes, end)) - 1) >= 0 and is_open[last]:
+        end = text.rfind(b"\n", 0, quotes[last])
+    return end + 1, tidy_quotes
 
 
 @compiled
-def _is_edge(text: Array, at: int, delimiter: int) -> bool:
+def _is_field_boundary(text: Array, at: int, delimiter: int) -> bool:
+    """Whether `at` is outside the bytes `text` (n_bytes,), or on a delimiter or a line break."""
     if at < 0 or at >= text.size:
         return True
     return (text[at] == delimiter) | (text[at] == _NEWLINE) | (text[at] == _RETURN)
 
 
 @compiled
-def _mark_cells(text: Array, quotes: Array, delimiter: int, is_open: Array) -> bool:
-    """Sets whether a cell is open after each quote, and returns whether all cells are flush."""
-    inside, doubled, flush = False, False, True
+def _scan_quotes(text: Array, quotes: Array, delimiter: int, is_open: Array) -> bool:
+    """Find which quotes leave a quoted field open, and return whether all quotes are tidy.
+
+    `text` is (n_bytes,), and `quotes` (n_quotes,) has the positions of its quotes. `is_open`
+    (n_quotes,) is written. A quote within an unquoted field, as in 5'10", is an ordinary character.
+    """
+    inside = False
+    doubled = False
+    tidy = True
     for number in range(quotes.size):
         at = quotes[number]
-        if doubled:
+        if doubled:  # The second of two quotes that stand for one.
             doubled = False
         elif inside:
-            inside = doubled = at + 1 < text.size and text[at + 1] == _QUOTE
-            flush &= doubled or _is_edge(text, at + 1, delimiter)
+            doubled = at + 1 < text.size and text[at + 1] == _QUOTE
+            inside = doubled
+            tidy &= doubled or _is_field_boundary(text, at + 1, delimiter)
         else:
             before = at - 1
-            while not _is_edge(text, before, delimiter) and text[before] == _SPACE:
+            while not _is_field_boundary(text, before, delimiter) and text[before] == _SPACE:
                 before -= 1
-            inside = _is_edge(text, before, delimiter)
-            flush &= not inside or before == at - 1
+            inside = _is_field_boundary(text, before, delimiter)
+            tidy &= not inside or before == at - 1
         is_open[number] = inside
-    return flush
-
-
-def whole_records(text: bytes, delimiter: str) -> tuple[int, bool]:
-    """The length of the whole records, and whether every quote is flush with its delimiters.
-
-    A quote within a cell, as in 5'10", is an ordinary character.
-    """
-    codes = np.frombuffer(text, np.uint8)
-    quotes = np.flatnonzero(codes == _QUOTE)
-    flush = _mark_cells(codes, quotes, ord(delimiter), is_open := np.empty(len(quotes), bool))
-    end = text.rfind(b"\n")
-    while (last := int(np.searchsorted(quotes, end)) - 1) >= 0 and is_open[last]:
-        end = text.rfind(b"\n", 0, quotes[last])
-    return end + 1, flush
+    return tidy

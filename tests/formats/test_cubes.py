@@ -18,4 +18,4 @@ def test_tiles_number_every_cell_once(sides, most):
     cells = np.indices(shape).reshape(len(shape), -1)
     assert sorted(grid.ravel()) == list(range(grid.size))
     assert_array_equal(index.rows_of(cells), grid.ravel())
-    assert_array_equal(index.cells_of(grid.ravel()), cells)
+    assert_array_equal(index.indices_of(grid.ravel()), cells)

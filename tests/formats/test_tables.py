@@ -14,7 +14,7 @@ from dxnv.formats import text, text_chunks
 from dxnv.formats.columns import type_inference
 from dxnv.formats.tables import table_import
 from dxnv.formats.tables.table import MOST_COLUMNS
-from tests.support.tables import DATE_FORMS, PACKERS, Form, features_of, imported, shops
+from tests.support.tables import COMPRESSORS, DATE_FORMS, Form, features_of, imported, shops
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -35,15 +35,15 @@ FORMS = st.builds(
     truths=st.sampled_from([("False", "True"), ("no", "YES"), ("FALSE", "TRUE")]),
     quote_all=st.booleans(),
     index=st.booleans(),
-    packer=st.sampled_from(list(PACKERS)),
+    compression=st.sampled_from(list(COMPRESSORS)),
 )
 
 
 @pytest.fixture
-def small_passages(monkeypatch):
-    monkeypatch.setattr(text_chunks, "FIRST_BYTES", 1500)
-    monkeypatch.setattr(text_chunks, "PASSAGE_BYTES", 100)
-    monkeypatch.setattr(table_import, "_HEAD_CELLS", 10)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(text_chunks, "FIRST_CHUNK_BYTES", 1500)
+    monkeypatch.setattr(text_chunks, "CHUNK_BYTES", 100)
+    monkeypatch.setattr(table_import, "_HEAD_VALUES", 10)
 
 
 @pytest.fixture
@@ -58,14 +58,14 @@ def read(tmp_path):
 
 
 @settings(max_examples=40)
-@given(form=FORMS, seed=st.integers(0, 99), passage_bytes=st.sampled_from([50, 2**22]))
+@given(form=FORMS, seed=st.integers(0, 99), chunk_bytes=st.sampled_from([50, 2**22]))
 @pytest.mark.slow
-def test_a_table_reads_the_same_however_it_was_saved(tmp_path_factory, form, seed, passage_bytes):
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path_factory, form, seed, chunk_bytes):
     table = shops(seed=seed)
     path = form.write(table, tmp_path_factory.mktemp("form") / "shops.csv")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text_chunks, "FIRST_BYTES", 25 * passage_bytes)
-        patch.setattr(text_chunks, "PASSAGE_BYTES", passage_bytes)
+        patch.setattr(text_chunks, "FIRST_CHUNK_BYTES", 25 * chunk_bytes)
+        patch.setattr(text_chunks, "CHUNK_BYTES", chunk_bytes)
         X, y = imported(path, target=["sales" if form.header else "-1"])
     assert_allclose(X, features_of(table), rtol=1e-12, atol=1e-9)
     assert_array_equal(y, table["sales"])
@@ -138,7 +138,7 @@ def test_odd_but_plain_tables(read, content, expected):
     assert_array_equal(read(content)[0], expected)
 
 
-def test_zstandard_and_zip_are_unpacked(read, tmp_path):
+def test_zstandard_and_zip_are_decompressed(read, tmp_path):
     assert read(pa.compress(b"a,b\n1,2\n", "zstd", asbytes=True))[0].tolist() == [[1, 2]]
     with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
         archive.writestr("inner.csv", "a,b\n3,4\n")
@@ -153,7 +153,7 @@ def test_times_count_their_zone_and_give_the_hour(read):
 MANY = "".join(f"{row},{'ab'[row % 2]},,,{row}\n" for row in range(400))
 
 
-@pytest.mark.usefixtures("small_passages")
+@pytest.mark.usefixtures("small_chunks")
 def test_what_shows_only_in_the_last_row_is_read(read, tmp_path):
     X, y = read(f"n,kind,late,y,key\n{MANY}0.5,c,7,oak,007\n", target=["y"], id="key")
     assert_array_equal(X[-2:], [[399, 0, 1, 0, np.nan], [0.5, 0, 0, 1, 7]])
@@ -164,7 +164,7 @@ def test_what_shows_only_in_the_last_row_is_read(read, tmp_path):
     ]
 
 
-@pytest.mark.usefixtures("small_passages")
+@pytest.mark.usefixtures("small_chunks")
 @pytest.mark.parametrize(
     ("last", "message"),
     [
@@ -183,7 +183,7 @@ def test_a_late_fault_is_reported_with_its_line(read, last, message, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
 
 
-@pytest.mark.usefixtures("small_passages")
+@pytest.mark.usefixtures("small_chunks")
 def test_a_cut_file_is_noticed(read):
     noise = "".join(f"{value},1\n" for value in np.random.default_rng(0).random(40_000))
     with pytest.raises(OSError, match=r"cut short or damaged.* sound before line \d\d\d\d"):

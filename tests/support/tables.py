@@ -26,7 +26,7 @@ DATE_FORMS = [
         "%m/%d/%Y 12:00 AM",
     ),
 ]
-PACKERS = {"": bytes, ".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
+COMPRESSORS = {"": bytes, ".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
 
 
 def shops(n_rows=60, seed=0):
@@ -73,9 +73,9 @@ class Form:
     truths: tuple = ("False", "True")
     quote_all: bool = False
     index: bool = False
-    packer: str = ""
+    compression: str = ""
 
-    def _cell(self, value):
+    def _field(self, value):
         if isinstance(value, pd.Timestamp):
             return value.strftime(self.dates)
         if isinstance(value, bool):
@@ -87,26 +87,28 @@ class Form:
         text = f"{value:,}" if self.thousands else str(value)
         return text.translate(str.maketrans(".,", ",.")) if self.decimal == "," else text
 
-    def _line(self, cells):
-        def quoted(cell):
+    def _line(self, fields):
+        def quoted(field):
             text, quoting = io.StringIO(), csv.QUOTE_ALL if self.quote_all else csv.QUOTE_MINIMAL
-            csv.writer(text, delimiter=self.delimiter, quoting=quoting).writerow([cell])
-            return text.getvalue()[:-2] if cell else ""
+            csv.writer(text, delimiter=self.delimiter, quoting=quoting).writerow([field])
+            return text.getvalue()[:-2] if field else ""
 
-        return self.delimiter.join(self.padding + quoted(cell) + self.padding for cell in cells)
+        return self.delimiter.join(self.padding + quoted(field) + self.padding for field in fields)
 
     def write(self, table, path):
-        rows = [list(map(self._cell, row)) for row in table.astype(object).to_numpy().tolist()]
+        rows = [list(map(self._field, row)) for row in table.astype(object).to_numpy().tolist()]
         names = [name.upper() if self.upper else name for name in table]
         if self.index and self.header:
             names, rows = ["", *names], [[str(at), *row] for at, row in enumerate(rows)]
-        lines = [self._line(cells) for cells in [names] * self.header + rows]
+        lines = [self._line(fields) for fields in [names] * self.header + rows]
         if self.blank_rows:
             lines[3:3] = ["", self.delimiter * (len(names) - 1), "  "]
             lines += ["", ""]
         lines = ["Shops of the north", ""] * self.title + lines
         content = "".join(line + self.newline for line in lines).encode(self.encoding)
-        (path := path.with_name(path.name + self.packer)).write_bytes(PACKERS[self.packer](content))
+        (path := path.with_name(path.name + self.compression)).write_bytes(
+            COMPRESSORS[self.compression](content)
+        )
         return path
 
 

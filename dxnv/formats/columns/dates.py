@@ -1,113 +1,157 @@
-"""Dates and times, in the spellings that people use, as days since 1970."""
+"""Parsing dates and times from Arrow text, in the spellings that people use, as days since 1970."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dxnv.formats.columns.numbers import flags, floats
+from dxnv.formats.columns.numbers import as_floats, as_mask
 from dxnv.numerics.matrices import Array
 
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*"
-_IN_EITHER_ORDER = (
-    r"^\d{1,2}[-/.] ?\d{1,2}[-/.] ?\d{4}\b|^\d{1,2}[-/]\d{1,2}[-/]\d\d\b|^\d\d\.\d\d\.\d\d\b"
-)
-_IN_ONE_ORDER = (
-    rf"^\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|^(19|20)\d\d-(0\d|1[012])$"
-    rf"|^(\d{{1,2}}(st|nd|rd|th|\.)?[- ])?{_MONTH}\.?[- ]\d"
-)
 _WEEKDAY = "^(?i:mon|tue|wed|thu|fri|sat|sun)[a-zA-Z]*,? "
-# Separators become single spaces, so that few formats are left to try.
-_PLAINER = (
+
+_IN_EITHER_ORDER = (
+    r"^\d{1,2}[-/.] ?\d{1,2}[-/.] ?\d{4}\b"  # 25.3.2024
+    r"|^\d{1,2}[-/]\d{1,2}[-/]\d\d\b"  # 3/25/24
+    r"|^\d\d\.\d\d\.\d\d\b"  # 25.03.24
+)
+"""Spellings in which either the day or the month may come first."""
+
+_IN_ONE_ORDER = (
+    r"^\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"  # 2024/3/25
+    r"|^(19|20)\d\d-(0\d|1[012])$"  # 2024-03
+    rf"|^(\d{{1,2}}(st|nd|rd|th|\.)?[- ])?{_MONTH}\.?[- ]\d"  # 25th March 2024, or Mar 25, 2024
+)
+"""Spellings that start with the year or name the month, and so can be read in only one way."""
+
+_NORMALISATIONS = (
     (r"(\d)(st|nd|rd|th)\b", r"\1"),
     (rf"^(\d+|{_MONTH})[-/., ]+(\d+|{_MONTH})[-/., ]+(\d+)([T, ]+|$)", r"\1 \2 \3 "),
     (rf"^(\d+|{_MONTH})[-/., ]+(\d{{4}}|\d\d)$", r"\1 \2"),
     (r" ?(UTC|GMT|Z)$", "+00:00"),
-    (r"(:\d\d(\.\d+)?) ([+-]\d)", r"\1\3"),
+    (r"(:\d\d(\.\d+)?) ([+-]\d)", r"\1\3"),  # No space before a zone's offset.
     (r" ?([AaPp][Mm])$", r" \1"),
-    (r"(\.\d{6})\d+", r"\1"),
+    (r"(\.\d{6})\d+", r"\1"),  # %f takes at most six digits.
     (r" $", ""),
 )
-_WITH_MONTHS = product(("%d %b", "%d %B", "%b %d", "%B %d"), (" %Y", " %y"))
-_NAMED = ("%Y %m %d", "%Y %m", "%b %Y", "%B %Y", *map("".join, _WITH_MONTHS))
-_WITH_ZONES = product((" %H:%M", " %H:%M:%S", " %H:%M:%S.%f"), ("", "%z"))
-_TIMES = ("", " %I:%M %p", " %I:%M:%S %p", *map("".join, _WITH_ZONES))
+"""Patterns and replacements. Separators become single spaces, so few formats are left to try."""
+
+_DAY_FIRST_FORMATS = ("%d %m %Y", "%d %m %y")
+_MONTH_FIRST_FORMATS = ("%m %d %Y", "%m %d %y")
+_ONE_ORDER_FORMATS = (
+    "%Y %m %d",
+    "%Y %m",
+    "%b %Y",
+    "%B %Y",
+    *(f"{day} {year}" for day in ("%d %b", "%d %B", "%b %d", "%B %d") for year in ("%Y", "%y")),
+)
+_TIME_FORMATS = (
+    "",
+    " %I:%M %p",
+    " %I:%M:%S %p",
+    *(f" {time}{zone}" for time in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f") for zone in ("", "%z")),
+)
+
 _MOST_MISSES = 20
-_PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
+"""Parsing gives up after this many texts that fit no format, since each tries every format."""
+
+_TICKS_PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
-def days_of(times: Any) -> Array:
-    """Of Arrow timestamps or dates. A time zone counts; a time without one is taken as UTC."""
+def days_of(times: pa.Array) -> Array:
+    """Arrow timestamps or dates as days since 1970. A time without a zone is taken as UTC."""
     if not pa.types.is_timestamp(times.type):
         times = times.cast(pa.timestamp("ms"))
-    return floats(times.cast(pa.int64())) / _PER_DAY[times.type.unit]
+    return as_floats(times.cast(pa.int64())) / _TICKS_PER_DAY[times.type.unit]
 
 
-def _format_of(text: str, dates: tuple[str, ...]) -> str | None:
-    for form in map("".join, product(dates, _TIMES)):
+def _format_of(text: str, date_formats: tuple[str, ...]) -> str | None:
+    """The first `strptime` format, of a date and perhaps a time, that fits `text`."""
+    for date, time in product(date_formats, _TIME_FORMATS):
         with suppress(ValueError):
-            datetime.strptime(text, form)
-            return form
+            datetime.strptime(text, date + time)
+            return date + time
     return None
 
 
-def _parse(texts: Array, chosen: Array, dates: tuple[str, ...]) -> Array:
-    """The first text that is left shows a format, which is then tried on all that are left."""
-    days, left, misses = np.full(len(texts), np.nan), np.flatnonzero(chosen), 0
-    while left.size and misses < _MOST_MISSES:
-        if form := _format_of(texts[left[0]], dates):
-            times = pd.to_datetime(texts[left], format=form, errors="coerce", utc=True)
-            days[left] = days_of(pa.array(times))
-        misses += bool(np.isnan(days[left[0]]))
-        left = left[1:][np.isnan(days[left[1:]])]
+def _parse(texts: Array, chosen: Array, date_formats: tuple[str, ...]) -> Array:
+    """The days of the texts in the mask `chosen`, and NaN for all others and for failures.
+
+    The first text that is pending shows a format, which is then tried on all that are pending.
+    """
+    days = np.full(len(texts), np.nan)
+    pending = np.flatnonzero(chosen)
+    n_misses = 0
+    while pending.size and n_misses < _MOST_MISSES:
+        first, rest = pending[0], pending[1:]
+        if shown := _format_of(texts[first], date_formats):
+            times = pd.to_datetime(texts[pending], format=shown, errors="coerce", utc=True)
+            days[pending] = days_of(pa.array(times))
+        if np.isnan(days[first]):
+            n_misses += 1
+        pending = rest[np.isnan(days[rest])]
     return days
 
 
 @dataclass(frozen=True)
 class Dates:
-    """Trimmed texts, read day first and month first. `found` marks those that look like dates."""
+    """Texts parsed as days since 1970 twice: with the day first, and with the month first.
+
+    Each array is (n_texts,), with NaN where a text is not a date when read that way. `found` is a
+    mask of the texts that look like dates, even if no such day exists.
+    """
 
     day_first: Array
     month_first: Array
     found: Array
 
     @classmethod
-    def of(cls, texts: Any) -> Self:
-        with suppress(pa.ArrowInvalid):
+    def of(cls, texts: pa.Array) -> Self:
+        """Parse trimmed texts."""
+        with suppress(pa.ArrowInvalid):  # The fast path, for ISO 8601.
             days = days_of(texts.cast(pa.timestamp("us")))
             return cls(days, days, ~np.isnan(days))
         texts = pc.replace_substring_regex(texts, _WEEKDAY, "")
-        either, one = (
-            flags(pc.match_substring_regex(texts, form))
-            for form in (_IN_EITHER_ORDER, _IN_ONE_ORDER)
-        )
-        if not (found := either | one).any():
-            return cls(none := np.full(len(texts), np.nan), none, found)
-        for pattern, replacement in _PLAINER:
+        in_either_order = as_mask(pc.match_substring_regex(texts, _IN_EITHER_ORDER))
+        in_one_order = as_mask(pc.match_substring_regex(texts, _IN_ONE_ORDER))
+        found = in_either_order | in_one_order
+        if not found.any():
+            days = np.full(len(texts), np.nan)
+            return cls(days, days, found)
+        for pattern, replacement in _NORMALISATIONS:
             texts = pc.replace_substring_regex(texts, pattern, replacement)
-        plain = texts.to_numpy(zero_copy_only=False)
-        days = _parse(plain, one, _NAMED)
-        first, second = (
-            np.where(either, _parse(plain, either, (f"{order} %Y", f"{order} %y")), days)
-            for order in ("%d %m", "%m %d")
+        normalised = texts.to_numpy(zero_copy_only=False)
+        days = _parse(normalised, in_one_order, _ONE_ORDER_FORMATS)
+        day_first = _parse(normalised, in_either_order, _DAY_FIRST_FORMATS)
+        month_first = _parse(normalised, in_either_order, _MONTH_FIRST_FORMATS)
+        return cls(
+            day_first=np.where(in_either_order, day_first, days),
+            month_first=np.where(in_either_order, month_first, days),
+            found=found,
         )
-        return cls(first, second, found)
 
     @property
     def ambiguous(self) -> Array:
+        """A mask of the texts that are two different dates, such as 01/02/2024."""
+        # Unlike `!=`, this is False for NaN.
         return (self.day_first < self.month_first) | (self.day_first > self.month_first)
 
-    def shown_order(self) -> bool | None:
-        """Whether the day comes first, if some date can be read in only one way."""
-        not_day, not_month = np.isnan(self.day_first), np.isnan(self.month_first)
-        votes = (not_month & ~not_day).sum(), (not_day & ~not_month).sum()
-        return bool(votes[0] >= votes[1]) if any(votes) else None
+    def shows_day_first(self) -> bool | None:
+        """Whether the day comes first, by a vote of the dates that can be read in only one way."""
+        not_day_first, not_month_first = np.isnan(self.day_first), np.isnan(self.month_first)
+        n_day_first = (not_month_first & ~not_day_first).sum()
+        n_month_first = (not_day_first & ~not_month_first).sum()
+        if not (n_day_first or n_month_first):
+            return None
+        return bool(n_day_first >= n_month_first)
 
     def read(self, day_first: bool | None) -> Array:
+        """The days in this order, which by default has the month first."""
         return self.day_first if day_first else self.month_first

@@ -2,7 +2,6 @@
 
 import tempfile
 from contextlib import suppress
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,40 +9,47 @@ import pyarrow.compute as pc
 from dxnv.storage.writers import Appender, StoreWriter
 
 _HELD_BYTES = 2**24
+"""Ids stay in memory up to this size, so that a small import needs no temporary file."""
 
 
-def _as_keys(array: Any) -> Any:
+def _as_ids(array: pa.Array) -> pa.Array:
+    """The values as int64 if that loses nothing, and else as trimmed text."""
     if pa.types.is_integer(array.type) and not array.null_count and array.type != pa.uint64():
         return array.cast(pa.int64())
     texts = pc.utf8_trim_whitespace(array.cast(pa.string()).fill_null(""))
     with suppress(pa.ArrowInvalid):
-        if (numbers := texts.cast(pa.int64())).cast(pa.string()).equals(texts):
-            return numbers
+        integers = texts.cast(pa.int64())
+        if integers.cast(pa.string()).equals(texts):
+            return integers
     return texts
 
 
 class IdColumn:
-    """Stored as whole numbers if that loses nothing, and else as text: 007 stays 007.
+    """Collects a column of ids or groups, batch by batch, and then writes it to a store.
 
-    They wait in a temporary file, since the last row may be the one that decides.
+    They are stored as integers if that loses nothing, and else as text: 007 stays 007. Meanwhile
+    they wait in a temporary file, since the last row may be the one that decides.
     """
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
-        self._parts: list[tuple[Any, int]] = []
+        self._batches: list[tuple[pa.Schema, int]] = []
 
-    def add(self, array: Any) -> None:
-        batch = pa.record_batch([_as_keys(array)], ["key"])
-        self._parts.append((batch.schema, self._file.write(batch.serialize())))
+    def add(self, array: pa.Array) -> None:
+        """Append the next rows' values."""
+        batch = pa.record_batch([_as_ids(array)], ["id"])
+        n_bytes = self._file.write(batch.serialize())
+        self._batches.append((batch.schema, n_bytes))
 
     def write(self, store: StoreWriter, name: str) -> None:
-        is_text = any(schema[0].type == pa.string() for schema, _ in self._parts)
+        """Write all the values as the array `name`. This can be done only once."""
+        is_text = any(schema[0].type == pa.string() for schema, _ in self._batches)
         array = Appender(store, name)
         with self._file as file:
             file.seek(0)
-            for schema, size in self._parts:
-                keys = pa.ipc.read_record_batch(file.read(size), schema)[0]
-                array.append(
-                    (keys.cast(pa.string()) if is_text else keys).to_numpy(zero_copy_only=False)
-                )
+            for schema, n_bytes in self._batches:
+                ids = pa.ipc.read_record_batch(file.read(n_bytes), schema)[0]
+                if is_text:
+                    ids = ids.cast(pa.string())
+                array.append(ids.to_numpy(zero_copy_only=False))
         array.finish()

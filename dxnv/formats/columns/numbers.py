@@ -1,9 +1,9 @@
-"""Numbers and missing values, in the spellings that people use."""
+"""Parsing numbers and missing values from Arrow text, in the spellings that people use."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,72 +12,89 @@ import pyarrow.compute as pc
 from dxnv.numerics.matrices import Array
 
 MISSING = ("", "?", "#n/a", "<na>", "\\n", "n/a", "na", "nan", "nat", "null")
-NO_NUMBER = ("-", "--", ".", "none", "n.a.", "missing", "\N{EN DASH}", "\N{EM DASH}")
+"""What means a missing value in any column, in lower case."""
+
+MISSING_AMONG_NUMBERS = ("-", "--", ".", "none", "n.a.", "missing", "\N{EN DASH}", "\N{EM DASH}")
 """These are missing too among numbers and dates, though among text they could be categories."""
 
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
-_GAPS = f"{_SPACES}'\N{RIGHT SINGLE QUOTATION MARK}"
+
+_THOUSANDS_SEPARATORS = f"{_SPACES}'\N{RIGHT SINGLE QUOTATION MARK}"
+"""Besides whichever of the point and the comma is not the decimal separator."""
+
+_NORMALISATIONS = (
+    ("\N{MINUS SIGN}", "-"),
+    (f"[{_SPACES}]*[$€£¥][{_SPACES}]*|[{_SPACES}]*%$", ""),  # Currency and percent signs.
+    (r"^\((\d.*)\)$", r"-\1"),  # An accountant's negative number: (3.5).
+)
 
 
-def is_among(texts: Any, words: Iterable[str]) -> Array:
+def is_among(texts: pa.Array, words: Iterable[str]) -> Array:
+    """A mask of the `texts` that are one of the `words`, in any letter case."""
     lowered = pa.array([word.strip().lower() for word in words], pa.string())
-    return flags(pc.is_in(pc.utf8_lower(texts), lowered))
+    return as_mask(pc.is_in(pc.utf8_lower(texts), lowered))
 
 
-def flags(booleans: Any) -> Array:
+def as_mask(booleans: pa.Array) -> Array:
+    """Arrow booleans in NumPy, with False for null."""
     return np.asarray(booleans.fill_null(False).to_numpy(zero_copy_only=False))
 
 
-def floats(numbers: Any) -> Array:
+def as_floats(numbers: pa.Array) -> Array:
+    """Arrow numbers as NumPy float64, with NaN for null."""
     return np.asarray(numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
-def _read(texts: Any, decimal: str) -> Array:
-    marks = _GAPS + {".": ",", ",": "."}[decimal]
-    whole = rf"(\d+|[1-9]\d{{0,2}}([{marks}]\d{{3}})+)"
-    pattern = (
-        rf"^[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?$|^[+-]?(?i:inf|infinity)$"
-    )
-    texts = pc.if_else(pc.match_substring_regex(texts, pattern), texts, None)
-    texts = pc.replace_substring_regex(texts, f"[{marks}+]", "")
-    return floats(pc.replace_substring(texts, decimal, "."))
+def _parse(texts: pa.Array, decimal: str) -> Array:
+    """The number in each text, given the decimal separator, or NaN."""
+    thousands = _THOUSANDS_SEPARATORS + ("," if decimal == "." else ".")
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands}]\d{{3}})+)"
+    finite = rf"^[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?$"
+    infinite = r"^[+-]?(?i:inf|infinity)$"
+    texts = pc.if_else(pc.match_substring_regex(texts, f"{finite}|{infinite}"), texts, None)
+    texts = pc.replace_substring_regex(texts, f"[{thousands}+]", "")
+    return as_floats(pc.replace_substring(texts, decimal, "."))
 
 
 @dataclass(frozen=True)
 class Numbers:
-    """Trimmed texts, read with a decimal point and with a decimal comma. NaN is no number."""
+    """Texts parsed as numbers twice: with a decimal point, and with a decimal comma.
 
-    point: Array
-    comma: Array
+    Each array is (n_texts,), with NaN where a text is not a number when read that way.
+    """
+
+    with_point: Array
+    with_comma: Array
 
     @classmethod
-    def of(cls, texts: Any) -> Self:
+    def of(cls, texts: pa.Array) -> Self:
+        """Parse trimmed texts."""
         with suppress(pa.ArrowInvalid):
-            whole = floats(texts.cast(pa.int64()))
-            if not flags(pc.match_substring(texts, "x", ignore_case=True)).any():
-                return cls(whole, whole)
-        scale = np.where(flags(pc.ends_with(texts, "%")), 100.0, 1.0)
-        for pattern, replacement in (
-            ("\N{MINUS SIGN}", "-"),
-            (f"[{_SPACES}]*[$€£¥][{_SPACES}]*|[{_SPACES}]*%$", ""),
-            (r"^\((\d.*)\)$", r"-\1"),
-        ):
+            integers = as_floats(texts.cast(pa.int64()))
+            # Arrow's cast also accepts hexadecimal, such as 0x1F, which here is text.
+            if not as_mask(pc.match_substring(texts, "x", ignore_case=True)).any():
+                return cls(integers, integers)
+        scale = np.where(as_mask(pc.ends_with(texts, "%")), 100.0, 1.0)
+        for pattern, replacement in _NORMALISATIONS:
             texts = pc.replace_substring_regex(texts, pattern, replacement)
-        return cls(_read(texts, ".") / scale, _read(texts, ",") / scale)
+        return cls(_parse(texts, ".") / scale, _parse(texts, ",") / scale)
 
     @property
     def found(self) -> Array:
-        return ~(np.isnan(self.point) & np.isnan(self.comma))
+        """A mask of the texts that are a number in at least one way."""
+        return ~(np.isnan(self.with_point) & np.isnan(self.with_comma))
 
     @property
     def ambiguous(self) -> Array:
-        """Such as 1,234 and 1.234."""
-        return (self.point < self.comma) | (self.point > self.comma)
+        """A mask of the texts that are two different numbers, such as 1,234 and 1.234."""
+        # Unlike `!=`, this is False for NaN.
+        return (self.with_point < self.with_comma) | (self.with_point > self.with_comma)
 
     def votes(self) -> dict[str, int]:
-        """How many can be read with only one of the two decimal marks."""
-        no_point, no_comma = np.isnan(self.point), np.isnan(self.comma)
+        """For each decimal separator, how many texts are a number with that one alone."""
+        no_point, no_comma = np.isnan(self.with_point), np.isnan(self.with_comma)
         return {".": int((no_comma & ~no_point).sum()), ",": int((no_point & ~no_comma).sum())}
 
     def read(self, decimal: str | None) -> Array:
-        return self.comma if decimal == "," else self.point
+        """The numbers with this decimal separator, which by default is the point."""
+        return self.with_comma if decimal == "," else self.with_point

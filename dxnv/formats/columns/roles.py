@@ -11,63 +11,91 @@ from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import Table, find_all
 
-_UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__|__null_dask_index__|\.\.\.1")
+UNNAMED_INDEX = "it is an unnamed index"
+"""The one reason in `Roles.left_out` that the user did not ask for, and so is told of."""
+
+_INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__|__null_dask_index__|\.\.\.1")
+"""What pandas, Arrow, dask and R call an index that has no name."""
 
 
 @dataclass(frozen=True)
 class Roles:
-    """Positions in the table. `beside` has the id and the groups; `left_out` has the reasons."""
+    """The role of each of a table's columns. Columns are given by their positions.
+
+    Attributes
+    ----------
+    names
+        The names of all the columns.
+    features
+        The columns that may become features, by their names in the encoding.
+    ids
+        The columns of ids and of groups, if any, under "id" and "groups".
+    text
+        The columns that the user said are categories.
+    left_out
+        For each column that is not read, by name, the reason.
+    """
 
     names: list[str]
     features: dict[str, int]
     targets: list[int]
-    beside: dict[str, int]
+    ids: dict[str, int]
     text: set[int]
     left_out: dict[str, str]
 
     @classmethod
     def of(cls, table: Table, reading: ReadOptions, reference: Encoding | None) -> Self:
-        """Given a `reference`, the features are its columns, and all must be there."""
-        names, place = _names(table, reference), table.location
+        """Assign the roles. Given a `reference`, its columns are the features, and must exist."""
+        names = _column_names(table, reference)
+        place = table.location
 
-        def positions(key: str, wanted: Sequence[str | None]) -> list[int]:
-            return find_all(wanted, names, place, required=key not in reading.inherited)
+        def positions(role: str, wanted: Sequence[str | None]) -> list[int]:
+            return find_all(wanted, names, place, required=role not in reading.inherited)
 
-        targets, dropped = positions("target", reading.target), positions("drop", reading.drop)
-        beside = {
-            key: at for key in ("id", "groups") for at in positions(key, [getattr(reading, key)])
-        }
-        if set(targets) & {*dropped, *beside.values()}:
+        targets = positions("target", reading.target)
+        dropped = positions("drop", reading.drop)
+        id_names = {"id": reading.id, "groups": reading.groups}
+        ids = {role: at for role, name in id_names.items() for at in positions(role, [name])}
+        if set(targets) & {*dropped, *ids.values()}:
             raise ValueError(
                 f"The target {names[targets[0]]!r} cannot also be an id or be dropped."
             )
+        taken = {*targets, *dropped, *ids.values()}
+        rest = [at for at in range(len(names)) if at not in taken]
         left_out = {names[at]: "dropped" for at in dropped}
-        taken = {*targets, *dropped, *beside.values()}
         if reference:
-            features = _like(reference, names, place)
-            unused = set(range(len(names))) - taken - set(features.values())
-            left_out |= {names[at]: "not among the features wanted" for at in sorted(unused)}
+            features = _find_features(reference, names, place)
+            unused = sorted(set(rest) - set(features.values()))
+            left_out |= {names[at]: "not among the features wanted" for at in unused}
         else:
-            rest = [at for at in range(len(names)) if at not in taken]
             indices = [at for at in rest if _is_index(at, table.names[at])]
-            left_out |= {names[at]: "it is an unnamed index" for at in indices}
+            left_out |= {names[at]: UNNAMED_INDEX for at in indices}
             features = {names[at]: at for at in rest if at not in indices}
             if len(features) < len(rest) - len(indices):
-                ((twice, _),) = Counter(names[at] for at in rest).most_common(1)
-                raise ValueError(f"{place} has several columns named {twice!r}. Rename one.")
-        return cls(names, features, targets, beside, set(positions("text", reading.text)), left_out)
+                ((repeated, _),) = Counter(names[at] for at in rest).most_common(1)
+                raise ValueError(f"{place} has several columns named {repeated!r}. Rename one.")
+        text = set(positions("text", reading.text))
+        return cls(
+            names=names, features=features, targets=targets, ids=ids, text=text, left_out=left_out
+        )
 
     @property
     def wanted(self) -> list[int]:
-        return sorted({*self.features.values(), *self.targets, *self.beside.values()})
+        """The columns that must be read."""
+        return sorted({*self.features.values(), *self.targets, *self.ids.values()})
 
 
 def _is_index(at: int, name: str) -> bool:
-    return bool(_UNNAMED.fullmatch(name)) and (at == 0 or name.startswith(("_", "Unnamed: 0")))
+    """Whether a column is a saved index. Past the first, a blank name is not enough."""
+    return bool(_INDEX_NAME.fullmatch(name)) and (at == 0 or name.startswith(("_", "Unnamed: 0")))
 
 
-def _names(table: Table, reference: Encoding | None) -> list[str]:
-    """Without a header, a table is taken to have all the first one's columns, or its features."""
+def _column_names(table: Table, reference: Encoding | None) -> list[str]:
+    """A name for every column.
+
+    A table without a header is taken to have all the columns of the `reference`'s first table, or
+    else just its features.
+    """
     if reference and not table.has_header:
         for names in reference.source, reference.names:
             if len(names) == len(table.names):
@@ -80,12 +108,15 @@ def _names(table: Table, reference: Encoding | None) -> list[str]:
     return [name or f"column_{at + 1}" for at, name in enumerate(table.names)]
 
 
-def _like(reference: Encoding, names: list[str], place: str) -> dict[str, int]:
+def _find_features(reference: Encoding, names: list[str], place: str) -> dict[str, int]:
+    """The position among `names` of each of the `reference`'s columns."""
     found = dict(zip(reference.names, matches(reference.names, names), strict=True))
     if lacking := [name for name, positions in found.items() if not positions]:
-        others = f" It lacks {len(lacking) - 1} more, such as {lacking[-1]!r}." * (len(lacking) > 1)
         spare = [name for name in names if name not in found] or names
-        raise ValueError(absent(place, lacking[0], spare) + others)
+        message = absent(place, lacking[0], spare)
+        if len(lacking) > 1:
+            message += f" It lacks {len(lacking) - 1} more, such as {lacking[-1]!r}."
+        raise ValueError(message)
     for name, positions in found.items():
         if len(positions) > 1:
             raise ValueError(f"{place} has several columns named {name!r}. Rename one.")

@@ -1,101 +1,117 @@
-"""Columns of labels, which turn out to be numbers or classes."""
+"""Collecting a table's labels, which may turn out to be numbers or classes."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from dxnv.formats.columns.feature_encoding import CATEGORY
-from dxnv.formats.columns.type_inference import ColumnReader, Place, Texts
+from dxnv.formats.columns.type_inference import ColumnReader, Texts
 from dxnv.formats.read_options import ReadOptions
+from dxnv.formats.tables.table import Place
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.targets import MOST_CLASSES
 from dxnv.storage.writers import StoreWriter, rows_per_chunk
 
 _HELD_BYTES = 2**24
+"""Labels stay in memory up to this size, so that a small import needs no temporary file."""
 
 
 class TargetColumns:
-    """Labels wait in a temporary file, since the last row may be the first to show their kind."""
+    """Collects one column of classes, or any number of numeric targets, batch by batch.
+
+    Labels wait in a temporary file, since the last row may be the first to show their kind. They
+    can be taken out once, by `values` or `write`. With `is_text`, even numbers are classes.
+    """
 
     def __init__(
         self, names: Sequence[str], reading: ReadOptions, *, is_text: bool = False
     ) -> None:
-        self.readers = [ColumnReader(name, reading, is_text=is_text, strict=True) for name in names]
+        self.readers = [
+            ColumnReader(name, reading, is_text=is_text, is_target=True) for name in names
+        ]
         self._file = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
-        self._codes: dict[str, int] = {}
-        self._n_rows, self._are_flags = 0, False
+        self._row_shape = (len(names),) if len(names) > 1 else ()
+        self._row_bytes = np.dtype(np.float64).itemsize * len(names)
+        self._class_codes: dict[str, int] = {}
+        self._n_rows = 0
+        self._are_booleans = False
 
-    def add(self, arrays: Sequence[Any], place: Place) -> None:
+    def add(self, arrays: Sequence[pa.Array], place: Place) -> None:
+        """Append the next rows, given as one array for each target."""
         columns = []
         for reader, array in zip(self.readers, arrays, strict=True):
-            cells = reader.read(array, place)
-            self._are_flags |= pa.types.is_boolean(array.type)
-            if isinstance(cells, Texts):
+            values = reader.read(array, place)
+            self._are_booleans |= pa.types.is_boolean(array.type)
+            if isinstance(values, Texts):
                 if len(self.readers) > 1:
                     raise ValueError(
                         f"Several targets must all be numbers, and {reader.name!r} is not."
                     )
-                cells = cells.mapped(self._number)
-                if len(self._codes) > MOST_CLASSES:
+                values = values.mapped(self._assign_codes)
+                if len(self._class_codes) > MOST_CLASSES:
                     raise ValueError(
                         f"The target {reader.name!r} has over {MOST_CLASSES:,} classes, which is "
                         f"the limit, by {place(len(array) - 1)}."
                     )
-            columns.append(cells)
+            columns.append(values)
         self._file.write(np.column_stack(columns).tobytes())
         self._n_rows += len(arrays[0])
 
-    def _number(self, names: list[str]) -> Array:
-        return np.array([self._codes.setdefault(name, len(self._codes)) for name in names], float)
+    def _assign_codes(self, names: list[str]) -> Array:
+        """The classes' provisional codes, which count them in order of appearance."""
+        codes = self._class_codes
+        return np.array([codes.setdefault(name, len(codes)) for name in names], float)
 
     @property
     def has_labels(self) -> bool:
         return any(reader.n_present for reader in self.readers)
 
     @property
-    def classes(self) -> list[Any] | None:
+    def classes(self) -> list[str] | list[bool] | None:
+        """The sorted classes, or None if the targets are numbers."""
         if self.readers[0].kind != CATEGORY:
             return None
-        return [name == "true" if self._are_flags else name for name in sorted(self._codes)]
+        names = sorted(self._class_codes)
+        return [name == "true" for name in names] if self._are_booleans else names
 
-    def _chunks(self, n_rows: int) -> Iterator[Array]:
-        """Numbers with NaN, or codes with -1."""
-        ranks = np.append(np.argsort(np.argsort(np.array(list(self._codes), object))), -1)
+    def _chunks(self, chunk_rows: int) -> Iterator[Array]:
+        """The labels: numbers, with NaN if missing; or positions in `classes`, with -1."""
+        ranks = np.argsort(np.argsort(np.array(list(self._class_codes), object)))
+        final_codes = np.append(ranks, -1)  # The index -1 finds the code -1.
         self._file.seek(0)
-        while content := self._file.read(8 * n_rows * len(self.readers)):
-            values = np.frombuffer(content).reshape(
-                -1, *[len(self.readers)] * (len(self.readers) > 1)
-            )
-            if self._codes:
-                values = ranks[np.nan_to_num(values, nan=-1).astype(np.intp)].astype(np.int32)
+        while content := self._file.read(chunk_rows * self._row_bytes):
+            values = np.frombuffer(content).reshape(-1, *self._row_shape)
+            if self._class_codes:
+                values = final_codes[np.nan_to_num(values, nan=-1).astype(np.intp)].astype(np.int32)
             yield values
         self._file.close()
 
     def values(self) -> Array | None:
-        """The labels themselves, with NaN or None for a missing one; None if there is none."""
+        """All the labels in memory, with NaN or None for a missing one; None if there is none."""
         if not self.has_labels:
             return None
         (values,) = self._chunks(self._n_rows)
-        return (
-            values.copy()
-            if self.classes is None
-            else np.array([*self.classes, None], object)[values]
-        )
+        if self.classes is None:
+            return values.copy()
+        return np.array([*self.classes, None], object)[values]
 
     def write(self, store: StoreWriter) -> None:
+        """Write the labels as `y`, unless there is none."""
         if not self.has_labels:
             return
-        size, several = rows_per_chunk(8 * len(self.readers)), len(self.readers) > 1
+        chunk_rows = rows_per_chunk(self._row_bytes)
         if self.classes is None:
-            writer = store.add("y", (self._n_rows, *[len(self.readers)] * several), float, size)
+            writer = store.add("y", (self._n_rows, *self._row_shape), float, chunk_rows)
         else:
-            writer = store.add_codes("y", self._n_rows, size, self.classes)
-        for number, values in enumerate(self._chunks(size)):
-            writer.write(number * size, values)
+            writer = store.add_codes("y", self._n_rows, chunk_rows, self.classes)
+        for number, values in enumerate(self._chunks(chunk_rows)):
+            writer.write(number * chunk_rows, values)
 
     def describe(self) -> dict[str, str]:
-        kind = f"{len(self._codes):,} classes" if self._codes else "number"
-        return {one.name: f"target: {kind}, {one.n_present:,} labels" for one in self.readers}
+        """What each target was found to hold, in words, by its name."""
+        kind = f"{len(self._class_codes):,} classes" if self._class_codes else "number"
+        return {
+            reader.name: f"target: {kind}, {reader.n_present:,} labels" for reader in self.readers
+        }

@@ -1,9 +1,9 @@
-"""Reading one column of a table, batch after batch, and deciding what kind it is."""
+"""Type inference: parsing one column of a table, batch after batch, and deciding its kind."""
 
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -12,64 +12,109 @@ import pyarrow.compute as pc
 from dxnv.formats.columns.dates import Dates, days_of
 from dxnv.formats.columns.feature_encoding import (
     BOOLEAN,
+    BOOLEAN_CODES,
     CATEGORY,
     DATE,
     NUMBER,
     TIME,
-    TRUTHS,
     Column,
 )
-from dxnv.formats.columns.numbers import MISSING, NO_NUMBER, Numbers, flags, floats, is_among
+from dxnv.formats.columns.numbers import (
+    MISSING,
+    MISSING_AMONG_NUMBERS,
+    Numbers,
+    as_floats,
+    as_mask,
+    is_among,
+)
 from dxnv.formats.read_options import ReadOptions, option
-from dxnv.formats.tables.table import Table
+from dxnv.formats.tables.table import Place, Table
 from dxnv.formats.text import excerpt
 from dxnv.numerics.matrices import Array
 
-MOST_CATEGORIES, KEPT_CATEGORIES = 100_000, 256
-_FEWEST_UNIQUE, _MOSTLY_UNIQUE = 5, 0.9
-_MOST_NUMBERED_CATEGORIES = 20
+MOST_CATEGORIES = 100_000
+"""Bounds the memory that counting a column's distinct values takes."""
 
-Place = Callable[[int], str]
+KEPT_CATEGORIES = 256
+"""The commonest values get a one-hot feature each. This bounds the width that a column adds."""
+
+_FEWEST_UNIQUE = 5
+"""In fewer rows than this, categories may well all differ by chance."""
+
+_MOSTLY_UNIQUE = 0.9
+"""Text that is distinct in over this share of its rows is names or ids, and not categories."""
+
+_MOST_NUMBERED_CATEGORIES = 20
+"""Up to this many distinct integers may be categories along with words, as in 1, 2 and "3+"."""
+
+_PARSED_AS = {BOOLEAN: CATEGORY, TIME: DATE}
+"""The kinds that are parsed as another, and told from it only once all values are seen."""
 
 
 @dataclass(frozen=True)
 class Texts:
-    """Row i holds `values[indices[i]]`. The values are trimmed, and null where missing."""
+    """A dictionary-encoded column of text: row i holds `values[indices[i]]`.
 
-    values: Any
+    The values are trimmed, and null where missing. Parsing them is cheaper than parsing each row.
+    """
+
+    values: pa.Array
     indices: Array
 
     @classmethod
-    def of(cls, array: Any, missing: list[str]) -> "Texts":
-        coded = array.cast(pa.string()).fill_null("").dictionary_encode()
-        values = pc.utf8_trim_whitespace(coded.dictionary)
+    def of(cls, array: pa.Array, missing: list[str]) -> "Texts":
+        """Encode any array as text. The words in `missing` add to the usual ones."""
+        encoded = array.cast(pa.string()).fill_null("").dictionary_encode()
+        values = pc.utf8_trim_whitespace(encoded.dictionary)
         values = pc.if_else(is_among(values, [*MISSING, *missing]), None, values)
-        return cls(values, coded.indices.to_numpy())
+        return cls(values, encoded.indices.to_numpy())
 
     @property
     def present(self) -> Array:
-        return flags(self.values.is_valid())
+        """A mask of the `values` that are not missing."""
+        return as_mask(self.values.is_valid())
 
     def first_of(self, chosen: Array) -> tuple[int, str]:
-        """The first row whose value is among the `chosen`, and that value."""
+        """The first row whose value is in the mask `chosen`, and that value."""
         row = int(chosen[self.indices].argmax())
         return row, self.values[self.indices[row]].as_py()
 
     def mapped(self, codes_of: Callable[[list[str]], Array]) -> Array:
+        """Each row's code, or NaN if it is missing. `codes_of` gets the values that are present."""
         codes = np.full(len(self.values), np.nan)
         codes[self.present] = codes_of(self.values.drop_null().to_pylist())
         return codes[self.indices]
 
 
 ColumnValues = Array | Texts
-"""Numbers or days, with NaN where missing; or text."""
+"""A batch of one parsed column: numbers or days, with NaN where missing; or text."""
 
 
 class ColumnReader:
-    """The first values decide the kind, unless a model's column, `known`, has. Later ones must fit.
+    """Parses one column, batch after batch, and infers its kind and its categories.
 
-    A `strict` column, as a target is, holds no dates, and no word among its numbers passes as one
-    more category.
+    The first values decide the kind, and later ones must fit it.
+
+    Parameters
+    ----------
+    known
+        The column as a model has it, which then decides the kind and the categories.
+    is_text
+        Whether the user said that it holds categories.
+    is_target
+        A target is never taken for dates, and a word among its numbers is sooner an error than one
+        more class.
+
+    Attributes
+    ----------
+    kind
+        NUMBER, DATE or CATEGORY; or None while every value has been missing.
+    fits_float32
+        Whether every batch came as floats of at most 32 bits.
+    is_unique_text
+        Whether it has so many distinct values that it is left out, and need not be read further.
+    n_present, n_unseen
+        The number of values that are not missing, and of those that are no `known` category.
     """
 
     def __init__(
@@ -79,52 +124,71 @@ class ColumnReader:
         known: Column | None = None,
         *,
         is_text: bool = False,
-        strict: bool = False,
+        is_target: bool = False,
     ) -> None:
-        self.name, self._reading, self._known, self._strict = name, reading, known, strict
-        kinds = {BOOLEAN: CATEGORY, TIME: DATE}
-        self.kind = kinds.get(known.kind, known.kind) if known else CATEGORY if is_text else None
-        self._is_text, self._has_times, self.is_single = is_text, False, True
+        self.name = name
+        self._reading = reading
+        self._known = known
+        self._is_text = is_text
+        self._is_target = is_target
+        self.kind: str | None = None
+        if known:
+            self.kind = _PARSED_AS.get(known.kind, known.kind)
+        elif is_text:
+            self.kind = CATEGORY
+        self.fits_float32 = True
+        self.is_unique_text = False
+        self.n_present = 0
+        self.n_unseen = 0
+        self._n_rows = 0
+        self._category_counts: Counter[str] = Counter()
+        self._has_times = False
         self._day_first = reading.day_first
-        self.counts: Counter[str] = Counter()
-        self.n_present = self.n_rows = self.n_unseen = 0
-        self.is_unique = False
         missing = Numbers.of(pa.array(reading.missing, pa.string()))
         self._missing_numbers = missing.read(reading.decimal)
         self.begin(None)
 
     def begin(self, table: Table | None) -> None:
-        """A new table, whose other columns may show its decimal mark."""
-        self._decimal, self._usual = self._reading.decimal, table.decimal if table else None
-        self._doubts_points = bool(table and table.doubts_points)
+        """Start on a new table, whose other columns may show its decimal separator."""
+        self._decimal = self._reading.decimal
+        self._table_decimal = table.decimal if table else None
+        self._may_group_by_points = bool(table and table.may_group_by_points)
+
+    @property
+    def _default_decimal(self) -> str:
+        """The decimal separator that the table's own parser uses."""
+        return self._table_decimal or "."
+
+    @property
+    def _points_are_doubtful(self) -> bool:
+        """Whether the table leaves it open what 1.200 means."""
+        return self._may_group_by_points and not self._table_decimal
 
     @property
     def takes_numbers(self) -> bool:
-        """Whether a parser that knows only the table's usual decimal mark reads it rightly."""
-        doubtful = self._doubts_points and not (self._usual or self._decimal)
-        agrees = self._decimal in (None, self._usual or ".")
-        return self.kind == NUMBER and agrees and not doubtful
+        """Whether the table's own parser would read this column's numbers correctly."""
+        if self.kind != NUMBER:
+            return False
+        if self._decimal is None:
+            return not self._points_are_doubtful
+        return self._decimal == self._default_decimal
 
-    def read(self, array: Any, place: Place, counts: Array | None = None) -> ColumnValues:
-        cells = self._cells(array, place)
-        if isinstance(cells, Texts):
-            self._count(cells, place, counts)
+    def read(self, array: pa.Array, place: Place, counts: Array | None = None) -> ColumnValues:
+        """Parse the next batch. With `counts`, each value stands for that many rows."""
+        values = self._parse(array, place)
+        if isinstance(values, Texts):
+            self._count_texts(values, place, counts)
         else:
             if self._missing_numbers.size:
-                cells = np.where(np.isin(cells, self._missing_numbers), np.nan, cells)
-            finite = np.isfinite(cells)
-            if not finite.all() and (infinite := np.isinf(cells)).any():
-                self._refuse(place, int(infinite.argmax()), "infinity", "is not a finite number")
-            self.n_present += int(
-                np.count_nonzero(finite) if counts is None else counts[finite].sum()
-            )
-            self._has_times |= self.kind == DATE and bool((cells % 1 > 0).any())
-        self.n_rows += len(array) if counts is None else int(counts.sum())
-        return cells
+                values = np.where(np.isin(values, self._missing_numbers), np.nan, values)
+            self._count_numbers(values, place, counts)
+        self._n_rows += len(array) if counts is None else int(counts.sum())
+        return values
 
-    def _cells(self, array: Any, place: Place) -> ColumnValues:
+    def _parse(self, array: pa.Array, place: Place) -> ColumnValues:
         if pa.types.is_dictionary(array.type):
-            self.kind, self._is_text = self.kind or CATEGORY, True
+            self.kind = self.kind or CATEGORY
+            self._is_text = True
             array = array.dictionary_decode()
         kind = _kind_of(array.type)
         if kind is None:
@@ -132,69 +196,88 @@ class ColumnReader:
                 f"The column {self.name!r} holds {array.type}, from {place(0)} on, which cannot be "
                 f"a feature. Leave it out with {option('drop')}."
             )
-        self.is_single &= pa.types.is_floating(array.type) and array.type.bit_width < 64
+        self.fits_float32 &= pa.types.is_floating(array.type) and array.type.bit_width < 64
         if array.null_count == len(array):
             return np.full(len(array), np.nan)
         if pa.types.is_boolean(array.type) and self.kind == NUMBER:
-            return floats(array)
+            return as_floats(array)
         if kind != CATEGORY and self.kind in (None, kind):
             self.kind = kind
-            values = days_of(array) if kind == DATE else _numbers_of(array)
-            if self._decimal is None and (self._usual or not self._doubts_points):
-                self._decimal = self._usual or "."
-            return values
-        texts = Texts.of(array, self._reading.missing)
-        self.kind = self.kind or self._decide(texts, place)
+            # The table's parser has used its separator, so later text must be read alike.
+            if self._decimal is None and not self._points_are_doubtful:
+                self._decimal = self._default_decimal
+            return days_of(array) if kind == DATE else _numbers_of(array)
+        return self._parse_texts(Texts.of(array, self._reading.missing), place)
+
+    def _parse_texts(self, texts: Texts, place: Place) -> ColumnValues:
+        self.kind = self.kind or self._infer_kind(texts)
         if self.kind == CATEGORY:
             return texts
         if self.kind is None:
-            return np.full(len(array), np.nan)
-        values = self._days(texts, place) if self.kind == DATE else self._numbers(texts, place)
-        if (wrong := np.isnan(values) & texts.present & ~is_among(texts.values, NO_NUMBER)).any():
+            return np.full(len(texts.indices), np.nan)
+        if self.kind == DATE:
+            values = self._parse_dates(texts, place)
+        else:
+            values = self._parse_numbers(texts, place)
+        wrong = np.isnan(values) & texts.present & ~is_among(texts.values, MISSING_AMONG_NUMBERS)
+        if wrong.any():
             row, text = texts.first_of(wrong)
-            self._refuse(place, row, excerpt(text), f"is not a {self.kind} like the others")
+            self._refuse(place(row), excerpt(text), f"is not a {self.kind} like the others")
         return values[texts.indices]
 
-    def _decide(self, texts: Texts, place: Place) -> str | None:
-        filled = texts.present & ~is_among(texts.values, NO_NUMBER)
+    def _infer_kind(self, texts: Texts) -> str | None:
+        """The kind that most of these rows suggest, or None if all might be missing."""
+        filled = texts.present & ~is_among(texts.values, MISSING_AMONG_NUMBERS)
         if not filled.any():
-            return CATEGORY if flags(pc.utf8_is_alpha(texts.values)).any() else None
-        counts, numbers = (
-            np.bincount(texts.indices, minlength=len(filled)),
-            Numbers.of(texts.values),
-        )
-        found = numbers.found & filled
-        n_numbers, n_words = found.sum(), (filled & ~found).sum()
-        fractions = (numbers.point % 1 > 0) | (np.isnan(numbers.point) & found)
-        measured = n_numbers > _MOST_NUMBERED_CATEGORIES or fractions.any()
-        measured |= self._strict and n_numbers > 2 * n_words
-        if not n_words or (measured and 2 * counts[found].sum() >= counts[filled].sum()):
-            return NUMBER
-        dates = Dates.of(texts.values)
-        real = ~(np.isnan(dates.day_first) & np.isnan(dates.month_first))
-        return (
-            DATE if 2 * counts[real].sum() > counts[filled].sum() and not self._strict else CATEGORY
-        )
+            # A word such as "none" is then a category, though a dash is not.
+            return CATEGORY if as_mask(pc.utf8_is_alpha(texts.values)).any() else None
+        counts = np.bincount(texts.indices, minlength=len(filled))
+        n_filled_rows = counts[filled].sum()
 
-    def _numbers(self, texts: Texts, place: Place) -> Array:
         numbers = Numbers.of(texts.values)
-        if self._decimal is None and any((votes := numbers.votes()).values()):
-            self._decimal = max(votes, key=votes.__getitem__)
+        is_number = numbers.found & filled
+        n_numbers = is_number.sum()
+        n_words = (filled & ~is_number).sum()
+        if not n_words:
+            return NUMBER
+        needs_comma = np.isnan(numbers.with_point) & is_number
+        are_measurements = (
+            n_numbers > _MOST_NUMBERED_CATEGORIES
+            or ((numbers.with_point % 1 > 0) | needs_comma).any()
+            or (self._is_target and n_numbers > 2 * n_words)
+        )
+        if are_measurements and 2 * counts[is_number].sum() >= n_filled_rows:
+            return NUMBER
+
+        dates = Dates.of(texts.values)
+        is_date = ~(np.isnan(dates.day_first) & np.isnan(dates.month_first))
+        if 2 * counts[is_date].sum() > n_filled_rows and not self._is_target:
+            return DATE
+        return CATEGORY
+
+    def _parse_numbers(self, texts: Texts, place: Place) -> Array:
+        """The number of each of `texts.values`. The first that depend on it fix the separator."""
+        numbers = Numbers.of(texts.values)
+        if self._decimal is None:
+            votes = numbers.votes()
+            if any(votes.values()):
+                self._decimal = max(votes, key=lambda separator: votes[separator])
         if self._decimal is None and numbers.ambiguous.any():
-            commas = numbers.ambiguous & flags(pc.match_substring(texts.values, ","))
-            if not self._usual and (commas.any() or self._doubts_points):
+            has_comma = numbers.ambiguous & as_mask(pc.match_substring(texts.values, ","))
+            if not self._table_decimal and (has_comma.any() or self._may_group_by_points):
                 row, text = texts.first_of(numbers.ambiguous)
                 raise ValueError(
                     f"In the column {self.name!r}, the mark in {text!r} on {place(row)} could be "
                     f"for decimals or thousands. Name the decimal mark with {option('decimal')}."
                 )
-            self._decimal = self._usual or "."
+            self._decimal = self._default_decimal
         return numbers.read(self._decimal)
 
-    def _days(self, texts: Texts, place: Place) -> Array:
+    def _parse_dates(self, texts: Texts, place: Place) -> Array:
+        """The days of each of `texts.values`. The first that depend on it fix the order."""
         dates = Dates.of(texts.values)
         if self._day_first is None:
-            self._day_first = dates.shown_order()
+            self._day_first = dates.shows_day_first()
         if self._day_first is None and dates.ambiguous.any():
             self._day_first = self._known.day_first if self._known else None
             if self._day_first is None:
@@ -205,45 +288,61 @@ class ColumnReader:
                 )
         return dates.read(self._day_first)
 
-    def _refuse(self, place: Place, row: int, value: str, fault: str) -> NoReturn:
+    def _refuse(self, where: str, value: str, fault: str) -> NoReturn:
         hint = "" if self._known else f"; or if the column holds categories, {option('text')}"
         raise ValueError(
-            f"In the column {self.name!r}, the value on {place(row)} is {value}, which {fault}. "
+            f"In the column {self.name!r}, the value on {where} is {value}, which {fault}. "
             f"Correct it; or if it means missing, pass {option('missing')}{hint}."
         )
 
-    def _count(self, texts: Texts, place: Place, counts: Array | None) -> None:
-        tally = np.bincount(texts.indices, counts, len(texts.values)).astype(int)[texts.present]
-        names = texts.values.drop_null().to_pylist()
+    def _count_numbers(self, values: Array, place: Place, counts: Array | None) -> None:
+        finite = np.isfinite(values)
+        if not finite.all():
+            infinite = np.isinf(values)
+            if infinite.any():
+                self._refuse(place(int(infinite.argmax())), "infinity", "is not a finite number")
+        self.n_present += int(np.count_nonzero(finite) if counts is None else counts[finite].sum())
+        if self.kind == DATE and (values % 1 > 0).any():
+            self._has_times = True
+
+    def _count_texts(self, texts: Texts, place: Place, counts: Array | None) -> None:
+        tally = np.bincount(texts.indices, weights=counts, minlength=len(texts.values))
+        tally = tally.astype(int)[texts.present]
         self.n_present += int(tally.sum())
         if self._known:
-            unseen = np.isnan(texts.mapped(self._known.codes_of)) & texts.present[texts.indices]
-            if self._known.kind == BOOLEAN and unseen.any():
-                row = int(unseen.argmax())
-                text = texts.values[texts.indices[row]].as_py()
-                self._refuse(place, row, excerpt(text), "is neither true nor false")
-            self.n_unseen += int(unseen.sum())
+            self._count_unseen(texts, self._known, place)
             return
-        if self.is_unique:
+        if self.is_unique_text:
             return
-        for name, count in zip(names, tally.tolist(), strict=True):
-            self.counts[name] += count
-        if len(self.counts) > MOST_CATEGORIES:
-            if self._strict or not self._differs_throughout():
+        for name, count in zip(texts.values.drop_null().to_pylist(), tally.tolist(), strict=True):
+            self._category_counts[name] += count
+        if len(self._category_counts) > MOST_CATEGORIES:
+            if self._is_target or not self._differs_throughout():
                 raise ValueError(
                     f"The column {self.name!r} has over {MOST_CATEGORIES:,} categories, which is "
                     f"the limit, by {place(len(texts.indices) - 1)}. Leave it out with "
                     f"{option('drop')}."
                 )
-            self.is_unique, self.counts = True, Counter()
+            self.is_unique_text = True
+            self._category_counts = Counter()
+
+    def _count_unseen(self, texts: Texts, known: Column, place: Place) -> None:
+        unseen = np.isnan(texts.mapped(known.codes_of)) & texts.present[texts.indices]
+        if known.kind == BOOLEAN and unseen.any():
+            row = int(unseen.argmax())
+            text = texts.values[texts.indices[row]].as_py()
+            self._refuse(place(row), excerpt(text), "is neither true nor false")
+        self.n_unseen += int(unseen.sum())
 
     def _differs_throughout(self) -> bool:
-        distinct = len(self.counts)
-        nearly = distinct > KEPT_CATEGORIES and distinct > _MOSTLY_UNIQUE * self.n_present
-        return nearly or (distinct == self.n_present >= _FEWEST_UNIQUE and not self._is_text)
+        """Whether the text differs from row to row, as names and ids do."""
+        n_distinct = len(self._category_counts)
+        if n_distinct > KEPT_CATEGORIES and n_distinct > _MOSTLY_UNIQUE * self.n_present:
+            return True
+        return n_distinct == self.n_present and n_distinct >= _FEWEST_UNIQUE and not self._is_text
 
     def column(self) -> Column | str:
-        """What has been seen so far; or why the column is left out."""
+        """The column's encoding, by the values so far; or the reason why it is left out."""
         if self._known:
             return self._known
         if self.kind is None or not self.n_present:
@@ -252,61 +351,63 @@ class ColumnReader:
             return Column(self.name, TIME if self._has_times else DATE, day_first=self._day_first)
         if self.kind == NUMBER:
             return Column(self.name)
-        if self.is_unique or self._differs_throughout():
+        if self.is_unique_text or self._differs_throughout():
             return "its text differs from row to row"
-        if all(name.casefold() in TRUTHS for name in self.counts):
+        counts = self._category_counts
+        if all(name.casefold() in BOOLEAN_CODES for name in counts):
             return Column(self.name, BOOLEAN)
-        ranked = sorted(self.counts, key=lambda name: (-self.counts[name], name))
-        return Column(self.name, CATEGORY, sorted(ranked[:KEPT_CATEGORIES]))
+        commonest = sorted(counts, key=lambda name: (-counts[name], name))[:KEPT_CATEGORIES]
+        return Column(self.name, CATEGORY, sorted(commonest))
 
     def describe(self) -> str:
-        if isinstance(column := self.column(), str):
+        """What was decided, in words, such as "number, decimal comma, 3 missing"."""
+        column = self.column()
+        if isinstance(column, str):
             return f"left out: {column}"
         facts = [column.kind]
         if column.categories is not None:
-            kept, seen = len(column.categories), len(self.counts)
-            facts += [
-                f"the {kept} commonest of {seen:,} values" if seen > kept else f"{kept} values"
-            ]
-        facts += ["decimal comma"] * (self.kind == NUMBER and self._decimal == ",")
+            n_kept = len(column.categories)
+            n_seen = len(self._category_counts)
+            if n_seen > n_kept:
+                facts.append(f"the {n_kept} commonest of {n_seen:,} values")
+            else:
+                facts.append(f"{n_kept} values")
+        if self.kind == NUMBER and self._decimal == ",":
+            facts.append("decimal comma")
         if self.kind == DATE and self._day_first is not None:
-            facts += ["day first" if self._day_first else "month first"]
-        counts = {"missing": self.n_rows - self.n_present, "unseen": self.n_unseen}
-        return ", ".join(facts + [f"{count:,} {name}" for name, count in counts.items() if count])
+            facts.append("day first" if self._day_first else "month first")
+        if n_missing := self._n_rows - self.n_present:
+            facts.append(f"{n_missing:,} missing")
+        if self.n_unseen:
+            facts.append(f"{self.n_unseen:,} unseen")
+        return ", ".join(facts)
 
 
-def coded(cells: ColumnValues, column: Column) -> Array:
-    return cells.mapped(column.codes_of) if isinstance(cells, Texts) else cells
+def as_codes(values: ColumnValues, column: Column) -> Array:
+    """One number for each row, which `Column.expand` turns into features."""
+    return values.mapped(column.codes_of) if isinstance(values, Texts) else values
 
 
-def _kind_of(kind: Any) -> str | None:
-    """Text may turn out to be of any kind."""
+def _kind_of(arrow_type: pa.DataType) -> str | None:
+    """The kind of an Arrow type, if it has one. Text is CATEGORY, but may turn out to be any."""
     types = pa.types
-    if types.is_timestamp(kind) or types.is_date(kind):
+    if types.is_timestamp(arrow_type) or types.is_date(arrow_type):
         return DATE
-    if (
-        types.is_integer(kind)
-        or types.is_floating(kind)
-        or types.is_decimal(kind)
-        or types.is_temporal(kind)
-    ):
+    numbers = (types.is_integer, types.is_floating, types.is_decimal, types.is_temporal)
+    if any(test(arrow_type) for test in numbers):
         return NUMBER
-    texts = (
-        types.is_string,
-        types.is_large_string,
-        types.is_string_view,
-        types.is_boolean,
-        types.is_null,
-    )
-    return CATEGORY if any(test(kind) for test in texts) else None
+    texts = (types.is_string, types.is_large_string, types.is_string_view)
+    if any(test(arrow_type) for test in (*texts, types.is_boolean, types.is_null)):
+        return CATEGORY
+    return None
 
 
-def _numbers_of(array: Any) -> Array:
-    """A duration or a time of day counts in days."""
+def _numbers_of(array: pa.Array) -> Array:
+    """An Arrow array of the kind NUMBER as floats. A duration or a time of day counts in days."""
     if pa.types.is_time(array.type):
         ticks = array.cast(pa.int32() if array.type.bit_width == 32 else pa.int64())
     elif pa.types.is_duration(array.type):
         ticks = array
     else:
-        return floats(array)
+        return as_floats(array)
     return days_of(ticks.cast(pa.int64()).cast(pa.timestamp(array.type.unit)))

@@ -10,13 +10,21 @@ from dxnv.storage.locations import zarr_store
 from dxnv.storage.writers import StoreWriter
 
 _CRS_NAMES = ("crs", "spatial_ref", "proj", "grid_mapping")
+"""The usual names of a variable that holds the coordinate reference system."""
+
 _CRS_WORDS = ("crs", "proj", "spatial", "epsg", "transform")
+"""An attribute with one of these in its name is taken to describe the CRS."""
+
 _KEPT_ENCODING = ("units", "calendar", "dtype", "_FillValue", "scale_factor", "add_offset")
+"""The part of xarray's encoding that says what stored numbers mean."""
 
 
 def write_frame(cube: Cube, store: StoreWriter) -> dict[str, Any]:
-    """Returns the attributes by which an array points to what was copied."""
-    dataset, first = cube.dataset, cube.dataset[next(iter(cube.X.variables))]
+    """Copy the cube's coordinates, their bounds and its CRS into `store`.
+
+    Returns the CF attributes by which an array in that store points to them.
+    """
+    dataset = cube.dataset
     on_grid = {name for name, one in dataset.variables.items() if set(one.dims) <= set(cube.dims)}
     bounds = {dataset[name].encoding.get("bounds") for name in on_grid & set(dataset.coords)}
     wanted = bounds | (on_grid & {*dataset.coords, *_CRS_NAMES})
@@ -27,36 +35,48 @@ def write_frame(cube: Cube, store: StoreWriter) -> dict[str, Any]:
     }
     for name in kept:
         store.discard(name)
-    options = {"mode": "a", "zarr_format": 3, "consolidated": False, "write_empty_chunks": True}
     with warnings.catch_warnings(action="ignore"):
-        type(dataset)(kept).to_zarr(zarr_store(store.location), **options)
+        # This is `xarray.Dataset`, without importing the optional xarray here.
+        type(dataset)(kept).to_zarr(
+            zarr_store(store.location),
+            mode="a",
+            zarr_format=3,
+            consolidated=False,
+            write_empty_chunks=True,
+        )
     store.expect(kept)
     store.write_manifest(complete=False)  # xarray has replaced the group's attributes.
     store.is_consolidated = True
-    store.attributes |= _crs_in(dataset.attrs)
+    store.attributes |= _crs_attributes(dataset.attrs)
 
-    usual = next((name for name in _CRS_NAMES if name in kept), None)
-    pointers = {
-        "grid_mapping": first.encoding.get("grid_mapping") or usual,
-        "coordinates": " ".join(name for name in kept if name not in {*cube.dims, *bounds}),
-    }
-    return _crs_in(first.attrs) | {key: value for key, value in pointers.items() if value}
+    first_feature = dataset[next(iter(cube.X.variables))]
+    usual_crs = next((name for name in _CRS_NAMES if name in kept), None)
+    attributes = _crs_attributes(first_feature.attrs)
+    if grid_mapping := first_feature.encoding.get("grid_mapping") or usual_crs:
+        attributes["grid_mapping"] = grid_mapping
+    if auxiliary := " ".join(name for name in kept if name not in {*cube.dims, *bounds}):
+        attributes["coordinates"] = auxiliary
+    return attributes
 
 
-def _for_writing(variable: Any, cube: Cube) -> Any:
-    encoding, variable = variable.encoding, variable.copy()
+def _for_writing(original: Any, cube: Cube) -> Any:
+    """A copy of an xarray variable, chunked by the cube's tiles and with checksums."""
+    encoding = original.encoding
+    variable = original.copy()
     if variable.ndim > 1:
         sides = dict(zip(cube.dims, cube.grid.tile, strict=True))
         variable = variable.chunk({dim: sides.get(dim, -1) for dim in variable.dims})
     if "bounds" in encoding:
         variable.attrs["bounds"] = encoding["bounds"]
-    keys = () if variable.dtype.kind in "OSTU" else _KEPT_ENCODING
+    is_text = variable.dtype.kind in "OSTU"
+    keys = () if is_text else _KEPT_ENCODING
     variable.encoding = {key: encoding[key] for key in keys if key in encoding}
     variable.encoding["compressors"] = [BloscCodec(cname="lz4"), Crc32cCodec()]
     return variable
 
 
-def _crs_in(attributes: dict[str, Any]) -> dict[str, Any]:
+def _crs_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
+    """The attributes that describe the CRS, as values that JSON can hold."""
     return {
         key: value.tolist() if hasattr(value, "tolist") else value
         for key, value in attributes.items()

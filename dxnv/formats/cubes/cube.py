@@ -1,4 +1,4 @@
-"""Stores that xarray wrote, read in place: each cell of the grid is a row."""
+"""Reading a zarr store that xarray wrote, in place, with a row for each grid cell."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import zarr
+from numpy.typing import DTypeLike
 
 from dxnv._messages import install, matches, unknown, warn
 from dxnv.formats.cubes.grid import GridIndex
@@ -19,8 +20,21 @@ from dxnv.storage.readers import ArrayReader, SpanReader
 from dxnv.storage.stores import Store
 
 _FEATURE_DIMS = ("band", "bands", "channel", "feature", "features", "variable", "wavelength")
-_TILE_BYTES, _MOST_CELLS, _FEWEST_CELLS = 2**25, 2**19, 2**14
-_OPTIONS = (
+"""A dimension with one of these names holds the features, unless the user names another."""
+
+_TILE_BYTES = 2**25
+"""Bounds a tile's features, which one task reads."""
+
+_MOST_CELLS = 2**19
+"""Bounds a tile's grid cells where features are few, since tasks also hold values for each row."""
+
+_FEWEST_TILES = 8
+"""A smaller cube is still cut into about this many tiles, so that several cores share it."""
+
+_FEWEST_CELLS = 2**14
+"""It is not cut finer than this, since each task has a fixed cost."""
+
+_USABLE_OPTIONS = (
     "variables",
     "feature_dim",
     "tolerance",
@@ -33,36 +47,41 @@ _OPTIONS = (
 
 
 def dimensions_of(array: zarr.Array) -> Any:
+    """The names that xarray gave an array's dimensions, in zarr v3 or v2; or None."""
     return getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
 
 
 def is_cube(store: Store) -> bool:
-    """A group with `X` is a dataset, unless that is only a coordinate."""
+    """Whether xarray wrote the store. One with `X` is a dataset, unless that is a coordinate."""
     X = store.member("X")
     if store.manifest or isinstance(X, zarr.Group) or (X is not None and X.ndim > 1):
         return False
     return any(map(dimensions_of, store.group.array_values()))
 
 
-def _open(location: str) -> Any:
+def _open_with_xarray(location: str) -> Any:
     try:
         import xarray
     except ImportError as error:
         hint = install("cubes", "xarray")
         raise OSError(f"{location} is a cube, which needs xarray. {hint}") from error
-    options: dict[str, Any] = {
-        "consolidated": False,
-        "decode_coords": "all",
-        "decode_timedelta": False,
-    }
     return xarray.open_dataset(
-        zarr_store(location, read_only=True), engine="zarr", cache=False, **options
+        zarr_store(location, read_only=True),
+        engine="zarr",
+        cache=False,
+        consolidated=False,
+        decode_coords="all",
+        decode_timedelta=False,
     )
 
 
 @dataclass(frozen=True)
 class CubeReader(SpanReader):
-    """Decoded variables as rows x features; or, if it is `flat`, one variable as a vector."""
+    """A reader of xarray `variables` as rows, with fill values and packing decoded.
+
+    `shape` is (n_grid_cells, n_features), or (n_grid_cells,) for a single target. A variable that
+    lacks some of the grid's `dims` is broadcast along them.
+    """
 
     location: str
     variables: dict[str, Any]
@@ -72,39 +91,54 @@ class CubeReader(SpanReader):
     dtype: np.dtype[Any]
     chunk_rows = 1
 
-    def _tile(self, region: tuple[slice, ...], out: Array) -> None:
-        spans, left = dict(zip(self.dims, region, strict=True)), 0
-        grid = out.reshape(*(span.stop - span.start for span in region), -1)
-        for name, variable in self.variables.items():
-            part = variable[{dim: span for dim, span in spans.items() if dim in variable.dims}]
-            try:
-                part = part.load()
-            except MemoryError:
-                raise
-            except Exception as error:  # Each codec and store has exceptions of its own.
-                place = ", ".join(
-                    f"{dim} {span.start} to {span.stop - 1}" for dim, span in spans.items()
-                )
-                raise failure(f"read {name} of {self.location} at {place}", error) from error
-            values = part.set_dims(
-                [*self.dims, *(dim for dim in part.dims if dim not in spans)]
-            ).values
-            values = values if values.ndim == grid.ndim else values[..., None]
-            grid[..., left : (left := left + values.shape[-1])] = values
-
     def _rows(self, start: int, stop: int) -> Array:
-        if not (tiles := list(self.grid.covering(start, stop)) if stop > start else []):
+        tiles = list(self.grid.covering(start, stop)) if stop > start else []
+        if not tiles:
             return np.empty((0, *self.shape[1:]), self.dtype)
-        first = tiles[0][0].start
-        out = np.empty((tiles[-1][0].stop - first, *self.shape[1:]), self.dtype)
-        for span, region in tiles:
-            self._tile(region, out[span.start - first : span.stop - first])
-        return out[start - first : stop - first]
+        first_rows, _ = tiles[0]
+        last_rows, _ = tiles[-1]
+        offset = first_rows.start
+        out = np.empty((last_rows.stop - offset, *self.shape[1:]), self.dtype)
+        for rows, region in tiles:
+            self._read_tile(region, out[rows.start - offset : rows.stop - offset])
+        return out[start - offset : stop - offset]
+
+    def _read_tile(self, region: tuple[slice, ...], out: Array) -> None:
+        """Write the rows of the tile at `region` into `out`."""
+        spans = dict(zip(self.dims, region, strict=True))
+        tile = out.reshape(*(span.stop - span.start for span in region), -1)
+        first_feature = 0
+        for name in self.variables:
+            part = self._load(name, spans)
+            feature_dims = [dim for dim in part.dims if dim not in spans]
+            values = part.set_dims([*self.dims, *feature_dims]).values
+            if values.ndim != tile.ndim:
+                values = values[..., None]
+            n_features = values.shape[-1]
+            tile[..., first_feature : first_feature + n_features] = values
+            first_feature += n_features
+
+    def _load(self, name: str, spans: dict[str, slice]) -> Any:
+        """The part of a variable within these spans of the grid, in memory."""
+        variable = self.variables[name]
+        part = variable[{dim: span for dim, span in spans.items() if dim in variable.dims}]
+        try:
+            return part.load()
+        except MemoryError:
+            raise
+        except Exception as error:  # Each codec and store has exceptions of its own.
+            place = ", ".join(
+                f"{dim} {span.start} to {span.stop - 1}" for dim, span in spans.items()
+            )
+            raise failure(f"read {name} of {self.location} at {place}", error) from error
 
 
 @dataclass(frozen=True)
 class Cube:
-    """`names` are those of the features, and `options` how to choose the same ones again."""
+    """An xarray `dataset` as rows `X`, and labels `y` if a variable is the target.
+
+    `names` are those of the features, and `options` say how to choose the same ones again.
+    """
 
     location: str
     dataset: Any
@@ -115,14 +149,16 @@ class Cube:
 
     @classmethod
     def open(cls, store: Store, reading: ReadOptions) -> Self:
-        location, dataset = store.location, _open(store.location)
-        reading.refuse_others(location, *_OPTIONS)
-        chosen, targets = _roles(dataset, reading, location)
-        feature_dim = _feature_dim(dataset, chosen, reading, location)
-        grids = [tuple(dim for dim in dataset[name].dims if dim != feature_dim) for name in chosen]
-        dims = max(grids, key=len)
-        for name in chosen + targets:
-            variable, allowed = dataset[name], {*dims, feature_dim} if name in chosen else set(dims)
+        """Choose the variables, the grid and its tiles. No feature is read yet."""
+        location = store.location
+        dataset = _open_with_xarray(location)
+        reading.refuse_others(location, *_USABLE_OPTIONS)
+        features, targets = _choose_variables(dataset, reading, location)
+        feature_dim = _feature_dim(dataset, features, reading, location)
+        dims = _grid_dims(dataset, features, feature_dim)
+        for name in features + targets:
+            variable = dataset[name]
+            allowed = {*dims, feature_dim} if name in features else set(dims)
             if variable.dtype.kind not in "biuf" or not set(variable.dims) <= allowed or not dims:
                 raise ValueError(
                     f"The variable {name!r} of {location} has type {variable.dtype} and the "
@@ -130,22 +166,34 @@ class Cube:
                     f"others with {option('variables')}."
                 )
             ArrayReader(store.array(name), packed=True).warn_of_absent_chunks()
-        names = [one for name in chosen for one in _feature_names(dataset, name, feature_dim)]
+        names = [one for name in features for one in _feature_names(dataset, name, feature_dim)]
         refuse_wide(len(names), location)
-        dtype = np.result_type(np.float32, *(dataset[name].dtype for name in chosen))
-        grid = _grid_index(dataset, chosen, dims, dtype.itemsize * len(names))
+        dtype = np.result_type(np.float32, *(dataset[name].dtype for name in features))
+        grid = _grid_index(dataset, features, dims, row_bytes=dtype.itemsize * len(names))
 
-        def reader(wanted: list[str], row_shape: tuple[int, ...], dtype: Any) -> CubeReader:
-            variables = {name: dataset[name].variable for name in wanted}
-            shape = math.prod(grid.shape), *row_shape
-            return CubeReader(location, variables, dims, grid, shape, np.dtype(dtype))
+        def reader(wanted: list[str], row_shape: tuple[int, ...], dtype: DTypeLike) -> CubeReader:
+            return CubeReader(
+                location=location,
+                variables={name: dataset[name].variable for name in wanted},
+                dims=dims,
+                grid=grid,
+                shape=(math.prod(grid.shape), *row_shape),
+                dtype=np.dtype(dtype),
+            )
 
-        y = reader(targets, (len(targets),) * (len(targets) > 1), float) if targets else None
-        options = replace(reading, variables=chosen, feature_dim=feature_dim).remembered()
-        return cls(location, dataset, reader(chosen, (len(names),), dtype), y, names, options)
+        label_shape = (len(targets),) if len(targets) > 1 else ()
+        return cls(
+            location=location,
+            dataset=dataset,
+            X=reader(features, (len(names),), dtype),
+            y=reader(targets, label_shape, float) if targets else None,
+            names=names,
+            options=replace(reading, variables=features, feature_dim=feature_dim).remembered(),
+        )
 
     @property
     def dims(self) -> tuple[str, ...]:
+        """The grid's dimensions, which do not include the one that holds the features."""
         return self.X.dims
 
     @property
@@ -157,26 +205,84 @@ class Cube:
         return self.grid.shape
 
     def coordinate(self, dim: str) -> Array:
-        """A dimension without one counts from 0."""
+        """The coordinate values along a dimension. One that has none counts from 0."""
         return np.asarray(self.dataset[dim].values)
 
     def coordinates_at(self, rows: Array) -> dict[str, Array]:
-        cells = zip(self.dims, self.grid.cells_of(rows), strict=True)
-        found = {dim: self.coordinate(dim)[at] for dim, at in cells}
-        return {
-            dim: one.astype(str) if one.dtype.kind in "OST" else one for dim, one in found.items()
-        }
+        """The coordinates of these rows' grid cells, by dimension."""
+        coordinates = {}
+        for dim, indices in zip(self.dims, self.grid.indices_of(rows), strict=True):
+            values = self.coordinate(dim)[indices]
+            coordinates[dim] = values.astype(str) if values.dtype.kind in "OST" else values
+        return coordinates
 
 
-def _roles(dataset: Any, reading: ReadOptions, location: str) -> tuple[list[str], list[str]]:
+def _choose_variables(
+    dataset: Any, reading: ReadOptions, location: str
+) -> tuple[list[str], list[str]]:
     """The variables that are features, and those that are targets."""
     known = [str(name) for name in dataset.variables]
-    required = not reading.labels and "target" not in reading.inherited
-    targets = _named(reading.target, known, required=required)
-    if chosen := _named(reading.variables, known, required=True):
-        return chosen, targets
-    dropped = _named(reading.drop, known, required="drop" not in reading.inherited)
-    return _usual_variables(dataset, {*targets, *dropped}, location), targets
+    needs_target = not reading.labels and "target" not in reading.inherited
+    targets = _find_variables(reading.target, known, required=needs_target)
+    if features := _find_variables(reading.variables, known, required=True):
+        return features, targets
+    dropped = _find_variables(reading.drop, known, required="drop" not in reading.inherited)
+    return _default_features(dataset, {*targets, *dropped}, location), targets
+
+
+def _find_variables(wanted: Sequence[str], known: list[str], *, required: bool) -> list[str]:
+    """The `wanted` names, spelt as they are among the `known` ones."""
+    found = []
+    for name, positions in zip(wanted, matches(wanted, known), strict=True):
+        if positions:
+            found.append(known[positions[0]])
+        elif required:
+            raise ValueError(unknown("variable", name, known))
+    return found
+
+
+def _default_features(dataset: Any, unwanted: set[str], location: str) -> list[str]:
+    """The numeric variables over the largest one's dimensions, or over two or more of them."""
+    numeric = {
+        str(name): variable
+        for name, variable in dataset.data_vars.items()
+        if variable.dtype.kind in "biuf" and variable.ndim and name not in unwanted
+    }
+    if not numeric:
+        raise ValueError(f"{location} has no variable of numbers to learn from.")
+    dims = set(max(numeric.values(), key=lambda variable: variable.size).dims)
+    features = sorted(
+        name
+        for name, variable in numeric.items()
+        if set(variable.dims) <= dims and variable.ndim >= min(len(dims), 2)
+    )
+    if left_out := sorted(set(numeric) - set(features)):
+        warn(
+            f"Left out of {location}, for their dimensions: {', '.join(map(repr, left_out))}. To "
+            f"choose, pass {option('variables')}."
+        )
+    return features
+
+
+def _feature_dim(
+    dataset: Any, features: list[str], reading: ReadOptions, location: str
+) -> str | None:
+    """The dimension, such as `band`, that gives a feature for each of its steps, if any."""
+    dims = list(dict.fromkeys(str(dim) for name in features for dim in dataset[name].dims))
+    if reading.feature_dim:
+        (found,) = matches([reading.feature_dim], dims)
+        if not found:
+            raise ValueError(unknown("dimension", reading.feature_dim, dims))
+        return dims[found[0]]
+    if usual := [dim for dim in dims if dim.lower() in _FEATURE_DIMS]:
+        return usual[0]
+    if len(features) == 1 and len(dims) > 1 and not reading.variables:
+        raise ValueError(
+            f"{location} has one variable, {features[0]!r}, over {', '.join(dims)}. Name the "
+            f"dimension that holds the features with {option('feature_dim')}; or if it is the "
+            f"only feature, name it with {option('variables')}."
+        )
+    return None
 
 
 def _feature_names(dataset: Any, name: str, feature_dim: str | None) -> list[str]:
@@ -185,61 +291,20 @@ def _feature_names(dataset: Any, name: str, feature_dim: str | None) -> list[str
     return [f"{name}[{step}]" for step in dataset[feature_dim].values]
 
 
-def _named(wanted: Sequence[str], known: list[str], *, required: bool) -> list[str]:
-    found = matches(wanted, known)
-    if required and [] in found:
-        raise ValueError(unknown("variable", wanted[found.index([])], known))
-    return [known[positions[0]] for positions in found if positions]
-
-
-def _usual_variables(dataset: Any, unwanted: set[str], location: str) -> list[str]:
-    """Those of numbers over the largest one's dimensions, or over two or more of them."""
-    numeric = {
-        str(name): one
-        for name, one in dataset.data_vars.items()
-        if one.dtype.kind in "biuf" and one.ndim and name not in unwanted
-    }
-    if not numeric:
-        raise ValueError(f"{location} has no variable of numbers to learn from.")
-    dims = set(max(numeric.values(), key=lambda one: one.size).dims)
-    chosen = sorted(
-        name
-        for name, one in numeric.items()
-        if set(one.dims) <= dims and one.ndim >= min(len(dims), 2)
-    )
-    if left := sorted(set(numeric) - set(chosen)):
-        warn(
-            f"Left out of {location}, for their dimensions: {', '.join(map(repr, left))}. To "
-            f"choose, pass {option('variables')}."
-        )
-    return chosen
-
-
-def _feature_dim(
-    dataset: Any, chosen: list[str], reading: ReadOptions, location: str
-) -> str | None:
-    dims = list(dict.fromkeys(str(dim) for name in chosen for dim in dataset[name].dims))
-    if reading.feature_dim:
-        if not (found := matches([reading.feature_dim], dims)[0]):
-            raise ValueError(unknown("dimension", reading.feature_dim, dims))
-        return dims[found[0]]
-    if usual := [dim for dim in dims if dim.lower() in _FEATURE_DIMS]:
-        return usual[0]
-    if len(chosen) == 1 and len(dims) > 1 and not reading.variables:
-        raise ValueError(
-            f"{location} has one variable, {chosen[0]!r}, over {', '.join(dims)}. Name the "
-            f"dimension that holds the features with {option('feature_dim')}; or if it is the "
-            f"only feature, name it with {option('variables')}."
-        )
-    return None
+def _grid_dims(dataset: Any, features: list[str], feature_dim: str | None) -> tuple[str, ...]:
+    """The dimensions of the variable that has most, not counting `feature_dim`."""
+    grids = [tuple(dim for dim in dataset[name].dims if dim != feature_dim) for name in features]
+    return max(grids, key=len)
 
 
 def _grid_index(
-    dataset: Any, chosen: list[str], dims: tuple[str, ...], row_bytes: int
+    dataset: Any, features: list[str], dims: tuple[str, ...], row_bytes: int
 ) -> GridIndex:
-    largest = max((dataset[name] for name in chosen), key=lambda one: one.size)
-    chunks = dict(zip(largest.dims, largest.encoding["chunks"], strict=True))
+    """Tiles that follow the chunks of the largest variable."""
+    largest = max((dataset[name] for name in features), key=lambda variable: variable.size)
+    chunk_sides = dict(zip(largest.dims, largest.encoding["chunks"], strict=True))
+    chunks = tuple(chunk_sides.get(dim, 1) for dim in dims)
     shape = tuple(int(dataset.sizes[dim]) for dim in dims)
     most = max(min(_TILE_BYTES // row_bytes, _MOST_CELLS), 1)
-    wanted = min(most, max(math.prod(shape) // 8, _FEWEST_CELLS))
-    return GridIndex.of(shape, tuple(chunks.get(dim, 1) for dim in dims), wanted, most)
+    wanted = min(most, max(math.prod(shape) // _FEWEST_TILES, _FEWEST_CELLS))
+    return GridIndex.of(shape, chunks, wanted=wanted, most=most)

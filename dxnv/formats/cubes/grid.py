@@ -10,36 +10,50 @@ import numpy as np
 
 from dxnv.numerics.matrices import Array
 
+_CHUNK_SLACK = 2
+"""A chunk may exceed a tile's limit by this factor, since each part of a split one reads it all."""
+
 
 @dataclass(frozen=True)
 class GridIndex:
-    """Tiles follow each other in C order, and so do the cells within each."""
+    """The mapping between the cells of a grid of this `shape` and row numbers.
+
+    The grid is cut into tiles of the shape `tile`, which are smaller at its far edges. Tiles follow
+    each other in C order, and so do the grid cells within each.
+    """
 
     shape: tuple[int, ...]
     tile: tuple[int, ...]
 
     @classmethod
     def of(cls, shape: tuple[int, ...], chunks: tuple[int, ...], wanted: int, most: int) -> Self:
-        """Tiles of whole chunks, with about `wanted` cells and at `most` so many.
+        """Choose tiles of whole `chunks`, with about `wanted` grid cells.
 
-        They span the later axes if they can, since the rows are then simply in C order.
+        Tiles grow up to `most` grid cells to span the later axes, since the rows are then simply in
+        C order. Only chunks that are far larger than `most` are split.
         """
-        tile = [min(pair) for pair in zip(shape, chunks, strict=True)]
+        tile = [min(size, chunk) for size, chunk in zip(shape, chunks, strict=True)]
+        largest = _CHUNK_SLACK * most
         for axis in range(len(tile)):
-            if (size := math.prod(tile)) > 2 * most:
-                tile[axis] = max(tile[axis] // -(-size // (2 * most)), 1)
+            n_cells = math.prod(tile)
+            if n_cells > largest:
+                n_parts = math.ceil(n_cells / largest)
+                tile[axis] = max(tile[axis] // n_parts, 1)
         for axis in reversed(range(len(tile))):
-            factor = max((most if axis else wanted) // math.prod(tile), 1)
+            limit = wanted if axis == 0 else most
+            factor = max(limit // math.prod(tile), 1)
             tile[axis] = min(tile[axis] * factor, shape[axis])
         return cls(shape, tuple(tile))
 
     @cached_property
     def _sides(self) -> list[Array]:
+        """For each axis, the lengths of the tiles along it."""
         pairs = zip(self.shape, self.tile, strict=True)
         return [np.diff(np.r_[0:size:step, size]) for size, step in pairs]
 
     @property
-    def _counts(self) -> tuple[int, ...]:
+    def _n_tiles(self) -> tuple[int, ...]:
+        """The number of tiles along each axis."""
         return tuple(map(len, self._sides))
 
     @cached_property
@@ -48,29 +62,32 @@ class GridIndex:
         return np.r_[0, np.cumsum(reduce(np.multiply.outer, self._sides))]
 
     def region(self, number: int) -> tuple[slice, ...]:
-        corner = np.multiply(np.unravel_index(number, self._counts), self.tile).tolist()
-        sides = zip(corner, self.tile, self.shape, strict=True)
-        return tuple(slice(start, min(start + step, size)) for start, step, size in sides)
+        """The slices of the grid that the tile with this number covers."""
+        corner = np.multiply(np.unravel_index(number, self._n_tiles), self.tile).tolist()
+        axes = zip(corner, self.tile, self.shape, strict=True)
+        return tuple(slice(start, min(start + step, size)) for start, step, size in axes)
 
     def covering(self, start: int, stop: int) -> Iterator[tuple[slice, tuple[slice, ...]]]:
-        """The rows and the region of each tile that holds any of these rows."""
+        """The rows and the region of each tile that holds any of the rows `start` to `stop`."""
         first = int(np.searchsorted(self.starts, start, side="right")) - 1
         for number in range(first, int(np.searchsorted(self.starts, stop))):
             yield slice(*self.starts[number : number + 2].tolist()), self.region(number)
 
-    def rows_of(self, cells: Array) -> Array:
-        """`cells` is axes x cells."""
-        tiles, within = np.divmod(cells, np.array(self.tile)[:, None])
-        offsets = np.zeros(cells.shape[1], np.int64)
-        for sides, tile, at in zip(self._sides, tiles, within, strict=True):
-            offsets = offsets * sides[tile] + at
-        return self.starts[np.ravel_multi_index(tuple(tiles), self._counts)] + offsets
+    def rows_of(self, indices: Array) -> Array:
+        """The rows (n_cells,) of the grid cells at `indices` (n_axes, n_cells)."""
+        tiles, within = np.divmod(indices, np.array(self.tile)[:, None])
+        offsets = np.zeros(indices.shape[1], np.int64)
+        for axis, sides in enumerate(self._sides):
+            offsets = offsets * sides[tiles[axis]] + within[axis]
+        return self.starts[np.ravel_multi_index(tuple(tiles), self._n_tiles)] + offsets
 
-    def cells_of(self, rows: Array) -> Array:
+    def indices_of(self, rows: Array) -> Array:
+        """The indices (n_axes, n_rows) of these rows' grid cells: the inverse of `rows_of`."""
         numbers = np.searchsorted(self.starts, rows, side="right") - 1
-        tiles, offsets = np.unravel_index(numbers, self._counts), rows - self.starts[numbers]
-        cells = np.empty((len(self.shape), len(rows)), np.int64)
+        tiles = np.unravel_index(numbers, self._n_tiles)
+        offsets = rows - self.starts[numbers]
+        indices = np.empty((len(self.shape), len(rows)), np.int64)
         for axis in reversed(range(len(self.shape))):
             offsets, within = np.divmod(offsets, self._sides[axis][tiles[axis]])
-            cells[axis] = tiles[axis] * self.tile[axis] + within
-        return cells
+            indices[axis] = tiles[axis] * self.tile[axis] + within
+        return indices

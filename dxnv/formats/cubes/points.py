@@ -1,4 +1,4 @@
-"""Joining labelled points to the nearest cells of a cube."""
+"""Joining labelled points to the nearest grid cells of a cube."""
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from dxnv.formats.columns.dates import days_of
 from dxnv.formats.columns.feature_encoding import DATE, NUMBER, Column
 from dxnv.formats.columns.type_inference import ColumnReader
 from dxnv.formats.cubes.cube import Cube
-from dxnv.formats.label_files import LabelFile
+from dxnv.formats.label_files import LabelFile, MatchedRows
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import Table, find
 from dxnv.numerics.matrices import Array
@@ -17,51 +17,75 @@ from dxnv.numerics.matrices import Array
 _LONGITUDE = ("lon", "longitude", "long", "lng")
 _ALIASES = (_LONGITUDE, ("lat", "latitude"), ("time", "date", "datetime"))
 
+_EDGE_SLACK = 1e-3
+"""Widens each grid cell by this share, so that rounding does not lose a point on its edge."""
 
-def coordinates_of(table: Table, cube: Cube) -> dict[str, int]:
-    """A dimension of one cell needs no column."""
-    keys = {}
+
+def find_coordinate_columns(table: Table, cube: Cube) -> dict[str, int]:
+    """The position of the table's column for each dimension. One of length 1 needs no column."""
+    positions = {}
     for dim, size in zip(cube.dims, cube.shape, strict=True):
-        names = [dim, *(name for names in _ALIASES if dim.lower() in names for name in names)]
-        found = (find(name, table.names, table.location, required=False) for name in names)
-        if (at := next((at for at in found if at is not None), None)) is not None:
-            keys[dim] = at
+        position = _find_coordinate_column(table, dim)
+        if position is not None:
+            positions[dim] = position
         elif size > 1:
             raise ValueError(
                 f"{table.location} has no column {dim!r}. Its points need the cube's own "
                 f"coordinates, in the cube's CRS: {', '.join(cube.dims)}."
             )
-    return keys
+    return positions
+
+
+def _find_coordinate_column(table: Table, dim: str) -> int | None:
+    aliases = next((names for names in _ALIASES if dim.lower() in names), ())
+    for name in dim, *aliases:
+        position = find(name, table.names, table.location, required=False)
+        if position is not None:
+            return position
+    return None
 
 
 def _tolerance(reading: ReadOptions, cube: Cube, dim: str) -> float | None:
-    """One number is for the dimensions of space, and a table gives each its own."""
-    if not isinstance(given := reading.tolerance, dict):
-        return None if cube.coordinate(dim).dtype.kind == "M" else given
-    for name in given.keys() - set(cube.dims):
-        raise ValueError(unknown("dimension in the tolerance", name, cube.dims))
+    """The user's tolerance along `dim`. A single number applies to every dimension but time."""
+    given = reading.tolerance
+    if not isinstance(given, dict):
+        is_time = cube.coordinate(dim).dtype.kind == "M"
+        return None if is_time else given
+    if unknown_dims := given.keys() - set(cube.dims):
+        raise ValueError(unknown("dimension in the tolerance", next(iter(unknown_dims)), cube.dims))
     return given.get(dim)
 
 
 def _nearest(centres: Array, points: Array, tolerance: float | None) -> Array:
-    """-1 for a point too far away. By default, that is one outside every cell."""
+    """The index of the centre nearest to each point along one axis, or -1 if that is too far.
+
+    Without a `tolerance`, a point is too far if it is outside every grid cell.
+    """
     order = np.argsort(centres, kind="stable")
     centres = centres[order]
-    at = np.searchsorted((centres[1:] + centres[:-1]) / 2, points).clip(max=len(centres) - 1)
-    reach: Array | float = np.inf if tolerance is None else tolerance
-    if tolerance is None and len(centres) > 1:
+    midpoints = (centres[1:] + centres[:-1]) / 2
+    nearest = np.searchsorted(midpoints, points).clip(max=len(centres) - 1)
+    farthest: Array | float
+    if tolerance is not None:
+        farthest = tolerance
+    elif len(centres) > 1:
         steps = np.diff(centres)
-        # The shorter side, so that a gap in the coordinates is not taken for a long cell.
-        usual = np.maximum(
-            np.minimum(np.r_[steps[0], steps], np.r_[steps, steps[-1]]), np.median(steps)
-        )
-        reach = usual[at] / 2 * (1 + 1e-3)
-    return np.where(np.abs(points - centres[at]) <= reach, order[at], -1)
+        # The shorter side, so that a gap in the coordinates is not taken for a long grid cell.
+        shorter_steps = np.minimum(np.r_[steps[0], steps], np.r_[steps, steps[-1]])
+        lengths = np.maximum(shorter_steps, np.median(steps))
+        farthest = lengths[nearest] / 2 * (1 + _EDGE_SLACK)
+    else:
+        farthest = np.inf
+    return np.where(np.abs(points - centres[nearest]) <= farthest, order[nearest], -1)
 
 
-def _cells_along(labels: LabelFile, cube: Cube, dim: str, reading: ReadOptions) -> Array:
-    centres, column = cube.coordinate(dim), labels.keys[dim]
-    if centres.dtype.kind not in "Miuf":
+def _indices_along(labels: LabelFile, cube: Cube, dim: str, reading: ReadOptions) -> Array:
+    """Each point's index along one dimension of the grid, or -1 if it has none."""
+    if dim not in labels.join_columns:
+        return np.zeros(len(labels.values), np.int64)
+    column = labels.join_columns[dim]
+    centres = cube.coordinate(dim)
+    if centres.dtype.kind not in "Miuf":  # Names, as of stations, must match exactly.
         texts = [(text or "").strip() for text in column.cast(pa.string()).to_pylist()]
         return np.asarray(pd.Index(centres.astype(str)).get_indexer(texts))
     is_time = centres.dtype.kind == "M"
@@ -70,35 +94,30 @@ def _cells_along(labels: LabelFile, cube: Cube, dim: str, reading: ReadOptions) 
     points = np.asarray(reader.read(column, labels.place))
     centres = days_of(pa.array(centres)) if is_time else centres.astype(float)
     if dim.lower() in _LONGITUDE:
+        # Longitudes may run from -180 to 180 in one, and from 0 to 360 in the other.
         middle = (centres.min() + centres.max()) / 2
-        points = np.where(
-            np.abs(points - middle) > 180, (points - middle + 180) % 360 + middle - 180, points
-        )
+        wrapped = (points - middle + 180) % 360 + middle - 180
+        points = np.where(np.abs(points - middle) > 180, wrapped, points)
     return _nearest(centres, points, _tolerance(reading, cube, dim))
 
 
-def rows_by_point(labels: LabelFile, cube: Cube, reading: ReadOptions) -> tuple[Array, Array]:
-    """Rows of the cube, and which label each gets."""
-    zeros = np.zeros(len(labels.values), np.int64)
-    cells = np.array(
-        [
-            _cells_along(labels, cube, dim, reading) if dim in labels.keys else zeros
-            for dim in cube.dims
-        ]
-    )
-    missed = cells.min(axis=0) < 0
+def match_by_point(labels: LabelFile, cube: Cube, reading: ReadOptions) -> MatchedRows:
+    """Match each labelled point to the row of its nearest grid cell, and report those too far."""
+    indices = np.array([_indices_along(labels, cube, dim, reading) for dim in cube.dims])
+    missed = indices.min(axis=0) < 0
     hint = f"Check that they use its coordinates, or widen {option('tolerance')}."
     labels.report_misses(missed, f"are not near any cell of {cube.location}", hint)
-    return cube.grid.rows_of(cells[:, ~missed]), np.flatnonzero(~missed)
+    return MatchedRows(cube.grid.rows_of(indices[:, ~missed]), np.flatnonzero(~missed))
 
 
-def one_for_each_cell(rows: Array, values: Array, *, classes: bool) -> tuple[Array, Array]:
-    """Points that share a cell give it their mean, or their commonest class."""
-    if len(distinct := np.unique(rows)) == len(rows):
+def merge_by_grid_cell(rows: Array, values: Array, *, classes: bool) -> tuple[Array, Array]:
+    """The distinct `rows`, each with the mean of its points' `values`, or their commonest class."""
+    distinct = np.unique(rows)
+    if len(distinct) == len(rows):
         return rows, values
     groups = pd.DataFrame(values).groupby(rows)
     is_class = classes or values.dtype.kind == "O"
-    merged = groups.agg(lambda some: some.mode()[0]) if is_class else groups.mean()
+    merged = groups.agg(lambda group: group.mode()[0]) if is_class else groups.mean()
     warn(
         f"{len(rows):,} points fall in only {len(distinct):,} cells. Those that share one give it "
         f"their {'commonest class' if is_class else 'mean'}."

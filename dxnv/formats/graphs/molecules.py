@@ -1,4 +1,4 @@
-"""Molecules as graphs, through RDKit."""
+"""Parsing SMILES into labelled graphs, through RDKit."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,10 +9,14 @@ import numpy as np
 from dxnv._messages import install, warn
 from dxnv.numerics.graph_arrays import GraphArrays, hashed, running
 
-BATCH_ROWS, REPORTED = 5000, 10
+BATCH_ROWS = 5000
+"""SMILES for each task, which trades a task's overhead against spreading the work."""
+
+REPORTED = 10
+"""Invalid SMILES that a warning lists."""
 
 
-def _rdkit() -> Any:
+def _import_rdkit() -> tuple[Any, Any]:
     try:
         from rdkit import Chem, rdBase
     except ImportError as error:
@@ -21,42 +25,54 @@ def _rdkit() -> Any:
 
 
 def parse_smiles(strings: Sequence[Any]) -> GraphArrays:
-    """An atom's label is its element, aromaticity and charge, and a bond's label is its order.
+    """One graph for each SMILES. What cannot be parsed gives an invalid graph, without nodes.
 
-    These labels are part of the stored format. What cannot be parsed gives an invalid graph.
+    An atom's label is its element, aromaticity and charge, and a bond's label is its order. These
+    labels are part of the stored format.
     """
-    chem, base = _rdkit()
+    chem, base = _import_rdkit()
     options = chem.SmilesParserParams()
     # RDKit would otherwise take what follows a space for a name, and drop it.
     options.parseName = False
-    sizes, atoms, ends, orders = [], list[str](), [np.empty((0, 2), int)], [np.empty(0)]
+    sizes = []
+    atom_labels: list[str] = []
+    ends = [np.empty((0, 2), int)]
+    bond_orders = [np.empty(0)]
     with base.BlockLogs():
         for text in strings:
             usable = isinstance(text, str) and text.strip().isascii()
             molecule = chem.MolFromSmiles(text.strip(), options) if usable else None
-            sizes.append(molecule.GetNumAtoms() if molecule else 0)
-            if molecule and sizes[-1]:
-                matrix = chem.GetAdjacencyMatrix(molecule, useBO=True)
-                ends.append(np.argwhere(matrix) + len(atoms))
-                orders.append(matrix[matrix != 0])
-                atoms += map(_atom_label, map(molecule.GetAtomWithIdx, range(sizes[-1])))
-    kinds, codes = np.unique(np.concatenate(orders), return_inverse=True)
+            n_atoms = molecule.GetNumAtoms() if molecule else 0
+            sizes.append(n_atoms)
+            if molecule and n_atoms:
+                adjacency = chem.GetAdjacencyMatrix(molecule, useBO=True)
+                ends.append(np.argwhere(adjacency) + len(atom_labels))
+                bond_orders.append(adjacency[adjacency != 0])
+                atom_labels += [_atom_label(molecule.GetAtomWithIdx(at)) for at in range(n_atoms)]
+    distinct_orders, order_codes = np.unique(np.concatenate(bond_orders), return_inverse=True)
     graphs = GraphArrays.from_edges(
-        running(sizes), np.concatenate(ends), hashed(atoms), hashed(kinds)[codes]
+        running(sizes),
+        np.concatenate(ends),
+        node_labels=hashed(atom_labels),
+        edge_labels=hashed(distinct_orders)[order_codes],
     )
     return replace(graphs, valid=np.array(sizes, dtype=int) > 0)
 
 
 def _atom_label(atom: Any) -> str:
+    """The element, in lower case if aromatic, and any charge: "C", "c" or "N+1"."""
     symbol = atom.GetSymbol().lower() if atom.GetIsAromatic() else atom.GetSymbol()
-    return f"{symbol}{charge:+}" if (charge := atom.GetFormalCharge()) else symbol
+    charge = atom.GetFormalCharge()
+    return f"{symbol}{charge:+}" if charge else symbol
 
 
 def report_invalid(places: Sequence[str], n_invalid: int, n_rows: int, source: str) -> None:
-    """`places` names the first SMILES that could not be parsed."""
+    """Warn of the SMILES that could not be parsed, if any. `places` names the first of them."""
     if not n_invalid:
         return
-    listed = ", ".join(places[:REPORTED]) + ", and more" * (n_invalid > REPORTED)
+    listed = ", ".join(places[:REPORTED])
+    if n_invalid > REPORTED:
+        listed += ", and more"
     warn(
         f"{n_invalid:,} of {n_rows:,} SMILES of {source} could not be parsed: {listed}. Each "
         "keeps its row, as a graph without nodes that is False in `Graphs.valid`."

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from typing import IO
 
 import pyarrow as pa
 
@@ -13,56 +14,75 @@ from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import Batch, Table, find
 from dxnv.formats.text import open_text
 
-_LINES = 50_000
+_BATCH_LINES = 50_000
+"""Bounds how much of a `.smi` file is in memory."""
+
+_LISTED_COLUMNS = 30
+"""Column names that a message lists, for the user to choose from."""
 
 
 def is_bare(location: str) -> bool:
-    return any(part in ("smi", "smiles") for part in location.lower().split(".")[1:][-2:])
+    """Whether a file is named `.smi` or `.smiles`, perhaps with one more suffix such as `.gz`."""
+    suffixes = location.lower().split(".")[1:]
+    return any(suffix in ("smi", "smiles") for suffix in suffixes[-2:])
 
 
 @dataclass
-class _Bare:
-    """A SMILES at the start of each line, and perhaps a name after it."""
+class _SmiTable:
+    """A `.smi` file as a `Table`: each line has a SMILES, and perhaps a name after it."""
 
     location: str
     names: list[str] = field(default_factory=lambda: ["smiles", "name"])
     has_header: bool = True
     decimal: str | None = None
-    doubts_points: bool = False
+    may_group_by_points: bool = False
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
         with open_text(self.location) as file:
-            lines = ((at, [*line.split(maxsplit=1), ""]) for at, line in enumerate(file, start=1))
-            rows = ((at, words) for at, words in lines if words[0].lower() not in ("", "smiles"))
-            while batch := list(islice(rows, _LINES)):
-                columns = {at: pa.array([words[at] for _, words in batch]) for at in wanted}
-                yield Batch(columns, len(batch), partial(self._place, [at for at, _ in batch]))
+            records = _smi_records(file)
+            while batch := list(islice(records, _BATCH_LINES)):
+                lines = [line for line, _ in batch]
+                columns = {at: pa.array([fields[at] for _, fields in batch]) for at in wanted}
+                yield Batch(columns, len(batch), partial(self._place, lines))
 
     def _place(self, lines: list[int], row: int) -> str:
         return f"line {lines[row]} of {self.location}"
 
 
+def _smi_records(file: IO[str]) -> Iterator[tuple[int, list[str]]]:
+    """The number and the fields of each line that is neither blank nor a header."""
+    for number, line in enumerate(file, start=1):
+        fields = [*line.split(maxsplit=1), ""]  # The name may be absent.
+        if fields[0].lower() not in ("", "smiles"):
+            yield number, fields
+
+
 def smiles_table(file: File, reading: ReadOptions) -> Table:
-    return _Bare(file.location) if is_bare(file.location) else file.table(reading, ["smiles"])
+    """Open a file that may hold molecules as a table."""
+    return _SmiTable(file.location) if is_bare(file.location) else file.table(reading, ["smiles"])
 
 
 def smiles_columns(names: Sequence[str]) -> list[int]:
-    words = [name.lower().replace("_", " ").split() for name in names]
-    return matches(["smiles"], names)[0] or [
-        at for at, some in enumerate(words) if "smiles" in some
+    """The positions of the columns named SMILES, or failing that with SMILES as a word."""
+    if exact := matches(["smiles"], names)[0]:
+        return exact
+    return [
+        at for at, name in enumerate(names) if "smiles" in name.lower().replace("_", " ").split()
     ]
 
 
 def smiles_column(table: Table, reading: ReadOptions) -> int:
-    required = "smiles" not in reading.inherited
-    if (
-        reading.smiles
-        and (at := find(reading.smiles, table.names, table.location, required=required)) is not None
-    ):
-        return at
-    if len(found := smiles_columns(table.names)) != 1:
+    """The position of the column that the user named, or else of the only one of SMILES."""
+    if reading.smiles:
+        required = "smiles" not in reading.inherited
+        position = find(reading.smiles, table.names, table.location, required=required)
+        if position is not None:
+            return position
+    found = smiles_columns(table.names)
+    if len(found) != 1:
+        listed = ", ".join(map(repr, table.names[:_LISTED_COLUMNS]))
         raise ValueError(
             f"{table.location} has {'several columns' if found else 'no column'} of SMILES among "
-            f"{', '.join(map(repr, table.names[:30]))}. Name one with {option('smiles')}."
+            f"{listed}. Name one with {option('smiles')}."
         )
     return found[0]

@@ -5,26 +5,30 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
-from dxnv.formats.discovery import EDGES
-from dxnv.formats.graphs.integer_pairs import read_pairs
+from dxnv.formats.discovery import TUDATASET_EDGES
+from dxnv.formats.graphs.integer_pairs import MOST_DIGITS, read_pairs
 from dxnv.formats.text import decoded, excerpt
 from dxnv.numerics.graph_arrays import GraphArrays, hashed, running
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import filesystem
 
+_SPARE_GRAPHS = 1000
+"""Graph numbers may go this far beyond twice the nodes. More graphs than that would be mostly
+empty, and could exhaust memory."""
+
 
 @dataclass(frozen=True)
-class _Files:
-    """The files whose names are `stem`, an underscore, a part's name and `.txt`."""
+class _Parts:
+    """A TUDataset's files, each named by `stem`, an underscore, its part and `.txt`."""
 
     location: str
     names: list[str]
     stem: str
-    open: Callable[[str], Any]
+    open: Callable[[str], IO[bytes]]
 
     def place(self, part: str) -> str:
         return f"{PurePosixPath(self.stem).name}_{part}.txt in {self.location}"
@@ -39,21 +43,28 @@ class _Files:
         with self.open(f"{self.stem}_{part}.txt") as file, decoded(file, self.place(part)) as text:
             yield text
 
-    def lines(self, part: str, expected: int | None = None, of: str = "") -> list[str]:
+    def lines(self, part: str) -> list[str]:
+        """A part's trimmed lines, of which none may be empty."""
         with self.text(part) as file:
             lines = [line.strip() for line in file.read().rstrip().splitlines()]
         if "" in lines:
             raise ValueError(f"Line {lines.index('') + 1} of {self.place(part)} is empty.")
-        if expected is not None and len(lines) != expected:
-            raise ValueError(
-                f"{self.place(part)} ends at line {len(lines):,}, but there are {expected:,} {of}."
-            )
         return lines
+
+    def wrong_length(self, part: str, n_lines: int, expected: int, what: str) -> ValueError:
+        """The error for a part that should have a line for each of `expected` nodes or the like."""
+        return ValueError(
+            f"{self.place(part)} ends at line {n_lines:,}, but there are {expected:,} {what}."
+        )
 
 
 @dataclass(frozen=True)
 class Collection:
-    """`targets` are columns of text: the graphs' classes, or their attributes."""
+    """A TUDataset in memory.
+
+    `targets` are columns of text: the graphs' classes, or their attributes. `place` names the file
+    that those came from.
+    """
 
     graphs: GraphArrays
     targets: list[list[str]]
@@ -61,77 +72,102 @@ class Collection:
 
 
 def read_tudataset(location: str) -> Collection:
+    """Read the one TUDataset in a folder or a zip file."""
     fs, path = filesystem(location)
     with ExitStack() as stack:
         if fs.isdir(path):
-            names, opener = fs.find(path, maxdepth=2), fs.open
+            names = fs.find(path, maxdepth=2)
+            opener = fs.open
         else:
             try:
                 archive = zipfile.ZipFile(stack.enter_context(fs.open(path, "rb")))
             except zipfile.BadZipFile as error:
                 raise OSError(f"{location} is not a whole zip file: {error}.") from error
-            names, opener = archive.namelist(), archive.open
+            names = archive.namelist()
+            opener = archive.open
         # macOS adds a hidden twin of each file to an archive.
-        found = [n for n in names if n.endswith(EDGES) and PurePosixPath(n).name[0] != "."]
-        if len(found) != 1:
+        visible = [name for name in names if not PurePosixPath(name).name.startswith(".")]
+        edge_lists = [name for name in visible if name.endswith(TUDATASET_EDGES)]
+        if len(edge_lists) != 1:
             raise ValueError(
-                f"{location} should hold one TUDataset, with one file NAME{EDGES}, but it holds "
-                f"{len(found)} such files."
+                f"{location} should hold one TUDataset, with one file NAME{TUDATASET_EDGES}, but "
+                f"it holds {len(edge_lists)} such files."
             )
-        return _read(_Files(location, names, found[0].removesuffix(EDGES), opener))
+        stem = edge_lists[0].removesuffix(TUDATASET_EDGES)
+        return _read_collection(_Parts(location, names, stem=stem, open=opener))
 
 
-def _read(files: _Files) -> Collection:
-    homes = _graph_numbers(files)
-    with files.text("A") as file:
-        chunks = list(read_pairs(file, files.place("A")))
-    ends = np.concatenate([np.empty((0, 2), np.int64), *(chunk.values for chunk in chunks)]) - 1
+def _read_collection(parts: _Parts) -> Collection:
+    graph_of_node = _read_graph_indicator(parts)
+    ends = _read_edges(parts, graph_of_node)
+    target_part = next(filter(parts.has, ["graph_labels", "graph_attributes"]), None)
+    target_rows = _read_targets(parts, target_part, n_graphs=int(graph_of_node.max(initial=-1)) + 1)
+    node_labels = _read_labels(parts, "node_labels", expected=len(graph_of_node), what="nodes")
+    edge_labels = _read_labels(parts, "edge_labels", expected=len(ends), what="lines of edges")
 
-    def refuse(wrong: Array, fault: str) -> None:
-        if wrong.any():
-            line = np.concatenate([chunk.lines for chunk in chunks])[wrong.argmax()]
-            raise ValueError(f"The edge on line {line} of {files.place('A')} {fault}.")
-
-    refuse(((ends < 0) | (ends >= len(homes))).any(1), f"has an end outside 1 to {len(homes):,}")
-    refuse(homes[ends[:, 0]] != homes[ends[:, 1]], "joins two different graphs")
-
-    n_graphs = int(homes.max(initial=-1)) + 1
-    part = next(filter(files.has, ["graph_labels", "graph_attributes"]), None)
-    values = files.lines(part) if part else [""] * n_graphs
-    if part and len(values) < n_graphs:
-        files.lines(part, n_graphs, "graphs")
-    rows = [value.split(",") if part == "graph_attributes" else [value] for value in values]
-    for line, row in enumerate(rows, start=1):
-        if len(row) != len(rows[0]):
-            raise ValueError(
-                f"Line {line} of {files.place(part or '')} should be {len(rows[0])} numbers."
-            )
-
-    order = np.argsort(homes, kind="stable")
-    node_labels = _labels(files, "node_labels", len(homes), "nodes")
+    # The nodes may come in any order, and each graph's must be consecutive.
+    order = np.argsort(graph_of_node, kind="stable")
     graphs = GraphArrays.from_edges(
-        running(np.bincount(homes, minlength=len(values))),
+        running(np.bincount(graph_of_node, minlength=len(target_rows))),
         np.argsort(order)[ends],
-        None if node_labels is None else node_labels[order],
-        _labels(files, "edge_labels", len(ends), "lines of edges"),
+        node_labels=None if node_labels is None else node_labels[order],
+        edge_labels=edge_labels,
     )
-    return Collection(graphs, list(map(list, zip(*rows, strict=True))), files.place(part or ""))
+    targets = [list(column) for column in zip(*target_rows, strict=True)]
+    return Collection(graphs, targets, parts.place(target_part or ""))
 
 
-def _graph_numbers(files: _Files) -> Array:
-    lines = files.lines("graph_indicator")
-    # More graphs than that would be mostly empty, and could exhaust memory.
-    most = 2 * len(lines) + 1000
+def _read_graph_indicator(parts: _Parts) -> Array:
+    """The graph that each node belongs to, counted from 0."""
+    lines = parts.lines("graph_indicator")
+    most_graphs = 2 * len(lines) + _SPARE_GRAPHS
     for number, line in enumerate(lines, start=1):
-        if not (line.isdecimal() and len(line) < 19 and 1 <= int(line) <= most):
+        if not (line.isdecimal() and len(line) <= MOST_DIGITS and 1 <= int(line) <= most_graphs):
             raise ValueError(
-                f"Line {number} of {files.place('graph_indicator')} should be a graph's number, "
+                f"Line {number} of {parts.place('graph_indicator')} should be a graph's number, "
                 f"counted from 1, but is {excerpt(line)}."
             )
     return np.array(lines, dtype=np.int64) - 1
 
 
-def _labels(files: _Files, part: str, expected: int, of: str) -> Array | None:
-    if not files.has(part):
+def _read_edges(parts: _Parts, graph_of_node: Array) -> Array:
+    """The edges' ends as (n_edges, 2), counted from 0 through all graphs."""
+    with parts.text("A") as file:
+        chunks = list(read_pairs(file, parts.place("A")))
+    ends = np.concatenate([np.empty((0, 2), np.int64), *(chunk.values for chunk in chunks)]) - 1
+
+    def refuse(wrong: Array, fault: str) -> None:
+        if wrong.any():
+            line = np.concatenate([chunk.lines for chunk in chunks])[wrong.argmax()]
+            raise ValueError(f"The edge on line {line} of {parts.place('A')} {fault}.")
+
+    n_nodes = len(graph_of_node)
+    refuse(((ends < 0) | (ends >= n_nodes)).any(axis=1), f"has an end outside 1 to {n_nodes:,}")
+    refuse(graph_of_node[ends[:, 0]] != graph_of_node[ends[:, 1]], "joins two different graphs")
+    return ends
+
+
+def _read_targets(parts: _Parts, part: str | None, n_graphs: int) -> list[list[str]]:
+    """Each graph's targets as text. Lines beyond `n_graphs` are for graphs without nodes."""
+    if part is None:
+        return [[""] for _ in range(n_graphs)]
+    lines = parts.lines(part)
+    if len(lines) < n_graphs:
+        raise parts.wrong_length(part, len(lines), expected=n_graphs, what="graphs")
+    rows = [line.split(",") if part == "graph_attributes" else [line] for line in lines]
+    for number, row in enumerate(rows, start=1):
+        if len(row) != len(rows[0]):
+            raise ValueError(
+                f"Line {number} of {parts.place(part)} should be {len(rows[0])} numbers."
+            )
+    return rows
+
+
+def _read_labels(parts: _Parts, part: str, expected: int, what: str) -> Array | None:
+    """The hashed labels of the nodes or of the edges, or None if there is no such part."""
+    if not parts.has(part):
         return None
-    return hashed(line.replace(", ", ",") for line in files.lines(part, expected, of))
+    lines = parts.lines(part)
+    if len(lines) != expected:
+        raise parts.wrong_length(part, len(lines), expected=expected, what=what)
+    return hashed(line.replace(", ", ",") for line in lines)

@@ -1,10 +1,10 @@
 """Writing NumPy and LIBSVM files as a dataset, a block of rows at a time."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import IO, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from dxnv.formats.columns.id_columns import IdColumn
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.discovery import File
 from dxnv.formats.matrices.libsvm import read_libsvm
-from dxnv.formats.matrices.npy import Arrays, open_arrays
+from dxnv.formats.matrices.npy import NumpyFile, open_numpy
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import MOST_COLUMNS, find_all, numbered
 from dxnv.formats.tables.table_import import ReferenceSchema, Tick
@@ -23,46 +23,83 @@ from dxnv.numerics.matrices import Matrix
 from dxnv.storage.writers import Appender, CsrAppender, StoreWriter, rows_per_chunk
 
 _DENSE_SHARE = 1 / 3
+"""LIBSVM rows with this share of their values set are stored dense, trading space for speed."""
 
 
-def _row_of(location: str, first: int, row: int) -> str:
-    return f"row {first + row} of {location}"
+def _row_of(location: str, first_row: int, row: int) -> str:
+    return f"row {first_row + row} of {location}"
+
+
+class _MatrixAppender:
+    """Appends rows to `X`, which is dense or CSR as the first of them are."""
+
+    def __init__(self, store: StoreWriter) -> None:
+        self._store = store
+        self._appender: Appender | CsrAppender | None = None
+
+    def append(self, rows: Matrix) -> None:
+        if self._appender is None:
+            n_columns = rows.shape[1]
+            if sparse.issparse(rows):
+                self._appender = CsrAppender(self._store, "X", n_columns)
+            else:
+                chunk_rows = rows_per_chunk(rows.itemsize * n_columns)
+                self._appender = Appender(self._store, "X", chunk_rows)
+        self._appender.append(rows)
+
+    def finish(self) -> None:
+        assert self._appender is not None
+        self._appender.finish()
 
 
 @dataclass(frozen=True)
-class _Picks:
-    """The labels are arrays `apart`, or columns `within` the matrix, which are then `removed`."""
+class _ArrayRoles:
+    """Where a NumPy file has its labels and ids: in other arrays, or in the matrix's columns.
 
-    apart: list[str]
-    within: list[int]
-    removed: list[int]
-    ids: str | None
+    `removed_columns` are not features: they are targets, or were dropped.
+    """
+
+    target_arrays: list[str]
+    target_columns: list[int]
+    removed_columns: list[int]
+    id_array: str | None
 
     @classmethod
-    def of(cls, arrays: Arrays, reading: ReadOptions, reference: ReferenceSchema) -> Self:
-        streams, width = arrays.streams, arrays.shape[1]
+    def of(cls, file: NumpyFile, reading: ReadOptions, reference: ReferenceSchema) -> Self:
+        streams = file.streams
+        n_columns = file.shape[1]
         # A matrix that is as wide as the features wanted has no other columns.
-        names = [] if arrays.is_sparse or width == reference.width else numbered(width)
+        names = [] if file.is_sparse or n_columns == reference.width else numbered(n_columns)
 
-        def columns(key: str) -> list[int]:
-            wanted = [name for name in getattr(reading, key) if name not in streams]
-            required = key not in reading.inherited
-            return find_all(wanted, names, arrays.location, required=required)
+        def columns(role: str, wanted: list[str]) -> list[int]:
+            wanted = [name for name in wanted if name not in streams]
+            return find_all(wanted, names, file.location, required=role not in reading.inherited)
 
-        within = columns("target")
-        apart = [name for name in reading.target or ["y"] if name in streams]
-        ids = reading.id if reading.id in streams else None
-        if reading.id and not ids and "id" not in reading.inherited:
-            raise ValueError(f"{arrays.location} has no array {reading.id!r}.")
-        for name in filter(None, [*apart, ids]):
-            if streams[name].shape[:1] != arrays.shape[:1]:
+        target_columns = columns("target", reading.target)
+        target_arrays = [name for name in reading.target or ["y"] if name in streams]
+        id_array = reading.id if reading.id in streams else None
+        if reading.id and not id_array and "id" not in reading.inherited:
+            raise ValueError(f"{file.location} has no array {reading.id!r}.")
+        for name in [*target_arrays, id_array]:
+            if name and streams[name].shape[:1] != file.shape[:1]:
                 raise ValueError(f"{streams[name].place} does not have one entry for each row.")
-        return cls(apart * reading.is_labelled, within, within + columns("drop"), ids)
+        return cls(
+            target_arrays=target_arrays if reading.is_labelled else [],
+            target_columns=target_columns,
+            removed_columns=target_columns + columns("drop", reading.drop),
+            id_array=id_array,
+        )
 
-    def labels(self, arrays: Arrays, rows: Matrix) -> list[Any]:
+    @property
+    def target_names(self) -> list[str]:
+        return self.target_arrays + [f"column_{at + 1}" for at in self.target_columns]
+
+    def take_labels(self, file: NumpyFile, rows: Matrix) -> list[pa.Array]:
+        """An array for each target, with the labels of `rows`, which are the file's next block."""
         count = rows.shape[0]
-        blocks = [arrays.streams[name].take(count).reshape(count, -1) for name in self.apart]
-        blocks += [rows[:, self.within]] if self.within else []
+        blocks = [file.streams[name].take(count).reshape(count, -1) for name in self.target_arrays]
+        if self.target_columns:
+            blocks.append(rows[:, self.target_columns])
         return [pa.array(column) for block in blocks for column in block.T]
 
 
@@ -73,45 +110,82 @@ def write_arrays(
     reference: ReferenceSchema,
     tick: Tick,
 ) -> None:
-    """The target is another array of an `.npz`, by default `y`; or a column, by its number."""
+    """Write NumPy files as one dataset.
+
+    The target is another array of an `.npz`, by default `y`; or a column, by its number.
+    """
     reading.refuse_others(files[0].location, "target", "drop", "id", "missing")
-    X: Any = None
-    targets, ids, forms = None, None, set()
+    X = _MatrixAppender(store)
+    targets = None
+    ids = None
+    structures = set()
     for file in files:
-        with open_arrays(file.location) as arrays:
-            picks, first = _Picks.of(arrays, reading, reference), 0
+        with open_numpy(file.location) as arrays:
+            roles = _ArrayRoles.of(arrays, reading, reference)
+            first_row = 0
             for rows in arrays.blocks():
-                labels = picks.labels(arrays, rows)
-                forms.add((rows.shape[1], rows.dtype, arrays.is_sparse, len(labels), picks.ids))
-                if len(forms) > 1:
+                n_rows, n_columns = rows.shape
+                labels = roles.take_labels(arrays, rows)
+                structures.add(
+                    (n_columns, rows.dtype, arrays.is_sparse, len(labels), roles.id_array)
+                )
+                if len(structures) > 1:
                     raise ValueError(
                         f"{file.location} differs from {files[0].location} in its columns, their "
                         "type, its labels or its ids."
                     )
                 if labels:
                     targets = targets or TargetColumns(numbered(len(labels)), reading)
-                    targets.add(labels, partial(_row_of, file.location, first))
-                if picks.ids:
-                    (ids := ids or IdColumn()).add(
-                        pa.array(arrays.streams[picks.ids].take(rows.shape[0]))
-                    )
-                rows = np.delete(rows, picks.removed, axis=1) if picks.removed else rows
-                (X := X or _appender(store, rows)).append(rows)
-                first += rows.shape[0]
+                    targets.add(labels, partial(_row_of, file.location, first_row))
+                if roles.id_array:
+                    ids = ids or IdColumn()
+                    ids.add(pa.array(arrays.streams[roles.id_array].take(n_rows)))
+                if roles.removed_columns:
+                    rows = np.delete(rows, roles.removed_columns, axis=1)
+                X.append(rows)
+                first_row += n_rows
                 tick()
     X.finish()
     if ids:
         ids.write(store, "id")
     if targets:
         targets.write(store)
-    target = picks.apart + [f"column_{at + 1}" for at in picks.within]
-    store.attributes["reading"] = replace(reading, target=target).remembered()
+    store.attributes["reading"] = replace(reading, target=roles.target_names).remembered()
 
 
-def _appender(store: StoreWriter, rows: Matrix) -> Appender | CsrAppender:
-    if sparse.issparse(rows):
-        return CsrAppender(store, "X", rows.shape[1])
-    return Appender(store, "X", rows_per_chunk(rows.itemsize * rows.shape[1]))
+class _SparseSpool:
+    """CSR blocks that wait in a file, and what they have shown of the whole matrix.
+
+    `index_stop` is one more than the largest column index.
+    """
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._n_blocks = 0
+        self.n_rows = 0
+        self.n_entries = 0
+        self.index_stop = 0
+        self.has_index_zero = False
+
+    def add(self, rows: Matrix) -> None:
+        for part in rows.data, rows.indices, rows.indptr:
+            np.save(self._file, part)
+        self._n_blocks += 1
+        self.n_rows += rows.shape[0]
+        self.n_entries += rows.nnz
+        self.index_stop = max(self.index_stop, rows.shape[1])
+        self.has_index_zero = self.has_index_zero or bool((rows.indices == 0).any())
+
+    def blocks(self, first_index: int, n_columns: int) -> Iterator[Matrix]:
+        """The blocks again, with `first_index` as column 0, and cut or padded to `n_columns`."""
+        self._file.seek(0)
+        n_uncut = max(n_columns, self.index_stop - first_index)
+        for _ in range(self._n_blocks):
+            data, indices, indptr = (np.load(self._file) for _ in range(3))
+            n_rows = len(indptr) - 1
+            rows = sparse.csr_array((data, indices - first_index, indptr), shape=(n_rows, n_uncut))
+            rows.resize(n_rows, n_columns)
+            yield rows
 
 
 def write_libsvm(
@@ -121,50 +195,61 @@ def write_libsvm(
     reference: ReferenceSchema,
     tick: Tick,
 ) -> None:
-    """The rows wait in a temporary file, since only the last can settle their width."""
+    """Write LIBSVM files as one dataset.
+
+    The rows wait in a temporary file, since only the last can settle their number of columns.
+    """
     place = files[0].location
     reading.refuse_others(place, "first_index")
-    targets, n_rows, n_entries, stop, has_zero = TargetColumns(["y"], reading), 0, 0, 0, False
-    with tempfile.TemporaryFile() as spool:
-        n_blocks = 0
+    targets = TargetColumns(["y"], reading)
+    X = _MatrixAppender(store)
+    with tempfile.TemporaryFile() as temporary:
+        # Pass 1 parses the text.
+        spool = _SparseSpool(temporary)
         for file in files:
-            first = n_rows
+            first_row = 0
             for rows, y in read_libsvm(file.location):
-                targets.add([pa.array(y)], partial(_row_of, file.location, n_rows - first))
-                for part in rows.data, rows.indices, rows.indptr:
-                    np.save(spool, part)
-                n_rows, n_entries, n_blocks = n_rows + len(y), n_entries + rows.nnz, n_blocks + 1
-                stop, has_zero = max(stop, rows.shape[1]), has_zero or (rows.indices == 0).any()
+                targets.add([pa.array(y)], partial(_row_of, file.location, first_row))
+                spool.add(rows)
+                first_row += len(y)
                 tick()
-        start = int(not has_zero) if reading.first_index is None else reading.first_index
-        if not n_entries:
+        if not spool.n_entries:
             raise ValueError(f"{place} has no index:value pairs.")
-        if start and has_zero:
-            raise ValueError(
-                f"{place} has the index 0, but its columns were to count from 1. Pass 0 as "
-                f"{option('first_index')}, for this file and for the one that was fitted."
-            )
-        width = reference.width or stop - start
-        if stop - start > width:
+
+        first_index = _first_index(spool, reading, place)
+        n_found = spool.index_stop - first_index
+        n_columns = reference.width or n_found
+        if n_found > n_columns:
             warn(
-                f"{place} has indices up to {stop - 1:,}. Those above {width + start - 1:,} are "
-                "not among the features wanted, and were left out."
+                f"{place} has indices up to {spool.index_stop - 1:,}. Those above "
+                f"{n_columns + first_index - 1:,} are not among the features wanted, and were left "
+                "out."
             )
-        is_sparse = n_entries < _DENSE_SHARE * n_rows * width or width > MOST_COLUMNS
-        is_sparse = is_sparse if reference.is_sparse is None else reference.is_sparse
-        spool.seek(0)
-        X: Any = None
-        for _ in range(n_blocks):
-            data, indices, indptr = (np.load(spool) for _ in range(3))
-            rows = sparse.csr_array(
-                (data, indices - start, indptr), (len(indptr) - 1, max(width, stop - start))
-            )
-            rows.resize(rows.shape[0], width)
-            size = rows.shape[0] if is_sparse else rows_per_chunk(8 * width)
-            for top in range(0, rows.shape[0], size or 1):
-                block = rows if is_sparse else rows[top : top + size].toarray()
-                X = X or _appender(store, block)
-                X.append(block)
+        is_sparse = reference.is_sparse
+        if is_sparse is None:
+            is_mostly_zero = spool.n_entries < _DENSE_SHARE * spool.n_rows * n_columns
+            is_sparse = is_mostly_zero or n_columns > MOST_COLUMNS
+
+        # Pass 2 writes X from the spool.
+        dense_rows = rows_per_chunk(np.dtype(np.float64).itemsize * n_columns)
+        for rows in spool.blocks(first_index, n_columns):
+            if not is_sparse:
+                for start in range(0, rows.shape[0], dense_rows):
+                    X.append(rows[start : start + dense_rows].toarray())
+            elif rows.shape[0]:
+                X.append(rows)
     X.finish()
     targets.write(store)
-    store.attributes["reading"] = {"first_index": start}
+    store.attributes["reading"] = {"first_index": first_index}
+
+
+def _first_index(spool: _SparseSpool, reading: ReadOptions, place: str) -> int:
+    """The index of a LIBSVM file's first column: as the user said, or else 1 unless a 0 appears."""
+    if reading.first_index is None:
+        return 0 if spool.has_index_zero else 1
+    if reading.first_index == 1 and spool.has_index_zero:
+        raise ValueError(
+            f"{place} has the index 0, but its columns were to count from 1. Pass 0 as "
+            f"{option('first_index')}, for this file and for the one that was fitted."
+        )
+    return reading.first_index

@@ -1,14 +1,15 @@
 """pandas frames as tables, so that they are encoded exactly as files are."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dxnv.formats.columns.feature_encoding import BOOLEAN, NUMBER, Encoding
+from dxnv.formats.columns.feature_encoding import BOOLEAN, NUMBER, Column, Encoding
 from dxnv.formats.columns.table_encoder import TableEncoder
 from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.table import Batch
@@ -16,92 +17,118 @@ from dxnv.numerics.matrices import Array
 
 
 def is_numeric(dtype: Any) -> bool:
+    """Whether a NumPy or pandas dtype holds numbers or booleans."""
     return bool(dtype.kind in "biuf")
 
 
-def _arrow(series: Any) -> Any:
+def _to_arrow(series: pd.Series) -> pa.Array:
     try:
         array = pa.array(series, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError):  # Text and numbers are mixed.
-        array = pa.array(
-            series.astype(str).where(series.notna(), None), pa.string(), from_pandas=True
-        )
+        texts = series.astype(str).where(series.notna(), None)
+        array = pa.array(texts, pa.string(), from_pandas=True)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
-def distinct_values(frame: Any) -> tuple[dict[int, Any], dict[int, Array]]:
-    """All that deciding an encoding takes: each column's values, and how often each occurs."""
-    values, counts = {}, {}
+class ValueCounts(NamedTuple):
+    """Each column's distinct values, and how often each occurs, by the column's position."""
+
+    values: dict[int, pa.Array]
+    counts: dict[int, Array]
+
+
+def distinct_values(frame: pd.DataFrame) -> ValueCounts:
+    """A summary of a frame that is enough to learn its encoding from.
+
+    A numeric column's dtype says all that is needed, so one placeholder stands for its values.
+    """
+    values = {}
+    counts = {}
     for at, dtype in enumerate(frame.dtypes):
         if is_numeric(dtype):
-            values[at], counts[at] = pa.array([True if dtype.kind == "b" else 0.0]), np.ones(1, int)
+            values[at] = pa.array([True if dtype.kind == "b" else 0.0])
+            counts[at] = np.ones(1, int)
             continue
-        array = _arrow(frame.iloc[:, at])
-        is_flat = not (pa.types.is_nested(array.type) or pa.types.is_null(array.type))
-        tally = pc.value_counts(array) if is_flat else None
-        values[at] = array if tally is None else tally.field("values")
-        counts[at] = np.ones(len(array), int) if tally is None else tally.field("counts").to_numpy()
-    return values, counts
+        array = _to_arrow(frame.iloc[:, at])
+        if pa.types.is_nested(array.type) or pa.types.is_null(array.type):
+            values[at] = array
+            counts[at] = np.ones(len(array), int)
+        else:
+            tally = pc.value_counts(array)
+            values[at] = tally.field("values")
+            counts[at] = tally.field("counts").to_numpy()
+    return ValueCounts(values, counts)
 
 
 @dataclass
-class _Frames:
+class _FrameTable:
+    """A `Table` of batches that were made from a frame, each with all its columns."""
+
     location: str
     names: list[str]
-    source: Callable[[Sequence[int]], Iterable[Batch]]
+    source: Iterable[Batch]
     has_header: bool = True
     decimal: str | None = None
-    doubts_points: bool = False
+    may_group_by_points: bool = False
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
-        return iter(self.source(wanted))
+        return iter(self.source)
 
 
-def names_of(frame: Any) -> list[str]:
+def _column_names(frame: pd.DataFrame) -> list[str]:
     return [str(name) for name in frame.columns]
 
 
-def learn_encoding(form: Any, summaries: Iterable[Any], name: str) -> Encoding:
-    """From the `distinct_values` of each part of a frame that has the columns of `form`."""
+def learn_encoding(form: pd.DataFrame, summaries: Iterable[ValueCounts], name: str) -> Encoding:
+    """The encoding of a frame, from the `distinct_values` of each of its partitions.
 
-    def batches(_: Sequence[int]) -> Iterator[Batch]:
+    `form` is any frame with its columns, perhaps empty. `name` is how messages call it.
+    """
+
+    def batches() -> Iterator[Batch]:
         for values, counts in summaries:
-            yield Batch(values, 1, lambda _: f"a row of {name}", counts)
+            yield Batch(values, n_rows=1, place=lambda _: f"a row of {name}", counts=counts)
 
-    table = _Frames(name, names_of(form), batches)
+    table = _FrameTable(name, _column_names(form), batches())
     encoder = TableEncoder(table, ReadOptions())
     for _ in encoder.read(table):
         pass
     encoder.conclude()
-    return encoder.layout().encoding
+    return encoder.schema().encoding
 
 
 @dataclass(frozen=True)
 class FrameEncoder:
-    """Makes a frame's features. `positions` are those of the encoding's columns in it."""
+    """Turns a frame, or each of its partitions, into features by a known encoding.
+
+    `positions` are those of the encoding's columns in the frame. It `is_plain` if they are all
+    numbers or booleans already, and so need no parsing. `name` is how messages call the frame.
+    """
 
     encoding: Encoding
     positions: list[int]
-    dtype: Any
+    dtype: np.dtype[Any]
     is_plain: bool
     name: str
 
     @classmethod
-    def of(cls, form: Any, encoding: Encoding, name: str) -> "FrameEncoder":
-        table = _Frames(name, names_of(form), lambda _: ())
+    def of(cls, form: pd.DataFrame, encoding: Encoding, name: str) -> "FrameEncoder":
+        """The encoder for frames that have the columns and dtypes of `form`."""
+        table = _FrameTable(name, _column_names(form), source=())
         positions = list(TableEncoder(table, ReadOptions(), encoding).roles.features.values())
-        types = list(form.dtypes.iloc[positions])
+        dtypes = list(form.dtypes.iloc[positions])
         is_plain = all(
-            is_numeric(dtype)
-            if column.kind == NUMBER
-            else (column.kind, dtype.kind) == (BOOLEAN, "b")
-            for column, dtype in zip(encoding.columns, types, strict=True)
+            _is_own_feature(column, dtype)
+            for column, dtype in zip(encoding.columns, dtypes, strict=True)
         )
-        exact = is_plain and all(isinstance(dtype, np.dtype) for dtype in types)
-        dtype = np.result_type(np.float32, *set(types)) if exact else np.dtype(np.float64)
-        return cls(encoding, positions, dtype, is_plain, name)
+        if is_plain and all(isinstance(dtype, np.dtype) for dtype in dtypes):
+            dtype = np.result_type(np.float32, *set(dtypes))
+        else:
+            dtype = np.dtype(np.float64)
+        return cls(encoding, positions, dtype=dtype, is_plain=is_plain, name=name)
 
-    def __call__(self, frame: Any) -> Array:
+    def __call__(self, frame: pd.DataFrame) -> Array:
+        """The features of `frame`, as (n_rows, encoding.width)."""
         frame = frame.iloc[:, self.positions]
         if self.is_plain:
             return np.asarray(frame.to_numpy(self.dtype, na_value=np.nan))
@@ -111,9 +138,14 @@ class FrameEncoder:
         def place(row: int) -> str:
             return f"the row of {self.name} with index {frame.index[row]}"
 
-        columns = {at: _arrow(frame.iloc[:, at]) for at in range(frame.shape[1])}
-        table = _Frames(
-            self.name, self.encoding.names, lambda _: [Batch(columns, len(frame), place)]
-        )
+        columns = {at: _to_arrow(frame.iloc[:, at]) for at in range(frame.shape[1])}
+        table = _FrameTable(self.name, self.encoding.names, [Batch(columns, len(frame), place)])
         (parsed,) = TableEncoder(table, ReadOptions(), self.encoding).read(table)
         return next(parsed.matrices(self.encoding, self.dtype, len(frame)))
+
+
+def _is_own_feature(column: Column, dtype: Any) -> bool:
+    """Whether values of this NumPy or pandas dtype are the column's feature as they stand."""
+    if column.kind == NUMBER:
+        return is_numeric(dtype)
+    return column.kind == BOOLEAN and dtype.kind == "b"

@@ -1,7 +1,7 @@
-"""CSV, TSV and their kin.
+"""CSV, TSV and other delimited text as tables.
 
-Arrow parses each passage on its own thread. One that it refuses goes to Python's slower parser,
-which takes padding and blank rows, and knows the line of a fault.
+Arrow parses each chunk on its own thread. A chunk that it refuses goes to Python's slower parser,
+which accepts padding and blank rows, and knows the line of a fault.
 """
 
 import csv
@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,70 +18,96 @@ import pyarrow.csv
 from dxnv._messages import warn
 from dxnv.formats.columns.numbers import MISSING
 from dxnv.formats.read_options import ReadOptions, option
-from dxnv.formats.tables.dialects import Dialect, Record, records
+from dxnv.formats.tables.dialects import Dialect, Record, parse_records
 from dxnv.formats.tables.table import Batch
 from dxnv.formats.text import as_text, excerpt
-from dxnv.formats.text_chunks import TextChunk, in_parallel, passages
+from dxnv.formats.text_chunks import TextChunk, parse_in_parallel, read_chunks
 
 
-class Delimited:
+class DelimitedTable:
+    """A delimited text file as a `Table`. Names that are `expected` help to find its header."""
+
     def __init__(self, location: str, reading: ReadOptions, expected: Sequence[str] = ()) -> None:
-        self.location, self._dialect = location, Dialect.of(location, reading, expected)
-        self.names, self.has_header = self._dialect.names, self._dialect.has_header
+        self.location = location
+        self._dialect = Dialect.sniff(location, reading, expected)
+        self.names = self._dialect.names
+        self.has_header = self._dialect.has_header
         self.decimal = self._dialect.decimal
-        self.doubts_points = self._dialect.delimiter == ";"
-        words = [*MISSING, *reading.missing]
-        self._missing = sorted({one for word in words for one in (word, word.upper())})
+        self.may_group_by_points = self._dialect.delimiter == ";"
+        missing = [*MISSING, *reading.missing]
+        self._null_values = sorted({*missing, *(word.upper() for word in missing)})
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
-        dialect = self._dialect
-        if titles := [title for title in dialect.titles if not title.startswith("sep=")]:
+        self._warn_of_titles()
+        chunks = read_chunks(
+            self.location,
+            delimiter=self._dialect.delimiter,
+            skip_lines=self._dialect.skip_lines,
+            n_columns=len(self.names),
+        )
+        batches = parse_in_parallel(partial(self._parse, wanted, numeric), chunks)
+        return (batch for batch in batches if batch.n_rows)
+
+    def _warn_of_titles(self) -> None:
+        # A line such as "sep=;" only tells Excel the delimiter.
+        titles = [title for title in self._dialect.titles if not title.startswith("sep=")]
+        if titles:
+            lines = "lines" if len(titles) > 1 else "line"
             warn(
-                f"{len(titles)} line{'s' * (len(titles) > 1)} above the table in {self.location}, "
+                f"{len(titles)} {lines} above the table in {self.location}, "
                 f"from {excerpt(titles[0])} on, were left out. To choose, pass "
                 f"{option('skip_lines')}."
             )
-        texts = passages(self.location, dialect.delimiter, dialect.skip, len(self.names))
-        parsed = in_parallel(partial(self._parse, wanted, numeric), texts)
-        return (batch for batch in parsed if batch.n_rows)
 
-    def _parse(self, wanted: Sequence[int], numeric: set[int], passage: TextChunk) -> Batch:
-        place, table = partial(self._place, passage), None
-        if passage.flush:
-            text = passage.text if passage.text.isascii() else as_text(passage.text).encode()
-            for numbers in [frozenset(numeric), frozenset()][not numeric :]:
-                with suppress(pa.ArrowInvalid):
-                    table = self._quickly(text, numbers)
-                    break
+    def _parse(self, wanted: Sequence[int], numeric: set[int], chunk: TextChunk) -> Batch:
+        place = partial(self._place, chunk)
+        table = self._try_arrow(chunk, numeric) if chunk.tidy_quotes else None
         if table is None or _may_have_blank_rows(table):
-            rows = [self._checked(record) for record in self._records(passage)]
+            rows = [self._checked_fields(record) for record in self._records(chunk)]
             columns = {at: pa.array([row[at] for row in rows], pa.string()) for at in wanted}
             return Batch(columns, len(rows), place)
         return Batch({at: table.column(at).combine_chunks() for at in wanted}, len(table), place)
 
-    def _quickly(self, text: bytes, numbers: frozenset[int]) -> Any:
+    def _try_arrow(self, chunk: TextChunk, numeric: set[int]) -> pa.Table | None:
+        """Parse with the `numeric` columns as numbers, or failing that as text, or return None."""
+        text = chunk.text if chunk.text.isascii() else as_text(chunk.text).encode()
+        # A copy, since another thread updates the set.
+        if numbers := frozenset(numeric):
+            with suppress(pa.ArrowInvalid):
+                return self._read_with_arrow(text, numbers)
+        with suppress(pa.ArrowInvalid):
+            return self._read_with_arrow(text, frozenset())
+        return None
+
+    def _read_with_arrow(self, text: bytes, numbers: frozenset[int]) -> pa.Table:
         names = [str(at) for at in range(len(self.names))]
         types = {
             name: pa.float64() if at in numbers else pa.string() for at, name in enumerate(names)
         }
         return pa.csv.read_csv(
             pa.BufferReader(text),
-            pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
-            pa.csv.ParseOptions(delimiter=self._dialect.delimiter, newlines_in_values=True),
-            pa.csv.ConvertOptions(
+            read_options=pa.csv.ReadOptions(
+                column_names=names, use_threads=False, block_size=len(text) + 1
+            ),
+            parse_options=pa.csv.ParseOptions(
+                delimiter=self._dialect.delimiter, newlines_in_values=True
+            ),
+            convert_options=pa.csv.ConvertOptions(
                 check_utf8=False,
                 column_types=types,
-                null_values=self._missing,
+                null_values=self._null_values,
                 decimal_point=self.decimal or ".",
             ),
         )
 
-    def _records(self, passage: TextChunk) -> Iterator[Record]:
-        delimiter, text = self._dialect.delimiter, as_text(passage.text)
+    def _records(self, chunk: TextChunk) -> Iterator[Record]:
+        delimiter = self._dialect.delimiter
+        text = as_text(chunk.text)
         if delimiter != " ":
+            # The strict parser would refuse padding after a closing quote.
             text = re.sub(f'" +(?=[{re.escape(delimiter)}\r\n])', '"', text)
         try:
-            yield from records(text, delimiter, passage.line, strict=True)
+            yield from parse_records(text, delimiter, chunk.first_line, strict=True)
         except csv.Error as error:
             raise ValueError(
                 f"Line {error.args[1]} of {self.location} is malformed: a quoted cell is never "
@@ -90,26 +115,34 @@ class Delimited:
                 "cut short."
             ) from None
 
-    def _checked(self, record: Record) -> list[str]:
-        cells, width = record.cells, len(self.names)
-        needed = (
-            max((at + 1 for at, name in enumerate(self.names) if name), default=width)
-            if len(cells) < width
-            else 0
-        )
-        if len(cells) < needed or any(cells[width:]):
+    def _checked_fields(self, record: Record) -> list[str]:
+        """A record's fields, padded to the number of columns.
+
+        It may lack only unnamed columns at the end, and any extra fields must be empty.
+        """
+        fields = record.fields
+        n_columns = len(self.names)
+        is_short = len(fields) < n_columns and len(fields) < self._n_required_fields()
+        if is_short or any(fields[n_columns:]):
             raise ValueError(
-                f"Line {record.line} of {self.location} has {len(cells)} fields, where the table "
-                f"has {width}: {excerpt(self._dialect.delimiter.join(cells))}. Correct it; or if "
-                f"the file was misread, pass {option('delimiter')} or {option('skip_lines')}."
+                f"Line {record.first_line} of {self.location} has {len(fields)} fields, where the "
+                f"table has {n_columns}: {excerpt(self._dialect.delimiter.join(fields))}. Correct "
+                f"it; or if the file was misread, pass {option('delimiter')} or "
+                f"{option('skip_lines')}."
             )
-        return cells + [""] * (width - len(cells))
+        return fields + [""] * (n_columns - len(fields))
 
-    def _place(self, passage: TextChunk, row: int) -> str:
-        return f"line {next(islice(self._records(passage), row, None)).line} of {self.location}"
+    def _n_required_fields(self) -> int:
+        """The number of columns up to the last that has a name."""
+        return max((at + 1 for at, name in enumerate(self.names) if name), default=len(self.names))
+
+    def _place(self, chunk: TextChunk, row: int) -> str:
+        record = next(islice(self._records(chunk), row, None))
+        return f"line {record.first_line} of {self.location}"
 
 
-def _may_have_blank_rows(table: Any) -> bool:
+def _may_have_blank_rows(table: pa.Table) -> bool:
+    """Whether some row is empty or null in every column. A null may also have been "NA"."""
     blank = None
     for column in table.itercolumns():
         is_text = pa.types.is_string(column.type)

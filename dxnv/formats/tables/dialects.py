@@ -1,4 +1,4 @@
-"""Working out how a delimited file was written, from its first lines."""
+"""Sniffing a delimited file's dialect from its first lines: delimiter, titles, header, decimals."""
 
 import csv
 import io
@@ -13,49 +13,71 @@ import pyarrow as pa
 
 from dxnv._messages import matches
 from dxnv.formats.columns.dates import Dates
-from dxnv.formats.columns.numbers import MISSING, NO_NUMBER, Numbers, is_among
+from dxnv.formats.columns.numbers import MISSING, MISSING_AMONG_NUMBERS, Numbers, is_among
 from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.table import numbered, refuse_wide
 from dxnv.formats.text import LONGEST_LINE, excerpt, open_text
 from dxnv.numerics.matrices import Array
 
 _DELIMITERS = "\t;|,"
-_SAMPLE_LINES, _SAMPLE_BYTES, _FEWEST_LINES = 1000, 2**18, 12
+"""The earlier wins a tie. The comma is last, since it also occurs within numbers and text."""
+
+_SAMPLE_LINES = 1000
+"""Bounds the time that sniffing takes, since Python parses the sample for each delimiter."""
+
+_SAMPLE_CHARACTERS = 2**18
+"""Ends the sample sooner if its lines are long."""
+
+_FEWEST_SAMPLE_LINES = 12
+"""However long they are, the sample has room for titles, a header and some rows."""
+
+_FEWEST_ROWS_FOR_RANGE = 5
+"""With fewer rows than this, a column's range says too little about a number above it."""
+
+_OUTLYING_SHARE = 0.75
+"""A first row might be a header if more than this share of it is far from the columns' ranges."""
 
 
 @dataclass(frozen=True)
 class Record:
-    """Trimmed cells, which take up the lines from `line` to `last_line`."""
+    """One row of a delimited file: its trimmed fields, and the lines that it takes up."""
 
-    line: int
+    first_line: int
     last_line: int
-    cells: list[str]
+    fields: list[str]
 
 
-def records(text: str, delimiter: str, line: int = 1, *, strict: bool = False) -> Iterator[Record]:
-    """Blank rows are left out. A `csv.Error` has the line that its record starts on."""
+def parse_records(
+    text: str, delimiter: str, first_line: int = 1, *, strict: bool = False
+) -> Iterator[Record]:
+    """The records of `text` that are not blank, by Python's CSV parser.
+
+    The second argument of a `csv.Error` is the line that the faulty record starts on.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     source = io.StringIO(text, newline=None)
-    lines = (one.strip(" \t\n") + "\n" for one in source) if delimiter == " " else source
+    lines = (line.strip(" \t\n") + "\n" for line in source) if delimiter == " " else source
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    start = line
+    start = first_line
     try:
-        for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
-                yield Record(start, line + reader.line_num - 1, cells)
-            start = line + reader.line_num
+        for row in reader:
+            fields = [field.strip() for field in row]
+            if any(fields):
+                yield Record(start, first_line + reader.line_num - 1, fields)
+            start = first_line + reader.line_num
     except csv.Error as error:
         raise csv.Error(str(error), start) from None
 
 
-def first_lines(location: str, skip: int = 0) -> list[str]:
-    lines, size = list[str](), 0
+def first_lines(location: str, skip_lines: int = 0) -> list[str]:
+    """The sample of a file's lines that is sniffed. Raises if the file is not text."""
+    lines: list[str] = []
+    n_characters = 0
     with open_text(location) as file:
-        for _ in islice(iter(lambda: file.readline(LONGEST_LINE), ""), skip):
-            pass
-        while len(lines) < _SAMPLE_LINES and (size < _SAMPLE_BYTES or len(lines) < _FEWEST_LINES):
-            if not (line := file.readline(LONGEST_LINE + 1)):
+        for _ in range(skip_lines):
+            if not file.readline(LONGEST_LINE):
                 break
+        while line := file.readline(LONGEST_LINE + 1):
             if "\0" in line:
                 raise ValueError(
                     f"{location} is not text: line {len(lines) + 1} has a zero byte. dxnv reads "
@@ -67,153 +89,226 @@ def first_lines(location: str, skip: int = 0) -> list[str]:
                     f"{LONGEST_LINE // 2**20} MB, which is the limit."
                 )
             lines.append(line)
-            size += len(line)
+            n_characters += len(line)
+            is_large = n_characters >= _SAMPLE_CHARACTERS and len(lines) >= _FEWEST_SAMPLE_LINES
+            if is_large or len(lines) >= _SAMPLE_LINES:
+                break
     return lines
 
 
-def _usual_width(rows: Sequence[Record]) -> tuple[int, int]:
-    """The commonest number of cells, the larger on a tie, and how many rows have it."""
-    counts = Counter(len(row.cells) for row in rows)
-    return max(counts.items(), key=lambda item: item[::-1], default=(0, 0))
+def _usual_field_count(rows: Sequence[Record]) -> tuple[int, int]:
+    """The commonest number of fields, the larger on a tie, and how many rows have it."""
+    counts = Counter(len(row.fields) for row in rows)
+    usual = max(counts, key=lambda n_fields: (counts[n_fields], n_fields), default=0)
+    return usual, counts[usual]
 
 
-def _delimiter_of(text: str) -> str:
-    def agreement(mark: str) -> int:
-        width, count = _usual_width(list(records(text, mark)) if mark in text else [])
-        return count if width > 1 else 0
+def _sniff_delimiter(text: str) -> str:
+    """The delimiter that splits most rows into the same number of fields."""
 
-    if agreement(best := max(_DELIMITERS, key=agreement)):
+    def n_agreeing(delimiter: str) -> int:
+        if delimiter not in text:
+            return 0
+        n_fields, n_rows = _usual_field_count(list(parse_records(text, delimiter)))
+        return n_rows if n_fields > 1 else 0
+
+    best = max(_DELIMITERS, key=n_agreeing)
+    if n_agreeing(best):
         return best
-    last = list(records(text, " "))[-1:]
-    numbers = (
-        last and len(last[0].cells) > 1 and Numbers.of(pa.array(last[0].cells)).found.sum() > 1
-    )
     # Spaces also stand within names and dates, so only numbers show that they delimit.
-    return " " if numbers and agreement(" ") else ";"
+    rows = list(parse_records(text, " "))
+    last = rows[-1].fields if rows else []
+    if len(last) > 1 and Numbers.of(pa.array(last)).found.sum() > 1 and n_agreeing(" "):
+        return " "
+    return ";"  # There is one column, whose commas must not split it.
 
 
 @dataclass(frozen=True)
 class _Sample:
-    """Rows x columns: each cell's number, and whether it is a number or date, or else a word."""
+    """A file's first rows, and what each of their fields holds.
 
+    The arrays are (n_rows, n_columns). A field is *typed* if it is a number or a date, and a *word*
+    if it is neither typed nor missing. `values` has the numbers, and NaN elsewhere.
+    """
+
+    rows: Sequence[Record]
     numbers: Numbers
     values: Array
-    typed: Array
-    words: Array
+    is_typed: Array
+    is_word: Array
 
     @classmethod
-    def of(cls, rows: Sequence[Record], width: int, missing: Sequence[str]) -> Self:
-        cells = [cell for row in rows for cell in (row.cells + [""] * width)[:width]]
-        numbers = Numbers.of(texts := pa.array(cells, pa.string()))
-        typed = numbers.found | Dates.of(texts).found
-        words = ~typed & ~is_among(texts, [*MISSING, *NO_NUMBER, *missing])
-        values = np.where(np.isnan(numbers.point), numbers.comma, numbers.point)
-        return cls(numbers, *(part.reshape(-1, width) for part in (values, typed, words)))
+    def of(cls, rows: Sequence[Record], n_columns: int, missing: Sequence[str]) -> Self:
+        fields = []
+        for row in rows:
+            fields += (row.fields + [""] * n_columns)[:n_columns]
+        texts = pa.array(fields, pa.string())
+        numbers = Numbers.of(texts)
+        is_typed = numbers.found | Dates.of(texts).found
+        is_word = ~is_typed & ~is_among(texts, [*MISSING, *MISSING_AMONG_NUMBERS, *missing])
+        values = np.where(np.isnan(numbers.with_point), numbers.with_comma, numbers.with_point)
+        return cls(
+            rows=rows,
+            numbers=numbers,
+            values=values.reshape(-1, n_columns),
+            is_typed=is_typed.reshape(-1, n_columns),
+            is_word=is_word.reshape(-1, n_columns),
+        )
 
-    def typed_columns(self, top: int) -> Array:
-        return self.typed[top:].sum(axis=0) > self.words[top:].sum(axis=0)
+    def typed_columns(self, start: int) -> Array:
+        """A mask of the columns that have more typed fields than words, from row `start` on."""
+        return self.is_typed[start:].sum(axis=0) > self.is_word[start:].sum(axis=0)
+
+    def decimal(self) -> str | None:
+        """The decimal separator, if the numbers show one and only one."""
+        shown = [separator for separator, count in self.numbers.votes().items() if count]
+        return shown[0] if len(shown) == 1 else None
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """The data starts after `skip` lines, of which `titles` hold neither it nor the header."""
+    """How a delimited file was written.
+
+    The data starts after `skip_lines` lines. `titles` are those of them that were found to be
+    neither data nor the header.
+    """
 
     delimiter: str
     names: list[str]
     has_header: bool
-    skip: int
+    skip_lines: int
     titles: list[str]
     decimal: str | None
 
     @classmethod
-    def of(cls, location: str, reading: ReadOptions, expected: Sequence[str] = ()) -> Self:
-        """A row that has one of the `expected` names is the header."""
-        skip = reading.skip_lines or 0
-        text = "".join(first_lines(location, skip))
-        delimiter = reading.separator or _delimiter_of(text)
-        if not (rows := list(islice(records(text, delimiter, skip + 1), _SAMPLE_LINES))):
+    def sniff(cls, location: str, reading: ReadOptions, expected: Sequence[str] = ()) -> Self:
+        """Infer all that `reading` leaves open. A first row with an `expected` name is a header."""
+        n_skipped = reading.skip_lines or 0
+        text = "".join(first_lines(location, n_skipped))
+        delimiter = reading.delimiter_character or _sniff_delimiter(text)
+        rows = list(islice(parse_records(text, delimiter, n_skipped + 1), _SAMPLE_LINES))
+        if not rows:
             raise ValueError(f"{location} has no rows.")
-        refuse_wide(width := _usual_width(rows)[0], location)
-        sample = _Sample.of(rows, width, reading.missing)
-        top = 0 if reading.skip_lines is not None else _first_of_table(rows, width, sample)
+        n_columns, _ = _usual_field_count(rows)
+        refuse_wide(n_columns, location)
+        sample = _Sample.of(rows, n_columns, reading.missing)
+
+        top = _count_titles(sample, n_columns) if reading.skip_lines is None else 0
+        titles = [delimiter.join(row.fields).strip(delimiter) for row in rows[:top]]
         has_header = reading.header
         if has_header is None:
-            has_header = _is_header(rows, top, sample, expected, location)
-        first, titles = (
-            rows[top],
-            [delimiter.join(row.cells).strip(delimiter) for row in rows[:top]],
+            has_header = _is_header(sample, top, expected, location)
+        if has_header:
+            body = rows[top + 1 :]
+            names = _column_names(rows[top].fields, body, n_columns)
+            skip_lines = rows[top].last_line
+            if body and _is_ruler(body[0]):
+                titles.append(delimiter.join(body[0].fields))
+                skip_lines = body[0].last_line
+        else:
+            names = numbered(n_columns)
+            skip_lines = rows[top].first_line - 1
+        return cls(
+            delimiter=delimiter,
+            names=names,
+            has_header=has_header,
+            skip_lines=skip_lines,
+            titles=titles,
+            decimal=reading.decimal or sample.decimal(),
         )
-        names = _names(first.cells, rows[top + 1 :], width) if has_header else numbered(width)
-        marks = [mark for mark, count in sample.numbers.votes().items() if count]
-        decimal = reading.decimal or (marks[0] if len(marks) == 1 else None)
-        skip = first.last_line if has_header else first.line - 1
-        # Dashes under the names are a ruler, or say that the columns have no units.
-        if has_header and rows[top + 1 :] and not "".join(rows[top + 1].cells).strip("-=: "):
-            skip, titles = rows[top + 1].last_line, [*titles, delimiter.join(rows[top + 1].cells)]
-        return cls(delimiter, names, has_header, skip, titles, decimal)
 
 
-def _first_of_table(rows: Sequence[Record], width: int, sample: _Sample) -> int:
-    """A title fills fewer cells than a header, and has no number where the table has them."""
+def _is_ruler(row: Record) -> bool:
+    """Whether a row is only dashes, which underline the names or say that there are no units."""
+    return not "".join(row.fields).strip("-=: ")
+
+
+def _count_titles(sample: _Sample, n_columns: int) -> int:
+    """The number of rows above the header, or above the data if there is no header.
+
+    A title fills fewer fields than a header, and has no numbers where the table has them.
+    """
+    rows = sample.rows
     typed = sample.typed_columns(len(rows) // 2)
-    is_data = sample.typed[:, typed].sum(axis=1) > sample.words[:, typed].sum(axis=1)
-    filled = [sum(map(bool, row.cells)) for row in rows]
-    for top, row in enumerate(rows[:-1]):
-        fits = len(row.cells) >= width
-        if is_data[top] and (fits or not sample.words[top, 0]):
-            return top
-        # In a table of text alone, only an empty or narrow row can be told from the header.
-        outdone = not is_data[top + 1] and sample.words[top + 1, typed].any()
-        if outdone and (filled[top + 1] > filled[top] or width == 1):
+    is_data = sample.is_typed[:, typed].sum(axis=1) > sample.is_word[:, typed].sum(axis=1)
+    n_filled = [sum(map(bool, row.fields)) for row in rows]
+    for at, row in enumerate(rows[:-1]):
+        spans_table = len(row.fields) >= n_columns
+        if is_data[at] and (spans_table or not sample.is_word[at, 0]):
+            return at
+        next_is_like_header = not is_data[at + 1] and sample.is_word[at + 1, typed].any()
+        if next_is_like_header and (n_filled[at + 1] > n_filled[at] or n_columns == 1):
             continue
-        alone = filled[top] == 1 and bool(row.cells[0]) and width > 1
-        if len(row.cells) >= width - 1 and not alone and (fits or typed.any()):
-            if fits or not outdone:
-                return top
-        elif 2 * filled[top] > width and is_data[top + 1]:
-            return top
+        fills_only_first = n_filled[at] == 1 and bool(row.fields[0]) and n_columns > 1
+        # In a table of text alone, only an empty or narrow row can be told from the header.
+        is_one_short = len(row.fields) == n_columns - 1 and typed.any()
+        if (spans_table or is_one_short) and not fills_only_first:
+            if spans_table or not next_is_like_header:
+                return at
+        elif 2 * n_filled[at] > n_columns and is_data[at + 1]:
+            return at
     return len(rows) - 1
 
 
-def _is_header(
-    rows: Sequence[Record], top: int, sample: _Sample, expected: Sequence[str], location: str
-) -> bool:
-    cells, typed = rows[top].cells, sample.typed_columns(top + 1)
-    words = [cell for cell, word in zip(cells, sample.words[top], strict=False) if word]
-    if any(matches(expected, words)) or sample.words[top, typed].any():
+def _is_header(sample: _Sample, top: int, expected: Sequence[str], location: str) -> bool:
+    """Whether row `top`, the table's first, holds the columns' names."""
+    fields = sample.rows[top].fields
+    typed = sample.typed_columns(top + 1)
+    words = [field for field, is_word in zip(fields, sample.is_word[top], strict=False) if is_word]
+    if any(matches(expected, words)) or sample.is_word[top, typed].any():
         return True
-    if not typed.any():
-        below = (zip(cells, row.cells, strict=False) for row in rows[top + 1 :])
-        recurs = any(name == cell != "" for pairs in below for name, cell in pairs)
-        return not recurs and not (sample.typed[top].any() and len(rows) == top + 1)
-    # The names may be numbers too: pandas' 0, 1, 2, or years or wavelengths.
-    numbered_ = (
-        typed & ~np.isnan(sample.values[top]) & ~np.isnan(sample.values[top + 1 :]).all(axis=0)
-    )
-    names, values = sample.values[top, numbered_], sample.values[top + 1 :, numbered_]
+    if typed.any():
+        return _is_header_of_numbers(sample, top, typed, location)
+    body = sample.rows[top + 1 :]
+    if not body:
+        return not sample.is_typed[top].any()
+    # Among text alone, a category recurs in its column, and a name does not.
+    for row in body:
+        if any(name and name == field for name, field in zip(fields, row.fields, strict=False)):
+            return False
+    return True
+
+
+def _is_header_of_numbers(sample: _Sample, top: int, typed: Array, location: str) -> bool:
+    """Whether the numbers in row `top` are names, as pandas' 0, 1, 2 are.
+
+    Raises if they might be, as rising years or wavelengths might.
+    """
+    first = sample.values[top]
+    below = sample.values[top + 1 :]
+    numeric = typed & ~np.isnan(first) & ~np.isnan(below).all(axis=0)
+    names = first[numeric]
+    values = below[:, numeric]
     if len(names) < 2 or not (np.diff(names) > 0).all():
         return False
-    if np.array_equal(names, np.arange(len(names))) and (values % 1 > 0).any(axis=0).all():
+    all_have_fractions = (values % 1 > 0).any(axis=0).all()
+    if np.array_equal(names, np.arange(len(names))) and all_have_fractions:
         return True
     low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
-    apart = (names < 2 * low - high) | (names > 2 * high - low)
-    if len(values) >= 5 and apart.mean() > 0.75:
+    # Outside a column's range by more than the length of that range.
+    outlying = (names < 2 * low - high) | (names > 2 * high - low)
+    if len(values) >= _FEWEST_ROWS_FOR_RANGE and outlying.mean() > _OUTLYING_SHARE:
+        row = sample.rows[top]
         raise ValueError(
-            f"Line {rows[top].line} of {location}, {excerpt(' '.join(cells))}, could be names "
+            f"Line {row.first_line} of {location}, {excerpt(' '.join(row.fields))}, could be names "
             "or data. Say which with --header or --no-header (data.header)."
         )
     return False
 
 
-def _names(cells: list[str], body: Sequence[Record], width: int) -> list[str]:
-    """A header is one cell short if rows end in a delimiter, or start with a name as R's do."""
-    cells = [cells[0].removeprefix("#").strip() or cells[0], *cells[1:]]
-    if cells[0] == "#" and len(cells) == width + 1:
-        return cells[1:]
-    if len(cells) == width - 1:
-        if not any(row.cells[-1] for row in body if len(row.cells) == width):
-            return [*cells, ""]
-        firsts = [row.cells[0] for row in body]
-        if len(set(firsts)) == len(firsts) > 2 and _usual_width(body)[1] == len(body):
-            return ["", *cells]
-    return cells
+def _column_names(header: list[str], body: Sequence[Record], n_columns: int) -> list[str]:
+    """The names in a header, without a leading `#`, and with "" for a column that it leaves out.
+
+    A header is one field short if rows end in a delimiter, or start with a row name as R's do.
+    """
+    names = [header[0].removeprefix("#").strip() or header[0], *header[1:]]
+    if names[0] == "#" and len(names) == n_columns + 1:
+        return names[1:]
+    if len(names) == n_columns - 1:
+        if not any(row.fields[-1] for row in body if len(row.fields) == n_columns):
+            return [*names, ""]
+        n_row_names = len({row.fields[0] for row in body})
+        _, n_regular_rows = _usual_field_count(body)
+        if len(body) > 2 and n_row_names == n_regular_rows == len(body):
+            return ["", *names]
+    return names

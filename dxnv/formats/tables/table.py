@@ -1,4 +1,4 @@
-"""What every kind of table offers: named columns, a batch of rows at a time."""
+"""The `Table` protocol, which every table format implements, and looking up columns by name."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -7,64 +7,88 @@ from functools import partial
 from typing import Any, Protocol
 
 from dxnv._messages import absent, matches
+from dxnv.numerics.matrices import Array
 
 MOST_COLUMNS = 100_000
+"""The documented limit. Each column costs a reader, and an entry in a store's metadata."""
+
+Place = Callable[[int], str]
+"""Says where the row with this number is, for a message: "line 7 of shops.csv"."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Arrow arrays by their columns' positions. `place` says where a row stands, for messages.
+    """Consecutive rows of a table, as Arrow arrays by their columns' positions.
 
-    With `counts`, each of a column's values stands for that many rows.
+    With `counts`, it is a summary instead: each of a column's values stands for that many rows.
     """
 
     columns: dict[int, Any]
     n_rows: int
-    place: Callable[[int], str]
-    counts: dict[int, Any] = field(default_factory=dict)
+    place: Place
+    counts: dict[int, Array] = field(default_factory=dict)
 
     def parts(self, size: int) -> Iterator["Batch"]:
-        for top in range(0, self.n_rows, size):
-            columns = {at: column[top : top + size] for at, column in self.columns.items()}
-            yield Batch(columns, min(size, self.n_rows - top), partial(self._place_from, top))
+        """Split it into batches of at most `size` rows."""
+        for start in range(0, self.n_rows, size):
+            columns = {at: column[start : start + size] for at, column in self.columns.items()}
+            yield Batch(columns, min(size, self.n_rows - start), partial(self._place_from, start))
 
-    def _place_from(self, top: int, row: int) -> str:
-        return self.place(top + row)
+    def _place_from(self, start: int, row: int) -> str:
+        return self.place(start + row)
 
 
 class Table(Protocol):
-    """`decimal` is the mark that the table's numbers show, if they agree on one."""
+    """Named columns that are read a batch of rows at a time.
+
+    Attributes
+    ----------
+    has_header
+        Whether `names` are the table's own, and not `column_1` and so on.
+    decimal
+        The decimal separator that the table's numbers show, if they agree on one.
+    may_group_by_points
+        Whether 1.200 might mean 1200, as it does in many files delimited by semicolons.
+    """
 
     location: str
     names: list[str]
     has_header: bool
     decimal: str | None
-    doubts_points: bool
+    may_group_by_points: bool
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
-        """The caller keeps `numeric` up to date with the columns that may come as numbers."""
+        """The columns at the positions `wanted`, batch by batch.
+
+        A text format may parse the columns in `numeric` straight to numbers. The caller updates
+        that set between batches, as it learns the columns' kinds.
+        """
 
 
 def refuse_wide(count: int, place: str) -> None:
+    """Raise if `count` columns are more than the limit."""
     if count > MOST_COLUMNS:
         raise ValueError(f"{place} has {count:,} columns, and the limit is {MOST_COLUMNS:,}.")
 
 
 def numbered(count: int) -> list[str]:
+    """The names of `count` columns that have no header."""
     return [f"column_{at + 1}" for at in range(count)]
 
 
 def find(name: str, names: Sequence[str], place: str, *, required: bool = True) -> int | None:
-    """A column by its name; or by its number from 1, or from -1 for the last."""
+    """The position of a column, given its name; or its number from 1, or from -1 for the last."""
     (found,) = matches([name], names)
     if len(found) > 1:
         raise ValueError(f"{place} has several columns named {name!r}. Rename one.")
     if found:
         return found[0]
     # A name that may be absent, such as 2024, is never taken for a position.
-    number = int(name) if re.fullmatch(r"-?\d+" if required else r"-\d+", name) else 0
-    if 0 < abs(number) <= len(names):
-        return number - 1 if number > 0 else len(names) + number
+    number_pattern = r"-?\d+" if required else r"-\d+"
+    if re.fullmatch(number_pattern, name):
+        number = int(name)
+        if 0 < abs(number) <= len(names):
+            return number - 1 if number > 0 else len(names) + number
     if required:
         raise ValueError(absent(place, name, names))
     return None
@@ -73,11 +97,13 @@ def find(name: str, names: Sequence[str], place: str, *, required: bool = True) 
 def find_all(
     wanted: Sequence[str | None], names: Sequence[str], place: str, *, required: bool
 ) -> list[int]:
-    """The name of a column of lists stands for all its items."""
+    """The positions of the `wanted` columns. The name of a list column stands for all its items."""
     positions = []
     for name in filter(None, wanted):
         if name not in names and f"{name}[0]" in names:
             positions += [at for at, one in enumerate(names) if one.startswith(f"{name}[")]
-        elif (at := find(name, names, place, required=required)) is not None:
-            positions.append(at)
+            continue
+        position = find(name, names, place, required=required)
+        if position is not None:
+            positions.append(position)
     return positions

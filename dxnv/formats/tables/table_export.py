@@ -17,8 +17,8 @@ TABLE_SUFFIXES = (".csv", ".parquet")
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 
 
-def _as_text(column: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def _escape_formulas(column: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if not pa.types.is_string(column.type):
         return column
     is_number = pc.match_substring_regex(column, f"^{NUMBER.pattern}$")
@@ -27,19 +27,19 @@ def _as_text(column: Any) -> Any:
 
 
 def as_csv(batch: Mapping[str, Array], *, header: bool = True) -> bytes:
-    columns = [_as_text(column) for column in pa.table(dict(batch)).columns]
+    """Named columns as CSV that is safe to open in a spreadsheet."""
+    columns = [_escape_formulas(column) for column in pa.table(dict(batch)).columns]
     if len(columns) == 1 and columns[0].null_count:
         # A missing value alone on a line would be a blank line, which readers skip.
         columns = [columns[0].cast(pa.string()).fill_null("")]
-    table = pa.table(columns, _as_text(pa.array(list(batch))).to_pylist())
-    csv.write_csv(
-        table, content := pa.BufferOutputStream(), csv.WriteOptions(include_header=header)
-    )
+    names = _escape_formulas(pa.array(list(batch))).to_pylist()
+    content = pa.BufferOutputStream()
+    csv.write_csv(pa.table(columns, names), content, csv.WriteOptions(include_header=header))
     return bytes(content.getvalue())
 
 
 def as_records(batch: Mapping[str, Array]) -> list[dict[str, Any]]:
-    """Rows of values that JSON can hold."""
+    """Named columns as a dict for each row, of values that JSON can hold."""
     columns = {
         name: one.astype(str) if one.dtype.kind in "mM" else one for name, one in batch.items()
     }
@@ -53,10 +53,11 @@ def write_table(output: Destination, batches: Iterable[Mapping[str, Array]]) -> 
         with fs.open(path, "wb") as file:
             if output.location.lower().endswith(".csv"):
                 for number, batch in enumerate(batches):
-                    file.write(as_csv(batch, header=not number))
+                    file.write(as_csv(batch, header=number == 0))
                 return
             tables = (pa.table(dict(batch)) for batch in batches)
-            with parquet.ParquetWriter(file, (first := next(tables)).schema) as writer:
+            first = next(tables)
+            with parquet.ParquetWriter(file, first.schema) as writer:
                 writer.write_table(first)
                 for table in tables:
                     writer.write_table(table)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from dxnv.formats.columns.feature_encoding import Encoding
-from dxnv.formats.columns.table_encoder import Parsed, TableEncoder, TableSchema
+from dxnv.formats.columns.table_encoder import ParsedBatch, TableEncoder, TableSchema
 from dxnv.formats.discovery import File
 from dxnv.formats.read_options import ReadOptions
-from dxnv.formats.tables.table import Table
 from dxnv.storage.writers import Appender, StoreWriter, rows_per_chunk
 
-_HEAD_CELLS = 2**22
+_HEAD_VALUES = 2**22
+"""Values that are held in memory before writing starts. More make a second read less likely."""
 
 Tick = Callable[[], None]
 """Called after each block, for progress."""
@@ -23,7 +23,10 @@ Tick = Callable[[], None]
 
 @dataclass(frozen=True)
 class ReferenceSchema:
-    """How earlier data became features. `options` are the remembered ones of its `ReadOptions`."""
+    """How earlier data became features, so that new data can become the same ones.
+
+    `options` are the remembered ones of its `ReadOptions`, and `width` is its number of features.
+    """
 
     encoding: Encoding | None = None
     options: dict[str, Any] = field(default_factory=dict)
@@ -38,65 +41,82 @@ def write_tables(
     reference: ReferenceSchema,
     tick: Tick,
 ) -> None:
-    """One read, if the first rows show every category and kind; else a second."""
+    """Write tables as one dataset.
+
+    This takes one pass if the first rows show every column's kind and categories, and else two.
+    """
     expected = reference.encoding.names if reference.encoding else []
     first = files[0].table(reading, expected)
 
-    def parts(encoder: TableEncoder) -> Iterator[Parsed]:
-        later: Iterator[Table] = (file.table(reading, first.names) for file in files[1:])
+    def read_files(encoder: TableEncoder) -> Iterator[ParsedBatch]:
+        later = (file.table(reading, first.names) for file in files[1:])
         for table in chain([first], later):
-            for parsed in encoder.read(table):
+            for batch in encoder.read(table):
                 tick()
-                yield parsed
+                yield batch
 
+    # Pass 1 writes X by the schema of the first rows, for as long as later ones agree with it.
     encoder = TableEncoder(first, reading, reference.encoding)
-    stream, head, n_cells = parts(encoder), [], 0
-    while n_cells < _HEAD_CELLS and (parsed := next(stream, None)):
-        head.append(parsed)
-        n_cells += parsed.n_rows * len(first.names)
+    batches = read_files(encoder)
+    head = _take_head(batches, n_columns=len(first.names))
     if not head:
         raise ValueError(f"{first.location} has no rows.")
-    layout = encoder.layout()
-    is_whole = _write(
-        store, layout, chain(_drained(head), stream), lambda: encoder.layout() == layout
+    schema = encoder.schema()
+    is_written = _write_features(
+        store, schema, chain(_drained(head), batches), is_valid=lambda: encoder.schema() == schema
     )
-    for _ in stream:
+    for _ in batches:  # Even if X was given up, the encoder must see every row.
         pass
     encoder.conclude()
-    if not is_whole:
-        layout = encoder.layout()
+
+    if not is_written:
+        # Pass 2 writes X by the final schema. Its warnings would repeat those of pass 1.
+        schema = encoder.schema()
         with warnings.catch_warnings(action="ignore"):
-            _write(
-                store, layout, parts(TableEncoder(first, reading, layout.encoding)), lambda: True
-            )
+            batches = read_files(TableEncoder(first, reading, schema.encoding))
+            _write_features(store, schema, batches, is_valid=lambda: True)
+
     if encoder.targets:
         encoder.targets.write(store)
-    for name, keys in encoder.keys.items():
-        keys.write(store, name)
-    store.attributes |= {"encoding": layout.encoding.record(), "reading": encoder.remembered()}
+    for role, column in encoder.id_columns.items():
+        column.write(store, role)
+    store.attributes |= {"encoding": schema.encoding.record(), "reading": encoder.remembered()}
     store.attributes["columns"] = list(encoder.decisions().items())
-    if "groups" in encoder.keys:
-        store.attributes["groups"] = encoder.roles.names[encoder.roles.beside["groups"]]
+    if "groups" in encoder.id_columns:
+        store.attributes["groups"] = encoder.roles.names[encoder.roles.ids["groups"]]
 
 
-def _drained(parts: list[Parsed]) -> Iterator[Parsed]:
-    while parts:
-        yield parts.pop(0)
+def _take_head(batches: Iterator[ParsedBatch], n_columns: int) -> list[ParsedBatch]:
+    head = []
+    n_values = 0
+    while n_values < _HEAD_VALUES and (batch := next(batches, None)):
+        head.append(batch)
+        n_values += batch.n_rows * n_columns
+    return head
 
 
-def _write(
-    store: StoreWriter, layout: TableSchema, parts: Iterable[Parsed], holds: Callable[[], bool]
+def _drained(batches: list[ParsedBatch]) -> Iterator[ParsedBatch]:
+    """Empty the list while yielding from it, so that each batch is freed once it is written."""
+    while batches:
+        yield batches.pop(0)
+
+
+def _write_features(
+    store: StoreWriter,
+    schema: TableSchema,
+    batches: Iterable[ParsedBatch],
+    is_valid: Callable[[], bool],
 ) -> bool:
-    """Gives up, and returns False, once the layout no longer `holds`."""
-    if not layout.encoding.columns:
+    """Write `X` and return True; or discard it and return False, once `schema` is not valid."""
+    if not schema.encoding.columns:
         return False
-    row_bytes = np.dtype(layout.dtype).itemsize * layout.encoding.width
-    X = Appender(store, "X", size := rows_per_chunk(row_bytes))
-    for parsed in parts:
-        if not holds():
+    chunk_rows = rows_per_chunk(np.dtype(schema.dtype).itemsize * schema.encoding.width)
+    X = Appender(store, "X", chunk_rows)
+    for batch in batches:
+        if not is_valid():
             store.discard("X")
             return False
-        for matrix in parsed.matrices(layout.encoding, layout.dtype, size):
+        for matrix in batch.matrices(schema.encoding, schema.dtype, chunk_rows):
             X.append(matrix)
     X.finish()
     return True
