@@ -71,6 +71,7 @@ def test_classes_go_through_many_tiles_on_workers(cli, cube, scheduler, monkeypa
     assert cli(f"fit xnv-classifier cube.zarr m.zarr --labels plots.csv {SET} {there}").code == 0
     assert cli(f"predict m.zarr cube.zarr p.zarr --probability {there}").code == 0
     found, land = xr.open_zarr("p.zarr"), cube["red"].notnull().values
+    assert found["prediction"].data.npartitions > 2
     X = np.column_stack([cube[name].values[land] for name in BANDS])
     expected = dxnv.load("m.zarr").predict_proba(X)
     assert_allclose(

@@ -138,6 +138,8 @@ def test_a_pipeline_reads_files_and_imports_again_only_what_has_changed(cli, exp
     Path("extra.csv").write_text("key,sales\n0001,4\n0005,3\n")
     TABLE[:9].to_parquet("more.parquet")
     assert cli("run p.toml --overwrite --json").json["metrics"]["scored_rows"] == 152
+    ids = zarr.open_array("run/predictions.zarr/id", mode="r")[:]
+    assert ids.tolist() == TABLE["key"][:9].tolist()
     assert imported == (snapshot(Path("run/data.zarr")), Path("run/data.zarr").stat().st_mtime_ns)
 
 

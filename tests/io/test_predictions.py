@@ -9,6 +9,7 @@ import dxnv
 from dxnv.engine import arrays
 from dxnv.io.predictions import claim_predictions, write_predictions
 from dxnv.numerics.predictors import RequestedOutputs
+from dxnv.storage.writers import ArrayWriter
 from tests.support.stores import FAST, problem, snapshot
 
 X, TRUTH, Y = problem()
@@ -29,14 +30,15 @@ def write(model, path, rows=X, **options):
 
 
 @pytest.mark.parametrize("y", [Y, np.c_[Y, 1e9 + Y]], ids=["one target", "two"])
-def test_a_store_holds_a_prediction_collect_row_in_order(tmp_path, y):
+def test_a_store_holds_a_prediction_for_each_row_in_order(tmp_path, y):
     model = dxnv.XNVRegressor(**FAST).fit(X, y)
     stored = zarr.open_group(write(model, tmp_path / "p.zarr"), mode="r")["prediction"]
     assert stored.nchunks > 1
     assert_allclose(stored[:], model.predict(X), rtol=0, atol=1e-6)
 
 
-def test_workers_write_the_same_store(tmp_path, client):
+def test_workers_write_the_same_store(tmp_path, client, monkeypatch):
+    monkeypatch.delattr(ArrayWriter, "write")  # Now only other processes can write a chunk.
     model = dxnv.XNVRegressor(**FAST).fit(X, Y)
     stored = zarr.open_group(write(model, tmp_path / "p.zarr"), mode="r")["prediction"]
     assert_allclose(stored[:], model.predict(X), atol=1e-9)
@@ -51,7 +53,7 @@ def test_classes_are_stored_as_codes_with_their_names(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", READERS)
-def test_a_table_has_a_column_collect_target(tmp_path, suffix):
+def test_a_table_has_a_column_for_each_target(tmp_path, suffix):
     model = dxnv.XNVRegressor(**FAST).fit(X, np.c_[Y, -Y])
     table = READERS[suffix](write(model, tmp_path / f"p.{suffix}"))
     assert list(table) == ["prediction_0", "prediction_1"]

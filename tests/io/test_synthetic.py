@@ -7,6 +7,7 @@ from dxnv import XNVClassifier, XNVRegressor
 from dxnv.io import synthetic
 from dxnv.io.synthetic import PROBLEMS, Synthetic
 from dxnv.storage.staging import Destination
+from dxnv.storage.writers import ArrayWriter
 
 
 @pytest.fixture
@@ -44,9 +45,10 @@ def test_another_seed_gives_new_rows_of_the_same_problem(generate, kind, model):
 
 
 @pytest.mark.slow
-def test_a_cluster_writes_the_same_rows_as_threads(generate, request):
+def test_a_cluster_writes_the_same_rows_as_threads(generate, request, monkeypatch):
     expected = generate("spirals", 300_000, labels=50)
     request.getfixturevalue("client")
+    monkeypatch.delattr(ArrayWriter, "write")  # Now only other processes can write a chunk.
     np.testing.assert_equal(generate("spirals", 300_000, labels=50), expected)
 
 

@@ -119,6 +119,7 @@ def test_no_death_changes_a_result(tmp_path, monkeypatch):
         assert not list(tmp_path.glob("*/predictions.zarr"))
         kept = {path.parts[-5]: path.stat().st_mtime_ns for path in tmp_path.glob(partial)}
         models = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/model.zarr/zarr.json")}
+        assert len(models) == len(jobs)
         # A machine that loses power can leave a chunk that exists, but is empty.
         next(tmp_path.glob(partial.replace("*", "xnv", 1))).with_name("2").touch()
 

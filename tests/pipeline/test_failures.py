@@ -53,7 +53,7 @@ ON_A_SMALL_DISK = """
 import json, os, dxnv
 from pathlib import Path
 from dxnv.pipeline.state import Run
-from tests.stores import snapshot
+from tests.support.stores import snapshot
 
 def attempt(**options):
     try:
