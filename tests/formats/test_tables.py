@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dxnv.formats import text, text_chunks
-from dxnv.formats.columns import type_inference
+from dxnv.formats.columns import target_columns, type_inference
 from dxnv.formats.tables import table_import
 from dxnv.formats.tables.table import MOST_COLUMNS
 from tests.support.tables import COMPRESSORS, DATE_FORMS, Form, features_of, imported, shops
@@ -254,6 +254,12 @@ def test_each_limit_is_a_refusal(read, monkeypatch):
         read(b"a,b\n" + b"1" * (text.LONGEST_LINE + 9))
     with pytest.raises(ValueError, match=r"Line 2 of .* above the limit of 268,435,456"):
         read("1 1:1\n1 99999999999:1\n")
+    # This line is past those that are sniffed, so another check must refuse it.
+    with pytest.raises(ValueError, match=r"Line 2002 of .* longer than 16 MB"):
+        read(b"a,b\n" + b"1,2\n" * 2000 + b"1" * (text.LONGEST_LINE + 9))
+    monkeypatch.setattr(target_columns, "MOST_CLASSES", 50)
+    with pytest.raises(ValueError, match="'k' has over 50 classes"):
+        read("k,n\n" + "".join(f"k{row % 60},1\n" for row in range(200)), target=["k"])
     monkeypatch.setattr(type_inference, "MOST_CATEGORIES", 50)
     with pytest.raises(ValueError, match=r"'k' has over 50 categories.*--drop"):
         read("k,n\n" + "".join(f"k{row % 60},1\n" for row in range(200)))
