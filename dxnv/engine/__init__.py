@@ -1,1 +1,1 @@
-"""The only code that touches dask: row sources, passes, the memory budget and clusters."""
+"""The only code that touches dask: passes over rows, memory checks and clusters. See `rows.py`."""

@@ -1,32 +1,54 @@
-"""Lazy inputs as dask arrays, cut into blocks of whole rows."""
+"""Lazy inputs (zarr arrays, dask arrays and dask frames) as dask arrays in blocks of whole rows."""
 
 import math
 import sys
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
+from numpy.typing import DTypeLike
 from scipy import sparse
 
+from dxnv.numerics.matrices import Array, Matrix
 from dxnv.storage.readers import ArrayReader, CsrReader, Reader, is_zarr_array
 
 BLOCK_BYTES = 2**25
+"""The size that a block aims at. It bounds a task's memory, however many rows there are."""
 _MOST_BLOCK_ROWS = 2**19
+"""Bounds the arrays that a task keeps for each row, which for narrow rows outweigh the block."""
 _FEWEST_BLOCK_ROWS = 2**14
+"""Blocks are not cut smaller than this to fill the cores, as each task has an overhead."""
 _BLOCKS_WANTED = max(2 * CPU_COUNT, 8)
+"""Smaller data is cut into this many blocks, so that every core gets some."""
+_MOST_REREADS = 4
+"""An array takes another's blocks only if its stored chunks are at most this many times as long.
+
+Every block that overlaps a stored chunk decodes all of it.
+"""
+_COALESCE_RATIO = 4
+"""Chunks are joined if their mean is over this many times too small. Joining costs a copy."""
 
 
 def is_dask_frame(X: Any) -> bool:
+    """Whether `X` is a dask frame or series, found without importing `dask.dataframe`."""
     frames = sys.modules.get("dask.dataframe")
     return frames is not None and isinstance(X, frames.DataFrame | frames.Series)
 
 
 def is_lazy(X: Any) -> bool:
+    """Whether `X` is read block by block, rather than held in memory."""
     return isinstance(X, da.Array) or is_zarr_array(X) or is_dask_frame(X)
+
+
+def is_sparse(X: Any) -> bool:
+    """Whether `X` is a SciPy sparse matrix, or a dask array of those."""
+    return bool(sparse.issparse(X._meta if isinstance(X, da.Array) else X))
 
 
 def empty_like(X: Any) -> Any:
@@ -38,49 +60,38 @@ def empty_like(X: Any) -> Any:
     return np.empty((0, *X.shape[1:]), X.dtype)
 
 
-def is_sparse(X: Any) -> bool:
-    return bool(sparse.issparse(X._meta if isinstance(X, da.Array) else X))
+def row_bytes(X: Matrix | da.Array) -> int:
+    """The mean size of a row in a task's memory. For lazy sparse rows, only a lower bound."""
+    if sparse.issparse(X):
+        # A row has an 8-byte pointer, and each of its entries a value and an index.
+        return int(8 + 16 * X.nnz // max(X.shape[0], 1))
+    if is_sparse(X):
+        return 8  # Nothing states the number of entries.
+    return int(max(X.dtype.itemsize, 4) * X.shape[1])  # Narrower types become float32.
 
 
 def block_rows(n_rows: int, row_bytes: int) -> int:
-    """Rows for a task: enough to outweigh its overhead, in blocks enough to share out."""
-    shared_out = max(-(-n_rows // _BLOCKS_WANTED), _FEWEST_BLOCK_ROWS)
-    return max(min(BLOCK_BYTES // max(row_bytes, 1), _MOST_BLOCK_ROWS, shared_out), 1)
+    """The rows in one block: enough to outweigh a task's overhead, and few enough to fill cores."""
+    rows_that_fit = BLOCK_BYTES // max(row_bytes, 1)
+    rows_to_fill_cores = max(math.ceil(n_rows / _BLOCKS_WANTED), _FEWEST_BLOCK_ROWS)
+    return max(min(rows_that_fit, _MOST_BLOCK_ROWS, rows_to_fill_cores), 1)
 
 
-def from_reader(reader: Reader, beside: da.Array | None = None, sizes: Any = None) -> da.Array:
-    """Blocks of these `sizes`, or of whole stored chunks; or as `beside`, if that wastes little."""
-    n_rows = reader.shape[0]
-    wanted = block_rows(n_rows, reader.row_bytes)
-    rows: Any = max(wanted // reader.chunk_rows, 1) * reader.chunk_rows
-    if beside is not None and beside.shape[0] == n_rows:
-        rows = beside.chunks[0] if reader.chunk_rows <= 4 * beside.chunksize[0] else rows
-    meta = np.empty((0,) * reader.ndim, reader.dtype)
-    return da.from_array(
-        reader,
-        chunks=(tuple(sizes) if sizes else rows, *reader.shape[1:]),
-        name=f"read-{uuid.uuid4().hex}",
-        asarray=False,
-        fancy=False,
-        meta=sparse.csr_array(meta) if isinstance(reader, CsrReader) else meta,
-    )
-
-
-def in_square_blocks(reader: Reader, side: int) -> da.Array:
-    """A stored float64 matrix as a dask array that is chunked along both axes."""
-    return da.from_array(reader, side, name=False, fancy=False, meta=np.empty((0, 0)))
-
-
-def from_sparse_blocks(tasks: list[Any], sizes: list[int], width: int) -> da.Array:
-    """Delayed CSR blocks of these numbers of rows, end to end."""
-    name = f"blocks-{uuid.uuid4().hex}"
-    layer = {(name, number, 0): task.key for number, task in enumerate(tasks)}
-    graph = HighLevelGraph.from_collections(name, layer, dependencies=tasks)
-    return da.Array(graph, name, (tuple(sizes), (width,)), meta=sparse.csr_array((0, 0)))
+def coalesced(X: da.Array) -> da.Array:
+    """`X` with neighbouring chunks joined, if they are far too small for a task."""
+    wanted = block_rows(X.shape[0], row_bytes(X))
+    if is_sparse(X) or _COALESCE_RATIO * X.shape[0] >= wanted * X.numblocks[0]:
+        return X
+    sizes = [0]
+    for size in X.chunks[0]:
+        if sizes[-1] and sizes[-1] + size > wanted:
+            sizes.append(0)
+        sizes[-1] += size
+    return X.rechunk({0: tuple(sizes)})
 
 
 def as_dask(X: Any, beside: da.Array | None = None) -> da.Array:
-    """Any lazy input as a dask array with unchunked columns."""
+    """Any lazy input as a dask array with unchunked columns. For `beside`, see `from_reader`."""
     if is_zarr_array(X):
         reader = ArrayReader(X)
         reader.warn_of_absent_chunks()
@@ -90,81 +101,112 @@ def as_dask(X: Any, beside: da.Array | None = None) -> da.Array:
     return X.rechunk({1: -1}) if X.ndim == 2 and X.numblocks[1] > 1 else X
 
 
-def as_objects(values: Any) -> Any:
-    """A pandas frame's or series' own values, with None for the missing.
+def from_reader(
+    reader: Reader, beside: da.Array | None = None, sizes: Sequence[int] | None = None
+) -> da.Array:
+    """A stored array as a dask array.
 
-    pandas would turn nullable integers into floats, and so change large class names.
+    Its blocks have `sizes` rows, if those are given. Otherwise they match the blocks of `beside`,
+    an array of the same rows, if that wastes little reading. Otherwise they are whole chunks.
     """
-    return np.where(values.isna(), np.array(None), np.asarray(values.astype(object)))
+    row_chunks = tuple(sizes) if sizes else _row_chunks(reader, beside)
+    meta = np.empty((0,) * reader.ndim, reader.dtype)
+    return da.from_array(
+        reader,
+        chunks=(row_chunks, *reader.shape[1:]),
+        name=f"read-{uuid.uuid4().hex}",
+        asarray=False,
+        fancy=False,
+        meta=sparse.csr_array(meta) if isinstance(reader, CsrReader) else meta,
+    )
 
 
-def _frame_values(frame: Any, dtype: np.dtype[Any]) -> Any:
-    if dtype.kind in "biu":
-        return frame.to_numpy(dtype)
-    return as_objects(frame) if dtype.kind == "O" else frame.to_numpy(dtype, na_value=np.nan)
+def _row_chunks(reader: Reader, beside: da.Array | None) -> int | tuple[int, ...]:
+    n_rows = reader.shape[0]
+    if (
+        beside is not None
+        and beside.shape[0] == n_rows
+        and reader.chunk_rows <= _MOST_REREADS * beside.chunksize[0]
+    ):
+        return beside.chunks[0]
+    chunks_per_block = max(block_rows(n_rows, reader.row_bytes) // reader.chunk_rows, 1)
+    return chunks_per_block * reader.chunk_rows
 
 
-def _from_frame(frame: Any) -> da.Array:
-    """dask's own `to_dask_array` turns nullable numbers into objects."""
-    types = list(frame.dtypes) if frame.ndim == 2 else [frame.dtype]
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in types):
-        dtype = np.result_type(*types)
-    else:
-        # A series may hold class names, which must not become floats.
-        kinds = "biuf" if frame.ndim == 2 else "f"
-        dtype = np.dtype(np.float64 if all(dtype.kind in kinds for dtype in types) else object)
-    tasks = [dask.delayed(_frame_values)(partition, dtype) for partition in frame.to_delayed()]
-    return from_unsized_blocks(tasks, (len(types),) * (frame.ndim - 1), dtype)
+def in_square_blocks(reader: Reader, side: int) -> da.Array:
+    """A stored float64 matrix as a dask array that is chunked along both axes."""
+    return da.from_array(reader, side, name=False, fancy=False, meta=np.empty((0, 0)))
 
 
-def from_unsized_blocks(tasks: list[Any], row_shape: tuple[int, ...], dtype: Any) -> da.Array:
-    """Delayed dense blocks whose numbers of rows are unknown, end to end."""
+def from_sparse_blocks(tasks: list[Delayed], sizes: list[int], width: int) -> da.Array:
+    """Delayed CSR blocks, stacked as a dask array. Block i is (sizes[i], width)."""
+    name = f"blocks-{uuid.uuid4().hex}"
+    layer = {(name, number, 0): task.key for number, task in enumerate(tasks)}
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=tasks)
+    return da.Array(graph, name, (tuple(sizes), (width,)), meta=sparse.csr_array((0, 0)))
+
+
+def from_unsized_blocks(
+    tasks: list[Delayed], row_shape: tuple[int, ...], dtype: DTypeLike
+) -> da.Array:
+    """Delayed dense blocks, stacked as a dask array. Their numbers of rows are unknown."""
     meta = np.empty((0,) * (1 + len(row_shape)), dtype)
     blocks = [da.from_delayed(task, (np.nan, *row_shape), meta=meta) for task in tasks]
     return da.concatenate(blocks, allow_unknown_chunksizes=True)
 
 
-def _count_rows(block: Any) -> int:
+def with_known_sizes(arrays: dict[str, Any]) -> dict[str, Any]:
+    """The same arrays with all chunk sizes known. Finding unknown ones costs one shared pass."""
+    counting = {}
+    for name, array in arrays.items():
+        if isinstance(array, da.Array) and math.isnan(array.shape[0]):
+            blocks = array.to_delayed(optimize_graph=False).flat
+            counting[name] = [dask.delayed(_count_rows)(block) for block in blocks]
+    if not counting:
+        return arrays
+    (counts,) = dask.compute(counting)
+    known = dict(arrays)
+    for name, sizes in counts.items():
+        array = arrays[name]
+        chunks = (tuple(sizes), *array.chunks[1:])
+        known[name] = da.Array(array.dask, array.name, chunks, meta=array._meta)
+    return known
+
+
+def _count_rows(block: Matrix) -> int:
     return int(block.shape[0])
 
 
-def with_known_sizes(arrays: dict[str, Any]) -> dict[str, Any]:
-    """The same arrays, with one pass over those whose chunk sizes are unknown."""
-    unknown = {
-        name: array
-        for name, array in arrays.items()
-        if isinstance(array, da.Array) and math.isnan(array.shape[0])
-    }
-    if not unknown:
-        return arrays
-    counts = {
-        name: [dask.delayed(_count_rows)(b) for b in array.to_delayed(optimize_graph=False).flat]
-        for name, array in unknown.items()
-    }
-    known = {
-        name: da.Array(array.dask, array.name, (tuple(sizes), *array.chunks[1:]), meta=array._meta)
-        for (name, array), sizes in zip(
-            unknown.items(), dask.compute(counts)[0].values(), strict=True
-        )
-    }
-    return arrays | known
+def _from_frame(frame: Any) -> da.Array:
+    """A dask frame or series as a dask array.
+
+    dask's own `to_dask_array` turns nullable numbers into objects.
+    """
+    is_series = frame.ndim == 1
+    types = [frame.dtype] if is_series else list(frame.dtypes)
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in types):
+        dtype = np.result_type(*types)
+    else:
+        # A series may hold class names, which must not become floats.
+        float_kinds = "f" if is_series else "biuf"
+        as_floats = all(dtype.kind in float_kinds for dtype in types)
+        dtype = np.dtype(np.float64 if as_floats else object)
+    tasks = [dask.delayed(_frame_values)(partition, dtype) for partition in frame.to_delayed()]
+    row_shape = () if is_series else (len(types),)
+    return from_unsized_blocks(tasks, row_shape, dtype)
 
 
-def row_bytes(X: Any) -> int:
-    """For sparse lazy rows, whose size nothing states, this is a lower bound."""
-    if sparse.issparse(X):
-        return int(8 + 16 * X.nnz // max(X.shape[0], 1))
-    return 8 if is_sparse(X) else int(max(X.dtype.itemsize, 4) * X.shape[1])
+def _frame_values(frame: Any, dtype: np.dtype[Any]) -> Array:
+    if dtype.kind in "biu":
+        return frame.to_numpy(dtype)
+    if dtype.kind == "O":
+        return as_objects(frame)
+    return frame.to_numpy(dtype, na_value=np.nan)
 
 
-def coalesced(X: da.Array) -> da.Array:
-    """Join neighbouring chunks that are far too small for a task."""
-    wanted = block_rows(X.shape[0], row_bytes(X))
-    if is_sparse(X) or 4 * X.shape[0] >= wanted * X.numblocks[0]:
-        return X
-    sizes = [0]
-    for size in X.chunks[0]:
-        if sizes[-1] and sizes[-1] + size > wanted:
-            sizes.append(0)
-        sizes[-1] += size
-    return X.rechunk({0: tuple(sizes)})
+def as_objects(values: Any) -> Array:
+    """A pandas frame or series as an object array, with None for missing values.
+
+    pandas would turn nullable integers into floats, and so change large class names.
+    """
+    return np.where(values.isna(), np.array(None), np.asarray(values.astype(object)))

@@ -1,4 +1,4 @@
-"""One BLAS thread for each task.
+"""Limiting BLAS to one thread while tasks run.
 
 Tasks already fill the cores, and only workers started by a nanny limit BLAS themselves. The limit
 is global to the process, so the first task to arrive sets it and the last to leave restores it.
@@ -13,60 +13,65 @@ from typing import Any
 import scipy.linalg  # noqa: F401  The controller sees only loaded libraries, and numba uses this.
 from threadpoolctl import ThreadpoolController
 
-_LARGE_MATRIX = 1500
+_SMALLEST_THREADED_SIZE = 1500
+"""Matrices with a shorter side than this are too small to gain from BLAS's threads."""
 
 _lock = threading.Lock()
-_users = 0
+_n_holders = 0
 _limiter: Any = None
 
 
 @cache
-def _controller() -> Any:
+def _controller() -> ThreadpoolController:
     return ThreadpoolController()
 
 
 def _give_up_control() -> None:
-    """Once a thread has set OpenBLAS's limit, newer threadpoolctl silently ignores all others."""
+    """Let any thread change the limit next.
+
+    Once a thread has set OpenBLAS's limit, newer threadpoolctl silently ignores all others.
+    """
     for library in _controller().lib_controllers:
         if hasattr(library, "clear_controlling_thread"):
             library.clear_controlling_thread()
 
 
-def _arrive() -> None:
-    global _users, _limiter
+def _acquire_limit() -> None:
+    global _n_holders, _limiter
     with _lock:
-        if not _users:
+        if not _n_holders:
             _limiter = _controller().limit(limits=1, user_api="blas")
             _give_up_control()
-        _users += 1
+        _n_holders += 1
 
 
-def _leave() -> None:
-    global _users
+def _release_limit() -> None:
+    global _n_holders
     with _lock:
-        _users -= 1
-        if not _users:
+        _n_holders -= 1
+        if not _n_holders:
             _limiter.restore_original_limits()
             _give_up_control()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    _arrive()
+    """Limit BLAS to one thread. Uses may nest, and may overlap in different threads."""
+    _acquire_limit()
     try:
         yield
     finally:
-        _leave()
+        _release_limit()
 
 
 @contextmanager
 def blas_threads_for(size: int) -> Iterator[None]:
-    """Within `one_blas_thread`, gives the threads back for matrices large enough to gain."""
-    if size < _LARGE_MATRIX:
+    """Within `one_blas_thread`, lift the limit for work on large `size` x `size` matrices."""
+    if size < _SMALLEST_THREADED_SIZE:
         yield
         return
-    _leave()
+    _release_limit()
     try:
         yield
     finally:
-        _arrive()
+        _acquire_limit()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 from dask.system import CPU_COUNT
@@ -17,13 +17,24 @@ from dask.utils import parse_bytes
 from dxnv._messages import warn
 from dxnv._version import versions
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 CLUSTER_BYTES = 2**26
 """Threads finish with less data than this sooner than a local cluster starts."""
 _CONNECT_SECONDS = 10
+"""How long a scheduler may take to answer, and so how long a wrong address goes unnoticed."""
 _WORKER_SECONDS = 60
-_DASK_TRIM_BYTES = 2**16
-# A terminal sends Ctrl-C to the workers too, but it is for the client to end them in good order.
+"""How long a scheduler may be without workers, which may still be starting."""
+_LOWEST_MEMORY_LIMIT = 400e6
+"""A worker's libraries alone take about half of this many bytes."""
+
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+"""Preloaded by workers. A terminal sends them Ctrl-C too, but the client should close them."""
+_DASK_TRIM_BYTES = 2**16
+"""dask's default `MALLOC_TRIM_THRESHOLD_`. Any other value is the user's choice, and is kept."""
+# dask's default has glibc hand every freed block back, to be faulted in again by the next task.
+# That doubles the cost of reading.
 _ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": 2**27,
     "MALLOC_MMAP_THRESHOLD_": 2**25,
@@ -32,7 +43,12 @@ _ALLOCATOR = {
 }
 
 
-def active_client() -> Any:
+_MUST_MATCH_EXACTLY = ("dxnv", "dask", "distributed")
+"""Of Python and the other packages, only the major and minor version are compared."""
+_our_versions = cache(versions)
+
+
+def active_client() -> "Client | None":
     """The client that `dask.compute` would use, or None."""
     if "distributed" not in sys.modules:
         return None
@@ -49,14 +65,14 @@ class Cluster:
     memory_limit: str | None = None
 
     def __post_init__(self) -> None:
-        if self.scheduler and self._sized:
+        if self.scheduler and self._has_local_size:
             raise ValueError(
                 "--workers and --memory-limit size a local cluster, so they do not go with "
                 "--scheduler."
             )
         if self.memory_limit is not None:
             try:
-                enough = parse_bytes(self.memory_limit) >= 400e6
+                enough = parse_bytes(self.memory_limit) >= _LOWEST_MEMORY_LIMIT
             except ValueError:
                 enough = False
             if not enough:
@@ -66,26 +82,33 @@ class Cluster:
                 )
 
     @property
-    def _sized(self) -> bool:
+    def _has_local_size(self) -> bool:
         return self.workers is not None or self.memory_limit is not None
 
     @property
     def address(self) -> str | None:
-        """That of a running scheduler, if one is named here or in dask's configuration."""
-        configured = None if self._sized else dask.config.get("scheduler-address", None)
-        return self.scheduler or configured or None
+        """The address of the scheduler to join, if one is named here or in dask's configuration."""
+        if self.scheduler:
+            return self.scheduler
+        if self._has_local_size:
+            return None
+        return dask.config.get("scheduler-address", None) or None
 
     @contextmanager
     def connect(self, data_bytes: int) -> Iterator[str]:
-        """Make the cluster active, and describe it. Small data gets none unless one is named."""
+        """Join or start the cluster, make its client active, and yield a description of it.
+
+        Small data runs on threads, unless a cluster was asked for.
+        """
         with ExitStack() as stack:
             if address := self.address:
                 stack.enter_context(joined(address))
                 yield f"the cluster at {address}"
-            elif self._sized or data_bytes >= CLUSTER_BYTES:
+            elif self._has_local_size or data_bytes >= CLUSTER_BYTES:
                 workers = self.workers or CPU_COUNT
                 stack.enter_context(local_client(workers, self.memory_limit or "auto"))
-                yield f"a LocalCluster of {workers} worker{'s' * (workers > 1)}"
+                noun = "workers" if workers > 1 else "worker"
+                yield f"a LocalCluster of {workers} {noun}"
             else:
                 yield "threads"
 
@@ -97,8 +120,8 @@ def _connection_hint(address: str, error: Exception) -> str:
 
 
 @contextmanager
-def joined(address: str) -> Iterator[Any]:
-    """A client of the scheduler at `address`, once that has workers like this machine."""
+def joined(address: str) -> Iterator["Client"]:
+    """An active client of the scheduler at `address`, whose workers have been checked."""
     from distributed import Client
     from distributed.versions import VersionMismatchWarning
 
@@ -119,28 +142,27 @@ def joined(address: str) -> Iterator[Any]:
         yield client
 
 
-def check_workers(client: Any) -> None:
+def check_workers(client: "Client") -> None:
+    """Wait for a first worker, and refuse workers whose versions are incompatible with ours."""
     try:
         client.wait_for_workers(1, timeout=_WORKER_SECONDS)
     except TimeoutError as error:
         address = client.scheduler.address
         raise OSError(f"The scheduler at {address} has no workers. Start some.") from error
-    check_versions(client)
+    _check_versions(client)
 
 
 @contextmanager
-def local_client(workers: int, memory_limit: str = "auto") -> Iterator[Any]:
-    """A client of one-thread worker processes that listen on loopback alone."""
+def local_client(workers: int, memory_limit: str = "auto") -> Iterator["Client"]:
+    """A client of a new `LocalCluster` of one-thread processes, which listen on loopback alone."""
     from distributed import Client, LocalCluster
 
-    # dask's default has glibc hand every freed block back, to be faulted in again by the next
-    # task. That doubles the cost of reading.
     environment = "distributed.nanny.pre-spawn-environ"
-    untouched = dask.config.get(environment).get("MALLOC_TRIM_THRESHOLD_") == _DASK_TRIM_BYTES
-    allocator = {f"{environment}.{name}": size for name, size in _ALLOCATOR.items()}
+    is_default = dask.config.get(environment).get("MALLOC_TRIM_THRESHOLD_") == _DASK_TRIM_BYTES
+    allocator = {f"{environment}.{name}": value for name, value in _ALLOCATOR.items()}
     with (
-        dask.config.set(allocator if untouched else {}),
-        # Only a dashboard would show it, and on Python 3.11 it can freeze a worker.
+        dask.config.set(allocator if is_default else {}),
+        # Only a dashboard would show the profile, and on Python 3.11 it can freeze a worker.
         dask.config.set({"distributed.worker.profile.enabled": False}),
         LocalCluster(
             n_workers=workers,
@@ -159,27 +181,36 @@ def local_client(workers: int, memory_limit: str = "auto") -> Iterator[Any]:
         yield client
 
 
-_our_versions = cache(versions)
-_EXACT = ("dxnv", "dask", "distributed")
+def ask_all(client: "Client", function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+    """Call `function`, which must be importable, on every worker.
+
+    Returns each worker's result, or its exception, by its address.
+    """
+    return dict(client.run(_call_in_thread, function, *arguments, on_error="return"))
 
 
-async def _aside(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Slow storage would otherwise hold up the worker's event loop."""
+async def _call_in_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function` off the worker's event loop, which slow storage would otherwise hold up."""
     return await asyncio.to_thread(function, *arguments)
 
 
-def ask_all(client: Any, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-    """Each worker's answer, or its exception, by its address. `function` must be importable."""
-    return dict(client.run(_aside, function, *arguments, on_error="return"))
-
-
-def _series(version: str | None) -> list[str]:
+def _major_and_minor(version: str | None) -> list[str]:
     return (version or "").split(".")[:2]
 
 
-def check_versions(client: Any) -> None:
-    """dask only warns of a difference, and one in Python can then crash every worker."""
-    ours, differences = _our_versions(), {}
+def _versions_match(package: str, ours: str | None, theirs: str | None) -> bool:
+    if package in _MUST_MATCH_EXACTLY:
+        return theirs == ours
+    return _major_and_minor(theirs) == _major_and_minor(ours)
+
+
+def _check_versions(client: "Client") -> None:
+    """Refuse workers that lack a package or have another Python, dxnv or dask. Warn of the rest.
+
+    dask only warns of a difference, and one in Python can then crash every worker.
+    """
+    ours = _our_versions()
+    differences = {}
     # This sends the function's name alone, which any version of Python can read.
     for address, theirs in client.run(versions, on_error="return").items():
         if isinstance(theirs, OSError):
@@ -191,13 +222,13 @@ def check_versions(client: Any) -> None:
             )
         for name, version in ours.items():
             found = theirs.get(name)
-            if found == version or (name not in _EXACT and _series(found) == _series(version)):
+            if _versions_match(name, version, found):
                 continue
+            installed = f"{name} {found}" if found else f"no {name}"
             differences[name] = (
-                f"The worker at {address} has {f'{name} {found}' if found else f'no {name}'}, but "
-                f"this machine has {version}."
+                f"The worker at {address} has {installed}, but this machine has {version}."
             )
-            if found is None or name in (*_EXACT, "python"):
+            if found is None or name in (*_MUST_MATCH_EXACTLY, "python"):
                 raise OSError(f"{differences[name]} Install the same version on both.")
     for difference in differences.values():
         warn(f"{difference} If tasks fail, install the same version.")

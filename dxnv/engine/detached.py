@@ -7,21 +7,24 @@ it ended. A job must therefore be safe to repeat, and keep its state in storage.
 import sys
 from collections.abc import Callable
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dxnv.engine.memory import Host, hosted_by
 
-# It starts before the tasks of jobs that are already running, and then gives its thread back.
-_PRIORITY = 100
+if TYPE_CHECKING:
+    from distributed import Client, Future, Worker
+
+_DRIVER_PRIORITY = 100
+"""A driver starts before the tasks of jobs that are already running, and then frees its thread."""
 
 
-def detach(client: Any, job: Callable[..., None], *arguments: str, name: str) -> Any:
-    """Start `job`, which must be importable. Dropping the returned future does not stop it."""
+def detach(client: "Client", job: Callable[..., None], *arguments: str, name: str) -> "Future":
+    """Start `job`, which must be importable, on a worker. Dropping the future does not stop it."""
     from distributed import fire_and_forget
 
     # By name, so that no event loop waits for its imports, and the scheduler needs none of them.
-    place = f"{job.__module__}:{job.__qualname__}"
-    future = client.submit(_drive, place, *arguments, key=name, priority=_PRIORITY)
+    import_name = f"{job.__module__}:{job.__qualname__}"
+    future = client.submit(_drive, import_name, *arguments, key=name, priority=_DRIVER_PRIORITY)
     fire_and_forget(future)
     return future
 
@@ -33,26 +36,32 @@ def is_leaving() -> bool:
     return get_worker().status.name in ("closing", "closed", "stopping", "stopped")
 
 
-def _stop_deadlocking_profiler(worker: Any) -> None:
-    """On Python 3.11, it can freeze a process in which threads start and end, as a driver's do.
+def _stop_deadlocking_profiler(worker: "Worker") -> None:
+    """Stop dask's profiler on Python 3.11.
 
-    See https://github.com/python/cpython/issues/106883.
+    There it can freeze a process in which threads start and end, as a driver's do. See
+    https://github.com/python/cpython/issues/106883.
     """
-    if sys.version_info < (3, 12) and (profiler := worker.periodic_callbacks.get("profile")):
-        worker.loop.add_callback(profiler.stop)
+    if sys.version_info < (3, 12):
+        profiler = worker.periodic_callbacks.get("profile")
+        if profiler:
+            worker.loop.add_callback(profiler.stop)
 
 
-def _drive(job: str, *arguments: str) -> None:
+def _drive(import_name: str, *arguments: str) -> None:
+    """The task that runs a job, with this worker as its driver and a client of its own."""
     from distributed import Reschedule, get_worker, worker_client
 
     worker = get_worker()
     _stop_deadlocking_profiler(worker)
     host = Host(
-        "the worker that drives it", worker.state.nthreads, worker.memory_manager.memory_limit
+        name="the worker that drives it",
+        n_threads=worker.state.nthreads,
+        memory_limit=worker.memory_manager.memory_limit,
     )
     try:
         with worker_client() as client, client.as_current(), hosted_by(host):
-            resolve_name(job)(*arguments)
+            resolve_name(import_name)(*arguments)
     except BaseException:
         if is_leaving():
             raise Reschedule from None

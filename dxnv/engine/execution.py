@@ -1,4 +1,8 @@
-"""Running tasks: tree reductions and ordered streams."""
+"""Running tasks on the active dask client or on threads: tree reductions and ordered streams.
+
+Throughout, `title` labels the progress reports, and `local=True` keeps the work in this process
+even if a client is active.
+"""
 
 import time
 import uuid
@@ -7,98 +11,136 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import dask
 from dask.callbacks import Callback
+from dask.delayed import Delayed
+from dask.typing import Key
 
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.cluster import active_client
 from dxnv.engine.memory import FAN_IN, local_threads
-from dxnv.engine.progress import checkpoint, is_heard, report
+from dxnv.engine.progress import checkpoint, has_listeners, report
 
-_DRAIN_SECONDS = 20
+if TYPE_CHECKING:
+    from distributed import Client, Future, Worker
+
+Value = TypeVar("Value")
+
 _POLL_SECONDS = 0.2
+"""How often a wait for the cluster pauses to report progress and to notice a cancellation."""
 _MOST_TICKS = 1000
+"""Bounds the tasks that only track progress, each of which is more work for the scheduler."""
+_DRAIN_SECONDS = 20
+"""Bounds how long a failure is held back for tasks that are still running."""
+_DRAIN_POLL_SECONDS = 0.05
+"""How often the workers are asked, meanwhile, whether those tasks have ended."""
+_ITEMS_AHEAD_PER_THREAD = 3
+"""`in_order` keeps this many items under way. More keep workers busier, but hold more memory."""
+_WAVE_TASKS_PER_THREAD = 2
+"""`stream` runs this many tasks in one wave, and holds all their results."""
+_BATCHES_PER_THREAD = 4
+"""`in_batches` aims at this many tasks. More even out the load, but add overhead."""
 
 
-def constant(value: Any) -> Any:
-    """A key that puts `value` in the graph once. Unlike scattered data, it outlives any worker."""
-    return dask.delayed(_Sealed(value), name=f"constant-{uuid.uuid4().hex}", traverse=False)
+class Sealed(Generic[Value]):
+    """A wrapper that keeps dask from looking inside `value`, as in a dataclass or a callable."""
 
-
-class _Sealed:
-    """Keeps dask from looking inside a value, which it would do for dataclasses and callables."""
-
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Value) -> None:
         self.value = value
 
 
-def apply(function: _Sealed, *arguments: Any) -> Any:
-    """Calls a `constant` function within a task."""
+def constant(value: Any) -> Delayed:
+    """Put `value` in the task graph once, for many tasks to share. They receive it `Sealed`.
+
+    Unlike scattered data, it outlives any worker.
+    """
+    return dask.delayed(Sealed(value), name=f"constant-{uuid.uuid4().hex}", traverse=False)
+
+
+def apply(function: Sealed[Callable[..., Any]], *arguments: Any) -> Any:
+    """The task that calls a `constant` function, with one BLAS thread."""
     with one_blas_thread():
         return function.value(*arguments)
 
 
-def _merge(merge: _Sealed, *parts: Any) -> Any:
+def tree_reduce(
+    tasks: Sequence[Delayed],
+    merge: Callable[[Sequence[Any]], Any],
+    title: str,
+    *,
+    local: bool = False,
+) -> Any:
+    """Run `tasks`, and `merge` their results in a tree, `FAN_IN` neighbours at a time."""
+    shared_merge = constant(merge)
+    level = list(tasks)
+    tracked = level  # Progress follows the lowest level that has few enough tasks.
+    while len(level) > 1:
+        groups = [level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN)]
+        level = [
+            dask.delayed(_merge)(shared_merge, *group) if len(group) > 1 else group[0]
+            for group in groups
+        ]
+        if len(tracked) > _MOST_TICKS:
+            tracked = level
+    report(title, 0, len(tasks))
+    root = level[0]
+    client = _client(local)
+    if client is None:
+        return _compute_here(root, tasks, title, scheduler="threads" if local else None)
+    with _explaining_cluster_failures():
+        return _compute_on_cluster(
+            client, root, tasks, tracked=tracked if has_listeners() else [], title=title
+        )
+
+
+def _merge(merge: Sealed[Callable[..., Any]], *parts: Any) -> Any:
     return apply(merge, parts)
 
 
-def _tick(result: Any) -> None:
-    """Shows that a block is done, without the client holding on to its result."""
-
-
-def tree_reduce(
-    tasks: Sequence[Any], merge: Callable[[Sequence[Any]], Any], title: str, *, local: bool = False
+def _compute_here(
+    root: Delayed, tasks: Sequence[Delayed], title: str, *, scheduler: str | None
 ) -> Any:
-    """Merge the results of delayed `tasks`, neighbours first. `local` keeps them off a cluster."""
-    level, merger, ticked = list(tasks), constant(merge), list(tasks)
-    while len(level) > 1:
-        groups = [level[at : at + FAN_IN] for at in range(0, len(level), FAN_IN)]
-        level = [
-            dask.delayed(_merge)(merger, *group) if len(group) > 1 else group[0] for group in groups
-        ]
-        ticked = level if len(ticked) > _MOST_TICKS else ticked
-    report(title, 0, len(tasks))
-    client = None if local else active_client()
-    if client is None:
-        return _compute_here(level[0], tasks, title, "threads" if local else None)
-    with _losses_explained():
-        return _compute_there(client, level[0], tasks, ticked if is_heard() else [], title)
+    """Compute `root` without a cluster. Progress is the number of `tasks` that are done."""
+    keys = {task.key for task in tasks}
+    done = set()
 
-
-def _compute_here(root: Any, tasks: Sequence[Any], title: str, scheduler: str | None) -> Any:
-    keys, done = {task.key for task in tasks}, set()
-
-    def count(key: Any, *_: Any) -> None:
+    def count(key: Key, *_: Any) -> None:
         if key in keys:
             done.add(key)
             report(title, len(done), len(keys))
 
-    options = {"callbacks": [Callback(posttask=count)._callback]} if is_heard() else {}
+    options = {"callbacks": [Callback(posttask=count)._callback]} if has_listeners() else {}
     # Leaving the pool waits for running tasks, so that none writes after a failure's clean-up.
     with ThreadPoolExecutor(local_threads()) as pool:
         return root.compute(scheduler=scheduler, optimize_graph=False, pool=pool, **options)
 
 
-def _compute_there(
-    client: Any, root: Any, tasks: Sequence[Any], ticked: Sequence[Any], title: str
+def _compute_on_cluster(
+    client: "Client",
+    root: Delayed,
+    tasks: Sequence[Delayed],
+    *,
+    tracked: Sequence[Delayed],
+    title: str,
 ) -> Any:
-    """Progress is the share of `ticked` that is done."""
-    ticks = [dask.delayed(_tick)(task) for task in ticked]
-    (result, *ticks), told = client.compute([root, *ticks], optimize_graph=False), 0
+    """Compute `root` on a cluster. Progress is the share of `tracked` that is done."""
+    tick_tasks = [dask.delayed(_tick)(task) for task in tracked]
+    result, *ticks = client.compute([root, *tick_tasks], optimize_graph=False)
+    reported = 0
     try:
-        while not _ends_soon(result):
-            done = (
-                len(tasks) * sum(tick.status == "finished" for tick in ticks) // (len(ticks) or 1)
-            )
-            if told < done < len(tasks):
-                report(title, told := done, len(tasks))
+        while not _poll(result):
+            n_finished = sum(tick.status == "finished" for tick in ticks)
+            done = len(tasks) * n_finished // max(len(ticks), 1)
+            if reported < done < len(tasks):
+                reported = done
+                report(title, done, len(tasks))
         value = result.result()
         report(title, len(tasks), len(tasks))
         return value
     finally:
-        failed = result.status != "finished"
+        failed = result.status != "finished"  # Read before cancelling changes the status.
         if client.status == "running":
             with suppress(OSError):
                 # The scheduler logs every cancelled key, so finished ticks are only released.
@@ -108,153 +150,192 @@ def _compute_there(
                     _drain(client, {task.key for task in tasks})
 
 
-def _ends_soon(future: Any) -> bool:
+def _tick(result: Any) -> None:
+    """An empty task that shows that another is done, without the client holding on to `result`."""
+
+
+def _poll(future: "Future") -> bool:
+    """Wait briefly for `future`, and return whether it has ended. dask repeats a "lost" one."""
     checkpoint()
     with suppress(TimeoutError):
         future.exception(timeout=_POLL_SECONDS)
     return bool(future.status not in ("pending", "lost"))
 
 
-def _release(futures: Iterable[Any]) -> None:
-    """A wait that times out leaves its future in a cycle, which an idle process never collects."""
+def _release(futures: Iterable["Future"]) -> None:
+    """Free the futures' results on the cluster, without relying on the garbage collector.
+
+    A wait that times out leaves its future in a cycle, which an idle process never collects.
+    """
     for future in futures:
         future.release()
 
 
-def _next_result(futures: deque[Any]) -> Any:
-    """That of the first future, which then leaves the queue and the cluster."""
-    while not _ends_soon(futures[0]):
-        pass
-    value = futures[0].result()
-    _release([futures.popleft()])
-    return value
+def _drain(client: "Client", keys: set[Key]) -> None:
+    """Wait until no worker is running any of these tasks.
 
-
-@contextmanager
-def _queue() -> Iterator[deque[Any]]:
-    """For futures. Those that are still in it at the end are given up."""
-    futures: deque[Any] = deque()
-    try:
-        with _losses_explained():
-            yield futures
-    finally:
-        _release(futures)
-
-
-def _is_running(keys: set[Any], dask_worker: Any) -> bool:
-    return any(task.key in keys for task in dask_worker.state.executing)
-
-
-def _drain(client: Any, keys: set[Any]) -> None:
-    """Cancelling stops no running task, and one that wrote later would undo the clean-up."""
+    Cancelling stops no running task, and one that wrote later would undo the caller's clean-up.
+    """
     deadline = time.monotonic() + _DRAIN_SECONDS
     while any(client.run(_is_running, keys, on_error="ignore").values()):
         if time.monotonic() > deadline:
             return
-        time.sleep(0.05)
+        time.sleep(_DRAIN_POLL_SECONDS)
+
+
+def _is_running(keys: set[Key], dask_worker: "Worker") -> bool:
+    return any(task.key in keys for task in dask_worker.state.executing)
 
 
 def listed(function: Callable[[Any], Any], item: Any) -> list[Any]:
+    """`function(item)` in a list of one, for `chained` to merge."""
     return [function(item)]
 
 
 def chained(parts: Sequence[list[Any]]) -> list[Any]:
+    """The lists end to end: the merge with which `tree_reduce` keeps every result."""
     return [result for part in parts for result in part]
+
+
+def delayed_calls(function: Callable[[int], Any], count: int) -> list[Delayed]:
+    """Tasks for `function(0)` to `function(count - 1)`, which share one copy of `function`."""
+    shared = constant(function)
+    return [dask.delayed(apply)(shared, number) for number in range(count)]
 
 
 def collect(
     function: Callable[[int], Any], count: int, title: str, *, local: bool = False
 ) -> list[Any]:
-    """`function(0)` to `function(count - 1)`, as tasks. `local` keeps them off a cluster."""
+    """The results of `function(0)` to `function(count - 1)`, computed in parallel."""
     if count == 1 and local:
         return [function(0)]
     tasks = delayed_calls(partial(listed, function), count)
     return tree_reduce(tasks, chained, title, local=local) if tasks else []
 
 
-def delayed_calls(function: Callable[[int], Any], count: int) -> list[Any]:
-    shared = constant(function)
-    return [dask.delayed(apply)(shared, number) for number in range(count)]
+class Batched(Protocol):
+    """Numbered jobs of three steps. Any number of batches must give the same result."""
+
+    def prepare(self, number: int) -> Any:
+        """What all batches of job `number` share."""
+
+    def work(self, prepared: Any, batch: int, n_batches: int) -> Any:
+        """The result of one of the job's `n_batches` batches."""
+
+    def finish(self, number: int, prepared: Any, results: Sequence[Any]) -> Any:
+        """The job's result, from those of its batches in order."""
+
+
+def in_batches(steps: Batched, count: int, title: str, *, local: bool = False) -> list[Any]:
+    """The results of `count` jobs. If they are too few to fill the cores, each is split up."""
+    n_batches = _BATCHES_PER_THREAD * _count_threads(_client(local)) // count
+    if n_batches < 2:
+        return collect(partial(_run_in_one_batch, steps), count, title, local=local)
+    step = partial(dask.delayed(_call_method), constant(steps))
+    tasks = []
+    for number in range(count):
+        prepared = step("prepare", number)
+        results = [step("work", prepared, batch, n_batches) for batch in range(n_batches)]
+        finished = step("finish", number, prepared, results)
+        tasks.append(dask.delayed(list)([finished]))
+    return tree_reduce(tasks, chained, title, local=local)
+
+
+def _run_in_one_batch(steps: Batched, number: int) -> Any:
+    prepared = steps.prepare(number)
+    return steps.finish(number, prepared, [steps.work(prepared, 0, 1)])
+
+
+def _call_method(steps: Sealed[Batched], name: str, *arguments: Any) -> Any:
+    with one_blas_thread():
+        return getattr(steps.value, name)(*arguments)
+
+
+def stream(tasks: Sequence[Delayed], title: str, *, local: bool = False) -> Iterator[Any]:
+    """Yield the results of `tasks` in order. They run in waves, so only a few are in memory."""
+    client = _client(local)
+    wave_size = _WAVE_TASKS_PER_THREAD * _count_threads(client)
+    report(title, 0, len(tasks))
+    for start in range(0, len(tasks), wave_size):
+        wave = tasks[start : start + wave_size]
+        with _future_queue() as futures:
+            if client:
+                futures.extend(client.compute(wave))
+                results = [_pop_result(futures) for _ in wave]
+            else:
+                results = dask.compute(*wave, scheduler="threads" if local else None)
+        yield from results
+        report(title, start + len(results), len(tasks))
 
 
 def in_order(
     function: Callable[[Any], Any], items: Iterable[Any], title: str, *, local: bool = False
 ) -> Iterator[Any]:
-    """`map`, on the active client if there is one, with only a few items under way at a time."""
-    client, done = None if local else active_client(), 0
+    """`map(function, items)`, on the active client if there is one, and else in this thread.
+
+    Only a few items are under way at a time, so `items` may be too many for memory.
+    """
+    client = _client(local)
+    done = 0
     report(title, 0, 0)
-    for result in _ahead(client, function, items) if client else map(function, items):
+    # In a variable, the generator and its futures would live as long as an error's traceback.
+    for result in _map_on_cluster(client, function, items) if client else map(function, items):
         yield result
-        report(title, done := done + 1, 0)
+        done += 1
+        report(title, done, 0)
     report(title, done, done)
 
 
-def _ahead(client: Any, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    most = 3 * _threads(client)
-    with _queue() as futures:
+def _map_on_cluster(
+    client: "Client", function: Callable[[Any], Any], items: Iterable[Any]
+) -> Iterator[Any]:
+    most_ahead = _ITEMS_AHEAD_PER_THREAD * _count_threads(client)
+    with _future_queue() as futures:
         for item in items:
             futures.append(client.submit(partial(function, item), pure=False))
-            if len(futures) > most:
-                yield _next_result(futures)
+            if len(futures) > most_ahead:
+                yield _pop_result(futures)
         while futures:
-            yield _next_result(futures)
-
-
-class Batched(Protocol):
-    """Jobs whose middle step can be cut into any number of batches, with the same result."""
-
-    def prepare(self, number: int) -> Any: ...
-
-    def work(self, prepared: Any, batch: int, n_batches: int) -> Any: ...
-
-    def finish(self, number: int, prepared: Any, results: Sequence[Any]) -> Any: ...
-
-
-def _step(steps: _Sealed, name: str, *arguments: Any) -> Any:
-    return apply(_Sealed(getattr(steps.value, name)), *arguments)
-
-
-def _whole(steps: Batched, number: int) -> Any:
-    prepared = steps.prepare(number)
-    return steps.finish(number, prepared, [steps.work(prepared, 0, 1)])
-
-
-def in_batches(steps: Batched, count: int, title: str, *, local: bool = False) -> list[Any]:
-    """The results of `count` jobs. If those are too few to fill the cores, each is shared out."""
-    n_batches = 4 * _threads(None if local else active_client()) // count
-    if n_batches < 2:
-        return collect(partial(_whole, steps), count, title, local=local)
-    step, tasks = partial(dask.delayed(_step), constant(steps)), []
-    for number in range(count):
-        prepared = step("prepare", number)
-        results = [step("work", prepared, batch, n_batches) for batch in range(n_batches)]
-        tasks.append(dask.delayed(list)([step("finish", number, prepared, results)]))
-    return tree_reduce(tasks, chained, title, local=local)
-
-
-def _threads(client: Any) -> int:
-    return max(sum(client.nthreads().values()) if client else local_threads(), 1)
-
-
-def stream(tasks: Sequence[Any], title: str, *, local: bool = False) -> Iterator[Any]:
-    """The results of delayed `tasks` in order, with only a few in memory at a time."""
-    client = None if local else active_client()
-    wave = 2 * _threads(client)
-    report(title, 0, len(tasks))
-    for at in range(0, len(tasks), wave):
-        batch = tasks[at : at + wave]
-        with _queue() as futures:
-            if client:
-                futures.extend(client.compute(batch))
-                results = [_next_result(futures) for _ in batch]
-            else:
-                results = dask.compute(*batch, scheduler="threads" if local else None)
-        yield from results
-        report(title, at + len(results), len(tasks))
+            yield _pop_result(futures)
 
 
 @contextmanager
-def _losses_explained() -> Iterator[None]:
+def _future_queue() -> Iterator[deque["Future"]]:
+    """An empty queue for futures. Those that are still in it at the end are released."""
+    futures: deque[Future] = deque()
+    try:
+        with _explaining_cluster_failures():
+            yield futures
+    finally:
+        _release(futures)
+
+
+def _pop_result(futures: deque["Future"]) -> Any:
+    """Wait for the first future's result, and then remove it from the queue and the cluster."""
+    while not _poll(futures[0]):
+        pass
+    # If this raises, the future is still in the queue, which releases it.
+    value = futures[0].result()
+    _release([futures.popleft()])
+    return value
+
+
+def _client(local: bool) -> "Client | None":
+    return None if local else active_client()
+
+
+def _count_threads(client: "Client | None") -> int:
+    """How many tasks can run at once, on the cluster or, without a `client`, in this process."""
+    n_threads = sum(client.nthreads().values()) if client else local_threads()
+    return max(n_threads, 1)
+
+
+@contextmanager
+def _explaining_cluster_failures() -> Iterator[None]:
+    """Reword dask's errors for dead workers and lost connections.
+
+    They are matched by name, so that `distributed` need not be imported.
+    """
     try:
         yield
     except Exception as error:

@@ -8,15 +8,18 @@ import dask.array as da
 import numpy as np
 
 from dxnv.engine.arrays import BLOCK_BYTES, from_unsized_blocks, is_dask_frame
-from dxnv.engine.execution import apply, constant, stream
+from dxnv.engine.execution import Sealed, apply, constant, stream
 from dxnv.formats.columns.feature_encoding import Alignment, Encoding
 from dxnv.formats.tables.dataframes import FrameEncoder, distinct_values, is_numeric, learn_encoding
-from dxnv.numerics.matrices import float_type
+from dxnv.numerics.matrices import Array, float_type
+
+_MOST_WIDENING = 2
+"""If realigning makes rows over this many times as wide, blocks are first cut to `BLOCK_BYTES`."""
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """Lazy features, with the encoding that made them from the columns of `name`."""
+    """Lazy features `X`, with the encoding that made them from the columns of the input `name`."""
 
     X: Any
     encoding: Encoding
@@ -24,15 +27,21 @@ class Encoded:
 
 
 def encoding_of(frame: Any, name: str) -> Encoding:
-    """A dask frame costs one pass, unless all its columns are numbers."""
-    form = frame._meta if is_dask_frame(frame) else frame
-    if form is frame or all(map(is_numeric, form.dtypes)):
-        return learn_encoding(form, [distinct_values(form)], name)
+    """Learn how the columns of a pandas or dask frame become features. `name` is for errors.
+
+    A dask frame costs one pass, to find its categories, unless all its columns are numbers.
+    """
+    if not is_dask_frame(frame):
+        return learn_encoding(frame, [distinct_values(frame)], name)
+    empty = frame._meta
+    if all(map(is_numeric, empty.dtypes)):
+        return learn_encoding(empty, [distinct_values(empty)], name)
     tasks = [dask.delayed(distinct_values)(partition) for partition in frame.to_delayed()]
-    return learn_encoding(form, stream(tasks, "Finding categories"), name)
+    return learn_encoding(empty, stream(tasks, "Finding categories"), name)
 
 
-def encoded_frame(frame: Any, encoding: Encoding, name: str) -> Any:
+def encoded_frame(frame: Any, encoding: Encoding, name: str) -> Array | da.Array:
+    """The frame's features, (n_rows, encoding.width). Those of a dask frame are lazy."""
     if not is_dask_frame(frame):
         return FrameEncoder.of(frame, encoding, name)(frame)
     encoder = FrameEncoder.of(frame._meta, encoding, name)
@@ -41,17 +50,21 @@ def encoded_frame(frame: Any, encoding: Encoding, name: str) -> Any:
     return from_unsized_blocks(tasks, (encoding.width,), encoder.dtype)
 
 
-def _realign(alignment: Any, X: Any) -> Any:
+def _realign(alignment: Sealed[Alignment], X: Array) -> Array:
     return alignment.value(X.astype(float_type(X.dtype), copy=False))
 
 
 def realigned(X: da.Array, given: Encoding, wanted: Encoding, name: str) -> da.Array:
-    if [one.features for one in given.columns] == [one.features for one in wanted.columns]:
+    """`X`, whose features follow the encoding `given`, with those of `wanted`, matched by name."""
+    given_features = [column.features for column in given.columns]
+    wanted_features = [column.features for column in wanted.columns]
+    if given_features == wanted_features:
         return X
-    shared, dtype = constant(Alignment.of(given, wanted, name)), float_type(X.dtype)
-    most = max(BLOCK_BYTES // (dtype.itemsize * wanted.width), 1)
-    if wanted.width > 2 * given.width and max(X.chunks[0]) > most:
-        X = X.rechunk({0: most})
+    shared = constant(Alignment.of(given, wanted, name))
+    dtype = float_type(X.dtype)
+    most_rows = max(BLOCK_BYTES // (dtype.itemsize * wanted.width), 1)
+    if wanted.width > _MOST_WIDENING * given.width and max(X.chunks[0]) > most_rows:
+        X = X.rechunk({0: most_rows})
     return da.map_blocks(
         _realign, shared, X, chunks=(X.chunks[0], (wanted.width,)), meta=np.empty((0, 0), dtype)
     )

@@ -1,4 +1,4 @@
-"""The collection of graphs that users hold."""
+"""`Graphs`, the public collection of graphs, and conversions to it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +13,10 @@ from dxnv.numerics.graph_arrays import GraphArrays, cuts, hashed, running
 from dxnv.numerics.matrices import Array
 
 BLOCK_SIZE = 2**21
-"""The nodes and edge ends in one task's graphs."""
+"""The nodes and edge ends in one block of graphs, which bounds the memory of a task or a read."""
+
+_Item = tuple[int, Any, dict[str, Any]]
+"""A networkx node or edge: the number of its graph, its key, and its attributes."""
 
 
 class Graphs:
@@ -55,28 +58,32 @@ class Graphs:
         edge_labels: Any = None,
         target: Any = None,
     ) -> None:
-        indices = _whole(indices, "indices")
-        indptr = _rising(indptr, "indptr", len(indices))
+        indices = _checked_integers(indices, "indices")
+        indptr = _checked_offsets(indptr, "indptr", last=len(indices))
         n_nodes = len(indptr) - 1
-        offsets = _rising([0, n_nodes] if offsets is None else offsets, "offsets", n_nodes)
+        if offsets is None:
+            offsets = [0, n_nodes]
+        offsets = _checked_offsets(offsets, "offsets", last=n_nodes)
         ends = np.column_stack([np.repeat(np.arange(n_nodes), np.diff(indptr)), indices])
-        homes = np.searchsorted(offsets, ends, side="right")
-        if (astray := homes[:, 0] != homes[:, 1]).any():
-            node, other = ends[astray.argmax()]
-            raise ValueError(f"Node {node} has an edge to {other}, which is not in its graph.")
-        labels = _hashes(node_labels, n_nodes, "node"), _hashes(edge_labels, len(indices), "edge")
-        self._hold(GraphArrays.from_edges(offsets, ends, *labels), target)
+        _check_edges_stay_in_their_graphs(ends, offsets)
+        node_hashes = _hashed_labels(node_labels, n_nodes, "node")
+        edge_hashes = _hashed_labels(edge_labels, len(indices), "edge")
+        self._set_arrays(GraphArrays.from_edges(offsets, ends, node_hashes, edge_hashes), target)
 
-    def _hold(self, arrays: GraphArrays, target: Any, node_ids: Any = None) -> None:
-        self._arrays, self._span, self._node_ids = arrays, range(len(arrays)), node_ids
+    def _set_arrays(self, arrays: GraphArrays, target: Any, node_ids: Any = None) -> None:
+        # A slice shares all of these with its parent, but has a narrower `_span` of graph numbers.
+        self._arrays = arrays
+        self._span = range(len(arrays))
+        self._node_ids = node_ids
         self._target = target if target is None or self._lazy else np.asanyarray(target)
         if target is not None and self._target.shape[:1] != (len(arrays),):
             raise ValueError(f"target has shape {self._target.shape}, for {len(arrays)} graphs.")
 
     @classmethod
     def _of(cls, arrays: GraphArrays, target: Any = None, node_ids: Any = None) -> "Graphs":
+        """Wrap arrays, or readers of stored ones, without the constructor's checks."""
         graphs = cls.__new__(cls)
-        graphs._hold(arrays, target, node_ids)
+        graphs._set_arrays(arrays, target, node_ids)
         return graphs
 
     @classmethod
@@ -92,21 +99,28 @@ class Graphs:
 
         Nodes are unlabelled if `node_label` is None, or if it is "label" and no node has that.
         """
-        sizes, ends, nodes, edges = (list[Any]() for _ in range(4))
-        for graph in [graphs] if hasattr(graphs, "adj") else graphs:
-            if not hasattr(graph, "adj"):
+        if _is_networkx(graphs):
+            graphs = [graphs]
+        sizes: list[int] = []
+        ends: list[tuple[int, int]] = []
+        nodes: list[_Item] = []
+        edges: list[_Item] = []
+        for number, graph in enumerate(graphs):
+            if not _is_networkx(graph):
                 raise ValueError(f"Expected networkx graphs, but got a {type(graph).__name__}.")
-            numbers = {node: at for at, node in enumerate(graph, start=len(nodes))}
-            nodes += ((len(sizes), node, data) for node, data in graph.nodes(data=True))
+            node_numbers = {node: at for at, node in enumerate(graph, start=len(nodes))}
+            nodes.extend((number, node, data) for node, data in graph.nodes(data=True))
             for first, second, data in graph.edges(data=True):
-                ends.append((numbers[first], numbers[second]))
-                edges.append((len(sizes), (first, second), data))
-            sizes.append(len(numbers))
-        if node_label == "label" and not any("label" in data for *_, data in nodes):
+                ends.append((node_numbers[first], node_numbers[second]))
+                edges.append((number, (first, second), data))
+            sizes.append(len(node_numbers))
+        if node_label == "label" and not any("label" in data for _, _, data in nodes):
             node_label = None
-        labels = _attribute(nodes, node_label, "Node"), _attribute(edges, edge_label, "Edge")
+        node_hashes = _hashed_attribute(nodes, node_label, "Node")
+        edge_hashes = _hashed_attribute(edges, edge_label, "Edge")
         pairs = np.array(ends, dtype=np.int64).reshape(-1, 2)
-        return cls._of(GraphArrays.from_edges(running(sizes), pairs, *labels), target)
+        arrays = GraphArrays.from_edges(running(sizes), pairs, node_hashes, edge_hashes)
+        return cls._of(arrays, target)
 
     @classmethod
     def from_smiles(cls, strings: Iterable[str], *, target: Any = None) -> "Graphs":
@@ -115,7 +129,7 @@ class Graphs:
         A string that cannot be parsed is reported, and keeps its place as a graph without nodes.
         """
         texts = [strings] if isinstance(strings, str) else list(strings)
-        batches = [texts[top : top + BATCH_ROWS] for top in range(0, len(texts), BATCH_ROWS)]
+        batches = [texts[start : start + BATCH_ROWS] for start in range(0, len(texts), BATCH_ROWS)]
         parsed = in_order(parse_smiles, batches or [[]], "Parsing", local=len(batches) < 2)
         arrays = GraphArrays.join(list(parsed))
         places = [f"row {at} ({texts[at]!r})" for at in np.flatnonzero(~arrays.valid)]
@@ -124,6 +138,7 @@ class Graphs:
 
     @property
     def _lazy(self) -> bool:
+        """Whether the graphs are in a store, so that `_arrays` holds readers."""
         return not isinstance(self._arrays.offsets, np.ndarray)
 
     def __len__(self) -> int:
@@ -131,7 +146,7 @@ class Graphs:
 
     @property
     def shape(self) -> tuple[int]:
-        """With this, scikit-learn's splitters index many graphs at once."""
+        """`(n_graphs,)`. With this, scikit-learn's splitters index many graphs at once."""
         return (len(self),)
 
     @property
@@ -144,38 +159,44 @@ class Graphs:
 
     @property
     def node_ids(self) -> Array | None:
-        nodes = self._between(self._arrays.offsets)
+        nodes = self._range_in(self._arrays.offsets)
         return None if self._node_ids is None else self._node_ids[nodes.start : nodes.stop]
 
-    def _between(self, offsets: Any) -> range:
-        return range(*(int(offsets[at : at + 1][0]) for at in (self._span.start, self._span.stop)))
+    def _range_in(self, offsets: Any) -> range:
+        """The numbers of these graphs' nodes, or edge ends, according to their `offsets`."""
+        first, last = self._span.start, self._span.stop
+        return range(int(offsets[first : first + 1][0]), int(offsets[last : last + 1][0]))
 
     @property
     def n_nodes(self) -> int:
-        return len(self._between(self._arrays.offsets))
+        return len(self._range_in(self._arrays.offsets))
 
     @property
     def n_edge_ends(self) -> int:
-        return len(self._between(self._arrays.edge_offsets))
+        return len(self._range_in(self._arrays.edge_offsets))
 
     @property
     def has_edge_labels(self) -> bool:
         return self._arrays.edge_labels is not None
 
     def __repr__(self) -> str:
-        return f"<Graphs: {len(self):,} with {self.n_nodes:,} nodes{', stored' * self._lazy}>"
+        stored = ", stored" if self._lazy else ""
+        return f"<Graphs: {len(self):,} with {self.n_nodes:,} nodes{stored}>"
 
     def __iter__(self) -> Iterator["Graphs"]:
+        # Indexing with an array reads a whole block at once, where slices would each read alone.
         for span in self._blocks(BLOCK_SIZE):
             block = self[np.array(span) - self._span.start]
             yield from (block[at] for at in range(len(block)))
 
     def __getitem__(self, key: Any) -> "Graphs":
-        key = key[0] if isinstance(key, tuple) and key[1:] in ((), (...,)) else key
+        if isinstance(key, tuple) and key[1:] in ((), (...,)):
+            key = key[0]  # scikit-learn indexes with `[key, ...]`.
         if isinstance(key, int | np.integer):
             at = range(len(self))[key]
             key = slice(at, at + 1)
-        if isinstance(key, slice) and (span := self._span[key]).step == 1:
+        if isinstance(key, slice) and self._span[key].step == 1:
+            span = self._span[key]
             view = self._of(self._arrays, self._target, self._node_ids)
             view._span = range(span.start, max(span.start, span.stop))
             return view
@@ -184,35 +205,43 @@ class Graphs:
         return self._of(self._take(chosen), None if target is None else target[key])
 
     def _take(self, chosen: Array) -> GraphArrays:
+        """The `chosen` graphs, in memory. Of a store, only the blocks that hold any are read."""
         if not self._lazy:
             return self._arrays.take(chosen)
         order = np.argsort(chosen)
-        ranked, parts = chosen[order], [self._arrays.span(0, 0)]
+        ascending = chosen[order]
+        parts = [self._arrays.span(0, 0)]  # So that there is a part even if nothing is chosen.
         for span in self._blocks(BLOCK_SIZE):
-            if (wanted := ranked[slice(*np.searchsorted(ranked, [span.start, span.stop]))]).size:
+            start, stop = np.searchsorted(ascending, [span.start, span.stop])
+            wanted = ascending[start:stop]
+            if wanted.size:
                 parts.append(self._arrays.span(span.start, span.stop).take(wanted - span.start))
         return GraphArrays.join(parts).take(np.argsort(order))
 
     def _blocks(self, most: int) -> list[range]:
-        """Runs of graphs, numbered as in `_arrays`, with at most `most` nodes and edge ends."""
-        edges = cuts(self._arrays.sizes, self._span.start, self._span.stop, most)
-        return [range(*pair) for pair in pairwise(edges)] or [self._span]
+        """Runs of graphs, numbered as in `_arrays`, with at most `most` nodes and edge ends.
+
+        A larger graph is a run on its own.
+        """
+        bounds = cuts(self._arrays.sizes, self._span.start, self._span.stop, most)
+        return [range(start, stop) for start, stop in pairwise(bounds)] or [self._span]
 
     def _source(self, *, edge_labels: bool) -> GraphArrays:
+        """All of `_arrays`, not just `_span`, with or without the edge labels."""
         if edge_labels and not self.has_edge_labels:
             raise ValueError("edge_labels=True, but these graphs have no edge labels.")
         return self._arrays if edge_labels else replace(self._arrays, edge_labels=None)
 
 
 def as_graphs(graphs: Any) -> Graphs:
-    """Also takes a list of `Graphs`, or networkx graphs with their labels in "label"."""
+    """`Graphs` from `Graphs`, a list of them, or networkx graphs with their labels in "label"."""
     if isinstance(graphs, Graphs):
         return graphs
-    listed = isinstance(graphs, Sequence) and not isinstance(graphs, str)
-    if listed and all(isinstance(part, Graphs) for part in graphs):
+    is_list = isinstance(graphs, Sequence) and not isinstance(graphs, str)
+    if is_list and all(isinstance(part, Graphs) for part in graphs):
         spans = [part._arrays.span(part._span.start, part._span.stop) for part in graphs]
         return Graphs._of(GraphArrays.join(spans))
-    if hasattr(graphs, "adj") or (listed and all(hasattr(part, "adj") for part in graphs)):
+    if _is_networkx(graphs) or (is_list and all(map(_is_networkx, graphs))):
         return Graphs.from_networkx(graphs)
     found = "rows" if hasattr(graphs, "encoding") else f"a {type(graphs).__name__}"
     raise ValueError(
@@ -221,30 +250,45 @@ def as_graphs(graphs: Any) -> Graphs:
     )
 
 
-def _whole(values: Any, name: str) -> Array:
+def _is_networkx(graph: Any) -> bool:
+    return hasattr(graph, "adj")
+
+
+def _checked_integers(values: Any, name: str) -> Array:
     values = np.asarray(values)
     if values.ndim != 1 or (values.size and values.dtype.kind not in "iu"):
         raise ValueError(f"{name} must be a 1d array of integers.")
     return values.astype(np.int64)
 
 
-def _rising(values: Any, name: str, last: int) -> Array:
-    values = _whole(values, name)
-    if not values.size or values[0] or values[-1] != last or (np.diff(values) < 0).any():
+def _checked_offsets(values: Any, name: str, last: int) -> Array:
+    values = _checked_integers(values, name)
+    if not values.size or values[0] != 0 or values[-1] != last or (np.diff(values) < 0).any():
         raise ValueError(f"{name} must rise from 0 to {last}.")
     return values
 
 
-def _hashes(labels: Any, count: int, kind: str) -> Array | None:
-    if labels is not None and len(labels) != count:
+def _check_edges_stay_in_their_graphs(ends: Array, offsets: Array) -> None:
+    """Refuse an edge between two graphs. `ends` is (n_edges, 2)."""
+    graph_of_end = np.searchsorted(offsets, ends, side="right")
+    crossing = graph_of_end[:, 0] != graph_of_end[:, 1]
+    if crossing.any():
+        node, other = ends[crossing.argmax()]
+        raise ValueError(f"Node {node} has an edge to {other}, which is not in its graph.")
+
+
+def _hashed_labels(labels: Any, count: int, kind: str) -> Array | None:
+    if labels is None:
+        return None
+    if len(labels) != count:
         raise ValueError(f"{kind}_labels has {len(labels)} entries, where {count} are needed.")
-    return None if labels is None else hashed(labels)
+    return hashed(labels)
 
 
-def _attribute(items: list[Any], name: str | None, kind: str) -> Array | None:
+def _hashed_attribute(items: list[_Item], name: str | None, kind: str) -> Array | None:
     if name is None:
         return None
-    for graph, item, data in items:
+    for graph, key, data in items:
         if name not in data:
-            raise ValueError(f"{kind} {item!r} of graph {graph} has no attribute {name!r}.")
-    return hashed(data[name] for *_, data in items)
+            raise ValueError(f"{kind} {key!r} of graph {graph} has no attribute {name!r}.")
+    return hashed(data[name] for _, _, data in items)

@@ -11,39 +11,39 @@ from dxnv.numerics.matrices import Array
 
 @dataclass(frozen=True)
 class LabelFormat:
-    """NaN, None, empty text and masked entries mark unlabelled rows, as does `unlabelled`."""
+    """How to read `y`: as class names if `classes` is true, and else as real targets.
+
+    NaN, None, empty text and masked entries mean that a row has no label. So does the value
+    `unlabelled`, such as -1, if one is given.
+    """
 
     classes: bool
     unlabelled: Any = None
 
     def read(self, y: Array, weights: Array | None, first: int = 0) -> Labels:
-        """The labels of rows `first` onwards. A row of weight zero counts as unlabelled."""
+        """Find and check the labels in `y`. A row of weight zero counts as unlabelled.
+
+        `y` is (n_rows,) or (n_rows, n_targets), and `weights` is (n_rows,). The result's positions
+        count within `y`. Errors number its rows from `first`.
+        """
         present = self._present(y)
         if present.ndim == 2:
-            if (partial := present.any(axis=1) & ~present.all(axis=1)).any():
-                raise ValueError(
-                    f"Row {first + partial.argmax()} of y has some targets but not all. "
-                    "Give it every target, or none."
-                )
+            _check_all_targets_or_none(present, first)
             present = present[:, 0]
         if weights is not None:
             weights = np.ma.filled(weights.astype(np.float64), np.nan)
-            if (wrong := present & ~((weights >= 0) & (weights < np.inf))).any():
-                raise ValueError(
-                    f"sample_weight is {weights[wrong.argmax()]} at row {first + wrong.argmax()}. "
-                    "Weights must be finite and not negative."
-                )
+            _check_weights(weights, present, first)
             present &= weights > 0
         positions = np.flatnonzero(present)
-        values = self._typed(np.ma.getdata(y)[positions], first + positions)
-        return Labels(
-            positions, values, np.ones(len(positions)) if weights is None else weights[positions]
-        )
+        values = self._converted(np.ma.getdata(y)[positions], first + positions)
+        label_weights = np.ones(len(positions)) if weights is None else weights[positions]
+        return Labels(positions, values, label_weights)
 
     def _present(self, y: Array) -> Array:
+        """A mask of `y`'s shape, which is True for the entries that are labels."""
         values = np.ma.getdata(y)
         if values.dtype.kind in "biuf":
-            present = values == values
+            present = values == values  # False for NaN.
         elif values.dtype.kind in "OSTU":
             import pandas as pd
 
@@ -51,21 +51,19 @@ class LabelFormat:
             present = ~pd.isna(values)
             present[present] = values[present] != ""
         else:
-            complex_data = " Complex data not supported." * (values.dtype.kind == "c")
+            complex_data = " Complex data not supported." if values.dtype.kind == "c" else ""
             raise ValueError(f"y must hold real numbers or text, not {y.dtype}.{complex_data}")
         if self.unlabelled is not None:
             present[present] = values[present] != self.unlabelled
         return present & ~np.ma.getmaskarray(y)
 
-    def _typed(self, values: Array, rows: Array) -> Array:
-        """Numbers, or fixed-width text: never objects, which compare slowly and store badly."""
-        if values.dtype.kind in "OT" and values.size:
-            import pandas as pd
+    def _converted(self, values: Array, rows: Array) -> Array:
+        """The labels as numbers or fixed-width text, once checked. `rows` numbers them for errors.
 
-            codes, distinct = pd.factorize(values.astype(object).ravel())
-            if len({isinstance(value, str) for value in distinct}) > 1:
-                raise ValueError("y mixes text and numbers. Give every label in one of the two.")
-            values = np.array(distinct.tolist())[codes].reshape(values.shape)
+        They are never objects, which compare slowly and store badly.
+        """
+        if values.dtype.kind in "OT" and values.size:
+            values = _from_objects(values)
         if not values.size:
             return np.empty(values.shape)
         if values.dtype.kind in "SU":
@@ -77,17 +75,54 @@ class LabelFormat:
             return values.astype(str)
         if values.dtype.kind not in "biuf":
             raise ValueError(f"Unknown label type: y holds {type(values.flat[0]).__name__}.")
-        if (infinite := np.isinf(values).reshape(len(values), -1).any(axis=1)).any():
+        infinite = np.isinf(values).reshape(len(values), -1).any(axis=1)
+        if infinite.any():
             raise ValueError(
                 f"y holds infinity at row {rows[infinite.argmax()]}. Mark a row as unlabelled "
                 "with NaN."
             )
         if not self.classes:
             return values.astype(np.float64)
-        if values.dtype.kind == "f" and (fractional := values % 1 != 0).any():
-            at = fractional.argmax()
-            raise ValueError(
-                f"Unknown label type: y is continuous ({values[at]:g} at row {rows[at]}), but a "
-                "classifier needs whole numbers or text. Use a regressor."
-            )
+        if values.dtype.kind == "f":
+            _check_whole_numbers(values, rows)
         return values
+
+
+def _from_objects(values: Array) -> Array:
+    """Objects or variable-width text, in the type that NumPy infers from the distinct values."""
+    import pandas as pd
+
+    codes, distinct = pd.factorize(values.astype(object).ravel())
+    is_text = [isinstance(value, str) for value in distinct]
+    if any(is_text) and not all(is_text):
+        raise ValueError("y mixes text and numbers. Give every label in one of the two.")
+    return np.array(distinct.tolist())[codes].reshape(values.shape)
+
+
+def _check_all_targets_or_none(present: Array, first: int) -> None:
+    partial = present.any(axis=1) & ~present.all(axis=1)
+    if partial.any():
+        raise ValueError(
+            f"Row {first + partial.argmax()} of y has some targets but not all. "
+            "Give it every target, or none."
+        )
+
+
+def _check_weights(weights: Array, present: Array, first: int) -> None:
+    """Refuse a negative, infinite or missing weight, but only on a row that has a label."""
+    wrong = present & ~((weights >= 0) & (weights < np.inf))
+    if wrong.any():
+        raise ValueError(
+            f"sample_weight is {weights[wrong.argmax()]} at row {first + wrong.argmax()}. "
+            "Weights must be finite and not negative."
+        )
+
+
+def _check_whole_numbers(values: Array, rows: Array) -> None:
+    fractional = values % 1 != 0
+    if fractional.any():
+        at = fractional.argmax()
+        raise ValueError(
+            f"Unknown label type: y is continuous ({values[at]:g} at row {rows[at]}), but a "
+            "classifier needs whole numbers or text. Use a regressor."
+        )

@@ -1,28 +1,39 @@
-"""Projecting what a pass needs, and refusing one that cannot fit."""
+"""Estimating a pass's memory before it runs, and refusing one that cannot fit.
+
+The *driver* is the process that starts the passes and solves with their results: the user's own,
+or for a detached job a worker.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
-FAN_IN = 4
-"""How many results one merge task takes."""
+if TYPE_CHECKING:
+    from distributed import Client
 
-_PROCESS_BYTES = 200 * 2**20  # Python, with dask, NumPy, numba and zarr loaded.
-_USABLE = 0.95  # A nanny ends its worker at this share of the limit.
-_ALWAYS_FITS = 2**28
+FAN_IN = 4
+"""How many results one merge task takes. More would mean fewer tasks, but more memory in each."""
+
+_PROCESS_BYTES = 200 * 2**20
+"""Python, with dask, NumPy, numba and zarr loaded."""
+_USABLE_SHARE = 0.95
+"""A nanny ends its worker at this share of the memory limit."""
+_ALWAYS_FITS_BYTES = 2**28
+"""Less than this is not checked, which spares small fits the import of `distributed`."""
 
 
 @dataclass(frozen=True)
 class MemoryEstimate:
-    """Bytes that a task uses besides its block, the size of its result, and what would cut them.
+    """The memory that a pass needs, in bytes.
 
-    `here` is for the process that drives the passes, which solves with their results.
+    `working` is what a task uses besides its block, and `result` the size of what it returns.
+    `here` is what the driver uses. `hint` tells the user how to need less, as in "lower n".
     """
 
     working: int = 0
@@ -31,18 +42,21 @@ class MemoryEstimate:
     here: int = 0
 
     def __or__(self, other: "MemoryEstimate") -> "MemoryEstimate":
-        """Enough for both, with the remedy of the larger."""
+        """An estimate that covers either pass, with the hint of the larger."""
         larger = max(self, other, key=lambda estimate: max(estimate.task_bytes(0), estimate.here))
         return MemoryEstimate(
-            max(self.working, other.working),
-            max(self.result, other.result),
-            larger.hint,
-            max(self.here, other.here),
+            working=max(self.working, other.working),
+            result=max(self.result, other.result),
+            hint=larger.hint,
+            here=max(self.here, other.here),
         )
 
     def task_bytes(self, block_bytes: int) -> int:
-        """A block is held twice while it is decoded or converted; a merge holds all its parts."""
-        return max(2 * block_bytes + self.working + self.result, (FAN_IN + 1) * self.result)
+        """The peak of one task, whether it computes a block's result or merges results."""
+        # A block is held twice while it is decoded or converted.
+        computing = 2 * block_bytes + self.working + self.result
+        merging = (FAN_IN + 1) * self.result
+        return max(computing, merging)
 
     def worker_bytes(self, block_bytes: int, n_threads: int = 1) -> int:
         """The memory limit that a worker must have."""
@@ -50,12 +64,13 @@ class MemoryEstimate:
 
 
 def limit_for(n_bytes: int) -> int:
-    return int((_PROCESS_BYTES + n_bytes) / _USABLE)
+    """The memory limit at which a worker can hold `n_bytes` of data."""
+    return int((_PROCESS_BYTES + n_bytes) / _USABLE_SHARE)
 
 
 @dataclass(frozen=True)
 class Host:
-    """The process that drives the passes. With no `memory_limit`, it has the machine's."""
+    """A worker's resources, and its name in errors. Without a limit, it has the machine's."""
 
     name: str
     n_threads: int
@@ -67,6 +82,7 @@ _host: ContextVar[Host | None] = ContextVar("host", default=None)
 
 @contextmanager
 def hosted_by(host: Host) -> Iterator[None]:
+    """Take `host` as the driver, so that its threads and memory count instead of the machine's."""
     token = _host.set(host)
     try:
         yield
@@ -75,46 +91,58 @@ def hosted_by(host: Host) -> Iterator[None]:
 
 
 def local_threads() -> int:
-    """A worker that drives a job shares its machine with other workers."""
-    host = _host.get()
-    return host.n_threads if host else int(dask.config.get("num_workers", None) or CPU_COUNT)
+    """How many threads this process may use. A worker shares its machine with other workers."""
+    if host := _host.get():
+        return host.n_threads
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
-def workers_of(client: Any) -> list[Host]:
+def _workers_of(client: "Client") -> list[Host]:
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
     return [
-        Host("a worker that may drive it", one["nthreads"], one["memory_limit"]) for one in workers
+        Host("a worker that may drive it", worker["nthreads"], worker["memory_limit"])
+        for worker in workers
     ]
 
 
-def check_tasks(estimate: MemoryEstimate, block_bytes: int, n_blocks: int, client: Any) -> None:
+def check_tasks(
+    estimate: MemoryEstimate, block_bytes: int, n_blocks: int, client: "Client | None"
+) -> None:
     """Refuse tasks that the smallest worker, or with no `client` this process, cannot hold."""
-    task = estimate.task_bytes(block_bytes)
-    blocks_dominate = 2 * block_bytes > task / 2
+    task_bytes = estimate.task_bytes(block_bytes)
+    blocks_dominate = 2 * block_bytes > task_bytes / 2
     hint = "use smaller chunks" if blocks_dominate or not estimate.hint else estimate.hint
     if client is None:
-        check_here(task * min(local_threads(), n_blocks), hint)
+        check_here(task_bytes * min(local_threads(), n_blocks), hint)
         return
-    for worker in workers_of(client):
-        limit, at_once = worker.memory_limit, min(worker.n_threads, n_blocks)
-        if limit and (needed := estimate.worker_bytes(block_bytes, at_once)) > limit:
+    for worker in _workers_of(client):
+        limit = worker.memory_limit
+        at_once = min(worker.n_threads, n_blocks)
+        needed = estimate.worker_bytes(block_bytes, at_once)
+        if limit and needed > limit:
             raise ValueError(
                 f"This job needs about {format_bytes(needed)} on each worker "
-                f"({at_once} x {format_bytes(task)} for its tasks), but one is limited to "
+                f"({at_once} x {format_bytes(task_bytes)} for its tasks), but one is limited to "
                 f"{format_bytes(limit)}. Raise the memory limit, or {hint}."
             )
 
 
 def check_here(needed: int, hint: str) -> None:
-    """Refuse work that this process cannot hold."""
-    if needed < _ALWAYS_FITS:
+    """Refuse work that needs more bytes than this process, the driver, can hold."""
+    if needed < _ALWAYS_FITS_BYTES:
         return
     from distributed.system import MEMORY_LIMIT
 
-    name, limit, more_memory = "this machine", MEMORY_LIMIT, "Use a larger machine"
-    if (host := _host.get()) and host.memory_limit:
-        name, limit, more_memory = host.name, host.memory_limit, "Raise the memory limit"
+    host = _host.get()
+    if host and host.memory_limit:
+        name = host.name
+        limit = host.memory_limit
+        more_memory = "Raise the memory limit"
         needed = limit_for(needed)
+    else:
+        name = "this machine"
+        limit = MEMORY_LIMIT
+        more_memory = "Use a larger machine"
     if needed > limit:
         raise ValueError(
             f"This job needs about {format_bytes(needed)} of memory, but {name} has "
@@ -122,8 +150,8 @@ def check_here(needed: int, hint: str) -> None:
         )
 
 
-def check_driver(estimate: MemoryEstimate, client: Any) -> None:
-    """Any worker may come to drive a detached job."""
-    for worker in workers_of(client):
+def check_driver(estimate: MemoryEstimate, client: "Client") -> None:
+    """Refuse a detached job that some worker is too small to drive, as any may come to."""
+    for worker in _workers_of(client):
         with hosted_by(worker):
             check_here(estimate.here, estimate.hint)

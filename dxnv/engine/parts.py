@@ -1,4 +1,4 @@
-"""One matrix of rows, in memory or lazy, as a list of tasks."""
+"""`Part`: one matrix of a `Rows`, in memory or lazy, as one task for each block."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,31 +9,149 @@ from typing import Any, Self
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 
 from dxnv.engine import arrays
 from dxnv.engine.blas import one_blas_thread
-from dxnv.engine.execution import constant
+from dxnv.engine.execution import Sealed, constant
 from dxnv.engine.labels import LabelFormat
 from dxnv.numerics.blocks import Block, Labels, count_missing
-from dxnv.numerics.matrices import as_matrix
+from dxnv.numerics.matrices import Array, Matrix, as_matrix
 
 Step = Callable[[Block], Any]
+"""What a pass computes from one block."""
 
-_LABEL_COLUMNS = ("y", "sample_weight")
-
-
-def _without_labels(columns: dict[str, Any]) -> dict[str, Any]:
-    return {key: column for key, column in columns.items() if key not in _LABEL_COLUMNS}
+_LABEL_ARRAYS = ("y", "sample_weight")
 
 
-def _argument_name(key: str) -> str:
-    """The user's name for a column. CCA takes its second view as `y`."""
-    return "y" if key == "second_view" else key
+@dataclass(frozen=True)
+class Part:
+    """A matrix `X`, cut into blocks of `sizes` rows. `name` is the user's name for it, for errors.
+
+    `row_arrays` have one entry for each row, and are cut into the same blocks. They are `y`,
+    `sample_weight`, and the optional arrays of a `Block`. If the first two are in memory, they
+    are read at once and kept as `labels` instead.
+    """
+
+    name: str
+    X: Matrix | da.Array
+    sizes: tuple[int, ...]
+    row_arrays: dict[str, Any]
+    labels: Labels
+    label_format: LabelFormat | None
+
+    @classmethod
+    def of(
+        cls, name: str, X: Any, row_arrays: dict[str, Any], label_format: LabelFormat | None = None
+    ) -> "Part":
+        """Check the arrays' lengths, and choose the blocks. Arrays that are None are dropped."""
+        lazy = arrays.is_lazy(X)
+        if lazy:
+            X = arrays.as_dask(X)
+        row_arrays = _prepare_row_arrays(row_arrays, X if lazy else None)
+        row_arrays = arrays.with_known_sizes({"X": X, **row_arrays})
+        X = row_arrays.pop("X")
+        _check_lengths(name, X.shape[0], row_arrays)
+
+        labels = Labels.none()
+        labels_are_lazy = any(arrays.is_lazy(row_arrays.get(key)) for key in _LABEL_ARRAYS)
+        if label_format and "y" in row_arrays and not labels_are_lazy:
+            # Only the labelled rows then travel to workers, and those are usually few.
+            labels = label_format.read(row_arrays.pop("y"), row_arrays.pop("sample_weight", None))
+
+        uncut = cls(
+            name, X, sizes=(), row_arrays=row_arrays, labels=labels, label_format=label_format
+        )
+        if lazy:
+            return uncut._in_chunks_of(arrays.coalesced(X))
+        return uncut.in_blocks_of(arrays.block_rows(X.shape[0], arrays.row_bytes(X)))
+
+    @cached_property
+    def lazy(self) -> bool:
+        return isinstance(self.X, da.Array)
+
+    @property
+    def n_rows(self) -> int:
+        return sum(self.sizes)
+
+    def in_blocks_of(self, size: int) -> Self:
+        """The same part in blocks of `size` rows, of which the last may be shorter."""
+        if self.lazy:
+            return self._in_chunks_of(self.X.rechunk({0: size}))
+        n_full, rest = divmod(self.X.shape[0], size)
+        sizes = [size] * n_full
+        if rest or not sizes:
+            sizes.append(rest)
+        return replace(self, sizes=tuple(sizes))
+
+    def _in_chunks_of(self, X: da.Array) -> Self:
+        """The same part with a rechunked `X`, whose chunks become the blocks of every array."""
+        row_arrays = {}
+        for key, array in self.row_arrays.items():
+            chunks = (X.chunks[0], *array.shape[1:])
+            if arrays.is_lazy(array):
+                row_arrays[key] = da.asanyarray(array).rechunk(chunks)
+            else:
+                row_arrays[key] = da.from_array(array, chunks, name=False)
+        return replace(self, X=X, sizes=X.chunks[0], row_arrays=row_arrays)
+
+    def without_labels(self) -> Self:
+        return replace(self, row_arrays=_without_labels(self.row_arrays), labels=Labels.none())
+
+    def calls(self, step: Step, offset: int) -> list[Callable[[], Any]]:
+        """For a part in memory: a function for each block, which runs `step` on it.
+
+        `offset` is the global number of the part's first row.
+        """
+        job = self._job(step, offset)
+
+        def run(number: int) -> Any:
+            span = slice(job.starts[number], job.starts[number + 1])
+            row_arrays = {key: array[span] for key, array in self.row_arrays.items()}
+            return job.run(number, self.X[span], row_arrays)
+
+        return [partial(run, number) for number in range(len(self.sizes))]
+
+    def tasks(self, step: Step, offset: int) -> list[Delayed]:
+        """A task for each block, which runs `step` on it. dask fuses it with the block's read."""
+        if not self.lazy:
+            # With dask's `delayed_pure` set, calls of one name would otherwise share a key.
+            calls = self.calls(step, offset)
+            return [dask.delayed(call, name="block", pure=False)() for call in calls]
+        # `map_blocks` aligns the last axes, so a 1d array would be matched with the columns of X.
+        is_1d = {key: array.ndim == 1 for key, array in self.row_arrays.items()}
+        matrices = [
+            _as_one_column(array) if is_1d[key] else array for key, array in self.row_arrays.items()
+        ]
+        results = da.map_blocks(
+            _run_lazy,
+            constant(self._job(step, offset)),
+            self.X,
+            *matrices,
+            is_1d=is_1d,
+            chunks=(1, 1),
+            meta=np.empty((0, 0), object),
+        )
+        return list(results.to_delayed().flat)
+
+    def _job(self, step: Step, offset: int) -> "_Job":
+        return _Job(
+            step=step,
+            name=self.name,
+            offset=offset,
+            starts=tuple(accumulate(self.sizes, initial=0)),
+            labels=self.labels,
+            label_format=self.label_format,
+        )
 
 
 @dataclass(frozen=True)
 class _Job:
-    """All that a task needs besides its chunks. `labels` are those given in memory."""
+    """All that a part's tasks need besides their chunks.
+
+    Block i has the part's rows from `starts[i]` up to `starts[i + 1]`. `labels` are those that
+    were given in memory.
+    """
 
     step: Step
     name: str
@@ -42,20 +160,30 @@ class _Job:
     labels: Labels
     label_format: LabelFormat | None
 
-    def run(self, number: int, X: Any, columns: dict[str, Any]) -> Any:
-        start, X = self.starts[number], as_matrix(X)
-        self._check_sizes(number, {self.name: X, **columns})
-        if self.label_format and "y" in columns:
-            labels = self.label_format.read(columns["y"], columns.get("sample_weight"), start)
+    def run(self, number: int, X: Matrix, row_arrays: dict[str, Array]) -> Any:
+        """Make block `number` from its chunks, and run the step on it."""
+        start = self.starts[number]
+        X = as_matrix(X)
+        self._check_sizes(number, {self.name: X, **row_arrays})
+        if self.label_format and "y" in row_arrays:
+            labels = self.label_format.read(row_arrays["y"], row_arrays.get("sample_weight"), start)
         else:
             labels = self.labels.between(start, start + X.shape[0])
-        n_missing = count_missing(X, self.name, start)
-        block = Block(self.offset + start, X, labels, n_missing, **_without_labels(columns))
+        block = Block(
+            first=self.offset + start,
+            X=X,
+            labels=labels,
+            n_missing=count_missing(X, self.name, start),
+            **_without_labels(row_arrays),
+        )
         with one_blas_thread():
             return self.step(block)
 
-    def _check_sizes(self, number: int, chunks: dict[str, Any]) -> None:
-        """dask trusts declared sizes, and wrong ones would pair rows with others' labels."""
+    def _check_sizes(self, number: int, chunks: dict[str, Matrix]) -> None:
+        """Refuse chunks that differ from their declared sizes.
+
+        dask trusts those sizes, and wrong ones would pair rows with the labels of other rows.
+        """
         start, stop = self.starts[number : number + 2]
         for name, chunk in chunks.items():
             if chunk.shape[0] != stop - start:
@@ -66,119 +194,50 @@ class _Job:
                 )
 
 
-def _run_lazy(job: Any, X: Any, *chunks: Any, flat: dict[str, bool], block_id: Any = None) -> Any:
-    columns = {
-        name: chunk[:, 0] if is_flat else chunk
-        for (name, is_flat), chunk in zip(flat.items(), chunks, strict=True)
+def _run_lazy(
+    job: Sealed[_Job], X: Matrix, *chunks: Array, is_1d: dict[str, bool], block_id: Any = None
+) -> Any:
+    """The task for one block of a lazy part. `chunks` are those of the arrays named in `is_1d`."""
+    row_arrays = {
+        key: chunk[:, 0] if is_1d[key] else chunk for key, chunk in zip(is_1d, chunks, strict=True)
     }
-    return job.value.run(block_id[0], X, columns)
+    return job.value.run(block_id[0], X, row_arrays)
 
 
-def _as_column(chunk: Any) -> Any:
+def _as_one_column(array: da.Array) -> da.Array:
+    return array.map_blocks(_as_column, new_axis=1, meta=np.empty((0, 0), array.dtype))
+
+
+def _as_column(chunk: Array) -> Array:
     return chunk[:, None]
 
 
-@dataclass(frozen=True)
-class Part:
-    """`columns` run row for row with `X`, in the same blocks: y, weights and a `Block`'s others."""
+def _prepare_row_arrays(row_arrays: dict[str, Any], lazy_X: da.Array | None) -> dict[str, Any]:
+    """The arrays that are not None. Lazy ones become dask arrays, or without `lazy_X` are read."""
+    given = {
+        key: arrays.as_dask(array, lazy_X) if arrays.is_lazy(array) else array
+        for key, array in row_arrays.items()
+        if array is not None
+    }
+    if lazy_X is None and any(map(arrays.is_lazy, given.values())):
+        (given,) = dask.compute(given)
+    return given
 
-    name: str
-    X: Any
-    sizes: tuple[int, ...]
-    columns: dict[str, Any]
-    labels: Labels
-    label_format: LabelFormat | None
 
-    @classmethod
-    def of(
-        cls, name: str, X: Any, columns: dict[str, Any], label_format: LabelFormat | None = None
-    ) -> "Part":
-        lazy = arrays.is_lazy(X)
-        X = arrays.as_dask(X) if lazy else X
-        columns = {
-            key: arrays.as_dask(column, X if lazy else None) if arrays.is_lazy(column) else column
-            for key, column in columns.items()
-            if column is not None
-        }
-        if not lazy and any(map(arrays.is_lazy, columns.values())):
-            (columns,) = dask.compute(columns)
-        columns = arrays.with_known_sizes({"X": X, **columns})
-        X = columns.pop("X")
-        for key, column in columns.items():
-            if column.shape[0] != X.shape[0]:
-                key = _argument_name(key)
-                raise ValueError(
-                    f"{name} and {key} differ in length: {name} has {X.shape[0]} rows and {key} "
-                    f"has {column.shape[0]}. Give {key} one entry for each row."
-                )
-        labels = Labels.none()
-        given = [columns[key] for key in _LABEL_COLUMNS if key in columns]
-        # Of labels in memory only the labelled rows travel, and those are usually few.
-        if label_format and "y" in columns and not any(map(arrays.is_lazy, given)):
-            labels = label_format.read(columns.pop("y"), columns.pop("sample_weight", None))
-        part = cls(name, X, (), columns, labels, label_format)
-        if lazy:
-            return part._with_blocks(arrays.coalesced(X))
-        return part.in_blocks_of(arrays.block_rows(X.shape[0], arrays.row_bytes(X)))
+def _check_lengths(name: str, n_rows: int, row_arrays: dict[str, Any]) -> None:
+    for key, array in row_arrays.items():
+        if array.shape[0] != n_rows:
+            argument = _argument_name(key)
+            raise ValueError(
+                f"{name} and {argument} differ in length: {name} has {n_rows} rows and {argument} "
+                f"has {array.shape[0]}. Give {argument} one entry for each row."
+            )
 
-    @cached_property
-    def lazy(self) -> bool:
-        return isinstance(self.X, da.Array)
 
-    def _with_blocks(self, X: da.Array) -> Self:
-        columns = {
-            key: da.asanyarray(column).rechunk((X.chunks[0], *column.shape[1:]))
-            if arrays.is_lazy(column)
-            else da.from_array(column, (X.chunks[0], *column.shape[1:]), name=False)
-            for key, column in self.columns.items()
-        }
-        return replace(self, X=X, sizes=X.chunks[0], columns=columns)
+def _without_labels(row_arrays: dict[str, Any]) -> dict[str, Any]:
+    return {key: array for key, array in row_arrays.items() if key not in _LABEL_ARRAYS}
 
-    def in_blocks_of(self, size: int) -> Self:
-        if self.lazy:
-            return self._with_blocks(self.X.rechunk({0: size}))
-        whole, rest = divmod(self.X.shape[0], size)
-        return replace(self, sizes=(size,) * whole + (rest,) * (rest > 0 or not whole))
 
-    def without_labels(self) -> Self:
-        return replace(self, columns=_without_labels(self.columns), labels=Labels.none())
-
-    def _job(self, step: Step, offset: int) -> _Job:
-        starts = tuple(accumulate(self.sizes, initial=0))
-        return _Job(step, self.name, offset, starts, self.labels, self.label_format)
-
-    def calls(self, step: Step, offset: int) -> list[Callable[[], Any]]:
-        """For rows in memory: a function for each block."""
-        job = self._job(step, offset)
-
-        def run(number: int) -> Any:
-            span = slice(*job.starts[number : number + 2])
-            columns = {key: column[span] for key, column in self.columns.items()}
-            return job.run(number, self.X[span], columns)
-
-        return [partial(run, number) for number in range(len(self.sizes))]
-
-    def tasks(self, step: Step, offset: int) -> list[Any]:
-        """A delayed result for each block. dask fuses each with the read of its chunks."""
-        if not self.lazy:
-            # With dask's `delayed_pure` set, calls of one name would otherwise share a key.
-            calls = self.calls(step, offset)
-            return [dask.delayed(call, name="block", pure=False)() for call in calls]
-        flat = {key: column.ndim == 1 for key, column in self.columns.items()}
-        columns = [
-            column.map_blocks(_as_column, new_axis=1, meta=np.empty((0, 0), column.dtype))
-            if flat[key]
-            else column
-            for key, column in self.columns.items()
-        ]
-        job = constant(self._job(step, offset))
-        results = da.map_blocks(
-            _run_lazy,
-            job,
-            self.X,
-            *columns,
-            flat=flat,
-            chunks=(1, 1),
-            meta=np.empty((0, 0), object),
-        )
-        return list(results.to_delayed().flat)
+def _argument_name(key: str) -> str:
+    """The user's name for an array. CCA takes its second view as `y`."""
+    return "y" if key == "second_view" else key

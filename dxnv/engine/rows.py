@@ -1,5 +1,23 @@
-"""The row source, and the passes that run over it. A pass is block -> merge -> finish."""
+"""`Rows`, a data set as blocks of rows, and the passes that estimators run over it.
 
+A pass is a map-reduce that reads every row once. The estimator supplies a `Pass`: `block` computes
+a result from one block, and `merge` combines results. `Rows.reduce` runs it in the same way for
+arrays in memory, zarr arrays and dask collections, and knows nothing of kernels::
+
+    class CountLabels:
+        def block(self, block):
+            return len(block.labels)
+
+        def merge(self, parts):
+            return sum(parts)
+
+    rows = Rows.of(X, y, LabelFormat(classes=False))
+    n_labels = rows.reduce(CountLabels(), "Counting labels")
+
+`parts.py` turns each matrix into one task per block, and `execution.py` runs the tasks.
+"""
+
+import math
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,30 +36,37 @@ from dxnv.numerics.matrices import float_type
 
 Result = TypeVar("Result")
 
-SMALL_ROWS = 100_000
-"""Up to this many float64 rows stay float64 throughout."""
-_SHARED_ROWS = 4000
+_MOST_FLOAT64_ROWS = 100_000
+"""Up to this many float64 rows stay float64 throughout. More trade precision for speed."""
+_FEWEST_ROWS_TO_SPLIT = 4000
+"""Fewer rows than this are not worth the overhead of a task for each core."""
+_MOST_BLOCKS_PER_CORE_TO_JOIN = 2
+"""More blocks than this are not joined into one for each core, which bounds a block's memory."""
 
 
 class Pass(Protocol[Result]):
-    """Both steps are pure. `merge` gets the results of neighbouring blocks, in order."""
+    """A map-reduce over blocks of rows. Both methods must be pure, as dask may repeat a task."""
 
-    def block(self, block: Block) -> Result: ...
+    def block(self, block: Block) -> Result:
+        """The result for one block."""
 
-    def merge(self, parts: Sequence[Result]) -> Result: ...
+    def merge(self, parts: Sequence[Result]) -> Result:
+        """Combine the results of neighbouring runs of rows, which come in the rows' order."""
 
 
 def tile_type(n_rows: float, dtype: DTypeLike) -> type[np.floating[Any]]:
-    small = n_rows <= SMALL_ROWS  # False for an unknown number, which is NaN.
+    """The float type for kernel tiles: float64 for small float64 data, else float32."""
+    small = n_rows <= _MOST_FLOAT64_ROWS  # False for an unknown number, which is NaN.
     return np.float64 if small and float_type(dtype) == np.float64 else np.float32
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows numbered through one or two parts: `X`, then `X_unlabeled`.
+    """A data set as blocks of rows, over which passes run.
 
-    Lazy parts run on the active dask client, else on threads. Parts in memory run on threads,
-    where they already are.
+    It has one or two `parts`: `X` with its labels, and then `X_unlabeled`. Rows are numbered
+    through both. A lazy part runs on the active dask client, or on threads if there is none. A
+    part in memory always runs on threads, where its data already is.
     """
 
     parts: tuple[Part, ...]
@@ -59,105 +84,130 @@ class Rows:
         valid: Any = None,
         X_unlabeled: Any = None,
     ) -> "Rows":
-        columns = {
+        """Cut the arrays, each of which may be in memory or lazy, into blocks.
+
+        `X` is (n_rows, n_features), and `X_unlabeled` has further rows of the same features. The
+        other arrays have one entry for each row of `X`. `label_format` turns `y` and
+        `sample_weight` into each `Block`'s labels; the rest reach it under their own names.
+        """
+        row_arrays = {
             "y": y,
             "sample_weight": sample_weight,
             "second_view": second_view,
             "groups": groups,
             "valid": valid,
         }
-        parts = [Part.of("X", X, columns, label_format)]
+        parts = [Part.of("X", X, row_arrays, label_format)]
         if X_unlabeled is not None:
             parts.append(Part.of("X_unlabeled", X_unlabeled, {}))
-        if len({arrays.is_sparse(part.X) for part in parts}) > 1:
-            raise ValueError("X and X_unlabeled must be both dense or both sparse.")
-        if not parts[0].X.shape[0]:
+            if arrays.is_sparse(parts[0].X) != arrays.is_sparse(parts[1].X):
+                raise ValueError("X and X_unlabeled must be both dense or both sparse.")
+        if parts[0].n_rows == 0:
             raise ValueError("X has no rows.")
-        return cls(tuple(part for part in parts if part.X.shape[0]))
+        return cls(tuple(part for part in parts if part.n_rows > 0))
 
     def __len__(self) -> int:
-        return sum(sum(part.sizes) for part in self.parts)
-
-    @property
-    def row_bytes(self) -> int:
-        return max(arrays.row_bytes(part.X) for part in self.parts)
+        return sum(part.n_rows for part in self.parts)
 
     @property
     def is_sparse(self) -> bool:
         return arrays.is_sparse(self.parts[0].X)
 
     @property
+    def row_bytes(self) -> int:
+        """The estimated size of one row in memory."""
+        return max(arrays.row_bytes(part.X) for part in self.parts)
+
+    @property
     def block_rows(self) -> int:
+        """The number of rows in the largest block."""
         return max(max(part.sizes) for part in self.parts)
 
     @property
     def tile_type(self) -> type[np.floating[Any]]:
+        """The float type for kernel tiles of these rows."""
         return tile_type(len(self), np.result_type(*(part.X.dtype for part in self.parts)))
 
-    def without_labels(self) -> "Rows":
-        """The same rows, for a pass that need not read `y`."""
-        return Rows(tuple(part.without_labels() for part in self.parts))
-
-    def with_labels(self) -> "Rows":
-        """`X` alone, for a pass that has no use for `X_unlabeled`."""
-        return Rows(self.parts[:1])
-
-    def evenly(self, output_row_bytes: int) -> "Rows":
-        """The same rows in blocks of one size, `block_rows`, as the chunks of an output need."""
-        size = min(self.block_rows, max(arrays.BLOCK_BYTES // output_row_bytes, 1))
-        return Rows(tuple(part.in_blocks_of(size) for part in self.parts))
-
-    def one_block_a_core(self) -> "Rows":
-        """The same rows, for a pass whose blocks are costly and whose results are large."""
-        cores = local_threads()
-        return Rows(
-            tuple(
-                part
-                if part.lazy or len(part.sizes) > 2 * cores or sum(part.sizes) < _SHARED_ROWS
-                else part.in_blocks_of(-(-sum(part.sizes) // cores))
-                for part in self.parts
-            )
-        )
-
-    def check(self, estimate: MemoryEstimate) -> None:
-        """Refuse a pass that cannot fit in memory."""
-        for part in self.parts:
-            block_bytes = max(part.sizes) * arrays.row_bytes(part.X)
-            check_tasks(
-                estimate, block_bytes, len(part.sizes), active_client() if part.lazy else None
-            )
-        check_here(estimate.here, estimate.hint)
-
-    def _placed(self) -> Iterator[tuple[Part, int]]:
-        offset = 0
-        for part in self.parts:
-            yield part, offset
-            offset += sum(part.sizes)
-
     def reduce(self, steps: Pass[Result], title: str) -> Result:
-        """One pass over all rows."""
+        """Run one pass over all rows, and return its merged result. `title` labels the progress."""
         results = []
-        for part, offset in self._placed():
+        for part, offset in self._parts_with_offsets():
             if not part.lazy and len(part.sizes) == 1:
-                results.append(part.calls(steps.block, offset)[0]())
+                # A single block in memory is spared dask's overhead.
+                (only_block,) = part.calls(steps.block, offset)
+                result = only_block()
             else:
                 tasks = part.tasks(steps.block, offset)
-                named = f"{title}, unlabelled" if offset else title
-                results.append(
-                    execution.tree_reduce(tasks, steps.merge, named, local=not part.lazy)
-                )
+                part_title = f"{title}, unlabelled" if offset else title
+                result = execution.tree_reduce(tasks, steps.merge, part_title, local=not part.lazy)
+            results.append(result)
         return steps.merge(results) if len(results) > 1 else results[0]
 
     def each(self, step: Step, title: str, skipped: Container[int] = ()) -> list[Any]:
-        """One pass, with a small result for each block. Those `skipped` are not even read."""
+        """Run one pass, and list each block's result, which should be small.
+
+        Blocks whose numbers are in `skipped` are not even read. There must be no `X_unlabeled`.
+        """
         (part,) = self.parts
-        tasks = part.tasks(partial(execution.listed, step), 0)
+        tasks = part.tasks(partial(execution.listed, step), offset=0)
         tasks = [task for number, task in enumerate(tasks) if number not in skipped]
         if not tasks:
             return []
         return list(execution.tree_reduce(tasks, execution.chained, title, local=not part.lazy))
 
     def stream(self, step: Step, title: str) -> Iterator[Any]:
-        """One pass that hands each block's result to the caller, in order."""
-        for part, offset in self._placed():
+        """Run one pass, and yield each block's result in order, holding only a few at a time."""
+        for part, offset in self._parts_with_offsets():
             yield from execution.stream(part.tasks(step, offset), title, local=not part.lazy)
+
+    def check(self, estimate: MemoryEstimate) -> None:
+        """Refuse a pass whose tasks, or whose driver, cannot fit in memory."""
+        for part in self.parts:
+            check_tasks(
+                estimate,
+                block_bytes=max(part.sizes) * arrays.row_bytes(part.X),
+                n_blocks=len(part.sizes),
+                client=active_client() if part.lazy else None,
+            )
+        check_here(estimate.here, estimate.hint)
+
+    def without_labels(self) -> "Rows":
+        """The same rows, for a pass that need not read `y`."""
+        return Rows(tuple(part.without_labels() for part in self.parts))
+
+    def with_labels(self) -> "Rows":
+        """All rows of `X`, labelled or not, for a pass that has no use for `X_unlabeled`."""
+        return Rows(self.parts[:1])
+
+    def evenly(self, output_row_bytes: int) -> "Rows":
+        """The same rows in blocks of one size, so that each block fills one chunk of an output.
+
+        The last block may be shorter. Blocks shrink if their output would exceed `BLOCK_BYTES`.
+        """
+        most_rows = max(arrays.BLOCK_BYTES // output_row_bytes, 1)
+        size = min(self.block_rows, most_rows)
+        return Rows(tuple(part.in_blocks_of(size) for part in self.parts))
+
+    def one_block_a_core(self) -> "Rows":
+        """The same rows, with each part in memory cut into one block for each core.
+
+        This suits a pass whose blocks are costly and whose results are large. Parts that are
+        lazy, very small or very large keep their blocks.
+        """
+        n_cores = local_threads()
+        parts = []
+        for part in self.parts:
+            too_small = part.n_rows < _FEWEST_ROWS_TO_SPLIT
+            too_large = len(part.sizes) > _MOST_BLOCKS_PER_CORE_TO_JOIN * n_cores
+            if part.lazy or too_small or too_large:
+                parts.append(part)
+            else:
+                parts.append(part.in_blocks_of(math.ceil(part.n_rows / n_cores)))
+        return Rows(tuple(parts))
+
+    def _parts_with_offsets(self) -> Iterator[tuple[Part, int]]:
+        """Each part, with the global number of its first row."""
+        offset = 0
+        for part in self.parts:
+            yield part, offset
+            offset += part.n_rows

@@ -1,4 +1,8 @@
-"""Regrouping rows by key: in memory, or through storage so that nobody holds them all."""
+"""A shuffle of rows into groups: in memory, or through scratch files so that nobody holds them all.
+
+Rows travel as records of a NumPy structured type. One pass splits every block into a piece for
+each group, and then one task for each group joins its pieces.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,14 +17,18 @@ from dxnv.numerics.matrices import Array
 from dxnv.storage.scratch import Scratch
 
 Sort = Callable[[Block], tuple[Array, Array]]
-"""Gives a block's records in the order of their groups, and the number in each group."""
+"""Maps a block to its records, sorted by group, and the number in each group, (n_groups,)."""
 Arrange = Callable[[int, Array], tuple[Array, Any]]
-"""Gives a whole group's records as they are to be kept, and a small summary of them."""
+"""Maps a group's number and records to the records that are to be kept, and a small summary."""
 
 
 @dataclass(frozen=True)
 class Groups:
-    """Calling it with a group's number gives that group's records."""
+    """The result of a shuffle. Calling it with a group's number gives that group's records.
+
+    The records are in `scratch`, or without one `held` in memory. `record` is their type, and
+    `summaries` has what `Arrange` said of each group.
+    """
 
     record: np.dtype[Any]
     summaries: list[Any]
@@ -35,7 +43,11 @@ class Groups:
 
 @dataclass(frozen=True)
 class _Scattering:
-    """A pass whose result has an entry for each block: its pieces, or their file's name."""
+    """The pass that splits blocks by group.
+
+    Its result has an entry for each block with any records: the list of its pieces, or with
+    `scratch` the name of the file that holds them.
+    """
 
     sort: Sort
     scratch: Scratch | None
@@ -46,7 +58,8 @@ class _Scattering:
             return []
         if not self.scratch:
             return [np.split(records, np.cumsum(counts)[:-1])]
-        self.scratch.write(name := f"block-{block.first}", records, counts)
+        name = f"block-{block.first}"
+        self.scratch.write(name, records, counts)
         return [name]
 
     def merge(self, parts: Sequence[list[Any]]) -> list[Any]:
@@ -54,23 +67,33 @@ class _Scattering:
 
 
 @dataclass(frozen=True)
+class _Gathered:
+    """One finished group. `records` is None if they went to a scratch file."""
+
+    records: Array | None
+    summary: Any
+
+
+@dataclass(frozen=True)
 class _Gathering:
+    """The task that joins and arranges one group. `entries` is the result of `_Scattering`."""
+
     entries: list[Any]
     record: np.dtype[Any]
     arrange: Arrange
     scratch: Scratch | None
 
-    def __call__(self, number: int) -> tuple[Array | None, Any]:
-        scratch = self.scratch
-        pieces = [
-            scratch.read(entry, number, self.record) if scratch else entry[number]
-            for entry in self.entries
-        ]
+    def __call__(self, number: int) -> _Gathered:
+        if self.scratch:
+            pieces = [self.scratch.read(name, number, self.record) for name in self.entries]
+        else:
+            pieces = [block_pieces[number] for block_pieces in self.entries]
         joined = np.concatenate([piece.view(np.uint8) for piece in pieces]).view(self.record)
         records, summary = self.arrange(number, joined)
-        if scratch:
-            scratch.write(f"group-{number}", records, np.array([len(records)]))
-        return None if scratch else records, summary
+        if not self.scratch:
+            return _Gathered(records, summary)
+        self.scratch.write(f"group-{number}", records, np.array([len(records)]))
+        return _Gathered(None, summary)
 
 
 def shuffle(
@@ -81,12 +104,19 @@ def shuffle(
     n_groups: int,
     scratch: Scratch | None,
 ) -> Groups:
-    """One pass. Each group's records reach `arrange` in the order of their rows."""
+    """Shuffle `rows` into `n_groups` groups of the type `record`, in one pass.
+
+    Each group's records reach `arrange` in the order of their rows.
+    """
     entries = rows.reduce(_Scattering(sort, scratch), "Sorting rows")
-    gathering = _Gathering(entries, record, arrange, scratch)
-    results = collect(gathering, n_groups, "Gathering cells", local=scratch is None)
+    gathering = _Gathering(entries=entries, record=record, arrange=arrange, scratch=scratch)
+    groups = collect(gathering, n_groups, "Gathering cells", local=scratch is None)
     if scratch:
         for name in entries:
             scratch.discard(name)
-    held = [records for records, _ in results if records is not None]
-    return Groups(record, [summary for _, summary in results], held, scratch)
+    return Groups(
+        record=record,
+        summaries=[group.summary for group in groups],
+        held=[group.records for group in groups if group.records is not None],
+        scratch=scratch,
+    )
