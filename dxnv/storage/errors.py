@@ -1,4 +1,4 @@
-"""Failures of disks and object stores, as errors that name the place and the cure."""
+"""Rewording failures of disks and object stores, as errors that name the place and give a hint."""
 
 import errno
 import os
@@ -6,28 +6,32 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_CLIENTS = ("aiobotocore", "aiohttp", "botocore")
-_SECRET = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY")
+_REMOTE_CLIENT_MODULES = ("aiobotocore", "aiohttp", "botocore")
+_SECRET_VARIABLE = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY")
 _SHORTEST_SECRET = 8
+"""Shorter values are not hidden, as they may occur in a message by chance."""
 
 
 class StorageError(OSError):
-    """A failure whose message already names its place."""
+    """A failure to read or write, whose message already names the place."""
 
 
 def without_secrets(text: str) -> str:
-    """A server may quote the credentials that it refused."""
+    """`text` with the environment's credentials hidden. A server may quote those it refused."""
     for name, value in os.environ.items():
-        if _SECRET.search(name) and len(value) >= _SHORTEST_SECRET:
+        if _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_SECRET:
             text = text.replace(value, "[hidden]")
     return text
 
 
 def is_remote_failure(error: BaseException) -> bool:
-    return any(type(one).__module__.startswith(_CLIENTS) for one in (error, error.__cause__))
+    """Whether `error`, or its cause, comes from the client library of an object store."""
+    modules = type(error).__module__, type(error.__cause__).__module__
+    return any(module.startswith(_REMOTE_CLIENT_MODULES) for module in modules)
 
 
 def failure(action: str, error: BaseException) -> StorageError:
+    """`error` reworded as "Cannot <action>: <cause>.", with a hint if one is known."""
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
     hint = ""
     if is_remote_failure(error):
@@ -39,7 +43,11 @@ def failure(action: str, error: BaseException) -> StorageError:
 
 @contextmanager
 def attempting(action: str) -> Iterator[None]:
-    """Rewords what the system or a storage client raises. dxnv's own errors pass unchanged."""
+    """Reword what the system or a storage client raises. `action` is a verb and a location.
+
+    dxnv's own errors pass unchanged. So do those for a file that exists or does not, which callers
+    handle, unless an object store finds nowhere to write.
+    """
     try:
         yield
     except (StorageError, FileExistsError):

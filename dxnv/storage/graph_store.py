@@ -28,6 +28,8 @@ _RUNNING_TOTALS = [key for key, name in STORED_GRAPHS.attributes.items() if name
 
 @dataclass(frozen=True)
 class GraphStore:
+    """An open graph store. `arrays` holds readers, so nothing is in memory yet."""
+
     store: Store
     arrays: GraphArrays
     y: ArrayReader | None
@@ -35,6 +37,7 @@ class GraphStore:
 
     @classmethod
     def open(cls, location: str) -> Self:
+        """Open the store, and refuse one of any other kind."""
         store = Store.open(location, KIND)
         if store.manifest is None:
             raise ValueError(f"{location} is not a graph store. `dxnv import` writes those.")
@@ -42,13 +45,18 @@ class GraphStore:
         found = {key: readers[key] for key in STORED_GRAPHS.attributes if key in readers}
         arrays = STORED_GRAPHS.restore({"edge_labels": None} | found, location)
         y = readers.get("y")
-        if y is not None and (classes := store.classes("y")) is not None:
+        classes = None if y is None else store.classes("y")
+        if classes is not None:
             y = ClassReader(store.array("y"), classes)
-        return cls(store, arrays, y, readers.get("node_ids"))
+        return cls(store, arrays, y=y, node_ids=readers.get("node_ids"))
 
 
 class GraphWriter:
-    """Appends graphs to a store. One that is too large for memory comes edges first."""
+    """Appends graphs to a store.
+
+    `add` takes whole graphs. A graph that is too large for memory is written with `add_edges`, a
+    piece at a time, and then `end_graph`.
+    """
 
     def __init__(self, store: StoreWriter) -> None:
         self._store = store
@@ -62,31 +70,36 @@ class GraphWriter:
             self._arrays[name] = Appender(self._store, name)
         self._arrays[name].append(values)
 
-    def _count(self, name: str, counts: Array) -> None:
+    def _append_totals(self, name: str, counts: Array) -> None:
+        """Extend an array of running totals, such as `indptr`, by these `counts`."""
         self._append(name, self._totals[name] + np.cumsum(counts, dtype=np.int64))
         self._totals[name] += int(counts.sum())
 
     def add(self, graphs: GraphArrays) -> None:
+        """Append graphs that are in memory."""
         for name, values in STORED_GRAPHS.record(graphs).items():
             if name in _RUNNING_TOTALS:
-                self._count(name, np.diff(values))
+                self._append_totals(name, np.diff(values))
             elif values is not None:
                 self._append(name, values)
 
     def add_edges(self, indices: Array) -> None:
+        """Append the next piece of one graph's CSR `indices`."""
         self._append("indices", indices)
 
     def end_graph(self, degrees: Array, ids: Array) -> None:
-        """Complete the unlabelled graph whose edges have been added."""
-        self.add_edges(np.empty(0, np.int32))
-        self._count("indptr", degrees)
-        self._count("offsets", np.array([len(degrees)]))
-        self._count("edge_offsets", degrees.sum(keepdims=True))
+        """Complete the unlabelled graph whose edges have been added. Both arrays are (n_nodes,)."""
+        self.add_edges(np.empty(0, np.int32))  # The array must exist even without edges.
+        self._append_totals("indptr", degrees)
+        self._append_totals("offsets", np.array([len(degrees)]))
+        self._append_totals("edge_offsets", degrees.sum(keepdims=True))
         self._append("valid", np.ones(1, bool))
         self._append("node_labels", no_labels(len(degrees)))
         self._append("node_ids", ids)
 
     def finish(self) -> None:
+        """Write what is still buffered, and check that all edges have labels or none has."""
         sizes = {name: array.finish() for name, array in self._arrays.items()}
-        if sizes.get("edge_labels", sizes["indices"]) != sizes["indices"]:
+        n_edge_ends = sizes["indices"]
+        if "edge_labels" in sizes and sizes["edge_labels"] != n_edge_ends:
             raise ValueError("Some of the graphs have edge labels and some have none.")

@@ -1,7 +1,7 @@
-"""The `dxnv` attribute, by which a group or array says that dxnv wrote it.
+"""The manifest: the attribute `dxnv` of every zarr group and array that dxnv writes.
 
-Chunks carry their own crc32c. The manifest adds a checksum of the metadata, the format version,
-and, on a group, whether the write finished.
+Chunks carry their own crc32c. The manifest adds a checksum of the metadata and, on a group, the
+format version and whether the write finished.
 """
 
 import json
@@ -31,7 +31,10 @@ FORMAT_VERSIONS = {
 
 @dataclass(frozen=True)
 class Manifest:
-    """`arrays` and `attributes` name what dxnv wrote; users may add others beside them."""
+    """A group's manifest: the kind of store, whether its write finished, and what it holds.
+
+    `arrays` and `attributes` name what dxnv wrote; users may add others beside them.
+    """
 
     kind: str
     complete: bool
@@ -52,11 +55,11 @@ STORED_MANIFEST = Stored(
 )
 
 
-def _checksum(*facts: Any) -> int:
-    return zlib.crc32(json.dumps(facts, sort_keys=True).encode())
+def _checksum(*values: Any) -> int:
+    return zlib.crc32(json.dumps(values, sort_keys=True).encode())
 
 
-def _changed(place: str) -> OSError:
+def _damaged_metadata_error(place: str) -> OSError:
     return OSError(
         f"The metadata of {place} is damaged, or was edited after dxnv wrote it. Restore it or "
         f"write it again. To keep an edit to a dataset, delete the attribute {KEY!r} there."
@@ -64,6 +67,7 @@ def _changed(place: str) -> OSError:
 
 
 def group_attributes(manifest: Manifest, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """All that a group stores: `attributes`, and the manifest with a checksum of both."""
     fields = STORED_MANIFEST.record(manifest)
     return {**attributes, KEY: {**fields, "checksum": _checksum(fields, dict(attributes))}}
 
@@ -84,7 +88,11 @@ def refuse_newer(kind: str, format_version: int, location: str) -> None:
 
 
 def read_manifest(group: zarr.Group, location: str) -> Manifest | None:
-    """The verified manifest of a finished store, or None for another writer's."""
+    """The group's verified manifest, or None if dxnv did not write the group.
+
+    A store that is too new, unfinished or damaged is refused. The version is checked first, as a
+    newer manifest may have other fields.
+    """
     attributes: dict[str, Any] = group.attrs.asdict()
     if KEY not in attributes:
         return None
@@ -92,17 +100,17 @@ def read_manifest(group: zarr.Group, location: str) -> Manifest | None:
         fields = dict(attributes[KEY])
         refuse_newer(fields["kind"], fields["format_version"], location)
     except (KeyError, TypeError) as error:
-        raise _changed(location) from error
+        raise _damaged_metadata_error(location) from error
     try:
         checksum = fields.pop("checksum")
         manifest = STORED_MANIFEST.restore(fields, location)
-        ours = {name: attributes[name] for name in manifest.attributes}
+        our_attributes = {name: attributes[name] for name in manifest.attributes}
     except (KeyError, TypeError, ValueError) as error:
-        raise _changed(location) from error
+        raise _damaged_metadata_error(location) from error
     if not manifest.complete:
         raise OSError(f"{location} is incomplete: its write was interrupted. Write it again.")
-    if checksum != _checksum(fields, ours):
-        raise _changed(location)
+    if checksum != _checksum(fields, our_attributes):
+        raise _damaged_metadata_error(location)
     if manifest.kind not in FORMAT_VERSIONS:
         raise ValueError(
             f"{location} is a {manifest.kind} store, which this dxnv does not know. Upgrade dxnv "
@@ -112,6 +120,7 @@ def read_manifest(group: zarr.Group, location: str) -> Manifest | None:
 
 
 def array_manifest(array: zarr.Array) -> dict[str, int]:
+    """An array's manifest: a checksum of its shape, chunks, type and class names."""
     classes = array.attrs.get("classes")
     kind = "text" if array.dtype.kind in "OT" else array.dtype.name
     return {"checksum": _checksum(array.shape, array.chunks, kind, classes)}
@@ -122,5 +131,5 @@ def is_ours(array: zarr.Array, place: str) -> bool:
     if KEY not in array.attrs:
         return False
     if array.attrs[KEY] != array_manifest(array):
-        raise _changed(place)
+        raise _damaged_metadata_error(place)
     return True

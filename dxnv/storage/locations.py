@@ -1,4 +1,4 @@
-"""Paths and URLs."""
+"""File operations on *locations*: strings that are either absolute paths or fsspec URLs."""
 
 import os
 import re
@@ -8,19 +8,23 @@ from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from glob import has_magic
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import fsspec
+from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from dxnv._messages import install
 from dxnv.storage.errors import attempting
 
+if TYPE_CHECKING:
+    from zarr.storage import FsspecStore
+
 PathLike: TypeAlias = str | os.PathLike[str]
 
 # Other machines write too, so a remembered listing would be wrong.
 _UNCACHED = {"use_listings_cache": False}
-_CREDENTIALS = re.compile(r"://[^/]*:.*@|\?.*=")
+_PASSWORD_OR_QUERY = re.compile(r"://[^/]*:.*@|\?.*=")
 
 
 def is_url(location: str) -> bool:
@@ -28,12 +32,12 @@ def is_url(location: str) -> bool:
 
 
 def absolute(path: PathLike, base: PathLike = ".") -> str:
-    """A location that means the same to every worker, whatever its working folder."""
+    """`path` as a location, which means the same to every worker, whatever its working folder."""
     location = os.fspath(path).removeprefix("file://")
     if not location:
         raise ValueError("A path is empty.")
     if is_url(location):
-        if _CREDENTIALS.search(location):
+        if _PASSWORD_OR_QUERY.search(location):
             raise ValueError(
                 f"A {location.partition('://')[0]} URL holds a password or a query, which would "
                 "end up in logs and run files. Put credentials in the environment instead."
@@ -50,7 +54,7 @@ def parent(location: str) -> str:
     return location.rpartition("/")[0] if is_url(location) else os.path.dirname(location)
 
 
-def filesystem(location: str) -> tuple[Any, str]:
+def filesystem(location: str) -> tuple[AbstractFileSystem, str]:
     """The fsspec file system that holds `location`, and the path within it."""
     if not is_url(location):
         return LocalFileSystem(), location
@@ -62,14 +66,17 @@ def filesystem(location: str) -> tuple[Any, str]:
 
 
 @contextmanager
-def opened(location: str, verb: str = "read") -> Iterator[tuple[Any, str]]:
-    """`filesystem`, for a block whose failures should name the location."""
+def opened(location: str, verb: str = "read") -> Iterator[tuple[AbstractFileSystem, str]]:
+    """`filesystem(location)`, with failures in the `with` body reworded to name the location."""
     with attempting(f"{verb} {location}"):
         yield filesystem(location)
 
 
 def _info(location: str) -> dict[str, Any]:
-    """fsspec's `isfile` and the like take any failure to mean no."""
+    """fsspec's facts about `location`, which are empty if nothing is there.
+
+    Other failures are raised, whereas fsspec's `isfile` and the like take them to mean no.
+    """
     with opened(location) as (fs, path), suppress(FileNotFoundError, NotADirectoryError):
         return dict(fs.info(path if is_url(location) else os.path.realpath(path)))
     return {}
@@ -84,11 +91,12 @@ def is_file(location: str) -> bool:
 
 
 def size_of(location: str) -> int:
+    """A file's size in bytes, or 0 if it does not exist."""
     return int(_info(location).get("size") or 0)
 
 
 def names_in(folder: str) -> list[str]:
-    """None are in a folder that does not exist."""
+    """The sorted names in `folder`. The list is empty if the folder does not exist."""
     with opened(folder) as (fs, path), suppress(FileNotFoundError):
         paths = fs.ls(path, detail=False) if is_url(folder) else os.listdir(path)
         return sorted(name.rstrip("/").rpartition("/")[2] for name in paths)
@@ -96,13 +104,14 @@ def names_in(folder: str) -> list[str]:
 
 
 def make_folder(location: str) -> None:
-    """Object stores have no folders, and theirs would answer by making a bucket."""
+    """Make the folder and its parents, except in an object store, which would make a bucket."""
     with opened(location, "write") as (fs, path):
         if not fs.async_impl:
             fs.makedirs(path, exist_ok=True)
 
 
 def remove(location: str) -> None:
+    """Remove a file or a whole folder, if it exists."""
     with opened(location, "remove") as (fs, path), suppress(FileNotFoundError):
         if is_file(location):
             fs.rm_file(path)
@@ -112,8 +121,8 @@ def remove(location: str) -> None:
             fs.rm(path, recursive=True)
 
 
-def zarr_store(location: str, *, read_only: bool = False) -> Any:
-    """What to hand to zarr, which would take a string with `::` in it for a URL."""
+def zarr_store(location: str, *, read_only: bool = False) -> "Path | FsspecStore":
+    """`location` as a store for zarr, which would take a string with `::` in it for a URL."""
     if not is_url(location):
         return Path(location)
     from zarr.storage import FsspecStore
@@ -122,24 +131,37 @@ def zarr_store(location: str, *, read_only: bool = False) -> Any:
 
 
 def contains(outer: str, inner: str) -> bool:
+    """Whether `inner` is `outer`, or lies within it."""
     outer_parts = Path(outer).parts
     return Path(inner).parts[: len(outer_parts)] == outer_parts
 
 
 def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
+    """Refuse an output that is an input, lies in one, contains one, or matches its pattern."""
     for source in inputs:
         if has_magic(source) and fnmatch(output, source):
             raise ValueError(f"The output {output} matches the input {source}. Choose another.")
-        if contains(source, output) or contains(output, source):
-            relation = (
-                "is" if source == output else "lies in" if contains(source, output) else "contains"
-            )
-            raise ValueError(
-                f"The output {output} {relation} the input {source}. Choose another output path."
-            )
+        if source == output:
+            relation = "is"
+        elif contains(source, output):
+            relation = "lies in"
+        elif contains(output, source):
+            relation = "contains"
+        else:
+            continue
+        raise ValueError(
+            f"The output {output} {relation} the input {source}. Choose another output path."
+        )
 
 
 def refuse_wildcards(output: str) -> None:
-    """fsspec would expand them when it removes the output, and take the neighbours too."""
-    if is_url(output) and re.search(r"[*?[]", output.partition("://")[2].partition("/")[2]):
+    """Refuse a URL with wildcards in its path.
+
+    fsspec would expand them when it removes the output, and take the neighbours too.
+    """
+    if not is_url(output):
+        return
+    host_and_path = output.partition("://")[2]
+    path = host_and_path.partition("/")[2]
+    if re.search(r"[*?[]", path):
         raise ValueError(f"The output {output} has *, ? or [ in its name. Choose another.")

@@ -1,4 +1,4 @@
-"""Readers of row ranges, whose errors name the array and the rows."""
+"""Readers of stored arrays (dense, class codes and CSR), whose errors name the array and rows."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import zarr
 from scipy import sparse
+from zarr.abc.store import Store as ZarrStore
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
@@ -17,10 +18,14 @@ from dxnv.storage.errors import StorageError, failure, is_remote_failure
 from dxnv.storage.integrity import is_ours
 
 _CHUNK_KEY = re.compile(r"(c[./])?\d+([./]\d+)*")
+"""The name of a chunk within its array, in zarr 2 (`0.1`) or zarr 3 (`c/0/1`)."""
 
 
 class Reader(Protocol):
-    """An array-like that can be pickled to workers. `chunk_rows` is the cheapest unit to read."""
+    """A stored array that is read by indexing, and can be pickled to workers.
+
+    `chunk_rows` rows are the cheapest unit to read, and each takes `row_bytes` in memory.
+    """
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -41,10 +46,10 @@ class Reader(Protocol):
 
 
 class SpanReader(ABC):
-    """A `Reader` that supplies runs of whole rows, and is indexed as an array is."""
+    """A base for a `Reader` that can only read runs of whole rows. It adds array indexing."""
 
-    shape: Any
-    dtype: Any
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
 
     @property
     def ndim(self) -> int:
@@ -55,17 +60,18 @@ class SpanReader(ABC):
         return int(self.dtype.itemsize * math.prod(self.shape[1:]))
 
     @abstractmethod
-    def _rows(self, start: int, stop: int) -> Matrix: ...
+    def _rows(self, start: int, stop: int) -> Matrix:
+        """The rows from `start` up to `stop`, with all their columns."""
 
     def __getitem__(self, key: Any) -> Matrix:
-        rows, *rest = key if isinstance(key, tuple) else (key,)
+        rows, *columns = key if isinstance(key, tuple) else (key,)
         if not isinstance(rows, slice):
-            return self[rows : rows + 1][0, *rest]
+            return self[rows : rows + 1][0, *columns]
         start, stop, step = rows.indices(self.shape[0])
         block = self._rows(start, max(start, stop))
-        # Indexing would copy sparse rows.
-        whole = step == 1 and rest in ([], [slice(None)], [slice(0, self.shape[-1])])
-        return block if whole else block[::step, *rest]
+        if step == 1 and columns in ([], [slice(None)], [slice(0, self.shape[-1])]):
+            return block  # Indexing would select everything, but copy sparse rows.
+        return block[::step, *columns]
 
 
 def is_zarr_array(value: object) -> bool:
@@ -73,34 +79,34 @@ def is_zarr_array(value: object) -> bool:
 
 
 class _StrictStore(WrapperStore[Any]):
-    """Fails on an absent chunk, which zarr would silently read as the fill value."""
+    """A store that fails on an absent chunk, which zarr would silently read as the fill value."""
 
     async def get(self, key: str, *args: Any, **kwargs: Any) -> Any:
-        return _present(key, await self._store.get(key, *args, **kwargs))
+        return _require_chunk(key, await self._store.get(key, *args, **kwargs))
 
     def get_sync(self, key: str, *args: Any, **kwargs: Any) -> Any:
-        return _present(key, self._store.get_sync(key, *args, **kwargs))
+        return _require_chunk(key, self._store.get_sync(key, *args, **kwargs))
 
 
-def _present(key: str, value: Any) -> Any:
+def _require_chunk(key: str, value: Any) -> Any:
     if value is None:
         raise OSError(f"the chunk {key} is missing")
     return value
 
 
-def _location(store: Any) -> str:
+def _location_of(store: ZarrStore) -> str:
     if isinstance(store, FsspecStore):
         return str(store.fs.unstrip_protocol(store.path))
     return str(store).removeprefix("file://")
 
 
-def _mask_of(array: zarr.Array) -> Any:
+def _xarray_fill_value(array: zarr.Array) -> Any:
     """The stored number that xarray reads as missing."""
     return array.fill_value if array.metadata.zarr_format == 2 else array.attrs.get("_FillValue")
 
 
 def _count_chunks(array: zarr.Array) -> int:
-    """zarr's own `nchunks_initialized` takes quadratic time."""
+    """How many chunks, or shards, are stored. zarr's `nchunks_initialized` takes quadratic time."""
     prefix = f"{array.path}/" if array.path else ""
 
     async def count() -> int:
@@ -111,26 +117,30 @@ def _count_chunks(array: zarr.Array) -> int:
 
 
 class ArrayReader:
-    """A zarr array. Those that dxnv wrote are read strictly; text is read as objects.
+    """A `Reader` of a zarr array. Text is read as objects. `place` is the array's location.
 
-    Numbers that xarray has packed are refused, unless the caller knows that they are `packed`.
+    In an array that dxnv wrote, an absent chunk is an error. Numbers that xarray has packed, with
+    a scale, an offset or a fill value, are refused unless the caller says that they are `packed`.
     """
 
     def __init__(self, array: zarr.Array, *, packed: bool = False) -> None:
         store = array.store
         if type(store) is LocalStore:
+            # A relative path would mean something else in a worker's working folder.
             store = LocalStore(store.root.resolve(), read_only=True)
-        self.place = f"{_location(store)}/{array.path}".rstrip("/")
+        self.place = f"{_location_of(store)}/{array.path}".rstrip("/")
         self._ours = is_ours(array, self.place)
-        self._masked = _mask_of(array) if packed else None
+        self._xarray_fill_value = _xarray_fill_value(array) if packed else None
         if not packed and not self._ours:
             self._refuse_packed(array)
-        if self._ours or store is not array.store:
-            store = _StrictStore(store) if self._ours else store
+        if self._ours:
+            store = _StrictStore(store)
+        if store is not array.store:
             path = zarr.storage.StorePath(store, array.path)
             array = zarr.Array(zarr.AsyncArray(array.metadata, path))
         self._array = array
-        self.shape, self.ndim = array.shape, array.ndim
+        self.shape = array.shape
+        self.ndim = array.ndim
         self.dtype = np.dtype(object) if array.dtype.kind in "OSTU" else array.dtype
         self.chunk_rows = array.chunks[0] if array.ndim else 1
         self.row_bytes = self.dtype.itemsize * math.prod(self.shape[1:])
@@ -147,17 +157,24 @@ class ArrayReader:
             )
 
     def _means_missing(self, value: Any) -> bool:
+        """Whether a stored `value` is read as missing, and so cannot pass for data."""
+        is_nan = value != value
         is_blank = isinstance(value, str) and not value
-        return bool(value != value or is_blank or (value is not None and value == self._masked))
+        return bool(is_nan or is_blank or (value is not None and value == self._xarray_fill_value))
 
     def warn_of_absent_chunks(self) -> None:
-        """Other writers leave out chunks that hold only the fill value, so absence is no error."""
+        """Warn if another writer's array lacks chunks, and their fill value would pass for data.
+
+        It is no error, because other writers leave out chunks that hold only the fill value.
+        """
         array = self._array
         if self._ours or not array.store.supports_listing or self._means_missing(array.fill_value):
             return
         units = array.shards or array.chunks
-        expected = math.prod(-(-size // unit) for size, unit in zip(self.shape, units, strict=True))
-        if (absent := expected - _count_chunks(array)) > 0:
+        grid = [math.ceil(size / unit) for size, unit in zip(self.shape, units, strict=True)]
+        expected = math.prod(grid)
+        absent = expected - _count_chunks(array)
+        if absent > 0:
             warn(
                 f"{absent} of {expected} {'shards' if array.shards else 'chunks'} of {self.place} "
                 f"are absent, and read as {array.fill_value or 0}. If that is not their real "
@@ -172,22 +189,26 @@ class ArrayReader:
         except Exception as error:  # Each codec and store has exceptions of its own.
             if is_remote_failure(error):
                 raise failure(f"read {self.place}", error) from error
-            rows = key[0] if isinstance(key, tuple) else key
-            rows = range(self.shape[0])[rows] if isinstance(rows, slice) else range(rows, rows + 1)
-            rows, cause = self._first_unreadable(rows) or (rows, error)
-            raise StorageError(
-                f"Cannot read rows {rows.start} to {rows.stop - 1} of {self.place}: "
-                f"{str(cause).rstrip('.')}. "
-                "Restore the store, or write it again."
-            ) from error
+            raise self._read_error(key, error) from error
         if values.dtype.kind == "S":
             values = np.char.decode(values)
         return values.astype(self.dtype, copy=False)
 
+    def _read_error(self, key: Any, error: Exception) -> StorageError:
+        """The error for a failed read of `key`, which names the damaged rows."""
+        index = key[0] if isinstance(key, tuple) else key
+        asked = range(self.shape[0])[index] if isinstance(index, slice) else range(index, index + 1)
+        rows, cause = self._first_unreadable(asked) or (asked, error)
+        return StorageError(
+            f"Cannot read rows {rows.start} to {rows.stop - 1} of {self.place}: "
+            f"{str(cause).rstrip('.')}. Restore the store, or write it again."
+        )
+
     def _first_unreadable(self, rows: range) -> tuple[range, Exception] | None:
-        """zarr does not say which chunk failed, so read them one at a time."""
-        for top in range(rows.start - rows.start % self.chunk_rows, rows.stop, self.chunk_rows):
-            chunk = range(top, min(top + self.chunk_rows, self.shape[0]))
+        """The rows and the error of the first chunk that fails, which zarr does not tell."""
+        first = rows.start - rows.start % self.chunk_rows
+        for start in range(first, rows.stop, self.chunk_rows):
+            chunk = range(start, min(start + self.chunk_rows, self.shape[0]))
             try:
                 self._array[chunk.start : chunk.stop]
             except Exception as error:
@@ -196,7 +217,10 @@ class ArrayReader:
 
 
 class ClassReader(ArrayReader):
-    """Class codes, read as the classes' names. An unlabelled row is NaN, or None among text."""
+    """A `Reader` of integer class codes, which returns the classes' names.
+
+    The code -1 is an unlabelled row. It is read as NaN, or as None if the names are not numbers.
+    """
 
     def __init__(self, array: zarr.Array, classes: Any) -> None:
         super().__init__(array)
@@ -206,7 +230,9 @@ class ClassReader(ArrayReader):
             raise ValueError(f"The attribute 'classes' of {self.place} must be a list of names.")
         if array.dtype.kind not in "biuf":
             raise ValueError(f"{self.place} has 'classes', so it must hold their integer codes.")
+        # float64 holds integers exactly up to 2**53.
         numeric = all(type(name) in (int, float) and abs(name) < 2**53 for name in classes)
+        # The code -1 indexes the last entry.
         self._names = np.array([*classes, None], dtype=float if numeric else object)
         self.dtype = self._names.dtype
 
@@ -216,16 +242,21 @@ class ClassReader(ArrayReader):
     def __getitem__(self, key: Any) -> Array:
         codes = super().__getitem__(key).astype(np.float64)
         codes[np.isnan(codes)] = -1
-        if (wrong := (codes < -1) | (codes >= len(self._names) - 1) | (codes % 1 != 0)).any():
+        n_classes = len(self._names) - 1
+        wrong = (codes < -1) | (codes >= n_classes) | (codes % 1 != 0)
+        if wrong.any():
             raise ValueError(
                 f"{self.place} holds the code {codes[wrong][0]:g}, but its attribute 'classes' "
-                f"names only codes 0 to {len(self._names) - 2}. Use -1 for an unlabelled row."
+                f"names only codes 0 to {n_classes - 1}. Use -1 for an unlabelled row."
             )
         return self._names[codes.astype(np.intp)]
 
 
 class CsrReader(SpanReader):
-    """A CSR group as AnnData stores it: `data`, `indices`, `indptr` and the attribute `shape`."""
+    """A `Reader` of a CSR matrix as AnnData stores it.
+
+    That is a group with the arrays `data`, `indices` and `indptr`, and the attribute `shape`.
+    """
 
     chunk_rows = 1
 
@@ -241,15 +272,18 @@ class CsrReader(SpanReader):
                 "and indptr and the attribute shape; convert a CSC matrix with .tocsr()."
             )
         self._data, self._indices, self._indptr = map(ArrayReader, arrays)
-        self.shape, self.dtype = tuple(attributes["shape"]), self._data.dtype
+        self.shape = tuple(attributes["shape"])
+        self.dtype = self._data.dtype
         if self._indptr.shape != (self.shape[0] + 1,) or self._data.shape != self._indices.shape:
             raise ValueError(f"The arrays of {place} do not fit its shape, {self.shape}.")
 
     @property
     def row_bytes(self) -> int:
+        # A row has an 8-byte pointer, and each of its entries a value and an index.
         return int(8 + 16 * self._data.shape[0] // max(self.shape[0], 1))
 
     def warn_of_absent_chunks(self) -> None:
+        """`ArrayReader.warn_of_absent_chunks`, for each of the three arrays."""
         for reader in (self._data, self._indices, self._indptr):
             reader.warn_of_absent_chunks()
 

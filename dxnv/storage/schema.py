@@ -1,4 +1,4 @@
-"""The link between a store's keys, which never change, and a class's attributes, which may."""
+"""Stored schemas: tables from a store's keys, which never change, to attributes, which may."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Generic, TypeVar

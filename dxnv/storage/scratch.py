@@ -1,6 +1,7 @@
-"""Files of grouped records that workers exchange, and that are removed afterwards.
+"""Temporary files through which workers exchange records, as in a shuffle.
 
-A file starts with each group's offset and checksum, so that one group can be read alone.
+A file starts with a table of each group's offset, size and checksum, so that one group can be read
+alone. The groups' records follow.
 """
 
 import secrets
@@ -17,39 +18,51 @@ from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import child, exists, make_folder, opened, remove
 from dxnv.storage.small_files import write_whole
 
-_SIGN = "scratch"
-_ENTRY_BYTES = 24
+_MARKER_FILE = "scratch"
+"""An empty file in the folder. A worker that cannot see it does not share this storage."""
+_ENTRY_BYTES = 3 * 8
+"""One group's entry in the table: three little-endian int64."""
 
 
 @dataclass(frozen=True)
 class Scratch:
+    """A temporary folder that all workers can see."""
+
     location: str
 
     @classmethod
     @contextmanager
     def at(cls, prefix: str) -> Iterator[Self]:
-        """A new folder, whose location starts with `prefix`."""
+        """Make a new folder, whose location starts with `prefix`, and remove it afterwards."""
         scratch = cls(prefix + secrets.token_hex(4))
         make_folder(scratch.location)
         try:
-            write_whole(child(scratch.location, _SIGN), b"")
+            write_whole(child(scratch.location, _MARKER_FILE), b"")
             yield scratch
         finally:
             with suppress(OSError):
                 remove(scratch.location)
 
     def write(self, name: str, records: Array, counts: Array) -> None:
-        """`records` are in the order of their groups. Safe to repeat, also while others read."""
-        if not exists(child(self.location, _SIGN)):
+        """Write the file `name`. This is safe to repeat, even while others read it.
+
+        `records` is (n_records,), sorted by group. `counts`, (n_groups,), has the groups' sizes.
+        """
+        if not exists(child(self.location, _MARKER_FILE)):
             raise OSError(
                 f"A worker cannot see {self.location}. Use a store that all workers share."
             )
-        body, start = records.view(np.uint8).data, _ENTRY_BYTES * len(counts)
-        edges = pairwise(np.cumsum([0, *counts]) * records.itemsize)
-        table = [(start + top, stop - top, zlib.crc32(body[top:stop])) for top, stop in edges]
+        body = records.view(np.uint8).data
+        table_bytes = _ENTRY_BYTES * len(counts)
+        bounds = np.cumsum([0, *counts]) * records.itemsize
+        table = [
+            (table_bytes + start, stop - start, zlib.crc32(body[start:stop]))
+            for start, stop in pairwise(bounds)
+        ]
         write_whole(child(self.location, name), np.array(table, "<i8").tobytes(), body)
 
     def read(self, name: str, group: int, dtype: np.dtype[Any]) -> Array:
+        """The records of one `group` in the file `name`, verified by their checksum."""
         with opened(child(self.location, name)) as (fs, path):
             entry = fs.cat_file(path, start=_ENTRY_BYTES * group, end=_ENTRY_BYTES * (group + 1))
             if len(entry) == _ENTRY_BYTES:

@@ -1,4 +1,7 @@
-"""Showing that another machine sees the same files as this one."""
+"""Checking that workers see the same files as the machine that submits a job.
+
+That machine calls `signature` and `signed`, and each worker `check_input` and `check_output`.
+"""
 
 import os
 import secrets
@@ -21,11 +24,15 @@ from dxnv.storage.locations import (
 from dxnv.storage.small_files import write_whole
 
 _HINT = "Use storage that all workers share, under the same path."
-_SIGNED_BYTES = 2**12
+_SIGNATURE_BYTES = 2**12
+"""How much of a file's start goes into its signature. Every worker reads this of every input."""
 
 
 def signature(location: str) -> int | None:
-    """A checksum of a file's size and start, or of a folder's names; None if there is nothing."""
+    """A checksum of a file's size and start, or of the names in a folder or matching a pattern.
+
+    It is None if nothing is there.
+    """
     if not exists(location):
         with opened(location) as (fs, path):
             names = sorted(fs.glob(path)) if has_magic(path) else []
@@ -34,32 +41,39 @@ def signature(location: str) -> int | None:
         return zlib.crc32(repr(names_in(location)).encode())
     with opened(location) as (fs, path):
         size = size_of(location)
-        start = fs.cat_file(path, start=0, end=min(size, _SIGNED_BYTES)) if size else b""
-    return zlib.crc32(start, size % 2**32)
+        head = fs.cat_file(path, start=0, end=min(size, _SIGNATURE_BYTES)) if size else b""
+    return zlib.crc32(head, size % 2**32)
 
 
 def check_input(location: str, expected: int | None) -> None:
-    if (found := signature(location)) != expected:
+    """Refuse an input whose signature on this machine is not the `expected` one."""
+    found = signature(location)
+    if found != expected:
         fault = "does not exist" if found is None else "is not the one on the submitting machine"
         raise OSError(f"The input {location} {fault}. {_HINT}")
 
 
 @contextmanager
 def signed(folder: str) -> Iterator[str]:
-    """Puts a sign in `folder` for `check_output` to find, and leaves all as it was."""
-    sign, is_new = f"probe-{secrets.token_hex(4)}", not exists(folder)
-    make_folder(child(folder, sign))
+    """Put a probe folder in `folder`, and yield its name for `check_output` to look for.
+
+    Afterwards the probe is removed, and so is `folder` if it was made for this.
+    """
+    probe = f"probe-{secrets.token_hex(4)}"
+    is_new = not exists(folder)
+    make_folder(child(folder, probe))
     try:
-        write_whole(child(folder, f"{sign}/sign"), b"")
-        yield sign
+        write_whole(child(folder, f"{probe}/sign"), b"")
+        yield probe
     finally:
         with suppress(OSError):
-            remove(child(folder, sign))
+            remove(child(folder, probe))
             if is_new and not is_url(folder):
                 os.rmdir(folder)
 
 
 def check_output(folder: str, sign: str) -> None:
+    """Refuse a folder in which this machine cannot see the probe named `sign`, or cannot write."""
     if not exists(child(folder, f"{sign}/sign")):
         raise OSError(f"The output {folder} cannot be seen. {_HINT}")
     write_whole(child(folder, f"{sign}/{secrets.token_hex(4)}"), b"")

@@ -1,4 +1,4 @@
-"""Small files, which a reader finds either whole or not at all."""
+"""Atomic writes of small files, such as JSON records. A reader never finds half a file."""
 
 import json
 import secrets
@@ -9,6 +9,7 @@ from dxnv.storage.locations import is_url, make_folder, opened, parent
 
 
 def read_record(location: str) -> Any:
+    """The content of a JSON file."""
     with opened(location) as (fs, path):
         content = fs.cat_file(path)
     try:
@@ -18,12 +19,16 @@ def read_record(location: str) -> Any:
 
 
 def write_record(location: str, record: Any) -> None:
+    """Write `record` as a JSON file, atomically, making its folder if need be."""
     make_folder(parent(location))
     write_whole(location, json.dumps(record, indent=2, allow_nan=False).encode() + b"\n")
 
 
-def write_whole(location: str, *parts: Any) -> None:
-    """Write these buffers end to end. An object store replaces an object in one step anyway."""
+def write_whole(location: str, *parts: bytes | memoryview) -> None:
+    """Write `parts` end to end as one file, atomically.
+
+    On a disk, a temporary file is renamed. An object store replaces an object in one step anyway.
+    """
     with opened(location, "write") as (fs, path):
         if is_url(location):
             fs.pipe_file(path, b"".join(parts))

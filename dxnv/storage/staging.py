@@ -1,4 +1,4 @@
-"""Putting an output in place without ever losing what was there.
+"""Staged writes, which put an output in place without ever losing what was there.
 
 An output is written beside its destination and moved there once complete. Until then the
 destination is untouched.
@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import zarr
+from fsspec import AbstractFileSystem
 
 from dxnv.storage.errors import StorageError, attempting, without_secrets
 from dxnv.storage.integrity import KEY, declared_kind
 from dxnv.storage.locations import (
     PathLike,
     absolute,
-    child,
     exists,
     filesystem,
     is_file,
@@ -33,18 +33,20 @@ from dxnv.storage.locations import (
 )
 from dxnv.storage.stores import open_node
 
-PARTIAL, OLD = ".partial-", ".old-"
-"""After an output's name, these mark the new one being written, and the one making way."""
+PARTIAL = ".partial-"
+"""Follows the destination's name in that of the output that is still being written."""
+OLD = ".old-"
+"""Follows the destination's name in that of the earlier output, while it is being replaced."""
 TABLE = "table"
 """The kind of an output that is a single file."""
 
 
 @dataclass(frozen=True)
 class Destination:
-    """A destination that has been found safe to write a `kind` of store, or a table, to.
+    """Where an output goes: a `kind` of store, or a `TABLE`. Get one from `claim`.
 
-    A `resume` key must name everything that the content depends on. A write that stops is then
-    kept, for the next one with that key to go on with.
+    With a `resume` key, a write that stops is kept, for the next one with that key to go on with.
+    The key must therefore cover everything that the content depends on.
     """
 
     location: str
@@ -56,17 +58,18 @@ class Destination:
     def claim(
         cls, path: PathLike, kind: str, *, overwrite: bool, inputs: Iterable[PathLike] = ()
     ) -> Self:
-        output = cls(absolute(path), kind, overwrite)
-        refuse_wildcards(output.location)
-        refuse_overlap(output.location, map(absolute, inputs))
-        output._check()
-        return output
+        """Check that `path` is safe to write to, before any work is done. This writes nothing."""
+        destination = cls(absolute(path), kind, overwrite)
+        refuse_wildcards(destination.location)
+        refuse_overlap(destination.location, map(absolute, inputs))
+        destination._check_replaceable()
+        return destination
 
-    def _check(self) -> None:
+    def _check_replaceable(self) -> None:
         if not exists(self.location):
             return
         if self.kind != TABLE and not is_file(self.location) and not names_in(self.location):
-            return
+            return  # An empty folder.
         if obstacle := self._obstacle():
             raise FileExistsError(
                 f"{self.location} {obstacle}, so dxnv will not replace it. "
@@ -78,6 +81,7 @@ class Destination:
             )
 
     def _obstacle(self) -> str | None:
+        """Why what is at the location may not be replaced even with `overwrite`, if it may not."""
         if self.kind == TABLE:
             return None if is_file(self.location) else "is a folder"
         try:
@@ -86,25 +90,28 @@ class Destination:
             raise
         except (OSError, ValueError):
             group = None
-        if not isinstance(group, zarr.Group) or (kind := declared_kind(group)) is None:
+        if not isinstance(group, zarr.Group) or declared_kind(group) is None:
             return "exists and is not a store that dxnv wrote"
+        kind = declared_kind(group)
         if kind != self.kind:
             return f"is a {kind} store, not a {self.kind} store"
-        mark: Any = group.attrs[KEY]
-        ours = {"zarr.json", ".DS_Store", *(name.split("/")[0] for name in mark.get("arrays", ()))}
-        if foreign := sorted(set(names_in(self.location)) - ours):
+        manifest: Any = group.attrs[KEY]
+        members = {name.split("/")[0] for name in manifest.get("arrays", ())}
+        expected = members | {"zarr.json", ".DS_Store"}
+        if foreign := sorted(set(names_in(self.location)) - expected):
             return f"holds {foreign[0]}, which dxnv did not write"
         return None
 
     @contextmanager
     def staged(self) -> Iterator[str]:
-        """A location to write to, which becomes the destination if the block ends normally."""
+        """Yield a location to write to, and move it to the destination if no error is raised."""
         staging = self.location + PARTIAL + (self.resume or secrets.token_hex(4))
         make_folder(parent(self.location))
         try:
             with attempting(f"write {self.location}"):
                 yield staging
-                self._check()
+                # Something may have appeared at the destination since it was claimed.
+                self._check_replaceable()
                 self._replace_with(staging)
         except BaseException:
             if not self.resume:
@@ -114,6 +121,10 @@ class Destination:
             raise
 
     def _replace_with(self, staging: str) -> None:
+        """Set any earlier store aside, move `staging` in, and only then remove the earlier one.
+
+        A table needs no setting aside, as one file replaces another in a single step.
+        """
         old = self.location + OLD + secrets.token_hex(4)
         replacing = exists(self.location) and self.kind != TABLE
         if replacing:
@@ -125,12 +136,13 @@ class Destination:
                 self._restore(old, error)
             elif self.kind != TABLE and is_url(self.location):
                 with suppress(OSError):
-                    remove(self.location)
+                    remove(self.location)  # Half a copy.
             raise
         for leftover in old, staging:
             remove(leftover)
 
     def _restore(self, old: str, cause: BaseException) -> None:
+        """Put the earlier output back, or failing that say where it is."""
         try:
             _transfer(old, self.location)
         except Exception:
@@ -143,24 +155,39 @@ class Destination:
 
 
 def _transfer(source: str, destination: str) -> None:
-    """Rename; or in an object store, which cannot, copy so that no half looks complete."""
+    """Rename a file or a store. An object store cannot, so there `source` is copied and stays."""
     if not is_url(source):
         os.replace(source, destination)
         return
-    (fs, origin), target = filesystem(source), filesystem(destination)[1]
+    fs, source_path = filesystem(source)
+    _, target_path = filesystem(destination)
     if is_file(source):
-        fs.cp_file(origin, target)
-        return
-    names = {name.removeprefix(origin) for name in fs.find(origin)} - {"/zarr.json"}
-    stale = {name.removeprefix(target) for name in fs.find(target)} - names - {"/zarr.json"}
-    metadata = fs.cat_file(child(source, "zarr.json"))
+        fs.cp_file(source_path, target_path)
+    else:
+        _copy_store(fs, source_path, target_path)
+
+
+def _copy_store(fs: AbstractFileSystem, source: str, target: str) -> None:
+    """Copy a store over another, so that half a copy never looks complete.
+
+    The target's manifest is first replaced by an incomplete one, and the true one comes last.
+    """
+    names = _files_in_store(fs, source)
+    stale = _files_in_store(fs, target) - names
+    metadata = fs.cat_file(f"{source}/zarr.json")
     unfinished = json.loads(metadata)
-    mark = unfinished["attributes"][KEY]
+    manifest = unfinished["attributes"][KEY]
+    manifest["complete"] = False
     # Listing every array that may be there keeps it an output that dxnv may replace.
-    mark |= {"complete": False, "arrays": sorted({name.split("/")[1] for name in names | stale})}
+    manifest["arrays"] = sorted({name.split("/")[1] for name in names | stale})
     fs.pipe_file(f"{target}/zarr.json", json.dumps(unfinished).encode())
     if stale:
         fs.rm([target + name for name in stale])
     if names:
-        fs.copy([origin + name for name in names], [target + name for name in names])
+        fs.copy([source + name for name in names], [target + name for name in names])
     fs.pipe_file(f"{target}/zarr.json", metadata)
+
+
+def _files_in_store(fs: AbstractFileSystem, path: str) -> set[str]:
+    """The store's files, such as "/X/c/0", other than the one that holds its manifest."""
+    return {name.removeprefix(path) for name in fs.find(path)} - {"/zarr.json"}

@@ -1,4 +1,4 @@
-"""Opening stores for reading. Nothing here creates or changes anything."""
+"""Opening zarr stores for reading. Nothing here creates or changes anything."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +11,17 @@ from dxnv.storage.integrity import Manifest, declared_kind, read_manifest
 from dxnv.storage.locations import child, exists, zarr_store
 from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader, Reader
 
+_METADATA_ERRORS = (ValueError, TypeError, KeyError, AssertionError)
+"""What zarr raises for metadata that it cannot make sense of."""
+
 
 def is_store(location: str) -> bool:
+    """Whether `location` holds a zarr group or array, of format 2 or 3."""
     return any(exists(child(location, name)) for name in ("zarr.json", ".zgroup", ".zarray"))
 
 
 def open_node(location: str) -> zarr.Group | zarr.Array:
+    """Open the zarr group or array at `location`, read-only."""
     if not exists(location):
         raise FileNotFoundError(f"{location} does not exist.")
     if not is_store(location):
@@ -34,13 +39,14 @@ def open_node(location: str) -> zarr.Group | zarr.Array:
                 return zarr.open_group(store, mode="r", use_consolidated=False)
             except (NodeNotFoundError, zarr.errors.ContainsArrayError):
                 return zarr.open_array(store, mode="r")
-    except (ValueError, TypeError, KeyError, AssertionError) as error:
+    except _METADATA_ERRORS as error:
         raise OSError(f"The metadata of {location} is damaged: {error}") from error
 
 
 def kind_of(location: str) -> str | None:
-    """What a store that dxnv wrote says it is."""
-    return declared_kind(node) if isinstance(node := open_node(location), zarr.Group) else None
+    """The kind in the store's manifest, such as "model", or None if dxnv did not write it."""
+    node = open_node(location)
+    return declared_kind(node) if isinstance(node, zarr.Group) else None
 
 
 def is_group(location: str) -> bool:
@@ -49,7 +55,7 @@ def is_group(location: str) -> bool:
 
 @dataclass(frozen=True)
 class Store:
-    """A zarr group. `manifest` is None if dxnv did not write it."""
+    """A zarr group that is open for reading. `manifest` is None if dxnv did not write it."""
 
     location: str
     group: zarr.Group
@@ -57,13 +63,17 @@ class Store:
 
     @classmethod
     def open(cls, location: str, kind: str | None = None) -> "Store":
+        """Open a group. One that dxnv wrote must be whole, and of this `kind` if one is given."""
         node = open_node(location)
         if not isinstance(node, zarr.Group):
             raise ValueError(f"{location} is a zarr array, where a group was expected.")
-        store = cls(location, node, read_manifest(node, location))
-        if store.manifest and kind and store.manifest.kind != kind:
-            raise ValueError(f"{location} is a {store.manifest.kind} store, not a {kind} store.")
-        for name in store.manifest.arrays if store.manifest else ():
+        manifest = read_manifest(node, location)
+        store = cls(location, node, manifest)
+        if manifest is None:
+            return store
+        if kind and manifest.kind != kind:
+            raise ValueError(f"{location} is a {manifest.kind} store, not a {kind} store.")
+        for name in manifest.arrays:
             if store.member(name) is None:
                 raise OSError(f"The array {child(location, name)} is missing. Restore the store.")
         return store
@@ -73,14 +83,16 @@ class Store:
         return self.group.attrs.asdict()
 
     def member(self, name: str) -> zarr.Group | zarr.Array | None:
+        """The array or subgroup `name`, or None if there is none."""
         try:
             with attempting(f"read {self.location}"):
                 return self.group.get(name)
-        except (ValueError, TypeError, KeyError, AssertionError) as error:
+        except _METADATA_ERRORS as error:
             place = child(self.location, name)
             raise OSError(f"The metadata of {place} is damaged: {error}") from error
 
     def array(self, name: str) -> zarr.Array:
+        """The array `name`, which must exist."""
         member = self.member(name)
         if not isinstance(member, zarr.Array):
             found = ", ".join(sorted(self.group.keys())) or "nothing"
@@ -88,17 +100,20 @@ class Store:
         return member
 
     def classes(self, name: str) -> Any:
-        """The names for the codes in array `name`, kept on the array or on the group."""
+        """The class names for the codes in array `name`, from it or from the group; else None."""
         return self.array(name).attrs.get("classes", self.attributes.get("classes"))
 
     @property
     def has_classes(self) -> bool:
+        """Whether `y` is an array of class codes."""
         return isinstance(self.member("y"), zarr.Array) and self.classes("y") is not None
 
     def reader(self, name: str) -> ArrayReader | CsrReader:
-        """Also of a sparse matrix, and of categories as AnnData stores them."""
-        if not isinstance(member := self.member(name), zarr.Group):
+        """A reader of `name`: an array, or AnnData's group for a CSR matrix, categories or text."""
+        member = self.member(name)
+        if not isinstance(member, zarr.Group):
             array = self.array(name)
+            # Class names on the group are those of `y`.
             classes = self.classes(name) if name == "y" else array.attrs.get("classes")
             return ArrayReader(array) if classes is None else ClassReader(array, classes)
         match member.attrs.get("encoding-type"):
@@ -110,8 +125,11 @@ class Store:
         return CsrReader(member, child(self.location, name))
 
     def beside(self, name: str, n_rows: int, *, required: bool = True) -> Reader | None:
-        """An array that runs row for row with `X`: the group's own, or one of AnnData's `obs`."""
-        found = [one for one in (name, f"obs/{name}") if self.member(one) is not None]
+        """A reader of an array with an entry for each row of `X`: `name`, or AnnData's `obs/name`.
+
+        If there is neither, and the array is not `required`, this is None.
+        """
+        found = [path for path in (name, f"obs/{name}") if self.member(path) is not None]
         if not found and not required:
             return None
         reader = self.reader(found[0] if found else name)
@@ -126,7 +144,10 @@ class Store:
 
 @dataclass(frozen=True)
 class Dataset:
-    """`store` is None for a bare two-dimensional array, which is rows without labels."""
+    """A stored data set: readers of its features `X`, (n_rows, n_features), and of any labels `y`.
+
+    `store` is None for a bare two-dimensional array, which is rows without labels.
+    """
 
     X: ArrayReader | CsrReader
     y: Reader | None
@@ -134,8 +155,10 @@ class Dataset:
 
     @classmethod
     def open(cls, location: str) -> "Dataset":
-        if isinstance(node := open_node(location), zarr.Array):
-            return cls(_checked_rows(ArrayReader(node)), None, None)
+        """Open a group that has `X` and perhaps `y`, or a bare array."""
+        node = open_node(location)
+        if isinstance(node, zarr.Array):
+            return cls(_checked_rows(ArrayReader(node)), y=None, store=None)
         store = Store.open(location, "dataset")
         X = _checked_rows(store.reader("X"))
         return cls(X, store.beside("y", X.shape[0], required=False), store)

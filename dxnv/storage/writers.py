@@ -1,4 +1,8 @@
-"""The one store writer: checksums, every chunk, and a completion mark written last."""
+"""Writing zarr stores.
+
+Every chunk is written, with a checksum, even if it holds only the fill value. A reader can thus
+take an absent chunk for damage. The manifest is marked complete last.
+"""
 
 import math
 import warnings
@@ -23,13 +27,19 @@ from dxnv.storage.staging import PARTIAL, Destination
 from dxnv.storage.stores import Store
 
 CHUNK_BYTES = 2**23
+"""The size that a chunk aims at. Larger ones mean fewer files, but are read and written whole."""
+_CHUNK_ROWS = 2**18
+"""The most rows in a chunk of an `Appender`, which bounds the rows that it buffers."""
+_FILL_VALUES = {"f": np.nan, "i": -1, "O": ""}
+"""The value that means "missing", for each kind of type that has one."""
 
 
 def rows_per_chunk(row_bytes: int) -> int:
+    """How many rows of this size fill a chunk."""
     return max(CHUNK_BYTES // max(row_bytes, 1), 1)
 
 
-def _unseen(location: str) -> OSError:
+def _not_shared_error(location: str) -> OSError:
     return OSError(f"A worker cannot see {location}. Write to storage that all workers share.")
 
 
@@ -44,22 +54,27 @@ class ArrayWriter:
         try:
             return zarr.open_array(zarr_store(self.location), path=self.name, mode="r+")
         except FileNotFoundError as error:
-            raise _unseen(self.location) from error
+            raise _not_shared_error(self.location) from error
 
     def write(self, first: int, values: Array, *corner: int) -> None:
-        """`corner` goes on from `first`, for an array that is chunked along further axes."""
-        with attempting(f"write {self.location.rpartition(PARTIAL)[0]}"):
+        """Write `values`, which must fill whole chunks, from row `first` on.
+
+        For an array that is chunked along further axes, `corner` is where they start on those.
+        """
+        destination = self.location.rpartition(PARTIAL)[0]
+        with attempting(f"write {destination}"):
             array = self._array()
-            stop, chunk_rows = first + len(values), array.chunks[0]
+            stop = first + len(values)
+            chunk_rows = array.chunks[0]
             # Two tasks that share a chunk would silently overwrite each other's rows.
             if first % chunk_rows or (stop % chunk_rows and stop != array.shape[0]):
                 raise RuntimeError(f"Rows {first} to {stop} split a chunk of {chunk_rows} rows.")
-            sides = zip((first, *corner), values.shape, strict=False)
-            place = tuple(slice(start, start + size) for start, size in sides)
-            array.with_config({"write_empty_chunks": True})[place] = values
+            extents = zip((first, *corner), values.shape, strict=False)
+            region = tuple(slice(start, start + size) for start, size in extents)
+            array.with_config({"write_empty_chunks": True})[region] = values
 
     def holds(self, *corner: int) -> bool:
-        """Whether the chunk at this corner has been written, and is undamaged."""
+        """Whether the chunk that starts at the index `corner` is written, and undamaged."""
         try:
             ArrayReader(self._array())[tuple(slice(start, start + 1) for start in corner)]
         except OSError:
@@ -67,31 +82,29 @@ class ArrayWriter:
         return True
 
 
-def _create(
+def _create_array(
     location: str,
     name: str,
+    *,
     shape: tuple[int, ...],
     dtype: DTypeLike,
     chunks: int | tuple[int, ...],
     attributes: Mapping[str, Any] | None = None,
     dims: tuple[str, ...] | None = None,
-    *,
     resuming: bool = False,
 ) -> ArrayWriter:
+    """Write a new array's metadata. If `resuming`, a matching earlier array is kept instead."""
     if not exists(child(location, "zarr.json")):
-        raise _unseen(location)
-    kind, store = np.dtype(dtype).kind, zarr_store(child(location, name))
-    chunks = chunks if isinstance(chunks, tuple) else (chunks, *shape[1:])
-    chunks = tuple(max(min(pair), 1) for pair in zip(chunks, shape, strict=True))
+        raise _not_shared_error(location)
+    kind = np.dtype(dtype).kind
+    if not isinstance(chunks, tuple):
+        chunks = (chunks, *shape[1:])
+    chunks = tuple(max(min(side, size), 1) for side, size in zip(chunks, shape, strict=True))
     if resuming:
-        with suppress(OSError, ValueError):
-            earlier = zarr.open_array(store, mode="r")
-            if integrity.is_ours(earlier, name) and (earlier.shape, earlier.chunks) == (
-                shape,
-                chunks,
-            ):
-                return ArrayWriter(location, name)
+        if _can_resume(child(location, name), shape, chunks):
+            return ArrayWriter(location, name)
         remove(child(location, name))
+    # This is made in memory, only for its metadata.
     array = zarr.create_array(
         {},
         zarr_format=3,
@@ -100,7 +113,7 @@ def _create(
         dimension_names=dims,
         chunks=chunks,
         compressors=[BloscCodec(cname="lz4", clevel=5), Crc32cCodec()],
-        fill_value={"f": np.nan, "i": -1, "O": ""}.get(kind, 0),
+        fill_value=_FILL_VALUES.get(kind, 0),
         attributes=dict(attributes or {}),
     )
     array.attrs[integrity.KEY] = integrity.array_manifest(array)
@@ -110,28 +123,49 @@ def _create(
     return ArrayWriter(location, name)
 
 
+def _can_resume(place: str, shape: tuple[int, ...], chunks: tuple[int, ...]) -> bool:
+    """Whether dxnv has already begun an array of this shape and these chunks at `place`."""
+    store = zarr_store(place)
+    with suppress(OSError, ValueError):
+        earlier = zarr.open_array(store, mode="r")
+        is_ours = integrity.is_ours(earlier, place)
+        return is_ours and earlier.shape == shape and earlier.chunks == chunks
+    return False
+
+
 def _metadata(node: zarr.Array | zarr.Group) -> bytes:
+    """The content of the node's `zarr.json`."""
     return node.metadata.to_buffer_dict(default_buffer_prototype())["zarr.json"].to_bytes()
 
 
 def put_array(location: str, name: str, values: Array) -> None:
     """Write a whole array into a store that is being written. Safe to repeat."""
     chunk_rows = rows_per_chunk(values.itemsize * math.prod(values.shape[1:]))
-    _create(location, name, values.shape, values.dtype, chunk_rows).write(0, values)
+    writer = _create_array(
+        location, name, shape=values.shape, dtype=values.dtype, chunks=chunk_rows
+    )
+    writer.write(0, values)
 
 
 class StoreWriter:
-    """If it is `resuming`, arrays that an earlier writer added keep their chunks."""
+    """Writes a `kind` of store: its arrays, its `attributes` and its manifest. See `writing`.
+
+    If the location exists already, the writer is `resuming`, and arrays that an earlier writer
+    added keep their chunks. Set `is_consolidated` to have consolidated metadata written too.
+    """
 
     def __init__(self, location: str, kind: str) -> None:
-        self.location, self._kind = location, kind
+        self.location = location
+        self._kind = kind
         self._arrays: list[str] = []
         self.attributes: dict[str, Any] = {}
-        self.resuming, self.is_consolidated = exists(location), False
+        self.resuming = exists(location)
+        self.is_consolidated = False
         make_folder(location)
         self.write_manifest(complete=False)
 
     def write_manifest(self, *, complete: bool) -> None:
+        """Write the group's metadata: its attributes, and the manifest of what it holds so far."""
         manifest = integrity.Manifest(
             kind=self._kind,
             complete=complete,
@@ -153,45 +187,64 @@ class StoreWriter:
         attributes: Mapping[str, Any] | None = None,
         dims: tuple[str, ...] | None = None,
     ) -> ArrayWriter:
-        """A new array, whose fill value means "missing" if any does. A number chunks the rows."""
+        """Add an empty array, and return its writer.
+
+        `chunks` is a chunk's shape, or only its number of rows. `dims` names the axes. The fill
+        value is the one that means "missing", if the type has one.
+        """
         self.expect([name])
-        return _create(
-            self.location, name, shape, dtype, chunks, attributes, dims, resuming=self.resuming
+        return _create_array(
+            self.location,
+            name,
+            shape=shape,
+            dtype=dtype,
+            chunks=chunks,
+            attributes=attributes,
+            dims=dims,
+            resuming=self.resuming,
         )
 
     def expect(self, names: Iterable[str]) -> None:
-        """Count these among the store's arrays. Workers may write them, with `put_array`."""
+        """List these arrays in the manifest. Workers may write them, with `put_array`."""
         self._arrays += names
 
     def holds(self, name: str) -> bool:
-        return any(one.partition("/")[0] == name for one in self._arrays)
+        """Whether the array `name`, or a group of that name, has been added."""
+        return any(path.partition("/")[0] == name for path in self._arrays)
 
     def reader(self, name: str) -> Reader:
-        """Of what has been written so far."""
+        """A reader of what has been written to `name` so far."""
         group = zarr.open_group(zarr_store(self.location, read_only=True), mode="r")
-        return Store(self.location, group, None).reader(name)
+        return Store(self.location, group, manifest=None).reader(name)
 
     def discard(self, name: str) -> None:
-        self._arrays = [one for one in self._arrays if one != name]
+        """Remove an array from the store and from its manifest."""
+        self._arrays = [path for path in self._arrays if path != name]
         remove(child(self.location, name))
 
     def add_codes(self, name: str, n_rows: int, chunk_rows: int, classes: list[Any]) -> ArrayWriter:
-        """A new array of class codes. Their names go on the array and on the group."""
+        """Add an empty array of class codes. Their names go on the array and on the group."""
         self.attributes["classes"] = classes
-        return self.add(name, (n_rows,), np.int32, chunk_rows, {"classes": classes})
+        return self.add(
+            name, (n_rows,), np.int32, chunks=chunk_rows, attributes={"classes": classes}
+        )
 
     def put(self, name: str, values: Array) -> None:
+        """Add an array, and write all of it."""
         self.expect([name])
         put_array(self.location, name, values)
 
     def put_labels(self, y: Array, classes: list[Any] | None) -> None:
-        """Numbers, or the codes of `classes`."""
+        """Write `y`, which holds real targets, or the codes of `classes` if those are given."""
         if classes is None:
             self.put("y", y)
         else:
-            self.add_codes("y", len(y), rows_per_chunk(4), classes).write(0, y.astype(np.int32))
+            chunk_rows = rows_per_chunk(np.dtype(np.int32).itemsize)
+            writer = self.add_codes("y", n_rows=len(y), chunk_rows=chunk_rows, classes=classes)
+            writer.write(0, y.astype(np.int32))
 
     def finish(self) -> None:
+        """Mark the store complete."""
         self.write_manifest(complete=True)
         if self.is_consolidated:  # xarray looks for this, and warns without it.
             with warnings.catch_warnings(action="ignore"):
@@ -200,69 +253,82 @@ class StoreWriter:
 
 @contextmanager
 def writing(output: Destination) -> Iterator[StoreWriter]:
+    """Yield a writer of a staged store, which goes to `output` if no error is raised."""
     with output.staged() as location:
         writer = StoreWriter(location, output.kind)
         yield writer
         writer.finish()
 
 
-_CHUNK_ROWS = 2**18
-
-
 class Appender:
-    """Writes an array's rows in order, a whole number of chunks at a time."""
+    """Writes an array of unknown length, by buffering rows until they fill whole chunks."""
 
     def __init__(self, store: StoreWriter, name: str, chunk_rows: int | None = None) -> None:
-        self._store, self._name = store, name
+        self._store = store
+        self._name = name
         self._chunk_rows = min(chunk_rows or _CHUNK_ROWS, _CHUNK_ROWS)
-        self._waiting: list[Array] = []
+        self._buffer: list[Array] = []
         self._array: zarr.Array | None = None
-        self._length = 0
+        self._n_written = 0
 
     def append(self, values: Array) -> None:
-        self._waiting.append(values)
-        if (count := sum(map(len, self._waiting))) >= self._chunk_rows:
-            self._write(count - count % self._chunk_rows)
+        """Add rows to the end of the array."""
+        self._buffer.append(values)
+        n_buffered = sum(map(len, self._buffer))
+        if n_buffered >= self._chunk_rows:
+            self._flush(n_buffered - n_buffered % self._chunk_rows)
 
-    def _write(self, count: int) -> zarr.Array:
-        values = np.concatenate(self._waiting)
+    def _flush(self, n_rows: int) -> zarr.Array:
+        """Write the first `n_rows` of the buffer, and return the array. The first call adds it."""
+        values = np.concatenate(self._buffer)
+        row_shape = values.shape[1:]
         if self._array is None:
-            self._store.add(self._name, (count, *values.shape[1:]), values.dtype, self._chunk_rows)
+            self._store.add(self._name, (n_rows, *row_shape), values.dtype, chunks=self._chunk_rows)
             place = zarr_store(child(self._store.location, self._name))
-            self._array = zarr.open_array(place, mode="r+").with_config(
-                {"write_empty_chunks": True}
-            )
-        self._array.resize((self._length + count, *values.shape[1:]))
-        if count:
-            self._array[self._length :] = values[:count]
-        self._waiting, self._length = [values[count:].copy()], self._length + count
+            array = zarr.open_array(place, mode="r+")
+            self._array = array.with_config({"write_empty_chunks": True})
+        self._array.resize((self._n_written + n_rows, *row_shape))
+        if n_rows:
+            self._array[self._n_written :] = values[:n_rows]
+        self._buffer = [values[n_rows:].copy()]  # A view would keep the written rows in memory.
+        self._n_written += n_rows
         return self._array
 
     def finish(self) -> int:
-        """Returns the length."""
-        array = self._write(sum(map(len, self._waiting)))
+        """Write the remaining rows and the final shape's manifest. Return the number of rows."""
+        array = self._flush(sum(map(len, self._buffer)))
         array.attrs[integrity.KEY] = integrity.array_manifest(array)
-        return self._length
+        return self._n_written
 
 
 class CsrAppender:
-    """Writes a sparse matrix as AnnData does, a block of rows at a time."""
+    """Writes a CSR matrix of `width` columns as AnnData does, a block of rows at a time."""
 
     def __init__(self, store: StoreWriter, name: str, width: int) -> None:
-        self._place, self._width = zarr_store(child(store.location, name)), width
-        self._parts = [Appender(store, f"{name}/{part}") for part in ("data", "indices", "indptr")]
-        self._parts[2].append(np.zeros(1, np.int64))
-        self._entries = 0
+        self._place = zarr_store(child(store.location, name))
+        self._n_columns = width
+        self._data = Appender(store, f"{name}/data")
+        self._indices = Appender(store, f"{name}/indices")
+        self._indptr = Appender(store, f"{name}/indptr")
+        self._indptr.append(np.zeros(1, np.int64))
+        self._n_entries = 0
 
     def append(self, rows: Matrix) -> None:
-        indptr = self._entries + rows.indptr[1:].astype(np.int64)
-        indices = rows.indices.astype(np.int32 if self._width < 2**31 else np.int64)
-        for part, values in zip(self._parts, (rows.data, indices, indptr), strict=True):
-            part.append(values)
-        self._entries += rows.nnz
+        """Add CSR rows to the end of the matrix."""
+        index_type = np.int32 if self._n_columns < 2**31 else np.int64
+        self._data.append(rows.data)
+        self._indices.append(rows.indices.astype(index_type))
+        self._indptr.append(self._n_entries + rows.indptr[1:].astype(np.int64))
+        self._n_entries += rows.nnz
 
     def finish(self) -> None:
-        *_, n_pointers = (part.finish() for part in self._parts)
-        attributes = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
-        shape = [n_pointers - 1, self._width]
-        zarr.create_group(self._place, attributes=attributes | {"shape": shape})
+        """Write the remaining rows, and the group that makes the three arrays a matrix."""
+        self._data.finish()
+        self._indices.finish()
+        n_rows = self._indptr.finish() - 1
+        attributes: dict[str, Any] = {
+            "encoding-type": "csr_matrix",
+            "encoding-version": "0.1.0",
+            "shape": [n_rows, self._n_columns],
+        }
+        zarr.create_group(self._place, attributes=attributes)
