@@ -1,5 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -38,8 +38,15 @@ def test_the_last_thread_to_leave_restores_the_limit_that_another_set():
         assert blas_threads() == UNLIMITED
 
 
-@pytest.mark.parametrize("y", [np.arange(60.0), np.full(60, np.nan)], ids=["works", "fails"])
-def test_limits_are_restored_after_a_fit(y):
-    with small_blocks(), suppress(ValueError):
+@pytest.mark.parametrize(
+    ("y", "outcome"),
+    [
+        (np.arange(60.0), nullcontext()),
+        (np.full(60, np.nan), pytest.raises(ValueError, match="label")),
+    ],
+    ids=["works", "fails"],
+)
+def test_limits_are_restored_after_a_fit(y, outcome):
+    with small_blocks(), outcome:
         XNVRegressor(5).fit(cut(X, [20, 40]), y).predict(cut(X, [20, 40])).compute()
     assert blas_threads() == UNLIMITED

@@ -1,13 +1,13 @@
 import gc
 import time
-from functools import partial
 
 import dask
 import pytest
 
+from dxnv.engine.cluster import active_client
 from dxnv.engine.execution import collect, delayed_calls, in_order, stream, tree_reduce
 from dxnv.engine.progress import reporting
-from tests.support.clusters import forgets_every_task
+from tests.support.clusters import forgets_every_task, until
 
 
 @pytest.fixture(params=["threads", "cluster"])
@@ -51,22 +51,31 @@ def test_an_error_in_a_task_reaches_the_caller(listener):
         collect(lambda number: 1 / (number - 3), 6, "Dividing")
 
 
-def fail_while_another_writes(folder, number):
-    if number:
-        (folder / "started").touch()
-        time.sleep(0.5)
-        (folder / "written").touch()
-        return
-    for _ in range(200):
-        if not (folder / "started").exists():
-            time.sleep(0.01)
+def fail_once_the_other_has_started(folder):
+    until((folder / "started").exists, seconds=60)
+    (folder / "failing").touch()
     raise ValueError("the first task failed")
 
 
+def write_after_the_failure(folder):
+    (folder / "started").touch()
+    until((folder / "failing").exists, seconds=60)
+    time.sleep(0.5)
+    (folder / "written").touch()
+
+
 def test_no_task_is_still_running_when_a_failure_is_raised(tmp_path):
-    with pytest.raises(ValueError, match="the first task failed"):
-        collect(partial(fail_while_another_writes, tmp_path), 2, "Writing")
-    assert (tmp_path / "written").exists() == (tmp_path / "started").exists()
+    # The two tasks must overlap, so each gets a thread or a worker of its own.
+    client = active_client()
+    workers = list(client.nthreads()) if client else ["unused", "unused"]
+    steps = fail_once_the_other_has_started, write_after_the_failure
+    tasks = []
+    for step, worker in zip(steps, workers, strict=True):
+        with dask.annotate(workers=worker):
+            tasks.append(dask.delayed(step)(tmp_path))
+    with dask.config.set(num_workers=2), pytest.raises(ValueError, match="the first task failed"):
+        tree_reduce(tasks, list, "Writing")
+    assert (tmp_path / "written").exists()
 
 
 def slow_inverse(number):
