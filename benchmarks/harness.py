@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_info
 from dxnv.engine.cluster import local_client
 from dxnv.engine.execution import collect
 from dxnv.io.synthetic import PROBLEMS
-from dxnv.numerics.randomness import spread_rows
+from dxnv.numerics.randomness import stratified_rows
 
 COLUMNS, LABELS, CHUNK_ROWS = 32, 200, 50_000
 LONG_SECONDS = 30
@@ -114,7 +114,7 @@ def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
 def _write_chunk(path: Path, n_rows: int, n_labels: int, number: int) -> None:
     first, stop = number * CHUNK_ROWS, min((number + 1) * CHUNK_ROWS, n_rows)
     table = PROBLEMS["regression"].draw(stop - first, COLUMNS, 0.1, np.random.default_rng(number))
-    labelled = spread_rows(first, stop, n_rows, n_labels, seed=0) - first
+    labelled = stratified_rows(first, stop, n_rows, n_labels, seed=0) - first
     y = np.full(len(table), np.nan, np.float32)
     y[labelled] = table[labelled, -1]
     for name, values in ("X", table[:, :-1]), ("y", y):

@@ -10,7 +10,7 @@ from sklearn.semi_supervised import LabelSpreading
 
 import dxnv
 from dxnv.estimators.xnv.gaussian_process import GaussianProcess
-from dxnv.estimators.xnv.kernel_learning import Learned
+from dxnv.estimators.xnv.kernel_learning import LearnedKernel
 from dxnv.estimators.xnv.warping import Warp
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.normal_equations import Examples
@@ -85,8 +85,10 @@ def gaussian_process(task: Task) -> np.ndarray:
         np.ones(task.X.shape[1]),
     )
     process = GaussianProcess.on(task.X, examples.targets, nu=1.5)
-    scales = process.likeliest(process.likeliest(), each_column=True)
-    return Learned.of(Warp(0 * ones, ones), scales, Kernel("matern")).predict(examples, task.test)
+    scales = process.fit_hyperparameters(process.fit_hyperparameters(), each_column=True)
+    return LearnedKernel.of(Warp(0 * ones, ones), scales, Kernel("matern")).predict(
+        examples, task.test
+    )
 
 
 def label_spreading(task: Task) -> np.ndarray:

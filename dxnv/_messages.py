@@ -32,7 +32,7 @@ def matches(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
     return [exact[name] or loose[name.strip().casefold()] for name in wanted]
 
 
-def absent(place: str, name: str, names: Sequence[str]) -> str:
+def missing_column_message(place: str, name: str, names: Sequence[str]) -> str:
     """The message for a column `name` that is not among the `names` of the table at `place`."""
     if close := get_close_matches(name, names, n=1):
         return f"{place} has no column {name!r}. Did you mean {close[0]!r}?"
@@ -49,7 +49,7 @@ def readable(value: object) -> str:
     return f"{value:,}" if type(value) is int else str(value)
 
 
-def install(extra: str, package: str) -> str:
+def install_hint(extra: str, package: str) -> str:
     """The sentence that says how to install `package`, which is in dxnv's optional `extra`."""
     return f'Run `pip install {package}`, or in the project\'s folder `pip install ".[{extra}]"`.'
 

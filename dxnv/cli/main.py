@@ -11,7 +11,7 @@ from typer import Exit, Option, Typer
 from dxnv._version import __version__
 from dxnv.cli import data_commands, model_commands, run_commands
 from dxnv.cli.display import tell
-from dxnv.storage.errors import attempting
+from dxnv.storage.errors import rewording_errors
 
 _USER_ERROR = 2
 """The exit code for a user's error. typer gives the same for wrong arguments."""
@@ -67,7 +67,7 @@ def main(arguments: list[str] | None = None) -> None:
     # A batch system's stop signal then cleans up as Ctrl-C does.
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with warnings.catch_warnings(), attempting("go on"):
+        with warnings.catch_warnings(), rewording_errors("go on"):
             warnings.showwarning = _show_warning  # type: ignore[assignment]
             app(arguments, prog_name="dxnv")
     except (ValueError, OSError, MemoryError) as error:

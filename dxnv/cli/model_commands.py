@@ -58,7 +58,7 @@ def fit(
     inputs = [path for path in [data, unlabeled, *reading.labels] if path]
     output = Destination.claim(model, "model", overwrite=overwrite, inputs=inputs)
     data_input = Input.of(data, reading).with_labels()
-    unlabelled_input = Input.of(unlabeled, reading.for_others()) if unlabeled else None
+    unlabelled_input = Input.of(unlabeled, reading.for_other_data()) if unlabeled else None
     n_bytes = data_input.n_bytes + (unlabelled_input.n_bytes if unlabelled_input else 0)
     with computing.connect(n_bytes), ExitStack() as stack:
         scratch = output.location + PARTIAL
@@ -142,7 +142,7 @@ def evaluate(
     reference = reference_of(fitted)
     reading = reading.inheriting(reference.options)
     data_input = Input.of(data, replace(reading, groups=groups)).with_labels()
-    unlabelled_input = Input.of(unlabeled, reading.for_others()) if unlabeled else None
+    unlabelled_input = Input.of(unlabeled, reading.for_other_data()) if unlabeled else None
     n_bytes = data_input.n_bytes + (unlabelled_input.n_bytes if unlabelled_input else 0)
     with computing.connect(n_bytes), ExitStack() as stack:
         scratch = computing.scratch(model)

@@ -138,12 +138,12 @@ def in_square_blocks(reader: Reader, side: int) -> da.Array:
     return da.from_array(reader, side, name=False, fancy=False, meta=np.empty((0, 0)))
 
 
-def from_sparse_blocks(tasks: list[Delayed], sizes: list[int], width: int) -> da.Array:
-    """Delayed CSR blocks, stacked as a dask array. Block i is (sizes[i], width)."""
+def from_sparse_blocks(tasks: list[Delayed], sizes: list[int], n_columns: int) -> da.Array:
+    """Delayed CSR blocks, stacked as a dask array. Block i is (sizes[i], n_columns)."""
     name = f"blocks-{uuid.uuid4().hex}"
     layer = {(name, number, 0): task.key for number, task in enumerate(tasks)}
     graph = HighLevelGraph.from_collections(name, layer, dependencies=tasks)
-    return da.Array(graph, name, (tuple(sizes), (width,)), meta=sparse.csr_array((0, 0)))
+    return da.Array(graph, name, (tuple(sizes), (n_columns,)), meta=sparse.csr_array((0, 0)))
 
 
 def from_unsized_blocks(

@@ -181,7 +181,9 @@ def local_client(workers: int, memory_limit: str = "auto") -> Iterator["Client"]
         yield client
 
 
-def ask_all(client: "Client", function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+def run_on_workers(
+    client: "Client", function: Callable[..., Any], *arguments: Any
+) -> dict[str, Any]:
     """Call `function`, which must be importable, on every worker.
 
     Returns each worker's result, or its exception, by its address.

@@ -19,7 +19,7 @@ def _has_data(X: Array) -> Array | np.bool:
     return ~np.isnan(X).all(axis=1)
 
 
-def without_gaps(X: da.Array, y: da.Array | None) -> tuple[da.Array, da.Array | None, int]:
+def drop_empty_rows(X: da.Array, y: da.Array | None) -> tuple[da.Array, da.Array | None, int]:
     """`X` and `y` without the empty rows, and the number of labels that were dropped with those.
 
     The arrays stay lazy, but finding their chunk sizes takes one pass.

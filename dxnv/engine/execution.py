@@ -1,7 +1,7 @@
 """Running tasks on the active dask client or on threads: tree reductions and ordered streams.
 
-Throughout, `title` labels the progress reports, and `local=True` keeps the work in this process
-even if a client is active.
+Throughout, `title` labels the progress reports, and `in_process=True` keeps the work in this
+process even if a client is active.
 """
 
 import time
@@ -37,7 +37,7 @@ _DRAIN_SECONDS = 20
 _DRAIN_POLL_SECONDS = 0.05
 """How often the workers are asked, meanwhile, whether those tasks have ended."""
 _ITEMS_AHEAD_PER_THREAD = 3
-"""`in_order` keeps this many items under way. More keep workers busier, but hold more memory."""
+"""`ordered_map` keeps this many items under way. More keep workers busier, but hold more memory."""
 _WAVE_TASKS_PER_THREAD = 2
 """`stream` runs this many tasks in one wave, and holds all their results."""
 _BATCHES_PER_THREAD = 4
@@ -70,7 +70,7 @@ def tree_reduce(
     merge: Callable[[Sequence[Any]], Any],
     title: str,
     *,
-    local: bool = False,
+    in_process: bool = False,
 ) -> Any:
     """Run `tasks`, and `merge` their results in a tree, `FAN_IN` neighbours at a time."""
     shared_merge = constant(merge)
@@ -86,9 +86,9 @@ def tree_reduce(
             tracked = level
     report(title, 0, len(tasks))
     root = level[0]
-    client = _client(local)
+    client = _client(in_process)
     if client is None:
-        return _compute_here(root, tasks, title, scheduler="threads" if local else None)
+        return _compute_here(root, tasks, title, scheduler="threads" if in_process else None)
     with _explaining_cluster_failures():
         return _compute_on_cluster(
             client, root, tasks, tracked=tracked if has_listeners() else [], title=title
@@ -204,13 +204,13 @@ def delayed_calls(function: Callable[[int], Any], count: int) -> list[Delayed]:
 
 
 def collect(
-    function: Callable[[int], Any], count: int, title: str, *, local: bool = False
+    function: Callable[[int], Any], count: int, title: str, *, in_process: bool = False
 ) -> list[Any]:
     """The results of `function(0)` to `function(count - 1)`, computed in parallel."""
-    if count == 1 and local:
+    if count == 1 and in_process:
         return [function(0)]
     tasks = delayed_calls(partial(listed, function), count)
-    return tree_reduce(tasks, chained, title, local=local) if tasks else []
+    return tree_reduce(tasks, chained, title, in_process=in_process) if tasks else []
 
 
 class Batched(Protocol):
@@ -226,11 +226,11 @@ class Batched(Protocol):
         """The job's result, from those of its batches in order."""
 
 
-def in_batches(steps: Batched, count: int, title: str, *, local: bool = False) -> list[Any]:
+def in_batches(steps: Batched, count: int, title: str, *, in_process: bool = False) -> list[Any]:
     """The results of `count` jobs. If they are too few to fill the cores, each is split up."""
-    n_batches = _BATCHES_PER_THREAD * _count_threads(_client(local)) // count
+    n_batches = _BATCHES_PER_THREAD * _count_threads(_client(in_process)) // count
     if n_batches < 2:
-        return collect(partial(_run_in_one_batch, steps), count, title, local=local)
+        return collect(partial(_run_in_one_batch, steps), count, title, in_process=in_process)
     step = partial(dask.delayed(_call_method), constant(steps))
     tasks = []
     for number in range(count):
@@ -238,7 +238,7 @@ def in_batches(steps: Batched, count: int, title: str, *, local: bool = False) -
         results = [step("work", prepared, batch, n_batches) for batch in range(n_batches)]
         finished = step("finish", number, prepared, results)
         tasks.append(dask.delayed(list)([finished]))
-    return tree_reduce(tasks, chained, title, local=local)
+    return tree_reduce(tasks, chained, title, in_process=in_process)
 
 
 def _run_in_one_batch(steps: Batched, number: int) -> Any:
@@ -251,9 +251,9 @@ def _call_method(steps: Sealed[Batched], name: str, *arguments: Any) -> Any:
         return getattr(steps.value, name)(*arguments)
 
 
-def stream(tasks: Sequence[Delayed], title: str, *, local: bool = False) -> Iterator[Any]:
+def stream(tasks: Sequence[Delayed], title: str, *, in_process: bool = False) -> Iterator[Any]:
     """Yield the results of `tasks` in order. They run in waves, so only a few are in memory."""
-    client = _client(local)
+    client = _client(in_process)
     wave_size = _WAVE_TASKS_PER_THREAD * _count_threads(client)
     report(title, 0, len(tasks))
     for start in range(0, len(tasks), wave_size):
@@ -263,19 +263,19 @@ def stream(tasks: Sequence[Delayed], title: str, *, local: bool = False) -> Iter
                 futures.extend(client.compute(wave))
                 results = [_pop_result(futures) for _ in wave]
             else:
-                results = dask.compute(*wave, scheduler="threads" if local else None)
+                results = dask.compute(*wave, scheduler="threads" if in_process else None)
         yield from results
         report(title, start + len(results), len(tasks))
 
 
-def in_order(
-    function: Callable[[Any], Any], items: Iterable[Any], title: str, *, local: bool = False
+def ordered_map(
+    function: Callable[[Any], Any], items: Iterable[Any], title: str, *, in_process: bool = False
 ) -> Iterator[Any]:
     """`map(function, items)`, on the active client if there is one, and else in this thread.
 
     Only a few items are under way at a time, so `items` may be too many for memory.
     """
-    client = _client(local)
+    client = _client(in_process)
     done = 0
     report(title, 0, 0)
     # In a variable, the generator and its futures would live as long as an error's traceback.
@@ -320,8 +320,8 @@ def _pop_result(futures: deque["Future"]) -> Any:
     return value
 
 
-def _client(local: bool) -> "Client | None":
-    return None if local else active_client()
+def _client(in_process: bool) -> "Client | None":
+    return None if in_process else active_client()
 
 
 def _count_threads(client: "Client | None") -> int:

@@ -41,13 +41,13 @@ def encoding_of(frame: Any, name: str) -> Encoding:
 
 
 def encoded_frame(frame: Any, encoding: Encoding, name: str) -> Array | da.Array:
-    """The frame's features, (n_rows, encoding.width). Those of a dask frame are lazy."""
+    """The frame's features, (n_rows, encoding.n_features). Those of a dask frame are lazy."""
     if not is_dask_frame(frame):
         return FrameEncoder.of(frame, encoding, name)(frame)
     encoder = FrameEncoder.of(frame._meta, encoding, name)
     shared = constant(encoder)
     tasks = [dask.delayed(apply)(shared, partition) for partition in frame.to_delayed()]
-    return from_unsized_blocks(tasks, (encoding.width,), encoder.dtype)
+    return from_unsized_blocks(tasks, (encoding.n_features,), encoder.dtype)
 
 
 def _realign(alignment: Sealed[Alignment], X: Array) -> Array:
@@ -62,9 +62,13 @@ def realigned(X: da.Array, given: Encoding, wanted: Encoding, name: str) -> da.A
         return X
     shared = constant(Alignment.of(given, wanted, name))
     dtype = float_type(X.dtype)
-    most_rows = max(BLOCK_BYTES // (dtype.itemsize * wanted.width), 1)
-    if wanted.width > _MOST_WIDENING * given.width and max(X.chunks[0]) > most_rows:
+    most_rows = max(BLOCK_BYTES // (dtype.itemsize * wanted.n_features), 1)
+    if wanted.n_features > _MOST_WIDENING * given.n_features and max(X.chunks[0]) > most_rows:
         X = X.rechunk({0: most_rows})
     return da.map_blocks(
-        _realign, shared, X, chunks=(X.chunks[0], (wanted.width,)), meta=np.empty((0, 0), dtype)
+        _realign,
+        shared,
+        X,
+        chunks=(X.chunks[0], (wanted.n_features,)),
+        meta=np.empty((0, 0), dtype),
     )

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dxnv.engine.execution import in_order
+from dxnv.engine.execution import ordered_map
 from dxnv.formats.graphs.molecules import BATCH_ROWS, parse_smiles, report_invalid
-from dxnv.numerics.graph_arrays import GraphArrays, cuts, hashed, running
+from dxnv.numerics.graph_arrays import GraphArrays, cut_by_weight, hashed, prefix_sums
 from dxnv.numerics.matrices import Array
 
 BLOCK_SIZE = 2**21
@@ -119,7 +119,7 @@ class Graphs:
         node_hashes = _hashed_attribute(nodes, node_label, "Node")
         edge_hashes = _hashed_attribute(edges, edge_label, "Edge")
         pairs = np.array(ends, dtype=np.int64).reshape(-1, 2)
-        arrays = GraphArrays.from_edges(running(sizes), pairs, node_hashes, edge_hashes)
+        arrays = GraphArrays.from_edges(prefix_sums(sizes), pairs, node_hashes, edge_hashes)
         return cls._of(arrays, target)
 
     @classmethod
@@ -130,7 +130,7 @@ class Graphs:
         """
         texts = [strings] if isinstance(strings, str) else list(strings)
         batches = [texts[start : start + BATCH_ROWS] for start in range(0, len(texts), BATCH_ROWS)]
-        parsed = in_order(parse_smiles, batches or [[]], "Parsing", local=len(batches) < 2)
+        parsed = ordered_map(parse_smiles, batches or [[]], "Parsing", in_process=len(batches) < 2)
         arrays = GraphArrays.join(list(parsed))
         places = [f"row {at} ({texts[at]!r})" for at in np.flatnonzero(~arrays.valid)]
         report_invalid(places, len(places), len(texts), "the list")
@@ -223,7 +223,7 @@ class Graphs:
 
         A larger graph is a run on its own.
         """
-        bounds = cuts(self._arrays.sizes, self._span.start, self._span.stop, most)
+        bounds = cut_by_weight(self._arrays.sizes, self._span.start, self._span.stop, most)
         return [range(start, stop) for start, stop in pairwise(bounds)] or [self._span]
 
     def _source(self, *, edge_labels: bool) -> GraphArrays:

@@ -113,7 +113,7 @@ def check_tasks(
     blocks_dominate = 2 * block_bytes > task_bytes / 2
     hint = "use smaller chunks" if blocks_dominate or not estimate.hint else estimate.hint
     if client is None:
-        check_here(task_bytes * min(local_threads(), n_blocks), hint)
+        check_this_process(task_bytes * min(local_threads(), n_blocks), hint)
         return
     for worker in _workers_of(client):
         limit = worker.memory_limit
@@ -127,7 +127,7 @@ def check_tasks(
             )
 
 
-def check_here(needed: int, hint: str) -> None:
+def check_this_process(needed: int, hint: str) -> None:
     """Refuse work that needs more bytes than this process, the driver, can hold."""
     if needed < _ALWAYS_FITS_BYTES:
         return
@@ -154,4 +154,4 @@ def check_driver(estimate: MemoryEstimate, client: "Client") -> None:
     """Refuse a detached job that some worker is too small to drive, as any may come to."""
     for worker in _workers_of(client):
         with hosted_by(worker):
-            check_here(estimate.here, estimate.hint)
+            check_this_process(estimate.here, estimate.hint)

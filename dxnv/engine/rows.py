@@ -29,7 +29,7 @@ from numpy.typing import DTypeLike
 from dxnv.engine import arrays, execution
 from dxnv.engine.cluster import active_client
 from dxnv.engine.labels import LabelFormat
-from dxnv.engine.memory import MemoryEstimate, check_here, check_tasks, local_threads
+from dxnv.engine.memory import MemoryEstimate, check_tasks, check_this_process, local_threads
 from dxnv.engine.parts import Part, Step
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import float_type
@@ -139,7 +139,9 @@ class Rows:
             else:
                 tasks = part.tasks(steps.block, offset)
                 part_title = f"{title}, unlabelled" if offset else title
-                result = execution.tree_reduce(tasks, steps.merge, part_title, local=not part.lazy)
+                result = execution.tree_reduce(
+                    tasks, steps.merge, part_title, in_process=not part.lazy
+                )
             results.append(result)
         return steps.merge(results) if len(results) > 1 else results[0]
 
@@ -153,14 +155,16 @@ class Rows:
         tasks = [task for number, task in enumerate(tasks) if number not in skipped]
         if not tasks:
             return []
-        return list(execution.tree_reduce(tasks, execution.chained, title, local=not part.lazy))
+        return list(
+            execution.tree_reduce(tasks, execution.chained, title, in_process=not part.lazy)
+        )
 
     def stream(self, step: Step, title: str) -> Iterator[Any]:
         """Run one pass, and yield each block's result in order, holding only a few at a time."""
         for part, offset in self._parts_with_offsets():
-            yield from execution.stream(part.tasks(step, offset), title, local=not part.lazy)
+            yield from execution.stream(part.tasks(step, offset), title, in_process=not part.lazy)
 
-    def check(self, estimate: MemoryEstimate) -> None:
+    def check_memory(self, estimate: MemoryEstimate) -> None:
         """Refuse a pass whose tasks, or whose driver, cannot fit in memory."""
         for part in self.parts:
             check_tasks(
@@ -169,17 +173,17 @@ class Rows:
                 n_blocks=len(part.sizes),
                 client=active_client() if part.lazy else None,
             )
-        check_here(estimate.here, estimate.hint)
+        check_this_process(estimate.here, estimate.hint)
 
     def without_labels(self) -> "Rows":
         """The same rows, for a pass that need not read `y`."""
         return Rows(tuple(part.without_labels() for part in self.parts))
 
-    def with_labels(self) -> "Rows":
+    def without_X_unlabeled(self) -> "Rows":
         """All rows of `X`, labelled or not, for a pass that has no use for `X_unlabeled`."""
         return Rows(self.parts[:1])
 
-    def evenly(self, output_row_bytes: int) -> "Rows":
+    def in_equal_blocks(self, output_row_bytes: int) -> "Rows":
         """The same rows in blocks of one size, so that each block fills one chunk of an output.
 
         The last block may be shorter. Blocks shrink if their output would exceed `BLOCK_BYTES`.
@@ -188,7 +192,7 @@ class Rows:
         size = min(self.block_rows, most_rows)
         return Rows(tuple(part.in_blocks_of(size) for part in self.parts))
 
-    def one_block_a_core(self) -> "Rows":
+    def one_block_per_core(self) -> "Rows":
         """The same rows, with each part in memory cut into one block for each core.
 
         This suits a pass whose blocks are costly and whose results are large. Parts that are

@@ -42,7 +42,7 @@ class Groups:
 
 
 @dataclass(frozen=True)
-class _Scattering:
+class _SplitPass:
     """The pass that splits blocks by group.
 
     Its result has an entry for each block with any records: the list of its pieces, or with
@@ -76,7 +76,7 @@ class _Gathered:
 
 @dataclass(frozen=True)
 class _Gathering:
-    """The task that joins and arranges one group. `entries` is the result of `_Scattering`."""
+    """The task that joins and arranges one group. `entries` is the result of `_SplitPass`."""
 
     entries: list[Any]
     record: np.dtype[Any]
@@ -108,9 +108,9 @@ def shuffle(
 
     Each group's records reach `arrange` in the order of their rows.
     """
-    entries = rows.reduce(_Scattering(sort, scratch), "Sorting rows")
+    entries = rows.reduce(_SplitPass(sort, scratch), "Sorting rows")
     gathering = _Gathering(entries=entries, record=record, arrange=arrange, scratch=scratch)
-    groups = collect(gathering, n_groups, "Gathering cells", local=scratch is None)
+    groups = collect(gathering, n_groups, "Gathering cells", in_process=scratch is None)
     if scratch:
         for name in entries:
             scratch.discard(name)

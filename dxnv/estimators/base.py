@@ -17,7 +17,7 @@ from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.parameters import RULES, Rule
 from dxnv.estimators.validation import checked_rows
-from dxnv.numerics.bandwidth import PROBE_ROWS, bandwidth_fault, typical_gamma
+from dxnv.numerics.bandwidth import PROBE_ROWS, bandwidth_fault, median_heuristic_gamma
 from dxnv.numerics.bases import scaled
 from dxnv.numerics.kernels import KERNELS, Kernel
 from dxnv.numerics.sampling import Survey, SurveyPass
@@ -85,7 +85,7 @@ class Estimator(BaseEstimator):
     @property
     def _n_columns(self) -> int:
         """The number of columns that the kernel sees, after any encoding."""
-        return int(self.encoding_.width if hasattr(self, "encoding_") else self.n_features_in_)
+        return int(self.encoding_.n_features if hasattr(self, "encoding_") else self.n_features_in_)
 
     @property
     def _seed(self) -> int:
@@ -138,7 +138,7 @@ class KernelEstimator(Estimator, ABC):
             kernel = replace(kernel, degree=int(self.degree), coef0=float(self.coef0))
         return kernel if self.gamma == "auto" else replace(kernel, gamma=float(self.gamma))
 
-    def _suited(self, kernel: Kernel, survey: Survey, *, fourier: bool) -> Kernel:
+    def _kernel_for_data(self, kernel: Kernel, survey: Survey, *, fourier: bool) -> Kernel:
         """The kernel to use: Tanimoto for sparse counts such as graph features, else `kernel`.
 
         Tanimoto is taken only if the parameters `kernel` and `gamma` are both "auto".
@@ -154,7 +154,9 @@ class KernelEstimator(Estimator, ABC):
     def _survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:
         """Run the first pass, for column statistics and samples of rows, and record its counts."""
         n_sampled = min(survey_pass.sample_size + survey_pass.labelled_size, len(rows))
-        rows.check(MemoryEstimate(result=n_sampled * rows.row_bytes, hint="lower n_components"))
+        rows.check_memory(
+            MemoryEstimate(result=n_sampled * rows.row_bytes, hint="lower n_components")
+        )
         survey = rows.reduce(survey_pass, "Sampling rows")
         filler = "0" if survey.columns is None else "their columns' means"
         self._record_rows(survey.n_rows, survey.n_missing, filler)
@@ -176,11 +178,11 @@ class KernelEstimator(Estimator, ABC):
         """
         points = scaled(survey.sample.X[:PROBE_ROWS], scaling)
         if self.gamma == "auto":
-            return replace(kernel, gamma=typical_gamma(kernel, points))
+            return replace(kernel, gamma=median_heuristic_gamma(kernel, points))
         if fault := bandwidth_fault(kernel, points):
             warn(
                 f"gamma={self.gamma:g} is {fault}. Use gamma='auto', or a value near "
-                f"{typical_gamma(kernel, points):.2g}."
+                f"{median_heuristic_gamma(kernel, points):.2g}."
             )
         return kernel
 

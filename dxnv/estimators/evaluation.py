@@ -106,12 +106,12 @@ def gather(
     labelled_size = min(_MOST_LABELLED, n_affordable)
     unlabelled_size = min(_MOST_UNLABELLED, n_affordable)
     n_gathered = min(labelled_size + unlabelled_size, len(rows))
-    rows.check(MemoryEstimate(result=n_gathered * rows.row_bytes, hint="use fewer columns"))
+    rows.check_memory(MemoryEstimate(result=n_gathered * rows.row_bytes, hint="use fewer columns"))
     gather_pass = GatherPass(labelled_size, unlabelled_size, learner._seed)
     return rows.reduce(gather_pass, "Gathering labels")
 
 
-def refittable(learner: Learner) -> Learner:
+def in_memory_clone(learner: Learner) -> Learner:
     """An unfitted clone that fits in memory, and gives the same result each time."""
     learner = clone(learner).set_params(random_state=learner._seed)
     return learner.set_params(store=None) if "store" in learner.get_params() else learner
@@ -130,7 +130,7 @@ def outcome_of(rows: Sample, predictions: Array, classes: Array | None) -> Error
     return Hits.of(labels, classes, predictions)
 
 
-class Folded(NamedTuple):
+class CrossValidation(NamedTuple):
     """The result of a cross-validation.
 
     `predictions` are out-of-fold, for the gathered labelled rows: values if `classes` is None,
@@ -142,7 +142,9 @@ class Folded(NamedTuple):
     classes: Array | None
 
 
-def folded(learner: Learner, gathered: Gathered, folds: int | None) -> Folded:
+def cross_validate_sample(
+    learner: Learner, gathered: Gathered, folds: int | None
+) -> CrossValidation:
     """Cross-validate a learner's settings: refit for each fold, and score the pooled results."""
     sample = gathered.labelled
     if len(sample) < _FEWEST_LABELS:
@@ -154,7 +156,7 @@ def folded(learner: Learner, gathered: Gathered, folds: int | None) -> Folded:
     test_sets = list(_test_sets(sample, folds or _DEFAULT_FOLDS, stratify=classes is not None))
     n_folds = len(test_sets)
     predictions = np.empty(sample.y.shape if classes is None else (len(sample), len(classes)))
-    fold_learner = refittable(learner)
+    fold_learner = in_memory_clone(learner)
     for number, test in enumerate(test_sets):
         report("Cross-validating", number, n_folds)
         train = sample.take(np.delete(np.arange(len(sample)), test))
@@ -173,7 +175,7 @@ def folded(learner: Learner, gathered: Gathered, folds: int | None) -> Folded:
     evaluation = Evaluation(
         "cross-validation", n_rows=len(sample), scores=scores, notes=notes, folds=n_folds
     )
-    return Folded(evaluation, predictions, classes)
+    return CrossValidation(evaluation, predictions, classes)
 
 
 def _test_sets(sample: Sample, folds: int, *, stratify: bool) -> Iterator[Array]:

@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from dxnv.engine.memory import check_here
+from dxnv.engine.memory import check_this_process
 from dxnv.numerics.matrices import Matrix, as_dense
 
 ROWS_PER_CLUSTER = 10
@@ -31,7 +31,7 @@ def cluster_centres(points: Matrix, count: int) -> Matrix:
     if is_sparse:
         # scikit-learn keeps the centres dense, and takes only 32-bit indices.
         centre_bytes = 8 * count * points.shape[1]
-        check_here(_CENTRE_COPIES * centre_bytes, "use another selection than 'kmeans'")
+        check_this_process(_CENTRE_COPIES * centre_bytes, "use another selection than 'kmeans'")
         points = sparse.csr_array(points, copy=True)
         points.indices = points.indices.astype(np.int32)
         points.indptr = points.indptr.astype(np.int32)

@@ -44,7 +44,7 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
     X = _checked_matrix(estimator, X, name)
     if reset and not encoding:
         estimator.n_features_in_ = X.shape[1]
-    n_expected = encoding.width if encoding else estimator.n_features_in_
+    n_expected = encoding.n_features if encoding else estimator.n_features_in_
     if X.shape[1] != n_expected:
         message = (
             f"{name} has {X.shape[1]} features, but {type(estimator).__name__} is expecting "

@@ -238,7 +238,7 @@ class LabelOverlay(SpanReader):
         return y
 
 
-def chunks_of(y: Reader) -> Sequence[slice]:
+def chunk_slices(y: Reader) -> Sequence[slice]:
     """Slices that cover the rows of `y`, each the size of a stored chunk."""
     size = rows_per_chunk(y.row_bytes)
     return [slice(start, start + size) for start in range(0, y.shape[0], size)]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
-UNSPOKEN = ("inherited", "is_labelled")
+INTERNAL_FIELDS = ("inherited", "is_labelled")
 """The fields of `ReadOptions` that dxnv sets, and a user cannot."""
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -85,7 +85,7 @@ class ReadOptions:
 
     def given(self) -> dict[str, Any]:
         """The options that the user set."""
-        excluded = {*UNSPOKEN, *self.inherited}
+        excluded = {*INTERNAL_FIELDS, *self.inherited}
         return self._values_if_set(one.name for one in fields(self) if one.name not in excluded)
 
     def remembered(self) -> dict[str, Any]:
@@ -113,12 +113,12 @@ class ReadOptions:
         changed = replace(self, target=[], labels=[], groups=None, drop=drop, is_labelled=False)
         return changed.optional("drop", "text")
 
-    def for_others(self, *, is_labelled: bool = False) -> Self:
+    def for_other_data(self, *, is_labelled: bool = False) -> Self:
         """A copy for a further data set, which may be of a format that some options do not suit."""
         shared = replace(self if is_labelled else self.without_labels(), labels=[], format=None)
         return shared.optional(*shared.given())
 
-    def refuse_others(self, place: str, *usable: str) -> None:
+    def refuse_unusable(self, place: str, *usable: str) -> None:
         """Raise if the user set an option that is not `usable` for the data at `place`."""
         for name in self.given():
             if name not in (*usable, "format", "labels"):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from dxnv._messages import matches, warn
 from dxnv.engine.arrays import from_reader, is_sparse
-from dxnv.engine.empty_rows import has_data, without_gaps
+from dxnv.engine.empty_rows import drop_empty_rows, has_data
 from dxnv.engine.frames import Encoded
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.columns.feature_encoding import Encoding
@@ -19,7 +19,7 @@ from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table_import import ReferenceSchema
 from dxnv.io.graph_files import stored_graphs
 from dxnv.numerics.matrices import Array
-from dxnv.storage.graph_store import KIND, GraphStore
+from dxnv.storage.graph_store import GRAPH_STORE_KIND, GraphStore
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import Reader
 from dxnv.storage.stores import Dataset, Store, is_group, kind_of
@@ -104,7 +104,7 @@ class Source:
         """
         location = absolute(path)
         reading = reading or ReadOptions()
-        if kind_of(location) == KIND:
+        if kind_of(location) == GRAPH_STORE_KIND:
             source = cls._of_graphs(location)._with_options(reading)
         elif store := cube_store_at(location):
             source = cls._of_cube(Cube.open(store, reading))
@@ -162,7 +162,7 @@ class Source:
     def _with_options(self, reading: ReadOptions) -> Self:
         """Add what an import recorded, and the arrays that the user names as target and id."""
         usable = ("target", "id", "groups", "text", "missing")
-        reading.refuse_others(f"the store {self.location}", *usable)
+        reading.refuse_unusable(f"the store {self.location}", *usable)
         record = self._import_record
         source = replace(self, options=dict(record.get("reading", {})))
         if "encoding" in record:
@@ -257,7 +257,7 @@ class Source:
         """`rows` and `y` without a cube's empty grid cells. Counting those costs one pass."""
         if not self.cube or not self.encoding:
             return self.rows, self.y
-        X, y, n_lost = without_gaps(self.X, self.y)
+        X, y, n_lost = drop_empty_rows(self.X, self.y)
         if not X.shape[0]:
             raise ValueError(f"No cell of {self.name} has any data.")
         if n_lost:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dxnv._messages import unknown
 from dxnv.formats.discovery import File
 from dxnv.formats.graphs.edge_lists import is_plainly_edges
-from dxnv.formats.graphs.smiles_tables import is_bare, smiles_columns, smiles_table
+from dxnv.formats.graphs.smiles_tables import is_smi_file, smiles_columns, smiles_table
 from dxnv.formats.matrices.matrix_import import write_arrays, write_libsvm
 from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.table_import import ReferenceSchema, Tick, write_tables
@@ -50,7 +50,7 @@ def _has_container(name: str) -> Recogniser:
 
 
 def _is_edge_list(file: File, reading: ReadOptions) -> bool:
-    if file.container != "csv" or reading.given() or is_bare(file.location):
+    if file.container != "csv" or reading.given() or is_smi_file(file.location):
         return False
     return is_plainly_edges(file.location)
 
@@ -59,7 +59,7 @@ def _has_molecules(file: File, reading: ReadOptions) -> bool:
     """Whether `file` is a table with a SMILES column that the user has given no other role."""
     if file.container not in ("csv", "parquet"):
         return False
-    if is_bare(file.location) or (reading.smiles and "smiles" not in reading.inherited):
+    if is_smi_file(file.location) or (reading.smiles and "smiles" not in reading.inherited):
         return True
     names = smiles_table(file, reading).names
     excluded = {name.casefold() for name in [*reading.drop, *reading.text]}

@@ -4,7 +4,7 @@ from dxnv._messages import unknown
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.discovery import File, files_of
 from dxnv.formats.graphs.edge_lists import is_edge_list
-from dxnv.formats.graphs.smiles_tables import is_bare, smiles_columns, smiles_table
+from dxnv.formats.graphs.smiles_tables import is_smi_file, smiles_columns, smiles_table
 from dxnv.formats.read_options import ReadOptions
 from dxnv.io.file_formats import FORMATS, format_of
 from dxnv.storage.graph_store import GraphStore
@@ -50,7 +50,7 @@ def _graph_format(file: File, reading: ReadOptions) -> str:
     if (
         file.container == "csv"
         and not reading.given()
-        and not is_bare(file.location)
+        and not is_smi_file(file.location)
         and is_edge_list(file.location)
     ):
         return "edges"

@@ -11,17 +11,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dxnv.engine.execution import in_order
+from dxnv.engine.execution import ordered_map
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.columns.id_columns import IdColumn
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.discovery import File
 from dxnv.formats.graphs import molecules
-from dxnv.formats.graphs.edge_lists import graph_of, read_edges, write_graph
+from dxnv.formats.graphs.edge_lists import graph_from_edges, read_edges, write_graph
 from dxnv.formats.graphs.smiles_tables import smiles_column, smiles_table
 from dxnv.formats.graphs.tudataset import read_tudataset
 from dxnv.formats.read_options import ReadOptions
-from dxnv.formats.tables.table import Batch, Table, find_all, numbered
+from dxnv.formats.tables.table import Batch, Table, default_names, find_columns
 from dxnv.formats.text import excerpt
 from dxnv.numerics.graph_arrays import GraphArrays
 from dxnv.numerics.matrices import Array
@@ -37,7 +37,7 @@ class GraphReader(ABC):
     """The fields of `ReadOptions` that apply to the format. Any other is refused."""
 
     def __init__(self, files: Sequence[File], reading: ReadOptions) -> None:
-        reading.refuse_others(files[0].location, *self.usable_options)
+        reading.refuse_unusable(files[0].location, *self.usable_options)
         self.files = files
         self.reading = reading
 
@@ -54,7 +54,7 @@ class EdgeListReader(GraphReader):
     """Reads edge lists. Each is one unlabelled graph, which `write` never holds in memory whole."""
 
     def read(self) -> Graphs:
-        graphs = [graph_of(read_edges(file.location)) for file in self.files]
+        graphs = [graph_from_edges(read_edges(file.location)) for file in self.files]
         ids = np.concatenate([ids for _, ids in graphs])
         return Graphs._of(GraphArrays.join([arrays for arrays, _ in graphs]), None, ids)
 
@@ -102,7 +102,7 @@ class TUDatasetReader(_CollectionReader):
             collection = read_tudataset(file.location)
             n_targets = len(collection.targets)
             if self._targets is None:
-                self._targets = TargetColumns(numbered(n_targets), self.reading)
+                self._targets = TargetColumns(default_names(n_targets), self.reading)
             if n_targets != len(self._targets.readers):
                 raise ValueError("Only some of the files have several targets for each graph.")
             columns = [pa.array(column) for column in collection.targets]
@@ -171,7 +171,7 @@ class SmilesReader(_CollectionReader):
     def _positions(self, table: Table, option: str, names: Sequence[str | None]) -> list[int]:
         """Find an option's columns. Inherited ones may be absent, if no earlier file had them."""
         required = option not in self.reading.inherited or option in self._found_names
-        return find_all(names, table.names, table.location, required=required)
+        return find_columns(names, table.names, table.location, required=required)
 
     def _find_columns(self, table: Table) -> _SmilesColumns:
         smiles = smiles_column(table, self.reading)
@@ -212,7 +212,7 @@ class SmilesReader(_CollectionReader):
         examples: list[str] = []
         for batch, block in _parsed_batches(table, columns):
             invalid = np.flatnonzero(~block.valid).tolist()
-            for row in invalid[: molecules.REPORTED - len(examples)]:
+            for row in invalid[: molecules.LISTED_INVALID - len(examples)]:
                 text = excerpt(batch.columns[columns.smiles][row].as_py() or "")
                 line = batch.place(row).partition(" of ")[0]
                 examples.append(f"row {n_rows + row} ({line}, {text})")
@@ -237,5 +237,5 @@ def _parsed_batches(table: Table, columns: _SmilesColumns) -> Iterator[tuple[Bat
                 waiting.append(part)
                 yield part.columns[columns.smiles].cast(pa.string()).fill_null("").to_pylist()
 
-    for block in in_order(molecules.parse_smiles, smiles_batches(), "Parsing molecules"):
+    for block in ordered_map(molecules.parse_smiles, smiles_batches(), "Parsing molecules"):
         yield waiting.popleft(), block

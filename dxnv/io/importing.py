@@ -9,12 +9,12 @@ import pyarrow as pa
 from dxnv.engine.progress import report
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.discovery import File, files_of
-from dxnv.formats.label_files import chunks_of
+from dxnv.formats.label_files import chunk_slices
 from dxnv.formats.label_join import with_label_files
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table_import import ReferenceSchema
 from dxnv.io.file_formats import FORMATS, FileFormat, format_of
-from dxnv.storage.graph_store import KIND
+from dxnv.storage.graph_store import GRAPH_STORE_KIND
 from dxnv.storage.staging import Destination
 from dxnv.storage.stores import is_store
 from dxnv.storage.writers import StoreWriter, writing
@@ -54,7 +54,7 @@ class Files:
     @property
     def kind(self) -> str:
         """The kind of store that they become."""
-        return KIND if self.format.graph_reader else "dataset"
+        return GRAPH_STORE_KIND if self.format.graph_reader else "dataset"
 
     @property
     def n_bytes(self) -> int:
@@ -110,7 +110,7 @@ def _add_labels(store: StoreWriter, reading: ReadOptions) -> None:
     y, names = with_label_files(own_labels, reading, n_rows, ids=ids)
     assert y is not None
     targets = TargetColumns(names, ReadOptions(), is_text=y.dtype.kind == "O")
-    for span in chunks_of(y):
+    for span in chunk_slices(y):
         targets.add([pa.array(column) for column in y[span].reshape(-1, len(names)).T], str)
     store.discard("y")
     targets.write(store)

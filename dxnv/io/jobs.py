@@ -9,9 +9,9 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from dxnv.engine.graphs import Graphs
-from dxnv.estimators.evaluation import Evaluation, folded, gather, score_rows
+from dxnv.estimators.evaluation import Evaluation, cross_validate_sample, gather, score_rows
 from dxnv.estimators.learners import Learner
-from dxnv.estimators.wl.estimator import WIDE, WeisfeilerLehman
+from dxnv.estimators.wl.estimator import WIDE_HASH_FEATURES, WeisfeilerLehman
 from dxnv.formats.label_files import LABEL, ROW
 from dxnv.io.datasets import Source
 from dxnv.io.models import FittedModel, final_learner, write_model
@@ -55,7 +55,7 @@ def _temporary_store(
 def _graph_step(data: Source, features: Mapping[str, Any]) -> WeisfeilerLehman | None:
     """The fitted step that turns graphs into rows, or None if the data is rows already."""
     if isinstance(data.X, Graphs):
-        step = WeisfeilerLehman(n_features=WIDE, edge_labels=data.X.has_edge_labels)
+        step = WeisfeilerLehman(n_features=WIDE_HASH_FEATURES, edge_labels=data.X.has_edge_labels)
         step.set_params(**features).fit(data.X)
         return step
     if features:
@@ -140,7 +140,7 @@ def cross_validate(
     if isinstance(model, Pipeline) and not _is_graph_model(model):
         raise ValueError("Only a single estimator can be cross-validated, and this is a Pipeline.")
     learner, samples = gather_samples(model, data, unlabelled, groups)
-    return folded(learner, samples, folds).evaluation
+    return cross_validate_sample(learner, samples, folds).evaluation
 
 
 def suggestions(model: FittedModel, data: Source, count: int) -> dict[str, Array]:

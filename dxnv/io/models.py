@@ -148,7 +148,7 @@ def reference_of(model: FittedModel) -> ReferenceSchema:
     return ReferenceSchema(
         encoding=getattr(first, "encoding_", None),
         options=getattr(last, "reading_", {}),
-        width=getattr(first, "n_features_in_", None),
+        n_features=getattr(first, "n_features_in_", None),
         # None leaves the rows as the files have them.
         is_sparse=False if first._needs_dense_rows else None,
     )

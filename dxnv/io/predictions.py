@@ -11,7 +11,7 @@ from dxnv._messages import warn
 from dxnv.engine.execution import collect
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
-from dxnv.formats.cubes.coordinates import write_frame
+from dxnv.formats.cubes.coordinates import write_coordinates
 from dxnv.formats.cubes.cube import Cube
 from dxnv.formats.cubes.grid import GridIndex
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES, write_table
@@ -99,8 +99,8 @@ def write_predictions(
     row_bytes = values_per_row * np.dtype(np.float64).itemsize
     # A block must be whole chunks of the output. A cube's blocks already are.
     if not (source and source.cube):
-        rows = rows.evenly(row_bytes)
-    rows.check(MemoryEstimate(working=_OUTPUT_COPIES * row_bytes * rows.block_rows))
+        rows = rows.in_equal_blocks(row_bytes)
+    rows.check_memory(MemoryEstimate(working=_OUTPUT_COPIES * row_bytes * rows.block_rows))
     write = _write_table if output.kind == TABLE else _write_store
     n_missing = write(block_predictor, rows, output, source)
     if n_missing:
@@ -132,7 +132,7 @@ def _add_arrays(
     store: StoreWriter, block_predictor: BlockPredictor, grid: GridIndex, cube: Cube | None
 ) -> dict[str, ArrayWriter]:
     """Create an array for each output. With a cube, xarray can open them on its coordinates."""
-    coordinate_attributes = write_frame(cube, store) if cube else {}
+    coordinate_attributes = write_coordinates(cube, store) if cube else {}
     classes = _classes_of(block_predictor.predictor)
     last_dim = "class" if classes else "target"
     writers = {}

@@ -11,7 +11,7 @@ from dxnv.formats.cubes.cube import dimensions_of
 from dxnv.io.datasets import cube_store_at
 from dxnv.io.models import FittedModel, load
 from dxnv.io.predictions import class_names
-from dxnv.storage.graph_store import KIND, GraphStore
+from dxnv.storage.graph_store import GRAPH_STORE_KIND, GraphStore
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import CsrReader, Reader
 from dxnv.storage.stores import Dataset, Store, kind_of
@@ -48,7 +48,7 @@ def store_summary(path: PathLike) -> dict[str, Any]:
         facts = model_summary(model) | {"parameters": _parameters(model)}
     elif store and kind == "predictions":
         facts = _predictions_summary(store)
-    elif kind == KIND:
+    elif kind == GRAPH_STORE_KIND:
         facts = _graphs_summary(GraphStore.open(location))
     elif store and manifest and kind != "dataset":
         facts = {"arrays": manifest.arrays[:_MOST_LISTED_ARRAYS]}

@@ -12,7 +12,7 @@ import numpy as np
 from dxnv._messages import unknown
 from dxnv.engine.execution import collect
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.randomness import spread_rows
+from dxnv.numerics.randomness import stratified_rows
 from dxnv.storage.staging import Destination
 from dxnv.storage.writers import ArrayWriter, rows_per_chunk, writing
 
@@ -161,7 +161,9 @@ class _ChunkGenerator:
         stop = min(first + data.chunk_rows, data.rows)
         rng = np.random.default_rng([data.seed, number])
         table = problem.draw(stop - first, data.n_columns, data.noise, rng)
-        chosen = spread_rows(first, stop, n_rows=data.rows, n_chosen=data.n_labels, seed=data.seed)
+        chosen = stratified_rows(
+            first, stop, n_rows=data.rows, n_chosen=data.n_labels, seed=data.seed
+        )
         labelled = chosen - first
         y = np.full(len(table), -1 if problem.classes else np.nan, np.float32)
         y[labelled] = table[labelled, -1]

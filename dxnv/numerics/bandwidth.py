@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from dxnv.numerics.bases import Basis, FourierBasis, Landmarks, among, scaled
+from dxnv.numerics.bases import Basis, FourierBasis, Landmarks, evaluate_scaled, scaled
 from dxnv.numerics.kernel_tiles import squared_norms
 from dxnv.numerics.kernels import Kernel, distance_parameters
 from dxnv.numerics.matrices import Matrix
@@ -39,7 +39,7 @@ _NEGLIGIBLE_KERNEL = 1e-4
 _NEGLIGIBLE_GAMMA = 1e-6
 
 
-def typical_gamma(kernel: Kernel, points: Matrix) -> float:
+def median_heuristic_gamma(kernel: Kernel, points: Matrix) -> float:
     """The median heuristic: one over the median distance between distinct, scaled `points`.
 
     The distance is the one that gamma multiplies: L1 or squared L2. For a kernel that is not
@@ -47,7 +47,7 @@ def typical_gamma(kernel: Kernel, points: Matrix) -> float:
     """
     if kernel.stationary:
         kernel_parameters = distance_parameters(points, manhattan=kernel.family.manhattan)
-        distances = among(points, kernel_parameters)[np.triu_indices(points.shape[0], 1)]
+        distances = evaluate_scaled(points, kernel_parameters)[np.triu_indices(points.shape[0], 1)]
     else:
         distances = squared_norms(points)
     rounding = 0 if kernel.family.manhattan else _DISTANCE_ROUNDING * squared_norms(points).max()
@@ -74,7 +74,7 @@ def tuned_kernel(
     points = scaled(X[:n_functions], scaling)
 
     def loss(log2_factor: float) -> float:
-        candidate = kernel.narrowed(2**log2_factor)
+        candidate = kernel.with_gamma_times(2**log2_factor)
         basis: Basis
         if fourier:
             basis = FourierBasis.draw(
@@ -88,15 +88,15 @@ def tuned_kernel(
         ridge_loss = cache(lambda log10_penalty: ridge.loss(variance * 10.0**log10_penalty))
         return ridge_loss(minimise(ridge_loss, _LOG10_PENALTY_GRID, halvings=_PENALTY_HALVINGS))
 
-    return kernel.narrowed(2 ** minimise(loss, _LOG2_GAMMA_GRID, halvings=_GAMMA_HALVINGS))
+    return kernel.with_gamma_times(2 ** minimise(loss, _LOG2_GAMMA_GRID, halvings=_GAMMA_HALVINGS))
 
 
 def bandwidth_fault(kernel: Kernel, points: Matrix) -> str | None:
     """Why this gamma cannot tell near `points` from far ones, as part of a message; else None."""
     if not kernel.stationary or points.shape[0] < 3:
         return None
-    typical = typical_gamma(kernel, points)
-    values = among(points, kernel.kernel_parameters(points))
+    typical = median_heuristic_gamma(kernel, points)
+    values = evaluate_scaled(points, kernel.kernel_parameters(points))
     nearest = np.where(values < 1 - _COPY_TOLERANCE, values, 0).max(axis=1)
     if kernel.gamma > typical and np.median(nearest) < _NEGLIGIBLE_KERNEL:
         return "so large that the kernel is about zero between all rows"

@@ -18,12 +18,14 @@ BATCH_BYTES = 2**24
 """The size of the largest float64 array of basis values that a task holds. It bounds memory."""
 
 
-def batches(n_rows: int, width: int, fewest: int = kernel_tiles.TILE_ROWS) -> Iterator[slice]:
-    """Slices of rows that each fit in `BATCH_BYTES`, at `width` float64 values for each row.
+def batches(
+    n_rows: int, values_per_row: int, fewest: int = kernel_tiles.TILE_ROWS
+) -> Iterator[slice]:
+    """Slices of rows that each fit in `BATCH_BYTES`, at `values_per_row` float64 values each.
 
     All but the last have at least `fewest` rows, even if that takes more bytes.
     """
-    step = max(BATCH_BYTES // (8 * width), fewest)
+    step = max(BATCH_BYTES // (8 * values_per_row), fewest)
     return (slice(top, min(top + step, n_rows)) for top in range(0, n_rows, step))
 
 
@@ -54,7 +56,7 @@ def evaluate(
     return out
 
 
-def among(points: Matrix, kernel_parameters: KernelParameters) -> Array:
+def evaluate_scaled(points: Matrix, kernel_parameters: KernelParameters) -> Array:
     """The basis functions' values at `points` that are already scaled, as points x functions."""
     scaling = Scaling.identity(points.shape[1]) if isinstance(points, np.ndarray) else None
     return evaluate(as_matrix(points), scaling, kernel_parameters)
@@ -120,12 +122,12 @@ class Landmarks(Basis):
         return self.kernel.kernel_parameters(self.points)
 
     def gram(self) -> Array:
-        return among(self.points, self.kernel_parameters())
+        return evaluate_scaled(self.points, self.kernel_parameters())
 
     def take(self, span: slice | Array) -> Self:
         return replace(self, points=self.points[span])
 
-    def placed(self, X: Matrix) -> Self:
+    def with_landmarks(self, X: Matrix) -> Self:
         """The same kernel and scaling, with the raw rows `X` as landmarks."""
         return replace(self, points=scaled(X, self.scaling))
 

@@ -13,10 +13,10 @@ from dxnv.numerics.matrices import Array
 
 MOST_NODES = 2**31 - 1
 """Node numbers are int32, and an edge key packs two of them into an int64."""
-RUNNING = ("offsets", "edge_offsets", "indptr")
+PREFIX_SUM_FIELDS = ("offsets", "edge_offsets", "indptr")
 """The fields of `GraphArrays` that are prefix sums, and so start with a 0."""
 
-# `cuts` reads this many prefix sums at a time, which bounds its memory.
+# `cut_by_weight` reads this many prefix sums at a time, which bounds its memory.
 _WINDOW_ITEMS = 2**20
 
 
@@ -54,7 +54,7 @@ def no_labels(count: int) -> Array:
     return np.repeat(hashed([""]), count)
 
 
-def running(counts: ArrayLike) -> Array:
+def prefix_sums(counts: ArrayLike) -> Array:
     """The prefix sums of `counts`, in int64: one more value than `counts` has, starting with 0."""
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(counts, dtype=np.int64)])
 
@@ -62,12 +62,14 @@ def running(counts: ArrayLike) -> Array:
 def _take_spans(offsets: Array, chosen: Array) -> tuple[Array, Array]:
     """The positions that the `chosen` spans cover, and those spans' offsets once end to end."""
     sizes = offsets[chosen + 1] - offsets[chosen]
-    new_offsets = running(sizes)
+    new_offsets = prefix_sums(sizes)
     positions = np.repeat(offsets[chosen] - new_offsets[:-1], sizes) + np.arange(new_offsets[-1])
     return positions, new_offsets
 
 
-def cuts(totals: Callable[[int, int], Array], start: int, stop: int, most: int) -> list[int]:
+def cut_by_weight(
+    totals: Callable[[int, int], Array], start: int, stop: int, most: int
+) -> list[int]:
     """Boundaries that cut items [start, stop) into runs that weigh at most `most`.
 
     An item that alone weighs more is a run of its own. `totals(a, b)` gives the prefix sums of the
@@ -144,7 +146,7 @@ class GraphArrays:
             edge_labels[1:][~starts_edge[1:] & (edge_labels[1:] == edge_labels[:-1])] = 0
             edge_labels = np.add.reduceat(edge_labels, np.flatnonzero(starts_edge))
             keys = keys[starts_edge]
-        indptr = running(np.bincount(keys >> 32, minlength=n_nodes))
+        indptr = prefix_sums(np.bincount(keys >> 32, minlength=n_nodes))
         edge_offsets = indptr[offsets]
         indices = (keys & 0xFFFFFFFF) - np.repeat(offsets[:-1], np.diff(edge_offsets))
         return cls(
@@ -162,21 +164,21 @@ class GraphArrays:
         """The graphs of all `parts`, in order."""
         if not parts:
             return cls.from_edges(
-                running([]), np.empty((0, 2), int), node_labels=None, edge_labels=None
+                prefix_sums([]), np.empty((0, 2), int), node_labels=None, edge_labels=None
             )
         if len({part.edge_labels is None for part in parts}) > 1:
             raise ValueError("Some of the graphs have edge labels and some have none.")
         joined: dict[str, Array] = {}
         for name, first in vars(parts[0]).items():
             values = [getattr(part, name) for part in parts]
-            if name in RUNNING:
-                joined[name] = running(np.concatenate([np.diff(part) for part in values]))
+            if name in PREFIX_SUM_FIELDS:
+                joined[name] = prefix_sums(np.concatenate([np.diff(part) for part in values]))
             elif first is not None:
                 joined[name] = np.concatenate(values)
         return cls(**joined)
 
     def sizes(self, start: int, stop: int) -> Array:
-        """Prefix sums of the graphs' nodes plus edge ends, as `cuts` takes them."""
+        """Prefix sums of the graphs' nodes plus edge ends, as `cut_by_weight` takes them."""
         return self.offsets[start : stop + 1] + self.edge_offsets[start : stop + 1]
 
     def span(self, start: int, stop: int) -> "GraphArrays":

@@ -12,7 +12,9 @@ from dxnv.numerics import kernel_tiles
 from dxnv.numerics.kernel_tiles import KernelParameters, squared_norms
 from dxnv.numerics.matrices import Array, Matrix
 
-OVERFLOW = "The kernel's values overflow. Scale the columns (scale=True), or lower gamma or degree."
+OVERFLOW_MESSAGE = (
+    "The kernel's values overflow. Scale the columns (scale=True), or lower gamma or degree."
+)
 """The error message for a fit whose kernel values are not finite."""
 
 _LOG2_E = float(np.log2(np.e))
@@ -49,7 +51,7 @@ class Kernel:
         """Whether the kernel uses `gamma`."""
         return "gamma" in self.family.takes
 
-    def narrowed(self, factor: float) -> Self:
+    def with_gamma_times(self, factor: float) -> Self:
         """The same kernel, with `gamma` times `factor`."""
         return replace(self, gamma=self.gamma * factor)
 

@@ -60,10 +60,10 @@ class LabelledProducts:
         return cls(basis=basis, coding=coding, origin=origin, dtype=dtype)
 
     @staticmethod
-    def working_bytes(width: int) -> int:
-        """The memory that `block` needs besides its result, if `D` has `width` columns."""
-        design_bytes = max(BATCH_BYTES, 8 * width * min(width, _MOST_ROWS_OVER_BUDGET))
-        return design_bytes + 8 * width**2
+    def working_bytes(n_columns: int) -> int:
+        """The memory that `block` needs besides its result, if `D` has `n_columns` columns."""
+        design_bytes = max(BATCH_BYTES, 8 * n_columns * min(n_columns, _MOST_ROWS_OVER_BUDGET))
+        return design_bytes + 8 * n_columns**2
 
     def block(self, block: Block) -> Array | None:
         """The products over one block, as a square matrix; None if it has no labelled row."""

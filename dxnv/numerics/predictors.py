@@ -127,12 +127,12 @@ class FeatureMap:
     mixing: Array | float
 
     @property
-    def width(self) -> int:
+    def n_features(self) -> int:
         """The number of features."""
         return self.mixing.shape[1] if isinstance(self.mixing, np.ndarray) else len(self.basis)
 
     def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
-        features = np.empty((X.shape[0], self.width), X.dtype)
+        features = np.empty((X.shape[0], self.n_features), X.dtype)
         for span in batches(X.shape[0], len(self.basis)):
             features[span] = np.dot(self.basis.values(X[span], dtype), self.mixing)
         return features

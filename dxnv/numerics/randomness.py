@@ -52,7 +52,7 @@ def signed_buckets(first: int, count: int, n_buckets: int, seed: int) -> tuple[A
     return buckets, signs
 
 
-def spread_rows(first: int, stop: int, n_rows: int, n_chosen: int, seed: int) -> Array:
+def stratified_rows(first: int, stop: int, n_rows: int, n_chosen: int, seed: int) -> Array:
     """The row numbers in [first, stop) of a stratified sample of `n_chosen` out of `n_rows` rows.
 
     The strata are equal runs of consecutive rows, and each gives one row at random.

@@ -187,11 +187,11 @@ class Ridge:
 
 
 def descend(
-    loss: Callable[[float], float], start: float, step: float, reach: int, halvings: int
+    loss: Callable[[float], float], start: float, step: float, max_steps: int, halvings: int
 ) -> float:
     """A local minimum of `loss`, by a line search from `start` that needs few evaluations.
 
-    It takes up to `reach` steps while the loss falls by more than rounding, trying upwards first.
+    It takes up to `max_steps` steps while the loss falls by more than rounding, upwards first.
     Then, `halvings` times, it halves the step and takes at most one more.
     """
     loss = cache(loss)
@@ -199,14 +199,14 @@ def descend(
     for _ in range(halvings + 1):
         for move in step, -step:
             origin = best
-            while abs(best + move - origin) <= reach * step and (
+            while abs(best + move - origin) <= max_steps * step and (
                 loss(best + move) < loss(best) * (1 - _DESCENT_TOLERANCE)
             ):
                 best += move
             if best != origin:
                 break
         step /= 2
-        reach = 1
+        max_steps = 1
     return best
 
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array, Matrix, stack
-from dxnv.numerics.randomness import row_keys, spread_rows
+from dxnv.numerics.randomness import row_keys, stratified_rows
 from dxnv.numerics.scaling import ColumnStats
 from dxnv.numerics.targets import ClassCounts
 
@@ -21,7 +21,7 @@ _SPARE_DEVIATIONS = 8
 _SPARE_ROWS = 32
 
 
-def lowest(keys: Array, count: int) -> Array:
+def smallest_keys(keys: Array, count: int) -> Array:
     """The positions of the `count` smallest keys, smallest first."""
     if len(keys) <= count:
         return np.argsort(keys)
@@ -67,14 +67,14 @@ class Sample:
             weights=None if first.weights is None else stack([part.weights for part in parts]),
             groups=None if first.groups is None else stack([part.groups for part in parts]),
         )
-        return joined.take(lowest(joined.keys, size))
+        return joined.take(smallest_keys(joined.keys, size))
 
     @classmethod
     def of_labelled(cls, block: Block, size: int, seed: int) -> Self:
         """A sample of at most `size` of the block's labelled rows."""
         labels = block.labels
         keys = row_keys(block.first + labels.positions, seed)
-        chosen = lowest(keys, size)
+        chosen = smallest_keys(keys, size)
         rows = labels.positions[chosen]
         return cls(
             keys=keys[chosen],
@@ -96,7 +96,7 @@ class Thinning:
     def positions(self, block: Block) -> Array:
         """The ascending positions, within the block, of the rows that are kept."""
         stop = block.first + len(block)
-        chosen = spread_rows(
+        chosen = stratified_rows(
             block.first, stop, n_rows=self.n_rows, n_chosen=self.n_chosen, seed=self.seed
         )
         return np.union1d(chosen - block.first, block.labels.positions)
@@ -159,7 +159,7 @@ class SurveyPass:
             n_missing = block.n_missing
         keys = row_keys(block.first + positions, self.seed)
         candidates = np.flatnonzero(keys < self._highest_key())
-        chosen = candidates[lowest(keys[candidates], self.sample_size)]
+        chosen = candidates[smallest_keys(keys[candidates], self.sample_size)]
         return Survey(
             used=Counter({block.first: len(positions)}),
             n_labelled=len(block.labels),
@@ -238,7 +238,7 @@ class GatherPass:
     def block(self, block: Block) -> Gathered:
         positions = np.delete(np.arange(len(block)), block.labels.positions)
         keys = row_keys(block.first + positions, self.seed)
-        chosen = lowest(keys, self.unlabelled_size)
+        chosen = smallest_keys(keys, self.unlabelled_size)
         return Gathered(
             n_labelled=len(block.labels),
             labelled=Sample.of_labelled(block, self.labelled_size, self.seed),

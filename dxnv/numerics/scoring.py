@@ -12,7 +12,7 @@ from dxnv.numerics.blocks import Block, Labels
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.predictors import Predictor, Regression
 from dxnv.numerics.randomness import fingerprints, row_keys
-from dxnv.numerics.sampling import Sample, lowest
+from dxnv.numerics.sampling import Sample, smallest_keys
 from dxnv.numerics.targets import ClassCounts, class_codes
 
 RANKED_VALUES = 2_000_000
@@ -91,7 +91,7 @@ class Hits:
         return cls(
             classes=ClassCounts.of(labels),
             correct=ClassCounts.of(Labels(labels.positions, labels.values, hit_weights)),
-            ranked=all_rows.take(lowest(keys, RANKED_VALUES // len(classes))),
+            ranked=all_rows.take(smallest_keys(keys, RANKED_VALUES // len(classes))),
         )
 
     @classmethod

@@ -31,7 +31,7 @@ AddToBuckets = Callable[[Matrix, Array, Array, Array], None]
 
 @dataclass(frozen=True)
 class OpenRange:
-    """The buckets of a range that has only `n_rows` of its rows so far: `BUCKETS` x (width + 1)."""
+    """The buckets of a range that has only `n_rows` rows so far, (BUCKETS, n_columns + 1)."""
 
     n_rows: int
     sketch: Array
@@ -41,8 +41,9 @@ class OpenRange:
 class Moments:
     """The second moments of `n_rows` rows: `S.T @ S`, for the sketch `S` of `[values - origin, 1]`.
 
-    `products` is (width + 1) x (width + 1) and covers the whole ranges; it is None if there are
-    none. `open_ranges` holds the others, by their numbers. The constant column serves to centre.
+    `products` is (n_columns + 1) x (n_columns + 1) and covers the whole ranges; it is None if
+    there are none. `open_ranges` holds the others, by their numbers. The constant column serves to
+    centre.
     """
 
     n_rows: int
@@ -66,7 +67,7 @@ class Moments:
         return Moments(self.n_rows, origin, products=products, open_ranges=open_ranges)
 
     def covariance(self) -> Array:
-        """The values' covariance (width x width), over whole and open ranges alike."""
+        """The values' covariance (n_columns x n_columns), over whole and open ranges alike."""
         sketches = [part.sketch for part in self.open_ranges.values()]
         products = _sum_products([self.products], sketches)
         assert products is not None
@@ -103,23 +104,23 @@ class _Batch:
 
 @dataclass(frozen=True)
 class Sketch:
-    """A CountSketch of rows with `width` values each. With one row in each bucket, it is exact."""
+    """A CountSketch of rows of `n_columns` values. With one row in each bucket, it is exact."""
 
-    width: int
+    n_columns: int
     rows_per_bucket: int
     seed: int
 
     @classmethod
-    def plan(cls, n_rows: int, width: int, *, exact: bool, seed: int) -> Self:
-        """The sketch for `n_rows` rows, whose size depends only on `width` once they are many."""
-        n_sketch_rows = SMALLEST_SKETCH + ROWS_PER_COLUMN * width
+    def plan(cls, n_rows: int, n_columns: int, *, exact: bool, seed: int) -> Self:
+        """The sketch for `n_rows` rows, whose size stops growing once they are many."""
+        n_sketch_rows = SMALLEST_SKETCH + ROWS_PER_COLUMN * n_columns
         rows_per_bucket = 1 if exact else max(n_rows // n_sketch_rows, 1)
-        return cls(width, rows_per_bucket, seed)
+        return cls(n_columns, rows_per_bucket, seed)
 
     @staticmethod
-    def result_bytes(width: int) -> int:
+    def result_bytes(n_columns: int) -> int:
         """The size of the products in one `Moments`."""
-        return 8 * (width + 1) ** 2
+        return 8 * (n_columns + 1) ** 2
 
     @property
     def _range_rows(self) -> int:
@@ -130,7 +131,7 @@ class Sketch:
     ) -> Moments:
         """The moments of the values that `add_to_buckets` gives for the rows `X`.
 
-        `first` is the global number of the first row. `origin` (width,) is what the caller has
+        `first` is the global number of the first row. `origin` (n_columns,) is what the caller has
         already subtracted from the values, if anything.
         """
         products = None
@@ -147,15 +148,15 @@ class Sketch:
             if whole.size:
                 span = slice(BUCKETS * whole[0], BUCKETS * (whole[-1] + 1))
                 products = _sum_products([products], [sketch[span]])
-        origin = np.zeros(self.width) if origin is None else origin
+        origin = np.zeros(self.n_columns) if origin is None else origin
         return Moments(X.shape[0], origin, products=products, open_ranges=open_ranges)
 
     def _batches(self, first: int, stop: int) -> Iterator[_Batch]:
         """Cut global rows [first, stop) into batches, at the boundaries of ranges."""
         if stop == first:
             return
-        # Each product costs a sweep over a width x width matrix, which only enough rows repay.
-        n_sketch_rows = max(BATCH_BYTES // (8 * self.width), self.width)
+        # Each product costs a sweep over the whole result, which only enough rows repay.
+        n_sketch_rows = max(BATCH_BYTES // (8 * self.n_columns), self.n_columns)
         range_rows = self._range_rows
         batch_rows = range_rows * (n_sketch_rows // BUCKETS + 1)
         for start in range(first - first % range_rows, stop, batch_rows):
@@ -172,10 +173,10 @@ class Sketch:
         )
         buckets += np.repeat(BUCKETS * np.arange(n_ranges), batch.counts)
         # Padding starts every row on a cache line, and leaves room for the constant column.
-        padded_width = _FLOATS_PER_CACHE_LINE * (self.width // _FLOATS_PER_CACHE_LINE + 1)
+        padded_width = _FLOATS_PER_CACHE_LINE * (self.n_columns // _FLOATS_PER_CACHE_LINE + 1)
         padded = aligned((BUCKETS * n_ranges, padded_width), np.float64)
         add_to_buckets(rows, buckets, signs, padded)
-        sketch = padded[:, : self.width + 1]
+        sketch = padded[:, : self.n_columns + 1]
         sketch[:, -1] = np.bincount(buckets, signs, len(sketch))
         return sketch
 

@@ -13,10 +13,10 @@ from dxnv.engine.progress import report
 from dxnv.estimators.evaluation import (
     Evaluation,
     TooFewLabelsError,
-    folded,
+    cross_validate_sample,
+    in_memory_clone,
     outcome_of,
     predict_fold,
-    refittable,
 )
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.metrics import all_scores
@@ -24,7 +24,7 @@ from dxnv.io import jobs
 from dxnv.io.datasets import Source
 from dxnv.io.models import FittedModel
 from dxnv.io.predictions import class_names
-from dxnv.numerics.bases import among, scaled
+from dxnv.numerics.bases import evaluate_scaled, scaled
 from dxnv.numerics.kernels import Kernel, distance_parameters
 from dxnv.numerics.matrices import Array, Matrix, as_matrix, stack
 from dxnv.numerics.sampling import Gathered, Sample
@@ -165,7 +165,7 @@ class Diagnosis:
         """The score against the number of labels: of three smaller refits, and of the model."""
         n_sampled = len(self.training.labelled)
         score = "r2" if self.classes is None else "accuracy"
-        learner = refittable(self.learner)
+        learner = in_memory_clone(self.learner)
         unlabelled = self.training.unlabelled.X[:_MOST_CURVE_ROWS]
         largest = min(n_sampled // 2, _MOST_CURVE_LABELS)
         sizes = [largest // 4, largest // 2, largest]
@@ -236,9 +236,9 @@ def _distances_to_first(rows: Matrix, n_first: int) -> Array:
     """
     if sparse.issparse(rows):
         points = scaled(rows, None)
-        return 1 - among(points, Kernel("tanimoto").kernel_parameters(points[:n_first]))
+        return 1 - evaluate_scaled(points, Kernel("tanimoto").kernel_parameters(points[:n_first]))
     points = scaled(rows, ColumnStats.of(rows).scaling(centre=True, scale=True))
-    return among(points, distance_parameters(points[:n_first], manhattan=False))
+    return evaluate_scaled(points, distance_parameters(points[:n_first], manhattan=False))
 
 
 def assess(
@@ -265,7 +265,7 @@ def assess(
     else:
         scored = training.labelled
         try:
-            evaluation, predictions, classes = folded(learner, training, folds)
+            evaluation, predictions, classes = cross_validate_sample(learner, training, folds)
         except TooFewLabelsError as error:
             return Evaluation(kind="none", n_rows=0, scores={}, notes=[str(error)]), {}
     diagnosis = Diagnosis(

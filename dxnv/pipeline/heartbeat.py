@@ -14,7 +14,7 @@ from dxnv.pipeline.state import CANCEL, UNCLAIMED, Run
 from dxnv.storage.errors import without_secrets
 from dxnv.storage.leases import Holder, Lease, holder_of, patience, renewal_seconds
 from dxnv.storage.locations import is_url, remove
-from dxnv.storage.small_files import write_whole
+from dxnv.storage.small_files import write_atomically
 
 _RESERVE = "lease-reserve"
 """A file that only takes up space. On a full disk, removing it makes room to record the failure."""
@@ -101,7 +101,7 @@ class Attempt:
         heartbeat.start()
         try:
             if not is_url(self.run.path):
-                write_whole(self.run._file(_RESERVE), bytes(_RESERVE_BYTES))
+                write_atomically(self.run._file(_RESERVE), bytes(_RESERVE_BYTES))
             with guarded_by(self._raise_if_stopped), reporting(self._note_progress):
                 yield
         finally:

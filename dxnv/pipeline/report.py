@@ -12,7 +12,7 @@ from dxnv._messages import readable
 from dxnv.io.models import load
 from dxnv.io.summaries import model_summary
 from dxnv.pipeline.state import DIAGNOSIS, METRICS, MODEL, REPORT, Run
-from dxnv.storage.small_files import read_record, write_whole
+from dxnv.storage.small_files import read_record, write_atomically
 
 _SCORE_TITLES = {
     "r2": "R²",
@@ -52,7 +52,7 @@ def write_report(run: Run, title: str | None) -> None:
         correlations=list(enumerate(diagnosis.get("correlations", ()), start=1)),
         scores=_SCORE_TITLES,
     )
-    write_whole(run._file(REPORT), page.encode(errors="replace"))
+    write_atomically(run._file(REPORT), page.encode(errors="replace"))
 
 
 # A chart's size in SVG units, and the edges of its plotting area. The margins on the left and

@@ -12,7 +12,7 @@ from dxnv.pipeline.resume import ResumePlan
 from dxnv.pipeline.spec import Spec, read_spec
 from dxnv.pipeline.stages import Stage
 from dxnv.pipeline.state import FINGERPRINT_KEY, Run, ended, new_token
-from dxnv.storage.errors import attempting, without_secrets
+from dxnv.storage.errors import rewording_errors, without_secrets
 from dxnv.storage.locations import PathLike
 
 Connect = Callable[[int], AbstractContextManager[Any]]
@@ -93,7 +93,7 @@ def run_stages(
     """
     status = initial_status(resume_plan, attempt, "running", scheduler)
     try:
-        with attempting(f"go on with {resume_plan.run.path}"):
+        with rewording_errors(f"go on with {resume_plan.run.path}"):
             attempt.record(status)
             resume_plan.remove_leftovers(keep_resumable=True)
             for stage in resume_plan.stages:

@@ -13,7 +13,7 @@ from dxnv.io.importing import Files
 from dxnv.io.inputs import Input
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.state import FINGERPRINT_KEY, Run
-from dxnv.storage.graph_store import KIND
+from dxnv.storage.graph_store import GRAPH_STORE_KIND
 from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store
 
@@ -50,7 +50,7 @@ class Sources:
 
     def _reading(self, role: str) -> ReadOptions:
         reading = self.spec.data.reading()
-        return reading if role == DATA else reading.for_others(is_labelled=role == TEST)
+        return reading if role == DATA else reading.for_other_data(is_labelled=role == TEST)
 
     @cached_property
     def inputs(self) -> dict[str, Input]:
@@ -134,7 +134,7 @@ class Sources:
                 is_graphs = isinstance(source.X, Graphs)
                 columns[source.name] = "graphs" if is_graphs else source.X.shape[1]
         for role, to_import in files.items():
-            if to_import.kind == KIND:
+            if to_import.kind == GRAPH_STORE_KIND:
                 columns[self.paths[role]] = "graphs"
         if generate := self.spec.data.generate:
             columns["the generated data"] = generate.data().n_columns

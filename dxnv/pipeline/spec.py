@@ -22,7 +22,7 @@ from sklearn.base import is_classifier
 from dxnv._messages import unknown
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import build
-from dxnv.formats.read_options import UNSPOKEN, ReadOptions
+from dxnv.formats.read_options import INTERNAL_FIELDS, ReadOptions
 from dxnv.io.file_formats import check_format
 from dxnv.io.sklearn_datasets import SklearnDataset
 from dxnv.io.synthetic import Synthetic
@@ -110,7 +110,7 @@ def _reading_table() -> type[_Table]:
     """A table with a key for each field of `ReadOptions`, except groups, which `[evaluate]` has."""
     keys: dict[str, Any] = {}
     for option in fields(ReadOptions):
-        if option.name not in ("groups", *UNSPOKEN):
+        if option.name not in ("groups", *INTERNAL_FIELDS):
             # pydantic takes a key's type and its default.
             keys[option.name] = (Names, []) if option.type == list[str] else (option.type, None)
     return create_model("ReadOptions", __base__=_Table, **keys)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from dxnv.engine.cluster import ask_all, check_workers
+from dxnv.engine.cluster import check_workers, run_on_workers
 from dxnv.engine.detached import detach, is_leaving
 from dxnv.engine.memory import check_driver, check_tasks
 from dxnv.pipeline.heartbeat import Attempt, take_lease
@@ -62,7 +62,7 @@ def check_cluster(resume_plan: ResumePlan, client: Any) -> None:
 
 def _check_on_workers(client: Any, check: Callable[..., Any], *arguments: Any) -> None:
     """Call `check(*arguments)` on every worker, and raise the first error with its address."""
-    for address, answer in ask_all(client, check, *arguments).items():
+    for address, answer in run_on_workers(client, check, *arguments).items():
         if isinstance(answer, BaseException):
             raise OSError(f"On the worker at {address}: {describe_error(answer)}")
 

@@ -42,7 +42,7 @@ def failure(action: str, error: BaseException) -> StorageError:
 
 
 @contextmanager
-def attempting(action: str) -> Iterator[None]:
+def rewording_errors(action: str) -> Iterator[None]:
     """Reword what the system or a storage client raises. `action` is a verb and a location.
 
     dxnv's own errors pass unchanged. So do those for a file that exists or does not, which callers

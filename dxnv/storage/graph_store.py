@@ -5,14 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from dxnv.numerics.graph_arrays import RUNNING, GraphArrays, no_labels
+from dxnv.numerics.graph_arrays import PREFIX_SUM_FIELDS, GraphArrays, no_labels
 from dxnv.numerics.matrices import Array
 from dxnv.storage.readers import ArrayReader, ClassReader
 from dxnv.storage.schema import Stored
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import Appender, StoreWriter
 
-KIND = "graphs"
+GRAPH_STORE_KIND = "graphs"
 STORED_GRAPHS = Stored(
     GraphArrays,
     offsets="offsets",
@@ -23,7 +23,9 @@ STORED_GRAPHS = Stored(
     indices="indices",
     edge_labels="edge_labels",
 )
-_RUNNING_TOTALS = [key for key, name in STORED_GRAPHS.attributes.items() if name in RUNNING]
+_PREFIX_SUM_KEYS = [
+    key for key, name in STORED_GRAPHS.attributes.items() if name in PREFIX_SUM_FIELDS
+]
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class GraphStore:
     @classmethod
     def open(cls, location: str) -> Self:
         """Open the store, and refuse one of any other kind."""
-        store = Store.open(location, KIND)
+        store = Store.open(location, GRAPH_STORE_KIND)
         if store.manifest is None:
             raise ValueError(f"{location} is not a graph store. `dxnv import` writes those.")
         readers = {name: ArrayReader(store.array(name)) for name in store.manifest.arrays}
@@ -61,8 +63,8 @@ class GraphWriter:
     def __init__(self, store: StoreWriter) -> None:
         self._store = store
         self._arrays: dict[str, Appender] = {}
-        self._totals = dict.fromkeys(_RUNNING_TOTALS, 0)
-        for name in _RUNNING_TOTALS:
+        self._totals = dict.fromkeys(_PREFIX_SUM_KEYS, 0)
+        for name in _PREFIX_SUM_KEYS:
             self._append(name, np.zeros(1, np.int64))
 
     def _append(self, name: str, values: Array) -> None:
@@ -78,7 +80,7 @@ class GraphWriter:
     def add(self, graphs: GraphArrays) -> None:
         """Append graphs that are in memory."""
         for name, values in STORED_GRAPHS.record(graphs).items():
-            if name in _RUNNING_TOTALS:
+            if name in _PREFIX_SUM_KEYS:
                 self._append_totals(name, np.diff(values))
             elif values is not None:
                 self._append(name, values)

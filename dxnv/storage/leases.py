@@ -17,7 +17,7 @@ import psutil
 
 from dxnv.storage.locations import child, exists, is_url, make_folder, names_in, opened, remove
 from dxnv.storage.schema import Stored
-from dxnv.storage.small_files import write_whole
+from dxnv.storage.small_files import write_atomically
 
 _PREFIX = "lease-"
 _RENEWALS_PER_PATIENCE = 15
@@ -126,7 +126,7 @@ def _create_exclusively(place: str, content: bytes) -> bool:
         except FileExistsError:
             return False
     try:
-        write_whole(place, content)
+        write_atomically(place, content)
     except OSError:
         remove(place)
         raise
@@ -192,7 +192,7 @@ class Lease:
     def renew(self, **changes: Any) -> None:
         """Rewrite the lease file with the current time, and with `changes` to `Holder`'s fields."""
         holder = replace(self.holder, renewed=time.time(), **changes)
-        write_whole(_lease_file(self.folder, holder.number), _as_json(holder))
+        write_atomically(_lease_file(self.folder, holder.number), _as_json(holder))
 
     def release(self) -> None:
         """Remove the folder's lease files, unless another holder has taken over."""

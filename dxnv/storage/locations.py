@@ -14,8 +14,8 @@ import fsspec
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from dxnv._messages import install
-from dxnv.storage.errors import attempting
+from dxnv._messages import install_hint
+from dxnv.storage.errors import rewording_errors
 
 if TYPE_CHECKING:
     from zarr.storage import FsspecStore
@@ -61,14 +61,14 @@ def filesystem(location: str) -> tuple[AbstractFileSystem, str]:
     try:
         return fsspec.url_to_fs(location, **_UNCACHED)
     except ImportError as error:
-        hint = install("s3", "s3fs") if location.startswith("s3") else str(error)
+        hint = install_hint("s3", "s3fs") if location.startswith("s3") else str(error)
         raise OSError(f"Cannot reach {location} without a further package. {hint}") from error
 
 
 @contextmanager
 def opened(location: str, verb: str = "read") -> Iterator[tuple[AbstractFileSystem, str]]:
     """`filesystem(location)`, with failures in the `with` body reworded to name the location."""
-    with attempting(f"{verb} {location}"):
+    with rewording_errors(f"{verb} {location}"):
         yield filesystem(location)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import child, exists, make_folder, opened, remove
-from dxnv.storage.small_files import write_whole
+from dxnv.storage.small_files import write_atomically
 
 _MARKER_FILE = "scratch"
 """An empty file in the folder. A worker that cannot see it does not share this storage."""
@@ -37,7 +37,7 @@ class Scratch:
         scratch = cls(prefix + secrets.token_hex(4))
         make_folder(scratch.location)
         try:
-            write_whole(child(scratch.location, _MARKER_FILE), b"")
+            write_atomically(child(scratch.location, _MARKER_FILE), b"")
             yield scratch
         finally:
             with suppress(OSError):
@@ -59,7 +59,7 @@ class Scratch:
             (table_bytes + start, stop - start, zlib.crc32(body[start:stop]))
             for start, stop in pairwise(bounds)
         ]
-        write_whole(child(self.location, name), np.array(table, "<i8").tobytes(), body)
+        write_atomically(child(self.location, name), np.array(table, "<i8").tobytes(), body)
 
     def read(self, name: str, group: int, dtype: np.dtype[Any]) -> Array:
         """The records of one `group` in the file `name`, verified by their checksum."""

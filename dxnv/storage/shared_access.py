@@ -21,7 +21,7 @@ from dxnv.storage.locations import (
     remove,
     size_of,
 )
-from dxnv.storage.small_files import write_whole
+from dxnv.storage.small_files import write_atomically
 
 _HINT = "Use storage that all workers share, under the same path."
 _SIGNATURE_BYTES = 2**12
@@ -63,7 +63,7 @@ def signed(folder: str) -> Iterator[str]:
     is_new = not exists(folder)
     make_folder(child(folder, probe))
     try:
-        write_whole(child(folder, f"{probe}/sign"), b"")
+        write_atomically(child(folder, f"{probe}/sign"), b"")
         yield probe
     finally:
         with suppress(OSError):
@@ -76,4 +76,4 @@ def check_output(folder: str, sign: str) -> None:
     """Refuse a folder in which this machine cannot see the probe named `sign`, or cannot write."""
     if not exists(child(folder, f"{sign}/sign")):
         raise OSError(f"The output {folder} cannot be seen. {_HINT}")
-    write_whole(child(folder, f"{sign}/{secrets.token_hex(4)}"), b"")
+    write_atomically(child(folder, f"{sign}/{secrets.token_hex(4)}"), b"")

@@ -21,10 +21,10 @@ def read_record(location: str) -> Any:
 def write_record(location: str, record: Any) -> None:
     """Write `record` as a JSON file, atomically, making its folder if need be."""
     make_folder(parent(location))
-    write_whole(location, json.dumps(record, indent=2, allow_nan=False).encode() + b"\n")
+    write_atomically(location, json.dumps(record, indent=2, allow_nan=False).encode() + b"\n")
 
 
-def write_whole(location: str, *parts: bytes | memoryview) -> None:
+def write_atomically(location: str, *parts: bytes | memoryview) -> None:
     """Write `parts` end to end as one file, atomically.
 
     On a disk, a temporary file is renamed. An object store replaces an object in one step anyway.

@@ -15,7 +15,7 @@ from typing import Any, Self
 import zarr
 from fsspec import AbstractFileSystem
 
-from dxnv.storage.errors import StorageError, attempting, without_secrets
+from dxnv.storage.errors import StorageError, rewording_errors, without_secrets
 from dxnv.storage.integrity import KEY, declared_kind
 from dxnv.storage.locations import (
     PathLike,
@@ -108,7 +108,7 @@ class Destination:
         staging = self.location + PARTIAL + (self.resume or secrets.token_hex(4))
         make_folder(parent(self.location))
         try:
-            with attempting(f"write {self.location}"):
+            with rewording_errors(f"write {self.location}"):
                 yield staging
                 # Something may have appeared at the destination since it was claimed.
                 self._check_replaceable()

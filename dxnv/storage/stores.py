@@ -6,7 +6,7 @@ from typing import Any
 import zarr
 from zarr.errors import NodeNotFoundError
 
-from dxnv.storage.errors import attempting
+from dxnv.storage.errors import rewording_errors
 from dxnv.storage.integrity import Manifest, declared_kind, read_manifest
 from dxnv.storage.locations import child, exists, zarr_store
 from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader, Reader
@@ -31,7 +31,7 @@ def open_node(location: str) -> zarr.Group | zarr.Array:
         )
     store = zarr_store(location, read_only=True)
     try:
-        with attempting(f"read {location}"):
+        with rewording_errors(f"read {location}"):
             if exists(child(location, ".zarray")):
                 return zarr.open_array(store, mode="r")
             try:
@@ -85,7 +85,7 @@ class Store:
     def member(self, name: str) -> zarr.Group | zarr.Array | None:
         """The array or subgroup `name`, or None if there is none."""
         try:
-            with attempting(f"read {self.location}"):
+            with rewording_errors(f"read {self.location}"):
                 return self.group.get(name)
         except _METADATA_ERRORS as error:
             place = child(self.location, name)

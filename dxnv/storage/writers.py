@@ -19,10 +19,10 @@ from zarr.core.buffer import default_buffer_prototype
 
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.storage import integrity
-from dxnv.storage.errors import attempting
+from dxnv.storage.errors import rewording_errors
 from dxnv.storage.locations import child, exists, make_folder, remove, zarr_store
 from dxnv.storage.readers import ArrayReader, Reader
-from dxnv.storage.small_files import write_whole
+from dxnv.storage.small_files import write_atomically
 from dxnv.storage.staging import PARTIAL, Destination
 from dxnv.storage.stores import Store
 
@@ -62,7 +62,7 @@ class ArrayWriter:
         For an array that is chunked along further axes, `corner` is where they start on those.
         """
         destination = self.location.rpartition(PARTIAL)[0]
-        with attempting(f"write {destination}"):
+        with rewording_errors(f"write {destination}"):
             array = self._array()
             stop = first + len(values)
             chunk_rows = array.chunks[0]
@@ -119,7 +119,7 @@ def _create_array(
     array.attrs[integrity.KEY] = integrity.array_manifest(array)
     # One write and no deletion, so that a repeated task never disturbs another's chunks.
     make_folder(child(location, name))
-    write_whole(child(location, f"{name}/zarr.json"), _metadata(array))
+    write_atomically(child(location, f"{name}/zarr.json"), _metadata(array))
     return ArrayWriter(location, name)
 
 
@@ -176,7 +176,7 @@ class StoreWriter:
         group = zarr.create_group(
             {}, zarr_format=3, attributes=integrity.group_attributes(manifest, self.attributes)
         )
-        write_whole(child(self.location, "zarr.json"), _metadata(group))
+        write_atomically(child(self.location, "zarr.json"), _metadata(group))
 
     def add(
         self,
@@ -302,11 +302,11 @@ class Appender:
 
 
 class CsrAppender:
-    """Writes a CSR matrix of `width` columns as AnnData does, a block of rows at a time."""
+    """Writes a CSR matrix of `n_columns` columns as AnnData does, a block of rows at a time."""
 
-    def __init__(self, store: StoreWriter, name: str, width: int) -> None:
+    def __init__(self, store: StoreWriter, name: str, n_columns: int) -> None:
         self._place = zarr_store(child(store.location, name))
-        self._n_columns = width
+        self._n_columns = n_columns
         self._data = Appender(store, f"{name}/data")
         self._indices = Appender(store, f"{name}/indices")
         self._indptr = Appender(store, f"{name}/indptr")

@@ -5,7 +5,7 @@ import dask
 import pytest
 
 from dxnv.engine.cluster import active_client
-from dxnv.engine.execution import collect, delayed_calls, in_order, stream, tree_reduce
+from dxnv.engine.execution import collect, delayed_calls, ordered_map, stream, tree_reduce
 from dxnv.engine.progress import reporting
 from tests.support.clusters import forgets_every_task, until
 
@@ -85,7 +85,7 @@ def slow_inverse(number):
 
 WAYS = {
     "collect": lambda count: collect(slow_inverse, count, "Dividing"),
-    "in_order": lambda count: list(in_order(slow_inverse, range(count), "Dividing")),
+    "ordered_map": lambda count: list(ordered_map(slow_inverse, range(count), "Dividing")),
     "stream": lambda count: list(stream(delayed_calls(slow_inverse, count), "Dividing")),
 }
 

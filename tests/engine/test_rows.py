@@ -50,7 +50,7 @@ def test_labels_and_weights_stay_with_their_rows(X_cuts, y_cuts, weight_cuts, ot
     ids=["numpy", "dask", "sparse", "zarr"],
 )
 def test_even_blocks_have_one_size(source):
-    rows = Rows.of(source, groups=np.arange(50)).evenly(arrays.BLOCK_BYTES // 7)
+    rows = Rows.of(source, groups=np.arange(50)).in_equal_blocks(arrays.BLOCK_BYTES // 7)
     blocks = blocks_of(rows)
     assert rows.block_rows == 7
     assert [len(block) for block in blocks] == [7] * 7 + [1]

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse, stats
 
-from dxnv.numerics.randomness import fingerprints, row_keys, signed_buckets, spread_rows
+from dxnv.numerics.randomness import fingerprints, row_keys, signed_buckets, stratified_rows
 
 
 def test_row_keys_are_the_published_splitmix64_stream():
@@ -25,8 +25,8 @@ def test_each_run_of_rows_takes_every_bucket_once():
 @given(st.integers(1, 500), st.integers(0, 600), st.floats(0, 1))
 def test_spread_rows_are_as_many_as_asked_wherever_the_cut(n_rows, n_chosen, share):
     cut = int(share * n_rows)
-    whole = spread_rows(0, n_rows, n_rows, n_chosen, 0)
-    halves = [spread_rows(*span, n_rows, n_chosen, 0) for span in ((0, cut), (cut, n_rows))]
+    whole = stratified_rows(0, n_rows, n_rows, n_chosen, 0)
+    halves = [stratified_rows(*span, n_rows, n_chosen, 0) for span in ((0, cut), (cut, n_rows))]
     assert len(set(whole)) == len(whole) == min(n_chosen, n_rows)
     assert_array_equal(np.concatenate(halves), whole)
 

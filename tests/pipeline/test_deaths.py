@@ -16,7 +16,7 @@ from tests.support.stores import problem, write_group
 
 pytestmark = pytest.mark.slow
 
-SECOND_PASSES = "MomentPass LabelledProducts _Scattering"
+SECOND_PASSES = "MomentPass LabelledProducts _SplitPass"
 SMALL = {"n_components": 20, "gamma": 0.2}
 
 

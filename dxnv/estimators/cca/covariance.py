@@ -46,7 +46,7 @@ class JointPass:
         second = as_matrix(block.second_view)
         n_missing = block.n_missing + count_missing(second, "y", block.first)
         # A block without rows gets one empty batch, so that it too has moments.
-        spans = list(batches(len(block), self.sketch.width)) or [slice(0, 0)]
+        spans = list(batches(len(block), self.sketch.n_columns)) or [slice(0, 0)]
         total = None
         for span in spans:
             rows = np.hstack([as_dense(block.X[span]), as_dense(second[span])], dtype=np.float64)

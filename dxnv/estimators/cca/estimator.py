@@ -138,7 +138,7 @@ def _check_size(rows: Rows, n_columns: int) -> None:
     if len(rows) < 2:
         raise ValueError("X has only 1 sample, and a correlation needs two or more.")
     moment_bytes = Sketch.result_bytes(n_columns)
-    rows.check(
+    rows.check_memory(
         MemoryEstimate(
             working=3 * max(BATCH_BYTES, moment_bytes),
             result=moment_bytes,

@@ -37,7 +37,7 @@ from dxnv.estimators.parameters import (
     integer,
     one_of,
 )
-from dxnv.numerics.bandwidth import PROBE_ROWS, bandwidth_fault, typical_gamma
+from dxnv.numerics.bandwidth import PROBE_ROWS, bandwidth_fault, median_heuristic_gamma
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.predictors import Classification, Predictor, Regression
@@ -281,7 +281,7 @@ class FaLK(Learner):
                 f"that. Above {HELD_BYTES / 1e6:.0f} MB, pass store=, a folder or URL that all "
                 "workers share."
             )
-        rows.with_labels().check(self._memory_estimate(plan.n_rows, self._n_columns))
+        rows.without_X_unlabeled().check_memory(self._memory_estimate(plan.n_rows, self._n_columns))
 
     def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
         # A task holds a cell and its halo, in a few forms each.
@@ -303,7 +303,7 @@ class FaLK(Learner):
         squared_distance_ratio = (survey.n_labelled / len(survey.sample)) ** (2 / self._n_columns)
         kernel = Kernel("rbf", float(self.gamma) / max(squared_distance_ratio, 1))
         points = scaling.apply(survey.sample.X)
-        if kernel.gamma > typical_gamma(kernel, points):
+        if kernel.gamma > median_heuristic_gamma(kernel, points):
             fault = bandwidth_fault(kernel, points)
             if fault:
                 warn(f"gamma={self.gamma:g} is {fault}. Use gamma='auto'.")
@@ -312,7 +312,7 @@ class FaLK(Learner):
         self, rows: Rows, plan: CellPlan, scratch: Scratch | None, seed: int
     ) -> CellIndex:
         groups = shuffle(
-            rows.with_labels(),
+            rows.without_X_unlabeled(),
             sort=plan.sort,
             arrange=SpatialSort(seed),
             record=plan.record,
@@ -378,7 +378,7 @@ class FaLK(Learner):
                 routing=self.routing,
                 write=write,
             )
-            return in_batches(training, n_cells, "Training local models", local=in_process)
+            return in_batches(training, n_cells, "Training local models", in_process=in_process)
 
         if not folder:
             trained = train(write=None)

@@ -77,7 +77,9 @@ class SettingsSearch:
 
         def losses_of(candidates: Sequence[Candidate]) -> list[Array]:
             scoring = TrialScoring(trials, first_settings, candidates, self.plan.n_scores)
-            by_trial = collect(scoring, len(trials), "Choosing settings", local=self.in_process)
+            by_trial = collect(
+                scoring, len(trials), "Choosing settings", in_process=self.in_process
+            )
             losses = []
             for at, candidate in enumerate(candidates):
                 scores = np.concatenate([by_candidate[at] for by_candidate in by_trial])
@@ -106,7 +108,7 @@ class SettingsSearch:
             n_wanted_per_cell=math.ceil(self._n_trials(n_inner) / len(probes)),
             classification=isinstance(self.plan.coding, ClassCoding),
         )
-        by_cell = collect(drawing, len(probes), "Drawing trials", local=self.in_process)
+        by_cell = collect(drawing, len(probes), "Drawing trials", in_process=self.in_process)
         return [trial for trials in by_cell for trial in trials]
 
     def _probes(self) -> list[Probes]:

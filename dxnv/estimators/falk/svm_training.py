@@ -10,7 +10,7 @@ import numpy as np
 from dxnv.estimators.falk.smo import LocalKernel, cache_for, solve
 from dxnv.estimators.falk.svm import UNANIMOUS, LocalSVMs, SVMArrays
 from dxnv.numerics.jit import compiled
-from dxnv.numerics.kernels import OVERFLOW
+from dxnv.numerics.kernels import OVERFLOW_MESSAGE
 from dxnv.numerics.matrices import Array
 
 _LEAST_VARIANCE = 1e-30
@@ -64,7 +64,7 @@ def train(
     )
     svms = LocalSVMs(**arrays._asdict())
     if not np.isfinite(svms.biases).all():
-        raise ValueError(OVERFLOW)
+        raise ValueError(OVERFLOW_MESSAGE)
     return TrainedBatch(svms, n_unconverged)
 
 

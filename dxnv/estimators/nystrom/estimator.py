@@ -179,14 +179,14 @@ class _Nystrom(Learner):
         If pass 1's sample holds every labelled row, the other passes read only that sample.
         """
         kernel = self._kernel("rbf", fourier=self._fourier)
-        rows.with_labels().check(self._memory_estimate(len(rows), self._n_columns))
+        rows.without_X_unlabeled().check_memory(self._memory_estimate(len(rows), self._n_columns))
 
         # Sample the rows, and choose the kernel on the samples.
         survey_pass = self._survey_pass(rows, draw_seed(rng))
         survey = self._survey(rows, survey_pass)  # pass 1
         self._record_labels(survey)
         trainer = self._trainer(rows, survey, draw_seed(rng))
-        kernel = self._suited(kernel, survey, fourier=self._fourier)
+        kernel = self._kernel_for_data(kernel, survey, fourier=self._fourier)
         scaling = self._scaling(survey, kernel)
         kernel, alpha_guess = self._tune(kernel, scaling, survey, trainer=trainer)
         self._record_kernel(kernel)
@@ -308,7 +308,7 @@ class _Nystrom(Learner):
         """The ridge trainer for all labelled rows, which works in memory if the sample has them."""
         coding = self._coding(survey)
         trainer = Trainer(
-            rows=rows.with_labels(),
+            rows=rows.without_X_unlabeled(),
             examples=Examples.of(survey.labelled, coding).take(slice(TUNING_ROWS)),
             coding=coding,
             dtype=rows.tile_type,
@@ -353,7 +353,7 @@ class _Nystrom(Learner):
         trials: dict[float, TrainedModel] = {}
 
         def loss(doublings: float) -> float:
-            candidate = coarse.narrowed(2**doublings)
+            candidate = coarse.with_gamma_times(2**doublings)
             basis = self._random_basis(candidate, scaling, survey, count=count, seed=trainer.seed)
             best_alpha = (
                 min(trials.values(), key=lambda trial: trial.loss).alpha if trials else None
@@ -361,8 +361,8 @@ class _Nystrom(Learner):
             trials[doublings] = sample_trainer.fit(basis, "Choosing gamma", best_alpha)
             return trials[doublings].loss
 
-        best = descend(loss, start=0, step=1, reach=_MOST_GAMMA_DOUBLINGS, halvings=0)
-        return _Tuned(coarse.narrowed(2**best), trials[best].alpha)
+        best = descend(loss, start=0, step=1, max_steps=_MOST_GAMMA_DOUBLINGS, halvings=0)
+        return _Tuned(coarse.with_gamma_times(2**best), trials[best].alpha)
 
     def _feasible_selection(self, trainer: Trainer) -> str:
         """The selection to run. It stays "auto" only if comparing them is possible and can help."""

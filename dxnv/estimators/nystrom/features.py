@@ -47,11 +47,11 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         with self._fitting() as rng:
             kernel = self._kernel("rbf", fourier=self._fourier)
             rows = Rows.of(checked_rows(self, X, reset=True))
-            rows.check(self._memory_estimate(len(rows), self._n_columns))
+            rows.check_memory(self._memory_estimate(len(rows), self._n_columns))
 
             survey = self._survey(rows, self._survey_pass(rows, draw_seed(rng)))  # pass 1
 
-            kernel = self._suited(kernel, survey, fourier=self._fourier)
+            kernel = self._kernel_for_data(kernel, survey, fourier=self._fourier)
             scaling = self._scaling(survey, kernel)
             if kernel.has_bandwidth:
                 kernel = self._with_typical_bandwidth(kernel, survey, scaling)
@@ -91,7 +91,7 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
 
     @property
     def _n_features_out(self) -> int:
-        return self.features_.width
+        return self.features_.n_features
 
 
 class NystromFeatures(_Features):

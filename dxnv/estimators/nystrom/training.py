@@ -14,7 +14,7 @@ from dxnv.engine.rows import Rows
 from dxnv.estimators.nystrom.variants import WeightSpace
 from dxnv.numerics.bandwidth import TUNING_ROWS
 from dxnv.numerics.bases import Basis
-from dxnv.numerics.kernels import OVERFLOW
+from dxnv.numerics.kernels import OVERFLOW_MESSAGE
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.normal_equations import Examples, LabelledProducts
 from dxnv.numerics.predictors import Expansion
@@ -71,7 +71,7 @@ class Trainer:
         """Sum the normal equations of `basis` in one pass, whose progress is shown as `title`."""
         values = basis.values(self.examples.X[:_ORIGIN_ROWS])
         products = LabelledProducts.about(basis, self.coding, values=values, dtype=self.dtype)
-        return products.normal_equations(self.rows.one_block_a_core().reduce(products, title))
+        return products.normal_equations(self.rows.one_block_per_core().reduce(products, title))
 
     def fit(self, basis: Basis, title: str, alpha_guess: float | None = None) -> TrainedModel:
         """Fit a ridge regression on `basis`, in one pass.
@@ -105,7 +105,7 @@ class Trainer:
                 alpha = _best_alpha(solve, start)
             fit = solve(alpha)
         if fit is None or not np.isfinite(fit.loss):
-            raise ValueError(OVERFLOW)
+            raise ValueError(OVERFLOW_MESSAGE)
         weights = space.weights(fit.coefficients)
         expansion = Expansion.of(basis, weights, intercept=fit.intercept, values=values)
         return TrainedModel(expansion, alpha=float(alpha), held_out=fit.held_out, loss=fit.loss)
@@ -124,5 +124,5 @@ def _best_alpha(solve: Callable[[float], RidgeFit | None], start: float) -> floa
         fit = solve(start * 10.0**power)
         return np.inf if fit is None else fit.loss
 
-    best_power = descend(loss, start=0, step=1, reach=_MOST_ALPHA_DECADES, halvings=1)
+    best_power = descend(loss, start=0, step=1, max_steps=_MOST_ALPHA_DECADES, halvings=1)
     return start * 10.0**best_power

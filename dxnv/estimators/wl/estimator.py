@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from dxnv.engine.arrays import from_reader, from_sparse_blocks
 from dxnv.engine.execution import stream
 from dxnv.engine.graphs import Graphs, as_graphs
-from dxnv.engine.memory import check_here
+from dxnv.engine.memory import check_this_process
 from dxnv.estimators.base import Estimator
 from dxnv.estimators.wl.hashing import Vectoriser, merge_vocabularies, vocabulary_of
 from dxnv.estimators.wl.relabelling import PARTITION_SIZE, Relabelling
@@ -21,7 +21,7 @@ from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import Appender, CsrAppender, writing
 
-WIDE = 2**24
+WIDE_HASH_FEATURES = 2**24
 """An `n_features` so large that two molecules almost never share a hashed column by chance."""
 
 
@@ -150,7 +150,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         with writing(Destination.claim(out, "dataset", overwrite=overwrite)) as store:
             matrix = CsrAppender(store, "X", vectoriser.n_features)
             tasks = relabelling.tasks(vectoriser, merge_partitions=summed)
-            for rows in stream(tasks, "Counting labels", local=relabelling.in_process):
+            for rows in stream(tasks, "Counting labels", in_process=relabelling.in_process):
                 matrix.append(rows)
             matrix.finish()
             if graphs.target is not None:
@@ -167,7 +167,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         parts = (part.T for part in self._relabelling(graphs).labels_by_round())
         if out is None:
             # A label takes 8 bytes in its part, and 8 more once the parts are joined.
-            check_here(16 * graphs.n_nodes * (self.n_iter + 1), "pass out=")
+            check_this_process(16 * graphs.n_nodes * (self.n_iter + 1), "pass out=")
             return np.concatenate(list(parts))
         output = Destination.claim(out, "node labels", overwrite=overwrite)
         with writing(output) as store:

@@ -202,7 +202,7 @@ def gram_in_memory(gram: Gram) -> Array:
     """Compute the whole matrix, on this process's threads."""
     out = np.empty(gram.shape)
     n_batches = CPU_COUNT if out.size > _MOST_VALUES_FOR_ONE_THREAD else 1
-    collect(partial(gram.fill, out, n_batches=n_batches), n_batches, "Multiplying", local=True)
+    collect(partial(gram.fill, out, n_batches=n_batches), n_batches, "Multiplying", in_process=True)
     return out
 
 
@@ -266,6 +266,6 @@ def gram_in_store(
         chunks = (_BLOCK_GRAPHS, _BLOCK_GRAPHS)
         writer = store.add("kernel", (len(rows), len(columns)), float, chunks)
         blocks = _BlockWriting(row_axis, column_axis, kernel=kernel, n_iter=n_iter, writer=writer)
-        collect(blocks, blocks.n_blocks, "Multiplying", local=in_process)
+        collect(blocks, blocks.n_blocks, "Multiplying", in_process=in_process)
     reader = ArrayReader(Store.open(output.location).array("kernel"))
     return in_square_blocks(reader, _BLOCK_GRAPHS)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dxnv.engine.graphs import Graphs, as_graphs
-from dxnv.engine.memory import check_here
+from dxnv.engine.memory import check_this_process
 from dxnv.estimators.parameters import RULES, one_of
 from dxnv.estimators.wl.gram import GRAPH_KERNELS, Gram, counts_of, gram_in_memory, gram_in_store
 from dxnv.estimators.wl.hashing import distinguishes
@@ -60,7 +60,7 @@ def wl_kernel(
         return gram_in_store(
             rows, columns, output, kernel=kernel, n_iter=n_iter, edge_labels=edge_labels
         )
-    check_here(8 * len(rows) * len(columns), "pass out=")  # The matrix is float64.
+    check_this_process(8 * len(rows) * len(columns), "pass out=")  # The matrix is float64.
     # The counts are not named, so that they are freed before the matrix is filled.
     gram = Gram.of(
         counts_of(rows, n_iter, edge_labels=edge_labels),

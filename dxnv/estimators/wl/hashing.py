@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from dxnv.numerics.graph_arrays import GraphArrays, distinct, running
+from dxnv.numerics.graph_arrays import GraphArrays, distinct, prefix_sums
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array, Matrix, read_only
 
@@ -215,7 +215,7 @@ class LabelCounts:
         if len(parts) == 1:
             return parts[0]
         return cls(
-            running(np.concatenate([np.diff(part.indptr) for part in parts])),
+            prefix_sums(np.concatenate([np.diff(part.indptr) for part in parts])),
             np.concatenate([part.labels for part in parts]),
             np.concatenate([part.counts for part in parts]),
         )
@@ -228,12 +228,12 @@ class LabelCounts:
         labels = np.empty(n_distinct, np.uint64)
         labels[codes] = joined.labels
         counts = np.bincount(codes, weights=joined.counts).astype(np.int64)
-        return cls(running([n_distinct]), labels, counts)
+        return cls(prefix_sums([n_distinct]), labels, counts)
 
     def unary(self) -> "LabelCounts":
         """A unary coding: each occurrence is its own label, so dot products sum counts' minima."""
         labels = _occurrence_labels(self.labels, self.counts)
-        indptr = running(self.counts)[self.indptr]
+        indptr = prefix_sums(self.counts)[self.indptr]
         return LabelCounts(indptr, labels, np.ones(len(labels), np.int64))
 
 

@@ -18,7 +18,7 @@ from dxnv.engine.execution import collect, delayed_calls, tree_reduce
 from dxnv.engine.graphs import BLOCK_SIZE, Graphs
 from dxnv.engine.memory import CPU_COUNT
 from dxnv.estimators.wl.hashing import LabelCounts, add_neighbours, labels_by_round, next_labels
-from dxnv.numerics.graph_arrays import GraphArrays, cuts, running
+from dxnv.numerics.graph_arrays import GraphArrays, cut_by_weight, prefix_sums
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import child
 from dxnv.storage.scratch import Scratch
@@ -85,7 +85,7 @@ class _Partitions:
     def result(self, finish: Finish[Result], number: int) -> Result:
         """`finish` of one partition's label counts, taken as those of one graph."""
         labels = self.labels_by_round(number)
-        return finish(LabelCounts.of(labels, offsets=running([labels.shape[1]])))
+        return finish(LabelCounts.of(labels, offsets=prefix_sums([labels.shape[1]])))
 
     def _labels(self, round_number: int, number: int) -> Array:
         if round_number > 0:
@@ -163,7 +163,7 @@ class Relabelling:
                 with self._partitioned(span.start) as partitions:
                     calls = delayed_calls(partial(partitions.result, finish), len(partitions))
                     result = tree_reduce(
-                        calls, merge_partitions, "Counting labels", local=self.in_process
+                        calls, merge_partitions, "Counting labels", in_process=self.in_process
                     )
                 (tasks[number],) = delayed_calls(partial(_already_computed, result), 1)
         return tasks
@@ -180,7 +180,7 @@ class Relabelling:
         if self.in_process and len(self.spans) == 1 and not self._is_large(self.spans[0]):
             return self._blocks.result(finish, 0)
         tasks = self.tasks(finish, merge_partitions=merge_partitions)
-        return tree_reduce(tasks, merge_blocks, title, local=self.in_process)
+        return tree_reduce(tasks, merge_blocks, title, in_process=self.in_process)
 
     def labels_by_round(self) -> Iterator[Array]:
         """All nodes' labels in order, as (n_iter + 1, n_nodes) for each block or partition."""
@@ -208,7 +208,7 @@ class Relabelling:
             return arrays.indptr[first_node : last_node + 1] + np.arange(first_node, last_node + 1)
 
         first, stop = arrays.offsets[graph : graph + 2].tolist()
-        boundaries = cuts(running_sizes, first, stop, self._partition_size)
+        boundaries = cut_by_weight(running_sizes, first, stop, self._partition_size)
         folder = self._store or os.path.realpath(tempfile.gettempdir())
         with Scratch.at(child(folder, "dxnv-scratch-")) as scratch:
             partitions = _Partitions(
@@ -220,7 +220,9 @@ class Relabelling:
             )
             for round_number in range(1, partitions.n_iter + 1):
                 relabel = partial(partitions.relabel, round_number)
-                collect(relabel, len(partitions), f"Round {round_number}", local=self.in_process)
+                collect(
+                    relabel, len(partitions), f"Round {round_number}", in_process=self.in_process
+                )
             yield partitions
 
 

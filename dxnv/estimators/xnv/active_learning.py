@@ -16,7 +16,7 @@ from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array, Matrix, stack
 from dxnv.numerics.predictors import Predictor, Regression
 from dxnv.numerics.randomness import fingerprints, row_keys
-from dxnv.numerics.sampling import lowest
+from dxnv.numerics.sampling import smallest_keys
 
 MOST_SUGGESTED = 2000
 """Bounds the pool, whose covariance matrix is held in memory."""
@@ -87,7 +87,7 @@ class PoolPass:
         )
         # Weighted sampling without replacement, by the keys of Efraimidis and Spirakis (2006).
         keys = -np.log1p(-row_keys(block.first + positions, self.seed)) / uncertainties
-        drawn = lowest(keys, self.size + len(self.fitted_fingerprints))
+        drawn = smallest_keys(keys, self.size + len(self.fitted_fingerprints))
         was_fitted = np.isin(fingerprints(block.X[positions[drawn]]), self.fitted_fingerprints)
         kept = drawn[~was_fitted][: self.size]
         return Pool(
@@ -104,7 +104,7 @@ class PoolPass:
             row_numbers=stack([part.row_numbers for part in parts]),
             uncertainties=stack([part.uncertainties for part in parts]),
         )
-        return joined.take(lowest(joined.keys, self.size))
+        return joined.take(smallest_keys(joined.keys, self.size))
 
 
 def greedy_variance_reduction(pool: Pool, variance: PosteriorVariance, count: int) -> Array:
@@ -122,7 +122,7 @@ def greedy_variance_reduction(pool: Pool, variance: PosteriorVariance, count: in
     # The covariance given the rows chosen so far is C = covariance - cholesky.T @ cholesky. It is
     # never formed: only its diagonal, `variances`, and `squares = C**2 @ weights` are updated.
     explained = variance.explained(distinct.X)
-    covariance = variance.known.placed(distinct.X).gram() - explained @ explained.T
+    covariance = variance.known.with_landmarks(distinct.X).gram() - explained @ explained.T
     variances = np.diag(covariance).copy()
     squares = np.einsum("ij,ij,j->i", covariance, covariance, weights)
     cholesky = np.zeros((min(count, len(distinct)), len(distinct)))

@@ -26,7 +26,7 @@ from dxnv.estimators.xnv.ensemble import KernelFit, Members, Stacked, place_anch
 from dxnv.estimators.xnv.kernel_learning import FEWEST_LABELS, QUANTILES, Candidates, starting_warps
 from dxnv.estimators.xnv.uncertainty import MOST_KNOWN_ROWS, PosteriorVariance
 from dxnv.estimators.xnv.views import KernelPlan, MomentPass, Views, canonical_ridge
-from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, tuned_kernel, typical_gamma
+from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, median_heuristic_gamma, tuned_kernel
 from dxnv.numerics.bases import BATCH_BYTES, FourierBasis, Landmarks, scaled
 from dxnv.numerics.cca import CanonicalBasis
 from dxnv.numerics.kernels import Kernel
@@ -177,7 +177,7 @@ class XNV(Learner):
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
         kernel = self._kernel("rbf" if self._is_fourier else "matern", fourier=self._is_fourier)
-        rows.check(self._memory_estimate(len(rows), self._n_columns))
+        rows.check_memory(self._memory_estimate(len(rows), self._n_columns))
 
         # 1. Sample the rows and the labels.
         survey_pass = self._survey_pass(rows, draw_seed(rng))
@@ -207,7 +207,7 @@ class XNV(Learner):
             products = moments.labelled_products[member]
             return self._canonical_ridge(plan, canonical, examples, labelled_products=products)
 
-        kernel_fits = collect(fit_kernel, len(members.views), "Solving", local=True)
+        kernel_fits = collect(fit_kernel, len(members.views), "Solving", in_process=True)
         self._record_leading_kernel(kernel_fits[0])
 
         # 5. Stack the members, and calibrate the model on held-out predictions.
@@ -254,7 +254,7 @@ class XNV(Learner):
         """A single member, whose bandwidth is tuned unless `gamma` is given."""
         fourier = self._is_fourier
         n_drawn = 2 * self.n_components
-        kernel = self._suited(kernel, survey, fourier=fourier)
+        kernel = self._kernel_for_data(kernel, survey, fourier=fourier)
         scaling = self._scaling(survey, kernel)
         if kernel.has_bandwidth:
             kernel = self._with_typical_bandwidth(kernel, survey, scaling)
@@ -355,7 +355,7 @@ class XNV(Learner):
         self.predictor_ = self._predictor(
             stacked.model, survey, held_out=stacked.held_out, targets=stacked.targets
         )
-        known = variance_kernel.placed(examples.X[:MOST_KNOWN_ROWS])
+        known = variance_kernel.with_landmarks(examples.X[:MOST_KNOWN_ROWS])
         self.novelty_ = PosteriorVariance.of(known, examples.targets)
         if isinstance(self.predictor_, Regression) and isinstance(coding, RealCoding):
             error_model = stacked.error_model(self.novelty_, examples, coding)
@@ -436,7 +436,7 @@ class XNV(Learner):
         rows = Rows.of(X, valid=valid) if y is None else self._rows(X, y, valid=valid)
         size = pool_size(n)
         covariance_bytes = 8 * size**2  # Forming the pool's covariance takes a few such arrays.
-        rows.check(
+        rows.check_memory(
             MemoryEstimate(result=size * rows.row_bytes, hint="lower n", here=4 * covariance_bytes)
         )
         pool_pass = PoolPass(
@@ -459,14 +459,14 @@ def _second_pass_rows(rows: Rows, survey_pass: SurveyPass, survey: Survey) -> Ro
         return rows
     if survey.has_all_labels:
         rows = rows.without_labels()
-    return rows.one_block_a_core()
+    return rows.one_block_per_core()
 
 
 def _with_unit_diagonal(basis: Landmarks) -> Landmarks:
     """`basis` if its kernel is 1 between a row and itself, or else a Matérn stand-in."""
     if basis.kernel.family.normalised:
         return basis
-    gamma = typical_gamma(Kernel("matern"), basis.points)
+    gamma = median_heuristic_gamma(Kernel("matern"), basis.points)
     return replace(basis, kernel=Kernel("matern", gamma))
 
 

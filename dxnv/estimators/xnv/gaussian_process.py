@@ -21,7 +21,7 @@ _COMMON_PRIOR = 2.0
 _COLUMN_PRIOR = 0.7
 """Likewise, of each column's about the common one. A smaller value shrinks them together."""
 
-# The search's variables are defined in `GaussianProcess.likeliest`.
+# The search's variables are defined in `GaussianProcess.fit_hyperparameters`.
 _COMMON_BOUNDS = (-5, 4)
 """Beyond these, the kernel is nearly constant, or nearly zero between all points."""
 _LOG_NOISE_BOUNDS = (-13, 3)
@@ -157,7 +157,7 @@ class GaussianProcess:
         gram[np.diag_indices_from(gram)] += noise / self.weights
         return gram
 
-    def likeliest(
+    def fit_hyperparameters(
         self, start: Hyperparameters | None = None, *, each_column: bool = False
     ) -> Hyperparameters:
         """Type-II maximum likelihood, with log-normal priors on the length scales.

@@ -69,7 +69,7 @@ def starting_warps(scaling: Scaling, sample: Array, *, scale: bool) -> dict[str,
 
 
 @dataclass(frozen=True)
-class Learned:
+class LearnedKernel:
     """A learned kernel, as a basis without landmarks yet, and the labels' noise under it."""
 
     basis: WarpedLandmarks
@@ -83,7 +83,7 @@ class Learned:
 
     def predict(self, examples: Examples, X: Array) -> Array:
         """The Gaussian process's posterior mean given `examples`, (n_rows, n_outputs)."""
-        basis = self.basis.placed(examples.X)
+        basis = self.basis.with_landmarks(examples.X)
         process = GaussianProcess.on(basis.points, examples.targets, basis.kernel.nu)
         covariance = process.label_covariance(basis.gram(), self.noise)
         duals = np.linalg.solve(covariance, process.residuals)
@@ -104,12 +104,12 @@ class _KernelLearner:
     @classmethod
     def of(cls, warps: dict[str, Warp], examples: Examples, nu: float) -> Self:
         isotropic = {
-            name: GaussianProcess.on(warp(examples.X), examples.targets, nu).likeliest()
+            name: GaussianProcess.on(warp(examples.X), examples.targets, nu).fit_hyperparameters()
             for name, warp in warps.items()
         }
         return cls(warps, isotropic, nu)
 
-    def learn(self, examples: Examples) -> dict[str, Learned]:
+    def learn(self, examples: Examples) -> dict[str, LearnedKernel]:
         """Every candidate by name, fitted to `examples`."""
         per_column = self._matern(self.warps[PER_COLUMN], self._fit_ard(PER_COLUMN, examples))
         return {
@@ -120,7 +120,7 @@ class _KernelLearner:
             LAPLACIAN: self._laplacian(per_column.basis.warp, examples),
         }
 
-    def _directions(self, examples: Examples) -> Learned:
+    def _directions(self, examples: Examples) -> LearnedKernel:
         """The kernel whose metric is learned from the average gradient outer product."""
         start = self.warps[DIRECTIONS]
         ard = self._fit_ard(DIRECTIONS, examples)
@@ -134,18 +134,18 @@ class _KernelLearner:
         )
         mixing = self._process(start, examples).gradient_mixing(halfway)
         warp = replace(start.stretched(halfway.inverse_length_scales), mixing=mixing)
-        return self._matern(warp, self._process(warp, examples).likeliest())
+        return self._matern(warp, self._process(warp, examples).fit_hyperparameters())
 
-    def _laplacian(self, warp: Warp, examples: Examples) -> Learned:
+    def _laplacian(self, warp: Warp, examples: Examples) -> LearnedKernel:
         hyperparameters = fit_laplacian(warp(examples.X), examples.targets.values)
-        return Learned.of(warp, hyperparameters, Kernel("laplacian"))
+        return LearnedKernel.of(warp, hyperparameters, Kernel("laplacian"))
 
-    def _matern(self, warp: Warp, hyperparameters: Hyperparameters) -> Learned:
-        return Learned.of(warp, hyperparameters, Kernel("matern", nu=self.nu))
+    def _matern(self, warp: Warp, hyperparameters: Hyperparameters) -> LearnedKernel:
+        return LearnedKernel.of(warp, hyperparameters, Kernel("matern", nu=self.nu))
 
     def _fit_ard(self, name: str, examples: Examples) -> Hyperparameters:
         process = self._process(self.warps[name], examples)
-        return process.likeliest(self.isotropic[name], each_column=True)
+        return process.fit_hyperparameters(self.isotropic[name], each_column=True)
 
     def _process(self, warp: Warp, examples: Examples) -> GaussianProcess:
         return GaussianProcess.on(warp(examples.X), examples.targets, self.nu)

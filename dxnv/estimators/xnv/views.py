@@ -15,7 +15,7 @@ from dxnv.estimators.xnv.anchor_graph import Anchors
 from dxnv.numerics.bases import Basis, FourierBasis, Landmarks
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.cca import CanonicalBasis, View, canonical_basis
-from dxnv.numerics.kernels import OVERFLOW
+from dxnv.numerics.kernels import OVERFLOW_MESSAGE
 from dxnv.numerics.matrices import Array, Matrix, stack, summed
 from dxnv.numerics.normal_equations import LabelledProducts
 from dxnv.numerics.randomness import row_keys
@@ -51,7 +51,7 @@ class Views:
     def nystrom(cls, kernel: Landmarks, drawn: Matrix, shared: Matrix) -> Self:
         """Nyström views. Each has half the `drawn` rows as landmarks, and all the `shared` ones."""
         half = drawn.shape[0] // 2
-        basis = kernel.placed(stack([drawn[:half], shared, drawn[half : 2 * half]]))
+        basis = kernel.with_landmarks(stack([drawn[:half], shared, drawn[half : 2 * half]]))
         return cls(basis, slice(0, len(basis) - half), slice(half, len(basis)))
 
     @classmethod
@@ -67,7 +67,7 @@ class Views:
         """
         covariance = moments.covariance()
         if not np.isfinite(covariance).all():
-            raise ValueError(OVERFLOW)
+            raise ValueError(OVERFLOW_MESSAGE)
         first, second = (
             View(span, feature_whitening(self.basis.take(span).gram()))
             for span in (self.first, self.second)

@@ -127,11 +127,11 @@ class WarpedLandmarks(Landmarks):
 
     @classmethod
     def through(cls, warp: Warp, kernel: Kernel) -> Self:
-        """`kernel` on warped rows, with no landmarks until it is `placed`."""
+        """`kernel` on warped rows, with no landmarks until it is `with_landmarks`."""
         n_columns = len(warp.mean)
         return cls(Scaling.identity(n_columns), kernel, points=np.empty((0, n_columns)), warp=warp)
 
-    def placed(self, X: Matrix) -> Self:
+    def with_landmarks(self, X: Matrix) -> Self:
         return replace(self, points=self.warp(X))
 
     def values(self, X: Matrix, dtype: DTypeLike = np.float64) -> Array:

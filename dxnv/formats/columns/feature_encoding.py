@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dxnv._messages import absent, matches
+from dxnv._messages import matches, missing_column_message
 from dxnv.numerics.matrices import Array
 from dxnv.storage.schema import Stored
 
@@ -136,7 +136,7 @@ class Encoding:
         return [column.name for column in self.columns]
 
     @property
-    def width(self) -> int:
+    def n_features(self) -> int:
         """The number of features."""
         return sum(len(column.features) for column in self.columns)
 
@@ -149,9 +149,9 @@ class Encoding:
             start = stop
 
     def expand(self, codes: list[Array], dtype: DTypeLike) -> Array:
-        """The features (n_rows, width), from an array of codes (n_rows,) for each column."""
+        """The features (n_rows, n_features), from an array of codes (n_rows,) for each column."""
         # Filling whole columns and transposing once is quicker than filling C order with strides.
-        out = np.empty((len(codes[0]), self.width), dtype, order="F")
+        out = np.empty((len(codes[0]), self.n_features), dtype, order="F")
         for (column, span), values in zip(self.spans(), codes, strict=True):
             column.expand(values, out[:, span])
         return np.ascontiguousarray(out)
@@ -175,8 +175,8 @@ class Alignment:
         for column, found in zip(wanted.columns, matches(wanted.names, given.names), strict=True):
             if len(found) != 1:
                 raise ValueError(
-                    f"{absent(place, column.name, given.names)} The model needs it; if the import "
-                    "left it out, import with --like."
+                    f"{missing_column_message(place, column.name, given.names)} The model needs "
+                    "it; if the import left it out, import with --like."
                 )
             other, span = spans[found[0]]
             if not column.can_recode(other):
@@ -188,7 +188,7 @@ class Alignment:
         return cls(wanted, sources)
 
     def __call__(self, X: Array) -> Array:
-        """(n_rows, given.width) features as (n_rows, wanted.width)."""
+        """(n_rows, given.n_features) features as (n_rows, wanted.n_features)."""
         codes = [
             column.recode(other, other.contract(X[:, span]))
             for column, (other, span) in zip(self.wanted.columns, self.sources, strict=True)

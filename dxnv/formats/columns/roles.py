@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from dxnv._messages import absent, matches
+from dxnv._messages import matches, missing_column_message
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.read_options import ReadOptions, option
-from dxnv.formats.tables.table import Table, find_all
+from dxnv.formats.tables.table import Table, find_columns
 
 UNNAMED_INDEX = "it is an unnamed index"
 """The one reason in `Roles.left_out` that the user did not ask for, and so is told of."""
@@ -50,7 +50,7 @@ class Roles:
         place = table.location
 
         def positions(role: str, wanted: Sequence[str | None]) -> list[int]:
-            return find_all(wanted, names, place, required=role not in reading.inherited)
+            return find_columns(wanted, names, place, required=role not in reading.inherited)
 
         targets = positions("target", reading.target)
         dropped = positions("drop", reading.drop)
@@ -113,7 +113,7 @@ def _find_features(reference: Encoding, names: list[str], place: str) -> dict[st
     found = dict(zip(reference.names, matches(reference.names, names), strict=True))
     if lacking := [name for name, positions in found.items() if not positions]:
         spare = [name for name in names if name not in found] or names
-        message = absent(place, lacking[0], spare)
+        message = missing_column_message(place, lacking[0], spare)
         if len(lacking) > 1:
             message += f" It lacks {len(lacking) - 1} more, such as {lacking[-1]!r}."
         raise ValueError(message)

@@ -19,7 +19,7 @@ _KEPT_ENCODING = ("units", "calendar", "dtype", "_FillValue", "scale_factor", "a
 """The part of xarray's encoding that says what stored numbers mean."""
 
 
-def write_frame(cube: Cube, store: StoreWriter) -> dict[str, Any]:
+def write_coordinates(cube: Cube, store: StoreWriter) -> dict[str, Any]:
     """Copy the cube's coordinates, their bounds and its CRS into `store`.
 
     Returns the CF attributes by which an array in that store points to them.

@@ -9,7 +9,7 @@ import numpy as np
 import zarr
 from numpy.typing import DTypeLike
 
-from dxnv._messages import install, matches, unknown, warn
+from dxnv._messages import install_hint, matches, unknown, warn
 from dxnv.formats.cubes.grid import GridIndex
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import refuse_wide
@@ -63,7 +63,7 @@ def _open_with_xarray(location: str) -> Any:
     try:
         import xarray
     except ImportError as error:
-        hint = install("cubes", "xarray")
+        hint = install_hint("cubes", "xarray")
         raise OSError(f"{location} is a cube, which needs xarray. {hint}") from error
     return xarray.open_dataset(
         zarr_store(location, read_only=True),
@@ -152,7 +152,7 @@ class Cube:
         """Choose the variables, the grid and its tiles. No feature is read yet."""
         location = store.location
         dataset = _open_with_xarray(location)
-        reading.refuse_others(location, *_USABLE_OPTIONS)
+        reading.refuse_unusable(location, *_USABLE_OPTIONS)
         features, targets = _choose_variables(dataset, reading, location)
         feature_dim = _feature_dim(dataset, features, reading, location)
         dims = _grid_dims(dataset, features, feature_dim)

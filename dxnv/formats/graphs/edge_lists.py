@@ -8,7 +8,7 @@ import numpy as np
 
 from dxnv.formats.graphs.integer_pairs import LONGEST_EDGE_LINE, read_pairs
 from dxnv.formats.text import open_text
-from dxnv.numerics.graph_arrays import MOST_NODES, GraphArrays, distinct, edge_keys, running
+from dxnv.numerics.graph_arrays import MOST_NODES, GraphArrays, distinct, edge_keys, prefix_sums
 from dxnv.numerics.matrices import Array
 from dxnv.storage.graph_store import GraphWriter
 from dxnv.storage.scratch import Scratch
@@ -103,12 +103,12 @@ def read_edges(location: str) -> Iterator[Array]:
             yield pairs.values
 
 
-def graph_of(chunks: Iterable[Array]) -> tuple[GraphArrays, Array]:
+def graph_from_edges(chunks: Iterable[Array]) -> tuple[GraphArrays, Array]:
     """The graph of these edges in memory, and its nodes' ids: those that appear, sorted."""
     ends = np.concatenate([np.empty((0, 2), np.int64), *chunks])
     ids = distinct(ends)
     graph = GraphArrays.from_edges(
-        running([len(ids)]), _node_numbers(ends, ids), node_labels=None, edge_labels=None
+        prefix_sums([len(ids)]), _node_numbers(ends, ids), node_labels=None, edge_labels=None
     )
     return graph, ids
 
@@ -123,7 +123,7 @@ def _node_numbers(ends: Array, ids: Array) -> Array:
 
 
 def write_graph(chunks: Iterable[Array], writer: GraphWriter, scratch: Scratch) -> None:
-    """Write the graph that `graph_of` gives, with only its nodes in memory.
+    """Write the graph that `graph_from_edges` gives, with only its nodes in memory.
 
     The edges go through `scratch`, in an external sample sort of their `edge_keys`.
     """

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from dxnv._messages import install, warn
-from dxnv.numerics.graph_arrays import GraphArrays, hashed, running
+from dxnv._messages import install_hint, warn
+from dxnv.numerics.graph_arrays import GraphArrays, hashed, prefix_sums
 
 BATCH_ROWS = 5000
 """SMILES for each task, which trades a task's overhead against spreading the work."""
 
-REPORTED = 10
+LISTED_INVALID = 10
 """Invalid SMILES that a warning lists."""
 
 
@@ -20,7 +20,7 @@ def _import_rdkit() -> tuple[Any, Any]:
     try:
         from rdkit import Chem, rdBase
     except ImportError as error:
-        raise OSError(f"Reading SMILES needs RDKit. {install('chem', 'rdkit')}") from error
+        raise OSError(f"Reading SMILES needs RDKit. {install_hint('chem', 'rdkit')}") from error
     return Chem, rdBase
 
 
@@ -51,7 +51,7 @@ def parse_smiles(strings: Sequence[Any]) -> GraphArrays:
                 atom_labels += [_atom_label(molecule.GetAtomWithIdx(at)) for at in range(n_atoms)]
     distinct_orders, order_codes = np.unique(np.concatenate(bond_orders), return_inverse=True)
     graphs = GraphArrays.from_edges(
-        running(sizes),
+        prefix_sums(sizes),
         np.concatenate(ends),
         node_labels=hashed(atom_labels),
         edge_labels=hashed(distinct_orders)[order_codes],
@@ -70,8 +70,8 @@ def report_invalid(places: Sequence[str], n_invalid: int, n_rows: int, source: s
     """Warn of the SMILES that could not be parsed, if any. `places` names the first of them."""
     if not n_invalid:
         return
-    listed = ", ".join(places[:REPORTED])
-    if n_invalid > REPORTED:
+    listed = ", ".join(places[:LISTED_INVALID])
+    if n_invalid > LISTED_INVALID:
         listed += ", and more"
     warn(
         f"{n_invalid:,} of {n_rows:,} SMILES of {source} could not be parsed: {listed}. Each "

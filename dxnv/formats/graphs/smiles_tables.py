@@ -21,7 +21,7 @@ _LISTED_COLUMNS = 30
 """Column names that a message lists, for the user to choose from."""
 
 
-def is_bare(location: str) -> bool:
+def is_smi_file(location: str) -> bool:
     """Whether a file is named `.smi` or `.smiles`, perhaps with one more suffix such as `.gz`."""
     suffixes = location.lower().split(".")[1:]
     return any(suffix in ("smi", "smiles") for suffix in suffixes[-2:])
@@ -59,7 +59,9 @@ def _smi_records(file: IO[str]) -> Iterator[tuple[int, list[str]]]:
 
 def smiles_table(file: File, reading: ReadOptions) -> Table:
     """Open a file that may hold molecules as a table."""
-    return _SmiTable(file.location) if is_bare(file.location) else file.table(reading, ["smiles"])
+    return (
+        _SmiTable(file.location) if is_smi_file(file.location) else file.table(reading, ["smiles"])
+    )
 
 
 def smiles_columns(names: Sequence[str]) -> list[int]:

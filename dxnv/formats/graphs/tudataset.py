@@ -12,7 +12,7 @@ import numpy as np
 from dxnv.formats.discovery import TUDATASET_EDGES
 from dxnv.formats.graphs.integer_pairs import MOST_DIGITS, read_pairs
 from dxnv.formats.text import decoded, excerpt
-from dxnv.numerics.graph_arrays import GraphArrays, hashed, running
+from dxnv.numerics.graph_arrays import GraphArrays, hashed, prefix_sums
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import filesystem
 
@@ -108,7 +108,7 @@ def _read_collection(parts: _Parts) -> Collection:
     # The nodes may come in any order, and each graph's must be consecutive.
     order = np.argsort(graph_of_node, kind="stable")
     graphs = GraphArrays.from_edges(
-        running(np.bincount(graph_of_node, minlength=len(target_rows))),
+        prefix_sums(np.bincount(graph_of_node, minlength=len(target_rows))),
         np.argsort(order)[ends],
         node_labels=None if node_labels is None else node_labels[order],
         edge_labels=edge_labels,

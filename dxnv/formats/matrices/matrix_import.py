@@ -17,7 +17,7 @@ from dxnv.formats.discovery import File
 from dxnv.formats.matrices.libsvm import read_libsvm
 from dxnv.formats.matrices.npy import NumpyFile, open_numpy
 from dxnv.formats.read_options import ReadOptions, option
-from dxnv.formats.tables.table import MOST_COLUMNS, find_all, numbered
+from dxnv.formats.tables.table import MOST_COLUMNS, default_names, find_columns
 from dxnv.formats.tables.table_import import ReferenceSchema, Tick
 from dxnv.numerics.matrices import Matrix
 from dxnv.storage.writers import Appender, CsrAppender, StoreWriter, rows_per_chunk
@@ -69,11 +69,15 @@ class _ArrayRoles:
         streams = file.streams
         n_columns = file.shape[1]
         # A matrix that is as wide as the features wanted has no other columns.
-        names = [] if file.is_sparse or n_columns == reference.width else numbered(n_columns)
+        names = (
+            [] if file.is_sparse or n_columns == reference.n_features else default_names(n_columns)
+        )
 
         def columns(role: str, wanted: list[str]) -> list[int]:
             wanted = [name for name in wanted if name not in streams]
-            return find_all(wanted, names, file.location, required=role not in reading.inherited)
+            return find_columns(
+                wanted, names, file.location, required=role not in reading.inherited
+            )
 
         target_columns = columns("target", reading.target)
         target_arrays = [name for name in reading.target or ["y"] if name in streams]
@@ -114,7 +118,7 @@ def write_arrays(
 
     The target is another array of an `.npz`, by default `y`; or a column, by its number.
     """
-    reading.refuse_others(files[0].location, "target", "drop", "id", "missing")
+    reading.refuse_unusable(files[0].location, "target", "drop", "id", "missing")
     X = _MatrixAppender(store)
     targets = None
     ids = None
@@ -135,7 +139,7 @@ def write_arrays(
                         "type, its labels or its ids."
                     )
                 if labels:
-                    targets = targets or TargetColumns(numbered(len(labels)), reading)
+                    targets = targets or TargetColumns(default_names(len(labels)), reading)
                     targets.add(labels, partial(_row_of, file.location, first_row))
                 if roles.id_array:
                     ids = ids or IdColumn()
@@ -200,7 +204,7 @@ def write_libsvm(
     The rows wait in a temporary file, since only the last can settle their number of columns.
     """
     place = files[0].location
-    reading.refuse_others(place, "first_index")
+    reading.refuse_unusable(place, "first_index")
     targets = TargetColumns(["y"], reading)
     X = _MatrixAppender(store)
     with tempfile.TemporaryFile() as temporary:
@@ -218,7 +222,7 @@ def write_libsvm(
 
         first_index = _first_index(spool, reading, place)
         n_found = spool.index_stop - first_index
-        n_columns = reference.width or n_found
+        n_columns = reference.n_features or n_found
         if n_found > n_columns:
             warn(
                 f"{place} has indices up to {spool.index_stop - 1:,}. Those above "

@@ -128,12 +128,12 @@ class FrameEncoder:
         return cls(encoding, positions, dtype=dtype, is_plain=is_plain, name=name)
 
     def __call__(self, frame: pd.DataFrame) -> Array:
-        """The features of `frame`, as (n_rows, encoding.width)."""
+        """The features of `frame`, as (n_rows, encoding.n_features)."""
         frame = frame.iloc[:, self.positions]
         if self.is_plain:
             return np.asarray(frame.to_numpy(self.dtype, na_value=np.nan))
         if not len(frame):
-            return np.empty((0, self.encoding.width), self.dtype)
+            return np.empty((0, self.encoding.n_features), self.dtype)
 
         def place(row: int) -> str:
             return f"the row of {self.name} with index {frame.index[row]}"

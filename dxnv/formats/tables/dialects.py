@@ -15,7 +15,7 @@ from dxnv._messages import matches
 from dxnv.formats.columns.dates import Dates
 from dxnv.formats.columns.numbers import MISSING, MISSING_AMONG_NUMBERS, Numbers, is_among
 from dxnv.formats.read_options import ReadOptions
-from dxnv.formats.tables.table import numbered, refuse_wide
+from dxnv.formats.tables.table import default_names, refuse_wide
 from dxnv.formats.text import LONGEST_LINE, excerpt, open_text
 from dxnv.numerics.matrices import Array
 
@@ -206,7 +206,7 @@ class Dialect:
                 titles.append(delimiter.join(body[0].fields))
                 skip_lines = body[0].last_line
         else:
-            names = numbered(n_columns)
+            names = default_names(n_columns)
             skip_lines = rows[top].first_line - 1
         return cls(
             delimiter=delimiter,

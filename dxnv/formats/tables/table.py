@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
-from dxnv._messages import absent, matches
+from dxnv._messages import matches, missing_column_message
 from dxnv.numerics.matrices import Array
 
 MOST_COLUMNS = 100_000
@@ -71,7 +71,7 @@ def refuse_wide(count: int, place: str) -> None:
         raise ValueError(f"{place} has {count:,} columns, and the limit is {MOST_COLUMNS:,}.")
 
 
-def numbered(count: int) -> list[str]:
+def default_names(count: int) -> list[str]:
     """The names of `count` columns that have no header."""
     return [f"column_{at + 1}" for at in range(count)]
 
@@ -90,11 +90,11 @@ def find(name: str, names: Sequence[str], place: str, *, required: bool = True) 
         if 0 < abs(number) <= len(names):
             return number - 1 if number > 0 else len(names) + number
     if required:
-        raise ValueError(absent(place, name, names))
+        raise ValueError(missing_column_message(place, name, names))
     return None
 
 
-def find_all(
+def find_columns(
     wanted: Sequence[str | None], names: Sequence[str], place: str, *, required: bool
 ) -> list[int]:
     """The positions of the `wanted` columns. The name of a list column stands for all its items."""

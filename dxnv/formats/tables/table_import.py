@@ -25,12 +25,12 @@ Tick = Callable[[], None]
 class ReferenceSchema:
     """How earlier data became features, so that new data can become the same ones.
 
-    `options` are the remembered ones of its `ReadOptions`, and `width` is its number of features.
+    `options` are the remembered ones of its `ReadOptions`.
     """
 
     encoding: Encoding | None = None
     options: dict[str, Any] = field(default_factory=dict)
-    width: int | None = None
+    n_features: int | None = None
     is_sparse: bool | None = None
 
 
@@ -110,7 +110,7 @@ def _write_features(
     """Write `X` and return True; or discard it and return False, once `schema` is not valid."""
     if not schema.encoding.columns:
         return False
-    chunk_rows = rows_per_chunk(np.dtype(schema.dtype).itemsize * schema.encoding.width)
+    chunk_rows = rows_per_chunk(np.dtype(schema.dtype).itemsize * schema.encoding.n_features)
     X = Appender(store, "X", chunk_rows)
     for batch in batches:
         if not is_valid():

@@ -43,8 +43,8 @@ def _either_way(request):
 either_way = pytest.mark.usefixtures("_either_way")
 
 
-def rows_of(points, among=X):
-    distances = cdist(points, among)
+def rows_of(points, evaluate_scaled=X):
+    distances = cdist(points, evaluate_scaled)
     assert distances.min(axis=1).max() < 1e-9
     return sorted(distances.argmin(axis=1))
 

@@ -43,6 +43,6 @@ def test_rows_are_sampled_in_proportion_to_their_weighted_squared_residual():
 
 def test_descent_finds_a_minimum_on_either_side_and_stays_within_reach():
     def walk(lowest):
-        return descend(lambda x: 1 + (x - lowest) ** 2, start=0, step=1, reach=5, halvings=1)
+        return descend(lambda x: 1 + (x - lowest) ** 2, start=0, step=1, max_steps=5, halvings=1)
 
     assert [walk(lowest) for lowest in (-3.4, 0, 2.6, 40)] == [-3.5, 0, 2.5, 5.5]

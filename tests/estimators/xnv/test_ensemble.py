@@ -13,7 +13,7 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 import dxnv
 from dxnv.estimators.xnv import estimator as xnv
 from dxnv.estimators.xnv.gaussian_process import GaussianProcess, Hyperparameters
-from dxnv.estimators.xnv.kernel_learning import Learned, stacking_weights
+from dxnv.estimators.xnv.kernel_learning import LearnedKernel, stacking_weights
 from dxnv.estimators.xnv.warping import QuantileMap, Warp
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.normal_equations import Examples
@@ -47,7 +47,7 @@ def test_the_process_is_scikit_learns_and_its_gradient_is_right(nu):
     expected = peer.fit(X[:30, :3], process.residuals).predict(X[30:40, :3]) + process.mean
     warp, scales = Warp(np.zeros(3), np.ones(3)), Hyperparameters(np.exp(logs[:3]), 0.1)
     examples = Examples(X[:30, :3], Targets(Y[:30, None], weights))
-    found = Learned.of(warp, scales, Kernel("matern", nu=nu)).predict(examples, X[30:40, :3])
+    found = LearnedKernel.of(warp, scales, Kernel("matern", nu=nu)).predict(examples, X[30:40, :3])
     assert_allclose(found[:, 0], expected, atol=1e-6)
 
     def cost(values):
@@ -199,7 +199,7 @@ def test_each_suggestion_lowers_the_variance_most():
     known, noise, chosen = model.novelty_.known, model.novelty_.noise, []
 
     def variance_left(extra):
-        basis = known.placed(np.r_[X[:10, :2], pool[extra]])
+        basis = known.with_landmarks(np.r_[X[:10, :2], pool[extra]])
         values = basis.values(pool)
         return -np.trace(
             values @ np.linalg.solve(basis.gram() + noise * np.eye(len(basis)), values.T)
