@@ -1,7 +1,8 @@
-"""The wording that error messages share, and `warn`."""
+"""`UserError`, the wording that error messages share, and `warn`."""
 
 import inspect
 import os
+import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -12,6 +13,14 @@ _MOST_LISTED_COLUMNS = 20
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 
 
+class UserError(ValueError):
+    """Input or settings that cannot be used. The message names the cause and the fix.
+
+    Commands print this, and any `OSError`, without a traceback. Any other exception, a plain
+    `ValueError` included, is taken for a fault in dxnv.
+    """
+
+
 def unknown(what: str, name: str, choices: Collection[str]) -> str:
     """The message for a `name` that is not among `choices`. It offers the closest, or them all."""
     if close := get_close_matches(name.lower(), choices, n=1):
@@ -19,17 +28,23 @@ def unknown(what: str, name: str, choices: Collection[str]) -> str:
     return f"Unknown {what} {name!r}. Choose from: {', '.join(choices)}."
 
 
+def plain_spelling(text: str) -> str:
+    """`text` without what varies with the typist: case, spacing, Unicode form and a full stop."""
+    words = unicodedata.normalize("NFKC", text).casefold().split()
+    return " ".join(words).lstrip("'").removesuffix(".")
+
+
 def matches(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
     """For each wanted name, its positions in `names`.
 
-    Where a name has no exact match, case and surrounding spaces are ignored.
+    Where a name has no exact match, its `plain_spelling` will do.
     """
     exact = defaultdict(list)
     loose = defaultdict(list)
     for position, name in enumerate(names):
         exact[name].append(position)
-        loose[name.strip().casefold()].append(position)
-    return [exact[name] or loose[name.strip().casefold()] for name in wanted]
+        loose[plain_spelling(name)].append(position)
+    return [exact[name] or loose[plain_spelling(name)] for name in wanted]
 
 
 def missing_column_message(place: str, name: str, names: Sequence[str]) -> str:

@@ -44,3 +44,9 @@ def test_a_folder_imports_nothing_by_itself():
 def test_modules_have_names_of_their_own():
     counts = Counter(path.stem for path in PACKAGE.rglob("*.py"))
     assert {name for name, count in counts.items() if count > 1} == {"__init__", "estimator"}
+
+
+def test_an_error_that_dxnv_words_is_never_a_plain_value_error():
+    """Commands take a plain ValueError for a fault in dxnv, and show its traceback."""
+    sources = (Path(__file__).parents[1] / "dxnv").rglob("*.py")
+    assert [path.name for path in sources if "raise ValueError" in path.read_text()] == []

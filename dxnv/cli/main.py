@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
+from dxnv._messages import UserError
 from dxnv._version import __version__
 from dxnv.cli import data_commands, model_commands, run_commands
 from dxnv.cli.display import tell
@@ -70,7 +71,7 @@ def main(arguments: list[str] | None = None) -> None:
         with warnings.catch_warnings(), rewording_errors("go on"):
             warnings.showwarning = _show_warning  # type: ignore[assignment]
             app(arguments, prog_name="dxnv")
-    except (ValueError, OSError, MemoryError) as error:
+    except (UserError, OSError, MemoryError) as error:
         if os.environ.get("DXNV_DEBUG"):
             raise
         tell(f"error: {str(error) or 'This machine ran out of memory.'}")

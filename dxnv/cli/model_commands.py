@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from dxnv._messages import UserError
 from dxnv.cli.computing import Computing
 from dxnv.cli.display import show, show_table
 from dxnv.cli.options import (
@@ -137,7 +138,7 @@ def evaluate(
     from dxnv.io.models import load, reference_of
 
     if unlabeled and not (folds or groups):
-        raise ValueError("--unlabeled is for cross-validation. Add --folds, or leave it out.")
+        raise UserError("--unlabeled is for cross-validation. Add --folds, or leave it out.")
     fitted = load(model)
     reference = reference_of(fitted)
     reading = reading.inheriting(reference.options)
@@ -181,7 +182,7 @@ def suggest(
     from dxnv.storage.staging import TABLE, Destination
 
     if out and not out.lower().endswith(".csv"):
-        raise ValueError(f"The output {out} must end in .csv.")
+        raise UserError(f"The output {out} must end in .csv.")
     inputs = [model, data, *reading.labels]
     output = Destination.claim(out, TABLE, overwrite=overwrite, inputs=inputs) if out else None
     fitted = load(model)

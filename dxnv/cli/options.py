@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from dxnv._messages import UserError
+
 if TYPE_CHECKING:
     from dxnv.formats.read_options import ReadOptions
 
@@ -39,7 +41,7 @@ def parse_settings(settings: list[str]) -> dict[str, Any]:
     for setting in settings:
         name, equals, text = (part.strip() for part in setting.partition("="))
         if not (name and equals):
-            raise ValueError(f"--set takes NAME=VALUE, such as n_components=500, not {setting!r}.")
+            raise UserError(f"--set takes NAME=VALUE, such as n_components=500, not {setting!r}.")
         parsed[name] = _PYTHON_WORDS.get(text.lower(), _parse_value(text))
     return parsed
 
@@ -163,4 +165,4 @@ def _parse_tolerance(texts: list[str]) -> float | dict[str, float]:
             return distances
         if len(texts) == 1:
             return distances[""]
-    raise ValueError("--tolerance takes one distance, or DIM=DISTANCE for each dimension.")
+    raise UserError("--tolerance takes one distance, or DIM=DISTANCE for each dimension.")

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
+from dxnv._messages import UserError
 from dxnv.cli.computing import Computing
 from dxnv.cli.display import show, tell
 from dxnv.cli.options import (
@@ -59,7 +60,7 @@ def submit(
     resume_plan = ResumePlan.of(read_spec(pipeline), overwrite=overwrite)
     address = Cluster(scheduler).address
     if not address and not dry_run:
-        raise ValueError(
+        raise UserError(
             "submit needs a running cluster: pass --scheduler ADDRESS, or set "
             "DASK_SCHEDULER_ADDRESS. To run on this machine, use `dxnv run`."
         )

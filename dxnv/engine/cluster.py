@@ -14,7 +14,7 @@ import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
-from dxnv._messages import warn
+from dxnv._messages import UserError, warn
 from dxnv._version import versions
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Cluster:
 
     def __post_init__(self) -> None:
         if self.scheduler and self._has_local_size:
-            raise ValueError(
+            raise UserError(
                 "--workers and --memory-limit size a local cluster, so they do not go with "
                 "--scheduler."
             )
@@ -76,7 +76,7 @@ class Cluster:
             except ValueError:
                 enough = False
             if not enough:
-                raise ValueError(
+                raise UserError(
                     f"--memory-limit must be a size of 400MB or more, such as 2GB, "
                     f"not {self.memory_limit!r}."
                 )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dxnv._messages import UserError
 from dxnv.engine.execution import ordered_map
 from dxnv.formats.graphs.molecules import BATCH_ROWS, parse_smiles, report_invalid
 from dxnv.numerics.graph_arrays import GraphArrays, cut_by_weight, hashed, prefix_sums
@@ -77,7 +78,7 @@ class Graphs:
         self._node_ids = node_ids
         self._target = target if target is None or self._lazy else np.asanyarray(target)
         if target is not None and self._target.shape[:1] != (len(arrays),):
-            raise ValueError(f"target has shape {self._target.shape}, for {len(arrays)} graphs.")
+            raise UserError(f"target has shape {self._target.shape}, for {len(arrays)} graphs.")
 
     @classmethod
     def _of(cls, arrays: GraphArrays, target: Any = None, node_ids: Any = None) -> "Graphs":
@@ -107,7 +108,7 @@ class Graphs:
         edges: list[_Item] = []
         for number, graph in enumerate(graphs):
             if not _is_networkx(graph):
-                raise ValueError(f"Expected networkx graphs, but got a {type(graph).__name__}.")
+                raise UserError(f"Expected networkx graphs, but got a {type(graph).__name__}.")
             node_numbers = {node: at for at, node in enumerate(graph, start=len(nodes))}
             nodes.extend((number, node, data) for node, data in graph.nodes(data=True))
             for first, second, data in graph.edges(data=True):
@@ -229,7 +230,7 @@ class Graphs:
     def _source(self, *, edge_labels: bool) -> GraphArrays:
         """All of `_arrays`, not just `_span`, with or without the edge labels."""
         if edge_labels and not self.has_edge_labels:
-            raise ValueError("edge_labels=True, but these graphs have no edge labels.")
+            raise UserError("edge_labels=True, but these graphs have no edge labels.")
         return self._arrays if edge_labels else replace(self._arrays, edge_labels=None)
 
 
@@ -244,7 +245,7 @@ def as_graphs(graphs: Any) -> Graphs:
     if _is_networkx(graphs) or (is_list and all(map(_is_networkx, graphs))):
         return Graphs.from_networkx(graphs)
     found = "rows" if hasattr(graphs, "encoding") else f"a {type(graphs).__name__}"
-    raise ValueError(
+    raise UserError(
         f"Expected graphs, but got {found}. They come from read_graphs, "
         "Graphs.from_networkx, Graphs.from_smiles or `dxnv import`."
     )
@@ -257,14 +258,14 @@ def _is_networkx(graph: Any) -> bool:
 def _checked_integers(values: Any, name: str) -> Array:
     values = np.asarray(values)
     if values.ndim != 1 or (values.size and values.dtype.kind not in "iu"):
-        raise ValueError(f"{name} must be a 1d array of integers.")
+        raise UserError(f"{name} must be a 1d array of integers.")
     return values.astype(np.int64)
 
 
 def _checked_offsets(values: Any, name: str, last: int) -> Array:
     values = _checked_integers(values, name)
     if not values.size or values[0] != 0 or values[-1] != last or (np.diff(values) < 0).any():
-        raise ValueError(f"{name} must rise from 0 to {last}.")
+        raise UserError(f"{name} must rise from 0 to {last}.")
     return values
 
 
@@ -274,14 +275,14 @@ def _check_edges_stay_in_their_graphs(ends: Array, offsets: Array) -> None:
     crossing = graph_of_end[:, 0] != graph_of_end[:, 1]
     if crossing.any():
         node, other = ends[crossing.argmax()]
-        raise ValueError(f"Node {node} has an edge to {other}, which is not in its graph.")
+        raise UserError(f"Node {node} has an edge to {other}, which is not in its graph.")
 
 
 def _hashed_labels(labels: Any, count: int, kind: str) -> Array | None:
     if labels is None:
         return None
     if len(labels) != count:
-        raise ValueError(f"{kind}_labels has {len(labels)} entries, where {count} are needed.")
+        raise UserError(f"{kind}_labels has {len(labels)} entries, where {count} are needed.")
     return hashed(labels)
 
 
@@ -290,5 +291,5 @@ def _hashed_attribute(items: list[_Item], name: str | None, kind: str) -> Array 
         return None
     for graph, key, data in items:
         if name not in data:
-            raise ValueError(f"{kind} {key!r} of graph {graph} has no attribute {name!r}.")
+            raise UserError(f"{kind} {key!r} of graph {graph} has no attribute {name!r}.")
     return hashed(data[name] for _, _, data in items)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dxnv._messages import UserError
 from dxnv.numerics.blocks import Labels
 from dxnv.numerics.matrices import Array
 
@@ -52,7 +53,7 @@ class LabelFormat:
             present[present] = values[present] != ""
         else:
             complex_data = " Complex data not supported." if values.dtype.kind == "c" else ""
-            raise ValueError(f"y must hold real numbers or text, not {y.dtype}.{complex_data}")
+            raise UserError(f"y must hold real numbers or text, not {y.dtype}.{complex_data}")
         if self.unlabelled is not None:
             present[present] = values[present] != self.unlabelled
         return present & ~np.ma.getmaskarray(y)
@@ -68,16 +69,16 @@ class LabelFormat:
             return np.empty(values.shape)
         if values.dtype.kind in "SU":
             if not self.classes:
-                raise ValueError(
+                raise UserError(
                     f"y holds text, such as {values.flat[0].item()!r} at row {rows[0]}, but a "
                     "regressor needs numbers. Use a classifier."
                 )
             return values.astype(str)
         if values.dtype.kind not in "biuf":
-            raise ValueError(f"Unknown label type: y holds {type(values.flat[0]).__name__}.")
+            raise UserError(f"Unknown label type: y holds {type(values.flat[0]).__name__}.")
         infinite = np.isinf(values).reshape(len(values), -1).any(axis=1)
         if infinite.any():
-            raise ValueError(
+            raise UserError(
                 f"y holds infinity at row {rows[infinite.argmax()]}. Mark a row as unlabelled "
                 "with NaN."
             )
@@ -95,14 +96,14 @@ def _from_objects(values: Array) -> Array:
     codes, distinct = pd.factorize(values.astype(object).ravel())
     is_text = [isinstance(value, str) for value in distinct]
     if any(is_text) and not all(is_text):
-        raise ValueError("y mixes text and numbers. Give every label in one of the two.")
+        raise UserError("y mixes text and numbers. Give every label in one of the two.")
     return np.array(distinct.tolist())[codes].reshape(values.shape)
 
 
 def _check_all_targets_or_none(present: Array, first: int) -> None:
     partial = present.any(axis=1) & ~present.all(axis=1)
     if partial.any():
-        raise ValueError(
+        raise UserError(
             f"Row {first + partial.argmax()} of y has some targets but not all. "
             "Give it every target, or none."
         )
@@ -112,7 +113,7 @@ def _check_weights(weights: Array, present: Array, first: int) -> None:
     """Refuse a negative, infinite or missing weight, but only on a row that has a label."""
     wrong = present & ~((weights >= 0) & (weights < np.inf))
     if wrong.any():
-        raise ValueError(
+        raise UserError(
             f"sample_weight is {weights[wrong.argmax()]} at row {first + wrong.argmax()}. "
             "Weights must be finite and not negative."
         )
@@ -122,7 +123,7 @@ def _check_whole_numbers(values: Array, rows: Array) -> None:
     fractional = values % 1 != 0
     if fractional.any():
         at = fractional.argmax()
-        raise ValueError(
+        raise UserError(
             f"Unknown label type: y is continuous ({values[at]:g} at row {rows[at]}), but a "
             "classifier needs whole numbers or text. Use a regressor."
         )

@@ -14,6 +14,8 @@ import dask
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
+from dxnv._messages import UserError
+
 if TYPE_CHECKING:
     from distributed import Client
 
@@ -120,7 +122,7 @@ def check_tasks(
         at_once = min(worker.n_threads, n_blocks)
         needed = estimate.worker_bytes(block_bytes, at_once)
         if limit and needed > limit:
-            raise ValueError(
+            raise UserError(
                 f"This job needs about {format_bytes(needed)} on each worker "
                 f"({at_once} x {format_bytes(task_bytes)} for its tasks), but one is limited to "
                 f"{format_bytes(limit)}. Raise the memory limit, or {hint}."
@@ -144,7 +146,7 @@ def check_this_process(needed: int, hint: str) -> None:
         limit = MEMORY_LIMIT
         more_memory = "Use a larger machine"
     if needed > limit:
-        raise ValueError(
+        raise UserError(
             f"This job needs about {format_bytes(needed)} of memory, but {name} has "
             f"{format_bytes(limit)}. {more_memory}, or {hint}."
         )

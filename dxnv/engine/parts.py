@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
+from dxnv._messages import UserError
 from dxnv.engine import arrays
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.execution import Sealed, constant
@@ -187,7 +188,7 @@ class _Job:
         start, stop = self.starts[number : number + 2]
         for name, chunk in chunks.items():
             if chunk.shape[0] != stop - start:
-                raise ValueError(
+                raise UserError(
                     f"The chunks of {_argument_name(name)} from row {start} on hold "
                     f"{chunk.shape[0]} rows, but declare {stop - start}. Correct the sizes with "
                     ".compute_chunk_sizes()."
@@ -228,7 +229,7 @@ def _check_lengths(name: str, n_rows: int, row_arrays: dict[str, Any]) -> None:
     for key, array in row_arrays.items():
         if array.shape[0] != n_rows:
             argument = _argument_name(key)
-            raise ValueError(
+            raise UserError(
                 f"{name} and {argument} differ in length: {name} has {n_rows} rows and {argument} "
                 f"has {array.shape[0]}. Give {argument} one entry for each row."
             )

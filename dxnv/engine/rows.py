@@ -26,6 +26,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dxnv._messages import UserError
 from dxnv.engine import arrays, execution
 from dxnv.engine.cluster import active_client
 from dxnv.engine.labels import LabelFormat
@@ -101,9 +102,9 @@ class Rows:
         if X_unlabeled is not None:
             parts.append(Part.of("X_unlabeled", X_unlabeled, {}))
             if arrays.is_sparse(parts[0].X) != arrays.is_sparse(parts[1].X):
-                raise ValueError("X and X_unlabeled must be both dense or both sparse.")
+                raise UserError("X and X_unlabeled must be both dense or both sparse.")
         if parts[0].n_rows == 0:
-            raise ValueError("X has no rows.")
+            raise UserError("X has no rows.")
         return cls(tuple(part for part in parts if part.n_rows > 0))
 
     def __len__(self) -> int:

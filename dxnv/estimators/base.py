@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from dxnv._messages import warn
+from dxnv._messages import UserError, warn
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
@@ -129,7 +129,7 @@ class KernelEstimator(Estimator, ABC):
         name = auto if self.kernel == "auto" else self.kernel
         if fourier and not KERNELS[name].stationary:
             stationary = [other for other, family in KERNELS.items() if family.stationary]
-            raise ValueError(
+            raise UserError(
                 f"Fourier features exist only for the kernels {', '.join(stationary)}, "
                 f"not {name!r}. Use Nyström features."
             )

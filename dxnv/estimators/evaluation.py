@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GroupKFold
 
+from dxnv._messages import UserError
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.progress import report, reporting
 from dxnv.estimators.learners import Learner
@@ -58,7 +59,7 @@ class Evaluation:
         return {**facts, **self.scores, "notes": self.notes}
 
 
-class TooFewLabelsError(ValueError):
+class TooFewLabelsError(UserError):
     """There are too few labelled rows to cross-validate."""
 
 
@@ -186,9 +187,9 @@ def _test_sets(sample: Sample, folds: int, *, stratify: bool) -> Iterator[Array]
         return (order[fold::folds] for fold in range(min(folds, len(sample))))
     groups, names = pd.factorize(sample.groups)
     if (groups < 0).any():
-        raise ValueError("Some labelled rows have no group. Give each of them one.")
+        raise UserError("Some labelled rows have no group. Give each of them one.")
     if len(names) < 2:
-        raise ValueError("The labelled rows are all in one group, so none can be held out.")
+        raise UserError("The labelled rows are all in one group, so none can be held out.")
     splitter = GroupKFold(min(folds, len(names)))
     return (test for _, test in splitter.split(groups, groups=groups))
 

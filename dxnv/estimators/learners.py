@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from dxnv._messages import warn
+from dxnv._messages import UserError, warn
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.rows import Rows
@@ -91,7 +91,7 @@ class Learner(KernelEstimator):
     def _rows(self, X: Any, y: Any, sample_weight: Any = None, **others: Any) -> Rows:
         """The row source for a checked `X`, with its labels. `others` go to `Rows.of`."""
         if y is None:
-            raise ValueError(
+            raise UserError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         y = checked_column(y, "y", most_dimensions=1 if self._label_format.classes else 2)
@@ -102,12 +102,12 @@ class Learner(KernelEstimator):
     def _record_labels(self, survey: Survey) -> None:
         """Refuse fewer than two labels, and set `n_labeled_` and `fingerprints_`."""
         if survey.n_labelled == 0:
-            raise ValueError(
+            raise UserError(
                 "y has no labels: every entry is missing, or has a sample weight of zero. "
                 "Label at least two rows."
             )
         if survey.n_labelled == 1:
-            raise ValueError("y has only 1 sample with a label. Label at least two rows.")
+            raise UserError("y has only 1 sample with a label. Label at least two rows.")
         self.n_labeled_ = survey.n_labelled
         # These let an evaluation tell whether its rows are the ones that were fitted.
         self.fingerprints_ = fingerprints(survey.labelled.X[:_FINGERPRINTED_ROWS])
@@ -116,7 +116,7 @@ class Learner(KernelEstimator):
         """Run the scoring pass. It also counts the rows whose hash is among `training_hashes`."""
         tally = rows.reduce(ScorePass(self.predictor_, rows.tile_type, training_hashes), "Scoring")
         if not tally.n_rows:
-            raise ValueError("y has no labels to score against.")
+            raise UserError("y has no labels to score against.")
         return tally
 
 
@@ -174,7 +174,7 @@ class Classifier(ClassifierMixin, Learner):
         counts = survey.classes
         assert counts is not None
         if len(counts.names) < 2:
-            raise ValueError(
+            raise UserError(
                 f"y has only one class, {counts.names[0].item()!r}. Label rows of two or more."
             )
         self._warn_of_minus_one(counts)
@@ -205,12 +205,12 @@ class Classifier(ClassifierMixin, Learner):
         # A fold may lack a class, so an unused key is wrong only if some class has no key.
         n_used = len(given) - len(unused)
         if unused and n_used < len(weights):
-            raise ValueError(
+            raise UserError(
                 f"class_weight names {sorted(unused, key=str)}, but the classes in y are "
                 f"{counts.names.tolist()}."
             )
         if np.count_nonzero(weights) < 2:
-            raise ValueError("class_weight must leave at least two classes a weight above zero.")
+            raise UserError("class_weight must leave at least two classes a weight above zero.")
         return weights
 
     def _predictor(

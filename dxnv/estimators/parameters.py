@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from dxnv._messages import UserError
 from dxnv.numerics.kernels import KERNELS
 
 
@@ -29,7 +30,7 @@ class Rule:
     def check(self, name: str, value: Any, owner: str) -> None:
         """Raise a ValueError unless `value` is allowed. `owner` names the estimator's class."""
         if not self.allows(value):
-            raise ValueError(
+            raise UserError(
                 f"The {name!r} parameter of {owner} must be {self.description}. "
                 f"Got {value!r} instead."
             )

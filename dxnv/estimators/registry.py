@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dxnv._messages import unknown
+from dxnv._messages import UserError, unknown
 from dxnv.estimators.base import Estimator
 from dxnv.estimators.cca.estimator import StreamingCCA
 from dxnv.estimators.falk.estimator import FaLKClassifier, FaLKRegressor
@@ -38,11 +38,11 @@ ESTIMATORS = {cls.__name__: cls for cls in [*METHODS.values(), *TRANSFORMERS]}
 def build(method: str, parameters: Mapping[str, Any]) -> Learner:
     """An unfitted learner of the named method, whose parameters have been checked."""
     if method not in METHODS:
-        raise ValueError(unknown("method", method, METHODS))
+        raise UserError(unknown("method", method, METHODS))
     learner = METHODS[method]()
     for name in parameters:
         if name not in learner.get_params():
-            raise ValueError(unknown(f"{method} parameter", name, learner.get_params()))
+            raise UserError(unknown(f"{method} parameter", name, learner.get_params()))
     learner.set_params(**parameters)
     learner._check_parameters()
     return learner

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array
 
-from dxnv._messages import warn
+from dxnv._messages import UserError, warn
 from dxnv.engine.arrays import as_dask, as_objects, empty_like, is_lazy, is_sparse
 from dxnv.engine.frames import Encoded, encoded_frame, encoding_of, realigned
 from dxnv.engine.graphs import Graphs
@@ -28,7 +28,7 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
     An array given to a model that has an encoding must hold the encoded features.
     """
     if isinstance(X, Graphs):
-        raise ValueError(
+        raise UserError(
             f"{name} holds graphs, but {type(estimator).__name__} takes rows of numbers. A model "
             "for graphs starts with WeisfeilerLehman(n_features=2**24)."
         )
@@ -52,7 +52,7 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
         )
         if n_expected != estimator.n_features_in_:
             message += " Its columns were encoded, so pass a frame with their names."
-        raise ValueError(message)
+        raise UserError(message)
     return X
 
 
@@ -93,7 +93,7 @@ def _checked_matrix(estimator: BaseEstimator, X: Any, name: str) -> Any:
     if is_lazy(X):
         X = as_dask(X) if X.ndim else X
         if X.ndim != 2 or X.dtype.kind not in "biuf" or not X.shape[1] > 0:
-            raise ValueError(
+            raise UserError(
                 f"{name} must be rows x columns of real numbers, but has {X.ndim} dimensions, of "
                 f"type {X.dtype}. Reshape a single column with {name}[:, None]."
             )
@@ -114,7 +114,7 @@ def _checked_matrix(estimator: BaseEstimator, X: Any, name: str) -> Any:
 def checked_column(values: Any, name: str, *, most_dimensions: int = 1) -> Any:
     """`y` or sample weights as a NumPy or dask array. Missing entries stay recognisable."""
     if is_sparse(values):
-        raise ValueError(f"{name} is sparse. Convert it, or its chunks, with .toarray().")
+        raise UserError(f"{name} is sparse. Convert it, or its chunks, with .toarray().")
     if is_lazy(values):
         values = as_dask(values) if values.ndim else values
     elif isinstance(values, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):
@@ -134,5 +134,5 @@ def checked_column(values: Any, name: str, *, most_dimensions: int = 1) -> Any:
         values = values[:, 0]
     if not 1 <= values.ndim <= most_dimensions or 0 in values.shape[1:]:
         expected = "a 1d array or rows x targets" if most_dimensions > 1 else "a 1d array"
-        raise ValueError(f"{name} should be {expected}, but has shape {values.shape}.")
+        raise UserError(f"{name} should be {expected}, but has shape {values.shape}.")
     return values

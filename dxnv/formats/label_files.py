@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dxnv._messages import matches, warn
+from dxnv._messages import UserError, matches, warn
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.discovery import files_of
 from dxnv.formats.read_options import ReadOptions, option
@@ -52,7 +52,7 @@ class LabelFile:
         listed = ", ".join(self.place(at) for at in np.flatnonzero(missed)[:_LISTED_MISSES])
         message = f"{missed.sum():,} of {len(missed):,} labels {fault}, such as {listed}. {hint}"
         if missed.all():
-            raise ValueError(message)
+            raise UserError(message)
         warn(f"{message} They were left out.")
 
 
@@ -126,7 +126,7 @@ def _label_positions(
         return positions
     wanted = reading.target[found.index(None)] if reading.target else None
     fault = f"has no column {wanted!r}" if wanted else "does not show which column has the labels"
-    raise ValueError(f"{table.location} {fault}. Name it with {option('target')}.")
+    raise UserError(f"{table.location} {fault}. Name it with {option('target')}.")
 
 
 def find_id_or_row_column(table: Table, reading: ReadOptions, *, has_ids: bool) -> dict[str, int]:
@@ -141,7 +141,7 @@ def find_id_or_row_column(table: Table, reading: ReadOptions, *, has_ids: bool) 
             return {role: at}
     ids = f"{reading.id or 'id'!r}, or " if has_ids else ""
     hint = "" if has_ids else f" To join by an id, name the data's with {option('id')}."
-    raise ValueError(
+    raise UserError(
         f"{table.location} does not say which rows its labels are for. It needs a column {ids}"
         f"{ROW!r} with row numbers counted from 0.{hint}"
     )
@@ -167,7 +167,7 @@ def _match_by_row_number(labels: LabelFile, texts: list[str], n_rows: int) -> Ma
     wrong = (rows < 0) | (rows >= n_rows)
     if wrong.any():
         first = int(wrong.argmax())
-        raise ValueError(
+        raise UserError(
             f"The row on {labels.place(first)} is {texts[first]!r}, but "
             f"the data has the rows 0 to {n_rows - 1:,}."
         )
@@ -205,7 +205,7 @@ def refuse_conflicts(labels: LabelFile, matched: MatchedRows) -> None:
         at = conflicts.argmax()
         first = labels.place(positions[at])
         second = labels.place(positions[at + 1])
-        raise ValueError(f"One row has two different labels, on {first} and on {second}.")
+        raise UserError(f"One row has two different labels, on {first} and on {second}.")
 
 
 class LabelOverlay(SpanReader):
@@ -223,7 +223,7 @@ class LabelOverlay(SpanReader):
         self.chunk_rows = base.chunk_rows if base else 1
         are_classes = self.dtype.kind == "O"
         if base and (base.shape[1:] != self.shape[1:] or (base.dtype.kind == "O") != are_classes):
-            raise ValueError(
+            raise UserError(
                 "The labels in the file are not of the same kind as the earlier ones: both must "
                 "be classes, or the same number of numbers."
             )

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dxnv._messages import UserError
 from dxnv.formats.cubes.cube import Cube
 from dxnv.formats.cubes.points import find_coordinate_columns, match_by_point, merge_by_grid_cell
 from dxnv.formats.label_files import (
@@ -40,9 +41,7 @@ def with_label_files(
         is_text = bool(y and y.dtype.kind == "O")
         labels = read_labels(table, join_positions, reading, is_text=is_text)
         if labels is None:
-            raise ValueError(
-                f"{table.location} has no labels. Fill some in, or leave the file out."
-            )
+            raise UserError(f"{table.location} has no labels. Fill some in, or leave the file out.")
         if cube:
             matched = match_by_point(labels, cube, reading)
             rows, values = merge_by_grid_cell(

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
+from dxnv._messages import UserError
+
 INTERNAL_FIELDS = ("inherited", "is_labelled")
 """The fields of `ReadOptions` that dxnv sets, and a user cannot."""
 
@@ -63,20 +65,20 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
-            raise ValueError(f"{option('decimal')} must be '.' or ',', not {self.decimal!r}.")
+            raise UserError(f"{option('decimal')} must be '.' or ',', not {self.decimal!r}.")
         delimiter = self.delimiter_character
         if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
-            raise ValueError(f"{option('delimiter')} must be one character, 'tab' or 'space'.")
+            raise UserError(f"{option('delimiter')} must be one character, 'tab' or 'space'.")
         if self.first_index not in (None, 0, 1):
-            raise ValueError(f"{option('first_index')} must be 0 or 1.")
+            raise UserError(f"{option('first_index')} must be 0 or 1.")
         if (self.skip_lines or 0) < 0:
-            raise ValueError(f"{option('skip_lines')} cannot be negative.")
+            raise UserError(f"{option('skip_lines')} cannot be negative.")
         if isinstance(self.tolerance, dict):
             distances = list(self.tolerance.values())
         else:
             distances = [self.tolerance or 0]
         if not all(distance >= 0 for distance in distances):
-            raise ValueError(f"{option('tolerance')} cannot be negative.")
+            raise UserError(f"{option('tolerance')} cannot be negative.")
 
     @property
     def delimiter_character(self) -> str | None:
@@ -122,7 +124,7 @@ class ReadOptions:
         """Raise if the user set an option that is not `usable` for the data at `place`."""
         for name in self.given():
             if name not in (*usable, "format", "labels"):
-                raise ValueError(f"{option(name)} does not apply to {place}.")
+                raise UserError(f"{option(name)} does not apply to {place}.")
 
 
 def _is_set(value: object) -> bool:

@@ -15,6 +15,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
+from dxnv._messages import UserError
 from dxnv.storage.locations import exists, opened
 
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -53,9 +54,9 @@ def _open_only_member(raw: IO[bytes], location: str) -> IO[bytes]:
     archive = zipfile.ZipFile(raw)
     names = zip_members(archive)
     if "[Content_Types].xml" in names or "content.xml" in names:
-        raise ValueError(f"{location} is a spreadsheet's own format. Save it as CSV.")
+        raise UserError(f"{location} is a spreadsheet's own format. Save it as CSV.")
     if len(names) != 1:
-        raise ValueError(f"{location} holds {len(names)} files, where one was expected. Unpack it.")
+        raise UserError(f"{location} holds {len(names)} files, where one was expected. Unpack it.")
     return archive.open(names[0])
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from dxnv._messages import warn
+from dxnv._messages import UserError, warn
 from dxnv.formats.text import LONGEST_LINE, DamagedError, count_lines, read_pieces
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array
@@ -68,7 +68,7 @@ def read_chunks(
             length, tidy_quotes = _whole_records(text, delimiter)
             first_length = text.find(b"\n") if length else len(text)
             if first_length > LONGEST_LINE:
-                raise ValueError(
+                raise UserError(
                     f"Line {line} of {location} is longer than {LONGEST_LINE // 2**20} MB, which "
                     "is the limit, or has a quote that is never closed."
                 )

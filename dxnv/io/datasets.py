@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dxnv._messages import matches, warn
+from dxnv._messages import UserError, matches, warn
 from dxnv.engine.arrays import from_reader, is_sparse
 from dxnv.engine.empty_rows import drop_empty_rows, has_data
 from dxnv.engine.frames import Encoded
@@ -46,7 +46,7 @@ def open_dataset(path: PathLike) -> tuple[Any, Any]:
     """
     source = Source.open(path)
     if isinstance(source.X, Graphs):
-        raise ValueError(f"{source.location} is a graph store. Open it with read_graphs.")
+        raise UserError(f"{source.location} is a graph store. Open it with read_graphs.")
     return source.X, source.y
 
 
@@ -176,7 +176,7 @@ class Source:
             return self
         required = not reading.labels and "target" not in reading.inherited
         if len(reading.target) > 1 and required:
-            raise ValueError(f"In the store {self.location}, several targets must be one array.")
+            raise UserError(f"In the store {self.location}, several targets must be one array.")
         if labels := self._beside(reading.target[0], required=required):
             return replace(self, labels=labels, options=self.options | {"target": reading.target})
         return self
@@ -194,7 +194,7 @@ class Source:
         """The array `name` beside `X`, with a value for each row. None if absent and optional."""
         if self.store is None:
             if required:
-                raise ValueError(
+                raise UserError(
                     f"{self.name} is a bare array or a cube, with no {name!r} beside it."
                 )
             return None
@@ -247,7 +247,7 @@ class Source:
     def with_labels(self) -> Self:
         """This source, which is refused if it has no labels."""
         if self.labels is None:
-            raise ValueError(
+            raise UserError(
                 f"{self.name} has no labels: it has no array named y, and no target with a value. "
                 f"Name their column with {option('target')}, or their file with {option('labels')}."
             )
@@ -259,7 +259,7 @@ class Source:
             return self.rows, self.y
         X, y, n_lost = drop_empty_rows(self.X, self.y)
         if not X.shape[0]:
-            raise ValueError(f"No cell of {self.name} has any data.")
+            raise UserError(f"No cell of {self.name} has any data.")
         if n_lost:
             warn(
                 f"{n_lost:,} labels are on cells of {self.name} that have no data. They were "
@@ -274,9 +274,7 @@ class Source:
         reader = self._beside(self._array_name(name))
         assert reader is not None
         if reader.ndim != 1:
-            raise ValueError(
-                f"{name} of {self.name} must give one group a row, not {reader.shape}."
-            )
+            raise UserError(f"{name} of {self.name} must give one group a row, not {reader.shape}.")
         return self._lazily(reader)
 
     def _array_name(self, name: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from dxnv._messages import unknown
+from dxnv._messages import UserError, unknown
 from dxnv.formats.discovery import File
 from dxnv.formats.graphs.edge_lists import is_plainly_edges
 from dxnv.formats.graphs.smiles_tables import is_smi_file, smiles_columns, smiles_table
@@ -89,4 +89,4 @@ def format_of(file: File, reading: ReadOptions) -> str:
 def check_format(name: str | None) -> None:
     """Refuse the name of a format that does not exist."""
     if name is not None and name not in FORMATS:
-        raise ValueError(unknown("format", name, FORMATS))
+        raise UserError(unknown("format", name, FORMATS))

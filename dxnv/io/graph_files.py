@@ -1,6 +1,6 @@
 """`read_graphs`: a graph store, or a file of graphs or molecules, as `Graphs`."""
 
-from dxnv._messages import unknown
+from dxnv._messages import UserError, unknown
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.discovery import File, files_of
 from dxnv.formats.graphs.edge_lists import is_edge_list
@@ -34,11 +34,11 @@ def read_graphs(
     location = absolute(path)
     if is_store(location):
         if target or smiles or format:
-            raise ValueError(f"{location} is a store, so target, smiles and format do not apply.")
+            raise UserError(f"{location} is a store, so target, smiles and format do not apply.")
         return stored_graphs(GraphStore.open(location))
     readers = {name: one.graph_reader for name, one in FORMATS.items() if one.graph_reader}
     if format not in (None, *readers):
-        raise ValueError(unknown("format", str(format), sorted(readers)))
+        raise UserError(unknown("format", str(format), sorted(readers)))
     files = files_of(location)
     reading = ReadOptions(target=[target] if target else [], smiles=smiles)
     reader_class = readers[format or _graph_format(files[0], reading)]
@@ -59,7 +59,7 @@ def _graph_format(file: File, reading: ReadOptions) -> str:
         return found
     if reading.smiles or smiles_columns(smiles_table(file, reading).names):
         return "smiles"
-    raise ValueError(
+    raise UserError(
         f"{file.location} has no column named SMILES, and does not start like an edge list. Name "
         "the column with smiles=, or pass format='edges'."
     )

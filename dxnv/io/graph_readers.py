@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dxnv._messages import UserError
 from dxnv.engine.execution import ordered_map
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.columns.id_columns import IdColumn
@@ -104,7 +105,7 @@ class TUDatasetReader(_CollectionReader):
             if self._targets is None:
                 self._targets = TargetColumns(default_names(n_targets), self.reading)
             if n_targets != len(self._targets.readers):
-                raise ValueError("Only some of the files have several targets for each graph.")
+                raise UserError("Only some of the files have several targets for each graph.")
             columns = [pa.array(column) for column in collection.targets]
             self._targets.add(columns, partial(_line_of, collection.place))
             yield collection.graphs
@@ -222,7 +223,7 @@ class SmilesReader(_CollectionReader):
             yield block
         if n_invalid == n_rows:
             first = f"; the first is {examples[0]}" if examples else ""
-            raise ValueError(f"{table.location} has no SMILES that can be parsed{first}.")
+            raise UserError(f"{table.location} has no SMILES that can be parsed{first}.")
         molecules.report_invalid(examples, n_invalid, n_rows, table.location)
 
 

@@ -6,6 +6,7 @@ from typing import Self
 
 import pyarrow as pa
 
+from dxnv._messages import UserError
 from dxnv.engine.progress import report
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.discovery import File, files_of
@@ -36,7 +37,7 @@ class Files:
         """Expand paths, folders and patterns into files, and find the format that they share."""
         for location in locations:
             if is_store(location):
-                raise ValueError(f"{location} is a zarr store already, and needs no import.")
+                raise UserError(f"{location} is a zarr store already, and needs no import.")
         files = [file for location in locations for file in files_of(location)]
         # One file stands for all those with its suffix.
         by_suffix = {file.location.rpartition(".")[2]: file for file in files}
@@ -44,7 +45,7 @@ class Files:
         formats = {reading.format or format_of(file, reading): file for file in sniffed}
         if len(formats) > 1:
             listed = ", and ".join(f"{file.location} is {name}" for name, file in formats.items())
-            raise ValueError(
+            raise UserError(
                 f"The files are of several formats: {listed}. Name only some, or pass "
                 f"{option('format')}."
             )

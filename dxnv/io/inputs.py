@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
+from dxnv._messages import UserError
 from dxnv.formats.graphs.smiles_tables import smiles_table
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import find
@@ -54,7 +55,7 @@ class Input:
         if self.files and self.files.format.is_table and not self.reading.labels:
             table = smiles_table(self.files.files[0], self.reading)
             if not self.reading.target:
-                raise ValueError(
+                raise UserError(
                     f"Name the column of labels in {self.location} with {option('target')}, or "
                     f"their file with {option('labels')}. It has {excerpt(', '.join(table.names))}."
                 )

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
+from dxnv._messages import UserError
 from dxnv.engine.graphs import Graphs
 from dxnv.estimators.evaluation import Evaluation, cross_validate_sample, gather, score_rows
 from dxnv.estimators.learners import Learner
@@ -59,7 +60,7 @@ def _graph_step(data: Source, features: Mapping[str, Any]) -> WeisfeilerLehman |
         step.set_params(**features).fit(data.X)
         return step
     if features:
-        raise ValueError(f"{next(iter(features))} is for graphs, but {data.name} has rows.")
+        raise UserError(f"{next(iter(features))} is for graphs, but {data.name} has rows.")
     return None
 
 
@@ -76,7 +77,7 @@ def fit(
     """
     are_classes = data.with_labels().y.dtype.kind == "O" or (data.store and data.store.has_classes)
     if are_classes and not is_classifier(learner):
-        raise ValueError(f"The labels of {data.name} are classes. Use a classifier.")
+        raise UserError(f"The labels of {data.name} are classes. Use a classifier.")
     graph_step = _graph_step(data, features)
     model = Pipeline([("features", graph_step), ("learner", learner)]) if graph_step else learner
     with _temporary_store([graph_step, learner], data, output) as unset_store:
@@ -138,7 +139,7 @@ def cross_validate(
     """The cross-validated scores of the model's settings. `groups` names an array or a column."""
     # Graph features owe nothing to the labels, so the folds can share them.
     if isinstance(model, Pipeline) and not _is_graph_model(model):
-        raise ValueError("Only a single estimator can be cross-validated, and this is a Pipeline.")
+        raise UserError("Only a single estimator can be cross-validated, and this is a Pipeline.")
     learner, samples = gather_samples(model, data, unlabelled, groups)
     return cross_validate_sample(learner, samples, folds).evaluation
 
@@ -150,7 +151,7 @@ def suggestions(model: FittedModel, data: Source, count: int) -> dict[str, Array
     """
     learner, X = final_learner(model, data.rows)
     if not hasattr(learner, "suggest"):
-        raise ValueError(f"Suggestions need an XNV model, and this is a {type(learner).__name__}.")
+        raise UserError(f"Suggestions need an XNV model, and this is a {type(learner).__name__}.")
     rows = learner._suggest(X, count, data.y, data.valid)
     columns = {} if data.cube else {ROW: rows}
     columns |= data.identifiers(rows)

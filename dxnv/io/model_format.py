@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from dxnv._messages import UserError
 from dxnv.estimators.falk.cell_store import open_cells, save_cells
 from dxnv.estimators.falk.partition import Partition
 from dxnv.estimators.falk.routing import Cells, LocalModels
@@ -112,7 +113,7 @@ def encode(value: Any, name: str, store: StoreWriter) -> Any:
     if isinstance(value, Cells):
         return {"type": "cells", **save_cells(value, name, store)}
     if type(value) not in _TAGS:
-        raise ValueError(f"Cannot save {name}: a model cannot hold a {type(value).__name__}.")
+        raise UserError(f"Cannot save {name}: a model cannot hold a {type(value).__name__}.")
     tag = _TAGS[type(value)]
     record = SCHEMA[tag].record(value)
     parts = {key: encode(part, f"{name}.{key}", store) for key, part in record.items()}

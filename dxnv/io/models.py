@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from dxnv._messages import UserError
 from dxnv.engine.progress import checkpoint
 from dxnv.estimators.base import Estimator
 from dxnv.estimators.learners import Learner
@@ -52,7 +53,7 @@ def _record(model: FittedModel, prefix: str, store: StoreWriter) -> dict[str, An
     if type(model) is Pipeline:
         return _pipeline_record(model, prefix, store)
     if type(model) not in ESTIMATORS.values():
-        raise ValueError(
+        raise UserError(
             f"save takes a dxnv estimator, or a Pipeline of them, but got a {type(model).__name__}."
         )
     check_is_fitted(model)
@@ -99,11 +100,11 @@ def load(path: PathLike) -> Any:
     """Load a model that `save`, `dxnv fit` or a pipeline stored. No stored code is run."""
     store = Store.open(absolute(path), "model")
     if store.manifest is None:
-        raise ValueError(f"{store.location} is not a model that dxnv saved.")
+        raise UserError(f"{store.location} is not a model that dxnv saved.")
     try:
         return _restore(store.attributes, store)
     except (KeyError, TypeError) as error:
-        raise ValueError(
+        raise UserError(
             f"{store.location} holds something that this dxnv does not know ({error}). "
             f"It was written by dxnv {store.manifest.written_by}; upgrade to that version or later."
         ) from error
@@ -134,7 +135,7 @@ def final_learner(model: FittedModel, X: Any) -> tuple[Learner, Any]:
             X = model[:-1].transform(X)
         model = model[-1]
     if not hasattr(model, "predict"):
-        raise ValueError(f"The model is a {type(model).__name__}, which does not predict.")
+        raise UserError(f"The model is a {type(model).__name__}, which does not predict.")
     return model, model._new_rows(X)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dxnv._messages import warn
+from dxnv._messages import UserError, warn
 from dxnv.engine.execution import collect
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
@@ -34,7 +34,7 @@ def claim_predictions(
     """The destination for predictions: a store or a table, as the suffix of `path` says."""
     name = absolute(path).lower()
     if not name.endswith((".zarr", *TABLE_SUFFIXES)):
-        raise ValueError(f"The output {path} must end in .zarr, .parquet or .csv.")
+        raise UserError(f"The output {path} must end in .zarr, .parquet or .csv.")
     kind = "predictions" if name.endswith(".zarr") else TABLE
     return Destination.claim(path, kind, overwrite=overwrite, inputs=inputs)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn import datasets
 
-from dxnv._messages import unknown
+from dxnv._messages import UserError, unknown
 from dxnv.numerics.matrices import Array
 from dxnv.storage.staging import Destination
 from dxnv.storage.writers import writing
@@ -23,14 +23,14 @@ class SklearnDataset:
 
     def __post_init__(self) -> None:
         if self.name not in NAMES:
-            raise ValueError(unknown("scikit-learn data set", self.name, NAMES))
+            raise UserError(unknown("scikit-learn data set", self.name, NAMES))
 
     def write(self, output: Destination, test: Destination | None) -> None:
         """Write every row to `output`, and the rows whose labels were hidden to `test`."""
         bunch = getattr(datasets, f"load_{self.name}")()
         X, y = bunch.data, bunch.target
         if not 2 <= self.labels < len(y):
-            raise ValueError(f"labels must be from 2 to {len(y) - 1:,}, not {self.labels:,}.")
+            raise UserError(f"labels must be from 2 to {len(y) - 1:,}, not {self.labels:,}.")
         classes = bunch.target_names.tolist() if "target_names" in bunch else None
         hidden = np.random.default_rng(self.seed).permutation(len(y)) >= self.labels
         no_label = -1 if classes else np.nan

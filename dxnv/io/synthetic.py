@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dxnv._messages import unknown
+from dxnv._messages import UserError, unknown
 from dxnv.engine.execution import collect
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import stratified_rows
@@ -85,7 +85,7 @@ PROBLEMS = {
 
 def _check_range(name: str, value: int, *, least: int, most: int) -> None:
     if not least <= value <= most:
-        raise ValueError(f"{name} must be from {least:,} to {most:,}, not {value:,}.")
+        raise UserError(f"{name} must be from {least:,} to {most:,}, not {value:,}.")
 
 
 @dataclass(frozen=True)
@@ -104,14 +104,14 @@ class Synthetic:
 
     def __post_init__(self) -> None:
         if self.kind not in PROBLEMS:
-            raise ValueError(unknown("kind of data", self.kind, PROBLEMS))
+            raise UserError(unknown("kind of data", self.kind, PROBLEMS))
         least_columns = PROBLEMS[self.kind].least_columns
         _check_range("rows", self.rows, least=1, most=_MOST_ROWS)
         _check_range("columns", self.n_columns, least=least_columns, most=_MOST_COLUMNS)
         _check_range("labels", self.n_labels, least=0, most=self.rows)
         _check_range("seed", self.seed, least=0, most=_LARGEST_SEED)
         if not 0 <= self.noise < math.inf:
-            raise ValueError(f"noise must be a number of at least 0, not {self.noise}.")
+            raise UserError(f"noise must be a number of at least 0, not {self.noise}.")
 
     @property
     def n_columns(self) -> int:

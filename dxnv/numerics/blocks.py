@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from dxnv._messages import UserError
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array, Matrix, read_only
 
@@ -84,7 +85,7 @@ def count_missing(X: Matrix, name: str, first: int | None) -> int:
         else:
             row, column = divmod(entry, X.shape[1])
         place = f"row {row} of a chunk" if first is None else f"row {first + row}"
-        raise ValueError(
+        raise UserError(
             f"{name} holds infinity at {place}, column {column}. "
             "Replace it with a finite value, or with NaN to have it imputed."
         )

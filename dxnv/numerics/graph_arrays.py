@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dxnv._messages import UserError
 from dxnv.numerics.matrices import Array
 
 MOST_NODES = 2**31 - 1
@@ -28,7 +29,7 @@ def _label_text(label: Any) -> str:
     if isinstance(label, float) and label.is_integer():
         return str(int(label))
     if not isinstance(label, str | Real | None):
-        raise ValueError(f"A label must be text, a number or a tuple of those, not {label!r}.")
+        raise UserError(f"A label must be text, a number or a tuple of those, not {label!r}.")
     return "" if label is None else str(label)
 
 
@@ -133,7 +134,7 @@ class GraphArrays:
         n_nodes = int(offsets[-1])
         ends = ends.astype(np.int64, copy=False)
         if n_nodes > MOST_NODES:
-            raise ValueError(f"Graphs in memory can have {MOST_NODES:,} nodes, not {n_nodes:,}.")
+            raise UserError(f"Graphs in memory can have {MOST_NODES:,} nodes, not {n_nodes:,}.")
         keys = edge_keys(ends)
         if edge_labels is None:
             keys = distinct(keys)
@@ -167,7 +168,7 @@ class GraphArrays:
                 prefix_sums([]), np.empty((0, 2), int), node_labels=None, edge_labels=None
             )
         if len({part.edge_labels is None for part in parts}) > 1:
-            raise ValueError("Some of the graphs have edge labels and some have none.")
+            raise UserError("Some of the graphs have edge labels and some have none.")
         joined: dict[str, Array] = {}
         for name, first in vars(parts[0]).items():
             values = [getattr(part, name) for part in parts]

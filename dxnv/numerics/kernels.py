@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import sparse
 
+from dxnv._messages import UserError
 from dxnv.numerics import kernel_tiles
 from dxnv.numerics.kernel_tiles import KernelParameters, squared_norms
 from dxnv.numerics.matrices import Array, Matrix
@@ -38,7 +39,7 @@ class Kernel:
     def family(self) -> "KernelFamily":
         """The definition of the kernel with this name. An unknown name raises a ValueError."""
         if self.name not in KERNELS:
-            raise ValueError(f"Unknown kernel {self.name!r}; choose one of {', '.join(KERNELS)}.")
+            raise UserError(f"Unknown kernel {self.name!r}; choose one of {', '.join(KERNELS)}.")
         return KERNELS[self.name]
 
     @property

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, log_softmax, softmax
 
+from dxnv._messages import UserError
 from dxnv.numerics.bases import Basis, batches
 from dxnv.numerics.blocks import Block, count_missing
 from dxnv.numerics.matrices import Array, Matrix
@@ -275,10 +276,10 @@ class RequestedOutputs:
     def check(self, *, is_classifier: bool, has_error_model: bool) -> None:
         """Raise a ValueError if such a model cannot give these outputs."""
         if self.probability and not is_classifier:
-            raise ValueError("Probabilities need a classifier, and this model is a regressor.")
+            raise UserError("Probabilities need a classifier, and this model is a regressor.")
         if self.names and not has_error_model:
             hint = "For a classifier, ask for probabilities." if is_classifier else "Fit one."
-            raise ValueError(f"A std or an interval needs an xnv-regressor. {hint}")
+            raise UserError(f"A std or an interval needs an xnv-regressor. {hint}")
         if self.level is not None:
             check_level(self.level)
 
@@ -357,7 +358,5 @@ def check_level(level: Any) -> float:
     """An interval's `level` as a float. It must be a number strictly between 0 and 1."""
     is_number = isinstance(level, int | float | np.floating) and not isinstance(level, bool)
     if not is_number or not 0 < level < 1:
-        raise ValueError(
-            f"An interval's level must be between 0 and 1, such as 0.9, not {level!r}."
-        )
+        raise UserError(f"An interval's level must be between 0 and 1, such as 0.9, not {level!r}.")
     return float(level)

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from dxnv._messages import UserError
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array, Matrix, as_dense, read_only
 
@@ -98,7 +99,7 @@ class ColumnStats:
         """
         std = np.sqrt(self.squares / np.maximum(self.count, 1))
         if not np.isfinite(std).all():
-            raise ValueError(
+            raise UserError(
                 f"Column {np.isfinite(std).argmin()} of X holds values too large to square. "
                 "If they stand for missing values, replace them with NaN."
             )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dxnv._messages import UserError
 from dxnv.numerics.bases import batches
 from dxnv.numerics.blocks import Block, Labels
 from dxnv.numerics.matrices import Array
@@ -40,7 +41,7 @@ class Errors:
         weights = labels.weights
         predictions = predictions.reshape(len(labels), -1)
         if y.shape != predictions.shape:
-            raise ValueError(
+            raise UserError(
                 f"y has {y.shape[1]} targets, but the model predicts {predictions.shape[1]}."
             )
         # Averaging about the first value keeps a constant target's variation exactly 0.

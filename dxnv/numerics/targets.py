@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from dxnv._messages import UserError
 from dxnv.numerics.blocks import Labels
 from dxnv.numerics.matrices import Array, stack
 
@@ -28,7 +29,7 @@ class ClassCounts:
     def merge(cls, parts: Sequence[Self]) -> Self:
         is_text = [part.names.dtype.kind == "U" for part in parts if part.names.size]
         if any(is_text) and not all(is_text):
-            raise ValueError("y mixes text and numbers. Give every class in one of the two.")
+            raise UserError("y mixes text and numbers. Give every class in one of the two.")
         return cls._tally(
             stack([part.names for part in parts]), stack([part.weights for part in parts])
         )
@@ -37,7 +38,7 @@ class ClassCounts:
     def _tally(cls, values: Array, weights: Array) -> Self:
         names, codes = np.unique(values, return_inverse=True)
         if len(names) > MOST_CLASSES:
-            raise ValueError(
+            raise UserError(
                 f"y has more than {MOST_CLASSES:,} distinct classes. "
                 "If it holds measurements, use a regressor."
             )
@@ -47,7 +48,7 @@ class ClassCounts:
 def class_codes(names: Array, values: Array) -> Array:
     """Each value's class code: its position in the sorted `names`, or -1 if it is not there."""
     if len(values) and (names.dtype.kind == "U") != (values.dtype.kind == "U"):
-        raise ValueError(
+        raise UserError(
             f"The model's classes are like {names[0].item()!r}, but y holds labels like "
             f"{values[0].item()!r}. Give both as text, or both as numbers."
         )

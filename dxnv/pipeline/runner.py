@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
+from dxnv._messages import UserError
 from dxnv._version import versions
 from dxnv.engine.progress import checkpoint
 from dxnv.pipeline.heartbeat import Attempt, CancelledError, noting_warnings, take_lease
@@ -75,7 +76,7 @@ def initial_status(
 def describe_error(error: BaseException) -> str:
     """An error's message, without secrets. Unless it is a user's error, its type comes first."""
     message = str(error)
-    if not (message and isinstance(error, OSError | ValueError)):
+    if not (message and isinstance(error, OSError | UserError)):
         message = f"{type(error).__name__}: {message}".removesuffix(": ")
     return without_secrets(message)
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from sklearn.base import is_classifier
 
+from dxnv._messages import UserError
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.read_options import ReadOptions
 from dxnv.io.datasets import Source
@@ -116,7 +117,7 @@ class Sources:
         if DATA in stores:
             stores[DATA].groups(groups)  # Raises if there is no such array.
         elif groups and DATA not in files:
-            raise ValueError("evaluate.groups needs a data.path that has that array or column.")
+            raise UserError("evaluate.groups needs a data.path that has that array or column.")
         n_bytes = sum(source.n_bytes for source in stores.values())
         n_bytes += sum(to_import.n_bytes for to_import in files.values())
         if generate := self.spec.data.generate:
@@ -140,7 +141,7 @@ class Sources:
             columns["the generated data"] = generate.data().n_columns
         if len(set(columns.values())) > 1:
             listed = ", ".join(f"{name} has {found}" for name, found in columns.items())
-            raise ValueError(f"The pipeline's data sets differ in their columns: {listed}.")
+            raise UserError(f"The pipeline's data sets differ in their columns: {listed}.")
 
     def _is_imported(self, role: str, fingerprint: str) -> bool:
         with suppress(OSError, ValueError):

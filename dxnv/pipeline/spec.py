@@ -19,7 +19,7 @@ from pydantic import (
 )
 from sklearn.base import is_classifier
 
-from dxnv._messages import unknown
+from dxnv._messages import UserError, unknown
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import build
 from dxnv.formats.read_options import INTERNAL_FIELDS, ReadOptions
@@ -56,7 +56,7 @@ class _Table(BaseModel):
         if isinstance(table, dict) and cls.model_config.get("extra") != "allow":
             for key in table:
                 if key not in cls.model_fields:
-                    raise ValueError(unknown("key", str(key), cls.model_fields))
+                    raise UserError(unknown("key", str(key), cls.model_fields))
         return table
 
     @model_validator(mode="after")
@@ -128,7 +128,7 @@ class Data(_reading_table()):  # type: ignore[misc]
     def check(self) -> None:
         origins = [one for one in (self.path, self.generate, self.sklearn) if one is not None]
         if len(origins) != 1:
-            raise ValueError("Give exactly one of path, [data.generate] and [data.sklearn].")
+            raise UserError("Give exactly one of path, [data.generate] and [data.sklearn].")
         check_format(self.format)
         self.reading()
 
@@ -159,7 +159,7 @@ class Model(_Table):
     def check(self) -> None:
         self.learner()
         if not isinstance(self.seed, int | None):
-            raise ValueError("random_state must be an integer, so that the run can record it.")
+            raise UserError("random_state must be an integer, so that the run can record it.")
 
     @property
     def seed(self) -> Any:
@@ -183,7 +183,7 @@ class Evaluate(_Table):
 
     def check(self) -> None:
         if self.path and self.asks_for_folds:
-            raise ValueError("Give either a test set's path, or folds and groups.")
+            raise UserError("Give either a test set's path, or folds and groups.")
 
     @property
     def asks_for_folds(self) -> bool:
@@ -259,7 +259,7 @@ def read_spec(pipeline: PathLike | Mapping[str, Any]) -> Spec:
         return Spec.model_validate(tables, context=folder)
     except ValidationError as error:
         faults = " ".join(_describe(fault) for fault in error.errors())
-        raise ValueError(f"{name} is not valid. {faults}") from None
+        raise UserError(f"{name} is not valid. {faults}") from None
 
 
 def _read_toml(path: str) -> dict[str, Any]:
@@ -273,9 +273,9 @@ def _read_toml(path: str) -> dict[str, Any]:
         return tomllib.loads(content.decode(encoding))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
+        raise UserError(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{path} is not valid TOML: {error}.") from None
+        raise UserError(f"{path} is not valid TOML: {error}.") from None
 
 
 def _describe(fault: Mapping[str, Any]) -> str:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from dxnv._messages import UserError
 from dxnv.storage.integrity import FORMAT_VERSIONS, refuse_newer
 from dxnv.storage.leases import Holder, holder_of
 from dxnv.storage.locations import PathLike, absolute, child, exists, is_file
@@ -117,7 +118,7 @@ class Run:
         """The record as it was last written. Unlike `status`, it takes no account of the lease."""
         status = read_record(self._file(STATE))
         if not isinstance(status, dict) or status.get("kind") != "run":
-            raise ValueError(f"{self._file(STATE)} is not the state of a dxnv run.")
+            raise UserError(f"{self._file(STATE)} is not the state of a dxnv run.")
         refuse_newer("run", status["format_version"], self.path)
         return status
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from dxnv._messages import UserError
 from dxnv.engine.cluster import check_workers, run_on_workers
 from dxnv.engine.detached import detach, is_leaving
 from dxnv.engine.memory import check_driver, check_tasks
@@ -40,7 +41,7 @@ def submit(pipeline: PathLike | Mapping[str, Any], client: Any, *, overwrite: bo
         `wait(timeout=None)` and `cancel()`. They need the run's folder alone.
     """
     if not hasattr(client, "wait_for_workers"):
-        raise ValueError(f"submit needs a distributed.Client, but got a {type(client).__name__}.")
+        raise UserError(f"submit needs a distributed.Client, but got a {type(client).__name__}.")
     resume_plan = ResumePlan.of(read_spec(pipeline), overwrite=overwrite)
     if not resume_plan.is_done:
         check_workers(client)

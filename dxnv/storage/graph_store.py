@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from dxnv._messages import UserError
 from dxnv.numerics.graph_arrays import PREFIX_SUM_FIELDS, GraphArrays, no_labels
 from dxnv.numerics.matrices import Array
 from dxnv.storage.readers import ArrayReader, ClassReader
@@ -42,7 +43,7 @@ class GraphStore:
         """Open the store, and refuse one of any other kind."""
         store = Store.open(location, GRAPH_STORE_KIND)
         if store.manifest is None:
-            raise ValueError(f"{location} is not a graph store. `dxnv import` writes those.")
+            raise UserError(f"{location} is not a graph store. `dxnv import` writes those.")
         readers = {name: ArrayReader(store.array(name)) for name in store.manifest.arrays}
         found = {key: readers[key] for key in STORED_GRAPHS.attributes if key in readers}
         arrays = STORED_GRAPHS.restore({"edge_labels": None} | found, location)
@@ -104,4 +105,4 @@ class GraphWriter:
         sizes = {name: array.finish() for name, array in self._arrays.items()}
         n_edge_ends = sizes["indices"]
         if "edge_labels" in sizes and sizes["edge_labels"] != n_edge_ends:
-            raise ValueError("Some of the graphs have edge labels and some have none.")
+            raise UserError("Some of the graphs have edge labels and some have none.")

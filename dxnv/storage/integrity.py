@@ -12,6 +12,7 @@ from typing import Any
 
 import zarr
 
+from dxnv._messages import UserError
 from dxnv._version import __version__
 from dxnv.storage.schema import Stored
 
@@ -81,7 +82,7 @@ def declared_kind(group: zarr.Group) -> str | None:
 def refuse_newer(kind: str, format_version: int, location: str) -> None:
     """Refuse a store of a known kind that a later dxnv wrote in a newer format."""
     if kind in FORMAT_VERSIONS and format_version > FORMAT_VERSIONS[kind]:
-        raise ValueError(
+        raise UserError(
             f"{location} has format version {format_version}, and this dxnv reads up to "
             f"{FORMAT_VERSIONS[kind]}. Upgrade dxnv to open it."
         )
@@ -112,7 +113,7 @@ def read_manifest(group: zarr.Group, location: str) -> Manifest | None:
     if checksum != _checksum(fields, our_attributes):
         raise _damaged_metadata_error(location)
     if manifest.kind not in FORMAT_VERSIONS:
-        raise ValueError(
+        raise UserError(
             f"{location} is a {manifest.kind} store, which this dxnv does not know. Upgrade dxnv "
             "to open it."
         )

@@ -15,6 +15,7 @@ from typing import Any, Self
 
 import psutil
 
+from dxnv._messages import UserError
 from dxnv.storage.locations import child, exists, is_url, make_folder, names_in, opened, remove
 from dxnv.storage.schema import Stored
 from dxnv.storage.small_files import write_atomically
@@ -28,7 +29,7 @@ def patience() -> float:
     """The lease's timeout: the seconds for which a holder may go without renewing it."""
     text = os.environ.get("DXNV_LEASE_SECONDS", "30")
     if not text.replace(".", "", 1).isdecimal() or not float(text):
-        raise ValueError(f"DXNV_LEASE_SECONDS must be a positive number, not {text!r}.")
+        raise UserError(f"DXNV_LEASE_SECONDS must be a positive number, not {text!r}.")
     return float(text)
 
 

@@ -14,7 +14,7 @@ import fsspec
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from dxnv._messages import install_hint
+from dxnv._messages import UserError, install_hint
 from dxnv.storage.errors import rewording_errors
 
 if TYPE_CHECKING:
@@ -35,10 +35,10 @@ def absolute(path: PathLike, base: PathLike = ".") -> str:
     """`path` as a location, which means the same to every worker, whatever its working folder."""
     location = os.fspath(path).removeprefix("file://")
     if not location:
-        raise ValueError("A path is empty.")
+        raise UserError("A path is empty.")
     if is_url(location):
         if _PASSWORD_OR_QUERY.search(location):
-            raise ValueError(
+            raise UserError(
                 f"A {location.partition('://')[0]} URL holds a password or a query, which would "
                 "end up in logs and run files. Put credentials in the environment instead."
             )
@@ -140,7 +140,7 @@ def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
     """Refuse an output that is an input, lies in one, contains one, or matches its pattern."""
     for source in inputs:
         if has_magic(source) and fnmatch(output, source):
-            raise ValueError(f"The output {output} matches the input {source}. Choose another.")
+            raise UserError(f"The output {output} matches the input {source}. Choose another.")
         if source == output:
             relation = "is"
         elif contains(source, output):
@@ -149,7 +149,7 @@ def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
             relation = "contains"
         else:
             continue
-        raise ValueError(
+        raise UserError(
             f"The output {output} {relation} the input {source}. Choose another output path."
         )
 
@@ -164,4 +164,4 @@ def refuse_wildcards(output: str) -> None:
     host_and_path = output.partition("://")[2]
     path = host_and_path.partition("/")[2]
     if re.search(r"[*?[]", path):
-        raise ValueError(f"The output {output} has *, ? or [ in its name. Choose another.")
+        raise UserError(f"The output {output} has *, ? or [ in its name. Choose another.")

@@ -12,7 +12,7 @@ from zarr.abc.store import Store as ZarrStore
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
-from dxnv._messages import warn
+from dxnv._messages import UserError, warn
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.storage.errors import StorageError, failure, is_remote_failure
 from dxnv.storage.integrity import is_ours
@@ -151,7 +151,7 @@ class ArrayReader:
         if isinstance(fill, int | float) and not math.isnan(fill):
             names.append("_FillValue")
         if found := [name for name in names if name in array.attrs]:
-            raise ValueError(
+            raise UserError(
                 f"{self.place} has the attribute {found[0]}, so its stored numbers are not its "
                 "values. Open the store that holds it as a cube, or decode it with xarray."
             )
@@ -227,9 +227,9 @@ class ClassReader(ArrayReader):
         if not isinstance(classes, list) or not all(
             isinstance(name, str | int | float) for name in classes
         ):
-            raise ValueError(f"The attribute 'classes' of {self.place} must be a list of names.")
+            raise UserError(f"The attribute 'classes' of {self.place} must be a list of names.")
         if array.dtype.kind not in "biuf":
-            raise ValueError(f"{self.place} has 'classes', so it must hold their integer codes.")
+            raise UserError(f"{self.place} has 'classes', so it must hold their integer codes.")
         # float64 holds integers exactly up to 2**53.
         numeric = all(type(name) in (int, float) and abs(name) < 2**53 for name in classes)
         # The code -1 indexes the last entry.
@@ -245,7 +245,7 @@ class ClassReader(ArrayReader):
         n_classes = len(self._names) - 1
         wrong = (codes < -1) | (codes >= n_classes) | (codes % 1 != 0)
         if wrong.any():
-            raise ValueError(
+            raise UserError(
                 f"{self.place} holds the code {codes[wrong][0]:g}, but its attribute 'classes' "
                 f"names only codes 0 to {n_classes - 1}. Use -1 for an unlabelled row."
             )
@@ -267,7 +267,7 @@ class CsrReader(SpanReader):
         parts = [group.get(name) for name in ("data", "indices", "indptr")]
         arrays = [part for part in parts if isinstance(part, zarr.Array)]
         if encoding != "csr_matrix" or len(arrays) < 3 or len(attributes.get("shape", ())) != 2:
-            raise ValueError(
+            raise UserError(
                 f"{place} is a group, but not a CSR matrix. That needs the arrays data, indices "
                 "and indptr and the attribute shape; convert a CSC matrix with .tocsr()."
             )
@@ -275,7 +275,7 @@ class CsrReader(SpanReader):
         self.shape = tuple(attributes["shape"])
         self.dtype = self._data.dtype
         if self._indptr.shape != (self.shape[0] + 1,) or self._data.shape != self._indices.shape:
-            raise ValueError(f"The arrays of {place} do not fit its shape, {self.shape}.")
+            raise UserError(f"The arrays of {place} do not fit its shape, {self.shape}.")
 
     @property
     def row_bytes(self) -> int:
@@ -295,7 +295,7 @@ class CsrReader(SpanReader):
             block = sparse.csr_array(parts, shape=(len(pointers) - 1, self.shape[1]))
             block.check_format(full_check=True)
         except ValueError as error:
-            raise ValueError(
+            raise UserError(
                 f"Rows {start} to {stop - 1} of {self.place} are not valid CSR: {error}."
             ) from error
         return block

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Generic, TypeVar
 
+from dxnv._messages import UserError
+
 Value = TypeVar("Value")
 
 
@@ -25,7 +27,7 @@ class Stored(Generic[Value]):
         require_keys(record, self.attributes, place)
         for key in record:
             if key not in self.attributes:
-                raise ValueError(
+                raise UserError(
                     f"{place} holds {key!r}, which this dxnv does not know. Upgrade dxnv "
                     "to open it."
                 )
@@ -36,4 +38,4 @@ def require_keys(found: Collection[str], required: Collection[str], place: str) 
     """Refuse a record that lacks any of the `required` keys."""
     missing = [repr(key) for key in required if key not in found]
     if missing:
-        raise ValueError(f"{place} is not whole: it lacks {', '.join(missing)}.")
+        raise UserError(f"{place} is not whole: it lacks {', '.join(missing)}.")

@@ -6,6 +6,7 @@ from typing import Any
 import zarr
 from zarr.errors import NodeNotFoundError
 
+from dxnv._messages import UserError
 from dxnv.storage.errors import rewording_errors
 from dxnv.storage.integrity import Manifest, declared_kind, read_manifest
 from dxnv.storage.locations import child, exists, zarr_store
@@ -25,7 +26,7 @@ def open_node(location: str) -> zarr.Group | zarr.Array:
     if not exists(location):
         raise FileNotFoundError(f"{location} does not exist.")
     if not is_store(location):
-        raise ValueError(
+        raise UserError(
             f"{location} is not a zarr store: it has no zarr.json, .zgroup or .zarray. "
             "For other files, run `dxnv import` first."
         )
@@ -66,13 +67,13 @@ class Store:
         """Open a group. One that dxnv wrote must be whole, and of this `kind` if one is given."""
         node = open_node(location)
         if not isinstance(node, zarr.Group):
-            raise ValueError(f"{location} is a zarr array, where a group was expected.")
+            raise UserError(f"{location} is a zarr array, where a group was expected.")
         manifest = read_manifest(node, location)
         store = cls(location, node, manifest)
         if manifest is None:
             return store
         if kind and manifest.kind != kind:
-            raise ValueError(f"{location} is a {manifest.kind} store, not a {kind} store.")
+            raise UserError(f"{location} is a {manifest.kind} store, not a {kind} store.")
         for name in manifest.arrays:
             if store.member(name) is None:
                 raise OSError(f"The array {child(location, name)} is missing. Restore the store.")
@@ -96,7 +97,7 @@ class Store:
         member = self.member(name)
         if not isinstance(member, zarr.Array):
             found = ", ".join(sorted(self.group.keys())) or "nothing"
-            raise ValueError(f"{self.location} has no array {name!r}; it holds {found}.")
+            raise UserError(f"{self.location} has no array {name!r}; it holds {found}.")
         return member
 
     def classes(self, name: str) -> Any:
@@ -134,7 +135,7 @@ class Store:
             return None
         reader = self.reader(found[0] if found else name)
         if reader.shape[:1] != (n_rows,):
-            raise ValueError(
+            raise UserError(
                 f"X and {name} of {self.location} differ in length: X has {n_rows} rows, and "
                 f"{name} the shape {reader.shape}."
             )
@@ -166,7 +167,7 @@ class Dataset:
 
 def _checked_rows(X: ArrayReader | CsrReader) -> ArrayReader | CsrReader:
     if X.ndim != 2 or X.dtype.kind not in "biuf":
-        raise ValueError(
+        raise UserError(
             f"{X.place} must be rows x columns of real numbers, but has shape {X.shape} and "
             f"type {X.dtype}."
         )

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from dxnv._messages import UserError
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
@@ -125,7 +126,7 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
             return scores
         y = _checked_second_view(y)
         if y.shape[1] != len(self.y_mean_):
-            raise ValueError(f"y has {y.shape[1]} columns, but had {len(self.y_mean_)} in fit.")
+            raise UserError(f"y has {y.shape[1]} columns, but had {len(self.y_mean_)} in fit.")
         return scores, _project(y, self.y_mean_, self.y_weights_)
 
     @property
@@ -136,7 +137,7 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
 def _check_size(rows: Rows, n_columns: int) -> None:
     """Refuse too few rows to correlate, or too many columns for their moments to fit in memory."""
     if len(rows) < 2:
-        raise ValueError("X has only 1 sample, and a correlation needs two or more.")
+        raise UserError("X has only 1 sample, and a correlation needs two or more.")
     moment_bytes = Sketch.result_bytes(n_columns)
     rows.check_memory(
         MemoryEstimate(
@@ -151,12 +152,12 @@ def _check_size(rows: Rows, n_columns: int) -> None:
 def _checked_second_view(y: Any) -> Any:
     """`y` as a two-dimensional array of real numbers, lazy if it came so."""
     if y is None:
-        raise ValueError("StreamingCCA requires y to be passed, but the target y is None.")
+        raise UserError("StreamingCCA requires y to be passed, but the target y is None.")
     y = checked_column(y, "y", most_dimensions=2)
     if y.dtype.kind == "O":
         y = y.astype(np.float64)
     if y.dtype.kind not in "biuf":
-        raise ValueError(f"y is the second view, so it must hold real numbers, not {y.dtype}.")
+        raise UserError(f"y is the second view, so it must hold real numbers, not {y.dtype}.")
     return y if y.ndim == 2 else y[:, None]
 
 

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from dxnv._messages import warn
+from dxnv._messages import UserError, warn
 from dxnv.engine.arrays import is_sparse
 from dxnv.engine.execution import in_batches
 from dxnv.engine.memory import MemoryEstimate
@@ -201,7 +201,7 @@ class FaLK(Learner):
     def _refuse_unsuitable(self, sparse: bool) -> None:
         if sparse or self._n_columns > MOST_COLUMNS:
             found = "sparse rows" if sparse else f"{self._n_columns:,} columns"
-            raise ValueError(
+            raise UserError(
                 f"{type(self).__name__} needs dense rows of at most {MOST_COLUMNS:,} columns, but "
                 f"X has {found}. Use NystromClassifier or NystromRegressor."
             )
@@ -276,7 +276,7 @@ class FaLK(Learner):
     def _check_memory(self, rows: Rows, plan: CellPlan) -> None:
         n_bytes = plan.n_rows * plan.record.itemsize
         if n_bytes > HELD_BYTES and not self.store:
-            raise ValueError(
+            raise UserError(
                 f"The labelled rows take {n_bytes / 1e6:,.0f} MB, and a model may be several times "
                 f"that. Above {HELD_BYTES / 1e6:.0f} MB, pass store=, a folder or URL that all "
                 "workers share."

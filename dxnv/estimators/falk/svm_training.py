@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dxnv._messages import UserError
 from dxnv.estimators.falk.smo import LocalKernel, cache_for, solve
 from dxnv.estimators.falk.svm import UNANIMOUS, LocalSVMs, SVMArrays
 from dxnv.numerics.jit import compiled
@@ -64,7 +65,7 @@ def train(
     )
     svms = LocalSVMs(**arrays._asdict())
     if not np.isfinite(svms.biases).all():
-        raise ValueError(OVERFLOW_MESSAGE)
+        raise UserError(OVERFLOW_MESSAGE)
     return TrainedBatch(svms, n_unconverged)
 
 

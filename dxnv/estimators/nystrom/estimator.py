@@ -4,6 +4,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from dxnv._messages import UserError
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.base import fourier_memory
@@ -168,7 +169,7 @@ class _Nystrom(Learner):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         if self._fourier and self.selection not in ("auto", "uniform"):
-            raise ValueError(
+            raise UserError(
                 f"variant='fourier' has no landmarks for selection={self.selection!r} to choose. "
                 "Leave selection as 'auto'."
             )

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dxnv._messages import UserError
 from dxnv.engine.blas import blas_threads_for
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.rows import Rows
@@ -105,7 +106,7 @@ class Trainer:
                 alpha = _best_alpha(solve, start)
             fit = solve(alpha)
         if fit is None or not np.isfinite(fit.loss):
-            raise ValueError(OVERFLOW_MESSAGE)
+            raise UserError(OVERFLOW_MESSAGE)
         weights = space.weights(fit.coefficients)
         expansion = Expansion.of(basis, weights, intercept=fit.intercept, values=values)
         return TrainedModel(expansion, alpha=float(alpha), held_out=fit.held_out, loss=fit.loss)

@@ -7,6 +7,7 @@ import pandas as pd
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from dxnv._messages import UserError
 from dxnv.engine.arrays import from_reader, from_sparse_blocks
 from dxnv.engine.execution import stream
 from dxnv.engine.graphs import Graphs, as_graphs
@@ -121,7 +122,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
             title="Collecting labels",
         )
         if not vocabulary.size:
-            raise ValueError("The graphs have no nodes, and so no labels to make columns of.")
+            raise UserError("The graphs have no nodes, and so no labels to make columns of.")
         self.vocabulary_ = vocabulary
         self.n_features_out_ = len(vocabulary)
         return self

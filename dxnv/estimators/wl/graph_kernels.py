@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dxnv._messages import UserError
 from dxnv.engine.graphs import Graphs, as_graphs
 from dxnv.engine.memory import check_this_process
 from dxnv.estimators.parameters import RULES, one_of
@@ -78,9 +79,7 @@ def wl_distinguishes(a: Any, b: Any) -> bool:
     """
     first, second = as_graphs(a), as_graphs(b)
     if len(first) != 1 or len(second) != 1:
-        raise ValueError(
-            f"a and b must be one graph each, but hold {len(first)} and {len(second)}."
-        )
+        raise UserError(f"a and b must be one graph each, but hold {len(first)} and {len(second)}.")
     edge_labels = first.has_edge_labels and second.has_edge_labels
     pair = GraphArrays.join([_arrays_of(graph, edge_labels) for graph in (first, second)])
     return distinguishes(pair)

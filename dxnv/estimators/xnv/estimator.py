@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from dxnv._messages import UserError
 from dxnv.engine.blas import blas_threads_for
 from dxnv.engine.execution import collect
 from dxnv.engine.mapping import map_rows
@@ -432,7 +433,7 @@ class XNV(Learner):
     def _suggest(self, X: Any, n: int, y: Any, valid: Any) -> Array:
         """`suggest`, for rows that are already checked. It skips those where `valid` is False."""
         if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MOST_SUGGESTED:
-            raise ValueError(f"n must be a whole number from 1 to {MOST_SUGGESTED:,}, not {n!r}.")
+            raise UserError(f"n must be a whole number from 1 to {MOST_SUGGESTED:,}, not {n!r}.")
         rows = Rows.of(X, valid=valid) if y is None else self._rows(X, y, valid=valid)
         size = pool_size(n)
         covariance_bytes = 8 * size**2  # Forming the pool's covariance takes a few such arrays.
@@ -448,7 +449,7 @@ class XNV(Learner):
         )
         pool = rows.reduce(pool_pass, "Looking for doubtful rows")  # pass 1
         if not len(pool):
-            raise ValueError("Every row already has a label, so there is none to suggest.")
+            raise UserError("Every row already has a label, so there is none to suggest.")
         return greedy_variance_reduction(pool, self.novelty_, n)
 
 

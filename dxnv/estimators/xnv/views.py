@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dxnv._messages import UserError
 from dxnv.estimators.xnv.anchor_graph import Anchors
 from dxnv.numerics.bases import Basis, FourierBasis, Landmarks
 from dxnv.numerics.blocks import Block
@@ -67,7 +68,7 @@ class Views:
         """
         covariance = moments.covariance()
         if not np.isfinite(covariance).all():
-            raise ValueError(OVERFLOW_MESSAGE)
+            raise UserError(OVERFLOW_MESSAGE)
         first, second = (
             View(span, feature_whitening(self.basis.take(span).gram()))
             for span in (self.first, self.second)
@@ -219,7 +220,7 @@ def canonical_ridge(
         )
     fit = ridge.solve(penalties(canonical_weight, alpha))
     if fit is None:
-        raise ValueError(
+        raise UserError(
             f"alpha={alpha:g} and canonical_weight={canonical_weight:g} are too small for a "
             "stable fit. Raise one, or leave it 'auto'."
         )

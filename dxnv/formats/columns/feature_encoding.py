@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dxnv._messages import matches, missing_column_message
+from dxnv._messages import UserError, matches, missing_column_message
 from dxnv.numerics.matrices import Array
 from dxnv.storage.schema import Stored
 
@@ -174,13 +174,13 @@ class Alignment:
         sources = []
         for column, found in zip(wanted.columns, matches(wanted.names, given.names), strict=True):
             if len(found) != 1:
-                raise ValueError(
+                raise UserError(
                     f"{missing_column_message(place, column.name, given.names)} The model needs "
                     "it; if the import left it out, import with --like."
                 )
             other, span = spans[found[0]]
             if not column.can_recode(other):
-                raise ValueError(
+                raise UserError(
                     f"The column {column.name!r} of {place} is of the kind {other.kind}, but the "
                     f"model has it as {column.kind}. Import it with --like, naming the model."
                 )

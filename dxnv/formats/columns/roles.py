@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from dxnv._messages import matches, missing_column_message
+from dxnv._messages import UserError, matches, missing_column_message
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import Table, find_columns
@@ -57,9 +57,7 @@ class Roles:
         id_names = {"id": reading.id, "groups": reading.groups}
         ids = {role: at for role, name in id_names.items() for at in positions(role, [name])}
         if set(targets) & {*dropped, *ids.values()}:
-            raise ValueError(
-                f"The target {names[targets[0]]!r} cannot also be an id or be dropped."
-            )
+            raise UserError(f"The target {names[targets[0]]!r} cannot also be an id or be dropped.")
         taken = {*targets, *dropped, *ids.values()}
         rest = [at for at in range(len(names)) if at not in taken]
         left_out = {names[at]: "dropped" for at in dropped}
@@ -73,7 +71,7 @@ class Roles:
             features = {names[at]: at for at in rest if at not in indices}
             if len(features) < len(rest) - len(indices):
                 ((repeated, _),) = Counter(names[at] for at in rest).most_common(1)
-                raise ValueError(f"{place} has several columns named {repeated!r}. Rename one.")
+                raise UserError(f"{place} has several columns named {repeated!r}. Rename one.")
         text = set(positions("text", reading.text))
         return cls(
             names=names, features=features, targets=targets, ids=ids, text=text, left_out=left_out
@@ -100,7 +98,7 @@ def _column_names(table: Table, reference: Encoding | None) -> list[str]:
         for names in reference.source, reference.names:
             if len(names) == len(table.names):
                 return names
-        raise ValueError(
+        raise UserError(
             f"{table.location} has no header and {len(table.names)} columns, where "
             f"{len(reference.names)} features or all {len(reference.source)} columns were "
             f"expected. Add a header, or if it has one, pass {option('header')}."
@@ -116,8 +114,8 @@ def _find_features(reference: Encoding, names: list[str], place: str) -> dict[st
         message = missing_column_message(place, lacking[0], spare)
         if len(lacking) > 1:
             message += f" It lacks {len(lacking) - 1} more, such as {lacking[-1]!r}."
-        raise ValueError(message)
+        raise UserError(message)
     for name, positions in found.items():
         if len(positions) > 1:
-            raise ValueError(f"{place} has several columns named {name!r}. Rename one.")
+            raise UserError(f"{place} has several columns named {name!r}. Rename one.")
     return {name: positions[0] for name, positions in found.items()}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dxnv._messages import warn
+from dxnv._messages import UserError, warn
 from dxnv.formats.columns.feature_encoding import BOOLEAN, CATEGORY, Column, Encoding
 from dxnv.formats.columns.id_columns import IdColumn
 from dxnv.formats.columns.roles import UNNAMED_INDEX, Roles
@@ -162,7 +162,7 @@ class TableEncoder:
         listed = _listed([f"{name!r}, since {reason}" for name, reason in reasons.items()])
         if not self.schema().encoding.columns:
             left_out = f" Left out: {listed}." if reasons else ""
-            raise ValueError(f"{place} has no column to learn from.{left_out}")
+            raise UserError(f"{place} has no column to learn from.{left_out}")
         if reasons:
             warn(f"Left out of {place}: {listed}.")
         unseen = [

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from dxnv._messages import UserError
 from dxnv.formats.columns.feature_encoding import CATEGORY
 from dxnv.formats.columns.type_inference import ColumnReader, Texts
 from dxnv.formats.read_options import ReadOptions
@@ -46,12 +47,12 @@ class TargetColumns:
             self._are_booleans |= pa.types.is_boolean(array.type)
             if isinstance(values, Texts):
                 if len(self.readers) > 1:
-                    raise ValueError(
+                    raise UserError(
                         f"Several targets must all be numbers, and {reader.name!r} is not."
                     )
                 values = values.mapped(self._assign_codes)
                 if len(self._class_codes) > MOST_CLASSES:
-                    raise ValueError(
+                    raise UserError(
                         f"The target {reader.name!r} has over {MOST_CLASSES:,} classes, which is "
                         f"the limit, by {place(len(array) - 1)}."
                     )

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dxnv._messages import UserError
 from dxnv.formats.columns.dates import Dates, days_of
 from dxnv.formats.columns.feature_encoding import (
     BOOLEAN,
@@ -192,7 +193,7 @@ class ColumnReader:
             array = array.dictionary_decode()
         kind = _kind_of(array.type)
         if kind is None:
-            raise ValueError(
+            raise UserError(
                 f"The column {self.name!r} holds {array.type}, from {place(0)} on, which cannot be "
                 f"a feature. Leave it out with {option('drop')}."
             )
@@ -266,7 +267,7 @@ class ColumnReader:
             has_comma = numbers.ambiguous & as_mask(pc.match_substring(texts.values, ","))
             if not self._table_decimal and (has_comma.any() or self._may_group_by_points):
                 row, text = texts.first_of(numbers.ambiguous)
-                raise ValueError(
+                raise UserError(
                     f"In the column {self.name!r}, the mark in {text!r} on {place(row)} could be "
                     f"for decimals or thousands. Name the decimal mark with {option('decimal')}."
                 )
@@ -282,7 +283,7 @@ class ColumnReader:
             self._day_first = self._known.day_first if self._known else None
             if self._day_first is None:
                 row, text = texts.first_of(dates.ambiguous)
-                raise ValueError(
+                raise UserError(
                     f"In the column {self.name!r}, {text!r} on {place(row)} could have the day or "
                     "the month first. Say which with --day-first or --month-first (data.day_first)."
                 )
@@ -290,7 +291,7 @@ class ColumnReader:
 
     def _refuse(self, where: str, value: str, fault: str) -> NoReturn:
         hint = "" if self._known else f"; or if the column holds categories, {option('text')}"
-        raise ValueError(
+        raise UserError(
             f"In the column {self.name!r}, the value on {where} is {value}, which {fault}. "
             f"Correct it; or if it means missing, pass {option('missing')}{hint}."
         )
@@ -318,7 +319,7 @@ class ColumnReader:
             self._category_counts[name] += count
         if len(self._category_counts) > MOST_CATEGORIES:
             if self._is_target or not self._differs_throughout():
-                raise ValueError(
+                raise UserError(
                     f"The column {self.name!r} has over {MOST_CATEGORIES:,} categories, which is "
                     f"the limit, by {place(len(texts.indices) - 1)}. Leave it out with "
                     f"{option('drop')}."

@@ -9,7 +9,7 @@ import numpy as np
 import zarr
 from numpy.typing import DTypeLike
 
-from dxnv._messages import install_hint, matches, unknown, warn
+from dxnv._messages import UserError, install_hint, matches, unknown, warn
 from dxnv.formats.cubes.grid import GridIndex
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import refuse_wide
@@ -160,7 +160,7 @@ class Cube:
             variable = dataset[name]
             allowed = {*dims, feature_dim} if name in features else set(dims)
             if variable.dtype.kind not in "biuf" or not set(variable.dims) <= allowed or not dims:
-                raise ValueError(
+                raise UserError(
                     f"The variable {name!r} of {location} has type {variable.dtype} and the "
                     f"dimensions {variable.dims}, where numbers over {dims} are needed. Choose "
                     f"others with {option('variables')}."
@@ -237,7 +237,7 @@ def _find_variables(wanted: Sequence[str], known: list[str], *, required: bool) 
         if positions:
             found.append(known[positions[0]])
         elif required:
-            raise ValueError(unknown("variable", name, known))
+            raise UserError(unknown("variable", name, known))
     return found
 
 
@@ -249,7 +249,7 @@ def _default_features(dataset: Any, unwanted: set[str], location: str) -> list[s
         if variable.dtype.kind in "biuf" and variable.ndim and name not in unwanted
     }
     if not numeric:
-        raise ValueError(f"{location} has no variable of numbers to learn from.")
+        raise UserError(f"{location} has no variable of numbers to learn from.")
     dims = set(max(numeric.values(), key=lambda variable: variable.size).dims)
     features = sorted(
         name
@@ -272,12 +272,12 @@ def _feature_dim(
     if reading.feature_dim:
         (found,) = matches([reading.feature_dim], dims)
         if not found:
-            raise ValueError(unknown("dimension", reading.feature_dim, dims))
+            raise UserError(unknown("dimension", reading.feature_dim, dims))
         return dims[found[0]]
     if usual := [dim for dim in dims if dim.lower() in _FEATURE_DIMS]:
         return usual[0]
     if len(features) == 1 and len(dims) > 1 and not reading.variables:
-        raise ValueError(
+        raise UserError(
             f"{location} has one variable, {features[0]!r}, over {', '.join(dims)}. Name the "
             f"dimension that holds the features with {option('feature_dim')}; or if it is the "
             f"only feature, name it with {option('variables')}."

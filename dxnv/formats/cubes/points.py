@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dxnv._messages import unknown, warn
+from dxnv._messages import UserError, unknown, warn
 from dxnv.formats.columns.dates import days_of
 from dxnv.formats.columns.feature_encoding import DATE, NUMBER, Column
 from dxnv.formats.columns.type_inference import ColumnReader
@@ -29,7 +29,7 @@ def find_coordinate_columns(table: Table, cube: Cube) -> dict[str, int]:
         if position is not None:
             positions[dim] = position
         elif size > 1:
-            raise ValueError(
+            raise UserError(
                 f"{table.location} has no column {dim!r}. Its points need the cube's own "
                 f"coordinates, in the cube's CRS: {', '.join(cube.dims)}."
             )
@@ -52,7 +52,7 @@ def _tolerance(reading: ReadOptions, cube: Cube, dim: str) -> float | None:
         is_time = cube.coordinate(dim).dtype.kind == "M"
         return None if is_time else given
     if unknown_dims := given.keys() - set(cube.dims):
-        raise ValueError(unknown("dimension in the tolerance", next(iter(unknown_dims)), cube.dims))
+        raise UserError(unknown("dimension in the tolerance", next(iter(unknown_dims)), cube.dims))
     return given.get(dim)
 
 

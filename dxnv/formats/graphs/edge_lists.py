@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dxnv._messages import UserError
 from dxnv.formats.graphs.integer_pairs import LONGEST_EDGE_LINE, read_pairs
 from dxnv.formats.text import open_text
 from dxnv.numerics.graph_arrays import MOST_NODES, GraphArrays, distinct, edge_keys, prefix_sums
@@ -137,7 +138,7 @@ def write_graph(chunks: Iterable[Array], writer: GraphWriter, scratch: Scratch) 
         samples.append(ends[::_SAMPLING_STEP].copy())
         n_chunks += 1
     if len(ids) > MOST_NODES:
-        raise ValueError(f"A graph can have {MOST_NODES:,} nodes, and this has {len(ids):,}.")
+        raise UserError(f"A graph can have {MOST_NODES:,} nodes, and this has {len(ids):,}.")
 
     # Pass 2 sorts each chunk's keys, and cuts them into groups. Groups are ranges of edges, not of
     # nodes, so that a hub fills several.

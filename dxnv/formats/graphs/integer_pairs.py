@@ -7,6 +7,7 @@ from typing import IO
 
 import numpy as np
 
+from dxnv._messages import UserError
 from dxnv.formats.text import excerpt
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array
@@ -97,7 +98,7 @@ def read_pairs(
         text += rest_of_line
         n_lines = text.count("\n")
         if len(rest_of_line) == LONGEST_EDGE_LINE:
-            raise ValueError(f"Line {first_line + n_lines} of {place} is too long to be an edge.")
+            raise UserError(f"Line {first_line + n_lines} of {place} is too long to be an edge.")
         values = np.empty((n_lines + 2, 2), np.int64)
         lines = np.empty(n_lines + 2, np.int64)
         n_pairs, wrong_line = _parse(
@@ -109,7 +110,7 @@ def read_pairs(
                 wrong_line = text.count("\n", 0, error_value.end())
         if wrong_line >= 0:
             found = excerpt(text.split("\n", wrong_line + 1)[wrong_line])
-            raise ValueError(
+            raise UserError(
                 f"Line {first_line + wrong_line} of {place} should be two node numbers, but is "
                 f"{found}."
             )

@@ -8,7 +8,7 @@ from typing import IO
 
 import pyarrow as pa
 
-from dxnv._messages import matches
+from dxnv._messages import UserError, matches
 from dxnv.formats.discovery import File
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.table import Batch, Table, find
@@ -83,7 +83,7 @@ def smiles_column(table: Table, reading: ReadOptions) -> int:
     found = smiles_columns(table.names)
     if len(found) != 1:
         listed = ", ".join(map(repr, table.names[:_LISTED_COLUMNS]))
-        raise ValueError(
+        raise UserError(
             f"{table.location} has {'several columns' if found else 'no column'} of SMILES among "
             f"{listed}. Name one with {option('smiles')}."
         )

@@ -9,6 +9,7 @@ from typing import IO
 
 import numpy as np
 
+from dxnv._messages import UserError
 from dxnv.formats.discovery import TUDATASET_EDGES
 from dxnv.formats.graphs.integer_pairs import MOST_DIGITS, read_pairs
 from dxnv.formats.text import decoded, excerpt
@@ -48,12 +49,12 @@ class _Parts:
         with self.text(part) as file:
             lines = [line.strip() for line in file.read().rstrip().splitlines()]
         if "" in lines:
-            raise ValueError(f"Line {lines.index('') + 1} of {self.place(part)} is empty.")
+            raise UserError(f"Line {lines.index('') + 1} of {self.place(part)} is empty.")
         return lines
 
-    def wrong_length(self, part: str, n_lines: int, expected: int, what: str) -> ValueError:
+    def wrong_length(self, part: str, n_lines: int, expected: int, what: str) -> UserError:
         """The error for a part that should have a line for each of `expected` nodes or the like."""
-        return ValueError(
+        return UserError(
             f"{self.place(part)} ends at line {n_lines:,}, but there are {expected:,} {what}."
         )
 
@@ -89,7 +90,7 @@ def read_tudataset(location: str) -> Collection:
         visible = [name for name in names if not PurePosixPath(name).name.startswith(".")]
         edge_lists = [name for name in visible if name.endswith(TUDATASET_EDGES)]
         if len(edge_lists) != 1:
-            raise ValueError(
+            raise UserError(
                 f"{location} should hold one TUDataset, with one file NAME{TUDATASET_EDGES}, but "
                 f"it holds {len(edge_lists)} such files."
             )
@@ -123,7 +124,7 @@ def _read_graph_indicator(parts: _Parts) -> Array:
     most_graphs = 2 * len(lines) + _SPARE_GRAPHS
     for number, line in enumerate(lines, start=1):
         if not (line.isdecimal() and len(line) <= MOST_DIGITS and 1 <= int(line) <= most_graphs):
-            raise ValueError(
+            raise UserError(
                 f"Line {number} of {parts.place('graph_indicator')} should be a graph's number, "
                 f"counted from 1, but is {excerpt(line)}."
             )
@@ -139,7 +140,7 @@ def _read_edges(parts: _Parts, graph_of_node: Array) -> Array:
     def refuse(wrong: Array, fault: str) -> None:
         if wrong.any():
             line = np.concatenate([chunk.lines for chunk in chunks])[wrong.argmax()]
-            raise ValueError(f"The edge on line {line} of {parts.place('A')} {fault}.")
+            raise UserError(f"The edge on line {line} of {parts.place('A')} {fault}.")
 
     n_nodes = len(graph_of_node)
     refuse(((ends < 0) | (ends >= n_nodes)).any(axis=1), f"has an end outside 1 to {n_nodes:,}")
@@ -157,7 +158,7 @@ def _read_targets(parts: _Parts, part: str | None, n_graphs: int) -> list[list[s
     rows = [line.split(",") if part == "graph_attributes" else [line] for line in lines]
     for number, row in enumerate(rows, start=1):
         if len(row) != len(rows[0]):
-            raise ValueError(
+            raise UserError(
                 f"Line {number} of {parts.place(part)} should be {len(rows[0])} numbers."
             )
     return rows

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+from dxnv._messages import UserError
 from dxnv.formats.text import excerpt
 from dxnv.formats.text_chunks import TextChunk, read_chunks
 from dxnv.numerics.matrices import Array, Matrix
@@ -50,7 +51,7 @@ def _parse_chunk(location: str, chunk: TextChunk) -> tuple[Matrix, Array]:
             fault = "should be one label and then index:value pairs in rising order"
         else:
             fault = f"has an index above the limit of {LARGEST_INDEX:,}"
-        raise ValueError(
+        raise UserError(
             f"Line {chunk.first_line} of {location} {fault}: "
             f"{excerpt(chunk.text.decode(errors='replace'))}."
         ) from None

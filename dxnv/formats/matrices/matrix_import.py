@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from dxnv._messages import warn
+from dxnv._messages import UserError, warn
 from dxnv.formats.columns.id_columns import IdColumn
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.discovery import File
@@ -83,10 +83,10 @@ class _ArrayRoles:
         target_arrays = [name for name in reading.target or ["y"] if name in streams]
         id_array = reading.id if reading.id in streams else None
         if reading.id and not id_array and "id" not in reading.inherited:
-            raise ValueError(f"{file.location} has no array {reading.id!r}.")
+            raise UserError(f"{file.location} has no array {reading.id!r}.")
         for name in [*target_arrays, id_array]:
             if name and streams[name].shape[:1] != file.shape[:1]:
-                raise ValueError(f"{streams[name].place} does not have one entry for each row.")
+                raise UserError(f"{streams[name].place} does not have one entry for each row.")
         return cls(
             target_arrays=target_arrays if reading.is_labelled else [],
             target_columns=target_columns,
@@ -134,7 +134,7 @@ def write_arrays(
                     (n_columns, rows.dtype, arrays.is_sparse, len(labels), roles.id_array)
                 )
                 if len(structures) > 1:
-                    raise ValueError(
+                    raise UserError(
                         f"{file.location} differs from {files[0].location} in its columns, their "
                         "type, its labels or its ids."
                     )
@@ -218,7 +218,7 @@ def write_libsvm(
                 first_row += len(y)
                 tick()
         if not spool.n_entries:
-            raise ValueError(f"{place} has no index:value pairs.")
+            raise UserError(f"{place} has no index:value pairs.")
 
         first_index = _first_index(spool, reading, place)
         n_found = spool.index_stop - first_index
@@ -252,7 +252,7 @@ def _first_index(spool: _SparseSpool, reading: ReadOptions, place: str) -> int:
     if reading.first_index is None:
         return 0 if spool.has_index_zero else 1
     if reading.first_index == 1 and spool.has_index_zero:
-        raise ValueError(
+        raise UserError(
             f"{place} has the index 0, but its columns were to count from 1. Pass 0 as "
             f"{option('first_index')}, for this file and for the one that was fitted."
         )

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 from scipy import sparse
 
+from dxnv._messages import UserError
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.storage.locations import opened
 from dxnv.storage.writers import rows_per_chunk
@@ -38,10 +39,10 @@ class ArrayStream:
             else:
                 header = npy.read_array_header_2_0(file)
         except ValueError as error:
-            raise ValueError(f"{place} is not a NumPy array: {error}.") from None
+            raise UserError(f"{place} is not a NumPy array: {error}.") from None
         self.shape, self._is_fortran, self.dtype = header
         if self.dtype.kind not in "biufSU":
-            raise ValueError(f"{place} holds {self.dtype}. Save plain numbers, or use Parquet.")
+            raise UserError(f"{place} holds {self.dtype}. Save plain numbers, or use Parquet.")
         if self._is_fortran and isinstance(file, zipfile.ZipExtFile):
             # Seeking back in an archive would decompress it again from the start.
             copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -141,23 +142,23 @@ def _find_matrix(location: str, streams: dict[str, ArrayStream]) -> NumpyFile:
     """The matrix is SciPy's sparse one, or `X`, or the only two-dimensional array besides `y`."""
     if {"format", "shape", "data"} <= set(streams):
         if streams["format"].take(1).astype(str)[0] != "csr":
-            raise ValueError(f"The sparse matrix in {location} is not CSR. Save it after .tocsr().")
+            raise UserError(f"The sparse matrix in {location} is not CSR. Save it after .tocsr().")
         shape = tuple(streams["shape"].take(2).tolist())
     else:
         matrices = [name for name, one in streams.items() if len(one.shape) == 2 and name != "y"]
         if "X" not in streams and len(matrices) == 1:
             streams["X"] = streams.pop(matrices[0])
         if "X" not in streams:
-            raise ValueError(
+            raise UserError(
                 f"{location} holds {', '.join(streams) or 'nothing'}. Name the rows X, "
                 "and the labels y."
             )
         shape = streams["X"].shape
         if len(shape) != 2 or streams["X"].dtype.kind not in "biuf":
-            raise ValueError(
+            raise UserError(
                 f"{streams['X'].place} must be rows x columns of numbers, but has shape {shape} "
                 f"and type {streams['X'].dtype}."
             )
     if 0 in shape:
-        raise ValueError(f"{location} has no rows, or no columns.")
+        raise UserError(f"{location} has no rows, or no columns.")
     return NumpyFile(location, streams, shape)

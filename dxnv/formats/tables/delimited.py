@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from dxnv._messages import warn
+from dxnv._messages import UserError, warn
 from dxnv.formats.columns.numbers import MISSING
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.dialects import Dialect, Record, parse_records
@@ -109,7 +109,7 @@ class DelimitedTable:
         try:
             yield from parse_records(text, delimiter, chunk.first_line, strict=True)
         except csv.Error as error:
-            raise ValueError(
+            raise UserError(
                 f"Line {error.args[1]} of {self.location} is malformed: a quoted cell is never "
                 "closed, or has text after its closing quote. If it is the last, the file may be "
                 "cut short."
@@ -124,7 +124,7 @@ class DelimitedTable:
         n_columns = len(self.names)
         is_short = len(fields) < n_columns and len(fields) < self._n_required_fields()
         if is_short or any(fields[n_columns:]):
-            raise ValueError(
+            raise UserError(
                 f"Line {record.first_line} of {self.location} has {len(fields)} fields, where the "
                 f"table has {n_columns}: {excerpt(self._dialect.delimiter.join(fields))}. Correct "
                 f"it; or if the file was misread, pass {option('delimiter')} or "

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from dxnv._messages import matches
+from dxnv._messages import UserError, matches
 from dxnv.formats.columns.dates import Dates
 from dxnv.formats.columns.numbers import MISSING, MISSING_AMONG_NUMBERS, Numbers, is_among
 from dxnv.formats.read_options import ReadOptions
@@ -79,12 +79,12 @@ def first_lines(location: str, skip_lines: int = 0) -> list[str]:
                 break
         while line := file.readline(LONGEST_LINE + 1):
             if "\0" in line:
-                raise ValueError(
+                raise UserError(
                     f"{location} is not text: line {len(lines) + 1} has a zero byte. dxnv reads "
                     "CSV, TSV, Parquet, LIBSVM, NumPy and zarr."
                 )
             if len(line) > LONGEST_LINE:
-                raise ValueError(
+                raise UserError(
                     f"Line {len(lines) + 1} of {location} is longer than "
                     f"{LONGEST_LINE // 2**20} MB, which is the limit."
                 )
@@ -188,7 +188,7 @@ class Dialect:
         delimiter = reading.delimiter_character or _sniff_delimiter(text)
         rows = list(islice(parse_records(text, delimiter, n_skipped + 1), _SAMPLE_LINES))
         if not rows:
-            raise ValueError(f"{location} has no rows.")
+            raise UserError(f"{location} has no rows.")
         n_columns, _ = _usual_field_count(rows)
         refuse_wide(n_columns, location)
         sample = _Sample.of(rows, n_columns, reading.missing)
@@ -289,7 +289,7 @@ def _is_header_of_numbers(sample: _Sample, top: int, typed: Array, location: str
     outlying = (names < 2 * low - high) | (names > 2 * high - low)
     if len(values) >= _FEWEST_ROWS_FOR_RANGE and outlying.mean() > _OUTLYING_SHARE:
         row = sample.rows[top]
-        raise ValueError(
+        raise UserError(
             f"Line {row.first_line} of {location}, {excerpt(' '.join(row.fields))}, could be names "
             "or data. Say which with --header or --no-header (data.header)."
         )

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from dxnv._messages import UserError
 from dxnv.formats.columns.numbers import as_mask
 from dxnv.formats.tables.table import Batch, Place, refuse_wide
 from dxnv.numerics.matrices import Array
@@ -104,7 +105,7 @@ class ParquetTable:
         length = self._list_lengths[name]
         fits = as_mask(pc.equal(pc.list_value_length(lists), length))
         if not fits.all():
-            raise ValueError(
+            raise UserError(
                 f"The list {name!r} in {place(int(fits.argmin()))} does not have {length} values, "
                 "as others do. Lists must be equally long, or be left out with --drop."
             )

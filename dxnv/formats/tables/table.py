@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
-from dxnv._messages import matches, missing_column_message
+from dxnv._messages import UserError, matches, missing_column_message
 from dxnv.numerics.matrices import Array
 
 MOST_COLUMNS = 100_000
@@ -68,7 +68,7 @@ class Table(Protocol):
 def refuse_wide(count: int, place: str) -> None:
     """Raise if `count` columns are more than the limit."""
     if count > MOST_COLUMNS:
-        raise ValueError(f"{place} has {count:,} columns, and the limit is {MOST_COLUMNS:,}.")
+        raise UserError(f"{place} has {count:,} columns, and the limit is {MOST_COLUMNS:,}.")
 
 
 def default_names(count: int) -> list[str]:
@@ -80,7 +80,7 @@ def find(name: str, names: Sequence[str], place: str, *, required: bool = True) 
     """The position of a column, given its name; or its number from 1, or from -1 for the last."""
     (found,) = matches([name], names)
     if len(found) > 1:
-        raise ValueError(f"{place} has several columns named {name!r}. Rename one.")
+        raise UserError(f"{place} has several columns named {name!r}. Rename one.")
     if found:
         return found[0]
     # A name that may be absent, such as 2024, is never taken for a position.
@@ -90,7 +90,7 @@ def find(name: str, names: Sequence[str], place: str, *, required: bool = True) 
         if 0 < abs(number) <= len(names):
             return number - 1 if number > 0 else len(names) + number
     if required:
-        raise ValueError(missing_column_message(place, name, names))
+        raise UserError(missing_column_message(place, name, names))
     return None
 
 

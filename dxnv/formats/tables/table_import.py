@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dxnv._messages import UserError
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.columns.table_encoder import ParsedBatch, TableEncoder, TableSchema
 from dxnv.formats.discovery import File
@@ -60,7 +61,7 @@ def write_tables(
     batches = read_files(encoder)
     head = _take_head(batches, n_columns=len(first.names))
     if not head:
-        raise ValueError(f"{first.location} has no rows.")
+        raise UserError(f"{first.location} has no rows.")
     schema = encoder.schema()
     is_written = _write_features(
         store, schema, chain(_drained(head), batches), is_valid=lambda: encoder.schema() == schema
