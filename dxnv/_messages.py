@@ -10,6 +10,8 @@ from difflib import get_close_matches
 
 _MOST_LISTED_COLUMNS = 20
 """Keeps a message about a wide table readable."""
+_MOST_LISTED_ITEMS = 5
+"""Likewise for longer items, such as a column with the reason why it was left out."""
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 
 
@@ -40,21 +42,31 @@ def matches(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
     Where a name has no exact match, its `plain_spelling` will do.
     """
     exact = defaultdict(list)
-    loose = defaultdict(list)
     for position, name in enumerate(names):
         exact[name].append(position)
-        loose[plain_spelling(name)].append(position)
+    loose = defaultdict(list)
+    if not all(name in exact for name in wanted):
+        for position, name in enumerate(names):
+            loose[plain_spelling(name)].append(position)
     return [exact[name] or loose[plain_spelling(name)] for name in wanted]
 
 
-def missing_column_message(place: str, name: str, names: Sequence[str]) -> str:
-    """The message for a column `name` that is not among the `names` of the table at `place`."""
-    if close := get_close_matches(name, names, n=1):
+def missing_column_message(
+    place: str, name: str, names: Sequence[str], likely: Collection[str] | None = None
+) -> str:
+    """The message for a column that is not among `names`. It offers a close, `likely` one."""
+    if close := get_close_matches(name, names if likely is None else likely, n=1):
         return f"{place} has no column {name!r}. Did you mean {close[0]!r}?"
     listed = ", ".join(map(repr, names[:_MOST_LISTED_COLUMNS]))
     if len(names) > _MOST_LISTED_COLUMNS:
         listed += f", and {len(names) - _MOST_LISTED_COLUMNS:,} more"
-    return f"{place} has no column {name!r}; it has {listed}."
+    return f"{place} has no column {name!r}" + (f"; it has {listed}." if names else ".")
+
+
+def listed(items: Sequence[str]) -> str:
+    """The first few `items`, and a count of the rest."""
+    n_more = len(items) - _MOST_LISTED_ITEMS
+    return "; ".join(items[:_MOST_LISTED_ITEMS]) + (f"; and {n_more:,} more" if n_more > 0 else "")
 
 
 def readable(value: object) -> str:

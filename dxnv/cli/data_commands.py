@@ -63,21 +63,23 @@ def import_(
     from dataclasses import replace
 
     from dxnv.io.importing import Files
-    from dxnv.io.inputs import reference_at
+    from dxnv.io.inputs import checked_options, reference_at
     from dxnv.io.summaries import store_summary
     from dxnv.storage.locations import absolute
     from dxnv.storage.staging import Destination
 
     reference = reference_at(like) if like else None
-    reading = replace(reading, groups=groups).inheriting(reference.options if reference else {})
-    source = Files.find([absolute(file) for file in files], reading)
+    source = Files.find(
+        [absolute(file) for file in files], replace(reading, groups=groups), reference
+    )
+    for_labels = checked_options(source.reading, [source.first], has_files=True)
     inputs = [*files, *reading.labels]
     if like:
         inputs.append(like)
     output = Destination.claim(store, source.kind, overwrite=overwrite, inputs=inputs)
     # Most formats are parsed in this process, and give a cluster nothing to do.
     with computing.connect(source.n_bytes if source.format.worker_cost else 0):
-        source.write(output, reference)
+        source.write(output, labels=for_labels)
     show(store_summary(output.location), as_json=as_json)
 
 

@@ -1,6 +1,5 @@
 """The commands that fit and use models."""
 
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
@@ -49,7 +48,7 @@ def fit(
 
     from dxnv.estimators.registry import build
     from dxnv.io import jobs
-    from dxnv.io.inputs import Input
+    from dxnv.io.inputs import Inputs
     from dxnv.io.summaries import model_summary
     from dxnv.storage.staging import PARTIAL, Destination
 
@@ -58,18 +57,15 @@ def fit(
     learner = build(method, parameters)
     inputs = [path for path in [data, unlabeled, *reading.labels] if path]
     output = Destination.claim(model, "model", overwrite=overwrite, inputs=inputs)
-    data_input = Input.of(data, reading).with_labels()
-    unlabelled_input = Input.of(unlabeled, reading.for_other_data()) if unlabeled else None
-    n_bytes = data_input.n_bytes + (unlabelled_input.n_bytes if unlabelled_input else 0)
-    with computing.connect(n_bytes), ExitStack() as stack:
-        scratch = output.location + PARTIAL
-        source = stack.enter_context(data_input.opened(scratch, classes=is_classifier(learner)))
-        unlabelled = None
-        if unlabelled_input:
-            unlabelled = stack.enter_context(unlabelled_input.opened(scratch, source.reference))
-        fitted = jobs.fit(learner, source, unlabelled, output=output, features=features)
+    given = Inputs(data, reading, unlabelled=unlabeled)
+    given.data.with_labels()
+    with (
+        computing.connect(given.n_bytes),
+        given.opened(output.location + PARTIAL, classes=is_classifier(learner)) as (source, others),
+    ):
+        fitted = jobs.fit(learner, source, others, output=output, features=features)
     facts = {"path": output.location, **model_summary(fitted)}
-    if data_input.files and source.decisions:
+    if given.data.files and source.decisions:
         facts["decisions"] = source.decisions
     show(facts, as_json=as_json)
 
@@ -96,7 +92,7 @@ def predict(
 ) -> None:
     """Write a prediction for every row."""
     from dxnv.io import jobs
-    from dxnv.io.inputs import Input
+    from dxnv.io.inputs import Inputs
     from dxnv.io.models import load, reference_of
     from dxnv.io.predictions import claim_predictions
     from dxnv.numerics.predictors import RequestedOutputs
@@ -104,11 +100,10 @@ def predict(
 
     output = claim_predictions(out, overwrite=overwrite, inputs=[model, data])
     fitted = load(model)
-    reference = reference_of(fitted)
-    data_input = Input.of(data, reading.inheriting(reference.options).without_labels())
+    given = Inputs(data, reading.without_labels(), reference_of(fitted))
     requested = RequestedOutputs(probability=probability, std=std, level=interval)
     scratch = output.location + PARTIAL
-    with computing.connect(data_input.n_bytes), data_input.opened(scratch, reference) as source:
+    with computing.connect(given.n_bytes), given.opened(scratch) as (source, _):
         n_rows = jobs.predict(fitted, source, output, requested)
     show({"path": output.location, "rows": n_rows}, as_json=as_json)
 
@@ -134,26 +129,20 @@ def evaluate(
     from sklearn.base import is_classifier
 
     from dxnv.io import jobs
-    from dxnv.io.inputs import Input
+    from dxnv.io.inputs import Inputs
     from dxnv.io.models import load, reference_of
 
     if unlabeled and not (folds or groups):
         raise UserError("--unlabeled is for cross-validation. Add --folds, or leave it out.")
     fitted = load(model)
-    reference = reference_of(fitted)
-    reading = reading.inheriting(reference.options)
-    data_input = Input.of(data, replace(reading, groups=groups)).with_labels()
-    unlabelled_input = Input.of(unlabeled, reading.for_other_data()) if unlabeled else None
-    n_bytes = data_input.n_bytes + (unlabelled_input.n_bytes if unlabelled_input else 0)
-    with computing.connect(n_bytes), ExitStack() as stack:
-        scratch = computing.scratch(model)
-        classes = is_classifier(fitted)
-        source = stack.enter_context(data_input.opened(scratch, reference, classes=classes))
-        unlabelled = None
-        if unlabelled_input:
-            unlabelled = stack.enter_context(unlabelled_input.opened(scratch, reference))
+    given = Inputs(data, replace(reading, groups=groups), reference_of(fitted), unlabeled)
+    given.data.with_labels()
+    with (
+        computing.connect(given.n_bytes),
+        given.opened(computing.scratch(model), classes=is_classifier(fitted)) as (source, others),
+    ):
         if folds or groups:
-            evaluation = jobs.cross_validate(fitted, source, unlabelled, folds=folds, groups=groups)
+            evaluation = jobs.cross_validate(fitted, source, others, folds=folds, groups=groups)
         else:
             evaluation = jobs.score(fitted, source)
     show(evaluation.record(), as_json=as_json)
@@ -176,7 +165,7 @@ def suggest(
 ) -> None:
     """List the rows to label next, as a CSV to fill in and give back with --labels."""
     from dxnv.formats.tables.table_export import as_csv, as_records, write_table
-    from dxnv.io.inputs import Input
+    from dxnv.io.inputs import Inputs
     from dxnv.io.jobs import suggestions
     from dxnv.io.models import load, reference_of
     from dxnv.storage.staging import TABLE, Destination
@@ -186,12 +175,8 @@ def suggest(
     inputs = [model, data, *reading.labels]
     output = Destination.claim(out, TABLE, overwrite=overwrite, inputs=inputs) if out else None
     fitted = load(model)
-    reference = reference_of(fitted)
-    data_input = Input.of(data, reading.inheriting(reference.options))
-    with (
-        computing.connect(data_input.n_bytes),
-        data_input.opened(computing.scratch(model), reference) as source,
-    ):
+    given = Inputs(data, reading, reference_of(fitted))
+    with computing.connect(given.n_bytes), given.opened(computing.scratch(model)) as (source, _):
         columns = suggestions(fitted, source, count)
     if output:
         write_table(output, [columns])

@@ -114,12 +114,18 @@ def reading_options(
     missing: Annotated[
         list[str] | None, _repeatable("A further value that means missing.", "VALUE")
     ] = None,
+    not_missing: Annotated[
+        list[str] | None, _repeatable("A value such as NA that does not mean missing.", "VALUE")
+    ] = None,
     smiles: Annotated[
         str | None, Option(metavar="COLUMN", help="Molecules, if the column is not named so.")
     ] = None,
     format: Annotated[
         str | None,
         Option(metavar="NAME", help="csv, parquet, libsvm, numpy, smiles, edges or tudataset."),
+    ] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="That of text files, such as cp1251 or shift_jis.")
     ] = None,
     delimiter: Annotated[
         str | None, Option(metavar="MARK", help="A character, tab or space.")

@@ -15,8 +15,9 @@ from dask.system import CPU_COUNT
 from numpy.typing import DTypeLike
 from scipy import sparse
 
+from dxnv.formats.columns.missing import Marks
 from dxnv.numerics.matrices import Array, Matrix
-from dxnv.storage.readers import ArrayReader, CsrReader, Reader, is_zarr_array
+from dxnv.storage.readers import ArrayReader, MappedReader, Reader, is_zarr_array
 
 BLOCK_BYTES = 2**25
 """The size that a block aims at. It bounds a task's memory, however many rows there are."""
@@ -95,7 +96,8 @@ def as_dask(X: Any, beside: da.Array | None = None) -> da.Array:
     if is_zarr_array(X):
         reader = ArrayReader(X)
         reader.warn_of_absent_chunks()
-        return from_reader(reader, beside)
+        marks = Marks([], reader.missing)
+        return from_reader(MappedReader(marks.applied_to, reader) if marks else reader, beside)
     if is_dask_frame(X):
         return _from_frame(X)
     return X.rechunk({1: -1}) if X.ndim == 2 and X.numblocks[1] > 1 else X
@@ -117,7 +119,7 @@ def from_reader(
         name=f"read-{uuid.uuid4().hex}",
         asarray=False,
         fancy=False,
-        meta=sparse.csr_array(meta) if isinstance(reader, CsrReader) else meta,
+        meta=sparse.csr_array(meta) if sparse.issparse(reader[0:0]) else meta,
     )
 
 

@@ -1,17 +1,24 @@
-"""Encoding pandas and dask frames, and matching stored features to a model's by name."""
+"""Encoding data frames, in memory or in dask, and matching stored features to a model's by name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 
-from dxnv.engine.arrays import BLOCK_BYTES, from_unsized_blocks, is_dask_frame
+from dxnv._messages import UserError
+from dxnv.engine.arrays import BLOCK_BYTES, from_unsized_blocks, is_dask_frame, is_sparse
 from dxnv.engine.execution import Sealed, apply, constant, stream
 from dxnv.formats.columns.feature_encoding import Alignment, Encoding
-from dxnv.formats.tables.dataframes import FrameEncoder, distinct_values, is_numeric, learn_encoding
-from dxnv.numerics.matrices import Array, float_type
+from dxnv.formats.tables.dataframes import (
+    FrameEncoder,
+    FrameSummary,
+    as_frame,
+    is_numeric,
+    learn_encoding,
+)
+from dxnv.numerics.matrices import Array, Matrix, float_type
 
 _MOST_WIDENING = 2
 """If realigning makes rows over this many times as wide, blocks are first cut to `BLOCK_BYTES`."""
@@ -27,30 +34,30 @@ class Encoded:
 
 
 def encoding_of(frame: Any, name: str) -> Encoding:
-    """Learn how the columns of a pandas or dask frame become features. `name` is for errors.
+    """Learn how the columns of a frame become features. `name` is for errors.
 
     A dask frame costs one pass, to find its categories, unless all its columns are numbers.
     """
-    if not is_dask_frame(frame):
-        return learn_encoding(frame, [distinct_values(frame)], name)
-    empty = frame._meta
-    if all(map(is_numeric, empty.dtypes)):
-        return learn_encoding(empty, [distinct_values(empty)], name)
-    tasks = [dask.delayed(distinct_values)(partition) for partition in frame.to_delayed()]
-    return learn_encoding(empty, stream(tasks, "Finding categories"), name)
+    if is_dask_frame(frame):
+        form = as_frame(frame._meta)
+        if form is not None and not all(map(is_numeric, form.schema.values())):
+            tasks = [dask.delayed(FrameSummary.of)(one, name) for one in frame.to_delayed()]
+            return learn_encoding(stream(tasks, "Finding categories"), name)
+        frame = frame._meta
+    return learn_encoding([FrameSummary.of(frame, name)], name)
 
 
 def encoded_frame(frame: Any, encoding: Encoding, name: str) -> Array | da.Array:
     """The frame's features, (n_rows, encoding.n_features). Those of a dask frame are lazy."""
     if not is_dask_frame(frame):
         return FrameEncoder.of(frame, encoding, name)(frame)
-    encoder = FrameEncoder.of(frame._meta, encoding, name)
+    encoder = FrameEncoder.of(as_frame(frame._meta), encoding, name)
     shared = constant(encoder)
     tasks = [dask.delayed(apply)(shared, partition) for partition in frame.to_delayed()]
     return from_unsized_blocks(tasks, (encoding.n_features,), encoder.dtype)
 
 
-def _realign(alignment: Sealed[Alignment], X: Array) -> Array:
+def _realign(alignment: Sealed[Alignment], X: Matrix) -> Matrix:
     return alignment.value(X.astype(float_type(X.dtype), copy=False))
 
 
@@ -70,5 +77,17 @@ def realigned(X: da.Array, given: Encoding, wanted: Encoding, name: str) -> da.A
         shared,
         X,
         chunks=(X.chunks[0], (wanted.n_features,)),
-        meta=np.empty((0, 0), dtype),
+        meta=X._meta.astype(dtype) if is_sparse(X) else np.empty((0, 0), dtype),
     )
+
+
+def joined(first: Any, second: Any) -> Any:
+    """Two sets of lazy rows or labels as one. Named columns are matched to those of the first."""
+    if isinstance(first, Encoded):
+        if isinstance(second, Encoded):
+            second = realigned(second.X, second.encoding, first.encoding, second.name)
+        return replace(first, X=joined(first.X, second))
+    second = second.X if isinstance(second, Encoded) else second
+    if first.shape[1:] != second.shape[1:] or is_sparse(first) != is_sparse(second):
+        raise UserError("The data and the unlabelled rows differ in their columns, or in sparsity.")
+    return da.concatenate([first, second])

@@ -16,7 +16,7 @@ from dxnv.engine.arrays import as_dask, as_objects, empty_like, is_lazy, is_spar
 from dxnv.engine.frames import Encoded, encoded_frame, encoding_of, realigned
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.columns.feature_encoding import Encoding
-from dxnv.formats.tables.dataframes import is_numeric
+from dxnv.formats.tables.dataframes import Frame, as_frame, is_numeric
 
 
 def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "X") -> Any:
@@ -32,15 +32,18 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
             f"{name} holds graphs, but {type(estimator).__name__} takes rows of numbers. A model "
             "for graphs starts with WeisfeilerLehman(n_features=2**24)."
         )
-    template = empty_like(X) if is_lazy(X) else X
-    needs_encoding = _needs_encoding(template)
+    frame = as_frame(empty_like(X) if is_lazy(X) else X)
+    needs_encoding = frame is not None and _needs_encoding(frame, estimator, reset=reset)
+    if needs_encoding and not is_lazy(X):
+        X = frame
     if reset:
-        _record_encoding(estimator, X, needs_encoding=needs_encoding)
+        _record_encoding(estimator, X, frame if needs_encoding else None)
     encoding = getattr(estimator, "encoding_", None)
     if isinstance(X, Encoded):
         X = realigned(X.X, X.encoding, encoding, X.name) if encoding else X.X
     elif needs_encoding:
-        X = encoded_frame(X, encoding or _as_numbers(template), name)
+        # A model that was fitted to an array knows no names, and takes each column as a number.
+        X = encoded_frame(X, encoding or Encoding.of_numbers(_names(frame)), name)
     X = _checked_matrix(estimator, X, name)
     if reset and not encoding:
         estimator.n_features_in_ = X.shape[1]
@@ -56,36 +59,41 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
     return X
 
 
-def _needs_encoding(X: Any) -> bool:
-    """Whether `X` is a data frame with named or non-numeric columns. Any other is an array."""
-    if not isinstance(X, pd.DataFrame):
-        return False
-    is_named = any(isinstance(name, str) for name in X.columns)
-    return is_named or not all(map(is_numeric, X.dtypes))
+def _names(frame: Frame) -> list[str]:
+    return [str(name) for name in frame.columns]
 
 
-def _record_encoding(estimator: BaseEstimator, X: Any, *, needs_encoding: bool) -> None:
+def _needs_encoding(frame: Frame, estimator: BaseEstimator, *, reset: bool) -> bool:
+    """Whether a frame has named or non-numeric columns. Any other is taken as an array.
+
+    Numbers, such as wavelengths, are names too, unless they only count the columns or the
+    estimator does not know them.
+    """
+    if any(isinstance(name, str) for name in frame.columns):
+        return True
+    if reset:
+        is_named = frame.columns != list(range(len(frame.columns)))
+    else:
+        is_named = hasattr(estimator, "encoding_") and set(estimator.encoding_.names) <= set(
+            _names(frame)
+        )
+    return is_named or not all(map(is_numeric, frame.schema.values()))
+
+
+def _record_encoding(estimator: BaseEstimator, X: Any, frame: Frame | None) -> None:
     """Forget the columns of any earlier fit, and record those of `X` if it has an encoding."""
     for attribute in "encoding_", "feature_names_in_", "reading_":
         vars(estimator).pop(attribute, None)
     if isinstance(X, Encoded):
         estimator.encoding_ = X.encoding
         names = X.encoding.names
-    elif needs_encoding:
+    elif frame is not None:
         estimator.encoding_ = encoding_of(X, "X")
         names = estimator.encoding_.source
     else:
         return
     estimator.feature_names_in_ = np.array(names, dtype=object)
     estimator.n_features_in_ = len(names)
-
-
-def _as_numbers(frame: pd.DataFrame) -> Encoding:
-    """The encoding that takes each column as a number, in order.
-
-    It is for a model that was fitted to an array, and so knows no names.
-    """
-    return Encoding.of_numbers([str(column) for column in frame.columns])
 
 
 def _checked_matrix(estimator: BaseEstimator, X: Any, name: str) -> Any:
@@ -115,6 +123,8 @@ def checked_column(values: Any, name: str, *, most_dimensions: int = 1) -> Any:
     """`y` or sample weights as a NumPy or dask array. Missing entries stay recognisable."""
     if is_sparse(values):
         raise UserError(f"{name} is sparse. Convert it, or its chunks, with .toarray().")
+    if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+        values = values.to_pandas() if hasattr(values, "to_pandas") else values
     if is_lazy(values):
         values = as_dask(values) if values.ndim else values
     elif isinstance(values, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):

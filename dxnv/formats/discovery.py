@@ -1,5 +1,6 @@
 """Expanding a path, folder or pattern into files, and detecting each one's container format."""
 
+import os
 import re
 import zipfile
 from collections.abc import Sequence
@@ -7,70 +8,67 @@ from dataclasses import dataclass
 from functools import cached_property
 from glob import has_magic
 
-from dxnv.formats.matrices.libsvm import is_libsvm
+from dxnv.formats.description import Table
 from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.delimited import DelimitedTable
-from dxnv.formats.tables.dialects import first_lines
 from dxnv.formats.tables.parquet import ParquetTable
-from dxnv.formats.tables.table import Table
-from dxnv.formats.text import ZIP_MAGIC, zip_members
+from dxnv.formats.text import ZIP_MAGIC, open_bytes, reporting_damage, zip_members
+from dxnv.formats.text_chunks import first_lines
+from dxnv.formats.unread import refuse_unread_file, refuse_versioned_table
 from dxnv.storage.locations import exists, is_file, is_url, opened, size_of
 
 TUDATASET_EDGES = "_A.txt"
 """How the name of a TUDataset's edge list ends."""
 
-_PARQUET_MAGIC = b"PAR1"
-_NUMPY_MAGIC = b"\x93NUMPY"
+_START_BYTES = 2**12
+"""Enough of a file to recognise its format by."""
 
 
 @dataclass(frozen=True)
 class File:
-    """One input file, or the folder of a TUDataset.
+    """One input file, or the folder of a TUDataset, and the options for reading it.
 
     `folders` lead to it from the folder or pattern that the user named. They may be Hive
     partitions, such as `year=2024`.
     """
 
     location: str
+    reading: ReadOptions
     folders: tuple[str, ...] = ()
-
-    @property
-    def size(self) -> int:
-        return size_of(self.location)
-
-    def _first_bytes(self) -> bytes:
-        with opened(self.location) as (fs, path):
-            return bytes(fs.cat_file(path, start=0, end=min(8, self.size))) if self.size else b""
-
-    def _zip_members(self) -> list[str]:
-        with opened(self.location) as (fs, path), fs.open(path, "rb") as file:
-            try:
-                return zip_members(zipfile.ZipFile(file))
-            except zipfile.BadZipFile as error:
-                raise OSError(f"{self.location} is not a whole zip file: {error}.") from error
 
     @cached_property
     def container(self) -> str:
-        """One of "tudataset", "parquet", "numpy", "libsvm" and "csv", by content alone."""
+        """One of "tudataset", "parquet", "numpy" and "text". Any other is refused by its name."""
         if not is_file(self.location):
             return "tudataset"
-        start = self._first_bytes()
-        if start.startswith(_PARQUET_MAGIC):
+        with opened(self.location) as (fs, path), reporting_damage(self.location):
+            size = min(size_of(self.location), _START_BYTES)
+            start = fs.cat_file(path, start=0, end=size) if size else b""
+            members = []
+            if start.startswith(ZIP_MAGIC):
+                with fs.open(path, "rb") as file:
+                    members = zip_members(zipfile.ZipFile(file))
+        if start.startswith(b"PAR1"):
             return "parquet"
-        if start.startswith(_NUMPY_MAGIC):
+        if start.startswith(b"\x93NUMPY") or any(name.endswith(".npy") for name in members):
             return "numpy"
-        if start.startswith(ZIP_MAGIC):
-            names = self._zip_members()
-            if any(name.endswith(".npy") for name in names):
-                return "numpy"
-            if any(name.endswith(TUDATASET_EDGES) for name in names):
-                return "tudataset"
-        return "libsvm" if is_libsvm(first_lines(self.location)) else "csv"
+        if any(name.endswith(TUDATASET_EDGES) for name in members):
+            return "tudataset"
+        if self.reading.format != "csv":
+            with open_bytes(self.location) as file:
+                refuse_unread_file(self.location, file.read(_START_BYTES))
+        return "text"
 
-    def table(self, reading: ReadOptions, expected: Sequence[str] = ()) -> Table:
+    @cached_property
+    def lines(self) -> list[str]:
+        """Its first lines, or none if it is not text."""
+        return first_lines(self.location, self.reading) if self.container == "text" else []
+
+    def table(self, expected: Sequence[str] = ()) -> Table:
         """Open it as a table. Column names that are `expected` help to recognise a header."""
-        if reading.format == "parquet" or self._first_bytes().startswith(_PARQUET_MAGIC):
-            return ParquetTable(self.location, self.folders)
+        reading = self.reading
+        if reading.format == "parquet" or self.container == "parquet":
+            return ParquetTable(self.location, self.folders, expected)
         named = [*reading.target, reading.id, reading.smiles, *reading.drop, *expected]
         return DelimitedTable(self.location, reading, [name for name in named if name])
 
@@ -85,30 +83,38 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "_")) and "=" not in name
 
 
-def files_of(location: str) -> list[File]:
+def files_of(location: str, reading: ReadOptions) -> list[File]:
     """The file at `location`, the files in that folder, or those that match that pattern.
 
     The folder of a TUDataset counts as one file.
     """
     if is_file(location):
-        return [File(location)]
+        return [File(location, reading)]
     with opened(location) as (fs, path):
+
+        def find(top: str) -> list[str]:
+            if is_url(location) or os.path.isfile(top):
+                return list(fs.find(top))
+            walk = os.walk(top, followlinks=True)  # fsspec takes a linked folder for a file.
+            return [f"{folder}/{name}" for folder, _, names in walk for name in names]
+
         if exists(location):
             root = path
-            names = fs.find(path)
+            names = find(path)
             if any(name.endswith(TUDATASET_EDGES) for name in names):
-                return [File(location)]
+                return [File(location, reading)]
         elif has_magic(path):
             root = re.split(r"[*?[]", path)[0].rpartition("/")[0]
-            names = [name for match in fs.glob(path) for name in fs.find(match)]
+            names = [name for match in fs.glob(path) for name in find(match)]
         else:
             raise FileNotFoundError(f"{location} does not exist.")
+        locate = fs.unstrip_protocol if is_url(location) else str
+        refuse_versioned_table(locate(root), names)
         files = []
         for name in sorted(set(names), key=_natural_sort_key):
             parts = name.removeprefix(root).strip("/").split("/")
             if not any(map(_is_hidden, parts)):
-                full_name = fs.unstrip_protocol(name) if is_url(location) else name
-                files.append(File(full_name, folders=tuple(parts[:-1])))
+                files.append(File(locate(name), reading, folders=tuple(parts[:-1])))
     if not files:
         raise FileNotFoundError(f"There are no files in, or like, {location}.")
     return files

@@ -6,38 +6,40 @@ from typing import Any, Self
 
 from dxnv._messages import UserError
 
-INTERNAL_FIELDS = ("inherited", "is_labelled")
+INTERNAL_FIELDS = ("inherited", "optional", "is_labelled")
 """The fields of `ReadOptions` that dxnv sets, and a user cannot."""
+
+COLUMN_OPTIONS = ("target", "id", "groups", "drop", "text", "missing", "not_missing")
+"""The options that apply to the columns of any source."""
+
+DIALECT_OPTIONS = ("delimiter", "decimal", "header", "skip_lines")
+"""The options that say how a delimited file was written."""
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _REMEMBERED = (
-    "target",
-    "id",
-    "smiles",
-    "text",
-    "missing",
-    "variables",
-    "feature_dim",
-    "first_index",
+    *("target", "id", "smiles", "text", "missing", "not_missing"),
+    *("variables", "feature_dim", "first_index", "encoding"),
 )
 
 
 def option(name: str) -> str:
     """How a message names an option, for the command line and for a pipeline."""
-    return f"--{name.replace('_', '-')} (data.{name})"
+    table = "evaluate" if name == "groups" else "data"
+    return f"--{name.replace('_', '-')} ({table}.{name})"
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     """How to read a data set: its columns' roles, and what its files do not show themselves.
 
-    docs/data.md describes each option. Two fields are not options:
+    docs/data.md describes each option. Three fields are not options:
 
     Attributes
     ----------
     inherited
-        The options that came from a model or from another data set. Their columns may be absent,
-        and they are not refused by a format that has no use for them.
+        The options that came from a model or from another data set, and are never refused.
+    optional
+        Further options whose columns may be absent, as those of inherited ones may.
     is_labelled
         False for rows whose labels are not to be read.
     """
@@ -47,10 +49,12 @@ class ReadOptions:
     drop: list[str] = field(default_factory=list)
     text: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    not_missing: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
     groups: str | None = None
     smiles: str | None = None
     format: str | None = None
+    encoding: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
     header: bool | None = None
@@ -61,6 +65,7 @@ class ReadOptions:
     feature_dim: str | None = None
     tolerance: float | dict[str, float] | None = None
     inherited: frozenset[str] = frozenset()
+    optional: frozenset[str] = frozenset()
     is_labelled: bool = True
 
     def __post_init__(self) -> None:
@@ -73,17 +78,27 @@ class ReadOptions:
             raise UserError(f"{option('first_index')} must be 0 or 1.")
         if (self.skip_lines or 0) < 0:
             raise UserError(f"{option('skip_lines')} cannot be negative.")
-        if isinstance(self.tolerance, dict):
-            distances = list(self.tolerance.values())
-        else:
-            distances = [self.tolerance or 0]
-        if not all(distance >= 0 for distance in distances):
+        distances = self.tolerance if isinstance(self.tolerance, dict) else {"": self.tolerance}
+        if not all((distance or 0) >= 0 for distance in distances.values()):
             raise UserError(f"{option('tolerance')} cannot be negative.")
+        if both := set(self.missing) & set(self.not_missing):
+            raise UserError(f"{min(both)!r} is both {option('missing')} and --not-missing.")
+        try:
+            "".encode("utf-8" if self.encoding is None else self.encoding)
+        except LookupError:
+            raise UserError(
+                f"{option('encoding')} must be a name such as cp1251 or shift_jis, not "
+                f"{self.encoding!r}."
+            ) from None
 
     @property
     def delimiter_character(self) -> str | None:
         """`delimiter`, with a name such as "tab" replaced by its character."""
         return _DELIMITER_NAMES.get(self.delimiter or "", self.delimiter)
+
+    def requires(self, name: str) -> bool:
+        """Whether the columns that this option names must exist."""
+        return name not in self.inherited and name not in self.optional
 
     def given(self) -> dict[str, Any]:
         """The options that the user set."""
@@ -96,36 +111,31 @@ class ReadOptions:
 
     def _values_if_set(self, names: Iterable[str]) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in names}
-        return {name: value for name, value in values.items() if _is_set(value)}
+        return {name: value for name, value in values.items() if value not in (None, [])}
 
     def inheriting(self, remembered: Mapping[str, Any]) -> Self:
-        """A copy whose unset options take their `remembered` values, and count as inherited."""
-        new = {key: value for key, value in remembered.items() if not _is_set(getattr(self, key))}
-        if not self.is_labelled:
-            new.pop("target", None)
-        return replace(self, **new, inherited=self.inherited | set(new))
+        """A copy whose unset options take their `remembered` values. Missing marks add up."""
+        new = {key: value for key, value in remembered.items() if getattr(self, key) in (None, [])}
+        inherited = self.inherited | set(new)
+        own_marks = {*self.missing, *self.not_missing}
+        for key in "missing", "not_missing":
+            earlier = [mark for mark in remembered.get(key, []) if mark not in own_marks]
+            new[key] = [*getattr(self, key), *earlier]
+        return replace(self, **new, inherited=inherited)
 
-    def optional(self, *names: str) -> Self:
-        """A copy in which these options count as inherited, so that their columns may be absent."""
-        return replace(self, inherited=self.inherited | set(names))
+    def allowing_absent(self, *names: str) -> Self:
+        """A copy in which the columns of these options may be absent."""
+        return replace(self, optional=self.optional | set(names))
+
+    def for_own_columns(self) -> Self:
+        """A copy for the data itself, whose target may be a column of the label files alone."""
+        return self.allowing_absent("target", "text") if self.labels else self
 
     def without_labels(self) -> Self:
         """A copy for rows that are only predicted, whose target is neither read nor a feature."""
-        drop = [*self.drop, *self.target]
-        changed = replace(self, target=[], labels=[], groups=None, drop=drop, is_labelled=False)
-        return changed.optional("drop", "text")
+        return replace(self, is_labelled=False).allowing_absent("target", "drop", "text")
 
     def for_other_data(self, *, is_labelled: bool = False) -> Self:
         """A copy for a further data set, which may be of a format that some options do not suit."""
-        shared = replace(self if is_labelled else self.without_labels(), labels=[], format=None)
-        return shared.optional(*shared.given())
-
-    def refuse_unusable(self, place: str, *usable: str) -> None:
-        """Raise if the user set an option that is not `usable` for the data at `place`."""
-        for name in self.given():
-            if name not in (*usable, "format", "labels"):
-                raise UserError(f"{option(name)} does not apply to {place}.")
-
-
-def _is_set(value: object) -> bool:
-    return value is not None and value != []
+        shared = replace(self, labels=[], format=None, groups=None, is_labelled=is_labelled)
+        return replace(shared, inherited=shared.inherited | set(shared.given()))

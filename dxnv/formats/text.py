@@ -1,24 +1,23 @@
-"""Opening text files, compressed or not, in any common encoding."""
+"""Reading text files, compressed or not, as UTF-8 whose lines end in `\\n`."""
 
 import bz2
 import codecs
 import gzip
 import io
 import lzma
-import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
-import numpy as np
+import chardet
 import pyarrow as pa
 
-from dxnv._messages import UserError
-from dxnv.storage.locations import exists, opened
+from dxnv._messages import UserError, warn
+from dxnv.formats.read_options import ReadOptions, option
+from dxnv.storage.locations import opened
 
-NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 ZIP_MAGIC = b"PK\x03\x04"
 
 LONGEST_LINE = 2**24
@@ -27,17 +26,10 @@ LONGEST_LINE = 2**24
 _EXCERPT_LENGTH = 60
 """Characters of a user's text that a message quotes: enough to recognise a line by."""
 
-_WINDOWS_FALLBACK = "dxnv-windows-1252"
-"""The name of a codec error handler that reads bytes which are not UTF-8 as Windows-1252."""
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+"""What chardet chooses from. A table has too few words for it to tell the older encodings apart."""
 
-_DAMAGE_ERRORS = (EOFError, UnicodeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
-
-
-def _as_windows_text(error: Any) -> tuple[str, int]:
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error(_WINDOWS_FALLBACK, _as_windows_text)
+_DAMAGE_ERRORS = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 
 class DamagedError(OSError):
@@ -54,129 +46,91 @@ def _open_only_member(raw: IO[bytes], location: str) -> IO[bytes]:
     archive = zipfile.ZipFile(raw)
     names = zip_members(archive)
     if "[Content_Types].xml" in names or "content.xml" in names:
-        raise UserError(f"{location} is a spreadsheet's own format. Save it as CSV.")
+        raise UserError(f"{location} is an Excel or OpenDocument spreadsheet. Save it as CSV.")
     if len(names) != 1:
         raise UserError(f"{location} holds {len(names)} files, where one was expected. Unpack it.")
     return archive.open(names[0])
 
 
-def _decompressed(raw: IO[bytes], location: str) -> IO[bytes]:
-    """`raw` through the decompressor that its magic number calls for, if any."""
-    start = raw.read(5)
-    raw.seek(0)
+@contextmanager
+def reporting_damage(place: str) -> Iterator[None]:
+    """Reword what decompressors and Arrow raise for a damaged file, often a bare `OSError`."""
+    try:
+        yield
+    except (*_DAMAGE_ERRORS, pa.ArrowInvalid, OSError) as error:
+        # A fault of the file system has an errno, a cause or a class of its own.
+        if isinstance(error, OSError) and type(error) not in (OSError, gzip.BadGzipFile):
+            raise
+        if getattr(error, "errno", None) or error.__cause__:
+            raise
+        raise DamagedError(f"{place} is cut short or damaged: {str(error).rstrip('.')}.") from error
+
+
+@contextmanager
+def open_bytes(location: str) -> Iterator[IO[bytes]]:
+    """Open a file through the decompressor that its magic number calls for, if any."""
     openers: dict[bytes, Callable[[IO[bytes]], Any]] = {
         b"\x1f\x8b": gzip.open,
         b"BZh": bz2.open,
         b"\xfd7zXZ": lzma.open,
-        b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
+        b"\x28\xb5\x2f\xfd": lambda file: io.BufferedReader(pa.CompressedInputStream(file, "zstd")),
         ZIP_MAGIC: lambda file: _open_only_member(file, location),
     }
-    for magic, opener in openers.items():
-        if start.startswith(magic):
-            return opener(raw)
-    return raw
+    with opened(location) as (fs, path), fs.open(path, "rb") as raw, reporting_damage(location):
+        start = raw.read(5)
+        raw.seek(0)
+        opener = next((one for magic, one in openers.items() if start.startswith(magic)), None)
+        yield opener(raw) if opener else raw
 
 
-@contextmanager
-def _reporting_damage(place: str) -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE_ERRORS as error:
-        raise DamagedError(f"{place} is cut short or damaged: {error}.") from error
+def _encoding_of(sample: bytes, place: str, reading: ReadOptions) -> str:
+    """The encoding that the user named for this file, or else the one that `sample` is in."""
+    if reading.encoding and reading.requires("encoding"):
+        return reading.encoding
+    found = chardet.detect(sample, max_bytes=len(sample), include_encodings=[*_UNICODE, "cp1252"])
+    if found["encoding"] is None and b"\0" in sample:
+        raise UserError(
+            f"{place} is not text, since it has a zero byte. dxnv reads CSV, TSV, Parquet, LIBSVM, "
+            "NumPy and zarr."
+        )
+    if str(found["encoding"]).lower().startswith("utf"):
+        return str(found["encoding"])
+    if not reading.encoding:
+        warn(f"{place} was read as Windows-1252. If it is not, pass {option('encoding')}.")
+    return reading.encoding or "cp1252"
 
 
-class _RawStream(io.RawIOBase):
-    """Any binary file as a raw stream, in which a decompressor's `OSError` becomes `EOFError`.
+def decoded(
+    file: IO[bytes], place: str, reading: ReadOptions, sizes: Iterable[int]
+) -> Iterator[bytes]:
+    """A file's text in UTF-8, cut anywhere into pieces of about these `sizes`.
 
-    Several decompressors report damage by a bare `OSError`. A fault of the file system differs
-    from that by having an errno or a cause.
+    ASCII is the same in every encoding, so the first piece that is not ASCII shows which it is.
     """
-
-    def __init__(self, file: Any) -> None:
-        self._file = file
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            return int(self._file.readinto(buffer))
-        except OSError as error:
-            if error.errno or error.__cause__:
-                raise
-            raise EOFError(str(error)) from error
-
-
-@contextmanager
-def open_bytes(location: str) -> Iterator[io.BufferedReader]:
-    """Open a file for its decompressed bytes."""
-    if not exists(location):
-        raise FileNotFoundError(f"{location} does not exist.")
-    with ExitStack() as stack:
-        fs, path = stack.enter_context(opened(location))
-        stack.enter_context(_reporting_damage(location))
-        raw = stack.enter_context(fs.open(path, "rb"))
-        yield io.BufferedReader(_RawStream(_decompressed(raw, location)))
-
-
-def _utf16_encoding(start: bytes) -> str | None:
-    """The form of UTF-16 that a BOM or alternating zero bytes show, if any."""
-    if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return "utf-16"
-    if re.match(rb"([^\0]\0){2}|(\0[^\0]){2}", start):
-        return "utf-16-le" if start[0] else "utf-16-be"
-    return None
-
-
-@contextmanager
-def decoded(file: Any, place: str) -> Iterator[IO[str]]:
-    """A binary file as text: UTF-16 if it starts so, else UTF-8 with Windows-1252 as fallback."""
-    with _reporting_damage(place):
-        if not hasattr(file, "peek"):
-            file = io.BufferedReader(_RawStream(file))
-        if encoding := _utf16_encoding(file.peek(4)):
-            yield io.TextIOWrapper(file, encoding)
+    decoder = None
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    is_plain = True
+    for size in sizes:
+        piece = file.read(size)
+        if decoder is None and (not piece.isascii() or b"\0" in piece):
+            piece += file.readline(LONGEST_LINE)  # So that no character is cut in two.
+            encoding = _encoding_of(piece, place, reading)
+            decoder = codecs.getincrementaldecoder(encoding)()
+            piece = piece.removeprefix(codecs.BOM_UTF8)
+        is_plain = is_plain and not decoder and b"\r" not in piece
+        if is_plain:
+            yield piece
         else:
-            yield io.TextIOWrapper(file, "utf-8-sig", _WINDOWS_FALLBACK)
-
-
-@contextmanager
-def open_text(location: str) -> Iterator[IO[str]]:
-    """Open a file for its decompressed and decoded text."""
-    with open_bytes(location) as file, decoded(file, location) as text:
-        yield text
-
-
-def read_pieces(location: str, first_size: int, later_size: int) -> Iterator[bytes]:
-    """A file's text as pieces of bytes, cut anywhere, in which every line ends in `\\n`.
-
-    Only UTF-16, and lines that end in a bare `\\r`, are transcoded. Other bytes are passed on as
-    they are, so decode whole lines with `as_text`.
-    """
-    size = first_size
-    with open_bytes(location) as file:
-        start = file.peek(4)
-        has_bare_returns = b"\r" in start[:-1] and b"\n" not in start
-        if _utf16_encoding(start) or has_bare_returns:
-            with decoded(file, location) as text:
-                while piece := text.read(size):
-                    yield piece.encode()
-                    size = later_size
+            try:
+                text = decoder.decode(piece, not piece) if decoder else piece.decode()
+            except UnicodeError as error:
+                raise DamagedError(
+                    f"{place} is not {encoding} throughout: {error}. Name its encoding with "
+                    f"{option('encoding')}; or if it mixes several, save it again as UTF-8."
+                ) from None
+            yield newlines.decode(text, not piece).encode()
+        if not piece:
             return
-        if start.startswith(codecs.BOM_UTF8):
-            file.read(len(codecs.BOM_UTF8))
-        while content := file.read(size):
-            yield content
-            size = later_size
-
-
-def as_text(lines: bytes) -> str:
-    """Decode whole lines as UTF-8, with Windows-1252 as fallback."""
-    return lines.decode("utf-8", _WINDOWS_FALLBACK)
-
-
-def count_lines(text: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
 def excerpt(line: str) -> str:

@@ -4,13 +4,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
+from io import StringIO
+from itertools import chain, repeat
+from typing import IO, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from dxnv._messages import UserError, warn
-from dxnv.formats.text import LONGEST_LINE, DamagedError, count_lines, read_pieces
+from dxnv.formats.read_options import ReadOptions
+from dxnv.formats.text import LONGEST_LINE, DamagedError, decoded, open_bytes, reporting_damage
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array
 
@@ -31,15 +34,23 @@ _MOST_CHUNK_GROWTH = 8
 _MOST_THREADS = 8
 """Bounds memory, since each thread holds a chunk and its parsed columns."""
 
+_SAMPLE_LINES = 1000
+"""Bounds the time that sniffing takes, since Python parses the sample for each delimiter."""
+
+_SAMPLE_CHARACTERS = 2**18
+"""Ends the sample sooner if its lines are long."""
+
+_FEWEST_SAMPLE_LINES = 12
+"""However long they are, the sample has room for titles, a header and some rows."""
+
 _QUOTE = ord('"')
 _SPACE = ord(" ")
 _NEWLINE = ord("\n")
-_RETURN = ord("\r")
 
 
 @dataclass(frozen=True)
 class TextChunk:
-    """Whole records of a text file, which start on line `first_line`, counted from 1.
+    """Whole records of a text file, in UTF-8, which start on line `first_line`, counted from 1.
 
     It has `tidy_quotes` if no quoted field has padding or other text outside its quotes.
     """
@@ -50,41 +61,81 @@ class TextChunk:
 
 
 def read_chunks(
-    location: str, delimiter: str | None = None, skip_lines: int = 0, n_columns: int = 1
+    location: str,
+    reading: ReadOptions,
+    *,
+    delimiter: str | None = None,
+    skip_lines: int = 0,
+    n_columns: int = 1,
 ) -> Iterator[TextChunk]:
-    """The chunks of a file after its first `skip_lines` lines.
+    """The chunks of a file after its first `skip_lines` lines, with a warning if it may be cut.
 
     Without a `delimiter`, each line is a record. With one, a quoted field may span lines.
     """
     size = min(max(CHUNK_BYTES, _BYTES_PER_COLUMN * n_columns), _MOST_CHUNK_GROWTH * CHUNK_BYTES)
+    with open_bytes(location) as file:
+        for chunk in chunks_of(
+            file, location, reading, size, delimiter=delimiter, skip_lines=skip_lines
+        ):
+            if chunk.text.endswith(b"\n"):
+                yield chunk
+                continue
+            yield TextChunk(chunk.text + b"\n", chunk.first_line, tidy_quotes=False)
+            warn(
+                f"The last line of {location}, line {chunk.first_line}, has no line break. If the "
+                "file was cut short, its last value may be too."
+            )
+
+
+def chunks_of(
+    file: IO[bytes],
+    place: str,
+    reading: ReadOptions,
+    size: int,
+    *,
+    delimiter: str | None = None,
+    skip_lines: int = 0,
+) -> Iterator[TextChunk]:
+    """An open file's chunks, of about `size` bytes. Only the last may lack a final line break."""
     line = 1
     rest = b""
     try:
-        for piece in read_pieces(location, FIRST_CHUNK_BYTES, size):
-            text = rest + piece
-            while line <= skip_lines and b"\n" in text:
-                text = text.partition(b"\n")[2]
-                line += 1
-            length, tidy_quotes = _whole_records(text, delimiter)
-            first_length = text.find(b"\n") if length else len(text)
-            if first_length > LONGEST_LINE:
-                raise UserError(
-                    f"Line {line} of {location} is longer than {LONGEST_LINE // 2**20} MB, which "
-                    "is the limit, or has a quote that is never closed."
-                )
-            text, rest = text[:length], text[length:]
-            if text:
-                yield TextChunk(text, line, tidy_quotes)
-                line += count_lines(text)
+        with reporting_damage(place):
+            for piece in decoded(file, place, reading, chain([FIRST_CHUNK_BYTES], repeat(size))):
+                text = rest + piece
+                while line <= skip_lines and b"\n" in text:
+                    text = text.partition(b"\n")[2]
+                    line += 1
+                length, tidy_quotes = _whole_records(text, delimiter)
+                if (text.find(b"\n") if length else len(text)) > LONGEST_LINE:
+                    raise UserError(
+                        f"Line {line} of {place} is longer than {LONGEST_LINE // 2**20} MB, which "
+                        "is the limit, or has a quote that is never closed."
+                    )
+                text, rest = text[:length], text[length:]
+                if text:
+                    yield TextChunk(text, line, tidy_quotes)
+                    line += int(np.count_nonzero(np.frombuffer(text, np.uint8) == _NEWLINE))
     except DamagedError as error:
         raise DamagedError(f"{error} It is sound before line {line}.") from error
     # 0x1A is the end-of-file character of DOS.
-    if rest.strip(b" \t\r\x1a") and line > skip_lines:
-        yield TextChunk(rest + b"\n", line, tidy_quotes=False)
-        warn(
-            f"The last line of {location}, line {line}, has no line break. If the file was cut "
-            "short, its last value may be too."
-        )
+    if rest.strip(b" \t\x1a") and line > skip_lines:
+        yield TextChunk(rest, line, tidy_quotes=False)
+
+
+def first_lines(location: str, reading: ReadOptions, skip_lines: int = 0) -> list[str]:
+    """The sample of a file's lines that is sniffed."""
+    lines: list[str] = []
+    n_characters = 0
+    with open_bytes(location) as file:
+        for chunk in chunks_of(file, location, reading, FIRST_CHUNK_BYTES, skip_lines=skip_lines):
+            for line in StringIO(chunk.text.decode()):
+                lines.append(line)
+                n_characters += len(line)
+                is_large = n_characters >= _SAMPLE_CHARACTERS and len(lines) >= _FEWEST_SAMPLE_LINES
+                if is_large or len(lines) >= _SAMPLE_LINES:
+                    return lines
+    return lines
 
 
 def parse_in_parallel(
@@ -129,7 +180,7 @@ def _is_field_boundary(text: Array, at: int, delimiter: int) -> bool:
     """Whether `at` is outside the bytes `text` (n_bytes,), or on a delimiter or a line break."""
     if at < 0 or at >= text.size:
         return True
-    return (text[at] == delimiter) | (text[at] == _NEWLINE) | (text[at] == _RETURN)
+    return (text[at] == delimiter) | (text[at] == _NEWLINE)
 
 
 @compiled

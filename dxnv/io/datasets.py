@@ -1,28 +1,30 @@
-"""Opening datasets, graph stores and cubes as lazy rows."""
+"""Opening datasets, graph stores and cubes as lazy rows, with each column in its role."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from dxnv._messages import UserError, matches, warn
+from dxnv._messages import UserError, warn
 from dxnv.engine.arrays import from_reader, is_sparse
 from dxnv.engine.empty_rows import drop_empty_rows, has_data
 from dxnv.engine.frames import Encoded
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.columns.feature_encoding import Encoding
+from dxnv.formats.columns.matrix_features import MatrixFeatures
+from dxnv.formats.columns.missing import Marks
+from dxnv.formats.columns.roles import Roles
 from dxnv.formats.cubes.cube import Cube, is_cube
-from dxnv.formats.label_join import with_label_files
+from dxnv.formats.description import ReferenceSchema
 from dxnv.formats.read_options import ReadOptions, option
-from dxnv.formats.tables.table_import import ReferenceSchema
-from dxnv.io.graph_files import stored_graphs
+from dxnv.formats.zarr_datasets import ZarrDataset
 from dxnv.numerics.matrices import Array
-from dxnv.storage.graph_store import GRAPH_STORE_KIND, GraphStore
 from dxnv.storage.locations import PathLike, absolute
-from dxnv.storage.readers import Reader
-from dxnv.storage.stores import Dataset, Store, is_group, kind_of
+from dxnv.storage.readers import MappedReader, Reader, is_zarr_array
+from dxnv.storage.stores import Store, open_node
 
 _GRAPH_ITEM_BYTES = 16
 """What a node or an edge end counts for, where the size of graphs is compared with that of rows."""
@@ -46,16 +48,25 @@ def open_dataset(path: PathLike) -> tuple[Any, Any]:
     """
     source = Source.open(path)
     if isinstance(source.X, Graphs):
-        raise UserError(f"{source.location} is a graph store. Open it with read_graphs.")
+        raise UserError(f"{source.name} is a graph store. Open it with read_graphs.")
     return source.X, source.y
 
 
 def cube_store_at(location: str) -> Store | None:
     """The store at `location` if it holds a cube, else None."""
-    if not is_group(location):
-        return None
-    store = Store.open(location)
-    return store if is_cube(store) else None
+    store = None if is_zarr_array(open_node(location)) else Store.open(location)
+    return store if store and is_cube(store) else None
+
+
+def read_at(reader: Reader, rows: Array) -> Array:
+    """The entries of these rows, with one read for each stored chunk that holds any."""
+    values = np.empty((len(rows), *reader.shape[1:]), reader.dtype)
+    for _, in_chunk in pd.Series(rows).groupby(rows // reader.chunk_rows):
+        first = int(in_chunk.min())
+        values[in_chunk.index] = reader[first : int(in_chunk.max()) + 1][
+            in_chunk.to_numpy() - first
+        ]
+    return values
 
 
 @dataclass(frozen=True)
@@ -66,148 +77,71 @@ class Source:
     ----------
     name
         What messages call it. For imported files, this is their own location.
+    stored
+        What its reader says about it.
     X : dask array of shape (n_rows, n_columns), or Graphs
-    labels
-        The reader of `y`, with any label files joined in.
-    n_bytes
-        The data's size, which decides whether it needs a cluster or shared storage.
-    store
-        The zarr group, in which further arrays are looked up. None for a bare array or a cube.
+    labels, ids, groups
+        Readers of an entry for each row.
+    classes
+        The names of the classes, if the labels are stored as their codes.
     encoding
         How named columns became features, if that is known.
     options
         The remembered `ReadOptions`, which a model keeps for reading later files.
-    valid : dask array of shape (n_rows,), or None
-        False for each row that can have no prediction. None if there is no such row.
     """
 
-    location: str
     name: str
+    stored: ZarrDataset | Cube
     X: Any
     labels: Reader | None
-    n_bytes: int
-    store: Store | None
-    encoding: Encoding | None = None
+    ids: Reader | None
+    groups: Reader | None
+    classes: list[Any] | None
+    encoding: Encoding | None
     options: dict[str, Any] = field(default_factory=dict)
-    ids: Reader | None = None
-    valid: Any = None
-    cube: Cube | None = None
 
     @classmethod
     def open(
-        cls, path: PathLike, reading: ReadOptions | None = None, *, classes: bool = False
+        cls,
+        path: PathLike,
+        reading: ReadOptions | None = None,
+        reference: ReferenceSchema | None = None,
     ) -> Self:
-        """Open a store of any of the three kinds, and join the label files in `reading`.
-
-        `classes` says whether the labels are classes. It decides how labels that fall on one grid
-        cell of a cube are merged.
-        """
+        """Open a store of any kind. Label files are not joined yet."""
         location = absolute(path)
         reading = reading or ReadOptions()
-        if kind_of(location) == GRAPH_STORE_KIND:
-            source = cls._of_graphs(location)._with_options(reading)
-        elif store := cube_store_at(location):
-            source = cls._of_cube(Cube.open(store, reading))
-        else:
-            source = cls._of_dataset(location)._with_options(reading)
-        return source._with_label_files(reading, classes=classes)
+        store = cube_store_at(location)
+        stored = Cube(store, reading) if store else ZarrDataset(location, reading)
+        roles = Roles.of(stored, reading.for_own_columns(), reference)
 
-    @classmethod
-    def _of_dataset(cls, location: str) -> Self:
-        dataset = Dataset.open(location)
+        def marks_of(reader: Reader | None) -> Marks:
+            # The marks that an import applied are not applied to what it made of the values.
+            applied = stored.record.get("reading", {}).get("missing", ())
+            return Marks.of(reading, getattr(reader, "missing", ()), applied)
+
+        features = MatrixFeatures.of(stored, roles, reading, marks_of(stored.X), stored.encoding)
+        targets = [stored.reader(name) for name in roles.target_names]
+        labels = None
+        if targets:
+            marks = [marks_of(target) for target in targets]
+            labels = MappedReader(
+                partial(_as_labels, marks, is_text=roles.has_text_target), *targets
+            )
+        ids = {role: stored.reader(roles.names[at]) for role, at in roles.ids.items()}
+        for role, reader in ids.items():
+            if reader.ndim != 1:
+                raise UserError(f"{option(role)} needs one value for each row, not {reader.shape}.")
         return cls(
-            location=location,
             name=location,
-            X=from_reader(dataset.X),
-            labels=dataset.y,
-            n_bytes=dataset.X.shape[0] * dataset.X.row_bytes,
-            store=dataset.store,
+            stored=stored,
+            X=_lazy_rows(stored, features),
+            labels=labels,
+            ids=ids.get("id"),
+            groups=ids.get("groups"),
+            classes=getattr(targets[0], "classes", None) if targets else None,
+            encoding=features.encoding,
+            options=roles.resolved(reading).inheriting(stored.remembered).remembered(),
         )
-
-    @classmethod
-    def _of_graphs(cls, location: str) -> Self:
-        graph_store = GraphStore.open(location)
-        graphs = stored_graphs(graph_store)
-        return cls(
-            location=location,
-            name=location,
-            X=graphs,
-            labels=graph_store.y,
-            n_bytes=_GRAPH_ITEM_BYTES * (graphs.n_nodes + graphs.n_edge_ends),
-            store=graph_store.store,
-            valid=from_reader(graph_store.arrays.valid),
-        )
-
-    @classmethod
-    def _of_cube(cls, cube: Cube) -> Self:
-        X = from_reader(cube.X, sizes=np.diff(cube.grid.starts).tolist())
-        return cls(
-            location=cube.location,
-            name=cube.location,
-            X=X,
-            labels=cube.y,
-            n_bytes=X.nbytes,
-            store=None,
-            encoding=Encoding.of_numbers(cube.names),
-            options=cube.options,
-            valid=has_data(X),
-            cube=cube,
-        )
-
-    @property
-    def _import_record(self) -> Mapping[str, Any]:
-        """The store's attributes if dxnv wrote it. Those of other programs are not read."""
-        return self.store.attributes if self.store and self.store.manifest else {}
-
-    def _with_options(self, reading: ReadOptions) -> Self:
-        """Add what an import recorded, and the arrays that the user names as target and id."""
-        usable = ("target", "id", "groups", "text", "missing")
-        reading.refuse_unusable(f"the store {self.location}", *usable)
-        record = self._import_record
-        source = replace(self, options=dict(record.get("reading", {})))
-        if "encoding" in record:
-            source = replace(source, encoding=Encoding.from_record(record["encoding"], self.name))
-        return source._with_target(reading)._with_ids(reading)
-
-    def _with_target(self, reading: ReadOptions) -> Self:
-        """Take the labels from the array that the user names, unless that name means `y`."""
-        names_of_y = [*self.options.get("target", []), "y"]
-        if not reading.target or all(matches(reading.target, names_of_y)):
-            return self
-        required = not reading.labels and "target" not in reading.inherited
-        if len(reading.target) > 1 and required:
-            raise UserError(f"In the store {self.location}, several targets must be one array.")
-        if labels := self._beside(reading.target[0], required=required):
-            return replace(self, labels=labels, options=self.options | {"target": reading.target})
-        return self
-
-    def _with_ids(self, reading: ReadOptions) -> Self:
-        """Take the ids from the array that the user names, or else from the array `id`."""
-        required = "id" in reading.given()
-        if reading.id and not _is_same_name(reading.id, self.options.get("id", "id")):
-            ids = self._beside(reading.id, required=required)
-            if ids:
-                return replace(self, ids=ids, options=self.options | {"id": reading.id})
-        return replace(self, ids=self._beside("id", required=required))
-
-    def _beside(self, name: str, *, required: bool = True) -> Reader | None:
-        """The array `name` beside `X`, with a value for each row. None if absent and optional."""
-        if self.store is None:
-            if required:
-                raise UserError(
-                    f"{self.name} is a bare array or a cube, with no {name!r} beside it."
-                )
-            return None
-        return self.store.beside(name, len(self), required=required)
-
-    def _with_label_files(self, reading: ReadOptions, *, classes: bool) -> Self:
-        if not reading.labels:
-            return self
-        reading = reading.inheriting(self.options)
-        y, names = with_label_files(
-            self.labels, reading, len(self), ids=self.ids, cube=self.cube, classes=classes
-        )
-        return replace(self, labels=y, options=self.options | {"target": names})
 
     def __len__(self) -> int:
         return int(self.X.shape[0])
@@ -216,8 +150,28 @@ class Source:
         # Otherwise `__len__` would make a source without rows look like no source.
         return True
 
-    def _lazily(self, reader: Reader) -> Any:
+    @property
+    def cube(self) -> Cube | None:
+        return self.stored if isinstance(self.stored, Cube) else None
+
+    @property
+    def n_bytes(self) -> int:
+        """The data's size, which decides whether it needs a cluster or shared storage."""
+        if self.stored.X is None:
+            return int(_GRAPH_ITEM_BYTES * (self.X.n_nodes + self.X.n_edge_ends))
+        return len(self) * self.stored.X.row_bytes
+
+    @property
+    def valid(self) -> Any:
+        """A dask array that is False for each row that can have no prediction, or None."""
+        if isinstance(self.stored, Cube):
+            return has_data(self.X)
+        return from_reader(self.stored.graphs.arrays.valid) if self.stored.graphs else None
+
+    def lazily(self, reader: Reader | None) -> Any:
         """`reader` as a dask array, in blocks that suit those of `X`."""
+        if reader is None:
+            return None
         if self.cube:
             return from_reader(reader, sizes=self.X.chunks[0])
         return from_reader(reader, None if isinstance(self.X, Graphs) else self.X)
@@ -225,7 +179,13 @@ class Source:
     @property
     def y(self) -> Any:
         """The labels as a dask array, or None."""
-        return None if self.labels is None else self._lazily(self.labels)
+        return self.lazily(self.labels)
+
+    @property
+    def has_boolean_labels(self) -> bool:
+        return self.classes in ([False], [True], [False, True]) and isinstance(
+            self.classes[0], bool
+        )
 
     @property
     def rows(self) -> Any:
@@ -242,7 +202,7 @@ class Source:
     @property
     def decisions(self) -> dict[str, str]:
         """What an import made of each column, in words."""
-        return dict(self._import_record.get("columns", []))
+        return dict(self.stored.record.get("columns", []))
 
     def with_labels(self) -> Self:
         """This source, which is refused if it has no labels."""
@@ -261,44 +221,29 @@ class Source:
         if not X.shape[0]:
             raise UserError(f"No cell of {self.name} has any data.")
         if n_lost:
-            warn(
-                f"{n_lost:,} labels are on cells of {self.name} that have no data. They were "
-                "left out."
-            )
+            warn(f"Labels on cells of {self.name} that have no data were left out: {n_lost:,}.")
         return Encoded(X, self.encoding, self.name), y
-
-    def groups(self, name: str | None) -> Any:
-        """Each row's group as a dask array, from the array or the imported column `name`."""
-        if name is None:
-            return None
-        reader = self._beside(self._array_name(name))
-        assert reader is not None
-        if reader.ndim != 1:
-            raise UserError(f"{name} of {self.name} must give one group a row, not {reader.shape}.")
-        return self._lazily(reader)
-
-    def _array_name(self, name: str) -> str:
-        """The array that holds the column `name`. An import renames those of groups and ids."""
-        renamed = {self._import_record.get("groups"): "groups", self.options.get("id"): "id"}
-        for column, array in renamed.items():
-            if column and _is_same_name(name, column):
-                return array
-        return name
 
     def identifiers(self, rows: Array) -> dict[str, Array]:
         """The columns that identify these row numbers: a cube's coordinates, or any ids."""
         if self.cube:
             return self.cube.coordinates_at(rows)
-        if self.ids is None:
-            return {}
-        ids = np.empty(len(rows), self.ids.dtype)
-        # One read for each stored chunk that holds any of the rows.
-        for _, in_chunk in pd.Series(rows).groupby(rows // self.ids.chunk_rows):
-            first = int(in_chunk.min())
-            stop = int(in_chunk.max()) + 1
-            ids[in_chunk.index] = self.ids[first:stop][in_chunk.to_numpy() - first]
-        return {"id": ids}
+        return {"id": read_at(self.ids, rows)} if self.ids else {}
 
 
-def _is_same_name(name: str, other: str) -> bool:
-    return bool(matches([name], [other])[0])
+def _lazy_rows(stored: ZarrDataset | Cube, features: MatrixFeatures) -> Any:
+    if isinstance(stored, ZarrDataset) and stored.graphs:
+        return Graphs._of(stored.graphs.arrays, stored.graphs.y, stored.graphs.node_ids)
+    assert stored.X is not None
+    X = stored.X if features.changes_nothing else MappedReader(features, stored.X)
+    sizes = np.diff(stored.grid.starts).tolist() if isinstance(stored, Cube) else None
+    return from_reader(X, sizes=sizes)
+
+
+def _as_labels(marks: list[Marks], *columns: Array, is_text: bool) -> Array:
+    """The targets' columns as one `y`, without their marks. With `is_text`, numbers are classes."""
+    parts = [one.applied_to(column) for one, column in zip(marks, columns, strict=True)]
+    y = parts[0] if len(parts) == 1 else np.column_stack(parts)
+    if is_text and y.ndim == 1 and y.dtype.kind in "iuf":
+        return np.asarray(pa.array(y, from_pandas=True).cast(pa.string()), object)
+    return y

@@ -1,20 +1,21 @@
-"""The table of file formats: how each is recognised, and what reads it."""
+"""The table of file formats: how each is recognised, described and written to a store."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from dxnv._messages import UserError, unknown
+from dxnv._messages import UserError, matches, unknown
+from dxnv.formats.columns.table_encoder import TableEncoder
+from dxnv.formats.description import Table
 from dxnv.formats.discovery import File
-from dxnv.formats.graphs.edge_lists import is_plainly_edges
-from dxnv.formats.graphs.smiles_tables import is_smi_file, smiles_columns, smiles_table
+from dxnv.formats.graphs.edge_lists import EdgeList
+from dxnv.formats.graphs.smiles_tables import is_smi_file, smiles_columns
+from dxnv.formats.graphs.tudataset import TUDataset
+from dxnv.formats.matrices.libsvm import LibsvmTable, is_libsvm
 from dxnv.formats.matrices.matrix_import import write_arrays, write_libsvm
-from dxnv.formats.read_options import ReadOptions
-from dxnv.formats.tables.table_import import ReferenceSchema, Tick, write_tables
-from dxnv.io.graph_readers import EdgeListReader, GraphReader, SmilesReader, TUDatasetReader
+from dxnv.formats.matrices.npy import NumpyTable
+from dxnv.formats.tables.table_import import write_columns
+from dxnv.io.graph_import import MoleculeTable, write_edge_lists, write_graphs
 from dxnv.storage.writers import StoreWriter
-
-Recogniser = Callable[[File, ReadOptions], bool]
-RowWriter = Callable[[StoreWriter, Sequence[File], ReadOptions, ReferenceSchema, Tick], None]
 
 _SMILES_COST = 200
 """Parsing a byte of SMILES takes as long as fitting to this many bytes of rows."""
@@ -22,68 +23,73 @@ _SMILES_COST = 200
 
 @dataclass(frozen=True)
 class FileFormat:
-    """A format of users' files. It has either `write_rows` or a `graph_reader`.
+    """A format of users' files.
 
     Attributes
     ----------
     recognises
         Whether a file is of this format, where the user has not named one.
-    write_rows
-        Writes files into a dataset, and calls its last argument after each block.
-    graph_reader
-        Reads files into memory, or into a graph store.
-    is_table
-        Whether its labels are a column, which the user must name.
+    open
+        Describes a file. Its second argument has the column names that are expected.
+    write
+        Writes the features of the encoder's tables to a store.
     worker_cost
         For a format that workers parse: the bytes of rows that take as long as a byte of it.
     """
 
-    recognises: Recogniser
-    write_rows: RowWriter | None = None
-    graph_reader: type[GraphReader] | None = None
-    is_table: bool = False
+    recognises: Callable[[File], bool]
+    open: Callable[[File, Sequence[str]], Table]
+    write: Callable[[StoreWriter, TableEncoder], None]
+    has_graphs: bool = False
     worker_cost: int | None = None
 
 
-def _has_container(name: str) -> Recogniser:
-    return lambda file, reading: file.container == name
+def _has_container(name: str) -> Callable[[File], bool]:
+    return lambda file: file.container == name
 
 
-def _is_edge_list(file: File, reading: ReadOptions) -> bool:
-    if file.container != "csv" or reading.given() or is_smi_file(file.location):
-        return False
-    return is_plainly_edges(file.location)
+def _is_edge_list(file: File) -> bool:
+    """Any option that only a table has says that the file is one."""
+    is_table = file.reading.given().keys() - {"encoding", "labels"} or is_smi_file(file)
+    return not is_table and EdgeList(file).is_certain()
 
 
-def _has_molecules(file: File, reading: ReadOptions) -> bool:
+def _has_molecules(file: File) -> bool:
     """Whether `file` is a table with a SMILES column that the user has given no other role."""
-    if file.container not in ("csv", "parquet"):
+    reading = file.reading
+    if file.container not in ("text", "parquet") or is_libsvm(file.lines):
         return False
-    if is_smi_file(file.location) or (reading.smiles and "smiles" not in reading.inherited):
+    if is_smi_file(file) or reading.smiles:
         return True
-    names = smiles_table(file, reading).names
-    excluded = {name.casefold() for name in [*reading.drop, *reading.text]}
-    candidates = {names[position].casefold() for position in smiles_columns(names)}
-    return bool(candidates - excluded) or reading.smiles in names
+    names = file.table(["smiles"]).names
+    candidates = [names[at] for at in smiles_columns(names)]
+    return not all(matches(candidates, [*reading.drop, *reading.text]))
 
 
 FORMATS = {
-    "csv": FileFormat(_has_container("csv"), write_rows=write_tables, is_table=True),
-    "parquet": FileFormat(_has_container("parquet"), write_rows=write_tables, is_table=True),
-    "libsvm": FileFormat(_has_container("libsvm"), write_rows=write_libsvm),
-    "numpy": FileFormat(_has_container("numpy"), write_rows=write_arrays),
-    "smiles": FileFormat(
-        _has_molecules, graph_reader=SmilesReader, is_table=True, worker_cost=_SMILES_COST
+    "csv": FileFormat(_has_container("text"), File.table, write_columns),
+    "parquet": FileFormat(_has_container("parquet"), File.table, write_columns),
+    "libsvm": FileFormat(
+        lambda file: is_libsvm(file.lines),
+        lambda file, _: LibsvmTable(file.location, file.reading),
+        write_libsvm,
     ),
-    "edges": FileFormat(_is_edge_list, graph_reader=EdgeListReader),
-    "tudataset": FileFormat(_has_container("tudataset"), graph_reader=TUDatasetReader),
+    "numpy": FileFormat(
+        _has_container("numpy"), lambda file, _: NumpyTable(file.location), write_arrays
+    ),
+    "smiles": FileFormat(
+        _has_molecules, MoleculeTable, write_graphs, has_graphs=True, worker_cost=_SMILES_COST
+    ),
+    "edges": FileFormat(_is_edge_list, EdgeList, write_edge_lists, has_graphs=True),
+    "tudataset": FileFormat(_has_container("tudataset"), TUDataset, write_graphs, has_graphs=True),
 }
 """The formats by the names that `--format` takes, from the most general to the most particular."""
 
 
-def format_of(file: File, reading: ReadOptions) -> str:
-    """The name of the most particular format that recognises `file`."""
-    return next(name for name in reversed(FORMATS) if FORMATS[name].recognises(file, reading))
+def format_of(file: File, *, wants_rows: bool = False) -> str:
+    """The most particular format that recognises `file`. With `wants_rows`, tables are rows."""
+    names = [name for name in FORMATS if not (wants_rows and name in ("smiles", "edges"))]
+    return next(name for name in reversed(names) if FORMATS[name].recognises(file))
 
 
 def check_format(name: str | None) -> None:

@@ -1,12 +1,18 @@
 """`read_graphs`: a graph store, or a file of graphs or molecules, as `Graphs`."""
 
+import numpy as np
+
 from dxnv._messages import UserError, unknown
 from dxnv.engine.graphs import Graphs
+from dxnv.formats.description import ReferenceSchema
 from dxnv.formats.discovery import File, files_of
-from dxnv.formats.graphs.edge_lists import is_edge_list
-from dxnv.formats.graphs.smiles_tables import is_smi_file, smiles_columns, smiles_table
+from dxnv.formats.graphs.edge_lists import EdgeList, graph_from_edges
+from dxnv.formats.graphs.smiles_tables import is_smi_file
 from dxnv.formats.read_options import ReadOptions
 from dxnv.io.file_formats import FORMATS, format_of
+from dxnv.io.importing import Files
+from dxnv.io.inputs import checked_options
+from dxnv.numerics.graph_arrays import GraphArrays
 from dxnv.storage.graph_store import GraphStore
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.stores import is_store
@@ -35,36 +41,37 @@ def read_graphs(
     if is_store(location):
         if target or smiles or format:
             raise UserError(f"{location} is a store, so target, smiles and format do not apply.")
-        return stored_graphs(GraphStore.open(location))
-    readers = {name: one.graph_reader for name, one in FORMATS.items() if one.graph_reader}
-    if format not in (None, *readers):
-        raise UserError(unknown("format", str(format), sorted(readers)))
-    files = files_of(location)
+        store = GraphStore.open(location)
+        return Graphs._of(store.arrays, store.y, store.node_ids)
+    names = sorted(name for name, one in FORMATS.items() if one.has_graphs)
+    if format not in (None, *names):
+        raise UserError(unknown("format", str(format), names))
     reading = ReadOptions(target=[target] if target else [], smiles=smiles)
-    reader_class = readers[format or _graph_format(files[0], reading)]
-    return reader_class(files, reading).read()
+    found = files_of(location, reading)
+    format = format or _graph_format(found[0])
+    files = Files(found, FORMATS[format], reading, ReferenceSchema())
+    checked_options(reading, [files.first], has_files=True)
+    if format == "edges":
+        graphs = [graph_from_edges(EdgeList(file).edges()) for file in found]
+        ids = np.concatenate([ids for _, ids in graphs])
+        return Graphs._of(GraphArrays.join([arrays for arrays, _ in graphs]), None, ids)
+    encoder = files.encoder()
+    arrays = GraphArrays.join([batch.block for batch in encoder.batches()])
+    encoder.conclude()
+    y = encoder.targets.values()
+    if format == "tudataset" and y is not None and y.dtype.kind == "f" and (y % 1 == 0).all():
+        y = y.astype(np.int64)  # They are classes.
+    return Graphs._of(arrays, y)
 
 
-def _graph_format(file: File, reading: ReadOptions) -> str:
+def _graph_format(file: File) -> str:
     """The format of a file that is known to hold graphs, which settles some doubtful cases."""
-    if (
-        file.container == "csv"
-        and not reading.given()
-        and not is_smi_file(file.location)
-        and is_edge_list(file.location)
-    ):
+    if not file.reading.given() and not is_smi_file(file) and EdgeList(file).is_possible:
         return "edges"
-    found = format_of(file, reading)
-    if FORMATS[found].graph_reader:
-        return found
-    if reading.smiles or smiles_columns(smiles_table(file, reading).names):
-        return "smiles"
-    raise UserError(
-        f"{file.location} has no column named SMILES, and does not start like an edge list. Name "
-        "the column with smiles=, or pass format='edges'."
-    )
-
-
-def stored_graphs(store: GraphStore) -> Graphs:
-    """A graph store's contents as lazy `Graphs`."""
-    return Graphs._of(store.arrays, store.y, store.node_ids)
+    found = format_of(file)
+    if not FORMATS[found].has_graphs:
+        raise UserError(
+            f"{file.location} has no column named SMILES, and does not start like an edge list. "
+            "Name the column with smiles=, or pass format='edges'."
+        )
+    return found

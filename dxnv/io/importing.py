@@ -1,24 +1,28 @@
 """Importing users' files of any format into a dataset or a graph store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
 from typing import Self
 
 import pyarrow as pa
 
 from dxnv._messages import UserError
 from dxnv.engine.progress import report
+from dxnv.formats.columns.table_encoder import TableEncoder
 from dxnv.formats.columns.target_columns import TargetColumns
+from dxnv.formats.description import ReferenceSchema, Table
 from dxnv.formats.discovery import File, files_of
-from dxnv.formats.label_files import chunk_slices
-from dxnv.formats.label_join import with_label_files
 from dxnv.formats.read_options import ReadOptions, option
-from dxnv.formats.tables.table_import import ReferenceSchema
+from dxnv.io.datasets import Source
 from dxnv.io.file_formats import FORMATS, FileFormat, format_of
+from dxnv.io.label_join import with_label_files
 from dxnv.storage.graph_store import GRAPH_STORE_KIND
+from dxnv.storage.locations import size_of
 from dxnv.storage.staging import Destination
 from dxnv.storage.stores import is_store
-from dxnv.storage.writers import StoreWriter, writing
+from dxnv.storage.writers import StoreWriter, rows_per_chunk, writing
 
 _MOST_SNIFFED_FILES = 5
 """Bounds the files that are opened to find their format, since there may be thousands."""
@@ -26,23 +30,37 @@ _MOST_SNIFFED_FILES = 5
 
 @dataclass(frozen=True)
 class Files:
-    """Files of one format, whose rows follow each other."""
+    """Files of one format, whose rows follow each other. Iterating opens each as a table.
+
+    They are read so that their columns become the same features as those of the `reference`.
+    """
 
     files: list[File]
     format: FileFormat
     reading: ReadOptions
+    reference: ReferenceSchema
 
     @classmethod
-    def find(cls, locations: Sequence[str], reading: ReadOptions) -> Self:
+    def find(
+        cls,
+        locations: Sequence[str],
+        reading: ReadOptions,
+        reference: ReferenceSchema | None = None,
+    ) -> Self:
         """Expand paths, folders and patterns into files, and find the format that they share."""
+        reference = reference or ReferenceSchema()
+        reading = reading.inheriting(reference.options)
         for location in locations:
             if is_store(location):
                 raise UserError(f"{location} is a zarr store already, and needs no import.")
-        files = [file for location in locations for file in files_of(location)]
+        files = [file for location in locations for file in files_of(location, reading)]
         # One file stands for all those with its suffix.
         by_suffix = {file.location.rpartition(".")[2]: file for file in files}
         sniffed = [files[0], *by_suffix.values()][:_MOST_SNIFFED_FILES]
-        formats = {reading.format or format_of(file, reading): file for file in sniffed}
+        wants_rows = reference.n_features is not None
+        formats = {
+            reading.format or format_of(file, wants_rows=wants_rows): file for file in sniffed
+        }
         if len(formats) > 1:
             listed = ", and ".join(f"{file.location} is {name}" for name, file in formats.items())
             raise UserError(
@@ -50,71 +68,72 @@ class Files:
                 f"{option('format')}."
             )
         (name,) = formats
-        return cls(files, FORMATS[name], reading)
+        return cls(files, FORMATS[name], reading, reference)
 
     @property
     def kind(self) -> str:
         """The kind of store that they become."""
-        return GRAPH_STORE_KIND if self.format.graph_reader else "dataset"
+        return GRAPH_STORE_KIND if self.format.has_graphs else "dataset"
 
     @property
     def n_bytes(self) -> int:
         """Their size, weighted by the cost of parsing so that it compares with bytes of rows."""
-        return sum(file.size for file in self.files) * (self.format.worker_cost or 1)
+        return sum(size_of(file.location) for file in self.files) * (self.format.worker_cost or 1)
+
+    @cached_property
+    def first(self) -> Table:
+        """The first table that shows all the columns."""
+        expected = self.reference.encoding.names if self.reference.encoding else []
+        tables = (self.format.open(file, expected) for file in self.files)
+        first = next(tables)
+        return next((one for one in tables if not one.is_vague), first) if first.is_vague else first
+
+    def __iter__(self) -> Iterator[Table]:
+        for file in self.files:
+            is_first = file.location == self.first.location
+            yield self.first if is_first else self.format.open(file, self.first.names)
+
+    def encoder(self) -> TableEncoder:
+        return TableEncoder(self.first, self, self.reading.for_own_columns(), self.reference)
 
     def write(
         self,
         output: Destination,
-        reference: ReferenceSchema | None = None,
         attributes: dict[str, str] | None = None,
+        labels: ReadOptions | None = None,
     ) -> None:
-        """Import the files as the store `output`, which also gets these `attributes`.
+        """Import the files as the store `output`, with these `attributes`.
 
-        With a `reference`, the columns become the same features as in that earlier data.
+        The label files that `labels` names are joined to it.
         """
-        reference = reference or ReferenceSchema()
-        reading = self.reading.inheriting(reference.options)
-        if reading.labels:
-            # The target may be a column of the label files alone.
-            reading = reading.optional("target")
+        encoder = self.encoder()
+        blocks = count()  # Their number is known only at the end.
+        if not self.format.has_graphs:
+            encoder.tick = lambda: report("Importing", next(blocks), 0)
         with writing(output) as store:
             store.attributes |= attributes or {}
-            if self.format.graph_reader:
-                self.format.graph_reader(self.files, reading).write(store)
-            else:
-                self._write_rows(store, reading, reference)
-            if reading.labels:
-                _add_labels(store, self.reading.inheriting(store.attributes.get("reading", {})))
-
-    def _write_rows(
-        self, store: StoreWriter, reading: ReadOptions, reference: ReferenceSchema
-    ) -> None:
-        """Write a dataset and report progress. The number of blocks is known only at the end."""
-        assert self.format.write_rows is not None
-        n_blocks = 0
-
-        def count_block() -> None:
-            nonlocal n_blocks
-            n_blocks += 1
-            report("Importing", n_blocks, 0)
-
-        report("Importing", 0, 0)
-        self.format.write_rows(store, self.files, reading, reference, count_block)
-        report("Importing", n_blocks, n_blocks)
+            encoder.tick()
+            self.format.write(store, encoder)
+            if n_blocks := next(blocks):
+                report("Importing", n_blocks, n_blocks)
+            encoder.conclude()
+            encoder.write_beside(store)
+            if labels and labels.labels:
+                _add_labels(store, labels, self.first.location)
 
 
-def _add_labels(store: StoreWriter, reading: ReadOptions) -> None:
+def _add_labels(store: StoreWriter, reading: ReadOptions, name: str) -> None:
     """Rewrite the store's `y`, with the labels from the label files among its own."""
-    n_rows = store.reader("valid" if store.holds("valid") else "X").shape[0]
-    ids = store.reader("id") if store.holds("id") else None
-    own_labels = store.reader("y") if store.holds("y") else None
-    y, names = with_label_files(own_labels, reading, n_rows, ids=ids)
+    store.finish()
+    (source,) = with_label_files([replace(Source.open(store.location), name=name)], reading)
+    y, names = source.labels, source.options["target"]
     assert y is not None
     targets = TargetColumns(names, ReadOptions(), is_text=y.dtype.kind == "O")
-    for span in chunk_slices(y):
-        targets.add([pa.array(column) for column in y[span].reshape(-1, len(names)).T], str)
+    size = rows_per_chunk(y.row_bytes)
+    for start in range(0, len(source), size):
+        columns = y[start : start + size].reshape(-1, len(names)).T
+        targets.add([pa.array(column) for column in columns], str)
     store.discard("y")
     targets.write(store)
-    store.attributes["reading"] = replace(reading, target=names).remembered()
-    decisions = dict(store.attributes.get("columns", [])) | targets.describe()
-    store.attributes["columns"] = list(decisions.items())
+    store.attributes["reading"] = targets.remembering(ReadOptions(**source.options)).remembered()
+    store.attributes["columns"] = list((source.decisions | targets.describe()).items())

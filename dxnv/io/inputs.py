@@ -1,19 +1,20 @@
 """DATA as a command or a pipeline names it: a store to read in place, or files to import first."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 from dxnv._messages import UserError
-from dxnv.formats.graphs.smiles_tables import smiles_table
-from dxnv.formats.read_options import ReadOptions, option
-from dxnv.formats.tables.table import find
-from dxnv.formats.tables.table_import import ReferenceSchema
+from dxnv.formats.cubes.cube import Cube
+from dxnv.formats.description import Description, ReferenceSchema
+from dxnv.formats.read_options import DIALECT_OPTIONS, ReadOptions, option
 from dxnv.formats.text import excerpt
 from dxnv.io.datasets import Source
 from dxnv.io.importing import Files
+from dxnv.io.label_join import label_tables, with_label_files
 from dxnv.io.models import load, reference_of
 from dxnv.storage.locations import PathLike, absolute, child
 from dxnv.storage.scratch import Scratch
@@ -23,87 +24,140 @@ from dxnv.storage.stores import is_store, kind_of
 
 @dataclass(frozen=True)
 class Input:
-    """Data that the user has named, before it is opened: a store, or files to import.
-
-    `files` is None for a store. Label files are joined on opening, and are not imported.
-    """
+    """Data that the user has named, before it is opened: a store, or `files` to import."""
 
     location: str
     reading: ReadOptions
+    reference: ReferenceSchema
     files: Files | None
 
     @classmethod
-    def of(cls, path: PathLike, reading: ReadOptions) -> Self:
-        """Find out whether `path` names a store or files. Nothing is imported yet."""
+    def of(
+        cls, path: PathLike, reading: ReadOptions, reference: ReferenceSchema | None = None
+    ) -> Self:
+        """Find out whether `path` names a store or files, to be read like the `reference`."""
         location = absolute(path)
-        if is_store(location) or location.endswith(".zarr"):
-            return cls(location, reading, files=None)
-        for_import = _without_label_files(reading) if reading.labels else reading
-        return cls(location, reading, files=Files.find([location], for_import))
+        reference = reference or ReferenceSchema()
+        is_in_place = is_store(location) or location.endswith(".zarr")
+        files = None if is_in_place else Files.find([location], reading, reference)
+        return cls(location, reading.inheriting(reference.options), reference, files)
+
+    @cached_property
+    def _preview(self) -> Source:
+        # The store is opened again for the work itself, and gives its warnings then.
+        with warnings.catch_warnings(action="ignore"):
+            return self.open(None)
+
+    @property
+    def description(self) -> Description:
+        return self.files.first if self.files else self._preview.stored
 
     @property
     def n_bytes(self) -> int:
         """The data's size, from which a cluster is chosen."""
-        if self.files:
-            return self.files.n_bytes
-        # The store is opened again for the work itself, and gives its warnings then.
-        with warnings.catch_warnings(action="ignore"):
-            return Source.open(self.location, _without_label_files(self.reading)).n_bytes
+        return self.files.n_bytes if self.files else self._preview.n_bytes
 
     def with_labels(self) -> Self:
-        """This input. A table that will give no labels is refused before its slow import."""
-        if self.files and self.files.format.is_table and not self.reading.labels:
-            table = smiles_table(self.files.files[0], self.reading)
-            if not self.reading.target:
-                raise UserError(
-                    f"Name the column of labels in {self.location} with {option('target')}, or "
-                    f"their file with {option('labels')}. It has {excerpt(', '.join(table.names))}."
-                )
-            if table.has_header:
-                for name in self.reading.target:
-                    find(name, table.names, table.location)  # Raises if there is no such column.
+        """This input. Files that will give no labels are refused before their slow import."""
+        if self.files and not self.reading.labels and not self.files.encoder().roles.targets:
+            first = self.files.first
+            lacking = f", and not {self.reading.target[0]!r}" if self.reading.target else ""
+            raise UserError(
+                f"Name the column of labels in {self.location} with {option('target')}, or their "
+                f"file with {option('labels')}. It has "
+                f"{excerpt(', '.join([*first.beside, *first.names]))}{lacking}."
+            )
         return self
 
-    def open(
-        self, imported: str | None, reference: ReferenceSchema | None, *, classes: bool
-    ) -> Source:
-        """Open the store itself, or for files the store `imported` that they were written to.
-
-        A store inherits the options of `reference`. `classes` is as for `Source.open`.
-        """
+    def open(self, imported: str | None) -> Source:
+        """Open the store itself, or for files the store `imported` that they were written to."""
         if not self.files or not imported:
-            reading = self.reading.inheriting(reference.options if reference else {})
-            return Source.open(self.location, reading, classes=classes)
-        # The import has applied every option but those that join the label files.
-        for_join = ReadOptions(
-            target=self.reading.target if self.reading.labels else [],
-            labels=self.reading.labels,
-            missing=self.reading.missing,
-            inherited=self.reading.inherited,
+            return Source.open(self.location, self.reading, self.reference)
+        # The import has applied every option.
+        groups = ReadOptions(groups=self.reading.groups, is_labelled=self.reading.is_labelled)
+        return replace(Source.open(imported, groups), name=self.location)
+
+    @contextmanager
+    def opened(self, scratch: str) -> Iterator[Source]:
+        """Open it. Files go to a temporary store, in a folder whose name starts with `scratch`."""
+        if not self.files:
+            yield self.open(None)
+            return
+        with Scratch.at(scratch) as folder:
+            output = Destination(
+                child(folder.location, "data.zarr"), self.files.kind, overwrite=False
+            )
+            self.files.write(output)
+            yield self.open(output.location)
+
+
+def checked_options(
+    reading: ReadOptions, sources: Sequence[Description], *, has_files: bool
+) -> ReadOptions:
+    """Refuse an option that applies to none of a job's `sources`, nor to its label files.
+
+    Returns the options for the label files. Each has a dialect of its own, unless only they could
+    have been meant.
+    """
+    usable = _options_of(sources)
+    unset: Any = dict.fromkeys(["format", *usable.intersection(DIALECT_OPTIONS)])
+    for_labels = replace(reading, **unset).allowing_absent(*usable.intersection(["encoding"]))
+    if has_files:
+        usable.add("format")
+    if reading.labels and reading.is_labelled:
+        usable |= {"labels", *_options_of(label_tables(for_labels)) - {"id", "groups", "drop"}}
+        if isinstance(sources[0], Cube):
+            usable.add("tolerance")
+    for name in reading.given():
+        if name not in usable:
+            use = "" if reading.is_labelled else ", which is only predicted"
+            raise UserError(f"{option(name)} does not apply to {sources[0].location}{use}.")
+    return for_labels
+
+
+def _options_of(sources: Collection[Description]) -> set[str]:
+    return {name for source in sources for name in source.options}
+
+
+class Inputs:
+    """What a command reads: its DATA, any `unlabelled` rows, and the label files for both.
+
+    Both sets are read like the `reference`, or without one the second like the first.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        reading: ReadOptions,
+        reference: ReferenceSchema | None = None,
+        unlabelled: PathLike | None = None,
+    ) -> None:
+        self.data = Input.of(path, reading, reference)
+        self._reference = reference
+        self._others = (
+            [Input.of(unlabelled, reading.for_other_data(), reference)] if unlabelled else []
         )
-        return replace(Source.open(imported, for_join), name=self.location)
+        inputs = [self.data, *self._others]
+        sources = [one.description for one in inputs]
+        self._for_labels = checked_options(
+            self.data.reading, sources, has_files=bool(self.data.files)
+        )
+        self.n_bytes = sum(one.n_bytes for one in inputs)
 
     @contextmanager
     def opened(
-        self, scratch: str, reference: ReferenceSchema | None = None, *, classes: bool = False
-    ) -> Iterator[Source]:
-        """Open the data for the length of a `with` block.
-
-        Files are imported to a temporary store, in a folder whose location starts with `scratch`.
-        """
-        if not self.files:
-            yield self.open(None, reference, classes=classes)
-            return
-        with Scratch.at(scratch) as folder:
-            location = child(folder.location, "data.zarr")
-            output = Destination(location, self.files.kind, overwrite=False)
-            self.files.write(output, reference)
-            yield self.open(output.location, reference, classes=classes)
-
-
-def _without_label_files(reading: ReadOptions) -> ReadOptions:
-    """Options for the data alone, whose target may then be absent."""
-    return replace(reading, labels=[]).optional("target")
+        self, scratch: str, *, classes: bool = False
+    ) -> Iterator[tuple[Source, Source | None]]:
+        """Both sets, with their labels. `classes` is as for `with_label_files`."""
+        with ExitStack() as stack:
+            sources = [stack.enter_context(self.data.opened(scratch))]
+            for other in self._others:
+                like_data = Input.of(
+                    other.location, other.reading, self._reference or sources[0].reference
+                )
+                sources.append(stack.enter_context(like_data.opened(scratch)))
+            data, *others = with_label_files(sources, self._for_labels, classes=classes)
+            yield data, others[0] if others else None
 
 
 def reference_at(path: PathLike) -> ReferenceSchema:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from dxnv._messages import UserError
+from dxnv._messages import UserError, warn
+from dxnv.engine.frames import joined
 from dxnv.engine.graphs import Graphs
 from dxnv.estimators.evaluation import Evaluation, cross_validate_sample, gather, score_rows
 from dxnv.estimators.learners import Learner
@@ -64,6 +66,30 @@ def _graph_step(data: Source, features: Mapping[str, Any]) -> WeisfeilerLehman |
     return None
 
 
+def _training_rows(
+    data: Source, unlabelled: Source | None, transform: Callable[[Any], Any]
+) -> tuple[Any, Any, Any]:
+    """`X`, `y` and `X_unlabeled`, with `transform` applied to the rows.
+
+    If label files have labelled some of the second set, it follows the first in `X`.
+    """
+    X, y = data.with_labels().without_empty_cells()
+    if not unlabelled:
+        return transform(X), y, None
+    X_other, y_other = unlabelled.without_empty_cells()
+    if y_other is None:
+        return transform(X), y, transform(X_other)
+    return joined(transform(X), transform(X_other)), joined(y, y_other), None
+
+
+def _refuse_classes(data: Source) -> None:
+    """Refuse labels that are classes, for a regressor."""
+    are_codes = data.classes is not None and "target" in data.stored.declared
+    if are_codes or data.with_labels().y.dtype.kind == "O":
+        example = f", such as {data.classes[-1]!r}" if data.classes else ""
+        raise UserError(f"The labels of {data.name} are classes{example}. Use a classifier.")
+
+
 def fit(
     learner: Learner,
     data: Source,
@@ -75,18 +101,13 @@ def fit(
 
     For graphs the model is a `Pipeline`, whose first step has the parameters `features`.
     """
-    are_classes = data.with_labels().y.dtype.kind == "O" or (data.store and data.store.has_classes)
-    if are_classes and not is_classifier(learner):
-        raise UserError(f"The labels of {data.name} are classes. Use a classifier.")
+    if not is_classifier(learner):
+        _refuse_classes(data)
     graph_step = _graph_step(data, features)
     model = Pipeline([("features", graph_step), ("learner", learner)]) if graph_step else learner
     with _temporary_store([graph_step, learner], data, output) as unset_store:
-        X, y = data.without_empty_cells()
-        X_unlabelled = unlabelled.without_empty_cells()[0] if unlabelled else None
-        if graph_step:
-            X = graph_step.transform(X)
-            if unlabelled:
-                X_unlabelled = graph_step.transform(X_unlabelled)
+        transform = graph_step.transform if graph_step else lambda X: X
+        X, y, X_unlabelled = _training_rows(data, unlabelled, transform)
         learner.fit(X, y, X_unlabeled=X_unlabelled)
         learner.reading_ = data.options
         unset_store()
@@ -114,13 +135,17 @@ def score(model: FittedModel, data: Source) -> Evaluation:
 def gather_samples(
     model: FittedModel, data: Source, unlabelled: Source | None = None, groups: str | None = None
 ) -> tuple[Learner, Gathered]:
-    """The step that predicts, and samples in memory of the rows as that step sees them."""
-    X, y = data.with_labels().without_empty_cells()
-    learner, X = final_learner(model, X)
-    X_unlabelled = None
-    if unlabelled:
-        _, X_unlabelled = final_learner(model, unlabelled.without_empty_cells()[0])
-    return learner, gather(learner, X, y, X_unlabeled=X_unlabelled, groups=data.groups(groups))
+    """The step that predicts, and samples in memory of the rows as that step sees them.
+
+    With `groups`, the data must have been opened with those.
+    """
+    if groups and unlabelled and unlabelled.labels:
+        warn(f"The labelled rows of {unlabelled.name} have no groups, and so are not scored.")
+        unlabelled = replace(unlabelled, labels=None)
+    learner, _ = final_learner(model, data.rows)
+    X, y, X_unlabelled = _training_rows(data, unlabelled, lambda X: final_learner(model, X)[1])
+    by_row = data.lazily(data.groups) if groups else None
+    return learner, gather(learner, X, y, X_unlabeled=X_unlabelled, groups=by_row)
 
 
 def _is_graph_model(model: Pipeline) -> bool:

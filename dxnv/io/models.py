@@ -12,7 +12,7 @@ from dxnv.engine.progress import checkpoint
 from dxnv.estimators.base import Estimator
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import ESTIMATORS
-from dxnv.formats.tables.table_import import ReferenceSchema
+from dxnv.formats.description import ReferenceSchema
 from dxnv.io.model_format import decode, encode
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.schema import require_keys

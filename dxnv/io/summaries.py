@@ -7,14 +7,13 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from dxnv.engine.arrays import block_rows
-from dxnv.formats.cubes.cube import dimensions_of
-from dxnv.io.datasets import cube_store_at
+from dxnv.io.datasets import Source, cube_store_at
 from dxnv.io.models import FittedModel, load
 from dxnv.io.predictions import class_names
 from dxnv.storage.graph_store import GRAPH_STORE_KIND, GraphStore
 from dxnv.storage.locations import PathLike, absolute
-from dxnv.storage.readers import CsrReader, Reader
-from dxnv.storage.stores import Dataset, Store, kind_of
+from dxnv.storage.readers import CsrReader, Reader, dimensions_of
+from dxnv.storage.stores import Store, kind_of
 
 _FITTED_FACTS = {
     "rows": "n_samples_seen_",
@@ -56,7 +55,7 @@ def store_summary(path: PathLike) -> dict[str, Any]:
         kind = "cube"
         facts = _cube_summary(cube_store)
     else:
-        facts = _dataset_summary(Dataset.open(location))
+        facts = _dataset_summary(Source.open(location))
     if store and "columns" in store.attributes:
         facts["decisions"] = dict(store.attributes["columns"])
     if manifest:
@@ -107,24 +106,24 @@ def _graphs_summary(graphs: GraphStore) -> dict[str, Any]:
         "edge_ends": arrays.indices.shape[0],
         "edge_labels": arrays.edge_labels is not None,
     }
-    return facts | _labels_summary(graphs.y, graphs.store)
+    return facts | _labels_summary(graphs.y, getattr(graphs.y, "classes", None))
 
 
-def _dataset_summary(dataset: Dataset) -> dict[str, Any]:
-    X = dataset.X
+def _dataset_summary(dataset: Source) -> dict[str, Any]:
+    X = dataset.stored.X
+    assert X is not None
     facts: dict[str, Any] = {"rows": X.shape[0], "columns": X.shape[1], "dtype": X.dtype.name}
     if isinstance(X, CsrReader):
         facts["sparse"] = True
     else:
         facts["chunk_rows"] = X.chunk_rows
-    return facts | _labels_summary(dataset.y, dataset.store)
+    return facts | _labels_summary(dataset.labels, dataset.classes)
 
 
-def _labels_summary(y: Reader | None, store: Store | None) -> dict[str, Any]:
+def _labels_summary(y: Reader | None, classes: list[Any] | None) -> dict[str, Any]:
     if y is None:
         return {"labels": 0}
     facts: dict[str, Any] = {"labels": _count_labels(y)}
-    classes = store.classes("y") if store else None
     if classes:
         facts["classes"] = classes
     return facts

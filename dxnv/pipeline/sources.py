@@ -8,10 +8,12 @@ from sklearn.base import is_classifier
 
 from dxnv._messages import UserError
 from dxnv.engine.graphs import Graphs
+from dxnv.formats.description import Description
 from dxnv.formats.read_options import ReadOptions
 from dxnv.io.datasets import Source
 from dxnv.io.importing import Files
-from dxnv.io.inputs import Input
+from dxnv.io.inputs import Input, checked_options
+from dxnv.io.label_join import with_label_files
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.state import FINGERPRINT_KEY, Run
 from dxnv.storage.graph_store import GRAPH_STORE_KIND
@@ -37,6 +39,8 @@ class Sources:
     spec: Spec
     run: Run
     _opened: dict[str, Source] = field(default_factory=dict)
+    _joined: dict[str, Source] = field(default_factory=dict)
+    _written: set[str] = field(default_factory=set)
 
     @cached_property
     def paths(self) -> dict[str, str]:
@@ -51,18 +55,24 @@ class Sources:
 
     def _reading(self, role: str) -> ReadOptions:
         reading = self.spec.data.reading()
-        return reading if role == DATA else reading.for_other_data(is_labelled=role == TEST)
+        if role == DATA:
+            return replace(reading, groups=self.spec.evaluate.groups)
+        return reading.for_other_data(is_labelled=role == TEST)
 
     @cached_property
     def inputs(self) -> dict[str, Input]:
         """What each of `paths` names: a store, or files."""
-        inputs = {role: Input.of(path, self._reading(role)) for role, path in self.paths.items()}
-        data = inputs.get(DATA)
-        groups = self.spec.evaluate.groups
-        if data and data.files and groups:
-            # The import must keep the groups' column apart from the features.
-            inputs[DATA] = Input.of(data.location, replace(data.reading, groups=groups))
-        return inputs
+        return {role: Input.of(path, self._reading(role)) for role, path in self.paths.items()}
+
+    @cached_property
+    def _label_options(self) -> ReadOptions:
+        """The options for label files. Any option that applies to no data set is refused."""
+        sources = [given.description for given in self.inputs.values()]
+        if self.made:
+            made = Description()
+            made.location = "data that the pipeline makes"
+            sources.insert(0, made)
+        return checked_options(self._reading(DATA), sources, has_files=DATA in self.imported)
 
     @property
     def imported(self) -> list[str]:
@@ -86,37 +96,55 @@ class Sources:
     def _output(self, role: str, kind: str = "dataset") -> Destination:
         return Destination.claim(self._location(role), kind, overwrite=True)
 
-    def open(self, role: str) -> Source:
-        """Open a data set, once. One that is imported or made must have been written."""
+    def _input(self, role: str) -> Input:
+        """A set, to be read like the data once that exists."""
+        reference = None
+        if role != DATA and self._is_ready(DATA):
+            # A test set's target may be known by the label files' name for it.
+            reference = (self.open(DATA) if role == TEST else self._unjoined(DATA)).reference
+        path = self._location(role) if role in self.made else self.paths[role]
+        return Input.of(path, self._reading(role), reference)
+
+    def _unjoined(self, role: str) -> Source:
         if role not in self._opened:
-            location = self._location(role)
-            classes = is_classifier(self.spec.model.learner())
-            if role in self.made:
-                given = Input(location, self._reading(role), files=None)
-            else:
-                given = self.inputs[role]
-            reference = self.open(DATA).reference if role != DATA and self._is_ready(DATA) else None
-            self._opened[role] = given.open(location, reference, classes=classes)
+            self._opened[role] = self._input(role).open(self._location(role))
         return self._opened[role]
 
+    def open(self, role: str) -> Source:
+        """Open a data set, once. One that is imported or made must have been written.
+
+        The label files are joined once both the data and any unlabelled set exist.
+        """
+        source = self._unjoined(role)
+        roles = [DATA, UNLABELLED] if UNLABELLED in self.paths else [DATA]
+        if role in roles and not self._joined and all(map(self._is_ready, roles)):
+            classes = is_classifier(self.spec.model.learner())
+            sources = [self._unjoined(one) for one in roles]
+            joined = with_label_files(sources, self._label_options, classes=classes)
+            self._joined = dict(zip(roles, joined, strict=True))
+        return self._joined.get(role, source)
+
     def _is_ready(self, role: str) -> bool:
-        """Whether the set is sure to exist: it is open already, or it needs no data stage."""
-        return role in self._opened or role not in (*self.made, *self.imported)
+        """Whether the set is sure to exist: it has been written, or it needs no data stage."""
+        return role in self._written or role not in (*self.made, *self.imported)
+
+    def training(self) -> tuple[Source, Source | None]:
+        """The data and any unlabelled set, for a stage after the data stage."""
+        self._written |= {*self.made, *self.imported}
+        return self.open(DATA), self.open(UNLABELLED) if UNLABELLED in self.paths else None
 
     def check(self) -> int:
         """Refuse what would otherwise fail in a late stage, and return the data's size in bytes."""
+        has_label_files = bool(self._label_options.labels)
         stores = {role: self.open(role) for role in self.paths if role not in self.imported}
         files = {role: given.files for role, given in self.inputs.items() if given.files}
         for role in DATA, TEST:
-            if role in stores:
+            if role in stores and not (role == DATA and has_label_files):
                 stores[role].with_labels()
         if DATA in files:
             self.inputs[DATA].with_labels()
         self._check_columns(stores, files)
-        groups = self.spec.evaluate.groups
-        if DATA in stores:
-            stores[DATA].groups(groups)  # Raises if there is no such array.
-        elif groups and DATA not in files:
+        if self.spec.evaluate.groups and DATA in self.made:
             raise UserError("evaluate.groups needs a data.path that has that array or column.")
         n_bytes = sum(source.n_bytes for source in stores.values())
         n_bytes += sum(to_import.n_bytes for to_import in files.values())
@@ -159,8 +187,10 @@ class Sources:
             data.generate.data().write(self._output(DATA))
             if TEST in self.made:
                 data.generate.test_data().write(self._output(TEST))
-        for role, given in self.inputs.items():
-            if given.files and not self._is_imported(role, fingerprints[role]):
-                reference = None if role == DATA else self.open(DATA).reference
-                output = self._output(role, given.files.kind)
-                given.files.write(output, reference, {FINGERPRINT_KEY: fingerprints[role]})
+        self._written.update(self.made)
+        for role in self.imported:
+            if not self._is_imported(role, fingerprints[role]):
+                files = self._input(role).files
+                assert files is not None
+                files.write(self._output(role, files.kind), {FINGERPRINT_KEY: fingerprints[role]})
+            self._written.add(role)

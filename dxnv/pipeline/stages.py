@@ -115,9 +115,6 @@ class Plan:
     def _sources(self) -> Sources:
         return Sources(self.spec, self.run)
 
-    def _unlabelled(self) -> Source | None:
-        return self._sources.open(UNLABELLED) if self.spec.data.unlabeled else None
-
     def _learner(self) -> Learner:
         return self.spec.model.learner().set_params(random_state=self.seed)
 
@@ -152,7 +149,7 @@ class Plan:
         if not self._fits_stored_rows():
             return _rough_demand(learner, _ASSUMED_ROWS, _ASSUMED_COLUMNS)
         X = self._sources.open(DATA).X
-        unlabelled = self._unlabelled()
+        unlabelled = self._sources.open(UNLABELLED) if self.spec.data.unlabeled else None
         rows = Rows.of(X, X_unlabeled=unlabelled.X if unlabelled else None)
         return MemoryDemand(
             estimate=learner._memory_estimate(len(rows), X.shape[1]),
@@ -282,9 +279,9 @@ class Plan:
 
     def _fit(self) -> None:
         features = self.spec.features.model_dump(exclude_none=True)
-        data = self._sources.open(DATA)
+        data, unlabelled = self._sources.training()
         output = self._output(MODEL, "model")
-        jobs.fit(self._learner(), data, self._unlabelled(), output=output, features=features)
+        jobs.fit(self._learner(), data, unlabelled, output=output, features=features)
 
     def _evaluate(self) -> None:
         model = load(self.run._file(MODEL))
@@ -293,8 +290,7 @@ class Plan:
         has_test = options.path or (TEST in sources.made and not options.asks_for_folds)
         evaluation, diagnosis = assess(
             model,
-            sources.open(DATA),
-            self._unlabelled(),
+            *sources.training(),
             test=sources.open(TEST) if has_test else None,
             folds=options.folds,
             groups=options.groups,
@@ -317,7 +313,7 @@ class Plan:
     def _rows_to_predict(self) -> Source:
         """The set that `[predict]` names, else the unlabelled set, else the data."""
         # The data is opened first, so that another set is read in the same way.
-        data = self._sources.open(DATA)
+        data, _ = self._sources.training()
         for role in PREDICT, UNLABELLED:
             if role in self._sources.paths:
                 return self._sources.open(role)

@@ -98,7 +98,7 @@ def read_manifest(group: zarr.Group, location: str) -> Manifest | None:
     if KEY not in attributes:
         return None
     try:
-        fields = dict(attributes[KEY])
+        fields = {**attributes[KEY]}
         refuse_newer(fields["kind"], fields["format_version"], location)
     except (KeyError, TypeError) as error:
         raise _damaged_metadata_error(location) from error

@@ -1,11 +1,15 @@
 """Readers of stored arrays (dense, class codes and CSR), whose errors name the array and rows."""
 
+import base64
 import math
 import re
+import struct
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 import zarr
 from scipy import sparse
 from zarr.abc.store import Store as ZarrStore
@@ -100,9 +104,23 @@ def _location_of(store: ZarrStore) -> str:
     return str(store).removeprefix("file://")
 
 
-def _xarray_fill_value(array: zarr.Array) -> Any:
-    """The stored number that xarray reads as missing."""
-    return array.fill_value if array.metadata.zarr_format == 2 else array.attrs.get("_FillValue")
+def dimensions_of(array: zarr.Array) -> Any:
+    """The names that xarray or GDAL gave an array's dimensions, in zarr v3 or v2; or None."""
+    return getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+
+
+def _declared_missing(array: zarr.Array) -> list[float]:
+    """The stored numbers that mean missing, by the conventions of xarray, CF and GDAL."""
+    if array.dtype.kind not in "iuf":
+        return []
+    marks: list[Any] = [array.attrs.get(name) for name in ("_FillValue", "missing_value", "nodata")]
+    if isinstance(marks[0], str) and marks[0].endswith("="):  # xarray's form for a float, in v3.
+        (marks[0],) = struct.unpack("<d", base64.b64decode(marks[0]))
+    # In v3 every array has a fill value, and 0 is only the default.
+    if dimensions_of(array) and (array.metadata.zarr_format == 2 or array.fill_value):
+        marks.append(array.fill_value)
+    numbers = pd.to_numeric(np.hstack([np.array(mark, object) for mark in marks]), errors="coerce")
+    return [float(number) for number in numbers if number == number]
 
 
 def _count_chunks(array: zarr.Array) -> int:
@@ -119,8 +137,9 @@ def _count_chunks(array: zarr.Array) -> int:
 class ArrayReader:
     """A `Reader` of a zarr array. Text is read as objects. `place` is the array's location.
 
-    In an array that dxnv wrote, an absent chunk is an error. Numbers that xarray has packed, with
-    a scale, an offset or a fill value, are refused unless the caller says that they are `packed`.
+    In an array that dxnv wrote, an absent chunk is an error. Numbers with a scale or an offset are
+    refused, unless the caller knows that they are `packed`. `missing` has the numbers that the
+    array declares to be missing, which are read as they are.
     """
 
     def __init__(self, array: zarr.Array, *, packed: bool = False) -> None:
@@ -130,9 +149,12 @@ class ArrayReader:
             store = LocalStore(store.root.resolve(), read_only=True)
         self.place = f"{_location_of(store)}/{array.path}".rstrip("/")
         self._ours = is_ours(array, self.place)
-        self._xarray_fill_value = _xarray_fill_value(array) if packed else None
-        if not packed and not self._ours:
-            self._refuse_packed(array)
+        self.missing = [] if self._ours else _declared_missing(array)
+        if not packed and (found := {"scale_factor", "add_offset"} & set(array.attrs)):
+            raise UserError(
+                f"{self.place} has the attribute {max(found)}, so its stored numbers are not its "
+                "values. Open the store that holds it as a cube, or decode it with xarray."
+            )
         if self._ours:
             store = _StrictStore(store)
         if store is not array.store:
@@ -141,26 +163,16 @@ class ArrayReader:
         self._array = array
         self.shape = array.shape
         self.ndim = array.ndim
-        self.dtype = np.dtype(object) if array.dtype.kind in "OSTU" else array.dtype
+        is_text = array.dtype.kind in "OSTU"
+        self.dtype = np.dtype(object) if is_text else array.dtype.newbyteorder("=")
         self.chunk_rows = array.chunks[0] if array.ndim else 1
         self.row_bytes = self.dtype.itemsize * math.prod(self.shape[1:])
-
-    def _refuse_packed(self, array: zarr.Array) -> None:
-        names = ["scale_factor", "add_offset", "missing_value"]
-        fill = array.attrs.get("_FillValue")
-        if isinstance(fill, int | float) and not math.isnan(fill):
-            names.append("_FillValue")
-        if found := [name for name in names if name in array.attrs]:
-            raise UserError(
-                f"{self.place} has the attribute {found[0]}, so its stored numbers are not its "
-                "values. Open the store that holds it as a cube, or decode it with xarray."
-            )
 
     def _means_missing(self, value: Any) -> bool:
         """Whether a stored `value` is read as missing, and so cannot pass for data."""
         is_nan = value != value
         is_blank = isinstance(value, str) and not value
-        return bool(is_nan or is_blank or (value is not None and value == self._xarray_fill_value))
+        return bool(is_nan or is_blank or value in self.missing)
 
     def warn_of_absent_chunks(self) -> None:
         """Warn if another writer's array lacks chunks, and their fill value would pass for data.
@@ -235,13 +247,14 @@ class ClassReader(ArrayReader):
         # The code -1 indexes the last entry.
         self._names = np.array([*classes, None], dtype=float if numeric else object)
         self.dtype = self._names.dtype
+        self.classes = classes
 
     def _means_missing(self, value: Any) -> bool:
-        return bool(value != value or value == -1)
+        return bool(value != value or value in (-1, *self.missing))
 
     def __getitem__(self, key: Any) -> Array:
         codes = super().__getitem__(key).astype(np.float64)
-        codes[np.isnan(codes)] = -1
+        codes[np.isnan(codes) | np.isin(codes, self.missing)] = -1
         n_classes = len(self._names) - 1
         wrong = (codes < -1) | (codes >= n_classes) | (codes % 1 != 0)
         if wrong.any():
@@ -290,12 +303,34 @@ class CsrReader(SpanReader):
     def _rows(self, start: int, stop: int) -> Matrix:
         pointers = self._indptr[start : stop + 1]
         span = slice(int(pointers[0]), int(pointers[-1]))
-        try:
-            parts = self._data[span], self._indices[span], pointers - pointers[0]
-            block = sparse.csr_array(parts, shape=(len(pointers) - 1, self.shape[1]))
-            block.check_format(full_check=True)
-        except ValueError as error:
-            raise UserError(
-                f"Rows {start} to {stop - 1} of {self.place} are not valid CSR: {error}."
-            ) from error
-        return block
+        parts = self._data[span], self._indices[span], pointers - pointers[0]
+        return checked_csr(parts, self.shape[1], f"Rows {start} to {stop - 1} of {self.place}")
+
+
+def checked_csr(parts: tuple[Array, Array, Array], n_columns: int, place: str) -> Matrix:
+    """CSR rows from a file's `(data, indices, indptr)`, which compiled loops could not trust."""
+    try:
+        rows = sparse.csr_array(parts, shape=(len(parts[2]) - 1, n_columns))
+        rows.check_format(full_check=True)
+    except ValueError as error:
+        raise UserError(f"{place} are not valid CSR: {error}.") from error
+    return rows
+
+
+class MappedReader(SpanReader):
+    """A `Reader` of `function` of the same rows of some `readers`."""
+
+    def __init__(self, function: Callable[..., Matrix], *readers: Reader) -> None:
+        self._function = function
+        self._readers = readers
+        no_rows = self._rows(0, 0)
+        self.shape = (readers[0].shape[0], *no_rows.shape[1:])
+        self.dtype = no_rows.dtype
+        self.chunk_rows = readers[0].chunk_rows
+
+    @property
+    def row_bytes(self) -> int:
+        return self._readers[0].row_bytes
+
+    def _rows(self, start: int, stop: int) -> Matrix:
+        return self._function(*(reader[start:stop] for reader in self._readers))

@@ -3,17 +3,25 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import zarr
 from zarr.errors import NodeNotFoundError
 
 from dxnv._messages import UserError
+from dxnv.numerics.matrices import Array
 from dxnv.storage.errors import rewording_errors
 from dxnv.storage.integrity import Manifest, declared_kind, read_manifest
 from dxnv.storage.locations import child, exists, zarr_store
-from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader, Reader
+from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader, MappedReader
 
-_METADATA_ERRORS = (ValueError, TypeError, KeyError, AssertionError)
+_METADATA_ERRORS = (ValueError, TypeError, KeyError, AssertionError, AttributeError)
 """What zarr raises for metadata that it cannot make sense of."""
+
+
+def _metadata_error(place: str, error: Exception) -> OSError:
+    if "codec" in f"{type(error).__name__} {error}".lower():
+        return OSError(f"{place} needs a codec that is not installed, or not registered: {error}")
+    return OSError(f"The metadata of {place} is damaged: {error}")
 
 
 def is_store(location: str) -> bool:
@@ -41,17 +49,13 @@ def open_node(location: str) -> zarr.Group | zarr.Array:
             except (NodeNotFoundError, zarr.errors.ContainsArrayError):
                 return zarr.open_array(store, mode="r")
     except _METADATA_ERRORS as error:
-        raise OSError(f"The metadata of {location} is damaged: {error}") from error
+        raise _metadata_error(location, error) from error
 
 
 def kind_of(location: str) -> str | None:
     """The kind in the store's manifest, such as "model", or None if dxnv did not write it."""
     node = open_node(location)
     return declared_kind(node) if isinstance(node, zarr.Group) else None
-
-
-def is_group(location: str) -> bool:
-    return isinstance(open_node(location), zarr.Group)
 
 
 @dataclass(frozen=True)
@@ -89,8 +93,7 @@ class Store:
             with rewording_errors(f"read {self.location}"):
                 return self.group.get(name)
         except _METADATA_ERRORS as error:
-            place = child(self.location, name)
-            raise OSError(f"The metadata of {place} is damaged: {error}") from error
+            raise _metadata_error(child(self.location, name), error) from error
 
     def array(self, name: str) -> zarr.Array:
         """The array `name`, which must exist."""
@@ -104,13 +107,8 @@ class Store:
         """The class names for the codes in array `name`, from it or from the group; else None."""
         return self.array(name).attrs.get("classes", self.attributes.get("classes"))
 
-    @property
-    def has_classes(self) -> bool:
-        """Whether `y` is an array of class codes."""
-        return isinstance(self.member("y"), zarr.Array) and self.classes("y") is not None
-
-    def reader(self, name: str) -> ArrayReader | CsrReader:
-        """A reader of `name`: an array, or AnnData's group for a CSR matrix, categories or text."""
+    def reader(self, name: str) -> Any:
+        """A `Reader` of an array, or of AnnData's group for CSR, categories or nullable values."""
         member = self.member(name)
         if not isinstance(member, zarr.Group):
             array = self.array(name)
@@ -121,55 +119,14 @@ class Store:
             case "categorical":
                 names = self.reader(f"{name}/categories")[:].tolist()
                 return ClassReader(self.array(f"{name}/codes"), names)
-            case "nullable-string-array":
-                return self.reader(f"{name}/values")
+            case "nullable-string-array" | "nullable-integer" | "nullable-boolean":
+                parts = self.reader(f"{name}/values"), self.reader(f"{name}/mask")
+                return MappedReader(_nullable, *parts)
         return CsrReader(member, child(self.location, name))
 
-    def beside(self, name: str, n_rows: int, *, required: bool = True) -> Reader | None:
-        """A reader of an array with an entry for each row of `X`: `name`, or AnnData's `obs/name`.
 
-        If there is neither, and the array is not `required`, this is None.
-        """
-        found = [path for path in (name, f"obs/{name}") if self.member(path) is not None]
-        if not found and not required:
-            return None
-        reader = self.reader(found[0] if found else name)
-        if reader.shape[:1] != (n_rows,):
-            raise UserError(
-                f"X and {name} of {self.location} differ in length: X has {n_rows} rows, and "
-                f"{name} the shape {reader.shape}."
-            )
-        reader.warn_of_absent_chunks()
-        return reader
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """A stored data set: readers of its features `X`, (n_rows, n_features), and of any labels `y`.
-
-    `store` is None for a bare two-dimensional array, which is rows without labels.
-    """
-
-    X: ArrayReader | CsrReader
-    y: Reader | None
-    store: Store | None
-
-    @classmethod
-    def open(cls, location: str) -> "Dataset":
-        """Open a group that has `X` and perhaps `y`, or a bare array."""
-        node = open_node(location)
-        if isinstance(node, zarr.Array):
-            return cls(_checked_rows(ArrayReader(node)), y=None, store=None)
-        store = Store.open(location, "dataset")
-        X = _checked_rows(store.reader("X"))
-        return cls(X, store.beside("y", X.shape[0], required=False), store)
-
-
-def _checked_rows(X: ArrayReader | CsrReader) -> ArrayReader | CsrReader:
-    if X.ndim != 2 or X.dtype.kind not in "biuf":
-        raise UserError(
-            f"{X.place} must be rows x columns of real numbers, but has shape {X.shape} and "
-            f"type {X.dtype}."
-        )
-    X.warn_of_absent_chunks()
-    return X
+def _nullable(values: Array, is_null: Array) -> Array:
+    """AnnData's values and mask as one array, with NaN or None for a null."""
+    if values.dtype.kind in "iuf":
+        return np.where(is_null, np.nan, values)
+    return np.where(is_null, np.array(None), values.astype(object))

@@ -21,10 +21,9 @@ from dxnv.numerics.matrices import Array, Matrix
 from dxnv.storage import integrity
 from dxnv.storage.errors import rewording_errors
 from dxnv.storage.locations import child, exists, make_folder, remove, zarr_store
-from dxnv.storage.readers import ArrayReader, Reader
+from dxnv.storage.readers import ArrayReader
 from dxnv.storage.small_files import write_atomically
 from dxnv.storage.staging import PARTIAL, Destination
-from dxnv.storage.stores import Store
 
 CHUNK_BYTES = 2**23
 """The size that a chunk aims at. Larger ones mean fewer files, but are read and written whole."""
@@ -207,15 +206,6 @@ class StoreWriter:
     def expect(self, names: Iterable[str]) -> None:
         """List these arrays in the manifest. Workers may write them, with `put_array`."""
         self._arrays += names
-
-    def holds(self, name: str) -> bool:
-        """Whether the array `name`, or a group of that name, has been added."""
-        return any(path.partition("/")[0] == name for path in self._arrays)
-
-    def reader(self, name: str) -> Reader:
-        """A reader of what has been written to `name` so far."""
-        group = zarr.open_group(zarr_store(self.location, read_only=True), mode="r")
-        return Store(self.location, group, manifest=None).reader(name)
 
     def discard(self, name: str) -> None:
         """Remove an array from the store and from its manifest."""

@@ -99,7 +99,7 @@ def test_points_that_miss_share_a_cell_or_have_no_data_are_reported(cli, cube):
     assert "1 of 83 labels are not near any cell" in result.err
     assert "line 83 of" in result.err
     assert "82 points fall in only 81 cells" in result.err
-    assert "1 labels are on cells" in result.err
+    assert "that have no data were left out: 1." in result.err
     strict = cli(f"fit xnv-regressor cube.zarr n.zarr --labels plots.csv --tolerance 0 {SET}")
     assert "82 of 83 labels" in strict.err
 

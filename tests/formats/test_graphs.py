@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dxnv import Graphs, read_graphs
-from dxnv.formats.graphs import edge_lists, integer_pairs, molecules
+from dxnv.formats import text_chunks
+from dxnv.formats.graphs import edge_lists, molecules
 from dxnv.formats.read_options import ReadOptions
 from dxnv.io.importing import Files
 from dxnv.storage import writers
@@ -35,8 +36,8 @@ def read(request, tmp_path):
     with (
         mock.patch.object(writers, "_CHUNK_ROWS", 16),
         mock.patch.object(molecules, "BATCH_ROWS", 2),
-        mock.patch.object(integer_pairs, "_CHUNK_CHARACTERS", 50),
-        mock.patch.multiple(edge_lists, _GROUP_KEYS=20, _SAMPLING_STEP=2),
+        mock.patch.object(text_chunks, "FIRST_CHUNK_BYTES", 50),
+        mock.patch.multiple(edge_lists, _CHUNK_BYTES=50, _GROUP_KEYS=20, _SAMPLING_STEP=2),
     ):
         yield read_graphs if request.param == "memory" else imported
     assert not list(tmp_path.glob("*partial*"))
@@ -234,7 +235,7 @@ def test_a_bad_smiles_is_reported_and_keeps_its_row_without_a_target(read, tmp_p
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("smiles,y\nC,1\nC\n", "Line 3 .* 1 fields"),
+        ("smiles,y\nC,1\nC\n", "Line 3 .* 1 field,"),
         ("smiles,y\nC,1\nC,1,5\n", "Line 3 .* 3 fields"),
         ('smiles,y\nC,1\n"C,2\n', "Line 3 .* malformed"),
         ("smiles,y\nC,1\nC,2\nC,3\nC,>10\n", "line 5 .* is '>10'"),

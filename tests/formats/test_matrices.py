@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
-from dxnv.formats.tables.table_import import ReferenceSchema
+from dxnv.formats.description import ReferenceSchema
 from dxnv.numerics.matrices import as_dense
 from dxnv.storage import writers
 from tests.support.tables import imported

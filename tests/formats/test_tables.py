@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from dxnv.formats import text, text_chunks
 from dxnv.formats.columns import target_columns, type_inference
+from dxnv.formats.description import MOST_COLUMNS
 from dxnv.formats.tables import table_import
-from dxnv.formats.tables.table import MOST_COLUMNS
 from tests.support.tables import COMPRESSORS, DATE_FORMS, Form, features_of, imported, shops
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -190,7 +190,7 @@ def test_a_cut_file_is_noticed(read):
         read(gzip.compress(f"a,b\n{noise}".encode())[:-3000])
     with pytest.warns(UserWarning, match="line 3, has no line break"):
         read("a,b\n1,2.25\n3,4.")
-    with pytest.raises(OSError, match="cut short, or not Parquet"):
+    with pytest.raises(OSError, match=r"Parquet file .* is cut short"):
         read(shops().to_parquet()[:-50])
 
 

@@ -117,5 +117,5 @@ def imported(path, reference=None, **options):
     output = Destination.claim(
         f"{str(path).replace('*', '')}-store.zarr", "dataset", overwrite=True
     )
-    Files.find([str(path)], ReadOptions(**options)).write(output, reference)
+    Files.find([str(path)], ReadOptions(**options), reference).write(output)
     return [None if part is None else part.compute() for part in dxnv.open_dataset(output.location)]

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dxnv._messages import UserError, matches, missing_column_message
-from dxnv.numerics.matrices import Array
+from dxnv._messages import UserError, matches, missing_column_message, plain_spelling, warn
+from dxnv.numerics.matrices import Array, Matrix
 from dxnv.storage.schema import Stored
 
 # The kinds of column. Models and datasets store these words.
@@ -59,14 +59,16 @@ class Column:
         if self.kind == BOOLEAN:
             return BOOLEAN_CODES | {"0": 0.0, "1": 1.0}
         exact = {name: float(at) for at, name in enumerate(self.categories or ())}
-        # Reversed, so that the first wins among categories that differ only in case.
-        caseless = {name.casefold(): code for name, code in reversed(exact.items())}
-        return caseless | exact
+        # Reversed, so that the first wins among categories that differ only in spelling.
+        return {plain_spelling(name): code for name, code in reversed(exact.items())} | exact
 
     def codes_of(self, texts: list[str]) -> Array:
-        """Each text's code, or NaN. Another letter case will do, if nothing matches exactly."""
-        find = self._codes_by_text.get
-        return np.array([find(text, find(text.casefold(), np.nan)) for text in texts], float)
+        """Each text's code, or NaN. Its `plain_spelling` will do, if nothing matches exactly."""
+        codes = self._codes_by_text
+        found = [
+            codes[text] if text in codes else codes.get(plain_spelling(text)) for text in texts
+        ]
+        return np.array(found, float)
 
     def expand(self, codes: Array, out: Array) -> None:
         """Write the features of `codes` (n_rows,) into `out` (n_rows, n_features).
@@ -130,12 +132,12 @@ class Encoding:
         columns = [STORED_COLUMN.record(column) for column in self.columns]
         return STORED_ENCODING.record(self) | {"columns": columns}
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """The names of the columns, not of the features."""
         return [column.name for column in self.columns]
 
-    @property
+    @cached_property
     def n_features(self) -> int:
         """The number of features."""
         return sum(len(column.features) for column in self.columns)
@@ -157,6 +159,23 @@ class Encoding:
         return np.ascontiguousarray(out)
 
 
+def find_features(wanted: list[str], names: list[str], place: str) -> list[int]:
+    """The position among `names` of each `wanted` column. Every source is matched through this."""
+    if wanted == names:
+        return list(range(len(names)))  # Even if some repeat, as the names of genes may.
+    found = matches(wanted, names)
+    if lacking := [name for name, positions in zip(wanted, found, strict=True) if not positions]:
+        more = (
+            f" It lacks {len(lacking) - 1:,} more, such as {lacking[-1]!r}." if lacking[1:] else ""
+        )
+        spare = set(names) - set(wanted)
+        raise UserError(missing_column_message(place, lacking[0], names, spare) + more)
+    for name, positions in zip(wanted, found, strict=True):
+        if len(positions) > 1:
+            raise UserError(f"{place} has several columns named {name!r}. Rename one.")
+    return [positions[0] for positions in found]
+
+
 @dataclass(frozen=True)
 class Alignment:
     """Turns features that were made by one encoding into those of `wanted`.
@@ -171,24 +190,24 @@ class Alignment:
     def of(cls, given: Encoding, wanted: Encoding, place: str) -> "Alignment":
         """Match the columns by name. Raises if one is absent, or is of another kind."""
         spans = list(given.spans())
-        sources = []
-        for column, found in zip(wanted.columns, matches(wanted.names, given.names), strict=True):
-            if len(found) != 1:
-                raise UserError(
-                    f"{missing_column_message(place, column.name, given.names)} The model needs "
-                    "it; if the import left it out, import with --like."
-                )
-            other, span = spans[found[0]]
+        sources = [spans[at] for at in find_features(wanted.names, given.names, place)]
+        for column, (other, _) in zip(wanted.columns, sources, strict=True):
             if not column.can_recode(other):
                 raise UserError(
                     f"The column {column.name!r} of {place} is of the kind {other.kind}, but the "
                     f"model has it as {column.kind}. Import it with --like, naming the model."
                 )
-            sources.append((other, span))
+            if other.categories and (n_new := np.isnan(column.codes_of(other.categories)).sum()):
+                warn(
+                    f"The column {column.name!r} of {place} has categories that are new or rare "
+                    f"({n_new:,} of them), and so count as none of the known ones."
+                )
         return cls(wanted, sources)
 
-    def __call__(self, X: Array) -> Array:
+    def __call__(self, X: Matrix) -> Matrix:
         """(n_rows, given.n_features) features as (n_rows, wanted.n_features)."""
+        if all(column.kind in (NUMBER, BOOLEAN) for column in self.wanted.columns):
+            return X[:, [span.start for _, span in self.sources]]
         codes = [
             column.recode(other, other.contract(X[:, span]))
             for column, (other, span) in zip(self.wanted.columns, self.sources, strict=True)

@@ -1,7 +1,9 @@
 """Columns that are carried beside the features: ids, and the groups of a cross-validation."""
 
 import tempfile
+import weakref
 from contextlib import suppress
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +11,14 @@ import pyarrow.compute as pc
 from dxnv.storage.writers import Appender, StoreWriter
 
 _HELD_BYTES = 2**24
-"""Ids stay in memory up to this size, so that a small import needs no temporary file."""
+"""A spool stays in memory up to this size, so that a small import needs no temporary file."""
+
+
+def spool_for(owner: object) -> IO[bytes]:
+    """A temporary file that is closed with its `owner` at the latest, as after a failed import."""
+    file = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
+    weakref.finalize(owner, file.close)
+    return file
 
 
 def _as_ids(array: pa.Array) -> pa.Array:
@@ -32,7 +41,7 @@ class IdColumn:
     """
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
+        self._file = spool_for(self)
         self._batches: list[tuple[pa.Schema, int]] = []
 
     def add(self, array: pa.Array) -> None:

@@ -1,4 +1,4 @@
-"""Parsing numbers and missing values from Arrow text, in the spellings that people use."""
+"""Parsing numbers from Arrow text, in the spellings that people use."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,12 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dxnv.numerics.matrices import Array
-
-MISSING = ("", "?", "#n/a", "<na>", "\\n", "n/a", "na", "nan", "nat", "null")
-"""What means a missing value in any column, in lower case."""
-
-MISSING_AMONG_NUMBERS = ("-", "--", ".", "none", "n.a.", "missing", "\N{EN DASH}", "\N{EM DASH}")
-"""These are missing too among numbers and dates, though among text they could be categories."""
 
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 

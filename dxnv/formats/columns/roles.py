@@ -1,18 +1,19 @@
-"""Which of a table's columns are features, targets, ids or left out."""
+"""The role of each column of any source: feature, target, id, groups, or left out."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from dxnv._messages import UserError, matches, missing_column_message
-from dxnv.formats.columns.feature_encoding import Encoding
+from dxnv.formats.columns.feature_encoding import find_features
+from dxnv.formats.description import Description, ReferenceSchema, StoredSource
 from dxnv.formats.read_options import ReadOptions, option
-from dxnv.formats.tables.table import Table, find_columns
 
-UNNAMED_INDEX = "it is an unnamed index"
-"""The one reason in `Roles.left_out` that the user did not ask for, and so is told of."""
+DROPPED = "dropped"
+UNWANTED = "not among the features wanted"
+"""The two reasons in `Roles.left_out` that are no news to the user."""
 
 _INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__|__null_dask_index__|\.\.\.1")
 """What pandas, Arrow, dask and R call an index that has no name."""
@@ -20,12 +21,12 @@ _INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__|__null_dask_index__
 
 @dataclass(frozen=True)
 class Roles:
-    """The role of each of a table's columns. Columns are given by their positions.
+    """The role of each of a source's columns. Columns are given by their positions.
 
     Attributes
     ----------
     names
-        The names of all the columns.
+        The names of all the columns, with those beside the features last.
     features
         The columns that may become features, by their names in the encoding.
     ids
@@ -44,78 +45,130 @@ class Roles:
     left_out: dict[str, str]
 
     @classmethod
-    def of(cls, table: Table, reading: ReadOptions, reference: Encoding | None) -> Self:
-        """Assign the roles. Given a `reference`, its columns are the features, and must exist."""
-        names = _column_names(table, reference)
-        place = table.location
+    def of(
+        cls, source: Description, reading: ReadOptions, reference: ReferenceSchema | None = None
+    ) -> Self:
+        """Assign the roles. The columns of a `reference` are the features, and must exist."""
+        reference = reference or ReferenceSchema()
+        encoding = None if source.has_block else reference.encoding
+        names = _column_names(source, encoding.source, encoding.names) if encoding else source.names
+        names = [name or f"column_{at + 1}" for at, name in enumerate(names)]
+        # Nameless columns that are just as many as the features wanted are those features.
+        n_wanted = len(encoding.names) if encoding else reference.n_features
+        is_bare = not source.has_header and len(names) == n_wanted
 
-        def positions(role: str, wanted: Sequence[str | None]) -> list[int]:
-            return find_columns(wanted, names, place, required=role not in reading.inherited)
+        def positions(role: str) -> list[int]:
+            among = [] if is_bare and not reading.requires(role) else names
+            return _positions(role, source, among, reading)
 
-        targets = positions("target", reading.target)
-        dropped = positions("drop", reading.drop)
-        id_names = {"id": reading.id, "groups": reading.groups}
-        ids = {role: at for role, name in id_names.items() for at in positions(role, [name])}
-        if set(targets) & {*dropped, *ids.values()}:
-            raise UserError(f"The target {names[targets[0]]!r} cannot also be an id or be dropped.")
+        targets = positions("target")
+        dropped = positions("drop")
+        ids = {role: at for role in ("id", "groups") for at in positions(role)[:1]}
+        everything = [*names, *source.beside]
+        if not reading.is_labelled:
+            targets, dropped = [], dropped + targets
+        if both := set(targets) & {*dropped, *ids.values()}:
+            raise UserError(f"The target {everything[min(both)]!r} cannot be an id or be dropped.")
+
         taken = {*targets, *dropped, *ids.values()}
         rest = [at for at in range(len(names)) if at not in taken]
-        left_out = {names[at]: "dropped" for at in dropped}
-        if reference:
-            features = _find_features(reference, names, place)
-            unused = sorted(set(rest) - set(features.values()))
-            left_out |= {names[at]: "not among the features wanted" for at in unused}
+        if encoding:
+            if any(matches(reading.given().get("drop", []), encoding.names)):
+                raise UserError(f"{option('drop')} names a column that the model needs.")
+            found = find_features(encoding.names, names, source.location)
+            features = dict(zip(encoding.names, found, strict=True))
+            reasons = dict.fromkeys(set(rest) - set(found), UNWANTED)
         else:
-            indices = [at for at in rest if _is_index(at, table.names[at])]
-            left_out |= {names[at]: UNNAMED_INDEX for at in indices}
-            features = {names[at]: at for at in rest if at not in indices}
-            if len(features) < len(rest) - len(indices):
-                ((repeated, _),) = Counter(names[at] for at in rest).most_common(1)
-                raise UserError(f"{place} has several columns named {repeated!r}. Rename one.")
-        text = set(positions("text", reading.text))
-        return cls(
-            names=names, features=features, targets=targets, ids=ids, text=text, left_out=left_out
-        )
+            reasons = {at: "it is an unnamed index" for at in rest if _is_index(source, at)}
+            reasons |= {at: source.left_out[at] for at in rest if at in source.left_out}
+            kept = [at for at in rest if at not in reasons]
+            features = {names[at]: at for at in kept}
+            if len(features) < len(kept) and not source.has_block:
+                ((repeated, _),) = Counter(names[at] for at in kept).most_common(1)
+                raise UserError(_repeated_message(source.location, repeated))
+        reasons |= dict.fromkeys(dropped, DROPPED)
+        left_out = {everything[at]: reasons[at] for at in sorted(reasons)}
+        text = set(positions("text"))
+        return cls(everything, features, targets=targets, ids=ids, text=text, left_out=left_out)
 
     @property
-    def wanted(self) -> list[int]:
-        """The columns that must be read."""
-        return sorted({*self.features.values(), *self.targets, *self.ids.values()})
+    def target_names(self) -> list[str]:
+        return [self.names[at] for at in self.targets]
+
+    @property
+    def has_text_target(self) -> bool:
+        return bool(self.text & set(self.targets))
+
+    def resolved(self, reading: ReadOptions) -> ReadOptions:
+        """`reading` with the columns' own names, however the user pointed at them."""
+        named: dict[str, Any] = {role: self.names[at] for role, at in self.ids.items()}
+        named |= {"target": self.target_names or reading.target}
+        named |= {"text": sorted(self.names[at] for at in self.text)}
+        named = {role: value for role, value in named.items() if getattr(reading, role)}
+        return replace(reading, **named)
 
 
-def _is_index(at: int, name: str) -> bool:
-    """Whether a column is a saved index. Past the first, a blank name is not enough."""
-    return bool(_INDEX_NAME.fullmatch(name)) and (at == 0 or name.startswith(("_", "Unnamed: 0")))
+def _positions(role: str, source: Description, names: list[str], reading: ReadOptions) -> list[int]:
+    """The columns that the option `role` names, or failing that those declared for it."""
+    value = getattr(reading, role)
+    required = reading.requires(role)
+    if isinstance(source, StoredSource) and role not in ("drop", "text"):
+        names = []  # In a store, the features are fixed.
+    positions = []
+    for name in [value] if isinstance(value, str) else value or []:
+        by_number = required or not source.has_header
+        own = find_column(name, names, source.location, by_number=by_number)
+        beside = find_column(name, source.beside, source.location)
+        beside = [len(source.names) + at for at in beside]
+        # A store may have both a feature `y` and an array `y`.
+        found = own or beside if role == "drop" else beside or own
+        if required and not found:
+            message = missing_column_message(source.location, name, [*names, *source.beside])
+            raise UserError(f"{message} It was named by {option(role)}.")
+        positions += found
+    declared = source.declared.get(role, [])
+    return positions or [len(source.names) + source.beside.index(name) for name in declared]
 
 
-def _column_names(table: Table, reference: Encoding | None) -> list[str]:
-    """A name for every column.
+def find_column(
+    name: str, names: Sequence[str], place: str, *, by_number: bool = False
+) -> list[int]:
+    """The position of the column `name`, those of its items if it holds lists, or none.
 
-    A table without a header is taken to have all the columns of the `reference`'s first table, or
-    else just its features.
+    -1 is the last column. With `by_number`, 1 is the first; but otherwise a name that may be
+    absent, such as 2024, must not be taken for a position.
     """
-    if reference and not table.has_header:
-        for names in reference.source, reference.names:
-            if len(names) == len(table.names):
-                return names
-        raise UserError(
-            f"{table.location} has no header and {len(table.names)} columns, where "
-            f"{len(reference.names)} features or all {len(reference.source)} columns were "
-            f"expected. Add a header, or if it has one, pass {option('header')}."
-        )
-    return [name or f"column_{at + 1}" for at, name in enumerate(table.names)]
+    (found,) = matches([name], names)
+    if len(found) > 1:
+        raise UserError(_repeated_message(place, name))
+    found = found or [at for at, one in enumerate(names) if one.startswith(f"{name}[")]
+    if not found and re.fullmatch(r"-?\d+" if by_number else r"-\d+", name):
+        number = int(name)
+        if 0 < abs(number) <= len(names):
+            return [number - 1 if number > 0 else len(names) + number]
+    return found
 
 
-def _find_features(reference: Encoding, names: list[str], place: str) -> dict[str, int]:
-    """The position among `names` of each of the `reference`'s columns."""
-    found = dict(zip(reference.names, matches(reference.names, names), strict=True))
-    if lacking := [name for name, positions in found.items() if not positions]:
-        spare = [name for name in names if name not in found] or names
-        message = missing_column_message(place, lacking[0], spare)
-        if len(lacking) > 1:
-            message += f" It lacks {len(lacking) - 1} more, such as {lacking[-1]!r}."
-        raise UserError(message)
-    for name, positions in found.items():
-        if len(positions) > 1:
-            raise UserError(f"{place} has several columns named {name!r}. Rename one.")
-    return {name: positions[0] for name, positions in found.items()}
+def _repeated_message(place: str, name: str) -> str:
+    return f"{place} has several columns named {name!r}. Rename one."
+
+
+def _is_index(source: Description, at: int) -> bool:
+    """Whether a table's column is a saved index. Past the first, a blank name is not enough."""
+    name = source.names[at]
+    is_like_index = at == 0 or name.startswith(("_", "Unnamed: 0"))
+    return is_like_index and not source.has_block and bool(_INDEX_NAME.fullmatch(name))
+
+
+def _column_names(source: Description, all_names: list[str], features: list[str]) -> list[str]:
+    """A table's names. Without a header, it has all of an earlier one's, or just its features."""
+    if source.has_header:
+        return source.names
+    for names in all_names, features:
+        if len(names) == len(source.names):
+            return names
+    raise UserError(
+        f"{source.location} has no header and {len(source.names)} columns, where "
+        f"{len(features)} features or all {len(all_names)} columns were "
+        f"expected. Add a header, or if it has one, pass {option('header')}."
+    )

@@ -1,32 +1,35 @@
-"""Parsing tables batch by batch, while learning how their columns become features."""
+"""Reading tables of any format batch by batch, with each column in its role."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import DTypeLike
 
-from dxnv._messages import UserError, warn
-from dxnv.formats.columns.feature_encoding import BOOLEAN, CATEGORY, Column, Encoding
+from dxnv._messages import UserError, listed, matches, warn
+from dxnv.formats.columns.doubts import TotalsFinder
+from dxnv.formats.columns.feature_encoding import BOOLEAN, CATEGORY, NUMBER, Column, Encoding
 from dxnv.formats.columns.id_columns import IdColumn
-from dxnv.formats.columns.roles import UNNAMED_INDEX, Roles
+from dxnv.formats.columns.matrix_features import MatrixFeatures
+from dxnv.formats.columns.roles import DROPPED, UNWANTED, Roles
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.columns.type_inference import ColumnReader, ColumnValues, as_codes
+from dxnv.formats.description import Batch, ReferenceSchema, Table
 from dxnv.formats.read_options import ReadOptions
-from dxnv.formats.tables.table import Table
+from dxnv.numerics.graph_arrays import GraphArrays
 from dxnv.numerics.matrices import Array
-
-_LISTED_COLUMNS = 5
-"""Columns that a message names, before it only counts the rest."""
+from dxnv.storage.writers import StoreWriter
 
 
 @dataclass(frozen=True)
 class ParsedBatch:
-    """The parsed values of a batch's feature columns, by name, before they are encoded."""
+    """A batch's features: its parsed columns by name, or else its `block` of matrix or graphs."""
 
     n_rows: int
     features: dict[str, ColumnValues]
+    block: Any
 
     def matrices(self, encoding: Encoding, dtype: DTypeLike, size: int) -> Iterator[Array]:
         """The features of `size` rows at a time, since categories can make them far wider."""
@@ -44,77 +47,97 @@ class TableSchema:
 
 
 class TableEncoder:
-    """Parses tables, with a `ColumnReader` for each column, and learns their `schema`.
+    """Reads `tables` as one, and learns their `schema` unless the `reference` has an encoding.
 
-    Given a `reference`, it keeps to that encoding instead. Later tables are matched to the `first`
-    by their columns' names. Labels collect in `targets`, and ids and groups in `id_columns`.
+    Columns get their roles in the table `first`, and are found in the others by name. Labels
+    collect in `targets`, and ids and groups beside them. `tick` is called after each batch.
     """
 
     def __init__(
-        self, first: Table, reading: ReadOptions, reference: Encoding | None = None
+        self,
+        first: Table,
+        tables: Iterable[Table],
+        reading: ReadOptions,
+        reference: ReferenceSchema,
     ) -> None:
-        self._first = first
-        self._reading = reading
-        self._reference = reference
+        self.first = first
+        self.tables = tables
+        self.reading = reading
+        self.reference = reference
+        self.tick: Callable[[], None] = lambda: None
         self.roles = roles = Roles.of(first, reading, reference)
-        known = {column.name: column for column in reference.columns} if reference else {}
+        known = {one.name: one for one in reference.encoding.columns} if reference.encoding else {}
         self._readers = {
             name: ColumnReader(name, reading, known.get(name), is_text=at in roles.text)
             for name, at in roles.features.items()
+            if not first.has_block
         }
-        names = self._target_names()
-        is_text = bool(roles.text & set(roles.targets))
-        self.targets = TargetColumns(names, reading, is_text=is_text) if names else None
-        self.id_columns = {role: IdColumn() for role in roles.ids}
-
-    def _target_names(self) -> list[str]:
-        return [self.roles.names[at] for at in self.roles.targets]
-
-    def _id_names(self) -> dict[str, str]:
-        return {role: self.roles.names[at] for role, at in self.roles.ids.items()}
+        self.targets = TargetColumns(roles.target_names, reading, is_text=roles.has_text_target)
+        self._id_columns = {role: IdColumn() for role in roles.ids}
+        self._unread: dict[str, str] = {}
 
     def _roles_in(self, table: Table) -> Roles:
         """Where the first table's features, targets and ids are in this one, which needs all."""
-        if table is self._first:
-            return self.roles
-        reference = self._reference or Encoding(
-            [Column(name) for name in self._readers], self.roles.names
-        )
-        id_names = self._id_names()
+        roles = self.roles
+        if table.names == self.first.names and table.beside == self.first.beside:
+            return roles
+        if table.has_block and not table.has_header:
+            raise UserError(f"{table.location} and {self.first.location} differ in their columns.")
+        named = {role: roles.names[at] for role, at in roles.ids.items()}
         reading = replace(
-            self._reading,
-            target=self._target_names(),
-            id=id_names.get("id"),
-            groups=id_names.get("groups"),
+            self.reading,
+            target=roles.target_names,
+            id=named.get("id"),
+            groups=named.get("groups"),
             inherited=frozenset({"drop", "text"}),
         )
-        return Roles.of(table, reading, reference)
+        own = Encoding([Column(name) for name in roles.features], roles.names)
+        found = Roles.of(table, reading, ReferenceSchema(self.reference.encoding or own))
+        for name, positions in zip(table.names, matches(table.names, roles.names), strict=True):
+            if name and not positions and found.left_out.get(name) == UNWANTED:
+                self._unread[name] = f"only later files have it, such as {table.location}"
+        return found
 
-    def read(self, table: Table) -> Iterator[ParsedBatch]:
-        """Parse a table's feature columns, and collect its labels and ids on the way."""
-        roles = self._roles_in(table)
-        feature_readers = [(at, self._readers[name]) for name, at in roles.features.items()]
-        target_readers = self.targets.readers if self.targets else []
-        all_readers = [*feature_readers, *zip(roles.targets, target_readers, strict=True)]
-        for _, reader in all_readers:
-            reader.begin(table)
-        numeric: set[int] = set()
-        for batch in table.batches(roles.wanted, numeric):
-            features = {
-                reader.name: reader.read(batch.columns[at], batch.place, batch.counts.get(at))
-                for at, reader in feature_readers
-                if not reader.is_unique_text
-            }
-            if self.targets:
-                self.targets.add([batch.columns[at] for at in roles.targets], batch.place)
-            for role, at in roles.ids.items():
-                self.id_columns[role].add(batch.columns[at])
-            for at, reader in all_readers:
-                if reader.takes_numbers and at not in roles.ids.values():
-                    numeric.add(at)
-                else:
-                    numeric.discard(at)
-            yield ParsedBatch(batch.n_rows, features)
+    def batches(self) -> Iterator[ParsedBatch]:
+        """Parse the features of every table, and collect labels and ids on the way."""
+        for table in self.tables:
+            roles = self._roles_in(table)
+            readers = {roles.features[name]: reader for name, reader in self._readers.items()}
+            all_readers = readers | dict(zip(roles.targets, self.targets.readers, strict=True))
+            for reader in all_readers.values():
+                reader.begin(table)
+            matrix_features = MatrixFeatures.of(table, roles, self.reading)
+            totals = TotalsFinder()
+            numeric: set[int] = set()
+            for batch in table.batches(sorted({*all_readers, *roles.ids.values()}), numeric):
+                values: dict[int, Any] = {
+                    at: reader.read(batch.columns[at], batch.place, batch.counts.get(at))
+                    for at, reader in readers.items()
+                    if not reader.is_unique_text
+                }
+                values |= self._collect(batch, roles)
+                numbers = {at: one for at, one in values.items() if all_readers[at].kind == NUMBER}
+                if not table.is_typed:
+                    totals.add(batch, numbers)
+                for at, reader in all_readers.items():
+                    if reader.takes_numbers and at not in roles.ids.values():
+                        numeric.add(at)
+                    else:
+                        numeric.discard(at)
+                features = {one.name: values[at] for at, one in readers.items() if at in values}
+                self.tick()
+                yield ParsedBatch(batch.n_rows, features, matrix_features(batch.block))
+            for doubt in totals.doubts():
+                warn(doubt)
+
+    def _collect(self, batch: Batch, roles: Roles) -> dict[int, Any]:
+        """Keep a batch's ids and labels, and return the labels. An invalid graph has none."""
+        for role, at in roles.ids.items():
+            self._id_columns[role].add(batch.columns[at])
+        labels = [batch.columns[at] for at in roles.targets]
+        if isinstance(batch.block, GraphArrays):
+            labels = [pc.if_else(batch.block.valid, column, None) for column in labels]
+        return dict(zip(roles.targets, self.targets.add(labels, batch.place), strict=True))
 
     def schema(self) -> TableSchema:
         """The schema of the rows so far. It keeps their precision, which for text is float64."""
@@ -129,69 +152,49 @@ class TableEncoder:
         dtype = np.float32 if is_float32 and all(is_float32) else np.float64
         return TableSchema(Encoding(columns, self.roles.names), dtype)
 
-    def remembered(self) -> dict[str, Any]:
-        """The options to store, with the columns' own names, however the user pointed at them."""
-        targets = self._target_names()
-        text = {self.roles.names[at] for at in self.roles.text}
-        if self.targets and self.targets.classes:
-            text.update(targets)
-        resolved = replace(
-            self._reading,
-            target=targets or self._reading.target,
-            text=sorted(text),
-            id=self._id_names().get("id"),
-        )
-        return resolved.remembered()
-
-    def decisions(self) -> dict[str, str]:
-        """What became of each column, in words, in the table's order."""
-        names = self.roles.names
-        found = {name: f"left out: {reason}" for name, reason in self.roles.left_out.items()}
-        for name, at in self.roles.features.items():
-            found[names[at]] = self._readers[name].describe()
-        for role, name in self._id_names().items():
-            found[name] = role
-        if self.targets:
-            found |= self.targets.describe()
-        return {name: found[name] for name in names if name in found}
-
     def conclude(self) -> None:
-        """Warn of columns left out unasked and of unseen categories. Raise if no column is left."""
-        place = self._first.location
-        reasons = self._left_out_unasked()
-        listed = _listed([f"{name!r}, since {reason}" for name, reason in reasons.items()])
-        if not self.schema().encoding.columns:
-            left_out = f" Left out: {listed}." if reasons else ""
-            raise UserError(f"{place} has no column to learn from.{left_out}")
-        if reasons:
-            warn(f"Left out of {place}: {listed}.")
-        unseen = [
-            f"{reader.n_unseen:,} in {name!r}"
-            for name, reader in self._readers.items()
-            if reader.n_unseen
-        ]
-        if unseen:
-            warn(
-                f"Some rows of {place} have a category that is new or rare, and so counts as none "
-                f"of the known ones: {_listed(unseen)}."
-            )
-
-    def _left_out_unasked(self) -> dict[str, str]:
-        """The reason for each column that was left out, though the user did not say so."""
-        reasons = {
-            name: reason for name, reason in self.roles.left_out.items() if reason == UNNAMED_INDEX
-        }
+        """Warn of columns left out unasked, and of doubts. Raise if no column is left."""
+        place = self.first.location
+        reasons = self.roles.left_out | self._unread
         for name, reader in self._readers.items():
             # A delimiter at the end of each line makes a column without a name.
-            is_padding = not self._first.names[self.roles.features[name]]
-            reason = reader.column()
-            if isinstance(reason, str) and not is_padding:
-                reasons[name] = reason
-        return reasons
+            if isinstance(reader.column(), str) and self.first.names[self.roles.features[name]]:
+                reasons[name] = str(reader.column())
+        news = [
+            f"{name!r}, since {why}"
+            for name, why in reasons.items()
+            if why not in (DROPPED, UNWANTED)
+        ]
+        if not (self.first.has_block or self.schema().encoding.columns):
+            left_out = f" Left out: {listed(news)}." if news else ""
+            raise UserError(f"{place} has no column to learn from.{left_out}")
+        # Beside a model, which has its features already, further columns are no surprise.
+        if news and self.reading.is_labelled and not self.reference.encoding:
+            warn(f"Left out of {place}: {listed(news)}.")
+        readers = self._readers.values()
+        if unseen := [f"{one.n_unseen:,} in {one.name!r}" for one in readers if one.n_unseen]:
+            warn(
+                f"Some rows of {place} have a category that is new or rare, and so counts as none "
+                f"of the known ones: {listed(unseen)}."
+            )
+        for reader in *readers, *self.targets.readers:
+            for doubt in reader.doubts():
+                warn(doubt)
 
-
-def _listed(items: Sequence[str]) -> str:
-    listed = "; ".join(items[:_LISTED_COLUMNS])
-    if len(items) > _LISTED_COLUMNS:
-        listed += f"; and {len(items) - _LISTED_COLUMNS:,} more"
-    return listed
+    def write_beside(self, store: StoreWriter) -> None:
+        """Write the labels, ids and groups, the options to remember, and what was decided."""
+        self.targets.write(store)
+        for role, column in self._id_columns.items():
+            column.write(store, role)
+        resolved = self.targets.remembering(self.roles.resolved(self.reading))
+        settled = store.attributes.get("reading", {})  # By the writer of the features.
+        store.attributes["reading"] = {**self.first.remembered, **resolved.remembered(), **settled}
+        names = self.roles.names
+        if "groups" in self.roles.ids:
+            store.attributes["groups"] = names[self.roles.ids["groups"]]
+        found = {name: f"left out: {why}" for name, why in self.roles.left_out.items()}
+        found |= {
+            names[self.roles.features[name]]: one.describe() for name, one in self._readers.items()
+        }
+        found |= {names[at]: role for role, at in self.roles.ids.items()} | self.targets.describe()
+        store.attributes["columns"] = [(name, found[name]) for name in names if name in found]

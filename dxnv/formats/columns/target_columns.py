@@ -1,22 +1,21 @@
 """Collecting a table's labels, which may turn out to be numbers or classes."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from dxnv._messages import UserError
 from dxnv.formats.columns.feature_encoding import CATEGORY
+from dxnv.formats.columns.id_columns import spool_for
+from dxnv.formats.columns.missing import MISSING
 from dxnv.formats.columns.type_inference import ColumnReader, Texts
+from dxnv.formats.description import Place
 from dxnv.formats.read_options import ReadOptions
-from dxnv.formats.tables.table import Place
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.targets import MOST_CLASSES
 from dxnv.storage.writers import StoreWriter, rows_per_chunk
-
-_HELD_BYTES = 2**24
-"""Labels stay in memory up to this size, so that a small import needs no temporary file."""
 
 
 class TargetColumns:
@@ -32,15 +31,15 @@ class TargetColumns:
         self.readers = [
             ColumnReader(name, reading, is_text=is_text, is_target=True) for name in names
         ]
-        self._file = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
+        self._file = spool_for(self)
         self._row_shape = (len(names),) if len(names) > 1 else ()
         self._row_bytes = np.dtype(np.float64).itemsize * len(names)
         self._class_codes: dict[str, int] = {}
         self._n_rows = 0
         self._are_booleans = False
 
-    def add(self, arrays: Sequence[pa.Array], place: Place) -> None:
-        """Append the next rows, given as one array for each target."""
+    def add(self, arrays: Sequence[pa.Array], place: Place) -> list[Array]:
+        """Append the next rows, given as one array for each target. Returns them as numbers."""
         columns = []
         for reader, array in zip(self.readers, arrays, strict=True):
             values = reader.read(array, place)
@@ -57,8 +56,10 @@ class TargetColumns:
                         f"the limit, by {place(len(array) - 1)}."
                     )
             columns.append(values)
-        self._file.write(np.column_stack(columns).tobytes())
-        self._n_rows += len(arrays[0])
+        if columns:
+            self._file.write(np.column_stack(columns).tobytes())
+            self._n_rows += len(arrays[0])
+        return columns
 
     def _assign_codes(self, names: list[str]) -> Array:
         """The classes' provisional codes, which count them in order of appearance."""
@@ -72,7 +73,7 @@ class TargetColumns:
     @property
     def classes(self) -> list[str] | list[bool] | None:
         """The sorted classes, or None if the targets are numbers."""
-        if self.readers[0].kind != CATEGORY:
+        if not self.readers or self.readers[0].kind != CATEGORY:
             return None
         names = sorted(self._class_codes)
         return [name == "true" for name in names] if self._are_booleans else names
@@ -109,6 +110,14 @@ class TargetColumns:
             writer = store.add_codes("y", self._n_rows, chunk_rows, self.classes)
         for number, values in enumerate(self._chunks(chunk_rows)):
             writer.write(number * chunk_rows, values)
+
+    def remembering(self, reading: ReadOptions) -> ReadOptions:
+        """`reading`, changed so that later files give these classes, even those such as 1 or NA."""
+        if not self.classes:
+            return reading
+        words = {*reading.not_missing, *(name for name in self._class_codes if name in MISSING)}
+        text = {*reading.text, *reading.target}
+        return replace(reading, text=sorted(text), not_missing=sorted(words - set(reading.missing)))
 
     def describe(self) -> dict[str, str]:
         """What each target was found to hold, in words, by its name."""

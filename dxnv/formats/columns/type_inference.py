@@ -1,7 +1,7 @@
 """Type inference: parsing one column of a table, batch after batch, and deciding its kind."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dxnv._messages import UserError
+from dxnv.formats.columns.arrow_types import kind_of, numbers_of
 from dxnv.formats.columns.dates import Dates, days_of
+from dxnv.formats.columns.doubts import category_doubts
 from dxnv.formats.columns.feature_encoding import (
     BOOLEAN,
     BOOLEAN_CODES,
@@ -20,16 +22,10 @@ from dxnv.formats.columns.feature_encoding import (
     TIME,
     Column,
 )
-from dxnv.formats.columns.numbers import (
-    MISSING,
-    MISSING_AMONG_NUMBERS,
-    Numbers,
-    as_floats,
-    as_mask,
-    is_among,
-)
+from dxnv.formats.columns.missing import MISSING, MISSING_AMONG_NUMBERS, Marks
+from dxnv.formats.columns.numbers import Numbers, as_floats, as_mask, is_among
+from dxnv.formats.description import Place, Table
 from dxnv.formats.read_options import ReadOptions, option
-from dxnv.formats.tables.table import Place, Table
 from dxnv.formats.text import excerpt
 from dxnv.numerics.matrices import Array
 
@@ -48,6 +44,9 @@ _MOSTLY_UNIQUE = 0.9
 _MOST_NUMBERED_CATEGORIES = 20
 """Up to this many distinct integers may be categories along with words, as in 1, 2 and "3+"."""
 
+_BOUND = r"^[<>≤≥~]"
+"""How a measurement starts that is only a bound, as in <0.01."""
+
 _PARSED_AS = {BOOLEAN: CATEGORY, TIME: DATE}
 """The kinds that are parsed as another, and told from it only once all values are seen."""
 
@@ -63,12 +62,14 @@ class Texts:
     indices: Array
 
     @classmethod
-    def of(cls, array: pa.Array, missing: list[str]) -> "Texts":
-        """Encode any array as text. The words in `missing` add to the usual ones."""
+    def of(cls, array: pa.Array) -> "Texts":
+        """Encode any array as text."""
         encoded = array.cast(pa.string()).fill_null("").dictionary_encode()
-        values = pc.utf8_trim_whitespace(encoded.dictionary)
-        values = pc.if_else(is_among(values, [*MISSING, *missing]), None, values)
-        return cls(values, encoded.indices.to_numpy())
+        return cls(pc.utf8_trim_whitespace(encoded.dictionary), encoded.indices.to_numpy())
+
+    def without(self, chosen: Array) -> "Texts":
+        """A copy in which the values in the mask `chosen` are missing."""
+        return Texts(pc.if_else(chosen, None, self.values), self.indices)
 
     @property
     def present(self) -> Array:
@@ -145,8 +146,8 @@ class ColumnReader:
         self._category_counts: Counter[str] = Counter()
         self._has_times = False
         self._day_first = reading.day_first
-        missing = Numbers.of(pa.array(reading.missing, pa.string()))
-        self._missing_numbers = missing.read(reading.decimal)
+        self._marks = Marks.of(reading)
+        self._lost_words: set[str] = set()
         self.begin(None)
 
     def begin(self, table: Table | None) -> None:
@@ -154,6 +155,11 @@ class ColumnReader:
         self._decimal = self._reading.decimal
         self._table_decimal = table.decimal if table else None
         self._may_group_by_points = bool(table and table.may_group_by_points)
+        is_boolean = self._known is not None and self._known.kind == BOOLEAN
+        kept = {*self._reading.not_missing, *((self._known and self._known.categories) or ())}
+        has_nulls = table is None or table.is_typed
+        words = () if has_nulls and not is_boolean else MISSING
+        self._missing_words = [word for word in words if word not in kept]
 
     @property
     def _default_decimal(self) -> str:
@@ -180,18 +186,26 @@ class ColumnReader:
         if isinstance(values, Texts):
             self._count_texts(values, place, counts)
         else:
-            if self._missing_numbers.size:
-                values = np.where(np.isin(values, self._missing_numbers), np.nan, values)
+            values = self._without_marks(values, array.type)
             self._count_numbers(values, place, counts)
         self._n_rows += len(array) if counts is None else int(counts.sum())
         return values
+
+    def _without_marks(self, values: Array, arrow_type: pa.DataType) -> Array:
+        if not self._marks:
+            return values
+        if self.kind == DATE:
+            days = Dates.of(pa.array(self._marks.words)).read(self._day_first)
+            return np.where(np.isin(values, days), np.nan, values)
+        stored = arrow_type.to_pandas_dtype() if pa.types.is_floating(arrow_type) else None
+        return np.where(self._marks.found_in(values, stored), np.nan, values)
 
     def _parse(self, array: pa.Array, place: Place) -> ColumnValues:
         if pa.types.is_dictionary(array.type):
             self.kind = self.kind or CATEGORY
             self._is_text = True
             array = array.dictionary_decode()
-        kind = _kind_of(array.type)
+        kind = kind_of(array.type)
         if kind is None:
             raise UserError(
                 f"The column {self.name!r} holds {array.type}, from {place(0)} on, which cannot be "
@@ -207,8 +221,12 @@ class ColumnReader:
             # The table's parser has used its separator, so later text must be read alike.
             if self._decimal is None and not self._points_are_doubtful:
                 self._decimal = self._default_decimal
-            return days_of(array) if kind == DATE else _numbers_of(array)
-        return self._parse_texts(Texts.of(array, self._reading.missing), place)
+            return days_of(array) if kind == DATE else numbers_of(array)
+        texts = Texts.of(array)
+        texts = texts.without(is_among(texts.values, ["", *self._marks.words]))
+        is_word = as_mask(pc.is_in(texts.values, pa.array(self._missing_words, pa.string())))
+        self._lost_words.update(texts.values.filter(is_word).to_pylist())
+        return self._parse_texts(texts.without(is_word), place)
 
     def _parse_texts(self, texts: Texts, place: Place) -> ColumnValues:
         self.kind = self.kind or self._infer_kind(texts)
@@ -228,7 +246,9 @@ class ColumnReader:
 
     def _infer_kind(self, texts: Texts) -> str | None:
         """The kind that most of these rows suggest, or None if all might be missing."""
-        filled = texts.present & ~is_among(texts.values, MISSING_AMONG_NUMBERS)
+        kept = self._reading.not_missing if self._is_target else []
+        is_blank = is_among(texts.values, MISSING_AMONG_NUMBERS) & ~is_among(texts.values, kept)
+        filled = texts.present & ~is_blank
         if not filled.any():
             # A word such as "none" is then a category, though a dash is not.
             return CATEGORY if as_mask(pc.utf8_is_alpha(texts.values)).any() else None
@@ -247,7 +267,10 @@ class ColumnReader:
             or ((numbers.with_point % 1 > 0) | needs_comma).any()
             or (self._is_target and n_numbers > 2 * n_words)
         )
-        if are_measurements and 2 * counts[is_number].sum() >= n_filled_rows:
+        # A program's error messages may fill most rows, but they repeat, as measurements do not.
+        n_messages = n_words - as_mask(pc.match_substring_regex(texts.values, _BOUND)).sum()
+        are_messages = n_numbers > max(_FEWEST_UNIQUE, 2 * n_messages)
+        if are_measurements and (are_messages or 2 * counts[is_number].sum() >= n_filled_rows):
             return NUMBER
 
         dates = Dates.of(texts.values)
@@ -360,6 +383,18 @@ class ColumnReader:
         commonest = sorted(counts, key=lambda name: (-counts[name], name))[:KEPT_CATEGORIES]
         return Column(self.name, CATEGORY, sorted(commonest))
 
+    def doubts(self) -> Iterator[str]:
+        """Warnings about the values so far."""
+        if self._is_target and self.kind == CATEGORY and self._lost_words:
+            word = min(self._lost_words)
+            yield (
+                f"In the target {self.name!r}, {word!r} was read as no label. If it is a class, "
+                f"pass {option('not_missing')} with that value."
+            )
+        column = self.column()
+        if isinstance(column, Column) and column.kind == CATEGORY and not self._is_target:
+            yield from category_doubts(self.name, self._category_counts, is_text=self._is_text)
+
     def describe(self) -> str:
         """What was decided, in words, such as "number, decimal comma, 3 missing"."""
         column = self.column()
@@ -387,28 +422,3 @@ class ColumnReader:
 def as_codes(values: ColumnValues, column: Column) -> Array:
     """One number for each row, which `Column.expand` turns into features."""
     return values.mapped(column.codes_of) if isinstance(values, Texts) else values
-
-
-def _kind_of(arrow_type: pa.DataType) -> str | None:
-    """The kind of an Arrow type, if it has one. Text is CATEGORY, but may turn out to be any."""
-    types = pa.types
-    if types.is_timestamp(arrow_type) or types.is_date(arrow_type):
-        return DATE
-    numbers = (types.is_integer, types.is_floating, types.is_decimal, types.is_temporal)
-    if any(test(arrow_type) for test in numbers):
-        return NUMBER
-    texts = (types.is_string, types.is_large_string, types.is_string_view)
-    if any(test(arrow_type) for test in (*texts, types.is_boolean, types.is_null)):
-        return CATEGORY
-    return None
-
-
-def _numbers_of(array: pa.Array) -> Array:
-    """An Arrow array of the kind NUMBER as floats. A duration or a time of day counts in days."""
-    if pa.types.is_time(array.type):
-        ticks = array.cast(pa.int32() if array.type.bit_width == 32 else pa.int64())
-    elif pa.types.is_duration(array.type):
-        ticks = array
-    else:
-        return as_floats(array)
-    return days_of(ticks.cast(pa.int64()).cast(pa.timestamp(array.type.unit)))

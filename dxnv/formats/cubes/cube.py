@@ -1,22 +1,24 @@
 """Reading a zarr store that xarray wrote, in place, with a row for each grid cell."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+import warnings
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import zarr
 from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError, install_hint, matches, unknown, warn
+from dxnv.formats.columns.feature_encoding import Encoding
+from dxnv.formats.columns.missing import Marks
 from dxnv.formats.cubes.grid import GridIndex
+from dxnv.formats.description import StoredSource, refuse_wide
 from dxnv.formats.read_options import ReadOptions, option
-from dxnv.formats.tables.table import refuse_wide
 from dxnv.numerics.matrices import Array
 from dxnv.storage.errors import failure
 from dxnv.storage.locations import zarr_store
-from dxnv.storage.readers import ArrayReader, SpanReader
+from dxnv.storage.readers import ArrayReader, SpanReader, dimensions_of
 from dxnv.storage.stores import Store
 
 _FEATURE_DIMS = ("band", "bands", "channel", "feature", "features", "variable", "wavelength")
@@ -34,22 +36,6 @@ _FEWEST_TILES = 8
 _FEWEST_CELLS = 2**14
 """It is not cut finer than this, since each task has a fixed cost."""
 
-_USABLE_OPTIONS = (
-    "variables",
-    "feature_dim",
-    "tolerance",
-    "target",
-    "drop",
-    "text",
-    "missing",
-    "day_first",
-)
-
-
-def dimensions_of(array: zarr.Array) -> Any:
-    """The names that xarray gave an array's dimensions, in zarr v3 or v2; or None."""
-    return getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
-
 
 def is_cube(store: Store) -> bool:
     """Whether xarray wrote the store. One with `X` is a dataset, unless that is a coordinate."""
@@ -59,27 +45,41 @@ def is_cube(store: Store) -> bool:
     return any(map(dimensions_of, store.group.array_values()))
 
 
-def _open_with_xarray(location: str) -> Any:
+def _open_with_xarray(store: Store, reading: ReadOptions) -> Any:
+    """The store's variables, lazily. xarray masks their missing marks before it unpacks them."""
     try:
         import xarray
     except ImportError as error:
         hint = install_hint("cubes", "xarray")
-        raise OSError(f"{location} is a cube, which needs xarray. {hint}") from error
-    return xarray.open_dataset(
-        zarr_store(location, read_only=True),
-        engine="zarr",
-        cache=False,
-        consolidated=False,
-        decode_coords="all",
-        decode_timedelta=False,
-    )
+        raise OSError(f"{store.location} is a cube, which needs xarray. {hint}") from error
+    place = zarr_store(store.location, read_only=True)
+    try:
+        raw = xarray.open_dataset(
+            place, engine="zarr", cache=False, consolidated=False, decode_cf=False
+        )
+        for name, variable in raw.data_vars.items():
+            if (
+                variable.dtype.kind in "iuf"
+                and variable.ndim
+                and " since " not in str(variable.attrs.get("units"))
+            ):
+                variable.attrs.pop("_FillValue", None)
+                declared = ArrayReader(store.array(name), packed=True).missing
+                variable.attrs["missing_value"] = np.array(
+                    Marks.of(reading, declared).numbers,
+                    variable.dtype if variable.dtype.kind == "f" else float,
+                )
+        with warnings.catch_warnings(action="ignore"):  # It warns of several marks.
+            return xarray.decode_cf(raw, decode_coords="all", decode_timedelta=False)
+    except (KeyError, ValueError) as error:
+        raise UserError(f"xarray cannot open the cube {store.location}: {error}") from error
 
 
 @dataclass(frozen=True)
 class CubeReader(SpanReader):
     """A reader of xarray `variables` as rows, with fill values and packing decoded.
 
-    `shape` is (n_grid_cells, n_features), or (n_grid_cells,) for a single target. A variable that
+    `shape` is (n_grid_cells, n_features), or (n_grid_cells,) for a target. A variable that
     lacks some of the grid's `dims` is broadcast along them.
     """
 
@@ -133,76 +133,59 @@ class CubeReader(SpanReader):
             raise failure(f"read {name} of {self.location} at {place}", error) from error
 
 
-@dataclass(frozen=True)
-class Cube:
-    """An xarray `dataset` as rows `X`, and labels `y` if a variable is the target.
+class Cube(StoredSource):
+    """An xarray `dataset` as rows, on a `grid` over `dims`. Any variable may be the target.
 
-    `names` are those of the features, and `options` say how to choose the same ones again.
+    Opening one chooses the variables, the grid and its tiles, and reads no feature yet.
     """
 
-    location: str
-    dataset: Any
     X: CubeReader
-    y: CubeReader | None
-    names: list[str]
-    options: dict[str, Any]
+    options = ("target", "drop", "text", "missing", "not_missing", "variables", "feature_dim")
 
-    @classmethod
-    def open(cls, store: Store, reading: ReadOptions) -> Self:
-        """Choose the variables, the grid and its tiles. No feature is read yet."""
-        location = store.location
-        dataset = _open_with_xarray(location)
-        reading.refuse_unusable(location, *_USABLE_OPTIONS)
-        features, targets = _choose_variables(dataset, reading, location)
-        feature_dim = _feature_dim(dataset, features, reading, location)
-        dims = _grid_dims(dataset, features, feature_dim)
-        for name in features + targets:
-            variable = dataset[name]
-            allowed = {*dims, feature_dim} if name in features else set(dims)
-            if variable.dtype.kind not in "biuf" or not set(variable.dims) <= allowed or not dims:
+    def __init__(self, store: Store, reading: ReadOptions) -> None:
+        self.location = store.location
+        self._store = store
+        self.dataset = dataset = _open_with_xarray(store, reading)
+        self.beside = sorted(map(str, dataset.variables))
+        features = _choose_variables(self, reading)
+        feature_dim = _feature_dim(dataset, features, reading, self.location)
+        grids = [
+            tuple(dim for dim in dataset[name].dims if dim != feature_dim) for name in features
+        ]
+        self.dims: tuple[str, ...] = max(grids, key=len)
+        self.names = [
+            one for name in features for one in _feature_names(dataset, name, feature_dim)
+        ]
+        refuse_wide(len(self.names), self.location)
+        self.encoding = Encoding.of_numbers(self.names)
+        self.remembered = ReadOptions(variables=features, feature_dim=feature_dim).remembered()
+        variables = self._checked(features, {*self.dims, feature_dim})
+        dtype = np.result_type(np.float32, *(one.dtype for one in variables.values()))
+        self.grid = _grid_index(dataset, features, self.dims, dtype.itemsize * len(self.names))
+        self.X = self._reader_of(variables, (len(self.names),), dtype)
+
+    def reader(self, name: str) -> CubeReader:
+        return self._reader_of(self._checked([name], set(self.dims)), (), float)
+
+    def _checked(self, names: list[str], allowed_dims: set[Any]) -> dict[str, Any]:
+        variables = {name: self.dataset[name].variable for name in names}
+        for name, one in variables.items():
+            if one.dtype.kind not in "biuf" or not set(one.dims) <= allowed_dims or not self.dims:
                 raise UserError(
-                    f"The variable {name!r} of {location} has type {variable.dtype} and the "
-                    f"dimensions {variable.dims}, where numbers over {dims} are needed. Choose "
+                    f"The variable {name!r} of {self.location} has type {one.dtype} and the "
+                    f"dimensions {one.dims}, where numbers over {self.dims} are needed. Choose "
                     f"others with {option('variables')}."
                 )
-            ArrayReader(store.array(name), packed=True).warn_of_absent_chunks()
-        names = [one for name in features for one in _feature_names(dataset, name, feature_dim)]
-        refuse_wide(len(names), location)
-        dtype = np.result_type(np.float32, *(dataset[name].dtype for name in features))
-        grid = _grid_index(dataset, features, dims, row_bytes=dtype.itemsize * len(names))
+            ArrayReader(self._store.array(name), packed=True).warn_of_absent_chunks()
+        return variables
 
-        def reader(wanted: list[str], row_shape: tuple[int, ...], dtype: DTypeLike) -> CubeReader:
-            return CubeReader(
-                location=location,
-                variables={name: dataset[name].variable for name in wanted},
-                dims=dims,
-                grid=grid,
-                shape=(math.prod(grid.shape), *row_shape),
-                dtype=np.dtype(dtype),
-            )
-
-        label_shape = (len(targets),) if len(targets) > 1 else ()
-        return cls(
-            location=location,
-            dataset=dataset,
-            X=reader(features, (len(names),), dtype),
-            y=reader(targets, label_shape, float) if targets else None,
-            names=names,
-            options=replace(reading, variables=features, feature_dim=feature_dim).remembered(),
+    def _reader_of(
+        self, variables: dict[str, Any], row_shape: tuple[int, ...], dtype: DTypeLike
+    ) -> CubeReader:
+        shape = (math.prod(self.grid.shape), *row_shape)
+        return CubeReader(
+            self.location, variables, self.dims, self.grid, shape=shape, dtype=np.dtype(dtype)
         )
-
-    @property
-    def dims(self) -> tuple[str, ...]:
-        """The grid's dimensions, which do not include the one that holds the features."""
-        return self.X.dims
-
-    @property
-    def grid(self) -> GridIndex:
-        return self.X.grid
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.grid.shape
 
     def coordinate(self, dim: str) -> Array:
         """The coordinate values along a dimension. One that has none counts from 0."""
@@ -217,28 +200,19 @@ class Cube:
         return coordinates
 
 
-def _choose_variables(
-    dataset: Any, reading: ReadOptions, location: str
-) -> tuple[list[str], list[str]]:
-    """The variables that are features, and those that are targets."""
-    known = [str(name) for name in dataset.variables]
-    needs_target = not reading.labels and "target" not in reading.inherited
-    targets = _find_variables(reading.target, known, required=needs_target)
-    if features := _find_variables(reading.variables, known, required=True):
-        return features, targets
-    dropped = _find_variables(reading.drop, known, required="drop" not in reading.inherited)
-    return _default_features(dataset, {*targets, *dropped}, location), targets
-
-
-def _find_variables(wanted: Sequence[str], known: list[str], *, required: bool) -> list[str]:
-    """The `wanted` names, spelt as they are among the `known` ones."""
-    found = []
-    for name, positions in zip(wanted, matches(wanted, known), strict=True):
-        if positions:
-            found.append(known[positions[0]])
-        elif required:
+def _choose_variables(cube: Cube, reading: ReadOptions) -> list[str]:
+    """The variables that are features. Those that have another role never shape the grid."""
+    known = list(cube.beside)
+    unwanted = {
+        known[at] for found in matches(reading.target + reading.drop, known) for at in found
+    }
+    chosen = []
+    for name, found in zip(reading.variables, matches(reading.variables, known), strict=True):
+        if not found:
             raise UserError(unknown("variable", name, known))
-    return found
+        chosen.append(known[found[0]])
+    features = [name for name in chosen if name not in unwanted]
+    return features or _default_features(cube.dataset, unwanted, cube.location)
 
 
 def _default_features(dataset: Any, unwanted: set[str], location: str) -> list[str]:
@@ -289,12 +263,6 @@ def _feature_names(dataset: Any, name: str, feature_dim: str | None) -> list[str
     if feature_dim not in dataset[name].dims:
         return [name]
     return [f"{name}[{step}]" for step in dataset[feature_dim].values]
-
-
-def _grid_dims(dataset: Any, features: list[str], feature_dim: str | None) -> tuple[str, ...]:
-    """The dimensions of the variable that has most, not counting `feature_dim`."""
-    grids = [tuple(dim for dim in dataset[name].dims if dim != feature_dim) for name in features]
-    return max(grids, key=len)
 
 
 def _grid_index(

@@ -1,4 +1,4 @@
-"""Joining labelled points to the nearest grid cells of a cube."""
+"""Joining labelled points to the grid cells of a cube."""
 
 import numpy as np
 import pandas as pd
@@ -7,11 +7,12 @@ import pyarrow as pa
 from dxnv._messages import UserError, unknown, warn
 from dxnv.formats.columns.dates import days_of
 from dxnv.formats.columns.feature_encoding import DATE, NUMBER, Column
+from dxnv.formats.columns.roles import find_column
 from dxnv.formats.columns.type_inference import ColumnReader
 from dxnv.formats.cubes.cube import Cube
+from dxnv.formats.description import Table
 from dxnv.formats.label_files import LabelFile, MatchedRows
-from dxnv.formats.read_options import ReadOptions, option
-from dxnv.formats.tables.table import Table, find
+from dxnv.formats.read_options import ReadOptions
 from dxnv.numerics.matrices import Array
 
 _LONGITUDE = ("lon", "longitude", "long", "lng")
@@ -24,25 +25,19 @@ _EDGE_SLACK = 1e-3
 def find_coordinate_columns(table: Table, cube: Cube) -> dict[str, int]:
     """The position of the table's column for each dimension. One of length 1 needs no column."""
     positions = {}
-    for dim, size in zip(cube.dims, cube.shape, strict=True):
-        position = _find_coordinate_column(table, dim)
-        if position is not None:
-            positions[dim] = position
+    for dim, size in zip(cube.dims, cube.grid.shape, strict=True):
+        aliases = next((names for names in _ALIASES if dim.lower() in names), ())
+        found = [
+            at for one in (dim, *aliases) for at in find_column(one, table.names, table.location)
+        ]
+        if found:
+            positions[dim] = found[0]
         elif size > 1:
             raise UserError(
                 f"{table.location} has no column {dim!r}. Its points need the cube's own "
                 f"coordinates, in the cube's CRS: {', '.join(cube.dims)}."
             )
     return positions
-
-
-def _find_coordinate_column(table: Table, dim: str) -> int | None:
-    aliases = next((names for names in _ALIASES if dim.lower() in names), ())
-    for name in dim, *aliases:
-        position = find(name, table.names, table.location, required=False)
-        if position is not None:
-            return position
-    return None
 
 
 def _tolerance(reading: ReadOptions, cube: Cube, dim: str) -> float | None:
@@ -79,6 +74,24 @@ def _nearest(centres: Array, points: Array, tolerance: float | None) -> Array:
     return np.where(np.abs(points - centres[nearest]) <= farthest, order[nearest], -1)
 
 
+def _containing(bounds: Array, points: Array) -> Array:
+    """The index of the cell whose CF `bounds` (n_cells, 2) hold each point, or -1.
+
+    A point on the border between two cells is in the later one.
+    """
+    lower, upper = np.sort(bounds, axis=1).T
+    order = np.argsort(lower, kind="stable")
+    cells = order[(np.searchsorted(lower[order], points, side="right") - 1).clip(min=0)]
+    return np.where((lower[cells] <= points) & (points <= upper[cells]), cells, -1)
+
+
+def _as_numbers(coordinates: Array) -> Array:
+    """Coordinates as floats, with times in days."""
+    if coordinates.dtype.kind != "M":
+        return coordinates.astype(float)
+    return days_of(pa.array(coordinates.ravel())).reshape(coordinates.shape)
+
+
 def _indices_along(labels: LabelFile, cube: Cube, dim: str, reading: ReadOptions) -> Array:
     """Each point's index along one dimension of the grid, or -1 if it has none."""
     if dim not in labels.join_columns:
@@ -92,21 +105,25 @@ def _indices_along(labels: LabelFile, cube: Cube, dim: str, reading: ReadOptions
     reader = ColumnReader(dim, reading, Column(dim, DATE if is_time else NUMBER))
     reader.begin(labels.table)
     points = np.asarray(reader.read(column, labels.place))
-    centres = days_of(pa.array(centres)) if is_time else centres.astype(float)
+    centres = _as_numbers(centres)
     if dim.lower() in _LONGITUDE:
         # Longitudes may run from -180 to 180 in one, and from 0 to 360 in the other.
         middle = (centres.min() + centres.max()) / 2
         wrapped = (points - middle + 180) % 360 + middle - 180
         points = np.where(np.abs(points - middle) > 180, wrapped, points)
-    return _nearest(centres, points, _tolerance(reading, cube, dim))
+    tolerance = _tolerance(reading, cube, dim)
+    nearest = _nearest(centres, points, tolerance)
+    bounds = cube.dataset[dim].encoding.get("bounds")
+    if bounds not in cube.dataset.variables:
+        return nearest
+    cells = _containing(_as_numbers(cube.dataset[bounds].transpose(dim, ...).values), points)
+    return cells if tolerance is None else np.where((cells < 0) | (nearest < 0), nearest, cells)
 
 
 def match_by_point(labels: LabelFile, cube: Cube, reading: ReadOptions) -> MatchedRows:
-    """Match each labelled point to the row of its nearest grid cell, and report those too far."""
+    """Match each labelled point to the row of its grid cell, if it has one."""
     indices = np.array([_indices_along(labels, cube, dim, reading) for dim in cube.dims])
     missed = indices.min(axis=0) < 0
-    hint = f"Check that they use its coordinates, or widen {option('tolerance')}."
-    labels.report_misses(missed, f"are not near any cell of {cube.location}", hint)
     return MatchedRows(cube.grid.rows_of(indices[:, ~missed]), np.flatnonzero(~missed))
 
 

@@ -2,20 +2,26 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from dxnv._messages import UserError
-from dxnv.formats.graphs.integer_pairs import LONGEST_EDGE_LINE, read_pairs
-from dxnv.formats.text import open_text
+from dxnv.formats.description import Table
+from dxnv.formats.discovery import File
+from dxnv.formats.graphs.integer_pairs import read_pairs
+from dxnv.formats.read_options import option
+from dxnv.formats.text import open_bytes
+from dxnv.formats.text_chunks import chunks_of
 from dxnv.numerics.graph_arrays import MOST_NODES, GraphArrays, distinct, edge_keys, prefix_sums
 from dxnv.numerics.matrices import Array
 from dxnv.storage.graph_store import GraphWriter
 from dxnv.storage.scratch import Scratch
 
-_SNIFFED_LINES = 200
-"""Lines that are read to recognise an edge list, which must reach past its opening comments."""
+_CHUNK_BYTES = 2**25
+"""Text that is parsed at once, which trades memory against the number of chunks to merge."""
+
+_SNIFFED_ROWS = 20
+"""Rows that must be pairs. A later one that is not is a faulty edge, and no sign of a table."""
 
 _GROUP_KEYS = 2**23
 """About how many edge keys are sorted at once, which bounds the memory of the external sort."""
@@ -33,75 +39,78 @@ _FIELD = re.compile(r'[^\s,;"]+')
 _SOURCE_NAMES = ("from", "node", "source", "src", "id1", "id_1", "numeric_id_1")
 """How the name of an edge list's first column may start."""
 
+_GRAPH_WORDS = re.compile(
+    r"node|edge|graph|network|vert[ei]|src|source\W+target|from\W+to\b|\b(a?sym|u\W+v|i\W+j)\b"
+)
+"""What the comments above an edge list say, as SNAP, KONECT and networkx write them."""
 
-@dataclass(frozen=True)
-class _Head:
-    """A file's first lines, without blank ones and comments.
 
-    `header` is the line of column names, if any, and `skip_lines` counts the lines up to its end.
-    """
+class EdgeList(Table):
+    """An edge list: one unlabelled graph, whose edges come from `edges` and not in batches."""
 
-    header: str | None
-    skip_lines: int
-    body: list[str]
+    has_block = True
+    options = ("encoding",)
 
-    @classmethod
-    def of(cls, location: str) -> "_Head":
-        lines = {}
-        with open_text(location) as file:
-            for number in range(1, _SNIFFED_LINES + 1):
-                line = file.readline(LONGEST_EDGE_LINE)
-                if _FIELD.search(line) and line.strip()[0] not in "#%":
-                    lines[number] = line
-        texts = list(lines.values())
+    def __init__(self, file: File, expected: object = None) -> None:
+        self.location = file.location
+        self.names = []
+        self._reading = file.reading
+        filled = {at: line for at, line in enumerate(file.lines, 1) if _FIELD.search(line)}
+        lines = {at: line for at, line in filled.items() if line.strip()[0] not in "#%"}
+        first = min(lines, default=0)
+        self._comments = [line.lower() for at, line in filled.items() if at < first]
+        self._rows = [_FIELD.findall(line) for line in lines.values()][:_SNIFFED_ROWS]
         # Column names have no number among them.
-        if texts and not any(field[0].isdecimal() for field in _FIELD.findall(texts[0])):
-            return cls(header=texts[0], skip_lines=min(lines), body=texts[1:])
-        return cls(header=None, skip_lines=0, body=texts)
+        has_header = bool(lines) and not any(field[0].isdecimal() for field in self._rows[0])
+        self._header = self._rows.pop(0) if has_header else None
+        self._skip_lines = first if has_header else 0
+        self._has_only_spaces = not any("," in line or ";" in line for line in lines.values())
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether the first row starts with two node ids. With commas, more makes it a table."""
+        fields = self._rows[0] if self._rows else []
+        return _are_ids(fields[:2]) and (len(fields) == 2 or self._has_only_spaces)
+
+    def is_certain(self) -> bool:
+        """Whether it is no table that starts with two integer columns. Raises if it may be either.
+
+        That takes a header such as `from,to`, comments about a graph, or nothing but pairs.
+        """
+        if not self.is_possible:
+            return False
+        if self._header:
+            return self._header[0].lower().startswith(_SOURCE_NAMES)
+        if any(map(_GRAPH_WORDS.search, self._comments)):
+            return True
+        are_pairs = all(map(_are_ids, self._rows))
+        if not self._comments or not all(_are_ids(fields[:2]) for fields in self._rows):
+            return are_pairs
+        names_columns = len(_FIELD.findall(self._comments[-1].lstrip("#% "))) == len(self._rows[0])
+        if self._comments[0].startswith("%") and not names_columns:
+            return True  # Graph repositories comment so.
+        if names_columns == are_pairs:
+            raise UserError(
+                f"{self.location} could be an edge list or a table. Pass edges or csv as "
+                f"{option('format')}."
+            )
+        return are_pairs
+
+    def edges(self) -> Iterator[Array]:
+        """The edges as pairs of node ids, in chunks of shape (n_edges, 2)."""
+        # A file that starts with a pair has only pairs: a further field is two lines run together.
+        extras = bool(self._rows) and len(self._rows[0]) > 2
+        place = self.location
+        with open_bytes(place) as file:
+            chunks = chunks_of(
+                file, place, self._reading, _CHUNK_BYTES, skip_lines=self._skip_lines
+            )
+            for pairs in read_pairs(chunks, place, extras=extras):
+                yield pairs.values
 
 
 def _are_ids(fields: list[str]) -> bool:
-    return all(map(_ID.fullmatch, fields))
-
-
-def is_edge_list(location: str) -> bool:
-    """Whether a file could be an edge list: its first row starts with two node ids.
-
-    Further columns are allowed only between spaces. With commas, it might be any table.
-    """
-    body = _Head.of(location).body
-    if not body:
-        return False
-    fields = _FIELD.findall(body[0])
-    if not _are_ids(fields[:2]):
-        return False
-    return len(fields) == 2 or (len(fields) > 2 and len(body[0].split()) == len(fields))
-
-
-def is_plainly_edges(location: str) -> bool:
-    """Whether a file is an edge list rather than a table that starts with two integer columns.
-
-    It needs a header such as `from,to`; or without a header, nothing but pairs, or a comment first.
-    """
-    if not is_edge_list(location):
-        return False
-    with open_text(location) as file:
-        is_commented = file.read(1) in "#%"
-    head = _Head.of(location)
-    if head.header:
-        return _FIELD.findall(head.header.lower())[0].startswith(_SOURCE_NAMES)
-    rows = [_FIELD.findall(line) for line in head.body]
-    return is_commented or all(len(fields) == 2 and _are_ids(fields) for fields in rows)
-
-
-def read_edges(location: str) -> Iterator[Array]:
-    """The edges as pairs of node ids, in chunks of shape (n_edges, 2)."""
-    head = _Head.of(location)
-    # A file that starts with a pair has only pairs: a further field is two lines run together.
-    extras = bool(head.body) and len(_FIELD.findall(head.body[0])) > 2
-    with open_text(location) as file:
-        for pairs in read_pairs(file, location, extras=extras, skip_lines=head.skip_lines):
-            yield pairs.values
+    return len(fields) == 2 and all(map(_ID.fullmatch, fields))
 
 
 def graph_from_edges(chunks: Iterable[Array]) -> tuple[GraphArrays, Array]:

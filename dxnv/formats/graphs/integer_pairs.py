@@ -1,25 +1,19 @@
 """A fast parser for lines that each start with two integers, such as the ends of an edge."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO
 
 import numpy as np
 
 from dxnv._messages import UserError
 from dxnv.formats.text import excerpt
+from dxnv.formats.text_chunks import TextChunk
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array
 
-_CHUNK_CHARACTERS = 2**25
-"""Text that is parsed at once, which trades memory against the number of chunks to merge."""
-
 MOST_DIGITS = 18
 """So many digits always fit in int64."""
-
-LONGEST_EDGE_LINE = 2**16
-"""Bounds what is read in search of a line's end. No edge takes so many characters."""
 
 # Lookup tables, by byte.
 _IS_SEPARATOR = np.isin(np.arange(256), list(b' \t,;"'))
@@ -30,7 +24,7 @@ _POINT = ord(".")
 _ZERO = ord("0")
 _NINE = ord("9")
 
-_SPREADSHEET_ERROR = re.compile(r'^[ "]*#(N/A|[A-Z/0]+[!?])"?[\t,; ]', re.MULTILINE)
+_SPREADSHEET_ERROR = re.compile(rb'^[ "]*#(N/A|[A-Z/0]+[!?])"?[\t,; ]', re.MULTILINE)
 """Values such as #REF!, which would otherwise pass for comments, and their edges be lost."""
 
 
@@ -83,36 +77,24 @@ def _parse(text: Array, values: Array, lines: Array, extras: bool) -> tuple[int,
     return n_pairs, -1
 
 
-def read_pairs(
-    file: IO[str], place: str, *, extras: bool = False, skip_lines: int = 0
-) -> Iterator[Pairs]:
-    """The pairs after the first `skip_lines` lines, a chunk at a time.
+def read_pairs(chunks: Iterable[TextChunk], place: str, *, extras: bool = False) -> Iterator[Pairs]:
+    """The pairs of each chunk, without blank lines and comments.
 
-    Blank lines and comments are passed over. With `extras`, a line may go on after its pair.
+    With `extras`, a line may go on after its pair.
     """
-    for _ in range(skip_lines):
-        file.readline()
-    first_line = skip_lines + 1
-    while text := file.read(_CHUNK_CHARACTERS):
-        rest_of_line = file.readline(LONGEST_EDGE_LINE)
-        text += rest_of_line
-        n_lines = text.count("\n")
-        if len(rest_of_line) == LONGEST_EDGE_LINE:
-            raise UserError(f"Line {first_line + n_lines} of {place} is too long to be an edge.")
-        values = np.empty((n_lines + 2, 2), np.int64)
-        lines = np.empty(n_lines + 2, np.int64)
-        n_pairs, wrong_line = _parse(
-            np.frombuffer(f"{text}\n".encode(), np.uint8), values, lines, extras
-        )
-        if wrong_line < 0 and "#" in text:
-            error_value = _SPREADSHEET_ERROR.search(text)
-            if error_value:
-                wrong_line = text.count("\n", 0, error_value.end())
+    for chunk in chunks:
+        text = chunk.text + b"\n"
+        n_lines = text.count(b"\n")
+        values = np.empty((n_lines, 2), np.int64)
+        lines = np.empty(n_lines, np.int64)
+        n_pairs, wrong_line = _parse(np.frombuffer(text, np.uint8), values, lines, extras)
+        error_value = b"#" in text and _SPREADSHEET_ERROR.search(text)
+        if wrong_line < 0 and error_value:
+            wrong_line = text.count(b"\n", 0, error_value.end())
         if wrong_line >= 0:
-            found = excerpt(text.split("\n", wrong_line + 1)[wrong_line])
+            found = excerpt(text.split(b"\n", wrong_line + 1)[wrong_line].decode())
             raise UserError(
-                f"Line {first_line + wrong_line} of {place} should be two node numbers, but is "
-                f"{found}."
+                f"Line {chunk.first_line + wrong_line} of {place} should be two node numbers, but "
+                f"is {found}."
             )
-        yield Pairs(values[:n_pairs], first_line + lines[:n_pairs])
-        first_line += n_lines
+        yield Pairs(values[:n_pairs], chunk.first_line + lines[:n_pairs])

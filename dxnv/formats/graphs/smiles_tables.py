@@ -1,90 +1,114 @@
 """Tables with a column of SMILES: delimited text, Parquet, or a `.smi` file."""
 
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
-from itertools import islice
-from typing import IO
 
 import pyarrow as pa
 
 from dxnv._messages import UserError, matches
+from dxnv.formats.columns.roles import find_column
+from dxnv.formats.description import Batch, Table, default_names
 from dxnv.formats.discovery import File
-from dxnv.formats.read_options import ReadOptions, option
-from dxnv.formats.tables.table import Batch, Table, find
-from dxnv.formats.text import open_text
-
-_BATCH_LINES = 50_000
-"""Bounds how much of a `.smi` file is in memory."""
+from dxnv.formats.graphs.molecules import parse_smiles
+from dxnv.formats.read_options import COLUMN_OPTIONS, ReadOptions, option
+from dxnv.formats.text_chunks import read_chunks
 
 _LISTED_COLUMNS = 30
 """Column names that a message lists, for the user to choose from."""
 
+_SMI_NAME = re.compile(r"(?i)\.(smi|smiles)(\.\w+)?$")
+_SMI_LINE = re.compile(r"(\S*(?: \|[^|]*\|)?)\s*(.*)")
+"""A SMILES with any CXSMILES extension, which may hold spaces, and then the rest of its line."""
 
-def is_smi_file(location: str) -> bool:
+
+def is_smi_file(file: File) -> bool:
     """Whether a file is named `.smi` or `.smiles`, perhaps with one more suffix such as `.gz`."""
-    suffixes = location.lower().split(".")[1:]
-    return any(suffix in ("smi", "smiles") for suffix in suffixes[-2:])
+    return bool(_SMI_NAME.search(file.location))
 
 
-@dataclass
-class _SmiTable:
-    """A `.smi` file as a `Table`: each line has a SMILES, and perhaps a name after it."""
+class _SmiTable(Table):
+    """A `.smi` file as a `Table`. Without a header, each line has a SMILES and perhaps a name."""
 
-    location: str
-    names: list[str] = field(default_factory=lambda: ["smiles", "name"])
-    has_header: bool = True
-    decimal: str | None = None
-    may_group_by_points: bool = False
+    is_typed = False
+    options = (*COLUMN_OPTIONS, "decimal", "encoding")
+
+    def __init__(self, file: File, first_line: str) -> None:
+        self.location = file.location
+        self._reading = file.reading
+        self._separator = "\t" if "\t" in first_line else None
+        self._header = first_line if "smiles" in first_line.lower() else None
+        fields = [field.strip() for field in first_line.split(self._separator)]
+        if self._header and len(fields) > 1:
+            self.names = fields
+            if file.reading.id == "name" and not matches(["name"], fields)[0]:
+                fields[1] = "name"  # That always names what follows the SMILES.
+        else:
+            self.names = ["smiles", "name", *default_names(first_line.count("\t") + 1)[2:]]
+
+    def _fields(self, line: str) -> list[str]:
+        smiles, rest = _SMI_LINE.findall(line)[0]
+        n_others = len(self.names) - 1
+        fields = [smiles, *rest.split(self._separator, n_others - 1)]
+        if self._separator and n_others > 1 and self._separator in line:
+            fields = line.split(self._separator, n_others)
+        return fields + [""] * (len(self.names) - len(fields))
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
-        with open_text(self.location) as file:
-            records = _smi_records(file)
-            while batch := list(islice(records, _BATCH_LINES)):
-                lines = [line for line, _ in batch]
-                columns = {at: pa.array([fields[at] for _, fields in batch]) for at in wanted}
-                yield Batch(columns, len(batch), partial(self._place, lines))
+        for chunk in read_chunks(self.location, self._reading):
+            lines = enumerate(map(str.strip, chunk.text.decode().split("\n")), chunk.first_line)
+            rows = {at: self._fields(line) for at, line in lines if line not in ("", self._header)}
+            columns = {at: pa.array([row[at] for row in rows.values()]) for at in wanted}
+            if rows:
+                yield Batch(columns, len(rows), partial(self._place, list(rows)))
 
     def _place(self, lines: list[int], row: int) -> str:
         return f"line {lines[row]} of {self.location}"
 
 
-def _smi_records(file: IO[str]) -> Iterator[tuple[int, list[str]]]:
-    """The number and the fields of each line that is neither blank nor a header."""
-    for number, line in enumerate(file, start=1):
-        fields = [*line.split(maxsplit=1), ""]  # The name may be absent.
-        if fields[0].lower() not in ("", "smiles"):
-            yield number, fields
-
-
-def smiles_table(file: File, reading: ReadOptions) -> Table:
+def smiles_table(file: File, expected: Sequence[str] = ()) -> Table:
     """Open a file that may hold molecules as a table."""
-    return (
-        _SmiTable(file.location) if is_smi_file(file.location) else file.table(reading, ["smiles"])
-    )
+    first_line = next(filter(None, map(str.strip, file.lines)), "") if is_smi_file(file) else ""
+    # A SMILES has none of these, so with them the file is delimited, whatever its name.
+    if first_line and not set(first_line.split()[0]) & set(',;"'):
+        return _SmiTable(file, first_line)
+    return file.table(["smiles", *expected])
 
 
 def smiles_columns(names: Sequence[str]) -> list[int]:
-    """The positions of the columns named SMILES, or failing that with SMILES as a word."""
-    if exact := matches(["smiles"], names)[0]:
-        return exact
-    return [
-        at for at, name in enumerate(names) if "smiles" in name.lower().replace("_", " ").split()
-    ]
+    """The columns named SMILES, or failing that with that word, or with those letters."""
+    lowered = [name.lower().replace("_", " ") for name in names]
+    with_word = [at for at, name in enumerate(lowered) if "smiles" in name.split()]
+    with_letters = [at for at, name in enumerate(lowered) if "smiles" in name]
+    return matches(["smiles"], names)[0] or with_word or with_letters
 
 
-def smiles_column(table: Table, reading: ReadOptions) -> int:
-    """The position of the column that the user named, or else of the only one of SMILES."""
-    if reading.smiles:
-        required = "smiles" not in reading.inherited
-        position = find(reading.smiles, table.names, table.location, required=required)
-        if position is not None:
-            return position
-    found = smiles_columns(table.names)
+def molecule_column(file: File, expected: Sequence[str]) -> tuple[Table, int]:
+    """A file's table, and the position of its SMILES: the column named, or the only such one."""
+    table = smiles_table(file, expected)
+    at = _smiles_column(table, file.reading)
+    # Among text alone, a first row is taken for a header, but no header is a molecule.
+    is_named = matches([file.reading.smiles or "smiles"], table.names)[0]
+    is_doubtful = "header" in table.options and file.reading.header is None and not is_named
+    if is_doubtful and parse_smiles([table.names[at]]).valid[0]:
+        table = replace(file, reading=replace(file.reading, header=False)).table()
+    return table, at
+
+
+def _smiles_column(table: Table, reading: ReadOptions) -> int:
+    is_given = bool(reading.smiles) and reading.requires("smiles")
+    by_number = is_given or not table.has_header
+    found = find_column(
+        reading.smiles or "smiles", table.names, table.location, by_number=by_number
+    )
+    if not found and not is_given:
+        found = smiles_columns(table.names) or ([0] if len(table.names) == 1 else [])
     if len(found) != 1:
         listed = ", ".join(map(repr, table.names[:_LISTED_COLUMNS]))
+        kind = repr(reading.smiles) if is_given else "of SMILES"
         raise UserError(
-            f"{table.location} has {'several columns' if found else 'no column'} of SMILES among "
+            f"{table.location} has {'several columns' if found else 'no column'} {kind} among "
             f"{listed}. Name one with {option('smiles')}."
         )
     return found[0]

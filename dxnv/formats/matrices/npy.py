@@ -4,25 +4,28 @@ import math
 import shutil
 import tempfile
 import zipfile
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
+import pyarrow as pa
 from numpy.lib import format as npy
-from scipy import sparse
 
 from dxnv._messages import UserError
+from dxnv.formats.columns.arrow_types import plain
+from dxnv.formats.description import Batch, Table, default_names
+from dxnv.formats.text import DamagedError, reporting_damage
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.storage.locations import opened
+from dxnv.storage.readers import checked_csr
 from dxnv.storage.writers import rows_per_chunk
 
 _ENTRY_BYTES = 16
 """The most that a sparse matrix takes for each entry: its value and its column."""
 
 _POINTER_BYTES = 8
+_CSR_PARTS = ("data", "indices", "indptr", "format", "shape", "_is_array")
 
 
 class ArrayStream:
@@ -57,7 +60,7 @@ class ArrayStream:
         """The next `count` values in the file, in native byte order."""
         content = self._file.read(count * self.dtype.itemsize)
         if len(content) < count * self.dtype.itemsize:
-            raise OSError(f"{self.place} is cut short, from row {self._n_taken} on or later.")
+            raise DamagedError(f"{self.place} is cut short, from row {self._n_taken} on or later.")
         return np.frombuffer(content, self.dtype).astype(self.dtype.newbyteorder("="), copy=False)
 
     def take(self, count: int) -> Array:
@@ -77,88 +80,112 @@ class ArrayStream:
         return rows
 
 
-@dataclass(frozen=True)
-class NumpyFile:
-    """An open `.npy` or `.npz` file, which holds a matrix of this `shape`.
+class NumpyTable(Table):
+    """An `.npy` or `.npz` file, whatever its name, as a `Table`.
 
-    `streams` has the matrix as "X", or else as the parts of CSR; and the file's other arrays.
+    Its matrix is SciPy's sparse one, or `X`, or the only two-dimensional array besides `y`. The
+    other arrays are beside it, and `y` is the target.
     """
 
-    location: str
-    streams: dict[str, ArrayStream]
-    shape: tuple[int, ...]
+    has_header = False
+    has_block = True
 
-    @property
-    def is_sparse(self) -> bool:
-        return "X" not in self.streams
+    def __init__(self, location: str) -> None:
+        self.location = location
+        with self._open() as streams:
+            self._matrix = self._find_matrix(streams)
+            self._shape = self._checked_shape(streams)
+            self._items: list[tuple[str, int]] = []  # Each column's array, and its place in that.
+            beside = []
+            for name, stream in streams.items():
+                if name not in ([self._matrix] if self._matrix else _CSR_PARTS):
+                    count = (
+                        math.prod(stream.shape[1:]) if stream.shape[:1] == self._shape[:1] else 1
+                    )
+                    self._items += [(name, item) for item in range(count)]
+                    beside += [f"{name}[{item}]" for item in range(count)] if count > 1 else [name]
+        self.names = default_names(self._shape[1]) if self._matrix else []
+        self.beside = beside
+        if y := [one for one, (name, _) in zip(beside, self._items, strict=True) if name == "y"]:
+            self.declared = {"target": y}
+            self.remembered = {"target": ["y"]}
 
-    def blocks(self) -> Iterator[Matrix]:
+    @contextmanager
+    def _open(self) -> Iterator[dict[str, ArrayStream]]:
+        location = self.location
+        with opened(location) as (fs, path), ExitStack() as stack, reporting_damage(location):
+            file = stack.enter_context(fs.open(path, "rb"))
+            is_archive = file.read(2) == b"PK"
+            file.seek(0)
+            if not is_archive:
+                yield {"X": ArrayStream(file, location, stack)}
+                return
+            archive = zipfile.ZipFile(file)
+            yield {
+                name.removesuffix(".npy"): ArrayStream(
+                    archive.open(name), f"{name} in {location}", stack
+                )
+                for name in archive.namelist()
+            }
+
+    def _find_matrix(self, streams: dict[str, ArrayStream]) -> str | None:
+        """The name of the dense matrix, or None for a sparse one."""
+        if {"format", "shape", "data"} <= set(streams):
+            if streams["format"].take(1).astype(str)[0] != "csr":
+                raise UserError(
+                    f"The matrix in {self.location} is not CSR. Save it after .tocsr()."
+                )
+            return None
+        matrices = [name for name, one in streams.items() if len(one.shape) == 2 and name != "y"]
+        if "X" not in streams and len(matrices) != 1:
+            raise UserError(
+                f"{self.location} holds {', '.join(streams) or 'nothing'}. Name the rows X, "
+                "and the labels y."
+            )
+        return "X" if "X" in streams else matrices[0]
+
+    def _checked_shape(self, streams: dict[str, ArrayStream]) -> tuple[int, ...]:
+        values = streams[self._matrix or "data"]
+        shape = values.shape if self._matrix else tuple(streams["shape"].take(3).tolist())
+        if len(shape) != 2 or 0 in shape or values.dtype.kind not in "biuf":
+            raise UserError(
+                f"{values.place} must be rows x columns of numbers, but has shape {shape} and "
+                f"type {values.dtype}."
+            )
+        return shape
+
+    def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
+        n_own = len(self.names)
+        items = {at: self._items[at - n_own] for at in wanted if at >= n_own}
+        with self._open() as streams:
+            others = {name: streams[name] for name, _ in items.values()}
+            for stream in others.values():
+                if stream.shape[:1] != self._shape[:1]:
+                    raise UserError(f"{stream.place} does not have one entry for each row.")
+            first_row = 0
+            for rows in self._blocks(streams):
+                count = rows.shape[0]
+                taken = {name: one.take(count).reshape(count, -1) for name, one in others.items()}
+                columns = {at: pa.array(rows[:, at]) for at in wanted if at < n_own}
+                columns |= {
+                    at: plain(pa.array(taken[name][:, item])) for at, (name, item) in items.items()
+                }
+                yield Batch(columns, count, self.place_from(first_row), block=rows)
+                first_row += count
+
+    def _blocks(self, streams: dict[str, ArrayStream]) -> Iterator[Matrix]:
         """The matrix, about a stored chunk of rows at a time."""
-        return self._sparse_blocks() if self.is_sparse else self._dense_blocks()
-
-    def _dense_blocks(self) -> Iterator[Array]:
-        n_rows, n_columns = self.shape
-        X = self.streams["X"]
-        block_rows = rows_per_chunk(X.dtype.itemsize * n_columns)
-        for _ in range(0, n_rows, block_rows):
-            yield X.take(block_rows)
-
-    def _sparse_blocks(self) -> Iterator[Matrix]:
-        data, indices, indptr = (self.streams[name] for name in ("data", "indices", "indptr"))
-        block_rows = rows_per_chunk(_ENTRY_BYTES * data.shape[0] // self.shape[0] + _POINTER_BYTES)
+        n_rows, n_columns = self._shape
+        if self._matrix:
+            X = streams[self._matrix]
+            block_rows = rows_per_chunk(X.dtype.itemsize * n_columns)
+            yield from (X.take(block_rows) for _ in range(0, n_rows, block_rows))
+            return
+        data, indices, indptr = (streams[name] for name in _CSR_PARTS[:3])
+        block_rows = rows_per_chunk(_ENTRY_BYTES * data.shape[0] // n_rows + _POINTER_BYTES)
         pointers = indptr.take(1)
-        for _ in range(0, self.shape[0], block_rows):
+        for _ in range(0, n_rows, block_rows):
             pointers = np.append(pointers[-1], indptr.take(block_rows))
             n_entries = int(pointers[-1] - pointers[0])
             parts = data.take(n_entries), indices.take(n_entries), pointers - pointers[0]
-            rows = sparse.csr_array(parts, shape=(len(pointers) - 1, self.shape[1]))
-            rows.check_format(full_check=True)
-            yield rows
-
-
-@contextmanager
-def open_numpy(location: str) -> Iterator[NumpyFile]:
-    """Open an `.npy` or `.npz` file, whatever its name."""
-    with ExitStack() as stack:
-        fs, path = stack.enter_context(opened(location))
-        file = stack.enter_context(fs.open(path, "rb"))
-        is_archive = file.read(2) == b"PK"
-        file.seek(0)
-        try:
-            streams = {}
-            if is_archive:
-                archive = zipfile.ZipFile(file)
-                for name in archive.namelist():
-                    stream = ArrayStream(archive.open(name), f"{name} in {location}", stack)
-                    streams[name.removesuffix(".npy")] = stream
-            else:
-                streams["X"] = ArrayStream(file, location, stack)
-            yield _find_matrix(location, streams)
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise OSError(f"{location} is cut short or damaged: {error}.") from error
-
-
-def _find_matrix(location: str, streams: dict[str, ArrayStream]) -> NumpyFile:
-    """The matrix is SciPy's sparse one, or `X`, or the only two-dimensional array besides `y`."""
-    if {"format", "shape", "data"} <= set(streams):
-        if streams["format"].take(1).astype(str)[0] != "csr":
-            raise UserError(f"The sparse matrix in {location} is not CSR. Save it after .tocsr().")
-        shape = tuple(streams["shape"].take(2).tolist())
-    else:
-        matrices = [name for name, one in streams.items() if len(one.shape) == 2 and name != "y"]
-        if "X" not in streams and len(matrices) == 1:
-            streams["X"] = streams.pop(matrices[0])
-        if "X" not in streams:
-            raise UserError(
-                f"{location} holds {', '.join(streams) or 'nothing'}. Name the rows X, "
-                "and the labels y."
-            )
-        shape = streams["X"].shape
-        if len(shape) != 2 or streams["X"].dtype.kind not in "biuf":
-            raise UserError(
-                f"{streams['X'].place} must be rows x columns of numbers, but has shape {shape} "
-                f"and type {streams['X'].dtype}."
-            )
-    if 0 in shape:
-        raise UserError(f"{location} has no rows, or no columns.")
-    return NumpyFile(location, streams, shape)
+            yield checked_csr(parts, n_columns, f"The rows of {self.location}")

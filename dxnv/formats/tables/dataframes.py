@@ -1,97 +1,123 @@
-"""pandas frames as tables, so that they are encoded exactly as files are."""
+"""Data frames of any library as tables, through narwhals and Arrow."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dxnv.formats.columns.feature_encoding import BOOLEAN, NUMBER, Column, Encoding
+from dxnv._messages import UserError
+from dxnv.formats.columns.arrow_types import as_text, kind_of
+from dxnv.formats.columns.feature_encoding import BOOLEAN, NUMBER, Encoding, find_features
 from dxnv.formats.columns.table_encoder import TableEncoder
+from dxnv.formats.description import Batch, Place, ReferenceSchema, Table
 from dxnv.formats.read_options import ReadOptions
-from dxnv.formats.tables.table import Batch
+from dxnv.formats.tables.arrow_table import ArrowTable
 from dxnv.numerics.matrices import Array
+
+Frame = Any
+"""A narwhals `DataFrame`."""
+
+_WITHIN_FLOAT32 = (nw.Float32, nw.Int16, nw.UInt16, nw.Int8, nw.UInt8, nw.Boolean)
+
+
+def as_frame(X: Any) -> Frame | None:
+    """`X` as a narwhals frame in memory, or None if it is no data frame."""
+    try:
+        frame = nw.from_native(X, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        if any(isinstance(name, str) for name in X.columns):
+            raise UserError(f"Several columns have one name. Rename them. {error}") from None
+        return None  # pandas numbers the columns, and so `concat` repeats them.
+    if isinstance(frame, nw.DataFrame | nw.LazyFrame):
+        return frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+    # Such as Arrow's record batches, and xarray's arrays with named columns.
+    return as_frame(X.to_pandas()) if hasattr(X, "to_pandas") and len(X.shape) == 2 else None
 
 
 def is_numeric(dtype: Any) -> bool:
-    """Whether a NumPy or pandas dtype holds numbers or booleans."""
-    return bool(dtype.kind in "biuf")
+    """Whether a narwhals dtype holds floats, integers or booleans."""
+    return bool(dtype.is_float() or dtype.is_integer() or dtype == nw.Boolean)
 
 
-def _to_arrow(series: pd.Series) -> pa.Array:
+def _to_arrow(series: Any) -> pa.Array:
     try:
-        array = pa.array(series, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # Text and numbers are mixed.
-        texts = series.astype(str).where(series.notna(), None)
-        array = pa.array(texts, pa.string(), from_pandas=True)
+        array = series.to_arrow()
+    except (pa.ArrowException, OverflowError):  # Python objects of several types.
+        return as_text(pd.Series(series.to_list()))
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
-class ValueCounts(NamedTuple):
-    """Each column's distinct values, and how often each occurs, by the column's position."""
+class _FrameTable(ArrowTable):
+    """A frame as a `Table`. `name` is how messages call it."""
 
-    values: dict[int, pa.Array]
-    counts: dict[int, Array]
+    def __init__(self, frame: Frame, name: str, expected: Sequence[str] = ()) -> None:
+        self._index: Any = nw.maybe_get_index(frame)
+        arrays = [_to_arrow(series) for series in frame.iter_columns()]
+        self._rows = pa.record_batch(arrays, [str(column) for column in frame.columns])
+        super().__init__(name, self._rows.schema, expected)
 
+    def _read(self, fields: list[int], n_rows: int) -> Iterator[pa.RecordBatch]:
+        rows = self._rows.select(fields)
+        return (rows.slice(start, n_rows) for start in range(0, len(rows), n_rows))
 
-def distinct_values(frame: pd.DataFrame) -> ValueCounts:
-    """A summary of a frame that is enough to learn its encoding from.
-
-    A numeric column's dtype says all that is needed, so one placeholder stands for its values.
-    """
-    values = {}
-    counts = {}
-    for at, dtype in enumerate(frame.dtypes):
-        if is_numeric(dtype):
-            values[at] = pa.array([True if dtype.kind == "b" else 0.0])
-            counts[at] = np.ones(1, int)
-            continue
-        array = _to_arrow(frame.iloc[:, at])
-        if pa.types.is_nested(array.type) or pa.types.is_null(array.type):
-            values[at] = array
-            counts[at] = np.ones(len(array), int)
-        else:
-            tally = pc.value_counts(array)
-            values[at] = tally.field("values")
-            counts[at] = tally.field("counts").to_numpy()
-    return ValueCounts(values, counts)
+    def place_from(self, first_row: int) -> Place:
+        if self._index is None:
+            return super().place_from(first_row)
+        return lambda row: f"the row of {self.location} with index {self._index[first_row + row]}"
 
 
 @dataclass
-class _FrameTable:
-    """A `Table` of batches that were made from a frame, each with all its columns."""
+class FrameSummary(Table):
+    """A frame's distinct values and their counts, which are enough to learn its encoding from.
+
+    For a numeric column the type says all that is needed, so one placeholder stands for its values.
+    """
 
     location: str
     names: list[str]
-    source: Iterable[Batch]
-    has_header: bool = True
-    decimal: str | None = None
-    may_group_by_points: bool = False
+    summaries: list[tuple[dict[int, pa.Array], dict[int, Array]]]
+
+    @classmethod
+    def of(cls, native: Any, name: str) -> Self:
+        frame = as_frame(native)
+        assert frame is not None
+        if all(map(is_numeric, frame.schema.values())):
+            values = [
+                pa.array([True if one == nw.Boolean else 0.0]) for one in frame.schema.values()
+            ]
+            return cls(name, list(map(str, frame.columns)), [(dict(enumerate(values)), {})])
+        table = _FrameTable(frame, name)
+        summaries = []
+        for batch in table.batches(range(len(table.names)), set()):
+            columns, counts = dict(batch.columns), {}
+            for at, array in batch.columns.items():
+                if kind_of(array.type) == NUMBER:
+                    columns[at] = pa.array([0.0])
+                elif kind_of(array.type) or pa.types.is_dictionary(array.type):
+                    tally = pc.value_counts(array)
+                    columns[at], counts[at] = tally.field(0), tally.field(1).to_numpy()
+            summaries.append((columns, counts))
+        return cls(name, table.names, summaries)
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
-        return iter(self.source)
+        for values, counts in self.summaries:
+            yield Batch(values, 1, lambda _: f"a row of {self.location}", counts=counts)
 
 
-def _column_names(frame: pd.DataFrame) -> list[str]:
-    return [str(name) for name in frame.columns]
-
-
-def learn_encoding(form: pd.DataFrame, summaries: Iterable[ValueCounts], name: str) -> Encoding:
-    """The encoding of a frame, from the `distinct_values` of each of its partitions.
-
-    `form` is any frame with its columns, perhaps empty. `name` is how messages call it.
-    """
-
-    def batches() -> Iterator[Batch]:
-        for values, counts in summaries:
-            yield Batch(values, n_rows=1, place=lambda _: f"a row of {name}", counts=counts)
-
-    table = _FrameTable(name, _column_names(form), batches())
-    encoder = TableEncoder(table, ReadOptions())
-    for _ in encoder.read(table):
+def learn_encoding(partitions: Iterable[FrameSummary], name: str) -> Encoding:
+    """The encoding of the frame `name`, from the summary of each of its partitions."""
+    partitions = (partition for partition in partitions if partition.summaries)
+    first = next(partitions, None)
+    if first is None:
+        raise UserError(f"{name} has no rows.")
+    encoder = TableEncoder(first, chain([first], partitions), ReadOptions(), ReferenceSchema())
+    for _ in encoder.batches():
         pass
     encoder.conclude()
     return encoder.schema().encoding
@@ -101,51 +127,55 @@ def learn_encoding(form: pd.DataFrame, summaries: Iterable[ValueCounts], name: s
 class FrameEncoder:
     """Turns a frame, or each of its partitions, into features by a known encoding.
 
-    `positions` are those of the encoding's columns in the frame. It `is_plain` if they are all
-    numbers or booleans already, and so need no parsing. `name` is how messages call the frame.
+    It `is_plain` if the columns at `positions` are the features already, and need no parsing.
+    `name` is how messages call the frame.
     """
 
     encoding: Encoding
     positions: list[int]
-    dtype: np.dtype[Any]
+    dtype: type[np.floating[Any]]
     is_plain: bool
     name: str
 
     @classmethod
-    def of(cls, form: pd.DataFrame, encoding: Encoding, name: str) -> "FrameEncoder":
+    def of(cls, form: Frame, encoding: Encoding, name: str) -> Self:
         """The encoder for frames that have the columns and dtypes of `form`."""
-        table = _FrameTable(name, _column_names(form), source=())
-        positions = list(TableEncoder(table, ReadOptions(), encoding).roles.features.values())
-        dtypes = list(form.dtypes.iloc[positions])
+        names = [str(column) for column in form.columns]
+        # The items of a list are all in one column of the frame.
+        lists = set(names) - set(encoding.names)
+        stems = [one.rpartition("[")[0] for one in encoding.names]
+        wanted = [
+            stem if stem and stem in lists else one
+            for stem, one in zip(stems, encoding.names, strict=True)
+        ]
+        positions = find_features(wanted, names, name)
+        all_dtypes = list(form.schema.values())
+        dtypes = [all_dtypes[at] for at in positions]
         is_plain = all(
-            _is_own_feature(column, dtype)
+            is_numeric(dtype)
+            if column.kind == NUMBER
+            else column.kind == BOOLEAN and dtype == nw.Boolean
             for column, dtype in zip(encoding.columns, dtypes, strict=True)
         )
-        if is_plain and all(isinstance(dtype, np.dtype) for dtype in dtypes):
-            dtype = np.result_type(np.float32, *set(dtypes))
-        else:
-            dtype = np.dtype(np.float64)
-        return cls(encoding, positions, dtype=dtype, is_plain=is_plain, name=name)
+        is_single = is_plain and all(dtype in _WITHIN_FLOAT32 for dtype in dtypes)
+        dtype = np.float32 if is_single else np.float64
+        return cls(encoding, list(dict.fromkeys(positions)), dtype, is_plain=is_plain, name=name)
 
-    def __call__(self, frame: pd.DataFrame) -> Array:
-        """The features of `frame`, as (n_rows, encoding.n_features)."""
-        frame = frame.iloc[:, self.positions]
-        if self.is_plain:
-            return np.asarray(frame.to_numpy(self.dtype, na_value=np.nan))
+    def __call__(self, native: Any) -> Array:
+        """The features of a frame, as (n_rows, encoding.n_features)."""
+        frame: Frame = as_frame(native)
         if not len(frame):
             return np.empty((0, self.encoding.n_features), self.dtype)
-
-        def place(row: int) -> str:
-            return f"the row of {self.name} with index {frame.index[row]}"
-
-        columns = {at: _to_arrow(frame.iloc[:, at]) for at in range(frame.shape[1])}
-        table = _FrameTable(self.name, self.encoding.names, [Batch(columns, len(frame), place)])
-        (parsed,) = TableEncoder(table, ReadOptions(), self.encoding).read(table)
-        return next(parsed.matrices(self.encoding, self.dtype, len(frame)))
-
-
-def _is_own_feature(column: Column, dtype: Any) -> bool:
-    """Whether values of this NumPy or pandas dtype are the column's feature as they stand."""
-    if column.kind == NUMBER:
-        return is_numeric(dtype)
-    return column.kind == BOOLEAN and dtype.kind == "b"
+        frame = frame[:, self.positions]
+        if self.is_plain:
+            values = frame.to_numpy()
+            if values.dtype.kind == "O":  # Nullable columns, or booleans among numbers.
+                values = np.where(pd.isna(values), np.nan, values)
+            return np.asarray(values, self.dtype)
+        table = _FrameTable(frame, self.name, self.encoding.names)
+        encoder = TableEncoder(table, [table], ReadOptions(), ReferenceSchema(self.encoding))
+        parts = [
+            next(one.matrices(self.encoding, self.dtype, one.n_rows)) for one in encoder.batches()
+        ]
+        encoder.conclude()
+        return np.concatenate(parts)

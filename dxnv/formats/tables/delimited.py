@@ -6,7 +6,7 @@ which accepts padding and blank rows, and knows the line of a fault.
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -16,31 +16,36 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dxnv._messages import UserError, warn
-from dxnv.formats.columns.numbers import MISSING
-from dxnv.formats.read_options import ReadOptions, option
+from dxnv.formats.columns.missing import MISSING
+from dxnv.formats.description import Batch, Table
+from dxnv.formats.read_options import COLUMN_OPTIONS, DIALECT_OPTIONS, ReadOptions, option
 from dxnv.formats.tables.dialects import Dialect, Record, parse_records
-from dxnv.formats.tables.table import Batch
-from dxnv.formats.text import as_text, excerpt
+from dxnv.formats.tables.table_export import unescaped
+from dxnv.formats.text import excerpt
 from dxnv.formats.text_chunks import TextChunk, parse_in_parallel, read_chunks
 
 
-class DelimitedTable:
+class DelimitedTable(Table):
     """A delimited text file as a `Table`. Names that are `expected` help to find its header."""
+
+    is_typed = False
+    options = (*COLUMN_OPTIONS, *DIALECT_OPTIONS, "day_first", "encoding")
 
     def __init__(self, location: str, reading: ReadOptions, expected: Sequence[str] = ()) -> None:
         self.location = location
         self._dialect = Dialect.sniff(location, reading, expected)
-        self.names = self._dialect.names
+        self._reading = reading
+        self.names = unescaped(pa.array(self._dialect.names, pa.string())).to_pylist()
         self.has_header = self._dialect.has_header
         self.decimal = self._dialect.decimal
         self.may_group_by_points = self._dialect.delimiter == ";"
-        missing = [*MISSING, *reading.missing]
-        self._null_values = sorted({*missing, *(word.upper() for word in missing)})
+        self._null_values = ["", *MISSING, *reading.missing]
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
         self._warn_of_titles()
         chunks = read_chunks(
             self.location,
+            self._reading,
             delimiter=self._dialect.delimiter,
             skip_lines=self._dialect.skip_lines,
             n_columns=len(self.names),
@@ -60,17 +65,20 @@ class DelimitedTable:
             )
 
     def _parse(self, wanted: Sequence[int], numeric: set[int], chunk: TextChunk) -> Batch:
-        place = partial(self._place, chunk)
-        table = self._try_arrow(chunk, numeric) if chunk.tidy_quotes else None
+        table = self._try_arrow(chunk.text, numeric) if chunk.tidy_quotes else None
+        rows: Sized
         if table is None or _may_have_blank_rows(table):
             rows = [self._checked_fields(record) for record in self._records(chunk)]
             columns = {at: pa.array([row[at] for row in rows], pa.string()) for at in wanted}
-            return Batch(columns, len(rows), place)
-        return Batch({at: table.column(at).combine_chunks() for at in wanted}, len(table), place)
+        else:
+            rows = table
+            columns = {at: table.column(at).combine_chunks() for at in wanted}
+        if b"'" in chunk.text:
+            columns = {at: unescaped(column) for at, column in columns.items()}
+        return Batch(columns, len(rows), partial(self._place, chunk))
 
-    def _try_arrow(self, chunk: TextChunk, numeric: set[int]) -> pa.Table | None:
+    def _try_arrow(self, text: bytes, numeric: set[int]) -> pa.Table | None:
         """Parse with the `numeric` columns as numbers, or failing that as text, or return None."""
-        text = chunk.text if chunk.text.isascii() else as_text(chunk.text).encode()
         # A copy, since another thread updates the set.
         if numbers := frozenset(numeric):
             with suppress(pa.ArrowInvalid):
@@ -102,7 +110,7 @@ class DelimitedTable:
 
     def _records(self, chunk: TextChunk) -> Iterator[Record]:
         delimiter = self._dialect.delimiter
-        text = as_text(chunk.text)
+        text = chunk.text.decode()
         if delimiter != " ":
             # The strict parser would refuse padding after a closing quote.
             text = re.sub(f'" +(?=[{re.escape(delimiter)}\r\n])', '"', text)
@@ -125,8 +133,9 @@ class DelimitedTable:
         is_short = len(fields) < n_columns and len(fields) < self._n_required_fields()
         if is_short or any(fields[n_columns:]):
             raise UserError(
-                f"Line {record.first_line} of {self.location} has {len(fields)} fields, where the "
-                f"table has {n_columns}: {excerpt(self._dialect.delimiter.join(fields))}. Correct "
+                f"Line {record.first_line} of {self.location} has {len(fields)} "
+                f"field{'s' if fields[1:] else ''}, where the table has {n_columns}: "
+                f"{excerpt(self._dialect.delimiter.join(fields))}. Correct "
                 f"it; or if the file was misread, pass {option('delimiter')} or "
                 f"{option('skip_lines')}."
             )

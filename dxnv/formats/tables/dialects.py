@@ -5,7 +5,6 @@ import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -13,23 +12,16 @@ import pyarrow as pa
 
 from dxnv._messages import UserError, matches
 from dxnv.formats.columns.dates import Dates
-from dxnv.formats.columns.numbers import MISSING, MISSING_AMONG_NUMBERS, Numbers, is_among
+from dxnv.formats.columns.missing import MISSING_AMONG_NUMBERS
+from dxnv.formats.columns.numbers import Numbers, is_among
+from dxnv.formats.description import default_names, refuse_wide
 from dxnv.formats.read_options import ReadOptions
-from dxnv.formats.tables.table import default_names, refuse_wide
-from dxnv.formats.text import LONGEST_LINE, excerpt, open_text
+from dxnv.formats.text import LONGEST_LINE, excerpt
+from dxnv.formats.text_chunks import first_lines
 from dxnv.numerics.matrices import Array
 
 _DELIMITERS = "\t;|,"
 """The earlier wins a tie. The comma is last, since it also occurs within numbers and text."""
-
-_SAMPLE_LINES = 1000
-"""Bounds the time that sniffing takes, since Python parses the sample for each delimiter."""
-
-_SAMPLE_CHARACTERS = 2**18
-"""Ends the sample sooner if its lines are long."""
-
-_FEWEST_SAMPLE_LINES = 12
-"""However long they are, the sample has room for titles, a header and some rows."""
 
 _FEWEST_ROWS_FOR_RANGE = 5
 """With fewer rows than this, a column's range says too little about a number above it."""
@@ -67,33 +59,6 @@ def parse_records(
             start = first_line + reader.line_num
     except csv.Error as error:
         raise csv.Error(str(error), start) from None
-
-
-def first_lines(location: str, skip_lines: int = 0) -> list[str]:
-    """The sample of a file's lines that is sniffed. Raises if the file is not text."""
-    lines: list[str] = []
-    n_characters = 0
-    with open_text(location) as file:
-        for _ in range(skip_lines):
-            if not file.readline(LONGEST_LINE):
-                break
-        while line := file.readline(LONGEST_LINE + 1):
-            if "\0" in line:
-                raise UserError(
-                    f"{location} is not text: line {len(lines) + 1} has a zero byte. dxnv reads "
-                    "CSV, TSV, Parquet, LIBSVM, NumPy and zarr."
-                )
-            if len(line) > LONGEST_LINE:
-                raise UserError(
-                    f"Line {len(lines) + 1} of {location} is longer than "
-                    f"{LONGEST_LINE // 2**20} MB, which is the limit."
-                )
-            lines.append(line)
-            n_characters += len(line)
-            is_large = n_characters >= _SAMPLE_CHARACTERS and len(lines) >= _FEWEST_SAMPLE_LINES
-            if is_large or len(lines) >= _SAMPLE_LINES:
-                break
-    return lines
 
 
 def _usual_field_count(rows: Sequence[Record]) -> tuple[int, int]:
@@ -145,7 +110,7 @@ class _Sample:
         texts = pa.array(fields, pa.string())
         numbers = Numbers.of(texts)
         is_typed = numbers.found | Dates.of(texts).found
-        is_word = ~is_typed & ~is_among(texts, [*MISSING, *MISSING_AMONG_NUMBERS, *missing])
+        is_word = ~is_typed & ~is_among(texts, [*MISSING_AMONG_NUMBERS, *missing])
         values = np.where(np.isnan(numbers.with_point), numbers.with_comma, numbers.with_point)
         return cls(
             rows=rows,
@@ -184,9 +149,9 @@ class Dialect:
     def sniff(cls, location: str, reading: ReadOptions, expected: Sequence[str] = ()) -> Self:
         """Infer all that `reading` leaves open. A first row with an `expected` name is a header."""
         n_skipped = reading.skip_lines or 0
-        text = "".join(first_lines(location, n_skipped))
+        text = "".join(first_lines(location, reading, n_skipped))
         delimiter = reading.delimiter_character or _sniff_delimiter(text)
-        rows = list(islice(parse_records(text, delimiter, n_skipped + 1), _SAMPLE_LINES))
+        rows = list(parse_records(text, delimiter, n_skipped + 1))
         if not rows:
             raise UserError(f"{location} has no rows.")
         n_columns, _ = _usual_field_count(rows)
@@ -260,6 +225,8 @@ def _is_header(sample: _Sample, top: int, expected: Sequence[str], location: str
     if typed.any():
         return _is_header_of_numbers(sample, top, typed, location)
     body = sample.rows[top + 1 :]
+    if set(expected) & set(default_names(len(fields))):
+        return False  # The earlier table had no header either.
     if not body:
         return not sample.is_typed[top].any()
     # Among text alone, a category recurs in its column, and a name does not.

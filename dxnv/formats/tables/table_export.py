@@ -7,23 +7,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-from dxnv.formats.text import NUMBER
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import filesystem
 from dxnv.storage.staging import Destination
 
 TABLE_SUFFIXES = (".csv", ".parquet")
 
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+_FORMULA = r"('*(\s*[=+\-@]|[\t\r]))"
+"""How text starts that a spreadsheet would run, or that looks as if it had been escaped."""
 
 
 def _escape_formulas(column: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if not pa.types.is_string(column.type):
         return column
-    is_number = pc.match_substring_regex(column, f"^{NUMBER.pattern}$")
-    risky = pc.and_not(pc.match_substring_regex(column, _FORMULA), is_number)
+    is_number = pc.match_substring_regex(column, _NUMBER)
+    risky = pc.and_not(pc.match_substring_regex(column, f"^{_FORMULA}"), is_number)
     return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
+
+
+def unescaped(column: pa.Array) -> pa.Array:
+    """The inverse of `_escape_formulas`, so that what dxnv writes reads back the same."""
+    if not pa.types.is_string(column.type):
+        return column
+    return pc.replace_substring_regex(column, f"^'{_FORMULA}", r"\1")
 
 
 def as_csv(batch: Mapping[str, Array], *, header: bool = True) -> bytes:

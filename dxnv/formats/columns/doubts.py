@@ -1,0 +1,82 @@
+"""Warnings about a table that can be read, but may not be what its author meant."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dxnv._messages import plain_spelling
+from dxnv.formats.columns.numbers import Numbers, as_mask
+from dxnv.formats.description import Batch
+from dxnv.formats.read_options import option
+from dxnv.numerics.matrices import Array
+
+_MOST_SHEET_ROWS = 2**20
+"""The rows of a spreadsheet. A longer table was not made by hand, and is not searched."""
+
+_FEWEST_SUMMED_ROWS = 3
+"""With fewer, a row may well be the sum of the others by chance."""
+
+_SUM_TOLERANCE = 1e-3
+"""Allows for cells that were rounded after they were summed."""
+
+_TOTAL = r"(?i)^\s*((grand |sub.?)?total(s|e)?|summe?|sum|gesamt|totaal)\W*$"
+
+_FEWEST_MEASUREMENTS = 10
+"""So many distinct fractions among categories are more likely measurements than codes."""
+
+
+class TotalsFinder:
+    """Finds a table's row of totals: by its name, or as a last row that sums the others."""
+
+    def __init__(self) -> None:
+        self._n_rows = 0
+        self._sums: dict[int, float] = defaultdict(float)
+        self._named: str | None = None
+        self._summing: Batch | None = None
+
+    def add(self, batch: Batch, numbers: Mapping[int, Array]) -> None:
+        """Look at the next batch. `numbers` are its numeric columns, parsed."""
+        self._n_rows += batch.n_rows
+        self._summing = None
+        if self._named or self._n_rows > _MOST_SHEET_ROWS:
+            return
+        for at, column in batch.columns.items():
+            if at not in numbers and pa.types.is_string(column.type):
+                is_total = as_mask(pc.match_substring_regex(column, _TOTAL))
+                if is_total.any():
+                    self._named = batch.place(int(is_total.argmax()))
+        is_sum = []
+        for at, values in numbers.items():
+            self._sums[at] += float(np.nansum(values))
+            if last := float(np.nan_to_num(values[-1])):
+                is_sum.append(abs(self._sums[at] / last - 2) < _SUM_TOLERANCE)
+        if self._n_rows > _FEWEST_SUMMED_ROWS and sum(is_sum) >= max(2, len(is_sum) / 2):
+            self._summing = batch
+
+    def doubts(self) -> Iterator[str]:
+        place = self._summing.place(self._summing.n_rows - 1) if self._summing else self._named
+        if place:
+            yield f"The row on {place} looks like a total. It was read as data: delete it if it is."
+
+
+def category_doubts(name: str, counts: Mapping[str, int], *, is_text: bool) -> Iterator[str]:
+    """Warnings for a column of these categories: typing errors, and numbers among them."""
+    spellings = defaultdict(list)
+    for category in counts:
+        spellings[plain_spelling(category)].append(category)
+    if alike := next((group for group in spellings.values() if len(group) > 1), None):
+        yield (
+            f"In the column {name!r}, {alike[0]!r} and {alike[1]!r} are two categories. If they "
+            "are one, spell it in one way."
+        )
+    numbers = Numbers.of(pa.array(list(counts), pa.string()))
+    n_fractions = (np.floor(numbers.with_point) < numbers.with_point).sum()
+    if n_fractions >= _FEWEST_MEASUREMENTS and not is_text:
+        yield (
+            f"The column {name!r} was read as categories, since it has text such as "
+            f"{list(counts)[numbers.found.argmin()]!r} among its numbers. If that means missing, "
+            f"pass {option('missing')}."
+        )

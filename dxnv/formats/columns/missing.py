@@ -1,0 +1,86 @@
+"""The marks of missing values: the usual words, the user's own, and those a source declares."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from dxnv.formats.columns.numbers import Numbers, is_among
+from dxnv.formats.read_options import ReadOptions
+from dxnv.numerics.matrices import Array, Matrix, float_type
+
+_WORDS = ("?", "#n/a", "<na>", "\\n", "n/a", "na", "nan", "nat", "null")
+
+MISSING = (*_WORDS, *map(str.upper, _WORDS), "NaN", "NaT", "Null")
+"""What means missing in any column of untyped text. Case matters, since Na is sodium."""
+
+MISSING_AMONG_NUMBERS = (
+    *_WORDS,
+    *("", "-", "--", ".", "none", "n.a.", "missing", "\N{EN DASH}", "\N{EM DASH}"),
+)
+"""What means missing among numbers and dates, in any case, though it could be a category."""
+
+
+@dataclass(frozen=True)
+class Marks:
+    """Further values that mean missing: `words` among text, in any case, and `numbers`."""
+
+    words: list[str]
+    numbers: list[float]
+
+    @classmethod
+    def of(
+        cls, reading: ReadOptions, declared: Sequence[float] = (), applied: Collection[str] = ()
+    ) -> Self:
+        """The user's marks and a source's `declared` ones, less those that an import `applied`."""
+        words = [word for word in reading.missing if word not in applied]
+        kept = _numbers_among(reading.not_missing, reading)
+        numbers = [*_numbers_among(words, reading), *(one for one in declared if one not in kept)]
+        return cls(words, numbers)
+
+    def __bool__(self) -> bool:
+        return bool(self.words or self.numbers)
+
+    def found_in(self, values: Array, dtype: DTypeLike | None = None) -> Array:
+        """A mask of the marks. Floats are compared in the `dtype` that they were stored in."""
+        dtype = np.dtype(dtype or values.dtype)
+        if dtype.kind == "O":
+            codes, distinct = pd.factorize(values.ravel())
+            is_mark = is_among(
+                pa.array([str(one).strip() for one in distinct], pa.string()), self.words
+            )
+            return np.append(is_mark, False)[codes].reshape(values.shape)  # A null has the code -1.
+        with np.errstate(over="ignore"):
+            return np.isin(values, np.array(self.numbers, dtype if dtype.kind == "f" else float))
+
+    def applied_to(self, values: Matrix, columns: Array | bool = True) -> Matrix:
+        """`values` with NaN, or None among text, for each mark in the mask `columns`.
+
+        A zero in sparse rows is never missing, since it is not stored.
+        """
+        if sparse.issparse(values):
+            values = values.astype(float_type(values.dtype))
+            values.data[self.found_in(values.data) & (values.data != 0)] = np.nan
+            return values
+        is_text = values.dtype.kind == "O"
+        if not (self.words if is_text else self.numbers):
+            return values
+        blank = np.array(None) if is_text else float_type(values.dtype).type(np.nan)
+        return np.where(self.found_in(values) & columns, blank, values)
+
+
+def _numbers_among(words: list[str], reading: ReadOptions) -> list[float]:
+    if not words:
+        return []
+    numbers = Numbers.of(pa.array([word.strip() for word in words]))
+    values = numbers.read(reading.decimal)
+    return list(
+        np.where(np.isnan(values), np.fmax(numbers.with_point, numbers.with_comma), values)[
+            numbers.found
+        ]
+    )

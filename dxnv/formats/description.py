@@ -1,0 +1,152 @@
+"""What a reader says about its source. `columns/roles.py` then decides what each column is for."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from dxnv._messages import UserError
+from dxnv.formats.columns.feature_encoding import Encoding
+from dxnv.formats.read_options import COLUMN_OPTIONS
+from dxnv.numerics.matrices import Array
+from dxnv.storage.readers import Reader
+
+MOST_COLUMNS = 100_000
+"""The documented limit. Each column costs a reader, and an entry in a store's metadata."""
+
+Place = Callable[[int], str]
+"""Says where the row with this number is, for a message: "line 7 of shops.csv"."""
+
+
+class Description:
+    """A source's columns, and what its format declares about them.
+
+    Positions count through `names`, and then through `beside`.
+
+    Attributes
+    ----------
+    names
+        The columns that may be features. A matrix too wide to have names lists none.
+    has_header
+        Whether `names` are the source's own, and not `column_1` and so on.
+    beside
+        Columns that are never features, such as a dataset's `y` or AnnData's `obs`.
+    declared
+        The columns that have the role "target" or "id" unless the user names others.
+    left_out
+        Columns that are features only for a model that has them, with the reason, by position.
+    has_block
+        Whether the features come whole, as a matrix or as graphs, and not column by column.
+    options
+        The fields of `ReadOptions` that apply. A job refuses one that none of its sources lists.
+    remembered
+        What the reader chose for options that were not set. Later data is read likewise.
+    """
+
+    location: str
+    names: list[str]
+    has_header = True
+    beside: Sequence[str] = ()
+    declared: Mapping[str, list[str]] = {}
+    left_out: Mapping[int, str] = {}
+    has_block = False
+    options: Collection[str] = COLUMN_OPTIONS
+    remembered: Mapping[str, Any] = {}
+
+
+class StoredSource(Description):
+    """A source that is read in place, by workers: a zarr dataset, AnnData, graphs or a cube.
+
+    `X` is None for graphs. `encoding` says which of its features each of `names` has. `record` is
+    what an import stored, if one wrote it.
+    """
+
+    has_block = True
+    X: Reader | None = None
+    encoding: Encoding | None = None
+    record: Mapping[str, Any] = {}
+
+    def reader(self, name: str) -> Reader:
+        """A reader of one of the columns `beside` the features."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of a table, as Arrow arrays by their columns' positions.
+
+    `block` has the rows' features, if those are a matrix or graphs. With `counts`, the batch is a
+    summary instead: each of a column's values stands for that many rows.
+    """
+
+    columns: dict[int, Any]
+    n_rows: int
+    place: Place
+    block: Any = None
+    counts: dict[int, Array] = field(default_factory=dict)
+
+    def parts(self, size: int) -> Iterator["Batch"]:
+        """Split it into batches of at most `size` rows."""
+        for start in range(0, self.n_rows, size):
+            columns = {at: column[start : start + size] for at, column in self.columns.items()}
+            yield Batch(columns, min(size, self.n_rows - start), partial(self._place_from, start))
+
+    def _place_from(self, start: int, row: int) -> str:
+        return self.place(start + row)
+
+
+class Table(Description):
+    """A source that is read in order, a batch of rows at a time: a file or a data frame.
+
+    Attributes
+    ----------
+    is_typed
+        Whether it has real nulls, so that a word such as NA is a category like any other.
+    is_vague
+        Whether another file of the same data may show its columns better, as if this is empty.
+    decimal
+        The decimal separator that the table's numbers show, if they agree on one.
+    may_group_by_points
+        Whether 1.200 might mean 1200, as it does in many files delimited by semicolons.
+    """
+
+    is_typed = True
+    is_vague = False
+    decimal: str | None = None
+    may_group_by_points = False
+
+    def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
+        """The columns at the positions `wanted`, batch by batch.
+
+        A text format may parse the columns in `numeric` straight to numbers. The caller updates
+        that set between batches, as it learns the columns' kinds.
+        """
+        raise NotImplementedError
+
+    def place_from(self, first_row: int) -> Place:
+        """The `Place` of a batch that starts at this row, for a format without lines."""
+        return lambda row: f"row {first_row + row} of {self.location}"
+
+
+@dataclass(frozen=True)
+class ReferenceSchema:
+    """How earlier data became features, so that new data can become the same ones.
+
+    `options` are the remembered ones of its `ReadOptions`. Graphs have only those.
+    """
+
+    encoding: Encoding | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    n_features: int | None = None
+    is_sparse: bool | None = None
+
+
+def refuse_wide(count: int, place: str) -> None:
+    """Raise if `count` columns are more than the limit."""
+    if count > MOST_COLUMNS:
+        raise UserError(f"{place} has {count:,} columns, and the limit is {MOST_COLUMNS:,}.")
+
+
+def default_names(count: int) -> list[str]:
+    """The names of `count` columns that have no header, or none if they are over the limit."""
+    return [f"column_{at + 1}" for at in range(count)] if count <= MOST_COLUMNS else []

@@ -1,0 +1,97 @@
+"""What Parquet files and data frames share: typed Arrow columns, some of which hold lists."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dxnv._messages import UserError
+from dxnv.formats.columns.arrow_types import is_list, kind_of, plain
+from dxnv.formats.description import Batch, Place, Table, refuse_wide
+from dxnv.formats.read_options import COLUMN_OPTIONS, option
+from dxnv.numerics.matrices import Array
+
+_BATCH_VALUES = 2**20
+"""Rows x columns of a batch, which trades the overhead of each against memory."""
+
+_FEWEST_BATCH_ROWS = 256
+"""Spreads the fixed cost of each column over enough rows, in a very wide table."""
+
+
+class ArrowTable(Table):
+    """A `Table` of the fields of a `schema`, which a subclass reads by `_read`.
+
+    A field of equally long lists, such as embeddings, counts as one column for each item. If it
+    has no list to show their length, the `expected` column names do.
+    """
+
+    options = (*COLUMN_OPTIONS, "decimal", "day_first")
+
+    def __init__(self, location: str, schema: pa.Schema, expected: Sequence[str]) -> None:
+        self.location = location
+        self.names = []
+        self._schema = schema
+        self._items: list[tuple[int, int | None]] = []  # Each column's field, and item of a list.
+        self._lengths: dict[int, int] = {}
+        for at, field in enumerate(schema):
+            if is_list(field.type):
+                length = self._list_length(at)
+                self.is_vague = self.is_vague or not length
+                length = length or sum(name.startswith(f"{field.name}[") for name in expected)
+                refuse_wide(len(self.names) + length, location)
+                self._lengths[at] = length
+            items = range(self._lengths.get(at, 0)) or [None]
+            self._items += [(at, item) for item in items]
+            self.names += [
+                field.name if item is None else f"{field.name}[{item}]" for item in items
+            ]
+        refuse_wide(len(self.names), location)
+
+    def _read(self, fields: list[int], n_rows: int) -> Iterator[pa.RecordBatch]:
+        """The `fields`, in that order, in batches of at most `n_rows` rows."""
+        raise NotImplementedError
+
+    def _list_length(self, field: int) -> int:
+        """The length of a field's first lists, or 0 if it has none, or they are nested further."""
+        list_type = self._schema[field].type
+        if kind_of(getattr(list_type, "storage_type", list_type).value_type):
+            for batch in self._read([field], _FEWEST_BATCH_ROWS):
+                if length := pc.max(pc.list_value_length(plain(batch[0]))).as_py():
+                    return int(length)
+        return 0
+
+    def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
+        fields = sorted({self._items[at][0] for at in wanted})
+        first_row = 0
+        for batch in self._read(
+            fields, max(_BATCH_VALUES // max(len(wanted), 1), _FEWEST_BATCH_ROWS)
+        ):
+            place = self.place_from(first_row)
+            arrays = {at: plain(array) for at, array in zip(fields, batch.columns, strict=True)}
+            lists = {
+                at: self._by_item(at, arrays[at], place) for at in fields if self._lengths.get(at)
+            }
+            columns = {}
+            for at in wanted:
+                field, item = self._items[at]
+                columns[at] = arrays[field] if item is None else lists[field][item]
+            if len(batch):
+                yield Batch(columns, len(batch), place)
+            first_row += len(batch)
+
+    def _by_item(self, field: int, lists: pa.Array, place: Place) -> list[pa.Array]:
+        """An array for each item of the `lists`. A null or empty list is missing in all."""
+        length = self._lengths[field]
+        lengths: Array = pc.list_value_length(lists).fill_null(0).to_numpy()
+        if (wrong := (lengths != length) & (lengths != 0)).any():
+            raise UserError(
+                f"The list {self._schema[field].name!r} in {place(int(wrong.argmax()))} does not "
+                f"have {length} values, as others do. Lists must be equally long, or be left out "
+                f"with {option('drop')}."
+            )
+        starts = np.cumsum(lengths, dtype=np.int64) - length
+        is_missing = np.tile(lengths == 0, length) if not lengths.all() else None
+        order = pa.array(np.add.outer(np.arange(length), starts).ravel(), mask=is_missing)
+        values = lists.flatten().take(order)
+        return [values[item * len(lists) : (item + 1) * len(lists)] for item in range(length)]

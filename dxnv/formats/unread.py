@@ -1,0 +1,71 @@
+"""Formats that dxnv does not read: recognising each, and saying how to convert it."""
+
+import re
+from collections.abc import Iterable
+
+from dxnv._messages import UserError
+from dxnv.storage.locations import child, names_in, opened
+
+_TO_PARQUET = "Open it with {}, and save it with to_parquet."
+_TO_SMILES = "Convert it to a table of SMILES, with RDKit or Open Babel."
+_TO_CUBE = "Open it with {}, and save it with to_zarr."
+
+_FILES = (
+    (rb"\x89HDF", "HDF5, such as .h5ad or NetCDF", "Save it as zarr, with anndata or xarray."),
+    (rb"CDF[\x01\x02\x05]|GRIB..[\0-\x1f]", "NetCDF or GRIB", _TO_CUBE.format("xarray")),
+    (rb"II[*+]\0|MM\0[*+]", "a TIFF or GeoTIFF", _TO_CUBE.format("rioxarray")),
+    (rb"\xd0\xcf\x11\xe0", "an Excel workbook", "Save it as CSV."),
+    (rb"ARROW1\0|FEA1\0", "Feather or Arrow IPC", _TO_PARQUET.format("pandas.read_feather")),
+    (rb"ORC[\0-\x08\x0b\x0e-\x1f]|ORC\n[\0-\x1f]", "ORC", _TO_PARQUET.format("pandas.read_orc")),
+    (rb"Obj\x01", "Avro", "Save it as Parquet, with polars or Spark."),
+    (rb"SQLite format|\0\0\x27\x0a", "SQLite, a GeoPackage or a shapefile", "Export it as CSV."),
+    (rb"\x80[\x02-\x05]", "a pickle", "Load it in Python, and save it as Parquet or .npy."),
+    (rb"RD[XA][23]\n|X\n\0\0", "R data", "Save it from R, with write.csv."),
+    (rb"MATLAB \d\.\d MAT", "a MATLAB file", "Load it with scipy.io.loadmat, and save it as .npy."),
+    (rb"<stata_dta>|\$FL[23]@|\0{12}\xc2\xea", "Stata, SPSS or SAS data", "Export it as CSV."),
+    (rb'\s*(\[\s*)?(\{\s*"|\[\s*[-\d"])', "JSON", _TO_PARQUET.format("pandas.read_json")),
+    (rb"(?i)\s*<(\?xml|!doctype|html|graphml)", "XML or HTML", "Save its data as CSV."),
+    (
+        rb"(?i)%%?MatrixMarket",
+        "a Matrix Market file",
+        "Read it with scipy.io.mmread. Save features with scipy.sparse.save_npz, after .tocsr(); "
+        "or a graph's .row and .col as an edge list.",
+    ),
+    (
+        rb"% bip\b",
+        "a bipartite KONECT graph, whose two sides both count their nodes from 1",
+        "Add the largest id of the first column to the second, and remove this first line.",
+    ),
+    (rb"(?i)\*vertices\b|(creator .*\n)?graph\s*\[", "Pajek or GML", "Read it with networkx."),
+    (rb"([^\n]*\n){3}[ \d]{6}[^\n]*V[23]000", "an SDF or MOL file", _TO_SMILES),
+    (rb"(#[^\n]*\n|\s)*@<TRIPOS>", "a MOL2 file", _TO_SMILES),
+)
+"""For each format: a pattern for its first bytes, its name, and how to convert it."""
+
+
+def refuse_unread_file(location: str, start: bytes) -> None:
+    """Raise if a file that has this `start`, once decompressed, is of a known unread format."""
+    for pattern, name, advice in _FILES:
+        if re.match(pattern, start):
+            raise UserError(f"{location} is {name}, which dxnv does not read. {advice}")
+
+
+def refuse_versioned_table(folder: str, paths: Iterable[str]) -> None:
+    """Raise for a table whose log, and not the `paths` in its folder, says which files count."""
+    name = None
+    if any(path.endswith((".metadata.json", "/hoodie.properties")) for path in paths):
+        name = "an Iceberg or Hudi table"
+    log = child(folder, "_delta_log")
+    for entry in names_in(log):
+        # Only while files have been added and none removed are all of them the table.
+        with opened(child(log, entry)) as (fs, path):
+            if "checkpoint" in entry or (
+                entry.endswith(".json") and b'"remove"' in fs.cat_file(path)
+            ):
+                name = "a Delta table"
+                break
+    if name:
+        raise UserError(
+            f"{folder} is {name}, which may keep files whose rows were deleted. Read it with its "
+            "own library, and save it as plain Parquet."
+        )

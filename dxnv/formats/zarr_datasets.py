@@ -1,0 +1,120 @@
+"""Describing a zarr dataset, a bare array, a graph store or AnnData, which are read in place."""
+
+import re
+from functools import partial
+from typing import Any
+
+from dxnv._messages import UserError, matches
+from dxnv.formats.columns.feature_encoding import Encoding
+from dxnv.formats.description import StoredSource, default_names
+from dxnv.formats.read_options import ReadOptions
+from dxnv.numerics.matrices import Array
+from dxnv.storage.graph_store import GRAPH_STORE_KIND, GraphStore
+from dxnv.storage.readers import ArrayReader, MappedReader, Reader, is_zarr_array
+from dxnv.storage.stores import Store, is_store, kind_of, open_node
+
+_ANNDATA_MATRIX = re.compile(r"(.+?)[/\\]((?:layers|obsm)[/\\][^/\\]+|(?:raw[/\\])?X)")
+"""A location within AnnData: its store, and then one of its matrices."""
+
+
+class ZarrDataset(StoredSource):
+    """A zarr group with `X` or graphs, or a bare array. The group's other arrays are beside them.
+
+    In AnnData, any matrix may be `X`. `var` names its columns, and those of `obs` are beside them.
+    """
+
+    def __init__(self, location: str, reading: ReadOptions) -> None:
+        self.location = location
+        self.graphs = GraphStore.open(location) if kind_of(location) == GRAPH_STORE_KIND else None
+        self._store, matrix = (self.graphs.store, "") if self.graphs else _find_matrix(location)
+        store = self._store
+        self.record = store.attributes if store and store.manifest else {}
+        self.remembered = self.record.get("reading", {})
+        if self.graphs:
+            self.names = []
+            self._n_rows = len(self.graphs.arrays)
+        else:
+            node: Any = None if store else open_node(location)
+            self.X = _checked_rows(store.reader(matrix) if store else ArrayReader(node))
+            self._n_rows, n_columns = self.X.shape
+            if "encoding" in self.record:
+                self.encoding = Encoding.from_record(self.record["encoding"], location)
+            elif store and (names := _var_names(store, matrix, n_columns)):
+                self.encoding = Encoding.of_numbers(names)
+            self.has_header = self.encoding is not None
+            self.names = self.encoding.names if self.encoding else default_names(n_columns)
+        self._paths = self._paths_beside(store, reading) if store else {}
+        self.beside = list(self._paths)
+        # AnnData's `obs` may have a `y` too, but that is a coordinate.
+        has = {"target": self._paths.get("y") == "y", "id": "id" in self._paths}
+        self.declared = {
+            role: [name] for role, name in [("target", "y"), ("id", "id")] if has[role]
+        }
+
+    def _paths_beside(self, store: Store, reading: ReadOptions) -> dict[str, str]:
+        """The array for each name. An import's arrays also go by their columns' names."""
+        obs = store.member("obs")
+        attributes: Any = obs.attrs if obs is not None else {}
+        in_obs = [attributes.get("_index"), *attributes.get("column-order", [])]
+        paths = {name: f"obs/{name}" for name in in_obs if name}
+        if "_index" in attributes:
+            paths["_index"] = f"obs/{attributes['_index']}"
+        named = [*reading.target, *reading.drop, *reading.text, reading.id, reading.groups]
+        for name in ["y", "id", *(name for name in named if name and name.strip("./"))]:
+            for path in [f"obs/{name}", name] if obs is not None else [name]:
+                if store.member(path) is not None:
+                    paths[name] = path
+        aliases = dict.fromkeys(self.remembered.get("target", []), "y")
+        aliases |= {self.record.get("groups"): "groups", self.remembered.get("id"): "id"}
+        arrays = store.manifest.arrays if store.manifest else []
+        return paths | {name: path for name, path in aliases.items() if name and path in arrays}
+
+    def reader(self, name: str) -> Reader:
+        assert self._store is not None
+        path = self._paths[name]
+        reader = self._store.reader(path)
+        if reader.shape[:1] != (self._n_rows,):
+            raise UserError(
+                f"X and {name} of {self.location} differ in length: X has {self._n_rows} rows, and "
+                f"{name} the shape {reader.shape}."
+            )
+        if hasattr(reader, "warn_of_absent_chunks"):
+            reader.warn_of_absent_chunks()
+        targets = self.remembered.get("target", [])
+        if path == "y" and len(targets) > 1 and (found := matches([name], targets)[0]):
+            return MappedReader(partial(_column, found[0]), reader)
+        return reader
+
+
+def _column(at: int, values: Array) -> Array:
+    return values[:, at]
+
+
+def _find_matrix(location: str) -> tuple[Store | None, str]:
+    """The group that holds the rows at `location`, if any, and their path within it."""
+    parts = _ANNDATA_MATRIX.fullmatch(location)
+    if parts and is_store(parts[1]) and open_node(parts[1]).attrs.get("encoding-type") == "anndata":
+        return Store.open(parts[1]), parts[2].replace("\\", "/")
+    if is_zarr_array(open_node(location)):
+        return None, ""
+    return Store.open(location, "dataset"), "X"
+
+
+def _var_names(store: Store, matrix: str, n_columns: int) -> list[str] | None:
+    """AnnData's names for a matrix's columns, unless they are only its default numbers."""
+    path = "raw/var" if matrix == "raw/X" else "var"
+    var = None if matrix.startswith("obsm") else store.member(path)
+    if var is None or "_index" not in var.attrs:
+        return None
+    names = [str(name) for name in store.reader(f"{path}/{var.attrs['_index']}")[:]]
+    return names if len(names) == n_columns and names != list(map(str, range(n_columns))) else None
+
+
+def _checked_rows(X: Any) -> Reader:
+    if X.ndim != 2 or X.dtype.kind not in "biuf":
+        raise UserError(
+            f"{X.place} must be rows x columns of real numbers, but has shape {X.shape} and "
+            f"type {X.dtype}."
+        )
+    X.warn_of_absent_chunks()
+    return X
