@@ -128,6 +128,14 @@ def _restore(record: dict[str, Any], store: Store) -> FittedModel:
     return model
 
 
+def final_class_name(record: Mapping[str, Any]) -> str | None:
+    """The class of a stored model, or of its last step, from the store's attributes alone."""
+    if record.get("class") == "Pipeline":
+        _, last = record["steps"][-1]
+        return None if last in _EMPTY_STEPS else final_class_name(last)
+    return record.get("class")
+
+
 def final_learner(model: FittedModel, X: Any) -> tuple[Learner, Any]:
     """The step of `model` that predicts, and `X` as that step sees it."""
     while isinstance(model, Pipeline):

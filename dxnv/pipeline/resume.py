@@ -1,14 +1,17 @@
 """What is left to do in a run's folder: the stages to keep, and those to run."""
 
+import os
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from dxnv._messages import UserError
 from dxnv.engine.memory import limit_for
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.stages import Plan, Stage
 from dxnv.pipeline.state import FINGERPRINT_KEY, PREDICTIONS, Run
+from dxnv.storage.change_detection import content_fingerprint
 from dxnv.storage.locations import (
     exists,
     is_file,
@@ -17,10 +20,12 @@ from dxnv.storage.locations import (
     refuse_wildcards,
     remove,
 )
+from dxnv.storage.shared_access import signature
 from dxnv.storage.staging import OLD, PARTIAL
 
 _SEED_BITS = 31
 """A seed that is drawn for a run fits a signed 32-bit integer."""
+_TABLES_WITH_PATHS = ("data", "evaluate", "predict")
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,8 @@ class ResumePlan:
             plan.seed = plan.spec.model.seed
         elif earlier:
             plan.seed = earlier["seed"]
+        if earlier:
+            _refuse_lookalike_files(plan, earlier["pipeline"])
         stages = plan.stages()
         kept = _kept_stages(stages, plan.run, earlier, overwrite=overwrite)
         return cls(plan, stages, earlier=earlier, kept=kept, overwrite=overwrite)
@@ -114,6 +121,34 @@ class ResumePlan:
         }
 
 
+def _paths_by_key(tables: dict[str, Any]) -> dict[str, str]:
+    """The paths of the inputs in a pipeline's tables, by the keys that give them."""
+    data = tables.get("data", {})
+    paths = {f"{name}.path": tables.get(name, {}).get("path") for name in _TABLES_WITH_PATHS}
+    paths["data.unlabeled"] = data.get("unlabeled")
+    paths |= {f"data.labels[{at}]": path for at, path in enumerate(data.get("labels", []))}
+    return {key: path for key, path in paths.items() if path}
+
+
+def _refuse_lookalike_files(plan: Plan, earlier_tables: dict[str, Any]) -> None:
+    """Refuse a file that has the fingerprint of the one it replaces, but other content.
+
+    Fingerprints leave paths out, so that a project can move. But arrays of one shape from one
+    archive share their size and their modification time too.
+    """
+    earlier_paths = _paths_by_key(earlier_tables)
+    for key, path in _paths_by_key(plan.spec.as_tables()).items():
+        earlier = earlier_paths.get(key, path)
+        if earlier == path or not os.path.isfile(earlier):
+            continue
+        looks_alike = content_fingerprint(earlier) == plan.input_fingerprints[path]
+        if looks_alike and signature(earlier) != signature(path):
+            raise UserError(
+                f"{key} is now {path}, which has the size and modification time of {earlier}, so "
+                f"the run cannot tell them apart. Run `touch {path}`, or choose another output."
+            )
+
+
 def _kept_stages(
     stages: list[Stage], run: Run, earlier: dict[str, Any] | None, *, overwrite: bool
 ) -> dict[str, Any]:
@@ -132,7 +167,7 @@ def _kept_stages(
         record = earlier["stages"].get(stage.name, {}) if earlier else {}
         if not present or record.get("state") != "done":
             continue
-        if record[FINGERPRINT_KEY] != stage.fingerprint:
+        if record[FINGERPRINT_KEY] != stage.fingerprint or stage.is_stale:
             if stage.is_result and not overwrite:
                 raise FileExistsError(
                     f"{run._file(present[0])} was made from other data or settings. To redo what "

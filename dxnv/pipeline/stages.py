@@ -7,24 +7,28 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
+from dxnv._messages import UserError
 from dxnv.engine.arrays import BLOCK_BYTES
 from dxnv.engine.graphs import Graphs
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.learners import Learner
+from dxnv.estimators.registry import METHODS
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
-from dxnv.io.models import load
+from dxnv.io.models import final_class_name, load
 from dxnv.pipeline.diagnosis import assess
 from dxnv.pipeline.heartbeat import noting_warnings
 from dxnv.pipeline.report import write_report
 from dxnv.pipeline.sources import DATA, PREDICT, TEST, UNLABELLED, Sources
 from dxnv.pipeline.spec import Spec, as_json_values
-from dxnv.pipeline.state import DIAGNOSIS, METRICS, MODEL, PREDICTIONS, REPORT, Run
+from dxnv.pipeline.state import DIAGNOSIS, FINGERPRINT_KEY, METRICS, MODEL, PREDICTIONS, REPORT, Run
 from dxnv.storage.change_detection import content_fingerprint
+from dxnv.storage.errors import StorageError
 from dxnv.storage.locations import names_in, remove
 from dxnv.storage.small_files import write_record
 from dxnv.storage.staging import PARTIAL, Destination
+from dxnv.storage.stores import open_node
 
 _ASSUMED_ROWS = 10**7
 """Rows to project memory for while the data's shape is unknown: many, to err on the high side."""
@@ -43,13 +47,16 @@ class Stage:
     outputs
         The names that `work` writes in the run's folder.
     fingerprint
-        A hash of everything that the outputs depend on.
+        A hash of the settings and inputs that the outputs depend on.
     passes
         The most passes that it makes over the data.
     follows
         The stages after which it must run again, whenever one of them does.
     is_result
         Whether replacing its stale outputs needs --overwrite.
+    is_stale
+        Whether the run's folder shows a change that the fingerprint misses. Earlier runs hold
+        fingerprints, so nothing can be added to those.
     """
 
     name: str
@@ -59,6 +66,7 @@ class Stage:
     passes: int
     follows: tuple[str, ...] = ()
     is_result: bool = True
+    is_stale: bool = False
 
 
 @dataclass(frozen=True)
@@ -174,6 +182,8 @@ class Plan:
         # Leaving out a cube's empty grid cells takes a pass to count them.
         counting_passes = 1 if self._fits_a_cube() else 0
         title = self.spec.report.title
+        has_other_method = self._has_other_method()
+        stale_imports = self._stale_imports()
         stages = [
             Stage(
                 name="fit",
@@ -181,6 +191,7 @@ class Plan:
                 outputs=[MODEL],
                 fingerprint=fit_fingerprint,
                 passes=self._learner()._most_passes + counting_passes,
+                is_stale=has_other_method,
             ),
             Stage(
                 name="evaluate",
@@ -189,6 +200,7 @@ class Plan:
                 fingerprint=_fingerprint(fit_fingerprint, self._settings("evaluate")),
                 passes=1 + counting_passes,
                 follows=("fit",),
+                is_stale=has_other_method or TEST in stale_imports,
             ),
             Stage(
                 name="predict",
@@ -197,6 +209,7 @@ class Plan:
                 fingerprint=predict_fingerprint,
                 passes=1,
                 follows=("fit",),
+                is_stale=has_other_method or PREDICT in stale_imports,
             ),
             Stage(
                 name="report",
@@ -209,8 +222,36 @@ class Plan:
             ),
         ]
         if self._sources.made or self._sources.imported:
-            stages.insert(0, self._data_stage())
+            stages.insert(0, self._data_stage(is_stale=bool(stale_imports)))
         return stages
+
+    def _stored_attributes(self, name: str) -> dict[str, Any]:
+        """The attributes of a store in the run's folder. Empty if it is absent or damaged."""
+        try:
+            return open_node(self.run._file(name)).attrs.asdict()
+        except StorageError:
+            raise
+        except (OSError, UserError):
+            return {}
+
+    def _has_other_method(self) -> bool:
+        """Whether the results in the run's folder come from another method than the pipeline's.
+
+        The model is asked first, since dxnv 0.1.0 could record a method that it had not fitted.
+        """
+        method = self.spec.model.method
+        if fitted := final_class_name(self._stored_attributes(MODEL)):
+            return fitted != METHODS[method].__name__
+        return self.run._started and self.run._record()["pipeline"]["model"]["method"] != method
+
+    def _stale_imports(self) -> list[str]:
+        """The roles whose stores were imported from other files, or with other settings."""
+        stale = []
+        for role, fingerprint in self._import_fingerprints().items():
+            attributes = self._stored_attributes(self._sources.store_name(role))
+            if attributes.get(FINGERPRINT_KEY, fingerprint) != fingerprint:
+                stale.append(role)
+        return stale
 
     def _fits_a_cube(self) -> bool:
         sources = self._sources
@@ -218,26 +259,32 @@ class Plan:
             return False
         return sources.open(DATA).cube is not None
 
-    def _data_stage(self) -> Stage:
+    def _import_fingerprints(self) -> dict[str, str]:
+        """By role. An import depends on its own files and on the data's, and on no other set's."""
+        settings = self._data_settings()
+        settings.pop("unlabeled", None)
+        has_label_files = bool(self.spec.data.labels)
+        paths = self._sources.paths
+        return {
+            role: _fingerprint(settings, has_label_files, self.input_fingerprints[paths[role]])
+            for role in self._sources.imported
+        }
+
+    def _data_stage(self, *, is_stale: bool) -> Stage:
         sources = self._sources
         roles = sources.made + sources.imported
         settings = self._data_settings()
         has_label_files = bool(self.spec.data.labels)
         contents = {role: self.input_fingerprints[path] for role, path in sources.paths.items()}
-        # Each import depends on its own files and on the data's, and on no other set's.
-        shared_settings = {key: value for key, value in settings.items() if key != "unlabeled"}
-        import_fingerprints = {
-            role: _fingerprint(shared_settings, has_label_files, contents[role])
-            for role in sources.imported
-        }
         contents_read = [contents.get(role) for role in roles]  # None for a set that is made.
         return Stage(
             name="data",
-            work=partial(sources.write, import_fingerprints),
+            work=partial(sources.write, self._import_fingerprints()),
             outputs=[sources.store_name(role) for role in roles],
             fingerprint=_fingerprint(settings, has_label_files, contents_read),
             passes=2 if sources.imported else 1,
             is_result=False,
+            is_stale=is_stale,
         )
 
     def _fit_fingerprint(self) -> str:
@@ -291,12 +338,23 @@ class Plan:
         evaluation, diagnosis = assess(
             model,
             *sources.training(),
-            test=sources.open(TEST) if has_test else None,
+            test=self._test_set() if has_test else None,
             folds=options.folds,
             groups=options.groups,
         )
         write_record(self.run._file(DIAGNOSIS), diagnosis)
         write_record(self.run._file(METRICS), evaluation.record())
+
+    def _test_set(self) -> Source:
+        """The test set. It is imported again if the label files now name another target."""
+        sources = self._sources
+        if TEST in sources.imported and self.spec.data.labels and not self.spec.data.target:
+            name = sources.store_name(TEST)
+            imported_target = self._stored_attributes(name).get("reading", {}).get("target")
+            if imported_target != sources.open(DATA).options.get("target"):
+                remove(self.run._file(name))
+                sources.write(self._import_fingerprints())
+        return sources.open(TEST)
 
     def _predict(self, fingerprint: str) -> None:
         """Write the predictions, going on with any partial ones of the same model and rows."""

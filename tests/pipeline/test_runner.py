@@ -1,14 +1,18 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 from numpy.testing import assert_allclose
 
 import dxnv
 from dxnv.io import jobs
+from dxnv.pipeline import stages
+from dxnv.pipeline.diagnosis import Diagnosis
 from dxnv.pipeline.state import Run
 from tests.support.stores import FAST, problem, snapshot, write_group
 
@@ -90,7 +94,7 @@ def test_a_stopped_run_says_so_and_resumes_without_a_flag(pipeline, monkeypatch,
     assert (run.state, "error" in run.status, len(predictions(run))) == ("done", False, 600)
 
 
-@pytest.mark.parametrize("change", ["data", "parameter", "folds"])
+@pytest.mark.parametrize("change", ["data", "parameter", "method", "folds"])
 def test_a_change_never_gives_a_stale_result_and_needs_overwrite(pipeline, change):
     pipeline["model"] = MODEL | {"random_state": 0}
     first, before = dxnv.run(pipeline).metrics, snapshot(Path("run"))
@@ -98,12 +102,76 @@ def test_a_change_never_gives_a_stale_result_and_needs_overwrite(pipeline, chang
         zarr.open_array("data.zarr/y", mode="r+")[0] = 9
     elif change == "parameter":
         pipeline["model"]["gamma"] = 2
+    elif change == "method":
+        pipeline["model"]["method"] = "nystrom-regressor"
     else:
         pipeline["evaluate"] = {"folds": 2}
     with pytest.raises(FileExistsError, match=r"other data or settings.*--overwrite"):
         dxnv.run(pipeline)
     assert snapshot(Path("run")) == before
     assert dxnv.run(pipeline, overwrite=True).metrics["r2"] != first["r2"]
+
+
+@pytest.fixture
+def quick(pipeline, monkeypatch):
+    """A pipeline whose report has no figures to compute."""
+    monkeypatch.setattr(Diagnosis, "record", lambda _: {})
+    monkeypatch.setattr(
+        stages, "write_report", lambda run, _: Path(run.path, "report.html").touch()
+    )
+    return pipeline | {"evaluate": {"folds": 2}}
+
+
+def test_the_method_is_that_of_the_stored_model_whatever_the_record_says(quick):
+    other = quick | {"model": MODEL | {"method": "nystrom-regressor"}}
+    dxnv.run(quick)
+    record = Path("run/run.json")
+    record.write_text(record.read_text().replace("xnv-regressor", "nystrom-regressor"))
+    before = snapshot(Path("run"))
+    dxnv.run(quick)
+    with pytest.raises(FileExistsError, match=r"model\.zarr was made from other"):
+        dxnv.run(other)
+    assert snapshot(Path("run")) == before
+    run, model = dxnv.run(other, overwrite=True), dxnv.load("run/model.zarr")
+    assert type(model) is dxnv.NystromRegressor
+    assert_allclose(predictions(run), model.predict(X), atol=1e-6)
+    shutil.rmtree("run/model.zarr")
+    with pytest.raises(FileExistsError, match=r"metrics\.json was made from other"):
+        dxnv.run(quick)
+
+
+def test_a_file_that_changes_its_role_is_imported_again(quick):
+    table = pd.DataFrame(X, columns=list("abc")).assign(y=TRUTH)
+    for name, n_rows in ("data", 60), ("few", 5), ("more", 9):
+        table[:n_rows].to_csv(f"{name}.csv", index=False)
+    quick["data"] = {"path": "data.csv", "target": "y"}
+    dxnv.run(quick | {"predict": {"path": "few.csv"}})
+    dxnv.run(quick | {"evaluate": {"path": "more.csv"}}, overwrite=True)
+    assert (
+        len(predictions(dxnv.run(quick | {"predict": {"path": "more.csv"}}, overwrite=True))) == 9
+    )
+
+
+def test_a_test_set_is_scored_on_the_target_that_the_label_file_now_names(quick):
+    table = pd.DataFrame(X[:90], columns=list("abc"))
+    table.to_csv("data.csv", index=False)
+    table = table.assign(up=TRUTH[:90], down=-TRUTH[:90])
+    table.to_csv("test.csv", index=False)
+    quick["data"] = {"path": "data.csv", "labels": "labels.csv"}
+    for target in "up", "down":
+        table[[target]].to_csv("labels.csv", index_label="row")
+        run = dxnv.run(quick | {"evaluate": {"path": "test.csv"}}, overwrite=True)
+        assert run.metrics["r2"] > 0.9
+
+
+def test_another_file_of_the_same_size_and_time_is_not_taken_for_the_first(quick):
+    for name, rows in ("a.npy", X[:7]), ("copy.npy", X[:7]), ("b.npy", X[7:14]):
+        np.save(name, rows)
+        os.utime(name, (1e9, 1e9))
+    dxnv.run(quick | {"predict": {"path": "a.npy"}})
+    assert dxnv.run(quick | {"predict": {"path": "copy.npy"}}).state == "done"
+    with pytest.raises(ValueError, match=r"cannot tell them apart. Run `touch .*b\.npy`"):
+        dxnv.run(quick | {"predict": {"path": "b.npy"}}, overwrite=True)
 
 
 @pytest.mark.slow
