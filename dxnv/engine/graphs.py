@@ -203,7 +203,16 @@ class Graphs:
             return view
         chosen = np.arange(self._span.start, self._span.stop)[key]
         target = self.target
-        return self._of(self._take(chosen), None if target is None else target[key])
+        target = None if target is None else target[key]
+        return self._of(self._take(chosen), target, self._take_node_ids(chosen))
+
+    def _take_node_ids(self, chosen: Array) -> Array | None:
+        """The ids of the `chosen` graphs' nodes. One read each will do, as each was a file."""
+        if self._node_ids is None:
+            return None
+        offsets = self._arrays.offsets[:]
+        parts = [self._node_ids[int(offsets[at]) : int(offsets[at + 1])] for at in chosen]
+        return np.concatenate([self._node_ids[0:0], *parts])
 
     def _take(self, chosen: Array) -> GraphArrays:
         """The `chosen` graphs, in memory. Of a store, only the blocks that hold any are read."""
@@ -241,7 +250,9 @@ def as_graphs(graphs: Any) -> Graphs:
     is_list = isinstance(graphs, Sequence) and not isinstance(graphs, str)
     if is_list and all(isinstance(part, Graphs) for part in graphs):
         spans = [part._arrays.span(part._span.start, part._span.stop) for part in graphs]
-        return Graphs._of(GraphArrays.join(spans))
+        target = _joined([part.target for part in graphs])
+        node_ids = _joined([part.node_ids for part in graphs])
+        return Graphs._of(GraphArrays.join(spans), target, node_ids)
     if _is_networkx(graphs) or (is_list and all(map(_is_networkx, graphs))):
         return Graphs.from_networkx(graphs)
     found = "rows" if hasattr(graphs, "encoding") else f"a {type(graphs).__name__}"
@@ -249,6 +260,14 @@ def as_graphs(graphs: Any) -> Graphs:
         f"Expected graphs, but got {found}. They come from read_graphs, "
         "Graphs.from_networkx, Graphs.from_smiles or `dxnv import`."
     )
+
+
+def _joined(parts: list[Any]) -> Array | None:
+    """Arrays end to end. None if any is None, or if they mix shapes, or text and numbers."""
+    if any(part is None for part in parts):
+        return None
+    forms = {(part.shape[1:], part.dtype.kind in "biuf") for part in parts}
+    return np.concatenate(parts) if len(forms) == 1 else None
 
 
 def _is_networkx(graph: Any) -> bool:
