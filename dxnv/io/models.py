@@ -1,9 +1,14 @@
 """Saving and loading models, without pickle."""
 
+import json
+import re
 from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+from sklearn import config_context
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,7 +20,7 @@ from dxnv.estimators.registry import ESTIMATORS
 from dxnv.formats.description import ReferenceSchema
 from dxnv.io.model_format import decode, encode
 from dxnv.storage.locations import PathLike, absolute
-from dxnv.storage.schema import require_keys
+from dxnv.storage.schema import Stored, require_keys
 from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import StoreWriter, writing
@@ -25,6 +30,27 @@ FittedModel: TypeAlias = Estimator | Pipeline
 
 _EMPTY_STEPS = (None, "passthrough")
 """scikit-learn's two ways to leave out a step of a `Pipeline`."""
+_CONFIGURATION = "configuration"
+"""The stored key of an estimator's `_Configuration`. One without any has no such key."""
+
+
+@dataclass(frozen=True)
+class _Configuration:
+    """What scikit-learn keeps on an estimator besides its parameters.
+
+    Attributes
+    ----------
+    output
+        The arguments of `set_output`.
+    requests
+        By method, the arguments of `set_<method>_request` that differ from the defaults.
+    """
+
+    output: dict[str, str]
+    requests: dict[str, dict[str, bool | str | None]]
+
+
+_STORED_CONFIGURATION = Stored(_Configuration, output="output", requests="requests")
 
 
 def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:
@@ -61,11 +87,35 @@ def _record(model: FittedModel, prefix: str, store: StoreWriter) -> dict[str, An
     if isinstance(parameters.get("random_state"), np.random.RandomState | np.random.Generator):
         parameters["random_state"] = None
     fitted = _fitted_attributes(model)
-    return {
+    record = {
         "class": type(model).__name__,
         "parameters": _encode_each(parameters, prefix, store),
         "fitted": _encode_each(fitted, prefix, store),
     }
+    configuration = _configuration_of(model)
+    if configuration.output or configuration.requests:
+        record[_CONFIGURATION] = _STORED_CONFIGURATION.record(configuration)
+    return record
+
+
+def _configuration_of(model: Estimator) -> _Configuration:
+    routing = model.get_metadata_routing()
+    default_routing = type(model)().get_metadata_routing()
+    requests = {}
+    for method in re.findall(r"\bset_(\w+)_request\b", " ".join(dir(type(model)))):
+        defaults = getattr(default_routing, method).requests.items()
+        if changed := getattr(routing, method).requests.items() - defaults:
+            requests[method] = dict(sorted(changed))
+    # scikit-learn has no public way to read what `set_output` has set.
+    return _Configuration(getattr(model, "_sklearn_output_config", {}), requests)
+
+
+def _configure(model: Estimator, configuration: _Configuration) -> None:
+    if configuration.output:
+        model.set_output(**configuration.output)
+    with config_context(enable_metadata_routing=True):
+        for method, requests in configuration.requests.items():
+            getattr(model, f"set_{method}_request")(**requests)
 
 
 def _pipeline_record(pipeline: Pipeline, prefix: str, store: StoreWriter) -> dict[str, Any]:
@@ -103,11 +153,20 @@ def load(path: PathLike) -> Any:
         raise UserError(f"{store.location} is not a model that dxnv saved.")
     try:
         return _restore(store.attributes, store)
-    except (KeyError, TypeError) as error:
-        raise UserError(
-            f"{store.location} holds something that this dxnv does not know ({error}). "
-            f"It was written by dxnv {store.manifest.written_by}; upgrade to that version or later."
-        ) from error
+    except KeyError as error:
+        # The record has passed its checksum, so any key but a class or a type in it is our fault.
+        text = json.dumps(store.attributes)
+        if not any(f'"{key}": "{error.args[0]}"' in text for key in ("class", "type")):
+            raise
+        raise _unknown_content_error(store, error.args[0]) from error
+
+
+def _unknown_content_error(store: Store, name: str) -> UserError:
+    assert store.manifest is not None
+    return UserError(
+        f"{store.location} holds something that this dxnv does not know ({name!r}). "
+        f"It was written by dxnv {store.manifest.written_by}; upgrade to that version or later."
+    )
 
 
 def _restore(record: dict[str, Any], store: Store) -> FittedModel:
@@ -119,12 +178,17 @@ def _restore(record: dict[str, Any], store: Store) -> FittedModel:
             for name, step in record["steps"]
         ]
         return Pipeline(steps, transform_input=parameters["transform_input"])
-    model = ESTIMATORS[record["class"]](**parameters)
+    cls = ESTIMATORS[record["class"]]
+    if unknown := sorted(parameters.keys() - cls().get_params().keys()):
+        raise _unknown_content_error(store, unknown[0])
+    model = cls(**parameters)
     place = f"The {record['class']} in {store.location}"
     require_keys(record["fitted"], model._stored_attributes, place)
     names = _attribute_names(model)
     for key, value in record["fitted"].items():
         setattr(model, names.get(key, key), decode(value, store))
+    if _CONFIGURATION in record:
+        _configure(model, _STORED_CONFIGURATION.restore(record[_CONFIGURATION], place))
     return model
 
 
@@ -140,7 +204,8 @@ def final_learner(model: FittedModel, X: Any) -> tuple[Learner, Any]:
     """The step of `model` that predicts, and `X` as that step sees it."""
     while isinstance(model, Pipeline):
         if len(model) > 1:
-            X = model[:-1].transform(X)
+            # A data frame, which the user may have set as the output, would hold every row.
+            X = deepcopy(model[:-1]).set_output(transform="default").transform(X)
         model = model[-1]
     if not hasattr(model, "predict"):
         raise UserError(f"The model is a {type(model).__name__}, which does not predict.")

@@ -1,15 +1,19 @@
 import json
+from unittest.mock import Mock
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dxnv
+from dxnv.io import models
 from dxnv.storage.staging import Destination
 from dxnv.storage.writers import writing
 from tests.support.stores import FAST, problem, write_group
@@ -67,6 +71,49 @@ def test_a_loaded_model_still_checks_column_names(tmp_path):
     dxnv.save(dxnv.XNVRegressor(**FAST).fit(FRAME, Y), tmp_path / "m")
     with pytest.raises(ValueError, match="no column 'höhe'"):
         dxnv.load(tmp_path / "m").predict(FRAME[["b", "c"]])
+
+
+def test_set_output_and_metadata_requests_are_saved(tmp_path):
+    with config_context(enable_metadata_routing=True):
+        last = dxnv.NystromRegressor(**FAST).set_fit_request(X_unlabeled=True)
+        last.set_score_request(sample_weight="weights")
+    model = make_pipeline(dxnv.NystromFeatures(5), last).set_output(transform="pandas").fit(X, Y)
+    dxnv.save(model, tmp_path / "m")
+    loaded = dxnv.load(tmp_path / "m")
+    assert isinstance(loaded[0].transform(X), pd.DataFrame)
+    routing = loaded[1].get_metadata_routing()
+    assert routing.fit.requests["X_unlabeled"] is True
+    assert routing.score.requests == {"sample_weight": "weights"}
+    # Commands keep the rows lazy all the same, and leave the model as it is.
+    learner, rows = models.final_learner(loaded, da.from_array(X))
+    assert isinstance(rows, da.Array)
+    assert_allclose(learner.predict(rows).compute(), model.predict(X), atol=1e-5)
+    assert isinstance(loaded[0].transform(X), pd.DataFrame)
+
+
+def test_set_output_passes_over_the_sparse_features_of_graphs():
+    graphs = dxnv.Graphs([0, 0, 0, 0], [], [0, 1, 2, 3], node_labels=list("CON"))
+    model = make_pipeline(dxnv.WeisfeilerLehman(), dxnv.NystromFeatures(2))
+    assert isinstance(model.set_output(transform="default").fit_transform(graphs), np.ndarray)
+    with pytest.warns(UserWarning, match="stay a sparse matrix"):
+        model.set_output(transform="pandas")
+    assert isinstance(model.fit_transform(graphs), pd.DataFrame)
+
+
+@pytest.mark.parametrize("error", [KeyError("scale"), TypeError("a slip")])
+def test_a_fault_in_loading_is_not_blamed_on_the_model(tmp_path, monkeypatch, error):
+    dxnv.save(dxnv.NystromFeatures(5).fit(X), tmp_path / "m")
+    monkeypatch.setattr(models, "decode", Mock(side_effect=error))
+    with pytest.raises(type(error)):
+        dxnv.load(tmp_path / "m")
+
+
+@pytest.mark.parametrize("parameters", [{"novel": 1}, {"gamma": {"type": "novel"}}])
+def test_a_parameter_or_type_from_a_later_version_is_named(tmp_path, parameters):
+    with writing(Destination.claim(tmp_path / "m", "model", overwrite=False)) as store:
+        store.attributes.update({"class": "XNVRegressor", "parameters": parameters, "fitted": {}})
+    with pytest.raises(ValueError, match=r"does not know \('novel'\)"):
+        dxnv.load(tmp_path / "m")
 
 
 def test_a_generator_is_stored_as_no_seed(tmp_path):

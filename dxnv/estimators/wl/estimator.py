@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dxnv._messages import UserError
+from dxnv._messages import UserError, unknown, warn
 from dxnv.engine.arrays import from_reader, from_sparse_blocks
 from dxnv.engine.execution import stream
 from dxnv.engine.graphs import Graphs, as_graphs
@@ -92,6 +92,15 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array = tags.input_tags.sparse = tags.input_tags.allow_nan = False
         return tags
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Let a `Pipeline` set its steps' output. These features always stay a sparse matrix."""
+        containers = ("default", "pandas", "polars")
+        if transform not in (None, *containers):
+            raise UserError(unknown("output", str(transform), containers))
+        if transform not in (None, "default"):
+            warn(f"WeisfeilerLehman's features stay a sparse matrix, not a {transform} frame.")
+        return self
 
     def _relabelling(self, graphs: Graphs) -> Relabelling:
         """The rounds over `graphs`, not yet run. This also checks the parameters."""
