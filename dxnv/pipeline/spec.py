@@ -1,8 +1,11 @@
 """The pipeline file: its keys, and clear errors for wrong ones."""
 
 import json
+import math
 import os
+import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Annotated, Any, Self
@@ -29,10 +32,24 @@ from dxnv.io.synthetic import Synthetic
 from dxnv.numerics.predictors import RequestedOutputs
 from dxnv.storage.locations import PathLike, absolute
 
+_BACKSLASH_HINT = (
+    "In double quotes, a backslash starts an escape. Write a path in single quotes, or with "
+    "forward slashes."
+)
+
 
 def _located(path: Any, info: ValidationInfo) -> Any:
     """A path made absolute, against the folder that is the validation's context."""
-    return absolute(path, info.context or ".") if isinstance(path, str | os.PathLike) else path
+    if not isinstance(path, str | os.PathLike):
+        return path
+    location = absolute(path, info.context or ".")
+    # "C:\temp\new.csv" is valid TOML, for a name with a tab and a line break in it.
+    escaped = re.search(r"[\a\b\t\n\v\f\r]", os.fspath(path))
+    if escaped and not os.path.exists(location):
+        raise UserError(
+            f"The path {path!r} holds the control character {escaped[0]!r}. {_BACKSLASH_HINT}"
+        )
+    return location
 
 
 def _listed(value: Any) -> list[Any]:
@@ -225,6 +242,7 @@ class Spec(_Table):
             is_classifier=is_classifier(learner),
             has_error_model=hasattr(learner, "predict_interval"),
         )
+        _refuse_non_finite(self.as_tables())
 
     def as_tables(self) -> dict[str, Any]:
         """The pipeline as JSON values, from which the same one can be read."""
@@ -235,6 +253,15 @@ class Spec(_Table):
         """Every path that the pipeline reads, each once."""
         paths = self.data.path, self.data.unlabeled, self.evaluate.path, self.predict.path
         return list(dict.fromkeys(path for path in [*paths, *self.data.labels] if path))
+
+
+def _refuse_non_finite(table: dict[str, Any]) -> None:
+    """Refuse nan and inf, which TOML has, but the JSON of a run's record does not."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            _refuse_non_finite(value)
+        elif isinstance(value, float) and not math.isfinite(value):
+            raise UserError(f"{key} cannot be {value}. Give a finite number, or leave it out.")
 
 
 def as_json_values(values: dict[str, Any]) -> dict[str, Any]:
@@ -258,6 +285,11 @@ def read_spec(pipeline: PathLike | Mapping[str, Any]) -> Spec:
     try:
         return Spec.model_validate(tables, context=folder)
     except ValidationError as error:
+        for fault in error.errors():
+            # pydantic catches any ValueError or AssertionError that a check raises.
+            cause = fault.get("ctx", {}).get("error")
+            if isinstance(cause, Exception) and not isinstance(cause, UserError):
+                raise cause from None
         faults = " ".join(_describe(fault) for fault in error.errors())
         raise UserError(f"{name} is not valid. {faults}") from None
 
@@ -270,12 +302,38 @@ def _read_toml(path: str) -> dict[str, Any]:
     # Windows editors and shells put a byte order mark in front, which TOML does not allow.
     encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     try:
-        return tomllib.loads(content.decode(encoding))
+        return _parse_toml(content.decode(encoding), path)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise UserError(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
+
+
+def _parse_toml(text: str, path: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML: {error}.") from None
+        # Before Python 3.14, only the message has the line. It has none at the end of the text.
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1 if place else -1]
+        sentences = [f"{path} is not valid TOML: {error}.", *_typing_hints(line)]
+        raise UserError(" ".join(sentences)) from None
+
+
+def _typing_hints(line: str) -> list[str]:
+    """The likely causes of a line's not being TOML: Windows paths, and text from a document."""
+    hints = []
+    if re.search(r'"[^"]*\\', line):
+        hints.append(_BACKSLASH_HINT)
+    if re.search("[\u2018-\u201f]", line):
+        hints.append("The line has curly quotes. Use straight ones, \" or '.")
+    for character in dict.fromkeys(line):
+        if character != " " and unicodedata.category(character) in ("Zs", "Cf"):
+            name = unicodedata.name(character).lower()
+            hints.append(
+                f"The line has an invisible character, U+{ord(character):04X} ({name}). Delete "
+                "it, or type a plain space."
+            )
+    return hints
 
 
 def _describe(fault: Mapping[str, Any]) -> str:

@@ -263,3 +263,22 @@ def test_broken_toml_is_reported_with_its_line(tmp_path):
     (tmp_path / "p.toml").write_text('output = "a"\n[data\n')
     with pytest.raises(ValueError, match=r"p\.toml is not valid TOML.*line 2"):
         dxnv.run(tmp_path / "p.toml")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (r'output = "C:\Users\me\run"', "line 1.*backslash.*single quotes"),
+        (r'output = "D:\data\run"', "backslash.*single quotes"),
+        (r'output = "C:\temp\new"', r"In output: .*character '\\t'.*backslash.*single quotes"),
+        ('output =\u00a0"run"', r"U\+00A0 \(no-break space\).*plain space"),
+        ('output\u200b = "run"', "zero width space"),
+        ("output = \u201crun\u201d", "curly quotes. Use straight"),
+        ('output = "run\u201d', "curly quotes. Use straight"),
+    ],
+)
+@pytest.mark.parametrize("ending", ["", "\r\n[data]\r\n"])
+def test_text_from_windows_or_a_document_is_explained(tmp_path, line, message, ending):
+    (tmp_path / "p.toml").write_bytes((line + ending).encode())
+    with pytest.raises(ValueError, match=message):
+        dxnv.run(tmp_path / "p.toml")
