@@ -9,6 +9,7 @@ from fnmatch import fnmatch
 from glob import has_magic
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
+from urllib.parse import urlsplit
 
 import fsspec
 from fsspec import AbstractFileSystem
@@ -24,7 +25,9 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 # Other machines write too, so a remembered listing would be wrong.
 _UNCACHED = {"use_listings_cache": False}
-_PASSWORD_OR_QUERY = re.compile(r"://[^/]*:.*@|\?.*=")
+_PASSWORD = re.compile(r"://[^/]*:.*@")
+_QUERY = re.compile(r"\?(.*&)?[^/]*=|https?://.*\?.*=", re.IGNORECASE)
+"""Except over HTTP, a `?` with no `=` before the next `/` is a wildcard: `year=202?/month=1`."""
 
 
 def is_url(location: str) -> bool:
@@ -36,10 +39,12 @@ def absolute(path: PathLike, base: PathLike = ".") -> str:
     location = os.fspath(path).removeprefix("file://")
     if not location:
         raise UserError("A path is empty.")
+    if "\0" in location:
+        raise UserError("A path holds a null character. Remove it.")
     if is_url(location):
-        if _PASSWORD_OR_QUERY.search(location):
+        if _PASSWORD.search(location) or _QUERY.search(location):
             raise UserError(
-                f"A {location.partition('://')[0]} URL holds a password or a query, which would "
+                f"The {location.partition('://')[0]} URL holds a password or a query, which would "
                 "end up in logs and run files. Put credentials in the environment instead."
             )
         return location.rstrip("/")
@@ -58,11 +63,21 @@ def filesystem(location: str) -> tuple[AbstractFileSystem, str]:
     """The fsspec file system that holds `location`, and the path within it."""
     if not is_url(location):
         return LocalFileSystem(), location
+    if re.match(r"(local)?://[^/]", location):
+        # fsspec would start this from the working folder, and zarr from the root.
+        raise UserError(f"Cannot use the URL {location}. Give a path, with no :// in it.")
     try:
+        if location.startswith("http"):
+            _ = urlsplit(location).port  # Raises for a malformed host or port.
         return fsspec.url_to_fs(location, **_UNCACHED)
     except ImportError as error:
         hint = install_hint("s3", "s3fs") if location.startswith("s3") else str(error)
         raise OSError(f"Cannot reach {location} without a further package. {hint}") from error
+    except (AttributeError, TypeError, ValueError) as error:
+        raise UserError(
+            f"Cannot use the URL {location}: {str(error).rstrip('.')}. Give a path, or a URL such "
+            "as s3://bucket/name."
+        ) from error
 
 
 @contextmanager
