@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +16,9 @@ _MOST_ITEMS = 20
 _SECONDS_BETWEEN_LINES = 10
 """Shows that a long pass is alive, without flooding a log file."""
 
+_shown_warnings: set[str] = set()
+"""What this command has warned of. Python's own record is reset whenever a filter changes."""
+
 
 def _printable(text: str) -> str:
     """`text` with control characters escaped, so that no label or path can drive the terminal."""
@@ -24,6 +28,27 @@ def _printable(text: str) -> str:
 def tell(message: str) -> None:
     """Print a message on stderr, as one line."""
     print(_printable(message.strip().replace("\n", " ")), file=sys.stderr)
+
+
+def _is_new_warning(text: str) -> bool:
+    """Whether `text` has yet to be shown. From now on it counts as shown."""
+    is_new = text not in _shown_warnings
+    _shown_warnings.add(text)
+    return is_new
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """The context of a command, in which each distinct warning is printed once, as one line."""
+
+    def show_warning(message: Warning | str, *_: Any) -> None:
+        if _is_new_warning(str(message)):
+            tell(f"warning: {message}")
+
+    _shown_warnings.clear()
+    with warnings.catch_warnings():
+        warnings.showwarning = show_warning  # type: ignore[assignment]
+        yield
 
 
 def show(facts: Mapping[str, Any], *, as_json: bool) -> None:
@@ -42,15 +67,20 @@ def _lines(facts: Mapping[Any, Any], indent: str = "") -> Iterator[str]:
     facts = {_printable(str(key)): value for key, value in facts.items() if value not in ([], None)}
     width = max(map(len, facts), default=0)
     for key, value in facts.items():
-        if not isinstance(value, Mapping):
+        if key == "warnings" and isinstance(value, list):
+            yield from _warning_lines(value, indent)
+        elif not isinstance(value, Mapping):
             yield f"{indent}{key:<{width}}  {_fact_text(key, value)}"
         elif indent and "state" in value:  # A run's stage, which takes one line.
             yield f"{indent}{key:<{width}}  {_stage_text(value)}"
-            for warning in value.get("warnings", ()):
-                yield f"{indent}  warning: {_text(warning)}"
+            yield from _warning_lines(value.get("warnings", []), indent + "  ")
         else:
             yield f"{indent}{key}"
             yield from _lines(value, indent + "  ")
+
+
+def _warning_lines(texts: list[str], indent: str) -> list[str]:
+    return [f"{indent}warning: {_text(text)}" for text in texts if _is_new_warning(text)]
 
 
 def _fact_text(key: str, value: Any) -> str:

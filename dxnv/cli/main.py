@@ -3,16 +3,17 @@
 import os
 import signal
 import sys
-import warnings
+from collections import Counter
 from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
+from typer.core import TyperCommand
 
 from dxnv._messages import UserError
 from dxnv._version import __version__
 from dxnv.cli import data_commands, model_commands, run_commands
-from dxnv.cli.display import tell
-from dxnv.storage.errors import rewording_errors
+from dxnv.cli.display import showing_warnings, tell
+from dxnv.storage.errors import OWN_FAULT, USER_ERRORS, rewording_errors
 
 _USER_ERROR = 2
 """The exit code for a user's error. typer gives the same for wrong arguments."""
@@ -43,6 +44,26 @@ def _dxnv(
     """Kernel learning for data that is larger than memory and mostly unlabelled."""
 
 
+class _Command(TyperCommand):
+    """A command that refuses a second value for an option, where typer would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words = list(args)  # Parsing empties the list.
+        rest = super().parse_args(ctx, args)
+        _, _, given = self.make_parser(ctx).parse_args(list(words))
+        for option, count in Counter(given).items():
+            if count == 1 or option.multiple:
+                continue
+            if not getattr(option, "is_flag", False):
+                names = "/".join(option.opts)
+                raise UserError(f"{names} takes one value, but was given {count} times. Keep one.")
+            on = [name for name in option.opts if name in words]
+            off = [name for name in option.secondary_opts if name in words]
+            if on and off:
+                raise UserError(f"{on[0]} and {off[0]} contradict each other. Keep one.")
+        return rest
+
+
 for _command in (
     data_commands.generate,
     data_commands.import_,
@@ -56,11 +77,7 @@ for _command in (
     run_commands.status,
     run_commands.cancel,
 ):
-    app.command(_command.__name__.rstrip("_"))(_command)
-
-
-def _show_warning(message: Warning | str, *_: Any) -> None:
-    tell(f"warning: {message}")
+    app.command(_command.__name__.rstrip("_"), cls=_Command)(_command)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -68,14 +85,16 @@ def main(arguments: list[str] | None = None) -> None:
     # A batch system's stop signal then cleans up as Ctrl-C does.
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with warnings.catch_warnings(), rewording_errors("go on"):
-            warnings.showwarning = _show_warning  # type: ignore[assignment]
+        with showing_warnings(), rewording_errors("go on"):
             app(arguments, prog_name="dxnv")
-    except (UserError, OSError, MemoryError) as error:
+    except USER_ERRORS as error:
         if os.environ.get("DXNV_DEBUG"):
             raise
         tell(f"error: {str(error) or 'This machine ran out of memory.'}")
         sys.exit(_USER_ERROR)
+    except Exception as error:
+        error.add_note(OWN_FAULT)  # Python prints this as the traceback's last line.
+        raise
     except SystemExit as ending:
         if ending.code == _INTERRUPTED:
             tell(

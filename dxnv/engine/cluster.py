@@ -73,7 +73,7 @@ class Cluster:
         if self.memory_limit is not None:
             try:
                 enough = parse_bytes(self.memory_limit) >= _LOWEST_MEMORY_LIMIT
-            except ValueError:
+            except (ValueError, OverflowError):
                 enough = False
             if not enough:
                 raise UserError(
@@ -116,7 +116,7 @@ class Cluster:
 def _connection_hint(address: str, error: Exception) -> str:
     if address.startswith("tls://") or "ssl" in str(error).lower():
         return "Check the address, and the TLS files in dask's setting distributed.comm.tls"
-    return "Check the address; a scheduler that uses TLS has one that starts with tls://"
+    return "Check the address, such as tcp://host:8786; with TLS, it starts with tls://"
 
 
 @contextmanager

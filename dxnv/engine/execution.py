@@ -89,7 +89,7 @@ def tree_reduce(
     client = _client(in_process)
     if client is None:
         return _compute_here(root, tasks, title, scheduler="threads" if in_process else None)
-    with _explaining_cluster_failures():
+    with explaining_cluster_failures():
         return _compute_on_cluster(
             client, root, tasks, tracked=tracked if has_listeners() else [], title=title
         )
@@ -304,7 +304,7 @@ def _future_queue() -> Iterator[deque["Future"]]:
     """An empty queue for futures. Those that are still in it at the end are released."""
     futures: deque[Future] = deque()
     try:
-        with _explaining_cluster_failures():
+        with explaining_cluster_failures():
             yield futures
     finally:
         _release(futures)
@@ -331,7 +331,7 @@ def _count_threads(client: "Client | None") -> int:
 
 
 @contextmanager
-def _explaining_cluster_failures() -> Iterator[None]:
+def explaining_cluster_failures() -> Iterator[None]:
     """Reword dask's errors for dead workers and lost connections.
 
     They are matched by name, so that `distributed` need not be imported.

@@ -167,7 +167,7 @@ def _kept_stages(
         record = earlier["stages"].get(stage.name, {}) if earlier else {}
         if not present or record.get("state") != "done":
             continue
-        if record[FINGERPRINT_KEY] != stage.fingerprint or stage.is_stale:
+        if record.get(FINGERPRINT_KEY) != stage.fingerprint or stage.is_stale:
             if stage.is_result and not overwrite:
                 raise FileExistsError(
                     f"{run._file(present[0])} was made from other data or settings. To redo what "

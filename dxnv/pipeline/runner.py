@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from dxnv._messages import UserError
 from dxnv._version import versions
 from dxnv.engine.progress import checkpoint
 from dxnv.pipeline.heartbeat import Attempt, CancelledError, noting_warnings, take_lease
@@ -13,7 +12,7 @@ from dxnv.pipeline.resume import ResumePlan
 from dxnv.pipeline.spec import Spec, read_spec
 from dxnv.pipeline.stages import Stage
 from dxnv.pipeline.state import FINGERPRINT_KEY, Run, ended, new_token
-from dxnv.storage.errors import rewording_errors, without_secrets
+from dxnv.storage.errors import OWN_FAULT, USER_ERRORS, rewording_errors, without_secrets
 from dxnv.storage.locations import PathLike
 
 Connect = Callable[[int], AbstractContextManager[Any]]
@@ -74,10 +73,11 @@ def initial_status(
 
 
 def describe_error(error: BaseException) -> str:
-    """An error's message, without secrets. Unless it is a user's error, its type comes first."""
-    message = str(error)
-    if not (message and isinstance(error, OSError | UserError)):
-        message = f"{type(error).__name__}: {message}".removesuffix(": ")
+    """An error's message, without secrets. A fault in dxnv has its type, and is called one."""
+    message = str(error) or type(error).__name__
+    if not isinstance(error, USER_ERRORS):
+        described = f"{type(error).__name__}: {error}".removesuffix(": ").removesuffix(".")
+        message = f"{described}. {OWN_FAULT}"
     return without_secrets(message)
 
 

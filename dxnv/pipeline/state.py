@@ -119,7 +119,13 @@ class Run:
         status = read_record(self._file(STATE))
         if not isinstance(status, dict) or status.get("kind") != "run":
             raise UserError(f"{self._file(STATE)} is not the state of a dxnv run.")
-        refuse_newer("run", status["format_version"], self.path)
+        if isinstance(status.get("format_version"), int):
+            refuse_newer("run", status["format_version"], self.path)
+        if not _is_whole(status):
+            raise OSError(
+                f"{self._file(STATE)} is damaged, or was edited. Restore it, or delete it and run "
+                "the pipeline again with --overwrite (overwrite=True)."
+            )
         return status
 
     def _write(self, status: dict[str, Any]) -> None:
@@ -136,6 +142,20 @@ class Run:
         keys = ["kind", "state", "error", "warnings", "progress", "seed", "scheduler"]
         facts = {key: status[key] for key in keys if key in status}
         return {**facts, "path": self.path, "stages": stages, "metrics": self.metrics}
+
+
+def _is_whole(status: dict[str, Any]) -> bool:
+    """Whether a run's record, which has no checksum, has the parts that are read from it."""
+    match status:
+        case {
+            "format_version": int(),
+            "state": str(),
+            "seed": int(),
+            "pipeline": {"model": {"method": str()}},
+            "stages": {"evaluate": _} as stages,
+        }:
+            return all(isinstance(stage, dict) and "state" in stage for stage in stages.values())
+    return False
 
 
 def ended(status: dict[str, Any], state: str, error: str | None = None) -> dict[str, Any]:

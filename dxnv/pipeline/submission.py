@@ -8,12 +8,14 @@ from typing import Any
 from dxnv._messages import UserError
 from dxnv.engine.cluster import check_workers, run_on_workers
 from dxnv.engine.detached import detach, is_leaving
+from dxnv.engine.execution import explaining_cluster_failures
 from dxnv.engine.memory import check_driver, check_tasks
 from dxnv.pipeline.heartbeat import Attempt, take_lease
 from dxnv.pipeline.resume import ResumePlan
 from dxnv.pipeline.runner import describe_error, initial_status, run_stages
 from dxnv.pipeline.spec import Spec, read_spec
 from dxnv.pipeline.state import ACTIVE, POLL_SECONDS, Run, ended, new_token
+from dxnv.storage.errors import USER_ERRORS
 from dxnv.storage.leases import Lease, holder_of
 from dxnv.storage.locations import PathLike
 from dxnv.storage.shared_access import check_input, check_output, signature, signed
@@ -64,8 +66,11 @@ def check_cluster(resume_plan: ResumePlan, client: Any) -> None:
 def _check_on_workers(client: Any, check: Callable[..., Any], *arguments: Any) -> None:
     """Call `check(*arguments)` on every worker, and raise the first error with its address."""
     for address, answer in run_on_workers(client, check, *arguments).items():
-        if isinstance(answer, BaseException):
+        if isinstance(answer, USER_ERRORS):
             raise OSError(f"On the worker at {address}: {describe_error(answer)}")
+        if isinstance(answer, BaseException):
+            answer.add_note(f"Raised on the worker at {address}.")
+            raise answer
 
 
 def hand_over(resume_plan: ResumePlan, client: Any) -> None:
@@ -84,12 +89,15 @@ def hand_over(resume_plan: ResumePlan, client: Any) -> None:
         job = {"tables": status["pipeline"], "token": token, "overwrite": resume_plan.overwrite}
         attempt.pass_on(unclaimed=True)
         try:
-            future = detach(client, drive, json.dumps(job), name=f"dxnv-{token}")
-            _await_start(future, lease)
+            with explaining_cluster_failures():
+                future = detach(client, drive, json.dumps(job), name=f"dxnv-{token}")
+                _await_start(future, lease)
         except Exception as error:
             message = describe_error(error)
             attempt.take_back()
             attempt.record(ended(status, "failed", message))
+            if not isinstance(error, USER_ERRORS):
+                raise
             raise OSError(f"The cluster could not start the run: {message}") from error
 
 
@@ -102,7 +110,10 @@ def _await_start(future: Any, lease: Lease) -> None:
     try:
         while lease.is_held() and time.monotonic() < deadline:
             if future.done():
-                future.result()
+                try:
+                    future.result()
+                except ImportError as error:
+                    raise OSError(f"A worker lacks a package ({error}). Install it.") from error
                 return
             time.sleep(POLL_SECONDS / 2)
     finally:
@@ -134,10 +145,12 @@ def drive(job_json: str) -> None:
             resume_plan = ResumePlan.of(spec, overwrite=job["overwrite"])
         except Exception as error:
             attempt.record(ended(status, "failed", describe_error(error)))
-            return
+            if isinstance(error, USER_ERRORS):
+                return
+            raise
         try:
             run_stages(resume_plan, attempt, scheduler=status["scheduler"], will_restart=is_leaving)
-        except (OSError, ValueError):
+        except USER_ERRORS:
             # A user's error is in the record, and does not belong in the worker's log.
             if is_leaving():
                 raise

@@ -6,6 +6,12 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from dxnv._messages import UserError
+
+USER_ERRORS = (UserError, OSError, MemoryError)
+"""What a user can put right. Any other exception is a fault in dxnv."""
+OWN_FAULT = "This is a fault in dxnv, and not in your input. Please report it, with the traceback."
+
 _REMOTE_CLIENT_MODULES = ("aiobotocore", "aiohttp", "botocore")
 _SECRET_VARIABLE = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY")
 _SHORTEST_SECRET = 8
@@ -59,4 +65,8 @@ def rewording_errors(action: str) -> Iterator[None]:
     except Exception as error:
         if is_remote_failure(error) or (isinstance(error, OSError) and error.errno):
             raise failure(action, error) from error
+        if type(error) is ValueError and str(error).startswith("Invalid pattern: '**'"):
+            raise UserError(
+                f"Cannot {action}: ** must stand alone between slashes, as in data/**/*.csv."
+            ) from error
         raise

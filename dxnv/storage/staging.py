@@ -15,6 +15,7 @@ from typing import Any, Self
 import zarr
 from fsspec import AbstractFileSystem
 
+from dxnv._messages import UserError
 from dxnv.storage.errors import StorageError, rewording_errors, without_secrets
 from dxnv.storage.integrity import KEY, declared_kind
 from dxnv.storage.locations import (
@@ -88,7 +89,7 @@ class Destination:
             group = open_node(self.location)
         except StorageError:
             raise
-        except (OSError, ValueError):
+        except (OSError, UserError):
             group = None
         if not isinstance(group, zarr.Group) or declared_kind(group) is None:
             return "exists and is not a store that dxnv wrote"
@@ -96,7 +97,10 @@ class Destination:
         if kind != self.kind:
             return f"is a {kind} store, not a {self.kind} store"
         manifest: Any = group.attrs[KEY]
-        members = {name.split("/")[0] for name in manifest.get("arrays", ())}
+        arrays = manifest.get("arrays", [])
+        if not isinstance(arrays, list):
+            return "has damaged metadata"
+        members = {str(name).split("/")[0] for name in arrays}
         expected = members | {"zarr.json", ".DS_Store"}
         if foreign := sorted(set(names_in(self.location)) - expected):
             return f"holds {foreign[0]}, which dxnv did not write"
