@@ -8,12 +8,14 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from dxnv._messages import UserError, warn
+from dxnv.engine.arrays import is_lazy
 from dxnv.engine.blas import one_blas_thread
-from dxnv.engine.memory import MemoryEstimate
+from dxnv.engine.memory import MemoryEstimate, check_this_process
 from dxnv.engine.rows import Rows
 from dxnv.estimators.parameters import RULES, Rule
 from dxnv.estimators.validation import checked_rows
@@ -95,7 +97,21 @@ class Estimator(BaseEstimator):
     def _new_rows(self, X: Any) -> Any:
         """`X`, checked against the columns that the estimator was fitted to."""
         check_is_fitted(self)
-        return checked_rows(self, X, reset=False)
+        X = checked_rows(self, X, reset=False)
+        if is_lazy(X) and hasattr(self, "set_output"):
+            self._check_lazy_output(X.shape[0])
+        return X
+
+    def _check_lazy_output(self, n_rows: float) -> None:
+        """Warn if `set_output` will load a lazy result whole, and refuse one that cannot fit."""
+        chosen = getattr(self, "_sklearn_output_config", {})
+        container = chosen.get("transform", get_config()["transform_output"])
+        if container == "default":
+            return
+        hint = "use set_output(transform='default')"
+        if not np.isnan(n_rows):
+            check_this_process(8 * int(n_rows) * self._n_features_out, hint)
+        warn(f"A {container} frame loads every row into memory. To keep them lazy, {hint}.")
 
     def _record_rows(self, n_rows: int, n_missing: int, filler: str) -> None:
         """Set the fitted counts, and warn of any NaN. `filler` says what replaced them."""

@@ -84,9 +84,7 @@ def open_bytes(location: str) -> Iterator[IO[bytes]]:
 
 
 def _encoding_of(sample: bytes, place: str, reading: ReadOptions) -> str:
-    """The encoding that the user named for this file, or else the one that `sample` is in."""
-    if reading.encoding and reading.requires("encoding"):
-        return reading.encoding
+    """The form of Unicode that `sample` is in, or else the job's own encoding, or Windows-1252."""
     found = chardet.detect(sample, max_bytes=len(sample), include_encodings=[*_UNICODE, "cp1252"])
     if found["encoding"] is None and b"\0" in sample:
         raise UserError(
@@ -105,16 +103,17 @@ def decoded(
 ) -> Iterator[bytes]:
     """A file's text in UTF-8, cut anywhere into pieces of about these `sizes`.
 
-    ASCII is the same in every encoding, so the first piece that is not ASCII shows which it is.
+    Unless the user named this file's encoding, the first piece that is not ASCII shows it.
     """
     decoder = None
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     is_plain = True
+    named = reading.encoding if reading.requires("encoding") else None
     for size in sizes:
         piece = file.read(size)
-        if decoder is None and (not piece.isascii() or b"\0" in piece):
-            piece += file.readline(LONGEST_LINE)  # So that no character is cut in two.
-            encoding = _encoding_of(piece, place, reading)
+        if decoder is None and (named or not piece.isascii() or b"\0" in piece):
+            piece += file.read(4)  # So that at least one such character is whole.
+            encoding = named or _encoding_of(piece, place, reading)
             decoder = codecs.getincrementaldecoder(encoding)()
             piece = piece.removeprefix(codecs.BOM_UTF8)
         is_plain = is_plain and not decoder and b"\r" not in piece

@@ -172,7 +172,7 @@ class Sources:
             raise UserError(f"The pipeline's data sets differ in their columns: {listed}.")
 
     def _is_imported(self, role: str, fingerprint: str) -> bool:
-        with suppress(OSError, ValueError):
+        with suppress(OSError, UserError):
             return Store.open(self._location(role)).attributes.get(FINGERPRINT_KEY) == fingerprint
         return False
 

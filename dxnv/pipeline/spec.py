@@ -8,6 +8,7 @@ import tomllib
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import fields
+from itertools import repeat
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -26,6 +27,7 @@ from dxnv._messages import UserError, unknown
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import build
 from dxnv.formats.read_options import INTERNAL_FIELDS, ReadOptions
+from dxnv.formats.text import decoded
 from dxnv.io.file_formats import check_format
 from dxnv.io.sklearn_datasets import SklearnDataset
 from dxnv.io.synthetic import Synthetic
@@ -298,14 +300,8 @@ def _read_toml(path: str) -> dict[str, Any]:
     if not os.path.isfile(path):
         raise FileNotFoundError(f"There is no pipeline file at {path}.")
     with open(path, "rb") as file:
-        content = file.read()
-    # Windows editors and shells put a byte order mark in front, which TOML does not allow.
-    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    try:
-        return _parse_toml(content.decode(encoding), path)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise UserError(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
+        text = b"".join(decoded(file, path, ReadOptions(), sizes=repeat(-1)))
+    return _parse_toml(text.decode(), path)
 
 
 def _parse_toml(text: str, path: str) -> dict[str, Any]:

@@ -167,3 +167,12 @@ def test_damage_to_any_part_of_a_model_is_an_error(tmp_path):
     (path / "zarr.json").write_text(json.dumps(metadata))
     with pytest.raises(OSError, match="damaged"):
         dxnv.load(path)
+
+
+@pytest.mark.parametrize("model", [dxnv.NystromFeatures(5), dxnv.StreamingCCA()])
+def test_lazy_rows_are_not_loaded_into_a_frame_in_silence(model):
+    model = clone(model).set_output(transform="pandas").fit(X, X**3)
+    with pytest.warns(UserWarning, match="loads every row into memory"):
+        assert isinstance(model.transform(da.from_array(X)), pd.DataFrame)
+    with pytest.raises((ValueError, MemoryError), match="transform='default'"):
+        model.transform(da.zeros((10**12, 3), chunks=(10**10, 3)))

@@ -47,7 +47,8 @@ class TotalsFinder:
             if at not in numbers and pa.types.is_string(column.type):
                 is_total = as_mask(pc.match_substring_regex(column, _TOTAL))
                 if is_total.any():
-                    self._named = batch.place(int(is_total.argmax()))
+                    row = int(is_total.argmax())
+                    self._named = f"{batch.place(row)}, {column[row].as_py()!r},"
         is_sum = []
         for at, values in numbers.items():
             self._sums[at] += float(np.nansum(values))
@@ -57,7 +58,7 @@ class TotalsFinder:
             self._summing = batch
 
     def doubts(self) -> Iterator[str]:
-        place = self._summing.place(self._summing.n_rows - 1) if self._summing else self._named
+        place = self._named or (self._summing and self._summing.place(self._summing.n_rows - 1))
         if place:
             yield f"The row on {place} looks like a total. It was read as data: delete it if it is."
 
