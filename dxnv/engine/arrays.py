@@ -184,26 +184,21 @@ def _from_frame(frame: Any) -> da.Array:
 
     dask's own `to_dask_array` turns nullable numbers into objects.
     """
-    is_series = frame.ndim == 1
-    types = [frame.dtype] if is_series else list(frame.dtypes)
+    types = [frame.dtype] if frame.ndim == 1 else list(frame.dtypes)
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in types):
         dtype = np.result_type(*types)
     else:
         # A series may hold class names, which must not become floats.
-        float_kinds = "f" if is_series else "biuf"
-        as_floats = all(dtype.kind in float_kinds for dtype in types)
-        dtype = np.dtype(np.float64 if as_floats else object)
+        float_kinds = "f" if frame.ndim == 1 else "biuf"
+        dtype = np.dtype(float if all(one.kind in float_kinds for one in types) else object)
     tasks = [dask.delayed(_frame_values)(partition, dtype) for partition in frame.to_delayed()]
-    row_shape = () if is_series else (len(types),)
-    return from_unsized_blocks(tasks, row_shape, dtype)
+    return from_unsized_blocks(tasks, frame._meta.shape[1:], dtype)
 
 
 def _frame_values(frame: Any, dtype: np.dtype[Any]) -> Array:
-    if dtype.kind in "biu":
-        return frame.to_numpy(dtype)
     if dtype.kind == "O":
         return as_objects(frame)
-    return frame.to_numpy(dtype, na_value=np.nan)
+    return frame.to_numpy(dtype, na_value=np.nan) if dtype.kind == "f" else frame.to_numpy(dtype)
 
 
 def as_objects(values: Any) -> Array:

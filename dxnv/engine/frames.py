@@ -5,11 +5,10 @@ from typing import Any
 
 import dask
 import dask.array as da
-import numpy as np
 
 from dxnv._messages import UserError
 from dxnv.engine.arrays import BLOCK_BYTES, from_unsized_blocks, is_dask_frame, is_sparse
-from dxnv.engine.execution import Sealed, apply, constant, stream
+from dxnv.engine.execution import apply, constant, stream
 from dxnv.formats.columns.feature_encoding import Alignment, Encoding
 from dxnv.formats.tables.dataframes import (
     FrameEncoder,
@@ -18,10 +17,7 @@ from dxnv.formats.tables.dataframes import (
     is_numeric,
     learn_encoding,
 )
-from dxnv.numerics.matrices import Array, Matrix, float_type
-
-_MOST_WIDENING = 2
-"""If realigning makes rows over this many times as wide, blocks are first cut to `BLOCK_BYTES`."""
+from dxnv.numerics.matrices import Array, float_type
 
 
 @dataclass(frozen=True)
@@ -41,10 +37,10 @@ def encoding_of(frame: Any, name: str) -> Encoding:
     if is_dask_frame(frame):
         form = as_frame(frame._meta)
         if form is not None and not all(map(is_numeric, form.schema.values())):
-            tasks = [dask.delayed(FrameSummary.of)(one, name) for one in frame.to_delayed()]
+            tasks = [dask.delayed(FrameSummary)(one, name) for one in frame.to_delayed()]
             return learn_encoding(stream(tasks, "Finding categories"), name)
         frame = frame._meta
-    return learn_encoding([FrameSummary.of(frame, name)], name)
+    return learn_encoding([FrameSummary(frame, name)], name)
 
 
 def encoded_frame(frame: Any, encoding: Encoding, name: str) -> Array | da.Array:
@@ -57,28 +53,17 @@ def encoded_frame(frame: Any, encoding: Encoding, name: str) -> Array | da.Array
     return from_unsized_blocks(tasks, (encoding.n_features,), encoder.dtype)
 
 
-def _realign(alignment: Sealed[Alignment], X: Matrix) -> Matrix:
-    return alignment.value(X.astype(float_type(X.dtype), copy=False))
-
-
 def realigned(X: da.Array, given: Encoding, wanted: Encoding, name: str) -> da.Array:
     """`X`, whose features follow the encoding `given`, with those of `wanted`, matched by name."""
-    given_features = [column.features for column in given.columns]
-    wanted_features = [column.features for column in wanted.columns]
-    if given_features == wanted_features:
+    if given.features == wanted.features:
         return X
     shared = constant(Alignment.of(given, wanted, name))
     dtype = float_type(X.dtype)
     most_rows = max(BLOCK_BYTES // (dtype.itemsize * wanted.n_features), 1)
-    if wanted.n_features > _MOST_WIDENING * given.n_features and max(X.chunks[0]) > most_rows:
-        X = X.rechunk({0: most_rows})
-    return da.map_blocks(
-        _realign,
-        shared,
-        X,
-        chunks=(X.chunks[0], (wanted.n_features,)),
-        meta=X._meta.astype(dtype) if is_sparse(X) else np.empty((0, 0), dtype),
-    )
+    if wanted.n_features > given.n_features and max(X.chunks[0]) > 2 * most_rows:
+        X = X.rechunk({0: most_rows})  # Categories can make the rows far wider.
+    chunks = (X.chunks[0], (wanted.n_features,))
+    return da.map_blocks(apply, shared, X, chunks=chunks, meta=X._meta.astype(dtype))
 
 
 def joined(first: Any, second: Any) -> Any:

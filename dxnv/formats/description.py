@@ -37,6 +37,8 @@ class Description:
         Columns that are features only for a model that has them, with the reason, by position.
     has_block
         Whether the features come whole, as a matrix or as graphs, and not column by column.
+    encoding
+        Which of a matrix's features each of `names` has, if those are its own.
     options
         The fields of `ReadOptions` that apply. A job refuses one that none of its sources lists.
     remembered
@@ -44,12 +46,13 @@ class Description:
     """
 
     location: str
-    names: list[str]
+    names: Sequence[str] = ()
     has_header = True
     beside: Sequence[str] = ()
     declared: Mapping[str, list[str]] = {}
     left_out: Mapping[int, str] = {}
     has_block = False
+    encoding: Encoding | None = None
     options: Collection[str] = COLUMN_OPTIONS
     remembered: Mapping[str, Any] = {}
 
@@ -57,13 +60,11 @@ class Description:
 class StoredSource(Description):
     """A source that is read in place, by workers: a zarr dataset, AnnData, graphs or a cube.
 
-    `X` is None for graphs. `encoding` says which of its features each of `names` has. `record` is
-    what an import stored, if one wrote it.
+    `X` is None for graphs. `record` is what an import stored, if one wrote it.
     """
 
     has_block = True
     X: Reader | None = None
-    encoding: Encoding | None = None
     record: Mapping[str, Any] = {}
 
     def reader(self, name: str) -> Reader:
@@ -89,10 +90,8 @@ class Batch:
         """Split it into batches of at most `size` rows."""
         for start in range(0, self.n_rows, size):
             columns = {at: column[start : start + size] for at, column in self.columns.items()}
-            yield Batch(columns, min(size, self.n_rows - start), partial(self._place_from, start))
-
-    def _place_from(self, start: int, row: int) -> str:
-        return self.place(start + row)
+            place = partial(lambda first, row: self.place(first + row), start)
+            yield Batch(columns, min(size, self.n_rows - start), place)
 
 
 class Table(Description):

@@ -67,7 +67,7 @@ class File:
     def table(self, expected: Sequence[str] = ()) -> Table:
         """Open it as a table. Column names that are `expected` help to recognise a header."""
         reading = self.reading
-        if reading.format == "parquet" or self.container == "parquet":
+        if reading.format == "parquet" or (self.container == "parquet" and reading.format != "csv"):
             return ParquetTable(self.location, self.folders, expected)
         named = [*reading.target, reading.id, reading.smiles, *reading.drop, *expected]
         return DelimitedTable(self.location, reading, [name for name in named if name])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from io import StringIO
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from typing import IO, TypeVar
 
 import numpy as np
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from dxnv._messages import UserError, warn
 from dxnv.formats.read_options import ReadOptions
-from dxnv.formats.text import LONGEST_LINE, DamagedError, decoded, open_bytes, reporting_damage
+from dxnv.formats.text import LONGEST_LINE, DamagedError, decoded, open_bytes
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array
 
@@ -25,11 +25,8 @@ FIRST_CHUNK_BYTES = 2**20
 CHUNK_BYTES = 2**22
 """The usual size of later chunks, which trades the overhead of each against memory."""
 
-_BYTES_PER_COLUMN = 2000
-"""A wide table gets larger chunks, since each column of each chunk has a fixed cost."""
-
 _MOST_CHUNK_GROWTH = 8
-"""Bounds a wide table's chunks, as a multiple of `CHUNK_BYTES`."""
+"""Bounds the chunks of a wide table or an edge list, as a multiple of `CHUNK_BYTES`."""
 
 _MOST_THREADS = 8
 """Bounds memory, since each thread holds a chunk and its parsed columns."""
@@ -61,47 +58,26 @@ class TextChunk:
 
 
 def read_chunks(
-    location: str,
-    reading: ReadOptions,
-    *,
-    delimiter: str | None = None,
-    skip_lines: int = 0,
-    n_columns: int = 1,
-) -> Iterator[TextChunk]:
-    """The chunks of a file after its first `skip_lines` lines, with a warning if it may be cut.
-
-    Without a `delimiter`, each line is a record. With one, a quoted field may span lines.
-    """
-    size = min(max(CHUNK_BYTES, _BYTES_PER_COLUMN * n_columns), _MOST_CHUNK_GROWTH * CHUNK_BYTES)
-    with open_bytes(location) as file:
-        for chunk in chunks_of(
-            file, location, reading, size, delimiter=delimiter, skip_lines=skip_lines
-        ):
-            if chunk.text.endswith(b"\n"):
-                yield chunk
-                continue
-            yield TextChunk(chunk.text + b"\n", chunk.first_line, tidy_quotes=False)
-            warn(
-                f"The last line of {location}, line {chunk.first_line}, has no line break. If the "
-                "file was cut short, its last value may be too."
-            )
-
-
-def chunks_of(
-    file: IO[bytes],
     place: str,
     reading: ReadOptions,
-    size: int,
     *,
+    file: IO[bytes] | None = None,
     delimiter: str | None = None,
     skip_lines: int = 0,
+    size: int = 0,
+    may_be_cut: bool = True,
 ) -> Iterator[TextChunk]:
-    """An open file's chunks, of about `size` bytes. Only the last may lack a final line break."""
+    """The chunks of the file at `place`, or of an open `file`, after `skip_lines` lines.
+
+    Without a `delimiter`, each line is a record. With one, a quoted field may span lines. `size`
+    asks for larger chunks. If the file `may_be_cut`, a last line without a break gets a warning.
+    """
+    size = min(max(CHUNK_BYTES, size), _MOST_CHUNK_GROWTH * CHUNK_BYTES)
     line = 1
     rest = b""
     try:
-        with reporting_damage(place):
-            for piece in decoded(file, place, reading, chain([FIRST_CHUNK_BYTES], repeat(size))):
+        with file or open_bytes(place) as stream:
+            for piece in decoded(stream, place, reading, chain([FIRST_CHUNK_BYTES], repeat(size))):
                 text = rest + piece
                 while line <= skip_lines and b"\n" in text:
                     text = text.partition(b"\n")[2]
@@ -120,21 +96,25 @@ def chunks_of(
         raise DamagedError(f"{error} It is sound before line {line}.") from error
     # 0x1A is the end-of-file character of DOS.
     if rest.strip(b" \t\x1a") and line > skip_lines:
-        yield TextChunk(rest, line, tidy_quotes=False)
+        yield TextChunk(rest + b"\n", line, tidy_quotes=False)
+        if may_be_cut and not rest.endswith(b"\n"):
+            warn(
+                f"The last line of {place}, line {line}, has no line break. If the file was cut "
+                "short, its last value may be too."
+            )
 
 
 def first_lines(location: str, reading: ReadOptions, skip_lines: int = 0) -> list[str]:
     """The sample of a file's lines that is sniffed."""
     lines: list[str] = []
     n_characters = 0
-    with open_bytes(location) as file:
-        for chunk in chunks_of(file, location, reading, FIRST_CHUNK_BYTES, skip_lines=skip_lines):
-            for line in StringIO(chunk.text.decode()):
-                lines.append(line)
-                n_characters += len(line)
-                is_large = n_characters >= _SAMPLE_CHARACTERS and len(lines) >= _FEWEST_SAMPLE_LINES
-                if is_large or len(lines) >= _SAMPLE_LINES:
-                    return lines
+    for chunk in read_chunks(location, reading, skip_lines=skip_lines, may_be_cut=False):
+        for line in StringIO(chunk.text.decode()):
+            lines.append(line)
+            n_characters += len(line)
+            is_large = n_characters >= _SAMPLE_CHARACTERS and len(lines) >= _FEWEST_SAMPLE_LINES
+            if is_large or len(lines) >= _SAMPLE_LINES:
+                return lines
     return lines
 
 
@@ -147,10 +127,7 @@ def parse_in_parallel(
     """
     n_threads = min(pa.cpu_count(), _MOST_THREADS)
     chunks = iter(chunks)
-    first = next(chunks, None)
-    if first is None:
-        return
-    yield parse(first)
+    yield from map(parse, islice(chunks, 1))
     with ThreadPoolExecutor(n_threads) as pool:
         waiting: deque[Future[Result]] = deque()
         for chunk in chunks:

@@ -4,17 +4,20 @@ import re
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from dxnv._messages import UserError, matches
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.description import StoredSource, default_names
 from dxnv.formats.read_options import ReadOptions
-from dxnv.numerics.matrices import Array
 from dxnv.storage.graph_store import GRAPH_STORE_KIND, GraphStore
 from dxnv.storage.readers import ArrayReader, MappedReader, Reader, is_zarr_array
 from dxnv.storage.stores import Store, is_store, kind_of, open_node
 
 _ANNDATA_MATRIX = re.compile(r"(.+?)[/\\]((?:layers|obsm)[/\\][^/\\]+|(?:raw[/\\])?X)")
 """A location within AnnData: its store, and then one of its matrices."""
+
+_ANNDATA_PARTS = {"X", "obs", "var", "obsm", "varm", "obsp", "varp", "layers", "raw", "uns"}
 
 
 class ZarrDataset(StoredSource):
@@ -31,7 +34,6 @@ class ZarrDataset(StoredSource):
         self.record = store.attributes if store and store.manifest else {}
         self.remembered = self.record.get("reading", {})
         if self.graphs:
-            self.names = []
             self._n_rows = len(self.graphs.arrays)
         else:
             node: Any = None if store else open_node(location)
@@ -46,24 +48,22 @@ class ZarrDataset(StoredSource):
         self._paths = self._paths_beside(store, reading) if store else {}
         self.beside = list(self._paths)
         # AnnData's `obs` may have a `y` too, but that is a coordinate.
-        has = {"target": self._paths.get("y") == "y", "id": "id" in self._paths}
-        self.declared = {
-            role: [name] for role, name in [("target", "y"), ("id", "id")] if has[role]
-        }
+        self.declared = {"id": ["id"]} if "id" in self._paths else {}
+        self.declared |= {"target": ["y"]} if self._paths.get("y") == "y" else {}
 
     def _paths_beside(self, store: Store, reading: ReadOptions) -> dict[str, str]:
         """The array for each name. An import's arrays also go by their columns' names."""
-        obs = store.member("obs")
-        attributes: Any = obs.attrs if obs is not None else {}
-        in_obs = [attributes.get("_index"), *attributes.get("column-order", [])]
-        paths = {name: f"obs/{name}" for name in in_obs if name}
-        if "_index" in attributes:
-            paths["_index"] = f"obs/{attributes['_index']}"
+        obs: Any = store.member("obs")
+        is_group = obs is not None and not is_zarr_array(obs)
+        paths = {name: f"obs/{name}" for name in sorted(obs.keys())} if is_group else {}
+        if is_group and "_index" in obs.attrs:
+            paths["_index"] = f"obs/{obs.attrs['_index']}"
+        # Listing a group takes a request for each member, and so is done only if need be.
         named = [*reading.target, *reading.drop, *reading.text, reading.id, reading.groups]
-        for name in ["y", "id", *(name for name in named if name and name.strip("./"))]:
-            for path in [f"obs/{name}", name] if obs is not None else [name]:
-                if store.member(path) is not None:
-                    paths[name] = path
+        members = set(store.group.keys()) - _ANNDATA_PARTS if any(named) else set()
+        probed = ["y", "id", *(name for name in named if name and "/" in name.strip("./"))]
+        members |= {path for path in probed if store.member(path) is not None}
+        paths |= {path: path for path in sorted(members)}
         aliases = dict.fromkeys(self.remembered.get("target", []), "y")
         aliases |= {self.record.get("groups"): "groups", self.remembered.get("id"): "id"}
         arrays = store.manifest.arrays if store.manifest else []
@@ -82,12 +82,8 @@ class ZarrDataset(StoredSource):
             reader.warn_of_absent_chunks()
         targets = self.remembered.get("target", [])
         if path == "y" and len(targets) > 1 and (found := matches([name], targets)[0]):
-            return MappedReader(partial(_column, found[0]), reader)
+            return MappedReader(partial(np.take, indices=found[0], axis=1), reader)
         return reader
-
-
-def _column(at: int, values: Array) -> Array:
-    return values[:, at]
 
 
 def _find_matrix(location: str) -> tuple[Store | None, str]:

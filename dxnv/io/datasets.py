@@ -1,11 +1,10 @@
 """Opening datasets, graph stores and cubes as lazy rows, with each column in its role."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from dxnv._messages import UserError, warn
@@ -58,17 +57,6 @@ def cube_store_at(location: str) -> Store | None:
     return store if store and is_cube(store) else None
 
 
-def read_at(reader: Reader, rows: Array) -> Array:
-    """The entries of these rows, with one read for each stored chunk that holds any."""
-    values = np.empty((len(rows), *reader.shape[1:]), reader.dtype)
-    for _, in_chunk in pd.Series(rows).groupby(rows // reader.chunk_rows):
-        first = int(in_chunk.min())
-        values[in_chunk.index] = reader[first : int(in_chunk.max()) + 1][
-            in_chunk.to_numpy() - first
-        ]
-    return values
-
-
 @dataclass(frozen=True)
 class Source:
     """An opened dataset, graph store or cube: lazy rows, with their labels, ids and encoding.
@@ -82,8 +70,6 @@ class Source:
     X : dask array of shape (n_rows, n_columns), or Graphs
     labels, ids, groups
         Readers of an entry for each row.
-    classes
-        The names of the classes, if the labels are stored as their codes.
     encoding
         How named columns became features, if that is known.
     options
@@ -96,9 +82,8 @@ class Source:
     labels: Reader | None
     ids: Reader | None
     groups: Reader | None
-    classes: list[Any] | None
     encoding: Encoding | None
-    options: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any]
 
     @classmethod
     def open(
@@ -113,34 +98,29 @@ class Source:
         store = cube_store_at(location)
         stored = Cube(store, reading) if store else ZarrDataset(location, reading)
         roles = Roles.of(stored, reading.for_own_columns(), reference)
-
-        def marks_of(reader: Reader | None) -> Marks:
-            # The marks that an import applied are not applied to what it made of the values.
-            applied = stored.record.get("reading", {}).get("missing", ())
-            return Marks.of(reading, getattr(reader, "missing", ()), applied)
-
-        features = MatrixFeatures.of(stored, roles, reading, marks_of(stored.X), stored.encoding)
+        # The marks that an import applied are not applied again, to what it made of the values.
+        marks_of = partial(Marks.of, reading, applied=stored.remembered.get("missing", ()))
+        declared = stored.X.missing if stored.X else ()
+        features = MatrixFeatures(stored, roles, reading, marks_of(declared))
         targets = [stored.reader(name) for name in roles.target_names]
-        labels = None
-        if targets:
-            marks = [marks_of(target) for target in targets]
-            labels = MappedReader(
-                partial(_as_labels, marks, is_text=roles.has_text_target), *targets
-            )
+        marks = [marks_of(target.missing) for target in targets]
+        as_labels = partial(_as_labels, marks, is_text=roles.has_text_target)
         ids = {role: stored.reader(roles.names[at]) for role, at in roles.ids.items()}
         for role, reader in ids.items():
             if reader.ndim != 1:
                 raise UserError(f"{option(role)} needs one value for each row, not {reader.shape}.")
+        resolved = roles.resolved(reading)
+        if resolved.target == ["y"] and "target" in stored.declared:
+            resolved = replace(resolved, target=[])  # An import knows the column's own name.
         return cls(
             name=location,
             stored=stored,
             X=_lazy_rows(stored, features),
-            labels=labels,
+            labels=MappedReader(as_labels, *targets) if targets else None,
             ids=ids.get("id"),
             groups=ids.get("groups"),
-            classes=getattr(targets[0], "classes", None) if targets else None,
             encoding=features.encoding,
-            options=roles.resolved(reading).inheriting(stored.remembered).remembered(),
+            options=resolved.inheriting(stored.remembered).remembered(),
         )
 
     def __len__(self) -> int:
@@ -180,12 +160,6 @@ class Source:
     def y(self) -> Any:
         """The labels as a dask array, or None."""
         return self.lazily(self.labels)
-
-    @property
-    def has_boolean_labels(self) -> bool:
-        return self.classes in ([False], [True], [False, True]) and isinstance(
-            self.classes[0], bool
-        )
 
     @property
     def rows(self) -> Any:
@@ -228,7 +202,7 @@ class Source:
         """The columns that identify these row numbers: a cube's coordinates, or any ids."""
         if self.cube:
             return self.cube.coordinates_at(rows)
-        return {"id": read_at(self.ids, rows)} if self.ids else {}
+        return {"id": self.ids.take(rows)} if self.ids else {}
 
 
 def _lazy_rows(stored: ZarrDataset | Cube, features: MatrixFeatures) -> Any:

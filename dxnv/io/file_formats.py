@@ -57,7 +57,7 @@ def _is_edge_list(file: File) -> bool:
 def _has_molecules(file: File) -> bool:
     """Whether `file` is a table with a SMILES column that the user has given no other role."""
     reading = file.reading
-    if file.container not in ("text", "parquet") or is_libsvm(file.lines):
+    if file.container not in ("text", "parquet") or is_libsvm(file):
         return False
     if is_smi_file(file) or reading.smiles:
         return True
@@ -69,14 +69,8 @@ def _has_molecules(file: File) -> bool:
 FORMATS = {
     "csv": FileFormat(_has_container("text"), File.table, write_columns),
     "parquet": FileFormat(_has_container("parquet"), File.table, write_columns),
-    "libsvm": FileFormat(
-        lambda file: is_libsvm(file.lines),
-        lambda file, _: LibsvmTable(file.location, file.reading),
-        write_libsvm,
-    ),
-    "numpy": FileFormat(
-        _has_container("numpy"), lambda file, _: NumpyTable(file.location), write_arrays
-    ),
+    "libsvm": FileFormat(is_libsvm, LibsvmTable, write_libsvm),
+    "numpy": FileFormat(_has_container("numpy"), NumpyTable, write_arrays),
     "smiles": FileFormat(
         _has_molecules, MoleculeTable, write_graphs, has_graphs=True, worker_cost=_SMILES_COST
     ),
@@ -86,9 +80,9 @@ FORMATS = {
 """The formats by the names that `--format` takes, from the most general to the most particular."""
 
 
-def format_of(file: File, *, wants_rows: bool = False) -> str:
-    """The most particular format that recognises `file`. With `wants_rows`, tables are rows."""
-    names = [name for name in FORMATS if not (wants_rows and name in ("smiles", "edges"))]
+def format_of(file: File, *, is_rows: bool = False) -> str:
+    """The most particular format that recognises `file`. With `is_rows`, tables are rows."""
+    names = [name for name in FORMATS if not (is_rows and name in ("smiles", "edges"))]
     return next(name for name in reversed(names) if FORMATS[name].recognises(file))
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from dxnv._messages import UserError, unknown
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.description import ReferenceSchema
-from dxnv.formats.discovery import File, files_of
+from dxnv.formats.discovery import files_of
 from dxnv.formats.graphs.edge_lists import EdgeList, graph_from_edges
 from dxnv.formats.graphs.smiles_tables import is_smi_file
 from dxnv.formats.read_options import ReadOptions
@@ -48,7 +48,15 @@ def read_graphs(
         raise UserError(unknown("format", str(format), names))
     reading = ReadOptions(target=[target] if target else [], smiles=smiles)
     found = files_of(location, reading)
-    format = format or _graph_format(found[0])
+    # A file that is known to hold graphs need only start like an edge list.
+    if not (format or target or smiles or is_smi_file(found[0])) and EdgeList(found[0]).is_possible:
+        format = "edges"
+    format = format or format_of(found[0])
+    if format not in names:
+        raise UserError(
+            f"{location} has no column named SMILES, and does not start like an edge list. Name "
+            "the column with smiles=, or pass format='edges'."
+        )
     files = Files(found, FORMATS[format], reading, ReferenceSchema())
     checked_options(reading, [files.first], has_files=True)
     if format == "edges":
@@ -62,16 +70,3 @@ def read_graphs(
     if format == "tudataset" and y is not None and y.dtype.kind == "f" and (y % 1 == 0).all():
         y = y.astype(np.int64)  # They are classes.
     return Graphs._of(arrays, y)
-
-
-def _graph_format(file: File) -> str:
-    """The format of a file that is known to hold graphs, which settles some doubtful cases."""
-    if not file.reading.given() and not is_smi_file(file) and EdgeList(file).is_possible:
-        return "edges"
-    found = format_of(file)
-    if not FORMATS[found].has_graphs:
-        raise UserError(
-            f"{file.location} has no column named SMILES, and does not start like an edge list. "
-            "Name the column with smiles=, or pass format='edges'."
-        )
-    return found

@@ -57,10 +57,8 @@ class Files:
         # One file stands for all those with its suffix.
         by_suffix = {file.location.rpartition(".")[2]: file for file in files}
         sniffed = [files[0], *by_suffix.values()][:_MOST_SNIFFED_FILES]
-        wants_rows = reference.n_features is not None
-        formats = {
-            reading.format or format_of(file, wants_rows=wants_rows): file for file in sniffed
-        }
+        is_rows = reference.n_features is not None
+        formats = {reading.format or format_of(file, is_rows=is_rows): file for file in sniffed}
         if len(formats) > 1:
             listed = ", and ".join(f"{file.location} is {name}" for name, file in formats.items())
             raise UserError(
@@ -102,10 +100,7 @@ class Files:
         attributes: dict[str, str] | None = None,
         labels: ReadOptions | None = None,
     ) -> None:
-        """Import the files as the store `output`, with these `attributes`.
-
-        The label files that `labels` names are joined to it.
-        """
+        """Import the files as the store `output`, with `attributes` and the files of `labels`."""
         encoder = self.encoder()
         blocks = count()  # Their number is known only at the end.
         if not self.format.has_graphs:

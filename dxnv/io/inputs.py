@@ -1,10 +1,10 @@
 """DATA as a command or a pipeline names it: a store to read in place, or files to import first."""
 
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 from dxnv._messages import UserError
@@ -84,11 +84,9 @@ class Input:
             yield self.open(None)
             return
         with Scratch.at(scratch) as folder:
-            output = Destination(
-                child(folder.location, "data.zarr"), self.files.kind, overwrite=False
-            )
-            self.files.write(output)
-            yield self.open(output.location)
+            location = child(folder.location, "data.zarr")
+            self.files.write(Destination(location, self.files.kind, overwrite=False))
+            yield self.open(location)
 
 
 def checked_options(
@@ -99,24 +97,20 @@ def checked_options(
     Returns the options for the label files. Each has a dialect of its own, unless only they could
     have been meant.
     """
-    usable = _options_of(sources)
+    usable = {name for source in sources for name in source.options}
     unset: Any = dict.fromkeys(["format", *usable.intersection(DIALECT_OPTIONS)])
     for_labels = replace(reading, **unset).allowing_absent(*usable.intersection(["encoding"]))
     if has_files:
         usable.add("format")
     if reading.labels and reading.is_labelled:
-        usable |= {"labels", *_options_of(label_tables(for_labels)) - {"id", "groups", "drop"}}
-        if isinstance(sources[0], Cube):
-            usable.add("tolerance")
+        of_labels = {name for table in label_tables(for_labels) for name in table.options}
+        usable |= {"labels", *of_labels - {"id", "groups", "drop"}}
+        usable |= {"tolerance"} if isinstance(sources[0], Cube) else set()
     for name in reading.given():
         if name not in usable:
             use = "" if reading.is_labelled else ", which is only predicted"
             raise UserError(f"{option(name)} does not apply to {sources[0].location}{use}.")
     return for_labels
-
-
-def _options_of(sources: Collection[Description]) -> set[str]:
-    return {name for source in sources for name in source.options}
 
 
 class Inputs:
@@ -134,29 +128,21 @@ class Inputs:
     ) -> None:
         self.data = Input.of(path, reading, reference)
         self._reference = reference
-        self._others = (
-            [Input.of(unlabelled, reading.for_other_data(), reference)] if unlabelled else []
-        )
-        inputs = [self.data, *self._others]
+        self._other_like = unlabelled and partial(Input.of, unlabelled, reading.for_other_data())
+        inputs = [self.data, self._other_like(reference)] if self._other_like else [self.data]
         sources = [one.description for one in inputs]
-        self._for_labels = checked_options(
-            self.data.reading, sources, has_files=bool(self.data.files)
-        )
+        self._labels = checked_options(self.data.reading, sources, has_files=bool(self.data.files))
         self.n_bytes = sum(one.n_bytes for one in inputs)
 
     @contextmanager
-    def opened(
-        self, scratch: str, *, classes: bool = False
-    ) -> Iterator[tuple[Source, Source | None]]:
-        """Both sets, with their labels. `classes` is as for `with_label_files`."""
+    def opened(self, scratch: str, *, classes: bool = False) -> Iterator[tuple[Source, Any]]:
+        """The data, and the unlabelled set or None. `classes` is as for `with_label_files`."""
         with ExitStack() as stack:
             sources = [stack.enter_context(self.data.opened(scratch))]
-            for other in self._others:
-                like_data = Input.of(
-                    other.location, other.reading, self._reference or sources[0].reference
-                )
-                sources.append(stack.enter_context(like_data.opened(scratch)))
-            data, *others = with_label_files(sources, self._for_labels, classes=classes)
+            if self._other_like:
+                other = self._other_like(self._reference or sources[0].reference)
+                sources.append(stack.enter_context(other.opened(scratch)))
+            data, *others = with_label_files(sources, self._labels, classes=classes)
             yield data, others[0] if others else None
 
 

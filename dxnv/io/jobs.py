@@ -84,9 +84,10 @@ def _training_rows(
 
 def _refuse_classes(data: Source) -> None:
     """Refuse labels that are classes, for a regressor."""
-    are_codes = data.classes is not None and "target" in data.stored.declared
-    if are_codes or data.with_labels().y.dtype.kind == "O":
-        example = f", such as {data.classes[-1]!r}" if data.classes else ""
+    y = data.with_labels().labels
+    assert y is not None
+    if y.dtype.kind == "O" or (y.classes and "target" in data.stored.declared):
+        example = f", such as {y.classes[-1]!r}" if y.classes else ""
         raise UserError(f"The labels of {data.name} are classes{example}. Use a classifier.")
 
 

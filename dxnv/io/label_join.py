@@ -1,4 +1,7 @@
-"""Joining label files to the right rows, of the data and of any unlabelled set."""
+"""Joining label files to the right rows, of the data and of any unlabelled set.
+
+A *match* is a Series of a source's rows, indexed by the positions of their labels in the file.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,31 +9,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from dxnv._messages import UserError, warn
+from dxnv._messages import UserError, listed, warn
 from dxnv.formats.columns.feature_encoding import BOOLEAN, Column
-from dxnv.formats.cubes.points import find_coordinate_columns, match_by_point, merge_by_grid_cell
+from dxnv.formats.columns.roles import find_column
+from dxnv.formats.cubes.points import coordinate_names, match_by_point, merge_by_grid_cell
 from dxnv.formats.description import Table
 from dxnv.formats.discovery import files_of
-from dxnv.formats.label_files import (
-    ROW,
-    LabelFile,
-    LabelOverlay,
-    MatchedRows,
-    find_id_and_row_columns,
-    match_by_id,
-    read_labels,
-    refuse_conflicts,
-    row_numbers,
-)
+from dxnv.formats.label_files import ROW, LabelFile, LabelOverlay
 from dxnv.formats.read_options import ReadOptions, option
-from dxnv.io.datasets import Source, read_at
+from dxnv.io.datasets import Source
 from dxnv.numerics.matrices import Array
-
-_LISTED_MISSES = 3
-"""Unmatched labels that a message gives as examples."""
-
-Matches = dict[int, MatchedRows]
-"""The rows that a file's labels match, by the source's position, likeliest source first."""
 
 
 def label_tables(reading: ReadOptions) -> list[Table]:
@@ -52,155 +40,133 @@ def with_label_files(
     id_names = [*filter(None, [reading.id, *(one.options.get("id") for one in sources)]), "id"]
     for table in label_tables(reading):
         data = sources[0]
-        if data.cube:
-            join_positions = find_coordinate_columns(table, data.cube)
-        else:
-            join_positions = find_id_and_row_columns(table, id_names)
-            _refuse_unjoinable(table, join_positions, sources, id_names[0])
+        keys = _key_positions(table, sources, id_names)
         is_text = bool(data.labels and data.labels.dtype.kind == "O")
-        labels = read_labels(table, join_positions, reading, is_text=is_text)
+        labels = LabelFile.read(table, keys, reading, is_text=is_text)
         values = _like_earlier(labels, data)
-        # The data gets labels in any case, if only empty ones, which show their kind.
-        matches = {0: MatchedRows(np.arange(0), np.arange(0))} | _match(labels, sources, reading)
-        for at, matched in matches.items():
+        for at, match in _matches(labels, sources, reading).items():
             source = sources[at]
-            rows, found = matched.rows, values[matched.labels]
+            rows, found = match.to_numpy(np.int64), values[match.index]
             if source.cube:
                 rows, found = merge_by_grid_cell(rows, found, classes=classes)
             else:
-                refuse_conflicts(labels, matched)
-            sources[at] = replace(
-                source, labels=LabelOverlay(rows, found, len(source), source.labels)
-            )
-        options = (
-            {"target": labels.targets}
-            | data.options
-            | ({"target": reading.target} if reading.target else {})
-        )
-        sources[0] = replace(sources[0], options=options)
+                labels.refuse_conflicts(match)
+            # The data gets labels in any case, if only empty ones, which show their kind.
+            if len(rows) or source is data:
+                y = LabelOverlay(rows, found, len(source), source.labels)
+                sources[at] = replace(source, labels=y)
+        target = reading.target or data.options.get("target", labels.targets)
+        sources[0] = replace(sources[0], options=data.options | {"target": target})
     return sources
 
 
-def _refuse_unjoinable(
-    table: Table, positions: dict[str, int], sources: list[Source], id_name: str
-) -> None:
-    has_ids = any(source.ids for source in sources)
-    if ROW not in positions and not (has_ids and "id" in positions):
-        ids = f"{id_name!r}, or " if has_ids else ""
-        hint = "" if has_ids else f" To join by an id, name the data's with {option('id')}."
+def _key_positions(table: Table, sources: list[Source], id_names: list[str]) -> dict[str, int]:
+    """The table's columns that say which rows its labels are for. The first of `id_names` wins."""
+    cube = sources[0].cube
+    keys = {
+        key: at
+        for key, names in (coordinate_names(cube) if cube else {"id": id_names, ROW: [ROW]}).items()
+        for name in reversed(names)
+        for at in find_column(name, table.names, table.location)
+    }
+    for dim in cube.dims if cube else ():
+        if cube and dim not in keys and cube.dataset.sizes[dim] > 1:
+            raise UserError(
+                f"{table.location} has no column {dim!r}. Its points need the cube's own "
+                f"coordinates, in the cube's CRS: {', '.join(cube.dims)}."
+            )
+    if not (cube or ROW in keys or ("id" in keys and any(one.ids for one in sources))):
         raise UserError(
-            f"{table.location} does not say which rows its labels are for. It needs a column {ids}"
-            f"{ROW!r} with row numbers counted from 0.{hint}"
+            f"{table.location} does not say which rows its labels are for. It needs a column "
+            f"{ROW!r} with row numbers from 0. For ids, name the data's with {option('id')}."
         )
+    return keys
 
 
 def _like_earlier(labels: LabelFile, data: Source) -> Array:
     """The file's labels, which must be of the kind that the data's are. Text may spell booleans."""
-    values = labels.values
-    if not data.labels:
-        return values
-    if data.has_boolean_labels and values.dtype.kind == "O":
+    values, y = labels.values, data.labels
+    if y and y.classes and isinstance(y.classes[0], bool):
         codes = Column("", BOOLEAN).codes_of([str(value) for value in values])
-        if np.isnan(codes).any():
-            place = labels.place(int(np.isnan(codes).argmax()))
-            raise UserError(f"The label on {place} is neither true nor false, as the others are.")
-        values = (codes > 0).astype(object if data.labels.dtype.kind == "O" else float)
-    are_classes = values.dtype.kind == "O"
-    if data.labels.shape[1:] != values.shape[1:] or (data.labels.dtype.kind == "O") != are_classes:
+        values = codes if np.isnan(codes).any() else (codes > 0).astype(object)
+    if y and (y.shape[1:], y.dtype.kind == "O") != (values.shape[1:], values.dtype.kind == "O"):
         raise UserError(
             f"The labels in {labels.table.location} are not of the same kind as the earlier ones: "
-            "both must be classes, or the same number of numbers."
+            "both must be classes, or true and false, or the same number of numbers."
         )
     return values
 
 
-def _match(labels: LabelFile, sources: list[Source], reading: ReadOptions) -> Matches:
+def _matches(
+    labels: LabelFile, sources: list[Source], reading: ReadOptions
+) -> dict[int, pd.Series]:
     """Give each label to the likeliest source that has a row for it, and report the others."""
     if sources[0].cube:
-        matches = {
-            at: match_by_point(labels, one.cube, reading)
-            for at, one in enumerate(sources)
-            if one.cube
-        }
+        cubes = {at: source.cube for at, source in enumerate(sources) if source.cube}
+        candidates = {at: match_by_point(labels, cube, reading) for at, cube in cubes.items()}
         fault = f"are not near any cell of {sources[0].name}"
         hint = f"Check that they use its coordinates, or widen {option('tolerance')}."
-    elif "id" in labels.join_columns and any(source.ids for source in sources):
-        matches = _by_id(labels, sources)
-        fault, hint = "have an id that is not in the data", "Check the ids."
     else:
-        return _by_row_number(labels, sources)
+        has_ids = "id" in labels.keys and any(source.ids for source in sources)
+        candidates = _by_id(labels, sources) if has_ids else _by_row_number(labels, sources)
+        fault, hint = "have an id that is not in the data", "Check the ids."
     missed = np.ones(len(labels.values), bool)
-    kept = {}
-    for at, matched in matches.items():
-        is_new = missed[matched.labels]
-        missed[matched.labels] = False
-        if is_new.any():
-            kept[at] = MatchedRows(matched.rows[is_new], matched.labels[is_new])
+    matches = {0: pd.Series(np.arange(0))}
+    for at, match in candidates.items():
+        matches[at] = match[missed[match.index]]
+        missed[match.index] = False
     if missed.any():
-        listed = ", ".join(labels.place(at) for at in np.flatnonzero(missed)[:_LISTED_MISSES])
-        message = f"{missed.sum():,} of {len(missed):,} labels {fault}, such as {listed}. {hint}"
+        places = listed([labels.place(at) for at in np.flatnonzero(missed)[:3]])
+        message = f"{missed.sum():,} of {len(missed):,} labels {fault}, such as {places}. {hint}"
         if missed.all():
             raise UserError(message)
         warn(f"{message} They were left out.")
-    return kept
+    return matches
 
 
-def _by_id(labels: LabelFile, sources: list[Source]) -> Matches:
-    """Match by id. Two sets may use the same ids, so the one that fits the whole file comes first.
+def _by_id(labels: LabelFile, sources: list[Source]) -> dict[int, pd.Series]:
+    """Match by id. Two sets may use the same ids, so the one that has more of them comes first.
 
-    It fits best if it has the ids at the file's row numbers, as the one that `suggest` read does.
+    Of two that have as many, it is the one with the ids in the rows that `suggest` gave.
     """
-    matches = {at: match_by_id(labels, one.ids) for at, one in enumerate(sources) if one.ids}
-    rows = row_numbers(labels) if ROW in labels.join_columns else np.full(len(labels.values), -1)
-    fits = {
-        at: (len(np.unique(one.labels)), int((rows[one.labels] == one.rows).sum()))
-        for at, one in matches.items()
-    }
-    if (
-        len(fits) > 1
-        and fits[0] == fits[1]
-        and fits[0][0]
-        and not np.setdiff1d(matches[1].labels, matches[0].labels).size
-    ):
-        doubt = f"Its ids are in both {sources[0].name} and {sources[1].name}."
-        fix = "If those are different rows, give them different ids."
-        _doubt(labels, sources[0], matches[0].rows if fits[0][1] else rows[:0], doubt, fix)
+    matches = {at: labels.rows_with_ids(one.ids) for at, one in enumerate(sources) if one.ids}
+    rows = labels.row_numbers()
+    fits = {at: (one.index.nunique(), sum(rows[one.index] == one)) for at, one in matches.items()}
+    if len(fits) > 1 and fits[0] == fits[1] and matches[0].index.isin(matches[1].index).any():
+        doubt = f"Its ids are in {sources[1].name} too. For other rows, use other ids."
+        _doubt(labels, sources[0], matches[0].to_numpy() if fits[0][1] else rows[:0], doubt)
     return {at: matches[at] for at in sorted(fits, key=fits.__getitem__, reverse=True)}
 
 
-def _by_row_number(labels: LabelFile, sources: list[Source]) -> Matches:
+def _by_row_number(labels: LabelFile, sources: list[Source]) -> dict[int, pd.Series]:
     """Match by row number, in the first source that is long enough."""
-    rows = row_numbers(labels)
-    n_rows = max(map(len, sources))
-    if (wrong := (rows < 0) | (rows >= n_rows)).any():
-        first = int(wrong.argmax())
+    data, other = sources[0], sources[-1]
+    rows = labels.row_numbers()
+    n_rows = max(len(data), len(other))
+    if wrong := np.flatnonzero((rows < 0) | (rows >= n_rows)).tolist():
         raise UserError(
-            f"The row on {labels.place(first)} is {labels.texts(ROW)[first]!r}, but "
+            f"The row on {labels.place(wrong[0])} is {labels.texts(ROW)[wrong[0]]!r}, but "
             f"the data has the rows 0 to {n_rows - 1:,}."
         )
-    possible = [at for at, source in enumerate(sources) if rows.max() < len(source)]
-    data = sources[0]
     fix = f"Name a column of ids with {option('id')}, here and for `dxnv suggest`."
-    if possible == [1]:
-        warn(
-            f"{labels.table.location} has rows beyond {data.name}, so it labels {sources[1].name}."
-        )
-    elif len(possible) > 1:
-        _doubt(labels, data, rows, f"Its rows could count {data.name} or {sources[1].name}.", fix)
-    elif "id" in labels.join_columns:
-        _doubt(labels, data, rows, f"It has ids, but {data.name} has none to check them by.", fix)
-    return {possible[0]: MatchedRows(rows, np.arange(len(rows)))}
+    if rows.max() >= len(data):
+        warn(f"{labels.table.location} has rows beyond {data.name}, so it labels {other.name}.")
+        return {1: pd.Series(rows)}
+    if other is not data and rows.max() < len(other):
+        _doubt(labels, data, rows, f"Its rows could count {other.name} too. {fix}")
+    elif "id" in labels.keys:
+        _doubt(labels, data, rows, f"It has ids, but the data has none to check them by. {fix}")
+    return {0: pd.Series(rows)}
 
 
-def _doubt(labels: LabelFile, data: Source, rows: Array, doubt: str, fix: str) -> None:
+def _doubt(labels: LabelFile, data: Source, rows: Array, doubt: str) -> None:
     """Where a file may be for other rows than the data's: refuse to replace labels, or else warn.
 
     Data without any labels leaves no doubt, since it was given to be labelled.
     """
-    if data.labels is None:
-        return
-    if not pd.isna(read_at(data.labels, rows)).all():
+    if data.labels and not pd.isna(data.labels.take(rows)).all():
         raise UserError(
-            f"It is not certain which rows {labels.table.location} labels. {doubt} {fix}"
+            f"It is not certain that {labels.table.location} labels {data.name}. {doubt}"
         )
-    warn(f"{labels.table.location} was taken to label {data.name}. {doubt} {fix}")
+    if data.labels:
+        warn(f"{labels.table.location} was taken to label {data.name}. {doubt}")

@@ -106,7 +106,7 @@ def _graphs_summary(graphs: GraphStore) -> dict[str, Any]:
         "edge_ends": arrays.indices.shape[0],
         "edge_labels": arrays.edge_labels is not None,
     }
-    return facts | _labels_summary(graphs.y, getattr(graphs.y, "classes", None))
+    return facts | _labels_summary(graphs.y)
 
 
 def _dataset_summary(dataset: Source) -> dict[str, Any]:
@@ -117,15 +117,15 @@ def _dataset_summary(dataset: Source) -> dict[str, Any]:
         facts["sparse"] = True
     else:
         facts["chunk_rows"] = X.chunk_rows
-    return facts | _labels_summary(dataset.labels, dataset.classes)
+    return facts | _labels_summary(dataset.labels)
 
 
-def _labels_summary(y: Reader | None, classes: list[Any] | None) -> dict[str, Any]:
+def _labels_summary(y: Reader | None) -> dict[str, Any]:
     if y is None:
         return {"labels": 0}
     facts: dict[str, Any] = {"labels": _count_labels(y)}
-    if classes:
-        facts["classes"] = classes
+    if y.classes:
+        facts["classes"] = y.classes
     return facts
 
 

@@ -4,9 +4,8 @@ import base64
 import math
 import re
 import struct
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,35 +24,19 @@ _CHUNK_KEY = re.compile(r"(c[./])?\d+([./]\d+)*")
 """The name of a chunk within its array, in zarr 2 (`0.1`) or zarr 3 (`c/0/1`)."""
 
 
-class Reader(Protocol):
+class Reader:
     """A stored array that is read by indexing, and can be pickled to workers.
 
-    `chunk_rows` rows are the cheapest unit to read, and each takes `row_bytes` in memory.
+    `chunk_rows` rows are the cheapest unit to read, and each takes `row_bytes` in memory. `missing`
+    has the numbers that it declares to be missing, which are read as they are. `classes` has the
+    names of its values, if those are stored as codes.
     """
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-
-    @property
-    def ndim(self) -> int: ...
-
-    @property
-    def chunk_rows(self) -> int: ...
-
-    @property
-    def row_bytes(self) -> int: ...
-
-    def __getitem__(self, key: Any) -> Matrix: ...
-
-
-class SpanReader(ABC):
-    """A base for a `Reader` that can only read runs of whole rows. It adds array indexing."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    chunk_rows = 1
+    missing: Sequence[float] = ()
+    classes: list[Any] | None = None
 
     @property
     def ndim(self) -> int:
@@ -63,9 +46,16 @@ class SpanReader(ABC):
     def row_bytes(self) -> int:
         return int(self.dtype.itemsize * math.prod(self.shape[1:]))
 
-    @abstractmethod
     def _rows(self, start: int, stop: int) -> Matrix:
         """The rows from `start` up to `stop`, with all their columns."""
+        raise NotImplementedError
+
+    def take(self, rows: Array) -> Array:
+        """These rows, with one read for each stored chunk that holds any."""
+        values = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        for _, chunk in pd.Series(rows).groupby(rows // self.chunk_rows):
+            values[chunk.index] = self[chunk.min() : chunk.max() + 1][chunk - chunk.min()]
+        return values
 
     def __getitem__(self, key: Any) -> Matrix:
         rows, *columns = key if isinstance(key, tuple) else (key,)
@@ -134,12 +124,11 @@ def _count_chunks(array: zarr.Array) -> int:
     return sync(count())
 
 
-class ArrayReader:
+class ArrayReader(Reader):
     """A `Reader` of a zarr array. Text is read as objects. `place` is the array's location.
 
     In an array that dxnv wrote, an absent chunk is an error. Numbers with a scale or an offset are
-    refused, unless the caller knows that they are `packed`. `missing` has the numbers that the
-    array declares to be missing, which are read as they are.
+    refused, unless the caller knows that they are `packed`.
     """
 
     def __init__(self, array: zarr.Array, *, packed: bool = False) -> None:
@@ -149,7 +138,7 @@ class ArrayReader:
             store = LocalStore(store.root.resolve(), read_only=True)
         self.place = f"{_location_of(store)}/{array.path}".rstrip("/")
         self._ours = is_ours(array, self.place)
-        self.missing = [] if self._ours else _declared_missing(array)
+        self.missing = self._blanks = [] if self._ours else _declared_missing(array)
         if not packed and (found := {"scale_factor", "add_offset"} & set(array.attrs)):
             raise UserError(
                 f"{self.place} has the attribute {max(found)}, so its stored numbers are not its "
@@ -162,17 +151,9 @@ class ArrayReader:
             array = zarr.Array(zarr.AsyncArray(array.metadata, path))
         self._array = array
         self.shape = array.shape
-        self.ndim = array.ndim
         is_text = array.dtype.kind in "OSTU"
         self.dtype = np.dtype(object) if is_text else array.dtype.newbyteorder("=")
         self.chunk_rows = array.chunks[0] if array.ndim else 1
-        self.row_bytes = self.dtype.itemsize * math.prod(self.shape[1:])
-
-    def _means_missing(self, value: Any) -> bool:
-        """Whether a stored `value` is read as missing, and so cannot pass for data."""
-        is_nan = value != value
-        is_blank = isinstance(value, str) and not value
-        return bool(is_nan or is_blank or value in self.missing)
 
     def warn_of_absent_chunks(self) -> None:
         """Warn if another writer's array lacks chunks, and their fill value would pass for data.
@@ -180,7 +161,8 @@ class ArrayReader:
         It is no error, because other writers leave out chunks that hold only the fill value.
         """
         array = self._array
-        if self._ours or not array.store.supports_listing or self._means_missing(array.fill_value):
+        is_missing = pd.isna(array.fill_value) or array.fill_value in ("", *self._blanks)
+        if self._ours or not array.store.supports_listing or is_missing:
             return
         units = array.shards or array.chunks
         grid = [math.ceil(size / unit) for size, unit in zip(self.shape, units, strict=True)]
@@ -209,23 +191,18 @@ class ArrayReader:
     def _read_error(self, key: Any, error: Exception) -> StorageError:
         """The error for a failed read of `key`, which names the damaged rows."""
         index = key[0] if isinstance(key, tuple) else key
-        asked = range(self.shape[0])[index] if isinstance(index, slice) else range(index, index + 1)
-        rows, cause = self._first_unreadable(asked) or (asked, error)
+        rows = range(self.shape[0])[index] if isinstance(index, slice) else range(index, index + 1)
+        # zarr does not tell which chunk failed, so each is read again.
+        for start in range(rows.start - rows.start % self.chunk_rows, rows.stop, self.chunk_rows):
+            try:
+                self._array[start : start + self.chunk_rows]
+            except Exception as cause:
+                rows, error = range(start, min(start + self.chunk_rows, self.shape[0])), cause
+                break
         return StorageError(
             f"Cannot read rows {rows.start} to {rows.stop - 1} of {self.place}: "
-            f"{str(cause).rstrip('.')}. Restore the store, or write it again."
+            f"{str(error).rstrip('.')}. Restore the store, or write it again."
         )
-
-    def _first_unreadable(self, rows: range) -> tuple[range, Exception] | None:
-        """The rows and the error of the first chunk that fails, which zarr does not tell."""
-        first = rows.start - rows.start % self.chunk_rows
-        for start in range(first, rows.stop, self.chunk_rows):
-            chunk = range(start, min(start + self.chunk_rows, self.shape[0]))
-            try:
-                self._array[chunk.start : chunk.stop]
-            except Exception as error:
-                return chunk, error
-        return None
 
 
 class ClassReader(ArrayReader):
@@ -248,13 +225,12 @@ class ClassReader(ArrayReader):
         self._names = np.array([*classes, None], dtype=float if numeric else object)
         self.dtype = self._names.dtype
         self.classes = classes
-
-    def _means_missing(self, value: Any) -> bool:
-        return bool(value != value or value in (-1, *self.missing))
+        self._blanks = [-1, *self.missing]
+        self.missing = ()  # Those were codes.
 
     def __getitem__(self, key: Any) -> Array:
         codes = super().__getitem__(key).astype(np.float64)
-        codes[np.isnan(codes) | np.isin(codes, self.missing)] = -1
+        codes[np.isnan(codes) | np.isin(codes, self._blanks)] = -1
         n_classes = len(self._names) - 1
         wrong = (codes < -1) | (codes >= n_classes) | (codes % 1 != 0)
         if wrong.any():
@@ -265,13 +241,11 @@ class ClassReader(ArrayReader):
         return self._names[codes.astype(np.intp)]
 
 
-class CsrReader(SpanReader):
+class CsrReader(Reader):
     """A `Reader` of a CSR matrix as AnnData stores it.
 
     That is a group with the arrays `data`, `indices` and `indptr`, and the attribute `shape`.
     """
-
-    chunk_rows = 1
 
     def __init__(self, group: zarr.Group, place: str) -> None:
         self.place = place
@@ -317,7 +291,7 @@ def checked_csr(parts: tuple[Array, Array, Array], n_columns: int, place: str) -
     return rows
 
 
-class MappedReader(SpanReader):
+class MappedReader(Reader):
     """A `Reader` of `function` of the same rows of some `readers`."""
 
     def __init__(self, function: Callable[..., Matrix], *readers: Reader) -> None:
@@ -326,7 +300,7 @@ class MappedReader(SpanReader):
         no_rows = self._rows(0, 0)
         self.shape = (readers[0].shape[0], *no_rows.shape[1:])
         self.dtype = no_rows.dtype
-        self.chunk_rows = readers[0].chunk_rows
+        self.chunk_rows, self.classes = readers[0].chunk_rows, readers[0].classes
 
     @property
     def row_bytes(self) -> int:

@@ -36,7 +36,7 @@ def read(request, tmp_path):
     with (
         mock.patch.object(writers, "_CHUNK_ROWS", 16),
         mock.patch.object(molecules, "BATCH_ROWS", 2),
-        mock.patch.object(text_chunks, "FIRST_CHUNK_BYTES", 50),
+        mock.patch.multiple(text_chunks, FIRST_CHUNK_BYTES=50, CHUNK_BYTES=50),
         mock.patch.multiple(edge_lists, _CHUNK_BYTES=50, _GROUP_KEYS=20, _SAMPLING_STEP=2),
     ):
         yield read_graphs if request.param == "memory" else imported

@@ -228,7 +228,7 @@ def test_a_users_file_in_the_output_folder_is_kept(pipeline):
         ({"evaluate": {"fold": 3}}, "In evaluate: Unknown key 'fold'. Did you mean 'folds'"),
         ({"evaluate": {"folds": 1}}, "evaluate.folds should be greater than or equal to 2"),
         ({"evaluate": {"folds": 3, "path": "t"}}, "either a test set's path, or folds"),
-        ({"evaluate": {"groups": "sight"}}, "no array 'sight'; it holds X, site, y"),
+        ({"evaluate": {"groups": "sight"}}, "no column 'sight'. Did you mean 'site'"),
         ({"evaluate": {"path": "absent.zarr"}}, "absent.zarr does not exist"),
         ({"evaluate": {"path": "data.zarr/X"}}, "has no labels"),
         ({"predict": {"path": "narrow.zarr"}}, "data.zarr has 3, .*narrow.zarr has 2"),

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dxnv.formats.columns.numbers import as_floats, as_mask
+from dxnv.formats.columns.numbers import TwoReadings, as_floats, as_mask
 from dxnv.numerics.matrices import Array
 
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*"
@@ -101,16 +101,13 @@ def _parse(texts: Array, chosen: Array, date_formats: tuple[str, ...]) -> Array:
 
 
 @dataclass(frozen=True)
-class Dates:
-    """Texts parsed as days since 1970 twice: with the day first, and with the month first.
+class Dates(TwoReadings):
+    """Texts parsed as days since 1970: usually with the month first, and otherwise the day.
 
-    Each array is (n_texts,), with NaN where a text is not a date when read that way. `found` is a
-    mask of the texts that look like dates, even if no such day exists.
+    `alike` is a mask of the texts that look like dates, even if no such day exists.
     """
 
-    day_first: Array
-    month_first: Array
-    found: Array
+    alike: Array
 
     @classmethod
     def of(cls, texts: pa.Array) -> Self:
@@ -121,37 +118,13 @@ class Dates:
         texts = pc.replace_substring_regex(texts, _WEEKDAY, "")
         in_either_order = as_mask(pc.match_substring_regex(texts, _IN_EITHER_ORDER))
         in_one_order = as_mask(pc.match_substring_regex(texts, _IN_ONE_ORDER))
-        found = in_either_order | in_one_order
-        if not found.any():
-            days = np.full(len(texts), np.nan)
-            return cls(days, days, found)
-        for pattern, replacement in _NORMALISATIONS:
+        alike = in_either_order | in_one_order
+        for pattern, replacement in _NORMALISATIONS if alike.any() else ():
             texts = pc.replace_substring_regex(texts, pattern, replacement)
         normalised = texts.to_numpy(zero_copy_only=False)
         days = _parse(normalised, in_one_order, _ONE_ORDER_FORMATS)
-        day_first = _parse(normalised, in_either_order, _DAY_FIRST_FORMATS)
-        month_first = _parse(normalised, in_either_order, _MONTH_FIRST_FORMATS)
-        return cls(
-            day_first=np.where(in_either_order, day_first, days),
-            month_first=np.where(in_either_order, month_first, days),
-            found=found,
+        month_first, day_first = (
+            np.where(in_either_order, _parse(normalised, in_either_order, formats), days)
+            for formats in (_MONTH_FIRST_FORMATS, _DAY_FIRST_FORMATS)
         )
-
-    @property
-    def ambiguous(self) -> Array:
-        """A mask of the texts that are two different dates, such as 01/02/2024."""
-        # Unlike `!=`, this is False for NaN.
-        return (self.day_first < self.month_first) | (self.day_first > self.month_first)
-
-    def shows_day_first(self) -> bool | None:
-        """Whether the day comes first, by a vote of the dates that can be read in only one way."""
-        not_day_first, not_month_first = np.isnan(self.day_first), np.isnan(self.month_first)
-        n_day_first = (not_month_first & ~not_day_first).sum()
-        n_month_first = (not_day_first & ~not_month_first).sum()
-        if not (n_day_first or n_month_first):
-            return None
-        return bool(n_day_first >= n_month_first)
-
-    def read(self, day_first: bool | None) -> Array:
-        """The days in this order, which by default has the month first."""
-        return self.day_first if day_first else self.month_first
+        return cls(month_first, day_first, alike)

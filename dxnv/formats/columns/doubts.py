@@ -74,7 +74,7 @@ def category_doubts(name: str, counts: Mapping[str, int], *, is_text: bool) -> I
             "are one, spell it in one way."
         )
     numbers = Numbers.of(pa.array(list(counts), pa.string()))
-    n_fractions = (np.floor(numbers.with_point) < numbers.with_point).sum()
+    n_fractions = (np.floor(numbers.usual) < numbers.usual).sum()
     if n_fractions >= _FEWEST_MEASUREMENTS and not is_text:
         yield (
             f"The column {name!r} was read as categories, since it has text such as "

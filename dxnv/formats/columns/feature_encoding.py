@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
 from dxnv._messages import UserError, matches, missing_column_message, plain_spelling, warn
-from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.matrices import Array, Matrix, float_type
 from dxnv.storage.schema import Stored
 
 # The kinds of column. Models and datasets store these words.
@@ -23,7 +24,8 @@ DATE = "date"
 TIME = "time"  # A date with a time of day.
 CATEGORY = "category"
 
-BOOLEAN_CODES = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
+_BOOLEAN_CODES = {"false": 0.0, "no": 0.0, "0": 0.0, "true": 1.0, "yes": 1.0, "1": 1.0}
+_ALIKE_KINDS = ({NUMBER, BOOLEAN}, {DATE, TIME}, {CATEGORY})
 
 _DATE_CYCLES = {"year": 365.2425, "week": 7.0}
 _CYCLES = {DATE: _DATE_CYCLES, TIME: _DATE_CYCLES | {"day": 1.0}}
@@ -57,7 +59,7 @@ class Column:
     @cached_property
     def _codes_by_text(self) -> dict[str, float]:
         if self.kind == BOOLEAN:
-            return BOOLEAN_CODES | {"0": 0.0, "1": 1.0}
+            return _BOOLEAN_CODES
         exact = {name: float(at) for at, name in enumerate(self.categories or ())}
         # Reversed, so that the first wins among categories that differ only in spelling.
         return {plain_spelling(name): code for name, code in reversed(exact.items())} | exact
@@ -65,10 +67,8 @@ class Column:
     def codes_of(self, texts: list[str]) -> Array:
         """Each text's code, or NaN. Its `plain_spelling` will do, if nothing matches exactly."""
         codes = self._codes_by_text
-        found = [
-            codes[text] if text in codes else codes.get(plain_spelling(text)) for text in texts
-        ]
-        return np.array(found, float)
+        spellings = (text if text in codes else plain_spelling(text) for text in texts)
+        return np.array([codes.get(text, np.nan) for text in spellings], float)
 
     def expand(self, codes: Array, out: Array) -> None:
         """Write the features of `codes` (n_rows,) into `out` (n_rows, n_features).
@@ -85,24 +85,6 @@ class Column:
             angles = 2 * np.pi * (codes % period / period)
             out[:, 2 * at + 1] = np.sin(angles)
             out[:, 2 * at + 2] = np.cos(angles)
-
-    def contract(self, features: Array) -> Array:
-        """The codes that gave these features: the inverse of `expand`."""
-        if self.kind != CATEGORY:
-            return features[:, 0]
-        return np.where(features.any(axis=1), features.argmax(axis=1), np.nan)
-
-    def recode(self, other: "Column", codes: Array) -> Array:
-        """This column's codes for the values to which `other` gave `codes`."""
-        if other.kind == CATEGORY and self.kind in (CATEGORY, BOOLEAN):
-            lookup = np.append(self.codes_of(other.categories or []), np.nan)  # Index -1 is NaN.
-            return lookup[np.nan_to_num(codes, nan=-1).astype(np.intp)]
-        return codes
-
-    def can_recode(self, other: "Column") -> bool:
-        """Whether the two columns' kinds are alike enough for `recode`."""
-        alike = [{NUMBER, BOOLEAN}, {DATE, TIME}, {CATEGORY}]
-        return any({self.kind, other.kind} <= kinds for kinds in alike)
 
 
 @dataclass(frozen=True)
@@ -138,9 +120,13 @@ class Encoding:
         return [column.name for column in self.columns]
 
     @cached_property
+    def features(self) -> list[str]:
+        """The names of the features."""
+        return [name for column in self.columns for name in column.features]
+
+    @property
     def n_features(self) -> int:
-        """The number of features."""
-        return sum(len(column.features) for column in self.columns)
+        return len(self.features)
 
     def spans(self) -> Iterator[tuple[Column, slice]]:
         """Each column, and where its features are in the matrix."""
@@ -165,9 +151,7 @@ def find_features(wanted: list[str], names: list[str], place: str) -> list[int]:
         return list(range(len(names)))  # Even if some repeat, as the names of genes may.
     found = matches(wanted, names)
     if lacking := [name for name, positions in zip(wanted, found, strict=True) if not positions]:
-        more = (
-            f" It lacks {len(lacking) - 1:,} more, such as {lacking[-1]!r}." if lacking[1:] else ""
-        )
+        more = f" It lacks {len(lacking):,} in all, such as {lacking[-1]!r}." if lacking[1:] else ""
         spare = set(names) - set(wanted)
         raise UserError(missing_column_message(place, lacking[0], names, spare) + more)
     for name, positions in zip(wanted, found, strict=True):
@@ -178,41 +162,48 @@ def find_features(wanted: list[str], names: list[str], place: str) -> list[int]:
 
 @dataclass(frozen=True)
 class Alignment:
-    """Turns features that were made by one encoding into those of `wanted`.
+    """Turns features that one encoding made into those of another, as `X @ copies + constants`.
 
-    For each wanted column, `sources` has the given column of that name, and its features' span.
+    `copies` is a sparse matrix of ones, so that a NaN stays in its own feature.
     """
 
-    wanted: Encoding
-    sources: list[tuple[Column, slice]]
+    copies: Matrix
+    constants: Array
 
     @classmethod
-    def of(cls, given: Encoding, wanted: Encoding, place: str) -> "Alignment":
+    def of(
+        cls, given: Encoding, wanted: Encoding, place: str, *, warns: bool = True
+    ) -> "Alignment":
         """Match the columns by name. Raises if one is absent, or is of another kind."""
         spans = list(given.spans())
         sources = [spans[at] for at in find_features(wanted.names, given.names, place)]
-        for column, (other, _) in zip(wanted.columns, sources, strict=True):
-            if not column.can_recode(other):
+        pairs = []
+        constants = np.zeros(wanted.n_features, np.float32)
+        for (column, span), (other, source) in zip(wanted.spans(), sources, strict=True):
+            if not any({column.kind, other.kind} <= kinds for kinds in _ALIKE_KINDS):
                 raise UserError(
                     f"The column {column.name!r} of {place} is of the kind {other.kind}, but the "
                     f"model has it as {column.kind}. Import it with --like, naming the model."
                 )
-            if other.categories and (n_new := np.isnan(column.codes_of(other.categories)).sum()):
-                warn(
-                    f"The column {column.name!r} of {place} has categories that are new or rare "
-                    f"({n_new:,} of them), and so count as none of the known ones."
-                )
-        return cls(wanted, sources)
+            codes = np.arange(min(len(column.features), len(other.features)))
+            if other.categories:
+                codes = column.codes_of(other.categories)
+                if warns and np.isnan(codes).any():
+                    warn(
+                        f"The column {column.name!r} of {place} has categories that are new or "
+                        "rare, and so count as none of the known ones."
+                    )
+            pairs += [[at, span.start + to] for at, to in enumerate(codes, source.start) if to >= 0]
+            if (column.kind, other.kind) == (TIME, DATE):
+                constants[span.stop - 1] = 1  # The cosine of midnight.
+        where = np.array(pairs, int).reshape(-1, 2).T
+        shape = (given.n_features, wanted.n_features)
+        return cls(sparse.csc_array((np.ones(len(pairs), np.float32), where), shape), constants)
 
     def __call__(self, X: Matrix) -> Matrix:
         """(n_rows, given.n_features) features as (n_rows, wanted.n_features)."""
-        if all(column.kind in (NUMBER, BOOLEAN) for column in self.wanted.columns):
-            return X[:, [span.start for _, span in self.sources]]
-        codes = [
-            column.recode(other, other.contract(X[:, span]))
-            for column, (other, span) in zip(self.wanted.columns, self.sources, strict=True)
-        ]
-        return self.wanted.expand(codes, X.dtype)
+        aligned = X.astype(float_type(X.dtype), copy=False) @ self.copies
+        return sparse.csr_array(aligned) if sparse.issparse(X) else aligned + self.constants
 
 
 STORED_COLUMN = Stored(

@@ -1,12 +1,12 @@
 """Choosing a matrix's features by their columns' roles, and applying missing marks to them."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from dxnv._messages import UserError
-from dxnv.formats.columns.feature_encoding import NUMBER, Encoding
+from dxnv.formats.columns.feature_encoding import NUMBER, Alignment, Column, Encoding
 from dxnv.formats.columns.missing import Marks
 from dxnv.formats.columns.roles import Roles
 from dxnv.formats.description import Description
@@ -15,72 +15,43 @@ from dxnv.numerics.graph_arrays import GraphArrays
 from dxnv.numerics.matrices import Array
 
 
-@dataclass(frozen=True)
 class MatrixFeatures:
     """Turns a block of a source's matrix, dense or CSR, into features. Graphs pass unchanged.
 
-    It keeps the columns at `positions`, or all for None, and `encoding` describes those. Marks
-    apply to the ones in the mask `is_number`, and so not to what an import made of categories.
+    `encoding` describes those, if the source has one. Marks apply to its numbers and to the names
+    of its categories, and not to the zeros and ones that an import made.
     """
 
-    positions: Array | None
-    marks: Marks
-    is_number: Array | bool = True
-    encoding: Encoding | None = None
-
-    @classmethod
-    def of(
-        cls,
-        source: Description,
-        roles: Roles,
-        reading: ReadOptions,
-        marks: Marks | None = None,
-        encoding: Encoding | None = None,
-    ) -> Self:
-        """The features of `source`, whose columns have this `encoding` if they have names."""
-        marks = Marks.of(reading) if marks is None else marks
-        taken = {*roles.targets, *roles.ids.values()}
-        kept = [
-            at
-            for at, name in enumerate(source.names)
-            if not (at in taken or name in roles.left_out)
-        ]
-        wrong = [
-            at
-            for at in kept
-            if at in roles.text and not (encoding and encoding.columns[at].categories)
-        ]
-        if wrong and source.has_block and reading.requires("text"):
+    def __init__(
+        self, source: Description, roles: Roles, reading: ReadOptions, marks: Marks
+    ) -> None:
+        given = source.encoding or Encoding.of_numbers(list(source.names))
+        others = {*roles.targets, *roles.ids.values()}
+        kept = [one for at, one in enumerate(given.columns) if at not in others]
+        kept = [_without(marks, one) for one in kept if one.name not in roles.left_out]
+        text = {source.names[at] for at in roles.text if at < len(source.names)}
+        wrong = [one.name for one in kept if one.name in text and one.categories is None]
+        if wrong and reading.requires("text"):
             raise UserError(
-                f"{option('text')} cannot make categories of {source.names[wrong[0]]!r}, since "
+                f"{option('text')} cannot make categories of {wrong[0]!r}, since "
                 f"{source.location} holds a matrix. Give it as CSV or Parquet."
             )
-        if not encoding:
-            return cls(None if len(kept) == len(source.names) else np.array(kept, int), marks)
-        spans = list(encoding.spans())
-        columns, positions = [], []
-        for column, span in (spans[at] for at in kept):
-            features = np.arange(span.start, span.stop)
-            if column.categories and marks:
-                # Without its feature, a category is zero in all, as a missing one is.
-                names = np.array(column.categories, object)
-                features = features[~marks.found_in(names)]
-                column = replace(column, categories=names[features - span.start].tolist())
-            columns.append(column)
-            positions += features.tolist()
-        return cls(
-            positions=None if len(positions) == encoding.n_features else np.array(positions, int),
-            marks=marks,
-            is_number=np.array([one.kind == NUMBER for one in columns for _ in one.features], bool),
-            encoding=Encoding(columns, encoding.source),
-        )
-
-    @property
-    def changes_nothing(self) -> bool:
-        return self.positions is None and not self.marks.numbers
+        wanted = Encoding(kept, given.source)
+        self.encoding = source.encoding and wanted
+        self._marks = marks
+        self._alignment = None if wanted == given else Alignment.of(given, wanted, "", warns=False)
+        is_number = [one.kind == NUMBER for one in given.columns for _ in one.features]
+        self._is_number: Array | bool = np.array(is_number) if source.encoding else True
+        self.changes_nothing = not (self._alignment or marks.numbers)
 
     def __call__(self, block: Any) -> Any:
-        if self.changes_nothing or block is None or isinstance(block, GraphArrays):
+        if self.changes_nothing or isinstance(block, GraphArrays):
             return block
-        block = block if self.positions is None else block[:, self.positions]
-        return self.marks.applied_to(block, self.is_number)
+        block = self._marks.applied_to(block, self._is_number)
+        return self._alignment(block) if self._alignment else block
+
+
+def _without(marks: Marks, column: Column) -> Column:
+    """Without its feature, a category is zero in all the others, as a missing one is."""
+    names = np.array(column.categories or [], object)
+    return replace(column, categories=list(names[~marks.found_in(names)])) if names.size else column

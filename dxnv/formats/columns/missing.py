@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ class Marks:
     """Further values that mean missing: `words` among text, in any case, and `numbers`."""
 
     words: list[str]
-    numbers: list[float]
+    numbers: Sequence[float]
 
     @classmethod
     def of(
@@ -46,17 +46,20 @@ class Marks:
     def __bool__(self) -> bool:
         return bool(self.words or self.numbers)
 
+    def numbers_as(self, dtype: np.dtype[Any]) -> Array:
+        """The numbers, rounded as values of this type were."""
+        with np.errstate(over="ignore"):
+            return np.array(self.numbers, dtype if dtype.kind == "f" else float)
+
     def found_in(self, values: Array, dtype: DTypeLike | None = None) -> Array:
         """A mask of the marks. Floats are compared in the `dtype` that they were stored in."""
         dtype = np.dtype(dtype or values.dtype)
         if dtype.kind == "O":
             codes, distinct = pd.factorize(values.ravel())
-            is_mark = is_among(
-                pa.array([str(one).strip() for one in distinct], pa.string()), self.words
-            )
-            return np.append(is_mark, False)[codes].reshape(values.shape)  # A null has the code -1.
-        with np.errstate(over="ignore"):
-            return np.isin(values, np.array(self.numbers, dtype if dtype.kind == "f" else float))
+            texts = pa.array([str(value).strip() for value in distinct], pa.string())
+            is_mark = np.append(is_among(texts, self.words), False)  # A null has the code -1.
+            return is_mark[codes].reshape(values.shape)
+        return np.isin(values, self.numbers_as(dtype))
 
     def applied_to(self, values: Matrix, columns: Array | bool = True) -> Matrix:
         """`values` with NaN, or None among text, for each mark in the mask `columns`.
@@ -77,10 +80,5 @@ class Marks:
 def _numbers_among(words: list[str], reading: ReadOptions) -> list[float]:
     if not words:
         return []
-    numbers = Numbers.of(pa.array([word.strip() for word in words]))
-    values = numbers.read(reading.decimal)
-    return list(
-        np.where(np.isnan(values), np.fmax(numbers.with_point, numbers.with_comma), values)[
-            numbers.found
-        ]
-    )
+    values = Numbers.of(pa.array([word.strip() for word in words])).read(reading.decimal == ",")
+    return list(values[~np.isnan(values)])

@@ -51,14 +51,36 @@ def _parse(texts: pa.Array, decimal: str) -> Array:
 
 
 @dataclass(frozen=True)
-class Numbers:
-    """Texts parsed as numbers twice: with a decimal point, and with a decimal comma.
+class TwoReadings:
+    """Texts parsed in two ways: the `usual` one, and the `other` that some countries use.
 
-    Each array is (n_texts,), with NaN where a text is not a number when read that way.
+    Each array is (n_texts,), with NaN where a text has no value when read that way.
     """
 
-    with_point: Array
-    with_comma: Array
+    usual: Array
+    other: Array
+
+    @property
+    def found(self) -> Array:
+        """A mask of the texts that have a value in at least one way."""
+        return ~(np.isnan(self.usual) & np.isnan(self.other))
+
+    @property
+    def ambiguous(self) -> Array:
+        """A mask of the texts that have two different values, such as 1,234 or 01/02/2024."""
+        return (self.usual < self.other) | (self.usual > self.other)  # Unlike `!=`, False for NaN.
+
+    def votes(self) -> tuple[int, int]:
+        """How many texts have a value only in the usual way, and how many only in the other."""
+        found = self.found
+        return int(np.isnan(self.other[found]).sum()), int(np.isnan(self.usual[found]).sum())
+
+    def read(self, is_other: bool | None) -> Array:
+        return self.other if is_other else self.usual
+
+
+class Numbers(TwoReadings):
+    """Texts parsed as numbers: usually with a decimal point, and otherwise with a comma."""
 
     @classmethod
     def of(cls, texts: pa.Array) -> Self:
@@ -72,23 +94,3 @@ class Numbers:
         for pattern, replacement in _NORMALISATIONS:
             texts = pc.replace_substring_regex(texts, pattern, replacement)
         return cls(_parse(texts, ".") / scale, _parse(texts, ",") / scale)
-
-    @property
-    def found(self) -> Array:
-        """A mask of the texts that are a number in at least one way."""
-        return ~(np.isnan(self.with_point) & np.isnan(self.with_comma))
-
-    @property
-    def ambiguous(self) -> Array:
-        """A mask of the texts that are two different numbers, such as 1,234 and 1.234."""
-        # Unlike `!=`, this is False for NaN.
-        return (self.with_point < self.with_comma) | (self.with_point > self.with_comma)
-
-    def votes(self) -> dict[str, int]:
-        """For each decimal separator, how many texts are a number with that one alone."""
-        no_point, no_comma = np.isnan(self.with_point), np.isnan(self.with_comma)
-        return {".": int((no_comma & ~no_point).sum()), ",": int((no_point & ~no_comma).sum())}
-
-    def read(self, decimal: str | None) -> Array:
-        """The numbers with this decimal separator, which by default is the point."""
-        return self.with_comma if decimal == "," else self.with_point

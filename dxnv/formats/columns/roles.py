@@ -1,13 +1,12 @@
 """The role of each column of any source: feature, target, id, groups, or left out."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from dxnv._messages import UserError, matches, missing_column_message
-from dxnv.formats.columns.feature_encoding import find_features
+from dxnv.formats.columns.feature_encoding import Encoding, find_features
 from dxnv.formats.description import Description, ReferenceSchema, StoredSource
 from dxnv.formats.read_options import ReadOptions, option
 
@@ -51,7 +50,7 @@ class Roles:
         """Assign the roles. The columns of a `reference` are the features, and must exist."""
         reference = reference or ReferenceSchema()
         encoding = None if source.has_block else reference.encoding
-        names = _column_names(source, encoding.source, encoding.names) if encoding else source.names
+        names = _column_names(source, encoding) if encoding else source.names
         names = [name or f"column_{at + 1}" for at, name in enumerate(names)]
         # Nameless columns that are just as many as the features wanted are those features.
         n_wanted = len(encoding.names) if encoding else reference.n_features
@@ -83,9 +82,8 @@ class Roles:
             reasons |= {at: source.left_out[at] for at in rest if at in source.left_out}
             kept = [at for at in rest if at not in reasons]
             features = {names[at]: at for at in kept}
-            if len(features) < len(kept) and not source.has_block:
-                ((repeated, _),) = Counter(names[at] for at in kept).most_common(1)
-                raise UserError(_repeated_message(source.location, repeated))
+            if not source.has_block:  # This refuses a name that is repeated.
+                find_features(list(features), [names[at] for at in kept], source.location)
         reasons |= dict.fromkeys(dropped, DROPPED)
         left_out = {everything[at]: reasons[at] for at in sorted(reasons)}
         text = set(positions("text"))
@@ -114,43 +112,39 @@ def _positions(role: str, source: Description, names: list[str], reading: ReadOp
     required = reading.requires(role)
     if isinstance(source, StoredSource) and role not in ("drop", "text"):
         names = []  # In a store, the features are fixed.
+    n_own = len(source.names)
     positions = []
     for name in [value] if isinstance(value, str) else value or []:
-        by_number = required or not source.has_header
-        own = find_column(name, names, source.location, by_number=by_number)
-        beside = find_column(name, source.beside, source.location)
-        beside = [len(source.names) + at for at in beside]
+        own = find_column(name, names, source.location)
+        beside = [n_own + at for at in find_column(name, source.beside, source.location)]
         # A store may have both a feature `y` and an array `y`.
         found = own or beside if role == "drop" else beside or own
+        found = found or numbered(name, len(names), from_start=required or not source.has_header)
         if required and not found:
             message = missing_column_message(source.location, name, [*names, *source.beside])
             raise UserError(f"{message} It was named by {option(role)}.")
         positions += found
     declared = source.declared.get(role, [])
-    return positions or [len(source.names) + source.beside.index(name) for name in declared]
+    return positions or [n_own + source.beside.index(name) for name in declared]
 
 
-def find_column(
-    name: str, names: Sequence[str], place: str, *, by_number: bool = False
-) -> list[int]:
-    """The position of the column `name`, those of its items if it holds lists, or none.
-
-    -1 is the last column. With `by_number`, 1 is the first; but otherwise a name that may be
-    absent, such as 2024, must not be taken for a position.
-    """
+def find_column(name: str, names: Sequence[str], place: str) -> list[int]:
+    """The position of the column `name`, those of its items if it holds lists, or none."""
     (found,) = matches([name], names)
     if len(found) > 1:
-        raise UserError(_repeated_message(place, name))
-    found = found or [at for at, one in enumerate(names) if one.startswith(f"{name}[")]
-    if not found and re.fullmatch(r"-?\d+" if by_number else r"-\d+", name):
-        number = int(name)
-        if 0 < abs(number) <= len(names):
-            return [number - 1 if number > 0 else len(names) + number]
-    return found
+        raise UserError(f"{place} has several columns named {name!r}. Rename one.")
+    return found or [at for at, one in enumerate(names) if one.startswith(f"{name}[")]
 
 
-def _repeated_message(place: str, name: str) -> str:
-    return f"{place} has several columns named {name!r}. Rename one."
+def numbered(name: str, n_columns: int, *, from_start: bool) -> list[int]:
+    """The position that `name` gives as a number, if any: -1 is the last, and 1 the first.
+
+    A name that may be absent, such as 2024, must not count `from_start`.
+    """
+    number = int(name) if re.fullmatch(r"-?\d+" if from_start else r"-\d+", name) else 0
+    return (
+        [number - 1 if number > 0 else n_columns + number] if 0 < abs(number) <= n_columns else []
+    )
 
 
 def _is_index(source: Description, at: int) -> bool:
@@ -160,15 +154,15 @@ def _is_index(source: Description, at: int) -> bool:
     return is_like_index and not source.has_block and bool(_INDEX_NAME.fullmatch(name))
 
 
-def _column_names(source: Description, all_names: list[str], features: list[str]) -> list[str]:
+def _column_names(source: Description, encoding: Encoding) -> Sequence[str]:
     """A table's names. Without a header, it has all of an earlier one's, or just its features."""
     if source.has_header:
         return source.names
-    for names in all_names, features:
+    for names in encoding.source, encoding.names:
         if len(names) == len(source.names):
             return names
     raise UserError(
         f"{source.location} has no header and {len(source.names)} columns, where "
-        f"{len(features)} features or all {len(all_names)} columns were "
+        f"{len(encoding.names)} features or all {len(encoding.source)} columns were "
         f"expected. Add a header, or if it has one, pass {option('header')}."
     )

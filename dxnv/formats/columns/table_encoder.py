@@ -10,17 +10,20 @@ from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError, listed, matches, warn
 from dxnv.formats.columns.doubts import TotalsFinder
-from dxnv.formats.columns.feature_encoding import BOOLEAN, CATEGORY, NUMBER, Column, Encoding
+from dxnv.formats.columns.feature_encoding import CATEGORY, NUMBER, Column, Encoding
 from dxnv.formats.columns.id_columns import IdColumn
 from dxnv.formats.columns.matrix_features import MatrixFeatures
+from dxnv.formats.columns.missing import Marks
 from dxnv.formats.columns.roles import DROPPED, UNWANTED, Roles
 from dxnv.formats.columns.target_columns import TargetColumns
-from dxnv.formats.columns.type_inference import ColumnReader, ColumnValues, as_codes
+from dxnv.formats.columns.type_inference import ColumnReader, Texts
 from dxnv.formats.description import Batch, ReferenceSchema, Table
 from dxnv.formats.read_options import ReadOptions
 from dxnv.numerics.graph_arrays import GraphArrays
 from dxnv.numerics.matrices import Array
 from dxnv.storage.writers import StoreWriter
+
+_NO_NEWS = (DROPPED, UNWANTED)
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,13 @@ class ParsedBatch:
     """A batch's features: its parsed columns by name, or else its `block` of matrix or graphs."""
 
     n_rows: int
-    features: dict[str, ColumnValues]
+    features: dict[str, Array | Texts]
     block: Any
 
     def matrices(self, encoding: Encoding, dtype: DTypeLike, size: int) -> Iterator[Array]:
         """The features of `size` rows at a time, since categories can make them far wider."""
-        codes = [as_codes(self.features[column.name], column) for column in encoding.columns]
+        values = [(self.features[column.name], column) for column in encoding.columns]
+        codes = [one.mapped(to.codes_of) if isinstance(one, Texts) else one for one, to in values]
         for start in range(0, self.n_rows, size):
             yield encoding.expand([column[start : start + size] for column in codes], dtype)
 
@@ -81,18 +85,12 @@ class TableEncoder:
         roles = self.roles
         if table.names == self.first.names and table.beside == self.first.beside:
             return roles
-        if table.has_block and not table.has_header:
-            raise UserError(f"{table.location} and {self.first.location} differ in their columns.")
-        named = {role: roles.names[at] for role, at in roles.ids.items()}
-        reading = replace(
-            self.reading,
-            target=roles.target_names,
-            id=named.get("id"),
-            groups=named.get("groups"),
-            inherited=frozenset({"drop", "text"}),
-        )
+        reading = roles.resolved(self.reading).allowing_absent("drop", "text")
+        reading = replace(reading, target=roles.target_names)
         own = Encoding([Column(name) for name in roles.features], roles.names)
         found = Roles.of(table, reading, ReferenceSchema(self.reference.encoding or own))
+        if (len(found.targets), found.ids.keys()) != (len(roles.targets), roles.ids.keys()):
+            raise UserError(f"{table.location} differs from the first file in its labels or ids.")
         for name, positions in zip(table.names, matches(table.names, roles.names), strict=True):
             if name and not positions and found.left_out.get(name) == UNWANTED:
                 self._unread[name] = f"only later files have it, such as {table.location}"
@@ -106,7 +104,8 @@ class TableEncoder:
             all_readers = readers | dict(zip(roles.targets, self.targets.readers, strict=True))
             for reader in all_readers.values():
                 reader.begin(table)
-            matrix_features = MatrixFeatures.of(table, roles, self.reading)
+            marks = Marks.of(self.reading)
+            of_block = table.has_block and MatrixFeatures(table, roles, self.reading, marks)
             totals = TotalsFinder()
             numeric: set[int] = set()
             for batch in table.batches(sorted({*all_readers, *roles.ids.values()}), numeric):
@@ -119,14 +118,12 @@ class TableEncoder:
                 numbers = {at: one for at, one in values.items() if all_readers[at].kind == NUMBER}
                 if not table.is_typed:
                     totals.add(batch, numbers)
-                for at, reader in all_readers.items():
-                    if reader.takes_numbers and at not in roles.ids.values():
-                        numeric.add(at)
-                    else:
-                        numeric.discard(at)
+                ready = {at for at, reader in all_readers.items() if reader.takes_numbers}
+                numeric.intersection_update(ready)
+                numeric.update(ready - set(roles.ids.values()))
                 features = {one.name: values[at] for at, one in readers.items() if at in values}
                 self.tick()
-                yield ParsedBatch(batch.n_rows, features, matrix_features(batch.block))
+                yield ParsedBatch(batch.n_rows, features, of_block and of_block(batch.block))
             for doubt in totals.doubts():
                 warn(doubt)
 
@@ -141,16 +138,11 @@ class TableEncoder:
 
     def schema(self) -> TableSchema:
         """The schema of the rows so far. It keeps their precision, which for text is float64."""
-        columns = []
-        is_float32 = []
-        for reader in self._readers.values():
-            column = reader.column()
-            if isinstance(column, Column):
-                columns.append(column)
-                if column.kind not in (CATEGORY, BOOLEAN):
-                    is_float32.append(reader.fits_float32)
+        kept = [(one, one.column()) for one in self._readers.values()]
+        columns = {reader: column for reader, column in kept if isinstance(column, Column)}
+        is_float32 = [one.fits_float32 for one in columns if one.kind != CATEGORY]
         dtype = np.float32 if is_float32 and all(is_float32) else np.float64
-        return TableSchema(Encoding(columns, self.roles.names), dtype)
+        return TableSchema(Encoding(list(columns.values()), self.roles.names), dtype)
 
     def conclude(self) -> None:
         """Warn of columns left out unasked, and of doubts. Raise if no column is left."""
@@ -160,17 +152,15 @@ class TableEncoder:
             # A delimiter at the end of each line makes a column without a name.
             if isinstance(reader.column(), str) and self.first.names[self.roles.features[name]]:
                 reasons[name] = str(reader.column())
-        news = [
-            f"{name!r}, since {why}"
-            for name, why in reasons.items()
-            if why not in (DROPPED, UNWANTED)
-        ]
+        news = listed(
+            [f"{one!r}, since {why}" for one, why in reasons.items() if why not in _NO_NEWS]
+        )
         if not (self.first.has_block or self.schema().encoding.columns):
-            left_out = f" Left out: {listed(news)}." if news else ""
+            left_out = f" Left out: {news}." if news else ""
             raise UserError(f"{place} has no column to learn from.{left_out}")
         # Beside a model, which has its features already, further columns are no surprise.
         if news and self.reading.is_labelled and not self.reference.encoding:
-            warn(f"Left out of {place}: {listed(news)}.")
+            warn(f"Left out of {place}: {news}.")
         readers = self._readers.values()
         if unseen := [f"{one.n_unseen:,} in {one.name!r}" for one in readers if one.n_unseen]:
             warn(
@@ -193,8 +183,7 @@ class TableEncoder:
         if "groups" in self.roles.ids:
             store.attributes["groups"] = names[self.roles.ids["groups"]]
         found = {name: f"left out: {why}" for name, why in self.roles.left_out.items()}
-        found |= {
-            names[self.roles.features[name]]: one.describe() for name, one in self._readers.items()
-        }
+        for name, reader in self._readers.items():
+            found[names[self.roles.features[name]]] = reader.describe()
         found |= {names[at]: role for role, at in self.roles.ids.items()} | self.targets.describe()
         store.attributes["columns"] = [(name, found[name]) for name in names if name in found]

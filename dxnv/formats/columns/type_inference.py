@@ -13,15 +13,7 @@ from dxnv._messages import UserError
 from dxnv.formats.columns.arrow_types import kind_of, numbers_of
 from dxnv.formats.columns.dates import Dates, days_of
 from dxnv.formats.columns.doubts import category_doubts
-from dxnv.formats.columns.feature_encoding import (
-    BOOLEAN,
-    BOOLEAN_CODES,
-    CATEGORY,
-    DATE,
-    NUMBER,
-    TIME,
-    Column,
-)
+from dxnv.formats.columns.feature_encoding import BOOLEAN, CATEGORY, DATE, NUMBER, TIME, Column
 from dxnv.formats.columns.missing import MISSING, MISSING_AMONG_NUMBERS, Marks
 from dxnv.formats.columns.numbers import Numbers, as_floats, as_mask, is_among
 from dxnv.formats.description import Place, Table
@@ -47,7 +39,9 @@ _MOST_NUMBERED_CATEGORIES = 20
 _BOUND = r"^[<>≤≥~]"
 """How a measurement starts that is only a bound, as in <0.01."""
 
-_PARSED_AS = {BOOLEAN: CATEGORY, TIME: DATE}
+_BOOLEAN_WORDS = {"false", "no", "true", "yes"}
+
+_PARSED_AS: dict[str | None, str] = {BOOLEAN: CATEGORY, TIME: DATE}
 """The kinds that are parsed as another, and told from it only once all values are seen."""
 
 
@@ -86,10 +80,6 @@ class Texts:
         codes = np.full(len(self.values), np.nan)
         codes[self.present] = codes_of(self.values.drop_null().to_pylist())
         return codes[self.indices]
-
-
-ColumnValues = Array | Texts
-"""A batch of one parsed column: numbers or days, with NaN where missing; or text."""
 
 
 class ColumnReader:
@@ -133,11 +123,8 @@ class ColumnReader:
         self._known = known
         self._is_text = is_text
         self._is_target = is_target
-        self.kind: str | None = None
-        if known:
-            self.kind = _PARSED_AS.get(known.kind, known.kind)
-        elif is_text:
-            self.kind = CATEGORY
+        kind = known.kind if known else CATEGORY if is_text else None
+        self.kind = _PARSED_AS.get(kind, kind)
         self.fits_float32 = True
         self.is_unique_text = False
         self.n_present = 0
@@ -180,7 +167,7 @@ class ColumnReader:
             return not self._points_are_doubtful
         return self._decimal == self._default_decimal
 
-    def read(self, array: pa.Array, place: Place, counts: Array | None = None) -> ColumnValues:
+    def read(self, array: pa.Array, place: Place, counts: Array | None = None) -> Array | Texts:
         """Parse the next batch. With `counts`, each value stands for that many rows."""
         values = self._parse(array, place)
         if isinstance(values, Texts):
@@ -200,7 +187,7 @@ class ColumnReader:
         stored = arrow_type.to_pandas_dtype() if pa.types.is_floating(arrow_type) else None
         return np.where(self._marks.found_in(values, stored), np.nan, values)
 
-    def _parse(self, array: pa.Array, place: Place) -> ColumnValues:
+    def _parse(self, array: pa.Array, place: Place) -> Array | Texts:
         if pa.types.is_dictionary(array.type):
             self.kind = self.kind or CATEGORY
             self._is_text = True
@@ -228,7 +215,7 @@ class ColumnReader:
         self._lost_words.update(texts.values.filter(is_word).to_pylist())
         return self._parse_texts(texts.without(is_word), place)
 
-    def _parse_texts(self, texts: Texts, place: Place) -> ColumnValues:
+    def _parse_texts(self, texts: Texts, place: Place) -> Array | Texts:
         self.kind = self.kind or self._infer_kind(texts)
         if self.kind == CATEGORY:
             return texts
@@ -261,10 +248,10 @@ class ColumnReader:
         n_words = (filled & ~is_number).sum()
         if not n_words:
             return NUMBER
-        needs_comma = np.isnan(numbers.with_point) & is_number
+        needs_comma = np.isnan(numbers.usual) & is_number
         are_measurements = (
             n_numbers > _MOST_NUMBERED_CATEGORIES
-            or ((numbers.with_point % 1 > 0) | needs_comma).any()
+            or ((numbers.usual % 1 > 0) | needs_comma).any()
             or (self._is_target and n_numbers > 2 * n_words)
         )
         # A program's error messages may fill most rows, but they repeat, as measurements do not.
@@ -273,19 +260,15 @@ class ColumnReader:
         if are_measurements and (are_messages or 2 * counts[is_number].sum() >= n_filled_rows):
             return NUMBER
 
-        dates = Dates.of(texts.values)
-        is_date = ~(np.isnan(dates.day_first) & np.isnan(dates.month_first))
-        if 2 * counts[is_date].sum() > n_filled_rows and not self._is_target:
-            return DATE
-        return CATEGORY
+        n_dates = 0 if self._is_target else counts[Dates.of(texts.values).found].sum()
+        return DATE if 2 * n_dates > n_filled_rows else CATEGORY
 
     def _parse_numbers(self, texts: Texts, place: Place) -> Array:
         """The number of each of `texts.values`. The first that depend on it fix the separator."""
         numbers = Numbers.of(texts.values)
-        if self._decimal is None:
-            votes = numbers.votes()
-            if any(votes.values()):
-                self._decimal = max(votes, key=lambda separator: votes[separator])
+        n_points, n_commas = numbers.votes()
+        if self._decimal is None and n_points + n_commas:
+            self._decimal = "," if n_commas > n_points else "."
         if self._decimal is None and numbers.ambiguous.any():
             has_comma = numbers.ambiguous & as_mask(pc.match_substring(texts.values, ","))
             if not self._table_decimal and (has_comma.any() or self._may_group_by_points):
@@ -295,13 +278,14 @@ class ColumnReader:
                     f"for decimals or thousands. Name the decimal mark with {option('decimal')}."
                 )
             self._decimal = self._default_decimal
-        return numbers.read(self._decimal)
+        return numbers.read(self._decimal == ",")
 
     def _parse_dates(self, texts: Texts, place: Place) -> Array:
         """The days of each of `texts.values`. The first that depend on it fix the order."""
         dates = Dates.of(texts.values)
-        if self._day_first is None:
-            self._day_first = dates.shows_day_first()
+        n_month_first, n_day_first = dates.votes()
+        if self._day_first is None and n_month_first + n_day_first:
+            self._day_first = n_day_first >= n_month_first
         if self._day_first is None and dates.ambiguous.any():
             self._day_first = self._known.day_first if self._known else None
             if self._day_first is None:
@@ -321,10 +305,8 @@ class ColumnReader:
 
     def _count_numbers(self, values: Array, place: Place, counts: Array | None) -> None:
         finite = np.isfinite(values)
-        if not finite.all():
-            infinite = np.isinf(values)
-            if infinite.any():
-                self._refuse(place(int(infinite.argmax())), "infinity", "is not a finite number")
+        if not finite.all() and (infinite := np.isinf(values)).any():
+            self._refuse(place(int(infinite.argmax())), "infinity", "is not a finite number")
         self.n_present += int(np.count_nonzero(finite) if counts is None else counts[finite].sum())
         if self.kind == DATE and (values % 1 > 0).any():
             self._has_times = True
@@ -378,7 +360,7 @@ class ColumnReader:
         if self.is_unique_text or self._differs_throughout():
             return "its text differs from row to row"
         counts = self._category_counts
-        if all(name.casefold() in BOOLEAN_CODES for name in counts):
+        if all(name.casefold() in _BOOLEAN_WORDS for name in counts):
             return Column(self.name, BOOLEAN)
         commonest = sorted(counts, key=lambda name: (-counts[name], name))[:KEPT_CATEGORIES]
         return Column(self.name, CATEGORY, sorted(commonest))
@@ -402,12 +384,9 @@ class ColumnReader:
             return f"left out: {column}"
         facts = [column.kind]
         if column.categories is not None:
-            n_kept = len(column.categories)
-            n_seen = len(self._category_counts)
-            if n_seen > n_kept:
-                facts.append(f"the {n_kept} commonest of {n_seen:,} values")
-            else:
-                facts.append(f"{n_kept} values")
+            n_kept, n_seen = len(column.categories), len(self._category_counts)
+            some = f"the {n_kept} commonest of {n_seen:,}" if n_seen > n_kept else n_kept
+            facts.append(f"{some} values")
         if self.kind == NUMBER and self._decimal == ",":
             facts.append("decimal comma")
         if self.kind == DATE and self._day_first is not None:
@@ -417,8 +396,3 @@ class ColumnReader:
         if self.n_unseen:
             facts.append(f"{self.n_unseen:,} unseen")
         return ", ".join(facts)
-
-
-def as_codes(values: ColumnValues, column: Column) -> Array:
-    """One number for each row, which `Column.expand` turns into features."""
-    return values.mapped(column.codes_of) if isinstance(values, Texts) else values

@@ -2,12 +2,11 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import zarr
-from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError, install_hint, matches, unknown, warn
 from dxnv.formats.columns.feature_encoding import Encoding
@@ -18,7 +17,7 @@ from dxnv.formats.read_options import ReadOptions, option
 from dxnv.numerics.matrices import Array
 from dxnv.storage.errors import failure
 from dxnv.storage.locations import zarr_store
-from dxnv.storage.readers import ArrayReader, SpanReader, dimensions_of
+from dxnv.storage.readers import ArrayReader, Reader, dimensions_of
 from dxnv.storage.stores import Store
 
 _FEATURE_DIMS = ("band", "bands", "channel", "feature", "features", "variable", "wavelength")
@@ -54,21 +53,12 @@ def _open_with_xarray(store: Store, reading: ReadOptions) -> Any:
         raise OSError(f"{store.location} is a cube, which needs xarray. {hint}") from error
     place = zarr_store(store.location, read_only=True)
     try:
-        raw = xarray.open_dataset(
-            place, engine="zarr", cache=False, consolidated=False, decode_cf=False
-        )
+        raw = xarray.open_zarr(place, chunks=None, consolidated=False, decode_cf=False)
         for name, variable in raw.data_vars.items():
-            if (
-                variable.dtype.kind in "iuf"
-                and variable.ndim
-                and " since " not in str(variable.attrs.get("units"))
-            ):
+            if variable.dtype.kind in "iuf" and variable.ndim:
+                marks = Marks.of(reading, ArrayReader(store.array(name), packed=True).missing)
                 variable.attrs.pop("_FillValue", None)
-                declared = ArrayReader(store.array(name), packed=True).missing
-                variable.attrs["missing_value"] = np.array(
-                    Marks.of(reading, declared).numbers,
-                    variable.dtype if variable.dtype.kind == "f" else float,
-                )
+                variable.attrs["missing_value"] = marks.numbers_as(variable.dtype)
         with warnings.catch_warnings(action="ignore"):  # It warns of several marks.
             return xarray.decode_cf(raw, decode_coords="all", decode_timedelta=False)
     except (KeyError, ValueError) as error:
@@ -76,7 +66,7 @@ def _open_with_xarray(store: Store, reading: ReadOptions) -> Any:
 
 
 @dataclass(frozen=True)
-class CubeReader(SpanReader):
+class CubeReader(Reader):
     """A reader of xarray `variables` as rows, with fill values and packing decoded.
 
     `shape` is (n_grid_cells, n_features), or (n_grid_cells,) for a target. A variable that
@@ -89,16 +79,11 @@ class CubeReader(SpanReader):
     grid: GridIndex
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    chunk_rows = 1
 
     def _rows(self, start: int, stop: int) -> Array:
         tiles = list(self.grid.covering(start, stop)) if stop > start else []
-        if not tiles:
-            return np.empty((0, *self.shape[1:]), self.dtype)
-        first_rows, _ = tiles[0]
-        last_rows, _ = tiles[-1]
-        offset = first_rows.start
-        out = np.empty((last_rows.stop - offset, *self.shape[1:]), self.dtype)
+        offset, end = (tiles[0][0].start, tiles[-1][0].stop) if tiles else (start, stop)
+        out = np.empty((end - offset, *self.shape[1:]), self.dtype)
         for rows, region in tiles:
             self._read_tile(region, out[rows.start - offset : rows.stop - offset])
         return out[start - offset : stop - offset]
@@ -112,8 +97,7 @@ class CubeReader(SpanReader):
             part = self._load(name, spans)
             feature_dims = [dim for dim in part.dims if dim not in spans]
             values = part.set_dims([*self.dims, *feature_dims]).values
-            if values.ndim != tile.ndim:
-                values = values[..., None]
+            values = values if values.ndim == tile.ndim else values[..., None]
             n_features = values.shape[-1]
             tile[..., first_feature : first_feature + n_features] = values
             first_feature += n_features
@@ -127,9 +111,7 @@ class CubeReader(SpanReader):
         except MemoryError:
             raise
         except Exception as error:  # Each codec and store has exceptions of its own.
-            place = ", ".join(
-                f"{dim} {span.start} to {span.stop - 1}" for dim, span in spans.items()
-            )
+            place = ", ".join(f"{dim} {one.start} to {one.stop - 1}" for dim, one in spans.items())
             raise failure(f"read {name} of {self.location} at {place}", error) from error
 
 
@@ -149,43 +131,37 @@ class Cube(StoredSource):
         self.beside = sorted(map(str, dataset.variables))
         features = _choose_variables(self, reading)
         feature_dim = _feature_dim(dataset, features, reading, self.location)
-        grids = [
-            tuple(dim for dim in dataset[name].dims if dim != feature_dim) for name in features
-        ]
-        self.dims: tuple[str, ...] = max(grids, key=len)
-        self.names = [
-            one for name in features for one in _feature_names(dataset, name, feature_dim)
-        ]
+        grids = [[dim for dim in dataset[name].dims if dim != feature_dim] for name in features]
+        self.dims: tuple[str, ...] = tuple(sorted(grids, key=len, reverse=True)[0])
+        self.names: list[str] = []
+        for name in features:
+            steps = dataset[feature_dim].values if feature_dim in dataset[name].dims else ()
+            self.names += [f"{name}[{step}]" for step in steps] or [name]
         refuse_wide(len(self.names), self.location)
         self.encoding = Encoding.of_numbers(self.names)
         self.remembered = ReadOptions(variables=features, feature_dim=feature_dim).remembered()
-        variables = self._checked(features, {*self.dims, feature_dim})
+        variables = {name: self._numbers(name, feature_dim) for name in features}
         dtype = np.result_type(np.float32, *(one.dtype for one in variables.values()))
         self.grid = _grid_index(dataset, features, self.dims, dtype.itemsize * len(self.names))
-        self.X = self._reader_of(variables, (len(self.names),), dtype)
+        shape = (math.prod(self.grid.shape), len(self.names))
+        self.X = CubeReader(self.location, variables, self.dims, self.grid, shape, dtype)
 
     def reader(self, name: str) -> CubeReader:
-        return self._reader_of(self._checked([name], set(self.dims)), (), float)
+        variables = {name: self._numbers(name)}
+        return replace(self.X, variables=variables, shape=self.X.shape[:1], dtype=np.dtype(float))
 
-    def _checked(self, names: list[str], allowed_dims: set[Any]) -> dict[str, Any]:
-        variables = {name: self.dataset[name].variable for name in names}
-        for name, one in variables.items():
-            if one.dtype.kind not in "biuf" or not set(one.dims) <= allowed_dims or not self.dims:
-                raise UserError(
-                    f"The variable {name!r} of {self.location} has type {one.dtype} and the "
-                    f"dimensions {one.dims}, where numbers over {self.dims} are needed. Choose "
-                    f"others with {option('variables')}."
-                )
-            ArrayReader(self._store.array(name), packed=True).warn_of_absent_chunks()
-        return variables
-
-    def _reader_of(
-        self, variables: dict[str, Any], row_shape: tuple[int, ...], dtype: DTypeLike
-    ) -> CubeReader:
-        shape = (math.prod(self.grid.shape), *row_shape)
-        return CubeReader(
-            self.location, variables, self.dims, self.grid, shape=shape, dtype=np.dtype(dtype)
-        )
+    def _numbers(self, name: str, feature_dim: str | None = None) -> Any:
+        """A variable, which must hold numbers on the grid."""
+        variable = self.dataset[name].variable
+        is_on_grid = self.dims and set(variable.dims) <= {*self.dims, feature_dim}
+        if variable.dtype.kind not in "biuf" or not is_on_grid:
+            raise UserError(
+                f"The variable {name!r} of {self.location} has type {variable.dtype} and the "
+                f"dimensions {variable.dims}, where numbers over {self.dims} are needed. Choose "
+                f"others with {option('variables')}."
+            )
+        ArrayReader(self._store.array(name), packed=True).warn_of_absent_chunks()
+        return variable
 
     def coordinate(self, dim: str) -> Array:
         """The coordinate values along a dimension. One that has none counts from 0."""
@@ -203,15 +179,11 @@ class Cube(StoredSource):
 def _choose_variables(cube: Cube, reading: ReadOptions) -> list[str]:
     """The variables that are features. Those that have another role never shape the grid."""
     known = list(cube.beside)
-    unwanted = {
-        known[at] for found in matches(reading.target + reading.drop, known) for at in found
-    }
-    chosen = []
-    for name, found in zip(reading.variables, matches(reading.variables, known), strict=True):
-        if not found:
-            raise UserError(unknown("variable", name, known))
-        chosen.append(known[found[0]])
-    features = [name for name in chosen if name not in unwanted]
+    unwanted = {known[at] for one in matches(reading.target + reading.drop, known) for at in one}
+    found = matches(reading.variables, known)
+    if [] in found:
+        raise UserError(unknown("variable", reading.variables[found.index([])], known))
+    features = [known[at] for at, *_ in found if known[at] not in unwanted]
     return features or _default_features(cube.dataset, unwanted, cube.location)
 
 
@@ -257,12 +229,6 @@ def _feature_dim(
             f"only feature, name it with {option('variables')}."
         )
     return None
-
-
-def _feature_names(dataset: Any, name: str, feature_dim: str | None) -> list[str]:
-    if feature_dim not in dataset[name].dims:
-        return [name]
-    return [f"{name}[{step}]" for step in dataset[feature_dim].values]
 
 
 def _grid_index(

@@ -7,11 +7,9 @@ import pyarrow as pa
 from dxnv._messages import UserError, unknown, warn
 from dxnv.formats.columns.dates import days_of
 from dxnv.formats.columns.feature_encoding import DATE, NUMBER, Column
-from dxnv.formats.columns.roles import find_column
 from dxnv.formats.columns.type_inference import ColumnReader
 from dxnv.formats.cubes.cube import Cube
-from dxnv.formats.description import Table
-from dxnv.formats.label_files import LabelFile, MatchedRows
+from dxnv.formats.label_files import LabelFile
 from dxnv.formats.read_options import ReadOptions
 from dxnv.numerics.matrices import Array
 
@@ -22,22 +20,10 @@ _EDGE_SLACK = 1e-3
 """Widens each grid cell by this share, so that rounding does not lose a point on its edge."""
 
 
-def find_coordinate_columns(table: Table, cube: Cube) -> dict[str, int]:
-    """The position of the table's column for each dimension. One of length 1 needs no column."""
-    positions = {}
-    for dim, size in zip(cube.dims, cube.grid.shape, strict=True):
-        aliases = next((names for names in _ALIASES if dim.lower() in names), ())
-        found = [
-            at for one in (dim, *aliases) for at in find_column(one, table.names, table.location)
-        ]
-        if found:
-            positions[dim] = found[0]
-        elif size > 1:
-            raise UserError(
-                f"{table.location} has no column {dim!r}. Its points need the cube's own "
-                f"coordinates, in the cube's CRS: {', '.join(cube.dims)}."
-            )
-    return positions
+def coordinate_names(cube: Cube) -> dict[str, list[str]]:
+    """For each dimension, the names that its column may have in a table of points."""
+    aliases = {name: names for names in _ALIASES for name in names}
+    return {dim: [dim, *aliases.get(dim.lower(), ())] for dim in cube.dims}
 
 
 def _tolerance(reading: ReadOptions, cube: Cube, dim: str) -> float | None:
@@ -94,17 +80,15 @@ def _as_numbers(coordinates: Array) -> Array:
 
 def _indices_along(labels: LabelFile, cube: Cube, dim: str, reading: ReadOptions) -> Array:
     """Each point's index along one dimension of the grid, or -1 if it has none."""
-    if dim not in labels.join_columns:
-        return np.zeros(len(labels.values), np.int64)
-    column = labels.join_columns[dim]
     centres = cube.coordinate(dim)
+    if dim not in labels.keys:  # It has a length of 1.
+        return np.zeros(len(labels.values), np.int64)
     if centres.dtype.kind not in "Miuf":  # Names, as of stations, must match exactly.
-        texts = [(text or "").strip() for text in column.cast(pa.string()).to_pylist()]
-        return np.asarray(pd.Index(centres.astype(str)).get_indexer(texts))
+        return np.asarray(pd.Index(centres.astype(str)).get_indexer(labels.texts(dim)))
     is_time = centres.dtype.kind == "M"
     reader = ColumnReader(dim, reading, Column(dim, DATE if is_time else NUMBER))
     reader.begin(labels.table)
-    points = np.asarray(reader.read(column, labels.place))
+    points = np.asarray(reader.read(labels.keys[dim], labels.place))
     centres = _as_numbers(centres)
     if dim.lower() in _LONGITUDE:
         # Longitudes may run from -180 to 180 in one, and from 0 to 360 in the other.
@@ -120,11 +104,11 @@ def _indices_along(labels: LabelFile, cube: Cube, dim: str, reading: ReadOptions
     return cells if tolerance is None else np.where((cells < 0) | (nearest < 0), nearest, cells)
 
 
-def match_by_point(labels: LabelFile, cube: Cube, reading: ReadOptions) -> MatchedRows:
-    """Match each labelled point to the row of its grid cell, if it has one."""
+def match_by_point(labels: LabelFile, cube: Cube, reading: ReadOptions) -> pd.Series:
+    """The row of each point's grid cell, indexed by the labels that have one."""
     indices = np.array([_indices_along(labels, cube, dim, reading) for dim in cube.dims])
     missed = indices.min(axis=0) < 0
-    return MatchedRows(cube.grid.rows_of(indices[:, ~missed]), np.flatnonzero(~missed))
+    return pd.Series(cube.grid.rows_of(indices[:, ~missed]), np.flatnonzero(~missed))
 
 
 def merge_by_grid_cell(rows: Array, values: Array, *, classes: bool) -> tuple[Array, Array]:

@@ -10,8 +10,7 @@ from dxnv.formats.description import Table
 from dxnv.formats.discovery import File
 from dxnv.formats.graphs.integer_pairs import read_pairs
 from dxnv.formats.read_options import option
-from dxnv.formats.text import open_bytes
-from dxnv.formats.text_chunks import chunks_of
+from dxnv.formats.text_chunks import read_chunks
 from dxnv.numerics.graph_arrays import MOST_NODES, GraphArrays, distinct, edge_keys, prefix_sums
 from dxnv.numerics.matrices import Array
 from dxnv.storage.graph_store import GraphWriter
@@ -53,7 +52,6 @@ class EdgeList(Table):
 
     def __init__(self, file: File, expected: object = None) -> None:
         self.location = file.location
-        self.names = []
         self._reading = file.reading
         filled = {at: line for at, line in enumerate(file.lines, 1) if _FIELD.search(line)}
         lines = {at: line for at, line in filled.items() if line.strip()[0] not in "#%"}
@@ -100,13 +98,10 @@ class EdgeList(Table):
         """The edges as pairs of node ids, in chunks of shape (n_edges, 2)."""
         # A file that starts with a pair has only pairs: a further field is two lines run together.
         extras = bool(self._rows) and len(self._rows[0]) > 2
-        place = self.location
-        with open_bytes(place) as file:
-            chunks = chunks_of(
-                file, place, self._reading, _CHUNK_BYTES, skip_lines=self._skip_lines
-            )
-            for pairs in read_pairs(chunks, place, extras=extras):
-                yield pairs.values
+        chunks = read_chunks(
+            self.location, self._reading, skip_lines=self._skip_lines, size=_CHUNK_BYTES
+        )
+        return (pairs.values for pairs in read_pairs(chunks, self.location, extras=extras))
 
 
 def _are_ids(fields: list[str]) -> bool:

@@ -83,7 +83,7 @@ def read_pairs(chunks: Iterable[TextChunk], place: str, *, extras: bool = False)
     With `extras`, a line may go on after its pair.
     """
     for chunk in chunks:
-        text = chunk.text + b"\n"
+        text = chunk.text
         n_lines = text.count(b"\n")
         values = np.empty((n_lines, 2), np.int64)
         lines = np.empty(n_lines, np.int64)

@@ -16,36 +16,31 @@ LISTED_INVALID = 10
 """Invalid SMILES that a warning lists."""
 
 
-def _import_rdkit() -> tuple[Any, Any]:
-    try:
-        from rdkit import Chem, rdBase
-    except ImportError as error:
-        raise OSError(f"Reading SMILES needs RDKit. {install_hint('chem', 'rdkit')}") from error
-    return Chem, rdBase
-
-
 def parse_smiles(strings: Sequence[Any]) -> GraphArrays:
     """One graph for each SMILES. What cannot be parsed gives an invalid graph, without nodes.
 
     An atom's label is its element, aromaticity and charge, and a bond's label is its order. These
     labels are part of the stored format.
     """
-    chem, base = _import_rdkit()
-    options = chem.SmilesParserParams()
+    try:
+        from rdkit import Chem, rdBase
+    except ImportError as error:
+        raise OSError(f"Reading SMILES needs RDKit. {install_hint('chem', 'rdkit')}") from error
+    options = Chem.SmilesParserParams()
     # RDKit would otherwise take what follows a space for a name, and drop it.
     options.parseName = False
     sizes = []
     atom_labels: list[str] = []
     ends = [np.empty((0, 2), int)]
     bond_orders = [np.empty(0)]
-    with base.BlockLogs():
+    with rdBase.BlockLogs():
         for text in strings:
             usable = isinstance(text, str) and text.strip().isascii()
-            molecule = chem.MolFromSmiles(text.strip(), options) if usable else None
+            molecule = Chem.MolFromSmiles(text.strip(), options) if usable else None
             n_atoms = molecule.GetNumAtoms() if molecule else 0
             sizes.append(n_atoms)
             if molecule and n_atoms:
-                adjacency = chem.GetAdjacencyMatrix(molecule, useBO=True)
+                adjacency = Chem.GetAdjacencyMatrix(molecule, useBO=True)
                 ends.append(np.argwhere(adjacency) + len(atom_labels))
                 bond_orders.append(adjacency[adjacency != 0])
                 atom_labels += [_atom_label(molecule.GetAtomWithIdx(at)) for at in range(n_atoms)]

@@ -8,15 +8,13 @@ from functools import partial
 import pyarrow as pa
 
 from dxnv._messages import UserError, matches
-from dxnv.formats.columns.roles import find_column
+from dxnv.formats.columns.roles import find_column, numbered
 from dxnv.formats.description import Batch, Table, default_names
 from dxnv.formats.discovery import File
 from dxnv.formats.graphs.molecules import parse_smiles
 from dxnv.formats.read_options import COLUMN_OPTIONS, ReadOptions, option
+from dxnv.formats.text import excerpt
 from dxnv.formats.text_chunks import read_chunks
-
-_LISTED_COLUMNS = 30
-"""Column names that a message lists, for the user to choose from."""
 
 _SMI_NAME = re.compile(r"(?i)\.(smi|smiles)(\.\w+)?$")
 _SMI_LINE = re.compile(r"(\S*(?: \|[^|]*\|)?)\s*(.*)")
@@ -98,17 +96,15 @@ def molecule_column(file: File, expected: Sequence[str]) -> tuple[Table, int]:
 
 def _smiles_column(table: Table, reading: ReadOptions) -> int:
     is_given = bool(reading.smiles) and reading.requires("smiles")
-    by_number = is_given or not table.has_header
-    found = find_column(
-        reading.smiles or "smiles", table.names, table.location, by_number=by_number
-    )
+    name = reading.smiles or "smiles"
+    found = find_column(name, table.names, table.location)
+    found = found or numbered(name, len(table.names), from_start=is_given or not table.has_header)
     if not found and not is_given:
         found = smiles_columns(table.names) or ([0] if len(table.names) == 1 else [])
     if len(found) != 1:
-        listed = ", ".join(map(repr, table.names[:_LISTED_COLUMNS]))
-        kind = repr(reading.smiles) if is_given else "of SMILES"
+        fault = "several columns" if found else "no column"
         raise UserError(
-            f"{table.location} has {'several columns' if found else 'no column'} {kind} among "
-            f"{listed}. Name one with {option('smiles')}."
+            f"{table.location} has {fault} {repr(name) if is_given else 'of SMILES'} among "
+            f"{excerpt(', '.join(table.names))}. Name one with {option('smiles')}."
         )
     return found[0]

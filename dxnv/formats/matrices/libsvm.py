@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dxnv._messages import UserError
 from dxnv.formats.description import Batch, Table
-from dxnv.formats.read_options import ReadOptions
+from dxnv.formats.discovery import File
 from dxnv.formats.text import excerpt
 from dxnv.formats.text_chunks import TextChunk, read_chunks
 from dxnv.numerics.matrices import Array, Matrix
@@ -23,10 +23,10 @@ _LINE = re.compile(r"([+-]?[\d.]+\S*|(?i:nan))(\s+qid:\d+)?(\s+\d+:[^\s:,;]+)+\s
 _NO_LABEL = re.compile(rb"\n[ \t]*(?=\d+:)")
 
 
-def is_libsvm(lines: list[str]) -> bool:
+def is_libsvm(file: File) -> bool:
     """Whether most of a file's first lines are LIBSVM. A row of zeros has no pair, and no vote."""
-    data = [line for line in lines if line.strip() and not line.startswith("#")][:_SNIFFED_LINES]
-    voters = [line.strip() for line in data if len(line.split()) > 1]
+    data = [line for line in file.lines if line.strip() and not line.startswith("#")]
+    voters = [line.strip() for line in data[:_SNIFFED_LINES] if len(line.split()) > 1]
     return 2 * sum(bool(_LINE.fullmatch(line)) for line in voters) > len(voters)
 
 
@@ -68,11 +68,10 @@ class LibsvmTable(Table):
     beside = ("y",)
     options = ("target", "text", "missing", "not_missing", "first_index", "encoding")
 
-    def __init__(self, location: str, reading: ReadOptions) -> None:
-        self.location = location
-        self.names = []
+    def __init__(self, file: File, expected: object = None) -> None:
+        self.location = file.location
         self.declared = {"target": ["y"]}
-        self._reading = reading
+        self._reading = file.reading
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
         first_row = 0

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterator
 from itertools import chain
-from typing import IO
 
 import numpy as np
 from scipy import sparse
@@ -42,84 +41,55 @@ def write_arrays(store: StoreWriter, encoder: TableEncoder) -> None:
     _write_blocks(store, (batch.block for batch in encoder.batches()), encoder.first.location)
 
 
-class _SparseSpool:
-    """CSR blocks that wait in a file, and what they have shown of the whole matrix.
-
-    `index_stop` is one more than the largest column index.
-    """
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._n_blocks = 0
-        self.n_rows = 0
-        self.n_entries = 0
-        self.index_stop = 0
-        self.has_index_zero = False
-
-    def add(self, rows: Matrix) -> None:
-        for part in rows.data, rows.indices, rows.indptr:
-            np.save(self._file, part)
-        self._n_blocks += 1
-        self.n_rows += rows.shape[0]
-        self.n_entries += rows.nnz
-        self.index_stop = max(self.index_stop, rows.shape[1])
-        self.has_index_zero = self.has_index_zero or bool((rows.indices == 0).any())
-
-    def blocks(self, first_index: int, n_columns: int) -> Iterator[Matrix]:
-        """The blocks again, with `first_index` as column 0, and cut or padded to `n_columns`."""
-        self._file.seek(0)
-        n_uncut = max(n_columns, self.index_stop - first_index)
-        for _ in range(self._n_blocks):
-            data, indices, indptr = (np.load(self._file) for _ in range(3))
-            n_rows = len(indptr) - 1
-            rows = sparse.csr_array((data, indices - first_index, indptr), shape=(n_rows, n_uncut))
-            rows.resize(n_rows, n_columns)
-            yield rows
-
-
 def write_libsvm(store: StoreWriter, encoder: TableEncoder) -> None:
     """Write LIBSVM rows. They wait in a temporary file, since only the last settle their width."""
-    place = encoder.first.location
-    reference = encoder.reference
-    with tempfile.TemporaryFile() as temporary:
+    place, reference = encoder.first.location, encoder.reference
+    with tempfile.TemporaryFile() as spool:
         # Pass 1 parses the text.
-        spool = _SparseSpool(temporary)
-        for batch in encoder.batches():
-            spool.add(batch.block)
-        if not spool.n_entries:
+        n_blocks = n_rows = n_entries = index_stop = 0
+        has_index_zero = False
+        for rows in (batch.block for batch in encoder.batches()):
+            for part in rows.data, rows.indices, rows.indptr:
+                np.save(spool, part)
+            n_blocks, n_rows, n_entries = n_blocks + 1, n_rows + rows.shape[0], n_entries + rows.nnz
+            index_stop = max(index_stop, rows.shape[1])
+            has_index_zero = has_index_zero or 0 in rows.indices
+        if not n_entries:
             raise UserError(f"{place} has no index:value pairs.")
-
-        first_index = _first_index(spool, encoder.reading, place)
-        n_found = spool.index_stop - first_index
+        first_index = _first_index(encoder.reading, place, has_index_zero=has_index_zero)
+        n_found = index_stop - first_index
         n_columns = reference.n_features or n_found
         if n_found > n_columns:
             warn(
-                f"{place} has indices up to {spool.index_stop - 1:,}. Those above "
+                f"{place} has indices up to {index_stop - 1:,}. Those above "
                 f"{n_columns + first_index - 1:,} are not among the features wanted, and were left "
                 "out."
             )
         is_sparse = reference.is_sparse
         if is_sparse is None:
-            is_mostly_zero = spool.n_entries < _DENSE_SHARE * spool.n_rows * n_columns
-            is_sparse = is_mostly_zero or n_columns > MOST_COLUMNS
+            is_sparse = n_entries < _DENSE_SHARE * n_rows * n_columns or n_columns > MOST_COLUMNS
 
-        # Pass 2 writes X from the spool.
-        blocks = spool.blocks(first_index, n_columns)
-        _write_blocks(store, blocks if is_sparse else _densified(blocks), place)
+        # Pass 2 writes X from the spool, with `first_index` as column 0.
+        def blocks() -> Iterator[Matrix]:
+            spool.seek(0)
+            for _ in range(n_blocks):
+                data, indices, indptr = (np.load(spool) for _ in range(3))
+                shape = (len(indptr) - 1, max(n_columns, n_found))
+                rows = sparse.csr_array((data, indices - first_index, indptr), shape)
+                rows.resize(shape[0], n_columns)
+                size = shape[0] if is_sparse else rows_per_chunk(data.itemsize * n_columns)
+                for start in range(0, shape[0], size):
+                    yield rows if is_sparse else rows[start : start + size].toarray()
+
+        _write_blocks(store, blocks(), place)
     store.attributes["reading"] = {"first_index": first_index}
 
 
-def _densified(blocks: Iterator[Matrix]) -> Iterator[Matrix]:
-    for rows in blocks:
-        size = rows_per_chunk(rows.dtype.itemsize * rows.shape[1])
-        yield from (rows[start : start + size].toarray() for start in range(0, rows.shape[0], size))
-
-
-def _first_index(spool: _SparseSpool, reading: ReadOptions, place: str) -> int:
+def _first_index(reading: ReadOptions, place: str, *, has_index_zero: bool) -> int:
     """The index of a LIBSVM file's first column: as the user said, or else 1 unless a 0 appears."""
     if reading.first_index is None:
-        return 0 if spool.has_index_zero else 1
-    if reading.first_index == 1 and spool.has_index_zero:
+        return 0 if has_index_zero else 1
+    if reading.first_index == 1 and has_index_zero:
         raise UserError(
             f"{place} has the index 0, but its columns were to count from 1. Pass 0 as "
             f"{option('first_index')}, for this file and for the one that was fitted."

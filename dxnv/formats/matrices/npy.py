@@ -14,7 +14,8 @@ from numpy.lib import format as npy
 
 from dxnv._messages import UserError
 from dxnv.formats.columns.arrow_types import plain
-from dxnv.formats.description import Batch, Table, default_names
+from dxnv.formats.description import MOST_COLUMNS, Batch, Table, default_names
+from dxnv.formats.discovery import File
 from dxnv.formats.text import DamagedError, reporting_damage
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.storage.locations import opened
@@ -55,6 +56,7 @@ class ArrayStream:
         self._file = file
         self._data_offset = file.tell()
         self._n_taken = 0
+        self.row_size = math.prod(self.shape[1:])
 
     def _read_values(self, count: int) -> Array:
         """The next `count` values in the file, in native byte order."""
@@ -75,7 +77,7 @@ class ArrayStream:
                 self._file.seek(self._data_offset + first_value * self.dtype.itemsize)
                 rows[:, column] = self._read_values(count)
         else:
-            rows = self._read_values(count * math.prod(row_shape)).reshape(count, *row_shape)
+            rows = self._read_values(count * self.row_size).reshape(count, *row_shape)
         self._n_taken += count
         return rows
 
@@ -90,51 +92,40 @@ class NumpyTable(Table):
     has_header = False
     has_block = True
 
-    def __init__(self, location: str) -> None:
-        self.location = location
+    def __init__(self, file: File, expected: object = None) -> None:
+        self.location = file.location
         with self._open() as streams:
             self._matrix = self._find_matrix(streams)
             self._shape = self._checked_shape(streams)
-            self._items: list[tuple[str, int]] = []  # Each column's array, and its place in that.
-            beside = []
-            for name, stream in streams.items():
-                if name not in ([self._matrix] if self._matrix else _CSR_PARTS):
-                    count = (
-                        math.prod(stream.shape[1:]) if stream.shape[:1] == self._shape[:1] else 1
-                    )
-                    self._items += [(name, item) for item in range(count)]
-                    beside += [f"{name}[{item}]" for item in range(count)] if count > 1 else [name]
+            # For each column beside the matrix: its array, and its place within that.
+            self._items = {
+                f"{name}[{item}]" if stream.row_size > 1 else name: (name, item)
+                for name, stream in streams.items()
+                if name not in ([self._matrix] if self._matrix else _CSR_PARTS)
+                for item in range(min(stream.row_size, MOST_COLUMNS))
+            }
         self.names = default_names(self._shape[1]) if self._matrix else []
-        self.beside = beside
-        if y := [one for one, (name, _) in zip(beside, self._items, strict=True) if name == "y"]:
-            self.declared = {"target": y}
-            self.remembered = {"target": ["y"]}
+        self.beside = list(self._items)
+        if y := [column for column, (name, _) in self._items.items() if name == "y"]:
+            self.declared, self.remembered = {"target": y}, {"target": ["y"]}
 
     @contextmanager
     def _open(self) -> Iterator[dict[str, ArrayStream]]:
         location = self.location
         with opened(location) as (fs, path), ExitStack() as stack, reporting_damage(location):
             file = stack.enter_context(fs.open(path, "rb"))
-            is_archive = file.read(2) == b"PK"
+            parts = {"X": file}
+            if file.read(2) == b"PK":
+                archive = zipfile.ZipFile(file)
+                parts = {one.removesuffix(".npy"): archive.open(one) for one in archive.namelist()}
             file.seek(0)
-            if not is_archive:
-                yield {"X": ArrayStream(file, location, stack)}
-                return
-            archive = zipfile.ZipFile(file)
-            yield {
-                name.removesuffix(".npy"): ArrayStream(
-                    archive.open(name), f"{name} in {location}", stack
-                )
-                for name in archive.namelist()
-            }
+            yield {one: ArrayStream(parts[one], f"{one} in {location}", stack) for one in parts}
 
     def _find_matrix(self, streams: dict[str, ArrayStream]) -> str | None:
         """The name of the dense matrix, or None for a sparse one."""
         if {"format", "shape", "data"} <= set(streams):
             if streams["format"].take(1).astype(str)[0] != "csr":
-                raise UserError(
-                    f"The matrix in {self.location} is not CSR. Save it after .tocsr()."
-                )
+                raise UserError(f"{self.location} is not CSR. Save it after .tocsr().")
             return None
         matrices = [name for name, one in streams.items() if len(one.shape) == 2 and name != "y"]
         if "X" not in streams and len(matrices) != 1:
@@ -156,7 +147,7 @@ class NumpyTable(Table):
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
         n_own = len(self.names)
-        items = {at: self._items[at - n_own] for at in wanted if at >= n_own}
+        items = {at: self._items[self.beside[at - n_own]] for at in wanted if at >= n_own}
         with self._open() as streams:
             others = {name: streams[name] for name, _ in items.values()}
             for stream in others.values():
@@ -167,9 +158,8 @@ class NumpyTable(Table):
                 count = rows.shape[0]
                 taken = {name: one.take(count).reshape(count, -1) for name, one in others.items()}
                 columns = {at: pa.array(rows[:, at]) for at in wanted if at < n_own}
-                columns |= {
-                    at: plain(pa.array(taken[name][:, item])) for at, (name, item) in items.items()
-                }
+                for at, (name, item) in items.items():
+                    columns[at] = plain(pa.array(taken[name][:, item]))
                 yield Batch(columns, count, self.place_from(first_row), block=rows)
                 first_row += count
 

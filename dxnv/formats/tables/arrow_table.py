@@ -30,9 +30,9 @@ class ArrowTable(Table):
 
     def __init__(self, location: str, schema: pa.Schema, expected: Sequence[str]) -> None:
         self.location = location
-        self.names = []
+        self.names: list[str] = []
         self._schema = schema
-        self._items: list[tuple[int, int | None]] = []  # Each column's field, and item of a list.
+        self._items: list[tuple[int, int]] = []  # Each column's field, and item of a list.
         self._lengths: dict[int, int] = {}
         for at, field in enumerate(schema):
             if is_list(field.type):
@@ -41,11 +41,9 @@ class ArrowTable(Table):
                 length = length or sum(name.startswith(f"{field.name}[") for name in expected)
                 refuse_wide(len(self.names) + length, location)
                 self._lengths[at] = length
-            items = range(self._lengths.get(at, 0)) or [None]
-            self._items += [(at, item) for item in items]
-            self.names += [
-                field.name if item is None else f"{field.name}[{item}]" for item in items
-            ]
+            items = range(self._lengths.get(at, 0))
+            self._items += [(at, item) for item in items or [0]]
+            self.names += [f"{field.name}[{item}]" for item in items] or [field.name]
         refuse_wide(len(self.names), location)
 
     def _read(self, fields: list[int], n_rows: int) -> Iterator[pa.RecordBatch]:
@@ -63,26 +61,21 @@ class ArrowTable(Table):
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
         fields = sorted({self._items[at][0] for at in wanted})
+        n_rows = max(_BATCH_VALUES // max(len(wanted), 1), _FEWEST_BATCH_ROWS)
         first_row = 0
-        for batch in self._read(
-            fields, max(_BATCH_VALUES // max(len(wanted), 1), _FEWEST_BATCH_ROWS)
-        ):
+        for batch in filter(len, self._read(fields, n_rows)):
             place = self.place_from(first_row)
-            arrays = {at: plain(array) for at, array in zip(fields, batch.columns, strict=True)}
-            lists = {
-                at: self._by_item(at, arrays[at], place) for at in fields if self._lengths.get(at)
-            }
-            columns = {}
-            for at in wanted:
-                field, item = self._items[at]
-                columns[at] = arrays[field] if item is None else lists[field][item]
-            if len(batch):
-                yield Batch(columns, len(batch), place)
+            arrays = zip(fields, batch.columns, strict=True)
+            items = {at: self._by_item(at, plain(array), place) for at, array in arrays}
+            columns = {at: items[self._items[at][0]][self._items[at][1]] for at in wanted}
+            yield Batch(columns, len(batch), place)
             first_row += len(batch)
 
     def _by_item(self, field: int, lists: pa.Array, place: Place) -> list[pa.Array]:
-        """An array for each item of the `lists`. A null or empty list is missing in all."""
-        length = self._lengths[field]
+        """An array for each item of a field's `lists`, if it has any. An empty list is missing."""
+        length = self._lengths.get(field)
+        if not length:
+            return [lists]
         lengths: Array = pc.list_value_length(lists).fill_null(0).to_numpy()
         if (wrong := (lengths != length) & (lengths != 0)).any():
             raise UserError(

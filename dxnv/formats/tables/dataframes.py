@@ -72,42 +72,39 @@ class _FrameTable(ArrowTable):
         return lambda row: f"the row of {self.location} with index {self._index[first_row + row]}"
 
 
-@dataclass
 class FrameSummary(Table):
     """A frame's distinct values and their counts, which are enough to learn its encoding from.
 
     For a numeric column the type says all that is needed, so one placeholder stands for its values.
     """
 
-    location: str
-    names: list[str]
-    summaries: list[tuple[dict[int, pa.Array], dict[int, Array]]]
-
-    @classmethod
-    def of(cls, native: Any, name: str) -> Self:
-        frame = as_frame(native)
-        assert frame is not None
-        if all(map(is_numeric, frame.schema.values())):
-            values = [
-                pa.array([True if one == nw.Boolean else 0.0]) for one in frame.schema.values()
-            ]
-            return cls(name, list(map(str, frame.columns)), [(dict(enumerate(values)), {})])
-        table = _FrameTable(frame, name)
-        summaries = []
-        for batch in table.batches(range(len(table.names)), set()):
-            columns, counts = dict(batch.columns), {}
-            for at, array in batch.columns.items():
-                if kind_of(array.type) == NUMBER:
-                    columns[at] = pa.array([0.0])
-                elif kind_of(array.type) or pa.types.is_dictionary(array.type):
-                    tally = pc.value_counts(array)
-                    columns[at], counts[at] = tally.field(0), tally.field(1).to_numpy()
-            summaries.append((columns, counts))
-        return cls(name, table.names, summaries)
+    def __init__(self, native: Any, name: str) -> None:
+        self.location = name
+        frame: Frame = as_frame(native)
+        dtypes = frame.schema.dtypes()
+        if all(map(is_numeric, dtypes)):
+            self.names = [str(column) for column in frame.columns]
+            values = [pa.array([True if one == nw.Boolean else 0.0]) for one in dtypes]
+            self.summaries: list[Any] = [(dict(enumerate(values)), {})]
+        else:
+            table = _FrameTable(frame, name)
+            self.names = table.names
+            self.summaries = list(map(_summary, table.batches(range(len(self.names)), set())))
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
         for values, counts in self.summaries:
             yield Batch(values, 1, lambda _: f"a row of {self.location}", counts=counts)
+
+
+def _summary(batch: Batch) -> tuple[dict[int, pa.Array], dict[int, Array]]:
+    columns, counts = dict(batch.columns), {}
+    for at, array in batch.columns.items():
+        if kind_of(array.type) == NUMBER:
+            columns[at] = pa.array([0.0])
+        elif not pa.types.is_nested(array.type):
+            tally = pc.value_counts(array)
+            columns[at], counts[at] = tally.field(0), tally.field(1).to_numpy()
+    return columns, counts
 
 
 def learn_encoding(partitions: Iterable[FrameSummary], name: str) -> Encoding:
@@ -142,20 +139,15 @@ class FrameEncoder:
         """The encoder for frames that have the columns and dtypes of `form`."""
         names = [str(column) for column in form.columns]
         # The items of a list are all in one column of the frame.
-        lists = set(names) - set(encoding.names)
-        stems = [one.rpartition("[")[0] for one in encoding.names]
-        wanted = [
-            stem if stem and stem in lists else one
-            for stem, one in zip(stems, encoding.names, strict=True)
-        ]
+        lists = {f"{one}[" for one in set(names) - set(encoding.names)}
+        stems = [(one, one[: one.rfind("[") + 1]) for one in encoding.names]
+        wanted = [stem[:-1] if stem in lists else one for one, stem in stems]
         positions = find_features(wanted, names, name)
-        all_dtypes = list(form.schema.values())
-        dtypes = [all_dtypes[at] for at in positions]
-        is_plain = all(
-            is_numeric(dtype)
-            if column.kind == NUMBER
-            else column.kind == BOOLEAN and dtype == nw.Boolean
-            for column, dtype in zip(encoding.columns, dtypes, strict=True)
+        dtypes = np.array(form.schema.dtypes(), object)[positions]
+        kinds = [BOOLEAN if dtype == nw.Boolean else NUMBER for dtype in dtypes]
+        pairs = zip(encoding.columns, kinds, strict=True)
+        is_plain = all(map(is_numeric, dtypes)) and all(
+            one.kind in (NUMBER, kind) for one, kind in pairs
         )
         is_single = is_plain and all(dtype in _WITHIN_FLOAT32 for dtype in dtypes)
         dtype = np.float32 if is_single else np.float64
@@ -174,8 +166,7 @@ class FrameEncoder:
             return np.asarray(values, self.dtype)
         table = _FrameTable(frame, self.name, self.encoding.names)
         encoder = TableEncoder(table, [table], ReadOptions(), ReferenceSchema(self.encoding))
-        parts = [
-            next(one.matrices(self.encoding, self.dtype, one.n_rows)) for one in encoder.batches()
-        ]
+        batches = encoder.batches()
+        parts = [X for one in batches for X in one.matrices(self.encoding, self.dtype, len(frame))]
         encoder.conclude()
         return np.concatenate(parts)

@@ -24,6 +24,9 @@ from dxnv.formats.tables.table_export import unescaped
 from dxnv.formats.text import excerpt
 from dxnv.formats.text_chunks import TextChunk, parse_in_parallel, read_chunks
 
+_BYTES_PER_COLUMN = 2000
+"""A wide table gets larger chunks, since each column of each chunk has a fixed cost."""
+
 
 class DelimitedTable(Table):
     """A delimited text file as a `Table`. Names that are `expected` help to find its header."""
@@ -48,7 +51,7 @@ class DelimitedTable(Table):
             self._reading,
             delimiter=self._dialect.delimiter,
             skip_lines=self._dialect.skip_lines,
-            n_columns=len(self.names),
+            size=_BYTES_PER_COLUMN * len(self.names),
         )
         batches = parse_in_parallel(partial(self._parse, wanted, numeric), chunks)
         return (batch for batch in batches if batch.n_rows)
@@ -79,23 +82,18 @@ class DelimitedTable(Table):
 
     def _try_arrow(self, text: bytes, numeric: set[int]) -> pa.Table | None:
         """Parse with the `numeric` columns as numbers, or failing that as text, or return None."""
-        # A copy, since another thread updates the set.
-        if numbers := frozenset(numeric):
+        # The set is copied, since another thread updates it.
+        for numbers in dict.fromkeys([frozenset(numeric), frozenset()]):
             with suppress(pa.ArrowInvalid):
                 return self._read_with_arrow(text, numbers)
-        with suppress(pa.ArrowInvalid):
-            return self._read_with_arrow(text, frozenset())
         return None
 
     def _read_with_arrow(self, text: bytes, numbers: frozenset[int]) -> pa.Table:
-        names = [str(at) for at in range(len(self.names))]
-        types = {
-            name: pa.float64() if at in numbers else pa.string() for at, name in enumerate(names)
-        }
+        types = {str(at): "f8" if at in numbers else "string" for at in range(len(self.names))}
         return pa.csv.read_csv(
             pa.BufferReader(text),
             read_options=pa.csv.ReadOptions(
-                column_names=names, use_threads=False, block_size=len(text) + 1
+                column_names=list(types), use_threads=False, block_size=len(text) + 1
             ),
             parse_options=pa.csv.ParseOptions(
                 delimiter=self._dialect.delimiter, newlines_in_values=True
@@ -130,7 +128,7 @@ class DelimitedTable(Table):
         """
         fields = record.fields
         n_columns = len(self.names)
-        is_short = len(fields) < n_columns and len(fields) < self._n_required_fields()
+        is_short = any(self.names[len(fields) :])
         if is_short or any(fields[n_columns:]):
             raise UserError(
                 f"Line {record.first_line} of {self.location} has {len(fields)} "
@@ -140,10 +138,6 @@ class DelimitedTable(Table):
                 f"{option('skip_lines')}."
             )
         return fields + [""] * (n_columns - len(fields))
-
-    def _n_required_fields(self) -> int:
-        """The number of columns up to the last that has a name."""
-        return max((at + 1 for at, name in enumerate(self.names) if name), default=len(self.names))
 
     def _place(self, chunk: TextChunk, row: int) -> str:
         record = next(islice(self._records(chunk), row, None))

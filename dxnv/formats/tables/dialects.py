@@ -109,9 +109,9 @@ class _Sample:
             fields += (row.fields + [""] * n_columns)[:n_columns]
         texts = pa.array(fields, pa.string())
         numbers = Numbers.of(texts)
-        is_typed = numbers.found | Dates.of(texts).found
+        is_typed = numbers.found | Dates.of(texts).alike
         is_word = ~is_typed & ~is_among(texts, [*MISSING_AMONG_NUMBERS, *missing])
-        values = np.where(np.isnan(numbers.with_point), numbers.with_comma, numbers.with_point)
+        values = np.where(np.isnan(numbers.usual), numbers.other, numbers.usual)
         return cls(
             rows=rows,
             numbers=numbers,
@@ -126,7 +126,7 @@ class _Sample:
 
     def decimal(self) -> str | None:
         """The decimal separator, if the numbers show one and only one."""
-        shown = [separator for separator, count in self.numbers.votes().items() if count]
+        shown = [mark for mark, count in zip(".,", self.numbers.votes(), strict=True) if count]
         return shown[0] if len(shown) == 1 else None
 
 
@@ -167,7 +167,8 @@ class Dialect:
             body = rows[top + 1 :]
             names = _column_names(rows[top].fields, body, n_columns)
             skip_lines = rows[top].last_line
-            if body and _is_ruler(body[0]):
+            # A row of dashes underlines the names, or says that there are no units.
+            if body and not "".join(body[0].fields).strip("-=: "):
                 titles.append(delimiter.join(body[0].fields))
                 skip_lines = body[0].last_line
         else:
@@ -181,11 +182,6 @@ class Dialect:
             titles=titles,
             decimal=reading.decimal or sample.decimal(),
         )
-
-
-def _is_ruler(row: Record) -> bool:
-    """Whether a row is only dashes, which underline the names or say that there are no units."""
-    return not "".join(row.fields).strip("-=: ")
 
 
 def _count_titles(sample: _Sample, n_columns: int) -> int:

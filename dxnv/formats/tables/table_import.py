@@ -1,7 +1,8 @@
 """Writing the features of users' tables as a dataset's `X`, a block of rows at a time."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 
@@ -22,13 +23,16 @@ def write_columns(store: StoreWriter, encoder: TableEncoder) -> None:
     """
     # Pass 1 writes X by the schema of the first rows, for as long as later ones agree with it.
     batches = encoder.batches()
-    head = _take_head(batches, n_columns=len(encoder.first.names))
+    head: deque[ParsedBatch] = deque()
+    n_values = 0
+    while n_values < _HEAD_VALUES and (batch := next(batches, None)):
+        head.append(batch)
+        n_values += batch.n_rows * len(encoder.first.names)
     if not head:
         raise UserError(f"{encoder.first.location} has no rows.")
     schema = encoder.schema()
-    is_written = _write_features(
-        store, schema, chain(_drained(head), batches), is_valid=lambda: encoder.schema() == schema
-    )
+    drained = (head.popleft() for _ in range(len(head)))  # Each is freed once it is written.
+    is_written = _write_features(store, schema, chain(drained, batches), encoder)
     for _ in batches:  # Even if X was given up, the encoder must see every row.
         pass
 
@@ -39,38 +43,20 @@ def write_columns(store: StoreWriter, encoder: TableEncoder) -> None:
         again = TableEncoder(encoder.first, encoder.tables, encoder.reading, reference)
         again.tick = encoder.tick
         with warnings.catch_warnings(action="ignore"):
-            _write_features(store, schema, again.batches(), is_valid=lambda: True)
+            _write_features(store, schema, again.batches(), encoder)
     store.attributes["encoding"] = schema.encoding.record()
 
 
-def _take_head(batches: Iterator[ParsedBatch], n_columns: int) -> list[ParsedBatch]:
-    head = []
-    n_values = 0
-    while n_values < _HEAD_VALUES and (batch := next(batches, None)):
-        head.append(batch)
-        n_values += batch.n_rows * n_columns
-    return head
-
-
-def _drained(batches: list[ParsedBatch]) -> Iterator[ParsedBatch]:
-    """Empty the list while yielding from it, so that each batch is freed once it is written."""
-    while batches:
-        yield batches.pop(0)
-
-
 def _write_features(
-    store: StoreWriter,
-    schema: TableSchema,
-    batches: Iterable[ParsedBatch],
-    is_valid: Callable[[], bool],
+    store: StoreWriter, schema: TableSchema, batches: Iterable[ParsedBatch], encoder: TableEncoder
 ) -> bool:
-    """Write `X` and return True; or discard it and return False, once `schema` is not valid."""
+    """Write `X` and return True; or discard it and return False, once the `schema` changes."""
     if not schema.encoding.columns:
         return False
     chunk_rows = rows_per_chunk(np.dtype(schema.dtype).itemsize * schema.encoding.n_features)
     X = Appender(store, "X", chunk_rows)
     for batch in batches:
-        if not is_valid():
+        if encoder.schema() != schema:
             store.discard("X")
             return False
         for matrix in batch.matrices(schema.encoding, schema.dtype, chunk_rows):
