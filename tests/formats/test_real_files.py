@@ -399,13 +399,18 @@ def test_a_plain_table_gets_no_warning():
     assert len(read(saved(PLOTS), target=["mass"])["X"]) == 8
 
 
-@pytest.mark.parametrize("other", ["köln", "Köln.", unicodedata.normalize("NFD", "Köln"), "Ｋöln"])  # noqa: RUF001
+@pytest.mark.parametrize("other", ["köln", "Köln.", "Ｋöln"])  # noqa: RUF001
 def test_two_spellings_of_a_category_get_a_warning_and_match_a_models(cli, other):
     with pytest.warns(UserWarning, match=r"column 'town', 'Köln' and .* are two categories"):
         read(saved(f"town\nKöln\n{other}\nKöln\n"), header=True)
     saved("town\nKöln\nBonn\nKöln\n")
     cli("import t.csv d.zarr")
     assert read(saved(f"town\n{other}\n"), like=reference_at("d.zarr"))["X"].tolist() == [[0, 1]]
+
+
+def test_an_accent_is_the_same_in_one_character_or_two():
+    towns = ["Köln", unicodedata.normalize("NFD", "Köln"), "Bonn"]
+    assert read(parquet(town=towns))["X"].tolist() == [[0, 1], [0, 1], [1, 0]]
 
 
 @pytest.mark.parametrize("text", ["no such atom", "<{}.5"])

@@ -210,6 +210,8 @@ class ColumnReader:
                 self._decimal = self._default_decimal
             return days_of(array) if kind == DATE else numbers_of(array)
         texts = Texts.of(array)
+        if not self._is_target:  # An accent is one character, or on macOS two.
+            texts = Texts(pc.utf8_normalize(texts.values, "NFC"), texts.indices)
         texts = texts.without(is_among(texts.values, ["", *self._marks.words]))
         is_word = as_mask(pc.is_in(texts.values, pa.array(self._missing_words, pa.string())))
         self._lost_words.update(texts.values.filter(is_word).to_pylist())

@@ -160,10 +160,10 @@ class FrameEncoder:
             return np.empty((0, self.encoding.n_features), self.dtype)
         frame = frame[:, self.positions]
         if self.is_plain:
-            values = frame.to_numpy()
-            if values.dtype.kind == "O":  # Nullable columns, or booleans among numbers.
-                values = np.where(pd.isna(values), np.nan, values)
-            return np.asarray(values, self.dtype)
+            floats = nw.Float32 if self.dtype == np.float32 else nw.Float64
+            if any(dtype != floats for dtype in frame.schema.dtypes()):
+                frame = frame.select(nw.all().cast(floats))
+            return np.asarray(frame.to_numpy(), self.dtype)
         table = _FrameTable(frame, self.name, self.encoding.names)
         encoder = TableEncoder(table, [table], ReadOptions(), ReferenceSchema(self.encoding))
         batches = encoder.batches()
