@@ -1,7 +1,8 @@
 """Blocks, the unit of work of a pass: consecutive rows, with the labels that some of them have."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -9,6 +10,11 @@ from scipy import sparse
 from dxnv._messages import UserError
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array, Matrix, read_only
+
+ColumnNames: TypeAlias = Sequence[str] | None
+"""The user's name for each column of a matrix, or None if they have none."""
+
+HOW_TO_DECLARE = "To declare a value missing, replace it with NaN, or name it with --missing."
 
 
 @dataclass(frozen=True)
@@ -67,8 +73,13 @@ def _count_not_finite(values: Array) -> int:
     return count
 
 
-def count_missing(X: Matrix, name: str, first: int | None) -> int:
-    """Count the NaN in `X`, and raise a ValueError if it holds infinity.
+def column_name(column: int, names: ColumnNames) -> str:
+    """What a message calls a column. Options count columns from 1, so an index says its base."""
+    return f"column {names[column]!r}" if names else f"column {column} (counting from 0)"
+
+
+def count_missing(X: Matrix, name: str, first: int | None, names: ColumnNames = None) -> int:
+    """Count the NaN in `X`, and raise a UserError if it holds infinity.
 
     The message calls the matrix `name`, and numbers its rows from `first`, if that is known.
     """
@@ -86,7 +97,7 @@ def count_missing(X: Matrix, name: str, first: int | None) -> int:
             row, column = divmod(entry, X.shape[1])
         place = f"row {row} of a chunk" if first is None else f"row {first + row}"
         raise UserError(
-            f"{name} holds infinity at {place}, column {column}. "
+            f"{name} holds infinity at {place}, {column_name(column, names)}. "
             "Replace it with a finite value, or with NaN to have it imputed."
         )
     return int(count)

@@ -1,0 +1,208 @@
+"""Outlier detection: the few *wild* values that a wide gap cuts off from the rest of a column."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from dxnv._messages import readable
+from dxnv.numerics.blocks import ColumnNames, column_name
+from dxnv.numerics.histograms import LAST_EDGE, Bins
+from dxnv.numerics.matrices import Array, Matrix
+
+# Distances are from a column's median. The *reach* is the greatest distance among the other values.
+
+_LEAST_DISTANCE = 100.0
+"""Nearer values are never wild, so that a rare 1 among rounding errors stays."""
+_LEAST_RATIO = 30.0
+"""A wild value is at least this many reaches away, which no light tail comes near."""
+_GREATEST_RATIO = 1e4
+"""This many always do. Even a Pareto tail without a mean has such a gap only once in as many."""
+_TAIL_FACTOR = 3.0
+"""Heavy tails have wide gaps, so the ratio is at least this times the reach in robust spreads."""
+_EVIDENCE = 3000.0
+"""Few values show little of a tail, so the ratio is at least this over those off the median."""
+_MOST_SHARE = 0.02
+"""A larger share of a column is taken for a population of its own."""
+_FEW = 3
+"""A short column may have this many wild values, whatever share they are."""
+_MOST_SHARE_OFF_MEDIAN = 0.25
+"""Of the values off the median. More are the rare non-zeros of a column that is mostly zero."""
+
+_NO_DATA_MARKS = (-999, -9999, -99999, -999999, -32767, -32768)
+"""Common marks for a missing value. Positive nines are left out, since they often cap a value."""
+_MARK_RATIO = 2.0
+"""Such a mark need only be this many times as far away as the next value on its side."""
+_HUGE = 1e9
+"""A lone value this far away counts as a mark too, even in a column that is otherwise constant."""
+_HUGE_RATIO = 1000.0
+"""It must be this many times as far away as the next value, however heavy the tail."""
+_MOST_MARKED_SHARE = 0.1
+"""A commoner mark may well carry information, which imputing it would lose."""
+
+_MOST_LISTED_COLUMNS = 10
+"""Keeps the warning readable when a whole row is wild."""
+
+
+@dataclass(frozen=True)
+class WildColumn:
+    """A column with `count` wild values, such as `example`. Its others are in [`low`, `high`]."""
+
+    column: int
+    count: int
+    example: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        others = f"from {readable(self.low)} to {readable(self.high)}"
+        return f"{self.count:,}, such as {self.example:g} among values {others}"
+
+
+@dataclass(frozen=True)
+class Outliers:
+    """The columns that have wild values, in order. Its length is the number of those values."""
+
+    columns: tuple[WildColumn, ...] = ()
+
+    @classmethod
+    def of(cls, bins: Bins) -> Self:
+        """The wild values in the columns that `bins` describes."""
+        columns, medians = bins.columns, bins.medians()
+        found = []
+        with np.errstate(over="ignore", invalid="ignore"):
+            # Only a column that passes the weakest test is worth a closer look.
+            distance, reach = _distances(bins, medians)
+            is_suspect = (distance > _LEAST_DISTANCE) & (distance > _MARK_RATIO * reach)
+            for column in np.unique(columns[is_suspect]).tolist():
+                span = slice(*np.searchsorted(columns, [column, column + 1]))
+                found.append(_wild_column(column, bins.take(span), medians[span.start]))
+        return cls(tuple(wild for wild in found if wild.count))
+
+    @classmethod
+    def merge(cls, parts: Sequence["Outliers"]) -> Self:
+        """The total of outliers that were found in separate blocks of rows."""
+        merged: dict[int, WildColumn] = {}
+        for part in parts:
+            for wild in part.columns:
+                total = merged.get(wild.column, replace(wild, count=0))
+                merged[wild.column] = replace(
+                    total,
+                    count=total.count + wild.count,
+                    low=min(total.low, wild.low),
+                    high=max(total.high, wild.high),
+                )
+        return cls(tuple(merged[column] for column in sorted(merged)))
+
+    def __len__(self) -> int:
+        return sum(wild.count for wild in self.columns)
+
+    def within(self, start: int, stop: int) -> "Outliers":
+        """Those of columns [start, stop), with columns counted from `start`."""
+        inside = [wild for wild in self.columns if start <= wild.column < stop]
+        return Outliers(tuple(replace(wild, column=wild.column - start) for wild in inside))
+
+    def blanked(self, X: Array) -> Array:
+        """Dense `X` with NaN in place of its wild values. `X` itself is not changed."""
+        if not self.columns:
+            return X
+        columns = np.array([wild.column for wild in self.columns])
+        low, high = np.array([(wild.low, wild.high) for wild in self.columns]).T
+        values = X[:, columns]
+        rows, positions = np.nonzero((values < low) | (values > high))
+        if rows.size:
+            X = X.copy()
+            X[rows, columns[positions]] = np.nan
+        return X
+
+    def kept_bins(self, bins: Bins) -> Bins:
+        """`bins` without those of the wild values."""
+        columns = bins.columns
+        is_kept = np.ones(len(bins), bool)
+        for wild in self.columns:
+            span = slice(*np.searchsorted(columns, [wild.column, wild.column + 1]))
+            is_kept[span] = (bins.low[span] >= wild.low) & (bins.high[span] <= wild.high)
+        return bins.take(is_kept)
+
+    def listed(self, names: ColumnNames) -> str:
+        """For a message: each column, with its number of wild values and an example."""
+        shown = self.columns[:_MOST_LISTED_COLUMNS]
+        items = [f"{column_name(wild.column, names)} has {wild}" for wild in shown]
+        if len(self.columns) > len(shown):
+            items.append(f"and so on, in {len(self.columns):,} columns")
+        return "; ".join(items)
+
+
+def without_outliers(X: Matrix) -> Matrix:
+    """Rows in memory with NaN in place of their wild values. Sparse rows are left as they are."""
+    return X if sparse.issparse(X) else Outliers.of(Bins.of(X)).blanked(X)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def marked_entries(X: Matrix) -> Array:
+    """The positions in `X.data` of what look like marks for missing values, for CSR `X`.
+
+    A sparse column has too few entries to judge, so all entries are taken as one column. That can
+    tell a mark, but not a wild value from a column in larger units.
+    """
+    bins = Bins.of(X.data[:, None])
+    if not len(bins):
+        return np.arange(0)
+    others = bins.take(~_are_marks(bins, bins.medians()[0]))
+    return np.flatnonzero((X.data < others.low[0]) | (X.data > others.high[-1]))
+
+
+def _distances(bins: Bins, medians: Array | float) -> tuple[Array, Array]:
+    """The distance of each bin's nearest value, and of the next value towards the median.
+
+    The first is not positive for the median's own bin, where the second means nothing.
+    """
+    is_below = bins.high < medians
+    distance = np.where(is_below, medians - bins.high, bins.low - medians)
+    reach = np.where(is_below, medians - np.roll(bins.low, -1), np.roll(bins.high, 1) - medians)
+    return distance, np.abs(reach)
+
+
+def _wild_column(column: int, bins: Bins, median: float) -> WildColumn:
+    """The wild values in one column's `bins`. Their count may be 0."""
+    kept = _up_to_first_gap(bins.take(~_are_marks(bins, median)), median)
+    low, high = float(kept.low.min()), float(kept.high.max())
+    is_wild = (bins.low < low) | (bins.high > high)
+    example = bins.low[0] if is_wild[0] else bins.high[-1]
+    return WildColumn(column, int(bins.count[is_wild].sum()), float(example), low=low, high=high)
+
+
+def _are_marks(bins: Bins, median: float) -> Array:
+    """Whether each bin holds a mark for missing values: one value, which is well known or huge."""
+    distance, reach = _distances(bins, median)
+    is_known = np.isin(bins.low, _NO_DATA_MARKS) & (distance > _MARK_RATIO * reach)
+    is_huge = (distance > _HUGE) & (distance > _HUGE_RATIO * reach)
+    is_lone = (bins.low == bins.high) | (np.abs(bins.low) >= LAST_EDGE)
+    is_rare = bins.count <= _MOST_MARKED_SHARE * bins.count.sum()
+    return is_lone & is_rare & (is_known | is_huge)
+
+
+def _up_to_first_gap(bins: Bins, median: float) -> Bins:
+    """The bins from the median outwards, up to the first gap that only wild values lie beyond."""
+    nearest, _ = _distances(bins, median)
+    order = np.argsort(nearest, kind="stable")
+    bins, nearest = bins.take(order), nearest[order]
+    reach = np.maximum.accumulate(np.maximum(bins.high - median, median - bins.low))
+
+    # The robust spread is the median distance of the values off the median, as ties would zero it.
+    n_off_median = np.cumsum(np.where(reach > 0, bins.count, 0))
+    middle = np.searchsorted(n_off_median, n_off_median[-1] / 2)
+    spread = np.hypot(bins.mean[middle] - median, np.sqrt(bins.squares / bins.count)[middle])
+
+    # Gap i lies between bins i and i + 1.
+    n_beyond = bins.count.sum() - np.cumsum(bins.count)
+    most = min(max(_MOST_SHARE * bins.count.sum(), _FEW), _MOST_SHARE_OFF_MEDIAN * n_off_median[-1])
+    for gap in np.flatnonzero(n_beyond[:-1] <= most):
+        ratio = max(_LEAST_RATIO, _TAIL_FACTOR * reach[gap] / spread, _EVIDENCE / n_off_median[gap])
+        # The more values lie beyond a gap, the less they look like accidents.
+        ratio = min(ratio * np.sqrt(n_beyond[gap]), _GREATEST_RATIO)
+        if nearest[gap + 1] > max(ratio * reach[gap], _LEAST_DISTANCE):
+            return bins.take(slice(gap + 1))
+    return bins
