@@ -1,13 +1,18 @@
 """Finding the labelled rows in any form of `y`."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from dxnv._messages import UserError
-from dxnv.numerics.blocks import Labels
+from dxnv.numerics.blocks import HOW_TO_DECLARE, Labels
 from dxnv.numerics.matrices import Array
+
+_LARGEST_TARGET = 1e38
+"""Just under the largest float32, which rasters use to mark no data. A larger target overflows."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +20,7 @@ class LabelFormat:
     """How to read `y`: as class names if `classes` is true, and else as real targets.
 
     NaN, None, empty text and masked entries mean that a row has no label. So does the value
-    `unlabelled`, such as -1, if one is given.
+    `unlabelled`, such as -1, if one is given: as a number or as text.
     """
 
     classes: bool
@@ -55,7 +60,8 @@ class LabelFormat:
             complex_data = " Complex data not supported." if values.dtype.kind == "c" else ""
             raise UserError(f"y must hold real numbers or text, not {y.dtype}.{complex_data}")
         if self.unlabelled is not None:
-            present[present] = values[present] != self.unlabelled
+            for marker in _as_number_and_text(self.unlabelled):
+                present[present] = values[present] != marker
         return present & ~np.ma.getmaskarray(y)
 
     def _converted(self, values: Array, rows: Array) -> Array:
@@ -83,10 +89,24 @@ class LabelFormat:
                 "with NaN."
             )
         if not self.classes:
-            return values.astype(np.float64)
+            values = values.astype(np.float64)
+            _check_magnitudes(values, rows)
+            return values
         if values.dtype.kind == "f":
             _check_whole_numbers(values, rows)
         return values
+
+
+def _as_number_and_text(marker: Any) -> list[Any]:
+    """`marker`, and the number that it spells or the texts that spell it."""
+    if isinstance(marker, str):
+        for number_type in int, float:
+            with suppress(ValueError):
+                return [marker, number_type(marker)]
+    elif isinstance(marker, Real) and not isinstance(marker, bool):
+        text = str(marker).removesuffix(".0")
+        return [marker, text, f"{text}.0"]
+    return [marker]
 
 
 def _from_objects(values: Array) -> Array:
@@ -116,6 +136,16 @@ def _check_weights(weights: Array, present: Array, first: int) -> None:
         raise UserError(
             f"sample_weight is {weights[wrong.argmax()]} at row {first + wrong.argmax()}. "
             "Weights must be finite and not negative."
+        )
+
+
+def _check_magnitudes(values: Array, rows: Array) -> None:
+    too_large = np.argwhere(np.abs(values) >= _LARGEST_TARGET)
+    if len(too_large):
+        at = tuple(too_large[0])
+        raise UserError(
+            f"y holds {values[at]:g} at row {rows[at[0]]} (counting from 0), which is too large to "
+            f"fit. If it is a true value, rescale y. {HOW_TO_DECLARE}"
         )
 
 
