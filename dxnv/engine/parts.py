@@ -1,7 +1,7 @@
 """`Part`: one matrix of a `Rows`, in memory or lazy, as one task for each block."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, Self
@@ -16,8 +16,9 @@ from dxnv.engine import arrays
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.execution import Sealed, constant
 from dxnv.engine.labels import LabelFormat
-from dxnv.numerics.blocks import Block, Labels, count_missing
+from dxnv.numerics.blocks import Block, ColumnNames, Labels, count_missing
 from dxnv.numerics.matrices import Array, Matrix, as_matrix
+from dxnv.numerics.outliers import Outliers
 
 Step = Callable[[Block], Any]
 """What a pass computes from one block."""
@@ -32,6 +33,8 @@ class Part:
     `row_arrays` have one entry for each row, and are cut into the same blocks. They are `y`,
     `sample_weight`, and the optional arrays of a `Block`. If the first two are in memory, they
     are read at once and kept as `labels` instead.
+
+    `names` are those of the columns, for errors. `outliers` reach the blocks as NaN.
     """
 
     name: str
@@ -40,10 +43,18 @@ class Part:
     row_arrays: dict[str, Any]
     labels: Labels
     label_format: LabelFormat | None
+    names: ColumnNames
+    outliers: Outliers = field(default_factory=Outliers)
 
     @classmethod
     def of(
-        cls, name: str, X: Any, row_arrays: dict[str, Any], label_format: LabelFormat | None = None
+        cls,
+        name: str,
+        X: Any,
+        row_arrays: dict[str, Any],
+        label_format: LabelFormat | None = None,
+        *,
+        names: ColumnNames = None,
     ) -> "Part":
         """Check the arrays' lengths, and choose the blocks. Arrays that are None are dropped."""
         lazy = arrays.is_lazy(X)
@@ -61,7 +72,13 @@ class Part:
             labels = label_format.read(row_arrays.pop("y"), row_arrays.pop("sample_weight", None))
 
         uncut = cls(
-            name, X, sizes=(), row_arrays=row_arrays, labels=labels, label_format=label_format
+            name,
+            X,
+            sizes=(),
+            row_arrays=row_arrays,
+            labels=labels,
+            label_format=label_format,
+            names=names,
         )
         if lazy:
             return uncut._in_chunks_of(arrays.coalesced(X))
@@ -143,6 +160,8 @@ class Part:
             starts=tuple(accumulate(self.sizes, initial=0)),
             labels=self.labels,
             label_format=self.label_format,
+            names=self.names,
+            outliers=self.outliers,
         )
 
 
@@ -160,11 +179,13 @@ class _Job:
     starts: tuple[int, ...]
     labels: Labels
     label_format: LabelFormat | None
+    names: ColumnNames
+    outliers: Outliers
 
     def run(self, number: int, X: Matrix, row_arrays: dict[str, Array]) -> Any:
         """Make block `number` from its chunks, and run the step on it."""
         start = self.starts[number]
-        X = as_matrix(X)
+        X = self.outliers.blanked(as_matrix(X))
         self._check_sizes(number, {self.name: X, **row_arrays})
         if self.label_format and "y" in row_arrays:
             labels = self.label_format.read(row_arrays["y"], row_arrays.get("sample_weight"), start)
@@ -174,7 +195,7 @@ class _Job:
             first=self.offset + start,
             X=X,
             labels=labels,
-            n_missing=count_missing(X, self.name, start),
+            n_missing=count_missing(X, self.name, start, self.names),
             **_without_labels(row_arrays),
         )
         with one_blas_thread():

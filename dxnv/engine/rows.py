@@ -19,7 +19,7 @@ arrays in memory, zarr arrays and dask collections, and knows nothing of kernels
 
 import math
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -32,8 +32,9 @@ from dxnv.engine.cluster import active_client
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.memory import MemoryEstimate, check_tasks, check_this_process, local_threads
 from dxnv.engine.parts import Part, Step
-from dxnv.numerics.blocks import Block
+from dxnv.numerics.blocks import Block, ColumnNames
 from dxnv.numerics.matrices import float_type
+from dxnv.numerics.outliers import Outliers
 
 Result = TypeVar("Result")
 
@@ -84,12 +85,14 @@ class Rows:
         groups: Any = None,
         valid: Any = None,
         X_unlabeled: Any = None,
+        names: ColumnNames = None,
     ) -> "Rows":
         """Cut the arrays, each of which may be in memory or lazy, into blocks.
 
         `X` is (n_rows, n_features), and `X_unlabeled` has further rows of the same features. The
         other arrays have one entry for each row of `X`. `label_format` turns `y` and
         `sample_weight` into each `Block`'s labels; the rest reach it under their own names.
+        Errors call the columns by their `names`.
         """
         row_arrays = {
             "y": y,
@@ -98,9 +101,9 @@ class Rows:
             "groups": groups,
             "valid": valid,
         }
-        parts = [Part.of("X", X, row_arrays, label_format)]
+        parts = [Part.of("X", X, row_arrays, label_format, names=names)]
         if X_unlabeled is not None:
-            parts.append(Part.of("X_unlabeled", X_unlabeled, {}))
+            parts.append(Part.of("X_unlabeled", X_unlabeled, {}, names=names))
             if arrays.is_sparse(parts[0].X) != arrays.is_sparse(parts[1].X):
                 raise UserError("X and X_unlabeled must be both dense or both sparse.")
         if parts[0].n_rows == 0:
@@ -179,6 +182,10 @@ class Rows:
     def without_labels(self) -> "Rows":
         """The same rows, for a pass that need not read `y`."""
         return Rows(tuple(part.without_labels() for part in self.parts))
+
+    def without_outliers(self, outliers: Outliers) -> "Rows":
+        """The same rows, with NaN in place of these wild values."""
+        return Rows(tuple(replace(part, outliers=outliers) for part in self.parts))
 
     def without_X_unlabeled(self) -> "Rows":
         """All rows of `X`, labelled or not, for a pass that has no use for `X_unlabeled`."""

@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
@@ -15,13 +16,17 @@ from sklearn.utils.validation import check_is_fitted
 from dxnv._messages import UserError, warn
 from dxnv.engine.arrays import is_lazy
 from dxnv.engine.blas import one_blas_thread
+from dxnv.engine.mapping import RowFunction, map_rows
 from dxnv.engine.memory import MemoryEstimate, check_this_process
 from dxnv.engine.rows import Rows
 from dxnv.estimators.parameters import RULES, Rule
 from dxnv.estimators.validation import checked_rows
 from dxnv.numerics.bandwidth import PROBE_ROWS, bandwidth_fault, median_heuristic_gamma
 from dxnv.numerics.bases import scaled
+from dxnv.numerics.blocks import HOW_TO_DECLARE, ColumnNames, column_name
+from dxnv.numerics.histograms import Bins
 from dxnv.numerics.kernels import KERNELS, Kernel
+from dxnv.numerics.outliers import Outliers, marked_entries
 from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
 
@@ -90,6 +95,13 @@ class Estimator(BaseEstimator):
         return int(self.encoding_.n_features if hasattr(self, "encoding_") else self.n_features_in_)
 
     @property
+    def _column_names(self) -> ColumnNames:
+        """For each of those columns, the name of the user's column that it encodes."""
+        if not hasattr(self, "encoding_"):
+            return None
+        return [column.name for column in self.encoding_.columns for _ in column.features]
+
+    @property
     def _seed(self) -> int:
         """The seed for work after a fit: `random_state` if that is an integer, else 0."""
         return int(self.random_state) % 2**62 if isinstance(self.random_state, Integral) else 0
@@ -113,12 +125,46 @@ class Estimator(BaseEstimator):
             check_this_process(8 * int(n_rows) * self._n_features_out, hint)
         warn(f"A {container} frame loads every row into memory. To keep them lazy, {hint}.")
 
-    def _record_rows(self, n_rows: int, n_missing: int, filler: str) -> None:
+    def _map_rows(
+        self,
+        X: Any,
+        function: RowFunction,
+        row_shape: tuple[int, ...],
+        dtype: DTypeLike,
+        *,
+        quiet: bool = False,
+    ) -> Any:
+        """`map_rows` for checked rows, whose messages use the columns' names."""
+        return map_rows(X, function, row_shape, dtype, names=self._column_names, quiet=quiet)
+
+    def _record_rows(self, n_rows: int, n_missing: int, n_wild: int, filler: str) -> None:
         """Set the fitted counts, and warn of any NaN. `filler` says what replaced them."""
         self.n_samples_seen_ = n_rows
-        self.n_imputed_ = n_missing
+        self.n_imputed_ = n_missing + n_wild
         if n_missing:
             warn(f"{n_missing:,} missing values (NaN) were imputed with {filler}.")
+
+
+def warn_of_outliers(outliers: Outliers, name: str, names: ColumnNames) -> None:
+    """Say which values of the matrix `name` a fit has treated as missing, if any."""
+    if outliers:
+        warn(
+            f"The fit treated wild values in {name} as missing: {outliers.listed(names)}. "
+            f"{HOW_TO_DECLARE} If they are true values, take the column's logarithm."
+        )
+
+
+def _warn_of_sparse_marks(survey: Survey, names: ColumnNames) -> None:
+    """Warn of a mark for missing values among the sampled sparse rows, which become landmarks."""
+    for X in survey.labelled.X, survey.sample.X:
+        entries = marked_entries(X)
+        if entries.size:
+            column = column_name(int(X.indices[entries[0]]), names)
+            warn(
+                f"X holds the wild value {X.data[entries[0]]:g} in {column}. Sparse rows are used "
+                f"as they are, so it may ruin the model. {HOW_TO_DECLARE}"
+            )
+            return
 
 
 class KernelEstimator(Estimator, ABC):
@@ -168,15 +214,29 @@ class KernelEstimator(Estimator, ABC):
         return Kernel("tanimoto") if are_counts else kernel
 
     def _survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:
-        """Run the first pass, for column statistics and samples of rows, and record its counts."""
+        """Run the first pass, for column statistics and samples of rows, and record its counts.
+
+        Wild values are NaN in the result. Later passes must read `rows.without_outliers`.
+        """
         n_sampled = min(survey_pass.sample_size + survey_pass.labelled_size, len(rows))
-        rows.check_memory(
-            MemoryEstimate(result=n_sampled * rows.row_bytes, hint="lower n_components")
-        )
+        result_bytes = n_sampled * rows.row_bytes
+        if not rows.is_sparse:
+            result_bytes += Bins.usual_bytes(len(rows), self._n_columns)
+        rows.check_memory(MemoryEstimate(result=result_bytes, hint="lower n_components"))
         survey = rows.reduce(survey_pass, "Sampling rows")
+        self._record_labels(survey)
+        survey = survey.without_outliers()
+        if survey.columns is None:
+            _warn_of_sparse_marks(survey, self._column_names)
+        else:
+            survey.columns.check_squares("X", self._column_names)
+            warn_of_outliers(survey.outliers, "X", self._column_names)
         filler = "0" if survey.columns is None else "their columns' means"
-        self._record_rows(survey.n_rows, survey.n_missing, filler)
+        self._record_rows(survey.n_rows, survey.n_missing, len(survey.outliers), filler)
         return survey
+
+    def _record_labels(self, survey: Survey) -> None:
+        """Check and record the labelled rows, as they were given. A transformer has none."""
 
     def _scaling(self, survey: Survey, kernel: Kernel) -> Scaling | None:
         """How columns are centred and scaled before the kernel. None for sparse rows."""

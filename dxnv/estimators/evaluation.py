@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,8 @@ from dxnv.engine.progress import report, reporting
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.metrics import all_scores
 from dxnv.numerics.blocks import Labels
-from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.matrices import Array, Matrix, stack
+from dxnv.numerics.outliers import without_outliers
 from dxnv.numerics.sampling import Gathered, GatherPass, Sample
 from dxnv.numerics.scoring import Errors, Hits
 from dxnv.numerics.targets import class_codes
@@ -147,7 +148,10 @@ def cross_validate_sample(
     learner: Learner, gathered: Gathered, folds: int | None
 ) -> CrossValidation:
     """Cross-validate a learner's settings: refit for each fold, and score the pooled results."""
-    sample = gathered.labelled
+    # A fit treats wild values as missing, so they must not spoil its score on a held-out fold.
+    X = without_outliers(stack([gathered.labelled.X, gathered.unlabelled.X]))
+    sample = replace(gathered.labelled, X=X[: len(gathered.labelled)])
+    unlabelled = X[len(sample) :]
     if len(sample) < _FEWEST_LABELS:
         raise TooFewLabelsError(
             f"Cross-validation needs {_FEWEST_LABELS} labels or more, and there are {len(sample)}."
@@ -162,7 +166,7 @@ def cross_validate_sample(
         report("Cross-validating", number, n_folds)
         train = sample.take(np.delete(np.arange(len(sample)), test))
         predictions[test] = predict_fold(
-            fold_learner, train, X=sample.X[test], unlabelled=gathered.unlabelled.X, classes=classes
+            fold_learner, train, X=sample.X[test], unlabelled=unlabelled, classes=classes
         )
     report("Cross-validating", n_folds, n_folds)
 

@@ -1,28 +1,32 @@
 """The base classes of regressors and classifiers: reading labels, predicting and scoring."""
 
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from dxnv._messages import UserError, warn
+from dxnv._messages import UserError, plain_spelling, warn
 from dxnv.engine.labels import LabelFormat
-from dxnv.engine.mapping import map_rows
 from dxnv.engine.rows import Rows
 from dxnv.estimators.base import KernelEstimator
 from dxnv.estimators.metrics import accuracy, r2
 from dxnv.estimators.validation import checked_column, checked_rows
+from dxnv.numerics.blocks import HOW_TO_DECLARE
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.predictors import Classification, Ensemble, Expansion, Predictor, Regression
 from dxnv.numerics.randomness import fingerprints
 from dxnv.numerics.sampling import Survey
 from dxnv.numerics.scoring import Errors, Hits, ScorePass, Tally
+from dxnv.numerics.screening import Screening
 from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding, Targets
 
 _FINGERPRINTED_ROWS = 512
 """Training rows whose hashes a model keeps. More would notice a smaller overlap with test rows."""
+_MOST_LISTED_SPELLINGS = 10
+"""Sets of classes that a warning about their spelling lists, to keep it readable."""
 
 
 class Learner(KernelEstimator):
@@ -45,7 +49,8 @@ class Learner(KernelEstimator):
         Parameters
         ----------
         X : NumPy, SciPy sparse, pandas, dask or zarr, of shape (n_rows, n_columns)
-            NaN is imputed with its column's mean, or with 0 in sparse rows.
+            NaN is imputed with its column's mean, or with 0 in sparse rows. In dense rows, so are
+            a few wild values, such as -9999 among values near 1. Each kind gets a warning.
         y : array-like of shape (n_rows,), or (n_rows, n_targets) for a regressor
             NaN, None, empty text or a masked entry marks an unlabelled row.
         sample_weight : array-like of shape (n_rows,), optional
@@ -97,7 +102,8 @@ class Learner(KernelEstimator):
         y = checked_column(y, "y", most_dimensions=1 if self._label_format.classes else 2)
         if sample_weight is not None:
             sample_weight = checked_column(sample_weight, "sample_weight")
-        return Rows.of(X, y, self._label_format, sample_weight=sample_weight, **others)
+        names = self._column_names
+        return Rows.of(X, y, self._label_format, sample_weight=sample_weight, names=names, **others)
 
     def _record_labels(self, survey: Survey) -> None:
         """Refuse fewer than two labels, and set `n_labeled_` and `fingerprints_`."""
@@ -119,6 +125,13 @@ class Learner(KernelEstimator):
             raise UserError("y has no labels to score against.")
         return tally
 
+    def _outcome(self, X: Any, y: Any, sample_weight: Any) -> Errors | Hits | None:
+        """The sums that `score` needs, with a warning of any NaN in the labelled rows."""
+        tally = self._tally(self._rows(self._new_rows(X), y, sample_weight))
+        for message in Screening(tally.n_missing).warnings("X", self._column_names).values():
+            warn(message)
+        return tally.outcome
+
 
 class Regressor(RegressorMixin, Learner):
     """A learner of one or more real targets."""
@@ -138,6 +151,17 @@ class Regressor(RegressorMixin, Learner):
         assert survey.labelled.y is not None
         return RealCoding.of(survey.labelled.y)
 
+    def _record_labels(self, survey: Survey) -> None:
+        super()._record_labels(survey)
+        assert survey.targets is not None
+        if outliers := survey.targets.outliers():
+            is_single = survey.targets.n_columns == 1
+            listed = outliers.columns[0] if is_single else outliers.listed(names=None)
+            warn(
+                f"Wild labels in y were fitted as they are, and may ruin the model: {listed}. "
+                f"{HOW_TO_DECLARE}"
+            )
+
     def _predictor(
         self, expansion: Expansion | Ensemble, survey: Survey, held_out: Array, targets: Targets
     ) -> Regression:
@@ -147,11 +171,11 @@ class Regressor(RegressorMixin, Learner):
     def predict(self, X: Any) -> Any:
         """Predictions of shape (n_rows,) or (n_rows, n_targets); a dask array for lazy `X`."""
         X = self._new_rows(X)
-        return map_rows(X, self.predictor_.predict, self.predictor_.row_shape, np.float64)
+        return self._map_rows(X, self.predictor_.predict, self.predictor_.row_shape, np.float64)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² over the labelled rows, averaged over targets."""
-        outcome = self._tally(self._rows(self._new_rows(X), y, sample_weight)).outcome
+        outcome = self._outcome(X, y, sample_weight)
         assert isinstance(outcome, Errors)
         return r2(outcome)
 
@@ -160,6 +184,8 @@ class Classifier(ClassifierMixin, Learner):
     """A learner of classes, with the parameters `unlabeled_value` and `class_weight`."""
 
     predictor_: Classification
+    _class_sizes: Array
+    """The number of labels of each class. It is not stored, so a loaded model lacks it."""
 
     @property
     def classes_(self) -> Array:
@@ -171,6 +197,11 @@ class Classifier(ClassifierMixin, Learner):
         return LabelFormat(classes=True, unlabelled=self.unlabeled_value)
 
     def _coding(self, survey: Survey) -> ClassCoding:
+        assert survey.classes is not None
+        return ClassCoding(survey.classes.names, self._class_weights(survey.classes))
+
+    def _record_labels(self, survey: Survey) -> None:
+        super()._record_labels(survey)
         counts = survey.classes
         assert counts is not None
         if len(counts.names) < 2:
@@ -178,12 +209,13 @@ class Classifier(ClassifierMixin, Learner):
                 f"y has only one class, {counts.names[0].item()!r}. Label rows of two or more."
             )
         self._warn_of_minus_one(counts)
-        return ClassCoding(counts.names, self._class_weights(counts))
+        _warn_of_spellings(counts)
+        self._class_sizes = counts.sizes
 
     def _warn_of_minus_one(self, counts: ClassCounts) -> None:
         """Warn if -1 looks like scikit-learn's marker for unlabelled rows."""
         commonest = counts.names[counts.weights.argmax()].item()
-        if self.unlabeled_value is None and len(counts.names) > 2 and commonest == -1:
+        if self.unlabeled_value is None and len(counts.names) > 2 and commonest in (-1, "-1"):
             warn(
                 "-1 is the commonest label, and is being learned as a class. If it marks "
                 "unlabelled rows, pass unlabeled_value=-1."
@@ -196,15 +228,16 @@ class Classifier(ClassifierMixin, Learner):
         given: Mapping[Any, float] = self.class_weight or {}
         weights = np.ones(len(counts.names))
         unused = set(given)
+        n_named = 0
         for code, name in enumerate(counts.names.tolist()):
             # The keys of JSON and TOML tables are always text.
             as_text = str(name).removesuffix(".0") if isinstance(name, float) else str(name)
-            for key in {name, as_text} & set(given):
-                weights[code] = given[key]
-                unused.remove(key)
+            weights[code] = given.get(name, given.get(as_text, 1.0))
+            if name in given or as_text in given:
+                n_named += 1
+            unused -= {name, as_text}
         # A fold may lack a class, so an unused key is wrong only if some class has no key.
-        n_used = len(given) - len(unused)
-        if unused and n_used < len(weights):
+        if unused and n_named < len(weights):
             raise UserError(
                 f"class_weight names {sorted(unused, key=str)}, but the classes in y are "
                 f"{counts.names.tolist()}."
@@ -224,20 +257,37 @@ class Classifier(ClassifierMixin, Learner):
     def predict(self, X: Any) -> Any:
         """The class of each row; a dask array for lazy `X`."""
         X = self._new_rows(X)
-        return map_rows(X, self.predictor_.predict, (), self.classes_.dtype)
+        return self._map_rows(X, self.predictor_.predict, (), self.classes_.dtype)
 
     def decision_function(self, X: Any) -> Any:
         """One-versus-rest scores, (n_rows, n_classes); with two classes, those of the second."""
         X = self._new_rows(X)
-        return map_rows(X, self.predictor_.scores, self.predictor_.score_shape, np.float64)
+        return self._map_rows(X, self.predictor_.scores, self.predictor_.score_shape, np.float64)
 
     def predict_proba(self, X: Any) -> Any:
         """Probabilities, (n_rows, n_classes): a softmax fitted to leave-one-out scores."""
         X = self._new_rows(X)
-        return map_rows(X, self.predictor_.probabilities, self.classes_.shape, np.float64)
+        return self._map_rows(X, self.predictor_.probabilities, self.classes_.shape, np.float64)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy over the labelled rows."""
-        outcome = self._tally(self._rows(self._new_rows(X), y, sample_weight)).outcome
+        outcome = self._outcome(X, y, sample_weight)
         assert isinstance(outcome, Hits)
         return accuracy(outcome)
+
+
+def _warn_of_spellings(counts: ClassCounts) -> None:
+    """Warn of text classes that differ only as typing does, such as "Sandal" and "sandal"."""
+    if counts.names.dtype.kind != "U":
+        return
+    spellings = defaultdict(list)
+    for name, size in zip(counts.names.tolist(), counts.sizes.tolist(), strict=True):
+        spellings[plain_spelling(name)].append(f"{name!r} ({size:,})")
+    alike = [" and ".join(names) for names in spellings.values() if len(names) > 1]
+    if len(alike) > _MOST_LISTED_SPELLINGS:
+        alike[_MOST_LISTED_SPELLINGS:] = [f"and {len(alike) - _MOST_LISTED_SPELLINGS:,} more"]
+    if alike:
+        warn(
+            "These classes, with their numbers of labels, differ only in spelling but are being "
+            f"learned apart: {'; '.join(alike)}. If they are the same, spell them alike."
+        )

@@ -16,9 +16,10 @@ from dxnv.formats.cubes.cube import Cube
 from dxnv.formats.cubes.grid import GridIndex
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES, write_table
 from dxnv.io.datasets import Source
-from dxnv.numerics.blocks import Block
+from dxnv.numerics.blocks import Block, ColumnNames
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.predictors import BlockPredictor, Classification, Predictor, RequestedOutputs
+from dxnv.numerics.screening import Screening
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import Reader
 from dxnv.storage.staging import TABLE, Destination
@@ -58,8 +59,8 @@ class _PredictionWriter:
     ids: Reader | None
     block_starts: Array
 
-    def __call__(self, block: Block) -> int:
-        """Write the block's predictions, and return the number of values that were imputed."""
+    def __call__(self, block: Block) -> Screening:
+        """Write the block's predictions, and return its missing and wild values."""
         predicted = self.block_predictor(block)
         first = block.first
         stop = first + len(block)
@@ -73,7 +74,7 @@ class _PredictionWriter:
             for name, values in arrays.items():
                 tile = values[in_block].reshape(tile_shape + values.shape[1:])
                 self.writers[name].write(corner[0], tile, *corner[1:])
-        return predicted.n_missing
+        return predicted.screening
 
     def is_written(self, number: int) -> bool:
         """Whether an earlier attempt left every chunk of block `number` intact."""
@@ -91,9 +92,13 @@ def write_predictions(
     output: Destination,
     requested: RequestedOutputs | None = None,
     source: Source | None = None,
+    names: ColumnNames = None,
 ) -> int:
-    """Predict in one pass, and return the number of rows. `source` is where `X` came from."""
-    rows = Rows.of(X, valid=source.valid if source else None)
+    """Predict in one pass, and return the number of rows.
+
+    `source` is where `X` came from, and messages call its columns by their `names`.
+    """
+    rows = Rows.of(X, valid=source.valid if source else None, names=names)
     block_predictor = BlockPredictor(predictor, requested or RequestedOutputs(), rows.tile_type)
     values_per_row = sum(math.prod(shape) for shape in block_predictor.row_shapes.values())
     row_bytes = values_per_row * np.dtype(np.float64).itemsize
@@ -102,16 +107,16 @@ def write_predictions(
         rows = rows.in_equal_blocks(row_bytes)
     rows.check_memory(MemoryEstimate(working=_OUTPUT_COPIES * row_bytes * rows.block_rows))
     write = _write_table if output.kind == TABLE else _write_store
-    n_missing = write(block_predictor, rows, output, source)
-    if n_missing:
-        warn(f"{n_missing:,} missing values (NaN) were imputed as in fit.")
+    screening = Screening.merge(write(block_predictor, rows, output, source))
+    for message in screening.warnings(source.name if source else "X", names).values():
+        warn(message)
     return len(rows)
 
 
 def _write_store(
     block_predictor: BlockPredictor, rows: Rows, output: Destination, source: Source | None
-) -> int:
-    """Have the tasks write their own chunks. Returns the number of imputed values."""
+) -> list[Screening]:
+    """Have the tasks write their own chunks. Returns each block's missing and wild values."""
     cube = source.cube if source else None
     ids = source.ids if source else None
     grid = cube.grid if cube else GridIndex((len(rows),), (rows.block_rows,))
@@ -125,7 +130,7 @@ def _write_store(
         )
         n_to_check = len(block_sizes) if store.resuming else 0
         is_written = collect(task.is_written, n_to_check, "Finding finished chunks")
-        return sum(rows.each(task, "Predicting", skipped=set(np.flatnonzero(is_written).tolist())))
+        return rows.each(task, "Predicting", skipped=set(np.flatnonzero(is_written).tolist()))
 
 
 def _add_arrays(
@@ -169,23 +174,22 @@ def _classes_of(predictor: Predictor) -> list[Any]:
 
 def _write_table(
     block_predictor: BlockPredictor, rows: Rows, output: Destination, source: Source | None
-) -> int:
-    """Stream the blocks' results to one file, in order. Returns the number of imputed values."""
+) -> list[Screening]:
+    """Stream the blocks' results to one file, in order. Returns their missing and wild values."""
     classes = _classes_of(block_predictor.predictor)
-    n_missing = 0
+    screenings = []
 
     def batches() -> Iterator[dict[str, Array]]:
-        nonlocal n_missing
         first = 0
         for predicted in rows.stream(block_predictor, "Predicting"):
-            n_missing += predicted.n_missing
+            screenings.append(predicted.screening)
             stop = first + len(predicted.arrays["prediction"])
             identifiers = source.identifiers(np.arange(first, stop)) if source else {}
             yield identifiers | _table_columns(predicted.arrays, classes)
             first = stop
 
     write_table(output, batches())
-    return n_missing
+    return screenings
 
 
 def _table_columns(arrays: dict[str, Array], classes: list[Any]) -> dict[str, Array]:

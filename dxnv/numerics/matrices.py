@@ -13,6 +13,8 @@ Matrix: TypeAlias = Any
 """A two-dimensional array or a `csr_array`. SciPy ships no types to name the second by."""
 
 _CACHE_LINE_BYTES = 64
+_HEADROOM = 1e3
+"""Results stay this many times below overflow, since scores are yet to be scaled and summed."""
 
 
 def float_type(dtype: DTypeLike) -> np.dtype[Any]:
@@ -54,6 +56,18 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     memory = np.zeros(size + _CACHE_LINE_BYTES, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE_BYTES
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def zero_overflows(results: Array) -> Array:
+    """Set the rows of `results` (rows x outputs) that have overflowed to 0, in place.
+
+    A wild value does that to an unbounded kernel. A bounded one gives 0 so far from its landmarks.
+    """
+    largest = np.finfo(results.dtype).max / _HEADROOM
+    # NaN fails the comparisons too.
+    if results.size and not (results.min() > -largest and results.max() < largest):
+        results[~(np.abs(results) < largest).all(axis=1)] = 0
+    return results
 
 
 def summed(parts: Sequence[Matrix]) -> Matrix:

@@ -11,7 +11,8 @@ from scipy.special import expit, log_softmax, softmax
 from dxnv._messages import UserError
 from dxnv.numerics.bases import Basis, batches
 from dxnv.numerics.blocks import Block, count_missing
-from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.matrices import Array, Matrix, zero_overflows
+from dxnv.numerics.screening import Screening
 from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
 
 # The most that float32 tiles may add to a prediction, as a share of the targets' deviation.
@@ -89,7 +90,7 @@ class Expansion:
 
     def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
         dtype = np.float64 if self.needs_float64 else dtype
-        outputs = self.basis.combine(X, self.weights, dtype)
+        outputs = zero_overflows(self.basis.combine(X, self.weights, dtype))
         outputs += self.intercept
         return outputs
 
@@ -132,11 +133,12 @@ class FeatureMap:
         """The number of features."""
         return self.mixing.shape[1] if isinstance(self.mixing, np.ndarray) else len(self.basis)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
         features = np.empty((X.shape[0], self.n_features), X.dtype)
         for span in batches(X.shape[0], len(self.basis)):
             features[span] = np.dot(self.basis.values(X[span], dtype), self.mixing)
-        return features
+        return zero_overflows(features)
 
 
 @dataclass(frozen=True)
@@ -286,10 +288,10 @@ class RequestedOutputs:
 
 @dataclass(frozen=True)
 class Predicted:
-    """One block's output arrays by name, and the number of NaN that were imputed for them."""
+    """One block's output arrays by name, and the missing and wild values in its rows."""
 
     arrays: dict[str, Array]
-    n_missing: int
+    screening: Screening
 
 
 @dataclass(frozen=True)
@@ -344,14 +346,14 @@ class BlockPredictor:
 
     def __call__(self, block: Block) -> Predicted:
         if block.valid is None or block.valid.all():
-            return Predicted(self._arrays(block.X), block.n_missing)
+            return Predicted(self._arrays(block.X), Screening.of(block.X, block.n_missing))
         X = block.X[np.flatnonzero(block.valid)]
         arrays = {}
         for name, values in self._arrays(X).items():
             fill_value = np.nan if values.dtype.kind == "f" else -1
             arrays[name] = np.full((len(block), *values.shape[1:]), fill_value, values.dtype)
             arrays[name][block.valid] = values
-        return Predicted(arrays, count_missing(X, "X", first=None))
+        return Predicted(arrays, Screening.of(X, count_missing(X, "X", first=None)))
 
 
 def check_level(level: Any) -> float:

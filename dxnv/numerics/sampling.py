@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import sparse
 
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array, Matrix, stack
+from dxnv.numerics.outliers import Outliers
 from dxnv.numerics.randomness import row_keys, stratified_rows
 from dxnv.numerics.scaling import ColumnStats
 from dxnv.numerics.targets import ClassCounts
@@ -107,8 +108,9 @@ class Survey:
     """The result of the first pass: counts, column statistics and samples of the rows in use.
 
     `used` counts those rows for each block, by the block's first row. `sample` is drawn from all of
-    them, and `labelled` from those with labels. `columns` is None for sparse rows, and `classes`
-    for labels that are not classes.
+    them, and `labelled` from those with labels. `columns` is None for sparse rows. The labels are
+    described by `classes`, or by `targets` if they are real values. `outliers` are the wild values
+    that have been taken out of `columns` and the samples.
     """
 
     used: Counter[int]
@@ -116,8 +118,10 @@ class Survey:
     n_missing: int
     columns: ColumnStats | None
     classes: ClassCounts | None
+    targets: ColumnStats | None
     sample: Sample
     labelled: Sample
+    outliers: Outliers = field(default_factory=Outliers)
 
     @property
     def n_rows(self) -> int:
@@ -127,6 +131,19 @@ class Survey:
     def has_all_labels(self) -> bool:
         """Whether the labelled sample holds every labelled row."""
         return len(self.labelled) == self.n_labelled
+
+    def without_outliers(self) -> "Survey":
+        """The survey that the rows would have given with NaN in place of their wild values."""
+        if self.columns is None:
+            return self
+        outliers = self.columns.outliers()
+        return replace(
+            self,
+            columns=self.columns.without(outliers),
+            sample=replace(self.sample, X=outliers.blanked(self.sample.X)),
+            labelled=replace(self.labelled, X=outliers.blanked(self.labelled.X)),
+            outliers=outliers,
+        )
 
 
 @dataclass(frozen=True)
@@ -160,12 +177,16 @@ class SurveyPass:
         keys = row_keys(block.first + positions, self.seed)
         candidates = np.flatnonzero(keys < self._highest_key())
         chosen = candidates[smallest_keys(keys[candidates], self.sample_size)]
+        targets = None
+        if len(block.labels) and not self.count_classes:
+            targets = ColumnStats.of(block.labels.values.reshape(len(block.labels), -1))
         return Survey(
             used=Counter({block.first: len(positions)}),
             n_labelled=len(block.labels),
             n_missing=n_missing,
             columns=None if sparse.issparse(X) else ColumnStats.of(X),
             classes=ClassCounts.of(block.labels) if self.count_classes else None,
+            targets=targets,
             sample=Sample(keys[chosen], X[chosen]),
             labelled=Sample.of_labelled(block, self.labelled_size, self.labelled_seed),
         )
@@ -179,12 +200,14 @@ class SurveyPass:
     def merge(self, parts: Sequence[Survey]) -> Survey:
         columns = [part.columns for part in parts if part.columns]
         classes = [part.classes for part in parts if part.classes]
+        targets = [part.targets for part in parts if part.targets]
         return Survey(
             used=sum((part.used for part in parts), Counter()),
             n_labelled=sum(part.n_labelled for part in parts),
             n_missing=sum(part.n_missing for part in parts),
             columns=ColumnStats.merge(columns) if columns else None,
             classes=ClassCounts.merge(classes) if classes else None,
+            targets=ColumnStats.merge(targets) if targets else None,
             sample=Sample.merge([part.sample for part in parts], self.sample_size),
             labelled=Sample.merge([part.labelled for part in parts], self.labelled_size),
         )

@@ -1,14 +1,17 @@
 """Mergeable column means and variances, and the standardisation that follows from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from dxnv._messages import UserError
-from dxnv.numerics.jit import compiled
-from dxnv.numerics.matrices import Array, Matrix, as_dense, read_only
+from dxnv.numerics.blocks import HOW_TO_DECLARE, ColumnNames, column_name
+from dxnv.numerics.histograms import Bins
+from dxnv.numerics.matrices import Array, Matrix, as_dense
+from dxnv.numerics.outliers import Outliers
 
 # A column is constant if its standard deviation is within this share of its mean: mere rounding.
 _CONSTANT_TOLERANCE = 4 * np.finfo(np.float64).eps
@@ -36,73 +39,66 @@ class Scaling:
         return (np.where(np.isnan(X), self.mean, X) - self.centre) / self.scale
 
 
-@compiled
-def _add_deviations(X: Array, origin: Array, count: Array, total: Array, squares: Array) -> None:
-    """Sum the deviations of `X` (rows x columns) from `origin` (columns,), leaving out NaN.
-
-    Their number, sum and sum of squares are added to `count`, `total` and `squares` (columns,).
-    """
-    for i in range(X.shape[0]):
-        for j in range(X.shape[1]):
-            deviation = X[i, j] - origin[j]
-            # False for NaN. Selecting, not skipping, lets the loop vectorise.
-            present = deviation == deviation
-            deviation = deviation if present else 0.0
-            count[j] += 1.0 if present else 0.0
-            total[j] += deviation
-            squares[j] += deviation * deviation
-
-
 @dataclass(frozen=True)
 class ColumnStats:
-    """The count, mean and sum of squared deviations of each dense column, leaving out NaN."""
+    """The count, mean and sum of squared deviations of each dense column, leaving out NaN.
 
-    count: Array
-    mean: Array
-    squares: Array
+    They follow from the columns' histograms, `bins`. A column with no values has a mean of 0.
+    """
+
+    bins: Bins
+    n_columns: int
 
     @classmethod
     def of(cls, X: Array) -> Self:
         """The statistics of `X`, a dense array of rows x columns."""
-        # Deviations from a value of the column itself do not cancel under a large offset.
-        origin = X[0].astype(np.float64) if len(X) else np.zeros(X.shape[1])
-        missing = np.isnan(origin)
-        if missing.any():
-            origin[missing] = np.nan_to_num(np.fmax.reduce(X[:, missing], axis=0))
-        count, total, squares = np.zeros((3, X.shape[1]))
-        _add_deviations(read_only(X), origin, count=count, total=total, squares=squares)
-        shift = total / np.maximum(count, 1)
-        with np.errstate(over="ignore", invalid="ignore"):
-            return cls(count, origin + shift, np.maximum(squares - total * shift, 0))
+        return cls(Bins.of(X), X.shape[1])
 
     @classmethod
     def merge(cls, parts: Sequence[Self]) -> Self:
         """The statistics of the rows of all `parts` together."""
-        counts = np.array([part.count for part in parts])
-        means = np.array([part.mean for part in parts])
-        count = counts.sum(axis=0)
-        # For each column, the mean of the part with the most values.
-        origin = np.take_along_axis(means, counts.argmax(axis=0)[None], axis=0)[0]
-        with np.errstate(over="ignore", invalid="ignore"):
-            mean = origin + (counts * (means - origin)).sum(axis=0) / np.maximum(count, 1)
-            between = (counts * (means - mean) ** 2).sum(axis=0)
-            return cls(count, mean, sum(part.squares for part in parts) + between)
+        return cls(Bins.merge([part.bins for part in parts]), parts[0].n_columns)
 
-    def could_be_binary(self) -> Array:
-        """Whether each column's variance is what values of 0 and 1 with its mean would have."""
-        return np.isclose(self.squares, self.count * self.mean * (1 - self.mean), atol=0)
+    def outliers(self) -> Outliers:
+        return Outliers.of(self.bins)
+
+    def without(self, outliers: Outliers) -> Self:
+        """The statistics that the rows would have with NaN in place of these `outliers`."""
+        return replace(self, bins=outliers.kept_bins(self.bins))
+
+    @cached_property
+    def _moments(self) -> Array:
+        """The count, mean and sum of squared deviations, as 3 x columns."""
+        pooled = self.bins.pooled(self.bins.columns)
+        moments = np.zeros((3, self.n_columns))
+        moments[:, pooled.columns] = pooled.count, pooled.mean, pooled.squares
+        return moments
+
+    @property
+    def mean(self) -> Array:
+        return self._moments[1]
+
+    def check_squares(self, name: str, names: ColumnNames, span: slice = slice(None)) -> None:
+        """Refuse a column whose variance overflows. The columns in `span` are the matrix `name`."""
+        is_finite = np.isfinite(self._moments[2, span])
+        if not is_finite.all():
+            raise UserError(
+                f"{name} holds values too large to square, in "
+                f"{column_name(int(is_finite.argmin()), names)}. {HOW_TO_DECLARE}"
+            )
+
+    def are_binary(self) -> Array:
+        """Whether each column holds only 0 and 1, besides any NaN."""
+        is_binary = np.isin(self.bins.low, (0, 1)) & (self.bins.low == self.bins.high)
+        return ~np.isin(np.arange(self.n_columns), self.bins.columns[~is_binary])
 
     def scaling(self, *, centre: bool, scale: bool) -> Scaling:
         """The scaling that imputes these means, and centres and scales if asked to.
 
-        A constant column keeps a scale of 1, and one with no values gets a mean of 0.
+        A constant column keeps a scale of 1.
         """
-        std = np.sqrt(self.squares / np.maximum(self.count, 1))
-        if not np.isfinite(std).all():
-            raise UserError(
-                f"Column {np.isfinite(std).argmin()} of X holds values too large to square. "
-                "If they stand for missing values, replace them with NaN."
-            )
+        count, _, squares = self._moments
+        std = np.sqrt(squares / np.maximum(count, 1))
         varies = std > _CONSTANT_TOLERANCE * np.abs(self.mean)
         return Scaling(
             mean=self.mean,

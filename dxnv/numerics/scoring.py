@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError
 from dxnv.numerics.bases import batches
-from dxnv.numerics.blocks import Block, Labels
+from dxnv.numerics.blocks import Block, Labels, count_missing
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.predictors import Predictor, Regression
 from dxnv.numerics.randomness import fingerprints, row_keys
@@ -109,11 +109,13 @@ class Hits:
 class Tally:
     """The result of the scoring pass over `n_rows` labelled rows. Without any, `outcome` is None.
 
-    `n_recognised` counts the rows that match a fingerprint of the model's training rows.
+    `n_recognised` counts the rows that match a fingerprint of the model's training rows, and
+    `n_missing` the NaN in all of them.
     """
 
     n_rows: int
     n_recognised: int
+    n_missing: int
     outcome: Errors | Hits | None
 
 
@@ -129,7 +131,7 @@ class ScorePass:
     known: Array | None = None
 
     def block(self, block: Block) -> Tally:
-        tally = Tally(n_rows=0, n_recognised=0, outcome=None)
+        tally = Tally(n_rows=0, n_recognised=0, n_missing=0, outcome=None)
         n_dense_columns = block.X.shape[1] if isinstance(block.X, np.ndarray) else 1
         labels = block.labels
         for span in batches(len(labels), n_dense_columns + self.predictor.expansion.n_outputs):
@@ -147,7 +149,10 @@ class ScorePass:
             probabilities = self.predictor.probabilities(X, self.dtype)
             outcome = Hits.of(labels, self.predictor.classes, probabilities, first=block.first)
         n_recognised = 0 if self.known is None else np.isin(fingerprints(X), self.known).sum()
-        return Tally(n_rows=len(labels), n_recognised=int(n_recognised), outcome=outcome)
+        n_missing = count_missing(X, "X", first=None) if block.n_missing else 0
+        return Tally(
+            n_rows=len(labels), n_recognised=int(n_recognised), n_missing=n_missing, outcome=outcome
+        )
 
     def merge(self, parts: Sequence[Tally]) -> Tally:
         # They are all `Errors` or all `Hits`.
@@ -155,5 +160,6 @@ class ScorePass:
         return Tally(
             n_rows=sum(part.n_rows for part in parts),
             n_recognised=sum(part.n_recognised for part in parts),
+            n_missing=sum(part.n_missing for part in parts),
             outcome=type(outcomes[0]).merge(outcomes) if outcomes else None,
         )

@@ -16,14 +16,15 @@ MOST_CLASSES = 10_000
 
 @dataclass(frozen=True)
 class ClassCounts:
-    """The sorted distinct classes, and the total sample weight of each."""
+    """The sorted distinct classes, and the number of labels and total sample weight of each."""
 
     names: Array
+    sizes: Array
     weights: Array
 
     @classmethod
     def of(cls, labels: Labels) -> Self:
-        return cls._tally(labels.values, labels.weights)
+        return cls._tally(labels.values, np.ones(len(labels)), labels.weights)
 
     @classmethod
     def merge(cls, parts: Sequence[Self]) -> Self:
@@ -31,18 +32,21 @@ class ClassCounts:
         if any(is_text) and not all(is_text):
             raise UserError("y mixes text and numbers. Give every class in one of the two.")
         return cls._tally(
-            stack([part.names for part in parts]), stack([part.weights for part in parts])
+            stack([part.names for part in parts]),
+            stack([part.sizes for part in parts]),
+            stack([part.weights for part in parts]),
         )
 
     @classmethod
-    def _tally(cls, values: Array, weights: Array) -> Self:
+    def _tally(cls, values: Array, sizes: Array, weights: Array) -> Self:
         names, codes = np.unique(values, return_inverse=True)
         if len(names) > MOST_CLASSES:
             raise UserError(
                 f"y has more than {MOST_CLASSES:,} distinct classes. "
                 "If it holds measurements, use a regressor."
             )
-        return cls(names, np.bincount(codes, weights, len(names)))
+        sizes = np.bincount(codes, sizes, len(names)).astype(np.int64)
+        return cls(names, sizes, np.bincount(codes, weights, len(names)))
 
 
 def class_codes(names: Array, values: Array) -> Array:

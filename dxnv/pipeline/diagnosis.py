@@ -27,6 +27,7 @@ from dxnv.io.predictions import class_names
 from dxnv.numerics.bases import evaluate_scaled, scaled
 from dxnv.numerics.kernels import Kernel, distance_parameters
 from dxnv.numerics.matrices import Array, Matrix, as_matrix, stack
+from dxnv.numerics.outliers import without_outliers
 from dxnv.numerics.sampling import Gathered, Sample
 from dxnv.numerics.scaling import ColumnStats
 
@@ -145,7 +146,7 @@ class Diagnosis:
             spans = [(f"column {at}", slice(at, at + 1)) for at in range(n_features)]
         affordable_rows = _PERMUTED_VALUES // (len(spans) * n_features)
         n_rows = int(np.clip(affordable_rows, _FEWEST_PERMUTED_ROWS, _MOST_PERMUTED_ROWS))
-        X = as_matrix(X[:n_rows])
+        X = without_outliers(as_matrix(X))[:n_rows]
 
         # The first copy stays as it is, and each of the others has one column shuffled.
         copies = np.tile(X, (len(spans) + 1, 1, 1))
@@ -237,6 +238,7 @@ def _distances_to_first(rows: Matrix, n_first: int) -> Array:
     if sparse.issparse(rows):
         points = scaled(rows, None)
         return 1 - evaluate_scaled(points, Kernel("tanimoto").kernel_parameters(points[:n_first]))
+    rows = without_outliers(rows)
     points = scaled(rows, ColumnStats.of(rows).scaling(centre=True, scale=True))
     return evaluate_scaled(points, distance_parameters(points[:n_first], manhattan=False))
 
@@ -256,12 +258,10 @@ def assess(
         evaluation = jobs.score(model, test)
         _, test_samples = jobs.gather_samples(model, test)
         scored = test_samples.labelled
-        if is_classifier(learner):
-            predictions = learner.predict_proba(scored.X)
-            classes = learner.classes_
-        else:
-            predictions = learner.predict(scored.X)
-            classes = None
+        classes = learner.classes_ if is_classifier(learner) else None
+        predict = learner.predict if classes is None else learner.predict_proba
+        with warnings.catch_warnings(action="ignore"):
+            predictions = predict(scored.X)
     else:
         scored = training.labelled
         try:

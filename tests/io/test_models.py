@@ -60,7 +60,7 @@ def test_a_loaded_model_answers_exactly_as_the_saved_one(tmp_path, case):
             expected = getattr(model, method)(rows)
             assert_array_equal(getattr(loaded, method)(rows), expected, strict=True)
     if not isinstance(model, Pipeline):
-        assert vars(loaded).keys() == vars(model).keys()
+        assert vars(loaded).keys() == vars(model).keys() - {"_class_sizes"}
         np.testing.assert_equal(loaded.get_params(), model.get_params())
         fitted = {name for name in vars(model) if name.endswith("_")}
         optional = set(model._optional_attributes.values())

@@ -1,7 +1,7 @@
 """Linear CCA from the joint covariance of two views: a block's `X` and its `second_view`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,7 +10,8 @@ from scipy import sparse
 from dxnv.numerics.bases import batches
 from dxnv.numerics.blocks import Block, count_missing
 from dxnv.numerics.cca import CanonicalBasis, View, canonical_basis
-from dxnv.numerics.matrices import Array, Matrix, as_dense, as_matrix
+from dxnv.numerics.matrices import Array, Matrix, as_dense, as_matrix, zero_overflows
+from dxnv.numerics.outliers import Outliers
 from dxnv.numerics.scaling import ColumnStats, Scaling
 from dxnv.numerics.sketch import Moments, Sketch
 
@@ -34,13 +35,15 @@ class JointMoments:
 class JointPass:
     """A pass that sums the `JointMoments`.
 
-    NaN is imputed with `mean`, which has both views' columns. Without a `mean`, the second moments
-    are valid only if no value is missing.
+    NaN and `outliers` are imputed with `mean`. Both have the columns of both views. Without a
+    `mean`, the second moments are valid only if no value is missing or wild, and may overflow.
     """
 
     sketch: Sketch
     mean: Array | None = None
+    outliers: Outliers = field(default_factory=Outliers)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def block(self, block: Block) -> JointMoments:
         assert block.second_view is not None
         second = as_matrix(block.second_view)
@@ -50,6 +53,7 @@ class JointPass:
         total = None
         for span in spans:
             rows = np.hstack([as_dense(block.X[span]), as_dense(second[span])], dtype=np.float64)
+            rows = self.outliers.blanked(rows)
             columns = ColumnStats.of(rows)
             origin = columns.mean if self.mean is None else self.mean
             rows -= origin
@@ -62,6 +66,7 @@ class JointPass:
         assert total is not None
         return JointMoments(total.columns, total.moments, n_missing)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def merge(self, parts: Sequence[JointMoments]) -> JointMoments:
         return JointMoments(
             ColumnStats.merge([part.columns for part in parts]),
@@ -116,9 +121,10 @@ class Projection:
     mean: Array
     directions: Array
 
+    @np.errstate(over="ignore", invalid="ignore")
     def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
         centring = Scaling(mean=self.mean, centre=self.mean, scale=np.ones_like(self.mean))
         scores = np.empty((X.shape[0], self.directions.shape[1]), X.dtype)
         for span in batches(*X.shape):
             scores[span] = centring.apply(X[span]) @ self.directions
-        return scores
+        return zero_overflows(scores)

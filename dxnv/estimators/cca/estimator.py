@@ -10,14 +10,16 @@ from dxnv._messages import UserError
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
-from dxnv.estimators.base import Estimator
+from dxnv.estimators.base import Estimator, warn_of_outliers
 from dxnv.estimators.cca.covariance import JointPass, Projection, joint_basis
 from dxnv.estimators.parameters import NONE, RULES, Rule, integer
 from dxnv.estimators.validation import checked_column, checked_rows
 from dxnv.numerics.bases import BATCH_BYTES
 from dxnv.numerics.cca import CanonicalBasis
 from dxnv.numerics.matrices import Array, float_type
+from dxnv.numerics.outliers import Outliers
 from dxnv.numerics.randomness import draw_seed
+from dxnv.numerics.scaling import ColumnStats
 from dxnv.numerics.sketch import Sketch
 
 _SOLVER_COPIES = 6
@@ -27,7 +29,8 @@ _SOLVER_COPIES = 6
 class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Canonical correlation analysis between two sets of columns, in one pass over the rows.
 
-    Rows with NaN cost a second pass, in which it counts as its column's mean.
+    NaN, or a few wild values such as -9999, cost a second pass, in which they count as their
+    column's mean.
 
     Parameters
     ----------
@@ -92,17 +95,20 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         with self._fitting() as rng:
             X = checked_rows(self, X, reset=True)
             y = _checked_second_view(y)
-            rows = Rows.of(X, second_view=y)
+            rows = Rows.of(X, second_view=y, names=self._column_names)
             n_first, n_second = X.shape[1], y.shape[1]
             _check_size(rows, n_first + n_second)
 
             # 1. Sum the second moments of [X, y]. NaN can be imputed only once the means are known.
             joint_pass = self._joint_pass(len(rows), n_first + n_second, draw_seed(rng))
             joint = rows.reduce(joint_pass, "Correlating views")  # pass 1
-            if joint.n_missing:
-                imputing_pass = replace(joint_pass, mean=joint.columns.mean)
+            outliers = joint.columns.outliers()
+            columns = joint.columns.without(outliers)
+            self._check_views(columns, outliers, n_first)
+            if joint.n_missing or outliers:
+                imputing_pass = replace(joint_pass, mean=columns.mean, outliers=outliers)
                 joint = rows.reduce(imputing_pass, "Imputing")  # pass 2
-            self._record_rows(len(rows), joint.n_missing, "their columns' means")
+            self._record_rows(len(rows), joint.n_missing, len(outliers), "their columns' means")
 
             # 2. Whiten each view, and decompose their cross-covariance.
             n_pairs = min(self.n_components or n_first, n_first, n_second)
@@ -113,6 +119,13 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
     def _joint_pass(self, n_rows: int, n_columns: int, seed: int) -> JointPass:
         return JointPass(Sketch.plan(n_rows, n_columns, exact=self.cca == "exact", seed=seed))
 
+    def _check_views(self, columns: ColumnStats, outliers: Outliers, n_first: int) -> None:
+        """Refuse values too large to square, and warn of wild ones, in each view's own terms."""
+        views = [("X", self._column_names, 0, n_first), ("y", None, n_first, columns.n_columns)]
+        for name, names, start, stop in views:
+            columns.check_squares(name, names, slice(start, stop))
+            warn_of_outliers(outliers.within(start, stop), name, names)
+
     def _record_basis(self, basis: CanonicalBasis, joint_mean: Array, n_first: int) -> None:
         self.x_mean_, self.y_mean_ = np.split(joint_mean, [n_first])
         self.x_weights_ = basis.first
@@ -121,13 +134,25 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
 
     def transform(self, X: Any, y: Any = None) -> Any:
         """The scores of `X`; with `y`, those of both views. Lazy input gives dask arrays."""
-        scores = _project(self._new_rows(X), self.x_mean_, self.x_weights_)
+        scores = self._first_scores(X, quiet=False)
         if y is None:
             return scores
         y = _checked_second_view(y)
         if y.shape[1] != len(self.y_mean_):
             raise UserError(f"y has {y.shape[1]} columns, but had {len(self.y_mean_)} in fit.")
-        return scores, _project(y, self.y_mean_, self.y_weights_)
+        projection = Projection(self.y_mean_, self.y_weights_)
+        row_shape = (self._n_features_out,)
+        return scores, map_rows(y, projection, row_shape, float_type(y.dtype), name="y")
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """`fit`, and then the scores of `X`, without repeating the warnings about it."""
+        return self.fit(X, y)._first_scores(X, quiet=True)
+
+    def _first_scores(self, X: Any, *, quiet: bool) -> Any:
+        X = self._new_rows(X)
+        projection = Projection(self.x_mean_, self.x_weights_)
+        row_shape = (self._n_features_out,)
+        return self._map_rows(X, projection, row_shape, float_type(X.dtype), quiet=quiet)
 
     @property
     def _n_features_out(self) -> int:
@@ -159,8 +184,3 @@ def _checked_second_view(y: Any) -> Any:
     if y.dtype.kind not in "biuf":
         raise UserError(f"y is the second view, so it must hold real numbers, not {y.dtype}.")
     return y if y.ndim == 2 else y[:, None]
-
-
-def _project(X: Any, mean: Array, weights: Array) -> Any:
-    projection = Projection(mean, weights)
-    return map_rows(X, projection, row_shape=weights.shape[1:], dtype=float_type(X.dtype))

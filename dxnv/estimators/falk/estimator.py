@@ -212,7 +212,7 @@ class FaLK(Learner):
 
         # Partition space into cells, on a sample of the labelled rows.
         survey = self._survey(rows, self._survey_pass(len(rows), seed))  # pass 1
-        self._record_labels(survey)
+        rows = rows.without_outliers(survey.outliers)
         coding = self._coding(survey)
         sample = Examples.of(survey.labelled, coding)
         plan = self._plan_cells(survey, sample, coding, seed)
@@ -270,7 +270,7 @@ class FaLK(Learner):
         centre = self.scale or self._translation_invariant
         scaling = survey.columns.scaling(centre=centre, scale=self.scale)
         # Standardising would let a rare category outweigh every other column.
-        binary = survey.columns.could_be_binary() & np.isin(survey.sample.X, (0, 1)).all(axis=0)
+        binary = survey.columns.are_binary()
         return Scaling(scaling.mean, scaling.centre, np.where(binary, 1.0, scaling.scale))
 
     def _check_memory(self, rows: Rows, plan: CellPlan) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from dxnv.estimators.falk.neighbours import best_centres, leaves_of, nearest
 from dxnv.estimators.falk.partition import Partition, as_points, order_by_cell
 from dxnv.estimators.falk.svm import LocalSVMs, Routes
-from dxnv.numerics.matrices import Array
+from dxnv.numerics.matrices import Array, zero_overflows
 from dxnv.numerics.scaling import Scaling
 
 ROUTINGS = ("blend", "point", "centre")
@@ -125,4 +125,4 @@ class LocalModels:
                     n_scores=self.n_scores,
                 )
                 out[batch] = scores[:, -self.n_outputs :]
-        return out
+        return zero_overflows(out)

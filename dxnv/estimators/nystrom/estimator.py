@@ -185,7 +185,7 @@ class _Nystrom(Learner):
         # Sample the rows, and choose the kernel on the samples.
         survey_pass = self._survey_pass(rows, draw_seed(rng))
         survey = self._survey(rows, survey_pass)  # pass 1
-        self._record_labels(survey)
+        rows = rows.without_outliers(survey.outliers)
         trainer = self._trainer(rows, survey, draw_seed(rng))
         kernel = self._kernel_for_data(kernel, survey, fourier=self._fourier)
         scaling = self._scaling(survey, kernel)

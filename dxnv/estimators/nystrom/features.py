@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from dxnv.engine.blas import blas_threads_for
-from dxnv.engine.mapping import map_rows
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.base import KernelEstimator, fourier_memory
@@ -46,7 +45,8 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         """Read `X` once, for its columns' scales and a sample of its rows. `y` is ignored."""
         with self._fitting() as rng:
             kernel = self._kernel("rbf", fourier=self._fourier)
-            rows = Rows.of(checked_rows(self, X, reset=True))
+            X = checked_rows(self, X, reset=True)
+            rows = Rows.of(X, names=self._column_names)
             rows.check_memory(self._memory_estimate(len(rows), self._n_columns))
 
             survey = self._survey(rows, self._survey_pass(rows, draw_seed(rng)))  # pass 1
@@ -86,8 +86,16 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
 
     def transform(self, X: Any) -> Any:
         """Features whose dot products approximate the kernel; a dask array for lazy `X`."""
+        return self._features_of(X, quiet=False)
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """`fit` and then `transform`, which does not repeat the warnings about `X`."""
+        return self.fit(X)._features_of(X, quiet=True)
+
+    def _features_of(self, X: Any, *, quiet: bool) -> Any:
         X = self._new_rows(X)
-        return map_rows(X, self.features_, (self._n_features_out,), float_type(X.dtype))
+        row_shape = (self._n_features_out,)
+        return self._map_rows(X, self.features_, row_shape, float_type(X.dtype), quiet=quiet)
 
     @property
     def _n_features_out(self) -> int:

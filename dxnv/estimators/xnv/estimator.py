@@ -10,7 +10,6 @@ import numpy as np
 from dxnv._messages import UserError
 from dxnv.engine.blas import blas_threads_for
 from dxnv.engine.execution import collect
-from dxnv.engine.mapping import map_rows
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
@@ -33,6 +32,7 @@ from dxnv.numerics.cca import CanonicalBasis
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array, stack
 from dxnv.numerics.normal_equations import Examples, LabelledProducts
+from dxnv.numerics.outliers import without_outliers
 from dxnv.numerics.predictors import Expansion, Regression, check_level
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.ridge import Ridge
@@ -84,7 +84,8 @@ _DOCUMENTATION = """{summary}
     cca : {{"randomized", "exact"}}, default="randomized"
         Whether rows are sketched before their products are taken.
     scale : bool, default=True
-        Standardise dense columns. Sparse rows are never scaled.
+        Standardise dense columns. Sparse rows are never scaled. Either way, a few wild values in
+        dense columns are treated as missing, with a warning.
     random_state : int, generator or None, default=None
         With an integer, the model depends on the data alone, not on chunks or workers.
     degree, coef0 : default=3 and 1.0
@@ -109,7 +110,7 @@ _DOCUMENTATION = """{summary}
     kernel_, gamma_, alpha_, canonical_weight_
         The values used, for the leading kernel. `gamma_` is None for an ensemble.
     n_samples_seen_, n_labeled_, n_imputed_ : int
-        The rows used, the labelled ones among them, and the NaN that were imputed.
+        The rows used, the labelled ones among them, and the NaN and wild values that were imputed.
 
     References
     ----------
@@ -183,7 +184,7 @@ class XNV(Learner):
         # 1. Sample the rows and the labels.
         survey_pass = self._survey_pass(rows, draw_seed(rng))
         survey = self._survey(rows, survey_pass)  # pass 1
-        self._record_labels(survey)
+        rows = rows.without_outliers(survey.outliers)
         examples = Examples.of(survey.labelled, self._coding(survey))
 
         # 2. Choose the kernels, and draw two views for each.
@@ -434,7 +435,10 @@ class XNV(Learner):
         """`suggest`, for rows that are already checked. It skips those where `valid` is False."""
         if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MOST_SUGGESTED:
             raise UserError(f"n must be a whole number from 1 to {MOST_SUGGESTED:,}, not {n!r}.")
-        rows = Rows.of(X, valid=valid) if y is None else self._rows(X, y, valid=valid)
+        if y is None:
+            rows = Rows.of(X, valid=valid, names=self._column_names)
+        else:
+            rows = self._rows(X, y, valid=valid)
         size = pool_size(n)
         covariance_bytes = 8 * size**2  # Forming the pool's covariance takes a few such arrays.
         rows.check_memory(
@@ -450,6 +454,7 @@ class XNV(Learner):
         pool = rows.reduce(pool_pass, "Looking for doubtful rows")  # pass 1
         if not len(pool):
             raise UserError("Every row already has a label, so there is none to suggest.")
+        pool = replace(pool, X=without_outliers(pool.X))
         return greedy_variance_reduction(pool, self.novelty_, n)
 
 
@@ -488,12 +493,12 @@ class XNVRegressor(Regressor, XNV):
 
         With `return_std`, also the standard deviation of each one's error, noise included.
         """
-        values = super().predict(X)
+        X = self._new_rows(X)
+        predictor = self.predictor_
+        values = self._map_rows(X, predictor.predict, predictor.row_shape, np.float64)
         if not return_std:
             return values
-        predictor = self.predictor_
-        std = map_rows(self._new_rows(X), predictor.std, predictor.row_shape, dtype=np.float64)
-        return values, std
+        return values, self._map_rows(X, predictor.std, predictor.row_shape, np.float64, quiet=True)
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Any, Any]:
         """Conformal lower and upper bounds, covering about `level` of rows like those labelled."""
@@ -508,7 +513,7 @@ class XNVClassifier(Classifier, XNV):
         summary="Semi-supervised kernel classification, by least squares on one-versus-rest codes.",
         more="""
     unlabeled_value : label, optional
-        A further marker of unlabelled rows, such as -1.
+        A further marker of unlabelled rows, such as -1, which also matches the text "-1".
     class_weight : dict or "balanced", optional
         Weights of the classes' labelled rows.""",
         name="XNVClassifier",

@@ -186,7 +186,7 @@ def test_a_classifier_is_a_regression_on_signs():
     )
 
 
-@pytest.mark.parametrize("class_weight", ["balanced", {0: 1, 1: 4}, {"1": 4}])
+@pytest.mark.parametrize("class_weight", ["balanced", {0: 1, 1: 4}, {"1": 4}, {"1": 9, 1: 4}])
 def test_class_weights_are_sample_weights(class_weight):
     X, _, truth = problem(80)
     y = (truth > np.quantile(truth, 0.8)).astype(int)
@@ -198,11 +198,21 @@ def test_class_weights_are_sample_weights(class_weight):
 def test_minus_one_is_a_class_unless_declared_and_looks_suspect_as_the_majority():
     X, y, truth = problem()
     y = np.where(np.isnan(y), -1, truth > 0)
-    with pytest.warns(UserWarning, match="unlabeled_value=-1"):
+    with pytest.warns(UserWarning, match="unlabeled_value=-1") as caught:
         assert classifier(5, gamma=1.0).fit(X, y).classes_.tolist() == [-1, 0, 1]
+    assert len(caught) == 1
     model = classifier(5, unlabeled_value=-1).fit(X, y)
     assert (model.classes_.tolist(), model.n_labeled_) == ([0, 1], 100)
     assert model.score(X, y) == np.mean(model.predict(X[:100]) == y[:100])
+
+
+def test_classes_that_differ_only_in_spelling_get_one_warning_with_their_counts():
+    X, _, _ = problem(80)
+    y = np.repeat(["sandal", "Sandal", "boot", "boot.", "bag"], [30, 2, 27, 1, 20])
+    with pytest.warns(UserWarning, match="only in spelling") as caught:
+        classifier(5, gamma=1.0).fit(X, y, sample_weight=np.full(80, 0.5))
+    (message,) = [str(one.message) for one in caught]
+    assert "'Sandal' (2) and 'sandal' (30); 'boot' (27) and 'boot.' (1). If" in message
 
 
 def test_a_true_minus_one_among_nan_is_a_label():
