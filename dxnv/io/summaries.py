@@ -78,6 +78,9 @@ def model_summary(model: FittedModel) -> dict[str, Any]:
         facts["members"] = member_weights
     if is_classifier(model):
         facts["classes"] = class_names(model.classes_)
+        if hasattr(model, "_class_sizes"):
+            sizes = model._class_sizes.tolist()
+            facts["class_counts"] = dict(zip(facts["classes"], sizes, strict=True))
     return facts
 
 
