@@ -69,6 +69,9 @@ def _lines(facts: Mapping[Any, Any], indent: str = "") -> Iterator[str]:
     for key, value in facts.items():
         if key == "warnings" and isinstance(value, list):
             yield from _warning_lines(value, indent)
+        elif key == "class_counts":
+            counts = [f"{name}: {count:,}" for name, count in value.items()]
+            yield f"{indent}{key:<{width}}  {_text(counts)}"
         elif not isinstance(value, Mapping):
             yield f"{indent}{key:<{width}}  {_fact_text(key, value)}"
         elif indent and "state" in value:  # A run's stage, which takes one line.

@@ -123,7 +123,8 @@ def predict(
     transformers = list(model)[:-1] if isinstance(model, Pipeline) else []
     with _temporary_store(transformers, data, output):
         learner, X = final_learner(model, data.rows)
-        return write_predictions(learner.predictor_, X, output, requested=requested, source=data)
+        names = learner._column_names
+        return write_predictions(learner.predictor_, X, output, requested, source=data, names=names)
 
 
 def score(model: FittedModel, data: Source) -> Evaluation:

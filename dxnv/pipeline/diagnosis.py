@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 
+from dxnv._messages import UserError
 from dxnv.engine.progress import report
 from dxnv.estimators.evaluation import (
     Evaluation,
@@ -178,7 +179,7 @@ class Diagnosis:
             test = test.take(slice(_MOST_CURVE_ROWS))
             if len(test) > 1 and len(train) >= _FEWEST_CURVE_LABELS:
                 # So few labels may not suit the settings, such as the classes' weights.
-                with suppress(ValueError):
+                with suppress(UserError):
                     predictions = predict_fold(
                         learner, train, test.X, unlabelled=unlabelled, classes=self.classes
                     )
