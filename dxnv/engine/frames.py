@@ -28,6 +28,16 @@ class Encoded:
     encoding: Encoding
     name: str
 
+    def as_array(self) -> da.Array:
+        """`X` alone, from which `of` can restore this. An array derived from it has no names."""
+        self.X.named_columns = (self.X.name, self.encoding, self.name)
+        return self.X
+
+    @staticmethod
+    def of(X: Any) -> "Encoded | None":
+        key, *fields = vars(X).get("named_columns", [None]) if isinstance(X, da.Array) else [None]
+        return Encoded(X, *fields) if key and key == X.name else None
+
 
 def encoding_of(frame: Any, name: str) -> Encoding:
     """Learn how the columns of a frame become features. `name` is for errors.

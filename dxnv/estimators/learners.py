@@ -48,7 +48,7 @@ class Learner(KernelEstimator):
 
         Parameters
         ----------
-        X : NumPy, SciPy sparse, pandas, dask or zarr, of shape (n_rows, n_columns)
+        X : NumPy, SciPy sparse, a data frame, dask or zarr, of shape (n_rows, n_columns)
             NaN is imputed with its column's mean, or with 0 in sparse rows. In dense rows, so are
             a few wild values, such as -9999 among values near 1. Each kind gets a warning.
         y : array-like of shape (n_rows,), or (n_rows, n_targets) for a regressor

@@ -37,7 +37,8 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
     if needs_encoding and not is_lazy(X):
         X = frame
     if reset:
-        _record_encoding(estimator, X, frame if needs_encoding else None)
+        _record_encoding(estimator, X, needs_encoding=needs_encoding)
+    X = Encoded.of(X) or X
     encoding = getattr(estimator, "encoding_", None)
     if isinstance(X, Encoded):
         X = realigned(X.X, X.encoding, encoding, X.name) if encoding else X.X
@@ -71,23 +72,20 @@ def _needs_encoding(frame: Frame, estimator: BaseEstimator, *, reset: bool) -> b
     """
     if any(isinstance(name, str) for name in frame.columns):
         return True
-    if reset:
-        is_named = frame.columns != list(range(len(frame.columns)))
-    else:
-        is_named = hasattr(estimator, "encoding_") and set(estimator.encoding_.names) <= set(
-            _names(frame)
-        )
+    known = estimator.encoding_.names if hasattr(estimator, "encoding_") else [None]
+    counts = frame.columns == list(range(len(frame.columns)))
+    is_named = not counts if reset else set(known) <= set(_names(frame))
     return is_named or not all(map(is_numeric, frame.schema.values()))
 
 
-def _record_encoding(estimator: BaseEstimator, X: Any, frame: Frame | None) -> None:
+def _record_encoding(estimator: BaseEstimator, X: Any, *, needs_encoding: bool) -> None:
     """Forget the columns of any earlier fit, and record those of `X` if it has an encoding."""
     for attribute in "encoding_", "feature_names_in_", "reading_":
         vars(estimator).pop(attribute, None)
-    if isinstance(X, Encoded):
-        estimator.encoding_ = X.encoding
-        names = X.encoding.names
-    elif frame is not None:
+    if encoded := X if isinstance(X, Encoded) else Encoded.of(X):
+        estimator.encoding_ = encoded.encoding
+        names = encoded.encoding.names if encoded is X else encoded.encoding.features
+    elif needs_encoding:
         estimator.encoding_ = encoding_of(X, "X")
         names = estimator.encoding_.source
     else:

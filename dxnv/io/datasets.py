@@ -14,7 +14,7 @@ from dxnv.engine.frames import Encoded
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.columns.matrix_features import MatrixFeatures
-from dxnv.formats.columns.missing import Marks
+from dxnv.formats.columns.missing import Marks, kept_words
 from dxnv.formats.columns.roles import Roles
 from dxnv.formats.cubes.cube import Cube, is_cube
 from dxnv.formats.description import ReferenceSchema
@@ -41,14 +41,15 @@ def open_dataset(path: PathLike) -> tuple[Any, Any]:
     Returns
     -------
     X : dask array of shape (n_rows, n_columns)
-        Its chunks are CSR matrices if the store is sparse.
+        Its chunks are CSR matrices if the store is sparse. Estimators match its columns by
+        name, if the store has names.
     y : dask array, or None if the store has no `y`
         Class codes are read as their names. An unlabelled row is NaN, or None among text.
     """
     source = Source.open(path)
     if isinstance(source.X, Graphs):
         raise UserError(f"{source.name} is a graph store. Open it with read_graphs.")
-    return source.X, source.y
+    return source.rows.as_array() if source.encoding else source.X, source.y
 
 
 def cube_store_at(location: str) -> Store | None:
@@ -112,6 +113,7 @@ class Source:
         resolved = roles.resolved(reading)
         if resolved.target == ["y"] and "target" in stored.declared:
             resolved = replace(resolved, target=[])  # An import knows the column's own name.
+        kept = kept_words(targets[0].classes if targets else None)
         return cls(
             name=location,
             stored=stored,
@@ -120,7 +122,7 @@ class Source:
             ids=ids.get("id"),
             groups=ids.get("groups"),
             encoding=features.encoding,
-            options=resolved.inheriting(stored.remembered).remembered(),
+            options=resolved.inheriting(stored.remembered).inheriting(kept).remembered(),
         )
 
     def __len__(self) -> int:

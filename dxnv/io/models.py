@@ -17,6 +17,7 @@ from dxnv.engine.progress import checkpoint
 from dxnv.estimators.base import Estimator
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import ESTIMATORS
+from dxnv.formats.columns.missing import kept_words
 from dxnv.formats.description import ReferenceSchema
 from dxnv.io.model_format import decode, encode
 from dxnv.storage.locations import PathLike, absolute
@@ -221,7 +222,7 @@ def reference_of(model: FittedModel) -> ReferenceSchema:
         last = last[-1]
     return ReferenceSchema(
         encoding=getattr(first, "encoding_", None),
-        options=getattr(last, "reading_", {}),
+        options=kept_words(list(getattr(last, "classes_", ()))) | getattr(last, "reading_", {}),
         n_features=getattr(first, "n_features_in_", None),
         # None leaves the rows as the files have them.
         is_sparse=False if first._needs_dense_rows else None,

@@ -164,6 +164,13 @@ def test_a_known_class_or_category_is_not_missing_in_later_text(cli):
     assert read("d.zarr", labels=[saved("row,region\n4,NA\n", "l.csv")])["y"][4] == "NA"
 
 
+def test_a_class_that_a_model_from_python_knows_is_not_missing(cli):
+    frame = pd.DataFrame({"a": range(6), "region": REGIONS})
+    dxnv.save(dxnv.NystromClassifier(5, "rbf").fit(frame[["a"]], frame["region"]), "m.zarr")
+    frame.to_csv("t.csv", index=False)
+    assert cli("evaluate m.zarr t.csv --target region --json").json["scored_rows"] == 5
+
+
 def test_a_mark_is_compared_in_the_type_that_it_was_stored_in():
     values = np.array([-9999.9, 1, np.finfo("f4").min], "f4")
     np.save("t.npy", values[:, None])
@@ -340,6 +347,8 @@ def test_a_list_of_maps_is_refused_by_its_name_until_it_is_dropped():
     parquet(a=[1.0], tags=pa.array([[[("k", 1)]]], pa.list_(pa.map_(pa.string(), pa.int32()))))
     with pytest.raises(UserError, match=r"'tags' holds list.*--drop"):
         read("t.parquet")
+    with pytest.raises(UserError, match="'tags' holds list"):
+        read("t.parquet", id="tags")
     assert read("t.parquet", drop=["tags"])["names"] == ["a"]
 
 
@@ -348,6 +357,11 @@ def test_a_pandas_index_is_no_feature_but_may_be_the_id():
     with pytest.warns(UserWarning, match="'key', since it is the data frame's index"):
         assert read("t.parquet")["names"] == ["a"]
     assert read("t.parquet", id="key")["id"].tolist() == [9, 4]
+
+
+def test_a_categorical_of_numbers_is_categories():
+    frame = pd.DataFrame({"zone": pd.Categorical([7, 8, 7, 9])})
+    assert quick_model().fit(frame, [1, 2, 3, 4]).encoding_.features == ["zone=7", "zone=8", "zone=9"]
 
 
 def test_bins_are_categories_and_periods_are_dates():
@@ -373,6 +387,13 @@ def test_a_frame_may_hold_text_lists_and_labels_with_nulls(library):
     assert_allclose(model.predict_proba(frame), model.predict_proba(X))
     with pytest.warns(UserWarning, match=r"new or rare.* 12 in 'k'"):
         model.predict(library(columns | {"k": ["w"] * 12}))
+
+
+@pytest.mark.parametrize("other", [[0.5, 1.5, 2.5, 4], list("uvuv"), [True, False, True, True]])
+def test_a_frames_column_needs_no_name(other):
+    frame = pd.DataFrame({"a": [1.0, 2, 3, 5], "": other})
+    named = frame.rename(columns={"": "b"})
+    assert_allclose(*(quick_model().fit(one, one["a"]).predict(one) for one in (frame, named)))
 
 
 def test_numbers_are_names_unless_they_only_count_the_columns():
@@ -465,6 +486,7 @@ CX = "C[C@H](N)[C@@H](C)O |&1:1,3|"
         ("t.smi", f"{CX} Z0\nCCO  Z1\n", {"id": "name"}),
         ("t.smi", "CCCCCC Z0\t1\nCCO Z1\t0\n".replace(" ", "\t"), {"id": "name"}),
         ("t.smi", "smiles zinc_id y\nCCCCCC Z0 1\nCCO Z1 0\n", {"id": "zinc_id"}),
+        ("t.smi", "CCCCCC\tZ0\tfrom smiles\nCCO\tZ1\t\n", {"id": "name"}),
         ("t.smi", "smiles zinc_id\nCCCCCC Z0\nCCO Z1\n", {"id": "name"}),
     ],
 )

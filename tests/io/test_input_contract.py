@@ -117,7 +117,7 @@ OPTIONS = {
     "encoding": ("utf-16", TEXT, MISREAD),
     "delimiter": ("|", DELIMITED, MISREAD),
     "decimal": (",", TABLES | MOLECULES, MISREAD),
-    "header": (False, DELIMITED, MISREAD),
+    "header": (False, MOLECULES | DELIMITED, MISREAD),
     "skip_lines": (2, DELIMITED, MISREAD),
     "day_first": (True, TABLES, UNCHANGED),
     "first_index": (0, {"rows.svm"}, counts_from_zero),
@@ -271,3 +271,14 @@ def test_a_source_without_names_is_matched_by_position(tmp_path, container):
     model = fitted("pandas", table, None)
     found = predictions(model, container, table, f"{tmp_path}/{container}")
     assert_allclose(found, model.predict(table), atol=1e-9)
+
+
+@pytest.mark.parametrize("container", ["sparse-anndata.zarr", "bands.zarr", "imported.zarr"])
+def test_the_array_of_an_opened_dataset_is_matched_by_name(tmp_path, container):
+    table = random_table(0)
+    CONTAINERS[container](table, f"{tmp_path}/1.zarr")
+    CONTAINERS[container](table[list(table)[::-1]], f"{tmp_path}/2.zarr")
+    X, reversed_X = (dxnv.open_dataset(tmp_path / f"{number}.zarr")[0] for number in (1, 2))
+    model = dxnv.NystromRegressor(20, "rbf", 0.2, selection="uniform").fit(X, table["y"])
+    assert_allclose(model.predict(reversed_X), model.predict(X.compute()), atol=1e-9)
+    assert model.n_features_in_ == X.shape[1]

@@ -44,6 +44,8 @@ def is_list(arrow_type: pa.DataType) -> bool:
 def kind_of(arrow_type: pa.DataType) -> str | None:
     """The kind of an Arrow type, if it has one. Text is CATEGORY, but may turn out to be any."""
     types = pa.types
+    if types.is_dictionary(arrow_type):
+        return kind_of(arrow_type.value_type) and CATEGORY
     if types.is_timestamp(arrow_type) or types.is_date(arrow_type):
         return DATE
     numbers = (types.is_integer, types.is_floating, types.is_decimal, types.is_temporal)

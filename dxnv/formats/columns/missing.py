@@ -1,6 +1,6 @@
 """The marks of missing values: the usual words, the user's own, and those a source declares."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,6 +24,11 @@ MISSING_AMONG_NUMBERS = (
     *("", "-", "--", ".", "none", "n.a.", "missing", "\N{EN DASH}", "\N{EM DASH}"),
 )
 """What means missing among numbers and dates, in any case, though it could be a category."""
+
+
+def kept_words(classes: Iterable[Any] | None) -> dict[str, list[str]]:
+    """The options to remember, so that later text files give these classes, even one named NA."""
+    return {"not_missing": [name for name in classes or () if name in MISSING]}
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ class Roles:
         everything = [*names, *source.beside]
         if not reading.is_labelled:
             targets, dropped = [], dropped + targets
-        if both := set(targets) & {*dropped, *ids.values()}:
+        if both := set(targets) & {*dropped, *(at for at in ids.values() if at < len(names))}:
             raise UserError(f"The target {everything[min(both)]!r} cannot be an id or be dropped.")
 
         taken = {*targets, *dropped, *ids.values()}

@@ -9,7 +9,6 @@ import pyarrow as pa
 from dxnv._messages import UserError
 from dxnv.formats.columns.feature_encoding import CATEGORY
 from dxnv.formats.columns.id_columns import spool_for
-from dxnv.formats.columns.missing import MISSING
 from dxnv.formats.columns.type_inference import ColumnReader, Texts
 from dxnv.formats.description import Place
 from dxnv.formats.read_options import ReadOptions
@@ -112,12 +111,9 @@ class TargetColumns:
             writer.write(number * chunk_rows, values)
 
     def remembering(self, reading: ReadOptions) -> ReadOptions:
-        """`reading`, changed so that later files give these classes, even those such as 1 or NA."""
-        if not self.classes:
-            return reading
-        words = {*reading.not_missing, *(name for name in self._class_codes if name in MISSING)}
-        text = {*reading.text, *reading.target}
-        return replace(reading, text=sorted(text), not_missing=sorted(words - set(reading.missing)))
+        """`reading`, changed so that later files give classes too, even if theirs are numbers."""
+        text = sorted({*reading.text, *reading.target})
+        return replace(reading, text=text) if self.classes else reading
 
     def describe(self) -> dict[str, str]:
         """What each target was found to hold, in words, by its name."""

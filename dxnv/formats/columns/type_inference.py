@@ -193,11 +193,6 @@ class ColumnReader:
             self._is_text = True
             array = array.dictionary_decode()
         kind = kind_of(array.type)
-        if kind is None:
-            raise UserError(
-                f"The column {self.name!r} holds {array.type}, from {place(0)} on, which cannot be "
-                f"a feature. Leave it out with {option('drop')}."
-            )
         self.fits_float32 &= pa.types.is_floating(array.type) and array.type.bit_width < 64
         if array.null_count == len(array):
             return np.full(len(array), np.nan)

@@ -30,14 +30,16 @@ class _SmiTable(Table):
     """A `.smi` file as a `Table`. Without a header, each line has a SMILES and perhaps a name."""
 
     is_typed = False
-    options = (*COLUMN_OPTIONS, "decimal", "encoding")
+    options = (*COLUMN_OPTIONS, "decimal", "encoding", "header")
 
     def __init__(self, file: File, first_line: str) -> None:
         self.location = file.location
         self._reading = file.reading
         self._separator = "\t" if "\t" in first_line else None
-        self._header = first_line if "smiles" in first_line.lower() else None
         fields = [field.strip() for field in first_line.split(self._separator)]
+        is_header = "smiles" in first_line.lower() and not parse_smiles(fields[:1]).valid[0]
+        is_header = is_header if file.reading.header is None else file.reading.header
+        self._header = first_line if is_header else None
         if self._header and len(fields) > 1:
             self.names = fields
             if file.reading.id == "name" and not matches(["name"], fields)[0]:

@@ -74,14 +74,21 @@ class ArrowTable(Table):
     def _by_item(self, field: int, lists: pa.Array, place: Place) -> list[pa.Array]:
         """An array for each item of a field's `lists`, if it has any. An empty list is missing."""
         length = self._lengths.get(field)
+        name = self._schema[field].name
         if not length:
-            return [lists]
+            if kind_of(lists.type):
+                return [lists]
+            if lists.null_count == len(lists):
+                return [pa.nulls(len(lists))]
+            raise UserError(
+                f"The column {name!r} holds {lists.type}, from {place(0)} on, which dxnv cannot "
+                f"use. Leave it out with {option('drop')}."
+            )
         lengths: Array = pc.list_value_length(lists).fill_null(0).to_numpy()
         if (wrong := (lengths != length) & (lengths != 0)).any():
             raise UserError(
-                f"The list {self._schema[field].name!r} in {place(int(wrong.argmax()))} does not "
-                f"have {length} values, as others do. Lists must be equally long, or be left out "
-                f"with {option('drop')}."
+                f"The list {name!r} in {place(int(wrong.argmax()))} does not have {length} values, "
+                f"as others do. Lists must be equally long, or be left out with {option('drop')}."
             )
         starts = np.cumsum(lengths, dtype=np.int64) - length
         is_missing = np.tile(lengths == 0, length) if not lengths.all() else None

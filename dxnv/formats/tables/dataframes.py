@@ -137,7 +137,7 @@ class FrameEncoder:
     @classmethod
     def of(cls, form: Frame, encoding: Encoding, name: str) -> Self:
         """The encoder for frames that have the columns and dtypes of `form`."""
-        names = [str(column) for column in form.columns]
+        names = [str(one) or f"column_{at + 1}" for at, one in enumerate(form.columns)]
         # The items of a list are all in one column of the frame.
         lists = {f"{one}[" for one in set(names) - set(encoding.names)}
         stems = [(one, one[: one.rfind("[") + 1]) for one in encoding.names]
@@ -151,15 +151,15 @@ class FrameEncoder:
         )
         is_single = is_plain and all(dtype in _WITHIN_FLOAT32 for dtype in dtypes)
         dtype = np.float32 if is_single else np.float64
-        return cls(encoding, list(dict.fromkeys(positions)), dtype, is_plain=is_plain, name=name)
+        return cls(encoding, positions, dtype, is_plain=is_plain, name=name)
 
     def __call__(self, native: Any) -> Array:
         """The features of a frame, as (n_rows, encoding.n_features)."""
         frame: Frame = as_frame(native)
         if not len(frame):
             return np.empty((0, self.encoding.n_features), self.dtype)
-        frame = frame[:, self.positions]
         if self.is_plain:
+            frame = frame[:, self.positions]
             floats = nw.Float32 if self.dtype == np.float32 else nw.Float64
             if any(dtype != floats for dtype in frame.schema.dtypes()):
                 frame = frame.select(nw.all().cast(floats))

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from dxnv._messages import UserError
+from dxnv.formats.columns.feature_encoding import find_features
 from dxnv.formats.tables.arrow_table import ArrowTable
 from dxnv.formats.text import reporting_damage
 from dxnv.storage.locations import opened
@@ -54,6 +55,7 @@ class ParquetTable(ArrowTable):
 
     def _read(self, fields: list[int], n_rows: int) -> Iterator[pa.RecordBatch]:
         names = [self._schema.names[at] for at in fields]
+        find_features(names, self._schema.names, self.location)  # Arrow reads by name.
         stored = [name for name in names if name not in self._partitions]
         with self._open() as file:
             for batch in file.iter_batches(n_rows, columns=stored):
