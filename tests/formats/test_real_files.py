@@ -361,7 +361,11 @@ def test_a_pandas_index_is_no_feature_but_may_be_the_id():
 
 def test_a_categorical_of_numbers_is_categories():
     frame = pd.DataFrame({"zone": pd.Categorical([7, 8, 7, 9])})
-    assert quick_model().fit(frame, [1, 2, 3, 4]).encoding_.features == ["zone=7", "zone=8", "zone=9"]
+    assert quick_model().fit(frame, [1, 2, 3, 4]).encoding_.features == [
+        "zone=7",
+        "zone=8",
+        "zone=9",
+    ]
 
 
 def test_bins_are_categories_and_periods_are_dates():
