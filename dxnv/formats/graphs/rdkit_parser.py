@@ -1,0 +1,150 @@
+"""Atom labels and bond orders from RDKit, which is spared the work that they do not need."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+
+import numpy as np
+from rdkit import Chem
+from scipy import sparse
+
+from dxnv.numerics.graph_arrays import cut_by_weight, prefix_sums
+from dxnv.numerics.matrices import Array
+
+_GROUP_CHARACTERS = 2000
+"""The most text that is parsed together, which keeps its dense adjacency matrices within 32 MB."""
+
+_UNKNOWN = "?"
+"""Stands for an atom whose label must be asked of RDKit."""
+_LONG_ATOM = re.compile(r"\[[^\[\]]*\]|Cl|Br")
+"""The atoms that a SMILES writes with more than one letter."""
+_TO_ELEMENTS = str.maketrans("bcnops", "BCNOPS", "0123456789%().-=#:/\\")
+"""Writes aromatic atoms in capitals, and drops ring closures, branches and the common bonds."""
+
+# With `parseName`, RDKit would take what follows a space for a name, and drop it.
+_WHOLE_PARSE = Chem.SmilesParserParams()
+_WHOLE_PARSE.parseName = False
+_SYNTAX_ONLY = Chem.SmilesParserParams()
+_SYNTAX_ONLY.parseName = _SYNTAX_ONLY.sanitize = _SYNTAX_ONLY.removeHs = False
+
+_STEPS = Chem.SANITIZE_ALL & ~(
+    Chem.SANITIZE_SETCONJUGATION
+    | Chem.SANITIZE_SETHYBRIDIZATION
+    | Chem.SANITIZE_CLEANUPCHIRALITY
+    | Chem.SANITIZE_CLEANUPATROPISOMERS
+)
+"""The steps of sanitising, less those that change no aromaticity, charge or bond order."""
+
+_AROMATIC = Chem.MolFromSmarts("a")
+_CHARGED = Chem.MolFromSmarts("[!+0]")
+_EVERY_MATCH = Chem.SubstructMatchParameters()
+_EVERY_MATCH.uniquify = False
+_EVERY_MATCH.maxMatches = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Molecules:
+    """Molecules end to end. One that could not be parsed has no atoms.
+
+    Attributes
+    ----------
+    offsets : (molecules + 1,)
+        Where each molecule's atoms start.
+    atom_labels : (atoms,)
+        As `_atom_label` writes them.
+    bond_orders : (atoms, atoms)
+        Symmetric, with sorted indices.
+    """
+
+    offsets: Array
+    atom_labels: list[str]
+    bond_orders: sparse.csr_array
+
+
+def parse(strings: Sequence[str]) -> Molecules:
+    """The atoms and bonds that `Chem.MolFromSmiles` gives for each of `strings`."""
+    lengths = prefix_sums(list(map(len, strings)))
+    cuts = cut_by_weight(lambda a, b: lengths[a : b + 1], 0, len(strings), _GROUP_CHARACTERS)
+    sizes: list[int] = []
+    atom_labels: list[str] = []
+    cells, orders = [np.empty(0, np.int64)], [np.empty(0)]
+    n_cells = 0
+    for start, stop in pairwise(cuts):
+        labels, matrices = _parse_group(strings[start:stop])
+        sizes += map(len, matrices)
+        atom_labels += labels
+        flat = np.concatenate(matrices, axis=None)
+        bonded = np.flatnonzero(flat != 0)
+        cells.append(n_cells + bonded)
+        orders.append(flat[bonded])
+        n_cells += flat.size
+    offsets = prefix_sums(sizes)
+    bonds = _block_diagonal(offsets, np.concatenate(cells), np.concatenate(orders))
+    # RDKit lists a dative bond from one end only.
+    return Molecules(offsets, atom_labels, bonds.maximum(bonds.T))
+
+
+def _block_diagonal(offsets: Array, cells: Array, values: Array) -> sparse.csr_array:
+    """The matrix of square blocks that start at `offsets`.
+
+    `cells` are the rising positions of the `values` in the blocks, flattened and laid end to end.
+    """
+    sizes = np.diff(offsets)
+    first_cells = prefix_sums(sizes**2)
+    blocks = np.repeat(np.arange(len(sizes)), np.diff(np.searchsorted(cells, first_cells)))
+    rows, columns = np.divmod(cells - first_cells[blocks], sizes[blocks])
+    places = offsets[blocks] + rows, offsets[blocks] + columns
+    return sparse.csr_array((values, places), shape=(offsets[-1], offsets[-1]))
+
+
+def _parse_group(strings: Sequence[str]) -> tuple[list[str], list[Array]]:
+    """The labels of all the atoms, and each molecule's square matrix of bond orders."""
+    # Taking each step for the whole group keeps that step's code in the CPU's cache.
+    spellings = [_LONG_ATOM.sub(_UNKNOWN, text).translate(_TO_ELEMENTS) for text in strings]
+    molecules = []
+    for at, text in enumerate(strings):
+        molecule = _parse_plain(text, n_atoms=len(spellings[at]))
+        if molecule is None:
+            molecule = Chem.MolFromSmiles(text, _WHOLE_PARSE) or Chem.Mol()
+            spellings[at] = _UNKNOWN * molecule.GetNumAtoms()
+        molecules.append(molecule)
+    labels = list(chain.from_iterable(map(_atom_labels, molecules, spellings)))
+    return labels, [Chem.GetAdjacencyMatrix(molecule, useBO=True) for molecule in molecules]
+
+
+def _parse_plain(text: str, n_atoms: int) -> Chem.Mol | None:
+    """The molecule without its stereochemistry, if it is valid and has `n_atoms` heavy atoms.
+
+    Hydrogen atoms, dummy atoms, rare bonds and CXSMILES extensions all add to a spelling but not to
+    the heavy atoms. So they are left to the whole parser, which may remove or change atoms.
+    """
+    molecule = Chem.MolFromSmiles(text, _SYNTAX_ONLY)
+    if molecule is None or molecule.GetNumHeavyAtoms() != n_atoms:
+        return None
+    failed_step = Chem.SanitizeMol(molecule, _STEPS, catchErrors=True)
+    return None if failed_step else molecule
+
+
+def _atom_labels(molecule: Chem.Mol, spelling: str) -> list[str]:
+    """The labels, from a `spelling` with a character for each atom: its element, or `_UNKNOWN`.
+
+    Two queries cost less than a Python object for each atom. Aromaticity and charges cannot come
+    from the text, since sanitising changes them, as in `C1=CC=CC=C1N(=O)=O`.
+    """
+    labels = list(spelling)
+    for (at,) in molecule.GetSubstructMatches(_AROMATIC, _EVERY_MATCH):
+        labels[at] = labels[at].lower()
+    for (at,) in molecule.GetSubstructMatches(_CHARGED, _EVERY_MATCH):
+        labels[at] = _UNKNOWN
+    for _ in range(labels.count(_UNKNOWN)):
+        at = labels.index(_UNKNOWN)
+        labels[at] = _atom_label(molecule.GetAtomWithIdx(at))
+    return labels
+
+
+def _atom_label(atom: Chem.Atom) -> str:
+    """The element, in lower case if aromatic, and any charge: "C", "c" or "N+1"."""
+    symbol = atom.GetSymbol().lower() if atom.GetIsAromatic() else atom.GetSymbol()
+    charge = atom.GetFormalCharge()
+    return f"{symbol}{charge:+}" if charge else symbol
