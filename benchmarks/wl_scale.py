@@ -1,5 +1,6 @@
 """Weisfeiler-Lehman on two workers of 1 GB: a library of molecules, and one very large graph."""
 
+import argparse
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -66,6 +67,7 @@ def molecules(folder: Path, most: int | None) -> list[dict[str, Any]]:
         source = Source.open(output.location)
         output = Destination.claim(folder / "scores", "predictions", overwrite=False)
         ours["score"] = harness.seconds(partial(jobs.predict, model, source, output))
+        ours["import and score"] = ours["import"] + ours["score"]
         counted = step.transform(source.X).map_blocks(
             non_zeros, chunks=(1, 1), meta=np.empty((0, 0))
         )
@@ -81,7 +83,7 @@ def molecules(folder: Path, most: int | None) -> list[dict[str, Any]]:
         {f"{len(library):,} molecules": "WL and NystromRegressor", "RMSE": errors[0]}
         | {name: f"{seconds:.0f} s" for name, seconds in ours.items()},
         {"": "Morgan counts and a forest", "RMSE": errors[1], "fit": f"{peer:.0f} s"}
-        | {"import": "", "score": f"{scoring:.0f} s"},
+        | {"import": "", "score": "", "import and score": f"{scoring:.0f} s"},
     ]
 
 
@@ -118,13 +120,18 @@ def large_graph(folder: Path, n_edges: int) -> dict[str, Any]:
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
+    parser.add_argument("--only", choices=["graph", "molecules"], help="run this part alone")
+    options = parser.parse_args()
     harness.print_machine()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        n_edges = 200_000 if quick else 101_000_000
-        harness.print_table([harness.in_fresh_process(large_graph, folder, n_edges)])
-        harness.print_table(molecules(folder, 300 if quick else None))
+        if options.only != "molecules":
+            n_edges = 200_000 if options.quick else 101_000_000
+            harness.print_table([harness.in_fresh_process(large_graph, folder, n_edges)])
+        if options.only != "graph":
+            harness.print_table(molecules(folder, 300 if options.quick else None))
 
 
 if __name__ == "__main__":
