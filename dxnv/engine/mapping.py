@@ -21,6 +21,8 @@ from dxnv.numerics.screening import Screening
 RowFunction = Callable[[Matrix, Any], Array]
 """Maps rows, and the float type for their kernel tiles, to a result for each row."""
 
+_MOST_DIRECT_ROWS = 16
+"""So few rows in memory skip the blocks and the limit on BLAS, which would outlast the work."""
 _MOST_RESULT_BLOCKS = 2
 """A chunk is split if its results would take more than this many times `BLOCK_BYTES`."""
 
@@ -47,8 +49,13 @@ def map_rows(
     if is_lazy:
         return _map_lazily(X, row_map, row_shape, np.dtype(dtype))
     out = np.empty((X.shape[0], *row_shape), dtype)
-    rows = Rows((Part.of(name, X, {}, names=names),))
-    screening = rows.reduce(_FillPass(row_map, out), "Predicting")
+    if X.shape[0] <= _MOST_DIRECT_ROWS:
+        X = as_matrix(X)
+        screening = row_map.screen(X, first=0)
+        out[:] = function(X, row_map.tile_type)
+    else:
+        rows = Rows((Part.of(name, X, {}, names=names),))
+        screening = rows.reduce(_FillPass(row_map, out), "Predicting")
     for message in screening.warnings(name, names).values():
         warn(message)
     return out
@@ -64,8 +71,12 @@ class _RowMap:
     names: ColumnNames
     quiet: bool
 
-    def screen(self, X: Matrix, n_missing: int) -> Screening:
-        return Screening() if self.quiet else Screening.of(X, n_missing)
+    def screen(self, X: Matrix, first: int | None) -> Screening:
+        """Check the block that starts at row `first`, and find what to warn of."""
+        if self.quiet:
+            count_missing(X, self.name, first, self.names)
+            return Screening()
+        return Screening.of(X, self.name, first, self.names)
 
 
 @dataclass(frozen=True)
@@ -78,7 +89,7 @@ class _FillPass:
     def block(self, block: Block) -> Screening:
         results = self.row_map.function(block.X, self.row_map.tile_type)
         self.out[block.first : block.first + len(block)] = results
-        return self.row_map.screen(block.X, block.n_missing)
+        return self.row_map.screen(block.X, block.first)
 
     def merge(self, parts: Sequence[Screening]) -> Screening:
         return Screening.merge(parts)
@@ -132,7 +143,7 @@ def _map_block(shared: execution.Sealed[_MapJob], X: Matrix, block_id: Any = Non
     row_map = job.row_map
     X = as_matrix(X)
     first = None if math.isnan(job.starts[number]) else int(job.starts[number])
-    screening = row_map.screen(X, count_missing(X, row_map.name, first, row_map.names))
+    screening = row_map.screen(X, first)
     for kind, message in screening.warnings(f"a chunk of {row_map.name}", row_map.names).items():
         if job.warned.setdefault(kind, number) == number:
             warn(f"{message} Other chunks may have more.")

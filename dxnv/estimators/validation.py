@@ -32,7 +32,7 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
             f"{name} holds graphs, but {type(estimator).__name__} takes rows of numbers. A model "
             "for graphs starts with WeisfeilerLehman(n_features=2**24)."
         )
-    frame = as_frame(empty_like(X) if is_lazy(X) else X)
+    frame = None if _is_plain(X) else as_frame(empty_like(X) if is_lazy(X) else X)
     needs_encoding = frame is not None and _needs_encoding(frame, estimator, reset=reset)
     if needs_encoding and not is_lazy(X):
         X = frame
@@ -58,6 +58,11 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
             message += " Its columns were encoded, so pass a frame with their names."
         raise UserError(message)
     return X
+
+
+def _is_plain(X: Any) -> bool:
+    """Whether `X` is a NumPy matrix of numbers. Checking those would outlast predicting a row."""
+    return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "iuf" and X.size > 0
 
 
 def _names(frame: Frame) -> list[str]:
@@ -96,6 +101,8 @@ def _record_encoding(estimator: BaseEstimator, X: Any, *, needs_encoding: bool) 
 
 def _checked_matrix(estimator: BaseEstimator, X: Any, name: str) -> Any:
     """`X` as a two-dimensional NumPy, CSR or dask array of real numbers, which may be NaN."""
+    if _is_plain(X):
+        return X
     if is_lazy(X):
         X = as_dask(X) if X.ndim else X
         if X.ndim != 2 or X.dtype.kind not in "biuf" or not X.shape[1] > 0:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dxnv.numerics import kernel_tiles
+from dxnv.numerics.fused import FusedSums, InputTransform
 from dxnv.numerics.kernel_tiles import Accumulator, KernelParameters, run_tiles
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array, Matrix, as_matrix
@@ -98,11 +99,36 @@ class Basis(ABC):
         run_tiles(X, self.scaling, self.kernel_parameters(), accumulator=accumulator, dtype=dtype)
 
     def combine(self, X: Matrix, weights: Array, dtype: DTypeLike) -> Array:
-        """`values(X) @ weights`, without ever holding the values."""
+        """`values(X) @ weights` by tiles, without ever holding the values."""
         out = np.zeros((X.shape[0], weights.shape[1]))
         accumulator = Accumulator.weighted(out, weights=weights.T)
         run_tiles(X, self.scaling, self.kernel_parameters(), accumulator=accumulator, dtype=dtype)
         return out
+
+    def fused(self, weights: Array, dtype: DTypeLike) -> FusedSums | None:
+        """A faster way to `combine` dense rows with these weights, if the functions have one."""
+        parameters = self.kernel_parameters()
+        if self.scaling is None or not FusedSums.suits(parameters):
+            return None
+        return FusedSums.of(self._input_transform(), parameters, weights, dtype)
+
+    def _input_transform(self) -> InputTransform:
+        assert self.scaling is not None
+        return InputTransform(self.scaling.mean, self.scaling.centre, 1 / self.scaling.scale)
+
+
+class FusedLoops(dict[DTypeLike, FusedSums | None]):
+    """`basis.fused(weights, dtype)` by `dtype`. Each is set up once, which outlasts a few rows."""
+
+    def __init__(self, basis: Basis, weights: Array) -> None:
+        self._basis, self._weights = basis, weights
+
+    def __missing__(self, dtype: DTypeLike) -> FusedSums | None:
+        return self.setdefault(dtype, self._basis.fused(self._weights, dtype))
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Basis, Array]]:
+        # Unpickled arrays may be read-only, for which numba would compile again.
+        return type(self), (self._basis, self._weights)
 
 
 @dataclass(frozen=True)

@@ -64,13 +64,19 @@ class Block:
 
 
 @compiled
-def _count_not_finite(values: Array) -> int:
-    """The number of NaN and infinities in the vector `values`."""
+def _count_beyond(values: Array, limit: float) -> int:
     count = 0
+    bound = values.dtype.type(limit)
     for i in range(values.size):
         # Branch-free, so that the loop vectorises. NaN fails the comparison too.
-        count += not np.abs(values[i]) < np.inf
+        count += not np.abs(values[i]) < bound
     return count
+
+
+def count_beyond(X: Matrix, limit: float) -> int:
+    """The number of values in `X` that are NaN, or at least `limit` in magnitude."""
+    values = X.data if sparse.issparse(X) else X.reshape(-1)
+    return int(_count_beyond(read_only(np.ascontiguousarray(values)), float(limit)))
 
 
 def column_name(column: int, names: ColumnNames) -> str:
@@ -83,10 +89,10 @@ def count_missing(X: Matrix, name: str, first: int | None, names: ColumnNames = 
 
     The message calls the matrix `name`, and numbers its rows from `first`, if that is known.
     """
-    values = X.data if sparse.issparse(X) else X.reshape(-1)
-    count = _count_not_finite(read_only(np.ascontiguousarray(values)))
+    count = count_beyond(X, np.inf)
     if not count:
         return 0
+    values = X.data if sparse.issparse(X) else X.reshape(-1)
     infinite = np.isinf(values)
     if infinite.any():
         entry = int(infinite.argmax())
@@ -100,4 +106,4 @@ def count_missing(X: Matrix, name: str, first: int | None, names: ColumnNames = 
             f"{name} holds infinity at {place}, {column_name(column, names)}. "
             "Replace it with a finite value, or with NaN to have it imputed."
         )
-    return int(count)
+    return count

@@ -1,6 +1,7 @@
 """Fitted models, and the predictions, probabilities and losses that they give."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -9,8 +10,8 @@ from scipy.optimize import minimize_scalar
 from scipy.special import expit, log_softmax, softmax
 
 from dxnv._messages import UserError
-from dxnv.numerics.bases import Basis, batches
-from dxnv.numerics.blocks import Block, count_missing
+from dxnv.numerics.bases import Basis, FusedLoops, batches
+from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array, Matrix, zero_overflows
 from dxnv.numerics.screening import Screening
 from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
@@ -88,9 +89,14 @@ class Expansion:
         intercept = self.intercept * coding.scale + coding.mean
         return replace(self, weights=self.weights * coding.scale, intercept=intercept)
 
+    @cached_property
+    def _fused(self) -> FusedLoops:
+        return FusedLoops(self.basis, self.weights)
+
     def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
         dtype = np.float64 if self.needs_float64 else dtype
-        outputs = zero_overflows(self.basis.combine(X, self.weights, dtype))
+        fused = self._fused[dtype] if isinstance(X, np.ndarray) else None
+        outputs = zero_overflows(fused(X) if fused else self.basis.combine(X, self.weights, dtype))
         outputs += self.intercept
         return outputs
 
@@ -346,14 +352,14 @@ class BlockPredictor:
 
     def __call__(self, block: Block) -> Predicted:
         if block.valid is None or block.valid.all():
-            return Predicted(self._arrays(block.X), Screening.of(block.X, block.n_missing))
+            return Predicted(self._arrays(block.X), Screening.of(block.X))
         X = block.X[np.flatnonzero(block.valid)]
         arrays = {}
         for name, values in self._arrays(X).items():
             fill_value = np.nan if values.dtype.kind == "f" else -1
             arrays[name] = np.full((len(block), *values.shape[1:]), fill_value, values.dtype)
             arrays[name][block.valid] = values
-        return Predicted(arrays, Screening.of(X, count_missing(X, "X", first=None)))
+        return Predicted(arrays, Screening.of(X))
 
 
 def check_level(level: Any) -> float:

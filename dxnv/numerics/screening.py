@@ -1,19 +1,50 @@
 """Screening the rows given to a fitted model for missing and wild values, to warn of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from dxnv.numerics.blocks import HOW_TO_DECLARE, ColumnNames
+from dxnv.numerics.blocks import HOW_TO_DECLARE, ColumnNames, count_beyond, count_missing
 from dxnv.numerics.histograms import Bins
-from dxnv.numerics.matrices import Matrix
+from dxnv.numerics.jit import compiled
+from dxnv.numerics.matrices import Array, Matrix, read_only
+from dxnv.numerics.outliers import _NO_DATA_MARKS as NO_DATA_MARKS
 from dxnv.numerics.outliers import Outliers
 
 _LEAST_MAGNITUDE = 999
-"""A block with only smaller values is spared the histogram, which costs far more than this test."""
+"""A block with only smaller values is spared all other tests, which cost far more."""
+_PROBED_ROWS = 200
+"""Rows, evenly spaced, that show where the bulk of each column lies."""
+_SUSPECT_RATIO = 10
+"""A wild value lies further outside the bulk than this many times the bulk's own width."""
+
+
+@compiled
+def _widen_ranges(X: Array, low: Array, high: Array) -> None:
+    """Widen `low` and `high`, (n_columns,), to take in the values of `X` other than NaN."""
+    for i in range(X.shape[0]):
+        for k in range(X.shape[1]):
+            value, least, most = X[i, k], low[k], high[k]
+            low[k] = value if value < least else least
+            high[k] = value if value > most else most
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _suspect_columns(X: Array) -> Array:
+    """The columns of dense `X` that may hold wild values. Only these are worth a histogram."""
+    low, high = np.full((2, X.shape[1]), [[np.inf], [-np.inf]], X.dtype)
+    _widen_ranges(read_only(X), low, high)
+    probe = np.sort(X[:: max(len(X) // _PROBED_ROWS, 1)], axis=0)  # NaN sorts last.
+    n_values = np.count_nonzero(probe == probe, axis=0)
+    lower, upper = np.take_along_axis(probe, (n_values - 1) * np.c_[[1, 3]] // 4, axis=0)
+    margin = _SUSPECT_RATIO * (upper - lower)
+    is_ordinary = (
+        (low >= lower - margin) & (high <= upper + margin) & (n_values >= _PROBED_ROWS / 4)
+    )
+    return np.flatnonzero(~is_ordinary | np.isin(low, NO_DATA_MARKS))
 
 
 @dataclass(frozen=True)
@@ -28,14 +59,18 @@ class Screening:
     outliers: Outliers = field(default_factory=Outliers)
 
     @classmethod
-    def of(cls, X: Matrix, n_missing: int) -> Self:
-        """Screen one block, which holds `n_missing` NaN."""
-        if sparse.issparse(X) or not X.size:
+    def of(
+        cls, X: Matrix, name: str = "X", first: int | None = None, names: ColumnNames = None
+    ) -> Self:
+        """Screen one block, and refuse infinity. The other arguments are `count_missing`'s."""
+        n_doubtful = count_beyond(X, _LEAST_MAGNITUDE)
+        n_missing = count_missing(X, name, first, names) if n_doubtful else 0
+        if n_doubtful == n_missing or sparse.issparse(X) or len(X) == 1:
             return cls(n_missing)
-        largest = max(np.fmax.reduce(X, axis=None), -np.fmin.reduce(X, axis=None))
-        if largest < _LEAST_MAGNITUDE:
-            return cls(n_missing)
-        return cls(n_missing, Outliers.of(Bins.of(X)))
+        suspects = _suspect_columns(X)
+        found = Outliers.of(Bins.of(X[:, suspects])).columns if suspects.size else ()
+        wild = (replace(one, column=int(suspects[one.column])) for one in found)
+        return cls(n_missing, Outliers(tuple(wild)))
 
     @classmethod
     def merge(cls, parts: Sequence["Screening"]) -> Self:

@@ -7,6 +7,7 @@ directions. It needs only ZᵀZ, which one pass sums.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Self
 
@@ -16,7 +17,8 @@ from scipy import sparse
 
 from dxnv.estimators.xnv.warping import Warp
 from dxnv.numerics.jit import compiled
-from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.kernel_tiles import squared_norms
+from dxnv.numerics.matrices import Array, Matrix, read_only
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.ridge import Ridge
 
@@ -33,11 +35,11 @@ _PENALTY_STRENGTHS = (3e-1, 3e-2, 3e-3)
 
 
 @compiled
-def _fill_affinities(products: Array, squared_norms: Array, nearest: Array, values: Array) -> None:
+def _fill_affinities(products: Array, norms: Array, nearest: Array, values: Array) -> None:
     """Find each row's nearest anchors, and its affinities to them.
 
     products : (n_rows, n_anchors), `-2 * row @ anchor`
-    squared_norms : (n_anchors,), of the anchors. A row's own would cancel, so it is left out.
+    norms : (n_anchors,), the anchors' squared norms. A row's own would cancel, so it is left out.
     nearest : (n_rows, N_NEAREST), written with the anchors' numbers
     values : (n_rows, N_NEAREST), written with the affinities
 
@@ -47,8 +49,8 @@ def _fill_affinities(products: Array, squared_norms: Array, nearest: Array, valu
     anchors = np.zeros(N_NEAREST + 1, np.int64)
     for i in range(len(products)):
         distances[:] = np.inf
-        for j in range(squared_norms.size):
-            distance = products[i, j] + squared_norms[j]
+        for j in range(norms.size):
+            distance = products[i, j] + norms[j]
             if distance < distances[N_NEAREST]:
                 rank = N_NEAREST
                 while rank and distance < distances[rank - 1]:
@@ -66,6 +68,16 @@ def _fill_affinities(products: Array, squared_norms: Array, nearest: Array, valu
             values[i, rank] /= total
 
 
+@compiled
+def _add_scores(nearest: Array, affinities: Array, values: Array, out: Array) -> None:
+    """`out += Z @ values`, for the rows of Z that `_fill_affinities` wrote."""
+    for i in range(len(out)):
+        for rank in range(N_NEAREST):
+            anchor, affinity = nearest[i, rank], affinities[i, rank]
+            for k in range(out.shape[1]):
+                out[i, k] += affinity * values[anchor, k]
+
+
 @dataclass(frozen=True)
 class Anchors:
     """The anchors of an anchor graph, in the space that `warp` maps rows to.
@@ -76,22 +88,32 @@ class Anchors:
     warp: Warp
     points: Array
 
-    def affinities(self, X: Matrix, dtype: DTypeLike) -> Iterator[Matrix]:
-        """Z for the rows of `X`, in CSR batches of shape (batch_rows, n_anchors)."""
-        minus_twice_anchors = (-2 * self.points.T).astype(dtype)
-        squared_norms = (self.points**2).sum(axis=1).astype(dtype)
+    @cached_property
+    def _squared_norms(self) -> Array:
+        return squared_norms(self.points)
+
+    def nearest(self, X: Matrix, dtype: DTypeLike) -> Iterator[tuple[slice, Array, Array]]:
+        """Batches of rows, with their nearest anchors and affinities, (batch_rows, N_NEAREST)."""
+        anchors = self.points.astype(dtype, copy=False).T
+        norms = self._squared_norms.astype(dtype)
         for start in range(0, X.shape[0], _BATCH_ROWS):
-            warped = self.warp(X[start : start + _BATCH_ROWS], dtype)
-            nearest = np.empty((len(warped), N_NEAREST), np.int32)
-            values = np.empty((len(warped), N_NEAREST))
-            for top in range(0, len(warped), _TILE_ROWS):
+            span = slice(start, start + _BATCH_ROWS)
+            minus_twice_rows = -2 * self.warp(X[span], dtype)
+            nearest = np.empty((len(minus_twice_rows), N_NEAREST), np.int32)
+            values = np.empty(nearest.shape)
+            for top in range(0, len(nearest), _TILE_ROWS):
                 tile = slice(top, top + _TILE_ROWS)
                 _fill_affinities(
-                    warped[tile] @ minus_twice_anchors, squared_norms, nearest[tile], values[tile]
+                    minus_twice_rows[tile] @ anchors, norms, nearest[tile], values[tile]
                 )
+            yield span, nearest, values
+
+    def affinities(self, X: Matrix, dtype: DTypeLike) -> Iterator[Matrix]:
+        """Z for the rows of `X`, in CSR batches of shape (batch_rows, n_anchors)."""
+        for _, nearest, values in self.nearest(X, dtype):
             indptr = np.arange(0, values.size + 1, N_NEAREST, dtype=np.int32)
             yield sparse.csr_array(
-                (values.ravel(), nearest.ravel(), indptr), shape=(len(warped), len(self.points))
+                (values.ravel(), nearest.ravel(), indptr), shape=(len(nearest), len(self.points))
             )
 
     def adjacency(self, X: Matrix, dtype: DTypeLike) -> Array:
@@ -136,9 +158,11 @@ class AnchorGraphModel:
         return replace(self, values=self.values * factor)
 
     def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
-        scores = [Z @ self.values for Z in self.anchors.affinities(X, dtype)]
-        # The empty first part gives the shape when there are no rows.
-        return np.concatenate([self.values[:0], *scores])
+        scores = np.zeros((X.shape[0], self.n_outputs))
+        values = read_only(np.ascontiguousarray(self.values))
+        for span, nearest, affinities in self.anchors.nearest(X, dtype):
+            _add_scores(nearest, affinities, values, scores[span])
+        return scores
 
 
 @dataclass(frozen=True)

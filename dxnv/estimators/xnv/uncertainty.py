@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from scipy.special import ndtri
 
 from dxnv.estimators.xnv.gaussian_process import fit_noise
-from dxnv.numerics.bases import Landmarks, batches
+from dxnv.numerics.bases import FusedLoops, Landmarks, batches
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.targets import Targets
 from dxnv.numerics.whitening import ridged_whitening
@@ -49,12 +49,24 @@ class PosteriorVariance:
         """`E`, (n_rows, n_known), where the posterior covariance is the kernel less `E @ E.T`."""
         return self.known.values(X, dtype) @ self._whitening
 
+    @cached_property
+    def _fused(self) -> FusedLoops:
+        return FusedLoops(self.known, self._whitening)
+
     def __call__(self, X: Matrix, dtype: DTypeLike = np.float64) -> Array:
+        # float64 rows are few, and not worth compiling the fused loop for during a fit.
+        fused = self._fused[dtype] if dtype == np.float32 and isinstance(X, np.ndarray) else None
+        if fused:
+            return (1 - fused(X, squared=True)[:, 0]).clip(0, 1)
         variances = np.empty(X.shape[0])
         for span in batches(X.shape[0], 2 * len(self.known)):
             explained = self.explained(X[span], dtype)
             variances[span] = 1 - np.einsum("ij,ij->i", explained, explained)
         return variances.clip(0, 1)
+
+    def given_only(self, count: int) -> Self:
+        """The posterior given only the first `count` labels."""
+        return replace(self, known=self.known.take(slice(count)))
 
     def held_out(self, X: Matrix) -> Array:
         """Each row's variance without its own label, (n_rows,). `X` starts with the known rows."""

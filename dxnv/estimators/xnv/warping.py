@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dxnv.numerics.bases import Landmarks, batches
+from dxnv.numerics.fused import InputTransform
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array, Matrix, as_dense, read_only
@@ -17,6 +18,10 @@ _N_STEPS = 128
 """Intervals in a column's table of quantiles. Stored models hold tables of this size."""
 _LARGEST_VALUE = 1e12
 """Values are clipped to this, so that an outlier's squared distance is finite in float32."""
+_DROPPED_VARIANCE = 0.01
+"""The share of the warped rows' variance that a projection may lose."""
+_MOST_PROJECTED_COLUMNS = 1024
+"""Bounds the eigendecomposition that a projection takes."""
 _BATCH_DIVISOR = 8
 """Warped rows are a copy, which is held in batches this many times smaller than `BATCH_BYTES`."""
 
@@ -89,7 +94,7 @@ class QuantileMap:
 class Warp:
     """An input warping, `((x - mean) * slopes + quantiles(x)) @ mixing`, with NaN as the mean.
 
-    `mean` and `slopes` are (n_columns,), and `mixing` is (n_columns, n_columns).
+    `mean` and `slopes` are (n_columns,), and `mixing` is (n_columns, n_dimensions).
     """
 
     mean: Array
@@ -133,6 +138,30 @@ class WarpedLandmarks(Landmarks):
 
     def with_landmarks(self, X: Matrix) -> Self:
         return replace(self, points=self.warp(X))
+
+    def projected(self, X: Array) -> Self:
+        """A similar basis on the warped rows' principal components, if that is cheaper."""
+        n_columns = self.points.shape[1]
+        if self.kernel.family.manhattan or not 1 < n_columns <= _MOST_PROJECTED_COLUMNS:
+            return self
+        variances, components = np.linalg.eigh(np.cov(self.warp(X), rowvar=False))
+        kept = components[:, np.cumsum(variances) > _DROPPED_VARIANCE * variances.sum()]
+        if not 0 < kept.shape[1] <= 3 / 4 * n_columns:
+            return self
+        mixing = kept if self.warp.mixing is None else self.warp.mixing @ kept
+        return replace(
+            self,
+            scaling=Scaling.identity(kept.shape[1]),
+            points=self.points @ kept,
+            warp=replace(self.warp, mixing=mixing),
+        )
+
+    def _input_transform(self) -> InputTransform:
+        warp, quantiles = self.warp, self.warp.quantiles
+        linear = InputTransform(
+            warp.mean, warp.mean, warp.slopes, _LARGEST_VALUE, mixing=warp.mixing
+        )
+        return replace(linear, **vars(quantiles)) if quantiles else linear
 
     def values(self, X: Matrix, dtype: DTypeLike = np.float64) -> Array:
         return super().values(self.warp(X, dtype), dtype)

@@ -1,0 +1,292 @@
+"""Pruning: replacing a fitted model by one on a few of its landmarks, which predicts nearly alike.
+
+The model's own scores at sampled rows are the targets. Landmarks are added by forward selection
+(orthogonal least squares; Chen, Cowan and Grant 1991), and other sampled rows say when to stop.
+The *disagreement* is the mean squared difference between the two models, as a share of the held-out
+squared error. It is about the share by which pruning raises the error.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from dxnv.estimators.xnv.anchor_graph import AnchorGraphModel
+from dxnv.estimators.xnv.uncertainty import ErrorModel, PosteriorVariance
+from dxnv.estimators.xnv.warping import WarpedLandmarks
+from dxnv.numerics.bases import Landmarks, batches
+from dxnv.numerics.matrices import Array, Matrix, stack
+from dxnv.numerics.predictors import Ensemble, Expansion
+
+SAMPLE_ROWS = 2000
+"""Sampled rows that pruning uses. More make the fit slower, and the public sets no better."""
+FEWEST_SAMPLE_ROWS = 800
+"""With fewer, the validation rows could not show that pruning is harmless."""
+_VALIDATION_SHARE = 0.25
+_MOST_CANDIDATES = 800
+"""Bounds the landmarks to choose among, since their Gram matrix is most of the work."""
+_MOST_LANDMARKS = 384
+"""A model that needs more is not worth pruning."""
+_STEP = 16
+"""Landmarks that are added between two looks at the validation rows."""
+_PATIENCE = 2
+"""Selection ends after this many steps without a gain."""
+_MOST_DISAGREEMENT = 0.03
+"""No saving is worth more."""
+_PRICE = 0.01 / 96
+"""The disagreement that a landmark with all the columns must remove, to be worth its time."""
+_RIDGE = 1e-11
+"""Keeps the weights too small to magnify float32's rounding of the kernel values."""
+
+_KNOWN_COUNTS = (16, 32, 64, 96, 128, 192, 256)
+"""The numbers of labels that a standard deviation is tried with."""
+_STD_ROWS = 500
+"""Sampled rows at which two standard deviations are compared."""
+_MOST_STD_DISAGREEMENT = 0.25**2
+"""Bounds their mean squared log ratio, which is about the share by which intervals get worse."""
+_STD_PRICE = 0.02 / 100**2
+"""What that must fall by for each pair of labels, since the time grows with their square."""
+
+# The time that a row takes in the fused loop, in multiplications.
+_PROFILE_COST = 20
+_COLUMN_COST = 25
+_QUANTILE_COST = 45
+
+
+@dataclass(frozen=True)
+class Pruned:
+    """A pruned model, and its disagreement for each output, (n_outputs,)."""
+
+    model: Expansion | Ensemble
+    disagreement: Array
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """Some of the candidates, by position, with their disagreement and its sum with their price."""
+
+    columns: Array
+    disagreement: Array
+    loss: float
+
+
+@dataclass(frozen=True)
+class _Candidates:
+    """The landmarks to choose among: those of all `bases`, in order.
+
+    `values` (n_rows, n_candidates) are their kernel values. The first `n_fitted` rows
+    give `gram`, and the others validate. `prices` and `opening_prices` are in disagreement: those
+    of each candidate, and of transforming a row for each basis.
+    """
+
+    bases: list[Landmarks]
+    owners: Array
+    values: Array
+    n_fitted: int
+    gram: Array
+    prices: Array
+    opening_prices: Array
+
+    @classmethod
+    def of(cls, bases: list[Landmarks], X: Matrix, n_fitted: int) -> Self:
+        values = np.hstack([basis.values(X) for basis in bases])
+        owners = np.repeat(np.arange(len(bases)), [len(basis) for basis in bases])
+        price = _PRICE / (X.shape[1] + _PROFILE_COST)
+        widths = np.array([basis.points.shape[1] for basis in bases])
+        return cls(
+            bases=bases,
+            owners=owners,
+            values=values,
+            n_fitted=n_fitted,
+            gram=_ridged_gram(values[:n_fitted]),
+            prices=price * (widths[owners] + _PROFILE_COST),
+            opening_prices=price * X.shape[1] * np.array([_transform_cost(one) for one in bases]),
+        )
+
+    def selections(self, targets: Array, sizes: Sequence[int], n_bases: int) -> Iterator[_Choice]:
+        """Forward selection among the first `n_bases` bases, as it reaches each of `sizes`.
+
+        It is a pivoted Cholesky factorisation of `gram`, whose pivot is the candidate that takes
+        most from the squared error for its price. `targets` is (n_rows, n_outputs).
+        """
+        count = int(np.searchsorted(self.owners, n_bases))
+        sizes = sorted({min(size, count) for size in sizes})
+        fitted, validation = np.split(self.values[:, :count], [self.n_fitted])
+        # These two are of what the chosen candidates leave unexplained.
+        covariances = targets[: self.n_fitted].T @ fitted / self.n_fitted
+        variances = np.diag(self.gram)[:count].copy()
+        least_variance = variances.max() * _RIDGE
+        cholesky = np.zeros((sizes[-1], count))
+        coefficients = np.zeros((sizes[-1], targets.shape[1]))
+        chosen = np.zeros(sizes[-1], int)
+        for step in range(sizes[-1]):
+            np.maximum(variances, least_variance, out=variances)
+            gains = np.einsum("ij,ij->j", covariances, covariances) / variances
+            gains[chosen[:step]] = -1
+            chosen[step] = best = (gains / self.prices[:count]).argmax()
+            pivot = np.sqrt(variances[best])
+            cholesky[step] = (
+                self.gram[best, :count] - cholesky[:step, best] @ cholesky[:step]
+            ) / pivot
+            cholesky[step, best] = pivot
+            coefficients[step] = covariances[:, best] / pivot
+            covariances -= np.outer(coefficients[step], cholesky[step])
+            variances -= cholesky[step] ** 2
+            if step + 1 in sizes:
+                columns = chosen[: step + 1]
+                weights = np.zeros((count, targets.shape[1]))
+                weights[columns] = solve_triangular(
+                    cholesky[: step + 1, columns], coefficients[: step + 1]
+                )
+                squares = ((validation @ weights - targets[self.n_fitted :]) ** 2).mean(axis=0)
+                price = self.prices[columns].sum()
+                price += self.opening_prices[np.unique(self.owners[columns])].sum()
+                yield _Choice(np.sort(columns), squares, loss=squares.mean() + price)
+
+    def expansions(self, columns: Array, targets: Array, intercept: Array) -> list[Expansion]:
+        """The least-squares fit of these candidates to `targets`, plus `intercept`, by basis."""
+        values = self.values[:, columns]
+        weights = np.linalg.solve(_ridged_gram(values), values.T @ targets / len(values))
+        owners = self.owners[columns]
+        expansions = []
+        for owner in np.unique(owners):
+            own = owners == owner
+            basis = self.bases[owner].take(columns[own] - np.searchsorted(self.owners, owner))
+            expansions.append(Expansion.of(basis, weights[own], intercept, values[:, own]))
+            intercept = np.zeros_like(intercept)
+        return expansions
+
+
+def _ridged_gram(values: Array) -> Array:
+    gram = values.T @ values / len(values)
+    gram[np.diag_indices_from(gram)] += _RIDGE * np.diag(gram).max() + 1e-300
+    return gram
+
+
+def _transform_cost(basis: Landmarks) -> int:
+    """The multiplications that each column of a row takes, before it meets the landmarks."""
+    cost = _COLUMN_COST
+    if isinstance(basis, WarpedLandmarks):
+        cost += _QUANTILE_COST if basis.warp.quantiles else 0
+        cost += 0 if basis.warp.mixing is None else basis.points.shape[1]
+    return cost
+
+
+def _scores_and_candidates(
+    kernels: list[Expansion], X: Matrix, count: int
+) -> tuple[Array, list[Landmarks]]:
+    """The kernels' summed scores at `X` less the intercepts, and each one's heaviest landmarks."""
+    scores = np.zeros((X.shape[0], kernels[0].n_outputs))
+    bases = []
+    for kernel in kernels:
+        basis = kernel.basis
+        assert isinstance(basis, Landmarks)
+        for span in batches(X.shape[0], len(basis)):
+            scores[span] += basis.values(X[span]) @ kernel.weights
+        heaviest = np.argsort(-np.linalg.norm(kernel.weights, axis=1), kind="stable")
+        bases.append(basis.take(np.sort(heaviest[: -(-count // len(kernels))])))
+    return scores, bases
+
+
+def _cheapest(candidates: _Candidates, targets: Array, *, pooled: bool) -> _Choice | None:
+    """The best trade of disagreement for time, if any agrees well enough.
+
+    It leaves out the lightest kernels for as long as that is a gain, as each costs a transform.
+    """
+    best = None
+    for n_bases in range(len(candidates.bases), 0, -1):
+        before, n_idle = best, 0
+        sizes = range(_STEP, _MOST_LANDMARKS + 1, _STEP)
+        for choice in candidates.selections(targets, sizes, n_bases):
+            disagreement = choice.disagreement.mean() if pooled else choice.disagreement.max()
+            if disagreement <= _MOST_DISAGREEMENT and (best is None or choice.loss < best.loss):
+                best, n_idle = choice, 0
+            elif best and choice.loss - choice.disagreement.mean() >= best.loss:
+                break  # Its price alone is too high.
+            elif best is not before:
+                n_idle += 1
+                if n_idle >= _PATIENCE:
+                    break
+        if best is before:
+            break
+    return best
+
+
+def pruned(
+    model: Expansion | Ensemble,
+    *,
+    labelled: Matrix,
+    sample: Matrix,
+    errors: Array,
+    pooled: bool,
+    count: int | None,
+) -> Pruned:
+    """`model` on `count` landmarks, or for None on as few as agree with it, which may be all.
+
+    `labelled` and `sample` are raw rows, in random order. `errors`, (n_outputs,), are the held-out
+    mean squared errors. If `pooled`, as classes are, only their mean counts.
+    """
+    members = model.members if isinstance(model, Ensemble) else [model]
+    kernels = [member for member in members if isinstance(member, Expansion)]
+    graphs = [member for member in members if isinstance(member, AnchorGraphModel)]
+    whole = Pruned(model, disagreement=np.zeros(len(errors)))
+    n_landmarks = sum(len(kernel.basis) for kernel in kernels)
+    if not kernels or (count or 0) >= n_landmarks:
+        return whole
+
+    sample = sample[: max(SAMPLE_ROWS, 4 * (count or 0))]
+    X = stack([labelled, sample])
+    n_fitted = X.shape[0] - max(int(_VALIDATION_SHARE * sample.shape[0]), 1)
+    n_candidates = max(_MOST_CANDIDATES, 2 * (count or 0))
+    kernel_scores, bases = _scores_and_candidates(kernels, X, n_candidates)
+    scores = kernel_scores + sum(graph(X, np.float64) for graph in graphs)
+    # It stays as it is, so that both models predict the same far from all rows.
+    intercept = np.sum([kernel.intercept for kernel in kernels], axis=0)
+    spreads = np.sqrt(np.maximum(errors.mean() if pooled else errors, 1e-24))
+
+    if count:
+        candidates = _Candidates.of(bases, X, n_fitted)
+        (exact,) = candidates.selections(scores / spreads, [count], len(bases))
+        expansions = candidates.expansions(exact.columns, scores, intercept)
+        return Pruned(Ensemble(expansions), exact.disagreement)
+
+    # Kernels follow a graph's sharp borders badly. Where they cannot, the graph stays.
+    aims = [(scores, []), (kernel_scores, graphs)] if graphs else [(scores, [])]
+    narrow = [
+        basis.projected(X) if isinstance(basis, WarpedLandmarks) else basis for basis in bases
+    ]
+    is_narrower = any(one is not other for one, other in zip(narrow, bases, strict=True))
+    for tried in [narrow, bases] if is_narrower else [bases]:
+        candidates = _Candidates.of(tried, X, n_fitted)
+        for aim, kept in aims:
+            if choice := _cheapest(candidates, aim / spreads, pooled=pooled):
+                expansions = candidates.expansions(choice.columns, aim, intercept)
+                return Pruned(Ensemble([*expansions, *kept]), choice.disagreement)
+    return whole
+
+
+def pruned_error_model(
+    variance: PosteriorVariance,
+    calibrated: Callable[[PosteriorVariance], ErrorModel],
+    sample: Matrix,
+) -> ErrorModel:
+    """The error model whose `variance` is given as few labels as agree with all at the `sample`.
+
+    Each is `calibrated` for itself, so its intervals keep their coverage. The labels kept are the
+    first, which are random: chosen ones would make the others' errors untypical of new rows.
+    """
+    X = sample[:_STD_ROWS]
+    best = calibrated(variance)
+    whole_std = best.std(X, np.float64)
+    least_loss = _STD_PRICE * len(variance.known) ** 2
+    for count in _KNOWN_COUNTS:
+        price = _STD_PRICE * count**2
+        if price >= least_loss:
+            break
+        trial = calibrated(variance.given_only(count))
+        disagreement = (np.log(trial.std(X, np.float64) / whole_std) ** 2).mean(axis=0).max()
+        if disagreement <= _MOST_STD_DISAGREEMENT and disagreement + price < least_loss:
+            best, least_loss = trial, disagreement + price
+    return best

@@ -1,0 +1,280 @@
+"""The fused loop, which takes dense raw rows to weighted sums of kernel values in one go.
+
+Each SIMD lane holds one row. So a few rows at a time are transformed, compared with every landmark
+and summed without leaving the first-level cache, however few the columns and landmarks are.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dxnv.numerics.jit import compiled, use_widest_vectors
+from dxnv.numerics.kernel_tiles import DECAY, MATERN, KernelParameters
+from dxnv.numerics.matrices import Array, read_only
+from dxnv.numerics.vectors import (
+    absolute,
+    entry,
+    exp2_negative,
+    floor,
+    gather,
+    if_nan,
+    load,
+    load_column,
+    new_buffer,
+    rounded_for,
+    sqrt,
+    store,
+    zeros,
+)
+
+_BLOCK = 4
+"""Landmarks, or outputs, whose sums are held in registers together. Zeros pad them to so many."""
+_PANEL = 128
+"""Landmarks whose values are held at once. Summing by panels also keeps the rounding small."""
+_MOST_COORDINATES = 2**20
+"""Landmarks with more, in all, fall out of cache, and BLAS multiplies by those faster."""
+_LARGEST = {4: 1e15, 8: 1e150}
+"""By the bytes of a float: the largest scaled value. Beyond it, a squared norm would overflow."""
+_DEEPEST_DECAY = 60.0
+"""Decay stops at 2 ** -this, because smaller values would make slow subnormal products."""
+_LOG_2 = math.log(2)
+
+
+@dataclass(frozen=True)
+class InputTransform:
+    """What a raw row goes through before the kernel: `((x - centre) * slopes + curve(x)) @ mixing`.
+
+    NaN counts as `imputed`, and the first term is clipped to `largest`. Column k's curve has the
+    values `curves[k]` at even steps of `s / (1 + |s|)`, for `s = (x - median) * inverse_spread`.
+    """
+
+    imputed: Array
+    centre: Array
+    slopes: Array
+    largest: float = math.inf
+    median: Array | float = 0.0
+    inverse_spread: Array | float = 0.0
+    curves: Array | None = None
+    mixing: Array | None = None
+
+
+class _Inputs(NamedTuple):
+    """An `InputTransform` for the compiled loop. The arrays that it lacks have no rows.
+
+    `columns` is (n_columns, 5) in float64, with its vectors in order. `curves` and their `rises`
+    are (n_columns, n_steps), and `mixing` is transposed and padded.
+    """
+
+    columns: Array
+    largest: float
+    curves: Array
+    rises: Array
+    mixing: Array
+
+
+class _Functions(NamedTuple):
+    """`KernelParameters` and weights for the compiled loop, with padded landmarks and outputs.
+
+    `landmarks` is (n_landmarks, n_columns + 2): the factors of `[x, 1, x.x]`, or with `manhattan`
+    their own coordinates. `weights` is (n_outputs, n_landmarks). The Matérn polynomial is
+    `1 + linear * r + quadratic * r ** 2`.
+    """
+
+    landmarks: Array
+    weights: Array
+    manhattan: bool
+    slope: float
+    is_matern: bool
+    linear: float
+    quadratic: float
+
+
+@compiled
+def _load_points(X: Array, top: int, inputs: _Inputs, points: Array) -> None:
+    """Fill the buffer `points` with the columns of the rows from `top` on, before any mixing."""
+    use_widest_vectors()
+    columns, largest, curves, rises, _ = inputs
+    n_steps = curves.shape[1]
+    for k in range(X.shape[1]):
+        x = if_nan(load_column(X, top, k, points), entry(columns, k, 0))
+        value = rounded_for(points, (x - entry(columns, k, 1)) * entry(columns, k, 2))
+        value = np.minimum(np.maximum(value, -largest), largest)
+        if len(curves):
+            s = rounded_for(points, (x - entry(columns, k, 3)) * entry(columns, k, 4))
+            s = np.minimum(np.maximum(s, -largest), largest)
+            position = (s / (absolute(s) + 1.0) + 1.0) * (n_steps / 2)
+            step = np.minimum(floor(position), n_steps - 1.0)
+            value += gather(curves, k, step) + (position - step) * gather(rises, k, step)
+        store(points, k, value)
+
+
+@compiled
+def _multiply(
+    matrix: Array, corner: tuple[int, int], shape: tuple[int, int], source: Array, out: Array
+) -> None:
+    """`out = part @ source` for two buffers, and the part of `matrix` at `corner` of `shape`."""
+    use_widest_vectors()
+    top, left = corner
+    for i in range(0, shape[0], _BLOCK):
+        a = b = c = d = zeros(out)
+        for k in range(shape[1]):
+            x = load(source, k)
+            a += x * entry(matrix, top + i, left + k)
+            b += x * entry(matrix, top + i + 1, left + k)
+            c += x * entry(matrix, top + i + 2, left + k)
+            d += x * entry(matrix, top + i + 3, left + k)
+        store(out, i, a)
+        store(out, i + 1, b)
+        store(out, i + 2, c)
+        store(out, i + 3, d)
+
+
+@compiled
+def _manhattan_distances(landmarks: Array, top: int, count: int, points: Array, out: Array) -> None:
+    """Fill the buffer `out` with the L1 distances from `points` to `landmarks[top:][:count]`."""
+    use_widest_vectors()
+    for i in range(0, count, _BLOCK):
+        a = b = c = d = zeros(out)
+        for k in range(landmarks.shape[1] - 2):
+            x = load(points, k)
+            a += absolute(x - entry(landmarks, top + i, k))
+            b += absolute(x - entry(landmarks, top + i + 1, k))
+            c += absolute(x - entry(landmarks, top + i + 2, k))
+            d += absolute(x - entry(landmarks, top + i + 3, k))
+        store(out, i, a)
+        store(out, i + 1, b)
+        store(out, i + 2, c)
+        store(out, i + 3, d)
+
+
+@compiled
+def _weighted_sums(
+    X: Array,
+    inputs: _Inputs,
+    functions: _Functions,
+    buffers: tuple[Array, ...],
+    out: Array,
+    squared: bool,
+) -> None:
+    """Fill `out` (rows x outputs) with the sums, or its one column with their `squared` norm."""
+    use_widest_vectors()
+    unmixed, points, values, sums, totals = buffers
+    landmarks, weights, manhattan, slope, is_matern, linear, quadratic = functions
+    n_columns, n_outputs, n_lanes = landmarks.shape[1] - 2, len(weights), points.shape[1]
+    zero = zeros(points)
+    for top in range(0, len(X), n_lanes):
+        _load_points(X, top, inputs, unmixed)
+        if len(inputs.mixing):
+            _multiply(inputs.mixing, (0, 0), inputs.mixing.shape, unmixed, points)
+        if not manhattan:
+            norm = zero
+            for k in range(n_columns):
+                norm += load(points, k) * load(points, k)
+            store(points, n_columns, zero + 1.0)
+            store(points, n_columns + 1, norm)
+
+        for first in range(0, len(landmarks), _PANEL):
+            count = min(_PANEL, len(landmarks) - first)
+            if manhattan:
+                _manhattan_distances(landmarks, first, count, points, values)
+            else:
+                _multiply(landmarks, (first, 0), (count, n_columns + 2), points, values)
+            if is_matern:
+                for j in range(count):
+                    r = np.minimum(sqrt(np.maximum(load(values, j), 0.0)), _DEEPEST_DECAY * _LOG_2)
+                    polynomial = r * (r * quadratic + linear) + 1.0
+                    store(values, j, polynomial * exp2_negative(r * (1 / _LOG_2)))
+            else:
+                for j in range(count):
+                    t = np.minimum(np.maximum(load(values, j) * slope, 0.0), _DEEPEST_DECAY)
+                    store(values, j, exp2_negative(t))
+            _multiply(weights, (0, first), (n_outputs, count), values, sums)
+            for j in range(n_outputs):
+                store(totals, j, load(sums, j) + (load(totals, j) if first else zero))
+
+        if squared:
+            norm = zero
+            for j in range(n_outputs):
+                norm += load(totals, j) * load(totals, j)
+            store(totals, 0, norm)
+        for j in range(out.shape[1]):
+            for lane in range(min(n_lanes, len(X) - top)):
+                out[np.uint64(top + lane), j] = entry(totals, j, lane)
+
+
+def _padded(matrix: Array, dtype: DTypeLike, *, axes: tuple[int, ...] = (0,)) -> Array:
+    """A C-ordered copy, with zeros up to a multiple of `_BLOCK` along the `axes`."""
+    padding = [(0, -size % _BLOCK if axis in axes else 0) for axis, size in enumerate(matrix.shape)]
+    return np.ascontiguousarray(np.pad(matrix, padding), dtype)
+
+
+@dataclass(frozen=True)
+class FusedSums:
+    """The function from raw dense rows to `kernel values @ weights`, ready for the fused loop."""
+
+    inputs: _Inputs
+    functions: _Functions
+    n_outputs: int
+
+    @staticmethod
+    def suits(parameters: KernelParameters) -> bool:
+        """Whether the loop knows these functions, and is the fastest way to them."""
+        is_small = parameters.manhattan or parameters.vectors.size <= _MOST_COORDINATES
+        return parameters.profile in (DECAY, MATERN) and is_small
+
+    @classmethod
+    def of(
+        cls,
+        transform: InputTransform,
+        parameters: KernelParameters,
+        weights: Array,
+        dtype: DTypeLike,
+    ) -> Self:
+        """Prepare the sums with `weights` (functions x outputs), to be computed in `dtype`."""
+        nothing = np.empty((0, 0))
+        curves = nothing if transform.curves is None else transform.curves
+        columns = np.broadcast_arrays(
+            *(transform.imputed, transform.centre, transform.slopes),
+            *(transform.median, transform.inverse_spread),
+        )
+        inputs = _Inputs(
+            columns=np.ascontiguousarray(np.column_stack(columns), np.float64),
+            largest=min(transform.largest, _LARGEST[np.dtype(dtype).itemsize]),
+            curves=np.ascontiguousarray(curves[:, :-1], dtype),
+            rises=np.ascontiguousarray(np.diff(curves), dtype),
+            mixing=_padded(nothing if transform.mixing is None else transform.mixing.T, dtype),
+        )
+        vectors, manhattan = parameters.vectors, parameters.manhattan
+        landmarks = np.column_stack(
+            [
+                vectors if manhattan else parameters.slope * vectors,
+                parameters.offsets,
+                np.full(len(vectors), parameters.curvature),
+            ]
+        )
+        functions = _Functions(
+            landmarks=_padded(landmarks, dtype),
+            weights=_padded(weights.T, dtype, axes=(0, 1)),
+            manhattan=manhattan,
+            slope=float(parameters.slope) if manhattan else 1.0,
+            is_matern=parameters.profile == MATERN,
+            linear=1.0 if parameters.degree >= 1 else 0.0,
+            quadratic=1 / 3 if parameters.degree >= 2 else 0.0,
+        )
+        return cls(inputs, functions, n_outputs=weights.shape[1])
+
+    def __call__(self, X: Array, *, squared: bool = False) -> Array:
+        """The float64 sums, as rows x outputs; or their `squared` norms, as rows x 1."""
+        inputs, functions = self.inputs, self.functions
+        n_points, n_sums = X.shape[1] + _BLOCK, len(functions.weights)
+        memory = new_buffer(2 * n_points + 2 * n_sums + _PANEL, functions.weights.dtype)
+        points, unmixed = memory[:n_points], memory[n_points : 2 * n_points]
+        sums, totals = memory[-n_sums:], memory[-2 * n_sums : -n_sums]
+        values = memory[2 * n_points :][:_PANEL]
+        buffers = (unmixed if len(inputs.mixing) else points, points, values, sums, totals)
+        out = np.empty((len(X), 1 if squared else self.n_outputs))
+        _weighted_sums(read_only(np.ascontiguousarray(X)), inputs, functions, buffers, out, squared)
+        return out

@@ -1,0 +1,237 @@
+"""SIMD vectors for compiled loops, which keep sums in registers where LLVM alone would not.
+
+A *buffer* is a C-ordered array whose rows are `VECTOR_BYTES` long, and so one vector each. Vectors
+take `+`, `-`, `*` and `/`, with each other or with a number on the right. LLVM splits them into
+whatever registers the processor has.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import DTypeLike
+
+from dxnv.numerics.matrices import Array, aligned
+
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+VECTOR_BYTES = 128 if "+avx512f" in _FEATURES else 64
+"""Two of the widest x86 registers, so that four vectors of sums keep the processor busy."""
+
+_TAYLOR_TERMS = {32: 7, 64: 14}
+"""By the bits of a float: the terms of 2 ** -t that are as exact as it is, for |t| up to 1/2."""
+
+
+def new_buffer(n_vectors: int, dtype: DTypeLike) -> Array:
+    """A buffer of zeros, of shape (n_vectors, n_lanes)."""
+    return aligned((n_vectors, VECTOR_BYTES // np.dtype(dtype).itemsize), dtype)
+
+
+class _Vector(types.Type):
+    def __init__(self, dtype: Any, n_lanes: int) -> None:
+        self.dtype, self.n_lanes = dtype, n_lanes
+        super().__init__(f"Vector({dtype} x {n_lanes})")
+
+    @classmethod
+    def of(cls, buffer: Any) -> "_Vector":
+        return cls(buffer.dtype, 8 * VECTOR_BYTES // buffer.dtype.bitwidth)
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.n_lanes))
+
+
+def _from_lanes(builder: Any, lanes: list[Any]) -> Any:
+    vector = ir.Constant(ir.VectorType(lanes[0].type, len(lanes)), ir.Undefined)
+    for number, lane in enumerate(lanes):
+        vector = builder.insert_element(vector, lane, cgutils.int32_t(number))
+    return vector
+
+
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: _Vector) -> Any:
+    """A vector as it is, or a number in every lane."""
+    if isinstance(given, _Vector):
+        return value
+    first = _from_lanes(builder, [context.cast(builder, value, given, wanted.dtype)])
+    zeros = ir.Constant(ir.VectorType(cgutils.int32_t, wanted.n_lanes), None)
+    return builder.shuffle_vector(first, first, zeros)
+
+
+def _binary(name: Any, build: Callable[[Any, Any, Any], Any]) -> None:
+    """Define the function `name` for a vector, and another or a number."""
+
+    @type_callable(name)
+    def result_type(_: Any) -> Any:
+        return lambda left, right: left if isinstance(left, _Vector) else None
+
+    @lower_builtin(name, _Vector, types.Any)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        left, right = signature.args
+        return build(builder, arguments[0], _as_vector(context, builder, arguments[1], right, left))
+
+
+def _call(builder: Any, name: str, vector: Any) -> Any:
+    """One of LLVM's own functions, of each lane."""
+    full_name = f"llvm.{name}.v{vector.type.count}{vector.type.element.intrinsic_name}"
+    signature = ir.FunctionType(vector.type, [vector.type])
+    function = cgutils.get_or_insert_function(builder.module, signature, full_name)
+    return builder.call(function, [vector])
+
+
+def _unary(name: str) -> Any:
+    def typed(_: Any, vector: Any) -> Any:
+        return vector(vector), lambda _, builder, __, arguments: _call(builder, name, arguments[0])
+
+    return intrinsic(typed)
+
+
+def if_nan(vector: Any, replacement: Any) -> Any:
+    """`vector` with `replacement` in place of NaN. It exists only in compiled code."""
+    raise NotImplementedError
+
+
+_binary(operator.add, ir.IRBuilder.fadd)
+_binary(operator.iadd, ir.IRBuilder.fadd)
+_binary(operator.sub, ir.IRBuilder.fsub)
+_binary(operator.mul, ir.IRBuilder.fmul)
+_binary(operator.truediv, ir.IRBuilder.fdiv)
+_binary(np.minimum, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+_binary(np.maximum, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+_binary(if_nan, lambda builder, a, b: builder.select(builder.fcmp_ordered("==", a, a), a, b))
+absolute = _unary("fabs")
+floor = _unary("floor")
+sqrt = _unary("sqrt")
+
+
+@intrinsic
+def exp2_negative(_: Any, t: Any) -> Any:
+    """2 ** -t, for t in [0, 126]: a polynomial in its fraction, times a power of two."""
+    bits = t.dtype.bitwidth
+    info = np.finfo(str(t.dtype))
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        floats = arguments[0].type
+        integers = ir.VectorType(ir.IntType(bits), t.n_lanes)
+        whole = _call(builder, "rint", arguments[0])
+        fraction = builder.fsub(arguments[0], whole)
+        terms = [(-math.log(2)) ** n / math.factorial(n) for n in range(_TAYLOR_TERMS[bits])]
+        total = floats(terms.pop())
+        for term in reversed(terms):
+            total = builder.fadd(builder.fmul(total, fraction), floats(term))
+        # The bits of 2 ** -whole are its biased exponent, above those of the significand.
+        exponent = builder.fsub(floats(float(info.maxexp - 1)), whole)
+        exponent = builder.fptosi(exponent, ir.VectorType(cgutils.int32_t, t.n_lanes))
+        exponent = builder.zext(exponent, integers) if bits > 32 else exponent
+        power = builder.bitcast(builder.shl(exponent, integers(int(info.nmant))), floats)
+        return builder.fmul(total, power)
+
+    return t(t), generate
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, indices: list[Any]) -> Any:
+    structure = context.make_array(array_type)(context, builder, array)
+    return cgutils.get_item_pointer(context, builder, array_type, structure, indices)
+
+
+def _vector_address(context: Any, builder: Any, buffer_type: Any, buffer: Any, number: Any) -> Any:
+    first = context.make_array(buffer_type)(context, builder, buffer).data
+    vector = context.get_value_type(_Vector.of(buffer_type))
+    return builder.gep(builder.bitcast(first, vector.as_pointer()), [number])
+
+
+@intrinsic
+def zeros(_: Any, buffer: Any) -> Any:
+    """A vector of zeros, like those of `buffer`."""
+    vector = _Vector.of(buffer)
+    return vector(buffer), lambda context, *_: context.get_constant_null(vector)
+
+
+@intrinsic
+def load(_: Any, buffer: Any, number: Any) -> Any:
+    """The vector `buffer[number]`."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.load(_vector_address(context, builder, buffer, *arguments), align=4)
+
+    return _Vector.of(buffer)(buffer, types.intp), generate
+
+
+@intrinsic
+def store(_: Any, buffer: Any, number: Any, vector: Any) -> Any:
+    """`buffer[number] = vector`."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        address = _vector_address(context, builder, buffer, *arguments[:2])
+        builder.store(arguments[2], address, align=4)
+        return context.get_dummy_value()
+
+    return types.void(buffer, types.intp, _Vector.of(buffer)), generate
+
+
+@intrinsic
+def entry(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`matrix[row, column]`, without the test for negative indices that slows an inner loop."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, matrix, arguments[0], list(arguments[1:])))
+
+    return matrix.dtype(matrix, types.intp, types.intp), generate
+
+
+@intrinsic
+def load_column(_: Any, X: Any, top: Any, column: Any, buffer: Any) -> Any:
+    """`X[top:, column]` in float64, with as many lanes as `buffer`. The last row fills them up."""
+    vector = _Vector(types.float64, _Vector.of(buffer).n_lanes)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        array, first, k = arguments[:3]
+        n_rows = builder.extract_value(context.make_array(X)(context, builder, array).shape, 0)
+        last = builder.sub(n_rows, n_rows.type(1))
+        lanes = []
+        for lane in range(vector.n_lanes):
+            row = builder.add(first, first.type(lane))
+            row = builder.select(builder.icmp_signed("<", row, last), row, last)
+            lanes.append(builder.load(_address(context, builder, X, array, [row, k])))
+        values = _from_lanes(builder, lanes)
+        is_double = X.dtype == types.float64
+        return values if is_double else builder.fpext(values, context.get_value_type(vector))
+
+    return vector(X, types.intp, types.intp, buffer), generate
+
+
+@intrinsic
+def rounded_for(_: Any, buffer: Any, vector: Any) -> Any:
+    """A float64 `vector` in the type of `buffer`."""
+    wanted = _Vector.of(buffer)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        if wanted == vector:
+            return arguments[1]
+        return builder.fptrunc(arguments[1], context.get_value_type(wanted))
+
+    return wanted(buffer, vector), generate
+
+
+@intrinsic
+def gather(_: Any, table: Any, row: Any, columns: Any) -> Any:
+    """`table[row, column]` for each lane of `columns`, which are floats with whole values."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        start = _address(context, builder, table, arguments[0], [arguments[1], cgutils.intp_t(0)])
+        indices = builder.fptosi(arguments[2], ir.VectorType(cgutils.int32_t, columns.n_lanes))
+        lanes = []
+        for lane in range(columns.n_lanes):
+            index = builder.extract_element(indices, cgutils.int32_t(lane))
+            lanes.append(builder.load(builder.gep(start, [builder.zext(index, cgutils.intp_t)])))
+        return _from_lanes(builder, lanes)
+
+    return columns(table, types.intp, columns), generate
