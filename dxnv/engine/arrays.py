@@ -3,7 +3,8 @@
 import math
 import sys
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import dask
@@ -50,6 +51,11 @@ def is_lazy(X: Any) -> bool:
 def is_sparse(X: Any) -> bool:
     """Whether `X` is a SciPy sparse matrix, or a dask array of those."""
     return bool(sparse.issparse(X._meta if isinstance(X, da.Array) else X))
+
+
+def share_tasks(first: da.Array, second: da.Array) -> bool:
+    """Whether computing either array does some of the other's work, as for columns of one table."""
+    return not first.dask.get_all_external_keys().isdisjoint(second.dask.get_all_external_keys())
 
 
 def empty_like(X: Any) -> Any:
@@ -111,7 +117,27 @@ def from_reader(
     Its blocks have `sizes` rows, if those are given. Otherwise they match the blocks of `beside`,
     an array of the same rows, if that wastes little reading. Otherwise they are whole chunks.
     """
-    row_chunks = tuple(sizes) if sizes else _row_chunks(reader, beside)
+    if sizes:
+        return _read_in(reader, tuple(sizes))
+    X = _read_in(reader, _row_chunks(reader, beside))
+    # Sparse rows have no chunks of their own. A full block, unlike X's, is the same on any machine.
+    chunk_rows = max(BLOCK_BYTES // reader.row_bytes, 1) if is_sparse(X) else reader.chunk_rows
+    return with_stored_chunks(X, partial(_read_in, reader, chunk_rows))
+
+
+def with_stored_chunks(X: da.Array, finer: Callable[[], da.Array]) -> da.Array:
+    """`X`, for which `in_stored_chunks` now gives `finer()`. An array derived from it forgets."""
+    X.stored_chunks = (X.name, finer)
+    return X
+
+
+def in_stored_chunks(X: da.Array) -> da.Array:
+    """The same rows, in the smallest chunks that are known to cost only their own bytes to read."""
+    name, finer = vars(X).get("stored_chunks", (None, None))
+    return finer() if name == X.name else X
+
+
+def _read_in(reader: Reader, row_chunks: int | tuple[int, ...]) -> da.Array:
     meta = np.empty((0,) * reader.ndim, reader.dtype)
     return da.from_array(
         reader,

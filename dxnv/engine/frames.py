@@ -1,13 +1,22 @@
 """Encoding data frames, in memory or in dask, and matching stored features to a model's by name."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import dask
 import dask.array as da
+from dask.delayed import Delayed
 
 from dxnv._messages import UserError
-from dxnv.engine.arrays import BLOCK_BYTES, from_unsized_blocks, is_dask_frame, is_sparse
+from dxnv.engine.arrays import (
+    BLOCK_BYTES,
+    from_unsized_blocks,
+    in_stored_chunks,
+    is_dask_frame,
+    is_sparse,
+    with_stored_chunks,
+)
 from dxnv.engine.execution import apply, constant, stream
 from dxnv.formats.columns.feature_encoding import Alignment, Encoding
 from dxnv.formats.tables.dataframes import (
@@ -67,13 +76,17 @@ def realigned(X: da.Array, given: Encoding, wanted: Encoding, name: str) -> da.A
     """`X`, whose features follow the encoding `given`, with those of `wanted`, matched by name."""
     if given.features == wanted.features:
         return X
-    shared = constant(Alignment.of(given, wanted, name))
+    align = partial(_aligned, constant(Alignment.of(given, wanted, name)), given, wanted)
+    return with_stored_chunks(align(X), lambda: align(in_stored_chunks(X)))
+
+
+def _aligned(alignment: Delayed, given: Encoding, wanted: Encoding, X: da.Array) -> da.Array:
     dtype = float_type(X.dtype)
     most_rows = max(BLOCK_BYTES // (dtype.itemsize * wanted.n_features), 1)
     if wanted.n_features > given.n_features and max(X.chunks[0]) > 2 * most_rows:
         X = X.rechunk({0: most_rows})  # Categories can make the rows far wider.
     chunks = (X.chunks[0], (wanted.n_features,))
-    return da.map_blocks(apply, shared, X, chunks=chunks, meta=X._meta.astype(dtype))
+    return da.map_blocks(apply, alignment, X, chunks=chunks, meta=X._meta.astype(dtype))
 
 
 def joined(first: Any, second: Any) -> Any:
@@ -85,4 +98,7 @@ def joined(first: Any, second: Any) -> Any:
     second = second.X if isinstance(second, Encoded) else second
     if first.shape[1:] != second.shape[1:] or is_sparse(first) != is_sparse(second):
         raise UserError("The data and the unlabelled rows differ in their columns, or in sparsity.")
-    return da.concatenate([first, second])
+    return with_stored_chunks(
+        da.concatenate([first, second]),
+        lambda: da.concatenate([in_stored_chunks(first), in_stored_chunks(second)]),
+    )

@@ -1,5 +1,6 @@
 """Finding the labelled rows in any form of `y`."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
@@ -8,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from dxnv._messages import UserError
-from dxnv.numerics.blocks import HOW_TO_DECLARE, Labels
-from dxnv.numerics.matrices import Array
+from dxnv.numerics.blocks import HOW_TO_DECLARE, Block, Labels
+from dxnv.numerics.matrices import Array, stack
 
 _LARGEST_TARGET = 1e38
 """Just under the largest float32, which rasters use to mark no data. A larger target overflows."""
+_MIXED_MESSAGE = "y mixes text and numbers. Give every label in one of the two."
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,29 @@ class LabelFormat:
         return values
 
 
+@dataclass(frozen=True)
+class LabelPass:
+    """The pass that collects all labels, by global row number. It gives None for over `most`."""
+
+    most: int
+
+    def block(self, block: Block) -> Labels | None:
+        labels = block.labels
+        return self.merge([Labels(block.first + labels.positions, labels.values, labels.weights)])
+
+    def merge(self, parts: Sequence[Labels | None]) -> Labels | None:
+        found = [part for part in parts if part is not None]
+        if len(found) < len(parts) or sum(map(len, found)) > self.most:
+            return None
+        if len({part.values.dtype.kind == "U" for part in found if len(part)}) > 1:
+            raise UserError(_MIXED_MESSAGE)
+        return Labels(
+            stack([part.positions for part in found]),
+            stack([part.values for part in found]),
+            stack([part.weights for part in found]),
+        )
+
+
 def _as_number_and_text(marker: Any) -> list[Any]:
     """`marker`, and the number that it spells or the texts that spell it."""
     if isinstance(marker, str):
@@ -116,7 +141,7 @@ def _from_objects(values: Array) -> Array:
     codes, distinct = pd.factorize(values.astype(object).ravel())
     is_text = [isinstance(value, str) for value in distinct]
     if any(is_text) and not all(is_text):
-        raise UserError("y mixes text and numbers. Give every label in one of the two.")
+        raise UserError(_MIXED_MESSAGE)
     return np.array(distinct.tolist())[codes].reshape(values.shape)
 
 

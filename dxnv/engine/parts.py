@@ -1,9 +1,10 @@
 """`Part`: one matrix of a `Rows`, in memory or lazy, as one task for each block."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import dask
@@ -14,8 +15,9 @@ from dask.delayed import Delayed
 from dxnv._messages import UserError
 from dxnv.engine import arrays
 from dxnv.engine.blas import one_blas_thread
-from dxnv.engine.execution import Sealed, constant
-from dxnv.engine.labels import LabelFormat
+from dxnv.engine.execution import Sealed, constant, tree_reduce
+from dxnv.engine.labels import LabelFormat, LabelPass
+from dxnv.engine.progress import reporting
 from dxnv.numerics.blocks import Block, ColumnNames, Labels, count_missing
 from dxnv.numerics.matrices import Array, Matrix, as_matrix
 from dxnv.numerics.outliers import Outliers
@@ -24,6 +26,32 @@ Step = Callable[[Block], Any]
 """What a pass computes from one block."""
 
 _LABEL_ARRAYS = ("y", "sample_weight")
+_MOST_HELD_LABELS = 100_000
+"""Bounds the labels of a lazy `y` that are kept in memory, and then sent with every pass."""
+_PROBED_SHARE = 1 / 16
+"""This much of a lazy `y` is read first, which spares the rest if labels are far too many."""
+
+
+@dataclass(frozen=True)
+class Origins:
+    """Where a part's chunks came from: chunk i has its rows from `starts[i]` to `starts[i + 1]`.
+
+    In the user's matrix, they start at row `firsts[i]`.
+    """
+
+    starts: Array
+    firsts: Array
+
+    def of_rows(self, rows: Any) -> Any:
+        """The user's numbers for these rows of the part."""
+        chunks = np.searchsorted(self.starts[:-1], rows, "right") - 1
+        return self.firsts[chunks] + rows - self.starts[chunks]
+
+    def pieces(self, start: int, stop: int) -> Iterator[tuple[slice, int]]:
+        """The chunks of rows [start, stop): each one's slice of those, and its user's first row."""
+        inside = self.starts[slice(*np.searchsorted(self.starts, [start + 1, stop]))]
+        for top, bottom in pairwise([start, *inside.tolist(), stop]):
+            yield slice(top - start, bottom - start), int(self.of_rows(top))
 
 
 @dataclass(frozen=True)
@@ -35,6 +63,9 @@ class Part:
     are read at once and kept as `labels` instead.
 
     `names` are those of the columns, for errors. `outliers` reach the blocks as NaN.
+
+    `given` is `X` before it was cut into blocks. `origins` gives errors the user's row numbers,
+    which differ once the part has `only` some chunks.
     """
 
     name: str
@@ -44,6 +75,8 @@ class Part:
     labels: Labels
     label_format: LabelFormat | None
     names: ColumnNames
+    given: Matrix | da.Array
+    origins: Origins
     outliers: Outliers = field(default_factory=Outliers)
 
     @classmethod
@@ -79,6 +112,8 @@ class Part:
             labels=labels,
             label_format=label_format,
             names=names,
+            given=X,
+            origins=Origins(starts=np.array([0, X.shape[0]]), firsts=np.array([0])),
         )
         if lazy:
             return uncut._in_chunks_of(arrays.coalesced(X))
@@ -115,6 +150,56 @@ class Part:
 
     def without_labels(self) -> Self:
         return replace(self, row_arrays=_without_labels(self.row_arrays), labels=Labels.none())
+
+    def with_labels_read(self) -> Self:
+        """For a lazy part: the same part with its labels in memory, found without reading `X`.
+
+        It is unchanged if they are too many, or if `y` comes from the same chunks as `X`.
+        """
+        label_arrays = [self.row_arrays[key] for key in _LABEL_ARRAYS if key in self.row_arrays]
+        if not label_arrays or any(arrays.share_tasks(self.X, array) for array in label_arrays):
+            return self
+        steps = LabelPass(_MOST_HELD_LABELS)
+        no_columns = da.empty((self.n_rows, 0), chunks=(self.sizes, -1), dtype=np.float32)
+        tasks = replace(self, X=no_columns).tasks(steps.block, offset=0)
+        n_probed = math.floor(_PROBED_SHARE * len(tasks))
+        labels: Labels | None = Labels.none()
+        if n_probed:
+            with reporting(None):
+                labels = tree_reduce(tasks[:n_probed], steps.merge, "Finding labels")
+        if labels is not None:
+            rest = tree_reduce(tasks[n_probed:], steps.merge, "Finding labels")
+            labels = steps.merge([labels, rest])
+        return self if labels is None else replace(self.without_labels(), labels=labels)
+
+    @cached_property
+    def _stored_chunks(self) -> da.Array:
+        return arrays.in_stored_chunks(self.given)
+
+    @property
+    def chunk_sizes(self) -> Array:
+        """For a lazy part: the rows in each stored chunk, or else in each that the user gave."""
+        return np.array(self._stored_chunks.chunks[0])
+
+    def only(self, numbers: Array) -> Self:
+        """The part that reads only these ascending chunks, whose rows are numbered without gaps.
+
+        There must be no `row_arrays`, and no label in any other chunk.
+        """
+        assert not self.row_arrays
+        sizes = self.chunk_sizes
+        old_starts = (np.cumsum(sizes) - sizes)[numbers]
+        starts = np.append(0, np.cumsum(sizes[numbers]))
+        label_chunks = np.searchsorted(old_starts, self.labels.positions, "right") - 1
+        positions = self.labels.positions + (starts[:-1] - old_starts)[label_chunks]
+        X = self._stored_chunks.blocks[numbers.tolist()]
+        cut = replace(
+            self,
+            given=X,
+            labels=replace(self.labels, positions=positions),
+            origins=Origins(starts, firsts=self.origins.of_rows(old_starts)),
+        )
+        return cut._in_chunks_of(arrays.coalesced(X))
 
     def calls(self, step: Step, offset: int) -> list[Callable[[], Any]]:
         """For a part in memory: a function for each block, which runs `step` on it.
@@ -161,6 +246,7 @@ class Part:
             labels=self.labels,
             label_format=self.label_format,
             names=self.names,
+            origins=self.origins,
             outliers=self.outliers,
         )
 
@@ -180,6 +266,7 @@ class _Job:
     labels: Labels
     label_format: LabelFormat | None
     names: ColumnNames
+    origins: Origins
     outliers: Outliers
 
     def run(self, number: int, X: Matrix, row_arrays: dict[str, Array]) -> Any:
@@ -195,11 +282,18 @@ class _Job:
             first=self.offset + start,
             X=X,
             labels=labels,
-            n_missing=count_missing(X, self.name, start, self.names),
+            n_missing=self._count_missing(X, start),
             **_without_labels(row_arrays),
         )
         with one_blas_thread():
             return self.step(block)
+
+    def _count_missing(self, X: Matrix, start: int) -> int:
+        """`count_missing` for the block from row `start` on. Its error names the user's row."""
+        if len(self.origins.firsts) == 1:
+            return count_missing(X, self.name, int(self.origins.firsts[0]) + start, self.names)
+        pieces = self.origins.pieces(start, start + X.shape[0])
+        return sum(count_missing(X[span], self.name, first, self.names) for span, first in pieces)
 
     def _check_sizes(self, number: int, chunks: dict[str, Matrix]) -> None:
         """Refuse chunks that differ from their declared sizes.
@@ -209,8 +303,9 @@ class _Job:
         start, stop = self.starts[number : number + 2]
         for name, chunk in chunks.items():
             if chunk.shape[0] != stop - start:
+                first = self.origins.of_rows(start)
                 raise UserError(
-                    f"The chunks of {_argument_name(name)} from row {start} on hold "
+                    f"The chunks of {_argument_name(name)} from row {first} on hold "
                     f"{chunk.shape[0]} rows, but declare {stop - start}. Correct the sizes with "
                     ".compute_chunk_sizes()."
                 )

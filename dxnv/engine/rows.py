@@ -15,6 +15,7 @@ arrays in memory, zarr arrays and dask collections, and knows nothing of kernels
     n_labels = rows.reduce(CountLabels(), "Counting labels")
 
 `parts.py` turns each matrix into one task per block, and `execution.py` runs the tasks.
+`chunk_sample.py` gives a smaller `Rows`, for a pass that need not read everything.
 """
 
 import math
@@ -38,6 +39,7 @@ from dxnv.numerics.outliers import Outliers
 
 Result = TypeVar("Result")
 
+_UNLABELLED = "X_unlabeled"
 _MOST_FLOAT64_ROWS = 100_000
 """Up to this many float64 rows stay float64 throughout. More trade precision for speed."""
 _FEWEST_ROWS_TO_SPLIT = 4000
@@ -103,7 +105,7 @@ class Rows:
         }
         parts = [Part.of("X", X, row_arrays, label_format, names=names)]
         if X_unlabeled is not None:
-            parts.append(Part.of("X_unlabeled", X_unlabeled, {}, names=names))
+            parts.append(Part.of(_UNLABELLED, X_unlabeled, {}, names=names))
             if arrays.is_sparse(parts[0].X) != arrays.is_sparse(parts[1].X):
                 raise UserError("X and X_unlabeled must be both dense or both sparse.")
         if parts[0].n_rows == 0:
@@ -142,7 +144,7 @@ class Rows:
                 result = only_block()
             else:
                 tasks = part.tasks(steps.block, offset)
-                part_title = f"{title}, unlabelled" if offset else title
+                part_title = f"{title}, unlabelled" if part.name == _UNLABELLED else title
                 result = execution.tree_reduce(
                     tasks, steps.merge, part_title, in_process=not part.lazy
                 )
