@@ -18,12 +18,13 @@ from dxnv.engine.arrays import is_lazy
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.mapping import RowFunction, map_rows
 from dxnv.engine.memory import MemoryEstimate, check_this_process
-from dxnv.engine.rows import Rows
+from dxnv.engine.rows import Pass, Result, Rows
 from dxnv.estimators.parameters import RULES, Rule
 from dxnv.estimators.validation import checked_rows
 from dxnv.numerics.bandwidth import PROBE_ROWS, bandwidth_fault, median_heuristic_gamma
 from dxnv.numerics.bases import scaled
 from dxnv.numerics.blocks import HOW_TO_DECLARE, ColumnNames, column_name
+from dxnv.numerics.fences import FencedPass, Fences, Verdict
 from dxnv.numerics.histograms import Bins
 from dxnv.numerics.kernels import KERNELS, Kernel
 from dxnv.numerics.outliers import Outliers, marked_entries
@@ -154,6 +155,21 @@ def warn_of_outliers(outliers: Outliers, name: str, names: ColumnNames) -> None:
         )
 
 
+def _warn_of_verdict(verdict: Verdict, names: ColumnNames) -> None:
+    """Say what a fenced pass did with each kind of wild value."""
+    warn_of_outliers(verdict.blanked, "X", names)
+    if verdict.cut_back:
+        warn(
+            "The fit cut wild values in X back to near the others: "
+            f"{verdict.cut_back.listed(names)}. {HOW_TO_DECLARE}"
+        )
+    if verdict.used:
+        warn(
+            "The fit took wild values in X for true ones, as the chunks that it sampled hold many, "
+            f"and they may ruin the model: {verdict.used.listed(names)}. {HOW_TO_DECLARE}"
+        )
+
+
 def _warn_of_sparse_marks(survey: Survey, names: ColumnNames) -> None:
     """Warn of a mark for missing values among the sampled sparse rows, which become landmarks."""
     for X in survey.labelled.X, survey.sample.X:
@@ -165,6 +181,11 @@ def _warn_of_sparse_marks(survey: Survey, names: ColumnNames) -> None:
                 f"as they are, so it may ruin the model. {HOW_TO_DECLARE}"
             )
             return
+
+
+def _filler(rows: Rows) -> str:
+    """What replaces NaN in these rows, in a warning's words."""
+    return "0" if rows.is_sparse else "their columns' means"
 
 
 class KernelEstimator(Estimator, ABC):
@@ -218,6 +239,34 @@ class KernelEstimator(Estimator, ABC):
 
         Wild values are NaN in the result. Later passes must read `rows.without_outliers`.
         """
+        survey = self._checked(self._raw_survey(rows, survey_pass))
+        warn_of_outliers(survey.outliers, "X", self._column_names)
+        self._record_rows(survey.n_rows, survey.n_missing, len(survey.outliers), _filler(rows))
+        return survey
+
+    def _survey_sample(self, sample: Rows, survey_pass: SurveyPass) -> tuple[Survey, Fences | None]:
+        """`_survey` for a sample of the rows, and the fences for the others if they are dense.
+
+        It leaves the counts and the warnings about values to `_fenced_pass`.
+        """
+        survey = self._raw_survey(sample, survey_pass)
+        return self._checked(survey), Fences.of(survey.columns) if survey.columns else None
+
+    def _fenced_pass(
+        self, rows: Rows, steps: Pass[Result], title: str, fences: Fences | None
+    ) -> Result:
+        """Run a pass over rows that the survey has not all seen, and record their counts."""
+        fenced = rows.reduce(FencedPass(steps.block, steps.merge, fences), title)
+        n_wild = 0
+        if fences:
+            verdict = fences.verdict(fenced.census)
+            _warn_of_verdict(verdict, self._column_names)
+            n_wild = len(verdict.blanked) + len(verdict.cut_back)
+        self._record_rows(len(rows), fenced.census.n_missing, n_wild, _filler(rows))
+        return fenced.result
+
+    def _raw_survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:
+        """The survey of the values as they were given. It records the labels."""
         n_sampled = min(survey_pass.sample_size + survey_pass.labelled_size, len(rows))
         result_bytes = n_sampled * rows.row_bytes
         if not rows.is_sparse:
@@ -225,14 +274,15 @@ class KernelEstimator(Estimator, ABC):
         rows.check_memory(MemoryEstimate(result=result_bytes, hint="lower n_components"))
         survey = rows.reduce(survey_pass, "Sampling rows")
         self._record_labels(survey)
+        return survey
+
+    def _checked(self, survey: Survey) -> Survey:
+        """`survey` without its wild values. What remains must be fit to use."""
         survey = survey.without_outliers()
         if survey.columns is None:
             _warn_of_sparse_marks(survey, self._column_names)
         else:
             survey.columns.check_squares("X", self._column_names)
-            warn_of_outliers(survey.outliers, "X", self._column_names)
-        filler = "0" if survey.columns is None else "their columns' means"
-        self._record_rows(survey.n_rows, survey.n_missing, len(survey.outliers), filler)
         return survey
 
     def _record_labels(self, survey: Survey) -> None:

@@ -154,6 +154,29 @@ def marked_entries(X: Matrix) -> Array:
     return np.flatnonzero((X.data < others.low[0]) | (X.data > others.high[-1]))
 
 
+def are_known_marks(values: Array, median: float) -> Array:
+    """Whether each of a column's `values` is a common mark, and not too near to be wild."""
+    return np.isin(values, _NO_DATA_MARKS) & (np.abs(values - median) > _LEAST_DISTANCE)
+
+
+def surely_wild_distances(bins: Bins) -> tuple[Array, Array]:
+    """Columns, and the distance from each one's median beyond which any further value is wild.
+
+    `bins` describes a sample without wild values. Columns that seldom vary in it are left out.
+    """
+    medians = bins.medians()
+    farthest = np.maximum(bins.high - medians, medians - bins.low)
+    typical = np.hypot(bins.mean - medians, np.sqrt(bins.squares / bins.count))
+    starts = np.flatnonzero(np.diff(bins.columns, prepend=-1))
+    n_off_median = np.add.reduceat(np.where(farthest > 0, bins.count, 0), starts)
+    varies = n_off_median >= _EVIDENCE
+    reach = np.maximum.reduceat(farthest, starts)[varies]
+    spread = np.add.reduceat(bins.count * typical, starts)[varies] / n_off_median[varies]
+    # A sample of sorted rows may lack a whole tail, which reaches the farther the heavier it is.
+    distances = _GREATEST_RATIO * reach * np.maximum(reach / spread, 1)
+    return bins.columns[starts[varies]], np.maximum(distances, _LEAST_DISTANCE)
+
+
 def _distances(bins: Bins, medians: Array | float) -> tuple[Array, Array]:
     """The distance of each bin's nearest value, and of the next value towards the median.
 

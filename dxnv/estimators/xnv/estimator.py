@@ -24,11 +24,13 @@ from dxnv.estimators.xnv.active_learning import (
 )
 from dxnv.estimators.xnv.ensemble import KernelFit, Members, Stacked, place_anchors
 from dxnv.estimators.xnv.kernel_learning import FEWEST_LABELS, QUANTILES, Candidates, starting_warps
+from dxnv.estimators.xnv.reading import Reading
 from dxnv.estimators.xnv.uncertainty import MOST_KNOWN_ROWS, PosteriorVariance
-from dxnv.estimators.xnv.views import KernelPlan, MomentPass, Views, canonical_ridge
+from dxnv.estimators.xnv.views import KernelPlan, MomentPass, ViewMoments, Views, canonical_ridge
 from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, median_heuristic_gamma, tuned_kernel
 from dxnv.numerics.bases import BATCH_BYTES, FourierBasis, Landmarks, scaled
 from dxnv.numerics.cca import CanonicalBasis
+from dxnv.numerics.fences import Fences
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array, stack
 from dxnv.numerics.normal_equations import Examples, LabelledProducts
@@ -36,7 +38,7 @@ from dxnv.numerics.outliers import without_outliers
 from dxnv.numerics.predictors import Expansion, Regression, check_level
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.ridge import Ridge
-from dxnv.numerics.sampling import Survey, SurveyPass, Thinning
+from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.sketch import Sketch
 from dxnv.numerics.targets import RealCoding
 
@@ -49,7 +51,7 @@ _MOMENT_BYTES = 10**8
 _SOLVER_COPIES = 6
 """Arrays the size of the moments to allow for, while CCA and the ridge are solved."""
 _FEWEST_ROWS_PER_MEMBER = 100_000
-"""Members divide the rows among them in the second pass only as far as each keeps this many."""
+"""Members divide the rows among them in the moments pass only as far as each keeps this many."""
 _ANCHORS_PER_COMPONENT = 2.5
 """Makes the anchor graph finer, and costlier, in step with the views."""
 _MOST_ANCHORS = 1000
@@ -63,7 +65,9 @@ _DOCUMENTATION = """{summary}
 
     Two random views of the rows are compared by CCA over all rows, labelled or not. Ridge
     regression on the labelled rows then penalises each canonical direction by how little the views
-    agree on it. `fit` reads the data twice, and its memory does not grow with the rows.
+    agree on it. `fit` reads every row once, after a first look at the chunks that hold labels and a
+    sample of the others. That look takes in all rows if they are few, in few chunks or in memory.
+    Memory does not grow with the rows.
 
     Parameters
     ----------
@@ -87,7 +91,8 @@ _DOCUMENTATION = """{summary}
         Standardise dense columns. Sparse rows are never scaled. Either way, a few wild values in
         dense columns are treated as missing, with a warning.
     random_state : int, generator or None, default=None
-        With an integer, the model depends on the data alone, not on chunks or workers.
+        With an integer, the model does not depend on workers. It depends on the chunks only where
+        the first look samples them, and then as it would on another seed.
     degree, coef0 : default=3 and 1.0
         Of the polynomial kernel.
     nu : {{0.5, 1.5, 2.5}}, default=1.5
@@ -99,7 +104,8 @@ _DOCUMENTATION = """{summary}
     average_views : bool, default=True
         Regress on the mean of both views' canonical features. The paper uses the first view's.
     max_unlabeled : int or None, default=None
-        Use at most this many unlabelled rows, drawn evenly from all rows.{more}
+        Use at most this many unlabelled rows, drawn from all over the data. Of many chunks, only
+        those with labels and a sample of the others are then read.{more}
 
     Attributes
     ----------
@@ -110,7 +116,7 @@ _DOCUMENTATION = """{summary}
     kernel_, gamma_, alpha_, canonical_weight_
         The values used, for the leading kernel. `gamma_` is None for an ensemble.
     n_samples_seen_, n_labeled_, n_imputed_ : int
-        The rows used, the labelled ones among them, and the NaN and wild values that were imputed.
+        The rows used, the labelled ones among them, and the NaN and wild values that were replaced.
 
     References
     ----------
@@ -179,12 +185,17 @@ class XNV(Learner):
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
         kernel = self._kernel("rbf" if self._is_fourier else "matern", fourier=self._is_fourier)
-        rows.check_memory(self._memory_estimate(len(rows), self._n_columns))
+        memory = self._memory_estimate(len(rows), self._n_columns)
+        rows.check_memory(memory)
 
-        # 1. Sample the rows and the labels.
-        survey_pass = self._survey_pass(rows, draw_seed(rng))
-        survey = self._survey(rows, survey_pass)  # pass 1
-        rows = rows.without_outliers(survey.outliers)
+        # 1. Sample the rows and the labels. Of many chunks, this first look reads only a few.
+        seed = draw_seed(rng)
+        reading = Reading.plan(
+            rows, sample_size=self._sample_size(rows), max_unlabeled=self.max_unlabeled, seed=seed
+        )
+        reading.check_memory(memory, self._n_columns)
+        survey_pass = self._survey_pass(reading, seed)
+        survey, fences = self._first_look(reading, survey_pass)
         examples = Examples.of(survey.labelled, self._coding(survey))
 
         # 2. Choose the kernels, and draw two views for each.
@@ -198,8 +209,7 @@ class XNV(Learner):
         moment_pass = self._moment_pass(
             members, survey, examples, rows=rows, survey_pass=survey_pass, seed=draw_seed(rng)
         )
-        rows = _second_pass_rows(rows, survey_pass, survey)
-        moments = rows.reduce(moment_pass, "Correlating views")  # pass 2
+        moments = self._moments(reading, moment_pass, survey, fences)  # the one full pass
 
         # 4. For each kernel, CCA between its views, and then canonical ridge on the labels.
         def fit_kernel(member: int) -> KernelFit:
@@ -216,24 +226,40 @@ class XNV(Learner):
         stacked = members.stacked(kernel_fits, moments.adjacency, examples)
         self._calibrate(stacked, survey, examples, variance_kernel=members.variance_kernel)
 
-    def _survey_pass(self, rows: Rows, seed: int) -> SurveyPass:
-        """The first pass, with a sample large enough for the landmarks, warps and anchors."""
-        thinning = None
-        if self.max_unlabeled is not None and self.max_unlabeled < len(rows):
-            # The survey's two samples use `seed` and `seed + 1`.
-            thinning = Thinning(len(rows), int(self.max_unlabeled), seed + 2)
+    def _sample_size(self, rows: Rows) -> int:
+        """The rows to sample: enough for the landmarks, warps and anchors."""
         sample_size = max(2 * self.n_components, PROBE_ROWS)
         if self._may_learn_kernels and not rows.is_sparse:
             wanted = max(_WARP_ROWS, ROWS_PER_CLUSTER * self._n_anchors)
             sample_size = max(sample_size, min(wanted, _MOST_SAMPLED_VALUES // self._n_columns))
+        return sample_size
+
+    def _survey_pass(self, reading: Reading, seed: int) -> SurveyPass:
         return SurveyPass(
-            n_rows=len(rows),
-            sample_size=sample_size,
+            n_rows=len(reading.first_look),
+            sample_size=self._sample_size(reading.rows),
             labelled_size=TUNING_ROWS,
             count_classes=self._label_format.classes,
-            thinning=thinning,
+            thinning=reading.thinning,
             seed=seed,
         )
+
+    def _first_look(
+        self, reading: Reading, survey_pass: SurveyPass
+    ) -> tuple[Survey, Fences | None]:
+        """The survey, and the fences for any dense rows that it has not seen."""
+        if reading.looks_at_all:
+            return self._survey(reading.rows, survey_pass), None
+        survey, fences = self._survey_sample(reading.first_look, survey_pass)
+        return reading.standing_for_all(survey), fences
+
+    def _moments(
+        self, reading: Reading, moment_pass: MomentPass, survey: Survey, fences: Fences | None
+    ) -> ViewMoments:
+        rows, title = reading.moment_rows(survey), "Correlating views"
+        if reading.looks_at_all:
+            return rows.reduce(moment_pass, title)
+        return self._fenced_pass(rows, moment_pass, title, fences)
 
     def _learned_kernels(self, kernel: Kernel, survey: Survey, examples: Examples) -> Members:
         """The best few learned kernels, and an anchor graph where one can help."""
@@ -290,7 +316,7 @@ class XNV(Learner):
         survey_pass: SurveyPass,
         seed: int,
     ) -> MomentPass:
-        """The second pass. It sums the normal equations too, if the survey missed some labels."""
+        """The moments pass. It sums the normal equations too, if the survey missed some labels."""
         stride = max(min(len(members), survey.n_rows // _FEWEST_ROWS_PER_MEMBER), 1)
         exact = self.cca == "exact"
         plans = []
@@ -456,16 +482,6 @@ class XNV(Learner):
             raise UserError("Every row already has a label, so there is none to suggest.")
         pool = replace(pool, X=without_outliers(pool.X))
         return greedy_variance_reduction(pool, self.novelty_, n)
-
-
-def _second_pass_rows(rows: Rows, survey_pass: SurveyPass, survey: Survey) -> Rows:
-    """`rows` in blocks that suit the second pass, and without `y` if it has been read in full."""
-    if survey_pass.thinning:
-        # Thinned rows are numbered by the survey's blocks and labels, so both must stay.
-        return rows
-    if survey.has_all_labels:
-        rows = rows.without_labels()
-    return rows.one_block_per_core()
 
 
 def _with_unit_diagonal(basis: Landmarks) -> Landmarks:

@@ -90,7 +90,7 @@ class Views:
 
 @dataclass(frozen=True)
 class KernelPlan:
-    """What the second pass sums for one kernel: its views' moments, and the normal equations.
+    """What the moments pass sums for one kernel: its views' moments, and the normal equations.
 
     `labelled` is None when the survey's sample already holds every labelled row.
     """
@@ -102,7 +102,7 @@ class KernelPlan:
 
 @dataclass(frozen=True)
 class ViewMoments:
-    """The result of the second pass.
+    """The result of the moments pass.
 
     `views` and `labelled_products` have an entry for each kernel. `adjacency` is the anchor graph's
     ZᵀZ, if there is one.
@@ -122,7 +122,7 @@ class _Subsample(NamedTuple):
 
 @dataclass(frozen=True)
 class MomentPass:
-    """The second pass, which sums the second moments of each kernel's views, and ZᵀZ.
+    """The pass over all rows, which sums the second moments of each kernel's views, and ZᵀZ.
 
     The members are the kernels and then the anchor graph. Each takes one row at random from every
     `stride` consecutive rows, and the next member takes the next. On large data they so divide the

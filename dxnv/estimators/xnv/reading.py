@@ -1,0 +1,68 @@
+"""Which rows XNV's two steps read: the first look, and the moments pass."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Self
+
+from dxnv.engine.chunk_sample import ChunkSampler
+from dxnv.engine.memory import MemoryEstimate
+from dxnv.engine.rows import Rows
+from dxnv.numerics.histograms import Bins
+from dxnv.numerics.sampling import Survey, Thinning
+
+_FEWEST_ROWS = 10_000
+"""Rows that the first look draws at least, which give the columns' scales to about 1%."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The `rows` that a fit uses, and those of them that its `first_look` reads.
+
+    `thinning` caps the rows that are used from each block. It is None unless both are the same.
+    """
+
+    rows: Rows
+    first_look: Rows
+    thinning: Thinning | None = None
+
+    @classmethod
+    def plan(cls, rows: Rows, *, sample_size: int, max_unlabeled: int | None, seed: int) -> Self:
+        """Choose the chunks, which may read `y`. The first look must yield `sample_size` rows."""
+        # The survey's two samples use `seed` and `seed + 1`.
+        thinning_seed, look_seed, cap_seed = seed + 2, seed + 3, seed + 4
+        fewest_rows = max(sample_size, _FEWEST_ROWS)
+        chunks = ChunkSampler.of(rows)
+        if max_unlabeled is not None and max_unlabeled < len(rows):
+            cap = int(max_unlabeled)
+            sample = chunks.sample(min(fewest_rows, cap), look_seed, most_chunks=cap)
+            if cap < len(sample):
+                return cls(sample, sample, Thinning(len(sample), cap, thinning_seed))
+            # The cap allows more rows than the sample has, so it is filled with whole chunks.
+            chunks = chunks.at_most(cap, cap_seed)
+        return cls(chunks.rows, chunks.sample(fewest_rows, look_seed))
+
+    @property
+    def looks_at_all(self) -> bool:
+        """Whether the first look sees every row that the moments pass will."""
+        return len(self.first_look) == len(self.rows)
+
+    def check_memory(self, moments: MemoryEstimate, n_columns: int) -> None:
+        """Refuse a moments pass that cannot fit once it must take histograms as well."""
+        if not self.looks_at_all and not self.rows.is_sparse:
+            histogram_bytes = Bins.usual_bytes(len(self.rows), n_columns)
+            self.rows.check_memory(replace(moments, result=moments.result + histogram_bytes))
+
+    def standing_for_all(self, survey: Survey) -> Survey:
+        """The first look's `survey`, with the number of rows that it stands for."""
+        return replace(survey, used=Counter({0: len(self.rows)}))
+
+    def moment_rows(self, survey: Survey) -> Rows:
+        """`rows` in blocks that suit the moments, and without `y` if it has been read in full."""
+        # The sample's range says too little of the other rows, so there fences find wild values.
+        rows = self.rows.without_outliers(survey.outliers) if self.looks_at_all else self.rows
+        if self.thinning:
+            # Thinned rows are numbered by the survey's blocks and labels, so both must stay.
+            return rows
+        if survey.has_all_labels:
+            rows = rows.without_labels()
+        return rows.one_block_per_core()
