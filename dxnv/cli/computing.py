@@ -3,15 +3,13 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Annotated
 
 from typer import Option
 
 from dxnv.cli.display import progress, tell
+from dxnv.cli.notices import relay_notices
 from dxnv.cli.options import Scheduler
-
-_COMPILING = "Compiling loops for this machine, which only a first use has to wait for."
 
 
 class Computing:
@@ -34,13 +32,14 @@ class Computing:
     @contextmanager
     def connect(self, data_bytes: int) -> Iterator[None]:
         """Join or start a cluster that suits `data_bytes` of data, and show progress."""
+        from dxnv.engine.cluster import active_client
         from dxnv.engine.progress import reporting
-        from dxnv.numerics.jit import on_first_compilation
 
         with self._cluster.connect(data_bytes) as place:
             tell(f"Computing on {place}.")
-            compiling = on_first_compilation(partial(tell, _COMPILING))
-            with progress() as listener, reporting(listener), compiling:
+            if client := active_client():
+                relay_notices(client)
+            with progress() as listener, reporting(listener):
                 yield
 
     def scratch(self, shared: str) -> str:

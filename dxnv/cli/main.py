@@ -13,6 +13,7 @@ from dxnv._messages import UserError
 from dxnv._version import __version__
 from dxnv.cli import data_commands, model_commands, run_commands
 from dxnv.cli.display import showing_warnings, tell
+from dxnv.cli.notices import showing_notices
 from dxnv.storage.errors import OWN_FAULT, USER_ERRORS, rewording_errors
 
 _USER_ERROR = 2
@@ -85,7 +86,7 @@ def main(arguments: list[str] | None = None) -> None:
     # A batch system's stop signal then cleans up as Ctrl-C does.
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with showing_warnings(), rewording_errors("go on"):
+        with showing_warnings(), showing_notices(), rewording_errors("go on"):
             app(arguments, prog_name="dxnv")
     except USER_ERRORS as error:
         if os.environ.get("DXNV_DEBUG"):

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from dxnv.numerics.jit import compiled
+from dxnv.numerics.jit import compiled, subroutine
 from dxnv.numerics.matrices import Array, read_only
 
 # Magnitudes below 2 ** this share a bin for each sign. The two limits bound the number of bins.
@@ -28,27 +28,26 @@ LAST_EDGE = 2.0**_HIGHEST_POWER
 """The magnitude at which the two outermost bins start."""
 
 
-@compiled
-def _bin_of(value: float) -> int:
+@subroutine
+def _bin_of(value: float) -> np.int64:
     """The number of the bin that holds `value`. Bins ascend with their values."""
     bits = np.float64(value).view(np.int64)
     # A float64 has 11 bits of exponent, with a bias of 1023, above 52 bits of significand.
     power = int((bits >> 52) & 0x7FF) - 1023
     steps = min(max(power - _LOWEST_POWER + 2, 1), _BINS_PER_SIGN)
     # Without a branch, which the signs of centred data would defeat.
-    return _BINS_PER_SIGN + (int(value > 0) - int(value < 0)) * steps
+    return _BINS_PER_SIGN + (np.int64(value > 0) - np.int64(value < 0)) * steps
 
 
 @compiled
-def _fill_bins(X: Array, keys: Array, out: Array) -> int:
+def _fill_bins(X: Array, table: Array, slots: Array, keys: Array, out: Array) -> int:
     """Bin the columns of `X` (rows x columns), leaving out NaN, and return the number of bins.
 
     Each bin that holds a value gets the next entry of `keys`, and row of `out` (bins x 6). The row
     is its count, origin, sum of deviations from that, sum of their squares, minimum and maximum.
+    `table`, which starts as zeros, has such a row for every bin of one strip of columns, and
+    `slots` an entry for each of those columns. Both are working space.
     """
-    table = np.zeros((min(_STRIP_COLUMNS, X.shape[1]) * _N_BINS, 6))
-    # An unsigned index cannot count from the end, and so needs no test in the loop.
-    slots = np.empty(_STRIP_COLUMNS, np.uint64)
     n_filled = 0
     for left in range(0, X.shape[1], _STRIP_COLUMNS):
         width = min(_STRIP_COLUMNS, X.shape[1] - left)
@@ -100,7 +99,10 @@ class Bins:
         """The bins of `X`, a dense array of rows x columns. NaN is left out."""
         most = min(len(X), _N_BINS) * X.shape[1]
         keys, sums = np.empty(most, np.int64), np.empty((most, 6))
-        n_filled = _fill_bins(read_only(np.ascontiguousarray(X)), keys, sums)
+        table = np.zeros((min(_STRIP_COLUMNS, X.shape[1]) * _N_BINS, 6))
+        # An unsigned index cannot count from the end, and so needs no test in the loop.
+        slots = np.empty(_STRIP_COLUMNS, np.uint64)
+        n_filled = _fill_bins(read_only(np.ascontiguousarray(X)), table, slots, keys, sums)
         count, origin, total, squares, low, high = (field.copy() for field in sums[:n_filled].T)
         with np.errstate(over="ignore", invalid="ignore"):
             shift = total / count

@@ -1,20 +1,25 @@
-"""The numba decorator that every compiled function uses.
+"""The numba decorators that every compiled function uses, and the notice that they are at work.
 
-numba's cache does not notice a change to a callee in another file, so a compiled function calls
-only compiled functions of its own file.
+numba's cache does not notice a change to a callee in another file. `docs/architecture.md` says what
+to do about that, and how to keep compiling short.
 """
 
+import logging
+import multiprocessing
+import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import cache
 from typing import Any
 
 import numba
 from numba.core import event
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 # Everything in fastmath that helps loops to vectorise, without its assumption of no NaN.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+_FASTMATH = {"contract", "reassoc", "nsz"}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": _FASTMATH, "no_cfunc_wrapper": True}
+
+_NOTICE = "Compiling loops for this machine, which only a first use has to wait for."
+_logger = logging.getLogger(__name__)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -23,6 +28,14 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
         return numba.njit(**_OPTIONS)(function)
+
+
+def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let compiled functions call `function`, and spend no time on making it callable from Python.
+
+    It is cached as part of its callers. Called from Python, it is not compiled.
+    """
+    return register_jitable(**_OPTIONS)(function)
 
 
 @intrinsic
@@ -37,17 +50,39 @@ def use_widest_vectors(_: Any) -> Any:
     return numba.void(), generate
 
 
-class _CompilationListener(event.Listener):
-    def __init__(self, notify: Callable[[], None]) -> None:
-        self._notify_once = cache(notify)
+def _is_interactive() -> bool:
+    """Whether a person is watching this process, in a terminal or a notebook."""
+    if multiprocessing.parent_process():
+        return False  # Workers share their parent's terminal, and would each repeat the notice.
+    try:
+        return "ipykernel" in sys.modules or sys.stderr.isatty()
+    except (AttributeError, ValueError):  # stderr has been replaced, or closed.
+        return False
 
-    def on_start(self, _: Any) -> None:
-        self._notify_once()
+
+class _Announcer(event.Listener):
+    """Says so, once, when numba compiles a function of dxnv that was not in its cache.
+
+    The notice is logged if anything listens, and otherwise printed if anyone watches. It is never a
+    warning, which some programs turn into an error.
+    """
+
+    def __init__(self) -> None:
+        self._has_spoken = False
+
+    def on_start(self, compilation: Any) -> None:
+        module = compilation.data["dispatcher"].py_func.__module__ or ""
+        if self._has_spoken or not module.startswith("dxnv."):
+            return
+        self._has_spoken = True
+        if _logger.isEnabledFor(logging.INFO) and _logger.hasHandlers():
+            _logger.info(_NOTICE)
+        elif _is_interactive():
+            print(f"dxnv: {_NOTICE}", file=sys.stderr)
 
     def on_end(self, _: Any) -> None:
         pass
 
 
-def on_first_compilation(notify: Callable[[], None]) -> AbstractContextManager[Any]:
-    """A context that calls `notify` once, when numba first compiles a function not in its cache."""
-    return event.install_listener("numba:compile", _CompilationListener(notify))
+_announcer = _Announcer()
+event.register("numba:compile", _announcer)

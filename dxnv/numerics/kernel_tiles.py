@@ -17,7 +17,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from dxnv.numerics.jit import compiled, use_widest_vectors
+from dxnv.numerics.jit import compiled, subroutine, use_widest_vectors
 from dxnv.numerics.matrices import Array, Matrix, aligned, as_dense, read_only
 from dxnv.numerics.scaling import Scaling
 
@@ -39,12 +39,15 @@ small enough for OpenBLAS to skip packing, which doubles its speed."""
 _PANEL_STEP = 16
 # A panel's fixed cost is about that of this many more basis functions.
 _PANEL_OVERHEAD = 8
+# Rows that must be converted are taken about this many values at a time, which stay in cache.
+_CONVERTED_VALUES = 2**16
 # Scaled values are clipped to this in float32 tiles. Beyond it, a squared norm would overflow.
 _LARGEST_SINGLE = 1e15
 # The same for float64 tiles.
 _LARGEST_DOUBLE = 1e150
 # Decay stops at 2 ** -this, because smaller values would make slow subnormal products.
 _DEEPEST_DECAY = 60.0
+_LOG_2 = math.log(2)
 
 
 class KernelParameters(NamedTuple):
@@ -90,12 +93,12 @@ class Accumulator(NamedTuple):
 
 
 class _Profile(NamedTuple):
-    """The profile as the compiled loops take it, with the vectors' `squared_norms` (functions,)."""
+    """The profile as the compiled loops take it, for this many basis functions."""
 
     kind: int
     degree: int
     manhattan: bool
-    squared_norms: Array
+    n_functions: int
 
 
 def _interpolant(
@@ -113,7 +116,7 @@ _COS_COEFFICIENTS = _interpolant(
 )
 
 
-@compiled
+@subroutine
 def _exp2_negative(t: Any) -> Any:
     """2 ** -t for t in [0, 126]. In float32 it is a polynomial, which vectorises; libm does not."""
     if isinstance(t, np.float32):
@@ -127,35 +130,38 @@ def _exp2_negative(t: Any) -> Any:
     return np.exp2(-t)
 
 
-@compiled
-def decay(values: Array) -> None:
-    """Replace the vector `values` by `2 ** -values`, first clipping it to [0, `_DEEPEST_DECAY`]."""
+@subroutine
+def decay(values: Array, rate: Any) -> None:
+    """Replace the vector `values` by `2 ** -(rate * values)`, down to `2 ** -_DEEPEST_DECAY`.
+
+    `rate` has the values' type. Negative values count as 0.
+    """
     use_widest_vectors()
     zero = values.dtype.type(0)
     deepest = values.dtype.type(_DEEPEST_DECAY)
     for j in range(values.size):
-        values[j] = _exp2_negative(min(max(values[j], zero), deepest))
+        values[j] = _exp2_negative(min(max(rate * values[j], zero), deepest))
 
 
-@compiled
+@subroutine
 def _matern(values: Array, degree: int) -> None:
     """Apply the `MATERN` profile to the vector `values`, in place."""
     use_widest_vectors()
     # Constants in the values' own type keep a float32 loop in float32.
     cast = values.dtype.type
     zero, one = cast(0), cast(1)
-    furthest = cast(_DEEPEST_DECAY * np.log(2))
+    furthest = cast(_DEEPEST_DECAY * _LOG_2)
     # The polynomial is 1 + r + r ** 2 / 3, cut off at `degree`. Under fastmath, writing these two
     # as conditionals changes the rounding in the loop.
     linear = cast(degree >= 1)
     quadratic = cast((degree >= 2) / 3)
-    to_base_2 = cast(1 / np.log(2))
+    to_base_2 = cast(1 / _LOG_2)
     for j in range(values.size):
         r = min(np.sqrt(max(values[j], zero)), furthest)
         values[j] = (one + r * (linear + r * quadratic)) * _exp2_negative(r * to_base_2)
 
 
-@compiled
+@subroutine
 def _fourier_features(values: Array) -> None:
     """Apply the `FOURIER` profile to the vector `values`, in place."""
     use_widest_vectors()
@@ -171,43 +177,41 @@ def _fourier_features(values: Array) -> None:
             values[j] = np.cos(2 * np.pi * turn)
 
 
-@compiled
-def _apply_profile(profile: _Profile, tile: Array, row_norms: Array, left: int) -> None:
-    """Turn the arguments in `tile` (rows x panel size) into kernel values, in place.
+@subroutine
+def _apply_other_profile(
+    profile: _Profile, values: Array, width: int, row_norms: Array, function_norms: Array
+) -> None:
+    """Apply a profile other than `DECAY` and `MATERN` to a flattened tile, in place.
 
-    `row_norms` has each row's squared norm, and `left` numbers the panel's first function.
+    The tile is rows x `width`. The norms are the squared ones of its rows and of its functions.
     """
-    values = tile.reshape(-1)
-    if profile.kind == DECAY:
-        decay(values)
-    elif profile.kind == MATERN:
-        _matern(values, profile.degree)
-    elif profile.kind == FOURIER:
+    kind, degree = profile.kind, profile.degree
+    if kind == FOURIER:
         _fourier_features(values)
-    elif profile.kind == COSINE:
-        for i in range(len(tile)):
-            inverse = 1 / np.sqrt(row_norms[i]) if row_norms[i] > 0 else 0.0
-            for j in range(tile.shape[1]):
-                tile[i, j] *= inverse
-    elif profile.kind == TANIMOTO:
-        squared_norms = profile.squared_norms[left : left + tile.shape[1]]
-        for i in range(len(tile)):
-            for j in range(squared_norms.size):
-                union = row_norms[i] + squared_norms[j] - tile[i, j]
-                tile[i, j] = tile[i, j] / union if union > 0 else 0
-    # What remains is POWER, whose common degrees need no call of `pow`.
-    elif profile.degree == 2:
+    elif kind != POWER:
+        for i in range(len(values) // width):
+            row, norm = values[i * width : (i + 1) * width], row_norms[i]
+            if kind == COSINE:
+                inverse = 1 / np.sqrt(norm) if norm > 0 else 0.0
+                for j in range(width):
+                    row[j] *= inverse
+            else:
+                for j in range(min(width, len(function_norms))):
+                    union = norm + function_norms[j] - row[j]
+                    row[j] = row[j] / union if union > 0 else 0
+    # The common degrees need no call of `pow`.
+    elif degree == 2:
         for j in range(values.size):
             values[j] *= values[j]
-    elif profile.degree == 3:
+    elif degree == 3:
         for j in range(values.size):
             values[j] *= values[j] * values[j]
-    elif profile.degree != 1:
+    elif degree != 1:
         for j in range(values.size):
-            values[j] **= profile.degree
+            values[j] **= degree
 
 
-@compiled
+@subroutine
 def _add_to_buckets(accumulator: Accumulator, tile: Array, top: int, left: int, count: int) -> None:
     """Add the first `count` columns of `tile` (rows x panel size) to `accumulator.out`.
 
@@ -223,20 +227,26 @@ def _add_to_buckets(accumulator: Accumulator, tile: Array, top: int, left: int, 
             out[bucket, start + j] += sign * tile[i, j]
 
 
-@compiled
-def _add_weighted(out: Array, tile: Array, weights: Array) -> None:
-    """`out += tile @ weights.T`. Only the sums within one tile are in the tile's precision.
+@subroutine
+def _add_weighted(out: Array, top: int, tile: Array, weights: Array, sums: Array) -> None:
+    """Add `tile @ weights.T` to the rows of `out` from `top` on.
 
-    `out` is rows x outputs, `tile` rows x panel size, and `weights` outputs x panel size.
+    `tile` is rows x panel size, and `weights` outputs x panel size. Only the sums within one tile
+    are in the tile's precision. They go through `sums` (rows x outputs).
     """
     if len(weights) > 1:
-        out += np.dot(tile, weights.T)
-        return
-    for i, total in enumerate(np.dot(tile, weights[0])):
-        out[i, 0] += total
+        np.dot(tile, weights.T, sums)
+        for i in range(len(tile)):
+            for output in range(len(weights)):
+                out[top + i, output] += sums[i, output]
+    else:
+        totals = sums.reshape(len(tile))
+        np.dot(tile, weights[0], totals)
+        for i in range(len(tile)):
+            out[top + i, 0] += totals[i]
 
 
-@compiled
+@subroutine
 def _manhattan_distances(rows: Array, panel: Array, tile: Array) -> None:
     """Fill `tile` (rows x panel size) with L1 distances, times the slope.
 
@@ -245,7 +255,8 @@ def _manhattan_distances(rows: Array, panel: Array, tile: Array) -> None:
     use_widest_vectors()
     for i in range(rows.shape[0]):
         distances = tile[i]
-        distances[:] = 0
+        for j in range(distances.size):
+            distances[j] = 0
         for k in range(rows.shape[1] - 2):
             x = rows[i, k]
             coordinates = panel[k]
@@ -255,7 +266,7 @@ def _manhattan_distances(rows: Array, panel: Array, tile: Array) -> None:
             distances[j] *= panel[-1, j]
 
 
-@compiled
+@subroutine
 def _load_rows(X: Array, scaling: Array, rows: Array, row_norms: Array) -> None:
     """Fill `rows` (rows x (columns + 2)) with `[x, 1, x.x]`, and `row_norms` with `x.x`.
 
@@ -279,41 +290,56 @@ def _load_rows(X: Array, scaling: Array, rows: Array, row_norms: Array) -> None:
         row_norms[i] = squared_norm
 
 
+class _Buffers(NamedTuple):
+    """The working space of `_dense_tiles`. All but the norms have the tiles' type."""
+
+    rows: Array  # TILE_ROWS x (columns + 2)
+    row_norms: Array  # (TILE_ROWS,)
+    tile: Array  # TILE_ROWS x panel size
+    values: Array  # the same memory, flattened
+    sums: Array  # TILE_ROWS x outputs
+
+
 @compiled
 def _dense_tiles(
     X: Array,
     scaling: Array,
     panels: Array,
-    tile_buffer: Array,
+    buffers: _Buffers,
     profile: _Profile,
+    function_norms: Array | None,
     accumulator: Accumulator,
 ) -> None:
     """Add the kernel values of dense `X` (rows x columns) to `accumulator.out`.
 
     `scaling` is as in `_load_rows`, `panels` comes from `_panels`, and `accumulator` from
-    `_by_panel`. `tile_buffer` (`TILE_ROWS` x panel size) is overwritten.
+    `_by_panel`. `function_norms` (functions,) are squared. They are None for `DECAY` and `MATERN`,
+    so that numba leaves the other profiles out.
     """
-    row_buffer = np.empty((TILE_ROWS, X.shape[1] + 2), panels.dtype)
-    row_norms = np.empty(TILE_ROWS)
     panel_size = panels.shape[2]
-    n_functions = profile.squared_norms.size
     for top in range(0, len(X), TILE_ROWS):
         height = min(TILE_ROWS, len(X) - top)
-        rows = row_buffer[:height]
-        tile = tile_buffer[:height]
-        _load_rows(X[top : top + height], scaling, rows, row_norms)
+        rows, tile = buffers.rows[:height], buffers.tile[:height]
+        values, sums = buffers.values[: tile.size], buffers.sums[:height]
+        _load_rows(X[top : top + height], scaling, rows, buffers.row_norms)
         for p in range(len(panels)):
+            panel, left = panels[p], p * panel_size
             if profile.manhattan:
-                _manhattan_distances(rows, panels[p], tile)
+                _manhattan_distances(rows, panel, tile)
             else:
-                np.dot(rows, panels[p], tile)
-            left = p * panel_size
-            _apply_profile(profile, tile, row_norms, left)
+                np.dot(rows, panel, tile)
+            if profile.kind == DECAY:
+                decay(values, values.dtype.type(1))
+            elif profile.kind == MATERN:
+                _matern(values, profile.degree)
+            elif function_norms is not None:
+                norms = function_norms[left:]
+                _apply_other_profile(profile, values, panel_size, buffers.row_norms, norms)
             if accumulator.weights.size:
-                _add_weighted(accumulator.out[top : top + height], tile, accumulator.weights[p])
+                _add_weighted(accumulator.out, top, tile, accumulator.weights[p], sums)
             else:
-                count = min(panel_size, n_functions - left)
-                _add_to_buckets(accumulator, tile, top=top, left=left, count=count)
+                count = min(panel_size, profile.n_functions - left)
+                _add_to_buckets(accumulator, tile, top, left, count)
 
 
 class _Csr(NamedTuple):
@@ -338,45 +364,71 @@ class _InvertedIndex(NamedTuple):
     curvature: float
 
 
+@subroutine
+def _position(columns: Array, column: int) -> int:
+    """Where `column` is in the sorted `columns`, or -1. `searchsorted` is slow to compile."""
+    low, high = 0, len(columns)
+    while low < high:
+        middle = (low + high) >> 1
+        if columns[middle] < column:
+            low = middle + 1
+        else:
+            high = middle
+    return low if low < len(columns) and columns[low] == column else -1
+
+
 @compiled
 def _sparse_rows(
-    X: _Csr, index: _InvertedIndex, profile: _Profile, accumulator: Accumulator
+    X: _Csr,
+    index: _InvertedIndex,
+    profile: _Profile,
+    function_norms: Array,
+    accumulator: Accumulator,
 ) -> None:
     """Add the kernel values of sparse `X` (rows x columns) to `accumulator.out`.
 
-    Each tile is one row by all the functions, so `accumulator` has one panel.
+    Each tile is one row by all the functions, so `accumulator` has one panel. `function_norms`
+    (functions,) are squared.
     """
-    postings = index.postings
-    tile = np.empty((1, index.offsets.size))
+    postings, weights = index.postings, accumulator.weights[0]
+    n_functions = profile.n_functions
+    tile = np.empty((1, n_functions))
     row_norms = np.empty(1)
     values = tile[0]
     for row in range(X.indptr.size - 1):
-        values[:] = 0
+        for j in range(n_functions):
+            values[j] = 0
         norm = 0.0  # L1 with `manhattan`, and otherwise squared L2.
         for entry in range(X.indptr[row], X.indptr[row + 1]):
             x = X.data[entry]
             if x != x:  # NaN counts as 0.
                 continue
-            norm += np.abs(x) if profile.manhattan else x * x
-            at = np.searchsorted(index.columns, X.indices[entry])
-            if at == index.columns.size or index.columns[at] != X.indices[entry]:
+            norm += abs(x) if profile.manhattan else x * x
+            at = _position(index.columns, X.indices[entry])
+            if at < 0:
                 continue
             for posting in range(postings.indptr[at], postings.indptr[at + 1]):
                 other = postings.data[posting]
                 # The L1 distance is the sum of the two norms, corrected where both have entries.
                 values[postings.indices[posting]] += (
-                    np.abs(x - other) - np.abs(x) - np.abs(other)
-                    if profile.manhattan
-                    else x * other
+                    abs(x - other) - abs(x) - abs(other) if profile.manhattan else x * other
                 )
-        for j in range(values.size):
+        for j in range(n_functions):
             values[j] = index.slope * values[j] + index.offsets[j] + index.curvature * norm
-        row_norms[0] = norm
-        _apply_profile(profile, tile, row_norms, 0)
-        if accumulator.weights.size:
-            _add_weighted(accumulator.out[row : row + 1], tile, accumulator.weights[0])
+        if profile.kind == DECAY:
+            decay(values, 1.0)
+        elif profile.kind == MATERN:
+            _matern(values, profile.degree)
         else:
-            _add_to_buckets(accumulator, tile, top=row, left=0, count=values.size)
+            row_norms[0] = norm
+            _apply_other_profile(profile, values, n_functions, row_norms, function_norms)
+        if not weights.size:
+            _add_to_buckets(accumulator, tile, row, 0, n_functions)
+        for output in range(len(weights)):
+            total = 0.0
+            for j in range(n_functions):
+                total += values[j] * weights[output, j]
+            accumulator.out[row, output] += total
 
 
 def squared_norms(vectors: Matrix) -> Array:
@@ -463,35 +515,49 @@ def run_tiles(
         kind=parameters.profile,
         degree=parameters.degree,
         manhattan=parameters.manhattan,
-        squared_norms=squared_norms(parameters.vectors),
+        n_functions=len(parameters.offsets),
     )
     if scaling is None:
         rows = _plain_csr(sparse.csr_array(X))
         accumulator = _by_panel(
             accumulator, n_panels=1, panel_size=len(parameters.offsets), dtype=np.float64
         )
-        _sparse_rows(rows, _inverted_index(parameters), profile, accumulator)
+        norms = squared_norms(parameters.vectors)
+        _sparse_rows(rows, _inverted_index(parameters), profile, norms, accumulator)
         return
 
     panels = _panels(parameters, dtype)
     n_panels, _, panel_size = panels.shape
     accumulator = _by_panel(accumulator, n_panels=n_panels, panel_size=panel_size, dtype=dtype)
+    tile = aligned((TILE_ROWS, panel_size), dtype)
+    buffers = _Buffers(
+        rows=np.empty((TILE_ROWS, X.shape[1] + 2), dtype),
+        row_norms=np.empty(TILE_ROWS),
+        tile=tile,
+        values=tile.reshape(-1),
+        sums=np.empty((TILE_ROWS, accumulator.weights.shape[1]), dtype),
+    )
+    is_common = parameters.profile in (DECAY, MATERN)
     dense_tiles = partial(
         _dense_tiles,
         scaling=np.array([scaling.mean, scaling.centre, 1 / scaling.scale]),
         panels=panels,
-        tile_buffer=aligned((TILE_ROWS, panel_size), dtype),
+        buffers=buffers,
         profile=profile,
+        function_norms=None if is_common else squared_norms(parameters.vectors),
     )
-    if not sparse.issparse(X):
+    # Each type and layout of rows would be compiled for, so others are converted a few at a time.
+    row_type = np.result_type(X.dtype, dtype)
+    if not sparse.issparse(X) and X.dtype == row_type and X.flags.c_contiguous:
         dense_tiles(read_only(X), accumulator=accumulator)
         return
-    # Sparse rows are made dense one tile at a time.
-    for top in range(0, X.shape[0], TILE_ROWS):
-        span = slice(top, top + TILE_ROWS)
+    step = TILE_ROWS * max(_CONVERTED_VALUES // buffers.rows.size, 1)
+    for top in range(0, X.shape[0], step):
+        span = slice(top, top + step)
         part = accumulator._replace(
             out=accumulator.out[span] if accumulator.weights.size else accumulator.out,
             buckets=accumulator.buckets[span],
             signs=accumulator.signs[span],
         )
-        dense_tiles(read_only(as_dense(X[span])), accumulator=part)
+        converted = np.ascontiguousarray(as_dense(X[span]), row_type)
+        dense_tiles(read_only(converted), accumulator=part)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from dxnv.numerics.jit import compiled
+from dxnv.numerics.jit import compiled, subroutine
 from dxnv.numerics.matrices import Array, Matrix, read_only
 
 
@@ -12,7 +12,7 @@ def draw_seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**62))
 
 
-@compiled
+@subroutine
 def _hash(number: int, seed: int) -> np.uint64:
     """Output `number` of the SplitMix64 stream `seed` (Steele, Lea and Flood 2014)."""
     z = np.uint64(seed) + (np.uint64(number) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
@@ -75,7 +75,7 @@ def _entry_hashes(bits: Array, columns: Array) -> Array:
     """A hash of each matrix entry, from its float32 `bits` and its column. All are (entries,)."""
     hashes = np.empty(bits.size, np.uint64)
     for i in range(bits.size):
-        hashes[i] = _hash(columns[i], bits[i])
+        hashes[i] = _hash(columns[i], np.int64(bits[i]))
     return hashes
 
 

@@ -4,7 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +13,6 @@ from sklearn.pipeline import make_pipeline
 
 import dxnv
 from dxnv.cli.options import parse_settings
-from dxnv.numerics.jit import on_first_compilation
 from tests.support.stores import FAST, problem, snapshot, write_group
 
 X, TRUTH, Y = problem()
@@ -176,10 +174,3 @@ def test_help_imports_no_numerical_library():
     assert "--scheduler" in done.stdout
     assert "typer" in imported
     assert not imported & {"numpy", "dask", "sklearn", "zarr"}
-
-
-def test_the_first_compilation_is_announced_once():
-    notices = []
-    with on_first_compilation(lambda: notices.append("compiling")):
-        assert [numba.njit(lambda: 1)(), numba.njit(lambda: 2)()] == [1, 2]
-    assert notices == ["compiling"]

@@ -73,3 +73,13 @@ def test_a_large_offset_does_not_reach_float32_tiles():
 def test_a_far_outlier_has_a_kernel_of_zero(name, dtype):
     basis = Landmarks(Scaling.identity(6), Kernel(name), rows(10, 1))
     assert_allclose(basis.values(np.full((1, 6), 1e300), dtype), 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("form", [np.float32, np.asfortranarray, sparse.csr_array])
+def test_rows_that_are_converted_in_several_parts_keep_their_places(form):
+    X, points = rows(20_000, 0).astype(np.float32).astype(float), rows(5, 1)
+    basis = Landmarks(Scaling.identity(6), Kernel("rbf"), points)
+    expected = oracles.kernel_matrix("rbf", X, points)
+    assert_allclose(basis.values(form(X)), expected, atol=1e-12)
+    weights = np.arange(5.0)[:, None]
+    assert_allclose(basis.combine(form(X), weights, np.float64), expected @ weights, atol=1e-12)

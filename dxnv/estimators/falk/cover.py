@@ -159,8 +159,7 @@ class CellIndex:
     def _nearest_cells(self, number: int, centres: Array, radii: Array) -> list[tuple[int, Array]]:
         """The nearest other cells, each with the least ratio that it can have to each centre."""
         lows, means, highs = np.ascontiguousarray(self.summaries.transpose(1, 2, 0))
-        distances = np.array([box_distances(lows, highs, centre) for centre in centres])
-        least_ratios = distances / radii[:, None]
+        least_ratios = box_distances(lows, highs, centres) / radii[:, None]
         # Boxes that some ball reaches all tie, and are told apart by their means.
         between_means = ((means - means[:, [number]]) ** 2).sum(axis=0)
         order = np.lexsort((between_means, np.maximum(least_ratios.min(axis=0), 1)))

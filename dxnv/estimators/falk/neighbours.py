@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from dxnv.numerics.jit import compiled, use_widest_vectors
-from dxnv.numerics.matrices import Array
+from dxnv.numerics.jit import compiled, subroutine, use_widest_vectors
+from dxnv.numerics.matrices import Array, aligned
 
 LEAF = 128
 """The rows in a leaf. Larger leaves give longer vector loops, and smaller ones prune more."""
@@ -23,6 +23,9 @@ _BOUND_SLACK = 0.9999
 """Keeps lower bounds a little low, so that rounding never hides a neighbour."""
 
 _POSITION_MASK = 0xFFFFFFFF
+
+_KEYS_PER_CALL = 2**17
+"""A cover's size is not known in advance, so its neighbours are found about this many at a time."""
 
 
 def spatial_order(points: Array) -> Array:
@@ -39,41 +42,52 @@ class Leaves(NamedTuple):
     highs: Array  # (n_columns, n_leaves)
 
 
-@compiled
+def _in_leaves(points: Array) -> Array:
+    """`points` as `Leaves.blocks`."""
+    n_full, n_left = divmod(len(points), LEAF)
+    blocks = aligned((n_full + (n_left > 0), points.shape[1], LEAF), np.float32)
+    by_row = blocks.transpose(0, 2, 1)
+    by_row[:n_full] = points[: n_full * LEAF].reshape(n_full, LEAF, points.shape[1])
+    by_row[n_full:, :n_left] = points[n_full * LEAF :]
+    by_row[n_full:, n_left:] = np.inf
+    return blocks
+
+
 def leaves_of(points: Array) -> Leaves:
     """The search index of `points`. It is exact in any order, and fast in `spatial_order`."""
-    n_leaves = (len(points) + LEAF - 1) // LEAF
-    n_columns = points.shape[1]
-    blocks = np.full((n_leaves, n_columns, LEAF), np.inf, np.float32)
-    lows = np.full((n_columns, n_leaves), np.inf, np.float32)
-    highs = -lows
-    for i in range(len(points)):
-        leaf = i // LEAF
-        for k in range(n_columns):
-            x = points[i, k]
-            blocks[leaf, k, i % LEAF] = x
-            lows[k, leaf] = min(lows[k, leaf], x)
-            highs[k, leaf] = max(highs[k, leaf], x)
-    return Leaves(len(points), blocks, lows, highs)
+    blocks = _in_leaves(points)
+    lows, highs = blocks.min(axis=2), blocks.max(axis=2)
+    highs[-1] = points[(len(blocks) - 1) * LEAF :].max(axis=0)  # Without the padding.
+    return Leaves(len(points), blocks, lows=lows.T.copy(), highs=highs.T.copy())
+
+
+@subroutine
+def _box_distances(lows: Array, highs: Array, point: Array, out: Array) -> None:
+    """Write into `out`, (n_boxes,), the `box_distances` of one `point`, (n_columns,)."""
+    use_widest_vectors()
+    for j in range(len(out)):
+        out[j] = 0
+    for k in range(len(point)):
+        x = point[k]
+        for j in range(len(out)):
+            gap = max(max(lows[k, j] - x, x - highs[k, j]), np.float32(0))
+            gap *= np.float32(_BOUND_SLACK)
+            out[j] += gap * gap
 
 
 @compiled
-def box_distances(lows: Array, highs: Array, point: Array) -> Array:
-    """Lower bounds, (n_boxes,), on the distance from `point` to anything in each box.
+def box_distances(lows: Array, highs: Array, points: Array) -> Array:
+    """Lower bounds, (n_points, n_boxes), on the distance from each point to anything in each box.
 
-    `lows` and `highs` are (n_columns, n_boxes), and `point` is (n_columns,).
+    `lows` and `highs` are (n_columns, n_boxes).
     """
-    use_widest_vectors()
-    bounds = np.zeros(lows.shape[1], np.float32)
-    for k in range(point.size):
-        x, low, high = point[k], lows[k], highs[k]
-        for j in range(bounds.size):
-            gap = max(max(low[j] - x, x - high[j]), np.float32(0)) * np.float32(_BOUND_SLACK)
-            bounds[j] += gap * gap
+    bounds = np.empty((len(points), lows.shape[1]), np.float32)
+    for i in range(len(points)):
+        _box_distances(lows, highs, points[i], bounds[i])
     return bounds
 
 
-@compiled
+@subroutine
 def _leaf_distances(blocks: Array, leaf: int, point: Array, out: Array) -> None:
     """Write into `out`, (LEAF,), the distances from `point` to a leaf of `Leaves.blocks`."""
     use_widest_vectors()
@@ -85,33 +99,25 @@ def _leaf_distances(blocks: Array, leaf: int, point: Array, out: Array) -> None:
             out[j] += (x - blocks[leaf, k, j]) * (x - blocks[leaf, k, j])
 
 
-@compiled
-def _count_within(distances: Array, radius: np.float32) -> int:
+@subroutine
+def _count_within(distances: Array, radius: np.float32) -> np.int32:
     """How many of `distances`, (LEAF,), are at most `radius`."""
     use_widest_vectors()
     count = np.int32(0)
     for j in range(LEAF):
         count = np.int32(count + np.int32(distances[j] <= radius))
-    return int(count)
+    return count
 
 
-@compiled
-def _distance_of(key: np.int64) -> np.float32:
-    return np.int32(key >> 32).view(np.float32)
+@subroutine
+def _select(keys: Array, n_keys: int, count: int) -> None:
+    """Quickselect: move the `count` least of the first `n_keys` distinct `keys` to the front.
 
-
-@compiled
-def _partial_sort(keys: Array, first: int, last: int) -> None:
-    """Quicksort distinct `keys`, (n,), in place, until positions `first` to `last` are right.
-
-    numba's own `partition` and `sort` are slower, and take seconds to compile.
+    The greatest of them comes last. numba's own `partition` is slower, and slow to compile.
     """
-    spans = [(0, len(keys) - 1)]
-    while spans:
-        low, high = spans.pop()
-        if low >= high or high < first or low > last:
-            continue
-        middle = (low + high) // 2
+    low, high = 0, n_keys - 1
+    while low < high:
+        middle = (low + high) >> 1
         pivot = keys[middle]
         keys[middle] = keys[high]
         boundary = low
@@ -121,52 +127,92 @@ def _partial_sort(keys: Array, first: int, last: int) -> None:
             keys[at], keys[boundary] = keys[boundary], key
             boundary += key < pivot
         keys[high], keys[boundary] = keys[boundary], pivot
-        spans.append((low, boundary - 1))
-        spans.append((boundary + 1, high))
+        if boundary >= count - 1:
+            high = boundary - 1
+        if boundary <= count - 1:
+            low = boundary + 1
 
 
-@compiled
-def _nearest_keys(leaves: Leaves, point: Array, bounds: Array, count: int) -> Array:
-    """The keys, (count,), of the rows nearest to `point`, in order.
+@subroutine
+def _first_extreme(values: Array, sign: float) -> int:
+    """The position of the greatest of `sign * values`, (n,): `argmax`, but quicker to compile."""
+    best, greatest = 0, sign * values[0]
+    for at in range(len(values)):
+        if sign * values[at] > greatest:
+            best, greatest = at, sign * values[at]
+    return best
 
-    `point` is (n_columns,), and `bounds`, (n_leaves,), are its `box_distances`.
+
+class _Search(NamedTuple):
+    """A search for the `n_wanted` nearest rows, with its working space."""
+
+    n_rows: int
+    blocks: Array  # as in `Leaves`
+    n_wanted: int
+    bounds: Array  # (n_leaves,): the query's `box_distances`
+    distances: Array  # (LEAF,)
+    keys: Array  # (2 * n_wanted + LEAF,)
+
+    @classmethod
+    def of(cls, leaves: Leaves, count: int) -> "_Search":
+        return cls(
+            n_rows=leaves.n_rows,
+            blocks=leaves.blocks,
+            n_wanted=count,
+            bounds=np.empty(len(leaves.blocks), np.float32),
+            distances=aligned((LEAF,), np.float32),
+            keys=np.empty(2 * count + LEAF, np.int64),
+        )
+
+
+@subroutine
+def _find_nearest(search: _Search, point: Array, nearest_leaf: int) -> None:
+    """Put the keys of the rows nearest to `point`, (n_columns,), at the front of `search.keys`.
+
+    They are in no order. `search.bounds` must be those of `point`.
     """
+    n_rows, blocks, count, bounds, distances, keys = search
     n_leaves = len(bounds)
-    keys = np.empty(2 * count + LEAF, np.int64)
     filled = 0
     radius = np.float32(np.inf)
-    distances = np.empty(LEAF, np.float32)
-    bits = distances.view(np.int32)
     # Starting around the nearest leaf shrinks the radius early.
-    start = max(int(bounds.argmin()) - count // LEAF, 0)
+    start = max(nearest_leaf - count // LEAF, 0)
     for turn in range(start, start + n_leaves):
         leaf = turn - n_leaves if turn >= n_leaves else turn
         if bounds[leaf] > radius:
             continue
-        _leaf_distances(leaves.blocks, leaf, point, distances)
+        _leaf_distances(blocks, leaf, point, distances)
         if not _count_within(distances, radius):
             continue
-        for j in range(min(LEAF, leaves.n_rows - leaf * LEAF)):
+        for j in range(min(LEAF, n_rows - leaf * LEAF)):
             # Without a branch: every key is written, and those beyond the radius overwritten.
-            keys[filled] = np.int64(bits[j]) << 32 | (leaf * LEAF + j)
+            bits = np.float32(distances[j]).view(np.int32)
+            keys[filled] = np.int64(bits) << 32 | (leaf * LEAF + j)
             filled += distances[j] <= radius
         if filled >= 2 * count:
-            _partial_sort(keys[:filled], count - 1, count - 1)
+            _select(keys, filled, count)
             filled = count
-            radius = _distance_of(keys[count - 1])
-    _partial_sort(keys[:filled], np.int64(0), count - 1)
-    return keys[:count].copy()
+            radius = np.int32(keys[count - 1] >> 32).view(np.float32)
+    _select(keys, filled, count)
 
 
 @compiled
+def _nearest_keys(search: _Search, lows: Array, highs: Array, queries: Array, out: Array) -> None:
+    """Write into `out`, (n_queries, count), the keys of each query's nearest rows, in any order."""
+    for i in range(len(queries)):
+        query = queries[i]
+        _box_distances(lows, highs, query, search.bounds)
+        _find_nearest(search, query, _first_extreme(search.bounds, -1.0))
+        for at in range(search.n_wanted):
+            out[i, at] = search.keys[at]
+
+
 def nearest(leaves: Leaves, queries: Array, count: int) -> Array:
     """The positions, (n_queries, count), of each query's nearest rows, nearest first."""
-    positions = np.empty((len(queries), count), np.int32)
-    for i in range(len(queries)):
-        bounds = box_distances(leaves.lows, leaves.highs, queries[i])
-        for rank, key in enumerate(_nearest_keys(leaves, queries[i], bounds, count)):
-            positions[i, rank] = key & _POSITION_MASK
-    return positions
+    keys = np.empty((len(queries), count), np.int64)
+    _nearest_keys(_Search.of(leaves, count), leaves.lows, leaves.highs, queries, keys)
+    keys.sort()
+    return keys.astype(np.int32)  # Their low halves.
 
 
 class Cover(NamedTuple):
@@ -189,77 +235,104 @@ def cover(points: Array, *, n_to_cover: int, n_neighbours: int, n_inner: int) ->
     centre count as covered, since another centre there would have the same rows.
     """
     leaves = leaves_of(points)
-    gaps = np.full((len(leaves.blocks), LEAF), -1, np.float32)
+    gaps = aligned((len(leaves.blocks), LEAF), np.float32)
     gaps.reshape(-1)[:n_to_cover] = np.inf
-    owners = np.zeros(len(points), np.int32)
-    centres, keys = _farthest_first(
-        points,
-        leaves,
-        gaps=gaps,
-        widest_gaps=gaps.max(axis=1),
-        best_ranks=np.full(len(points), n_neighbours),
-        owners=owners,
-        n_neighbours=n_neighbours,
-        n_inner=n_inner,
-    )
-    # Little-endian keys alternate a position with a distance.
-    halves = np.array(keys, "<i8").view("<i4")
-    return Cover(
-        centres=np.array(centres),
-        neighbourhoods=np.ascontiguousarray(halves[:, ::2]),
-        radii=np.ascontiguousarray(halves[:, -1]).view("<f4"),
-        owners=owners,
-    )
+    gaps.reshape(-1)[n_to_cover:] = -1
+    copied = np.zeros(len(points), np.int32)
+    traversal = _Traversal(n_inner, gaps=gaps, widest_gaps=gaps.max(axis=1), copied=copied)
+    search = _Search.of(leaves, n_neighbours)
+    most_added = _KEYS_PER_CALL // n_neighbours + 1
+    batches, neighbourhoods, farthest = [], [], []
+    while traversal.widest_gaps.max() >= 0:
+        added = np.empty(most_added, np.int64)
+        keys = np.empty((most_added, n_neighbours), np.int64)
+        n_added = _farthest_first(traversal, search, leaves.lows, leaves.highs, points, added, keys)
+        keys = keys[:n_added]
+        keys.sort()
+        batches.append(added[:n_added])
+        neighbourhoods.append(keys.astype(np.int32))  # Their low halves.
+        farthest.append(keys[:, -1] >> 32)
+
+    centres = np.concatenate(batches)
+    joined = np.concatenate(neighbourhoods)
+    # A row that is inner to no centre is a copy of one, or was not to be covered.
+    numbers = np.zeros(len(points), np.int32)
+    numbers[centres] = np.arange(len(centres))
+    owners = numbers[copied]
+    _assign_owners(joined, n_inner, np.full(len(points), n_inner), owners)
+    radii = np.concatenate(farthest).astype(np.int32).view(np.float32)
+    return Cover(centres=centres, neighbourhoods=joined, radii=radii, owners=owners)
+
+
+class _Traversal(NamedTuple):
+    """The state of a farthest-first traversal, in which a centre covers its `n_inner` nearest."""
+
+    n_inner: int
+    gaps: Array  # (n_leaves, LEAF): each row's distance to the nearest centre, or -1 once covered
+    widest_gaps: Array  # (n_leaves,): each leaf's greatest
+    copied: Array  # (n_rows,): for a row that is covered only as a copy of a centre, that centre
 
 
 @compiled
 def _farthest_first(
+    traversal: _Traversal,
+    search: _Search,
+    lows: Array,
+    highs: Array,
     points: Array,
-    leaves: Leaves,
-    gaps: Array,
-    widest_gaps: Array,
-    best_ranks: Array,
-    owners: Array,
-    n_neighbours: int,
-    n_inner: int,
-) -> tuple[list[int], list[Array]]:
-    """The centres' positions, and for each the keys of its neighbours, (n_neighbours,).
+    centres: Array,
+    out: Array,
+) -> int:
+    """Add centres until all rows are covered or `out` is full, and return how many were added.
 
-    Four arrays are written to. `gaps`, (n_leaves, LEAF), has each row's distance to the nearest
-    centre, or -1 once it is covered, and `widest_gaps`, (n_leaves,), has each leaf's greatest.
-    `best_ranks`, (n_rows,), has each row's best rank so far, and `owners` the centre that gave it.
+    Each gets an entry of `centres`, its position, and a row of `out`, (n, n_neighbours): the keys
+    of its neighbours, in any order.
     """
-    distances = np.empty(LEAF, np.float32)
-    # numba infers a list's type from an element, so one is sliced away.
-    centres = [0][:0]
-    neighbourhoods = [np.empty(0, np.int64)][:0]
-    while widest_gaps.max() >= 0:
-        centre_leaf = widest_gaps.argmax()
-        centre = centre_leaf * LEAF + gaps[centre_leaf].argmax()
-        bounds = box_distances(leaves.lows, leaves.highs, points[centre])
-        keys = _nearest_keys(leaves, points[centre], bounds, n_neighbours)
-        for rank in range(n_inner):
-            row = keys[rank] & _POSITION_MASK
+    n_inner, gaps, widest_gaps, copied = traversal
+    _, blocks, n_neighbours, bounds, distances, keys = search
+    for added in range(len(out)):
+        centre_leaf = _first_extreme(widest_gaps, 1.0)
+        if widest_gaps[centre_leaf] < 0:
+            return added
+        centre = centre_leaf * LEAF + _first_extreme(gaps[centre_leaf], 1.0)
+        centres[added] = centre
+        point = points[centre]
+        _box_distances(lows, highs, point, bounds)
+        _find_nearest(search, point, centre_leaf)
+        _select(keys, n_neighbours, n_inner)
+        for at in range(n_neighbours):
+            out[added, at] = keys[at]
+        for at in range(n_inner):
+            row = keys[at] & _POSITION_MASK
             gaps[row // LEAF, row % LEAF] = -1
             bounds[row // LEAF] = 0  # so that the loop below renews this leaf's widest gap
-            if rank < best_ranks[row]:
-                best_ranks[row] = rank
-                owners[row] = len(centres)
         for leaf in range(len(bounds)):
             if bounds[leaf] <= widest_gaps[leaf]:
-                _leaf_distances(leaves.blocks, leaf, points[centre], distances)
+                _leaf_distances(blocks, leaf, point, distances)
                 if _count_within(distances, np.float32(0)):
                     for j in range(LEAF):
                         if distances[j] == 0 and gaps[leaf, j] >= 0:
                             gaps[leaf, j] = -1
-                            owners[leaf * LEAF + j] = len(centres)
+                            copied[leaf * LEAF + j] = centre
                 widest_gaps[leaf] = _narrow_gaps(gaps[leaf], distances)
-        centres.append(centre)
-        neighbourhoods.append(keys)
-    return centres, neighbourhoods
+    return len(out)
 
 
 @compiled
+def _assign_owners(neighbourhoods: Array, n_inner: int, best_ranks: Array, owners: Array) -> None:
+    """Give each inner row to the first of the `neighbourhoods` in which it ranks best.
+
+    `best_ranks`, which starts at `n_inner`, and `owners` are (n_rows,). Both are written to.
+    """
+    for centre in range(len(neighbourhoods)):
+        for rank in range(n_inner):
+            row = neighbourhoods[centre, rank]
+            if rank < best_ranks[row]:
+                best_ranks[row] = rank
+                owners[row] = centre
+
+
+@subroutine
 def _narrow_gaps(gaps: Array, distances: Array) -> np.float32:
     """Lower `gaps` in place to at most `distances`, and return the widest. Both are (LEAF,)."""
     use_widest_vectors()
@@ -271,19 +344,28 @@ def _narrow_gaps(gaps: Array, distances: Array) -> np.float32:
     return np.int32(widest).view(np.float32)
 
 
-@compiled
 def relative_distances(points: Array, centres: Array, radii: Array, limit: float) -> Array:
     """Each row's least ratio, (n_rows,), of its distance from a centre to that centre's radius.
 
     `centres` is (n_centres, n_columns), and `radii` is (n_centres,). Only ratios under `limit` are
     exact; the others may be too high.
     """
-    use_widest_vectors()
     leaves = leaves_of(points)
     ratios = np.full((len(leaves.blocks), LEAF), np.inf, np.float32)
+    _lower_ratios(ratios, leaves, centres, radii, float(limit))
+    return ratios.reshape(-1)[: len(points)]
+
+
+@compiled
+def _lower_ratios(
+    ratios: Array, leaves: Leaves, centres: Array, radii: Array, limit: float
+) -> None:
+    """Lower `ratios`, (n_leaves, LEAF), to the `relative_distances` of the rows of `leaves`."""
+    use_widest_vectors()
+    bounds = np.empty(len(ratios), np.float32)
     distances = np.empty(LEAF, np.float32)
     for at in range(len(centres)):
-        bounds = box_distances(leaves.lows, leaves.highs, centres[at])
+        _box_distances(leaves.lows, leaves.highs, centres[at], bounds)
         inverse_radius = np.float32(1 / radii[at])
         reach = limit * radii[at]
         for leaf in range(len(bounds)):
@@ -291,23 +373,33 @@ def relative_distances(points: Array, centres: Array, radii: Array, limit: float
                 _leaf_distances(leaves.blocks, leaf, centres[at], distances)
                 for j in range(LEAF):
                     ratios[leaf, j] = min(ratios[leaf, j], distances[j] * inverse_radius)
-    return ratios.reshape(-1)[: len(points)]
 
 
-@compiled
 def best_centres(queries: Array, centres: Array, radii: Array, count: int) -> tuple[Array, Array]:
     """For each query, the `count` centres of least distance over radius, and those ratios.
 
     `queries` is (n_queries, n_columns), `centres` (n_centres, n_columns) and `radii` (n_centres,).
     Both results are (n_queries, count), best first.
     """
-    use_widest_vectors()
-    blocks = leaves_of(centres).blocks
-    inverse_radii = np.ones((len(blocks), LEAF), np.float32)
-    for at in range(len(radii)):
-        inverse_radii[at // LEAF, at % LEAF] = 1 / radii[at]
     chosen = np.zeros((len(queries), count), np.int32)
     ratios = np.full((len(queries), count), np.inf, np.float32)
+    blocks = _in_leaves(centres)
+    inverse_radii = np.ones((len(blocks), LEAF), np.float32)
+    inverse_radii.reshape(-1)[: len(radii)] = 1 / radii
+    _rank_centres(queries, blocks, inverse_radii, chosen, ratios)
+    return chosen, ratios
+
+
+@compiled
+def _rank_centres(
+    queries: Array, blocks: Array, inverse_radii: Array, chosen: Array, ratios: Array
+) -> None:
+    """Fill `chosen` and `ratios`, which starts infinite, with the results of `best_centres`.
+
+    `blocks`, (n_leaves, n_columns, LEAF), has the centres, and `inverse_radii` is (n_leaves, LEAF).
+    """
+    use_widest_vectors()
+    count = ratios.shape[1]
     leaf_ratios = np.empty(LEAF, np.float32)
     for i in range(len(queries)):
         for leaf in range(len(blocks)):
@@ -318,13 +410,11 @@ def best_centres(queries: Array, centres: Array, radii: Array, count: int) -> tu
                 continue
             # An insertion sort into the best so far.
             for j in range(LEAF):
-                rank = count
-                while rank and leaf_ratios[j] < ratios[i, rank - 1]:
-                    rank -= 1
-                if rank < count:
-                    for later in range(count - 1, rank, -1):
-                        ratios[i, later] = ratios[i, later - 1]
-                        chosen[i, later] = chosen[i, later - 1]
-                    ratios[i, rank] = leaf_ratios[j]
+                ratio, rank = leaf_ratios[j], count - 1
+                if ratio < ratios[i, rank]:
+                    while rank and ratio < ratios[i, rank - 1]:
+                        ratios[i, rank] = ratios[i, rank - 1]
+                        chosen[i, rank] = chosen[i, rank - 1]
+                        rank -= 1
+                    ratios[i, rank] = ratio
                     chosen[i, rank] = leaf * LEAF + j
-    return chosen, ratios

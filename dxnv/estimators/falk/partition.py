@@ -67,25 +67,16 @@ def _scale(X: Array, mean: Array, centre: Array, scale: Array) -> Array:
 
 
 @compiled
-def _projection(point: Array, normal: Array) -> float:
-    """The dot product of two arrays of shape (n_columns,)."""
-    total = 0.0
-    for k in range(point.size):
-        total += point[k] * normal[k]
-    return total
-
-
-@compiled
 def _descend(points: Array, normals: Array, thresholds: Array, children: Array) -> Array:
     """The cell, (n_rows,), of each of `points`. The other arrays are a `Partition`'s."""
-    cells = np.zeros(len(points), np.int32)
-    if len(thresholds) == 0:
-        return cells
+    cells = np.empty(len(points), np.int32)
     for i in range(len(points)):
         node = 0
         while node >= 0:
-            side = np.int64(_projection(points[i], normals[node]) > thresholds[node])
-            node = children[node, side]
+            projection = 0.0
+            for k in range(points.shape[1]):
+                projection += points[i, k] * normals[node, k]
+            node = children[node, np.int64(projection > thresholds[node])]
         cells[i] = ~node
     return cells
 
@@ -108,6 +99,8 @@ class Partition:
 
     def cells_of(self, points: Array) -> Array:
         """The number of the cell that holds each point."""
+        if len(self) == 1:
+            return np.zeros(len(points), np.int32)
         return _descend(points, self.normals, self.thresholds, self.children)
 
     @classmethod

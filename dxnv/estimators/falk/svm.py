@@ -11,9 +11,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dxnv.estimators.falk.smo import LocalKernel, kernel_row
+from dxnv.estimators.falk.smo import Polynomial, kernel_row
+from dxnv.numerics.graph_arrays import prefix_sums
 from dxnv.numerics.jit import compiled, use_widest_vectors
-from dxnv.numerics.matrices import Array
+from dxnv.numerics.matrices import Array, aligned
 
 UNANIMOUS = 2.0
 """The score of a class that is alone in its neighbourhood: well beyond a margin of 1."""
@@ -56,6 +57,8 @@ class LocalSVMs:
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """The models of all `parts`, which must share a table of points."""
+        if len(parts) == 1:
+            return parts[0]
         names = [field.name for field in fields(cls)]
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
@@ -89,26 +92,40 @@ class LocalSVMs:
             weights=routes.weights.ravel()[order],
         )
         out = np.zeros((len(queries), n_scores))
-        _add_scores(
-            out, SVMArrays(**vars(self)), by_model, points=points, degree=degree, coef0=coef0
+        models = _Models(
+            origins=self.origins,
+            gammas=self.gammas,
+            support_starts=prefix_sums(self.n_supports),
+            supports=self.supports,
+            machine_starts=prefix_sums(self.n_machines),
+            positive_classes=self.positive_classes,
+            negative_classes=self.negative_classes,
+            biases=self.biases,
+            term_starts=prefix_sums(self.n_terms),
+            support_indices=self.support_indices,
+            coefficients=self.coefficients,
+            most_supports=int(self.n_supports.max()),
         )
+        tile = aligned((points.shape[1], _TILE_QUERIES), np.float32)
+        _add_scores(out, models, by_model, points, Polynomial.of(degree, coef0), tile)
         return out
 
 
-class SVMArrays(NamedTuple):
-    """The fields of `LocalSVMs` for compiled code, which cannot take or return a dataclass."""
+class _Models(NamedTuple):
+    """`LocalSVMs` for compiled code, with the offsets of runs in place of their lengths."""
 
     origins: Array
     gammas: Array
-    n_supports: Array
+    support_starts: Array
     supports: Array
-    n_machines: Array
+    machine_starts: Array
     positive_classes: Array
     negative_classes: Array
     biases: Array
-    n_terms: Array
+    term_starts: Array
     support_indices: Array
     coefficients: Array
+    most_supports: int
 
 
 class _QueriesByModel(NamedTuple):
@@ -121,74 +138,65 @@ class _QueriesByModel(NamedTuple):
 
 
 @compiled
-def _starts(counts: Array) -> Array:
-    """The offsets, (n + 1,), of consecutive runs of these n lengths."""
-    starts = np.zeros(len(counts) + 1, np.int64)
-    for at, count in enumerate(counts):
-        starts[at + 1] = starts[at] + count
-    return starts
-
-
-@compiled
 def _add_scores(
     out: Array,
-    models: SVMArrays,
+    models: _Models,
     by_model: _QueriesByModel,
     points: Array,
-    degree: int,
-    coef0: float,
+    polynomial: Polynomial | None,
+    tile: Array,
 ) -> None:
     """Add each model's weighted scores for its queries to `out`, (n_queries, n_scores).
 
     `points` is (n_points, n_columns). A model takes its queries a tile at a time, so that every
-    inner loop runs across queries.
+    inner loop runs across queries. `tile`, (n_columns, `_TILE_QUERIES`), starts as zeros.
     """
     use_widest_vectors()
-    support_starts = _starts(models.n_supports)
-    machine_starts = _starts(models.n_machines)
-    term_starts = _starts(models.n_terms)
-    n_columns = points.shape[1]
-    tile = np.zeros((n_columns, _TILE_QUERIES), np.float32)
+    origins, gammas, support_starts, supports, machine_starts = models[:5]
+    positives, negatives, biases, term_starts, indices, coefficients, most_supports = models[5:]
+    queries, starts, rows, weights = by_model
+    n_columns, n_scores = points.shape[1], out.shape[1]
     vector = np.empty(n_columns, np.float32)
-    kernel_values = np.empty((models.n_supports.max(), _TILE_QUERIES), np.float32)
-    scores = np.empty((out.shape[1], _TILE_QUERIES))
+    kernel_values = np.empty((most_supports, _TILE_QUERIES), np.float32)
+    scores = np.empty((n_scores, _TILE_QUERIES))
     decision = np.empty(_TILE_QUERIES)
-    for model, origin in enumerate(models.origins):
-        kernel = LocalKernel(models.gammas[model], degree, coef0)
-        for first in range(by_model.starts[model], by_model.starts[model + 1], _TILE_QUERIES):
-            count = min(_TILE_QUERIES, by_model.starts[model + 1] - first)
+    for model in range(len(gammas)):
+        gamma, origin = gammas[model], origins[model]
+        stop, first_support = starts[model + 1], support_starts[model]
+        for first in range(starts[model], stop, _TILE_QUERIES):
+            count = min(_TILE_QUERIES, stop - first)
             for q in range(count):
+                row = rows[first + q]
                 for k in range(n_columns):
-                    tile[k, q] = by_model.queries[by_model.rows[first + q], k] - origin[k]
+                    tile[k, q] = queries[row, k] - origin[k]
+                for code in range(n_scores):
+                    scores[code, q] = np.inf
 
-            for support in range(models.n_supports[model]):
-                point = models.supports[support_starts[model] + support]
+            for support in range(first_support, support_starts[model + 1]):
+                point = supports[support]
                 for k in range(n_columns):
                     vector[k] = points[point, k] - origin[k]
-                kernel_row(kernel, vector, tile, kernel_values[support])
+                kernel_row(gamma, polynomial, vector, tile, kernel_values[support - first_support])
 
-            scores[:] = np.inf
             for machine in range(machine_starts[model], machine_starts[model + 1]):
-                decision[:] = models.biases[machine]
+                bias, positive, negative = biases[machine], positives[machine], negatives[machine]
+                for q in range(_TILE_QUERIES):
+                    decision[q] = bias
                 for term in range(term_starts[machine], term_starts[machine + 1]):
-                    coefficient = models.coefficients[term]
-                    index = models.support_indices[term]
+                    coefficient, index = coefficients[term], indices[term]
                     for q in range(_TILE_QUERIES):
                         decision[q] += coefficient * kernel_values[index, q]
-                positive = models.positive_classes[machine]
-                negative = models.negative_classes[machine]
                 for q in range(count):
                     scores[positive, q] = min(scores[positive, q], decision[q])
                     if negative >= 0:
                         scores[negative, q] = min(scores[negative, q], -decision[q])
 
             for q in range(count):
-                row = by_model.rows[first + q]
-                weight = by_model.weights[first + q]
+                row, weight = rows[first + q], weights[first + q]
                 # A class that the neighbourhood lacks scores no higher than any that it has.
                 absent = -UNANIMOUS
-                for code in range(len(scores)):
+                for code in range(n_scores):
                     absent = min(absent, scores[code, q])
-                for code in range(len(scores)):
-                    score = scores[code, q] if scores[code, q] < np.inf else absent
-                    out[row, code] += weight * score
+                for code in range(n_scores):
+                    score = scores[code, q]
+                    out[row, code] += weight * (score if score < np.inf else absent)

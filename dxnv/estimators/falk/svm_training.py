@@ -1,15 +1,17 @@
-"""Training a local model on each of many neighbourhoods, in one compiled loop.
+"""Training a local model on each of many neighbourhoods: posing SVM duals, and packing them.
 
 `svm.py` says what a model, a machine and a term are. In shapes, `size` is a neighbourhood's rows.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from dxnv._messages import UserError
-from dxnv.estimators.falk.smo import LocalKernel, cache_for, solve
-from dxnv.estimators.falk.svm import UNANIMOUS, LocalSVMs, SVMArrays
+from dxnv.estimators.falk.smo import Polynomial, Problems, Solutions, solve
+from dxnv.estimators.falk.svm import UNANIMOUS, LocalSVMs
+from dxnv.numerics.graph_arrays import prefix_sums
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.kernels import OVERFLOW_MESSAGE
 from dxnv.numerics.matrices import Array
@@ -19,6 +21,9 @@ _LEAST_VARIANCE = 1e-30
 
 _LEAST_SPREAD = 1e-12
 """A target counts as constant if its deviation is within this share of its mean."""
+
+_ENTRIES_PER_RUN = 2**16
+"""Models are trained in runs whose machines have about this many rows, which bounds the memory."""
 
 
 class SVMSettings(NamedTuple):
@@ -55,230 +60,253 @@ def train(
     `examples` are records of `CellPlan.record`. `centres` is (n_models, n_columns), and
     `neighbourhoods` is (n_models, size), of positions in `examples`.
     """
-    arrays, n_unconverged = _train(
-        settings,
-        points=examples["point"],
-        targets=examples["targets"],
-        weights=examples["weight"],
-        origins=centres if settings.centred else np.zeros_like(centres),
-        neighbourhoods=np.ascontiguousarray(neighbourhoods),
-    )
-    svms = LocalSVMs(**arrays._asdict())
+    points = examples["point"]
+    origins = centres if settings.centred else np.zeros_like(centres)
+    neighbourhoods = np.ascontiguousarray(neighbourhoods)
+    gammas = np.full(len(origins), float(settings.gamma))
+    if settings.relative_gamma:
+        variances = _variances(points, neighbourhoods, origins)
+        gammas /= np.where(variances > _LEAST_VARIANCE, variances, 1.0)
+    models = _Models(neighbourhoods, origins=origins, gammas=gammas)
+
+    pose = _one_versus_one if settings.classification else _regressions
+    polynomial = Polynomial.of(settings.degree, settings.coef0)
+    parts, n_unconverged = [], 0
+    with np.errstate(over="ignore", invalid="ignore"):  # Overflow shows in the biases.
+        for machines in pose(settings, examples, models):
+            solutions = solve(machines.problems, points, polynomial)
+            parts.append(_packed(machines, solutions))
+            n_unconverged += int(np.count_nonzero(~solutions.converged))
+    svms = LocalSVMs.join(parts)
     if not np.isfinite(svms.biases).all():
         raise UserError(OVERFLOW_MESSAGE)
     return TrainedBatch(svms, n_unconverged)
 
 
-class _Problem(NamedTuple):
-    """One neighbourhood's training set and kernel."""
-
-    kernel: LocalKernel
-    points: Array  # (size, n_columns), about the kernel's origin
-    targets: Array  # (size, n_targets); for classes, one column of codes
-    bounds: Array  # (size,): C times each row's weight
-
-
-class _Machine(NamedTuple):
-    """One solved binary SVM or SVR."""
-
-    positive: int
-    negative: int
-    bias: float
-    members: Array  # (n,): the rows that it was trained on, as positions in the neighbourhood
-    coefficients: Array  # (n,)
-    converged: bool
-
-
 @compiled
-def _train_one_versus_one(problem: _Problem, cache: Array) -> list[_Machine]:
-    """A binary SVM for each pair of classes, or a constant for a lone class. Writes to `cache`."""
-    kernel, points, targets, bounds = problem
-    codes = [int(targets[0, 0])]
-    for code in targets[:, 0]:
-        if int(code) not in codes:
-            codes.append(int(code))
-    if len(codes) == 1:
-        constant = _Machine(
-            positive=codes[0],
-            negative=-1,
-            bias=UNANIMOUS,
-            members=np.zeros(0, np.int64),
-            coefficients=np.zeros(0),
-            converged=True,
-        )
-        return [constant]
+def _variances(points: Array, neighbourhoods: Array, origins: Array) -> Array:
+    """The sum of the columns' variances in each neighbourhood, (n_models,).
 
-    machines = []
-    for at, positive in enumerate(codes):
-        for negative in codes[:at]:
-            members = np.empty(len(points), np.int64)
-            count = 0
-            for row in range(len(points)):
-                # Without a branch: every row is written, and those of other classes overwritten.
-                members[count] = row
-                count += targets[row, 0] == positive or targets[row, 0] == negative
-            members = members[:count]
-            signs = np.empty(count)
-            lower, upper = np.zeros(count), np.zeros(count)
-            for i, member in enumerate(members):
-                if targets[member, 0] == positive:
-                    signs[i] = 1
-                    upper[i] = bounds[member]
-                else:
-                    signs[i] = -1
-                    lower[i] = -bounds[member]
-            coefficients, bias, converged = solve(
-                kernel, points, members, signs, lower=lower, upper=upper, epsilon=0.0, cache=cache
-            )
-            machine = _Machine(
-                positive=positive,
-                negative=negative,
-                bias=bias,
-                members=members,
-                coefficients=coefficients,
-                converged=converged,
-            )
-            machines.append(machine)
-    return machines
-
-
-@compiled
-def _train_regressors(problem: _Problem, settings: SVMSettings, cache: Array) -> list[_Machine]:
-    """An epsilon-insensitive SVR for each target. Writes to `cache`."""
-    kernel, points, targets, bounds = problem
-    members = np.arange(len(points))
-    machines = []
-    for target in range(targets.shape[1]):
-        # The solver's tolerance is absolute, so it gets targets of unit spread.
-        mean, spread = targets[:, target].mean(), targets[:, target].std()
-        spread = spread if spread > _LEAST_SPREAD * abs(mean) else max(abs(mean), 1.0)
-        standardised = (targets[:, target] - mean) / spread
-        upper = bounds / (1.0 if settings.relative_C else spread)
-        epsilon = settings.epsilon / (1.0 if settings.relative_epsilon else spread)
-        coefficients, bias, converged = solve(
-            kernel,
-            points,
-            members,
-            standardised,
-            lower=-upper,
-            upper=upper,
-            epsilon=epsilon,
-            cache=cache,
-        )
-        machine = _Machine(
-            positive=target,
-            negative=-1,
-            bias=mean + bias * spread,
-            members=members,
-            coefficients=coefficients * spread,
-            converged=converged,
-        )
-        machines.append(machine)
-    return machines
-
-
-@compiled
-def _gather(points: Array, rows: Array, origin: Array) -> tuple[Array, float]:
-    """`points[rows] - origin`, (size, n_columns), and the sum of its columns' variances.
-
-    `points` is (n_examples, n_columns), `rows` is (size,), and `origin` is (n_columns,).
-    """
-    shifted = np.empty((len(rows), len(origin)), np.float32)
-    sums = np.zeros(len(origin))
-    squares = 0.0
-    for i in range(len(rows)):
-        for k in range(len(origin)):
-            shifted[i, k] = points[rows[i], k] - origin[k]
-            deviation = np.float64(shifted[i, k]) - shifted[0, k]
-            sums[k] += deviation
-            squares += deviation * deviation
-    return shifted, squares / len(rows) - ((sums / len(rows)) ** 2).sum()
-
-
-@compiled
-def _int32_list() -> list[np.int32]:
-    """An empty list. numba infers a list's type from an element, so one is sliced away."""
-    return [np.int32(0)][:0]
-
-
-@compiled
-def _train(
-    settings: SVMSettings,
-    points: Array,
-    targets: Array,
-    weights: Array,
-    origins: Array,
-    neighbourhoods: Array,
-) -> tuple[SVMArrays, int]:
-    """The local models, and the number of their machines that did not converge.
-
-    `points` is (n_examples, n_columns), `targets` (n_examples, n_targets), `weights` (n_examples,),
-    `origins` (n_models, n_columns) and `neighbourhoods` (n_models, size). None is written to.
+    `points` is (n_examples, n_columns), and the others are as in `_Models`.
     """
     n_models, size = neighbourhoods.shape
-    cache = cache_for(size)
-    bounds = np.empty(size)
-    own_targets = np.empty((size, targets.shape[1]))
+    n_columns = points.shape[1]
+    variances, sums = np.empty(n_models), np.empty(n_columns)
+    for model in range(n_models):
+        # Deviations from one of the rows do not cancel under a large offset.
+        first = points[neighbourhoods[model, 0]]
+        for k in range(n_columns):
+            sums[k] = 0
+        squares = 0.0
+        for i in range(size):
+            row = neighbourhoods[model, i]
+            for k in range(n_columns):
+                origin = origins[model, k]
+                deviation = np.float64(points[row, k] - origin) - (first[k] - origin)
+                sums[k] += deviation
+                squares += deviation * deviation
+        for k in range(n_columns):
+            squares -= sums[k] * sums[k] / size
+        variances[model] = squares / size
+    return variances
 
-    gammas = np.empty(n_models)
-    n_supports = np.zeros(n_models, np.int32)
-    supports = _int32_list()
-    n_machines = np.zeros(n_models, np.int32)
-    positive_classes = _int32_list()
-    negative_classes = _int32_list()
-    biases = [0.0][:0]
-    n_terms = _int32_list()
-    support_indices = _int32_list()
-    coefficients = [np.float32(0)][:0]
-    n_unconverged = 0
 
-    for model, rows in enumerate(neighbourhoods):
-        own_points, variance = _gather(points, rows, origins[model])
-        relative = settings.relative_gamma and variance > _LEAST_VARIANCE
-        gammas[model] = settings.gamma / (variance if relative else 1.0)
-        kernel = LocalKernel(gammas[model], settings.degree, settings.coef0)
-        for i, row in enumerate(rows):
-            bounds[i] = settings.C * weights[row]
-            for target in range(targets.shape[1]):
-                own_targets[i, target] = targets[row, target]
-        problem = _Problem(kernel, own_points, own_targets, bounds)
-        if settings.classification:
-            machines = _train_one_versus_one(problem, cache)
-        else:
-            machines = _train_regressors(problem, settings, cache)
+class _Models(NamedTuple):
+    """Local models that are yet to be trained."""
 
-        # Only terms that are not zero are kept, and a row is listed once for all the machines.
-        support_index_of = np.full(size, -1, np.int32)
-        for machine in machines:
-            n_earlier_terms = len(support_indices)
-            for term, member in enumerate(machine.members):
-                if machine.coefficients[term] == 0:
-                    continue
-                if support_index_of[member] < 0:
-                    support_index_of[member] = n_supports[model]
-                    n_supports[model] += 1
-                    supports.append(rows[member])
-                support_indices.append(support_index_of[member])
-                coefficients.append(np.float32(machine.coefficients[term]))
-            positive_classes.append(np.int32(machine.positive))
-            negative_classes.append(np.int32(machine.negative))
-            biases.append(machine.bias)
-            n_terms.append(np.int32(len(support_indices) - n_earlier_terms))
-            if not machine.converged:
-                n_unconverged += 1
-        n_machines[model] = len(machines)
+    neighbourhoods: Array  # (n_models, size)
+    origins: Array  # (n_models, n_columns)
+    gammas: Array  # (n_models,)
 
-    arrays = SVMArrays(
-        origins=origins,
-        gammas=gammas,
-        n_supports=n_supports,
-        supports=np.array(supports),
-        n_machines=n_machines,
-        positive_classes=np.array(positive_classes),
-        negative_classes=np.array(negative_classes),
-        biases=np.array(biases),
-        n_terms=np.array(n_terms),
-        support_indices=np.array(support_indices),
-        coefficients=np.array(coefficients),
+    def runs(self, n_entries: Array) -> Iterator[tuple[slice, "_Models"]]:
+        """Runs of models that are trained together. `n_entries` has each one's machines' rows."""
+        before = prefix_sums(n_entries)
+        start = 0
+        while start < len(n_entries):
+            stop = int(before.searchsorted(before[start] + _ENTRIES_PER_RUN))
+            yield slice(start, stop), _Models(*(field[start:stop] for field in self))
+            start = stop
+
+
+class _Machines(NamedTuple):
+    """The machines of some `models`, in order, and the `problems` whose solutions they are."""
+
+    models: _Models
+    problems: Problems
+    places: Array  # (n_entries,): each entry's position in the flattened neighbourhoods
+    # An entry for each machine.
+    owners: Array  # its model
+    positives: Array
+    negatives: Array
+    offsets: Array  # its decision is this plus `scales` times that of the solution
+    scales: Array
+
+
+def _regressions(
+    settings: SVMSettings, examples: Array, all_models: _Models
+) -> Iterator[_Machines]:
+    """An epsilon-insensitive SVR for each model and target."""
+    n_models, size = all_models.neighbourhoods.shape
+    n_targets = examples["targets"].shape[1]
+    for _, models in all_models.runs(np.full(n_models, size * n_targets)):
+        owners, positives = np.divmod(np.arange(len(models.gammas) * n_targets), n_targets)
+        rows = models.neighbourhoods[owners]
+        targets = examples["targets"][rows, positives[:, None]]
+        # The solver's tolerance is absolute, so it gets targets of unit spread.
+        means, spreads = targets.mean(axis=1), targets.std(axis=1)
+        varies = spreads > _LEAST_SPREAD * np.abs(means)
+        spreads = np.where(varies, spreads, np.maximum(np.abs(means), 1.0))
+        upper = settings.C * examples["weight"][rows].astype(float)
+        if not settings.relative_C:
+            upper /= spreads[:, None]
+        epsilons = np.full(len(owners), float(settings.epsilon))
+        if not settings.relative_epsilon:
+            epsilons /= spreads
+        problems = Problems(
+            starts=size * np.arange(len(owners) + 1),
+            origins=models.origins[owners],
+            gammas=models.gammas[owners],
+            epsilons=epsilons,
+            rows=rows.ravel(),
+            targets=((targets - means[:, None]) / spreads[:, None]).ravel(),
+            lower=-upper.ravel(),
+            upper=upper.ravel(),
+        )
+        yield _Machines(
+            models,
+            problems,
+            places=(size * owners[:, None] + np.arange(size)).ravel(),
+            owners=owners,
+            positives=positives,
+            negatives=np.full(len(owners), -1),
+            offsets=means,
+            scales=spreads,
+        )
+
+
+def _one_versus_one(
+    settings: SVMSettings, examples: Array, all_models: _Models
+) -> Iterator[_Machines]:
+    """A binary SVM for each pair of a model's classes, or a constant for a lone class."""
+    n_models, size = all_models.neighbourhoods.shape
+    codes = examples["targets"][:, 0].astype(np.int32)
+    n_codes = int(codes.max()) + 1
+    classes = np.empty((n_models, min(n_codes, size)), np.int64)
+    n_classes = np.zeros(n_models, np.int64)
+    _list_classes(codes, all_models.neighbourhoods, np.full(n_codes, -1), classes, n_classes)
+    n_entries = size * (n_classes - 1)
+    n_machines = np.maximum(n_classes * (n_classes - 1) // 2, 1)
+    for span, models in all_models.runs(n_entries):
+        owners = np.arange(len(models.gammas)).repeat(n_machines[span])
+        pairs = _Pairs(
+            positives=np.empty(len(owners), np.int64),
+            negatives=np.empty(len(owners), np.int64),
+            starts=np.zeros(len(owners) + 1, np.int64),
+            places=np.empty(n_entries[span].sum() + 1, np.int64),
+            signs=np.empty(n_entries[span].sum() + 1),
+        )
+        _list_pairs(codes, models.neighbourhoods, classes[span], n_classes[span], pairs)
+        places, signs = pairs.places[:-1], pairs.signs[:-1]
+        rows = models.neighbourhoods.take(places)
+        bounds = settings.C * signs * examples["weight"][rows]
+        problems = Problems(
+            starts=pairs.starts,
+            origins=models.origins[owners],
+            gammas=models.gammas[owners],
+            epsilons=np.zeros(len(owners)),
+            rows=rows,
+            targets=signs,
+            lower=np.minimum(bounds, 0),
+            upper=np.maximum(bounds, 0),
+        )
+        yield _Machines(
+            models,
+            problems,
+            places=places,
+            owners=owners,
+            positives=pairs.positives,
+            negatives=pairs.negatives,
+            offsets=np.where(pairs.negatives < 0, UNANIMOUS, 0.0),
+            scales=np.ones(len(owners)),
+        )
+
+
+@compiled
+def _list_classes(
+    codes: Array, neighbourhoods: Array, last_seen: Array, classes: Array, n_classes: Array
+) -> None:
+    """Start each row of `classes` with a neighbourhood's `n_classes`, as they first appear.
+
+    `codes` has each example's class. `n_classes` starts as zeros, and `last_seen`, which is working
+    space, as -1 for each class.
+    """
+    for model in range(len(neighbourhoods)):
+        for i in range(neighbourhoods.shape[1]):
+            code = codes[neighbourhoods[model, i]]
+            if last_seen[code] != model:
+                last_seen[code] = model
+                classes[model, n_classes[model]] = code
+                n_classes[model] += 1
+
+
+class _Pairs(NamedTuple):
+    """Pairs of classes and their rows, as in `_Machines` and `Problems`.
+
+    `places` and `signs` end in a spare entry.
+    """
+
+    positives: Array
+    negatives: Array
+    starts: Array
+    places: Array
+    signs: Array
+
+
+@compiled
+def _list_pairs(
+    codes: Array, neighbourhoods: Array, classes: Array, n_classes: Array, pairs: _Pairs
+) -> None:
+    """Fill `pairs` from the results of `_list_classes`. A lone class meets -1, and has no rows."""
+    size = neighbourhoods.shape[1]
+    machine, count = 0, 0
+    for model in range(len(neighbourhoods)):
+        is_lone = n_classes[model] == 1
+        for later in range(n_classes[model]):
+            for earlier in range(1 if is_lone else later):
+                positive = classes[model, later]
+                negative = -1 if is_lone else classes[model, earlier]
+                for i in range(0 if is_lone else size):
+                    # Without a branch: every row is written, and those of other classes replaced.
+                    code = codes[neighbourhoods[model, i]]
+                    pairs.places[count] = model * size + i
+                    pairs.signs[count] = 1.0 if code == positive else -1.0
+                    count += (code == positive) | (code == negative)
+                pairs.positives[machine], pairs.negatives[machine] = positive, negative
+                machine += 1
+                pairs.starts[machine] = count
+
+
+def _packed(machines: _Machines, solutions: Solutions) -> LocalSVMs:
+    """The trained models. Terms of zero are dropped, and a model lists a support vector once."""
+    models = machines.models
+    terms = (solutions.coefficients != 0).nonzero()[0]
+    term_starts = terms.searchsorted(machines.problems.starts)
+    n_terms = term_starts[1:] - term_starts[:-1]
+    places = machines.places[terms]
+    is_support = np.zeros(models.neighbourhoods.shape, bool)
+    is_support.ravel()[places] = True
+    numbers = is_support.cumsum(axis=1, dtype=np.int32)
+    coefficients = solutions.coefficients[terms] * machines.scales.repeat(n_terms)
+    return LocalSVMs(
+        origins=models.origins,
+        gammas=models.gammas,
+        n_supports=numbers[:, -1].copy(),
+        supports=models.neighbourhoods[is_support],
+        n_machines=np.bincount(machines.owners).astype(np.int32),
+        positive_classes=machines.positives.astype(np.int32),
+        negative_classes=machines.negatives.astype(np.int32),
+        biases=machines.offsets + machines.scales * solutions.biases,
+        n_terms=n_terms.astype(np.int32),
+        support_indices=numbers.ravel()[places] - np.int32(1),
+        coefficients=coefficients.astype(np.float32),
     )
-    return arrays, n_unconverged

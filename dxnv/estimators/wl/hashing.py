@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from dxnv.numerics.graph_arrays import GraphArrays, distinct, prefix_sums
-from dxnv.numerics.jit import compiled
+from dxnv.numerics.jit import compiled, subroutine
 from dxnv.numerics.matrices import Array, Matrix, read_only
 
 _OWN_SALT = np.uint64(0x9E3779B97F4A7C15)
@@ -30,7 +30,7 @@ _SLOTS_PER_NODE = 3
 _NO_LABELS = np.empty(0, np.uint64)
 
 
-@compiled
+@subroutine
 def _mix(z: np.uint64) -> np.uint64:
     """The finaliser of SplitMix64."""
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -44,8 +44,8 @@ def _add_neighbours(
 ) -> None:
     """`add_neighbours`, with its shapes, but `edge_labels` may be empty. Writes to `sums`."""
     # A running total over the edges has no branch on a node's degree to mispredict.
-    totals = np.zeros(len(indices) + 1, np.uint64)
-    total = np.uint64(0)
+    totals = np.empty(len(indices) + 1, np.uint64)
+    totals[0] = total = np.uint64(0)
     for edge in range(len(indices)):
         # Nor is there one for a neighbour outside `labels`: it reads label 0, and adds nothing.
         at = np.uint64(indices[edge] - first_node)
@@ -126,10 +126,10 @@ def _count_labels(labels: Array, offsets: Array, table: Array) -> tuple[Array, A
     `offsets`, (n_graphs + 1,), has each graph's first node. `table` is an empty `_hash_table` that
     is large enough for any of the graphs, and is written to.
     """
-    indptr = np.zeros(len(offsets), np.int64)
+    indptr = np.empty(len(offsets), np.int64)
     found = np.empty(labels.size, np.uint64)
-    counts = np.zeros(labels.size, np.int64)
-    filled = 0
+    counts = np.empty(labels.size, np.int64)
+    indptr[0] = filled = 0
     for graph in range(len(offsets) - 1):
         size = 1
         while size < _SLOTS_PER_NODE * (offsets[graph + 1] - offsets[graph]):
@@ -143,7 +143,7 @@ def _count_labels(labels: Array, offsets: Array, table: Array) -> tuple[Array, A
                     slot = (slot + 1) & (size - 1)
                 if table[slot] < oldest:
                     table[slot] = filled
-                    found[filled] = label
+                    found[filled], counts[filled] = label, 0
                     filled += 1
                 counts[table[slot]] += 1
         indptr[graph + 1] = filled

@@ -8,10 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 
+from dxnv.estimators.falk import neighbours, smo, svm_training
 from dxnv.estimators.falk.cover import CellIndex, SpatialSort
 from dxnv.estimators.falk.neighbours import best_centres, cover, leaves_of, nearest, spatial_order
 from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan
-from dxnv.estimators.falk.smo import LocalKernel, padded, solve
+from dxnv.estimators.falk.smo import Problems, solve
+from dxnv.estimators.falk.svm_training import SVMSettings, train
 from dxnv.numerics.blocks import Block, Labels
 from dxnv.numerics.scaling import Scaling
 from dxnv.numerics.targets import RealCoding
@@ -22,16 +24,42 @@ def cloud(n_rows, n_columns, seed=0, decimals=9):
     return points.astype(np.float32)
 
 
-def test_a_cache_of_three_rows_gives_the_same_machine():
+def test_a_cache_of_three_rows_gives_the_same_machine(monkeypatch):
     points = cloud(300, 2)
     signs = np.sign(points[:, 0] * points[:, 1] + 0.3 * cloud(300, 1, seed=1)[:, 0]).astype(float)
-    bounds = np.minimum(5 * signs, 0), np.maximum(5 * signs, 0)
-    small, large = (
-        solve(LocalKernel(0.5, 0, 0.0), points, np.arange(300), signs, *bounds, 0.0, cache)
-        for cache in (np.empty(rows * padded(300), np.float32) for rows in (3, 320))
+    problem = Problems(
+        starts=np.array([0, 300]),
+        origins=np.zeros((1, 2), np.float32),
+        gammas=np.array([0.5]),
+        epsilons=np.zeros(1),
+        rows=np.arange(300, dtype=np.int32),
+        targets=signs,
+        lower=np.minimum(5 * signs, 0),
+        upper=np.maximum(5 * signs, 0),
     )
-    assert_array_equal(small[0], large[0])
-    assert small[1] == pytest.approx(SVC(C=5, gamma=0.5).fit(points, signs).intercept_[0], abs=5e-3)
+    large = solve(problem, points, None)
+    monkeypatch.setattr(smo, "_CACHE_VALUES", 1)
+    small = solve(problem, points, None)
+    assert_array_equal(small.coefficients, large.coefficients)
+    assert_allclose(small.biases, SVC(C=5, gamma=0.5).fit(points, signs).intercept_, atol=5e-3)
+
+
+@pytest.mark.parametrize("classification", [False, True])
+def test_models_are_the_same_whether_trained_together_or_alone(monkeypatch, classification):
+    points = cloud(600, 2)
+    record = [("targets", "<f8", (2,)), ("weight", "<f4"), ("point", "<f4", (2,))]
+    examples = np.ones(600, np.dtype(record, align=True))
+    examples["point"] = points
+    examples["targets"] = np.digitize(points, [0, 0.3])
+    found = cover(points, n_to_cover=600, n_neighbours=40, n_inner=20)
+    settings = SVMSettings(classification, 0, 0.0, True, 1.0, True, 4.0, True, 0.1, True)
+    places = {"centres": points[found.centres], "neighbourhoods": found.neighbourhoods}
+    together = train(settings, examples, **places).svms
+    monkeypatch.setattr(svm_training, "_ENTRIES_PER_RUN", 1)
+    alone = train(settings, examples, **places).svms
+    assert set(together.n_machines) == ({1, 3} if classification else {2})
+    for name, values in vars(together).items():
+        assert_array_equal(getattr(alone, name), values, strict=True)
 
 
 shapes = st.integers(1, 900), st.integers(1, 12), st.sampled_from([0, 9]), st.floats(0, 1)
@@ -69,6 +97,15 @@ def test_each_centre_is_the_uncovered_row_farthest_from_the_earlier_ones():
         gaps = cdist(points, points[found.centres[:at]]).min(axis=1)
         gaps[found.neighbourhoods[:at, :40]] = -1
         assert gaps[found.centres[at]] == pytest.approx(gaps.max(), rel=1e-5)
+
+
+def test_a_cover_is_the_same_when_found_a_few_centres_at_a_time(monkeypatch):
+    points = cloud(2000, 2, decimals=1)
+    at_once = cover(points, n_to_cover=2000, n_neighbours=10, n_inner=5)
+    monkeypatch.setattr(neighbours, "_KEYS_PER_CALL", 25)
+    in_parts = cover(points, n_to_cover=2000, n_neighbours=10, n_inner=5)
+    for found, expected in zip(in_parts, at_once, strict=True):
+        assert_array_equal(found, expected)
 
 
 def test_centres_are_ranked_by_distance_over_radius():
