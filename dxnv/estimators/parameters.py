@@ -69,6 +69,7 @@ POSITIVE = Rule("a positive number", lambda value: _is_number(value) and value >
 NOT_NEGATIVE = Rule("a number of at least 0", lambda value: _is_number(value) and value >= 0)
 SHARE = Rule("above 0 and at most 1", lambda value: _is_number(value) and 0 < value <= 1)
 _FLAG = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
+_OFF = Rule("False", lambda value: isinstance(value, bool | np.bool_) and not value)
 _WEIGHTS = Rule(
     "a dict from classes to weights of at least 0",
     lambda value: isinstance(value, Mapping) and all(map(NOT_NEGATIVE.allows, value.values())),
@@ -97,6 +98,7 @@ RULES = {
     "n_iter": integer(0),
     "nu": one_of(0.5, 1.5, 2.5),
     "partition_size": AUTO | integer(1),
+    "prune": AUTO | _OFF | integer(1),
     "random_state": NONE | integer(0) | _GENERATOR,
     "scale": _FLAG,
     "selection": one_of("auto", "uniform"),

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dxnv.numerics.jit import compiled, use_widest_vectors
+from dxnv.numerics.jit import compiled, subroutine, use_widest_vectors
 from dxnv.numerics.kernel_tiles import DECAY, MATERN, KernelParameters
 from dxnv.numerics.matrices import Array, read_only
 from dxnv.numerics.vectors import (
@@ -92,7 +92,7 @@ class _Functions(NamedTuple):
     quadratic: float
 
 
-@compiled
+@subroutine
 def _load_points(X: Array, top: int, inputs: _Inputs, points: Array) -> None:
     """Fill the buffer `points` with the columns of the rows from `top` on, before any mixing."""
     use_widest_vectors()
@@ -111,7 +111,7 @@ def _load_points(X: Array, top: int, inputs: _Inputs, points: Array) -> None:
         store(points, k, value)
 
 
-@compiled
+@subroutine
 def _multiply(
     matrix: Array, corner: tuple[int, int], shape: tuple[int, int], source: Array, out: Array
 ) -> None:
@@ -132,7 +132,7 @@ def _multiply(
         store(out, i + 3, d)
 
 
-@compiled
+@subroutine
 def _manhattan_distances(landmarks: Array, top: int, count: int, points: Array, out: Array) -> None:
     """Fill the buffer `out` with the L1 distances from `points` to `landmarks[top:][:count]`."""
     use_widest_vectors()

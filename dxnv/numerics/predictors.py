@@ -171,6 +171,10 @@ class Regression:
         assert self.error_model is not None
         return self.error_model.std(X, dtype).reshape(X.shape[0], *self.row_shape)
 
+    def with_std(self, X: Matrix, dtype: DTypeLike) -> Array:
+        """Each row's predictions, and then their standard deviations, as rows x (2 * targets)."""
+        return np.column_stack([self.predict(X, dtype), self.std(X, dtype)])
+
     def conformal_quantile(self, level: float) -> Array:
         """For each target, the factor on `std` that gives an interval with coverage `level`."""
         assert self.error_model is not None

@@ -1,21 +1,23 @@
 """The members of an XNV model, and stacking them into one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from dxnv.estimators.kmeans import cluster_centres
 from dxnv.estimators.xnv.anchor_graph import N_NEAREST, AnchorGraphModel, Anchors
 from dxnv.estimators.xnv.kernel_learning import Candidates, stacking_weights
+from dxnv.estimators.xnv.pruning import pruned
 from dxnv.estimators.xnv.uncertainty import ErrorModel, PosteriorVariance
 from dxnv.estimators.xnv.views import CanonicalFit, Views
 from dxnv.estimators.xnv.warping import Warp
 from dxnv.numerics.bases import Landmarks
-from dxnv.numerics.matrices import Array
+from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.predictors import Ensemble, Expansion
 from dxnv.numerics.sampling import Survey
-from dxnv.numerics.targets import RealCoding, Targets
+from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
 
 ANCHOR_GRAPH = "local"
 """The anchor graph's name in `member_weights_`."""
@@ -40,7 +42,8 @@ class Stacked:
     """The weighted sum of the members, with held-out predictions to calibrate it on.
 
     `held_out` and `targets.values` are (n_validation_rows, n_outputs), for the examples at
-    `validation_rows`. The predictions' squared errors are too small by a factor of `optimism`.
+    `validation_rows`. The predictions' squared errors are too small by a factor of `optimism`,
+    which may differ by output.
     """
 
     weights: dict[str, float]
@@ -48,7 +51,20 @@ class Stacked:
     validation_rows: slice
     targets: Targets
     held_out: Array
-    optimism: float
+    optimism: Array | float
+
+    def pruned(self, examples: Examples, sample: Matrix, coding: Coding, count: int | None) -> Self:
+        """The model on `count` landmarks, or on as few as agree with it at the `sample` of rows."""
+        squares = (self.targets.values - self.held_out) ** 2
+        result = pruned(
+            self.model,
+            labelled=examples.X,
+            sample=sample,
+            errors=np.average(squares, axis=0, weights=self.targets.weights) * self.optimism,
+            pooled=isinstance(coding, ClassCoding),
+            count=count,
+        )
+        return replace(self, model=result.model, optimism=self.optimism * (1 + result.disagreement))
 
     def error_model(
         self, variance: PosteriorVariance, examples: Examples, coding: RealCoding

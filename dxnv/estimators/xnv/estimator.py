@@ -16,6 +16,7 @@ from dxnv.engine.rows import Rows
 from dxnv.estimators.base import fourier_memory
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER
 from dxnv.estimators.learners import Classifier, Learner, Regressor
+from dxnv.estimators.xnv import pruning
 from dxnv.estimators.xnv.active_learning import (
     MOST_SUGGESTED,
     PoolPass,
@@ -105,7 +106,10 @@ _DOCUMENTATION = """{summary}
         Regress on the mean of both views' canonical features. The paper uses the first view's.
     max_unlabeled : int or None, default=None
         Use at most this many unlabelled rows, drawn from all over the data. Of many chunks, only
-        those with labels and a sample of the others are then read.{more}
+        those with labels and a sample of the others are then read.
+    prune : "auto", False or int, default="auto"
+        Refit the model on a few of its landmarks, so that it predicts faster. "auto" prunes an
+        ensemble, as far as that costs almost no accuracy. A number is the most to keep.{more}
 
     Attributes
     ----------
@@ -165,6 +169,7 @@ class XNV(Learner):
         canonical_weight: float | str = "auto",
         average_views: bool = True,
         max_unlabeled: int | None = None,
+        prune: int | str = "auto",
     ) -> None:
         self.n_components = n_components
         self.kernel = kernel
@@ -182,9 +187,12 @@ class XNV(Learner):
         self.canonical_weight = canonical_weight
         self.average_views = average_views
         self.max_unlabeled = max_unlabeled
+        self.prune = prune
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
         kernel = self._kernel("rbf" if self._is_fourier else "matern", fourier=self._is_fourier)
+        if self._is_fourier and self._n_kept:
+            raise UserError(f"prune={self.prune} needs landmarks, and Fourier views have none.")
         memory = self._memory_estimate(len(rows), self._n_columns)
         rows.check_memory(memory)
 
@@ -222,16 +230,21 @@ class XNV(Learner):
         kernel_fits = collect(fit_kernel, len(members.views), "Solving", in_process=True)
         self._record_leading_kernel(kernel_fits[0])
 
-        # 5. Stack the members, and calibrate the model on held-out predictions.
+        # 5. Stack the members, prune them, and calibrate the model on held-out predictions.
         stacked = members.stacked(kernel_fits, moments.adjacency, examples)
+        if self._prunes(survey):
+            stacked = stacked.pruned(examples, survey.sample.X, self._coding(survey), self._n_kept)
         self._calibrate(stacked, survey, examples, variance_kernel=members.variance_kernel)
 
     def _sample_size(self, rows: Rows) -> int:
-        """The rows to sample: enough for the landmarks, warps and anchors."""
+        """The rows to sample: enough for the landmarks, warps, anchors and pruning."""
         sample_size = max(2 * self.n_components, PROBE_ROWS)
         if self._may_learn_kernels and not rows.is_sparse:
-            wanted = max(_WARP_ROWS, ROWS_PER_CLUSTER * self._n_anchors)
+            wanted = max(_WARP_ROWS, pruning.sample_rows(None), ROWS_PER_CLUSTER * self._n_anchors)
             sample_size = max(sample_size, min(wanted, _MOST_SAMPLED_VALUES // self._n_columns))
+        n_landmarks = self._most_kernels * (2 * self.n_components + self._n_shared_landmarks)
+        if self._n_kept and self._n_kept < n_landmarks:
+            sample_size = max(sample_size, pruning.sample_rows(self._n_kept))
         return sample_size
 
     def _survey_pass(self, reading: Reading, seed: int) -> SurveyPass:
@@ -386,8 +399,23 @@ class XNV(Learner):
         known = variance_kernel.with_landmarks(examples.X[:MOST_KNOWN_ROWS])
         self.novelty_ = PosteriorVariance.of(known, examples.targets)
         if isinstance(self.predictor_, Regression) and isinstance(coding, RealCoding):
-            error_model = stacked.error_model(self.novelty_, examples, coding)
+            calibrated = partial(stacked.error_model, examples=examples, coding=coding)
+            if self._prunes(survey):
+                error_model = pruning.pruned_error_model(self.novelty_, calibrated, survey.sample.X)
+            else:
+                error_model = calibrated(self.novelty_)
             self.predictor_ = replace(self.predictor_, error_model=error_model)
+
+    def _prunes(self, survey: Survey) -> bool:
+        """Whether `prune` asks for it. "auto" leaves a single kernel as the paper has it."""
+        if self.prune != "auto":
+            return bool(self.prune)
+        return self.kernel_ == "ensemble" and len(survey.sample) >= pruning.FEWEST_SAMPLE_ROWS
+
+    @property
+    def _n_kept(self) -> int | None:
+        """The number of landmarks that `prune` names, if it names one."""
+        return None if self.prune == "auto" else int(self.prune) or None
 
     @property
     def _is_fourier(self) -> bool:
@@ -431,11 +459,14 @@ class XNV(Learner):
         moment_bytes = Sketch.result_bytes(n_functions)
         adjacency_bytes = 8 * self._n_anchors**2
         result_bytes = self._most_kernels * moment_bytes + adjacency_bytes
+        pruning_bytes = 0
+        if self._n_kept:
+            pruning_bytes = pruning.working_bytes(self._n_kept, self._most_kernels * n_functions)
         return frequencies | MemoryEstimate(
             working=2 * max(BATCH_BYTES, moment_bytes),
             result=result_bytes,
             hint="lower n_components",
-            here=_SOLVER_COPIES * result_bytes,
+            here=max(_SOLVER_COPIES * result_bytes, pruning_bytes),
         )
 
     def suggest(self, X: Any, n: int = 50, *, y: Any = None) -> Array:
@@ -511,10 +542,14 @@ class XNVRegressor(Regressor, XNV):
         """
         X = self._new_rows(X)
         predictor = self.predictor_
-        values = self._map_rows(X, predictor.predict, predictor.row_shape, np.float64)
         if not return_std:
-            return values
-        return values, self._map_rows(X, predictor.std, predictor.row_shape, np.float64, quiet=True)
+            return self._map_rows(X, predictor.predict, predictor.row_shape, np.float64)
+        both = self._map_rows(
+            X, predictor.with_std, (2 * predictor.expansion.n_outputs,), np.float64
+        )
+        if predictor.flat:
+            return both[:, 0], both[:, 1]
+        return both[:, : both.shape[1] // 2], both[:, both.shape[1] // 2 :]
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Any, Any]:
         """Conformal lower and upper bounds, covering about `level` of rows like those labelled."""
@@ -557,6 +592,7 @@ class XNVClassifier(Classifier, XNV):
         canonical_weight: float | str = "auto",
         average_views: bool = True,
         max_unlabeled: int | None = None,
+        prune: int | str = "auto",
     ) -> None:
         super().__init__(
             n_components=n_components,
@@ -575,6 +611,7 @@ class XNVClassifier(Classifier, XNV):
             canonical_weight=canonical_weight,
             average_views=average_views,
             max_unlabeled=max_unlabeled,
+            prune=prune,
         )
         self.unlabeled_value = unlabeled_value
         self.class_weight = class_weight

@@ -20,10 +20,12 @@ from dxnv.numerics.bases import Landmarks, batches
 from dxnv.numerics.matrices import Array, Matrix, stack
 from dxnv.numerics.predictors import Ensemble, Expansion
 
-SAMPLE_ROWS = 2000
+_SAMPLE_ROWS = 2000
 """Sampled rows that pruning uses. More make the fit slower, and the public sets no better."""
 FEWEST_SAMPLE_ROWS = 800
 """With fewer, the validation rows could not show that pruning is harmless."""
+_ROWS_PER_LANDMARK = 4
+"""Where many landmarks are asked for, fewer rows would let their weights overfit."""
 _VALIDATION_SHARE = 0.25
 _MOST_CANDIDATES = 800
 """Bounds the landmarks to choose among, since their Gram matrix is most of the work."""
@@ -159,6 +161,23 @@ class _Candidates:
         return expansions
 
 
+def sample_rows(count: int | None) -> int:
+    """The sampled rows that pruning to `count` landmarks uses."""
+    return max(_SAMPLE_ROWS, _ROWS_PER_LANDMARK * (count or 0))
+
+
+def _n_candidates(count: int | None) -> int:
+    return max(_MOST_CANDIDATES, 2 * (count or 0))
+
+
+def working_bytes(count: int, n_landmarks: int) -> int:
+    """The memory that pruning takes: twice the candidates' values and Gram matrix."""
+    if count >= n_landmarks:
+        return 0
+    n_candidates = min(_n_candidates(count), n_landmarks)
+    return 2 * 8 * n_candidates * (sample_rows(count) + n_candidates)
+
+
 def _ridged_gram(values: Array) -> Array:
     gram = values.T @ values / len(values)
     gram[np.diag_indices_from(gram)] += _RIDGE * np.diag(gram).max() + 1e-300
@@ -236,11 +255,10 @@ def pruned(
     if not kernels or (count or 0) >= n_landmarks:
         return whole
 
-    sample = sample[: max(SAMPLE_ROWS, 4 * (count or 0))]
+    sample = sample[: sample_rows(count)]
     X = stack([labelled, sample])
     n_fitted = X.shape[0] - max(int(_VALIDATION_SHARE * sample.shape[0]), 1)
-    n_candidates = max(_MOST_CANDIDATES, 2 * (count or 0))
-    kernel_scores, bases = _scores_and_candidates(kernels, X, n_candidates)
+    kernel_scores, bases = _scores_and_candidates(kernels, X, _n_candidates(count))
     scores = kernel_scores + sum(graph(X, np.float64) for graph in graphs)
     # It stays as it is, so that both models predict the same far from all rows.
     intercept = np.sum([kernel.intercept for kernel in kernels], axis=0)
