@@ -19,11 +19,13 @@ from dxnv.numerics.vectors import (
     entry,
     exp2_negative,
     floor,
-    gather,
     if_nan,
+    interpolate,
     load,
     load_column,
+    load_two,
     new_buffer,
+    prefetch,
     rounded_for,
     sqrt,
     store,
@@ -64,23 +66,22 @@ class InputTransform:
 class _Inputs(NamedTuple):
     """An `InputTransform` for the compiled loop. The arrays that it lacks have no rows.
 
-    `columns` is (n_columns, 5) in float64, with its vectors in order. `curves` and their `rises`
-    are (n_columns, n_steps), and `mixing` is transposed and padded.
+    `columns` is (n_columns, 5) in float64, with its vectors in order. `curves` is
+    (n_columns, n_steps + 1), and `mixing` is transposed and padded.
     """
 
     columns: Array
     largest: float
     curves: Array
-    rises: Array
     mixing: Array
 
 
 class _Functions(NamedTuple):
-    """`KernelParameters` and weights for the compiled loop, with padded landmarks and outputs.
+    """`KernelParameters` and weights for the compiled loop, whose landmarks and outputs are padded.
 
     `landmarks` is (n_landmarks, n_columns + 2): the factors of `[x, 1, x.x]`, or with `manhattan`
-    their own coordinates. `weights` is (n_outputs, n_landmarks). The Matérn polynomial is
-    `1 + linear * r + quadratic * r ** 2`.
+    their own coordinates. `weights` is (n_outputs, n_landmarks). The Matérn kernel is in base 2:
+    `(1 + linear * r + quadratic * r ** 2) * 2 ** -r`.
     """
 
     landmarks: Array
@@ -96,9 +97,10 @@ class _Functions(NamedTuple):
 def _load_points(X: Array, top: int, inputs: _Inputs, points: Array) -> None:
     """Fill the buffer `points` with the columns of the rows from `top` on, before any mixing."""
     use_widest_vectors()
-    columns, largest, curves, rises, _ = inputs
-    n_steps = curves.shape[1]
+    columns, largest, curves, _ = inputs
+    n_steps = curves.shape[1] - 1
     for k in range(X.shape[1]):
+        prefetch(X, top + points.shape[1], k * points.shape[1])
         x = if_nan(load_column(X, top, k, points), entry(columns, k, 0))
         value = rounded_for(points, (x - entry(columns, k, 1)) * entry(columns, k, 2))
         value = np.minimum(np.maximum(value, -largest), largest)
@@ -107,7 +109,7 @@ def _load_points(X: Array, top: int, inputs: _Inputs, points: Array) -> None:
             s = np.minimum(np.maximum(s, -largest), largest)
             position = (s / (absolute(s) + 1.0) + 1.0) * (n_steps / 2)
             step = np.minimum(floor(position), n_steps - 1.0)
-            value += gather(curves, k, step) + (position - step) * gather(rises, k, step)
+            value += interpolate(curves, k, step, position - step)
         store(points, k, value)
 
 
@@ -115,9 +117,19 @@ def _load_points(X: Array, top: int, inputs: _Inputs, points: Array) -> None:
 def _multiply(
     matrix: Array, corner: tuple[int, int], shape: tuple[int, int], source: Array, out: Array
 ) -> None:
-    """`out = part @ source` for two buffers, and the part of `matrix` at `corner` of `shape`."""
+    """`out = part @ source` for two buffers, and the part of `matrix` at `corner` of `shape`.
+
+    The part's height is a multiple of `_BLOCK`; or it is 1, and its width is even.
+    """
     use_widest_vectors()
     top, left = corner
+    if shape[0] == 1:
+        a = b = zeros(out)
+        for k in range(0, shape[1], 2):
+            a += load(source, k) * entry(matrix, top, left + k)
+            b += load(source, k + 1) * entry(matrix, top, left + k + 1)
+        store(out, 0, a + b)
+        return
     for i in range(0, shape[0], _BLOCK):
         a = b = c = d = zeros(out)
         for k in range(shape[1]):
@@ -183,13 +195,12 @@ def _weighted_sums(
             else:
                 _multiply(landmarks, (first, 0), (count, n_columns + 2), points, values)
             if is_matern:
-                for j in range(count):
-                    r = np.minimum(sqrt(np.maximum(load(values, j), 0.0)), _DEEPEST_DECAY * _LOG_2)
-                    polynomial = r * (r * quadratic + linear) + 1.0
-                    store(values, j, polynomial * exp2_negative(r * (1 / _LOG_2)))
+                for j in range(0, count, 2):
+                    r = np.minimum(sqrt(absolute(load_two(values, j))), _DEEPEST_DECAY)
+                    store(values, j, (r * (r * quadratic + linear) + 1.0) * exp2_negative(r))
             else:
-                for j in range(count):
-                    t = np.minimum(np.maximum(load(values, j) * slope, 0.0), _DEEPEST_DECAY)
+                for j in range(0, count, 2):
+                    t = np.minimum(np.maximum(load_two(values, j) * slope, 0.0), _DEEPEST_DECAY)
                     store(values, j, exp2_negative(t))
             _multiply(weights, (0, first), (n_outputs, count), values, sums)
             for j in range(n_outputs):
@@ -243,11 +254,11 @@ class FusedSums:
         inputs = _Inputs(
             columns=np.ascontiguousarray(np.column_stack(columns), np.float64),
             largest=min(transform.largest, _LARGEST[np.dtype(dtype).itemsize]),
-            curves=np.ascontiguousarray(curves[:, :-1], dtype),
-            rises=np.ascontiguousarray(np.diff(curves), dtype),
+            curves=np.ascontiguousarray(curves, dtype),
             mixing=_padded(nothing if transform.mixing is None else transform.mixing.T, dtype),
         )
         vectors, manhattan = parameters.vectors, parameters.manhattan
+        is_matern = parameters.profile == MATERN
         landmarks = np.column_stack(
             [
                 vectors if manhattan else parameters.slope * vectors,
@@ -256,13 +267,13 @@ class FusedSums:
             ]
         )
         functions = _Functions(
-            landmarks=_padded(landmarks, dtype),
-            weights=_padded(weights.T, dtype, axes=(0, 1)),
+            landmarks=_padded(landmarks / _LOG_2**2 if is_matern else landmarks, dtype),
+            weights=_padded(weights.T, dtype, axes=(0, 1) if weights.shape[1] > 1 else (1,)),
             manhattan=manhattan,
             slope=float(parameters.slope) if manhattan else 1.0,
-            is_matern=parameters.profile == MATERN,
-            linear=1.0 if parameters.degree >= 1 else 0.0,
-            quadratic=1 / 3 if parameters.degree >= 2 else 0.0,
+            is_matern=is_matern,
+            linear=_LOG_2 if parameters.degree >= 1 else 0.0,
+            quadratic=_LOG_2**2 / 3 if parameters.degree >= 2 else 0.0,
         )
         return cls(inputs, functions, n_outputs=weights.shape[1])
 

@@ -5,7 +5,6 @@ take `+`, `-`, `*` and `/`, with each other or with a number on the right. LLVM 
 whatever registers the processor has.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +15,7 @@ from numba import types
 from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.polynomial import Chebyshev, Polynomial
 from numpy.typing import DTypeLike
 
 from dxnv.numerics.matrices import Array, aligned
@@ -24,8 +24,9 @@ _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.C
 VECTOR_BYTES = 128 if "+avx512f" in _FEATURES else 64
 """Two of the widest x86 registers, so that four vectors of sums keep the processor busy."""
 
-_TAYLOR_TERMS = {32: 7, 64: 14}
-"""By the bits of a float: the terms of 2 ** -t that are as exact as it is, for |t| up to 1/2."""
+_EXP2_DEGREES = {32: 5, 64: 11}
+"""By the bits of a float: the degree of a polynomial for 2 ** -t that is about as exact."""
+_FIRST = cgutils.intp_t(0)
 
 
 def new_buffer(n_vectors: int, dtype: DTypeLike) -> Array:
@@ -112,27 +113,29 @@ floor = _unary("floor")
 sqrt = _unary("sqrt")
 
 
+def _exp2_coefficients(degree: int) -> list[float]:
+    """The Chebyshev interpolant of 2 ** -t for |t| up to 1/2, with the highest power first."""
+    series = Chebyshev.interpolate(lambda t: 0.5**t, degree, domain=[-0.5, 0.5])
+    return list(series.convert(kind=Polynomial).coef[::-1].tolist())
+
+
 @intrinsic
 def exp2_negative(_: Any, t: Any) -> Any:
-    """2 ** -t, for t in [0, 126]: a polynomial in its fraction, times a power of two."""
+    """2 ** -t, for t in [0, 100]: a polynomial in its fraction, with the rest off its exponent."""
     bits = t.dtype.bitwidth
-    info = np.finfo(str(t.dtype))
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         floats = arguments[0].type
         integers = ir.VectorType(ir.IntType(bits), t.n_lanes)
         whole = _call(builder, "rint", arguments[0])
         fraction = builder.fsub(arguments[0], whole)
-        terms = [(-math.log(2)) ** n / math.factorial(n) for n in range(_TAYLOR_TERMS[bits])]
-        total = floats(terms.pop())
-        for term in reversed(terms):
-            total = builder.fadd(builder.fmul(total, fraction), floats(term))
-        # The bits of 2 ** -whole are its biased exponent, above those of the significand.
-        exponent = builder.fsub(floats(float(info.maxexp - 1)), whole)
-        exponent = builder.fptosi(exponent, ir.VectorType(cgutils.int32_t, t.n_lanes))
-        exponent = builder.zext(exponent, integers) if bits > 32 else exponent
-        power = builder.bitcast(builder.shl(exponent, integers(int(info.nmant))), floats)
-        return builder.fmul(total, power)
+        total, *others = map(floats, _exp2_coefficients(_EXP2_DEGREES[bits]))
+        for coefficient in others:
+            total = builder.fadd(builder.fmul(total, fraction), coefficient)
+        power = builder.fptosi(whole, ir.VectorType(cgutils.int32_t, t.n_lanes))
+        power = builder.zext(power, integers) if bits > 32 else power
+        power = builder.shl(power, integers(int(np.finfo(str(t.dtype)).nmant)))
+        return builder.bitcast(builder.sub(builder.bitcast(total, integers), power), floats)
 
     return t(t), generate
 
@@ -142,12 +145,6 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, indices: l
     return cgutils.get_item_pointer(context, builder, array_type, structure, indices)
 
 
-def _vector_address(context: Any, builder: Any, buffer_type: Any, buffer: Any, number: Any) -> Any:
-    first = context.make_array(buffer_type)(context, builder, buffer).data
-    vector = context.get_value_type(_Vector.of(buffer_type))
-    return builder.gep(builder.bitcast(first, vector.as_pointer()), [number])
-
-
 @intrinsic
 def zeros(_: Any, buffer: Any) -> Any:
     """A vector of zeros, like those of `buffer`."""
@@ -155,26 +152,37 @@ def zeros(_: Any, buffer: Any) -> Any:
     return vector(buffer), lambda context, *_: context.get_constant_null(vector)
 
 
-@intrinsic
-def load(_: Any, buffer: Any, number: Any) -> Any:
-    """The vector `buffer[number]`."""
+def _loader(count: int) -> Any:
+    def typed(_: Any, buffer: Any, number: Any) -> Any:
+        vector = _Vector(buffer.dtype, count * _Vector.of(buffer).n_lanes)
 
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.load(_vector_address(context, builder, buffer, *arguments), align=4)
+        def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            address = _address(context, builder, buffer, arguments[0], [arguments[1], _FIRST])
+            pointer = context.get_value_type(vector).as_pointer()
+            return builder.load(builder.bitcast(address, pointer), align=4)
 
-    return _Vector.of(buffer)(buffer, types.intp), generate
+        return vector(buffer, types.intp), generate
+
+    return intrinsic(typed)
+
+
+load = _loader(1)
+"""`load(buffer, number)` is the vector `buffer[number]`."""
+load_two = _loader(2)
+"""That and the next, as one vector. A long chain of operations on it overlaps their latencies."""
 
 
 @intrinsic
 def store(_: Any, buffer: Any, number: Any, vector: Any) -> Any:
-    """`buffer[number] = vector`."""
+    """Write `vector` to `buffer`, from `buffer[number]` on."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        address = _vector_address(context, builder, buffer, *arguments[:2])
-        builder.store(arguments[2], address, align=4)
+        address = _address(context, builder, buffer, arguments[0], [arguments[1], _FIRST])
+        value = arguments[2]
+        builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=4)
         return context.get_dummy_value()
 
-    return types.void(buffer, types.intp, _Vector.of(buffer)), generate
+    return types.void(buffer, types.intp, vector), generate
 
 
 @intrinsic
@@ -185,6 +193,21 @@ def entry(_: Any, matrix: Any, row: Any, column: Any) -> Any:
         return builder.load(_address(context, builder, matrix, arguments[0], list(arguments[1:])))
 
     return matrix.dtype(matrix, types.intp, types.intp), generate
+
+
+@intrinsic
+def prefetch(_: Any, X: Any, row: Any, column: Any) -> Any:
+    """Start to bring `X[row, column]` into cache. It may lie outside `X`."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        address = _address(context, builder, X, arguments[0], list(arguments[1:]))
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        hints = map(cgutils.int32_t, (0, 2, 1))
+        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *hints])
+        return context.get_dummy_value()
+
+    return types.void(X, types.intp, types.intp), generate
 
 
 @intrinsic
@@ -222,16 +245,30 @@ def rounded_for(_: Any, buffer: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def gather(_: Any, table: Any, row: Any, columns: Any) -> Any:
-    """`table[row, column]` for each lane of `columns`, which are floats with whole values."""
+def interpolate(_: Any, table: Any, row: Any, steps: Any, fractions: Any) -> Any:
+    """For each lane, the value that lies `fraction` of the way from `table[row, step]` to the next.
+
+    `steps` are floats with whole values.
+    """
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        start = _address(context, builder, table, arguments[0], [arguments[1], cgutils.intp_t(0)])
-        indices = builder.fptosi(arguments[2], ir.VectorType(cgutils.int32_t, columns.n_lanes))
-        lanes = []
-        for lane in range(columns.n_lanes):
+        start = _address(context, builder, table, arguments[0], [arguments[1], _FIRST])
+        floats = arguments[2].type
+        indices = builder.fptosi(arguments[2], ir.VectorType(cgutils.int32_t, floats.count))
+        # Two neighbours are loaded as one wide number, which halves the loads.
+        wide = ir.DoubleType() if steps.dtype.bitwidth == 32 else ir.IntType(128)
+        pairs = []
+        for lane in range(floats.count):
             index = builder.extract_element(indices, cgutils.int32_t(lane))
-            lanes.append(builder.load(builder.gep(start, [builder.zext(index, cgutils.intp_t)])))
-        return _from_lanes(builder, lanes)
+            address = builder.gep(start, [builder.zext(index, cgutils.intp_t)])
+            pairs.append(builder.load(builder.bitcast(address, wide.as_pointer()), align=4))
+        both = builder.bitcast(
+            _from_lanes(builder, pairs), ir.VectorType(floats.element, 2 * floats.count)
+        )
+        low, high = (
+            builder.shuffle_vector(both, both, indices.type(list(range(first, both.type.count, 2))))
+            for first in (0, 1)
+        )
+        return builder.fadd(low, builder.fmul(arguments[3], builder.fsub(high, low)))
 
-    return columns(table, types.intp, columns), generate
+    return steps(table, types.intp, steps, steps), generate
