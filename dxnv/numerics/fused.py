@@ -22,13 +22,14 @@ from dxnv.numerics.vectors import (
     if_nan,
     interpolate,
     load,
-    load_column,
+    load_float64,
     load_two,
     new_buffer,
     prefetch,
     rounded_for,
     sqrt,
     store,
+    transpose,
     zeros,
 )
 
@@ -66,8 +67,9 @@ class InputTransform:
 class _Inputs(NamedTuple):
     """An `InputTransform` for the compiled loop. The arrays that it lacks have no rows.
 
-    `columns` is (n_columns, 5) in float64, with its vectors in order. `curves` is
-    (n_columns, n_steps + 1), and `mixing` is transposed and padded.
+    `columns` is (n_columns, 6) in float64: the origin, the slope and the value for NaN, first of
+    the linear term and then of `s`. `curves` is (n_columns, n_steps + 1), and `mixing` is
+    transposed and padded.
     """
 
     columns: Array
@@ -86,6 +88,7 @@ class _Functions(NamedTuple):
 
     landmarks: Array
     weights: Array
+    is_triangular: bool
     manhattan: bool
     slope: float
     is_matern: bool
@@ -94,19 +97,34 @@ class _Functions(NamedTuple):
 
 
 @subroutine
-def _load_points(X: Array, top: int, inputs: _Inputs, points: Array) -> None:
+def _load_columns(X: Array, top: int, raw: Array) -> None:
+    """Fill `raw` (columns x lanes) with the rows from `top` on. The last row fills any rest."""
+    n_columns, n_lanes = raw.shape
+    n_in_blocks = n_columns - n_columns % 4 if top + n_lanes <= len(X) else 0
+    for lane in range(0, n_lanes, 8):
+        for k in range(0, n_in_blocks, 4):
+            transpose(X, top + lane, k, raw, lane)
+    for k in range(n_in_blocks, n_columns):
+        for lane in range(n_lanes):
+            raw[np.uint64(k), lane] = entry(X, min(top + lane, len(X) - 1), k)
+
+
+@subroutine
+def _load_points(X: Array, top: int, inputs: _Inputs, raw: Array, points: Array) -> None:
     """Fill the buffer `points` with the columns of the rows from `top` on, before any mixing."""
     use_widest_vectors()
     columns, largest, curves, _ = inputs
-    n_steps = curves.shape[1] - 1
-    for k in range(X.shape[1]):
-        prefetch(X, top + points.shape[1], k * points.shape[1])
-        x = if_nan(load_column(X, top, k, points), entry(columns, k, 0))
-        value = rounded_for(points, (x - entry(columns, k, 1)) * entry(columns, k, 2))
+    n_steps, n_lanes = curves.shape[1] - 1, raw.shape[1]
+    _load_columns(X, top, raw)
+    for k in range(len(raw)):
+        prefetch(X, top + n_lanes, k * n_lanes)
+        x = load_float64(raw, k, points)
+        value = rounded_for(points, (x - entry(columns, k, 0)) * entry(columns, k, 1))
+        value = if_nan(value, entry(columns, k, 2))
         value = np.minimum(np.maximum(value, -largest), largest)
         if len(curves):
             s = rounded_for(points, (x - entry(columns, k, 3)) * entry(columns, k, 4))
-            s = np.minimum(np.maximum(s, -largest), largest)
+            s = np.minimum(np.maximum(if_nan(s, entry(columns, k, 5)), -largest), largest)
             position = (s / (absolute(s) + 1.0) + 1.0) * (n_steps / 2)
             step = np.minimum(floor(position), n_steps - 1.0)
             value += interpolate(curves, k, step, position - step)
@@ -115,11 +133,17 @@ def _load_points(X: Array, top: int, inputs: _Inputs, points: Array) -> None:
 
 @subroutine
 def _multiply(
-    matrix: Array, corner: tuple[int, int], shape: tuple[int, int], source: Array, out: Array
+    matrix: Array,
+    corner: tuple[int, int],
+    shape: tuple[int, int],
+    source: Array,
+    out: Array,
+    is_triangular: bool,
 ) -> None:
     """`out = part @ source` for two buffers, and the part of `matrix` at `corner` of `shape`.
 
-    The part's height is a multiple of `_BLOCK`; or it is 1, and its width is even.
+    The part's height is a multiple of `_BLOCK`; or it is 1, and its width is even. The zeros above
+    the diagonal are skipped if `matrix` `is_triangular`.
     """
     use_widest_vectors()
     top, left = corner
@@ -132,7 +156,8 @@ def _multiply(
         return
     for i in range(0, shape[0], _BLOCK):
         a = b = c = d = zeros(out)
-        for k in range(shape[1]):
+        width = min(shape[1], top + i + _BLOCK - left) if is_triangular else shape[1]
+        for k in range(width):
             x = load(source, k)
             a += x * entry(matrix, top + i, left + k)
             b += x * entry(matrix, top + i + 1, left + k)
@@ -167,6 +192,7 @@ def _weighted_sums(
     X: Array,
     inputs: _Inputs,
     functions: _Functions,
+    raw: Array,
     buffers: tuple[Array, ...],
     out: Array,
     squared: bool,
@@ -174,13 +200,14 @@ def _weighted_sums(
     """Fill `out` (rows x outputs) with the sums, or its one column with their `squared` norm."""
     use_widest_vectors()
     unmixed, points, values, sums, totals = buffers
-    landmarks, weights, manhattan, slope, is_matern, linear, quadratic = functions
+    landmarks, weights, is_triangular, manhattan, slope, is_matern, linear, quadratic = functions
     n_columns, n_outputs, n_lanes = landmarks.shape[1] - 2, len(weights), points.shape[1]
     zero = zeros(points)
+    dense = np.bool_(False)  # A literal would be compiled for on its own.
     for top in range(0, len(X), n_lanes):
-        _load_points(X, top, inputs, unmixed)
+        _load_points(X, top, inputs, raw, unmixed)
         if len(inputs.mixing):
-            _multiply(inputs.mixing, (0, 0), inputs.mixing.shape, unmixed, points)
+            _multiply(inputs.mixing, (0, 0), inputs.mixing.shape, unmixed, points, dense)
         if not manhattan:
             norm = zero
             for k in range(n_columns):
@@ -193,7 +220,7 @@ def _weighted_sums(
             if manhattan:
                 _manhattan_distances(landmarks, first, count, points, values)
             else:
-                _multiply(landmarks, (first, 0), (count, n_columns + 2), points, values)
+                _multiply(landmarks, (first, 0), (count, n_columns + 2), points, values, dense)
             if is_matern:
                 for j in range(0, count, 2):
                     r = np.minimum(sqrt(absolute(load_two(values, j))), _DEEPEST_DECAY)
@@ -202,7 +229,7 @@ def _weighted_sums(
                 for j in range(0, count, 2):
                     t = np.minimum(np.maximum(load_two(values, j) * slope, 0.0), _DEEPEST_DECAY)
                     store(values, j, exp2_negative(t))
-            _multiply(weights, (0, first), (n_outputs, count), values, sums)
+            _multiply(weights, (0, first), (n_outputs, count), values, sums, is_triangular)
             for j in range(n_outputs):
                 store(totals, j, load(sums, j) + (load(totals, j) if first else zero))
 
@@ -247,10 +274,10 @@ class FusedSums:
         """Prepare the sums with `weights` (functions x outputs), to be computed in `dtype`."""
         nothing = np.empty((0, 0))
         curves = nothing if transform.curves is None else transform.curves
-        columns = np.broadcast_arrays(
-            *(transform.imputed, transform.centre, transform.slopes),
-            *(transform.median, transform.inverse_spread),
-        )
+        columns = []
+        terms = (transform.centre, transform.slopes), (transform.median, transform.inverse_spread)
+        for origin, slopes in terms:
+            columns += np.broadcast_arrays(origin, slopes, (transform.imputed - origin) * slopes)
         inputs = _Inputs(
             columns=np.ascontiguousarray(np.column_stack(columns), np.float64),
             largest=min(transform.largest, _LARGEST[np.dtype(dtype).itemsize]),
@@ -269,6 +296,7 @@ class FusedSums:
         functions = _Functions(
             landmarks=_padded(landmarks / _LOG_2**2 if is_matern else landmarks, dtype),
             weights=_padded(weights.T, dtype, axes=(0, 1) if weights.shape[1] > 1 else (1,)),
+            is_triangular=not np.tril(weights, -1).any(),
             manhattan=manhattan,
             slope=float(parameters.slope) if manhattan else 1.0,
             is_matern=is_matern,
@@ -287,5 +315,7 @@ class FusedSums:
         values = memory[2 * n_points :][:_PANEL]
         buffers = (unmixed if len(inputs.mixing) else points, points, values, sums, totals)
         out = np.empty((len(X), 1 if squared else self.n_outputs))
-        _weighted_sums(read_only(np.ascontiguousarray(X)), inputs, functions, buffers, out, squared)
+        raw = np.empty((X.shape[1], points.shape[1]), X.dtype)
+        X = read_only(np.ascontiguousarray(X))
+        _weighted_sums(X, inputs, functions, raw, buffers, out, squared)
         return out

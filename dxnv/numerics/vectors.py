@@ -6,7 +6,7 @@ whatever registers the processor has.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -158,8 +158,7 @@ def _loader(count: int) -> Any:
 
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
             address = _address(context, builder, buffer, arguments[0], [arguments[1], _FIRST])
-            pointer = context.get_value_type(vector).as_pointer()
-            return builder.load(builder.bitcast(address, pointer), align=4)
+            return builder.load(_pointer(builder, address, context.get_value_type(vector)), align=4)
 
         return vector(buffer, types.intp), generate
 
@@ -179,7 +178,7 @@ def store(_: Any, buffer: Any, number: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         address = _address(context, builder, buffer, arguments[0], [arguments[1], _FIRST])
         value = arguments[2]
-        builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=4)
+        builder.store(value, _pointer(builder, address, value.type), align=4)
         return context.get_dummy_value()
 
     return types.void(buffer, types.intp, vector), generate
@@ -210,25 +209,59 @@ def prefetch(_: Any, X: Any, row: Any, column: Any) -> Any:
     return types.void(X, types.intp, types.intp), generate
 
 
+def _shuffled(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
+    """These lanes of `first` and `second` laid end to end."""
+    numbers = list(lanes)
+    mask = ir.VectorType(cgutils.int32_t, len(numbers))(numbers)
+    return builder.shuffle_vector(first, second, mask)
+
+
+def _pointer(builder: Any, address: Any, vector_type: Any) -> Any:
+    return builder.bitcast(address, vector_type.as_pointer())
+
+
 @intrinsic
-def load_column(_: Any, X: Any, top: Any, column: Any, buffer: Any) -> Any:
-    """`X[top:, column]` in float64, with as many lanes as `buffer`. The last row fills them up."""
+def transpose(_: Any, X: Any, top: Any, left: Any, out: Any, lane: Any) -> Any:
+    """`out[left:, lane:][:4, :8] = X[top:, left:][:8, :4].T`, for two matrices of one type."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        source, row, column, target, place = arguments
+        four = ir.VectorType(context.get_value_type(X.dtype), 4)
+        rows = []
+        for down in range(8):
+            address = _address(
+                context, builder, X, source, [builder.add(row, row.type(down)), column]
+            )
+            rows.append(builder.load(_pointer(builder, address, four), align=4))
+        # Each half of a vector is a 4 x 4 transposition, as processors shuffle within halves.
+        a, b, c, d = (_shuffled(builder, rows[i], rows[i + 4], range(8)) for i in range(4))
+        for pair in 0, 2:
+            zipped = [half + pair + lane for half in (0, 4) for lane in (0, 8, 1, 9)]
+            upper, lower = _shuffled(builder, a, b, zipped), _shuffled(builder, c, d, zipped)
+            for one in 0, 1:
+                joined = [half + 2 * one + lane for half in (0, 4) for lane in (0, 1, 8, 9)]
+                vector = _shuffled(builder, upper, lower, joined)
+                number = builder.add(column, column.type(pair + one))
+                address = _address(context, builder, out, target, [number, place])
+                builder.store(vector, _pointer(builder, address, vector.type), align=4)
+        return context.get_dummy_value()
+
+    return types.void(X, types.intp, types.intp, out, types.intp), generate
+
+
+@intrinsic
+def load_float64(_: Any, matrix: Any, row: Any, buffer: Any) -> Any:
+    """`matrix[row]` in float64. It has as many lanes as `buffer`, but maybe another type."""
     vector = _Vector(types.float64, _Vector.of(buffer).n_lanes)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        array, first, k = arguments[:3]
-        n_rows = builder.extract_value(context.make_array(X)(context, builder, array).shape, 0)
-        last = builder.sub(n_rows, n_rows.type(1))
-        lanes = []
-        for lane in range(vector.n_lanes):
-            row = builder.add(first, first.type(lane))
-            row = builder.select(builder.icmp_signed("<", row, last), row, last)
-            lanes.append(builder.load(_address(context, builder, X, array, [row, k])))
-        values = _from_lanes(builder, lanes)
-        is_double = X.dtype == types.float64
-        return values if is_double else builder.fpext(values, context.get_value_type(vector))
+        given = ir.VectorType(context.get_value_type(matrix.dtype), vector.n_lanes)
+        address = _address(context, builder, matrix, arguments[0], [arguments[1], _FIRST])
+        values = builder.load(_pointer(builder, address, given), align=4)
+        wanted = context.get_value_type(vector)
+        return values if given == wanted else builder.fpext(values, wanted)
 
-    return vector(X, types.intp, types.intp, buffer), generate
+    return vector(matrix, types.intp, buffer), generate
 
 
 @intrinsic
@@ -261,14 +294,11 @@ def interpolate(_: Any, table: Any, row: Any, steps: Any, fractions: Any) -> Any
         for lane in range(floats.count):
             index = builder.extract_element(indices, cgutils.int32_t(lane))
             address = builder.gep(start, [builder.zext(index, cgutils.intp_t)])
-            pairs.append(builder.load(builder.bitcast(address, wide.as_pointer()), align=4))
+            pairs.append(builder.load(_pointer(builder, address, wide), align=4))
         both = builder.bitcast(
             _from_lanes(builder, pairs), ir.VectorType(floats.element, 2 * floats.count)
         )
-        low, high = (
-            builder.shuffle_vector(both, both, indices.type(list(range(first, both.type.count, 2))))
-            for first in (0, 1)
-        )
+        low, high = (_shuffled(builder, both, both, range(i, both.type.count, 2)) for i in (0, 1))
         return builder.fadd(low, builder.fmul(arguments[3], builder.fsub(high, low)))
 
     return steps(table, types.intp, steps, steps), generate

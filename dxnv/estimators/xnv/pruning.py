@@ -1,7 +1,9 @@
 """Pruning: replacing a fitted model by one on a few of its landmarks, which predicts nearly alike.
 
 The model's own scores at sampled rows are the targets. Landmarks are added by forward selection
-(orthogonal least squares; Chen, Cowan and Grant 1991), and other sampled rows say when to stop.
+(orthogonal least squares; Chen, Cowan and Grant 1991) and then thinned by backward elimination.
+Other sampled rows say when to stop.
+
 The *disagreement* is the mean squared difference between the two models, as a share of the held-out
 squared error. It is about the share by which pruning raises the error.
 """
@@ -11,7 +13,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import blas, solve_triangular
 
 from dxnv.estimators.xnv.anchor_graph import AnchorGraphModel
 from dxnv.estimators.xnv.uncertainty import ErrorModel, PosteriorVariance
@@ -27,7 +29,7 @@ FEWEST_SAMPLE_ROWS = 800
 _ROWS_PER_LANDMARK = 4
 """Where many landmarks are asked for, fewer rows would let their weights overfit."""
 _VALIDATION_SHARE = 0.25
-_MOST_CANDIDATES = 800
+_MOST_CANDIDATES = 640
 """Bounds the landmarks to choose among, since their Gram matrix is most of the work."""
 _MOST_LANDMARKS = 384
 """A model that needs more is not worth pruning."""
@@ -35,9 +37,11 @@ _STEP = 16
 """Landmarks that are added between two looks at the validation rows."""
 _PATIENCE = 2
 """Selection ends after this many steps without a gain."""
+_MOST_SPARE_LANDMARKS = 128
+"""Bounds those that are selected only for elimination to choose from."""
 _MOST_DISAGREEMENT = 0.03
 """No saving is worth more."""
-_PRICE = 0.01 / 96
+_PRICE = 0.01 / 64
 """The disagreement that a landmark with all the columns must remove, to be worth its time."""
 _RIDGE = 1e-11
 """Keeps the weights too small to magnify float32's rounding of the kernel values."""
@@ -48,7 +52,7 @@ _STD_ROWS = 500
 """Sampled rows at which two standard deviations are compared."""
 _MOST_STD_DISAGREEMENT = 0.25**2
 """Bounds their mean squared log ratio, which is about the share by which intervals get worse."""
-_STD_PRICE = 0.02 / 100**2
+_STD_PRICE = 0.03 / 100**2
 """What that must fall by for each pair of labels, since the time grows with their square."""
 
 # The time that a row takes in the fused loop, in multiplications.
@@ -67,11 +71,15 @@ class Pruned:
 
 @dataclass(frozen=True)
 class _Choice:
-    """Some of the candidates, by position, with their disagreement and its sum with their price."""
+    """Some of the candidates, by position, with their price and their disagreement by output."""
 
     columns: Array
     disagreement: Array
-    loss: float
+    price: float
+
+    @property
+    def loss(self) -> float:
+        return float(self.disagreement.mean()) + self.price
 
 
 @dataclass(frozen=True)
@@ -115,7 +123,7 @@ class _Candidates:
         """
         count = int(np.searchsorted(self.owners, n_bases))
         sizes = sorted({min(size, count) for size in sizes})
-        fitted, validation = np.split(self.values[:, :count], [self.n_fitted])
+        fitted = self.values[: self.n_fitted, :count]
         # These two are of what the chosen candidates leave unexplained.
         covariances = targets[: self.n_fitted].T @ fitted / self.n_fitted
         variances = np.diag(self.gram)[:count].copy()
@@ -138,14 +146,39 @@ class _Candidates:
             variances -= cholesky[step] ** 2
             if step + 1 in sizes:
                 columns = chosen[: step + 1]
-                weights = np.zeros((count, targets.shape[1]))
-                weights[columns] = solve_triangular(
-                    cholesky[: step + 1, columns], coefficients[: step + 1]
-                )
-                squares = ((validation @ weights - targets[self.n_fitted :]) ** 2).mean(axis=0)
-                price = self.prices[columns].sum()
-                price += self.opening_prices[np.unique(self.owners[columns])].sum()
-                yield _Choice(np.sort(columns), squares, loss=squares.mean() + price)
+                weights = solve_triangular(cholesky[: step + 1, columns], coefficients[: step + 1])
+                yield self._judged(columns, weights, targets)
+
+    def eliminations(self, targets: Array, sizes: Sequence[int], n_bases: int) -> Iterator[_Choice]:
+        """Backward elimination from a larger forward selection, as it reaches each of `sizes`.
+
+        Later landmarks make some early ones needless, so this takes a third fewer for one result.
+        """
+        n_spare = min(max(sizes), _MOST_SPARE_LANDMARKS)
+        (start,) = self.selections(targets, [max(sizes) + n_spare], n_bases)
+        columns = start.columns
+        inverse = np.asfortranarray(np.linalg.inv(self.gram[np.ix_(columns, columns)]))
+        fitted = slice(self.n_fitted)
+        weights = inverse @ (self.values[fitted, columns].T @ targets[fitted] / self.n_fitted)
+        kept = np.arange(len(columns))
+        for size in sorted(sizes, reverse=True):
+            while len(kept) > size:
+                losses = (weights[kept] ** 2).sum(axis=1) / np.abs(inverse[kept, kept])
+                worst = kept[(losses / self.prices[columns[kept]]).argmin()]
+                column = inverse[:, worst].copy()
+                weights -= np.outer(column / column[worst], weights[worst])
+                inverse = blas.dger(-1 / column[worst], column, column, a=inverse, overwrite_a=True)
+                kept = kept[kept != worst]
+            yield self._judged(columns[kept], weights[kept], targets)
+
+    def _judged(self, columns: Array, weights: Array, targets: Array) -> _Choice:
+        """These candidates with these weights, as the validation rows find them."""
+        validation = slice(self.n_fitted, None)
+        errors = self.values[validation, columns] @ weights - targets[validation]
+        price = (
+            self.prices[columns].sum() + self.opening_prices[np.unique(self.owners[columns])].sum()
+        )
+        return _Choice(np.sort(columns), (errors**2).mean(axis=0), price=float(price))
 
     def expansions(self, columns: Array, targets: Array, intercept: Array) -> list[Expansion]:
         """The least-squares fit of these candidates to `targets`, plus `intercept`, by basis."""
@@ -214,22 +247,29 @@ def _cheapest(candidates: _Candidates, targets: Array, *, pooled: bool) -> _Choi
 
     It leaves out the lightest kernels for as long as that is a gain, as each costs a transform.
     """
-    best = None
+    best: _Choice | None = None
+
+    def improves(choice: _Choice) -> bool:
+        disagreement = choice.disagreement.mean() if pooled else choice.disagreement.max()
+        return disagreement <= _MOST_DISAGREEMENT and (best is None or choice.loss < best.loss)
+
+    sizes = range(_STEP, _MOST_LANDMARKS + 1, _STEP)
     for n_bases in range(len(candidates.bases), 0, -1):
         before, n_idle = best, 0
-        sizes = range(_STEP, _MOST_LANDMARKS + 1, _STEP)
         for choice in candidates.selections(targets, sizes, n_bases):
-            disagreement = choice.disagreement.mean() if pooled else choice.disagreement.max()
-            if disagreement <= _MOST_DISAGREEMENT and (best is None or choice.loss < best.loss):
+            if improves(choice):
                 best, n_idle = choice, 0
-            elif best and choice.loss - choice.disagreement.mean() >= best.loss:
-                break  # Its price alone is too high.
             elif best is not before:
                 n_idle += 1
-                if n_idle >= _PATIENCE:
-                    break
+            if n_idle >= _PATIENCE or (best and choice.price >= best.loss):
+                break
         if best is before:
             break
+    if best:
+        n_bases = int(candidates.owners[best.columns].max()) + 1
+        smaller = [size for size in sizes if size <= len(best.columns)] or [len(best.columns)]
+        for choice in candidates.eliminations(targets, smaller, n_bases):
+            best = choice if improves(choice) else best
     return best
 
 
@@ -266,7 +306,7 @@ def pruned(
 
     if count:
         candidates = _Candidates.of(bases, X, n_fitted)
-        (exact,) = candidates.selections(scores / spreads, [count], len(bases))
+        (exact,) = candidates.eliminations(scores / spreads, [count], len(bases))
         expansions = candidates.expansions(exact.columns, scores, intercept)
         return Pruned(Ensemble(expansions), exact.disagreement)
 

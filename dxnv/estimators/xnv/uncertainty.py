@@ -18,8 +18,6 @@ MOST_KNOWN_ROWS = 500
 """Bounds the labelled rows that the posterior is given. Each variance costs their square."""
 _FLOOR_GRID = np.logspace(1, -3, 9)
 """The floors that calibration tries, as multiples of the mean posterior variance."""
-_FAR_FIELD_POWER = 4
-"""A high power of the posterior variance is negligible near the labels, and 1 far from them."""
 
 
 @dataclass(frozen=True)
@@ -117,9 +115,9 @@ class ErrorModel:
     def _standardised_std(self, posterior_variances: Array) -> Array:
         variances = posterior_variances[:, None]
         far_field_gap = np.maximum(1 - self.factors * (self.floors + 1), 0)
-        return np.sqrt(
-            self.factors * (self.floors + variances) + far_field_gap * variances**_FAR_FIELD_POWER
-        )
+        # The fourth power is negligible near the labels, and 1 far from them.
+        far_field = far_field_gap * np.square(np.square(variances))
+        return np.sqrt(self.factors * (self.floors + variances) + far_field)
 
     def std(self, X: Matrix, dtype: DTypeLike) -> Array:
         """The error's standard deviation in the targets' own units, (n_rows, n_targets)."""
