@@ -226,20 +226,31 @@ def _transform_cost(basis: Landmarks) -> int:
     return cost
 
 
-def _scores_and_candidates(
-    kernels: list[Expansion], X: Matrix, count: int
-) -> tuple[Array, list[Landmarks]]:
-    """The kernels' summed scores at `X` less the intercepts, and each one's heaviest landmarks."""
+def _scores(kernels: list[Expansion], X: Matrix) -> Array:
+    """The kernels' summed scores at `X`, less their intercepts."""
     scores = np.zeros((X.shape[0], kernels[0].n_outputs))
-    bases = []
     for kernel in kernels:
-        basis = kernel.basis
-        assert isinstance(basis, Landmarks)
-        for span in batches(X.shape[0], len(basis)):
-            scores[span] += basis.values(X[span]) @ kernel.weights
-        heaviest = np.argsort(-np.linalg.norm(kernel.weights, axis=1), kind="stable")
-        bases.append(basis.take(np.sort(heaviest[: -(-count // len(kernels))])))
-    return scores, bases
+        for span in batches(X.shape[0], len(kernel.basis)):
+            scores[span] += kernel.basis.values(X[span]) @ kernel.weights
+    return scores
+
+
+def _candidate_bases(
+    kernels: list[Expansion], X: Matrix, n_labelled: int, count: int
+) -> list[Landmarks]:
+    """For each kernel, its share of `count` landmarks: the labelled rows of `X`, and then others.
+
+    The fitted weights play no part, since rounding changes them far more than it does the scores.
+    """
+    share = -(-count // len(kernels))
+    bases = []
+    for number, kernel in enumerate(kernels):
+        assert isinstance(kernel.basis, Landmarks)
+        # Each starts where the last left off, so that together they have the most labelled rows.
+        labelled = np.roll(np.arange(n_labelled), -number * share)
+        rows = np.r_[labelled, n_labelled : X.shape[0]][: min(share, len(kernel.basis))]
+        bases.append(kernel.basis.with_landmarks(X[rows]))
+    return bases
 
 
 def _cheapest(candidates: _Candidates, targets: Array, *, pooled: bool) -> _Choice | None:
@@ -298,7 +309,8 @@ def pruned(
     sample = sample[: sample_rows(count)]
     X = stack([labelled, sample])
     n_fitted = X.shape[0] - max(int(_VALIDATION_SHARE * sample.shape[0]), 1)
-    kernel_scores, bases = _scores_and_candidates(kernels, X, _n_candidates(count))
+    bases = _candidate_bases(kernels, X, labelled.shape[0], _n_candidates(count))
+    kernel_scores = _scores(kernels, X)
     scores = kernel_scores + sum(graph(X, np.float64) for graph in graphs)
     # It stays as it is, so that both models predict the same far from all rows.
     intercept = np.sum([kernel.intercept for kernel in kernels], axis=0)
