@@ -12,7 +12,7 @@ import numpy as np
 
 from dxnv.estimators.falk.neighbours import leaves_of, nearest
 from dxnv.estimators.falk.partition import points_of, take_examples
-from dxnv.estimators.falk.svm import Routes
+from dxnv.estimators.falk.svm import UNANIMOUS, Routes
 from dxnv.estimators.falk.svm_training import SVMSettings, train
 from dxnv.numerics.matrices import Array
 
@@ -78,6 +78,12 @@ class Trial:
     def held_out_scores(self, settings: SVMSettings, n_neighbours: int, n_scores: int) -> Array:
         """Each inner row's scores, (n_inner, n_scores), from a model trained without its fold."""
         rows = np.arange(min(n_neighbours, len(self.examples)))
+        codes = self.examples["targets"][: len(rows), 0]
+        if settings.classification and (codes == codes[0]).all():
+            # Many trials of clean data have one class, which needs no training.
+            scores = np.full((self.n_inner, n_scores), -UNANIMOUS)
+            scores[:, int(codes[0])] = UNANIMOUS
+            return scores
         n_folds = min(_FOLDS, self.n_inner)
         fold_of = rows % n_folds
         outer = rows >= self.n_inner
