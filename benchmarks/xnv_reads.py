@@ -66,31 +66,34 @@ def log_reads(store: Path, log: Path) -> None:
     sys.addaudithook(hook)
 
 
-def reads(path: Path, openers: list[str]) -> list[dict[str, str]]:
-    """For each way of opening the store, the bytes that fits read, over the store's."""
+def reads(path: Path, cases: list[tuple[type, str]]) -> list[dict[str, str]]:
+    """For each estimator and way of opening the store, the bytes read over the store's."""
     store_bytes = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
     n_rows = zarr.open_array(path / "y", mode="r").shape[0]
     log = path.with_suffix(".log")
 
-    def share(opener: str, cap: int | None) -> str:
+    def share(kind: type, opener: str, cap: int | None) -> str:
         log.write_text("")
-        dxnv.XNVRegressor(random_state=0, max_unlabeled=cap).fit(*OPENERS[opener](path))
+        X, y = OPENERS[opener](path)
+        y = np.floor(y % 2) if kind is dxnv.XNVClassifier else y
+        kind(random_state=0, max_unlabeled=cap).fit(X, y)
         return f"{sum(map(int, log.read_text().split())) / store_bytes:.2f}"
 
     with harness.small_workers() as peaks:
         log_reads(path, log)
         get_client().run(log_reads, path, log)
-        shares = {opener: (share(opener, None), share(opener, CAP)) for opener in openers}
+        shares = {case: (share(*case, None), share(*case, CAP)) for case in cases}
     return [
         {
             "Rows": f"{n_rows:,}",
             "Store": f"{store_bytes / 1e6:,.0f} MB",
+            "Model": kind.__name__,
             "Opened by": opener,
             "fit reads": default,
             f"With max_unlabeled={CAP:,}": capped,
             "Worker peak": f"{peaks['worker'] / 1e6:.0f} MB",
         }
-        for opener, (default, capped) in shares.items()
+        for (kind, opener), (default, capped) in shares.items()
     ]
 
 
@@ -147,13 +150,15 @@ def errors(name: str, n_chunks: int, chunk_rows: int, n_labels: int, seed: int) 
 def main() -> None:
     quick = harness.is_quick(__doc__)
     n_chunks, n_labels, n_seeds = (400, 30, 1) if quick else (4000, harness.LABELS, 5)
-    sizes = {300: ["open_dataset"]} if quick else {100: ["open_dataset"], 2000: list(OPENERS)}
+    both = [(kind, "open_dataset") for kind in (dxnv.XNVClassifier, dxnv.XNVRegressor)]
+    others = [(dxnv.XNVRegressor, opener) for opener in list(OPENERS)[1:]]
+    sizes = {300: both} if quick else {100: both, 2000: both + others}
     print(f"{n_chunks:,} chunks and {n_labels} labels. Reads are in times the store's bytes.\n")
     table = []
-    for chunk_rows, openers in sizes.items():
+    for chunk_rows, cases in sizes.items():
         with tempfile.TemporaryDirectory() as folder:
             path = write_store(Path(folder, "data.zarr").resolve(), n_chunks, chunk_rows, n_labels)
-            table += reads(path, openers)
+            table += reads(path, cases)
     harness.print_table(table)
 
     table = []

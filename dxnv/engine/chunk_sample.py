@@ -23,6 +23,8 @@ _FEWEST_DRAWN = 64
 """The rows of one chunk may all be alike, so fewer chunks would show too little of sorted data."""
 _MOST_DRAWN = 1024
 """More would add little to a sample of a few thousand rows."""
+_MOST_WANTED_SHARE = 1 / 8
+"""Bounds the share of a part's chunks that is drawn for a caller that wants more of them."""
 _DRAWN_ROWS_PER_KEPT_ROW = 0.5
 """Labels may all be in one region, which then has at most two thirds of the sample's rows."""
 _MOST_READ_SHARE = 0.75
@@ -93,17 +95,21 @@ class ChunkSampler:
         """All the rows. Labels that have been read are not read again."""
         return Rows(tuple(choice.part for choice in self.choices))
 
-    def sample(self, fewest_rows: int, seed: int, most_chunks: int | None = None) -> Rows:
+    def sample(
+        self, fewest_rows: int, seed: int, *, wanted_chunks: int = 0, most_chunks: int | None = None
+    ) -> Rows:
         """The labelled chunks and enough others to stand for all; or all, if that saves little.
 
         The others have about `fewest_rows` or more, unless a part would need over `most_chunks`.
+        A part gives `wanted_chunks` of them, as far as those are a small share of it.
         """
-        wanted = max(fewest_rows, _DRAWN_ROWS_PER_KEPT_ROW * self._n_kept_rows)
-        share = wanted / max(self._n_other_rows, 1)
+        n_rows = max(fewest_rows, _DRAWN_ROWS_PER_KEPT_ROW * self._n_kept_rows)
+        share = n_rows / max(self._n_other_rows, 1)
         draws = []
         for choice in self.choices:
             usual = min(max(_DRAWN_SHARE * len(choice.sizes), _FEWEST_DRAWN), _MOST_DRAWN)
-            count = math.ceil(max(usual, share * len(choice.others)))
+            wanted = min(wanted_chunks, _MOST_WANTED_SHARE * len(choice.sizes))
+            count = math.ceil(max(usual, wanted, share * len(choice.others)))
             count = count if most_chunks is None else min(count, most_chunks)
             draws.append(choice.drawn(count, seed))
         sample = self._cut(draws).rows

@@ -199,7 +199,11 @@ class XNV(Learner):
         # 1. Sample the rows and the labels. Of many chunks, this first look reads only a few.
         seed = draw_seed(rng)
         reading = Reading.plan(
-            rows, sample_size=self._sample_size(rows), max_unlabeled=self.max_unlabeled, seed=seed
+            rows,
+            sample_size=self._sample_size(rows),
+            n_anchors=self._n_anchors,
+            max_unlabeled=self.max_unlabeled,
+            seed=seed,
         )
         reading.check_memory(memory, self._n_columns)
         survey_pass = self._survey_pass(reading, seed)

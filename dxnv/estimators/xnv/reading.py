@@ -26,20 +26,26 @@ class Reading:
     thinning: Thinning | None = None
 
     @classmethod
-    def plan(cls, rows: Rows, *, sample_size: int, max_unlabeled: int | None, seed: int) -> Self:
+    def plan(
+        cls, rows: Rows, *, sample_size: int, n_anchors: int, max_unlabeled: int | None, seed: int
+    ) -> Self:
         """Choose the chunks, which may read `y`. The first look must yield `sample_size` rows."""
         # The survey's two samples use `seed` and `seed + 1`.
         thinning_seed, look_seed, cap_seed = seed + 2, seed + 3, seed + 4
         fewest_rows = max(sample_size, _FEWEST_ROWS)
+        # A chunk of sorted rows is all in one place, and gaps between anchors would cut the graph.
+        wanted = 0 if rows.is_sparse else n_anchors
         chunks = ChunkSampler.of(rows)
         if max_unlabeled is not None and max_unlabeled < len(rows):
             cap = int(max_unlabeled)
-            sample = chunks.sample(min(fewest_rows, cap), look_seed, most_chunks=cap)
+            sample = chunks.sample(
+                min(fewest_rows, cap), look_seed, wanted_chunks=wanted, most_chunks=cap
+            )
             if cap < len(sample):
                 return cls(sample, sample, Thinning(len(sample), cap, thinning_seed))
             # The cap allows more rows than the sample has, so it is filled with whole chunks.
             chunks = chunks.at_most(cap, cap_seed)
-        return cls(chunks.rows, chunks.sample(fewest_rows, look_seed))
+        return cls(chunks.rows, chunks.sample(fewest_rows, look_seed, wanted_chunks=wanted))
 
     @property
     def looks_at_all(self) -> bool:

@@ -139,6 +139,13 @@ def test_a_sparse_store_is_sampled_in_runs_of_a_full_block(tmp_path, chunk_reads
     assert chunk_reads("X") - one_read == pytest.approx(one_read * (200 + 24 + 64) / 200, rel=0.03)
 
 
+@pytest.mark.parametrize(("n_components", "n_drawn"), [(48, 120), (80, 1200 // 8)])
+def test_an_anchor_graph_gets_a_chunk_for_each_anchor_up_to_one_in_eight(n_components, n_drawn):
+    rows = Counted(X, 100)
+    XNVClassifier(n_components, random_state=0).fit(rows.lazy, np.sign(Y))
+    assert rows.passes == pytest.approx(1 + (N_LABELS + n_drawn) / 1200)
+
+
 def test_unlabelled_rows_that_come_apart_are_sampled(store, chunk_reads):
     rest, _ = dxnv.open_dataset(store)
     model = regressor().fit(X[:100], TRUTH[:100], X_unlabeled=rest)
