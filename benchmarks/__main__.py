@@ -8,7 +8,8 @@ import time
 from benchmarks.harness import NO_DATA
 
 NAMES = (
-    *("xnv_accuracy", "xnv_default", "xnv_speed", "nystrom_accuracy", "nystrom_speed"),
+    *("xnv_accuracy", "xnv_default", "xnv_predict", "xnv_pruning", "xnv_reads", "xnv_speed"),
+    *("nystrom_accuracy", "nystrom_speed", "first_use"),
     *("falk_peers", "falk_scale", "wl_peers", "wl_scale"),
     *("table_import", "cluster_scale", "cluster_overhead"),
 )
