@@ -8,18 +8,17 @@ cache, so no rows x landmarks array exists unless the caller asks for one.
 """
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 from numpy.typing import DTypeLike
 from scipy import sparse
 
 from dxnv.numerics.jit import compiled, subroutine, use_widest_vectors
 from dxnv.numerics.matrices import Array, Matrix, aligned, as_dense, read_only
 from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.vectors import exp2_coefficients, interpolant
 
 # The profiles, as functions of the argument t.
 POWER = 0  # t ** degree
@@ -101,33 +100,29 @@ class _Profile(NamedTuple):
     n_functions: int
 
 
-def _interpolant(
-    function: Callable[[Array], Array], degree: int, low: float, high: float
-) -> tuple[np.float32, ...]:
-    """The coefficients, constant first, of the Chebyshev interpolant of `function`."""
-    series = Chebyshev.interpolate(function, degree, domain=[low, high])
-    return tuple(series.convert(kind=Polynomial).coef.astype(np.float32))
-
-
-# Polynomials that are about as exact as float32: 2 ** -t in t, and cos(2 pi t) in t ** 2.
-_EXP2_COEFFICIENTS = _interpolant(lambda t: 0.5**t, degree=5, low=-0.5, high=0.5)
-_COS_COEFFICIENTS = _interpolant(
-    lambda square: np.cos(2 * np.pi * np.sqrt(square)), degree=6, low=0.0, high=0.25
+# Polynomials that are about as exact as their type: 2 ** -t in t, and cos(2 pi t) in t ** 2.
+_EXP2_SINGLE = tuple(exp2_coefficients(32).astype(np.float32))
+_EXP2_DOUBLE = tuple(exp2_coefficients(64))
+_COS_COEFFICIENTS = tuple(
+    interpolant(lambda square: np.cos(2 * np.pi * np.sqrt(square)), 6, 0, 0.25).astype(np.float32)
 )
 
 
 @subroutine
 def _exp2_negative(t: Any) -> Any:
-    """2 ** -t for t in [0, 126]. In float32 it is a polynomial, which vectorises; libm does not."""
+    """2 ** -t for t in [0, 126]. It is a polynomial, which vectorises; libm does not."""
+    whole = np.rint(t)
+    f = t - whole
     if isinstance(t, np.float32):
-        whole = np.rint(t)
-        f = t - whole
-        c = _EXP2_COEFFICIENTS
+        c = _EXP2_SINGLE
         fraction = c[0] + f * (c[1] + f * (c[2] + f * (c[3] + f * (c[4] + f * c[5]))))
         # The bits of the float32 2 ** -whole: a bias of 127, above 23 bits of significand.
         exponent = np.int32((np.int32(127) - np.int32(whole)) << np.int32(23))
         return fraction * exponent.view(np.float32)
-    return np.exp2(-t)
+    d = _EXP2_DOUBLE
+    high = d[6] + f * (d[7] + f * (d[8] + f * (d[9] + f * (d[10] + f * (d[11] + f * d[12])))))
+    total = d[0] + f * (d[1] + f * (d[2] + f * (d[3] + f * (d[4] + f * (d[5] + f * high)))))
+    return total * np.int64((1023 - np.int64(np.int32(whole))) << 52).view(np.float64)
 
 
 @subroutine
@@ -297,7 +292,6 @@ class _Buffers(NamedTuple):
     row_norms: Array  # (TILE_ROWS,)
     tile: Array  # TILE_ROWS x panel size
     values: Array  # the same memory, flattened
-    sums: Array  # TILE_ROWS x outputs
 
 
 @compiled
@@ -308,19 +302,21 @@ def _dense_tiles(
     buffers: _Buffers,
     profile: _Profile,
     function_norms: Array | None,
+    sums: Array | None,
     accumulator: Accumulator,
 ) -> None:
     """Add the kernel values of dense `X` (rows x columns) to `accumulator.out`.
 
     `scaling` is as in `_load_rows`, `panels` comes from `_panels`, and `accumulator` from
     `_by_panel`. `function_norms` (functions,) are squared. They are None for `DECAY` and `MATERN`,
-    so that numba leaves the other profiles out.
+    so that numba leaves the other profiles out. Likewise, `sums` (`TILE_ROWS` x outputs) is working
+    space for weights, and None for buckets.
     """
     panel_size = panels.shape[2]
     for top in range(0, len(X), TILE_ROWS):
         height = min(TILE_ROWS, len(X) - top)
         rows, tile = buffers.rows[:height], buffers.tile[:height]
-        values, sums = buffers.values[: tile.size], buffers.sums[:height]
+        values = buffers.values[: tile.size]
         _load_rows(X[top : top + height], scaling, rows, buffers.row_norms)
         for p in range(len(panels)):
             panel, left = panels[p], p * panel_size
@@ -335,8 +331,8 @@ def _dense_tiles(
             elif function_norms is not None:
                 norms = function_norms[left:]
                 _apply_other_profile(profile, values, panel_size, buffers.row_norms, norms)
-            if accumulator.weights.size:
-                _add_weighted(accumulator.out, top, tile, accumulator.weights[p], sums)
+            if sums is not None:
+                _add_weighted(accumulator.out, top, tile, accumulator.weights[p], sums[:height])
             else:
                 count = min(panel_size, profile.n_functions - left)
                 _add_to_buckets(accumulator, tile, top, left, count)
@@ -535,8 +531,8 @@ def run_tiles(
         row_norms=np.empty(TILE_ROWS),
         tile=tile,
         values=tile.reshape(-1),
-        sums=np.empty((TILE_ROWS, accumulator.weights.shape[1]), dtype),
     )
+    n_outputs = accumulator.weights.shape[1]
     is_common = parameters.profile in (DECAY, MATERN)
     dense_tiles = partial(
         _dense_tiles,
@@ -545,6 +541,7 @@ def run_tiles(
         buffers=buffers,
         profile=profile,
         function_norms=None if is_common else squared_norms(parameters.vectors),
+        sums=np.empty((TILE_ROWS, n_outputs), dtype) if n_outputs else None,
     )
     # Each type and layout of rows would be compiled for, so others are converted a few at a time.
     row_type = np.result_type(X.dtype, dtype)

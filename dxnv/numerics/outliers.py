@@ -31,7 +31,7 @@ _FEW = 3
 _MOST_SHARE_OFF_MEDIAN = 0.25
 """Of the values off the median. More are the rare non-zeros of a column that is mostly zero."""
 
-_NO_DATA_MARKS = (-999, -9999, -99999, -999999, -32767, -32768)
+NO_DATA_MARKS = (-999, -9999, -99999, -999999, -32767, -32768)
 """Common marks for a missing value. Positive nines are left out, since they often cap a value."""
 _MARK_RATIO = 2.0
 """Such a mark need only be this many times as far away as the next value on its side."""
@@ -156,7 +156,7 @@ def marked_entries(X: Matrix) -> Array:
 
 def are_known_marks(values: Array, median: float) -> Array:
     """Whether each of a column's `values` is a common mark, and not too near to be wild."""
-    return np.isin(values, _NO_DATA_MARKS) & (np.abs(values - median) > _LEAST_DISTANCE)
+    return np.isin(values, NO_DATA_MARKS) & (np.abs(values - median) > _LEAST_DISTANCE)
 
 
 def surely_wild_distances(bins: Bins) -> tuple[Array, Array]:
@@ -200,7 +200,7 @@ def _wild_column(column: int, bins: Bins, median: float) -> WildColumn:
 def _are_marks(bins: Bins, median: float) -> Array:
     """Whether each bin holds a mark for missing values: one value, which is well known or huge."""
     distance, reach = _distances(bins, median)
-    is_known = np.isin(bins.low, _NO_DATA_MARKS) & (distance > _MARK_RATIO * reach)
+    is_known = np.isin(bins.low, NO_DATA_MARKS) & (distance > _MARK_RATIO * reach)
     is_huge = (distance > _HUGE) & (distance > _HUGE_RATIO * reach)
     is_lone = (bins.low == bins.high) | (np.abs(bins.low) >= LAST_EDGE)
     is_rare = bins.count <= _MOST_MARKED_SHARE * bins.count.sum()

@@ -11,8 +11,7 @@ from dxnv.numerics.blocks import HOW_TO_DECLARE, ColumnNames, count_beyond, coun
 from dxnv.numerics.histograms import Bins
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array, Matrix, read_only
-from dxnv.numerics.outliers import _NO_DATA_MARKS as NO_DATA_MARKS
-from dxnv.numerics.outliers import Outliers
+from dxnv.numerics.outliers import NO_DATA_MARKS, Outliers
 
 _LEAST_MAGNITUDE = 999
 """A block with only smaller values is spared all other tests, which cost far more."""

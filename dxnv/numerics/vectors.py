@@ -24,8 +24,6 @@ _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.C
 VECTOR_BYTES = 128 if "+avx512f" in _FEATURES else 64
 """Two of the widest x86 registers, so that four vectors of sums keep the processor busy."""
 
-_EXP2_DEGREES = {32: 5, 64: 11}
-"""By the bits of a float: the degree of a polynomial for 2 ** -t that is about as exact."""
 _FIRST = cgutils.intp_t(0)
 
 
@@ -113,10 +111,17 @@ floor = _unary("floor")
 sqrt = _unary("sqrt")
 
 
-def _exp2_coefficients(degree: int) -> list[float]:
-    """The Chebyshev interpolant of 2 ** -t for |t| up to 1/2, with the highest power first."""
-    series = Chebyshev.interpolate(lambda t: 0.5**t, degree, domain=[-0.5, 0.5])
-    return list(series.convert(kind=Polynomial).coef[::-1].tolist())
+def interpolant(function: Callable[[Array], Array], degree: int, low: float, high: float) -> Array:
+    """The coefficients, constant first, of the Chebyshev interpolant of `function`."""
+    return Chebyshev.interpolate(function, degree, domain=[low, high]).convert(kind=Polynomial).coef
+
+
+def exp2_coefficients(bits: int) -> Array:
+    """The polynomial for 2 ** -t with |t| up to 1/2, about as exact as a float of so many bits."""
+    if bits == 32:
+        return interpolant(lambda t: 0.5**t, degree=5, low=-0.5, high=0.5)
+    # An interpolant would be no more exact than its own rounding, so this is Taylor's series.
+    return np.cumprod([1, *(-np.log(2) / np.arange(1, 13))])
 
 
 @intrinsic
@@ -129,7 +134,7 @@ def exp2_negative(_: Any, t: Any) -> Any:
         integers = ir.VectorType(ir.IntType(bits), t.n_lanes)
         whole = _call(builder, "rint", arguments[0])
         fraction = builder.fsub(arguments[0], whole)
-        total, *others = map(floats, _exp2_coefficients(_EXP2_DEGREES[bits]))
+        total, *others = map(floats, exp2_coefficients(bits)[::-1].tolist())
         for coefficient in others:
             total = builder.fadd(builder.fmul(total, fraction), coefficient)
         power = builder.fptosi(whole, ir.VectorType(cgutils.int32_t, t.n_lanes))

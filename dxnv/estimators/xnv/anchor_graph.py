@@ -46,9 +46,10 @@ def _fill_affinities(products: Array, norms: Array, nearest: Array, values: Arra
     An affinity falls to zero at the distance of the next anchor, so Z is continuous in the row.
     """
     distances = np.empty(N_NEAREST + 1)
-    anchors = np.zeros(N_NEAREST + 1, np.int64)
+    anchors = np.empty(N_NEAREST + 1, np.int64)
     for i in range(len(products)):
-        distances[:] = np.inf
+        for rank in range(N_NEAREST + 1):
+            distances[rank], anchors[rank] = np.inf, 0
         for j in range(norms.size):
             distance = products[i, j] + norms[j]
             if distance < distances[N_NEAREST]:

@@ -103,7 +103,8 @@ class Warp:
     mixing: Array | None = None
 
     def __call__(self, X: Matrix, dtype: DTypeLike = np.float64) -> Array:
-        X = np.ascontiguousarray(as_dense(X))
+        # Rows are at least as precise as the result, which spares compiling for one more pair.
+        X = np.ascontiguousarray(as_dense(X), np.result_type(X.dtype, dtype))
         parameters = np.zeros((4, len(self.mean)))
         parameters[:2] = self.mean, self.slopes
         curves = np.empty((0, 0))
