@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from dxnv.numerics.jit import compiled, subroutine, use_widest_vectors
 from dxnv.numerics.kernel_tiles import DECAY, MATERN, KernelParameters
-from dxnv.numerics.matrices import Array, read_only
+from dxnv.numerics.matrices import Array, as_matrix, read_only
 from dxnv.numerics.vectors import (
     absolute,
     entry,
@@ -274,7 +274,7 @@ class FusedSums:
         """Prepare the sums with `weights` (functions x outputs), to be computed in `dtype`."""
         nothing = np.empty((0, 0))
         curves = nothing if transform.curves is None else transform.curves
-        columns = []
+        columns: list[Array] = []
         terms = (transform.centre, transform.slopes), (transform.median, transform.inverse_spread)
         for origin, slopes in terms:
             columns += np.broadcast_arrays(origin, slopes, (transform.imputed - origin) * slopes)
@@ -308,6 +308,10 @@ class FusedSums:
     def __call__(self, X: Array, *, squared: bool = False) -> Array:
         """The float64 sums, as rows x outputs; or their `squared` norms, as rows x 1."""
         inputs, functions = self.inputs, self.functions
+        X = read_only(as_matrix(X))
+        # The loop checks no index.
+        assert len(inputs.columns) == X.shape[1] >= functions.landmarks.shape[1] - 2
+        assert len(functions.landmarks) == functions.weights.shape[1]
         n_points, n_sums = X.shape[1] + _BLOCK, len(functions.weights)
         memory = new_buffer(2 * n_points + 2 * n_sums + _PANEL, functions.weights.dtype)
         points, unmixed = memory[:n_points], memory[n_points : 2 * n_points]
@@ -316,6 +320,5 @@ class FusedSums:
         buffers = (unmixed if len(inputs.mixing) else points, points, values, sums, totals)
         out = np.empty((len(X), 1 if squared else self.n_outputs))
         raw = np.empty((X.shape[1], points.shape[1]), X.dtype)
-        X = read_only(np.ascontiguousarray(X))
         _weighted_sums(X, inputs, functions, raw, buffers, out, squared)
         return out
