@@ -65,7 +65,9 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [
+                heading.lower().replace("`", "").replace(" ", "-") for heading in headings
+            ]
 
 
 def test_the_source_files_that_the_docs_name_exist():

@@ -20,7 +20,7 @@ def test_the_import_contracts_are_kept():
 @pytest.mark.parametrize(
     ("part", "allowed"),
     [
-        ("dxnv.numerics", {"numba", "numpy", "scipy"}),
+        ("dxnv.numerics", {"llvmlite", "numba", "numpy", "scipy"}),
         ("dxnv._messages", set()),
         ("dxnv._version", set()),
     ],

@@ -182,6 +182,8 @@ def _restore(record: dict[str, Any], store: Store) -> FittedModel:
     cls = ESTIMATORS[record["class"]]
     if unknown := sorted(parameters.keys() - cls().get_params().keys()):
         raise _unknown_content_error(store, unknown[0])
+    if "prune" in cls().get_params():
+        parameters.setdefault("prune", False)  # Format 1 lacks it, and its models are whole.
     model = cls(**parameters)
     place = f"The {record['class']} in {store.location}"
     require_keys(record["fitted"], model._stored_attributes, place)

@@ -61,7 +61,8 @@ def test_a_newer_format_is_refused(cli, unpacked, name, file):
     path.write_text(json.dumps(record))
     refusal = cli("inspect newer")
     assert refusal.code == 2
-    assert "has format version 99, and this dxnv reads up to 1. Upgrade dxnv" in refusal.err
+    newest = 2 if name in MODELS else 1
+    assert f"has format version 99, and this dxnv reads up to {newest}. Upgrade" in refusal.err
 
 
 def files_in(folder):
@@ -83,4 +84,11 @@ def test_a_model_is_written_with_the_keys_of_the_last_release(unpacked, tmp_path
     old, new = files_in(released), files_in(tmp_path / "again")
     assert new.keys() == old.keys()
     records = [json.loads(files["zarr.json"].read_text())["attributes"] for files in (old, new)]
+    for record in records[0], *(step for _, step in records[0].get("steps", [])):
+        if record["class"].startswith("XNV"):
+            record["parameters"]["prune"] = False  # The one key that format 2 added.
     assert keys_in(records[1]) == keys_in(records[0])
+
+
+def test_an_xnv_model_of_format_1_is_unpruned_and_refits_so(unpacked):
+    assert dxnv.load(unpacked / "0.1.0" / "rows-xnv-regressor.zarr").prune is False
