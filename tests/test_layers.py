@@ -13,7 +13,9 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "dxnv"
 
 
-def test_the_import_contracts_are_kept():
+def test_the_import_contracts_are_kept(monkeypatch):
+    # import-linter would switch off every logger that exists, for the tests that follow too.
+    monkeypatch.setattr("logging.config.dictConfig", lambda _: None)
     assert lint_imports(config_filename=str(ROOT / "pyproject.toml"), no_cache=True) == 0
 
 
