@@ -21,6 +21,7 @@ from dxnv.estimators.xnv.warping import WarpedLandmarks
 from dxnv.numerics.bases import Landmarks, batches
 from dxnv.numerics.matrices import Array, Matrix, stack
 from dxnv.numerics.predictors import Ensemble, Expansion
+from dxnv.numerics.whitening import ridged_whitening
 
 _SAMPLE_ROWS = 2000
 """Sampled rows that pruning uses. More make the fit slower, and the public sets no better."""
@@ -157,19 +158,22 @@ class _Candidates:
         n_spare = min(max(sizes), _MOST_SPARE_LANDMARKS)
         (start,) = self.selections(targets, [max(sizes) + n_spare], n_bases)
         columns = start.columns
-        inverse = np.asfortranarray(np.linalg.inv(self.gram[np.ix_(columns, columns)]))
+        # The inverse Gram matrix of those kept is `root @ root.T`. It is too ill-conditioned to be
+        # updated itself, while dropping a candidate only projects the other rows of its root.
+        root = np.ascontiguousarray(ridged_whitening(self.gram[np.ix_(columns, columns)], 0))
         fitted = slice(self.n_fitted)
-        weights = inverse @ (self.values[fitted, columns].T @ targets[fitted] / self.n_fitted)
-        kept = np.arange(len(columns))
+        coefficients = root.T @ (self.values[fitted, columns].T @ targets[fitted] / self.n_fitted)
         for size in sorted(sizes, reverse=True):
-            while len(kept) > size:
-                losses = (weights[kept] ** 2).sum(axis=1) / np.abs(inverse[kept, kept])
-                worst = kept[(losses / self.prices[columns[kept]]).argmin()]
-                column = inverse[:, worst].copy()
-                weights -= np.outer(column / column[worst], weights[worst])
-                inverse = blas.dger(-1 / column[worst], column, column, a=inverse, overwrite_a=True)
-                kept = kept[kept != worst]
-            yield self._judged(columns[kept], weights[kept], targets)
+            while len(columns) > size:
+                losses = ((root @ coefficients) ** 2).sum(axis=1) / np.einsum(
+                    "ij,ij->i", root, root
+                )
+                worst = (losses / self.prices[columns]).argmin()
+                direction = root[worst] / np.linalg.norm(root[worst])
+                root[worst], columns[worst] = root[-1], columns[-1]
+                root, columns = root[:-1], columns[:-1]
+                root = blas.dger(-1.0, direction, root @ direction, a=root.T, overwrite_a=True).T
+            yield self._judged(columns, root @ coefficients, targets)
 
     def _judged(self, columns: Array, weights: Array, targets: Array) -> _Choice:
         """These candidates with these weights, as the validation rows find them."""

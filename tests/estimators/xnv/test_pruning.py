@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 import dxnv
 from dxnv.estimators.xnv.anchor_graph import AnchorGraphModel
-from dxnv.estimators.xnv.pruning import _Candidates
+from dxnv.estimators.xnv.pruning import _RIDGE, _Candidates
 from dxnv.numerics.bases import Landmarks
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.scaling import Scaling
@@ -75,6 +75,30 @@ def test_selection_adds_the_landmark_that_lowers_the_squared_error_most():
     assert len(chosen) == 6
 
 
+@pytest.mark.parametrize("gamma", [1, 1e-3], ids=["narrow", "nearly singular"])
+def test_elimination_drops_the_landmark_that_is_missed_least(gamma):
+    rng = np.random.default_rng(2)
+    rows = rng.normal(size=(400, 3))
+    targets = np.sin(rows[:, :1]) + rows[:, 1:2] * rows[:, 2:]
+    basis = Landmarks(Scaling.identity(3), Kernel("matern", gamma), rows[:40])
+    candidates = _Candidates.of([basis], rows, 300)
+    values = oracles.kernel_matrix("matern", rows, rows[:40], gamma)
+    penalty = np.sqrt(300 * _RIDGE * (values[:300] ** 2).mean(axis=0).max()) * np.eye(40)
+    design, padded = np.r_[values[:300], penalty], np.r_[targets[:300], np.zeros((40, 1))]
+
+    def solved(columns):
+        return np.linalg.lstsq(design[:, sorted(columns)], padded, rcond=None)
+
+    kept = set(range(40))
+    for choice in candidates.eliminations(targets, [20, 10], n_bases=1):
+        while len(kept) > len(choice.columns):
+            kept.remove(min(kept, key=lambda column: solved(kept - {column})[1][0]))
+        assert choice.columns.tolist() == sorted(kept)
+        errors = values[300:, sorted(kept)] @ solved(kept)[0] - targets[300:]
+        assert_allclose(choice.disagreement, np.mean(errors**2), rtol=1e-2)
+    assert len(kept) == 10
+
+
 def test_the_default_is_several_times_smaller_and_as_accurate(whole, pruned):
     assert n_landmarks(pruned) < n_landmarks(whole) / 5
     predictions = whole.predict(X[TEST])
@@ -108,7 +132,7 @@ def test_far_from_all_rows_it_predicts_as_the_whole_model_and_is_as_unsure(whole
 def test_a_number_is_the_number_of_landmarks_and_intervals_widen_to_match(count):
     model = fitted(n_components=60, prune=count)
     assert n_landmarks(model) == count
-    assert coverage(model) > 0.84
+    assert 0.84 < coverage(model) < 0.97
 
 
 def test_a_number_above_the_models_own_changes_nothing(whole):
