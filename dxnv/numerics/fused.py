@@ -6,7 +6,7 @@ and summed without leaving the first-level cache, however few the columns and la
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,7 +22,7 @@ from dxnv.numerics.vectors import (
     if_nan,
     interpolate,
     load,
-    load_float64,
+    load_row,
     load_two,
     new_buffer,
     prefetch,
@@ -67,12 +67,12 @@ class InputTransform:
 class _Inputs(NamedTuple):
     """An `InputTransform` for the compiled loop. The arrays that it lacks have no rows.
 
-    `columns` is (n_columns, 6) in float64: the origin, the slope and the value for NaN, first of
-    the linear term and then of `s`. `curves` is (n_columns, n_steps + 1), and `mixing` is
-    transposed and padded.
+    `linear` and `quantile` are the `_affine_terms` of the first term and of `s`. `curves` is
+    (n_columns, n_steps + 1), and `mixing` is transposed and padded.
     """
 
-    columns: Array
+    linear: Array
+    quantile: Array
     largest: float
     curves: Array
     mixing: Array
@@ -110,21 +110,26 @@ def _load_columns(X: Array, top: int, raw: Array) -> None:
 
 
 @subroutine
+def _affine(x: Any, terms: Array, k: int, largest: float, points: Array) -> Any:
+    """The vector `x` of column `k`, through one of the `_affine_terms` and clipped."""
+    value = (x - entry(terms, k, 0)) * entry(terms, k, 1) + entry(terms, k, 2)
+    value = if_nan(rounded_for(points, value), entry(terms, k, 3))
+    return np.minimum(np.maximum(value, -largest), largest)
+
+
+@subroutine
 def _load_points(X: Array, top: int, inputs: _Inputs, raw: Array, points: Array) -> None:
     """Fill the buffer `points` with the columns of the rows from `top` on, before any mixing."""
     use_widest_vectors()
-    columns, largest, curves, _ = inputs
+    linear, quantile, largest, curves, _ = inputs
     n_steps, n_lanes = curves.shape[1] - 1, raw.shape[1]
     _load_columns(X, top, raw)
     for k in range(len(raw)):
         prefetch(X, top + n_lanes, k * n_lanes)
-        x = load_float64(raw, k, points)
-        value = rounded_for(points, (x - entry(columns, k, 0)) * entry(columns, k, 1))
-        value = if_nan(value, entry(columns, k, 2))
-        value = np.minimum(np.maximum(value, -largest), largest)
+        x = load_row(raw, k, points)
+        value = _affine(x, linear, k, largest, points)
         if len(curves):
-            s = rounded_for(points, (x - entry(columns, k, 3)) * entry(columns, k, 4))
-            s = np.minimum(np.maximum(if_nan(s, entry(columns, k, 5)), -largest), largest)
+            s = _affine(x, quantile, k, largest, points)
             position = (s / (absolute(s) + 1.0) + 1.0) * (n_steps / 2)
             step = np.minimum(floor(position), n_steps - 1.0)
             value += interpolate(curves, k, step, position - step)
@@ -243,6 +248,18 @@ def _weighted_sums(
                 out[np.uint64(top + lane), j] = entry(totals, j, lane)
 
 
+@np.errstate(over="ignore", invalid="ignore")
+def _affine_terms(origin: Any, slopes: Any, imputed: Array, dtype: DTypeLike) -> Array:
+    """For each column, `a`, `b`, `c` and the result for NaN, of `(x - a) * b + c` in `dtype`.
+
+    That is `(x - origin) * slopes`. `c` makes up for the rounding of `a`, so that even in float32 a
+    large origin costs no precision.
+    """
+    rounded = np.asarray(origin, dtype)
+    terms = rounded, slopes, (rounded - np.float64(origin)) * slopes, (imputed - origin) * slopes
+    return np.ascontiguousarray(np.column_stack(np.broadcast_arrays(*terms)), dtype)
+
+
 def _padded(matrix: Array, dtype: DTypeLike, *, axes: tuple[int, ...] = (0,)) -> Array:
     """A C-ordered copy, with zeros up to a multiple of `_BLOCK` along the `axes`."""
     padding = [(0, -size % _BLOCK if axis in axes else 0) for axis, size in enumerate(matrix.shape)]
@@ -251,9 +268,12 @@ def _padded(matrix: Array, dtype: DTypeLike, *, axes: tuple[int, ...] = (0,)) ->
 
 @dataclass(frozen=True)
 class FusedSums:
-    """The function from raw dense rows to `kernel values @ weights`, ready for the fused loop."""
+    """The function from raw dense rows to `kernel values @ weights`, ready for the fused loop.
 
-    inputs: _Inputs
+    `inputs` are by the rows' float type.
+    """
+
+    inputs: dict[DTypeLike, _Inputs]
     functions: _Functions
     n_outputs: int
 
@@ -274,16 +294,19 @@ class FusedSums:
         """Prepare the sums with `weights` (functions x outputs), to be computed in `dtype`."""
         nothing = np.empty((0, 0))
         curves = nothing if transform.curves is None else transform.curves
-        columns: list[Array] = []
-        terms = (transform.centre, transform.slopes), (transform.median, transform.inverse_spread)
-        for origin, slopes in terms:
-            columns += np.broadcast_arrays(origin, slopes, (transform.imputed - origin) * slopes)
-        inputs = _Inputs(
-            columns=np.ascontiguousarray(np.column_stack(columns), np.float64),
-            largest=min(transform.largest, _LARGEST[np.dtype(dtype).itemsize]),
-            curves=np.ascontiguousarray(curves, dtype),
-            mixing=_padded(nothing if transform.mixing is None else transform.mixing.T, dtype),
-        )
+        imputed = transform.imputed
+        inputs: dict[DTypeLike, _Inputs] = {}
+        for row_type in np.float32, np.float64:
+            precision = np.result_type(row_type, dtype)
+            inputs[row_type] = _Inputs(
+                linear=_affine_terms(transform.centre, transform.slopes, imputed, precision),
+                quantile=_affine_terms(
+                    transform.median, transform.inverse_spread, imputed, precision
+                ),
+                largest=min(transform.largest, _LARGEST[np.dtype(dtype).itemsize]),
+                curves=np.ascontiguousarray(curves, dtype),
+                mixing=_padded(nothing if transform.mixing is None else transform.mixing.T, dtype),
+            )
         vectors, manhattan = parameters.vectors, parameters.manhattan
         is_matern = parameters.profile == MATERN
         landmarks = np.column_stack(
@@ -307,10 +330,10 @@ class FusedSums:
 
     def __call__(self, X: Array, *, squared: bool = False) -> Array:
         """The float64 sums, as rows x outputs; or their `squared` norms, as rows x 1."""
-        inputs, functions = self.inputs, self.functions
         X = read_only(as_matrix(X))
+        inputs, functions = self.inputs[X.dtype.type], self.functions
         # The loop checks no index.
-        assert len(inputs.columns) == X.shape[1] >= functions.landmarks.shape[1] - 2
+        assert len(inputs.linear) == X.shape[1] >= functions.landmarks.shape[1] - 2
         assert len(functions.landmarks) == functions.weights.shape[1]
         n_points, n_sums = X.shape[1] + _BLOCK, len(functions.weights)
         memory = new_buffer(2 * n_points + 2 * n_sums + _PANEL, functions.weights.dtype)

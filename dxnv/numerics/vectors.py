@@ -255,9 +255,9 @@ def transpose(_: Any, X: Any, top: Any, left: Any, out: Any, lane: Any) -> Any:
 
 
 @intrinsic
-def load_float64(_: Any, matrix: Any, row: Any, buffer: Any) -> Any:
-    """`matrix[row]` in float64. It has as many lanes as `buffer`, but maybe another type."""
-    vector = _Vector(types.float64, _Vector.of(buffer).n_lanes)
+def load_row(_: Any, matrix: Any, row: Any, buffer: Any) -> Any:
+    """`matrix[row]`, which has as many lanes as `buffer`, in the more precise of their types."""
+    vector = _Vector(max(matrix.dtype, buffer.dtype), _Vector.of(buffer).n_lanes)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         given = ir.VectorType(context.get_value_type(matrix.dtype), vector.n_lanes)
@@ -271,7 +271,7 @@ def load_float64(_: Any, matrix: Any, row: Any, buffer: Any) -> Any:
 
 @intrinsic
 def rounded_for(_: Any, buffer: Any, vector: Any) -> Any:
-    """A float64 `vector` in the type of `buffer`."""
+    """`vector` in the type of `buffer`, which is no more precise."""
     wanted = _Vector.of(buffer)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:

@@ -72,6 +72,17 @@ def test_a_large_offset_and_large_units_cost_float32_no_precision():
     assert_allclose(basis.fused(weights, np.float32)(1e22 + 1e13 * unit_rows), expected, atol=1e-4)
 
 
+def test_float32_rows_are_centred_as_exactly_as_in_float64():
+    rng = np.random.default_rng(5)
+    X, centre = (1e6 + rng.normal(size=(50, 3))).astype(np.float32), np.full(3, 1e6 + 0.03)
+    points, weights = rng.normal(size=(9, 3)), rng.normal(size=(9, 1))
+    X[0, 0] = np.nan
+    basis = Landmarks(Scaling(centre, centre, np.ones(3)), Kernel("rbf"), points)
+    expected = oracles.kernel_matrix("rbf", np.nan_to_num(X - centre), points) @ weights
+    assert_allclose(basis.fused(weights, np.float32)(X), expected, atol=1e-5)
+    assert_allclose(basis.fused(weights, np.float64)(X), expected, atol=1e-12)
+
+
 def test_a_rows_result_does_not_depend_on_its_place_in_a_block():
     rng = np.random.default_rng(3)
     X = rng.normal(size=(100, 6)).astype(np.float32)
