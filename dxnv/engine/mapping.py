@@ -125,8 +125,12 @@ def _map_lazily(
     )
     if row_shape:
         return results
-    # dask copies a block to drop an axis, so it is dropped from the results and not from `X`.
-    return results.map_blocks(np.ravel, drop_axis=1, meta=np.empty(0, dtype))
+    # `map_blocks` would copy each block of `X` to drop an axis, so the results lose theirs later.
+    return da.blockwise(_only_column, "i", results, "ij", meta=np.empty(0, dtype))
+
+
+def _only_column(blocks: list[Array]) -> Array:
+    return blocks[0][:, 0]
 
 
 def _split_chunks(X: da.Array, most_rows: int) -> da.Array:

@@ -96,7 +96,8 @@ class Expansion:
     def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
         dtype = np.float64 if self.needs_float64 else dtype
         fused = self._fused[dtype] if isinstance(X, np.ndarray) else None
-        outputs = zero_overflows(fused(X) if fused else self.basis.combine(X, self.weights, dtype))
+        # The fused loop has only bounded kernels, which cannot overflow.
+        outputs = fused(X) if fused else zero_overflows(self.basis.combine(X, self.weights, dtype))
         outputs += self.intercept
         return outputs
 

@@ -44,6 +44,8 @@ _MOST_DISAGREEMENT = 0.03
 """No saving is worth more."""
 _PRICE = 0.01 / 64
 """The disagreement that a landmark with all the columns must remove, to be worth its time."""
+_CLASS_PRICE = _PRICE / 2
+"""It is less for classes, where a small change of scores can change a prediction outright."""
 _RIDGE = 1e-11
 """Keeps the weights too small to magnify float32's rounding of the kernel values."""
 
@@ -101,10 +103,10 @@ class _Candidates:
     opening_prices: Array
 
     @classmethod
-    def of(cls, bases: list[Landmarks], X: Matrix, n_fitted: int) -> Self:
+    def of(cls, bases: list[Landmarks], X: Matrix, n_fitted: int, price: float = _PRICE) -> Self:
         values = np.hstack([basis.values(X) for basis in bases])
         owners = np.repeat(np.arange(len(bases)), [len(basis) for basis in bases])
-        price = _PRICE / (X.shape[1] + _PROFILE_COST)
+        price /= X.shape[1] + _PROFILE_COST
         widths = np.array([basis.points.shape[1] for basis in bases])
         return cls(
             bases=bases,
@@ -333,7 +335,7 @@ def pruned(
     ]
     is_narrower = any(one is not other for one, other in zip(narrow, bases, strict=True))
     for tried in [narrow, bases] if is_narrower else [bases]:
-        candidates = _Candidates.of(tried, X, n_fitted)
+        candidates = _Candidates.of(tried, X, n_fitted, _CLASS_PRICE if pooled else _PRICE)
         for aim, kept in aims:
             if choice := _cheapest(candidates, aim / spreads, pooled=pooled):
                 expansions = candidates.expansions(choice.columns, aim, intercept)
