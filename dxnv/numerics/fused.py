@@ -118,8 +118,13 @@ def _affine(x: Any, terms: Array, k: int, largest: float, points: Array) -> Any:
 
 
 @subroutine
-def _load_points(X: Array, top: int, inputs: _Inputs, raw: Array, points: Array) -> None:
-    """Fill the buffer `points` with the columns of the rows from `top` on, before any mixing."""
+def _load_points(
+    X: Array, top: int, inputs: _Inputs, raw: Array, positions: Array, points: Array
+) -> None:
+    """Fill the buffer `points` with the columns of the rows from `top` on, before any mixing.
+
+    `raw` and the buffer `positions` are scratch space.
+    """
     use_widest_vectors()
     linear, quantile, largest, curves, _ = inputs
     n_steps, n_lanes = curves.shape[1] - 1, raw.shape[1]
@@ -127,13 +132,15 @@ def _load_points(X: Array, top: int, inputs: _Inputs, raw: Array, points: Array)
     for k in range(len(raw)):
         prefetch(X, top + n_lanes, k * n_lanes)
         x = load_row(raw, k, points)
-        value = _affine(x, linear, k, largest, points)
+        store(points, k, _affine(x, linear, k, largest, points))
         if len(curves):
             s = _affine(x, quantile, k, largest, points)
-            position = (s / (absolute(s) + 1.0) + 1.0) * (n_steps / 2)
-            step = np.minimum(floor(position), n_steps - 1.0)
-            value += interpolate(curves, k, step, position - step)
-        store(points, k, value)
+            store(positions, k, (s / (absolute(s) + 1.0) + 1.0) * (n_steps / 2))
+    # In a loop of their own, the lookups do not wait for the divisions.
+    for k in range(len(curves)):
+        position = load(positions, k)
+        step = np.minimum(floor(position), n_steps - 1.0)
+        store(points, k, load(points, k) + interpolate(curves, k, step, position - step))
 
 
 @subroutine
@@ -204,13 +211,13 @@ def _weighted_sums(
 ) -> None:
     """Fill `out` (rows x outputs) with the sums, or its one column with their `squared` norm."""
     use_widest_vectors()
-    unmixed, points, values, sums, totals = buffers
+    positions, unmixed, points, values, sums, totals = buffers
     landmarks, weights, is_triangular, manhattan, slope, is_matern, linear, quadratic = functions
     n_columns, n_outputs, n_lanes = landmarks.shape[1] - 2, len(weights), points.shape[1]
     zero = zeros(points)
     dense = np.bool_(False)  # A literal would be compiled for on its own.
     for top in range(0, len(X), n_lanes):
-        _load_points(X, top, inputs, raw, unmixed)
+        _load_points(X, top, inputs, raw, positions, unmixed)
         if len(inputs.mixing):
             _multiply(inputs.mixing, (0, 0), inputs.mixing.shape, unmixed, points, dense)
         if not manhattan:
@@ -337,10 +344,11 @@ class FusedSums:
         assert len(functions.landmarks) == functions.weights.shape[1]
         n_points, n_sums = X.shape[1] + _BLOCK, len(functions.weights)
         memory = new_buffer(2 * n_points + 2 * n_sums + _PANEL, functions.weights.dtype)
-        points, unmixed = memory[:n_points], memory[n_points : 2 * n_points]
+        points, spare = memory[:n_points], memory[n_points : 2 * n_points]
+        positions, unmixed = (points, spare) if len(inputs.mixing) else (spare, points)
         sums, totals = memory[-n_sums:], memory[-2 * n_sums : -n_sums]
         values = memory[2 * n_points :][:_PANEL]
-        buffers = (unmixed if len(inputs.mixing) else points, points, values, sums, totals)
+        buffers = (positions, unmixed, points, values, sums, totals)
         out = np.empty((len(X), 1 if squared else self.n_outputs))
         raw = np.empty((X.shape[1], points.shape[1]), X.dtype)
         _weighted_sums(X, inputs, functions, raw, buffers, out, squared)
