@@ -112,7 +112,7 @@ def main() -> None:
             path = harness.write_dataset(Path(folder, str(n_components)), n_rows)
             times = measure(path, n_components, repeats=1 if quick else 3)
             case = {"M": n_components, "Rows": f"{n_rows:,}"}
-            least = times["read"] + times["read and GEMM"]
+            least = times["read and GEMM"]
             fits.append(
                 case
                 | _versus(times["fit"], times["peer fit"])
