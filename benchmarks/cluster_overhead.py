@@ -79,7 +79,7 @@ def main() -> None:
     ):
         for n_blocks in sizes:
             data, model = write(Path(folder, str(n_blocks)), n_blocks), dxnv.XNVRegressor(20)
-            output = Destination.claim(f"{data.location}.zarr", "predictions", overwrite=False)
+            output = Destination.claim(f"{data.name}.zarr", "predictions", overwrite=False)
             steps = {
                 "fit": partial(model.fit, data.X, data.y),
                 "predict": partial(jobs.predict, model, data, output),
