@@ -10,8 +10,10 @@ from distributed import Client, Status
 from numpy.testing import assert_allclose
 
 import dxnv
+from dxnv.pipeline.state import ACTIVE
 from dxnv.storage.leases import holder_of
 from tests.support.clusters import Processes, forgets_every_task, until
+from tests.support.gates import use_small_blocks
 from tests.support.stores import problem, write_group
 
 pytestmark = pytest.mark.slow
@@ -60,6 +62,7 @@ def predictions(run):
 def test_no_death_changes_a_result(tmp_path, monkeypatch):
     monkeypatch.setenv("DXNV_LEASE_SECONDS", "8")
     monkeypatch.setattr("dxnv.pipeline.submission._START_SECONDS", 0)
+    use_small_blocks(monkeypatch.setattr)  # As on the workers: other blocks round differently.
     jobs = pipelines(tmp_path)
     calm = {
         name: dxnv.run(job | {"output": tmp_path / "calm" / name}) for name, job in jobs.items()
@@ -68,14 +71,13 @@ def test_no_death_changes_a_result(tmp_path, monkeypatch):
     options = "--nthreads", 5, "--memory-limit", 0, "--preload", "tests.support.gates"
 
     def hold(steps):
-        for path in held.iterdir():
-            path.unlink()
         (tmp_path / "next").write_text(steps)
         (tmp_path / "next").replace(tmp_path / "hold")
 
     def all_are_held():
         assert not [run.status for run in runs.values() if "error" in run._record()]
-        return len(list(held.iterdir())) >= len(jobs)
+        steps = (tmp_path / "hold").read_text().split()
+        return sum(len(list(held.glob(f"{step}-*"))) for step in steps) >= len(jobs)
 
     def submit(client):
         return {
@@ -114,7 +116,8 @@ def test_no_death_changes_a_result(tmp_path, monkeypatch):
         until(lambda: len(list(tmp_path.glob(partial))) == len(jobs))
         cluster.kill()
 
-        until(lambda: {run.state for run in runs.values()} == {"failed"})
+        until(lambda: not any(run.state in ACTIVE for run in runs.values()))
+        assert {name: run.state for name, run in runs.items()} == dict.fromkeys(jobs, "failed")
         assert "its cluster has gone" in runs["xnv"].status["error"]
         assert not list(tmp_path.glob("*/predictions.zarr"))
         kept = {path.parts[-5]: path.stat().st_mtime_ns for path in tmp_path.glob(partial)}

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -66,8 +67,11 @@ class Processes:
         victims = [self.running.pop(name) for name in names or list(self.running)]
         victims = [one for one in victims if one.poll() is None]
         victims += [child for one in victims for child in one.children(recursive=True)]
-        for victim in victims:
-            victim.kill()
+        # All stop before any dies, so that none has time to react to another's death.
+        for act in psutil.Process.suspend, psutil.Process.kill:
+            for victim in victims:
+                with suppress(psutil.NoSuchProcess):
+                    act(victim)
         psutil.wait_procs(victims, timeout=1)
 
     def logs(self):

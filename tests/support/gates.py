@@ -13,6 +13,11 @@ from dxnv.engine import arrays, detached, parts
 from dxnv.estimators.wl import relabelling
 
 
+def use_small_blocks(assign=setattr):
+    assign(arrays, "_FEWEST_BLOCK_ROWS", 100)
+    assign(relabelling, "BLOCK_SIZE", 2000)
+
+
 def _is_held(name):
     with suppress(FileNotFoundError):
         return name in Path("hold").read_text().split()
@@ -27,7 +32,7 @@ def _wait(name):
 
 
 def dask_setup(worker):
-    arrays._FEWEST_BLOCK_ROWS, relabelling.BLOCK_SIZE = 100, 2000
+    use_small_blocks()
     run, hosted_by = parts._Job.run, detached.hosted_by
 
     def gated_run(job, number, *chunks):
