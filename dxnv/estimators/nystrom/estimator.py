@@ -78,8 +78,9 @@ _DOCUMENTATION = """{summary}
         As in scikit-learn's `Ridge`, on the Nyström features: a penalty against the *summed*
         squared error. "auto" minimises leave-one-out error.
     variant : {{"standard", "ensemble", "randomized", "fourier"}}, default="standard"
-        "ensemble" averages five smaller approximations. "randomized" keeps the leading half of the
-        directions, by randomized SVD. "fourier" has random Fourier features and no landmarks.
+        "ensemble" averages five smaller approximations. "randomized" keeps the leading
+        `n_components / 2` directions, by randomized SVD. "fourier" has random Fourier features and
+        no landmarks.
     selection : str, default="auto"
         "uniform" draws from all rows, labelled or not, and "kmeans" clusters a sample of them.
         "margin" takes the rows of highest negative margin, or residual, and "margin-sampled"
@@ -314,6 +315,7 @@ class _Nystrom(Learner):
             coding=coding,
             dtype=rows.tile_type,
             variant="standard" if self._fourier else self.variant,
+            least_rank=max(self.n_components // 2, 1),
             alpha=None if self.alpha == "auto" else float(self.alpha),
             seed=seed,
         )

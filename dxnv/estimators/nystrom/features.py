@@ -181,7 +181,8 @@ class NystromFeatures(_Features):
             points = cluster_centres(points, self.n_components)
         landmarks = Landmarks(scaling, kernel, points)
         with blas_threads_for(len(landmarks)):
-            return FeatureMap(landmarks, WeightSpace.of(landmarks, self.variant, seed).mixing())
+            space = WeightSpace.of(landmarks, self.variant, seed=seed)
+            return FeatureMap(landmarks, space.mixing())
 
     @property
     def components_(self) -> Matrix:

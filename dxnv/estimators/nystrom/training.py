@@ -50,7 +50,8 @@ class Trainer:
     """Fits ridge regressions to the labelled `rows`, in one pass for each basis.
 
     `examples` are a uniform sample of those rows, on which leave-one-out error is measured. `dtype`
-    is that of the kernel tiles. An `alpha` of None is chosen anew for each fit.
+    is that of the kernel tiles. An `alpha` of None is chosen anew for each fit. The randomized
+    variant keeps `least_rank` directions even where the rows supply few landmarks.
     """
 
     rows: Rows
@@ -58,6 +59,7 @@ class Trainer:
     coding: Coding
     dtype: DTypeLike
     variant: str
+    least_rank: int
     alpha: float | None
     seed: int
 
@@ -84,7 +86,7 @@ class Trainer:
         targets = self.examples.targets
         with blas_threads_for(len(basis)):
             values = basis.values(self.examples.X)
-            space = WeightSpace.of(basis, self.variant, self.seed)
+            space = WeightSpace.of(basis, self.variant, seed=self.seed, least_rank=self.least_rank)
             if space.directions is not None:
                 equations = equations.projected(space.directions)
             ridge = Ridge(

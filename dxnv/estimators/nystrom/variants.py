@@ -36,12 +36,16 @@ class WeightSpace:
     metric: Array
 
     @classmethod
-    def of(cls, basis: Basis, variant: str, seed: int) -> "WeightSpace":
-        """The space of one of the `VARIANTS`. Only "randomized" uses the `seed`."""
+    def of(cls, basis: Basis, variant: str, *, seed: int, least_rank: int = 1) -> "WeightSpace":
+        """The space of one of the `VARIANTS`.
+
+        Only "randomized" uses the `seed`. It keeps half of the directions, or `least_rank` of them
+        if that is more.
+        """
         if variant == "ensemble":
             return cls(None, _ensemble_metric(basis))
         if variant == "randomized":
-            rank = max(len(basis) // 2, 1)
+            rank = min(max(len(basis) // 2, least_rank), len(basis))
             eigenvalues, eigenvectors = _top_eigenpairs(basis.gram(), rank, seed)
             return cls(eigenvectors, np.diag(eigenvalues))
         return cls(None, basis.gram())

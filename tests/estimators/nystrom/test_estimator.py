@@ -93,6 +93,12 @@ def test_the_randomized_variant_is_ridge_on_the_leading_half(selection):
     assert_allclose(model.predict(X), Ridge(0.3).fit(features, Y).predict(features), atol=1e-6)
 
 
+def test_the_randomized_variant_drops_nothing_from_fewer_landmarks_than_its_rank():
+    model = NystromRegressor(50, variant="randomized", **FIXED).fit(X[:25], Y[:25])
+    standard = NystromRegressor(50, **FIXED).fit(X[:25], Y[:25])
+    assert_allclose(model.predict(X), standard.predict(X), atol=1e-6)
+
+
 def test_randomized_features_approach_the_best_approximation_of_their_rank():
     model = NystromFeatures(100, gamma=0.4, variant="randomized", scale=False, random_state=0)
     features = model.fit_transform(X)
@@ -270,7 +276,7 @@ def test_repeated_rows_and_constant_columns_give_a_usable_model(variant, selecti
     rows, y = np.tile(np.c_[X[:5], np.ones(5)], (40, 1)), np.tile([0, 1, 0, 1, 1], 40)
     model = NystromClassifier(50, variant=variant, selection=selection, random_state=0).fit(rows, y)
     assert np.isfinite(model.predict_proba(rows)).all()
-    assert model.score(rows, y) >= (0.6 if variant == "randomized" else 1)
+    assert model.score(rows, y) == 1
 
 
 @pytest.mark.parametrize("selection", SELECTIONS)
