@@ -8,11 +8,14 @@ import logging
 import multiprocessing
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 from numba.core import event
 from numba.extending import intrinsic, register_jitable
+
+from dxnv.numerics.compile_cache import CheckedCache
 
 # Everything in fastmath that helps loops to vectorise, without its assumption of no NaN.
 _FASTMATH = {"contract", "reassoc", "nsz"}
@@ -24,10 +27,11 @@ _logger = logging.getLogger(__name__)
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `function` on first use, and cache it on disk if any folder is writable."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:
-        return numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    with suppress(OSError, RuntimeError):
+        # `cache=True` sets this same attribute, and offers no choice of class.
+        dispatcher._cache = CheckedCache(function)
+    return dispatcher
 
 
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -78,7 +82,8 @@ class _Announcer(event.Listener):
         if _logger.isEnabledFor(logging.INFO) and _logger.hasHandlers():
             _logger.info(_NOTICE)
         elif _is_interactive():
-            print(f"dxnv: {_NOTICE}", file=sys.stderr)
+            with suppress(OSError):
+                print(f"dxnv: {_NOTICE}", file=sys.stderr)
 
     def on_end(self, _: Any) -> None:
         pass
