@@ -14,6 +14,7 @@ from dxnv._version import __version__
 from dxnv.cli import data_commands, model_commands, run_commands
 from dxnv.cli.display import showing_warnings, tell
 from dxnv.cli.notices import showing_notices
+from dxnv.cli.streams import ignoring_closed_streams
 from dxnv.storage.errors import OWN_FAULT, USER_ERRORS, rewording_errors
 
 _USER_ERROR = 2
@@ -81,6 +82,7 @@ for _command in (
     app.command(_command.__name__.rstrip("_"), cls=_Command)(_command)
 
 
+@ignoring_closed_streams()
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's error exits with 2 and no traceback, unless DXNV_DEBUG is set."""
     # A batch system's stop signal then cleans up as Ctrl-C does.
