@@ -1,18 +1,25 @@
-"""`UserError`, the wording that error messages share, and `warn`."""
+"""`UserError`, the wording that error messages share, and warnings."""
 
 import inspect
 import os
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
+from typing import Any
 
 _MOST_LISTED_COLUMNS = 20
 """Keeps a message about a wide table readable."""
 _MOST_LISTED_ITEMS = 5
 """Likewise for longer items, such as a column with the reason why it was left out."""
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+
+# One process may drive several runs at once, and Python's warning filters are common to them all.
+_warning_listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
+_is_silenced: ContextVar[bool] = ContextVar("silenced", default=False)
 
 
 class UserError(ValueError):
@@ -83,9 +90,58 @@ def install_hint(extra: str, package: str) -> str:
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Issue a warning that points at the user's own line: the first frame outside dxnv."""
+    if _is_silenced.get():
+        return
+    _tell_listener(message, category)
     frame = inspect.currentframe()
     level = 1
     while frame and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
         frame = frame.f_back
         level += 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Drop this thread's warnings. Those of other threads still reach their listeners."""
+    token = _is_silenced.set(True)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        _is_silenced.reset(token)
+
+
+@contextmanager
+def hearing_warnings(listener: Callable[[str], None]) -> Iterator[None]:
+    """Pass the text of this thread's user warnings to `listener`, perhaps more than once.
+
+    It hears dxnv's whatever the filters say, and those of other libraries if they are shown.
+    """
+    # The relay stays, since threads that each put back what they found would remove one another's.
+    if not isinstance(warnings.showwarning, _Relay):
+        warnings.showwarning = _Relay(warnings.showwarning)
+    token = _warning_listener.set(listener)
+    try:
+        yield
+    finally:
+        _warning_listener.reset(token)
+
+
+def _tell_listener(message: Warning | str, category: type[Warning]) -> None:
+    listener = _warning_listener.get()
+    if listener and issubclass(category, UserWarning) and not _is_silenced.get():
+        listener(str(message))
+
+
+class _Relay:
+    """A `warnings.showwarning` that tells the thread's listener, and then calls `show`."""
+
+    def __init__(self, show: Callable[..., None]) -> None:
+        self._show = show
+
+    def __call__(
+        self, message: Warning | str, category: type[Warning], *place: Any, **options: Any
+    ) -> None:
+        _tell_listener(message, category)
+        self._show(message, category, *place, **options)

@@ -18,8 +18,8 @@ from dxnv.cli.options import (
     with_options,
 )
 
-_WATCH_SECONDS = 1
-"""The pause between looks at a watched run, which trades fresh progress against reads."""
+_WATCH_SECONDS = 2
+"""The pause between looks at a watched run, whose lease brings news no more often."""
 
 
 @with_options(computing=Computing)

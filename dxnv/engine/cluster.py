@@ -1,21 +1,26 @@
 """Finding, joining or starting a dask cluster, and checking its workers."""
 
-import asyncio
 import logging
+import math
 import sys
+import time
+import uuid
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import dask
 from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
+from dask.utils import parse_bytes, parse_timedelta
 
 from dxnv._messages import UserError, warn
-from dxnv._version import versions
+from dxnv._version import EXTRAS, __version__, versions
+from dxnv.engine.pauses import PauseWatch
+from dxnv.engine.progress import checkpoint
+from dxnv.engine.requirements import require_on_scheduler
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -26,6 +31,8 @@ _CONNECT_SECONDS = 10
 """How long a scheduler may take to answer, and so how long a wrong address goes unnoticed."""
 _WORKER_SECONDS = 60
 """How long a scheduler may be without workers, which may still be starting."""
+_WORKER_POLL_SECONDS = 0.1
+"""How often it is asked meanwhile."""
 _LOWEST_MEMORY_LIMIT = 400e6
 """A worker's libraries alone take about half of this many bytes."""
 
@@ -46,6 +53,12 @@ _ALLOCATOR = {
 _MUST_MATCH_EXACTLY = ("dxnv", "dask", "distributed")
 """Of Python and the other packages, only the major and minor version are compared."""
 _our_versions = cache(versions)
+
+
+class WorkersDiedError(OSError):
+    """dask has given up on a task, because `n_deaths` workers died while they had it."""
+
+    n_deaths = 1
 
 
 def active_client() -> "Client | None":
@@ -137,19 +150,81 @@ def joined(address: str) -> Iterator["Client"]:
             f"Cannot connect to the scheduler at {address}: {cause}. "
             f"{_connection_hint(address, error)}."
         ) from error
-    with client, client.as_current():
-        check_workers(client)
+    with client, client.as_current(), checked_workers(client):
         yield client
 
 
-def check_workers(client: "Client") -> None:
-    """Wait for a first worker, and refuse workers whose versions are incompatible with ours."""
+def worker_seconds() -> float:
+    """How long a cluster may take to get a worker: dask's `no-workers-timeout`, if that is set."""
+    setting = dask.config.get("distributed.scheduler.no-workers-timeout", None)
+    return float(parse_timedelta(setting) or _WORKER_SECONDS)
+
+
+def _running_workers(client: "Client") -> list[bool]:
+    """For each worker, whether it takes tasks."""
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    return [worker["status"] == "running" for worker in workers]
+
+
+@contextmanager
+def holding_a_worker(client: "Client", seconds: float = math.inf) -> Iterator[None]:
+    """Wait up to `seconds` for a worker that takes tasks, and have the cluster keep one.
+
+    An adaptive cluster starts a worker only for a task, and keeps its last while it has a result.
+    """
+    address = client.scheduler.address
+    # A builtin, so that a worker without dxnv can run it.
+    demand = client.submit(int, key=f"dxnv-worker-{uuid.uuid4().hex}")
     try:
-        client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-    except TimeoutError as error:
-        address = client.scheduler.address
-        raise OSError(f"The scheduler at {address} has no workers. Start some.") from error
-    _check_versions(client)
+        watch = PauseWatch()
+        deadline = time.monotonic() + seconds
+        while not any(are_running := _running_workers(client)):
+            if client.status != "running":
+                raise ConnectionError(f"The connection to the scheduler at {address} was lost.")
+            # The scheduler fails a task that has waited for longer than its own limit.
+            if not are_running and (time.monotonic() > deadline or demand.status == "error"):
+                raise OSError(
+                    f"The scheduler at {address} has no workers. Start some. If they take long to "
+                    "come, raise dask's setting distributed.scheduler.no-workers-timeout."
+                )
+            checkpoint()
+            watch.look(client)
+            time.sleep(_WORKER_POLL_SECONDS)
+        yield
+    finally:
+        demand.release()
+
+
+def ready_client() -> "Client | None":
+    """The active client, if any, once it has a worker. Like dask, this sets no time limit."""
+    client = active_client()
+    if client:
+        require_on_scheduler(client, ["dxnv"])
+        if not client.nthreads():
+            with holding_a_worker(client):
+                pass
+    return client
+
+
+@contextmanager
+def checked_workers(client: "Client") -> Iterator[None]:
+    """Hold a worker, and refuse a cluster whose versions are incompatible with ours."""
+    require_on_scheduler(client, ["dxnv"])
+    theirs = client.run_on_scheduler(versions)["dxnv"]
+    if theirs != __version__:
+        raise OSError(
+            f"The scheduler at {client.scheduler.address} has dxnv {theirs}, but this machine has "
+            f"{__version__}. Install the same version on both."
+        )
+    with holding_a_worker(client, worker_seconds()):
+        _check_versions(client)
+        yield
+
+
+def check_workers(client: "Client") -> None:
+    """Make the checks of `checked_workers`, and let the worker go."""
+    with checked_workers(client):
+        pass
 
 
 @contextmanager
@@ -181,21 +256,6 @@ def local_client(workers: int, memory_limit: str = "auto") -> Iterator["Client"]
         yield client
 
 
-def run_on_workers(
-    client: "Client", function: Callable[..., Any], *arguments: Any
-) -> dict[str, Any]:
-    """Call `function`, which must be importable, on every worker.
-
-    Returns each worker's result, or its exception, by its address.
-    """
-    return dict(client.run(_call_in_thread, function, *arguments, on_error="return"))
-
-
-async def _call_in_thread(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call `function` off the worker's event loop, which slow storage would otherwise hold up."""
-    return await asyncio.to_thread(function, *arguments)
-
-
 def _major_and_minor(version: str | None) -> list[str]:
     return (version or "").split(".")[:2]
 
@@ -209,7 +269,8 @@ def _versions_match(package: str, ours: str | None, theirs: str | None) -> bool:
 def _check_versions(client: "Client") -> None:
     """Refuse workers that lack a package or have another Python, dxnv or dask. Warn of the rest.
 
-    dask only warns of a difference, and one in Python can then crash every worker.
+    dask only warns of a difference, and one in Python can then crash every worker. An
+    absent extra is refused later, and only by a job that needs it.
     """
     ours = _our_versions()
     differences = {}
@@ -224,7 +285,8 @@ def _check_versions(client: "Client") -> None:
             )
         for name, version in ours.items():
             found = theirs.get(name)
-            if _versions_match(name, version, found):
+            is_absent_extra = name in EXTRAS and not (version and found)
+            if is_absent_extra or _versions_match(name, version, found):
                 continue
             installed = f"{name} {found}" if found else f"no {name}"
             differences[name] = (

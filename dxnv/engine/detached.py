@@ -4,36 +4,119 @@ dask starts such a job again from the top if its worker dies, cannot stop it, an
 it ended. A job must therefore be safe to repeat, and keep its state in storage.
 """
 
+import asyncio
+import logging
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from dxnv.engine.cluster import worker_seconds
 from dxnv.engine.memory import Host, hosted_by
+from dxnv.engine.pauses import PauseWatch
 
 if TYPE_CHECKING:
-    from distributed import Client, Future, Worker
+    from distributed import Client, Future, Scheduler, Worker
 
 _DRIVER_PRIORITY = 100
 """A driver starts before the tasks of jobs that are already running, and then frees its thread."""
+_RETRIES = 3
+"""How often a job that raises is started again, as after a passing fault in its storage."""
+_DEATHS_BETWEEN_STARTS = 10
+"""How many workers may die on a job, from one start of it to the next, before dask drops it."""
+_TEND_SECONDS = 2
+"""The pause between the scheduler's looks at a job."""
+
+_logger = logging.getLogger(__name__)
 
 
-def detach(client: "Client", job: Callable[..., None], *arguments: str, name: str) -> "Future":
-    """Start `job`, which must be importable, on a worker. Dropping the future does not stop it."""
+def detach(
+    client: "Client",
+    job: Callable[..., None],
+    *arguments: str,
+    name: str,
+    tend: Callable[..., None] | None = None,
+) -> "Future":
+    """Start `job(*arguments)` on a worker. Dropping the future does not stop it.
+
+    It is started again after any number of deaths, so it must decide itself when to give up.
+    While it waits for a worker, the scheduler keeps calling `tend(*arguments, obstacle)`. The
+    obstacle is None, or the `OSError` that says why no worker will start it. Both functions must
+    be importable.
+    """
     from distributed import fire_and_forget
 
-    # By name, so that no event loop waits for its imports, and the scheduler needs none of them.
-    import_name = f"{job.__module__}:{job.__qualname__}"
-    future = client.submit(_drive, import_name, *arguments, key=name, priority=_DRIVER_PRIORITY)
+    future = client.submit(
+        _drive,
+        name,
+        _import_name(job),
+        *arguments,
+        key=name,
+        priority=_DRIVER_PRIORITY,
+        retries=_RETRIES,
+    )
     fire_and_forget(future)
+    if tend:
+        client.run_on_scheduler(_supervise, name, _import_name(tend), arguments, wait=False)
     return future
+
+
+def _import_name(function: Callable[..., None]) -> str:
+    """A function travels by name, so that no event loop waits for its imports."""
+    return f"{function.__module__}:{function.__qualname__}"
+
+
+def _call(import_name: str, *arguments: object) -> None:
+    resolve_name(import_name)(*arguments)
+
+
+async def _supervise(
+    key: str, tend: str, arguments: Sequence[str], dask_scheduler: "Scheduler"
+) -> None:
+    """On the scheduler, for as long as it has the job `key`: call `tend` while nobody drives it.
+
+    A cluster without workers has `worker_seconds` to get one. After that the job is left untended.
+    """
+    watch = PauseWatch()
+    had_workers_at = time.monotonic()
+    while True:
+        await asyncio.sleep(_TEND_SECONDS)
+        task = dask_scheduler.tasks.get(key)
+        if task is None or task.state in ("memory", "erred"):
+            return
+        if dask_scheduler.workers:
+            had_workers_at = time.monotonic()
+        is_driven = task.processing_on and task in task.processing_on.long_running
+        if is_driven or time.monotonic() - had_workers_at > worker_seconds():
+            watch = PauseWatch()
+            continue
+        obstacle = None
+        try:
+            watch.look_on(dask_scheduler)
+        except OSError as error:
+            obstacle = error
+        try:
+            await asyncio.to_thread(_call, tend, *arguments, obstacle)
+        except (ImportError, OSError) as error:
+            # A scheduler need not have access to the job's storage.
+            _logger.debug("Cannot tend the job %s: %s", key, error)
+
+
+def _forgive_deaths(key: str, dask_scheduler: "Scheduler") -> None:
+    """On the scheduler: reset the count of deaths at which dask would drop the task `key`.
+
+    dask's own setting, `allowed-failures`, holds for every task on the cluster.
+    """
+    if task := dask_scheduler.tasks.get(key):
+        task.suspicious = min(dask_scheduler.allowed_failures - _DEATHS_BETWEEN_STARTS, 0)
 
 
 def is_leaving() -> bool:
     """Whether this is a worker that is shutting down, whose job will go to another."""
     from distributed import get_worker
 
-    return get_worker().status.name in ("closing", "closed", "stopping", "stopped")
+    return get_worker().status.name.startswith(("closing", "closed", "stop"))
 
 
 def _stop_deadlocking_profiler(worker: "Worker") -> None:
@@ -48,7 +131,7 @@ def _stop_deadlocking_profiler(worker: "Worker") -> None:
             worker.loop.add_callback(profiler.stop)
 
 
-def _drive(import_name: str, *arguments: str) -> None:
+def _drive(key: str, import_name: str, *arguments: str) -> None:
     """The task that runs a job, with this worker as its driver and a client of its own."""
     from distributed import Reschedule, get_worker, worker_client
 
@@ -61,7 +144,9 @@ def _drive(import_name: str, *arguments: str) -> None:
     )
     try:
         with worker_client() as client, client.as_current(), hosted_by(host):
-            resolve_name(import_name)(*arguments)
+            job = resolve_name(import_name)
+            client.run_on_scheduler(_forgive_deaths, key)
+            job(*arguments)
     except BaseException:
         if is_leaving():
             raise Reschedule from None

@@ -19,9 +19,11 @@ from dask.delayed import Delayed
 from dask.typing import Key
 
 from dxnv.engine.blas import one_blas_thread
-from dxnv.engine.cluster import active_client
+from dxnv.engine.cluster import WorkersDiedError, ready_client
 from dxnv.engine.memory import FAN_IN, local_threads
-from dxnv.engine.progress import checkpoint, has_listeners, report
+from dxnv.engine.pauses import PauseWatch
+from dxnv.engine.progress import checkpoint, has_listeners, report, reporting
+from dxnv.engine.requirements import lacking, modules_in, require_on_scheduler, require_on_workers
 
 if TYPE_CHECKING:
     from distributed import Client, Future, Worker
@@ -126,17 +128,19 @@ def _compute_on_cluster(
     title: str,
 ) -> Any:
     """Compute `root` on a cluster. Progress is the share of `tracked` that is done."""
+    _check_imports(client, root)
     tick_tasks = [dask.delayed(_tick)(task) for task in tracked]
     result, *ticks = client.compute([root, *tick_tasks], optimize_graph=False)
     reported = 0
+    watch = PauseWatch()
     try:
-        while not _poll(result):
+        while not _poll(result, watch):
             n_finished = sum(tick.status == "finished" for tick in ticks)
             done = len(tasks) * n_finished // max(len(ticks), 1)
             if reported < done < len(tasks):
                 reported = done
                 report(title, done, len(tasks))
-        value = result.result()
+        value = _result_of(result)
         report(title, len(tasks), len(tasks))
         return value
     finally:
@@ -154,12 +158,31 @@ def _tick(result: Any) -> None:
     """An empty task that shows that another is done, without the client holding on to `result`."""
 
 
-def _poll(future: "Future") -> bool:
+def _check_imports(client: "Client", tasks: Any) -> None:
+    """Refuse a cluster that could not unpickle `tasks`."""
+    modules = modules_in(tasks)
+    require_on_scheduler(client, modules)
+    require_on_workers(client, modules)
+
+
+def _poll(future: "Future", watch: PauseWatch) -> bool:
     """Wait briefly for `future`, and return whether it has ended. dask repeats a "lost" one."""
     checkpoint()
+    watch.look(future.client)
     with suppress(TimeoutError):
         future.exception(timeout=_POLL_SECONDS)
     return bool(future.status not in ("pending", "lost"))
+
+
+def _result_of(future: "Future") -> Any:
+    """The result of a future that has ended. A package that its worker lacks is a user's error."""
+    try:
+        return future.result()
+    except (ImportError, OSError) as error:
+        cause = error if isinstance(error, ImportError) else error.__cause__
+        if isinstance(cause, ImportError):
+            raise lacking("A worker", cause) from error
+        raise
 
 
 def _release(futures: Iterable["Future"]) -> None:
@@ -254,18 +277,29 @@ def _call_method(steps: Sealed[Batched], name: str, *arguments: Any) -> Any:
 def stream(tasks: Sequence[Delayed], title: str, *, in_process: bool = False) -> Iterator[Any]:
     """Yield the results of `tasks` in order. They run in waves, so only a few are in memory."""
     client = _client(in_process)
-    wave_size = _WAVE_TASKS_PER_THREAD * _count_threads(client)
     report(title, 0, len(tasks))
-    for start in range(0, len(tasks), wave_size):
-        wave = tasks[start : start + wave_size]
+    done = 0
+    while done < len(tasks):
+        # An adaptive cluster may have grown since the last wave.
+        wave = tasks[done : done + _WAVE_TASKS_PER_THREAD * _count_threads(client)]
         with _future_queue() as futures:
             if client:
+                if not done:
+                    _check_imports(client, wave)
                 futures.extend(client.compute(wave))
                 results = [_pop_result(futures) for _ in wave]
             else:
                 results = dask.compute(*wave, scheduler="threads" if in_process else None)
         yield from results
-        report(title, start + len(results), len(tasks))
+        done += len(wave)
+        report(title, done, len(tasks))
+
+
+def computed(collections: Any) -> Any:
+    """`dask.compute` for a nest of collections, with the checks that passes make of a cluster."""
+    with reporting(None):
+        (values,) = stream([dask.delayed(collections)], "")
+    return values
 
 
 def ordered_map(
@@ -291,6 +325,7 @@ def _map_on_cluster(
 ) -> Iterator[Any]:
     most_ahead = _ITEMS_AHEAD_PER_THREAD * _count_threads(client)
     with _future_queue() as futures:
+        _check_imports(client, function)
         for item in items:
             futures.append(client.submit(partial(function, item), pure=False))
             if len(futures) > most_ahead:
@@ -312,16 +347,17 @@ def _future_queue() -> Iterator[deque["Future"]]:
 
 def _pop_result(futures: deque["Future"]) -> Any:
     """Wait for the first future's result, and then remove it from the queue and the cluster."""
-    while not _poll(futures[0]):
+    watch = PauseWatch()
+    while not _poll(futures[0], watch):
         pass
     # If this raises, the future is still in the queue, which releases it.
-    value = futures[0].result()
+    value = _result_of(futures[0])
     _release([futures.popleft()])
     return value
 
 
 def _client(in_process: bool) -> "Client | None":
-    return None if in_process else active_client()
+    return None if in_process else ready_client()
 
 
 def _count_threads(client: "Client | None") -> int:
@@ -341,9 +377,16 @@ def explaining_cluster_failures() -> Iterator[None]:
     except Exception as error:
         name = type(error).__name__
         if name == "KilledWorker":
-            raise OSError(
+            died = WorkersDiedError(
                 "Workers died repeatedly on one task, most likely for lack of memory. "
                 "Raise their memory limit, or use smaller chunks."
+            )
+            died.n_deaths += getattr(error, "allowed_failures", 0)
+            raise died from error
+        if name == "NoWorkerError":
+            raise OSError(
+                "The cluster had no running worker for longer than its scheduler's "
+                "no-workers-timeout. Start some, and run this again."
             ) from error
         if isinstance(error, CancelledError) or name in ("CommClosedError", "ClosedClientError"):
             raise ConnectionError(

@@ -1,6 +1,5 @@
 """The figures in a run's report: its scores, and diagnostics from samples in memory."""
 
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 
-from dxnv._messages import UserError
+from dxnv._messages import UserError, silenced
 from dxnv.engine.progress import report
 from dxnv.estimators.evaluation import (
     Evaluation,
@@ -91,7 +90,7 @@ class Diagnosis:
     def record(self) -> dict[str, Any]:
         """All the figures, as JSON values. One that does not apply is None."""
         correlations = getattr(self.learner, "correlations_", np.empty(0))[:_MOST_CORRELATIONS]
-        with warnings.catch_warnings(action="ignore"):
+        with silenced():
             return {
                 "baseline": self._baseline(),
                 **(self._points() if self.classes is None else self._confusion(self.classes)),
@@ -261,7 +260,7 @@ def assess(
         scored = test_samples.labelled
         classes = learner.classes_ if is_classifier(learner) else None
         predict = learner.predict if classes is None else learner.predict_proba
-        with warnings.catch_warnings(action="ignore"):
+        with silenced():
             predictions = predict(scored.X)
     else:
         scored = training.labelled

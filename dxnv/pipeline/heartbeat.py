@@ -2,18 +2,18 @@
 
 import threading
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from dataclasses import asdict
 from typing import Any
 
-from dxnv._messages import warn
+from dxnv._messages import hearing_warnings, warn
 from dxnv.engine.progress import guarded_by, reporting
-from dxnv.pipeline.state import CANCEL, UNCLAIMED, Run
+from dxnv.pipeline.headway import Headway
+from dxnv.pipeline.state import ACTIVE, CANCEL, UNCLAIMED, Run, describe_error, ended
 from dxnv.storage.errors import without_secrets
 from dxnv.storage.leases import Holder, Lease, holder_of, patience, renewal_seconds
-from dxnv.storage.locations import is_url, remove
+from dxnv.storage.locations import is_url, names_in, remove
 from dxnv.storage.small_files import write_atomically
 
 _RESERVE = "lease-reserve"
@@ -21,14 +21,11 @@ _RESERVE = "lease-reserve"
 _RESERVE_BYTES = 2**16
 """Enough for a run's record and its lease."""
 _QUEUE_SECONDS = 600
-"""How long a submitted job may wait for a worker, with no heartbeat, before it shows as failed."""
+"""The patience of a job that no worker has started. Only the scheduler renews it, if it can."""
 _POLLS_PER_RENEWAL = 4
 """How often a waiting run looks at another's lease, so that it sees a renewal promptly."""
 _QUIET_WAIT_SHARE = 0.2
 """The share of a holder's patience to wait before warning. A live one has renewed by then."""
-
-_noted_warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
-"""The list that this thread's warnings go to. One process may drive several runs at once."""
 
 
 class CancelledError(InterruptedError):
@@ -73,10 +70,15 @@ def take_lease(run: Run, token: str) -> Lease:
 
 
 class Attempt:
-    """One process's turn at a run, during which it holds the lease and writes the run's record."""
+    """One process's turn at a run, during which it holds the lease and writes the run's record.
 
-    def __init__(self, run: Run, lease: Lease) -> None:
+    `headway` is what earlier turns at the same job have made.
+    """
+
+    def __init__(self, run: Run, lease: Lease, headway: Headway | None = None) -> None:
         self.run = run
+        self.headway = headway or Headway()
+        self._follows_a_death = self.headway.deaths > 0
         self._lease = lease
         self._progress: dict[str, Any] = {}
         self._stop_error: OSError | None = None
@@ -129,20 +131,32 @@ class Attempt:
 
     def record(self, status: dict[str, Any]) -> None:
         """Write the run's record. Raises `ReplacedError` if the lease is no longer ours."""
-        if not self._lease.is_held():
-            raise self._replaced_error()
         self._progress = {}
-        if status["state"] in ("failed", "cancelled"):
-            # On a full disk, this makes room to say so.
-            remove(self.run._file(_RESERVE))
-        self._beat()
+        with self._lock:
+            self._renew()
         self.run._write(status)
 
-    def _replaced_error(self) -> ReplacedError:
-        return ReplacedError(f"Another run has taken over {self.run.path}, so this one stopped.")
+    def record_failure(self, error: BaseException) -> None:
+        """Record that `error` has ended the run, if the run is still ours and storage allows."""
+        with suppress(OSError):
+            if not self._lease.is_held():
+                return
+            status = self.run._record()
+            if status["state"] not in ACTIVE:
+                return
+            # On a full disk, this makes room for the record.
+            remove(self.run._file(_RESERVE))
+            if isinstance(error, KeyboardInterrupt | CancelledError):
+                self.record(ended(status, "cancelled"))
+            else:
+                self.record(ended(status, "failed", describe_error(error)))
 
     def _note_progress(self, title: str, done: int, total: int) -> None:
         self._progress = {"progress": {"pass": title, "done": done, "total": total or None}}
+        is_further = self.headway.note_pass(title, done, total)
+        # The next death may come before the next heartbeat.
+        if is_further and not done and self._follows_a_death:
+            self._beat()
 
     def _raise_if_stopped(self) -> None:
         # A process that was suspended must not go on before it knows that the run is still its own.
@@ -161,17 +175,23 @@ class Attempt:
             if self._is_passed_on:
                 return
             try:
-                if not self._lease.is_held():
-                    self._stop_error = self._replaced_error()
-                    return
-                if self.run._is_cancelled(self.token):
-                    self._stop_error = CancelledError(f"The run {self.run.path} was cancelled.")
-                self._lease.renew(news=self._progress)
-                self._renewed_at = time.time()
+                self._renew()
+            except ReplacedError as error:
+                self._stop_error = error
             except OSError as error:
                 # A fault in storage matters only once it has let the lease lapse.
                 if time.time() - self._renewed_at > patience():
                     self._stop_error = error
+
+    def _renew(self) -> None:
+        """Renew the lease, or raise `ReplacedError`. One listing also shows any cancellation."""
+        names = names_in(self.run.path)
+        if not self._lease.is_held(names):
+            raise ReplacedError(f"Another run has taken over {self.run.path}, so this one stopped.")
+        if CANCEL in names and self.run._is_cancelled(self.token):
+            self._stop_error = CancelledError(f"The run {self.run.path} was cancelled.")
+        self._lease.renew(news=self._progress | {"headway": asdict(self.headway)})
+        self._renewed_at = time.time()
 
 
 @contextmanager
@@ -180,20 +200,12 @@ def noting_warnings() -> Iterator[list[str]]:
 
     They are also shown as usual.
     """
-    show = warnings.showwarning
     noted: list[str] = []
 
-    def note(message: Warning | str, category: type[Warning], *place: Any) -> None:
-        text = without_secrets(str(message))
-        is_ours = _noted_warnings.get() is noted
-        if is_ours and issubclass(category, UserWarning) and text not in noted:
+    def note(message: str) -> None:
+        text = without_secrets(message)
+        if text not in noted:
             noted.append(text)
-        show(message, category, *place)
 
-    token = _noted_warnings.set(noted)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = note  # type: ignore[assignment]
-            yield noted
-    finally:
-        _noted_warnings.reset(token)
+    with hearing_warnings(note):
+        yield noted

@@ -10,7 +10,7 @@ from dxnv._messages import UserError
 from dxnv.engine.memory import limit_for
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.stages import Plan, Stage
-from dxnv.pipeline.state import FINGERPRINT_KEY, PREDICTIONS, Run
+from dxnv.pipeline.state import DIAGNOSIS, FINGERPRINT_KEY, METRICS, MODEL, PREDICTIONS, REPORT, Run
 from dxnv.storage.change_detection import content_fingerprint
 from dxnv.storage.locations import (
     exists,
@@ -21,11 +21,17 @@ from dxnv.storage.locations import (
     remove,
 )
 from dxnv.storage.shared_access import signature
-from dxnv.storage.staging import OLD, PARTIAL
+from dxnv.storage.staging import OLD, PARTIAL, TABLE, Destination
 
 _SEED_BITS = 31
 """A seed that is drawn for a run fits a signed 32-bit integer."""
 _TABLES_WITH_PATHS = ("data", "evaluate", "predict")
+_LATE_OUTPUTS = {
+    MODEL: "model",
+    PREDICTIONS: "predictions",
+    **dict.fromkeys([METRICS, DIAGNOSIS, REPORT], TABLE),
+}
+"""The kinds of the outputs that follow the data stage."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,12 @@ class ResumePlan:
         """Whether an earlier run finished, and all that it made is still valid."""
         finished = self.earlier is not None and self.earlier["state"] == "done"
         return finished and len(self.kept) == len(self.stages)
+
+    def check_outputs(self) -> None:
+        """Refuse an output that a stage would find it cannot write, perhaps after a long fit."""
+        stages = [stage for stage in self.stages if stage.name not in self.kept]
+        for name in [name for stage in stages for name in stage.outputs if name in _LATE_OUTPUTS]:
+            Destination.claim(self.run._file(name), _LATE_OUTPUTS[name], overwrite=True)
 
     def remove_leftovers(self, *, keep_resumable: bool) -> None:
         """Remove the partial and displaced outputs that killed writers left.

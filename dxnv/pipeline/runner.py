@@ -2,17 +2,17 @@
 
 import time
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from dxnv._version import versions
 from dxnv.engine.progress import checkpoint
-from dxnv.pipeline.heartbeat import Attempt, CancelledError, noting_warnings, take_lease
+from dxnv.pipeline.heartbeat import Attempt, noting_warnings, take_lease
 from dxnv.pipeline.resume import ResumePlan
 from dxnv.pipeline.spec import Spec, read_spec
 from dxnv.pipeline.stages import Stage
-from dxnv.pipeline.state import FINGERPRINT_KEY, Run, ended, new_token
-from dxnv.storage.errors import OWN_FAULT, USER_ERRORS, rewording_errors, without_secrets
+from dxnv.pipeline.state import FINGERPRINT_KEY, Run, new_token
+from dxnv.storage.errors import rewording_errors
 from dxnv.storage.locations import PathLike
 
 Connect = Callable[[int], AbstractContextManager[Any]]
@@ -45,8 +45,15 @@ def execute(spec: Spec, *, overwrite: bool, connect: Connect) -> Run:
     resume_plan = ResumePlan.of(spec, overwrite=overwrite)
     if not resume_plan.is_done:
         attempt = Attempt(resume_plan.run, take_lease(resume_plan.run, new_token()))
-        with attempt.holding_lease(), connect(resume_plan.plan.n_bytes):
-            run_stages(resume_plan.refreshed(), attempt)
+        with attempt.holding_lease():
+            resume_plan = resume_plan.refreshed()
+            resume_plan.check_outputs()
+            with connect(resume_plan.plan.n_bytes):
+                try:
+                    run_stages(resume_plan, attempt)
+                except BaseException as error:
+                    attempt.record_failure(error)
+                    raise
     return resume_plan.run
 
 
@@ -72,52 +79,25 @@ def initial_status(
     return status
 
 
-def describe_error(error: BaseException) -> str:
-    """An error's message, without secrets. A fault in dxnv has its type, and is called one."""
-    message = str(error) or type(error).__name__
-    if not isinstance(error, USER_ERRORS):
-        described = f"{type(error).__name__}: {error}".removesuffix(": ").removesuffix(".")
-        message = f"{described}. {OWN_FAULT}"
-    return without_secrets(message)
-
-
-def run_stages(
-    resume_plan: ResumePlan,
-    attempt: Attempt,
-    *,
-    scheduler: str | None = None,
-    will_restart: Callable[[], bool] = lambda: False,
-) -> None:
-    """Run the stages that are left, and record how the run ends.
-
-    A failure is not recorded if `will_restart()` says that another worker will take the job.
-    """
+def run_stages(resume_plan: ResumePlan, attempt: Attempt, *, scheduler: str | None = None) -> None:
+    """Run the stages that are left, and record the run as done. The caller records a failure."""
     status = initial_status(resume_plan, attempt, "running", scheduler)
-    try:
-        with rewording_errors(f"go on with {resume_plan.run.path}"):
-            attempt.record(status)
-            resume_plan.remove_leftovers(keep_resumable=True)
-            for stage in resume_plan.stages:
-                if stage.name not in resume_plan.kept:
-                    _run_stage(stage, attempt, status)
-            resume_plan.plan.refuse_changed_inputs()
-            resume_plan.remove_leftovers(keep_resumable=False)
-            attempt.record(status | {"state": "done"})
-    except BaseException as error:
-        if will_restart():
-            attempt.pass_on(unclaimed=False)
-            raise
-        with suppress(OSError):
-            if isinstance(error, KeyboardInterrupt | CancelledError):
-                attempt.record(ended(status, "cancelled"))
-            else:
-                attempt.record(ended(status, "failed", describe_error(error)))
-        raise
+    with rewording_errors(f"go on with {resume_plan.run.path}"):
+        attempt.record(status)
+        resume_plan.remove_leftovers(keep_resumable=True)
+        for stage in resume_plan.stages:
+            if stage.name not in resume_plan.kept:
+                _run_stage(stage, attempt, status)
+        resume_plan.plan.refuse_changed_inputs()
+        resume_plan.remove_leftovers(keep_resumable=False)
+        attempt.record(status | {"state": "done"})
 
 
 def _run_stage(stage: Stage, attempt: Attempt, status: dict[str, Any]) -> None:
     """Run one stage. Its entry in `status` is updated and recorded, before and after."""
     checkpoint()
+    n_finished = sum(other["state"] == "done" for other in status["stages"].values())
+    attempt.headway.begin_stage(stage.name, n_finished)
     record: dict[str, Any] = {"state": "running"}
     status["stages"][stage.name] = record
     attempt.record(status)

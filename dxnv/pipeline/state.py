@@ -1,5 +1,6 @@
 """A run's folder, and the record in it of what has been done."""
 
+import math
 import secrets
 import time
 from contextlib import suppress
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from dxnv._messages import UserError
+from dxnv.storage.errors import OWN_FAULT, USER_ERRORS, without_secrets
 from dxnv.storage.integrity import FORMAT_VERSIONS, refuse_newer
 from dxnv.storage.leases import Holder, holder_of
 from dxnv.storage.locations import PathLike, absolute, child, exists, is_file
@@ -27,8 +29,15 @@ ACTIVE = ("queued", "running")
 """The states of a run that has not ended."""
 UNCLAIMED = "unclaimed"
 """The news in the lease of a job that no worker has started yet."""
-POLL_SECONDS = 0.25
-"""The pause between looks at a run's folder, which trades a prompt answer against reads."""
+_SHORTEST_POLL_SECONDS = 0.25
+_LONGEST_POLL_SECONDS = 2
+_POLL_SHARE = 0.1
+"""The share by which polling may lengthen a wait, between those two bounds."""
+
+
+def poll_seconds(waited: float) -> float:
+    """The pause before the next look at a run's folder. It grows, as each look is a request."""
+    return min(max(_POLL_SHARE * waited, _SHORTEST_POLL_SECONDS), _LONGEST_POLL_SECONDS)
 
 
 def new_token() -> str:
@@ -60,18 +69,25 @@ class Run:
     @property
     def status(self) -> dict[str, Any]:
         """The state, stages, progress and any error; and the seed, pipeline and versions."""
-        # A run may begin or end between the two reads, so a bad sign is looked at twice.
-        for _ in range(2):
-            holder = holder_of(self.path)
+        return self._look(None)[0]
+
+    def _look(self, holder: Holder | None) -> tuple[dict[str, Any], Holder | None]:
+        """The status, and the lease's holder. A given `holder` is trusted until it lapses."""
+        # The holder may be out of date, and a run may begin or end between the two reads.
+        for _ in range(3 if holder else 2):
             status = self._record()
             if status["state"] not in ACTIVE:
-                return status
+                return status, None
+            if not holder or holder.news == UNCLAIMED or holder.token != status.get("token"):
+                holder = holder_of(self.path)
             if holder and not self._has_stopped(holder, restarts="scheduler" in status):
-                progress = holder.news if isinstance(holder.news, dict) else {}
-                return status | progress
+                if isinstance(holder.news, dict) and "progress" in holder.news:
+                    status["progress"] = holder.news["progress"]
+                return status, holder
+            silent, holder = holder, None
         if self._is_cancelled(status.get("token")):
-            return ended(status, "cancelled")
-        return ended(status, "failed", _silence_message(holder, status))
+            return ended(status, "cancelled"), None
+        return ended(status, "failed", _silence_message(silent, status)), None
 
     @property
     def state(self) -> str:
@@ -87,10 +103,13 @@ class Run:
     def wait(self, timeout: float | None = None) -> Self:
         """Return once the run is done, failed or cancelled, or raise `TimeoutError`."""
         start = time.monotonic()
-        while (state := self.state) in ACTIVE:
-            if timeout is not None and time.monotonic() - start > timeout:
+        status, holder = self._look(None)
+        while (state := status["state"]) in ACTIVE:
+            waited = time.monotonic() - start
+            if timeout is not None and waited > timeout:
                 raise TimeoutError(f"The run {self.path} is still {state} after {timeout:g} s.")
-            time.sleep(POLL_SECONDS)
+            time.sleep(min(poll_seconds(waited), math.inf if timeout is None else timeout - waited))
+            status, holder = self._look(holder)
         return self
 
     def cancel(self) -> None:
@@ -170,10 +189,21 @@ def ended(status: dict[str, Any], state: str, error: str | None = None) -> dict[
     return final
 
 
+def describe_error(error: BaseException) -> str:
+    """An error's message, without secrets. A fault in dxnv has its type, and is called one."""
+    message = str(error) or type(error).__name__
+    if not isinstance(error, USER_ERRORS):
+        described = f"{type(error).__name__}: {error}".removesuffix(": ").removesuffix(".")
+        message = f"{described}. {OWN_FAULT}"
+    return without_secrets(message)
+
+
 def _silence_message(holder: Holder | None, status: dict[str, Any]) -> str:
     """The error of a run whose record says that it is active, but whose lease says otherwise."""
     since = time.strftime(" since %F %T UTC", time.gmtime(holder.renewed)) if holder else ""
-    cause = "its cluster has gone" if "scheduler" in status else "its process was killed"
+    cause = "its process was killed"
+    if "scheduler" in status:
+        cause = "its cluster has gone, or has no worker for it"
     return (
         f"The run has shown no sign of life{since}: {cause}, or it cannot write to its folder. "
         "Run or submit it again to resume."

@@ -6,17 +6,26 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dxnv._messages import UserError
-from dxnv.engine.cluster import check_workers, run_on_workers
-from dxnv.engine.detached import detach, is_leaving
+from dxnv.engine.cluster import checked_workers
+from dxnv.engine.detached import detach
 from dxnv.engine.execution import explaining_cluster_failures
 from dxnv.engine.memory import check_driver, check_tasks
+from dxnv.engine.requirements import (
+    lacking,
+    require_on_scheduler,
+    require_on_workers,
+    run_on_workers,
+)
+from dxnv.formats.cubes.cube import Cube
+from dxnv.io.file_formats import FORMATS
+from dxnv.pipeline.driver import drive, tend
 from dxnv.pipeline.heartbeat import Attempt, take_lease
 from dxnv.pipeline.resume import ResumePlan
-from dxnv.pipeline.runner import describe_error, initial_status, run_stages
-from dxnv.pipeline.spec import Spec, read_spec
-from dxnv.pipeline.state import ACTIVE, POLL_SECONDS, Run, ended, new_token
+from dxnv.pipeline.runner import initial_status
+from dxnv.pipeline.spec import read_spec
+from dxnv.pipeline.state import Run, describe_error, new_token, poll_seconds
 from dxnv.storage.errors import USER_ERRORS
-from dxnv.storage.leases import Lease, holder_of
+from dxnv.storage.leases import Lease
 from dxnv.storage.locations import PathLike
 from dxnv.storage.shared_access import check_input, check_output, signature, signed
 
@@ -27,8 +36,8 @@ _START_SECONDS = 15
 def submit(pipeline: PathLike | Mapping[str, Any], client: Any, *, overwrite: bool = False) -> Run:
     """Give a pipeline to a dask cluster, and return once the cluster has it.
 
-    The job goes on after `client` has closed, and survives the death of any worker. Submitting
-    again resumes it.
+    The job goes on after `client` has closed, and survives the deaths of workers for as long
+    as it makes progress. Submitting again resumes it.
 
     Parameters
     ----------
@@ -46,13 +55,17 @@ def submit(pipeline: PathLike | Mapping[str, Any], client: Any, *, overwrite: bo
         raise UserError(f"submit needs a distributed.Client, but got a {type(client).__name__}.")
     resume_plan = ResumePlan.of(read_spec(pipeline), overwrite=overwrite)
     if not resume_plan.is_done:
-        check_workers(client)
-        hand_over(resume_plan, client)
+        with checked_workers(client):
+            hand_over(resume_plan, client)
     return resume_plan.run
 
 
 def check_cluster(resume_plan: ResumePlan, client: Any) -> None:
-    """Refuse workers that cannot read the inputs, or hold the fit. Nothing is written."""
+    """Refuse workers that lack a package, or cannot read the inputs or hold the fit.
+
+    Nothing is written.
+    """
+    _check_packages(resume_plan, client)
     for location in resume_plan.plan.spec.inputs:
         _check_on_workers(client, check_input, location, signature(location))
     if "fit" in resume_plan.kept:
@@ -61,6 +74,23 @@ def check_cluster(resume_plan: ResumePlan, client: Any) -> None:
     if demand.exact:
         check_tasks(demand.estimate, demand.block_bytes, demand.n_blocks, client)
         check_driver(demand.estimate, client)
+
+
+def _check_packages(resume_plan: ResumePlan, client: Any) -> None:
+    """Refuse a cluster without a package that this job needs. Any worker may come to drive it."""
+    spec = resume_plan.plan.spec
+    inputs = resume_plan.plan._sources.inputs.values()
+    in_tasks = {"pyarrow"}
+    if any(isinstance(given.description, Cube) for given in inputs):
+        in_tasks.add("xarray")
+    require_on_scheduler(client, in_tasks)
+    on_workers = set(in_tasks)
+    if any(location.startswith("s3://") for location in [spec.output, *spec.inputs]):
+        on_workers.add("s3fs")
+    formats = [given.files.format for given in inputs if given.files]
+    if FORMATS["smiles"] in formats and "data" not in resume_plan.kept:
+        on_workers.add("rdkit")
+    require_on_workers(client, on_workers)
 
 
 def _check_on_workers(client: Any, check: Callable[..., Any], *arguments: Any) -> None:
@@ -84,21 +114,23 @@ def hand_over(resume_plan: ResumePlan, client: Any) -> None:
     attempt = Attempt(run, lease)
     with attempt.holding_lease():
         resume_plan = resume_plan.refreshed()
+        resume_plan.check_outputs()
         status = initial_status(resume_plan, attempt, "queued", client.scheduler.address)
         attempt.record(status)
         job = {"tables": status["pipeline"], "token": token, "overwrite": resume_plan.overwrite}
         attempt.pass_on(unclaimed=True)
         try:
             with explaining_cluster_failures():
-                future = detach(client, drive, json.dumps(job), name=f"dxnv-{token}")
+                future = detach(client, drive, json.dumps(job), name=f"dxnv-{token}", tend=tend)
                 _await_start(future, lease)
         except Exception as error:
-            message = describe_error(error)
             attempt.take_back()
-            attempt.record(ended(status, "failed", message))
+            attempt.record_failure(error)
             if not isinstance(error, USER_ERRORS):
                 raise
-            raise OSError(f"The cluster could not start the run: {message}") from error
+            raise OSError(
+                f"The cluster could not start the run: {describe_error(error)}"
+            ) from error
 
 
 def _await_start(future: Any, lease: Lease) -> None:
@@ -106,51 +138,15 @@ def _await_start(future: Any, lease: Lease) -> None:
 
     From then on the job has a heartbeat, so that its cluster's death is soon noticed.
     """
-    deadline = time.monotonic() + _START_SECONDS
+    start = time.monotonic()
     try:
-        while lease.is_held() and time.monotonic() < deadline:
+        while lease.is_held() and time.monotonic() - start < _START_SECONDS:
             if future.done():
                 try:
                     future.result()
                 except ImportError as error:
-                    raise OSError(f"A worker lacks a package ({error}). Install it.") from error
+                    raise lacking("A worker", error) from error
                 return
-            time.sleep(POLL_SECONDS / 2)
+            time.sleep(poll_seconds(time.monotonic() - start))
     finally:
         future.release()
-
-
-def drive(job_json: str) -> None:
-    """Run a submitted pipeline. This runs on a worker, and again on another if that one dies."""
-    job = json.loads(job_json)
-    spec = Spec.model_validate(job["tables"])
-    token = job["token"]
-    run = Run(spec.output)
-    holder = holder_of(run.path)
-    # The job may have ended meanwhile, or have been submitted anew.
-    if not holder or holder.token != token:
-        return
-    lease = Lease.take(run.path, token, holder)
-    if not lease:
-        return
-    attempt = Attempt(run, lease)
-    with attempt.holding_lease():
-        status = run._record()
-        if status["state"] not in ACTIVE:
-            return
-        if run._is_cancelled(token):
-            attempt.record(ended(status, "cancelled"))
-            return
-        try:
-            resume_plan = ResumePlan.of(spec, overwrite=job["overwrite"])
-        except Exception as error:
-            attempt.record(ended(status, "failed", describe_error(error)))
-            if isinstance(error, USER_ERRORS):
-                return
-            raise
-        try:
-            run_stages(resume_plan, attempt, scheduler=status["scheduler"], will_restart=is_leaving)
-        except USER_ERRORS:
-            # A user's error is in the record, and does not belong in the worker's log.
-            if is_leaving():
-                raise

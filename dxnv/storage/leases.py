@@ -16,13 +16,17 @@ from typing import Any, Self
 import psutil
 
 from dxnv._messages import UserError
-from dxnv.storage.locations import child, exists, is_url, make_folder, names_in, opened, remove
+from dxnv.storage.locations import child, is_url, make_folder, names_in, opened, remove
 from dxnv.storage.schema import Stored
 from dxnv.storage.small_files import write_atomically
 
 _PREFIX = "lease-"
 _RENEWALS_PER_PATIENCE = 15
 """More renewals let a holder miss more of them before its lease lapses, but each is a write."""
+_CONFLICT_PAUSES = (0.1, 0.3, 0.9, 2.7)
+"""The seconds before each repeat of a conditional write that failed, yet left no file."""
+_MOST_BYTES = 2**16
+"""More than any lease file has. Asking for a range spares s3fs a request for the size."""
 
 
 def patience() -> float:
@@ -102,26 +106,45 @@ def _lease_file(folder: str, number: int) -> str:
     return child(folder, f"{_PREFIX}{number}")
 
 
-def _lease_numbers(folder: str) -> list[int]:
-    """The numbers of the folder's lease files, in ascending order."""
-    suffixes = [name.removeprefix(_PREFIX) for name in names_in(folder) if name.startswith(_PREFIX)]
+def _lease_numbers(names: list[str]) -> list[int]:
+    """The numbers of the lease files among a folder's `names`, in ascending order."""
+    suffixes = [name.removeprefix(_PREFIX) for name in names if name.startswith(_PREFIX)]
     return sorted(int(suffix) for suffix in suffixes if suffix.isdecimal())
 
 
-def _create_exclusively(place: str, content: bytes) -> bool:
-    """Create the file unless it exists, and return whether this call created it.
+def _read(place: str) -> bytes | None:
+    """The content of a lease file, or None if it does not exist."""
+    with suppress(FileNotFoundError), opened(place) as (fs, path):
+        return bytes(fs.cat_file(path, start=0, end=_MOST_BYTES))
+    return None
 
-    On a disk, the name is claimed with an empty file, which the content then replaces in one step.
+
+def _create_object(place: str, content: bytes) -> bool:
+    """Create an object by a conditional write, and return whether it now holds `content`.
+
+    A refusal does not say who won. If the answer to a write is lost, the client repeats it, and S3
+    refuses the repeat (412). It may also refuse every one of several writes that overlap (409).
     """
-    with opened(place, "write") as (fs, path):
-        if is_url(place):
-            try:
+    pauses = list(_CONFLICT_PAUSES)
+    while True:
+        try:
+            with opened(place, "write") as (fs, path):
                 fs.pipe_file(path, content, mode="create")
-            except OSError:  # Stores differ in how they refuse.
-                if exists(place):
-                    return False
-                raise
             return True
+        except OSError:  # Stores differ in how they refuse.
+            if (found := _read(place)) is not None:
+                return found == content
+            if not pauses:
+                raise
+        time.sleep(pauses.pop(0))
+
+
+def _create_file(place: str, content: bytes) -> bool:
+    """Create a file on a disk unless it exists, and return whether this call created it.
+
+    The name is claimed with an empty file, which the content then replaces in one step.
+    """
+    with opened(place, "write") as (_, path):
         try:
             Path(path).touch(exist_ok=False)
         except FileExistsError:
@@ -137,15 +160,24 @@ def _create_exclusively(place: str, content: bytes) -> bool:
 def holder_of(folder: str) -> Holder | None:
     """The holder of the folder's newest lease, even if that has lapsed; None if there is none."""
     # A file that was listed may be removed before it is read. The folder is then listed again.
-    while numbers := _lease_numbers(folder):
-        newest = numbers[-1]
-        with suppress(FileNotFoundError), opened(_lease_file(folder, newest)) as (fs, path):
-            try:
-                return STORED_HOLDER.restore(json.loads(fs.cat_file(path)), path)
-            except (ValueError, TypeError):
-                # The file has been created, and not filled yet.
-                created = fs.modified(path).timestamp()
-                return Holder(number=newest, token="", renewed=created, patience=patience())
+    while numbers := _lease_numbers(names_in(folder)):
+        if holder := _holder(folder, numbers[-1]):
+            return holder
+    return None
+
+
+def _holder(folder: str, number: int) -> Holder | None:
+    """The holder of lease `number`, or None if its file has gone."""
+    place = _lease_file(folder, number)
+    content = _read(place)
+    if content is None:
+        return None
+    with suppress(ValueError, TypeError):
+        return STORED_HOLDER.restore(json.loads(content), place)
+    # The file has been created, and not filled yet.
+    with suppress(FileNotFoundError), opened(place) as (fs, path):
+        created = fs.modified(path).timestamp()
+        return Holder(number=number, token="", renewed=created, patience=patience())
     return None
 
 
@@ -157,7 +189,7 @@ class Lease:
     holder: Holder
 
     @classmethod
-    def take(cls, folder: str, token: str, after: Holder | None) -> Self | None:
+    def take(cls, folder: str, token: str, after: Holder | None, news: Any = None) -> Self | None:
         """Take the lease that follows `after`, or return None if someone else was quicker.
 
         It is for the caller to decide that `after`, the last holder it saw, may be replaced.
@@ -170,25 +202,29 @@ class Lease:
             patience=patience(),
             machine=_machine(),
             pid=os.getpid(),
+            news=news,
         )
         make_folder(folder)
-        if not _create_exclusively(_lease_file(folder, number), _as_json(holder)):
+        create = _create_object if is_url(folder) else _create_file
+        if not create(_lease_file(folder, number), _as_json(holder)):
             return None
         lease = cls(folder, holder)
         # The number may have been free only because a later holder had already removed its file.
-        if not lease.is_held():
+        names = names_in(folder)
+        if not lease.is_held(names):
             return None
-        for earlier in _lease_numbers(folder):
-            if earlier < number:
-                remove(_lease_file(folder, earlier))
+        for earlier in _lease_numbers(names)[:-1]:
+            remove(_lease_file(folder, earlier))
         return lease
 
-    def is_held(self) -> bool:
-        """Whether this is still the folder's newest lease."""
-        newest = holder_of(self.folder)
-        if newest is None:
+    def is_held(self, names: list[str] | None = None) -> bool:
+        """Whether this is still the folder's newest lease. `names` may give a fresh listing."""
+        numbers = _lease_numbers(names_in(self.folder) if names is None else names)
+        if numbers[-1:] != [self.holder.number]:
             return False
-        return newest.number == self.holder.number and newest.token == self.holder.token
+        # Numbers start again once a lease is released, so another job may have this one.
+        newest = _holder(self.folder, self.holder.number)
+        return newest is not None and newest.token == self.holder.token
 
     def renew(self, **changes: Any) -> None:
         """Rewrite the lease file with the current time, and with `changes` to `Holder`'s fields."""
@@ -197,6 +233,7 @@ class Lease:
 
     def release(self) -> None:
         """Remove the folder's lease files, unless another holder has taken over."""
-        if self.is_held():
-            for number in _lease_numbers(self.folder):
+        names = names_in(self.folder)
+        if self.is_held(names):
+            for number in _lease_numbers(names):
                 remove(_lease_file(self.folder, number))

@@ -7,11 +7,11 @@ import dask.array as da
 import psutil
 import pytest
 import zarr
-from distributed import Client, LocalCluster
 
-from dxnv import NystromFeatures, StreamingCCA, XNVClassifier
-from dxnv.engine.cluster import Cluster, active_client, local_client
+from dxnv import NystromFeatures, StreamingCCA, XNVClassifier, submit
+from dxnv.engine.cluster import Cluster, active_client, check_workers, local_client
 from dxnv.engine.detached import detach
+from tests.support.clusters import forgets_every_task, threaded_cluster, until
 
 
 @pytest.mark.slow
@@ -36,14 +36,8 @@ def test_a_local_cluster_listens_on_loopback_and_its_workers_need_no_scikit_lear
 
 
 def test_a_driver_stops_the_profiler_that_can_freeze_python_3_11():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
-    options |= {"protocol": "tcp://"}
-    with (
-        dask.config.set({"distributed.worker.profile.enabled": True}),
-        LocalCluster(n_workers=1, scheduler_kwargs={"dashboard": False}, **options) as cluster,
-        Client(cluster) as client,
-    ):
-        profiler = cluster.workers[0].periodic_callbacks["profile"]
+    with threaded_cluster(1, profile=True) as client:
+        profiler = client.cluster.workers[0].periodic_callbacks["profile"]
         assert profiler.is_running()
         detach(client, gc.isenabled, name="job").result()
         assert profiler.is_running() == (sys.version_info >= (3, 12))
@@ -87,3 +81,32 @@ def test_a_configured_scheduler_is_joined(scheduler):
 def test_impossible_clusters_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         Cluster(**options)
+
+
+@pytest.mark.slow
+def test_an_adaptive_cluster_is_woken_for_a_job_and_left_to_shrink(tmp_path):
+    tables = {
+        "output": tmp_path / "run",
+        "data": {"generate": {"kind": "regression", "rows": 500, "labels": 50}},
+        "model": {"method": "xnv-regressor", "n_components": 5, "gamma": 1.0},
+        "evaluate": {"folds": 2},
+    }
+    with threaded_cluster(0) as client:
+        client.cluster.adapt(minimum=0, maximum=2, interval="50ms")
+        assert submit(tables, client).wait(500).state == "done"
+        until(lambda: not client.nthreads())
+        assert (
+            StreamingCCA().fit(*2 * [da.random.random((99, 2), chunks=50)]).correlations_[0] > 0.9
+        )
+        until(lambda: not client.nthreads())
+
+
+@pytest.mark.slow
+def test_a_cluster_that_gets_no_worker_is_refused_after_dasks_own_limit():
+    with (
+        threaded_cluster(0) as client,
+        dask.config.set({"distributed.scheduler.no-workers-timeout": "10ms"}),
+    ):
+        with pytest.raises(OSError, match=r"has no workers.*no-workers-timeout"):
+            check_workers(client)
+        forgets_every_task(client)

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import zarr
-from distributed import Client, Status
+from distributed import Client
 from numpy.testing import assert_allclose
 
 import dxnv
 from dxnv.pipeline.state import ACTIVE
 from dxnv.storage.leases import holder_of
-from tests.support.clusters import Processes, forgets_every_task, until
+from tests.support.clusters import Processes, forgets_every_task, pause, until
 from tests.support.gates import use_small_blocks
 from tests.support.stores import problem, write_group
 
@@ -49,10 +49,6 @@ def pipelines(folder):
         name: {"data": data, "model": model | {"random_state": 0}, "evaluate": {"folds": 2}}
         for name, (data, model) in tables.items()
     }
-
-
-def pause(dask_worker):
-    dask_worker.status = Status.paused
 
 
 def predictions(run):

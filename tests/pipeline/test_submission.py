@@ -208,3 +208,21 @@ def test_other_versions_on_a_worker_are_refused(client, pipeline, monkeypatch, n
 def test_a_wrong_call_says_what_to_do(cli, line, message):
     result = cli(line)
     assert (result.code, message in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("command", ["run p.toml --overwrite", "submit p.toml --overwrite"])
+@pytest.mark.parametrize(
+    ("obstacle", "message"),
+    [
+        ("run/report.html/notes", "report.html is a folder"),
+        ("run/predictions.zarr/notes", "is not a store that dxnv wrote"),
+    ],
+)
+def test_an_output_that_cannot_be_written_is_found_before_any_work(
+    cli, scheduler, command, obstacle, message
+):
+    Path(obstacle).parent.mkdir(parents=True)
+    Path(obstacle).touch()
+    refused = cli(f"{command} --scheduler {scheduler}")
+    assert (refused.code, message in refused.err) == (2, True)
+    assert not Path("run/run.json").exists()

@@ -1,14 +1,19 @@
 """Real `dask scheduler` and `dask worker` processes on loopback, which tests may kill."""
 
+import asyncio
 import json
+import logging
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import dask
 import psutil
+from distributed import Client, LocalCluster, Status, Worker
 
 ROOT = Path(__file__).parents[2]
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -31,6 +36,69 @@ def forgets_every_task(client, seconds=30):
     while left := client.run_on_scheduler(states):
         assert time.monotonic() < deadline, f"The scheduler still has {left}."
         time.sleep(0.05)
+
+
+def pause(dask_worker):
+    dask_worker.status = Status.paused
+
+
+@contextmanager
+def threaded_cluster(n_workers, *, profile=False, **options):
+    """An active client of a scheduler and one-thread workers, all in this process."""
+    options = {"memory_limit": 0, "silence_logs": logging.CRITICAL} | options
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": profile}),
+        LocalCluster(
+            n_workers=n_workers,
+            threads_per_worker=1,
+            processes=False,
+            protocol="tcp://",
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            **options,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def _serve(address, folder, prepare):
+    async def serve():
+        options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
+        async with Worker(address, nthreads=1, local_directory=folder, **options) as worker:
+            await worker.finished()
+
+    os.chdir(folder)
+    logging.disable(logging.CRITICAL)
+    dask.config.set({"distributed.worker.profile.enabled": False})
+    prepare()
+    asyncio.run(serve())
+
+
+@contextmanager
+def forking_workers(client, folder):
+    """Yields a function that starts a worker process, which first calls its argument.
+
+    They are forked with dxnv loaded, and so start ten times sooner than those of `Processes`.
+    """
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "dxnv.pipeline.submission"])
+    started = []
+
+    def start(prepare):
+        arguments = client.scheduler.address, str(folder), prepare
+        started.append(context.Process(target=_serve, args=arguments, daemon=True))
+        started[-1].start()
+        return started[-1]
+
+    try:
+        yield start
+    finally:
+        for process in started:
+            process.kill()
+            process.join()
 
 
 class Processes:

@@ -1,9 +1,12 @@
 """Preloaded by workers, so that a test can halt jobs at a known place and then kill something.
 
 While the file `hold` names a step, the third block of each such pass waits, and says so in `held/`.
-While it says "drive", jobs wait before they start.
+While it says "drive", jobs wait before they start. While `fatal` names a step, its worker dies.
 """
 
+import os
+import signal
+import sys
 import time
 import uuid
 from contextlib import suppress
@@ -11,6 +14,7 @@ from pathlib import Path
 
 from dxnv.engine import arrays, detached, parts
 from dxnv.estimators.wl import relabelling
+from dxnv.pipeline import headway
 
 
 def use_small_blocks(assign=setattr):
@@ -18,17 +22,28 @@ def use_small_blocks(assign=setattr):
     assign(relabelling, "BLOCK_SIZE", 2000)
 
 
-def _is_held(name):
+def _is_held(name, file="hold"):
     with suppress(FileNotFoundError):
-        return name in Path("hold").read_text().split()
+        return name in Path(file).read_text().split()
     return False
 
 
 def _wait(name):
+    if _is_held(name, "fatal"):
+        os.kill(os.getpid(), signal.SIGKILL)
     if _is_held(name):
         Path("held", f"{name}-{uuid.uuid4().hex}").touch()
     while _is_held(name):
         time.sleep(0.05)
+
+
+def with_most_deaths(number):
+    dask_setup(None)
+    headway.MOST_DEATHS = number
+
+
+def without(*packages):
+    sys.modules.update(dict.fromkeys(packages))
 
 
 def dask_setup(worker):

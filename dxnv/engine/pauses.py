@@ -1,0 +1,103 @@
+"""Workers that dask has paused for lack of memory, on which tasks would wait for ever.
+
+A worker resumes when its memory falls. That may never happen, since dask cannot spill what
+libraries or a driver hold.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from dask.utils import format_bytes
+
+if TYPE_CHECKING:
+    from distributed import Client, Scheduler
+
+_LOOK_SECONDS = 2
+"""The pause between looks at the workers, while something waits for them."""
+_PAUSED_SECONDS = 12
+"""How long idle workers may all be paused. Spilling and garbage collection take less."""
+_HELD_SECONDS = 60
+"""The same if they have no memory limit, so that a person has paused them and may resume them."""
+
+
+@dataclass(frozen=True)
+class Standstill:
+    """A cluster whose workers are all paused and idle, with one's memory and limit in bytes."""
+
+    memory: int
+    memory_limit: int | None
+
+    @property
+    def patience(self) -> float:
+        return _PAUSED_SECONDS if self.memory_limit else _HELD_SECONDS
+
+    def error(self) -> OSError:
+        if not self.memory_limit:
+            return OSError("Every worker is paused, so no task can run. Resume or restart them.")
+        return OSError(
+            "dask has paused every worker for lack of memory, so no task can run. One holds "
+            f"{format_bytes(self.memory)} of its {format_bytes(self.memory_limit)} while idle. "
+            "Raise the workers' memory limit, or restart them."
+        )
+
+
+def _relieve(addresses: list[str], dask_scheduler: "Scheduler") -> Standstill | None:
+    """On the scheduler: move the tasks that wait on these paused workers, or find a standstill.
+
+    dask steals only from a worker with more tasks than threads, which leaves the last few there.
+    """
+    workers = list(dask_scheduler.workers.values())
+    paused = [one for one in workers if one.address in addresses and one.status.name == "paused"]
+    if len(paused) < len(workers):
+        waiting = [
+            task.key
+            for worker in paused
+            for task in worker.processing
+            if task not in worker.executing and task not in worker.long_running
+        ]
+        stimulus_id = f"dxnv-paused-{time.time()}"
+        dask_scheduler.transitions(dict.fromkeys(waiting, "released"), stimulus_id)
+        return None
+    # A task that is still running frees memory when it ends. Drivers are long-running, and wait.
+    is_busy = any(task not in one.long_running for one in paused for task in one.executing)
+    if not paused or is_busy:
+        return None
+    return Standstill(paused[0].memory.process, paused[0].memory_limit)
+
+
+class PauseWatch:
+    """Follows a cluster during one wait, and raises `OSError` if a standstill lasts."""
+
+    def __init__(self) -> None:
+        self._looked_at = self._moved_at = time.monotonic()
+        self._heartbeats: dict[str, float] = {}
+
+    def look(self, client: "Client") -> None:
+        """Look through a client, if `_LOOK_SECONDS` have passed since the last time."""
+        if time.monotonic() - self._looked_at >= _LOOK_SECONDS:
+            paused = self._paused(client.scheduler_info(n_workers=-1))
+            self._note(client.run_on_scheduler(_relieve, paused) if paused else None)
+
+    def look_on(self, scheduler: "Scheduler") -> None:
+        """Look from within the scheduler's own event loop."""
+        self._note(_relieve(self._paused(scheduler.identity()), scheduler))
+
+    def _paused(self, info: dict[str, Any]) -> list[str]:
+        """The workers that have sent a heartbeat since they were first seen paused.
+
+        Only a heartbeat tells the scheduler which of a worker's tasks are running.
+        """
+        workers = {name: one for name, one in info["workers"].items() if one["status"] == "paused"}
+        first = {
+            name: self._heartbeats.get(name, one["last_seen"]) for name, one in workers.items()
+        }
+        self._heartbeats = first
+        return [name for name, one in workers.items() if one["last_seen"] > first[name]]
+
+    def _note(self, standstill: Standstill | None) -> None:
+        self._looked_at = time.monotonic()
+        if standstill is None:
+            self._moved_at = self._looked_at
+        elif self._looked_at - self._moved_at > standstill.patience:
+            raise standstill.error()

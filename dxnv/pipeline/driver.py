@@ -1,0 +1,98 @@
+"""A submitted run on its cluster: a worker drives it, and the scheduler tends it in between.
+
+Both get the job as JSON: its pipeline's `tables`, its `token` and `overwrite`.
+"""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from dxnv.engine.cluster import WorkersDiedError
+from dxnv.engine.detached import is_leaving
+from dxnv.engine.requirements import lacking
+from dxnv.pipeline.headway import Headway
+from dxnv.pipeline.heartbeat import Attempt
+from dxnv.pipeline.state import ACTIVE, Run, ended
+from dxnv.storage.errors import USER_ERRORS
+from dxnv.storage.leases import Holder, Lease, holder_of
+
+
+def drive(job_json: str) -> None:
+    """Run a submitted pipeline. This runs on a worker, and again on another if that one dies."""
+    job = json.loads(job_json)
+    attempt = _take_over(job)
+    if not attempt:
+        return
+    with attempt.holding_lease():
+        try:
+            _finish(job, attempt)
+        except BaseException as error:
+            if is_leaving():
+                attempt.pass_on(unclaimed=False)
+                raise
+            attempt.record_failure(error)
+            # A user's error is in the record, and does not belong in the worker's log.
+            if not isinstance(error, USER_ERRORS):
+                raise
+
+
+def tend(job_json: str, obstacle: OSError | None) -> None:
+    """Keep the lease of a job that waits for a worker, or end its run because of `obstacle`."""
+    job = json.loads(job_json)
+    run = Run(job["tables"]["output"])
+    if obstacle is None:
+        holder = _holder_for(run, job["token"])
+        if holder and not run._is_cancelled(holder.token):
+            Lease(run.path, holder).renew()
+    elif attempt := _take_over(job):
+        with attempt.holding_lease():
+            attempt.record_failure(obstacle)
+
+
+def _holder_for(run: Run, token: str) -> Holder | None:
+    """The lease's holder, unless the job `token` has ended or the run was submitted anew."""
+    holder = holder_of(run.path)
+    # A driver that died as it took the lease has left one with no token.
+    if not holder or holder.token not in (token, ""):
+        return None
+    return holder if run._record().get("token") == token else None
+
+
+def _take_over(job: dict[str, Any]) -> Attempt | None:
+    """Take the lease from the submitter, or from a driver that has died, and count that death."""
+    run = Run(job["tables"]["output"])
+    holder = _holder_for(run, job["token"])
+    if not holder:
+        return None
+    headway = Headway.after(holder.news)
+    if isinstance(holder.news, dict):
+        headway.deaths += 1
+    lease = Lease.take(run.path, job["token"], holder, news={"headway": asdict(headway)})
+    return Attempt(run, lease, headway) if lease else None
+
+
+def _finish(job: dict[str, Any], attempt: Attempt) -> None:
+    """Run the stages that are left, and start again whenever dask gives up on a task."""
+    status = attempt.run._record()
+    if status["state"] not in ACTIVE:
+        return
+    if attempt.run._is_cancelled(attempt.token):
+        attempt.record(ended(status, "cancelled"))
+        return
+    attempt.headway.refuse_to_go_on()
+    # These come late, so that it counts if a small worker dies of them.
+    try:
+        from dxnv.pipeline.resume import ResumePlan
+        from dxnv.pipeline.runner import run_stages
+        from dxnv.pipeline.spec import Spec
+    except ImportError as error:
+        raise lacking("The worker that drives the run", error) from error
+
+    while True:
+        resume_plan = ResumePlan.of(Spec.model_validate(job["tables"]), overwrite=job["overwrite"])
+        try:
+            run_stages(resume_plan, attempt, scheduler=status["scheduler"])
+            return
+        except WorkersDiedError as error:
+            attempt.headway.deaths += error.n_deaths
+        attempt.headway.refuse_to_go_on()
