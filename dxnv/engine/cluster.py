@@ -239,6 +239,8 @@ def local_client(workers: int, memory_limit: str = "auto") -> Iterator["Client"]
         dask.config.set(allocator if is_default else {}),
         # Only a dashboard would show the profile, and on Python 3.11 it can freeze a worker.
         dask.config.set({"distributed.worker.profile.enabled": False}),
+        # dask would close for good a worker that is found absent 15 s after its death.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "365 days"}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

@@ -4,6 +4,7 @@ A worker resumes when its memory falls. That may never happen, since dask cannot
 libraries or a driver hold.
 """
 
+import logging
 import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,8 @@ _PAUSED_SECONDS = 12
 """How long idle workers may all be paused. Spilling and garbage collection take less."""
 _HELD_SECONDS = 60
 """The same if they have no memory limit, so that a person has paused them and may resume them."""
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -72,11 +75,16 @@ class PauseWatch:
     def __init__(self) -> None:
         self._looked_at = self._moved_at = time.monotonic()
         self._heartbeats: dict[str, float] = {}
+        self._had_workers = True
 
     def look(self, client: "Client") -> None:
         """Look through a client, if `_LOOK_SECONDS` have passed since the last time."""
         if time.monotonic() - self._looked_at >= _LOOK_SECONDS:
-            paused = self._paused(client.scheduler_info(n_workers=-1))
+            info = client.scheduler_info(n_workers=-1)
+            if self._had_workers and not info["workers"]:
+                _logger.info("Waiting for the cluster to start a worker.")
+            self._had_workers = bool(info["workers"])
+            paused = self._paused(info)
             self._note(client.run_on_scheduler(_relieve, paused) if paused else None)
 
     def look_on(self, scheduler: "Scheduler") -> None:

@@ -74,6 +74,8 @@ def require_on_workers(client: "Client", modules: Collection[str]) -> None:
         return
     answers = run_on_workers(client, _import_all, sorted(modules), workers=unchecked)
     for address, answer in answers.items():
+        if isinstance(answer, OSError):
+            continue  # It has just died, and dask will do without it.
         if isinstance(answer, BaseException):
             raise lacking(f"The worker at {address}", answer) from answer
         known.setdefault(address, set()).update(modules)
@@ -112,7 +114,11 @@ def run_on_workers(
     """
     answers = client.run(_call_in_thread, function, *arguments, workers=workers, on_error="return")
     present = client.nthreads()
-    return {address: answer for address, answer in answers.items() if address in present}
+    return {
+        address: answer
+        for address, answer in answers.items()
+        if address in present or not isinstance(answer, OSError)
+    }
 
 
 async def _call_in_thread(function: Callable[..., Any], *arguments: Any) -> Any:

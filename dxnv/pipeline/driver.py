@@ -11,7 +11,7 @@ from dxnv.engine.cluster import WorkersDiedError
 from dxnv.engine.detached import is_leaving
 from dxnv.engine.requirements import lacking
 from dxnv.pipeline.headway import Headway
-from dxnv.pipeline.heartbeat import Attempt
+from dxnv.pipeline.heartbeat import Attempt, ReplacedError
 from dxnv.pipeline.state import ACTIVE, Run, ended
 from dxnv.storage.errors import USER_ERRORS
 from dxnv.storage.leases import Holder, Lease, holder_of
@@ -26,6 +26,9 @@ def drive(job_json: str) -> None:
     with attempt.holding_lease():
         try:
             _finish(job, attempt)
+        except ReplacedError:
+            # dask then starts the job again, in case a retired driver of its own took the lease.
+            raise
         except BaseException as error:
             if is_leaving():
                 attempt.pass_on(unclaimed=False)
@@ -61,14 +64,13 @@ def _holder_for(run: Run, token: str) -> Holder | None:
 def _take_over(job: dict[str, Any]) -> Attempt | None:
     """Take the lease from the submitter, or from a driver that has died, and count that death."""
     run = Run(job["tables"]["output"])
-    holder = _holder_for(run, job["token"])
-    if not holder:
-        return None
-    headway = Headway.after(holder.news)
-    if isinstance(holder.news, dict):
-        headway.deaths += 1
-    lease = Lease.take(run.path, job["token"], holder, news={"headway": asdict(headway)})
-    return Attempt(run, lease, headway) if lease else None
+    while holder := _holder_for(run, job["token"]):
+        headway = Headway.after(holder.news)
+        if isinstance(holder.news, dict):  # The submitter's news is `UNCLAIMED`.
+            headway.deaths += 1
+        if lease := Lease.take(run.path, job["token"], holder, news={"headway": asdict(headway)}):
+            return Attempt(run, lease, headway)
+    return None
 
 
 def _finish(job: dict[str, Any], attempt: Attempt) -> None:

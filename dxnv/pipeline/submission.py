@@ -85,7 +85,7 @@ def _check_packages(resume_plan: ResumePlan, client: Any) -> None:
         in_tasks.add("xarray")
     require_on_scheduler(client, in_tasks)
     on_workers = set(in_tasks)
-    if any(location.startswith("s3://") for location in [spec.output, *spec.inputs]):
+    if any("s3://" in location for location in [spec.output, *spec.inputs]):
         on_workers.add("s3fs")
     formats = [given.files.format for given in inputs if given.files]
     if FORMATS["smiles"] in formats and "data" not in resume_plan.kept:

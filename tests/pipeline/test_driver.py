@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import dxnv
 from dxnv.pipeline.headway import MOST_DEATHS, Headway
 from dxnv.pipeline.state import ACTIVE
-from dxnv.storage.leases import holder_of
+from dxnv.storage.leases import Lease, holder_of
 from tests.support.clusters import forking_workers, pause, threaded_cluster, until
 from tests.support.gates import use_small_blocks, with_most_deaths
 from tests.support.stores import FAST, problem, write_group
@@ -90,8 +90,11 @@ def test_a_run_whose_driver_is_killed_six_times_ends_with_the_right_result(job):
     until(lambda: holder_of("run").renewed > renewed, seconds=50)
     # This is what a driver leaves that dies as it takes the lease.
     Path(f"run/lease-{holder_of('run').number + 1}").touch()
+    job.worker()
+    job.await_gate()
+    # A retired driver may take the lease in its last moment.
+    assert Lease.take("run", holder_of("run").token, holder_of("run"))
     job.hold("")
-    job.worker(most_deaths=3)
     job.assert_right()
 
 
