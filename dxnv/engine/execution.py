@@ -14,6 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import dask
+import dask.threaded
 from dask.callbacks import Callback
 from dask.delayed import Delayed
 from dask.typing import Key
@@ -90,7 +91,7 @@ def tree_reduce(
     root = level[0]
     client = _client(in_process)
     if client is None:
-        return _compute_here(root, tasks, title, scheduler="threads" if in_process else None)
+        return _compute_here(root, tasks, title, scheduler=_scheduler(in_process))
     with explaining_cluster_failures():
         return _compute_on_cluster(
             client, root, tasks, tracked=tracked if has_listeners() else [], title=title
@@ -102,7 +103,7 @@ def _merge(merge: Sealed[Callable[..., Any]], *parts: Any) -> Any:
 
 
 def _compute_here(
-    root: Delayed, tasks: Sequence[Delayed], title: str, *, scheduler: str | None
+    root: Delayed, tasks: Sequence[Delayed], title: str, *, scheduler: Callable[..., Any] | None
 ) -> Any:
     """Compute `root` without a cluster. Progress is the number of `tasks` that are done."""
     keys = {task.key for task in tasks}
@@ -289,7 +290,7 @@ def stream(tasks: Sequence[Delayed], title: str, *, in_process: bool = False) ->
                 futures.extend(client.compute(wave))
                 results = [_pop_result(futures) for _ in wave]
             else:
-                results = dask.compute(*wave, scheduler="threads" if in_process else None)
+                results = dask.compute(*wave, scheduler=_scheduler(in_process))
         yield from results
         done += len(wave)
         report(title, done, len(tasks))
@@ -358,6 +359,11 @@ def _pop_result(futures: deque["Future"]) -> Any:
 
 def _client(in_process: bool) -> "Client | None":
     return None if in_process else ready_client()
+
+
+def _scheduler(in_process: bool) -> Callable[..., Any] | None:
+    """dask's threaded scheduler, or None for its default. Some releases warn at "threads"."""
+    return dask.threaded.get if in_process else None
 
 
 def _count_threads(client: "Client | None") -> int:
