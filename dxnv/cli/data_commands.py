@@ -1,5 +1,6 @@
 """The commands that make and describe stores."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -89,10 +90,15 @@ def inspect(
 ) -> None:
     """Describe a dataset, a cube, a model, predictions or a run."""
     from dxnv.pipeline.state import Run
+    from dxnv.storage.errors import RefusedError
     from dxnv.storage.locations import absolute
 
     run = Run(absolute(path))
-    if run._started:
+    is_run = False
+    # A bucket that cannot be listed refuses to say that a file is absent.
+    with suppress(RefusedError):
+        is_run = run._started
+    if is_run:
         show(run._summary(), as_json=as_json)
     else:
         from dxnv.io.summaries import store_summary

@@ -1,11 +1,11 @@
 """Expanding a path, folder or pattern into files, and detecting each one's container format."""
 
-import os
 import re
 import zipfile
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from glob import has_magic
 
 from dxnv.formats.description import Table
@@ -15,7 +15,9 @@ from dxnv.formats.tables.parquet import ParquetTable
 from dxnv.formats.text import ZIP_MAGIC, open_bytes, reporting_damage, zip_members
 from dxnv.formats.text_chunks import first_lines
 from dxnv.formats.unread import refuse_unread_file, refuse_versioned_table
-from dxnv.storage.locations import exists, is_file, is_url, opened, size_of
+from dxnv.storage.change_detection import checked_afterwards, refuse_changes
+from dxnv.storage.listings import Listing
+from dxnv.storage.locations import exists, is_file, opened, size_of
 
 TUDATASET_EDGES = "_A.txt"
 """How the name of a TUDataset's edge list ends."""
@@ -29,12 +31,13 @@ class File:
     """One input file, or the folder of a TUDataset, and the options for reading it.
 
     `folders` lead to it from the folder or pattern that the user named. They may be Hive
-    partitions, such as `year=2024`.
+    partitions, such as `year=2024`. `listing` is the one that it was found in.
     """
 
     location: str
     reading: ReadOptions
     folders: tuple[str, ...] = ()
+    listing: Listing | None = field(default=None, repr=False, compare=False)
 
     @cached_property
     def container(self) -> str:
@@ -42,8 +45,11 @@ class File:
         if not is_file(self.location):
             return "tudataset"
         with opened(self.location) as (fs, path), reporting_damage(self.location):
-            size = min(size_of(self.location), _START_BYTES)
-            start = fs.cat_file(path, start=0, end=size) if size else b""
+            if size := min(size_of(self.location), _START_BYTES):
+                start = fs.cat_file(path, start=0, end=size)
+            else:  # A web server need not tell the size.
+                with fs.open(path, "rb") as file:
+                    start = file.read(_START_BYTES)
             members = []
             if start.startswith(ZIP_MAGIC):
                 with fs.open(path, "rb") as file:
@@ -78,43 +84,26 @@ def _natural_sort_key(name: str) -> list[str | int]:
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]
 
 
-def _is_hidden(name: str) -> bool:
-    """Whether a file or folder is one that writers leave beside the data, such as _SUCCESS."""
-    return name.startswith((".", "_")) and "=" not in name
-
-
 def files_of(location: str, reading: ReadOptions) -> list[File]:
     """The file at `location`, the files in that folder, or those that match that pattern.
 
     The folder of a TUDataset counts as one file.
     """
-    if is_file(location):
-        return [File(location, reading)]
-    with opened(location) as (fs, path):
-
-        def find(top: str) -> list[str]:
-            if is_url(location) or os.path.isfile(top):
-                return list(fs.find(top))
-            walk = os.walk(top, followlinks=True)  # fsspec takes a linked folder for a file.
-            return [f"{folder}/{name}" for folder, _, names in walk for name in names]
-
-        if exists(location):
-            root = path
-            names = find(path)
-            if any(name.endswith(TUDATASET_EDGES) for name in names):
-                return [File(location, reading)]
-        elif has_magic(path):
-            root = re.split(r"[*?[]", path)[0].rpartition("/")[0]
-            names = [name for match in fs.glob(path) for name in find(match)]
-        else:
+    listing = Listing.of(location)
+    paths = [entry.path for entry in listing.entries if entry.parts]
+    if listing.root == location and any(path.endswith(TUDATASET_EDGES) for path in paths):
+        return [File(location, reading, listing=listing)]
+    if paths:
+        refuse_versioned_table(listing.root, ["/" + "/".join(one.parts) for one in listing.entries])
+    entries = sorted(set(listing.visible()), key=lambda one: _natural_sort_key("/".join(one.parts)))
+    if not entries:
+        if not has_magic(location) and not exists(location):
             raise FileNotFoundError(f"{location} does not exist.")
-        locate = fs.unstrip_protocol if is_url(location) else str
-        refuse_versioned_table(locate(root), names)
-        files = []
-        for name in sorted(set(names), key=_natural_sort_key):
-            parts = name.removeprefix(root).strip("/").split("/")
-            if not any(map(_is_hidden, parts)):
-                files.append(File(locate(name), reading, folders=tuple(parts[:-1])))
-    if not files:
         raise FileNotFoundError(f"There are no files in, or like, {location}.")
-    return files
+    return [File(listing.location_of(one), reading, one.parts[:-1], listing) for one in entries]
+
+
+def unchanged(files: Iterable[File]) -> AbstractContextManager[None]:
+    """A context for reading `files`, which fails if any has changed since it was found."""
+    listings = {file.listing.location: file.listing for file in files if file.listing}
+    return checked_afterwards(partial(refuse_changes, listings.values()))

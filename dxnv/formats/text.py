@@ -76,9 +76,9 @@ def open_bytes(location: str) -> Iterator[IO[bytes]]:
         b"\x28\xb5\x2f\xfd": lambda file: io.BufferedReader(pa.CompressedInputStream(file, "zstd")),
         ZIP_MAGIC: lambda file: _open_only_member(file, location),
     }
-    with opened(location) as (fs, path), fs.open(path, "rb") as raw, reporting_damage(location):
-        start = raw.read(5)
-        raw.seek(0)
+    with opened(location) as (fs, path), fs.open(path, "rb") as file, reporting_damage(location):
+        raw = io.BufferedReader(file)  # A web server may send a stream, which cannot seek back.
+        start = raw.peek()
         opener = next((one for magic, one in openers.items() if start.startswith(magic)), None)
         yield opener(raw) if opener else raw
 

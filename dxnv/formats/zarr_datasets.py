@@ -55,13 +55,17 @@ class ZarrDataset(StoredSource):
         """The array for each name. An import's arrays also go by their columns' names."""
         obs: Any = store.member("obs")
         is_group = obs is not None and not is_zarr_array(obs)
-        paths = {name: f"obs/{name}" for name in sorted(obs.keys())} if is_group else {}
+        paths = {name: f"obs/{name}" for name in store.names("obs")} if is_group else {}
         if is_group and "_index" in obs.attrs:
             paths["_index"] = f"obs/{obs.attrs['_index']}"
         # Listing a group takes a request for each member, and so is done only if need be.
         named = [*reading.target, *reading.drop, *reading.text, reading.id, reading.groups]
-        members = set(store.group.keys()) - _ANNDATA_PARTS if any(named) else set()
-        probed = ["y", "id", *(name for name in named if name and "/" in name.strip("./"))]
+        found = store.names() if any(named) else []
+        members = set(found) - _ANNDATA_PARTS
+        probed = ["y", "id"]
+        for name in filter(None, named):
+            if "/" in name.strip("./") or (not found and name.strip("./")):
+                probed.append(name)
         members |= {path for path in probed if store.member(path) is not None}
         paths |= {path: path for path in sorted(members)}
         aliases = dict.fromkeys(self.remembered.get("target", []), "y")

@@ -5,7 +5,7 @@ import numpy as np
 from dxnv._messages import UserError, unknown
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.description import ReferenceSchema
-from dxnv.formats.discovery import files_of
+from dxnv.formats.discovery import files_of, unchanged
 from dxnv.formats.graphs.edge_lists import EdgeList, graph_from_edges
 from dxnv.formats.graphs.smiles_tables import is_smi_file
 from dxnv.formats.read_options import ReadOptions
@@ -58,9 +58,14 @@ def read_graphs(
             "the column with smiles=, or pass format='edges'."
         )
     files = Files(found, FORMATS[format], reading, ReferenceSchema())
-    checked_options(reading, [files.first], has_files=True)
+    with unchanged(found):
+        checked_options(reading, [files.first], has_files=True)
+        return _in_memory(files, format)
+
+
+def _in_memory(files: Files, format: str) -> Graphs:
     if format == "edges":
-        graphs = [graph_from_edges(EdgeList(file).edges()) for file in found]
+        graphs = [graph_from_edges(EdgeList(file).edges()) for file in files.files]
         ids = np.concatenate([ids for _, ids in graphs])
         return Graphs._of(GraphArrays.join([arrays for arrays, _ in graphs]), None, ids)
     encoder = files.encoder()

@@ -13,7 +13,7 @@ from dxnv.engine.progress import report
 from dxnv.formats.columns.table_encoder import TableEncoder
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.description import ReferenceSchema, Table
-from dxnv.formats.discovery import File, files_of
+from dxnv.formats.discovery import File, files_of, unchanged
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.io.datasets import Source
 from dxnv.io.file_formats import FORMATS, FileFormat, format_of
@@ -105,7 +105,7 @@ class Files:
         blocks = count()  # Their number is known only at the end.
         if not self.format.has_graphs:
             encoder.tick = lambda: report("Importing", next(blocks), 0)
-        with writing(output) as store:
+        with writing(output) as store, unchanged(self.files):
             store.attributes |= attributes or {}
             encoder.tick()
             self.format.write(store, encoder)

@@ -14,17 +14,22 @@ from dxnv.formats.columns.feature_encoding import BOOLEAN, Column
 from dxnv.formats.columns.roles import find_column
 from dxnv.formats.cubes.points import coordinate_names, match_by_point, merge_by_grid_cell
 from dxnv.formats.description import Table
-from dxnv.formats.discovery import files_of
+from dxnv.formats.discovery import File, files_of, unchanged
 from dxnv.formats.label_files import ROW, LabelFile, LabelOverlay
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.io.datasets import Source
 from dxnv.numerics.matrices import Array
 
+_KEY_NAMES = (ROW, "id")
+
+
+def _label_files(reading: ReadOptions) -> list[File]:
+    return [file for location in reading.labels for file in files_of(location, reading)]
+
 
 def label_tables(reading: ReadOptions) -> list[Table]:
     """The tables that `reading.labels` names."""
-    files = [file for location in reading.labels for file in files_of(location, reading)]
-    return [file.table([ROW, "id"]) for file in files]
+    return [file.table(_KEY_NAMES) for file in _label_files(reading)]
 
 
 def with_label_files(
@@ -38,11 +43,15 @@ def with_label_files(
     sources = list(sources)
     reading = reading.inheriting(sources[0].options)
     id_names = [*filter(None, [reading.id, *(one.options.get("id") for one in sources)]), "id"]
-    for table in label_tables(reading):
+    files = _label_files(reading)
+    for file in files:
         data = sources[0]
-        keys = _key_positions(table, sources, id_names)
         is_text = bool(data.labels and data.labels.dtype.kind == "O")
-        labels = LabelFile.read(table, keys, reading, is_text=is_text)
+        # The last check covers every file, and one for each would list a folder as many times.
+        with unchanged(files if file is files[-1] else []):
+            table = file.table(_KEY_NAMES)
+            keys = _key_positions(table, sources, id_names)
+            labels = LabelFile.read(table, keys, reading, is_text=is_text)
         values = _like_earlier(labels, data)
         for at, match in _matches(labels, sources, reading).items():
             source = sources[at]

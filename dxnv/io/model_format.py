@@ -24,9 +24,9 @@ from dxnv.numerics.bases import FourierBasis, Landmarks
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.predictors import Classification, Ensemble, Expansion, FeatureMap, Regression
 from dxnv.numerics.scaling import Scaling
-from dxnv.storage.readers import ArrayReader
+from dxnv.storage.locations import child
 from dxnv.storage.schema import Stored
-from dxnv.storage.stores import Store
+from dxnv.storage.stores import Store, read_whole
 from dxnv.storage.writers import StoreWriter
 
 SCHEMA: dict[str, Stored[Any]] = {
@@ -135,7 +135,8 @@ def decode(record: Any, store: Store) -> Any:
         case "text":
             return np.array(parts["values"], dtype=object if parts["objects"] else str)
         case "array":
-            return ArrayReader(store.array(parts["name"]))[:]
+            name = parts["name"]
+            return read_whole(child(store.location, name), store.checksums.get(name))
         case "cells":
             return open_cells(store.location, parts)
         case "csr":

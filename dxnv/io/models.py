@@ -153,7 +153,8 @@ def load(path: PathLike) -> Any:
     if store.manifest is None:
         raise UserError(f"{store.location} is not a model that dxnv saved.")
     try:
-        return _restore(store.attributes, store)
+        with store.unchanged():
+            return _restore(store.attributes, store)
     except KeyError as error:
         # The record has passed its checksum, so any key but a class or a type in it is our fault.
         text = json.dumps(store.attributes)

@@ -1,58 +1,52 @@
-"""Fingerprints that show whether a file or a store has changed, without reading its data."""
+"""Noticing that files have changed, from their listings and without reading their data."""
 
 import hashlib
-import os
-from collections.abc import Iterator
-from glob import has_magic
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
-from fsspec import AbstractFileSystem
-
-from dxnv.storage.locations import exists, is_url, opened
-
-_METADATA_FILES = ("zarr.json", ".zarray", ".zattrs", ".zgroup")
-_VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "created")
-"""What object stores call a file's version, best first. An ETag outlasts an identical upload."""
+from dxnv.storage.errors import ChangedError
+from dxnv.storage.listings import ZARR_METADATA, Listing
+from dxnv.storage.locations import opened
+from dxnv.storage.urls import is_url
 
 
-class _FileEntry(NamedTuple):
-    name: str
-    size: int
-    version: Any
-
-
-def content_fingerprint(location: str) -> str:
+def content_fingerprint(location: str, *, with_hidden: bool = False) -> str:
     """A hash of each file's name, size and modification time or ETag, and of local zarr metadata.
 
-    `location` is a file, a folder or a glob pattern.
+    `location` is a file, a folder or a glob pattern. The runs of dxnv 0.1.0 hold fingerprints
+    `with_hidden` files.
     """
+    listing = Listing.of(location)
     digest = hashlib.sha256()
-    is_local = not is_url(location)
     with opened(location) as (fs, path):
-        roots = [path] if exists(location) or not has_magic(path) else fs.glob(path)
-        files: list[_FileEntry] = []
-        for root in roots:
-            files += _local_files(root) if is_local else _remote_files(fs, root)
-        for name, size, version in sorted(files):
-            digest.update(repr((name.removeprefix(path), size, str(version))).encode())
-            if is_local and name.endswith(_METADATA_FILES):
-                digest.update(fs.cat_file(name))
+        for entry in sorted(listing.entries if with_hidden else listing.visible()):
+            facts = entry.path.removeprefix(path), entry.size, str(entry.version)
+            digest.update(repr(facts).encode())
+            if not is_url(location) and entry.path.endswith(ZARR_METADATA):
+                digest.update(fs.cat_file(entry.path))
     return digest.hexdigest()
 
 
-def _local_files(path: str) -> Iterator[_FileEntry]:
-    if os.path.isfile(path):
-        paths = [path]
-    else:
-        # fsspec's own listing would not follow a link to an array that is kept elsewhere.
-        walk = os.walk(path, followlinks=True)
-        paths = [os.path.join(folder, name) for folder, _, names in walk for name in names]
-    for name in paths:
-        status = os.stat(name)
-        yield _FileEntry(name, status.st_size, status.st_mtime_ns)
+@contextmanager
+def checked_afterwards(check: Callable[[], None]) -> Iterator[None]:
+    """Call `check` after the body, even a failed one: a change would be the cause to report."""
+    try:
+        yield
+    except ChangedError:
+        raise
+    except Exception:
+        check()
+        raise
+    check()
 
 
-def _remote_files(fs: AbstractFileSystem, path: str) -> Iterator[_FileEntry]:
-    for name, info in fs.find(path, detail=True).items():
-        version = next((info[key] for key in _VERSION_KEYS if info.get(key)), None)
-        yield _FileEntry(name, info["size"], version)
+def refuse_changes(listings: Iterable[Listing]) -> None:
+    """Raise if a listed file has since been changed or removed. New files make no difference."""
+    for listing in listings:
+        now = set(Listing.of(listing.location).entries)
+        for entry in listing.visible():
+            if entry not in now:
+                raise ChangedError(
+                    f"{listing.location_of(entry)} changed while it was being read, so old and new "
+                    "rows may be mixed. Read it again once it is complete."
+                )

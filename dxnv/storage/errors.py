@@ -14,12 +14,24 @@ OWN_FAULT = "This is a fault in dxnv, and not in your input. Please report it, w
 
 _REMOTE_CLIENT_MODULES = ("aiobotocore", "aiohttp", "botocore")
 _SECRET_VARIABLE = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY")
+_NO_RANGES = re.compile(
+    "The HTTP server doesn't appear to support range|Cannot seek streaming HTTP"
+)
+"""How fsspec words the error of a seek in a file whose server only sends it whole."""
 _SHORTEST_SECRET = 8
 """Shorter values are not hidden, as they may occur in a message by chance."""
 
 
 class StorageError(OSError):
     """A failure to read or write, whose message already names the place."""
+
+
+class RefusedError(StorageError):
+    """A server denied a request. Without the right to list, it does so for absent files too."""
+
+
+class ChangedError(StorageError):
+    """An input was replaced or changed after it was opened."""
 
 
 def without_secrets(text: str) -> str:
@@ -36,15 +48,31 @@ def is_remote_failure(error: BaseException) -> bool:
     return any(module.startswith(_REMOTE_CLIENT_MODULES) for module in modules)
 
 
+def is_refusal(error: BaseException) -> bool:
+    """Whether `error` is an object store's or a web server's denial of a request."""
+    is_denied = isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
+    return is_denied and is_remote_failure(error)
+
+
 def failure(action: str, error: BaseException) -> StorageError:
     """`error` reworded as "Cannot <action>: <cause>.", with a hint if one is known."""
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
     hint = ""
-    if is_remote_failure(error):
+    if is_refusal(error):
+        needs = (
+            "Without s3:ListBucket, a bucket also refuses to read what is absent."
+            if action.startswith("read")
+            else "In a bucket, writing needs s3:PutObject and s3:DeleteObject."
+        )
+        hint = f" Check the address, and every machine's credentials and permissions. {needs}"
+    elif is_remote_failure(error):
         hint = " Check the address, and the credentials in every machine's environment."
     elif getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         hint = " Free some space, or choose another output, and run again."
-    return StorageError(without_secrets(f"Cannot {action}: {cause.rstrip('.')}.{hint}"))
+    elif isinstance(error, PermissionError | NotImplementedError) and action.startswith("write"):
+        hint = " Choose an output that you may write to."
+    kind = RefusedError if is_refusal(error) else StorageError
+    return kind(without_secrets(f"Cannot {action}: {cause.rstrip('.')}.{hint}"))
 
 
 @contextmanager
@@ -68,5 +96,10 @@ def rewording_errors(action: str) -> Iterator[None]:
         if type(error) is ValueError and str(error).startswith("Invalid pattern: '**'"):
             raise UserError(
                 f"Cannot {action}: ** must stand alone between slashes, as in data/**/*.csv."
+            ) from error
+        if type(error) is ValueError and _NO_RANGES.match(str(error)):
+            raise StorageError(
+                f"Cannot {action}: its server does not send parts of a file. To have it "
+                "downloaded whole, put simplecache:: before the URL."
             ) from error
         raise

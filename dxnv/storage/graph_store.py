@@ -8,7 +8,7 @@ import numpy as np
 from dxnv._messages import UserError
 from dxnv.numerics.graph_arrays import PREFIX_SUM_FIELDS, GraphArrays, no_labels
 from dxnv.numerics.matrices import Array
-from dxnv.storage.readers import ArrayReader, ClassReader
+from dxnv.storage.readers import ArrayReader
 from dxnv.storage.schema import Stored
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import Appender, StoreWriter
@@ -44,14 +44,10 @@ class GraphStore:
         store = Store.open(location, GRAPH_STORE_KIND)
         if store.manifest is None:
             raise UserError(f"{location} is not a graph store. `dxnv import` writes those.")
-        readers = {name: ArrayReader(store.array(name)) for name in store.manifest.arrays}
+        readers = {name: store.reader(name) for name in store.manifest.arrays}
         found = {key: readers[key] for key in STORED_GRAPHS.attributes if key in readers}
         arrays = STORED_GRAPHS.restore({"edge_labels": None} | found, location)
-        y = readers.get("y")
-        classes = None if y is None else store.classes("y")
-        if classes is not None:
-            y = ClassReader(store.array("y"), classes)
-        return cls(store, arrays, y=y, node_ids=readers.get("node_ids"))
+        return cls(store, arrays, y=readers.get("y"), node_ids=readers.get("node_ids"))
 
 
 class GraphWriter:

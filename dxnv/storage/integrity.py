@@ -1,22 +1,30 @@
 """The manifest: the attribute `dxnv` of every zarr group and array that dxnv writes.
 
 Chunks carry their own crc32c. The manifest adds a checksum of the metadata and, on a group, the
-format version and whether the write finished.
+format version and whether the write finished. One more attribute of the group, which that checksum
+covers, tells this write from any other: a model's `CHECKSUMS`, or another store's `WRITE_ID`.
 """
 
+import hashlib
 import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import zarr
 
 from dxnv._messages import UserError
 from dxnv._version import __version__
+from dxnv.numerics.matrices import Array
 from dxnv.storage.schema import Stored
 
 KEY = "dxnv"
+CHECKSUMS = "dxnv_checksums"
+"""The attribute with the `values_checksum` of each array, by name. Earlier models lack it."""
+WRITE_ID = "dxnv_write"
+"""The attribute with a random name for the write. Earlier stores lack it."""
 FORMAT_VERSIONS = {
     "cells": 1,
     "dataset": 1,
@@ -58,6 +66,17 @@ STORED_MANIFEST = Stored(
 
 def _checksum(*values: Any) -> int:
     return zlib.crc32(json.dumps(values, sort_keys=True).encode())
+
+
+def values_checksum(values: Array) -> str:
+    """A checksum of an array's shape, type and values: the first 64 bits of their SHA-256."""
+    if values.dtype.kind in "OS":  # Bytes are read back as text.
+        texts = np.char.decode(values) if values.dtype.kind == "S" else values
+        values = np.array(texts.tolist(), str)
+    values = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+    digest = hashlib.sha256(f"{values.dtype.str} {values.shape}".encode())
+    digest.update(values.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()[:16]
 
 
 def _damaged_metadata_error(place: str) -> OSError:

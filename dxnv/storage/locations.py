@@ -3,35 +3,30 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from glob import has_magic
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
-from urllib.parse import urlsplit
 
-import fsspec
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from dxnv._messages import UserError, install_hint
-from dxnv.storage.errors import rewording_errors
+from dxnv._messages import UserError
+from dxnv.storage.errors import RefusedError, StorageError, failure, rewording_errors
+from dxnv.storage.urls import CHAIN, around_path, is_cache, is_on_web, is_url, open_url, source_of
 
 if TYPE_CHECKING:
-    from zarr.storage import FsspecStore
+    from zarr.abc.store import Store as ZarrStore
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-# Other machines write too, so a remembered listing would be wrong.
-_UNCACHED = {"use_listings_cache": False}
+DESKTOP_FILES = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini")
+"""The files that macOS and Windows leave in a folder by themselves."""
 _PASSWORD = re.compile(r"://[^/]*:.*@")
 _QUERY = re.compile(r"\?(.*&)?[^/]*=|https?://.*\?.*=", re.IGNORECASE)
 """Except over HTTP, a `?` with no `=` before the next `/` is a wildcard: `year=202?/month=1`."""
-
-
-def is_url(location: str) -> bool:
-    return "://" in location
 
 
 def absolute(path: PathLike, base: PathLike = ".") -> str:
@@ -41,80 +36,117 @@ def absolute(path: PathLike, base: PathLike = ".") -> str:
         raise UserError("A path is empty.")
     if "\0" in location:
         raise UserError("A path holds a null character. Remove it.")
-    if is_url(location):
-        if _PASSWORD.search(location) or _QUERY.search(location):
-            raise UserError(
-                f"The {location.partition('://')[0]} URL holds a password or a query, which would "
-                "end up in logs and run files. Put credentials in the environment instead."
-            )
-        return location.rstrip("/")
-    return os.path.realpath(Path(base) / os.path.expanduser(location))
+    if not is_url(location):
+        return os.path.realpath(Path(base) / os.path.expanduser(location))
+    *outer, source = location.split(CHAIN)
+    links = [
+        _checked_url(link) if is_url(link) or is_cache(link) else f"{link}://" for link in outer
+    ]
+    return CHAIN.join([*links, absolute(source, base) if outer else _checked_url(source)])
+
+
+def _checked_url(url: str) -> str:
+    if _PASSWORD.search(url) or _QUERY.search(url):
+        raise UserError(
+            f"The {url.partition('://')[0]} URL holds a password or a query, which would "
+            "end up in logs and run files. Put credentials in the environment instead."
+        )
+    protocol, separator, path = url.partition("://")
+    return protocol + separator + path.rstrip("/")
 
 
 def child(location: str, name: str) -> str:
-    return f"{location}/{name}" if is_url(location) else os.path.join(location, name)
+    if not is_url(location):
+        return os.path.join(location, name)
+    caches, link, archive = around_path(location)
+    return caches + link + ("" if link.endswith("://") else "/") + name + archive
 
 
 def parent(location: str) -> str:
-    return location.rpartition("/")[0] if is_url(location) else os.path.dirname(location)
+    if not is_url(location):
+        return os.path.dirname(location)
+    caches, link, archive = around_path(location)
+    protocol, separator, path = link.rpartition("://")
+    return caches + protocol + separator + path.rpartition("/")[0] + archive
 
 
 def filesystem(location: str) -> tuple[AbstractFileSystem, str]:
     """The fsspec file system that holds `location`, and the path within it."""
-    if not is_url(location):
-        return LocalFileSystem(), location
-    if re.match(r"(local)?://[^/]", location):
-        # fsspec would start this from the working folder, and zarr from the root.
-        raise UserError(f"Cannot use the URL {location}. Give a path, with no :// in it.")
-    try:
-        if location.startswith("http"):
-            _ = urlsplit(location).port  # Raises for a malformed host or port.
-        return fsspec.url_to_fs(location, **_UNCACHED)
-    except ImportError as error:
-        hint = install_hint("s3", "s3fs") if location.startswith("s3") else str(error)
-        raise OSError(f"Cannot reach {location} without a further package. {hint}") from error
-    except (AttributeError, TypeError, ValueError) as error:
-        raise UserError(
-            f"Cannot use the URL {location}: {str(error).rstrip('.')}. Give a path, or a URL such "
-            "as s3://bucket/name."
-        ) from error
+    return open_url(location) if is_url(location) else (LocalFileSystem(), location)
 
 
 @contextmanager
 def opened(location: str, verb: str = "read") -> Iterator[tuple[AbstractFileSystem, str]]:
     """`filesystem(location)`, with failures in the `with` body reworded to name the location."""
-    with rewording_errors(f"{verb} {location}"):
-        yield filesystem(location)
+    if verb != "read" and is_url(location) and (archive := around_path(location)[2]):
+        raise UserError(
+            f"Cannot {verb} within {archive.removeprefix(CHAIN)}, as an archive can only be read. "
+            "Choose an output outside it."
+        )
+    action = f"{verb} {location}"
+    with rewording_errors(action):
+        try:
+            yield filesystem(location)
+        except NotImplementedError as error:
+            if verb == "read":
+                raise
+            raise failure(action, NotImplementedError("its file system only reads")) from error
 
 
-def _info(location: str) -> dict[str, Any]:
+def info_of(location: str) -> dict[str, Any]:
     """fsspec's facts about `location`, which are empty if nothing is there.
 
     Other failures are raised, whereas fsspec's `isfile` and the like take them to mean no.
     """
-    with opened(location) as (fs, path), suppress(FileNotFoundError, NotADirectoryError):
-        return dict(fs.info(path if is_url(location) else os.path.realpath(path)))
+    try:
+        with opened(location) as (fs, path):
+            return dict(fs.info(path if is_url(location) else os.path.realpath(path)))
+    except FileNotFoundError as error:
+        # fsspec reports every failure of a web server as an absent file.
+        cause = error.__cause__
+        if cause and is_on_web(source_of(location)) and getattr(cause, "status", None) != 404:
+            raise failure(f"read {location}", cause) from error
+    except StorageError as error:
+        if not isinstance(error.__cause__, NotADirectoryError):
+            raise
     return {}
 
 
 def exists(location: str) -> bool:
-    return bool(_info(location))
+    return bool(info_of(location))
 
 
 def is_file(location: str) -> bool:
-    return _info(location).get("type") == "file"
+    return info_of(location).get("type") == "file"
 
 
 def size_of(location: str) -> int:
     """A file's size in bytes, or 0 if it does not exist."""
-    return int(_info(location).get("size") or 0)
+    return int(info_of(location).get("size") or 0)
+
+
+def is_folder_marker(path: str) -> bool:
+    """Whether `path` is an empty object by which S3's console or Hadoop stands for a folder."""
+    return path.endswith(("/", "_$folder$"))
 
 
 def names_in(folder: str) -> list[str]:
     """The sorted names in `folder`. The list is empty if the folder does not exist."""
     with opened(folder) as (fs, path), suppress(FileNotFoundError):
-        paths = fs.ls(path, detail=False) if is_url(folder) else os.listdir(path)
-        return sorted(name.rstrip("/").rpartition("/")[2] for name in paths)
+        if not is_url(folder):
+            return sorted(os.listdir(path))
+        # Some file systems end a real folder's name with a slash.
+        paths = {name.rstrip("/") for name in fs.ls(path, detail=False)} - {path}
+        return sorted(name.rpartition("/")[2] for name in paths if not is_folder_marker(name))
+    return []
+
+
+def listed_names(folder: str) -> list[str]:
+    """`names_in(folder)`, or none where listing is refused, or is only a web server's page."""
+    if is_on_web(folder) or not (is_url(folder) or os.access(folder, os.R_OK)):
+        return []
+    with suppress(RefusedError):
+        return names_in(folder)
     return []
 
 
@@ -128,21 +160,52 @@ def make_folder(location: str) -> None:
 def remove(location: str) -> None:
     """Remove a file or a whole folder, if it exists."""
     with opened(location, "remove") as (fs, path), suppress(FileNotFoundError):
-        if is_file(location):
+        kind = info_of(location).get("type")
+        if kind == "file":
             fs.rm_file(path)
         elif not is_url(location):
             shutil.rmtree(path)
-        elif exists(location):
+        elif kind:
             fs.rm(path, recursive=True)
+            refuse_survivors(location, files_below(fs, path))
 
 
-def zarr_store(location: str, *, read_only: bool = False) -> "Path | FsspecStore":
+def files_below(fs: AbstractFileSystem, path: str) -> set[str]:
+    """The files in a remote folder at any depth, as "/X/c/0" and the like."""
+    return {name.removeprefix(path) for name in fs.find(path) if not is_folder_marker(name)}
+
+
+def refuse_survivors(folder: str, names: Collection[str]) -> None:
+    """Raise if deleted files are still there. s3fs drops S3's refusals to delete several keys."""
+    if names:
+        raise StorageError(
+            f"Cannot remove {folder}{min(names)}: the server did not delete it. Check the "
+            "permission s3:DeleteObject, and any retention rule."
+        )
+
+
+def zarr_store(location: str, *, read_only: bool = False) -> "Path | ZarrStore":
     """`location` as a store for zarr, which would take a string with `::` in it for a URL."""
     if not is_url(location):
         return Path(location)
-    from zarr.storage import FsspecStore
+    from dxnv.storage.url_store import UrlStore
 
-    return FsspecStore.from_url(location, _UNCACHED, read_only=read_only)
+    return UrlStore(location, read_only=read_only)
+
+
+def _respelled(location: str, other: str) -> str:
+    """`location`, with the folders that it shares with `other` spelled as they are there.
+
+    On macOS and Windows, names that differ in case are one file, and only the disk can tell.
+    """
+    if is_url(location) or is_url(other):
+        return location
+    parts, other_parts = Path(location).parts, Path(other).parts
+    for count in range(min(len(parts), len(other_parts)), 0, -1):
+        with suppress(OSError):
+            if os.path.samefile(Path(*parts[:count]), Path(*other_parts[:count])):
+                return str(Path(*other_parts[:count], *parts[count:]))
+    return location
 
 
 def contains(outer: str, inner: str) -> bool:
@@ -153,14 +216,15 @@ def contains(outer: str, inner: str) -> bool:
 
 def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
     """Refuse an output that is an input, lies in one, contains one, or matches its pattern."""
-    for source in inputs:
-        if has_magic(source) and fnmatch(output, source):
+    for source in map(source_of, inputs):
+        target = _respelled(source_of(output), source)
+        if has_magic(source) and fnmatch(target, source):
             raise UserError(f"The output {output} matches the input {source}. Choose another.")
-        if source == output:
+        if source == target:
             relation = "is"
-        elif contains(source, output):
+        elif contains(source, target):
             relation = "lies in"
-        elif contains(output, source):
+        elif contains(target, source):
             relation = "contains"
         else:
             continue

@@ -5,6 +5,8 @@ import math
 import re
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +19,13 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from dxnv._messages import UserError, warn
 from dxnv.numerics.matrices import Array, Matrix
-from dxnv.storage.errors import StorageError, failure, is_remote_failure
+from dxnv.storage.change_detection import checked_afterwards
+from dxnv.storage.errors import StorageError, failure, is_refusal, is_remote_failure
 from dxnv.storage.integrity import is_ours
+from dxnv.storage.locations import child
+from dxnv.storage.url_store import UrlStore
+from dxnv.storage.urls import is_on_web
+from dxnv.storage.versions import ArrayVersion, StoreVersion
 
 _CHUNK_KEY = re.compile(r"(c[./])?\d+([./]\d+)*")
 """The name of a chunk within its array, in zarr 2 (`0.1`) or zarr 3 (`c/0/1`)."""
@@ -89,6 +96,8 @@ def _require_chunk(key: str, value: Any) -> Any:
 
 
 def _location_of(store: ZarrStore) -> str:
+    if isinstance(store, UrlStore):
+        return store.location
     if isinstance(store, FsspecStore):
         return str(store.fs.unstrip_protocol(store.path))
     return str(store).removeprefix("file://")
@@ -113,15 +122,30 @@ def _declared_missing(array: zarr.Array) -> list[float]:
     return [float(number) for number in numbers if number == number]
 
 
-def _count_chunks(array: zarr.Array) -> int:
-    """How many chunks, or shards, are stored. zarr's `nchunks_initialized` takes quadratic time."""
+def _in_store(array: zarr.Array, store: ZarrStore) -> zarr.Array:
+    """The same array, read through another `store`."""
+    return zarr.Array(zarr.AsyncArray(array.metadata, zarr.storage.StorePath(store, array.path)))
+
+
+def _count_chunks(array: zarr.Array) -> int | None:
+    """How many chunks, or shards, are stored; or None if they cannot be listed.
+
+    zarr's `nchunks_initialized` takes quadratic time.
+    """
+    if not array.store.supports_listing or is_on_web(_location_of(array.store)):
+        return None
     prefix = f"{array.path}/" if array.path else ""
 
     async def count() -> int:
         keys = [key async for key in array.store.list_prefix(prefix)]
         return sum(bool(_CHUNK_KEY.fullmatch(key.removeprefix(prefix))) for key in keys)
 
-    return sync(count())
+    try:
+        return sync(count())
+    except OSError as error:
+        if is_refusal(error):
+            return None
+        raise
 
 
 class ArrayReader(Reader):
@@ -129,14 +153,25 @@ class ArrayReader(Reader):
 
     In an array that dxnv wrote, an absent chunk is an error. Numbers with a scale or an offset are
     refused, unless the caller knows that they are `packed`.
+
+    While it `is_watched`, a read fails if the array has changed since the reader was made, or its
+    group since `version` was taken.
     """
 
-    def __init__(self, array: zarr.Array, *, packed: bool = False) -> None:
-        store = array.store
-        if type(store) is LocalStore:
+    def __init__(
+        self,
+        array: zarr.Array,
+        version: StoreVersion | None = None,
+        *,
+        packed: bool = False,
+        is_watched: bool = True,
+    ) -> None:
+        if type(array.store) is LocalStore:
             # A relative path would mean something else in a worker's working folder.
-            store = LocalStore(store.root.resolve(), read_only=True)
-        self.place = f"{_location_of(store)}/{array.path}".rstrip("/")
+            array = _in_store(array, LocalStore(array.store.root.resolve(), read_only=True))
+        location = _location_of(array.store)
+        self.place = child(location, array.path) if array.path else location
+        self._version = ArrayVersion.of(array, self.place, version) if is_watched else None
         self._ours = is_ours(array, self.place)
         self.missing = self._blanks = [] if self._ours else _declared_missing(array)
         if not packed and (found := {"scale_factor", "add_offset"} & set(array.attrs)):
@@ -144,12 +179,7 @@ class ArrayReader(Reader):
                 f"{self.place} has the attribute {max(found)}, so its stored numbers are not its "
                 "values. Open the store that holds it as a cube, or decode it with xarray."
             )
-        if self._ours:
-            store = _StrictStore(store)
-        if store is not array.store:
-            path = zarr.storage.StorePath(store, array.path)
-            array = zarr.Array(zarr.AsyncArray(array.metadata, path))
-        self._array = array
+        self._array = _in_store(array, _StrictStore(array.store)) if self._ours else array
         self.shape = array.shape
         is_text = array.dtype.kind in "OSTU"
         self.dtype = np.dtype(object) if is_text else array.dtype.newbyteorder("=")
@@ -162,12 +192,12 @@ class ArrayReader(Reader):
         """
         array = self._array
         is_missing = pd.isna(array.fill_value) or array.fill_value in ("", *self._blanks)
-        if self._ours or not array.store.supports_listing or is_missing:
+        if self._ours or is_missing or (n_stored := _count_chunks(array)) is None:
             return
         units = array.shards or array.chunks
         grid = [math.ceil(size / unit) for size, unit in zip(self.shape, units, strict=True)]
         expected = math.prod(grid)
-        absent = expected - _count_chunks(array)
+        absent = expected - n_stored
         if absent > 0:
             warn(
                 f"{absent} of {expected} {'shards' if array.shards else 'chunks'} of {self.place} "
@@ -175,15 +205,22 @@ class ArrayReader(Reader):
                 "value, the store is incomplete."
             )
 
+    def unchanged(self, key: Any) -> AbstractContextManager[None]:
+        """A context for reading `key`, which fails if that may have mixed two versions."""
+        if self._version is None:
+            return nullcontext()
+        return checked_afterwards(partial(self._version.check, key))
+
     def __getitem__(self, key: Any) -> Array:
-        try:
-            values = np.asarray(self._array[key])
-        except MemoryError:
-            raise
-        except Exception as error:  # Each codec and store has exceptions of its own.
-            if is_remote_failure(error):
-                raise failure(f"read {self.place}", error) from error
-            raise self._read_error(key, error) from error
+        with self.unchanged(key):
+            try:
+                values = np.asarray(self._array[key])
+            except MemoryError:
+                raise
+            except Exception as error:  # Each codec and store has exceptions of its own.
+                if is_remote_failure(error):
+                    raise failure(f"read {self.place}", error) from error
+                raise self._read_error(key, error) from error
         if values.dtype.kind == "S":
             values = np.char.decode(values)
         return values.astype(self.dtype, copy=False)
@@ -211,8 +248,8 @@ class ClassReader(ArrayReader):
     The code -1 is an unlabelled row. It is read as NaN, or as None if the names are not numbers.
     """
 
-    def __init__(self, array: zarr.Array, classes: Any) -> None:
-        super().__init__(array)
+    def __init__(self, array: zarr.Array, classes: Any, version: StoreVersion | None) -> None:
+        super().__init__(array, version)
         if not isinstance(classes, list) or not all(
             isinstance(name, str | int | float) for name in classes
         ):
@@ -247,7 +284,7 @@ class CsrReader(Reader):
     That is a group with the arrays `data`, `indices` and `indptr`, and the attribute `shape`.
     """
 
-    def __init__(self, group: zarr.Group, place: str) -> None:
+    def __init__(self, group: zarr.Group, place: str, version: StoreVersion | None) -> None:
         self.place = place
         attributes: dict[str, Any] = group.attrs.asdict()
         encoding = attributes.get("encoding-type", "csr_matrix")
@@ -258,7 +295,7 @@ class CsrReader(Reader):
                 f"{place} is a group, but not a CSR matrix. That needs the arrays data, indices "
                 "and indptr and the attribute shape; convert a CSC matrix with .tocsr()."
             )
-        self._data, self._indices, self._indptr = map(ArrayReader, arrays)
+        self._data, self._indices, self._indptr = (ArrayReader(one, version) for one in arrays)
         self.shape = tuple(attributes["shape"])
         self.dtype = self._data.dtype
         if self._indptr.shape != (self.shape[0] + 1,) or self._data.shape != self._indices.shape:

@@ -1,6 +1,7 @@
 """Atomic writes of small files, such as JSON records. A reader never finds half a file."""
 
 import json
+import os
 import secrets
 from contextlib import suppress
 from typing import Any
@@ -37,7 +38,7 @@ def write_atomically(location: str, *parts: bytes | memoryview) -> None:
         try:
             with open(staging, "wb") as file:
                 file.writelines(parts)
-            fs.mv(staging, path)
+            os.replace(staging, path)  # On Windows, fsspec's `mv` would copy over the file.
         except BaseException:
             with suppress(OSError):
                 fs.rm_file(staging)

@@ -15,20 +15,25 @@ from typing import Any, Self
 import zarr
 from fsspec import AbstractFileSystem
 
-from dxnv._messages import UserError
-from dxnv.storage.errors import StorageError, rewording_errors, without_secrets
+from dxnv._messages import UserError, warn
+from dxnv.storage.errors import StorageError, failure, rewording_errors, without_secrets
 from dxnv.storage.integrity import KEY, declared_kind
 from dxnv.storage.locations import (
+    DESKTOP_FILES,
     PathLike,
     absolute,
+    child,
     exists,
+    files_below,
     filesystem,
     is_file,
     is_url,
     make_folder,
     names_in,
+    opened,
     parent,
     refuse_overlap,
+    refuse_survivors,
     refuse_wildcards,
     remove,
 )
@@ -59,11 +64,12 @@ class Destination:
     def claim(
         cls, path: PathLike, kind: str, *, overwrite: bool, inputs: Iterable[PathLike] = ()
     ) -> Self:
-        """Check that `path` is safe to write to, before any work is done. This writes nothing."""
+        """Check that `path` is safe to write to, and can be, before any work is done."""
         destination = cls(absolute(path), kind, overwrite)
         refuse_wildcards(destination.location)
         refuse_overlap(destination.location, map(absolute, inputs))
         destination._check_replaceable()
+        check_writable(destination.location)
         return destination
 
     def _check_replaceable(self) -> None:
@@ -86,7 +92,7 @@ class Destination:
         if self.kind == TABLE:
             return None if is_file(self.location) else "is a folder"
         try:
-            group = open_node(self.location)
+            group = None if is_file(self.location) else open_node(self.location)
         except StorageError:
             raise
         except (OSError, UserError):
@@ -100,10 +106,10 @@ class Destination:
         arrays = manifest.get("arrays", [])
         if not isinstance(arrays, list):
             return "has damaged metadata"
-        members = {str(name).split("/")[0] for name in arrays}
-        expected = members | {"zarr.json", ".DS_Store"}
-        if foreign := sorted(set(names_in(self.location)) - expected):
-            return f"holds {foreign[0]}, which dxnv did not write"
+        expected = {"zarr.json", *(str(name).split("/")[0] for name in arrays)}
+        for name in names_in(self.location):
+            if name not in expected and not DESKTOP_FILES.fullmatch(name):
+                return f"holds {name}, which dxnv did not write"
         return None
 
     @contextmanager
@@ -130,7 +136,12 @@ class Destination:
         A table needs no setting aside, as one file replaces another in a single step.
         """
         old = self.location + OLD + secrets.token_hex(4)
-        replacing = exists(self.location) and self.kind != TABLE
+        replacing = self.kind != TABLE and bool(names_in(self.location))
+        if self.kind != TABLE and not replacing:
+            # Not every system lets a rename replace an empty folder.
+            with opened(self.location, "write") as (fs, path), suppress(OSError):
+                if not fs.async_impl:
+                    fs.rmdir(path)
         if replacing:
             _transfer(self.location, old)
         try:
@@ -142,8 +153,11 @@ class Destination:
                 with suppress(OSError):
                     remove(self.location)  # Half a copy.
             raise
-        for leftover in old, staging:
-            remove(leftover)
+        for leftover in [old, staging] if replacing else [staging]:
+            try:
+                remove(leftover)
+            except OSError as error:
+                warn(f"{self.location} is complete, but {leftover} was left behind. {error}")
 
     def _restore(self, old: str, cause: BaseException) -> None:
         """Put the earlier output back, or failing that say where it is."""
@@ -158,6 +172,43 @@ class Destination:
             remove(old)
 
 
+def check_writable(location: str) -> None:
+    """Refuse an output that could not be staged and moved into place. Nothing is left behind."""
+    suffix = PARTIAL + secrets.token_hex(4)
+    if is_url(location):
+        with opened(location, "write") as (fs, _):
+            # An object store has no folders that could be absent.
+            probe = location + suffix if fs.async_impl else _probe_for(location, suffix)
+            path = filesystem(probe)[1]
+            # Removal is tried first, since a probe that cannot be removed would stay.
+            with suppress(FileNotFoundError):
+                fs.rm_file(path)
+            fs.pipe_file(path, b"")
+            fs.rm_file(path)
+        return
+    try:
+        probe = _probe_for(location, suffix)
+        os.mkdir(probe)
+        os.rmdir(probe)
+    except OSError as error:
+        raise failure(f"write {location}", error) from error
+    if os.path.ismount(location):
+        raise OSError(f"{location} is a mount point, which cannot be replaced. Write within it.")
+    if os.path.isdir(location) and not os.access(location, os.W_OK):
+        raise OSError(f"{location} is write-protected. Allow writing, or choose another output.")
+
+
+def _probe_for(location: str, suffix: str) -> str:
+    """A name like that of a staged `location`, in the nearest folder above it that exists."""
+    folder = parent(location)
+    while not exists(folder):
+        above = parent(folder)
+        if above == folder or above.endswith("://"):
+            break
+        folder = above
+    return child(folder, os.path.basename(location) + suffix)
+
+
 def _transfer(source: str, destination: str) -> None:
     """Rename a file or a store. An object store cannot, so there `source` is copied and stays."""
     if not is_url(source):
@@ -165,19 +216,24 @@ def _transfer(source: str, destination: str) -> None:
         return
     fs, source_path = filesystem(source)
     _, target_path = filesystem(destination)
-    if is_file(source):
+    if not fs.async_impl and type(fs).mv is not AbstractFileSystem.mv:
+        fs.mv(source_path, target_path)  # SFTP, FTP and HDFS have a rename of their own.
+    elif is_file(source):
         fs.cp_file(source_path, target_path)
     else:
-        _copy_store(fs, source_path, target_path)
+        _copy_store(source, destination)
 
 
-def _copy_store(fs: AbstractFileSystem, source: str, target: str) -> None:
-    """Copy a store over another, so that half a copy never looks complete.
+def _copy_store(location: str, destination: str) -> None:
+    """Copy a store over another, so that half a copy never looks complete or unchanged.
 
-    The target's manifest is first replaced by an incomplete one, and the true one comes last.
+    The target's manifest is first replaced by an incomplete one, and the true one comes last. In
+    between, the arrays' metadata is copied before their chunks.
     """
-    names = _files_in_store(fs, source)
-    stale = _files_in_store(fs, target) - names
+    fs, source = filesystem(location)
+    _, target = filesystem(destination)
+    names = files_below(fs, source) - {"/zarr.json"}
+    stale = files_below(fs, target) - names - {"/zarr.json"}
     metadata = fs.cat_file(f"{source}/zarr.json")
     unfinished = json.loads(metadata)
     manifest = unfinished["attributes"][KEY]
@@ -187,11 +243,8 @@ def _copy_store(fs: AbstractFileSystem, source: str, target: str) -> None:
     fs.pipe_file(f"{target}/zarr.json", json.dumps(unfinished).encode())
     if stale:
         fs.rm([target + name for name in stale])
-    if names:
-        fs.copy([source + name for name in names], [target + name for name in names])
+        refuse_survivors(destination, stale & files_below(fs, target))
+    descriptions = {name for name in names if name.endswith("/zarr.json")}
+    for batch in filter(None, [descriptions, names - descriptions]):
+        fs.copy([source + name for name in batch], [target + name for name in batch])
     fs.pipe_file(f"{target}/zarr.json", metadata)
-
-
-def _files_in_store(fs: AbstractFileSystem, path: str) -> set[str]:
-    """The store's files, such as "/X/c/0", other than the one that holds its manifest."""
-    return {name.removeprefix(path) for name in fs.find(path)} - {"/zarr.json"}

@@ -1,18 +1,25 @@
 """Opening zarr stores for reading. Nothing here creates or changes anything."""
 
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
-from zarr.errors import NodeNotFoundError
+from zarr.storage import LocalStore
 
 from dxnv._messages import UserError
 from dxnv.numerics.matrices import Array
-from dxnv.storage.errors import rewording_errors
+from dxnv.storage import integrity
+from dxnv.storage.change_detection import checked_afterwards
+from dxnv.storage.errors import RefusedError, rewording_errors
 from dxnv.storage.integrity import Manifest, declared_kind, read_manifest
-from dxnv.storage.locations import child, exists, zarr_store
+from dxnv.storage.locations import child, exists, is_file, listed_names, zarr_store
 from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader, MappedReader
+from dxnv.storage.urls import CHAIN
+from dxnv.storage.versions import StoreVersion
 
 _METADATA_ERRORS = (ValueError, TypeError, KeyError, AssertionError, AttributeError)
 """What zarr raises for metadata that it cannot make sense of."""
@@ -24,32 +31,81 @@ def _metadata_error(place: str, error: Exception) -> OSError:
     return OSError(f"The metadata of {place} is damaged: {error}")
 
 
+def _holds_store(folder: str) -> bool:
+    for name in "zarr.json", ".zgroup", ".zarray":
+        with suppress(RefusedError):
+            if exists(child(folder, name)):
+                return True
+    return False
+
+
+def _unzipped(location: str) -> str:
+    """For a zipped store, its URL: the archive's top, or the folder there that has its name."""
+    if (
+        location.lower().endswith(".zip")
+        and not location.startswith("zip://")
+        and is_file(location)
+    ):
+        for folder in "", Path(location).stem:
+            # Whoever reads the file as something else reports a damaged archive.
+            with suppress(UserError):
+                if _holds_store(url := f"zip://{folder}{CHAIN}{location}"):
+                    return url
+    return location
+
+
 def is_store(location: str) -> bool:
-    """Whether `location` holds a zarr group or array, of format 2 or 3."""
-    return any(exists(child(location, name)) for name in ("zarr.json", ".zgroup", ".zarray"))
+    """Whether `location` holds a zarr group or array, of format 2 or 3, zipped or not."""
+    return _holds_store(_unzipped(location))
 
 
-def open_node(location: str) -> zarr.Group | zarr.Array:
-    """Open the zarr group or array at `location`, read-only."""
-    if not exists(location):
-        raise FileNotFoundError(f"{location} does not exist.")
-    if not is_store(location):
-        raise UserError(
-            f"{location} is not a zarr store: it has no zarr.json, .zgroup or .zarray. "
-            "For other files, run `dxnv import` first."
-        )
+def _zarr_store_at(location: str) -> Any:
     store = zarr_store(location, read_only=True)
+    return LocalStore(store, read_only=True) if isinstance(store, Path) else store
+
+
+def open_node(location: str, *, consolidated: bool | None = False) -> zarr.Group | zarr.Array:
+    """Open the zarr group or array at `location`, read-only.
+
+    Consolidated metadata can be stale, and so is used only with `consolidated=None`.
+    """
+    location = _unzipped(location)
     try:
         with rewording_errors(f"read {location}"):
-            if exists(child(location, ".zarray")):
-                return zarr.open_array(store, mode="r")
-            try:
-                # Consolidated metadata can be stale.
-                return zarr.open_group(store, mode="r", use_consolidated=False)
-            except (NodeNotFoundError, zarr.errors.ContainsArrayError):
-                return zarr.open_array(store, mode="r")
+            # Asking for one format at a time saves the requests for the other's files.
+            for zarr_format in 3, 2:
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    return zarr.open(
+                        _zarr_store_at(location),
+                        mode="r",
+                        zarr_format=zarr_format,
+                        use_consolidated=consolidated,
+                    )
+    except UserError:
+        raise
     except _METADATA_ERRORS as error:
         raise _metadata_error(location, error) from error
+    if not exists(location):
+        raise FileNotFoundError(f"{location} does not exist.")
+    raise UserError(
+        f"{location} is not a zarr store: it has no zarr.json, .zgroup or .zarray. "
+        "For other files, run `dxnv import` first."
+    )
+
+
+def read_whole(place: str, checksum: str | None) -> Array:
+    """All of a model's array, which must be as dxnv wrote it, and have any `checksum` given."""
+    array = open_node(place)
+    if isinstance(array, zarr.Array) and integrity.is_ours(array, place):
+        values = ArrayReader(array, is_watched=False)[:]
+        if checksum is None and "big" not in str(array.metadata.to_dict().get("codecs")):
+            return values  # The byte order is all that the array's own manifest leaves open.
+        if checksum == integrity.values_checksum(values):
+            return values
+    raise OSError(
+        f"{place} is not the array that was saved with this model: it was altered, or is "
+        "another model's. Load the model again if it was being replaced, or else restore it."
+    )
 
 
 def kind_of(location: str) -> str | None:
@@ -60,28 +116,70 @@ def kind_of(location: str) -> str | None:
 
 @dataclass(frozen=True)
 class Store:
-    """A zarr group that is open for reading. `manifest` is None if dxnv did not write it."""
+    """A zarr group that is open for reading.
+
+    `manifest` and `version` are None if dxnv did not write it. Its readers then watch their own
+    arrays, since other writers add to a group and rewrite its metadata.
+    """
 
     location: str
     group: zarr.Group
     manifest: Manifest | None
+    version: StoreVersion | None = None
 
     @classmethod
     def open(cls, location: str, kind: str | None = None) -> "Store":
         """Open a group. One that dxnv wrote must be whole, and of this `kind` if one is given."""
+        location = _unzipped(location)
+        # This comes before the first read, so that any change from then on is noticed.
+        version = None
+        with suppress(RefusedError, FileNotFoundError), rewording_errors(f"read {location}"):
+            version = StoreVersion.of(_zarr_store_at(location), "zarr.json", location)
         node = open_node(location)
         if not isinstance(node, zarr.Group):
             raise UserError(f"{location} is a zarr array, where a group was expected.")
         manifest = read_manifest(node, location)
-        store = cls(location, node, manifest)
         if manifest is None:
-            return store
+            group: Any = node if listed_names(location) else open_node(location, consolidated=None)
+            return cls(location, group, None)
         if kind and manifest.kind != kind:
             raise UserError(f"{location} is a {manifest.kind} store, not a {kind} store.")
-        for name in manifest.arrays:
-            if store.member(name) is None:
-                raise OSError(f"The array {child(location, name)} is missing. Restore the store.")
+        # Through a cache or an archive, the manifest would never be seen to change.
+        if version and integrity.WRITE_ID in manifest.attributes and CHAIN not in location:
+            record: Any = node.attrs[integrity.KEY]
+            version = replace(version, manifest=record)
+        store = cls(location, node, manifest, version)
+        with store.unchanged():
+            store._require_members(manifest)
         return store
+
+    def _require_members(self, manifest: Manifest) -> None:
+        """One listing shows a missing array. Where there is none, `member` finds out later."""
+        if found := set(listed_names(self.location)):
+            for name in manifest.arrays:
+                if name.partition("/")[0] not in found:
+                    raise self._missing_error(name)
+
+    def _missing_error(self, name: str) -> OSError:
+        return OSError(f"The array {child(self.location, name)} is missing. Restore the store.")
+
+    def unchanged(self) -> AbstractContextManager[None]:
+        """A context for reading, which fails if the store has been replaced since it was opened."""
+        return checked_afterwards(self.version.check) if self.version else nullcontext()
+
+    @cached_property
+    def checksums(self) -> dict[str, str]:
+        """The checksums of a model's arrays by name, or none for a model that is older."""
+        return dict(self.attributes.get(integrity.CHECKSUMS, {}))
+
+    def names(self, path: str = "") -> list[str]:
+        """The members of the group at `path`, as far as a listing or the metadata tells."""
+        group: Any = self.member(path) if path else self.group
+        with rewording_errors(f"read {self.location}"):
+            names = {*group.keys(), *group.attrs.get("column-order", [])}  # That is AnnData's.
+        if self.manifest and not path:
+            names |= {name.partition("/")[0] for name in self.manifest.arrays}
+        return sorted(names)
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -91,16 +189,27 @@ class Store:
         """The array or subgroup `name`, or None if there is none."""
         try:
             with rewording_errors(f"read {self.location}"):
-                return self.group.get(name)
+                member = self.group.get(name)
         except _METADATA_ERRORS as error:
             raise _metadata_error(child(self.location, name), error) from error
+        if member is None and self.manifest and name in self.manifest.arrays:
+            with self.unchanged():
+                raise self._missing_error(name)
+        return member
 
     def array(self, name: str) -> zarr.Array:
         """The array `name`, which must exist."""
         member = self.member(name)
         if not isinstance(member, zarr.Array):
-            found = ", ".join(sorted(self.group.keys())) or "nothing"
-            raise UserError(f"{self.location} has no array {name!r}; it holds {found}.")
+            found = ", ".join(self.names())
+            if not found and not listed_names(self.location):
+                raise UserError(
+                    f"{self.location} has no array {name!r}, and its others cannot be listed. If "
+                    "it is a cube, have its owner run zarr.consolidate_metadata on it."
+                )
+            raise UserError(
+                f"{self.location} has no array {name!r}; it holds {found or 'nothing'}."
+            )
         return member
 
     def classes(self, name: str) -> Any:
@@ -114,15 +223,17 @@ class Store:
             array = self.array(name)
             # Class names on the group are those of `y`.
             classes = self.classes(name) if name == "y" else array.attrs.get("classes")
-            return ArrayReader(array) if classes is None else ClassReader(array, classes)
+            if classes is None:
+                return ArrayReader(array, self.version)
+            return ClassReader(array, classes, self.version)
         match member.attrs.get("encoding-type"):
             case "categorical":
                 names = self.reader(f"{name}/categories")[:].tolist()
-                return ClassReader(self.array(f"{name}/codes"), names)
+                return ClassReader(self.array(f"{name}/codes"), names, self.version)
             case "nullable-string-array" | "nullable-integer" | "nullable-boolean":
                 parts = self.reader(f"{name}/values"), self.reader(f"{name}/mask")
                 return MappedReader(_nullable, *parts)
-        return CsrReader(member, child(self.location, name))
+        return CsrReader(member, child(self.location, name), self.version)
 
 
 def _nullable(values: Array, is_null: Array) -> Array:

@@ -5,6 +5,7 @@ take an absent chunk for damage. The manifest is marked complete last.
 """
 
 import math
+import secrets
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -51,7 +52,8 @@ class ArrayWriter:
 
     def _array(self) -> zarr.Array:
         try:
-            return zarr.open_array(zarr_store(self.location), path=self.name, mode="r+")
+            store = zarr_store(self.location)
+            return zarr.open_array(store, path=self.name, mode="r+", zarr_format=3)
         except FileNotFoundError as error:
             raise _not_shared_error(self.location) from error
 
@@ -75,7 +77,8 @@ class ArrayWriter:
     def holds(self, *corner: int) -> bool:
         """Whether the chunk that starts at the index `corner` is written, and undamaged."""
         try:
-            ArrayReader(self._array())[tuple(slice(start, start + 1) for start in corner)]
+            reader = ArrayReader(self._array(), is_watched=False)
+            reader[tuple(slice(start, start + 1) for start in corner)]
         except OSError:
             return False
         return True
@@ -126,7 +129,7 @@ def _can_resume(place: str, shape: tuple[int, ...], chunks: tuple[int, ...]) -> 
     """Whether dxnv has already begun an array of this shape and these chunks at `place`."""
     store = zarr_store(place)
     with suppress(OSError, ValueError):
-        earlier = zarr.open_array(store, mode="r")
+        earlier = zarr.open_array(store, mode="r", zarr_format=3)
         is_ours = integrity.is_ours(earlier, place)
         return is_ours and earlier.shape == shape and earlier.chunks == chunks
     return False
@@ -158,6 +161,8 @@ class StoreWriter:
         self._kind = kind
         self._arrays: list[str] = []
         self.attributes: dict[str, Any] = {}
+        self._checksums: dict[str, str] = {}
+        self._write_id = secrets.token_hex(8)
         self.resuming = exists(location)
         self.is_consolidated = False
         make_folder(location)
@@ -165,15 +170,21 @@ class StoreWriter:
 
     def write_manifest(self, *, complete: bool) -> None:
         """Write the group's metadata: its attributes, and the manifest of what it holds so far."""
+        # A dataset has no checksums of its values, so that a user may add labels in place.
+        attributes = self.attributes | (
+            {integrity.CHECKSUMS: self._checksums}
+            if self._kind == "model"
+            else {integrity.WRITE_ID: self._write_id}
+        )
         manifest = integrity.Manifest(
             kind=self._kind,
             complete=complete,
             arrays=self._arrays,
-            attributes=sorted(self.attributes),
+            attributes=sorted(attributes),
             format_version=integrity.FORMAT_VERSIONS[self._kind],
         )
         group = zarr.create_group(
-            {}, zarr_format=3, attributes=integrity.group_attributes(manifest, self.attributes)
+            {}, zarr_format=3, attributes=integrity.group_attributes(manifest, attributes)
         )
         write_atomically(child(self.location, "zarr.json"), _metadata(group))
 
@@ -223,6 +234,8 @@ class StoreWriter:
         """Add an array, and write all of it."""
         self.expect([name])
         put_array(self.location, name, values)
+        if self._kind == "model":
+            self._checksums[name] = integrity.values_checksum(values)
 
     def put_labels(self, y: Array, classes: list[Any] | None) -> None:
         """Write `y`, which holds real targets, or the codes of `classes` if those are given."""
@@ -275,7 +288,7 @@ class Appender:
         if self._array is None:
             self._store.add(self._name, (n_rows, *row_shape), values.dtype, chunks=self._chunk_rows)
             place = zarr_store(child(self._store.location, self._name))
-            array = zarr.open_array(place, mode="r+")
+            array = zarr.open_array(place, mode="r+", zarr_format=3)
             self._array = array.with_config({"write_empty_chunks": True})
         self._array.resize((self._n_written + n_rows, *row_shape))
         if n_rows:

@@ -87,6 +87,9 @@ def test_a_model_is_written_with_the_keys_of_the_last_release(unpacked, tmp_path
     for record in records[0], *(step for _, step in records[0].get("steps", [])):
         if record["class"].startswith("XNV"):
             record["parameters"]["prune"] = False  # The one key that format 2 added.
+    # The checksums are optional, and the last release passes over them.
+    records[1]["dxnv"]["attributes"].remove("dxnv_checksums")
+    del records[1]["dxnv_checksums"]
     assert keys_in(records[1]) == keys_in(records[0])
 
 

@@ -1,6 +1,11 @@
+import os
+from pathlib import Path
+
 import pytest
 
-from dxnv.storage.locations import absolute
+from dxnv.formats.discovery import files_of
+from dxnv.formats.read_options import ReadOptions
+from dxnv.storage.locations import absolute, refuse_overlap
 
 
 @pytest.mark.parametrize(
@@ -18,8 +23,40 @@ def test_a_wildcard_among_hive_folders_is_no_query(url):
         "s3://b/year=202?/a.csv?X-Amz-Signature=hunter2",
         "az://b/a.csv?a/b&sig=hunter2",
         "https://localhost/a.csv?a/b=hunter2",
+        "zip://a.csv::s3://key:hunter2@bucket/a.zip",
     ],
 )
 def test_credentials_in_a_url_are_refused_and_not_repeated(url):
     with pytest.raises(ValueError, match=r"^The \w+ URL holds a password(?!.*hunter2)"):
         absolute(url)
+
+
+@pytest.mark.parametrize(
+    ("output", "source", "relation"),
+    [
+        ("DATA/A.csv", "data/a.csv", "is"),
+        ("Data/out.zarr", "data", "lies in"),
+        ("DATA", "data/a.csv", "contains"),
+        ("Data/p.csv", "data/*.csv", "matches"),
+    ],
+)
+def test_case_hides_no_overlap_on_a_disk_that_ignores_it(
+    tmp_path, monkeypatch, output, source, relation
+):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/a.csv").touch()
+    is_sensitive = not (tmp_path / "DATA").exists()
+    if is_sensitive:
+        refuse_overlap(f"{tmp_path}/{output}", [f"{tmp_path}/{source}"])
+        monkeypatch.setattr(os.path, "samefile", lambda a, b: str(a).lower() == str(b).lower())
+    with pytest.raises(ValueError, match=f" {relation} the input "):
+        refuse_overlap(f"{tmp_path}/{output}", [f"{tmp_path}/{source}"])
+
+
+def test_partitions_and_hidden_files_are_found_between_backslashes(tmp_path, monkeypatch):
+    walk = [(f"{tmp_path}\\year=2024", [], ["a.csv", "_SUCCESS"])]
+    with monkeypatch.context() as windows:
+        windows.setattr(os, "sep", "\\")
+        windows.setattr(os, "walk", lambda *_, **__: walk)
+        (file,) = files_of(str(tmp_path), ReadOptions())
+    assert (file.folders, Path(file.location).name) == (("year=2024",), "a.csv")

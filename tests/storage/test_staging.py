@@ -1,10 +1,14 @@
+import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 import zarr
 
 import dxnv
+from dxnv.storage.small_files import read_record, write_record
 from dxnv.storage.staging import TABLE, Destination
 from dxnv.storage.writers import writing
 from tests.support.stores import snapshot, write_group
@@ -121,3 +125,56 @@ def test_a_url_works_as_a_path_does():
     write(url, 1.0)
     write(url, 2.0, overwrite=True)
     assert value_in(url) == 2
+
+
+def test_a_small_file_is_replaced_in_one_step_where_rename_refuses_to(tmp_path, monkeypatch):
+    def rename_as_on_windows(source, target):
+        raise FileExistsError(target)
+
+    write_record(path := f"{tmp_path}/run.json", "old")
+    monkeypatch.setattr(os, "rename", rename_as_on_windows)
+    with open(path) as reader:
+        write_record(path, "new")
+        assert (reader.read(), read_record(path)) == ('"old"\n', "new")
+
+
+@pytest.fixture
+def read_only():
+    """A folder that this process cannot write to. Root, who could, gives up its rights."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o555)
+        user = os.geteuid()
+        os.seteuid(user or 65534)
+        yield Path(folder)
+        os.seteuid(user)
+
+
+@pytest.mark.parametrize("name", ["out", "new/folders/out"])
+@pytest.mark.parametrize("kind", ["model", TABLE])
+def test_a_claim_finds_that_a_folder_is_read_only(read_only, name, kind):
+    with pytest.raises(OSError, match=f"Cannot write .*{name}: Permission denied. Choose"):
+        Destination.claim(read_only / name, kind, overwrite=False)
+
+
+def test_a_claim_leaves_nothing(tmp_path):
+    Destination.claim(tmp_path / "new/folders/out", "model", overwrite=False)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "generate spirals {}.zarr --rows 9",
+        "import t.csv {}.zarr",
+        "fit xnv-regressor absent.zarr {}.zarr",
+        "predict absent.zarr absent.zarr {}.csv",
+        "suggest absent.zarr absent.zarr -o {}.csv",
+    ],
+)
+@pytest.mark.parametrize("output", ["notes/out", "x" * 245], ids=["in a file", "too long"])
+def test_every_command_checks_its_output_before_it_computes(cli, line, output):
+    Path("t.csv").write_text("a,b\n1,2\n")
+    Path("notes").touch()
+    result = cli(line.format(output))
+    assert (result.code, result.err.startswith("error: Cannot write ")) == (2, True), result.err
+    assert sorted(os.listdir()) == ["notes", "t.csv"]

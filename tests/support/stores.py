@@ -1,8 +1,16 @@
 """Small data sets, and stores of them as other programs write them."""
 
+from dataclasses import replace
+
 import numpy as np
 import zarr
 from scipy import sparse
+
+import dxnv
+from dxnv.storage.integrity import group_attributes
+from dxnv.storage.staging import Destination
+from dxnv.storage.stores import Store
+from dxnv.storage.writers import writing
 
 FAST = {"n_components": 20, "gamma": 0.2, "random_state": 0}
 
@@ -35,3 +43,27 @@ def write_group(path, X, y=None, *, classes=None, chunk_rows=100, zarr_format=3,
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def write_dataset(path, value, names=("X", "y")):
+    """Have dxnv write, or replace, a dataset of three chunks in which every number is `value`."""
+    with writing(Destination.claim(path, "dataset", overwrite=True)) as store:
+        for name in names:
+            shape = (6, 2) if name == "X" else (6,)
+            store.add(name, shape, float, 2).write(0, np.full(shape, float(value)))
+    return path
+
+
+def small_model(seed=0):
+    X, truth, _ = problem(120)
+    return dxnv.NystromRegressor(8, gamma=0.2, selection="uniform", random_state=seed).fit(X, truth)
+
+
+def as_released(path):
+    """Rewrite a store's manifest as dxnv 0.1.0 wrote it, with no checksums and no write id."""
+    store = Store.open(str(path))
+    names = [name for name in store.manifest.attributes if not name.startswith("dxnv_")]
+    kept = {name: store.attributes[name] for name in names}
+    manifest = replace(store.manifest, attributes=names)
+    zarr.open_group(path, mode="r+").attrs.put(group_attributes(manifest, kept))
+    return path

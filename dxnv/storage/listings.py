@@ -1,0 +1,143 @@
+"""Listing the files that a path, a folder or a pattern names, with the version of each."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from glob import has_magic
+from typing import Any, NamedTuple, Self
+
+from fsspec import AbstractFileSystem
+
+from dxnv.storage.errors import RefusedError
+from dxnv.storage.locations import (
+    DESKTOP_FILES,
+    child,
+    info_of,
+    is_folder_marker,
+    listed_names,
+    opened,
+    parent,
+)
+from dxnv.storage.urls import is_on_web, is_url
+
+ZARR_METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup")
+ZARR_CONSOLIDATED = ".zmetadata"
+_VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "created", "Last-Modified", "CRC")
+"""What file systems call a file's version, best first. An ETag outlasts an identical upload."""
+_DATASET_PARTS = ("", "X/", "X/data/", "y/", "id/")
+"""Where a dataset keeps metadata. That stands for all its files, if they cannot be listed."""
+
+
+class Entry(NamedTuple):
+    """A file. `parts` lead to it from its listing's root, and `path` is its file system's name."""
+
+    path: str
+    parts: tuple[str, ...]
+    size: int | None
+    version: Any
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The files at `location`, below `root`: the location itself, or a pattern's fixed folder."""
+
+    location: str
+    root: str
+    entries: list[Entry]
+
+    @classmethod
+    def of(cls, location: str) -> Self:
+        """List a file, a folder or a pattern. There are no entries if nothing is there."""
+        info: dict[str, Any] = {}
+        with suppress(RefusedError):
+            info = info_of(location)
+        root = location
+        with opened(location) as (fs, path):
+            top = path
+            if not is_url(location):
+                top = path.replace(os.sep, "/")  # As fsspec's `glob` spells it.
+            if not info and has_magic(path):
+                while has_magic(top):
+                    top, root = top.rpartition("/")[0], parent(root)
+                matches = fs.glob(path)
+            elif is_url(location) and (files := _without_listing(location, path, info)):
+                return cls(location, root, [_entry(*file, top) for file in files.items()])
+            else:
+                matches = [path] if info or info_of(location) else []  # A refusal is raised now.
+            if is_url(location):
+                entries = [one for match in matches for one in _remote(fs, match, top)]
+            else:
+                entries = [one for match in matches for one in _local(match, top)]
+        return cls(location, root, entries)
+
+    def visible(self) -> list[Entry]:
+        """The entries that hold data, without those that systems and writers leave beside it."""
+        is_store = any(entry.path.endswith(ZARR_METADATA) for entry in self.entries)
+        return [
+            entry
+            for entry in self.entries
+            if not is_folder_marker(entry.path)
+            and not any(_is_hidden(part, is_store=is_store) for part in entry.parts)
+        ]
+
+    def location_of(self, entry: Entry) -> str:
+        """The entry's location, which keeps the host and any archive of the listing's."""
+        location = self.root
+        for part in entry.parts:
+            location = child(location, part)
+        return location
+
+
+def _is_hidden(name: str, *, is_store: bool) -> bool:
+    """A name such as .DS_Store or _SUCCESS. In a zarr store, an array's may start with `_`."""
+    if name in (*ZARR_METADATA, ZARR_CONSOLIDATED) and is_store:
+        return False
+    marks = (".",) if is_store else (".", "_")
+    return bool(DESKTOP_FILES.fullmatch(name)) or (name.startswith(marks) and "=" not in name)
+
+
+def _without_listing(location: str, path: str, info: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Facts by path: of a single remote file, or of the metadata of a store that has no listing."""
+    found = {}
+    if (not info or is_on_web(location)) and not listed_names(location):
+        for name in (part + name for part in _DATASET_PARTS for name in ZARR_METADATA):
+            with suppress(RefusedError):
+                if facts := info_of(child(location, name)):
+                    found[f"{path}/{name}"] = facts
+            if name == ZARR_METADATA[-1] and not found:
+                break  # It is no store.
+    return found or ({path: info} if info.get("type") == "file" else {})
+
+
+def _parts(path: str, top: str) -> tuple[str, ...]:
+    return tuple(re.findall("[^/]+", path.removeprefix(top)))
+
+
+def _entry(path: str, info: Mapping[str, Any], top: str) -> Entry:
+    version = next((info[key] for key in _VERSION_KEYS if info.get(key)), None)
+    return Entry(path, _parts(path, top), size=info.get("size"), version=version)
+
+
+def _remote(fs: AbstractFileSystem, path: str, top: str) -> Iterator[Entry]:
+    # A web server's index page does not give its files' sizes or versions.
+    found = {path: fs.info(path)} if is_on_web(path) else fs.find(path, detail=True)
+    return (_entry(name, info, top) for name, info in found.items())
+
+
+def _local(path: str, top: str) -> Iterator[Entry]:
+    if os.path.isfile(path):
+        paths = [path]
+    else:
+        # fsspec's own listing would take a linked folder for a file.
+        walk = os.walk(path, followlinks=True)
+        paths = [folder + os.sep + name for folder, _, names in walk for name in names]
+    for name in paths:
+        parts = _parts(name.replace(os.sep, "/"), top)
+        try:
+            status = os.stat(name)
+        except FileNotFoundError:  # A broken link, or a file that has just been removed.
+            yield Entry(name, parts, size=None, version=None)
+        else:
+            yield Entry(name, parts, size=status.st_size, version=status.st_mtime_ns)
