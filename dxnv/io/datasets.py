@@ -97,7 +97,20 @@ class Source:
         location = absolute(path)
         reading = reading or ReadOptions()
         store = cube_store_at(location)
-        stored = Cube(store, reading) if store else ZarrDataset(location, reading)
+        if not store:
+            return cls._of(ZarrDataset(location, reading), location, reading, reference)
+        # A cube's coordinates are read at once, and must be of the version that its readers watch.
+        with store.unchanged():
+            return cls._of(Cube(store, reading), location, reading, reference)
+
+    @classmethod
+    def _of(
+        cls,
+        stored: ZarrDataset | Cube,
+        location: str,
+        reading: ReadOptions,
+        reference: ReferenceSchema | None,
+    ) -> Self:
         roles = Roles.of(stored, reading.for_own_columns(), reference)
         # The marks that an import applied are not applied again, to what it made of the values.
         marks_of = partial(Marks.of, reading, applied=stored.remembered.get("missing", ()))

@@ -39,7 +39,15 @@ _MOST_LISTED_ARRAYS = 20
 def store_summary(path: PathLike) -> dict[str, Any]:
     """The kind, path and main facts of any store, as JSON values."""
     location = absolute(path)
-    store = Store.open(location) if kind_of(location) else None
+    if not kind_of(location):
+        return _summary(location, None)
+    store = Store.open(location)
+    with store.unchanged():
+        return _summary(location, store)
+
+
+def _summary(location: str, store: Store | None) -> dict[str, Any]:
+    """`store` is the one at `location`, if dxnv wrote that."""
     manifest = store.manifest if store else None
     kind = manifest.kind if manifest else "dataset"
     if kind == "model":

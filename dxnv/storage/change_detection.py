@@ -32,8 +32,6 @@ def checked_afterwards(check: Callable[[], None]) -> Iterator[None]:
     """Call `check` after the body, even a failed one: a change would be the cause to report."""
     try:
         yield
-    except ChangedError:
-        raise
     except Exception:
         check()
         raise

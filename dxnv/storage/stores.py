@@ -64,6 +64,13 @@ def _zarr_store_at(location: str) -> Any:
     return LocalStore(store, read_only=True) if isinstance(store, Path) else store
 
 
+def _version_of(location: str, key: str) -> StoreVersion | None:
+    """The version of a store's metadata file. If that cannot be had, opening it will say why."""
+    with suppress(RefusedError, FileNotFoundError), rewording_errors(f"read {location}"):
+        return StoreVersion.of(_zarr_store_at(location), key, location)
+    return None
+
+
 def open_node(location: str, *, consolidated: bool | None = False) -> zarr.Group | zarr.Array:
     """Open the zarr group or array at `location`, read-only.
 
@@ -118,8 +125,8 @@ def kind_of(location: str) -> str | None:
 class Store:
     """A zarr group that is open for reading.
 
-    `manifest` and `version` are None if dxnv did not write it. Its readers then watch their own
-    arrays, since other writers add to a group and rewrite its metadata.
+    `manifest` is None if dxnv did not write it. Its readers then watch their own arrays and not
+    the group's `version`, since other writers rewrite a group's metadata when they add to it.
     """
 
     location: str
@@ -132,16 +139,16 @@ class Store:
         """Open a group. One that dxnv wrote must be whole, and of this `kind` if one is given."""
         location = _unzipped(location)
         # This comes before the first read, so that any change from then on is noticed.
-        version = None
-        with suppress(RefusedError, FileNotFoundError), rewording_errors(f"read {location}"):
-            version = StoreVersion.of(_zarr_store_at(location), "zarr.json", location)
+        version = _version_of(location, "zarr.json")
         node = open_node(location)
         if not isinstance(node, zarr.Group):
             raise UserError(f"{location} is a zarr array, where a group was expected.")
         manifest = read_manifest(node, location)
         if manifest is None:
             group: Any = node if listed_names(location) else open_node(location, consolidated=None)
-            return cls(location, group, None)
+            if node.metadata.zarr_format == 2:
+                version = _version_of(location, ".zgroup")
+            return cls(location, group, None, version)
         if kind and manifest.kind != kind:
             raise UserError(f"{location} is a {manifest.kind} store, not a {kind} store.")
         # Through a cache or an archive, the manifest would never be seen to change.
@@ -219,21 +226,23 @@ class Store:
     def reader(self, name: str) -> Any:
         """A `Reader` of an array, or of AnnData's group for CSR, categories or nullable values."""
         member = self.member(name)
+        version = self.version if self.manifest else None
         if not isinstance(member, zarr.Group):
-            array = self.array(name)
+            array = member if member is not None else self.array(name)
             # Class names on the group are those of `y`.
-            classes = self.classes(name) if name == "y" else array.attrs.get("classes")
+            inherited = self.attributes.get("classes") if name == "y" else None
+            classes = array.attrs.get("classes", inherited)
             if classes is None:
-                return ArrayReader(array, self.version)
-            return ClassReader(array, classes, self.version)
+                return ArrayReader(array, version)
+            return ClassReader(array, classes, version)
         match member.attrs.get("encoding-type"):
             case "categorical":
                 names = self.reader(f"{name}/categories")[:].tolist()
-                return ClassReader(self.array(f"{name}/codes"), names, self.version)
+                return ClassReader(self.array(f"{name}/codes"), names, version)
             case "nullable-string-array" | "nullable-integer" | "nullable-boolean":
                 parts = self.reader(f"{name}/values"), self.reader(f"{name}/mask")
                 return MappedReader(_nullable, *parts)
-        return CsrReader(member, child(self.location, name), self.version)
+        return CsrReader(member, child(self.location, name), version)
 
 
 def _nullable(values: Array, is_null: Array) -> Array:
