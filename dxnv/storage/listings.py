@@ -74,7 +74,7 @@ class Listing:
 
     def visible(self) -> list[Entry]:
         """The entries that hold data, without those that systems and writers leave beside it."""
-        is_store = any(entry.path.endswith(ZARR_METADATA) for entry in self.entries)
+        is_store = any(entry.parts[0] in ZARR_METADATA for entry in self.entries if entry.parts)
         return [
             entry
             for entry in self.entries

@@ -78,10 +78,10 @@ def filesystem(location: str) -> tuple[AbstractFileSystem, str]:
 @contextmanager
 def opened(location: str, verb: str = "read") -> Iterator[tuple[AbstractFileSystem, str]]:
     """`filesystem(location)`, with failures in the `with` body reworded to name the location."""
-    if verb != "read" and is_url(location) and (archive := around_path(location)[2]):
+    if verb != "read" and is_url(location) and (around_path(location)[2] or is_on_web(location)):
         raise UserError(
-            f"Cannot {verb} within {archive.removeprefix(CHAIN)}, as an archive can only be read. "
-            "Choose an output outside it."
+            f"Cannot {verb} {location}: an archive or a web server can only be read. Choose "
+            "another output."
         )
     action = f"{verb} {location}"
     with rewording_errors(action):

@@ -14,6 +14,7 @@ import fsspec
 from fsspec import AbstractFileSystem
 
 from dxnv._messages import UserError, install_hint
+from dxnv.storage.errors import rewording_errors
 
 CHAIN = "::"
 _CACHES = ("blockcache", "cached", "filecache", "simplecache")
@@ -61,12 +62,13 @@ def open_url(url: str, *, asynchronous: bool = False) -> tuple[AbstractFileSyste
     try:
         if protocol.startswith("http"):
             _ = urlsplit(source).port  # Raises for a malformed host or port.
-        options = _options(protocol)
-        if CHAIN in url:
-            options = {protocol: options}
-        elif asynchronous and fsspec.get_filesystem_class(protocol).async_impl:
-            options["asynchronous"] = True
-        return fsspec.url_to_fs(url, **options)
+        with rewording_errors(f"reach {url}"):
+            options = _options(protocol)
+            if CHAIN in url:
+                options = {protocol: options}
+            elif asynchronous and fsspec.get_filesystem_class(protocol).async_impl:
+                options["asynchronous"] = True
+            return fsspec.url_to_fs(url, **options)
     except ImportError as error:
         hint = install_hint("s3", "s3fs") if protocol in _S3 else str(error)
         raise OSError(f"Cannot reach {url} without a further package. {hint}") from error

@@ -127,7 +127,10 @@ def test_a_server_without_ranges_is_named_with_the_way_round(cli, site):
     FRAME.to_csv("t.csv", index=False)
     site.sends_ranges = False
     assert cli(f"import {site.url}/t.csv a.zarr --json").json["rows"] == 120
-    assert "put simplecache:: before" in cli(f"import {site.url}/t.parquet d.zarr").err
+    shutil.make_archive("a.zarr", "zip", "a.zarr")
+    for line in f"import {site.url}/t.parquet d.zarr", f"inspect {site.url}/a.zarr.zip":
+        assert "put simplecache:: before" in cli(line).err
+    assert "can only be read" in cli(f"generate spirals {site.url}/d.zarr --rows 9").err
     assert cli(f"import simplecache::{site.url}/t.parquet d.zarr --json").json["rows"] == 9000
 
 
@@ -172,7 +175,7 @@ def test_a_urls_host_is_kept_for_reading_and_writing(cli):
         ("inspect zip://a::p.txt", "not a zip file"),
         ("inspect zip://a", "zip://a"),
         ("import zip://a.csv::absent.zip o.zarr", "absent.zip"),
-        ("generate spirals zip://d.zarr::a.zip --rows 9", "an archive can only be read"),
+        ("generate spirals zip://d.zarr::a.zip --rows 9", "can only be read"),
         ("import zip://p.txt::a.zip a.zip --overwrite", "is the input"),
     ],
 )
