@@ -16,6 +16,7 @@ from dask.system import CPU_COUNT
 from numpy.typing import DTypeLike
 from scipy import sparse
 
+from dxnv.engine.execution import computed
 from dxnv.formats.columns.missing import Marks
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.storage.readers import ArrayReader, MappedReader, Reader, is_zarr_array
@@ -192,7 +193,7 @@ def with_known_sizes(arrays: dict[str, Any]) -> dict[str, Any]:
             counting[name] = [dask.delayed(_count_rows)(block) for block in blocks]
     if not counting:
         return arrays
-    (counts,) = dask.compute(counting)
+    counts = computed(counting)
     known = dict(arrays)
     for name, sizes in counts.items():
         array = arrays[name]

@@ -15,7 +15,7 @@ from dask.delayed import Delayed
 from dxnv._messages import UserError
 from dxnv.engine import arrays
 from dxnv.engine.blas import one_blas_thread
-from dxnv.engine.execution import Sealed, constant, tree_reduce
+from dxnv.engine.execution import Sealed, computed, constant, tree_reduce
 from dxnv.engine.labels import LabelFormat, LabelPass
 from dxnv.engine.progress import reporting
 from dxnv.numerics.blocks import Block, ColumnNames, Labels, count_missing
@@ -337,7 +337,7 @@ def _prepare_row_arrays(row_arrays: dict[str, Any], lazy_X: da.Array | None) -> 
         if array is not None
     }
     if lazy_X is None and any(map(arrays.is_lazy, given.values())):
-        (given,) = dask.compute(given)
+        given = computed(given)
     return given
 
 

@@ -29,7 +29,7 @@ from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError
 from dxnv.engine import arrays, execution
-from dxnv.engine.cluster import active_client
+from dxnv.engine.cluster import ready_client
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.memory import MemoryEstimate, check_tasks, check_this_process, local_threads
 from dxnv.engine.parts import Part, Step
@@ -177,7 +177,7 @@ class Rows:
                 estimate,
                 block_bytes=max(part.sizes) * arrays.row_bytes(part.X),
                 n_blocks=len(part.sizes),
-                client=active_client() if part.lazy else None,
+                client=ready_client() if part.lazy else None,
             )
         check_this_process(estimate.here, estimate.hint)
 

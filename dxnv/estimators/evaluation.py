@@ -1,6 +1,5 @@
 """Model evaluation: scores on a test set, in-sample or by cross-validation, marked as which."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GroupKFold
 
-from dxnv._messages import UserError
+from dxnv._messages import UserError, silenced
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.progress import report, reporting
 from dxnv.estimators.learners import Learner
@@ -207,7 +206,7 @@ def predict_fold(
         # A classifier refuses a single class, which is then the only possible prediction.
         return np.tile(classes == train.y[0], (X.shape[0], 1)).astype(float)
     # The fit to all the rows has already given any warning.
-    with warnings.catch_warnings(action="ignore"), reporting(None):
+    with silenced(), reporting(None):
         learner.fit(train.X, train.y, X_unlabeled=unlabelled)
         if classes is None:
             return learner.predict(X)

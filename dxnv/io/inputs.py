@@ -1,13 +1,12 @@
 """DATA as a command or a pipeline names it: a store to read in place, or files to import first."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
-from dxnv._messages import UserError
+from dxnv._messages import UserError, silenced
 from dxnv.formats.cubes.cube import Cube
 from dxnv.formats.description import Description, ReferenceSchema
 from dxnv.formats.read_options import DIALECT_OPTIONS, ReadOptions, option
@@ -45,7 +44,7 @@ class Input:
     @cached_property
     def _preview(self) -> Source:
         # The store is opened again for the work itself, and gives its warnings then.
-        with warnings.catch_warnings(action="ignore"):
+        with silenced():
             return self.open(None)
 
     @property

@@ -282,3 +282,18 @@ def test_text_from_windows_or_a_document_is_explained(tmp_path, line, message, e
     (tmp_path / "p.toml").write_bytes((line + ending).encode())
     with pytest.raises(ValueError, match=message):
         dxnv.run(tmp_path / "p.toml")
+
+
+def test_the_warnings_of_refits_are_not_recorded(tmp_path):
+    holes = np.random.default_rng(0).normal(size=(200, 3))
+    labels = holes[:, 0].copy()
+    holes[::9, 1] = np.nan
+    tables = {
+        "output": tmp_path / "run",
+        "data": {"path": write_group(tmp_path / "holes.zarr", holes, labels)},
+        "model": {"method": "xnv-regressor", "n_components": 5, "gamma": 1.0},
+    }
+    with pytest.warns(UserWarning, match="were imputed"):
+        stages = dxnv.run(tables).status["stages"]
+    assert len(stages["fit"]["warnings"]) == 1
+    assert len(stages["evaluate"].get("warnings", [])) <= 1

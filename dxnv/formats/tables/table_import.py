@@ -1,6 +1,5 @@
 """Writing the features of users' tables as a dataset's `X`, a block of rows at a time."""
 
-import warnings
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from dxnv._messages import UserError
+from dxnv._messages import UserError, silenced
 from dxnv.formats.columns.table_encoder import ParsedBatch, TableEncoder, TableSchema
 from dxnv.storage.writers import Appender, StoreWriter, rows_per_chunk
 
@@ -42,7 +41,7 @@ def write_columns(store: StoreWriter, encoder: TableEncoder) -> None:
         reference = replace(encoder.reference, encoding=schema.encoding)
         again = TableEncoder(encoder.first, encoder.tables, encoder.reading, reference)
         again.tick = encoder.tick
-        with warnings.catch_warnings(action="ignore"):
+        with silenced():
             _write_features(store, schema, again.batches(), encoder)
     store.attributes["encoding"] = schema.encoding.record()
 
