@@ -29,7 +29,7 @@ def write_coordinates(cube: Cube, store: StoreWriter) -> dict[str, Any]:
     bounds = {dataset[name].encoding.get("bounds") for name in on_grid & set(dataset.coords)}
     wanted = bounds | (on_grid & {*dataset.coords, *_CRS_NAMES})
     kept = {
-        str(name): _for_writing(variable, cube)
+        str(name): _for_writing(variable)
         for name, variable in dataset.variables.items()
         if name in wanted
     }
@@ -59,13 +59,12 @@ def write_coordinates(cube: Cube, store: StoreWriter) -> dict[str, Any]:
     return attributes
 
 
-def _for_writing(original: Any, cube: Cube) -> Any:
-    """A copy of an xarray variable, chunked by the cube's tiles and with checksums."""
+def _for_writing(original: Any) -> Any:
+    """A copy of an xarray variable, with checksums. It keeps its chunks, so each is read once."""
     encoding = original.encoding
     variable = original.copy()
     if variable.ndim > 1:
-        sides = dict(zip(cube.dims, cube.grid.tile, strict=True))
-        variable = variable.chunk({dim: sides.get(dim, -1) for dim in variable.dims})
+        variable = variable.chunk(dict(zip(variable.dims, encoding["chunks"], strict=False)))
     if "bounds" in encoding:
         variable.attrs["bounds"] = encoding["bounds"]
     is_text = variable.dtype.kind in "OSTU"

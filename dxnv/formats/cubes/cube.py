@@ -11,6 +11,7 @@ import zarr
 from dxnv._messages import UserError, install_hint, matches, unknown, warn
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.columns.missing import Marks
+from dxnv.formats.cubes.copy_folder import CopyFolder
 from dxnv.formats.cubes.grid import GridIndex
 from dxnv.formats.description import StoredSource, refuse_wide
 from dxnv.formats.read_options import ReadOptions, option
@@ -44,8 +45,8 @@ def is_cube(store: Store) -> bool:
     return any(map(dimensions_of, store.group.array_values()))
 
 
-def _open_with_xarray(store: Store, reading: ReadOptions) -> Any:
-    """The store's variables, lazily. xarray masks their missing marks before it unpacks them."""
+def _open_with_xarray(store: Store, reading: ReadOptions) -> tuple[Any, Any]:
+    """The store's variables, lazily: as they are stored, and decoded."""
     try:
         import xarray
     except ImportError as error:
@@ -59,10 +60,17 @@ def _open_with_xarray(store: Store, reading: ReadOptions) -> Any:
                 marks = Marks.of(reading, ArrayReader(store.array(name), packed=True).missing)
                 variable.attrs.pop("_FillValue", None)
                 variable.attrs["missing_value"] = marks.numbers_as(variable.dtype)
-        with warnings.catch_warnings(action="ignore"):  # It warns of several marks.
-            return xarray.decode_cf(raw, decode_coords="all", decode_timedelta=False)
+        return raw, _decoded(raw)
     except (KeyError, ValueError) as error:
         raise UserError(f"xarray cannot open the cube {store.location}: {error}") from error
+
+
+def _decoded(raw: Any) -> Any:
+    """A dataset, decoded lazily. xarray masks the missing marks before it unpacks the values."""
+    import xarray
+
+    with warnings.catch_warnings(action="ignore"):  # It warns of several marks.
+        return xarray.decode_cf(raw, decode_coords="all", decode_timedelta=False)
 
 
 @dataclass(frozen=True)
@@ -118,7 +126,8 @@ class CubeReader(Reader):
 class Cube(StoredSource):
     """An xarray `dataset` as rows, on a `grid` over `dims`. Any variable may be the target.
 
-    Opening one chooses the variables, the grid and its tiles, and reads no feature yet.
+    Opening one chooses the variables, the grid and its tiles, and reads no feature yet. Variables
+    whose chunks do not suit the tiles are copied into the folder `copies` as they are read.
     """
 
     X: CubeReader
@@ -127,7 +136,9 @@ class Cube(StoredSource):
     def __init__(self, store: Store, reading: ReadOptions) -> None:
         self.location = store.location
         self._store = store
-        self.dataset = dataset = _open_with_xarray(store, reading)
+        self._raw, dataset = _open_with_xarray(store, reading)
+        self.dataset = dataset
+        self.copies = CopyFolder()
         self.beside = sorted(map(str, dataset.variables))
         features = _choose_variables(self, reading)
         feature_dim = _feature_dim(dataset, features, reading, self.location)
@@ -143,11 +154,12 @@ class Cube(StoredSource):
         variables = {name: self._numbers(name, feature_dim) for name in features}
         dtype = np.result_type(np.float32, *(one.dtype for one in variables.values()))
         self.grid = _grid_index(dataset, features, self.dims, dtype.itemsize * len(self.names))
+        variables = {name: self._by_tile(name, one) for name, one in variables.items()}
         shape = (math.prod(self.grid.shape), len(self.names))
         self.X = CubeReader(self.location, variables, self.dims, self.grid, shape, dtype)
 
     def reader(self, name: str) -> CubeReader:
-        variables = {name: self._numbers(name)}
+        variables = {name: self._by_tile(name, self._numbers(name))}
         return replace(self.X, variables=variables, shape=self.X.shape[:1], dtype=np.dtype(float))
 
     def _numbers(self, name: str, feature_dim: str | None = None) -> Any:
@@ -162,6 +174,20 @@ class Cube(StoredSource):
             )
         ArrayReader(self._store.array(name), packed=True).warn_of_absent_chunks()
         return variable
+
+    def _by_tile(self, name: str, variable: Any) -> Any:
+        """A decoded variable, in the form that is cheapest to read one tile at a time."""
+        from dxnv.formats.cubes.rechunking import suited_to_tiles  # This needs xarray.
+
+        # A number, since a variable's name may not be fit for a file.
+        file_name = str(self.beside.index(name))
+        stored = self._raw.variables[name]
+        copied = suited_to_tiles(stored, file_name, self.dims, grid=self.grid, folder=self.copies)
+        if copied is None:
+            return variable
+        # Under a name of its own, it is never taken for an index and loaded.
+        key = f"copy of {name}"
+        return _decoded(type(self._raw)({key: copied})).variables[key]
 
     def coordinate(self, dim: str) -> Array:
         """The coordinate values along a dimension. One that has none counts from 0."""
