@@ -1,21 +1,25 @@
 """Applying a function to every row, as `predict` and `transform` do. Lazy input stays lazy."""
 
 import math
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import DTypeLike
 
 from dxnv._messages import warn
 from dxnv.engine import arrays, execution
-from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.parts import Part
+from dxnv.engine.regrouping import Answers, Regrouping, at_once, reduce_regrouped
 from dxnv.engine.rows import Rows, tile_type
 from dxnv.numerics.blocks import Block, ColumnNames, count_missing
 from dxnv.numerics.matrices import Array, Matrix, as_matrix
+from dxnv.numerics.predictors import Router
 from dxnv.numerics.screening import Screening
 
 RowFunction = Callable[[Matrix, Any], Array]
@@ -36,18 +40,20 @@ def map_rows(
     name: str = "X",
     names: ColumnNames = None,
     quiet: bool = False,
+    find_router: Callable[[], Router | None] = lambda: None,
 ) -> Any:
     """`function` of every row, as an array (n_rows, *row_shape) of `dtype`.
 
     That is a NumPy array for `X` in memory, and else a dask array. Unless `quiet`, missing and wild
     values get a warning each: at once, or when a lazy chunk that holds some is computed. Messages
-    call the matrix `name`, and its columns `names`.
+    call the matrix `name`, and its columns `names`. If `function` loads its model in parts,
+    `find_router` gives what regroups the rows. A few rows are spared that call.
     """
     is_lazy = arrays.is_lazy(X)
     X = arrays.as_dask(X) if is_lazy else X
     row_map = _RowMap(function, tile_type(X.shape[0], X.dtype), name, names=names, quiet=quiet)
     if is_lazy:
-        return _map_lazily(X, row_map, row_shape, np.dtype(dtype))
+        return _map_lazily(X, row_map, row_shape, np.dtype(dtype), find_router())
     out = np.empty((X.shape[0], *row_shape), dtype)
     if X.shape[0] <= _MOST_DIRECT_ROWS:
         X = as_matrix(X)
@@ -55,7 +61,13 @@ def map_rows(
         out[:] = function(X, row_map.tile_type)
     else:
         rows = Rows((Part.of(name, X, {}, names=names),))
-        screening = rows.reduce(_FillPass(row_map, out), "Predicting")
+        steps = _FillPass(row_map, out)
+        if router := find_router():
+            (screening,) = reduce_regrouped(
+                rows, steps, router, merge=steps.merge, title="Predicting"
+            )
+        else:
+            screening = rows.reduce(steps, "Predicting")
     for message in screening.warnings(name, names).values():
         warn(message)
     return out
@@ -78,6 +90,9 @@ class _RowMap:
             return Screening()
         return Screening.of(X, self.name, first, self.names)
 
+    def answer(self, X: Matrix) -> Answers:
+        return {"results": self.function(X, self.tile_type)}
+
 
 @dataclass(frozen=True)
 class _FillPass:
@@ -87,9 +102,18 @@ class _FillPass:
     out: Array
 
     def block(self, block: Block) -> Screening:
-        results = self.row_map.function(block.X, self.row_map.tile_type)
-        self.out[block.first : block.first + len(block)] = results
-        return self.row_map.screen(block.X, block.first)
+        return at_once(self, block)
+
+    def ask(self, block: Block) -> tuple[Matrix, tuple[int, Screening]]:
+        return block.X, (block.first, self.row_map.screen(block.X, block.first))
+
+    def answer(self, X: Matrix) -> Answers:
+        return self.row_map.answer(X)
+
+    def finish(self, note: tuple[int, Screening], answers: Answers) -> Screening:
+        first, screening = note
+        self.out[first : first + len(answers["results"])] = answers["results"]
+        return screening
 
     def merge(self, parts: Sequence[Screening]) -> Screening:
         return Screening.merge(parts)
@@ -97,7 +121,7 @@ class _FillPass:
 
 @dataclass(frozen=True)
 class _MapJob:
-    """What the tasks of a lazy map share. `starts` has each chunk's first row, NaN if unknown.
+    """The steps of a lazy map, on numbered chunks. `starts` has their first rows, NaN if unknown.
 
     `warned` has the chunk that gave each kind of warning, so that a process gives it only once.
     """
@@ -106,9 +130,31 @@ class _MapJob:
     starts: Array
     warned: dict[str, int] = field(default_factory=dict)
 
+    def ask(self, chunk: tuple[int, Matrix]) -> tuple[Matrix, None]:
+        number, X = chunk
+        first = None if math.isnan(self.starts[number]) else int(self.starts[number])
+        screening = self.row_map.screen(X, first)
+        place = f"a chunk of {self.row_map.name}"
+        for kind, message in screening.warnings(place, self.row_map.names).items():
+            if self.warned.setdefault(kind, number) == number:
+                warn(f"{message} Other chunks may have more.")
+        return X, None
+
+    def answer(self, X: Matrix) -> Answers:
+        return self.row_map.answer(X)
+
+    def finish(self, note: None, answers: Answers) -> Array:
+        """The chunk's results, which always have two axes."""
+        results = answers["results"]
+        return results[:, None] if results.ndim == 1 else results
+
 
 def _map_lazily(
-    X: da.Array, row_map: _RowMap, row_shape: tuple[int, ...], dtype: np.dtype[Any]
+    X: da.Array,
+    row_map: _RowMap,
+    row_shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    router: Router | None,
 ) -> da.Array:
     # Narrower results are counted as float64.
     result_row_bytes = max(dtype.itemsize, 8) * math.prod(row_shape)
@@ -116,17 +162,28 @@ def _map_lazily(
     if not math.isnan(X.shape[0]) and max(X.chunks[0]) > most_rows:
         X = _split_chunks(X, most_rows)
     job = _MapJob(row_map, starts=np.cumsum([0, *X.chunks[0]]))
-    results = da.map_blocks(
-        _map_block,
-        execution.constant(job),
-        X,
-        chunks=(X.chunks[0], row_shape or (1,)),
-        meta=np.empty((0, 0), dtype),
-    )
+    chunks = (X.chunks[0], row_shape or (1,))
+    meta = np.empty((0, 0), dtype)
+    if router:
+        results = _map_regrouped(X, Regrouping.of(X, job, router), chunks, meta)
+    else:
+        step = execution.constant(partial(at_once, job))
+        results = da.map_blocks(_map_block, step, X, chunks=chunks, meta=meta)
     if row_shape:
         return results
     # `map_blocks` would copy each block of `X` to drop an axis, so the results lose theirs later.
     return da.blockwise(_only_column, "i", results, "ij", meta=np.empty(0, dtype))
+
+
+def _map_regrouped(X: da.Array, regrouping: Regrouping, chunks: Any, meta: Array) -> da.Array:
+    """The results for `X`, in these `chunks`. Computing any one of them computes its round."""
+    send = execution.constant(regrouping.send)
+    sent = da.map_blocks(_map_block, send, X, chunks=(1, 1), meta=np.empty((0, 0), object))
+    rounds = regrouping.rounds(list(sent.to_delayed().flat), X.chunks[0])
+    tasks = [task for one in rounds for task in one.results]
+    name = f"regrouped-{uuid.uuid4().hex}"
+    layer = {(name, number, 0): task.key for number, task in enumerate(tasks)}
+    return da.Array(HighLevelGraph.from_collections(name, layer, tasks), name, chunks, meta=meta)
 
 
 def _only_column(blocks: list[Array]) -> Array:
@@ -141,16 +198,6 @@ def _split_chunks(X: da.Array, most_rows: int) -> da.Array:
     return X.rechunk({0: tuple(sizes)})
 
 
-def _map_block(shared: execution.Sealed[_MapJob], X: Matrix, block_id: Any = None) -> Array:
-    """The task for one chunk. Its result always has two axes."""
-    job, number = shared.value, block_id[0]
-    row_map = job.row_map
-    X = as_matrix(X)
-    first = None if math.isnan(job.starts[number]) else int(job.starts[number])
-    screening = row_map.screen(X, first)
-    for kind, message in screening.warnings(f"a chunk of {row_map.name}", row_map.names).items():
-        if job.warned.setdefault(kind, number) == number:
-            warn(f"{message} Other chunks may have more.")
-    with one_blas_thread():
-        results = row_map.function(X, row_map.tile_type)
-    return results[:, None] if results.ndim == 1 else results
+def _map_block(step: execution.Sealed[Callable[..., Any]], X: Matrix, block_id: Any = None) -> Any:
+    """The task that runs `step` on one numbered chunk."""
+    return execution.apply(step, (block_id[0], as_matrix(X)))

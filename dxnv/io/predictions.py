@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from dxnv._messages import UserError, warn
 from dxnv.engine.execution import collect
 from dxnv.engine.memory import MemoryEstimate
+from dxnv.engine.regrouping import Answers, at_once, reduce_regrouped, stream_regrouped
 from dxnv.engine.rows import Rows
 from dxnv.formats.cubes.coordinates import write_coordinates
 from dxnv.formats.cubes.cube import Cube
@@ -17,8 +19,15 @@ from dxnv.formats.cubes.grid import GridIndex
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES, write_table
 from dxnv.io.datasets import Source
 from dxnv.numerics.blocks import Block, ColumnNames
-from dxnv.numerics.matrices import Array
-from dxnv.numerics.predictors import BlockPredictor, Classification, Predictor, RequestedOutputs
+from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.predictors import (
+    BlockNote,
+    BlockPredictor,
+    Classification,
+    Predictor,
+    RequestedOutputs,
+    router_of,
+)
 from dxnv.numerics.screening import Screening
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import Reader
@@ -60,10 +69,19 @@ class _PredictionWriter:
     block_starts: Array
 
     def __call__(self, block: Block) -> Screening:
+        return at_once(self, block)
+
+    def ask(self, block: Block) -> tuple[Matrix, BlockNote]:
+        return self.block_predictor.ask(block)
+
+    def answer(self, X: Matrix) -> Answers:
+        return self.block_predictor.answer(X)
+
+    def finish(self, note: BlockNote, answers: Answers) -> Screening:
         """Write the block's predictions, and return its missing and wild values."""
-        predicted = self.block_predictor(block)
-        first = block.first
-        stop = first + len(block)
+        predicted = self.block_predictor.finish(note, answers)
+        first = note.first
+        stop = first + len(predicted.arrays["prediction"])
         arrays = dict(predicted.arrays)
         if self.ids:
             arrays["id"] = self.ids[first:stop]
@@ -116,7 +134,7 @@ def write_predictions(
 def _write_store(
     block_predictor: BlockPredictor, rows: Rows, output: Destination, source: Source | None
 ) -> list[Screening]:
-    """Have the tasks write their own chunks. Returns each block's missing and wild values."""
+    """Have the tasks write their own chunks. Returns the blocks' missing and wild values."""
     cube = source.cube if source else None
     ids = source.ids if source else None
     grid = cube.grid if cube else GridIndex((len(rows),), (rows.block_rows,))
@@ -130,7 +148,12 @@ def _write_store(
         )
         n_to_check = len(block_sizes) if store.resuming else 0
         is_written = collect(task.is_written, n_to_check, "Finding finished chunks")
-        return rows.each(task, "Predicting", skipped=set(np.flatnonzero(is_written).tolist()))
+        skipped = set(np.flatnonzero(is_written).tolist())
+        if router := router_of(block_predictor.predictor):
+            return reduce_regrouped(
+                rows, task, router, merge=Screening.merge, title="Predicting", skipped=skipped
+            )
+        return rows.each(task, "Predicting", skipped=skipped)
 
 
 def _add_arrays(
@@ -178,10 +201,14 @@ def _write_table(
     """Stream the blocks' results to one file, in order. Returns their missing and wild values."""
     classes = _classes_of(block_predictor.predictor)
     screenings = []
+    if router := router_of(block_predictor.predictor):
+        results = stream_regrouped(rows, block_predictor, router, "Predicting")
+    else:
+        results = rows.stream(partial(at_once, block_predictor), "Predicting")
 
     def batches() -> Iterator[dict[str, Array]]:
         first = 0
-        for predicted in rows.stream(block_predictor, "Predicting"):
+        for predicted in results:
             screenings.append(predicted.screening)
             stop = first + len(predicted.arrays["prediction"])
             identifiers = source.identifiers(np.arange(first, stop)) if source else {}

@@ -1,5 +1,6 @@
 """Fitted models, and the predictions, probabilities and losses that they give."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, Self
@@ -39,6 +40,17 @@ class Scorer(Protocol):
     def n_outputs(self) -> int: ...
 
     def __call__(self, X: Matrix, dtype: DTypeLike) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Router:
+    """Tells which of the `n_groups` parts of a model each row needs, as an array (n_rows,).
+
+    A scorer that is too large to hold in memory has one as its attribute `router`.
+    """
+
+    groups_of: Callable[[Array], Array]
+    n_groups: int
 
 
 class Uncertainty(Protocol):
@@ -254,6 +266,11 @@ class Classification:
 Predictor = Regression | Classification
 
 
+def router_of(predictor: Predictor) -> Router | None:
+    """The router of a model that is loaded in parts, or None for one that is held whole."""
+    return getattr(predictor.expansion, "router", None)
+
+
 def row_losses(outputs: Array, targets: Targets, coding: Coding) -> Array:
     """Each row's loss, from `outputs` of rows x outputs: squared error, or a smoothed 0-1 loss.
 
@@ -306,8 +323,17 @@ class Predicted:
 
 
 @dataclass(frozen=True)
+class BlockNote:
+    """What is kept of a block while its rows are predicted. `valid` is None if all of them are."""
+
+    first: int
+    valid: Array | None
+    screening: Screening
+
+
+@dataclass(frozen=True)
 class BlockPredictor:
-    """The task that computes the requested outputs for a block. Classes come as their codes.
+    """The steps that compute the requested outputs for a block. Classes come as their codes.
 
     A row that is not valid gets NaN, or the class code -1.
     """
@@ -333,7 +359,14 @@ class BlockPredictor:
             shapes["probability"] = self.predictor.classes.shape
         return shapes
 
-    def _arrays(self, X: Matrix) -> dict[str, Array]:
+    def ask(self, block: Block) -> tuple[Matrix, BlockNote]:
+        """The block's valid rows, and what `finish` needs."""
+        valid = None if block.valid is None or block.valid.all() else block.valid
+        X = block.X if valid is None else block.X[np.flatnonzero(valid)]
+        return X, BlockNote(block.first, valid, Screening.of(X))
+
+    def answer(self, X: Matrix) -> dict[str, Array]:
+        """The outputs of any rows, by name."""
         if isinstance(self.predictor, Regression):
             return self._regression_arrays(self.predictor, X)
         if not self.requested.probability:
@@ -355,16 +388,16 @@ class BlockPredictor:
             arrays["upper"] = predictions + half_lengths
         return arrays
 
-    def __call__(self, block: Block) -> Predicted:
-        if block.valid is None or block.valid.all():
-            return Predicted(self._arrays(block.X), Screening.of(block.X))
-        X = block.X[np.flatnonzero(block.valid)]
+    def finish(self, note: BlockNote, answers: dict[str, Array]) -> Predicted:
+        """The block's outputs, from those of its valid rows."""
+        if note.valid is None:
+            return Predicted(answers, note.screening)
         arrays = {}
-        for name, values in self._arrays(X).items():
+        for name, values in answers.items():
             fill_value = np.nan if values.dtype.kind == "f" else -1
-            arrays[name] = np.full((len(block), *values.shape[1:]), fill_value, values.dtype)
-            arrays[name][block.valid] = values
-        return Predicted(arrays, Screening.of(X))
+            arrays[name] = np.full((len(note.valid), *values.shape[1:]), fill_value, values.dtype)
+            arrays[name][note.valid] = values
+        return Predicted(arrays, note.screening)
 
 
 def check_level(level: Any) -> float:

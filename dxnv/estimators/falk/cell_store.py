@@ -4,6 +4,7 @@ import io
 import secrets
 import threading
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,12 @@ _HELD_BYTES = 2**26
 
 _CACHE_BYTES = 2**27
 """Bounds the stored cells that each process keeps in memory between predictions."""
+
+_CACHED_GROUPS = 4
+"""A larger model's cells are grouped, so that this many threads can each cache their group."""
+
+_MOST_MEASURED_CELLS = 64
+"""Bounds the requests that measuring a model takes. Other cells are like their neighbours."""
 
 # A cell's `.npz` has these 16 keys, and "token".
 STORED_SVMS = Stored(
@@ -53,11 +60,11 @@ class _LoadedCell(NamedTuple):
 
 
 _cache: dict[tuple[str, int], _LoadedCell] = {}
-"""The cells that this process keeps, by their model's token and their number."""
+"""The cells that this process keeps, by their model's token and number, the last used last."""
 _cache_lock = threading.Lock()
 
 
-def _arrays_of(cell: Cell) -> dict[str, Array]:
+def _arrays_of(cell: Cell) -> dict[str, Any]:
     own = {key: getattr(cell, name) for key, name in CELL_ATTRIBUTES.items()}
     return STORED_SVMS.record(cell.svms) | own
 
@@ -91,39 +98,52 @@ class StoredCells(Cells):
     def write(self, number: int, cell: Cell) -> int:
         """Store one cell, and return its size in bytes."""
         file = io.BytesIO()
-        np.savez(file, allow_pickle=False, token=self.token, **_arrays_of(cell))
+        np.savez(file, token=self.token, **_arrays_of(cell))
         put_array(self.location, f"{self.prefix}.{number}", np.frombuffer(file.getbuffer(), "u1"))
         return file.getbuffer().nbytes
 
-    def read(self, number: int) -> _LoadedCell:
-        """Read one cell from the store, whether or not it is cached."""
+    def _reader(self, number: int) -> ArrayReader:
         place = child(self.location, f"{self.prefix}.{number}")
         if not exists(place):
             raise FileNotFoundError(
                 f"{place} is missing. This model reads its cells from there, so the store must "
                 "stay in place, and be shared by all workers."
             )
-        content = ArrayReader(open_node(place))[:]  # type: ignore[arg-type]
+        return ArrayReader(open_node(place))  # type: ignore[arg-type]
+
+    @cached_property
+    def groups(self) -> Array | None:
+        """Runs of cells, which lie together in space, of about equal size in bytes."""
+        n_measured = min(self.count, _MOST_MEASURED_CELLS)
+        measured = np.linspace(0, self.count - 1, n_measured).round().astype(int)
+        measured_bytes = [self._reader(number).shape[0] for number in measured]
+        n_bytes = np.interp(np.arange(self.count), measured, measured_bytes)
+        if n_bytes.sum() <= _CACHE_BYTES:
+            return None
+        starts = np.cumsum(n_bytes) - n_bytes
+        return np.unique(starts // (_CACHE_BYTES / _CACHED_GROUPS), return_inverse=True)[1]
+
+    def read(self, number: int) -> _LoadedCell:
+        """Read one cell from the store, whether or not it is cached."""
+        reader = self._reader(number)
+        place, content = reader.place, reader[:]
         arrays = dict(np.load(io.BytesIO(content.data), allow_pickle=False))
+        arrays.pop("allow_pickle", None)  # Before 2.2, NumPy stored this option as an array.
         require_keys(arrays, ["token", *STORED_SVMS.attributes, *CELL_ATTRIBUTES], place)
         if arrays.pop("token") != self.token:
             raise OSError(f"{self.location} now holds another model. Load it again.")
         return _LoadedCell(_cell_of(arrays, place), len(content))
 
     def __getitem__(self, number: int) -> Cell:
-        """One cell, through a cache of the first cells that were read of the latest model.
-
-        Blocks ask for the same cells in the same order, so dropping the oldest would never hit.
-        """
-        if cached := _cache.get((self.token, number)):
-            return cached.cell
-        loaded = self.read(number)
+        """One cell, through a cache of those that were used last."""
+        key = self.token, number
+        loaded = _cache.get(key) or self.read(number)
         with _cache_lock:
-            if any(token != self.token for token, _ in _cache):
-                _cache.clear()
-            cached_bytes = sum(entry.n_bytes for entry in _cache.values())
-            if cached_bytes + loaded.n_bytes <= _CACHE_BYTES:
-                _cache[self.token, number] = loaded
+            is_new = _cache.pop(key, None) is None
+            _cache[key] = loaded
+            n_bytes = sum(entry.n_bytes for entry in _cache.values()) if is_new else 0
+            while n_bytes > _CACHE_BYTES:
+                n_bytes -= _cache.pop(next(iter(_cache))).n_bytes
         return loaded.cell
 
 

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,6 +12,7 @@ from dxnv.estimators.falk.neighbours import best_centres, leaves_of, nearest
 from dxnv.estimators.falk.partition import Partition, as_points, order_by_cell
 from dxnv.estimators.falk.svm import LocalSVMs, Routes
 from dxnv.numerics.matrices import Array, zero_overflows
+from dxnv.numerics.predictors import Router
 from dxnv.numerics.scaling import Scaling
 
 ROUTINGS = ("blend", "point", "centre")
@@ -69,6 +71,11 @@ class Cells(ABC):
     @abstractmethod
     def __getitem__(self, number: int) -> Cell: ...
 
+    @property
+    def groups(self) -> Array | None:
+        """Each cell's group, which ascend from 0; or None if all cells can be held at once."""
+        return None
+
 
 @dataclass(frozen=True)
 class HeldCells(Cells):
@@ -99,6 +106,17 @@ class LocalModels:
     coef0: float
     n_scores: int
     n_outputs: int
+
+    @property
+    def router(self) -> Router | None:
+        """What regroups queries by their cells, if those cannot all be held at once."""
+        groups = self.cells.groups
+        if groups is None:
+            return None
+        return Router(partial(self._groups_of, groups), n_groups=int(groups[-1]) + 1)
+
+    def _groups_of(self, groups: Array, X: Array) -> Array:
+        return groups[self.partition.cells_of(as_points(X, self.scaling))]
 
     def __call__(self, X: Array, dtype: DTypeLike) -> Array:
         """The scores of `X`, (n_rows, n_outputs). Kernels are in float32, whatever `dtype` is.

@@ -1,0 +1,263 @@
+"""Predicting with a model that is too large to hold, by bringing together the rows of each part.
+
+A block of shuffled rows would load the whole model. Instead, blocks are taken in *rounds* of a few
+times the model's size, and a round has three kinds of task:
+
+1. Each block sorts its rows into the groups of a `Router`, and spills them to disk.
+2. Each *lane* answers a few groups, one after another, so that a group's part is loaded once.
+3. Each block puts its answers back in the order of its rows.
+
+Unlike `shuffle.py`, this is all one dask graph, so it can stay lazy and needs no shared storage.
+"""
+
+import math
+import operator
+import sys
+import uuid
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import dask
+import numpy as np
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+
+from dxnv.engine import arrays, execution
+from dxnv.engine.cluster import active_client
+from dxnv.engine.rows import Rows
+from dxnv.engine.spill import Spilled
+from dxnv.numerics.matrices import Array, as_matrix
+from dxnv.numerics.predictors import Router
+
+Answers = dict[str, Array]
+"""Named arrays, each with an entry for each query."""
+
+_ROUND_BLOCKS_PER_GROUP = 4
+"""More would load the model less often, but take more disk and lose more work in a failure."""
+_MOST_LANES = 32
+"""Bounds the tasks of a round that run at once, since each adds two small tasks to each block."""
+_MOST_DIRECT_GROUPS = 2
+"""A block within so few groups, as of rows sorted by place, is answered without regrouping."""
+
+
+class Queries(Protocol):
+    """A block's work in three steps, of which only the second needs the model."""
+
+    def ask(self, block: Any) -> tuple[Array, Any]:
+        """The dense rows that need an answer, and a note of all else that `finish` needs."""
+
+    def answer(self, X: Array) -> Answers:
+        """The answers to any rows. No row's may depend on the other rows."""
+
+    def finish(self, note: Any, answers: Answers) -> Any:
+        """The block's result."""
+
+
+def at_once(steps: Queries, block: Any) -> Any:
+    """The block's result, without regrouping."""
+    X, note = steps.ask(block)
+    return steps.finish(note, steps.answer(X))
+
+
+class _Receipt(NamedTuple):
+    """What a block keeps: its note, its queries' `order` by group, and any answers of its own."""
+
+    note: Any
+    order: Array
+    answers: Answers
+
+
+@dataclass(frozen=True)
+class Round:
+    """The tasks that give the `results` of a round's blocks, and `ticks` that show its progress."""
+
+    results: list[Delayed]
+    ticks: list[Delayed]
+
+
+@dataclass(frozen=True)
+class Regrouping:
+    """The tasks that run `steps` on blocks whose queries are regrouped by a `router`.
+
+    A lane answers about `batch_rows` queries at a time.
+    """
+
+    steps: Queries
+    router: Router
+    batch_rows: int
+
+    @classmethod
+    def of(cls, X: Any, steps: Queries, router: Router) -> "Regrouping":
+        """The regrouping of the rows of `X`. A batch's queries and its answers each fit a block."""
+        no_answers = steps.answer(as_matrix(arrays.empty_like(X))).values()
+        answer_bytes = sum(one.itemsize * math.prod(one.shape[1:]) for one in no_answers)
+        row_bytes = max(arrays.row_bytes(X), answer_bytes)
+        return cls(steps, router, batch_rows=arrays.block_rows(sys.maxsize, row_bytes))
+
+    @property
+    def _n_lanes(self) -> int:
+        return min(self.router.n_groups, _MOST_LANES)
+
+    def send(self, block: Any) -> tuple[Any, ...]:
+        """A block's first task. It gives each lane's spilled queries by group, and a receipt."""
+        X, note = self.steps.ask(block)
+        groups = self.router.groups_of(X)
+        present, counts = np.unique(groups, return_counts=True)
+        lanes: list[dict[int, Spilled[Array]]] = [{} for _ in range(self._n_lanes)]
+        if len(present) <= _MOST_DIRECT_GROUPS:
+            return *lanes, Spilled(_Receipt(note, np.arange(0), self.steps.answer(X)))
+        order = np.argsort(groups, kind="stable")
+        rows_by_group = np.split(order, np.cumsum(counts)[:-1])
+        for group, rows in zip(present.tolist(), rows_by_group, strict=True):
+            lanes[group % self._n_lanes][group] = Spilled(X[rows])
+        return *lanes, Spilled(_Receipt(note, order, {}))
+
+    def _answer_lane(self, blocks: list[dict[int, Spilled[Array]]]) -> list[Any]:
+        """For each block, its spilled answers by group, from its spilled queries by group."""
+        answered: list[dict[int, Spilled[Answers]]] = [{} for _ in blocks]
+        for group in sorted({group for block in blocks for group in block}):
+            pieces = {at: block[group] for at, block in enumerate(blocks) if group in block}
+            for batch in self._batches(pieces):
+                answers = self.steps.answer(np.concatenate(list(batch.values())))
+                start = 0
+                for at, X in batch.items():
+                    span = slice(start, start + len(X))
+                    answered[at][group] = Spilled({key: one[span] for key, one in answers.items()})
+                    start = span.stop
+        return answered
+
+    def _batches(self, pieces: dict[int, Spilled[Array]]) -> Iterator[dict[int, Array]]:
+        """The pieces, loaded a few at a time."""
+        batch: dict[int, Array] = {}
+        n_rows = 0
+        for at, piece in pieces.items():
+            X = piece.load()
+            if batch and n_rows + len(X) > self.batch_rows:
+                yield batch
+                batch, n_rows = {}, 0
+            batch[at] = X
+            n_rows += len(X)
+        yield batch
+
+    def _receive(
+        self,
+        wrap: Callable[[Any], Any] | None,
+        receipt: Spilled[_Receipt],
+        lanes: list[dict[int, Spilled[Answers]]],
+    ) -> Any:
+        """A block's last task, which gives its result."""
+        note, order, answers = receipt.load()
+        by_group = {group: piece for lane in lanes for group, piece in lane.items()}
+        start = 0
+        for group in sorted(by_group):
+            for key, values in by_group[group].load().items():
+                if key not in answers:
+                    answers[key] = np.empty((len(order), *values.shape[1:]), values.dtype)
+                answers[key][order[start : start + len(values)]] = values
+            start += len(values)
+        result = self.steps.finish(note, answers)
+        return wrap(result) if wrap else result
+
+    def rounds(
+        self,
+        sent: Sequence[Delayed],
+        sizes: Sequence[float],
+        wrap: Callable[[Any], Any] | None = None,
+    ) -> Iterator[Round]:
+        """The rounds for the tasks that `send` blocks of `sizes` rows, which are NaN if unknown.
+
+        Each result goes through any `wrap`.
+        """
+        round_rows = _ROUND_BLOCKS_PER_GROUP * self.router.n_groups * self.batch_rows
+        known_sizes = np.nan_to_num(np.array(sizes, float), nan=self.batch_rows)
+        numbers = (np.cumsum(known_sizes) - known_sizes) // round_rows
+        answer_lane = execution.constant(self._answer_lane)
+        receive = execution.constant(partial(self._receive, wrap))
+        for number in np.unique(numbers):
+            blocks = [sent[at] for at in np.flatnonzero(numbers == number).tolist()]
+            yield _round(blocks, self._n_lanes, answer_lane=answer_lane, receive=receive)
+
+
+def reduce_regrouped(
+    rows: Rows,
+    steps: Queries,
+    router: Router,
+    *,
+    merge: Callable[[Sequence[Any]], Any],
+    title: str,
+    skipped: Container[int] = (),
+) -> list[Any]:
+    """Run one pass over the blocks whose numbers are not `skipped`, and `merge` their results.
+
+    The list holds that one result, or none if every block is skipped.
+    """
+    (part,) = rows.parts
+    regrouping = Regrouping.of(part.X, steps, router)
+    sent = part.tasks(regrouping.send, offset=0)
+    kept = [at for at in range(len(sent)) if at not in skipped]
+    rounds = regrouping.rounds([sent[at] for at in kept], [part.sizes[at] for at in kept], _listed)
+    tasks = [task for one in rounds for task in (*one.ticks, *one.results)]
+    if not tasks:
+        return []
+    merge_lists = partial(_merged, merge)
+    return list(execution.tree_reduce(tasks, merge_lists, title, in_process=not part.lazy))
+
+
+def stream_regrouped(rows: Rows, steps: Queries, router: Router, title: str) -> Iterator[Any]:
+    """Run one pass, and yield each block's result in order. A round's results wait on disk."""
+    (part,) = rows.parts
+    regrouping = Regrouping.of(part.X, steps, router)
+    rounds = list(regrouping.rounds(part.tasks(regrouping.send, offset=0), part.sizes, Spilled))
+    client = active_client() if part.lazy else None
+    for number, one in enumerate(rounds, start=1):
+        # Otherwise each wave of the stream would compute its whole round again.
+        if client:
+            results = client.persist(one.results)
+        else:
+            results = dask.persist(*one.results, scheduler="threads")
+        round_title = f"{title}, round {number} of {len(rounds)}"
+        for result in execution.stream(results, round_title, in_process=not client):
+            yield result.load()
+
+
+def _round(sent: list[Delayed], n_lanes: int, *, answer_lane: Delayed, receive: Delayed) -> Round:
+    """One round's graph. It is a single layer, since `delayed` would make one for every task."""
+    token = uuid.uuid4().hex
+    piece, lane, answers, result, tick = (
+        f"{name}-{token}" for name in ("queries", "lane", "answers", "receive", "tick")
+    )
+    blocks, lanes = range(len(sent)), range(n_lanes)
+    layer: dict[Any, Any] = {}
+    for at in blocks:
+        # Separate tasks take the pieces apart, so that a worker is sent only those that it needs.
+        for number in range(n_lanes + 1):  # The last piece is the receipt.
+            layer[piece, at, number] = (operator.getitem, sent[at].key, number)
+        for number in lanes:
+            layer[answers, at, number] = (operator.getitem, (lane, number), at)
+        by_lane = [(answers, at, number) for number in lanes]
+        layer[result, at] = (execution.apply, receive.key, (piece, at, n_lanes), by_lane)
+    for number in lanes:
+        by_block = [(piece, at, number) for at in blocks]
+        layer[lane, number] = (execution.apply, answer_lane.key, by_block)
+    ticked = [*((piece, at, n_lanes) for at in blocks), *((answers, 0, one) for one in lanes)]
+    layer |= {(tick, at): (_no_result, key) for at, key in enumerate(ticked)}
+    graph = HighLevelGraph.from_collections(result, layer, [*sent, answer_lane, receive])
+    return Round(
+        results=[Delayed((result, at), graph, layer=result) for at in blocks],
+        ticks=[Delayed((tick, at), graph, layer=result) for at in range(len(ticked))],
+    )
+
+
+def _listed(result: Any) -> list[Any]:
+    return [result]
+
+
+def _no_result(_: Any) -> list[Any]:
+    return []
+
+
+def _merged(merge: Callable[[Sequence[Any]], Any], parts: Sequence[list[Any]]) -> list[Any]:
+    results = execution.chained(parts)
+    return [merge(results)] if results else []

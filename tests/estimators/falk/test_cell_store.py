@@ -1,0 +1,109 @@
+"""Stored FaLK models that are several times as large as the cache of cells."""
+
+import zipfile
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dxnv
+from dxnv.engine import arrays
+from dxnv.estimators.falk import cell_store
+from dxnv.io import predictions
+from dxnv.io.predictions import claim_predictions, write_predictions
+from dxnv.storage.staging import Destination
+
+RNG = np.random.default_rng(0)
+X, QUERIES = RNG.random((3000, 2)), RNG.random((2400, 2))
+Y, TRUTH = RNG.integers(0, 3, len(X)), RNG.integers(0, 3, len(QUERIES))
+LAZY = da.from_array(QUERIES, (300, 2))
+
+
+@pytest.fixture(scope="module")
+def held():
+    """The oracle: the same model, in memory."""
+    return dxnv.FaLKClassifier(40, C=1, gamma=30, cell_size=200, random_state=0).fit(X, Y)
+
+
+@pytest.fixture(scope="module")
+def saved(held, tmp_path_factory):
+    path = tmp_path_factory.mktemp("falk") / "model.zarr"
+    dxnv.save(held, path)
+    return path
+
+
+@pytest.fixture
+def loads(saved, held, monkeypatch):
+    """The numbers of the cells that are read, while the cache holds a quarter of them."""
+    monkeypatch.setattr(cell_store, "_HELD_BYTES", 0)
+    cells = dxnv.load(saved).predictor_.expansion.cells
+    n_bytes = sum(cells.read(number).n_bytes for number in range(len(cells)))
+    monkeypatch.setattr(cell_store, "_CACHE_BYTES", n_bytes // 4)
+    monkeypatch.setattr(cell_store, "_cache", {})
+    monkeypatch.setattr(arrays, "_FEWEST_BLOCK_ROWS", 300)
+    numbers, read = [], cell_store.StoredCells.read
+    monkeypatch.setattr(
+        cell_store.StoredCells, "read", lambda self, at: numbers.append(at) or read(self, at)
+    )
+    return numbers
+
+
+@pytest.mark.parametrize("name", ["p.zarr", "p.csv"])
+def test_the_command_loads_each_cell_once(cli, held, saved, loads, name):
+    zarr.create_array("rows.zarr", data=QUERIES, chunks=(300, 2))
+    assert cli(f"predict {saved} rows.zarr {name} --probability").code == 0
+    assert sorted(loads) == list(range(held.n_cells_))
+    if name == "p.csv":
+        probabilities = pd.read_csv(name).filter(like="probability")
+    else:
+        probabilities = zarr.open_group(name, mode="r")["probability"][:]
+    assert_allclose(probabilities, held.predict_proba(QUERIES), atol=1e-6)
+
+
+def test_predictions_resume_with_the_blocks_that_are_left(
+    tmp_path, held, saved, loads, monkeypatch
+):
+    def stopping(writer, note, answers):
+        firsts.append(note.first)
+        if len(firsts) == 3:
+            raise OSError("stopped")
+        return finish(writer, note, answers)
+
+    firsts, finish = [], predictions._PredictionWriter.finish
+    monkeypatch.setattr(predictions._PredictionWriter, "finish", stopping)
+    output = Destination(str(tmp_path / "p.zarr"), "predictions", overwrite=False, resume="key")
+    predictor = dxnv.load(saved).predictor_
+    with pytest.raises(OSError, match="stopped"):
+        write_predictions(predictor, LAZY, output)
+    write_predictions(predictor, LAZY, output)
+    assert len(firsts) == LAZY.numblocks[0] + 1
+    assert_array_equal(zarr.open_group(output.location)["prediction"][:], held.predict(QUERIES))
+
+
+@pytest.mark.usefixtures("client", "loads")
+def test_workers_exchange_the_rows_among_themselves(tmp_path, held, saved):
+    predictor = dxnv.load(saved).predictor_
+    for name in "p.parquet", "p.zarr":
+        output = claim_predictions(tmp_path / name, overwrite=False, inputs=[])
+        write_predictions(predictor, LAZY, output)
+    expected = held.predict(QUERIES)
+    assert_array_equal(pd.read_parquet(tmp_path / "p.parquet")["prediction"], expected)
+    assert_array_equal(zarr.open_group(tmp_path / "p.zarr")["prediction"][:], expected)
+
+
+def test_cells_that_numpy_2_1_wrote_open(tmp_path, held, monkeypatch):
+    def savez_of_2_1(file, **named):
+        """It knew no option `allow_pickle`, and stored that as one more array."""
+        savez(file, **named)
+        with zipfile.ZipFile(file, "a") as archive, archive.open("allow_pickle.npy", "w") as entry:
+            np.save(entry, False)
+
+    savez = np.savez
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "savez", savez_of_2_1)
+        dxnv.save(held, tmp_path / "model.zarr")
+    loaded = dxnv.load(tmp_path / "model.zarr")
+    assert_array_equal(loaded.decision_function(QUERIES), held.decision_function(QUERIES))
