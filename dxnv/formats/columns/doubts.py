@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dxnv._messages import plain_spelling
-from dxnv.formats.columns.numbers import Numbers, as_mask
+from dxnv.formats.columns.numbers import Numbers
 from dxnv.formats.description import Batch
 from dxnv.formats.read_options import option
 from dxnv.numerics.matrices import Array
@@ -43,19 +43,25 @@ class TotalsFinder:
         self._summing = None
         if self._named or self._n_rows > _MOST_SHEET_ROWS:
             return
-        for at, column in batch.columns.items():
-            if at not in numbers and pa.types.is_string(column.type):
-                is_total = as_mask(pc.match_substring_regex(column, _TOTAL))
-                if is_total.any():
-                    row = int(is_total.argmax())
-                    self._named = f"{batch.place(row)}, {column[row].as_py()!r},"
-        is_sum = []
-        for at, values in numbers.items():
-            self._sums[at] += float(np.nansum(values))
-            if last := float(np.nan_to_num(values[-1])):
-                is_sum.append(abs(self._sums[at] / last - 2) < _SUM_TOLERANCE)
+        self._look_for_name(batch, numbers)
+        if not numbers:
+            return
+        # All columns at once, since a wide table's batches may have few rows.
+        values = np.nan_to_num(np.stack(list(numbers.values())), copy=False)
+        for at, added in zip(numbers, values.sum(axis=1).tolist(), strict=True):
+            self._sums[at] += added
+        lasts = zip(numbers, values[:, -1].tolist(), strict=True)
+        is_sum = [abs(self._sums[at] / last - 2) < _SUM_TOLERANCE for at, last in lasts if last]
         if self._n_rows > _FEWEST_SUMMED_ROWS and sum(is_sum) >= max(2, len(is_sum) / 2):
             self._summing = batch
+
+    def _look_for_name(self, batch: Batch, numbers: Mapping[int, Array]) -> None:
+        others = (column for at, column in batch.columns.items() if at not in numbers)
+        texts = pa.chunked_array(
+            [one for one in others if one.type == pa.string()], pa.string()
+        ).combine_chunks()
+        if (at := pc.index(pc.match_substring_regex(texts, _TOTAL), True).as_py()) >= 0:
+            self._named = f"{batch.place(at % batch.n_rows)}, {texts[at].as_py()!r},"
 
     def doubts(self) -> Iterator[str]:
         place = self._named or (self._summing and self._summing.place(self._summing.n_rows - 1))

@@ -1,7 +1,6 @@
 """Parsing numbers from Arrow text, in the spellings that people use."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -85,11 +84,10 @@ class Numbers(TwoReadings):
     @classmethod
     def of(cls, texts: pa.Array) -> Self:
         """Parse trimmed texts."""
-        with suppress(pa.ArrowInvalid):
+        # Trying the cast would be slow where it fails, and it accepts hexadecimal such as 0x1F.
+        if pc.all(pc.match_substring_regex(texts, r"^-?\d{1,18}$")).as_py():
             integers = as_floats(texts.cast(pa.int64()))
-            # Arrow's cast also accepts hexadecimal, such as 0x1F, which here is text.
-            if not as_mask(pc.match_substring(texts, "x", ignore_case=True)).any():
-                return cls(integers, integers)
+            return cls(integers, integers)
         scale = np.where(as_mask(pc.ends_with(texts, "%")), 100.0, 1.0)
         for pattern, replacement in _NORMALISATIONS:
             texts = pc.replace_substring_regex(texts, pattern, replacement)

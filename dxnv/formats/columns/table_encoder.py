@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike
 
@@ -14,6 +15,7 @@ from dxnv.formats.columns.feature_encoding import CATEGORY, NUMBER, Column, Enco
 from dxnv.formats.columns.id_columns import IdColumn
 from dxnv.formats.columns.matrix_features import MatrixFeatures
 from dxnv.formats.columns.missing import Marks
+from dxnv.formats.columns.plain_numbers import plain_numbers
 from dxnv.formats.columns.roles import DROPPED, UNWANTED, Roles
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.columns.type_inference import ColumnReader, Texts
@@ -48,6 +50,24 @@ class TableSchema:
 
     encoding: Encoding
     dtype: DTypeLike
+
+
+def _read_features(
+    batch: Batch, readers: dict[int, ColumnReader], table: Table, marks: Marks
+) -> dict[int, Any]:
+    """Parse a batch's columns. Text that may be numbers is first tried all together."""
+    texts = {
+        at: batch.columns[at]
+        for at, reader in readers.items()
+        if reader.kind in (None, NUMBER) and pa.types.is_string(batch.columns[at].type)
+    }
+    # A summary's columns differ in length, and are short anyway.
+    plain = {} if batch.counts else plain_numbers(texts, table.decimal or ".", marks.words)
+    return {
+        at: reader.read(batch.columns[at], batch.place, batch.counts.get(at), plain.get(at))
+        for at, reader in readers.items()
+        if not reader.is_unique_text
+    }
 
 
 class TableEncoder:
@@ -109,12 +129,7 @@ class TableEncoder:
             totals = TotalsFinder()
             numeric: set[int] = set()
             for batch in table.batches(sorted({*all_readers, *roles.ids.values()}), numeric):
-                values: dict[int, Any] = {
-                    at: reader.read(batch.columns[at], batch.place, batch.counts.get(at))
-                    for at, reader in readers.items()
-                    if not reader.is_unique_text
-                }
-                values |= self._collect(batch, roles)
+                values = _read_features(batch, readers, table, marks) | self._collect(batch, roles)
                 numbers = {at: one for at, one in values.items() if all_readers[at].kind == NUMBER}
                 if not table.is_typed:
                     totals.add(batch, numbers)

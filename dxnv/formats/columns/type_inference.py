@@ -16,6 +16,7 @@ from dxnv.formats.columns.doubts import category_doubts
 from dxnv.formats.columns.feature_encoding import BOOLEAN, CATEGORY, DATE, NUMBER, TIME, Column
 from dxnv.formats.columns.missing import MISSING, MISSING_AMONG_NUMBERS, Marks
 from dxnv.formats.columns.numbers import Numbers, as_floats, as_mask, is_among
+from dxnv.formats.columns.plain_numbers import PlainNumbers
 from dxnv.formats.description import Place, Table
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.text import excerpt
@@ -135,6 +136,7 @@ class ColumnReader:
         self._day_first = reading.day_first
         self._marks = Marks.of(reading)
         self._lost_words: set[str] = set()
+        self._cleanings: dict[str, str | None] = {}
         self.begin(None)
 
     def begin(self, table: Table | None) -> None:
@@ -161,15 +163,26 @@ class ColumnReader:
     @property
     def takes_numbers(self) -> bool:
         """Whether the table's own parser would read this column's numbers correctly."""
-        if self.kind != NUMBER:
-            return False
+        return self.kind == NUMBER and self._has_default_decimal
+
+    @property
+    def _has_default_decimal(self) -> bool:
         if self._decimal is None:
             return not self._points_are_doubtful
         return self._decimal == self._default_decimal
 
-    def read(self, array: pa.Array, place: Place, counts: Array | None = None) -> Array | Texts:
-        """Parse the next batch. With `counts`, each value stands for that many rows."""
-        values = self._parse(array, place)
+    def read(
+        self,
+        array: pa.Array,
+        place: Place,
+        counts: Array | None = None,
+        plain: PlainNumbers | None = None,
+    ) -> Array | Texts:
+        """Parse the next batch. With `counts`, each value stands for that many rows.
+
+        `plain` is the batch as it was parsed already, with the table's decimal separator.
+        """
+        values = plain.values if plain and self._accept(plain) else self._parse(array, place)
         if isinstance(values, Texts):
             self._count_texts(values, place, counts)
         else:
@@ -177,6 +190,18 @@ class ColumnReader:
             self._count_numbers(values, place, counts)
         self._n_rows += len(array) if counts is None else int(counts.sum())
         return values
+
+    def _accept(self, plain: PlainNumbers) -> bool:
+        """Whether `_parse` would give these numbers too. If so, learn what it would have."""
+        if plain.has_mark and not self._has_default_decimal:
+            return False
+        if self.kind is None and np.isnan(plain.values).all():
+            return False
+        self.kind = NUMBER
+        self.fits_float32 = False
+        if plain.has_mark:
+            self._decimal = self._default_decimal
+        return True
 
     def _without_marks(self, values: Array, arrow_type: pa.DataType) -> Array:
         if not self._marks:
@@ -204,13 +229,29 @@ class ColumnReader:
             if self._decimal is None and not self._points_are_doubtful:
                 self._decimal = self._default_decimal
             return days_of(array) if kind == DATE else numbers_of(array)
-        texts = Texts.of(array)
+        return self._parse_texts(self._cleaned(Texts.of(array)), place)
+
+    def _cleaned(self, texts: Texts) -> Texts:
+        """`_clean`, which is spared for a few categories that earlier batches had too."""
+        if self.kind != CATEGORY or len(texts.values) > KEPT_CATEGORIES:
+            return self._clean(texts)
+        given = texts.values.to_pylist()
+        if all(value in self._cleanings for value in given):
+            values = pa.array([self._cleanings[value] for value in given], pa.string())
+            return Texts(values, texts.indices)
+        texts = self._clean(texts)
+        if len(self._cleanings) < KEPT_CATEGORIES:
+            self._cleanings.update(zip(given, texts.values.to_pylist(), strict=True))
+        return texts
+
+    def _clean(self, texts: Texts) -> Texts:
+        """The texts in one Unicode form, and without those that mean missing."""
         if not self._is_target:  # An accent is one character, or on macOS two.
             texts = Texts(pc.utf8_normalize(texts.values, "NFC"), texts.indices)
         texts = texts.without(is_among(texts.values, ["", *self._marks.words]))
         is_word = as_mask(pc.is_in(texts.values, pa.array(self._missing_words, pa.string())))
         self._lost_words.update(texts.values.filter(is_word).to_pylist())
-        return self._parse_texts(texts.without(is_word), place)
+        return texts.without(is_word)
 
     def _parse_texts(self, texts: Texts, place: Place) -> Array | Texts:
         self.kind = self.kind or self._infer_kind(texts)

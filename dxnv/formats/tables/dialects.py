@@ -5,6 +5,7 @@ import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from dxnv._messages import UserError, matches
 from dxnv.formats.columns.dates import Dates
 from dxnv.formats.columns.missing import MISSING_AMONG_NUMBERS
 from dxnv.formats.columns.numbers import Numbers, is_among
+from dxnv.formats.columns.type_inference import Texts
 from dxnv.formats.description import default_names, refuse_wide
 from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.text import LONGEST_LINE, excerpt
@@ -53,7 +55,7 @@ def parse_records(
     start = first_line
     try:
         for row in reader:
-            fields = [field.strip() for field in row]
+            fields = list(map(str.strip, row))
             if any(fields):
                 yield Record(start, first_line + reader.line_num - 1, fields)
             start = first_line + reader.line_num
@@ -71,6 +73,7 @@ def _usual_field_count(rows: Sequence[Record]) -> tuple[int, int]:
 def _sniff_delimiter(text: str) -> str:
     """The delimiter that splits most rows into the same number of fields."""
 
+    @cache
     def n_agreeing(delimiter: str) -> int:
         if delimiter not in text:
             return 0
@@ -93,7 +96,8 @@ class _Sample:
     """A file's first rows, and what each of their fields holds.
 
     The arrays are (n_rows, n_columns). A field is *typed* if it is a number or a date, and a *word*
-    if it is neither typed nor missing. `values` has the numbers, and NaN elsewhere.
+    if it is neither typed nor missing. `values` has the numbers, and NaN elsewhere. `numbers` has
+    each distinct field once.
     """
 
     rows: Sequence[Record]
@@ -107,17 +111,19 @@ class _Sample:
         fields = []
         for row in rows:
             fields += (row.fields + [""] * n_columns)[:n_columns]
-        texts = pa.array(fields, pa.string())
-        numbers = Numbers.of(texts)
-        is_typed = numbers.found | Dates.of(texts).alike
-        is_word = ~is_typed & ~is_among(texts, [*MISSING_AMONG_NUMBERS, *missing])
+        texts = Texts.of(pa.array(fields, pa.string()))
+        numbers = Numbers.of(texts.values)
+        is_typed = numbers.found
+        is_typed[~numbers.found] = Dates.of(texts.values.filter(~numbers.found)).alike
+        is_word = ~is_typed & ~is_among(texts.values, [*MISSING_AMONG_NUMBERS, *missing])
         values = np.where(np.isnan(numbers.usual), numbers.other, numbers.usual)
+        indices = texts.indices.reshape(-1, n_columns)
         return cls(
             rows=rows,
             numbers=numbers,
-            values=values.reshape(-1, n_columns),
-            is_typed=is_typed.reshape(-1, n_columns),
-            is_word=is_word.reshape(-1, n_columns),
+            values=values[indices],
+            is_typed=is_typed[indices],
+            is_word=is_word[indices],
         )
 
     def typed_columns(self, start: int) -> Array:

@@ -54,8 +54,9 @@ class ParquetTable(ArrowTable):
                 raise UserError(f"pyarrow cannot read {self.location}: {error}") from error
 
     def _read(self, fields: list[int], n_rows: int) -> Iterator[pa.RecordBatch]:
-        names = [self._schema.names[at] for at in fields]
-        find_features(names, self._schema.names, self.location)  # Arrow reads by name.
+        all_names = self._schema.names  # Arrow makes this list anew each time.
+        names = [all_names[at] for at in fields]
+        find_features(names, all_names, self.location)  # Arrow reads by name.
         stored = [name for name in names if name not in self._partitions]
         with self._open() as file:
             for batch in file.iter_batches(n_rows, columns=stored):
