@@ -1,9 +1,12 @@
-"""Runs the benchmarks one after another, each in a process of its own."""
+"""Runs the benchmarks, each in a process of its own. Only quick ones share the machine."""
 
 import argparse
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import compress
 
 from benchmarks.harness import NO_DATA
 
@@ -12,23 +15,38 @@ NAMES = (
     *("nystrom_accuracy", "nystrom_speed", "first_use"),
     *("falk_peers", "falk_scale", "wl_peers", "wl_scale"),
     *("table_import", "cluster_scale", "cluster_overhead"),
+    *("linear_costs", "memory_projection"),
 )
+QUICK_AT_ONCE = 2
+
+
+def run(name: str, *, quick: bool) -> bool:
+    """Run one benchmark, and return whether it failed. A quick one's output is shown at its end."""
+    command = [sys.executable, "-m", f"benchmarks.{name}"]
+    start, output = time.monotonic(), ""
+    if quick:
+        ended = subprocess.run(
+            [*command, "--quick"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+        code, output = ended.returncode, f"## {name}\n\n{ended.stdout}"
+    else:
+        print(f"## {name}\n", flush=True)
+        code = subprocess.call(command)
+    outcome = {0: "finished", NO_DATA: "was skipped"}.get(code, "FAILED")
+    print(f"{output}{name} {outcome} after {time.monotonic() - start:.0f} s.\n", flush=True)
+    return code not in (0, NO_DATA)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)}")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that they run")
-    options, failed = parser.parse_args(), []
+    options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(NAMES)}")
-    for name in options.names or NAMES:
-        print(f"## {name}\n", flush=True)
-        command = [sys.executable, "-m", f"benchmarks.{name}", *["--quick"] * options.quick]
-        start, code = time.monotonic(), subprocess.call(command)
-        outcome = {0: "finished", NO_DATA: "was skipped"}.get(code, "FAILED")
-        print(f"{name} {outcome} after {time.monotonic() - start:.0f} s.\n", flush=True)
-        failed += [name] * (code not in (0, NO_DATA))
+    names = options.names or NAMES
+    with ThreadPoolExecutor(QUICK_AT_ONCE if options.quick else 1) as pool:
+        failed = list(compress(names, pool.map(partial(run, quick=options.quick), names)))
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 
