@@ -21,7 +21,7 @@ from dask.typing import Key
 
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.cluster import WorkersDiedError, ready_client
-from dxnv.engine.memory import FAN_IN, local_threads
+from dxnv.engine.memory import fan_in, local_threads
 from dxnv.engine.pauses import PauseWatch
 from dxnv.engine.progress import checkpoint, has_listeners, report, reporting
 from dxnv.engine.requirements import lacking, modules_in, require_on_scheduler, require_on_workers
@@ -74,13 +74,15 @@ def tree_reduce(
     title: str,
     *,
     in_process: bool = False,
+    result_bytes: int = 0,
 ) -> Any:
-    """Run `tasks`, and `merge` their results in a tree, `FAN_IN` neighbours at a time."""
+    """Run `tasks`, and `merge` their results in a tree: fewer at a time, if they are large."""
+    width = fan_in(result_bytes)
     shared_merge = constant(merge)
     level = list(tasks)
     tracked = level  # Progress follows the lowest level that has few enough tasks.
     while len(level) > 1:
-        groups = [level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN)]
+        groups = [level[start : start + width] for start in range(0, len(level), width)]
         level = [
             dask.delayed(_merge)(shared_merge, *group) if len(group) > 1 else group[0]
             for group in groups

@@ -11,6 +11,7 @@ import numpy as np
 from dxnv._messages import UserError
 from dxnv.numerics.blocks import HOW_TO_DECLARE, Block, Labels
 from dxnv.numerics.matrices import Array, stack
+from dxnv.numerics.targets import ClassCounts
 
 _LARGEST_TARGET = 1e38
 """Just under the largest float32, which rasters use to mark no data. A larger target overflows."""
@@ -34,6 +35,8 @@ class LabelFormat:
         `y` is (n_rows,) or (n_rows, n_targets), and `weights` is (n_rows,). The result's positions
         count within `y`. Errors number its rows from `first`.
         """
+        if y.dtype.kind in "STU":
+            y = (y.astype(str) if y.dtype.kind == "S" else y).astype(object)
         present = self._present(y)
         if present.ndim == 2:
             _check_all_targets_or_none(present, first)
@@ -52,10 +55,9 @@ class LabelFormat:
         values = np.ma.getdata(y)
         if values.dtype.kind in "biuf":
             present = values == values  # False for NaN.
-        elif values.dtype.kind in "OSTU":
+        elif values.dtype.kind == "O":
             import pandas as pd
 
-            values = values.astype(str if values.dtype.kind == "S" else object, copy=False)
             present = ~pd.isna(values)
             present[present] = values[present] != ""
         else:
@@ -67,21 +69,18 @@ class LabelFormat:
         return present & ~np.ma.getmaskarray(y)
 
     def _converted(self, values: Array, rows: Array) -> Array:
-        """The labels as numbers or fixed-width text, once checked. `rows` numbers them for errors.
-
-        They are never objects, which compare slowly and store badly.
-        """
-        if values.dtype.kind in "OT" and values.size:
-            values = _from_objects(values)
+        """The labels as `Labels.values`, once checked. `rows` numbers them for errors."""
         if not values.size:
             return np.empty(values.shape)
-        if values.dtype.kind in "SU":
+        if values.dtype.kind == "O":
+            values = _from_objects(values)
+        if isinstance(values.flat[0], str):
             if not self.classes:
                 raise UserError(
-                    f"y holds text, such as {values.flat[0].item()!r} at row {rows[0]}, but a "
+                    f"y holds text, such as {values.flat[0]!r} at row {rows[0]}, but a "
                     "regressor needs numbers. Use a classifier."
                 )
-            return values.astype(str)
+            return values
         if values.dtype.kind not in "biuf":
             raise UserError(f"Unknown label type: y holds {type(values.flat[0]).__name__}.")
         infinite = np.isinf(values).reshape(len(values), -1).any(axis=1)
@@ -113,13 +112,39 @@ class LabelPass:
         found = [part for part in parts if part is not None]
         if len(found) < len(parts) or sum(map(len, found)) > self.most:
             return None
-        if len({part.values.dtype.kind == "U" for part in found if len(part)}) > 1:
+        if len({part.values.dtype.kind == "O" for part in found if len(part)}) > 1:
             raise UserError(_MIXED_MESSAGE)
         return Labels(
             stack([part.positions for part in found]),
             stack([part.values for part in found]),
             stack([part.weights for part in found]),
         )
+
+
+@dataclass(frozen=True)
+class LabelCount:
+    """The number of labelled rows, and their classes if they have any."""
+
+    n_labelled: int
+    classes: ClassCounts | None
+
+
+@dataclass(frozen=True)
+class LabelCountPass:
+    """The pass that counts the labels, and with `classes` those of each class."""
+
+    classes: bool
+
+    def count(self, labels: Labels) -> LabelCount:
+        return LabelCount(len(labels), ClassCounts.of(labels) if self.classes else None)
+
+    def block(self, block: Block) -> LabelCount:
+        return self.count(block.labels)
+
+    def merge(self, parts: Sequence[LabelCount]) -> LabelCount:
+        classes = [part.classes for part in parts if part.classes]
+        n_labelled = sum(part.n_labelled for part in parts)
+        return LabelCount(n_labelled, ClassCounts.merge(classes) if classes else None)
 
 
 def _as_number_and_text(marker: Any) -> list[Any]:
@@ -135,14 +160,17 @@ def _as_number_and_text(marker: Any) -> list[Any]:
 
 
 def _from_objects(values: Array) -> Array:
-    """Objects or variable-width text, in the type that NumPy infers from the distinct values."""
+    """Objects as shared strings, or else in the type that NumPy infers from the distinct ones."""
     import pandas as pd
 
-    codes, distinct = pd.factorize(values.astype(object).ravel())
+    codes, distinct = pd.factorize(values.ravel())
     is_text = [isinstance(value, str) for value in distinct]
     if any(is_text) and not all(is_text):
         raise UserError(_MIXED_MESSAGE)
-    return np.array(distinct.tolist())[codes].reshape(values.shape)
+    distinct = np.array(distinct.tolist())
+    if distinct.dtype.kind in "SU":
+        distinct = distinct.astype(str).astype(object)
+    return distinct[codes].reshape(values.shape)
 
 
 def _check_all_targets_or_none(present: Array, first: int) -> None:

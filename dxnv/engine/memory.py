@@ -1,73 +1,160 @@
-"""Estimating a pass's memory before it runs, and refusing one that cannot fit.
+"""Projecting a job's memory before it runs, and refusing one that cannot fit.
 
 The *driver* is the process that starts the passes and solves with their results: the user's own,
-or for a detached job a worker.
+or for a detached job a worker. Each method has a pure function from a `DataShape` to a
+`MemoryEstimate`, which `benchmarks/memory_projection.py` holds against measured peaks.
 """
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
 from dxnv._messages import UserError
+from dxnv.numerics.targets import ClassCounts
 
 if TYPE_CHECKING:
     from distributed import Client
 
-FAN_IN = 4
-"""How many results one merge task takes. More would mean fewer tasks, but more memory in each."""
+PAUSE_SHARE = 0.8
+"""At this share of its memory limit, dask pauses a worker, which then starts no more tasks."""
 
-_PROCESS_BYTES = 200 * 2**20
-"""Python, with dask, NumPy, numba and zarr loaded."""
-_USABLE_SHARE = 0.95
-"""A nanny ends its worker at this share of the memory limit."""
+_WORKER_BYTES = 290 * 10**6
+"""A worker before it holds any data: Python with dask, NumPy, zarr and numba's compiled loops."""
+_DRIVER_BYTES = 510 * 10**6
+"""Likewise a driver, which adds scikit-learn and pyarrow, and on first use compiles more loops."""
 _ALWAYS_FITS_BYTES = 2**28
-"""Less than this is not checked, which spares small fits the import of `distributed`."""
+"""A machine is taken to have this much, which spares small fits the import of `distributed`."""
+
+_LARGE_RESULT_BYTES = 2**24
+"""Results above this size are merged in pairs, and smaller ones in fours, which is fewer tasks."""
+_WAITING_RESULTS = 2
+"""Results to allow for that wait for a merge. dask writes any more to disk if memory is short."""
+_BYTES_BESIDE_A_ROW = 24
+"""A block has a position, a label and a weight for each row, which can outweigh a narrow one."""
+
+
+def fan_in(result_bytes: int) -> int:
+    """How many results of this size one task merges."""
+    return 2 if result_bytes > _LARGE_RESULT_BYTES else 4
+
+
+@dataclass(frozen=True)
+class DataShape:
+    """All that a method's memory depends on, besides its parameters.
+
+    `row_bytes` is the mean size of a row as it is read. `n_classes` is 0 for a regressor.
+    """
+
+    n_rows: int
+    n_columns: int
+    row_bytes: int
+    n_labelled: int = 0
+    n_classes: int = 0
+    n_targets: int = 1
+    is_sparse: bool = False
+
+    @property
+    def n_outputs(self) -> int:
+        """The columns of the coded targets. Two classes share one."""
+        return self.n_classes if self.n_classes > 2 else self.n_targets
+
+    @property
+    def point_bytes(self) -> int:
+        """The size of a row once it is scaled, as a landmark is."""
+        return self.row_bytes if self.is_sparse else 8 * self.n_columns
+
+    @property
+    def example_bytes(self) -> int:
+        """The size of a sampled row with its label."""
+        return self.row_bytes + _BYTES_BESIDE_A_ROW + 8 * (self.n_targets - 1)
+
+    def with_labels(self, n_labelled: int, classes: ClassCounts | None) -> Self:
+        """The shape once the labels have been counted."""
+        return replace(self, n_labelled=n_labelled, n_classes=len(classes.names) if classes else 0)
+
+    def block_bytes(self, block_rows: int) -> int:
+        """The size of a block of so many rows, with their labels."""
+        return min(block_rows, self.n_rows) * self.example_bytes
 
 
 @dataclass(frozen=True)
 class MemoryEstimate:
-    """The memory that a pass needs, in bytes.
+    """The memory that a job needs besides the program itself, in bytes.
 
-    `working` is what a task uses besides its block, and `result` the size of what it returns.
-    `here` is what the driver uses. `hint` tells the user how to need less, as in "lower n".
+    Attributes
+    ----------
+    working, result
+        What a task uses besides its block, and the size of what it returns.
+    here, per_thread
+        The driver's peak while it works alone, and what each further thread adds to that.
+    held
+        What the driver keeps while tasks run, which they may do in its own process.
+    hint
+        How the user can need less, as in "lower n".
     """
 
     working: int = 0
     result: int = 0
     hint: str = ""
     here: int = 0
+    per_thread: int = 0
+    held: int = 0
 
     def __or__(self, other: "MemoryEstimate") -> "MemoryEstimate":
-        """An estimate that covers either pass, with the hint of the larger."""
+        """An estimate that covers either step, with the hint of the larger."""
         larger = max(self, other, key=lambda estimate: max(estimate.task_bytes(0), estimate.here))
         return MemoryEstimate(
             working=max(self.working, other.working),
             result=max(self.result, other.result),
             hint=larger.hint,
             here=max(self.here, other.here),
+            per_thread=max(self.per_thread, other.per_thread),
+            held=max(self.held, other.held),
         )
 
-    def task_bytes(self, block_bytes: int) -> int:
+    def task_bytes(self, block_bytes: int, n_blocks: int = 1) -> int:
         """The peak of one task, whether it computes a block's result or merges results."""
-        # A block is held twice while it is decoded or converted.
-        computing = 2 * block_bytes + self.working + self.result
-        merging = (FAN_IN + 1) * self.result
+        # A block is held three times while it is decoded, and twice if it is then converted.
+        computing = max(3 * block_bytes, 2 * block_bytes + self.working + self.result)
+        merging = (min(fan_in(self.result), n_blocks) + 1) * self.result
         return max(computing, merging)
 
-    def worker_bytes(self, block_bytes: int, n_threads: int = 1) -> int:
-        """The memory limit that a worker must have."""
-        return limit_for(n_threads * self.task_bytes(block_bytes))
+    def pass_bytes(self, blocks: "Blocks", n_threads: int) -> int:
+        """The peak of a process that runs the tasks, so many at a time."""
+        n_running = min(n_threads, blocks.count)
+        n_waiting = min(_WAITING_RESULTS, blocks.count - n_running)
+        return n_running * self.task_bytes(blocks.size, blocks.count) + n_waiting * self.result
+
+    def driver_bytes(self, blocks: "Blocks | None", n_threads: int) -> int:
+        """The peak of the driver. With `blocks`, it runs their tasks too."""
+        alone = self.here + (n_threads - 1) * self.per_thread
+        return max(alone, self.held + self.pass_bytes(blocks, n_threads)) if blocks else alone
 
 
-def limit_for(n_bytes: int) -> int:
-    """The memory limit at which a worker can hold `n_bytes` of data."""
-    return int((_PROCESS_BYTES + n_bytes) / _USABLE_SHARE)
+@dataclass(frozen=True)
+class Blocks:
+    """The blocks that a pass reads: the largest one's `size` in bytes, and their `count`."""
+
+    size: int
+    count: int
+
+
+def worker_limit(n_bytes: int) -> int:
+    """The memory limit at which a worker can hold `n_bytes` of data, and is not paused."""
+    return int((_WORKER_BYTES + n_bytes) / PAUSE_SHARE)
+
+
+def driver_limit(n_bytes: int) -> int:
+    """Likewise, for a worker that drives a job."""
+    return int((_DRIVER_BYTES + n_bytes) / PAUSE_SHARE)
 
 
 @dataclass(frozen=True)
@@ -92,6 +179,15 @@ def hosted_by(host: Host) -> Iterator[None]:
         _host.reset(token)
 
 
+def release_free_memory() -> None:
+    """On a worker that drives a job, hand the heap's free pages back to the system.
+
+    glibc keeps them for small arrays, and dask counts them towards the worker's limit.
+    """
+    if _host.get() and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def local_threads() -> int:
     """How many threads this process may use. A worker shares its machine with other workers."""
     if host := _host.get():
@@ -107,53 +203,70 @@ def _workers_of(client: "Client") -> list[Host]:
     ]
 
 
-def check_tasks(
-    estimate: MemoryEstimate, block_bytes: int, n_blocks: int, client: "Client | None"
-) -> None:
-    """Refuse tasks that the smallest worker, or with no `client` this process, cannot hold."""
-    task_bytes = estimate.task_bytes(block_bytes)
-    blocks_dominate = 2 * block_bytes > task_bytes / 2
-    hint = "use smaller chunks" if blocks_dominate or not estimate.hint else estimate.hint
-    if client is None:
-        check_this_process(task_bytes * min(local_threads(), n_blocks), hint)
-        return
+def _hint(estimate: MemoryEstimate, blocks: Blocks) -> str:
+    """How to need less for the tasks."""
+    blocks_dominate = 2 * blocks.size > estimate.task_bytes(blocks.size, blocks.count) / 2
+    return "use smaller chunks" if blocks_dominate or not estimate.hint else estimate.hint
+
+
+def check_job(estimate: MemoryEstimate, blocks: Blocks, client: "Client | None") -> None:
+    """Refuse a job that this process drives, if it or a worker of any `client` is too small."""
+    if client:
+        _check_workers(estimate, blocks, client)
+    runs_tasks = client is None or _host.get() is not None
+    _check_driving(estimate, blocks if runs_tasks else None)
+
+
+def check_detached_job(estimate: MemoryEstimate, blocks: Blocks, client: "Client") -> None:
+    """Refuse a job that some worker is too small to work on or to drive, as any may come to."""
+    _check_workers(estimate, blocks, client)
+    for worker in _workers_of(client):
+        with hosted_by(worker):
+            _check_driving(estimate, blocks)
+
+
+def _check_workers(estimate: MemoryEstimate, blocks: Blocks, client: "Client") -> None:
     for worker in _workers_of(client):
         limit = worker.memory_limit
-        at_once = min(worker.n_threads, n_blocks)
-        needed = estimate.worker_bytes(block_bytes, at_once)
+        needed = worker_limit(estimate.pass_bytes(blocks, worker.n_threads))
         if limit and needed > limit:
+            at_once = min(worker.n_threads, blocks.count)
+            task_bytes = estimate.task_bytes(blocks.size, blocks.count)
             raise UserError(
                 f"This job needs about {format_bytes(needed)} on each worker "
                 f"({at_once} x {format_bytes(task_bytes)} for its tasks), but one is limited to "
-                f"{format_bytes(limit)}. Raise the memory limit, or {hint}."
+                f"{format_bytes(limit)}. Raise the memory limit, or {_hint(estimate, blocks)}."
             )
+
+
+def _check_driving(estimate: MemoryEstimate, blocks: Blocks | None) -> None:
+    n_threads = local_threads()
+    needed = estimate.driver_bytes(blocks, n_threads)
+    tasks_dominate = blocks and needed > estimate.driver_bytes(None, n_threads)
+    check_this_process(
+        needed, _hint(estimate, blocks) if blocks and tasks_dominate else estimate.hint
+    )
 
 
 def check_this_process(needed: int, hint: str) -> None:
     """Refuse work that needs more bytes than this process, the driver, can hold."""
-    if needed < _ALWAYS_FITS_BYTES:
-        return
-    from distributed.system import MEMORY_LIMIT
-
     host = _host.get()
     if host and host.memory_limit:
-        name = host.name
-        limit = host.memory_limit
-        more_memory = "Raise the memory limit"
-        needed = limit_for(needed)
+        name, limit = host.name, host.memory_limit
+        needed = driver_limit(needed)
+        remedies = ["Raise the memory limit", hint]
+        if host.n_threads > 1:
+            remedies.insert(1, "give each worker one thread")
+    elif needed < _ALWAYS_FITS_BYTES:
+        return
     else:
-        name = "this machine"
-        limit = MEMORY_LIMIT
-        more_memory = "Use a larger machine"
+        from distributed.system import MEMORY_LIMIT
+
+        name, limit = "this machine", MEMORY_LIMIT
+        needed += _DRIVER_BYTES
+        remedies = ["Use a larger machine", hint]
     if needed > limit:
         raise UserError(
             f"This job needs about {format_bytes(needed)} of memory, but {name} has "
-            f"{format_bytes(limit)}. {more_memory}, or {hint}."
+            f"{format_bytes(limit)}. {', or '.join(filter(None, remedies))}."
         )
-
-
-def check_driver(estimate: MemoryEstimate, client: "Client") -> None:
-    """Refuse a detached job that some worker is too small to drive, as any may come to."""
-    for worker in _workers_of(client):
-        with hosted_by(worker):
-            check_this_process(estimate.here, estimate.hint)

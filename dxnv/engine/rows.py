@@ -24,14 +24,22 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
+import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError
 from dxnv.engine import arrays, execution
 from dxnv.engine.cluster import ready_client
-from dxnv.engine.labels import LabelFormat
-from dxnv.engine.memory import MemoryEstimate, check_tasks, check_this_process, local_threads
+from dxnv.engine.labels import LabelCountPass, LabelFormat
+from dxnv.engine.memory import (
+    Blocks,
+    DataShape,
+    MemoryEstimate,
+    check_job,
+    local_threads,
+    release_free_memory,
+)
 from dxnv.engine.parts import Part, Step
 from dxnv.numerics.blocks import Block, ColumnNames
 from dxnv.numerics.matrices import float_type
@@ -46,6 +54,8 @@ _FEWEST_ROWS_TO_SPLIT = 4000
 """Fewer rows than this are not worth the overhead of a task for each core."""
 _MOST_BLOCKS_PER_CORE_TO_JOIN = 2
 """More blocks than this are not joined into one for each core, which bounds a block's memory."""
+_LARGE_SAMPLE_BYTES = 2**22
+"""A smaller sample is not worth a pass over `y`, to spare each block one of its own."""
 
 
 class Pass(Protocol[Result]):
@@ -134,8 +144,11 @@ class Rows:
         """The float type for kernel tiles of these rows."""
         return tile_type(len(self), np.result_type(*(part.X.dtype for part in self.parts)))
 
-    def reduce(self, steps: Pass[Result], title: str) -> Result:
-        """Run one pass over all rows, and return its merged result. `title` labels the progress."""
+    def reduce(self, steps: Pass[Result], title: str, result_bytes: int = 0) -> Result:
+        """Run one pass over all rows, and return its merged result.
+
+        `title` labels the progress. Give `result_bytes` if a block's result may be large.
+        """
         results = []
         for part, offset in self._parts_with_offsets():
             if not part.lazy and len(part.sizes) == 1:
@@ -145,10 +158,16 @@ class Rows:
             else:
                 tasks = part.tasks(steps.block, offset)
                 part_title = f"{title}, unlabelled" if part.name == _UNLABELLED else title
+                release_free_memory()
                 result = execution.tree_reduce(
-                    tasks, steps.merge, part_title, in_process=not part.lazy
+                    tasks,
+                    steps.merge,
+                    part_title,
+                    in_process=not part.lazy,
+                    result_bytes=result_bytes,
                 )
             results.append(result)
+        release_free_memory()
         return steps.merge(results) if len(results) > 1 else results[0]
 
     def each(self, step: Step, title: str, skipped: Container[int] = ()) -> list[Any]:
@@ -170,16 +189,52 @@ class Rows:
         for part, offset in self._parts_with_offsets():
             yield from execution.stream(part.tasks(step, offset), title, in_process=not part.lazy)
 
-    def check_memory(self, estimate: MemoryEstimate) -> None:
-        """Refuse a pass whose tasks, or whose driver, cannot fit in memory."""
-        for part in self.parts:
-            check_tasks(
-                estimate,
-                block_bytes=max(part.sizes) * arrays.row_bytes(part.X),
-                n_blocks=len(part.sizes),
-                client=ready_client() if part.lazy else None,
-            )
-        check_this_process(estimate.here, estimate.hint)
+    @property
+    def shape(self) -> DataShape:
+        """The shape as far as it is known without reading: lazy labels count as none."""
+        part = self.parts[0]
+        y = part.row_arrays.get("y", part.labels.values)
+        return DataShape(
+            n_rows=len(self),
+            n_columns=part.X.shape[1],
+            row_bytes=self.row_bytes,
+            n_labelled=len(part.labels),
+            n_classes=2 if part.label_format and part.label_format.classes else 0,
+            n_targets=math.prod(y.shape[1:]),
+            is_sparse=self.is_sparse,
+        )
+
+    def counted_shape(self) -> DataShape | None:
+        """`shape` with the labels counted, from `y` alone. None if that would read `X` too."""
+        part = self.parts[0]
+        counting = LabelCountPass(classes=self.shape.n_classes > 0)
+        if "y" not in part.row_arrays:
+            count = counting.count(part.labels)
+        elif any(arrays.share_tasks(part.X, array) for array in part.row_arrays.values()):
+            return None
+        else:
+            no_columns = da.empty((part.n_rows, 0), chunks=(part.sizes, -1), dtype=np.float32)
+            count = Rows((replace(part, X=no_columns),)).reduce(counting, "Finding labels")
+        return self.shape.with_labels(count.n_labelled, count.classes)
+
+    def n_labelled_for_sample(self, size: int) -> int:
+        """The number of labels, if a sample of `size` labelled rows is large enough to need it.
+
+        Without that number, which is then 0, every block must offer a whole sample of its own.
+        """
+        is_large = min(size, len(self)) * self.row_bytes > _LARGE_SAMPLE_BYTES
+        shape = self.counted_shape() if is_large and len(self.parts[0].sizes) > 1 else None
+        return shape.n_labelled if shape else 0
+
+    def blocks(self, shape: DataShape) -> Blocks:
+        """The size and number of the blocks, for rows of this `shape`."""
+        count = max(len(part.sizes) for part in self.parts)
+        return Blocks(shape.block_bytes(self.block_rows), count)
+
+    def check_memory(self, estimate: MemoryEstimate, shape: DataShape | None = None) -> None:
+        """Refuse a job whose tasks or driver cannot fit. `shape` is what a survey has found."""
+        is_lazy = any(part.lazy for part in self.parts)
+        check_job(estimate, self.blocks(shape or self.shape), ready_client() if is_lazy else None)
 
     def without_labels(self) -> "Rows":
         """The same rows, for a pass that need not read `y`."""

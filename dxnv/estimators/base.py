@@ -14,10 +14,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from dxnv._messages import UserError, warn
-from dxnv.engine.arrays import is_lazy
+from dxnv.engine.arrays import is_lazy, row_bytes
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.mapping import RowFunction, map_rows
-from dxnv.engine.memory import MemoryEstimate, check_this_process
+from dxnv.engine.memory import DataShape, MemoryEstimate, check_this_process
 from dxnv.engine.rows import Pass, Result, Rows
 from dxnv.estimators.parameters import RULES, Rule
 from dxnv.estimators.validation import checked_rows
@@ -25,14 +25,10 @@ from dxnv.numerics.bandwidth import PROBE_ROWS, bandwidth_fault, median_heuristi
 from dxnv.numerics.bases import scaled
 from dxnv.numerics.blocks import HOW_TO_DECLARE, ColumnNames, column_name
 from dxnv.numerics.fences import FencedPass, Fences, Verdict
-from dxnv.numerics.histograms import Bins
 from dxnv.numerics.kernels import KERNELS, Kernel
 from dxnv.numerics.outliers import Outliers, marked_entries
 from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
-
-_FREQUENCY_COPIES = 4
-"""Copies of the Fourier frequencies that a memory estimate allows each task."""
 
 
 class Estimator(BaseEstimator):
@@ -196,12 +192,14 @@ class KernelEstimator(Estimator, ABC):
         "gamma_": "gamma_",
     }
 
-    _memory_depends_on_labels = False
-    """Whether `_memory_estimate` is a guess until a pass has counted the labels."""
-
     @abstractmethod
-    def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
+    def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
         """The memory that `fit` takes for data of this shape."""
+
+    def _check_memory(self, rows: Rows, survey: Survey | None = None) -> None:
+        """Refuse a fit that cannot fit in memory: before any read, or as a `survey` found it."""
+        shape = surveyed_shape(rows, survey) if survey else rows.shape
+        rows.check_memory(self._memory_estimate(shape), shape)
 
     def _kernel(self, auto: str, *, fourier: bool = False) -> Kernel:
         """The kernel that the parameters describe. `auto` names the one that "auto" stands for.
@@ -253,10 +251,10 @@ class KernelEstimator(Estimator, ABC):
         return self._checked(survey), Fences.of(survey.columns) if survey.columns else None
 
     def _fenced_pass(
-        self, rows: Rows, steps: Pass[Result], title: str, fences: Fences | None
+        self, rows: Rows, steps: Pass[Result], title: str, fences: Fences | None, result_bytes: int
     ) -> Result:
         """Run a pass over rows that the survey has not all seen, and record their counts."""
-        fenced = rows.reduce(FencedPass(steps.block, steps.merge, fences), title)
+        fenced = rows.reduce(FencedPass(steps.block, steps.merge, fences), title, result_bytes)
         n_wild = 0
         if fences:
             verdict = fences.verdict(fenced.census)
@@ -267,11 +265,6 @@ class KernelEstimator(Estimator, ABC):
 
     def _raw_survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:
         """The survey of the values as they were given. It records the labels."""
-        n_sampled = min(survey_pass.sample_size + survey_pass.labelled_size, len(rows))
-        result_bytes = n_sampled * rows.row_bytes
-        if not rows.is_sparse:
-            result_bytes += Bins.usual_bytes(len(rows), self._n_columns)
-        rows.check_memory(MemoryEstimate(result=result_bytes, hint="lower n_components"))
         survey = rows.reduce(survey_pass, "Sampling rows")
         self._record_labels(survey)
         return survey
@@ -318,10 +311,7 @@ class KernelEstimator(Estimator, ABC):
         self.gamma_ = kernel.gamma if kernel.has_bandwidth else None
 
 
-def fourier_memory(count: int, n_columns: int) -> MemoryEstimate:
-    """The memory that `count` random Fourier features take.
-
-    Their frequencies are a dense (count, n_columns) array, even where the rows are sparse.
-    """
-    size = _FREQUENCY_COPIES * 8 * count * n_columns
-    return MemoryEstimate(working=size, hint="use Nyström features", here=size)
+def surveyed_shape(rows: Rows, survey: Survey) -> DataShape:
+    """The shape of `rows`, with the labels that `survey` counted and the size of its rows."""
+    shape = rows.shape.with_labels(survey.n_labelled, survey.classes)
+    return replace(shape, row_bytes=max(shape.row_bytes, row_bytes(survey.sample.X)))

@@ -10,16 +10,17 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GroupKFold
 
 from dxnv._messages import UserError, silenced
-from dxnv.engine.memory import MemoryEstimate
+from dxnv.engine.memory import Blocks, DataShape, MemoryEstimate
 from dxnv.engine.progress import report, reporting
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.metrics import all_scores
+from dxnv.estimators.projections import survey_memory
 from dxnv.numerics.blocks import Labels
-from dxnv.numerics.matrices import Array, Matrix, stack
-from dxnv.numerics.outliers import without_outliers
+from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.outliers import all_without_outliers
 from dxnv.numerics.sampling import Gathered, GatherPass, Sample
 from dxnv.numerics.scoring import Errors, Hits
-from dxnv.numerics.targets import class_codes
+from dxnv.numerics.targets import class_codes, distinct_classes
 
 _DEFAULT_FOLDS = 5
 """As in scikit-learn's cross-validation."""
@@ -31,7 +32,9 @@ _MOST_LABELLED = 50_000
 _MOST_UNLABELLED = 20_000
 """Likewise, unlabelled rows."""
 _SAMPLE_BYTES = 2**25
-"""Bounds the memory of each of those two samples, where rows are wide."""
+"""Bounds the memory of the labelled sample where rows are wide. The other gets half as much."""
+_MOST_PREDICTED_VALUES = 6 * 2**20
+"""Bounds the labelled rows times the classes or targets, as all their predictions are held."""
 _FEWEST_GATHERED = 1000
 """However wide the rows, each sample may have this many, so that the scores mean something."""
 
@@ -103,13 +106,48 @@ def gather(
 ) -> Gathered:
     """Read into memory, in one pass, bounded samples of the labelled and the unlabelled rows."""
     rows = learner._rows(learner._new_rows(X), y, groups=groups, X_unlabeled=X_unlabeled)
-    n_affordable = max(_SAMPLE_BYTES // rows.row_bytes, _FEWEST_GATHERED)
-    labelled_size = min(_MOST_LABELLED, n_affordable)
-    unlabelled_size = min(_MOST_UNLABELLED, n_affordable)
-    n_gathered = min(labelled_size + unlabelled_size, len(rows))
-    rows.check_memory(MemoryEstimate(result=n_gathered * rows.row_bytes, hint="use fewer columns"))
-    gather_pass = GatherPass(labelled_size, unlabelled_size, learner._seed)
+    shape = rows.shape
+    if is_classifier(learner):
+        shape = replace(shape, n_classes=len(learner.classes_))
+    labelled_size, unlabelled_size = _gathered_rows(shape)
+    n_labelled = rows.n_labelled_for_sample(max(labelled_size, unlabelled_size))
+    gather_pass = GatherPass(
+        labelled_size,
+        unlabelled_size,
+        learner._seed,
+        n_labelled=n_labelled,
+        n_unlabelled=n_labelled and len(rows) - n_labelled,
+    )
+    n_bytes = min(labelled_size + unlabelled_size, len(rows)) * shape.example_bytes
+    rows.check_memory(survey_memory(shape, n_bytes))
     return rows.reduce(gather_pass, "Gathering labels")
+
+
+def _gathered_rows(shape: DataShape) -> tuple[int, int]:
+    """The most labelled rows that are gathered, and the most unlabelled ones."""
+    by_width = _SAMPLE_BYTES // shape.row_bytes
+    by_outputs = _MOST_PREDICTED_VALUES // shape.n_outputs
+    n_labelled = min(_MOST_LABELLED, max(min(by_width, by_outputs), _FEWEST_GATHERED))
+    return n_labelled, min(_MOST_UNLABELLED, max(by_width // 2, _FEWEST_GATHERED))
+
+
+def cross_validation_memory(learner: Learner, shape: DataShape) -> MemoryEstimate:
+    """The driver's memory, to gather samples of data of this shape and to refit on their folds."""
+    most_labelled, most_unlabelled = _gathered_rows(shape)
+    n_labelled = min(shape.n_labelled, most_labelled)
+    n_unlabelled = min(shape.n_rows - shape.n_labelled, most_unlabelled)
+    n_trained = n_labelled * (_DEFAULT_FOLDS - 1) // _DEFAULT_FOLDS
+    fold = replace(shape, n_rows=n_trained + n_unlabelled, n_labelled=n_trained)
+    fit = in_memory_clone(learner)._memory_estimate(fold)
+    n_gathered = n_labelled + n_unlabelled
+    # A fit reads rows in memory where they are, so its blocks take nothing.
+    fitting = MemoryEstimate(
+        here=fit.driver_bytes(Blocks(size=0, count=1), n_threads=1),
+        per_thread=fit.per_thread,
+        hint=fit.hint,
+    )
+    held = (n_gathered + n_trained) * shape.example_bytes + 8 * n_labelled * shape.n_outputs
+    return replace(fitting, here=fitting.here + held)
 
 
 def in_memory_clone(learner: Learner) -> Learner:
@@ -148,24 +186,25 @@ def cross_validate_sample(
 ) -> CrossValidation:
     """Cross-validate a learner's settings: refit for each fold, and score the pooled results."""
     # A fit treats wild values as missing, so they must not spoil its score on a held-out fold.
-    X = without_outliers(stack([gathered.labelled.X, gathered.unlabelled.X]))
-    sample = replace(gathered.labelled, X=X[: len(gathered.labelled)])
-    unlabelled = X[len(sample) :]
+    X, unlabelled = all_without_outliers([gathered.labelled.X, gathered.unlabelled.X])
+    sample = replace(gathered.labelled, X=X)
     if len(sample) < _FEWEST_LABELS:
         raise TooFewLabelsError(
             f"Cross-validation needs {_FEWEST_LABELS} labels or more, and there are {len(sample)}."
         )
     assert sample.y is not None
-    classes = np.unique(sample.y) if is_classifier(learner) else None
+    classes = distinct_classes(sample.y)[0] if is_classifier(learner) else None
     test_sets = list(_test_sets(sample, folds or _DEFAULT_FOLDS, stratify=classes is not None))
     n_folds = len(test_sets)
     predictions = np.empty(sample.y.shape if classes is None else (len(sample), len(classes)))
-    fold_learner = in_memory_clone(learner)
     for number, test in enumerate(test_sets):
         report("Cross-validating", number, n_folds)
-        train = sample.take(np.delete(np.arange(len(sample)), test))
         predictions[test] = predict_fold(
-            fold_learner, train, X=sample.X[test], unlabelled=unlabelled, classes=classes
+            in_memory_clone(learner),
+            sample.take(np.delete(np.arange(len(sample)), test)),
+            X=sample.X[test],
+            unlabelled=unlabelled,
+            classes=classes,
         )
     report("Cross-validating", n_folds, n_folds)
 

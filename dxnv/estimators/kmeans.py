@@ -23,6 +23,8 @@ def cluster_centres(points: Matrix, count: int) -> Matrix:
 
     `points` is (n_points, n_columns), in random order. The result is (count, n_columns), and sparse
     if `points` is. With no more than `count` points, it is the points themselves.
+
+    Dense `points` are centred in place for a while, which rounds them, so pass a copy.
     """
     points = points[: ROWS_PER_CLUSTER * count]
     if points.shape[0] <= count:
@@ -35,7 +37,14 @@ def cluster_centres(points: Matrix, count: int) -> Matrix:
         points = sparse.csr_array(points, copy=True)
         points.indices = points.indices.astype(np.int32)
         points.indptr = points.indptr.astype(np.int32)
-    kmeans = KMeans(count, init=as_dense(points[:count]), n_init=1, max_iter=_LLOYD_STEPS, tol=0)
+    kmeans = KMeans(
+        count,
+        init=np.array(as_dense(points[:count])),
+        n_init=1,
+        max_iter=_LLOYD_STEPS,
+        tol=0,
+        copy_x=False,
+    )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         centres = kmeans.fit(points).cluster_centers_
     return sparse.csr_array(centres) if is_sparse else centres

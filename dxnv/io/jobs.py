@@ -29,6 +29,13 @@ GRAPH_SETTINGS = ("n_iter", "n_features", "edge_labels")
 """The parameters that belong to the Weisfeiler-Lehman step before the learner."""
 _STORE_BYTES = 2**22
 """Data of this size gets a temporary store. Smaller data is not worth the trip through storage."""
+_STORE_ROWS = 2**13
+"""So does data of this many rows, whose model may be far larger than itself."""
+
+
+def gets_store(n_rows: int, n_bytes: int) -> bool:
+    """Whether a job on data of this size gives its steps a temporary store."""
+    return n_bytes >= _STORE_BYTES or n_rows >= _STORE_ROWS
 
 
 @contextmanager
@@ -47,7 +54,7 @@ def _temporary_store(
             step.store = None
 
     with ExitStack() as stack:
-        if borrowers and data.n_bytes >= _STORE_BYTES:
+        if borrowers and gets_store(len(data), data.n_bytes):
             stack.callback(unset_store)
             scratch = stack.enter_context(Scratch.at(output.location + PARTIAL))
             for step in borrowers:
@@ -55,7 +62,7 @@ def _temporary_store(
         yield unset_store
 
 
-def _graph_step(data: Source, features: Mapping[str, Any]) -> WeisfeilerLehman | None:
+def graph_step_for(data: Source, features: Mapping[str, Any]) -> WeisfeilerLehman | None:
     """The fitted step that turns graphs into rows, or None if the data is rows already."""
     if isinstance(data.X, Graphs):
         step = WeisfeilerLehman(n_features=WIDE_HASH_FEATURES, edge_labels=data.X.has_edge_labels)
@@ -104,7 +111,7 @@ def fit(
     """
     if not is_classifier(learner):
         _refuse_classes(data)
-    graph_step = _graph_step(data, features)
+    graph_step = graph_step_for(data, features)
     model = Pipeline([("features", graph_step), ("learner", learner)]) if graph_step else learner
     with _temporary_store([graph_step, learner], data, output) as unset_store:
         transform = graph_step.transform if graph_step else lambda X: X

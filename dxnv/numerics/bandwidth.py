@@ -17,6 +17,10 @@ PROBE_ROWS = 256
 """The sampled rows that are enough to estimate the median distance."""
 TUNING_ROWS = 2000
 """The most labelled rows whose leave-one-out error chooses a parameter. It bounds the cost."""
+_MOST_TUNING_VALUES = 2**20
+"""Bounds those rows times the outputs, since a fit holds several arrays of that size."""
+_FEWEST_TUNING_ROWS = 700
+"""Enough to learn XNV's kernels from some, and to validate them on the others."""
 TUNING_FUNCTIONS = 400
 """The most basis functions in a trial fit, whose cost grows with their square."""
 
@@ -37,6 +41,11 @@ _COPY_TOLERANCE = 1e-6
 _NEGLIGIBLE_KERNEL = 1e-4
 # Gamma is too small below this share of the median heuristic's.
 _NEGLIGIBLE_GAMMA = 1e-6
+
+
+def tuning_rows(n_outputs: int) -> int:
+    """The labelled rows that choose a parameter, which are fewer for many classes or targets."""
+    return min(max(_MOST_TUNING_VALUES // n_outputs, _FEWEST_TUNING_ROWS), TUNING_ROWS)
 
 
 def median_heuristic_gamma(kernel: Kernel, points: Matrix) -> float:

@@ -22,7 +22,8 @@ class Labels:
     """The labels of the rows that have one.
 
     Each array has an entry for each labelled row: its position (these ascend), its value of `y`,
-    and its sample weight, which is positive.
+    and its sample weight, which is positive. Text values are objects that share one string for
+    each class, so that long names cost no memory for each row.
     """
 
     positions: Array

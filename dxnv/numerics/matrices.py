@@ -84,3 +84,16 @@ def stack(parts: Sequence[Matrix]) -> Matrix:
     if sparse.issparse(parts[0]):
         return sparse.vstack(parts, format="csr")
     return np.concatenate(parts)
+
+
+def rows_of_stack(parts: Sequence[Matrix], rows: Array) -> Matrix:
+    """`stack(parts)[rows]`, without a copy of the dense rows that are left out."""
+    if sparse.issparse(parts[0]):
+        return stack(parts)[rows]
+    out = np.empty((len(rows), *parts[0].shape[1:]), np.result_type(*parts))
+    start = 0
+    for part in parts:
+        inside = (rows >= start) & (rows < start + len(part))
+        out[inside] = part[rows[inside] - start]
+        start += len(part)
+    return out

@@ -12,11 +12,20 @@ from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array, Matrix, summed
 from dxnv.numerics.ridge import NormalEquations
 from dxnv.numerics.sampling import Sample
-from dxnv.numerics.targets import Coding, Targets
+from dxnv.numerics.targets import ClassCoding, Coding, Targets, class_codes
 
-# Each batch's product costs sweeps over a square matrix, which only enough rows repay. A batch so
-# has as many rows as columns, even beyond `BATCH_BYTES`, up to this bound on its memory.
-_MOST_ROWS_OVER_BUDGET = 4096
+_FEWEST_BATCH_ROWS = 1024
+"""Each batch costs a sweep over the products, which only so many rows repay."""
+_PANEL_COLUMNS = 512
+"""Products are added this many rows of the result at a time, so that it is never held twice."""
+
+
+def weighty(sample: Sample, coding: Coding) -> Sample:
+    """`sample` without the rows whose class has a weight of zero."""
+    if not isinstance(coding, ClassCoding) or coding.class_weights.all():
+        return sample
+    assert sample.y is not None
+    return sample.take(np.flatnonzero(coding.class_weights[class_codes(coding.names, sample.y)]))
 
 
 @dataclass(frozen=True)
@@ -27,12 +36,12 @@ class Examples:
     targets: Targets
 
     @classmethod
-    def of(cls, sample: Sample, coding: Coding) -> "Examples":
-        """Code the labels of `sample`, and drop the rows whose weight is then zero."""
+    def of(cls, sample: Sample, coding: Coding, most: int | None = None) -> "Examples":
+        """The first `most` rows of `sample` that have any weight, with their labels coded."""
+        sample = weighty(sample, coding).take(slice(most))
         assert sample.y is not None
         assert sample.weights is not None
-        everything = cls(sample.X, coding.encode(sample.y, sample.weights))
-        return everything.take(np.flatnonzero(everything.targets.weights))
+        return cls(sample.X, coding.encode(sample.y, sample.weights))
 
     def take(self, rows: Array | slice) -> "Examples":
         targets = Targets(self.targets.values[rows], self.targets.weights[rows])
@@ -41,11 +50,11 @@ class Examples:
 
 @dataclass(frozen=True)
 class LabelledProducts:
-    """The pass that sums the normal equations: `D.T @ diag(weights) @ D` over the labelled rows.
+    """The pass that sums the normal equations: `D.T @ diag(weights) @ [D, targets]`.
 
-    `D` is `[basis values, targets, 1] - [origin, 0]`, where `origin` (functions + outputs) is a
-    rough mean. The products are taken about it, and in float64 whatever the tiles' `dtype`, because
-    whitening later magnifies their rounding.
+    `D` is `[basis values - origin, 1]` at the labelled rows, where `origin` is a rough mean. The
+    products are taken about it, and in float64 whatever the tiles' `dtype`, because whitening later
+    magnifies their rounding. Of `D.T @ D`, only the upper triangle is sure to be filled.
     """
 
     basis: Basis
@@ -56,41 +65,47 @@ class LabelledProducts:
     @classmethod
     def about(cls, basis: Basis, coding: Coding, values: Array, dtype: DTypeLike) -> Self:
         """The pass whose origin is the mean of `values`, the basis values at some typical rows."""
-        origin = np.append(values.mean(axis=0), np.zeros(len(coding)))
-        return cls(basis=basis, coding=coding, origin=origin, dtype=dtype)
+        return cls(basis=basis, coding=coding, origin=values.mean(axis=0), dtype=dtype)
 
     @staticmethod
-    def working_bytes(n_columns: int) -> int:
-        """The memory that `block` needs besides its result, if `D` has `n_columns` columns."""
-        design_bytes = max(BATCH_BYTES, 8 * n_columns * min(n_columns, _MOST_ROWS_OVER_BUDGET))
-        return design_bytes + 8 * n_columns**2
+    def result_bytes(n_functions: int, n_outputs: int) -> int:
+        """The size of the products."""
+        return 8 * (n_functions + 1) * (n_functions + 1 + n_outputs)
+
+    @staticmethod
+    def working_bytes(n_functions: int, n_outputs: int) -> int:
+        """The memory that `block` needs besides its result: a batch, its targets and a panel."""
+        batch_bytes = max(BATCH_BYTES, 8 * _FEWEST_BATCH_ROWS * (n_functions + 2 * n_outputs))
+        return batch_bytes + 8 * _PANEL_COLUMNS * max(n_functions, n_outputs)
 
     def block(self, block: Block) -> Array | None:
-        """The products over one block, as a square matrix; None if it has no labelled row."""
+        """The products over one block; None if it has no labelled row."""
         labels = block.labels
-        n_columns = len(self.origin) + 1
-        products = None
-        # Both buffers are allocated once, and used again by later batches.
-        design_buffer = None
-        product_buffer = None
-        for span in batches(len(labels), n_columns, fewest=min(n_columns, _MOST_ROWS_OVER_BUDGET)):
+        if not len(labels):
+            return None
+        width = len(self.basis) + 1
+        products = np.zeros((width, width + len(self.coding)))
+        gram, cross = products[:, :width], products[:, width:]
+        buffer = None  # It is allocated once, and used again by later batches.
+        for span in batches(len(labels), width + 2 * len(self.coding), fewest=_FEWEST_BATCH_ROWS):
             targets = self.coding.encode(labels.values[span], labels.weights[span])
             root_weights = np.sqrt(targets.weights)
             n_rows = len(root_weights)
-            if design_buffer is None:
-                design_buffer = np.empty((n_rows, n_columns))
-            # design = root_weights * ([basis values, targets, 1] - [origin, 0]), built in place.
-            design = np.outer(root_weights, np.append(-self.origin, 1), out=design_buffer[:n_rows])
-            design[:, len(self.basis) : -1] += root_weights[:, None] * targets.values
+            if buffer is None:
+                buffer = np.empty((n_rows, width))
+            # design = root_weights * [basis values - origin, 1], built in place.
+            design = np.outer(root_weights, np.append(-self.origin, 1), out=buffer[:n_rows])
             X = block.X[labels.positions[span]]
             self.basis.add_to_buckets(
                 X, buckets=np.arange(n_rows), signs=root_weights, out=design, dtype=self.dtype
             )
-            if products is None:
-                products = design.T @ design
-            else:
-                product_buffer = np.matmul(design.T, design, out=product_buffer)
-                products += product_buffer
+            weighted_targets = root_weights[:, None] * targets.values
+            for start in range(0, width, _PANEL_COLUMNS):
+                panel, beyond = slice(start, start + _PANEL_COLUMNS), start + _PANEL_COLUMNS
+                columns = design[:, panel]
+                gram[panel, panel] += columns.T @ columns
+                gram[panel, beyond:] += columns.T @ design[:, beyond:]
+                cross[panel] += columns.T @ weighted_targets
         return products
 
     def merge(self, parts: Sequence[Array | None]) -> Array | None:
@@ -98,6 +113,7 @@ class LabelledProducts:
         return summed(terms) if terms else None
 
     def normal_equations(self, products: Array | None) -> NormalEquations:
-        """The centred normal equations, from the merged result of the pass."""
+        """The centred normal equations, which take the memory of the pass's merged result."""
         assert products is not None
-        return NormalEquations.from_products(products, self.origin, len(self.coding))
+        # A result that has come from a worker may be read-only.
+        return NormalEquations.from_products(np.require(products, requirements="W"), self.origin)

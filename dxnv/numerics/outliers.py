@@ -137,7 +137,15 @@ class Outliers:
 
 def without_outliers(X: Matrix) -> Matrix:
     """Rows in memory with NaN in place of their wild values. Sparse rows are left as they are."""
-    return X if sparse.issparse(X) else Outliers.of(Bins.of(X)).blanked(X)
+    return all_without_outliers([X])[0]
+
+
+def all_without_outliers(parts: list[Matrix]) -> list[Matrix]:
+    """`without_outliers` for rows in several `parts`, which are judged together."""
+    if sparse.issparse(parts[0]):
+        return parts
+    outliers = Outliers.of(Bins.merge([Bins.of(X) for X in parts]))
+    return [outliers.blanked(X) for X in parts]
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -37,22 +37,24 @@ class NormalEquations:
     cross: Array
 
     @classmethod
-    def from_products(cls, products: Array, origin: Array, n_targets: int) -> Self:
-        """Centre the weighted sums of products of `[features, targets, 1] - [origin, 0]`."""
-        weight = products[-1, -1]
-        mean = products[-1, :-1] / weight
-        covariance = np.outer(mean, -weight * mean)
-        covariance += products[:-1, :-1]
-        covariance /= weight
-        features = slice(-n_targets)
-        targets = slice(-n_targets, None)
-        mean = mean + origin
+    def from_products(cls, products: Array, origin: Array) -> Self:
+        """Centre, in place, the weighted products of `D = [features - origin, 1]`.
+
+        `products` is `D.T @ diag(weights) @ [D, targets]`. Only its upper triangle is read.
+        """
+        n_features = len(origin)
+        weight = float(products[-1, n_features])
+        products /= weight
+        means = np.r_[products[:-1, n_features], products[-1, n_features:]]
+        for row in range(n_features):
+            products[row, row:] -= means[row] * means[row:]
+            products[row, :row] = products[:row, row]
         return cls(
             weight=weight,
-            feature_mean=mean[features],
-            target_mean=mean[targets],
-            gram=covariance[features, features],
-            cross=covariance[features, targets],
+            feature_mean=means[:n_features] + origin,
+            target_mean=means[n_features + 1 :],
+            gram=products[:-1, :n_features],
+            cross=products[:-1, n_features + 1 :],
         )
 
     def projected(self, projection: Array) -> "NormalEquations":
@@ -115,6 +117,12 @@ class Ridge:
         self._feature_mean = equations.feature_mean if equations else self._weights @ features
         self._target_mean = equations.target_mean if equations else self._weights @ targets
         self._features = features - self._feature_mean
+
+    @staticmethod
+    def working_bytes(n_rows: int, n_features: int, n_outputs: int) -> int:
+        """The memory that a ridge regression takes while it is solved, besides its arguments."""
+        by_feature = n_features * (2 * n_rows + 2 * n_features + 2 * n_outputs)
+        return 8 * (by_feature + 4 * n_rows * n_outputs)
 
     @cached_property
     def _gram_and_cross(self) -> tuple[Array, Array]:

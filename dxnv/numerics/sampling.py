@@ -9,17 +9,19 @@ import numpy as np
 from scipy import sparse
 
 from dxnv.numerics.blocks import Block
-from dxnv.numerics.matrices import Array, Matrix, stack
+from dxnv.numerics.matrices import Array, Matrix, rows_of_stack, stack
 from dxnv.numerics.outliers import Outliers
 from dxnv.numerics.randomness import row_keys, stratified_rows
 from dxnv.numerics.scaling import ColumnStats
-from dxnv.numerics.targets import ClassCounts
+from dxnv.numerics.targets import ClassCounts, distinct_classes
 
 # A block drops the rows whose keys are too high to reach the final sample. So that enough remain,
 # the threshold is expected to pass the sample's size plus this many standard deviations.
 _SPARE_DEVIATIONS = 8
 # It passes this many more, because the count's tail is heavier than normal in a small sample.
 _SPARE_ROWS = 32
+_MOST_ROWS_PER_CLASS = 8
+"""Bounds each class's rows in a stratified sample. So many outline even a rare class."""
 
 
 def smallest_keys(keys: Array, count: int) -> Array:
@@ -28,6 +30,28 @@ def smallest_keys(keys: Array, count: int) -> Array:
         return np.argsort(keys)
     positions = np.argpartition(keys, count)[:count]
     return positions[np.argsort(keys[positions])]
+
+
+def _sampled(keys: Array, size: int, n_rows: int) -> Array:
+    """`smallest_keys` of one block, less those too high for a sample of `size` among `n_rows`.
+
+    All blocks' results together are then little larger than the sample. `n_rows` may be too low.
+    """
+    n_passed = size + _SPARE_DEVIATIONS * np.sqrt(size) + _SPARE_ROWS
+    candidates = np.flatnonzero(keys < n_passed / max(n_rows, 1))
+    return candidates[smallest_keys(keys[candidates], size)]
+
+
+def first_of_each_class(y: Array, size: int) -> Array:
+    """The ascending positions of each class's first few labels: `size` in all, or one of each.
+
+    More classes only lower the number that each gets, so the results of blocks can be merged.
+    """
+    classes, codes = distinct_classes(y)
+    per_class = np.clip(size // max(len(classes), 1), 1, _MOST_ROWS_PER_CLASS)
+    order = np.argsort(codes, kind="stable")
+    ranks = np.arange(len(y)) - np.searchsorted(codes[order], codes[order])
+    return np.sort(order[ranks < per_class])
 
 
 @dataclass(frozen=True)
@@ -61,21 +85,41 @@ class Sample:
         """The sample of at most `size` rows from all that `parts` were drawn from."""
         parts = [part for part in parts if len(part)] or parts[:1]
         first = parts[0]
-        joined = cls(
-            keys=stack([part.keys for part in parts]),
-            X=stack([part.X for part in parts]),
-            y=None if first.y is None else stack([part.y for part in parts]),
-            weights=None if first.weights is None else stack([part.weights for part in parts]),
-            groups=None if first.groups is None else stack([part.groups for part in parts]),
+        keys = stack([part.keys for part in parts])
+        chosen = smallest_keys(keys, size)
+        return cls(
+            keys=keys[chosen],
+            X=rows_of_stack([part.X for part in parts], chosen),
+            y=None if first.y is None else stack([part.y for part in parts])[chosen],
+            weights=None if first.weights is None else stack([p.weights for p in parts])[chosen],
+            groups=None if first.groups is None else stack([p.groups for p in parts])[chosen],
         )
-        return joined.take(smallest_keys(joined.keys, size))
 
     @classmethod
-    def of_labelled(cls, block: Block, size: int, seed: int) -> Self:
-        """A sample of at most `size` of the block's labelled rows."""
+    def merge_stratified(cls, parts: Sequence["Sample"], size: int) -> "Sample":
+        """Like `merge`, for samples `of_classes`."""
+        joined = cls.merge(parts, sum(map(len, parts)))
+        assert joined.y is not None
+        return joined.take(first_of_each_class(joined.y, size)) if size else joined
+
+    @classmethod
+    def of_labelled(cls, block: Block, size: int, seed: int, n_labelled: int = 0) -> Self:
+        """The block's part of a sample of `size` labelled rows among `n_labelled` or more."""
+        keys = row_keys(block.first + block.labels.positions, seed)
+        return cls._of_labels(block, keys, _sampled(keys, size, n_labelled))
+
+    @classmethod
+    def of_classes(cls, block: Block, size: int, seed: int) -> Self:
+        """The block's part of a stratified sample of about `size` rows, or of none for 0."""
+        keys = row_keys(block.first + block.labels.positions[: None if size else 0], seed)
+        order = np.argsort(keys)
+        chosen = order[first_of_each_class(block.labels.values[order], size)] if size else order
+        return cls._of_labels(block, keys, chosen)
+
+    @classmethod
+    def _of_labels(cls, block: Block, keys: Array, chosen: Array) -> Self:
+        """The sample of the `chosen` among the block's labelled rows, which have these `keys`."""
         labels = block.labels
-        keys = row_keys(block.first + labels.positions, seed)
-        chosen = smallest_keys(keys, size)
         rows = labels.positions[chosen]
         return cls(
             keys=keys[chosen],
@@ -84,6 +128,19 @@ class Sample:
             weights=labels.weights[chosen],
             groups=None if block.groups is None else block.groups[rows],
         )
+
+    def starting_with(self, others: "Sample", size: int) -> "Sample":
+        """The rows of both samples, with all `others` among the first `size` or before the rest.
+
+        Rows that move up get keys below zero, and are then no uniform sample.
+        """
+        own = self.take(np.flatnonzero(~np.isin(self.keys, others.keys)))
+        moves_up = np.arange(len(own)) < size - len(others)
+        parts = [
+            replace(others, keys=others.keys - 1),
+            replace(own, keys=np.where(moves_up, own.keys - 1, own.keys)),
+        ]
+        return Sample.merge(parts, len(others) + len(own))
 
 
 @dataclass(frozen=True)
@@ -108,9 +165,10 @@ class Survey:
     """The result of the first pass: counts, column statistics and samples of the rows in use.
 
     `used` counts those rows for each block, by the block's first row. `sample` is drawn from all of
-    them, and `labelled` from those with labels. `columns` is None for sparse rows. The labels are
-    described by `classes`, or by `targets` if they are real values. `outliers` are the wild values
-    that have been taken out of `columns` and the samples.
+    them, and `labelled` from those with labels. `stratified`, if it was asked for, has a few rows
+    of every class. `columns` is None for sparse rows. The labels are described by `classes`, or by
+    `targets` if they are real values. `outliers` are the wild values that have been taken out of
+    `columns` and the samples.
     """
 
     used: Counter[int]
@@ -121,6 +179,7 @@ class Survey:
     targets: ColumnStats | None
     sample: Sample
     labelled: Sample
+    stratified: Sample
     outliers: Outliers = field(default_factory=Outliers)
 
     @property
@@ -142,6 +201,7 @@ class Survey:
             columns=self.columns.without(outliers),
             sample=replace(self.sample, X=outliers.blanked(self.sample.X)),
             labelled=replace(self.labelled, X=outliers.blanked(self.labelled.X)),
+            stratified=replace(self.stratified, X=outliers.blanked(self.stratified.X)),
             outliers=outliers,
         )
 
@@ -150,7 +210,9 @@ class Survey:
 class SurveyPass:
     """The first pass of a fit, which gives a `Survey` of data with `n_rows` rows.
 
-    `sample_size` and `labelled_size` are the most rows in its two samples.
+    `sample_size` and `labelled_size` are the most rows in its two uniform samples. With a
+    `stratified_size`, it also takes about so many rows evenly from the classes. `n_labelled` is the
+    number of labels if they have been counted, which keeps the blocks' results small.
     """
 
     n_rows: int
@@ -159,6 +221,8 @@ class SurveyPass:
     count_classes: bool
     thinning: Thinning | None
     seed: int
+    stratified_size: int = 0
+    n_labelled: int = 0
 
     @property
     def labelled_seed(self) -> int:
@@ -175,8 +239,8 @@ class SurveyPass:
             X = block.X
             n_missing = block.n_missing
         keys = row_keys(block.first + positions, self.seed)
-        candidates = np.flatnonzero(keys < self._highest_key())
-        chosen = candidates[smallest_keys(keys[candidates], self.sample_size)]
+        n_rows = self.thinning.n_chosen if self.thinning else self.n_rows
+        chosen = _sampled(keys, self.sample_size, n_rows)
         targets = None
         if len(block.labels) and not self.count_classes:
             targets = ColumnStats.of(block.labels.values.reshape(len(block.labels), -1))
@@ -188,14 +252,11 @@ class SurveyPass:
             classes=ClassCounts.of(block.labels) if self.count_classes else None,
             targets=targets,
             sample=Sample(keys[chosen], X[chosen]),
-            labelled=Sample.of_labelled(block, self.labelled_size, self.labelled_seed),
+            labelled=Sample.of_labelled(
+                block, self.labelled_size, self.labelled_seed, self.n_labelled
+            ),
+            stratified=Sample.of_classes(block, self.stratified_size, self.labelled_seed),
         )
-
-    def _highest_key(self) -> float:
-        """An upper bound, with overwhelming probability, on the keys of the final sample."""
-        n_rows = self.thinning.n_chosen if self.thinning else self.n_rows
-        n_passed = self.sample_size + _SPARE_DEVIATIONS * np.sqrt(self.sample_size) + _SPARE_ROWS
-        return float(n_passed) / max(n_rows, 1)
 
     def merge(self, parts: Sequence[Survey]) -> Survey:
         columns = [part.columns for part in parts if part.columns]
@@ -210,6 +271,9 @@ class SurveyPass:
             targets=ColumnStats.merge(targets) if targets else None,
             sample=Sample.merge([part.sample for part in parts], self.sample_size),
             labelled=Sample.merge([part.labelled for part in parts], self.labelled_size),
+            stratified=Sample.merge_stratified(
+                [part.stratified for part in parts], self.stratified_size
+            ),
         )
 
     def thinned_rows(self, survey: Survey) -> "ThinnedRows":
@@ -252,19 +316,24 @@ class Gathered:
 
 @dataclass(frozen=True)
 class GatherPass:
-    """The pass that samples labelled and unlabelled rows apart, up to these sizes."""
+    """The pass that samples labelled and unlabelled rows apart, up to these sizes.
+
+    `n_labelled` and `n_unlabelled` are the numbers of such rows, or 0 if they are not known.
+    """
 
     labelled_size: int
     unlabelled_size: int
     seed: int
+    n_labelled: int = 0
+    n_unlabelled: int = 0
 
     def block(self, block: Block) -> Gathered:
         positions = np.delete(np.arange(len(block)), block.labels.positions)
         keys = row_keys(block.first + positions, self.seed)
-        chosen = smallest_keys(keys, self.unlabelled_size)
+        chosen = _sampled(keys, self.unlabelled_size, self.n_unlabelled)
         return Gathered(
             n_labelled=len(block.labels),
-            labelled=Sample.of_labelled(block, self.labelled_size, self.seed),
+            labelled=Sample.of_labelled(block, self.labelled_size, self.seed, self.n_labelled),
             unlabelled=Sample(keys[chosen], block.X[positions[chosen]]),
         )
 

@@ -36,7 +36,10 @@ class Scaling:
     def apply(self, X: Matrix) -> Array:
         """`X` imputed and scaled, as a new dense array."""
         X = as_dense(X)
-        return (np.where(np.isnan(X), self.mean, X) - self.centre) / self.scale
+        points = np.where(np.isnan(X), self.mean, X)
+        points -= self.centre
+        points /= self.scale
+        return points
 
 
 @dataclass(frozen=True)

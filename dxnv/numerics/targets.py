@@ -14,6 +14,17 @@ MOST_CLASSES = 10_000
 """More distinct labels are taken to be measurements. Each class costs a column of targets."""
 
 
+def distinct_classes(values: Array) -> tuple[Array, Array]:
+    """The sorted distinct `values`, as numbers or fixed-width text, and each value's position."""
+    if values.dtype.kind != "O":
+        return np.unique(values, return_inverse=True)
+    import pandas as pd
+
+    # Hashing the strings is far quicker than sorting them.
+    codes, names = pd.factorize(values, sort=True)
+    return names.astype(str), codes
+
+
 @dataclass(frozen=True)
 class ClassCounts:
     """The sorted distinct classes, and the number of labels and total sample weight of each."""
@@ -39,7 +50,7 @@ class ClassCounts:
 
     @classmethod
     def _tally(cls, values: Array, sizes: Array, weights: Array) -> Self:
-        names, codes = np.unique(values, return_inverse=True)
+        names, codes = distinct_classes(values)
         if len(names) > MOST_CLASSES:
             raise UserError(
                 f"y has more than {MOST_CLASSES:,} distinct classes. "
@@ -51,6 +62,9 @@ class ClassCounts:
 
 def class_codes(names: Array, values: Array) -> Array:
     """Each value's class code: its position in the sorted `names`, or -1 if it is not there."""
+    if values.dtype.kind == "O":
+        distinct, positions = distinct_classes(values)
+        return class_codes(names, distinct)[positions]
     if len(values) and (names.dtype.kind == "U") != (values.dtype.kind == "U"):
         raise UserError(
             f"The model's classes are like {names[0].item()!r}, but y holds labels like "

@@ -30,6 +30,7 @@ from dxnv.numerics.matrices import Array, Matrix, as_matrix, stack
 from dxnv.numerics.outliers import without_outliers
 from dxnv.numerics.sampling import Gathered, Sample
 from dxnv.numerics.scaling import ColumnStats
+from dxnv.numerics.targets import distinct_classes
 
 _MOST_POINTS = 1000
 """Points in the plot of predicted against true. Each adds to the size of the page."""
@@ -123,7 +124,8 @@ class Diagnosis:
         truth = self.scored.y
         assert truth is not None
         predicted = classes[self.predictions.argmax(axis=1)]
-        present, counts = np.unique(np.r_[truth, predicted], return_counts=True)
+        present, codes = distinct_classes(np.r_[truth, predicted.astype(truth.dtype)])
+        counts = np.bincount(codes)
         shown = np.sort(present[np.argsort(-counts, kind="stable")[:_MOST_CLASSES]])
         table = (truth[:, None] == shown).T.astype(int) @ (predicted[:, None] == shown)
         names = [str(name) for name in class_names(shown)]

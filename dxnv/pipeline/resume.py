@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from dxnv._messages import UserError
-from dxnv.engine.memory import limit_for
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.stages import Plan, Stage
 from dxnv.pipeline.state import DIAGNOSIS, FINGERPRINT_KEY, METRICS, MODEL, PREDICTIONS, REPORT, Run
@@ -121,15 +120,11 @@ class ResumePlan:
                 stages[stage.name] = {"state": "kept", "passes": 0}
             else:
                 stages[stage.name] = {"state": "to run", "passes": stage.passes}
-        demand = self.plan.memory_demand()
         return {
             "path": self.run.path,
             "stages": stages,
             "data_bytes": self.plan.n_bytes,
-            "projected_memory": {
-                "worker_bytes": demand.estimate.worker_bytes(demand.block_bytes),
-                "driver_bytes": limit_for(demand.estimate.here),
-            },
+            "projected_memory": self.plan.memory_demand().limits(),
         }
 
 

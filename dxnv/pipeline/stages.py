@@ -8,15 +8,12 @@ from functools import cached_property, partial
 from typing import Any
 
 from dxnv._messages import UserError
-from dxnv.engine.arrays import BLOCK_BYTES
-from dxnv.engine.graphs import Graphs
-from dxnv.engine.memory import MemoryEstimate
-from dxnv.engine.rows import Rows
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import METHODS
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
 from dxnv.io.models import final_class_name, load
+from dxnv.pipeline.demand import MemoryDemand
 from dxnv.pipeline.diagnosis import assess
 from dxnv.pipeline.heartbeat import noting_warnings
 from dxnv.pipeline.report import write_report
@@ -30,10 +27,6 @@ from dxnv.storage.small_files import write_record
 from dxnv.storage.staging import PARTIAL, Destination
 from dxnv.storage.stores import open_node
 
-_ASSUMED_ROWS = 10**7
-"""Rows to project memory for while the data's shape is unknown: many, to err on the high side."""
-_ASSUMED_COLUMNS = 32
-"""Columns to project memory for while the data's shape is unknown."""
 _RESUME_KEY_LENGTH = 16
 """Hex digits of a fingerprint that name partial predictions. 64 bits make a clash unlikely."""
 
@@ -67,25 +60,6 @@ class Stage:
     follows: tuple[str, ...] = ()
     is_result: bool = True
     is_stale: bool = False
-
-
-@dataclass(frozen=True)
-class MemoryDemand:
-    """The fit's projected memory, and the blocks that its tasks will read.
-
-    It is not `exact` if the data's shape or blocks are a guess, or if it depends on the labels.
-    """
-
-    estimate: MemoryEstimate
-    block_bytes: int
-    n_blocks: int
-    exact: bool
-
-
-def _rough_demand(learner: Learner, n_rows: int, n_columns: int) -> MemoryDemand:
-    """The demand of data that is not stored as rows yet, and so has no blocks to measure."""
-    estimate = learner._memory_estimate(n_rows, n_columns)
-    return MemoryDemand(estimate, block_bytes=BLOCK_BYTES, n_blocks=1, exact=False)
 
 
 def _fingerprint(*facts: Any) -> str:
@@ -149,29 +123,8 @@ class Plan:
                 )
 
     def memory_demand(self) -> MemoryDemand:
-        """The fit's projected memory, from as much as is known before any stage has run."""
-        learner = self._learner()
-        if generate := self.spec.data.generate:
-            synthetic = generate.data()
-            return _rough_demand(learner, synthetic.rows, synthetic.n_columns)
-        if not self._fits_stored_rows():
-            return _rough_demand(learner, _ASSUMED_ROWS, _ASSUMED_COLUMNS)
-        X = self._sources.open(DATA).X
-        unlabelled = self._sources.open(UNLABELLED) if self.spec.data.unlabeled else None
-        rows = Rows.of(X, X_unlabeled=unlabelled.X if unlabelled else None)
-        return MemoryDemand(
-            estimate=learner._memory_estimate(len(rows), X.shape[1]),
-            block_bytes=rows.block_rows * rows.row_bytes,
-            n_blocks=len(rows) // rows.block_rows,
-            exact=not learner._memory_depends_on_labels,
-        )
-
-    def _fits_stored_rows(self) -> bool:
-        """Whether all that the fit reads is a matrix in a store already, whose shape is known."""
-        sources = self._sources
-        if DATA in sources.made or DATA in sources.imported or UNLABELLED in sources.imported:
-            return False
-        return not isinstance(sources.open(DATA).X, Graphs)
+        """The run's projected memory, from as much as is known before any stage has run."""
+        return MemoryDemand.of(self._learner(), self.spec, self._sources)
 
     # The stages, and what each depends on.
 

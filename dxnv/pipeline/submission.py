@@ -9,7 +9,6 @@ from dxnv._messages import UserError
 from dxnv.engine.cluster import checked_workers
 from dxnv.engine.detached import detach
 from dxnv.engine.execution import explaining_cluster_failures
-from dxnv.engine.memory import check_driver, check_tasks
 from dxnv.engine.requirements import (
     lacking,
     require_on_scheduler,
@@ -70,10 +69,7 @@ def check_cluster(resume_plan: ResumePlan, client: Any) -> None:
         _check_on_workers(client, check_input, location, signature(location))
     if "fit" in resume_plan.kept:
         return
-    demand = resume_plan.plan.memory_demand()
-    if demand.exact:
-        check_tasks(demand.estimate, demand.block_bytes, demand.n_blocks, client)
-        check_driver(demand.estimate, client)
+    resume_plan.plan.memory_demand().check(client)
 
 
 def _check_packages(resume_plan: ResumePlan, client: Any) -> None:

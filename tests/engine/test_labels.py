@@ -46,3 +46,11 @@ def test_every_marker_leaves_a_row_unlabelled(y, marker, values):
 def test_a_bad_label_is_refused_by_its_global_row(classes, y, weights, message):
     with pytest.raises(ValueError, match=message):
         LabelFormat(classes).read(y, weights, first=10)
+
+
+@pytest.mark.parametrize("dtype", [str, bytes, object, np.dtypes.StringDType()])
+def test_the_labels_of_a_class_share_one_string(dtype):
+    y = np.array([str(row % 3).ljust(200, "x") for row in range(90)], dtype)
+    values = LabelFormat(classes=True).read(y, None).values
+    assert values.nbytes == 8 * 90
+    assert len({id(value) for value in values}) == 3

@@ -26,9 +26,10 @@ def test_fit_and_leave_one_out_error_match_brute_force(shape):
 
 def test_a_sample_with_the_normal_equations_gives_the_fit_to_all_rows():
     features, targets, weights, penalties = arguments = problem(60, 5)
-    origin = np.full(7, 2.5)
-    design = np.column_stack([np.hstack([features, targets]) - origin, np.ones(60)])
-    equations = NormalEquations.from_products(design.T * weights @ design, origin, n_targets=2)
+    origin = np.full(5, 2.5)
+    design = np.column_stack([features - origin, np.ones(60)])
+    products = np.triu(design.T * weights @ np.hstack([design, targets]))
+    equations = NormalEquations.from_products(products, origin)
     fit = Ridge(features[:4], targets[:4], weights[:4], equations).solve(penalties)
     assert_allclose(fit.coefficients, oracles.ridge(*arguments)[0])
     assert_allclose(fit.held_out, oracles.leave_one_out(*arguments)[:4])

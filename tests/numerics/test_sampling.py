@@ -26,3 +26,28 @@ def test_samples_are_the_rows_with_the_lowest_keys_however_they_are_cut(cuts):
     assert_array_equal(survey.labelled.X[:, 0], chosen)
     assert_array_equal(survey.labelled.y, chosen % 3)
     assert_array_equal(survey.classes.weights, [34, 33, 33])
+
+
+@given(st.lists(st.integers(0, 1000), max_size=6), st.sampled_from([2, 20, 200]))
+def test_a_stratified_sample_has_the_lowest_keys_of_every_class(cuts, size):
+    y = np.array(["common", "rare", "usual"], object)[
+        np.where(NUMBERS % 400 == 7, 1, NUMBERS % 2 * 2)
+    ]
+    X, labels = NUMBERS[:, None] * 1.0, Labels(NUMBERS, y, np.ones(1000))
+    survey_pass = SurveyPass(1000, 5, 5, True, thinning=None, seed=5, stratified_size=size)
+    edges = pairwise([0, *sorted(cuts), 1000])
+    blocks = [Block(top, X[top:bottom], labels.between(top, bottom)) for top, bottom in edges]
+    sample = survey_pass.merge([survey_pass.block(block) for block in blocks]).stratified
+    by_key = row_keys(NUMBERS, 6).argsort()
+    per_class = {2: 1, 20: 6, 200: 8}[size]
+    for name in "common", "rare", "usual":
+        assert_array_equal(sample.X[sample.y == name, 0], by_key[y[by_key] == name][:per_class])
+
+
+def test_counted_labels_give_the_same_sample_from_smaller_results():
+    X, labels = NUMBERS[:, None] * 1.0, Labels(NUMBERS, NUMBERS * 1.0, np.ones(1000))
+    blocks = [Block(top, X[top : top + 50], labels.between(top, top + 50)) for top in NUMBERS[::50]]
+    survey_pass = SurveyPass(1000, 5, 50, False, thinning=None, seed=5, n_labelled=1000)
+    parts = [survey_pass.block(block) for block in blocks]
+    assert sum(len(part.labelled) for part in parts) < 200
+    assert_array_equal(survey_pass.merge(parts).labelled.y, row_keys(NUMBERS, 6).argsort()[:50])

@@ -16,11 +16,13 @@ from sklearn.exceptions import ConvergenceWarning
 from dxnv._messages import UserError, warn
 from dxnv.engine.arrays import is_sparse
 from dxnv.engine.execution import in_batches
-from dxnv.engine.memory import MemoryEstimate
+from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.engine.shuffle import shuffle
+from dxnv.estimators.base import surveyed_shape
 from dxnv.estimators.falk.cell_store import StoredCells
 from dxnv.estimators.falk.cover import CellIndex, SpatialSort
+from dxnv.estimators.falk.memory import FaLKSizes, falk_memory
 from dxnv.estimators.falk.model_selection import ChosenSettings, SettingsSearch
 from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan
 from dxnv.estimators.falk.routing import ROUTINGS, Cell, Cells, HeldCells, LocalModels
@@ -44,7 +46,6 @@ from dxnv.numerics.predictors import Classification, Predictor, Regression
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
-from dxnv.numerics.targets import Coding
 from dxnv.storage.locations import PathLike, absolute, child
 from dxnv.storage.scratch import Scratch
 from dxnv.storage.staging import Destination
@@ -61,6 +62,15 @@ _CELL_ROWS = 2**18
 
 _CELL_VALUES = 2**23
 """The most rows times columns in an automatic cell, which bounds its memory for wide rows."""
+
+_MANY_CLASSES = 16
+"""With more, the machines for each pair of classes outweigh the rows, and so cells are smaller."""
+
+_CELL_ROWS_TIMES_CLASSES = 2**20
+"""The most rows times classes in an automatic cell then."""
+
+_FEWEST_CELL_ROWS = 2**13
+"""Classes make no cell smaller than this, since a local model holds only some of them."""
 
 _FEWEST_SAMPLED = 2000
 """A floor on the labelled sample, which also codes the targets and supplies the trials' centres."""
@@ -87,6 +97,8 @@ _DOCUMENTATION = """{summary}
     ----------
     n_neighbors : int or "auto", default=1000
         The rows that each local model is trained on. "auto" chooses among 500, 1000, 2000 and 4000.
+        Both the default and "auto" are halved, with a warning, while so many rows would hold over
+        64 classes. "blend" routing then gives way to "point".
     coverage : float, default=0.5
         Every row is within this share of some centre's nearest rows. Less gives more models.
     C : float or "auto", default="auto"
@@ -100,7 +112,7 @@ _DOCUMENTATION = """{summary}
         all rows. "centre" asks that of the nearest centre (FaLK-SVMc).
     cell_size : int or "auto", default="auto"
         The most rows in a cell. A task loads one cell, and a halo of rows from those around it.
-        "auto" is 262,144, or fewer for more than 32 columns.
+        "auto" is 262,144, or fewer for more than 32 columns or 16 classes.
     store : path or URL, optional
         A folder that all workers share, for scratch data and for the model's cells. Required if
         the labelled rows take more than 134 MB. Each fit adds a folder that its model reads from.
@@ -141,7 +153,6 @@ class FaLK(Learner):
     """FaLK-SVM's parameters and fit, which the regressor and the classifier share."""
 
     _needs_dense_rows = True
-    _memory_depends_on_labels = True
     _rules: ClassVar[dict[str, Rule]] = RULES | {
         "C": AUTO | POSITIVE,
         "cell_size": AUTO | integer(100),
@@ -208,57 +219,68 @@ class FaLK(Learner):
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
         self._refuse_unsuitable(rows.is_sparse)
+        self._check_memory(rows)
         seed = draw_seed(rng)
 
         # Partition space into cells, on a sample of the labelled rows.
-        survey = self._survey(rows, self._survey_pass(len(rows), seed))  # pass 1
+        survey = self._survey(rows, self._survey_pass(rows, seed))  # pass 1
         rows = rows.without_outliers(survey.outliers)
-        coding = self._coding(survey)
-        sample = Examples.of(survey.labelled, coding)
-        plan = self._plan_cells(survey, sample, coding, seed)
-        self._check_memory(rows, plan)
+        sample = Examples.of(survey.labelled, self._coding(survey))
+        shape = surveyed_shape(rows, survey)
+        cell_size = self._cell_size(shape)
+        plan = self._plan_cells(survey, sample, cell_size, seed)
+        self._check_store(plan)
+        self._check_memory(rows, survey)
         self._warn_of_bandwidth(survey, plan.scaling)
 
         # Sort the rows into their cells, choose the settings, and cover each cell with local SVMs.
         folder = absolute(self.store) if self.store else None
         in_process = plan.n_rows < _CLUSTER_ROWS
         with Scratch.at(child(folder, "scratch-")) if folder else nullcontext() as scratch:
-            cell_index = self._sort_into_cells(rows, plan, scratch, seed)  # pass 2
+            cell_index = self._sort_into_cells(rows, plan, scratch, cell_size, seed)  # pass 2
             chosen = self._choose_settings(cell_index, plan, sample, in_process=in_process)
+            # The trials have shown how large the local models are.
+            sizes = replace(
+                self._sizes(shape), n_neighbours=chosen.n_neighbours, model_bytes=chosen.model_bytes
+            )
+            rows.check_memory(falk_memory(shape, sizes), shape)
             cells = self._cover_and_train(cell_index, chosen, folder, in_process=in_process)
 
         self.predictor_ = self._routed_predictor(cells, plan, chosen, survey)
         self._record_settings(chosen)
 
-    def _survey_pass(self, n_rows: int, seed: int) -> SurveyPass:
+    def _survey_pass(self, rows: Rows, seed: int) -> SurveyPass:
+        shape = rows.shape
+        if len(rows) > _FEWEST_CELL_ROWS:
+            shape = rows.counted_shape() or shape  # Many classes make the cells smaller.
         return SurveyPass(
-            n_rows=n_rows,
+            n_rows=shape.n_rows,
             sample_size=PROBE_ROWS,
-            labelled_size=max(SAMPLED_PER_CELL * n_rows // self._cell_size, _FEWEST_SAMPLED),
+            labelled_size=self._sizes(shape).n_sampled,
             count_classes=self._label_format.classes,
             thinning=None,
             seed=seed,
+            n_labelled=shape.n_labelled,
         )
 
-    def _plan_cells(self, survey: Survey, sample: Examples, coding: Coding, seed: int) -> CellPlan:
+    def _plan_cells(self, survey: Survey, sample: Examples, cell_size: int, seed: int) -> CellPlan:
         return CellPlan.from_sample(
             sample.X,
             scaling=self._column_scaling(survey),
-            coding=coding,
+            coding=self._coding(survey),
             # `sample` lacks the rows without weight, and so will the cells.
             n_rows=survey.n_labelled * len(sample.X) // len(survey.labelled),
-            cell_size=self._cell_size,
+            cell_size=cell_size,
             seed=seed + 2,  # The survey's two samples took `seed` and `seed + 1`.
         )
 
-    @property
-    def _cell_size(self) -> int:
-        return self._cell_size_for(self._n_columns)
-
-    def _cell_size_for(self, n_columns: int) -> int:
-        if self.cell_size == "auto":
-            return min(_CELL_ROWS, _CELL_VALUES // n_columns)
-        return int(self.cell_size)
+    def _cell_size(self, shape: DataShape) -> int:
+        if self.cell_size != "auto":
+            return int(self.cell_size)
+        size = min(_CELL_ROWS, _CELL_VALUES // shape.n_columns)
+        if shape.n_classes > _MANY_CLASSES:
+            size = min(size, max(_CELL_ROWS_TIMES_CLASSES // shape.n_classes, _FEWEST_CELL_ROWS))
+        return size
 
     @property
     def _translation_invariant(self) -> bool:
@@ -273,7 +295,7 @@ class FaLK(Learner):
         binary = survey.columns.are_binary()
         return Scaling(scaling.mean, scaling.centre, np.where(binary, 1.0, scaling.scale))
 
-    def _check_memory(self, rows: Rows, plan: CellPlan) -> None:
+    def _check_store(self, plan: CellPlan) -> None:
         n_bytes = plan.n_rows * plan.record.itemsize
         if n_bytes > HELD_BYTES and not self.store:
             raise UserError(
@@ -281,17 +303,20 @@ class FaLK(Learner):
                 f"that. Above {HELD_BYTES / 1e6:.0f} MB, pass store=, a folder or URL that all "
                 "workers share."
             )
-        rows.without_X_unlabeled().check_memory(self._memory_estimate(plan.n_rows, self._n_columns))
 
-    def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
-        # A task holds a cell and its halo, in a few forms each.
-        example_bytes = 6 * (4 * n_columns + 24)
-        # Each row also has a position and a term in some ten models, or more at a low coverage.
-        model_bytes = 10 * 16 / self.coverage
-        cell_rows = min(n_rows, self._cell_size_for(n_columns))
-        return MemoryEstimate(
-            int(cell_rows * (example_bytes + model_bytes)), hint="lower cell_size"
+    def _sizes(self, shape: DataShape) -> FaLKSizes:
+        """The sample, cells and neighbourhoods of a fit to data of this shape."""
+        cell_size = self._cell_size(shape)
+        return FaLKSizes(
+            n_sampled=max(SAMPLED_PER_CELL * shape.n_rows // cell_size, _FEWEST_SAMPLED),
+            cell_size=cell_size,
+            n_neighbours=self._first_n_neighbours,
+            coverage=float(self.coverage),
+            is_stored=bool(self.store),
         )
+
+    def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
+        return falk_memory(shape, self._sizes(shape))
 
     def _warn_of_bandwidth(self, survey: Survey, scaling: Scaling) -> None:
         """Warn if a given RBF gamma is too large even for the distances between neighbours.
@@ -309,7 +334,7 @@ class FaLK(Learner):
                 warn(f"gamma={self.gamma:g} is {fault}. Use gamma='auto'.")
 
     def _sort_into_cells(
-        self, rows: Rows, plan: CellPlan, scratch: Scratch | None, seed: int
+        self, rows: Rows, plan: CellPlan, scratch: Scratch | None, cell_size: int, seed: int
     ) -> CellIndex:
         groups = shuffle(
             rows.without_X_unlabeled(),
@@ -319,7 +344,7 @@ class FaLK(Learner):
             n_groups=len(plan.partition),
             scratch=scratch,
         )
-        return CellIndex(groups, np.array(groups.summaries), self._cell_size)
+        return CellIndex(groups, np.array(groups.summaries), cell_size)
 
     def _choose_settings(
         self, cell_index: CellIndex, plan: CellPlan, sample: Examples, *, in_process: bool
@@ -329,12 +354,29 @@ class FaLK(Learner):
         if self.kernel != "linear":
             given["gamma"] = self.gamma
         search = SettingsSearch(cell_index, plan, sample.X, in_process=in_process)
-        return search.select(
+        n_neighbours = self._first_n_neighbours
+        chosen = search.select(
             self._first_settings(sample),
-            n_neighbours=_FIRST_NEIGHBOURS if self.n_neighbors == "auto" else int(self.n_neighbors),
+            n_neighbours=n_neighbours,
             coverage=self.coverage,
             tuned={name for name, value in given.items() if value == "auto"},
+            may_shrink=self._label_format.classes and n_neighbours == _FIRST_NEIGHBOURS,
         )
+        if chosen.is_shrunk:
+            warn(
+                f"Neighbourhoods of {n_neighbours:,} rows hold so many classes that the model "
+                f"would be very large, so the fit used n_neighbors={chosen.n_neighbours} and "
+                f"routing={self._routing(chosen)!r}. To prevent that, give another n_neighbors."
+            )
+        return chosen
+
+    def _routing(self, chosen: ChosenSettings) -> str:
+        """Among many classes, a blend would ask models that have never seen the query's class."""
+        return "point" if chosen.is_shrunk and self.routing == "blend" else self.routing
+
+    @property
+    def _first_n_neighbours(self) -> int:
+        return _FIRST_NEIGHBOURS if self.n_neighbors == "auto" else int(self.n_neighbors)
 
     def _first_settings(self, sample: Examples) -> SVMSettings:
         """The settings that the search starts from: the given values, and guesses for "auto"."""
@@ -375,7 +417,7 @@ class FaLK(Learner):
                 chosen.settings,
                 n_neighbours=chosen.n_neighbours,
                 coverage=float(self.coverage),
-                routing=self.routing,
+                routing=self._routing(chosen),
                 write=write,
             )
             return in_batches(training, n_cells, "Training local models", in_process=in_process)
@@ -412,7 +454,7 @@ class FaLK(Learner):
             scaling=plan.scaling,
             partition=plan.partition,
             cells=cells,
-            routing=self.routing,
+            routing=self._routing(chosen),
             degree=chosen.settings.degree,
             coef0=chosen.settings.coef0,
             n_scores=plan.n_scores,

@@ -11,6 +11,7 @@ import numpy as np
 
 from dxnv.engine.execution import collect
 from dxnv.estimators.falk.cover import CellIndex
+from dxnv.estimators.falk.memory import MOST_TRIAL_SCORES
 from dxnv.estimators.falk.partition import CellPlan, as_points
 from dxnv.estimators.falk.svm_training import SVMSettings
 from dxnv.estimators.falk.tasks import Probes, TrialDrawing, TrialScoring
@@ -40,6 +41,15 @@ _USUAL_INNER_ROWS = 500
 _CALIBRATION_ROWS = 4000
 """Bounds the held-out rows that probabilities are calibrated on."""
 
+_CALIBRATION_VALUES = 2**18
+"""Bounds those rows times the classes, since they are kept for every candidate."""
+
+_MOST_LOCAL_CLASSES = 64
+"""A local model has a machine for each pair of its classes, so more make it far too large."""
+
+_FEWEST_NEIGHBOURS = 50
+"""Neighbourhoods are not halved to below this, however many classes they hold."""
+
 
 @dataclass(frozen=True)
 class ChosenSettings:
@@ -49,6 +59,17 @@ class ChosenSettings:
     n_neighbours: int
     held_out: Array  # (n_rows, n_outputs): some rows' scores under these settings
     targets: Targets  # those rows' coded targets
+    model_bytes: int  # the mean size of the trials' local models
+    is_shrunk: bool  # whether neighbourhoods were halved for holding too many classes
+
+
+def _size_for_classes(trials: Sequence[Trial], size: int) -> int:
+    """`size`, halved until the trials' neighbourhoods hold few enough classes on average."""
+    while size >= 2 * _FEWEST_NEIGHBOURS:
+        if np.mean([trial.n_classes(size) for trial in trials]) <= _MOST_LOCAL_CLASSES:
+            break
+        size //= 2
+    return size
 
 
 @dataclass(frozen=True)
@@ -61,19 +82,34 @@ class SettingsSearch:
     in_process: bool  # keeps tasks off a cluster
 
     def select(
-        self, first_settings: SVMSettings, *, n_neighbours: int, coverage: float, tuned: set[str]
+        self,
+        first_settings: SVMSettings,
+        *,
+        n_neighbours: int,
+        coverage: float,
+        tuned: set[str],
+        may_shrink: bool,
     ) -> ChosenSettings:
         """Search from the given values, over those of "C", "gamma" and "n_neighbours" in `tuned`.
 
-        The trials run even if nothing is tuned, because they supply the held-out scores.
+        The trials run even if nothing is tuned, because they supply the held-out scores. With
+        `may_shrink`, neighbourhoods that hold too many classes are halved first.
         """
         sizes = NEIGHBOURHOOD_SIZES if "n_neighbours" in tuned else [n_neighbours]
         trials = self._draw_trials(sizes, n_inner=max(round(coverage * min(sizes)), 2))
+        fewer = _size_for_classes(trials, n_neighbours) if may_shrink else n_neighbours
+        is_shrunk = fewer < n_neighbours
+        if is_shrunk:
+            n_neighbours, tuned = fewer, tuned - {"n_neighbours"}
+            trials = self._draw_trials([fewer], n_inner=max(round(coverage * fewer), 2))
         if len(trials[0].examples) <= min(sizes):
             tuned = tuned - {"n_neighbours"}  # Every size would take the same rows.
         validation = np.concatenate([trial.examples[: trial.n_inner] for trial in trials])
         targets = self._coded_targets(validation)
+        n_calibrating = min(_CALIBRATION_ROWS, _CALIBRATION_VALUES // len(self.plan.coding))
+        stride = math.ceil(len(validation) / max(n_calibrating, 1))
         held_out: dict[Candidate, Array] = {}
+        model_bytes: dict[Candidate, int] = {}
 
         def losses_of(candidates: Sequence[Candidate]) -> list[Array]:
             scoring = TrialScoring(trials, first_settings, candidates, self.plan.n_scores)
@@ -82,20 +118,23 @@ class SettingsSearch:
             )
             losses = []
             for at, candidate in enumerate(candidates):
-                scores = np.concatenate([by_candidate[at] for by_candidate in by_trial])
+                results = [by_candidate[at] for by_candidate in by_trial]
+                scores = np.concatenate([result.scores for result in results])
                 outputs = self._coded_outputs(scores, targets.weights)
-                held_out[candidate] = outputs
+                held_out[candidate] = outputs[::stride].copy()
+                model_bytes[candidate] = sum(one.model_bytes for one in results) // len(results)
                 losses.append(targets.weights * row_losses(outputs, targets, self.plan.coding))
             return losses
 
         first = Candidate(C_steps=0, gamma_steps=0, n_neighbours=n_neighbours)
         best = greedy_search(first, tuned, losses_of)
-        stride = math.ceil(len(validation) / _CALIBRATION_ROWS)
         return ChosenSettings(
             settings=best.applied_to(first_settings),
             n_neighbours=best.n_neighbours,
-            held_out=held_out[best][::stride],
+            held_out=held_out[best],
             targets=Targets(targets.values[::stride], targets.weights[::stride]),
+            model_bytes=model_bytes[best],
+            is_shrunk=is_shrunk,
         )
 
     def _draw_trials(self, sizes: Sequence[int], n_inner: int) -> list[Trial]:
@@ -109,7 +148,9 @@ class SettingsSearch:
             classification=isinstance(self.plan.coding, ClassCoding),
         )
         by_cell = collect(drawing, len(probes), "Drawing trials", in_process=self.in_process)
-        return [trial for trials in by_cell for trial in trials]
+        trials = [trial for in_cell in by_cell for trial in in_cell]
+        n_scores = sum(trial.n_inner for trial in trials) * self.plan.n_scores
+        return trials[:: math.ceil(n_scores / MOST_TRIAL_SCORES)]
 
     def _probes(self) -> list[Probes]:
         """Sampled points in each of the first few cells that the sample falls in."""

@@ -182,7 +182,7 @@ class Duplicates:
     shares: Array  # (n,)
 
     @classmethod
-    def evaluate_scaled(cls, sample: Array, rows_per_point: float, cell_size: int) -> Self:
+    def of(cls, sample: Array, rows_per_point: float, cell_size: int) -> Self:
         """Find them in a sample of points, each of which stands for `rows_per_point` rows."""
         _, firsts, counts = np.unique(_as_bytes(sample), return_index=True, return_counts=True)
         shares = cell_size * _DUPLICATE_FILL / (rows_per_point * counts)
@@ -226,7 +226,7 @@ class CellPlan:
         # Rows that all fit in one cell need no cuts and no thinning.
         points = as_points(sample if n_rows > cell_size else sample[:0], scaling)
         rows_per_point = n_rows / len(sample)
-        duplicates = Duplicates.evaluate_scaled(points, rows_per_point, cell_size)
+        duplicates = Duplicates.of(points, rows_per_point, cell_size)
         sizes_are_estimates = rows_per_point > 1 or duplicates.shares.size > 0
         partition = Partition.plan(
             points,

@@ -62,6 +62,10 @@ class LocalSVMs:
         names = [field.name for field in fields(cls)]
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
+    @property
+    def n_bytes(self) -> int:
+        return sum(getattr(self, field.name).nbytes for field in fields(self))
+
     def compacted(self, points: Array) -> tuple[Self, Array]:
         """The same models over a smaller table, of their support vectors alone; and that table."""
         used = np.zeros(len(points), bool)

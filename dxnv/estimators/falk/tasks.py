@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dxnv.estimators.falk.cover import CellIndex, CoveredCell
 from dxnv.estimators.falk.routing import Cell
 from dxnv.estimators.falk.svm_training import SVMSettings, TrainedBatch
-from dxnv.estimators.falk.trials import Candidate, Trial, draw_trials
+from dxnv.estimators.falk.trials import Candidate, Trial, Validated, draw_trials
 from dxnv.numerics.matrices import Array
 
 
@@ -50,9 +50,9 @@ class TrialScoring:
     candidates: Sequence[Candidate]
     n_scores: int
 
-    def __call__(self, at: int) -> list[Array]:
+    def __call__(self, at: int) -> list[Validated]:
         return [
-            self.trials[at].held_out_scores(
+            self.trials[at].validate(
                 candidate.applied_to(self.first_settings), candidate.n_neighbours, self.n_scores
             )
             for candidate in self.candidates

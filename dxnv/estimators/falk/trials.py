@@ -6,7 +6,7 @@ a local model answers only near its centre.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -68,6 +68,13 @@ class Candidate:
         return found
 
 
+class Validated(NamedTuple):
+    """A trial's held-out `scores`, (n_inner, n_scores), and the size of its local model."""
+
+    scores: Array
+    model_bytes: int
+
+
 @dataclass(frozen=True)
 class Trial:
     """A neighbourhood's examples, nearest first, of which the first `n_inner` are validated."""
@@ -75,15 +82,19 @@ class Trial:
     examples: Array
     n_inner: int
 
-    def held_out_scores(self, settings: SVMSettings, n_neighbours: int, n_scores: int) -> Array:
-        """Each inner row's scores, (n_inner, n_scores), from a model trained without its fold."""
+    def n_classes(self, n_neighbours: int) -> int:
+        """The number of classes among the nearest rows."""
+        return len(np.unique(self.examples["targets"][:n_neighbours, 0]))
+
+    def validate(self, settings: SVMSettings, n_neighbours: int, n_scores: int) -> Validated:
+        """Score each inner row by a model that was trained without its fold."""
         rows = np.arange(min(n_neighbours, len(self.examples)))
         codes = self.examples["targets"][: len(rows), 0]
         if settings.classification and (codes == codes[0]).all():
             # Many trials of clean data have one class, which needs no training.
             scores = np.full((self.n_inner, n_scores), -UNANIMOUS)
             scores[:, int(codes[0])] = UNANIMOUS
-            return scores
+            return Validated(scores, model_bytes=0)
         n_folds = min(_FOLDS, self.n_inner)
         fold_of = rows % n_folds
         outer = rows >= self.n_inner
@@ -95,7 +106,7 @@ class Trial:
             centres=np.repeat(points[:1], n_folds, axis=0),
             neighbourhoods=np.array(training_rows, np.int32),
         )
-        return trained.svms.scores(
+        scores = trained.svms.scores(
             points[: self.n_inner],
             Routes(models=fold_of[: self.n_inner, None], weights=np.ones((self.n_inner, 1))),
             points=points,
@@ -103,6 +114,9 @@ class Trial:
             coef0=settings.coef0,
             n_scores=n_scores,
         )
+        # The folds' models lack a few rows, and so a few support vectors.
+        n_trained = sum(map(len, training_rows))
+        return Validated(scores, model_bytes=trained.svms.n_bytes * len(rows) // n_trained)
 
 
 def draw_trials(

@@ -1,14 +1,15 @@
 """Supervised Nyström: ridge regression on landmarks that the labels help to choose."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from dxnv._messages import UserError
-from dxnv.engine.memory import MemoryEstimate
+from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.rows import Rows
-from dxnv.estimators.base import fourier_memory
-from dxnv.estimators.kmeans import ROWS_PER_CLUSTER
+from dxnv.estimators.base import surveyed_shape
+from dxnv.estimators.kmeans import ROWS_PER_CLUSTER, cluster_centres
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.nystrom.landmark_selection import (
     MOST_GREEDY_LANDMARKS,
@@ -17,16 +18,16 @@ from dxnv.estimators.nystrom.landmark_selection import (
     ChosenBasis,
     LandmarkSelector,
     pooled_per_selection,
-    unsupervised_landmarks,
 )
-from dxnv.estimators.nystrom.training import TrainedModel, Trainer
+from dxnv.estimators.nystrom.memory import NystromSizes, nystrom_memory
+from dxnv.estimators.nystrom.training import Trainer
 from dxnv.estimators.nystrom.variants import VARIANTS
 from dxnv.estimators.parameters import RULES, Rule, one_of
-from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, tuned_kernel
+from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, tuned_kernel, tuning_rows
 from dxnv.numerics.bases import Basis, FourierBasis, Landmarks, scaled
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Matrix
-from dxnv.numerics.normal_equations import Examples, LabelledProducts
+from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.predictors import Expansion
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.ridge import descend
@@ -35,8 +36,14 @@ from dxnv.numerics.scaling import Scaling
 
 _LABELLED_SAMPLE_ROWS = 25_000
 """Labelled rows that the first pass keeps. If those are all, the data is not read again."""
-_LABELLED_SAMPLE_VALUES = 2**23
-"""Bounds that sample's memory where dense rows are wide: 64 MiB of float64."""
+_SAMPLE_VALUES = 2**23
+"""Bounds each sample's memory where dense rows are wide: 64 MiB of float64."""
+_FEWEST_CLUSTERED = 2
+"""However wide the rows, k-means gets so many for each centre."""
+_MOST_CENTRE_VALUES = 2**24
+"""k-means centres are dense. For sparse rows, they are no candidate above this many values."""
+_CLUSTERING = ("auto", "kmeans", "greedy")
+"""The selections that use k-means centres."""
 _LABELS_PER_LANDMARK = 5
 """The greedy and automatic selections fit to the sample, so it must grow with the landmarks."""
 
@@ -53,11 +60,6 @@ _REFINING_ROWS = 10_000
 """Bounds the labelled rows of that search."""
 _MOST_GAMMA_DOUBLINGS = 6
 """That search doubles or halves gamma at most this many times."""
-
-_POOLED_SELECTIONS = len(SELECTIONS) - 1
-"""The greedy selection pools the candidates of all the others."""
-_SOLVER_MATRICES = 6
-"""Matrices as large as the normal equations that the memory estimate allows for solving them."""
 
 _DOCUMENTATION = """{summary}
 
@@ -115,6 +117,13 @@ _DOCUMENTATION = """{summary}
     >>> {name}(30, random_state=0).fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) > 0.95
     True
     """
+
+
+class _Trial(NamedTuple):
+    """The leave-one-out loss under one bandwidth, and the alpha that gave it."""
+
+    loss: float
+    alpha: float
 
 
 class _Tuned(NamedTuple):
@@ -181,11 +190,12 @@ class _Nystrom(Learner):
         If pass 1's sample holds every labelled row, the other passes read only that sample.
         """
         kernel = self._kernel("rbf", fourier=self._fourier)
-        rows.without_X_unlabeled().check_memory(self._memory_estimate(len(rows), self._n_columns))
+        self._check_memory(rows)
 
         # Sample the rows, and choose the kernel on the samples.
         survey_pass = self._survey_pass(rows, draw_seed(rng))
         survey = self._survey(rows, survey_pass)  # pass 1
+        self._check_memory(rows, survey)
         rows = rows.without_outliers(survey.outliers)
         trainer = self._trainer(rows, survey, draw_seed(rng))
         kernel = self._kernel_for_data(kernel, survey, fourier=self._fourier)
@@ -194,27 +204,30 @@ class _Nystrom(Learner):
         self._record_kernel(kernel)
 
         # Choose the basis. A supervised selection ranks the rows by a first model's errors.
-        n_sampled = self.n_components if self._fourier else len(survey.sample)
-        sampled = self._random_basis(kernel, scaling, survey, count=n_sampled, seed=trainer.seed)
         selection = self._feasible_selection(trainer)
-        if not isinstance(sampled, Landmarks):
-            chosen = ChosenBasis(sampled, selection)
-        elif selection in UNSUPERVISED:
-            landmarks = unsupervised_landmarks(sampled, selection, self.n_components)
-            chosen = ChosenBasis(landmarks, selection)
+        centres = self._centres(kernel, scaling, survey, selection)
+        n_pooled = self._sizes(surveyed_shape(rows, survey)).n_pooled
+        n_sampled = self.n_components
+        if selection not in UNSUPERVISED:
+            n_sampled = max(n_sampled, self._n_first_landmarks, n_pooled)
+        sampled = self._random_basis(kernel, scaling, survey, count=n_sampled, seed=trainer.seed)
+        survey = replace(survey, sample=survey.sample.take(np.arange(0)))  # It is large if wide.
+        if selection in UNSUPERVISED:
+            chosen = ChosenBasis(centres or sampled, selection)
         else:
+            assert isinstance(sampled, Landmarks)
             first_landmarks = sampled.take(slice(self._n_first_landmarks))
-            first_stage = trainer.fit(first_landmarks, "First stage", alpha_guess)  # pass 2
-            selector = LandmarkSelector(
+            chosen = LandmarkSelector(
                 trainer=trainer,
-                first_stage=first_stage,
+                first_stage=trainer.fit(first_landmarks, "First stage", alpha_guess),  # pass 2
                 sampled=sampled,
+                centres=centres,
                 labelled=survey.labelled,
                 has_all_labels=survey.has_all_labels,
                 key_seed=survey_pass.labelled_seed,
                 count=self.n_components,
-            )
-            chosen = selector.choose(selection)  # pass 3
+                n_pooled=n_pooled,
+            ).choose(selection)  # pass 3
         self.selection_ = chosen.selection
         self.selection_losses_ = chosen.losses
 
@@ -260,58 +273,67 @@ class _Nystrom(Learner):
     def _most_passes(self) -> int:
         return 4 if self._supervised else 2
 
-    def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
+    def _sizes(self, shape: DataShape) -> NystromSizes:
+        """The samples and bases of a fit. They depend on the data's shape alone, not its chunks."""
+        n_dense_columns = 1 if shape.is_sparse else shape.n_columns
         n_functions = self.n_components
+        n_sampled = max(self.n_components, PROBE_ROWS)
         if self._supervised:
             n_functions = max(n_functions, self._n_first_landmarks)
-        if self._fourier:
-            frequencies = fourier_memory(n_functions, n_columns)
-        else:
-            frequencies = MemoryEstimate()
-            n_functions = min(n_functions, n_rows)
+            n_sampled = max(n_sampled, n_functions, pooled_per_selection(self.n_components, 0))
+        if not self._fourier and self.selection in _CLUSTERING:
+            affordable = max(
+                _SAMPLE_VALUES // n_dense_columns, _FEWEST_CLUSTERED * self.n_components
+            )
+            n_sampled = max(n_sampled, min(ROWS_PER_CLUSTER * self.n_components, affordable))
+
+        n_labelled = min(_LABELLED_SAMPLE_ROWS, _SAMPLE_VALUES // n_dense_columns)
+        if self._supervised and self.selection in ("auto", "greedy"):
+            n_labelled = max(n_labelled, _LABELS_PER_LANDMARK * self.n_components)
+
         n_pooled = 0
         if self._may_be_greedy:
-            n_pooled = _POOLED_SELECTIONS * min(pooled_per_selection(self.n_components), n_rows)
-        return frequencies | MemoryEstimate(
-            working=LabelledProducts.working_bytes(n_functions),
-            result=8 * n_functions**2,
-            here=_SOLVER_MATRICES * 8 * max(n_functions, n_pooled) ** 2,
-            hint="lower n_components",
+            n_pooled = pooled_per_selection(self.n_components, n_dense_columns + shape.n_outputs)
+        return NystromSizes(
+            n_sampled=n_sampled,
+            n_labelled=max(n_labelled, TUNING_ROWS),
+            n_functions=n_functions,
+            n_pooled=n_pooled,
+            is_fourier=self._fourier,
         )
 
+    def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
+        return nystrom_memory(shape, self._sizes(shape))
+
     def _survey_pass(self, rows: Rows, seed: int) -> SurveyPass:
-        """The first pass, with samples large enough for every later step.
-
-        Their sizes depend on the data's shape alone, and so chunks never change the model.
-        """
-        sample_size = max(self.n_components, PROBE_ROWS)
-        if self._supervised:
-            n_pooled = pooled_per_selection(self.n_components)
-            sample_size = max(sample_size, self._n_first_landmarks, n_pooled)
-        if not self._fourier and self.selection in ("auto", "kmeans", "greedy"):
-            sample_size = max(sample_size, ROWS_PER_CLUSTER * self.n_components)
-
-        labelled_size = _LABELLED_SAMPLE_ROWS
-        if not rows.is_sparse:
-            labelled_size = min(labelled_size, _LABELLED_SAMPLE_VALUES // self._n_columns)
-        if self._supervised and self.selection in ("auto", "greedy"):
-            labelled_size = max(labelled_size, _LABELS_PER_LANDMARK * self.n_components)
-
+        """The first pass, with samples large enough for every later step."""
+        sizes = self._sizes(rows.shape)
         return SurveyPass(
             n_rows=len(rows),
-            sample_size=sample_size,
-            labelled_size=max(labelled_size, TUNING_ROWS),
+            sample_size=sizes.n_sampled,
+            labelled_size=sizes.n_labelled,
             count_classes=self._label_format.classes,
             thinning=None,
             seed=seed,
+            n_labelled=rows.n_labelled_for_sample(sizes.n_labelled),
         )
+
+    def _centres(
+        self, kernel: Kernel, scaling: Scaling | None, survey: Survey, selection: str
+    ) -> Landmarks | None:
+        """k-means centres of the sample, if `selection` has a use for them."""
+        too_wide = scaling is None and self.n_components * self._n_columns > _MOST_CENTRE_VALUES
+        if selection not in _CLUSTERING or (too_wide and selection != "kmeans"):
+            return None
+        points = cluster_centres(scaled(survey.sample.X, scaling), self.n_components)
+        return Landmarks(scaling, kernel, points)
 
     def _trainer(self, rows: Rows, survey: Survey, seed: int) -> Trainer:
         """The ridge trainer for all labelled rows, which works in memory if the sample has them."""
         coding = self._coding(survey)
         trainer = Trainer(
             rows=rows.without_X_unlabeled(),
-            examples=Examples.of(survey.labelled, coding).take(slice(TUNING_ROWS)),
+            examples=Examples.of(survey.labelled, coding, tuning_rows(len(coding))),
             coding=coding,
             dtype=rows.tile_type,
             variant="standard" if self._fourier else self.variant,
@@ -353,7 +375,7 @@ class _Nystrom(Learner):
         )
         sample_trainer = trainer.on_sample(survey.labelled.take(slice(_REFINING_ROWS)))
         count = min(self.n_components, _REFINING_FUNCTIONS)
-        trials: dict[float, TrainedModel] = {}
+        trials: dict[float, _Trial] = {}
 
         def loss(doublings: float) -> float:
             candidate = coarse.with_gamma_times(2**doublings)
@@ -361,8 +383,9 @@ class _Nystrom(Learner):
             best_alpha = (
                 min(trials.values(), key=lambda trial: trial.loss).alpha if trials else None
             )
-            trials[doublings] = sample_trainer.fit(basis, "Choosing gamma", best_alpha)
-            return trials[doublings].loss
+            model = sample_trainer.fit(basis, "Choosing gamma", best_alpha)
+            trials[doublings] = _Trial(model.loss, model.alpha)
+            return model.loss
 
         best = descend(loss, start=0, step=1, max_steps=_MOST_GAMMA_DOUBLINGS, halvings=0)
         return _Tuned(coarse.with_gamma_times(2**best), trials[best].alpha)

@@ -7,12 +7,13 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from dxnv.engine.blas import blas_threads_for
-from dxnv.engine.memory import MemoryEstimate
+from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.rows import Rows
-from dxnv.estimators.base import KernelEstimator, fourier_memory
+from dxnv.estimators.base import KernelEstimator
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER, cluster_centres
 from dxnv.estimators.nystrom.variants import VARIANTS, WeightSpace
 from dxnv.estimators.parameters import RULES, Rule, one_of
+from dxnv.estimators.projections import fourier_memory, sample_bytes, survey_memory
 from dxnv.estimators.validation import checked_rows
 from dxnv.numerics.bandwidth import PROBE_ROWS
 from dxnv.numerics.bases import FourierBasis, Landmarks, scaled
@@ -47,7 +48,7 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
             kernel = self._kernel("rbf", fourier=self._fourier)
             X = checked_rows(self, X, reset=True)
             rows = Rows.of(X, names=self._column_names)
-            rows.check_memory(self._memory_estimate(len(rows), self._n_columns))
+            self._check_memory(rows)
 
             survey = self._survey(rows, self._survey_pass(rows, draw_seed(rng)))  # pass 1
 
@@ -66,6 +67,10 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     def _sample_size(self) -> int:
         """The number of sampled rows that `_feature_map` uses."""
         return 0
+
+    def _survey_memory(self, shape: DataShape) -> MemoryEstimate:
+        n_sampled = max(self._sample_size, PROBE_ROWS)
+        return survey_memory(shape, sample_bytes(shape, n_sampled=n_sampled, n_labelled=0))
 
     def _survey_pass(self, rows: Rows, seed: int) -> SurveyPass:
         """The only pass, which samples rows for the bandwidth and for any landmarks."""
@@ -169,9 +174,11 @@ class NystromFeatures(_Features):
     def _sample_size(self) -> int:
         return self.n_components * (ROWS_PER_CLUSTER if self.selection == "kmeans" else 1)
 
-    def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
-        matrix_bytes = 8 * min(self.n_components, n_rows) ** 2
-        return MemoryEstimate(here=_WHITENING_MATRICES * matrix_bytes, hint="lower n_components")
+    def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
+        matrix_bytes = 8 * min(self.n_components, shape.n_rows) ** 2
+        point_bytes = min(self._sample_size, shape.n_rows) * (shape.row_bytes + shape.point_bytes)
+        here = _WHITENING_MATRICES * matrix_bytes + point_bytes
+        return self._survey_memory(shape) | MemoryEstimate(here=here, hint="lower n_components")
 
     def _feature_map(
         self, kernel: Kernel, scaling: Scaling | None, sample: Matrix, seed: int
@@ -230,8 +237,8 @@ class FourierFeatures(_Features):
         self.random_state = random_state
         self.nu = nu
 
-    def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
-        return fourier_memory(self.n_components, n_columns)
+    def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
+        return self._survey_memory(shape) | fourier_memory(self.n_components, shape.n_columns)
 
     def _feature_map(
         self, kernel: Kernel, scaling: Scaling | None, sample: Matrix, seed: int

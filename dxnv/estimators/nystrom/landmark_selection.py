@@ -3,16 +3,15 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy import sparse
+from scipy.linalg import blas
 
 from dxnv.engine.blas import blas_threads_for
-from dxnv.estimators.kmeans import cluster_centres
 from dxnv.estimators.nystrom.margins import NO_VALIDATION_ROWS, RANKINGS, MarginPass, RankedRows
 from dxnv.estimators.nystrom.training import TrainedModel, Trainer
-from dxnv.numerics.bases import Basis, Landmarks
+from dxnv.numerics.bases import Basis, Landmarks, batches, evaluate_scaled
 from dxnv.numerics.matrices import Array, Matrix, stack
-from dxnv.numerics.normal_equations import Examples
-from dxnv.numerics.predictors import row_losses
+from dxnv.numerics.normal_equations import Examples, weighty
+from dxnv.numerics.predictors import Expansion, row_losses
 from dxnv.numerics.sampling import Sample
 
 UNSUPERVISED = ("uniform", "kmeans")
@@ -25,13 +24,17 @@ _FEWEST_POOLED = 500
 """Each selection offers the greedy one this many candidates at least, so that it has a choice."""
 _MOST_POOLED = 1500
 """Caps each selection's offer, since the pool's normal equations grow with its square."""
+_WIDE_POOL_COLUMNS = 300
+"""With more columns and outputs, each candidate takes more memory, and so fewer are offered."""
+_WIDE_POOL_SHARE = 0.65
+"""The share that is then offered, which lets the default landmarks be chosen on a 1 GB worker."""
 
 _VALIDATION_SHARE = 0.2
 """The share of the labelled sample on which "auto" compares selections. The rest fits them."""
 _MOST_VALIDATION_ROWS = 5000
 """Bounds the cost of that comparison, and the rows that it keeps from becoming landmarks."""
-_MOST_CENTRE_VALUES = 2**24
-"""k-means centres are dense. For sparse rows, they are no candidate above this many values."""
+_LOSS_COPIES = 4
+"""Arrays the size of the outputs that a loss takes."""
 
 _ROUNDING_SHARE = 1e-10
 """Below this share of its own squared norm, what is left of a basis function is rounding."""
@@ -51,36 +54,35 @@ class ChosenBasis:
     losses: dict[str, float] = field(default_factory=dict)
 
 
-def pooled_per_selection(count: int) -> int:
+def pooled_per_selection(count: int, n_columns_and_outputs: int) -> int:
     """How many candidates each other selection offers the greedy one, for `count` landmarks.
 
     Half of `count` overrides the cap, so that the pool stays larger than what is chosen from it.
     """
-    return max(min(count, _MOST_POOLED), _FEWEST_POOLED, count // 2)
-
-
-def unsupervised_landmarks(sampled: Landmarks, selection: str, count: int) -> Landmarks:
-    """Up to `count` landmarks from a uniform sample of rows: its first, or its k-means centres."""
-    if selection == "kmeans":
-        return replace(sampled, points=cluster_centres(sampled.points, count))
-    return sampled.take(slice(count))
+    offered = min(count, _MOST_POOLED)
+    if n_columns_and_outputs > _WIDE_POOL_COLUMNS:
+        offered = int(_WIDE_POOL_SHARE * offered)
+    return max(offered, _FEWEST_POOLED, count // 2)
 
 
 @dataclass(frozen=True)
 class LandmarkSelector:
     """Supervised selection of up to `count` landmarks, from the errors of a `first_stage` model.
 
-    `sampled` is a uniform sample of all rows. `labelled` is a uniform sample of the labelled rows,
-    whose keys came from `key_seed`. If it `has_all_labels`, the data is not read again.
+    `sampled` is a uniform sample of all rows, and `centres` are any k-means centres. `labelled` is
+    a uniform sample of the labelled rows, whose keys came from `key_seed`. If it `has_all_labels`,
+    the data is not read again. Each selection offers the greedy one `n_pooled` candidates.
     """
 
     trainer: Trainer
     first_stage: TrainedModel
     sampled: Landmarks
+    centres: Landmarks | None
     labelled: Sample
     has_all_labels: bool
     key_seed: int
     count: int
+    n_pooled: int
 
     def choose(self, selection: str) -> ChosenBasis:
         """The landmarks of one of the `RANKINGS`, of "greedy" or of "auto", in one ranking pass."""
@@ -98,14 +100,11 @@ class LandmarkSelector:
 
         Those rows are never ranked, and no candidate is fitted to them.
         """
-        assert self.labelled.y is not None
-        coding = self.trainer.coding
-        class_weights = coding.encode(self.labelled.y, np.ones(len(self.labelled))).weights
-        usable = np.flatnonzero(class_weights)
+        usable = weighty(self.labelled, self.trainer.coding)
         n_validation = min(int(_VALIDATION_SHARE * len(usable)), _MOST_VALIDATION_ROWS)
         # A sample is in key order, so one key tells the validation rows from all the others.
-        validation = self.labelled.take(usable[:n_validation])
-        training = self.labelled.take(usable[n_validation:])
+        validation = usable.take(slice(n_validation))
+        training = usable.take(slice(n_validation, None))
         candidates = self._candidates(
             training,
             greedy=self.count <= MOST_GREEDY_LANDMARKS,
@@ -113,13 +112,10 @@ class LandmarkSelector:
         )
 
         trainer = replace(self.trainer.on_sample(training), alpha=self.first_stage.alpha)
-        examples = Examples.of(validation, coding)
-        losses = {}
-        for name, landmarks in candidates.items():
-            model = trainer.fit(landmarks, f"Trying {name}")
-            outputs = model.expansion(examples.X, trainer.dtype)
-            loss_by_row = row_losses(outputs, examples.targets, coding)
-            losses[name] = float(np.average(loss_by_row, weights=examples.targets.weights))
+        losses = {
+            name: _loss(trainer.fit(landmarks, f"Trying {name}").expansion, validation, trainer)
+            for name, landmarks in candidates.items()
+        }
         return candidates, losses
 
     def _landmarks_at(self, points: Matrix) -> Landmarks:
@@ -156,34 +152,48 @@ class LandmarkSelector:
         self, training: Sample, *, greedy: bool, last_validation_key: float = NO_VALIDATION_ROWS
     ) -> dict[str, Landmarks]:
         """The landmarks of each selection, by its name. The greedy one picks from the others'."""
-        n_pooled = pooled_per_selection(self.count)
+        n_pooled = self.n_pooled
         n_ranked = max(self.count, n_pooled)
         ranked = self._rank(RANKINGS, n_ranked, training, last_validation_key=last_validation_key)
 
-        candidates = {"uniform": unsupervised_landmarks(self.sampled, "uniform", self.count)}
-        n_centre_values = self.count * training.X.shape[1]
-        if not sparse.issparse(training.X) or n_centre_values <= _MOST_CENTRE_VALUES:
-            candidates["kmeans"] = unsupervised_landmarks(self.sampled, "kmeans", self.count)
+        candidates = {"uniform": self.sampled.take(slice(self.count))}
+        if self.centres:
+            candidates["kmeans"] = self.centres
         for name, rows in ranked.items():
             candidates[name] = self._landmarks_at(rows.top_points(self.count))
 
         if greedy:
             pool = [self.sampled.points[:n_pooled]]
             pool += [rows.top_points(n_pooled) for rows in ranked.values()]
-            if "kmeans" in candidates:
-                pool.append(candidates["kmeans"].points[:n_pooled])
+            if self.centres:
+                pool.append(self.centres.points[:n_pooled])
             candidates["greedy"] = self._greedy(self._landmarks_at(stack(pool)), training)
         return candidates
 
     def _greedy(self, pool: Landmarks, training: Sample) -> Landmarks:
         """The landmarks of `pool` that, one at a time, lower the ridge loss on `training` most."""
-        equations = self.trainer.on_sample(training).normal_equations(pool, "Comparing landmarks")
+        trainer = self.trainer.on_sample(training)
+        # The matrix is large, so it is never held twice: not by two threads, nor for the penalty.
         with blas_threads_for(len(pool)):
-            # The penalty plus the covariance, in place because the matrix is large.
-            matrix = pool.gram()
-            matrix *= self.first_stage.alpha / equations.weight
-            matrix += equations.gram
+            equations = trainer.normal_equations_in_one_block(pool, "Comparing landmarks")
+            matrix = equations.gram
+            penalty = self.first_stage.alpha / equations.weight
+            for span in batches(len(pool), len(pool)):
+                matrix[span] += penalty * evaluate_scaled(
+                    pool.points[span], pool.kernel_parameters()
+                )
             return pool.take(forward_selection(matrix, equations.cross, self.count))
+
+
+def _loss(model: Expansion, validation: Sample, trainer: Trainer) -> float:
+    """The weighted mean of `row_losses` on the validation rows."""
+    total = weight = 0.0
+    for span in batches(len(validation), _LOSS_COPIES * model.n_outputs):
+        examples = Examples.of(validation.take(span), trainer.coding)
+        losses = row_losses(model(examples.X, trainer.dtype), examples.targets, trainer.coding)
+        total += losses @ examples.targets.weights
+        weight += examples.targets.weights.sum()
+    return float(total / weight)
 
 
 def forward_selection(matrix: Array, cross: Array, count: int) -> Array:
@@ -197,7 +207,7 @@ def forward_selection(matrix: Array, cross: Array, count: int) -> Array:
     """
     # These two describe each function's part that is orthogonal to those already chosen.
     squared_norms = np.diag(matrix).copy()
-    cross = cross.copy()
+    cross = np.array(cross, order="C")
     rounding = _ROUNDING_SHARE * squared_norms
     factor = np.empty((count, len(matrix)))
     chosen: list[int] = []
@@ -210,7 +220,8 @@ def forward_selection(matrix: Array, cross: Array, count: int) -> Array:
         best = int((gains >= gains.max() * (1 - _TIE_TOLERANCE)).argmax())
         pivot = np.sqrt(squared_norms[best])
         factor[step] = (matrix[best] - factor[:step, best] @ factor[:step]) / pivot
-        cross -= np.outer(factor[step], cross[best] / pivot)
+        # cross -= outer(factor[step], cross[best] / pivot), in place.
+        cross = blas.dger(-1.0, cross[best] / pivot, factor[step], a=cross.T, overwrite_a=True).T
         squared_norms -= factor[step] ** 2
         squared_norms[best] = 0
         chosen.append(best)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -11,12 +11,14 @@ from numpy.typing import DTypeLike
 from dxnv._messages import UserError
 from dxnv.engine.blas import blas_threads_for
 from dxnv.engine.labels import LabelFormat
+from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
 from dxnv.estimators.nystrom.variants import WeightSpace
-from dxnv.numerics.bandwidth import TUNING_ROWS
+from dxnv.numerics.bandwidth import tuning_rows
 from dxnv.numerics.bases import Basis
+from dxnv.numerics.blocks import Block
 from dxnv.numerics.kernels import OVERFLOW_MESSAGE
-from dxnv.numerics.matrices import Array
+from dxnv.numerics.matrices import Array, as_matrix
 from dxnv.numerics.normal_equations import Examples, LabelledProducts
 from dxnv.numerics.predictors import Expansion
 from dxnv.numerics.ridge import NormalEquations, Ridge, RidgeFit, descend
@@ -29,6 +31,8 @@ _TYPICAL_ALPHA_FACTOR = 10
 """With no guess, the search for alpha starts at this many times one row's weighted variance."""
 _MOST_ALPHA_DECADES = 10
 """The search for alpha walks at most this many powers of ten, before a last half step."""
+_KEPT_FIT_BYTES = 2**24
+"""Bounds the fits that the search keeps. If the best is not among them, it is solved again."""
 
 
 @dataclass(frozen=True)
@@ -67,14 +71,28 @@ class Trainer:
         """The same trainer, with a sample in memory as its only rows."""
         label_format = LabelFormat(classes=isinstance(self.coding, ClassCoding))
         rows = Rows.of(sample.X, sample.y, label_format, sample_weight=sample.weights)
-        examples = Examples.of(sample, self.coding).take(slice(TUNING_ROWS))
+        examples = Examples.of(sample, self.coding, tuning_rows(len(self.coding)))
         return replace(self, rows=rows, examples=examples)
+
+    def _products(self, basis: Basis) -> LabelledProducts:
+        values = basis.values(self.examples.X[:_ORIGIN_ROWS])
+        return LabelledProducts.about(basis, self.coding, values=values, dtype=self.dtype)
 
     def normal_equations(self, basis: Basis, title: str) -> NormalEquations:
         """Sum the normal equations of `basis` in one pass, whose progress is shown as `title`."""
-        values = basis.values(self.examples.X[:_ORIGIN_ROWS])
-        products = LabelledProducts.about(basis, self.coding, values=values, dtype=self.dtype)
-        return products.normal_equations(self.rows.one_block_per_core().reduce(products, title))
+        products = self._products(basis)
+        result_bytes = products.result_bytes(len(basis), len(self.coding))
+        summed = self.rows.one_block_per_core().reduce(products, title, result_bytes)
+        return products.normal_equations(summed)
+
+    def normal_equations_in_one_block(self, basis: Basis, title: str) -> NormalEquations:
+        """The same for a trainer `on_sample`, in this thread, so that BLAS may use every core."""
+        (part,) = self.rows.parts
+        products = self._products(basis)
+        report(title, 0, 1)
+        summed = products.block(Block(0, as_matrix(part.X), part.labels))
+        report(title, 1, 1)
+        return products.normal_equations(summed)
 
     def fit(self, basis: Basis, title: str, alpha_guess: float | None = None) -> TrainedModel:
         """Fit a ridge regression on `basis`, in one pass.
@@ -97,7 +115,9 @@ class Trainer:
                 metric=space.metric,
             )
 
-            @cache
+            fit_bytes = 8 * len(self.coding) * (len(basis) + len(values))
+
+            @lru_cache(max(_KEPT_FIT_BYTES // fit_bytes, 1))
             def solve(alpha: float) -> RidgeFit | None:
                 # alpha is set against the summed squared error, and `Ridge` takes the mean.
                 return ridge.solve(alpha / ridge.weight)

@@ -14,7 +14,7 @@ from dxnv.engine.graphs import Graphs, as_graphs
 from dxnv.engine.memory import check_this_process
 from dxnv.estimators.base import Estimator
 from dxnv.estimators.wl.hashing import Vectoriser, merge_vocabularies, vocabulary_of
-from dxnv.estimators.wl.relabelling import PARTITION_SIZE, Relabelling
+from dxnv.estimators.wl.relabelling import Relabelling
 from dxnv.numerics.matrices import Array, stack, summed
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import ArrayReader
@@ -45,7 +45,8 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         Pair each neighbour's label with that of the edge to it.
     partition_size : int or "auto", default="auto"
         A graph with more nodes and edge ends than this is cut into partitions, which exchange
-        labels in each round. "auto" is 8,388,608. The results do not depend on it.
+        labels in each round. "auto" is what a task can relabel in 150 MB, which is a few
+        million. The results do not depend on it.
     store : path or URL, optional
         A folder that all workers share, for that exchange. By default, the temporary folder.
 
@@ -105,7 +106,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
     def _relabelling(self, graphs: Graphs) -> Relabelling:
         """The rounds over `graphs`, not yet run. This also checks the parameters."""
         self._check_parameters()
-        size = PARTITION_SIZE if self.partition_size == "auto" else int(self.partition_size)
+        size = None if self.partition_size == "auto" else int(self.partition_size)
         return Relabelling(
             graphs,
             int(self.n_iter),

@@ -14,17 +14,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dxnv.engine.cluster import ready_client
 from dxnv.engine.execution import collect, delayed_calls, tree_reduce
 from dxnv.engine.graphs import BLOCK_SIZE, Graphs
-from dxnv.engine.memory import CPU_COUNT
+from dxnv.engine.memory import CPU_COUNT, Blocks, check_job
 from dxnv.estimators.wl.hashing import LabelCounts, add_neighbours, labels_by_round, next_labels
+from dxnv.estimators.wl.memory import GraphShape, wl_memory
 from dxnv.numerics.graph_arrays import GraphArrays, cut_by_weight, prefix_sums
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import child
 from dxnv.storage.scratch import Scratch
 
-PARTITION_SIZE = 2**23
-"""The automatic size of a partition. Larger ones exchange fewer files, but need more memory."""
+_PARTITION_SIZE = 2**23
+"""The largest automatic partition. Larger ones exchange fewer files, but need more memory."""
 
 _LEAST_BLOCK_SIZE = 2**17
 """Graphs are not cut finer than this just to fill the cores, since each task has an overhead."""
@@ -140,23 +142,30 @@ class Relabelling:
         n_iter: int,
         *,
         edge_labels: bool,
-        partition_size: int = PARTITION_SIZE,
+        partition_size: int | None = None,
         store: str | None = None,
     ) -> None:
         self.in_process = not graphs._lazy
+        self.shape = GraphShape(len(graphs), graphs.n_nodes, graphs.n_edge_ends, n_iter + 1)
+        partition_size = partition_size or min(_PARTITION_SIZE, self.shape.affordable_size)
         self._partition_size = partition_size
         self._store = store
         # 2% over an even share, so that no sliver is left for a block of its own.
-        size_per_core = (graphs.n_nodes + graphs.n_edge_ends) * 51 // (50 * CPU_COUNT)
-        block_size = min(partition_size, BLOCK_SIZE, max(size_per_core, _LEAST_BLOCK_SIZE))
+        size_per_core = self.shape.size * 51 // (50 * CPU_COUNT)
+        block_size = min(partition_size, BLOCK_SIZE, self.shape.affordable_size)
+        block_size = min(block_size, max(size_per_core, _LEAST_BLOCK_SIZE))
         self.spans = graphs._blocks(block_size)
         self._blocks = _Blocks(graphs._source(edge_labels=edge_labels), self.spans, n_iter)
+        # A graph that is larger than a block is a task of its own, or else its partitions are.
+        largest = max((self._size_of(span) for span in self.spans if len(span) == 1), default=0)
+        self.task_size = max(block_size, min(largest, partition_size))
 
     def tasks(self, finish: Finish[Result], *, merge_partitions: Merge[Result]) -> list[Any]:
         """A delayed task for each of `spans`, which gives `finish` of that block's label counts.
 
         A large graph is relabelled now, so that its scratch data need not outlive this call.
         """
+        self._check_memory()
         tasks = delayed_calls(partial(self._blocks.result, finish), len(self.spans))
         for number, span in enumerate(self.spans):
             if self._is_large(span):
@@ -178,6 +187,7 @@ class Relabelling:
     ) -> Result:
         """Run the `tasks`, and merge their results in order. `title` names the progress bar."""
         if self.in_process and len(self.spans) == 1 and not self._is_large(self.spans[0]):
+            self._check_memory()
             return self._blocks.result(finish, 0)
         tasks = self.tasks(finish, merge_partitions=merge_partitions)
         return tree_reduce(tasks, merge_blocks, title, in_process=self.in_process)
@@ -192,12 +202,18 @@ class Relabelling:
             else:
                 yield self._blocks.labels_by_round(number)
 
+    def _check_memory(self) -> None:
+        n_tasks = self.shape.feature_blocks(self.task_size).count
+        client = None if self.in_process else ready_client()
+        check_job(wl_memory(self.shape, self.task_size), Blocks(0, n_tasks), client)
+
     def _is_large(self, span: range) -> bool:
         """Whether this block is one graph that must be partitioned."""
-        if len(span) != 1:
-            return False
-        size_before, size_after = self._blocks.arrays.sizes(span.start, span.stop)
-        return size_after - size_before > self._partition_size
+        return len(span) == 1 and self._size_of(span) > self._partition_size
+
+    def _size_of(self, graph: range) -> int:
+        size_before, size_after = self._blocks.arrays.sizes(graph.start, graph.stop)
+        return int(size_after - size_before)
 
     @contextmanager
     def _partitioned(self, graph: int) -> Iterator[_Partitions]:

@@ -10,10 +10,10 @@ import numpy as np
 from dxnv._messages import UserError
 from dxnv.engine.blas import blas_threads_for
 from dxnv.engine.execution import collect
-from dxnv.engine.memory import MemoryEstimate
+from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
-from dxnv.estimators.base import fourier_memory
+from dxnv.estimators.base import surveyed_shape
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.xnv import pruning
@@ -25,16 +25,23 @@ from dxnv.estimators.xnv.active_learning import (
 )
 from dxnv.estimators.xnv.ensemble import KernelFit, Members, Stacked, place_anchors
 from dxnv.estimators.xnv.kernel_learning import FEWEST_LABELS, QUANTILES, Candidates, starting_warps
+from dxnv.estimators.xnv.memory import XNVSizes, xnv_memory
 from dxnv.estimators.xnv.reading import Reading
 from dxnv.estimators.xnv.uncertainty import MOST_KNOWN_ROWS, PosteriorVariance
 from dxnv.estimators.xnv.views import KernelPlan, MomentPass, ViewMoments, Views, canonical_ridge
-from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, median_heuristic_gamma, tuned_kernel
-from dxnv.numerics.bases import BATCH_BYTES, FourierBasis, Landmarks, scaled
+from dxnv.numerics.bandwidth import (
+    PROBE_ROWS,
+    TUNING_ROWS,
+    median_heuristic_gamma,
+    tuned_kernel,
+    tuning_rows,
+)
+from dxnv.numerics.bases import FourierBasis, Landmarks, scaled
 from dxnv.numerics.cca import CanonicalBasis
 from dxnv.numerics.fences import Fences
 from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.matrices import Array, stack
-from dxnv.numerics.normal_equations import Examples, LabelledProducts
+from dxnv.numerics.matrices import Array, Matrix, stack
+from dxnv.numerics.normal_equations import Examples, LabelledProducts, weighty
 from dxnv.numerics.outliers import without_outliers
 from dxnv.numerics.predictors import Expansion, Regression, check_level
 from dxnv.numerics.randomness import draw_seed
@@ -49,8 +56,8 @@ _MOST_KERNELS = 4
 """Bounds the learned kernels that are kept, since `predict` pays for each."""
 _MOMENT_BYTES = 10**8
 """Fewer kernels are kept if their moments would take more, so that they fit a small worker."""
-_SOLVER_COPIES = 6
-"""Arrays the size of the moments to allow for, while CCA and the ridge are solved."""
+_MOST_WEIGHTS = 10**6
+"""Likewise, if they would have more weights than this: one for each landmark and output."""
 _FEWEST_ROWS_PER_MEMBER = 100_000
 """Members divide the rows among them in the moments pass only as far as each keeps this many."""
 _ANCHORS_PER_COMPONENT = 2.5
@@ -193,27 +200,28 @@ class XNV(Learner):
         kernel = self._kernel("rbf" if self._is_fourier else "matern", fourier=self._is_fourier)
         if self._is_fourier and self._n_kept:
             raise UserError(f"prune={self.prune} needs landmarks, and Fourier views have none.")
-        memory = self._memory_estimate(len(rows), self._n_columns)
-        rows.check_memory(memory)
+        self._check_memory(rows)
 
         # 1. Sample the rows and the labels. Of many chunks, this first look reads only a few.
         seed = draw_seed(rng)
         reading = Reading.plan(
             rows,
-            sample_size=self._sample_size(rows),
+            sample_size=self._sample_size(rows.shape),
             n_anchors=self._n_anchors,
             max_unlabeled=self.max_unlabeled,
             seed=seed,
         )
-        reading.check_memory(memory, self._n_columns)
         survey_pass = self._survey_pass(reading, seed)
         survey, fences = self._first_look(reading, survey_pass)
-        examples = Examples.of(survey.labelled, self._coding(survey))
+        self._check_memory(reading.rows, survey)
+        sizes = self._sizes(surveyed_shape(rows, survey))
+        survey = replace(survey, labelled=survey.labelled.take(slice(sizes.n_examples)))
+        examples = self._examples(survey, survey_pass.stratified_size)
 
         # 2. Choose the kernels, and draw two views for each.
         is_dense = survey.columns is not None
         if self._may_learn_kernels and is_dense and len(examples.X) >= FEWEST_LABELS:
-            members = self._learned_kernels(kernel, survey, examples)
+            members = self._learned_kernels(kernel, survey, examples, sizes.n_kernels)
         else:
             members = self._one_kernel(kernel, survey, examples, seed=draw_seed(rng))
 
@@ -233,6 +241,7 @@ class XNV(Learner):
 
         kernel_fits = collect(fit_kernel, len(members.views), "Solving", in_process=True)
         self._record_leading_kernel(kernel_fits[0])
+        moments = replace(moments, views=[], labelled_products=[])  # Pruning needs the memory.
 
         # 5. Stack the members, prune them, and calibrate the model on held-out predictions.
         stacked = members.stacked(kernel_fits, moments.adjacency, examples)
@@ -240,13 +249,14 @@ class XNV(Learner):
             stacked = stacked.pruned(examples, survey.sample.X, self._coding(survey), self._n_kept)
         self._calibrate(stacked, survey, examples, variance_kernel=members.variance_kernel)
 
-    def _sample_size(self, rows: Rows) -> int:
+    def _sample_size(self, shape: DataShape) -> int:
         """The rows to sample: enough for the landmarks, warps, anchors and pruning."""
         sample_size = max(2 * self.n_components, PROBE_ROWS)
-        if self._may_learn_kernels and not rows.is_sparse:
+        if self._may_learn_kernels and not shape.is_sparse:
             wanted = max(_WARP_ROWS, pruning.sample_rows(None), ROWS_PER_CLUSTER * self._n_anchors)
-            sample_size = max(sample_size, min(wanted, _MOST_SAMPLED_VALUES // self._n_columns))
-        n_landmarks = self._most_kernels * (2 * self.n_components + self._n_shared_landmarks)
+            sample_size = max(sample_size, min(wanted, _MOST_SAMPLED_VALUES // shape.n_columns))
+        n_functions = 2 * self.n_components + self._n_shared_landmarks
+        n_landmarks = self._most_kernels(n_functions, n_outputs=1) * n_functions
         if self._n_kept and self._n_kept < n_landmarks:
             sample_size = max(sample_size, pruning.sample_rows(self._n_kept))
         return sample_size
@@ -254,11 +264,13 @@ class XNV(Learner):
     def _survey_pass(self, reading: Reading, seed: int) -> SurveyPass:
         return SurveyPass(
             n_rows=len(reading.first_look),
-            sample_size=self._sample_size(reading.rows),
+            sample_size=self._sample_size(reading.rows.shape),
             labelled_size=TUNING_ROWS,
             count_classes=self._label_format.classes,
             thinning=reading.thinning,
             seed=seed,
+            stratified_size=self._n_shared_landmarks // 2 if self._label_format.classes else 0,
+            n_labelled=reading.first_look.n_labelled_for_sample(TUNING_ROWS),
         )
 
     def _first_look(
@@ -270,25 +282,32 @@ class XNV(Learner):
         survey, fences = self._survey_sample(reading.first_look, survey_pass)
         return reading.standing_for_all(survey), fences
 
+    def _examples(self, survey: Survey, n_stratified: int) -> Examples:
+        """The labelled sample, with rare classes near its start, where kernels are learned."""
+        coding = self._coding(survey)
+        stratified = weighty(survey.stratified, coding).take(slice(n_stratified))
+        sample = weighty(survey.labelled, coding).starting_with(stratified, 2 * n_stratified)
+        return Examples.of(sample, coding)
+
     def _moments(
         self, reading: Reading, moment_pass: MomentPass, survey: Survey, fences: Fences | None
     ) -> ViewMoments:
         rows, title = reading.moment_rows(survey), "Correlating views"
         if reading.looks_at_all:
-            return rows.reduce(moment_pass, title)
-        return self._fenced_pass(rows, moment_pass, title, fences)
+            return rows.reduce(moment_pass, title, moment_pass.result_bytes)
+        return self._fenced_pass(rows, moment_pass, title, fences, moment_pass.result_bytes)
 
-    def _learned_kernels(self, kernel: Kernel, survey: Survey, examples: Examples) -> Members:
+    def _learned_kernels(
+        self, kernel: Kernel, survey: Survey, examples: Examples, most: int
+    ) -> Members:
         """The best few learned kernels, and an anchor graph where one can help."""
         scaling = self._scaling(survey, kernel)
         assert scaling is not None
         warps = starting_warps(scaling, stack([survey.sample.X, examples.X]), scale=self.scale)
         progress = partial(report, "Learning kernels")
         learned = Candidates.learn(warps, examples, nu=kernel.nu, progress=progress)
-        kept = learned.best(examples, self._most_kernels)
-        views = {
-            name: self._nystrom_views(basis, survey, examples) for name, basis in kept.bases.items()
-        }
+        kept = learned.best(examples, most)
+        views = {name: self._nystrom_views(basis, survey) for name, basis in kept.bases.items()}
         self.kernel_ = "ensemble"
         self.gamma_ = None
         heaviest = next(iter(kept.bases.values()))
@@ -316,12 +335,19 @@ class XNV(Learner):
             )
             views = Views.fourier(basis)
         else:
-            views = self._nystrom_views(probe, survey, examples)
+            views = self._nystrom_views(probe, survey)
         return Members({kernel.name: views}, variance_kernel=_with_unit_diagonal(probe))
 
-    def _nystrom_views(self, kernel: Landmarks, survey: Survey, examples: Examples) -> Views:
+    def _nystrom_views(self, kernel: Landmarks, survey: Survey) -> Views:
         drawn = survey.sample.X[: 2 * self.n_components]
-        return Views.nystrom(kernel, drawn, shared=examples.X[: self._n_shared_landmarks])
+        return Views.nystrom(kernel, drawn, shared=self._shared_landmarks(survey))
+
+    def _shared_landmarks(self, survey: Survey) -> Matrix:
+        """The labelled rows that join both views: a uniform sample, and some of every class."""
+        coding = self._coding(survey)
+        labelled, stratified = weighty(survey.labelled, coding), weighty(survey.stratified, coding)
+        count = max(self._n_shared_landmarks, len(stratified))
+        return labelled.starting_with(stratified, count).X[:count]
 
     def _moment_pass(
         self,
@@ -444,34 +470,34 @@ class XNV(Learner):
             return min(int(_ANCHORS_PER_COMPONENT * self.n_components), _MOST_ANCHORS)
         return 0
 
-    @property
-    def _most_kernels(self) -> int:
-        """The most kernels in the model, which is fewer where each has many landmarks."""
+    def _most_kernels(self, n_functions: int, n_outputs: int) -> int:
+        """The most kernels in the model, which is fewer for many landmarks or outputs."""
         if not self._may_learn_kernels:
             return 1
-        moment_bytes = Sketch.result_bytes(2 * self.n_components + self._n_shared_landmarks)
-        return min(max(_MOMENT_BYTES // moment_bytes, 1), _MOST_KERNELS)
+        by_moments = _MOMENT_BYTES // Sketch.result_bytes(n_functions)
+        by_weights = _MOST_WEIGHTS // (n_functions * n_outputs)
+        return max(min(by_moments, by_weights, _MOST_KERNELS), 1)
 
-    def _memory_estimate(self, n_rows: int, n_columns: int) -> MemoryEstimate:
+    def _sizes(self, shape: DataShape) -> XNVSizes:
+        """The samples, bases and members of a fit to data of this shape."""
         n_drawn = 2 * self.n_components
-        if self._is_fourier:
-            n_functions = n_drawn
-            frequencies = fourier_memory(n_drawn, n_columns)
-        else:
-            n_functions = min(n_drawn, n_rows) + min(self._n_shared_landmarks, n_rows)
-            frequencies = MemoryEstimate()
-        moment_bytes = Sketch.result_bytes(n_functions)
-        adjacency_bytes = 8 * self._n_anchors**2
-        result_bytes = self._most_kernels * moment_bytes + adjacency_bytes
-        pruning_bytes = 0
-        if self._n_kept:
-            pruning_bytes = pruning.working_bytes(self._n_kept, self._most_kernels * n_functions)
-        return frequencies | MemoryEstimate(
-            working=2 * max(BATCH_BYTES, moment_bytes),
-            result=result_bytes,
-            hint="lower n_components",
-            here=max(_SOLVER_COPIES * result_bytes, pruning_bytes),
+        n_shared = self._n_shared_landmarks and max(self._n_shared_landmarks, shape.n_classes)
+        learns_kernels = self._may_learn_kernels and not shape.is_sparse
+        n_kernels = self._most_kernels(n_drawn + n_shared, shape.n_outputs) if learns_kernels else 1
+        return XNVSizes(
+            n_sampled=self._sample_size(shape),
+            n_examples=tuning_rows(shape.n_outputs),
+            n_drawn=n_drawn,
+            n_shared=n_shared,
+            n_kernels=n_kernels,
+            n_anchors=self._n_anchors if learns_kernels else 0,
+            n_kept=self._n_kept,
+            learns_kernels=learns_kernels,
+            is_fourier=self._is_fourier,
         )
+
+    def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
+        return xnv_memory(shape, self._sizes(shape))
 
     def suggest(self, X: Any, n: int = 50, *, y: Any = None) -> Array:
         """The rows to label next: informative, and unlike each other. It reads `X` once.

@@ -231,4 +231,8 @@ class Candidates:
         weights = stacking_weights([self.held_out[name] for name in names], targets).round(6)
         heaviest = np.argsort(-weights, kind="stable")[:most]
         kept = [names[number] for number in heaviest if weights[number] >= _SMALLEST_WEIGHT]
-        return replace(self, bases={name: self.bases[name] for name in kept})
+        return replace(
+            self,
+            bases={name: self.bases[name] for name in kept},
+            held_out={name: self.held_out[name] for name in kept},
+        )

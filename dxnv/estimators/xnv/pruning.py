@@ -209,12 +209,17 @@ def _n_candidates(count: int | None) -> int:
     return max(_MOST_CANDIDATES, 2 * (count or 0))
 
 
-def working_bytes(count: int, n_landmarks: int) -> int:
-    """The memory that pruning takes: twice the candidates' values and Gram matrix."""
-    if count >= n_landmarks:
+def working_bytes(
+    count: int | None, *, n_landmarks: int, n_labelled: int, n_outputs: int, point_bytes: int
+) -> int:
+    """The memory that pruning a model of `n_landmarks` to `count` takes."""
+    if (count or 0) >= n_landmarks:
         return 0
     n_candidates = min(_n_candidates(count), n_landmarks)
-    return 2 * 8 * n_candidates * (sample_rows(count) + n_candidates)
+    n_rows = sample_rows(count) + n_labelled
+    # The candidates' values and Gram matrices; the scores; and the rows, raw and warped.
+    by_row = 8 * (3 * n_candidates + 3 * n_outputs) + 3 * point_bytes
+    return n_rows * by_row + 3 * 8 * n_candidates**2
 
 
 def _ridged_gram(values: Array) -> Array:

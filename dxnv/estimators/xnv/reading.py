@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from dxnv.engine.chunk_sample import ChunkSampler
-from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
-from dxnv.numerics.histograms import Bins
 from dxnv.numerics.sampling import Survey, Thinning
 
 _FEWEST_ROWS = 10_000
@@ -51,12 +49,6 @@ class Reading:
     def looks_at_all(self) -> bool:
         """Whether the first look sees every row that the moments pass will."""
         return len(self.first_look) == len(self.rows)
-
-    def check_memory(self, moments: MemoryEstimate, n_columns: int) -> None:
-        """Refuse a moments pass that cannot fit once it must take histograms as well."""
-        if not self.looks_at_all and not self.rows.is_sparse:
-            histogram_bytes = Bins.usual_bytes(len(self.rows), n_columns)
-            self.rows.check_memory(replace(moments, result=moments.result + histogram_bytes))
 
     def standing_for_all(self, survey: Survey) -> Survey:
         """The first look's `survey`, with the number of rows that it stands for."""

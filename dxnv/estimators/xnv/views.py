@@ -136,6 +136,17 @@ class MomentPass:
     dtype: DTypeLike
     seed: int
 
+    @property
+    def result_bytes(self) -> int:
+        """The size of the kernels' part of a block's result."""
+        total = 0
+        for kernel in self.kernels:
+            n_functions = len(kernel.views.basis)
+            total += Sketch.result_bytes(n_functions)
+            if kernel.labelled:
+                total += LabelledProducts.result_bytes(n_functions, len(kernel.labelled.coding))
+        return total
+
     def block(self, block: Block) -> ViewMoments:
         block = self.thinned_rows(block)
         views = [self._view_moments(block, member) for member in range(len(self.kernels))]

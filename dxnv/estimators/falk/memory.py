@@ -1,0 +1,85 @@
+"""The memory that a FaLK fit takes."""
+
+import math
+from dataclasses import dataclass
+
+from dxnv.engine.memory import DataShape, MemoryEstimate
+from dxnv.estimators.projections import sample_bytes, survey_memory
+from dxnv.numerics.bandwidth import PROBE_ROWS
+
+_CELL_COPIES = 5
+"""A task holds a cell and its halo as records, as points, and as the leaves of a search tree."""
+_LEAST_OVERLAP = 2.5
+"""A row is among the inner rows of about this many neighbourhoods, in two dimensions."""
+_MOST_OVERLAP = 12
+"""That number grows with the dimensions, up to about this."""
+_USUAL_INNER_ROWS = 500
+"""Those two hold for so many inner rows. Smaller neighbourhoods overlap less."""
+_MOST_SENT_BYTES = 2**26
+"""A model of up to this size is sent to the tasks that predict. A larger one reads its cells."""
+_SENT_COPIES = 4
+"""It is then held as it is, pickled, as received, and unpickled."""
+_MODEL_COPIES = 3
+"""A cell's models are held in runs, then joined, and then encoded for a store or a message."""
+_USUAL_BYTES_PER_NEIGHBOUR = 4
+"""What a local model takes for each of its rows and targets, until the trials have measured it."""
+_SELECTION_ARRAYS = 10
+"""The held-out scores that model selection holds at once: of five candidates, and for a loss."""
+_MOST_TRIAL_ROWS = 32_000
+"""The rows of the trials, which the driver holds, at the default parameters."""
+MOST_TRIAL_SCORES = 2**21
+"""Bounds the trials' held-out rows times the classes, by leaving out trials."""
+
+
+@dataclass(frozen=True)
+class FaLKSizes:
+    """The most rows in a fit's labelled sample, in a cell and in a neighbourhood.
+
+    `is_stored` says whether cells go to a store, or stay with the driver. `model_bytes` is the mean
+    size of a local model, once the trials have measured it.
+    """
+
+    n_sampled: int
+    cell_size: int
+    n_neighbours: int
+    coverage: float
+    is_stored: bool
+    model_bytes: int | None = None
+
+
+def falk_memory(shape: DataShape, sizes: FaLKSizes) -> MemoryEstimate:
+    """The memory of a fit with these `sizes` to data of this `shape`."""
+    record_bytes = 4 * shape.n_columns + 8 * shape.n_targets + 8
+    n_neighbours = max(min(sizes.n_neighbours, shape.n_labelled), 1)
+    overlap = min(_LEAST_OVERLAP * max(math.log2(shape.n_columns), 1), _MOST_OVERLAP)
+    n_inner = max(sizes.coverage * n_neighbours, 1)
+    overlap *= min(math.log(n_inner + 1, _USUAL_INNER_ROWS), 1)
+    models_per_row = overlap / n_inner
+    model_bytes = sizes.model_bytes
+    if model_bytes is None:
+        model_bytes = _USUAL_BYTES_PER_NEIGHBOUR * n_neighbours * shape.n_targets
+    # Besides its terms, a model has an origin and a centre, and any row may be a support vector.
+    fitted_row_bytes = models_per_row * (model_bytes + 8 * shape.n_columns) + 4 * shape.n_columns
+
+    cell_rows = min(shape.n_labelled, sizes.cell_size)
+    covering_bytes = _CELL_COPIES * record_bytes + 4 * n_neighbours * models_per_row
+    training_bytes = 2 * record_bytes + 4 * n_neighbours * models_per_row
+    training_bytes += _MODEL_COPIES * fitted_row_bytes
+    working = int(cell_rows * max(covering_bytes, training_bytes))
+
+    survey_bytes = sample_bytes(shape, n_sampled=PROBE_ROWS, n_labelled=sizes.n_sampled)
+    n_trial_rows = min(shape.n_labelled, _MOST_TRIAL_ROWS)
+    selecting = n_trial_rows * record_bytes
+    selecting += _SELECTION_ARRAYS * 8 * min(n_trial_rows * shape.n_outputs // 2, MOST_TRIAL_SCORES)
+    held = survey_bytes
+    if not sizes.is_stored:
+        # The rows in their cells, and the cells that other tasks have finished.
+        held += shape.n_labelled * record_bytes
+        held += int((shape.n_labelled - cell_rows) * fitted_row_bytes)
+    sending = _SENT_COPIES * min(int(shape.n_labelled * fitted_row_bytes), _MOST_SENT_BYTES)
+    return survey_memory(shape, survey_bytes) | MemoryEstimate(
+        working=working,
+        here=max(held + selecting, sending),
+        held=held,
+        hint="lower cell_size" if sizes.is_stored else "lower cell_size and pass store=",
+    )

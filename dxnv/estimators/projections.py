@@ -1,0 +1,68 @@
+"""The memory of steps that several methods share. Each method's own is in its `memory.py`."""
+
+from dxnv.engine.memory import DataShape, MemoryEstimate
+from dxnv.numerics.bandwidth import TUNING_FUNCTIONS
+from dxnv.numerics.histograms import Bins
+from dxnv.numerics.normal_equations import LabelledProducts
+from dxnv.numerics.ridge import Ridge
+
+_FREQUENCY_COPIES = 4
+"""Copies of the Fourier frequencies that a task makes, as it lays them out for its tiles."""
+_LAYOUT_COPIES = 2
+"""Likewise, of the landmarks."""
+_HISTOGRAM_COPIES = 5
+"""The space in which a block's histograms are built, as a multiple of their usual size."""
+
+
+def histogram_bytes(shape: DataShape) -> int:
+    """The size of the columns' histograms. Sparse rows have none."""
+    return 0 if shape.is_sparse else Bins.usual_bytes(shape.n_rows, shape.n_columns)
+
+
+def sample_bytes(shape: DataShape, *, n_sampled: int, n_labelled: int) -> int:
+    """The size of a survey, whose samples of all rows and of labelled rows have these limits."""
+    n_rows = min(n_sampled, shape.n_rows) + min(n_labelled, shape.n_labelled)
+    return n_rows * shape.example_bytes + histogram_bytes(shape)
+
+
+def survey_memory(shape: DataShape, n_bytes: int) -> MemoryEstimate:
+    """The memory of the pass that takes a survey of this size.
+
+    Blocks keep only the rows that may reach the samples, so their results add up to about one.
+    """
+    return MemoryEstimate(
+        working=_HISTOGRAM_COPIES * histogram_bytes(shape) + n_bytes,
+        result=histogram_bytes(shape),
+        here=2 * n_bytes,
+        hint="use fewer columns",
+    )
+
+
+def bandwidth_bytes(shape: DataShape, n_examples: int) -> int:
+    """The memory of the search for a bandwidth, on so many labelled rows."""
+    features = 8 * TUNING_FUNCTIONS * (2 * n_examples + 3 * TUNING_FUNCTIONS)
+    ridge = Ridge.working_bytes(n_examples, TUNING_FUNCTIONS, shape.n_outputs)
+    return features + ridge + 3 * TUNING_FUNCTIONS * shape.point_bytes
+
+
+def products_memory(shape: DataShape, n_functions: int) -> MemoryEstimate:
+    """The memory of the pass that sums the normal equations of so many basis functions."""
+    working = LabelledProducts.working_bytes(n_functions, shape.n_outputs)
+    return MemoryEstimate(
+        working=working + tile_bytes(shape, n_functions),
+        result=LabelledProducts.result_bytes(n_functions, shape.n_outputs),
+    )
+
+
+def tile_bytes(shape: DataShape, n_functions: int) -> int:
+    """The memory that laying landmarks out for the kernel's tiles takes."""
+    return _LAYOUT_COPIES * n_functions * shape.point_bytes
+
+
+def fourier_memory(count: int, n_columns: int) -> MemoryEstimate:
+    """The memory that `count` random Fourier features take.
+
+    Their frequencies are a dense (count, n_columns) array, even where the rows are sparse.
+    """
+    size = _FREQUENCY_COPIES * 8 * count * n_columns
+    return MemoryEstimate(working=size, hint="use Nyström features", here=size)
