@@ -38,6 +38,8 @@ _ROUND_BLOCKS_PER_GROUP = 4
 """More would load the model less often, but take more disk and lose more work in a failure."""
 _MOST_LANES = 32
 """Bounds the tasks of a round that run at once, since each adds two small tasks to each block."""
+_BATCH_SHARE = 0.5
+"""A lane answers this much of a block at a time, since its worker also holds parts of the model."""
 _MOST_DIRECT_GROUPS = 2
 """A block within so few groups, as of rows sorted by place, is answered without regrouping."""
 
@@ -61,6 +63,13 @@ def at_once(steps: Queries, block: Any) -> Any:
     return steps.finish(note, steps.answer(X))
 
 
+class _Piece(NamedTuple):
+    """One block's queries in one group."""
+
+    rows: Spilled[Array]
+    n_rows: int
+
+
 class _Receipt(NamedTuple):
     """What a block keeps: its note, its queries' `order` by group, and any answers of its own."""
 
@@ -81,20 +90,20 @@ class Round:
 class Regrouping:
     """The tasks that run `steps` on blocks whose queries are regrouped by a `router`.
 
-    A lane answers about `batch_rows` queries at a time.
+    The queries of `block_rows` rows fit in a block, and so do their answers.
     """
 
     steps: Queries
     router: Router
-    batch_rows: int
+    block_rows: int
 
     @classmethod
     def of(cls, X: Any, steps: Queries, router: Router) -> "Regrouping":
-        """The regrouping of the rows of `X`. A batch's queries and its answers each fit a block."""
+        """The regrouping of the rows of `X`."""
         no_answers = steps.answer(as_matrix(arrays.empty_like(X))).values()
         answer_bytes = sum(one.itemsize * math.prod(one.shape[1:]) for one in no_answers)
         row_bytes = max(arrays.row_bytes(X), answer_bytes)
-        return cls(steps, router, batch_rows=arrays.block_rows(sys.maxsize, row_bytes))
+        return cls(steps, router, block_rows=arrays.block_rows(sys.maxsize, row_bytes))
 
     @property
     def _n_lanes(self) -> int:
@@ -105,40 +114,42 @@ class Regrouping:
         X, note = self.steps.ask(block)
         groups = self.router.groups_of(X)
         present, counts = np.unique(groups, return_counts=True)
-        lanes: list[dict[int, Spilled[Array]]] = [{} for _ in range(self._n_lanes)]
+        lanes: list[dict[int, _Piece]] = [{} for _ in range(self._n_lanes)]
         if len(present) <= _MOST_DIRECT_GROUPS:
             return *lanes, Spilled(_Receipt(note, np.arange(0), self.steps.answer(X)))
         order = np.argsort(groups, kind="stable")
         rows_by_group = np.split(order, np.cumsum(counts)[:-1])
         for group, rows in zip(present.tolist(), rows_by_group, strict=True):
-            lanes[group % self._n_lanes][group] = Spilled(X[rows])
+            lanes[group % self._n_lanes][group] = _Piece(Spilled(X[rows]), len(rows))
         return *lanes, Spilled(_Receipt(note, order, {}))
 
-    def _answer_lane(self, blocks: list[dict[int, Spilled[Array]]]) -> list[Any]:
+    def _answer_lane(self, blocks: list[dict[int, _Piece]]) -> list[Any]:
         """For each block, its spilled answers by group, from its spilled queries by group."""
         answered: list[dict[int, Spilled[Answers]]] = [{} for _ in blocks]
         for group in sorted({group for block in blocks for group in block}):
             pieces = {at: block[group] for at, block in enumerate(blocks) if group in block}
             for batch in self._batches(pieces):
-                answers = self.steps.answer(np.concatenate(list(batch.values())))
+                answers = self.steps.answer(
+                    np.concatenate([pieces[at].rows.load() for at in batch])
+                )
                 start = 0
-                for at, X in batch.items():
-                    span = slice(start, start + len(X))
+                for at in batch:
+                    span = slice(start, start + pieces[at].n_rows)
                     answered[at][group] = Spilled({key: one[span] for key, one in answers.items()})
                     start = span.stop
+            self.router.release(group)
         return answered
 
-    def _batches(self, pieces: dict[int, Spilled[Array]]) -> Iterator[dict[int, Array]]:
-        """The pieces, loaded a few at a time."""
-        batch: dict[int, Array] = {}
+    def _batches(self, pieces: dict[int, _Piece]) -> Iterator[list[int]]:
+        """The pieces' keys, a few at a time."""
+        batch: list[int] = []
         n_rows = 0
         for at, piece in pieces.items():
-            X = piece.load()
-            if batch and n_rows + len(X) > self.batch_rows:
+            if batch and n_rows + piece.n_rows > _BATCH_SHARE * self.block_rows:
                 yield batch
-                batch, n_rows = {}, 0
-            batch[at] = X
-            n_rows += len(X)
+                batch, n_rows = [], 0
+            batch.append(at)
+            n_rows += piece.n_rows
         yield batch
 
     def _receive(
@@ -170,8 +181,8 @@ class Regrouping:
 
         Each result goes through any `wrap`.
         """
-        round_rows = _ROUND_BLOCKS_PER_GROUP * self.router.n_groups * self.batch_rows
-        known_sizes = np.nan_to_num(np.array(sizes, float), nan=self.batch_rows)
+        round_rows = _ROUND_BLOCKS_PER_GROUP * self.router.n_groups * self.block_rows
+        known_sizes = np.nan_to_num(np.array(sizes, float), nan=self.block_rows)
         numbers = (np.cumsum(known_sizes) - known_sizes) // round_rows
         answer_lane = execution.constant(self._answer_lane)
         receive = execution.constant(partial(self._receive, wrap))

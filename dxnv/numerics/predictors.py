@@ -46,11 +46,13 @@ class Scorer(Protocol):
 class Router:
     """Tells which of the `n_groups` parts of a model each row needs, as an array (n_rows,).
 
-    A scorer that is too large to hold in memory has one as its attribute `router`.
+    A scorer that is too large to hold in memory has one as its attribute `router`. `release` frees
+    the memory of a part, until a row needs it again.
     """
 
     groups_of: Callable[[Array], Array]
     n_groups: int
+    release: Callable[[int], None]
 
 
 class Uncertainty(Protocol):

@@ -18,7 +18,7 @@ from tests.support.sources import Counted, cut
 
 N_GROUPS = 6
 X = np.random.default_rng(0).uniform(0, N_GROUPS, (600, 3))
-ROUTER = Router(lambda X: X[:, 0].astype(int), N_GROUPS)
+ROUTER = Router(lambda X: X[:, 0].astype(int), N_GROUPS, release=lambda group: None)
 
 
 @dataclass

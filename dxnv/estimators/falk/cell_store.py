@@ -123,16 +123,22 @@ class StoredCells(Cells):
         starts = np.cumsum(n_bytes) - n_bytes
         return np.unique(starts // (_CACHE_BYTES / _CACHED_GROUPS), return_inverse=True)[1]
 
+    def release(self, group: int) -> None:
+        with _cache_lock:
+            for number in np.flatnonzero(self.groups == group).tolist():
+                _cache.pop((self.token, number), None)
+
     def read(self, number: int) -> _LoadedCell:
         """Read one cell from the store, whether or not it is cached."""
         reader = self._reader(number)
-        place, content = reader.place, reader[:]
-        arrays = dict(np.load(io.BytesIO(content.data), allow_pickle=False))
+        place = reader.place
+        with io.BytesIO(reader[:].data) as file:
+            arrays = dict(np.load(file, allow_pickle=False))
         arrays.pop("allow_pickle", None)  # Before 2.2, NumPy stored this option as an array.
         require_keys(arrays, ["token", *STORED_SVMS.attributes, *CELL_ATTRIBUTES], place)
         if arrays.pop("token") != self.token:
             raise OSError(f"{self.location} now holds another model. Load it again.")
-        return _LoadedCell(_cell_of(arrays, place), len(content))
+        return _LoadedCell(_cell_of(arrays, place), reader.shape[0])
 
     def __getitem__(self, number: int) -> Cell:
         """One cell, through a cache of those that were used last."""

@@ -76,6 +76,9 @@ class Cells(ABC):
         """Each cell's group, which ascend from 0; or None if all cells can be held at once."""
         return None
 
+    def release(self, group: int) -> None:  # noqa: B027
+        """Free the memory of a group's cells, if they can be read again."""
+
 
 @dataclass(frozen=True)
 class HeldCells(Cells):
@@ -113,7 +116,11 @@ class LocalModels:
         groups = self.cells.groups
         if groups is None:
             return None
-        return Router(partial(self._groups_of, groups), n_groups=int(groups[-1]) + 1)
+        return Router(
+            partial(self._groups_of, groups),
+            n_groups=int(groups[-1]) + 1,
+            release=self.cells.release,
+        )
 
     def _groups_of(self, groups: Array, X: Array) -> Array:
         return groups[self.partition.cells_of(as_points(X, self.scaling))]

@@ -56,6 +56,7 @@ def test_the_command_loads_each_cell_once(cli, held, saved, loads, name):
     zarr.create_array("rows.zarr", data=QUERIES, chunks=(300, 2))
     assert cli(f"predict {saved} rows.zarr {name} --probability").code == 0
     assert sorted(loads) == list(range(held.n_cells_))
+    assert not cell_store._cache
     if name == "p.csv":
         probabilities = pd.read_csv(name).filter(like="probability")
     else:
