@@ -141,10 +141,12 @@ class StoredCells(Cells):
         return _LoadedCell(_cell_of(arrays, place), reader.shape[0])
 
     def __getitem__(self, number: int) -> Cell:
-        """One cell, through a cache of those that were used last."""
+        """One cell, through a cache of the latest model's cells that were used last."""
         key = self.token, number
         loaded = _cache.get(key) or self.read(number)
         with _cache_lock:
+            if _cache and next(iter(_cache))[0] != self.token:
+                _cache.clear()
             is_new = _cache.pop(key, None) is None
             _cache[key] = loaded
             n_bytes = sum(entry.n_bytes for entry in _cache.values()) if is_new else 0
