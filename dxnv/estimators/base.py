@@ -27,6 +27,7 @@ from dxnv.numerics.blocks import HOW_TO_DECLARE, ColumnNames, column_name
 from dxnv.numerics.fences import FencedPass, Fences, Verdict
 from dxnv.numerics.kernels import KERNELS, Kernel
 from dxnv.numerics.outliers import Outliers, marked_entries
+from dxnv.numerics.predictors import Router
 from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
 
@@ -132,7 +133,14 @@ class Estimator(BaseEstimator):
         quiet: bool = False,
     ) -> Any:
         """`map_rows` for checked rows, whose messages use the columns' names."""
-        return map_rows(X, function, row_shape, dtype, names=self._column_names, quiet=quiet)
+        names = self._column_names
+        return map_rows(
+            X, function, row_shape, dtype, names=names, quiet=quiet, find_router=self._router
+        )
+
+    def _router(self) -> Router | None:
+        """What regroups the rows for a model that is loaded in parts."""
+        return None
 
     def _record_rows(self, n_rows: int, n_missing: int, n_wild: int, filler: str) -> None:
         """Set the fitted counts, and warn of any NaN. `filler` says what replaced them."""

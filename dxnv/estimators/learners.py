@@ -10,13 +10,22 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from dxnv._messages import UserError, plain_spelling, warn
 from dxnv.engine.labels import LabelFormat
+from dxnv.engine.regrouping import reduce_regrouped
 from dxnv.engine.rows import Rows
 from dxnv.estimators.base import KernelEstimator
 from dxnv.estimators.metrics import accuracy, r2
 from dxnv.estimators.validation import checked_column, checked_rows
 from dxnv.numerics.blocks import HOW_TO_DECLARE
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.predictors import Classification, Ensemble, Expansion, Predictor, Regression
+from dxnv.numerics.predictors import (
+    Classification,
+    Ensemble,
+    Expansion,
+    Predictor,
+    Regression,
+    Router,
+    router_of,
+)
 from dxnv.numerics.randomness import fingerprints
 from dxnv.numerics.sampling import Survey
 from dxnv.numerics.scoring import Errors, Hits, ScorePass, Tally
@@ -118,9 +127,17 @@ class Learner(KernelEstimator):
         # These let an evaluation tell whether its rows are the ones that were fitted.
         self.fingerprints_ = fingerprints(survey.labelled.X[:_FINGERPRINTED_ROWS])
 
+    def _router(self) -> Router | None:
+        return router_of(self.predictor_)
+
     def _tally(self, rows: Rows, training_hashes: Array | None = None) -> Tally:
         """Run the scoring pass. It also counts the rows whose hash is among `training_hashes`."""
-        tally = rows.reduce(ScorePass(self.predictor_, rows.tile_type, training_hashes), "Scoring")
+        steps = ScorePass(self.predictor_, rows.tile_type, training_hashes)
+        if router := self._router():
+            rows = rows.in_equal_blocks(8 * self.predictor_.expansion.n_outputs)
+            (tally,) = reduce_regrouped(rows, steps, router, merge=steps.merge, title="Scoring")
+        else:
+            tally = rows.reduce(steps, "Scoring")
         if not tally.n_rows:
             raise UserError("y has no labels to score against.")
         return tally

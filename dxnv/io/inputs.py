@@ -1,7 +1,7 @@
 """DATA as a command or a pipeline names it: a store to read in place, or files to import first."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -78,9 +78,11 @@ class Input:
 
     @contextmanager
     def opened(self, scratch: str) -> Iterator[Source]:
-        """Open it. Files go to a temporary store, in a folder whose name starts with `scratch`."""
+        """Open it. Imports and a cube's copies go to a folder whose name starts with `scratch`."""
         if not self.files:
-            yield self.open(None)
+            source = self.open(None)
+            with source.cube.copies.at(scratch) if source.cube else nullcontext():
+                yield source
             return
         with Scratch.at(scratch) as folder:
             location = child(folder.location, "data.zarr")

@@ -1,7 +1,7 @@
 """The scoring pass, and the mergeable sums that metrics are computed from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from dxnv._messages import UserError
 from dxnv.numerics.bases import batches
 from dxnv.numerics.blocks import Block, Labels, count_missing
-from dxnv.numerics.matrices import Array
+from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.predictors import Predictor, Regression
 from dxnv.numerics.randomness import fingerprints, row_keys
 from dxnv.numerics.sampling import Sample, smallest_keys
@@ -136,23 +136,31 @@ class ScorePass:
         labels = block.labels
         for span in batches(len(labels), n_dense_columns + self.predictor.expansion.n_outputs):
             batch = Labels(labels.positions[span], labels.values[span], labels.weights[span])
-            tally = self.merge([tally, self._tally(block, batch)])
+            X, note = self.ask(replace(block, labels=batch))
+            tally = self.merge([tally, self.finish(note, self.answer(X))])
         return tally
 
-    def _tally(self, block: Block, labels: Labels) -> Tally:
-        """Score the block's rows that have these `labels`."""
-        X = block.X[labels.positions]
-        outcome: Errors | Hits
-        if isinstance(self.predictor, Regression):
-            outcome = Errors.of(labels, self.predictor.predict(X, self.dtype))
-        else:
-            probabilities = self.predictor.probabilities(X, self.dtype)
-            outcome = Hits.of(labels, self.predictor.classes, probabilities, first=block.first)
+    def ask(self, block: Block) -> tuple[Matrix, tuple[int, Labels, Tally]]:
+        """The block's labelled rows; and its first row, its labels, and their counts."""
+        X = block.X[block.labels.positions]
         n_recognised = 0 if self.known is None else np.isin(fingerprints(X), self.known).sum()
         n_missing = count_missing(X, "X", first=None) if block.n_missing else 0
-        return Tally(
-            n_rows=len(labels), n_recognised=int(n_recognised), n_missing=n_missing, outcome=outcome
-        )
+        counts = Tally(X.shape[0], int(n_recognised), n_missing=n_missing, outcome=None)
+        return X, (block.first, block.labels, counts)
+
+    def answer(self, X: Matrix) -> dict[str, Array]:
+        if isinstance(self.predictor, Regression):
+            return {"outputs": self.predictor.predict(X, self.dtype)}
+        return {"outputs": self.predictor.probabilities(X, self.dtype)}
+
+    def finish(self, note: tuple[int, Labels, Tally], answers: dict[str, Array]) -> Tally:
+        first, labels, counts = note
+        if not len(labels):
+            return counts
+        if isinstance(self.predictor, Regression):
+            return replace(counts, outcome=Errors.of(labels, answers["outputs"]))
+        hits = Hits.of(labels, self.predictor.classes, answers["outputs"], first=first)
+        return replace(counts, outcome=hits)
 
     def merge(self, parts: Sequence[Tally]) -> Tally:
         # They are all `Errors` or all `Hits`.

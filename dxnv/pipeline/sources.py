@@ -1,6 +1,7 @@
 """A pipeline's data sets: stores that it reads in place, and those that its data stage writes."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -123,6 +124,15 @@ class Sources:
             joined = with_label_files(sources, self._label_options, classes=classes)
             self._joined = dict(zip(roles, joined, strict=True))
         return self._joined.get(role, source)
+
+    @contextmanager
+    def copying_cubes(self, prefix: str) -> Iterator[None]:
+        """Keep any copies of the checked cubes in folders whose names start with `prefix`."""
+        with ExitStack() as stack:
+            for source in self._opened.values():
+                if source.cube:
+                    stack.enter_context(source.cube.copies.at(prefix))
+            yield
 
     def _is_ready(self, role: str) -> bool:
         """Whether the set is sure to exist: it has been written, or it needs no data stage."""

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -121,6 +122,10 @@ class Plan:
                     f"{path} changed while the run was reading it, so the results may mix old "
                     "and new rows. Run again with --overwrite (overwrite=True)."
                 )
+
+    def copying_cubes(self) -> AbstractContextManager[None]:
+        """A context in which cubes' copies are in the run's folder, named as leftovers are."""
+        return self._sources.copying_cubes(self.run._file(MODEL) + PARTIAL)
 
     def memory_demand(self) -> MemoryDemand:
         """The run's projected memory, from as much as is known before any stage has run."""

@@ -1,6 +1,7 @@
 import gc
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from dxnv.formats.cubes import cube, rechunking
 from dxnv.formats.cubes.grid import GridIndex
 from dxnv.formats.read_options import ReadOptions
 from dxnv.io.datasets import Source
+from dxnv.storage.scratch import Scratch
 
 
 @given(
@@ -148,3 +150,21 @@ def test_commands_decode_features_targets_and_coordinates_once(cli, chunk_reads)
     expected = dxnv.load("m.zarr").predict(VALUES.reshape(6, -1).T.astype("f4"))
     assert_allclose(predicted.values.ravel(), expected, rtol=1e-4)
     assert_array_equal(predicted["lat"], data["lat"])
+
+
+def test_commands_and_pipelines_keep_their_copies_beside_the_output(cli, chunk_reads, monkeypatch):
+    def noting(scratch, *arguments):
+        folders.add(Path(scratch.location).relative_to(Path.cwd()))
+        put(scratch, *arguments)
+
+    folders, put = set(), Scratch.write
+    monkeypatch.setattr(Scratch, "write", noting)
+    write("c.zarr", a=(1, 40, 30))
+    Path("plots.csv").write_text("y,x,v\n" + "".join(f"{at},{at},{at}\n" for at in range(20)))
+    data = {"path": "c.zarr", "labels": "plots.csv", "feature_dim": "time"}
+    model = {"method": "nystrom-regressor", "n_components": 5}
+    dxnv.run({"output": "run", "data": data, "model": model})
+    assert {count for key, count in chunk_reads.items() if key.startswith("a/")} == {1}
+    assert cli("predict run/model.zarr c.zarr p.csv").code == 0
+    assert sorted(str(folder.parent) for folder in folders) == [".", "run"]
+    assert not any(folder.exists() for folder in folders)

@@ -108,3 +108,19 @@ def test_cells_that_numpy_2_1_wrote_open(tmp_path, held, monkeypatch):
         dxnv.save(held, tmp_path / "model.zarr")
     loaded = dxnv.load(tmp_path / "model.zarr")
     assert_array_equal(loaded.decision_function(QUERIES), held.decision_function(QUERIES))
+
+
+@pytest.mark.parametrize("rows", [QUERIES, LAZY], ids=["in memory", "lazy"])
+@pytest.mark.parametrize("method", ["predict", "decision_function"])
+def test_shuffled_rows_load_each_cell_once(held, saved, loads, rows, method):
+    results = getattr(dxnv.load(saved), method)(rows)
+    assert type(results) is type(rows)
+    assert_allclose(np.asarray(results), getattr(held, method)(QUERIES), atol=1e-6)
+    assert sorted(loads) == list(range(held.n_cells_))
+
+
+def test_scoring_loads_each_cell_once(held, saved, loads):
+    y = np.where(np.arange(len(TRUTH)) < 500, np.nan, TRUTH)
+    expected = np.mean(held.predict(QUERIES[500:]) == TRUTH[500:])
+    assert dxnv.load(saved).score(LAZY, y) == pytest.approx(expected)
+    assert sorted(loads) == list(range(held.n_cells_))
