@@ -138,7 +138,7 @@ def decode(record: Any, store: Store) -> Any:
             name = parts["name"]
             return read_whole(child(store.location, name), store.checksums.get(name))
         case "cells":
-            return open_cells(store.location, parts)
+            return open_cells(store, parts)
         case "csr":
             arrays = tuple(parts[part] for part in _CSR_PARTS)
             matrix = sparse.csr_array(arrays, shape=tuple(parts["shape"]))

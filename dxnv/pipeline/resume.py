@@ -75,6 +75,7 @@ class ResumePlan:
             plan.seed = earlier["seed"]
         if earlier:
             _refuse_lookalike_files(plan, earlier["pipeline"])
+            _count_hidden_files_as_before(plan, earlier["stages"])
         stages = plan.stages()
         kept = _kept_stages(stages, plan.run, earlier, overwrite=overwrite)
         return cls(plan, stages, earlier=earlier, kept=kept, overwrite=overwrite)
@@ -126,6 +127,25 @@ class ResumePlan:
             "data_bytes": self.plan.n_bytes,
             "projected_memory": self.plan.memory_demand().limits(),
         }
+
+
+def _count_hidden_files_as_before(plan: Plan, records: dict[str, Any]) -> None:
+    """Have the plan's fingerprints cover hidden files, if those in the stages' `records` do."""
+    recorded = {record.get(FINGERPRINT_KEY) for record in records.values()} - {None}
+
+    def n_stale() -> int:
+        return len(recorded - {stage.fingerprint for stage in plan.stages()})
+
+    if not (n_stale_without := n_stale()):
+        return
+    without = plan.input_fingerprints
+    plan.input_fingerprints = {
+        path: content_fingerprint(path, with_hidden=True) for path in without
+    }
+    if n_stale() < n_stale_without:
+        plan.counts_hidden_files = True
+    else:
+        plan.input_fingerprints = without
 
 
 def _paths_by_key(tables: dict[str, Any]) -> dict[str, str]:

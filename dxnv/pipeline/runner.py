@@ -12,6 +12,7 @@ from dxnv.pipeline.resume import ResumePlan
 from dxnv.pipeline.spec import Spec, read_spec
 from dxnv.pipeline.stages import Stage
 from dxnv.pipeline.state import FINGERPRINT_KEY, Run, new_token
+from dxnv.storage.change_detection import checked_afterwards
 from dxnv.storage.errors import rewording_errors
 from dxnv.storage.locations import PathLike
 
@@ -85,11 +86,11 @@ def run_stages(resume_plan: ResumePlan, attempt: Attempt, *, scheduler: str | No
     with rewording_errors(f"go on with {resume_plan.run.path}"):
         attempt.record(status)
         resume_plan.remove_leftovers(keep_resumable=True)
-        with resume_plan.plan.copying_cubes():
-            for stage in resume_plan.stages:
-                if stage.name not in resume_plan.kept:
-                    _run_stage(stage, attempt, status)
-        resume_plan.plan.refuse_changed_inputs()
+        with checked_afterwards(resume_plan.plan.refuse_changed_inputs):
+            with resume_plan.plan.copying_cubes():
+                for stage in resume_plan.stages:
+                    if stage.name not in resume_plan.kept:
+                        _run_stage(stage, attempt, status)
         resume_plan.remove_leftovers(keep_resumable=False)
         attempt.record(status | {"state": "done"})
 

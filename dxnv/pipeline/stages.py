@@ -85,6 +85,8 @@ class Plan:
         Those that opening the inputs gave.
     input_fingerprints
         The fingerprint of each input's content, by its path.
+    counts_hidden_files
+        Whether those cover hidden files, as they did in dxnv 0.1.0.
     """
 
     spec: Spec
@@ -93,6 +95,7 @@ class Plan:
     n_bytes: int = 0
     warnings: list[str] = field(default_factory=list)
     input_fingerprints: dict[str, str] = field(default_factory=dict)
+    counts_hidden_files: bool = False
 
     @cached_property
     def _sources(self) -> Sources:
@@ -117,7 +120,7 @@ class Plan:
     def refuse_changed_inputs(self) -> None:
         """Raise if an input has changed since `check_inputs`."""
         for path, fingerprint in self.input_fingerprints.items():
-            if content_fingerprint(path) != fingerprint:
+            if content_fingerprint(path, with_hidden=self.counts_hidden_files) != fingerprint:
                 raise OSError(
                     f"{path} changed while the run was reading it, so the results may mix old "
                     "and new rows. Run again with --overwrite (overwrite=True)."

@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from glob import has_magic
 
+from dxnv.storage.change_detection import content_fingerprint
 from dxnv.storage.locations import (
     child,
     exists,
     is_file,
     is_url,
+    listed_names,
     make_folder,
     names_in,
     opened,
@@ -22,6 +24,7 @@ from dxnv.storage.locations import (
     size_of,
 )
 from dxnv.storage.small_files import write_atomically
+from dxnv.storage.stores import is_store
 
 _HINT = "Use storage that all workers share, under the same path."
 _SIGNATURE_BYTES = 2**12
@@ -33,6 +36,8 @@ def signature(location: str) -> int | None:
 
     It is None if nothing is there.
     """
+    if is_url(location) and not listed_names(location) and is_store(location):
+        return zlib.crc32(content_fingerprint(location).encode())
     if not exists(location):
         with opened(location) as (fs, path):
             names = sorted(fs.glob(path)) if has_magic(path) else []

@@ -3,7 +3,8 @@
 import io
 import secrets
 import threading
-from dataclasses import dataclass
+import zipfile
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,10 +13,11 @@ import numpy as np
 from dxnv.estimators.falk.routing import Cell, Cells, HeldCells
 from dxnv.estimators.falk.svm import LocalSVMs
 from dxnv.numerics.matrices import Array
-from dxnv.storage.locations import child, exists
+from dxnv.storage.integrity import values_checksum
+from dxnv.storage.locations import child
 from dxnv.storage.readers import ArrayReader
 from dxnv.storage.schema import Stored, require_keys
-from dxnv.storage.stores import open_node
+from dxnv.storage.stores import Store, open_node
 from dxnv.storage.writers import StoreWriter, put_array
 
 _HELD_BYTES = 2**26
@@ -80,12 +82,14 @@ class StoredCells(Cells):
     """Cells that are read on demand, from the arrays `prefix.0`, `prefix.1`... in `location`.
 
     Each repeats `token`, which names the fit, so that a model notices if its store is replaced.
+    A saved model has the `checksums` of their arrays too, unless it is from dxnv 0.1.0.
     """
 
     location: str
     prefix: str
     count: int
     token: str
+    checksums: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return self.count
@@ -95,21 +99,28 @@ class StoredCells(Cells):
         """The names of the cells' arrays in the store."""
         return [f"{self.prefix}.{number}" for number in range(self.count)]
 
-    def write(self, number: int, cell: Cell) -> int:
-        """Store one cell, and return its size in bytes."""
+    def content(self, cell: Cell) -> Array:
+        """The bytes that a cell is stored as."""
         file = io.BytesIO()
         np.savez(file, token=self.token, **_arrays_of(cell))
-        put_array(self.location, f"{self.prefix}.{number}", np.frombuffer(file.getbuffer(), "u1"))
-        return file.getbuffer().nbytes
+        return np.frombuffer(file.getbuffer(), "u1")
+
+    def write(self, number: int, cell: Cell) -> int:
+        """Store one cell, and return its size in bytes."""
+        content = self.content(cell)
+        put_array(self.location, f"{self.prefix}.{number}", content)
+        return len(content)
 
     def _reader(self, number: int) -> ArrayReader:
         place = child(self.location, f"{self.prefix}.{number}")
-        if not exists(place):
+        try:
+            array: Any = open_node(place)
+        except FileNotFoundError:
             raise FileNotFoundError(
                 f"{place} is missing. This model reads its cells from there, so the store must "
                 "stay in place, and be shared by all workers."
-            )
-        return ArrayReader(open_node(place))  # type: ignore[arg-type]
+            ) from None
+        return ArrayReader(array, is_watched=False)
 
     @cached_property
     def groups(self) -> Array | None:
@@ -131,9 +142,18 @@ class StoredCells(Cells):
     def read(self, number: int) -> _LoadedCell:
         """Read one cell from the store, whether or not it is cached."""
         reader = self._reader(number)
-        place = reader.place
-        with io.BytesIO(reader[:].data) as file:
-            arrays = dict(np.load(file, allow_pickle=False))
+        place, content = reader.place, reader[:]
+        if self.checksums and values_checksum(content) != self.checksums[number]:
+            raise OSError(
+                f"{self.location} now holds another model, or {place} was altered. Load it again, "
+                "or restore it."
+            )
+        try:
+            with io.BytesIO(content.data) as file:
+                del content  # The file is a copy, and the arrays will be another.
+                arrays = dict(np.load(file, allow_pickle=False))
+        except (EOFError, ValueError, zipfile.BadZipFile) as error:
+            raise OSError(f"{place} is damaged. Restore the store.") from error
         arrays.pop("allow_pickle", None)  # Before 2.2, NumPy stored this option as an array.
         require_keys(arrays, ["token", *STORED_SVMS.attributes, *CELL_ATTRIBUTES], place)
         if arrays.pop("token") != self.token:
@@ -159,19 +179,23 @@ def save_cells(cells: Cells, prefix: str, store: StoreWriter) -> dict[str, Any]:
     """Copy `cells` into `store`, one at a time, and return the record that `open_cells` needs."""
     token = cells.token if isinstance(cells, StoredCells) else secrets.token_hex(8)
     copy = StoredCells(store.location, prefix, len(cells), token)
-    store.expect(copy.names)
     n_bytes = 0
-    for number in range(len(cells)):
-        n_bytes += copy.write(number, cells[number])
+    for number, name in enumerate(copy.names):
+        content = copy.content(cells[number])
+        store.put(name, content)
+        n_bytes += len(content)
     return {"prefix": prefix, "count": len(cells), "token": token, "n_bytes": n_bytes}
 
 
-def open_cells(location: str, record: dict[str, Any]) -> Cells:
+def open_cells(store: Store, record: dict[str, Any]) -> Cells:
     """The cells that `save_cells` stored. A small model's are read whole, and outlive the store."""
     require_keys(
-        record, ["prefix", "count", "token", "n_bytes"], f"The cells' record in {location}"
+        record, ["prefix", "count", "token", "n_bytes"], f"The cells' record in {store.location}"
     )
-    cells = StoredCells(location, record["prefix"], record["count"], record["token"])
+    cells = StoredCells(store.location, record["prefix"], record["count"], record["token"])
+    checksums = [store.checksums[name] for name in cells.names if name in store.checksums]
+    if len(checksums) == len(cells):
+        cells = replace(cells, checksums=tuple(checksums))
     if record["n_bytes"] > _HELD_BYTES:
         return cells
     return HeldCells(tuple(cells.read(number).cell for number in range(len(cells))))

@@ -48,7 +48,7 @@ from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
 from dxnv.storage.locations import PathLike, absolute, child
 from dxnv.storage.scratch import Scratch
-from dxnv.storage.staging import Destination
+from dxnv.storage.staging import Destination, check_writable
 from dxnv.storage.writers import writing
 
 MOST_COLUMNS = 1000
@@ -220,6 +220,9 @@ class FaLK(Learner):
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
         self._refuse_unsuitable(rows.is_sparse)
         self._check_memory(rows)
+        folder = absolute(self.store) if self.store else None
+        if folder:
+            check_writable(child(folder, "cells"))
         seed = draw_seed(rng)
 
         # Partition space into cells, on a sample of the labelled rows.
@@ -234,7 +237,6 @@ class FaLK(Learner):
         self._warn_of_bandwidth(survey, plan.scaling)
 
         # Sort the rows into their cells, choose the settings, and cover each cell with local SVMs.
-        folder = absolute(self.store) if self.store else None
         in_process = plan.n_rows < _CLUSTER_ROWS
         with Scratch.at(child(folder, "scratch-")) if folder else nullcontext() as scratch:
             cell_index = self._sort_into_cells(rows, plan, scratch, cell_size, seed)  # pass 2

@@ -17,7 +17,6 @@ from dxnv.estimators.wl.hashing import Vectoriser, merge_vocabularies, vocabular
 from dxnv.estimators.wl.relabelling import Relabelling
 from dxnv.numerics.matrices import Array, stack, summed
 from dxnv.storage.locations import PathLike, absolute
-from dxnv.storage.readers import ArrayReader
 from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import Appender, CsrAppender, writing
@@ -186,7 +185,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
             for part in parts:
                 labels.append(part)
             labels.finish()
-        return from_reader(ArrayReader(Store.open(output.location).array("labels")))
+        return from_reader(Store.open(output.location).reader("labels"))
 
 
 def _storable_target(target: Array) -> tuple[Array, list[Any] | None]:

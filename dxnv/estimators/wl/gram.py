@@ -17,7 +17,6 @@ from dxnv.estimators.wl.relabelling import Relabelling
 from dxnv.numerics.graph_arrays import GraphArrays
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array, Matrix
-from dxnv.storage.readers import ArrayReader
 from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import ArrayWriter, writing
@@ -267,5 +266,5 @@ def gram_in_store(
         writer = store.add("kernel", (len(rows), len(columns)), float, chunks)
         blocks = _BlockWriting(row_axis, column_axis, kernel=kernel, n_iter=n_iter, writer=writer)
         collect(blocks, blocks.n_blocks, "Multiplying", in_process=in_process)
-    reader = ArrayReader(Store.open(output.location).array("kernel"))
+    reader = Store.open(output.location).reader("kernel")
     return in_square_blocks(reader, _BLOCK_GRAPHS)

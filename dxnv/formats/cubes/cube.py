@@ -54,10 +54,12 @@ def _open_with_xarray(store: Store, reading: ReadOptions) -> tuple[Any, Any]:
         raise OSError(f"{store.location} is a cube, which needs xarray. {hint}") from error
     place = zarr_store(store.location, read_only=True)
     try:
-        raw = xarray.open_zarr(place, chunks=None, consolidated=False, decode_cf=False)
+        consolidated = store.group.metadata.consolidated_metadata is not None
+        raw = xarray.open_zarr(place, chunks=None, consolidated=consolidated, decode_cf=False)
         for name, variable in raw.data_vars.items():
             if variable.dtype.kind in "iuf" and variable.ndim:
-                marks = Marks.of(reading, ArrayReader(store.array(name), packed=True).missing)
+                reader = ArrayReader(store.array(name), packed=True, is_watched=False)
+                marks = Marks.of(reading, reader.missing)
                 variable.attrs.pop("_FillValue", None)
                 variable.attrs["missing_value"] = marks.numbers_as(variable.dtype)
         return raw, _decoded(raw)
@@ -78,7 +80,8 @@ class CubeReader(Reader):
     """A reader of xarray `variables` as rows, with fill values and packing decoded.
 
     `shape` is (n_grid_cells, n_features), or (n_grid_cells,) for a target. A variable that
-    lacks some of the grid's `dims` is broadcast along them.
+    lacks some of the grid's `dims` is broadcast along them. The readers in `watched`
+    notice if a variable's array changes.
     """
 
     location: str
@@ -87,6 +90,7 @@ class CubeReader(Reader):
     grid: GridIndex
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    watched: dict[str, ArrayReader]
 
     def _rows(self, start: int, stop: int) -> Array:
         tiles = list(self.grid.covering(start, stop)) if stop > start else []
@@ -113,14 +117,15 @@ class CubeReader(Reader):
     def _load(self, name: str, spans: dict[str, slice]) -> Any:
         """The part of a variable within these spans of the grid, in memory."""
         variable = self.variables[name]
-        part = variable[{dim: span for dim, span in spans.items() if dim in variable.dims}]
-        try:
-            return part.load()
-        except MemoryError:
-            raise
-        except Exception as error:  # Each codec and store has exceptions of its own.
-            place = ", ".join(f"{dim} {one.start} to {one.stop - 1}" for dim, one in spans.items())
-            raise failure(f"read {name} of {self.location} at {place}", error) from error
+        region = tuple(spans.get(dim, slice(None)) for dim in variable.dims)
+        with self.watched[name].unchanged(region):
+            try:
+                return variable[region].load()
+            except MemoryError:
+                raise
+            except Exception as error:  # Each codec and store has exceptions of its own.
+                place = ", ".join(f"{dim} {at.start} to {at.stop - 1}" for dim, at in spans.items())
+                raise failure(f"read {name} of {self.location} at {place}", error) from error
 
 
 class Cube(StoredSource):
@@ -136,6 +141,7 @@ class Cube(StoredSource):
     def __init__(self, store: Store, reading: ReadOptions) -> None:
         self.location = store.location
         self._store = store
+        self._watched: dict[str, ArrayReader] = {}
         self._raw, dataset = _open_with_xarray(store, reading)
         self.dataset = dataset
         self.copies = CopyFolder()
@@ -156,7 +162,9 @@ class Cube(StoredSource):
         self.grid = _grid_index(dataset, features, self.dims, dtype.itemsize * len(self.names))
         variables = {name: self._by_tile(name, one) for name, one in variables.items()}
         shape = (math.prod(self.grid.shape), len(self.names))
-        self.X = CubeReader(self.location, variables, self.dims, self.grid, shape, dtype)
+        self.X = CubeReader(
+            self.location, variables, self.dims, self.grid, shape, dtype, watched=self._watched
+        )
 
     def reader(self, name: str) -> CubeReader:
         variables = {name: self._by_tile(name, self._numbers(name))}
@@ -172,7 +180,9 @@ class Cube(StoredSource):
                 f"dimensions {variable.dims}, where numbers over {self.dims} are needed. Choose "
                 f"others with {option('variables')}."
             )
-        ArrayReader(self._store.array(name), packed=True).warn_of_absent_chunks()
+        if name not in self._watched:
+            self._watched[name] = ArrayReader(self._store.array(name), packed=True)
+        self._watched[name].warn_of_absent_chunks()
         return variable
 
     def _by_tile(self, name: str, variable: Any) -> Any:

@@ -1,0 +1,40 @@
+"""Cubes, which xarray reads, are watched and reached as other stores are."""
+
+import shutil
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import dxnv
+
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
+
+
+def cube(value):
+    return xr.Dataset({name: (("lat", "lon"), np.full((2, 3), float(value))) for name in "ab"})
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("mode", ["w", "r+"])
+def test_a_cube_that_is_overwritten_after_opening_is_refused(tmp_path, zarr_format, mode):
+    cube(1).to_zarr(path := tmp_path / "c.zarr", zarr_format=zarr_format)
+    rows, _ = dxnv.open_dataset(path)
+    cube(5).rename(a="c")[["c"]].to_zarr(path, mode="a")
+    assert rows.sum().compute() == 12
+    cube(2).to_zarr(path, mode=mode, zarr_format=zarr_format)
+    with pytest.raises(OSError, match=r"c\.zarr/a has been changed"):
+        rows.compute()
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("absent", [404, 403])
+def test_a_cube_opens_without_listings_if_it_is_consolidated(site, zarr_format, absent):
+    site.absent = absent
+    for consolidated in True, False:
+        path = site.folder / f"{consolidated}.zarr"
+        cube(1).to_zarr(path, zarr_format=zarr_format, consolidated=consolidated)
+    assert dxnv.open_dataset(f"{site.url}/True.zarr")[0].sum().compute() == 12
+    with pytest.raises(ValueError, match="consolidate_metadata"):
+        dxnv.open_dataset(f"{site.url}/False.zarr")
+    assert dxnv.open_dataset(shutil.make_archive(path, "zip", path))[0].sum().compute() == 12
