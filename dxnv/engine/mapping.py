@@ -60,7 +60,7 @@ def map_rows(
         screening = row_map.screen(X, first=0)
         out[:] = function(X, row_map.tile_type)
     else:
-        rows = Rows((Part.of(name, X, {}, names=names),))
+        rows = Rows((Part.of(name, X, {}, names=names),)).in_equal_blocks(out[:1].nbytes)
         steps = _FillPass(row_map, out)
         if router := find_router():
             (screening,) = reduce_regrouped(

@@ -33,7 +33,7 @@ _MOST_UNLABELLED = 20_000
 """Likewise, unlabelled rows."""
 _SAMPLE_BYTES = 2**25
 """Bounds the memory of the labelled sample where rows are wide. The other gets half as much."""
-_MOST_PREDICTED_VALUES = 6 * 2**20
+_MOST_PREDICTED_VALUES = 5 * 2**20
 """Bounds the labelled rows times the classes or targets, as all their predictions are held."""
 _FEWEST_GATHERED = 1000
 """However wide the rows, each sample may have this many, so that the scores mean something."""
@@ -146,7 +146,9 @@ def cross_validation_memory(learner: Learner, shape: DataShape) -> MemoryEstimat
         per_thread=fit.per_thread,
         hint=fit.hint,
     )
-    held = (n_gathered + n_trained) * shape.example_bytes + 8 * n_labelled * shape.n_outputs
+    # All rows' predictions, and those of one fold as they are made and then put in place.
+    n_predicted = n_labelled + 2 * (n_labelled - n_trained)
+    held = (n_gathered + n_trained) * shape.example_bytes + 8 * n_predicted * shape.n_outputs
     return replace(fitting, here=fitting.here + held)
 
 

@@ -120,6 +120,8 @@ def write_predictions(
     block_predictor = BlockPredictor(predictor, requested or RequestedOutputs(), rows.tile_type)
     values_per_row = sum(math.prod(shape) for shape in block_predictor.row_shapes.values())
     row_bytes = values_per_row * np.dtype(np.float64).itemsize
+    if output.kind == TABLE and isinstance(predictor, Classification):
+        row_bytes += predictor.classes.itemsize  # A table spells out each row's class.
     # A block must be whole chunks of the output. A cube's blocks already are.
     if not (source and source.cube):
         rows = rows.in_equal_blocks(row_bytes)

@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy.optimize import minimize_scalar
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import expit, log_softmax
 
 from dxnv._messages import UserError
 from dxnv.numerics.bases import Basis, FusedLoops, batches
@@ -251,8 +251,13 @@ class Classification:
 
     def probabilities(self, X: Matrix, dtype: DTypeLike) -> Array:
         """The probabilities, as rows x classes."""
-        scores = self.inverse_temperature * per_class(self.expansion(X, dtype))
-        return softmax(scores, axis=1) if len(scores) else scores
+        # A softmax in place, since the classes may be many.
+        values = per_class(self.expansion(X, dtype))
+        values -= values.max(axis=1, keepdims=True)
+        values *= self.inverse_temperature
+        np.exp(values, out=values)
+        values /= values.sum(axis=1, keepdims=True)
+        return values
 
     def codes(self, X: Matrix, dtype: DTypeLike) -> Array:
         """Each row's predicted class, as its position in `classes`."""

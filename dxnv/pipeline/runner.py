@@ -86,11 +86,11 @@ def run_stages(resume_plan: ResumePlan, attempt: Attempt, *, scheduler: str | No
     with rewording_errors(f"go on with {resume_plan.run.path}"):
         attempt.record(status)
         resume_plan.remove_leftovers(keep_resumable=True)
-        with checked_afterwards(resume_plan.plan.refuse_changed_inputs):
-            with resume_plan.plan.copying_cubes():
-                for stage in resume_plan.stages:
-                    if stage.name not in resume_plan.kept:
-                        _run_stage(stage, attempt, status)
+        plan = resume_plan.plan
+        with checked_afterwards(plan.refuse_changed_inputs), plan.copying_cubes():
+            for stage in resume_plan.stages:
+                if stage.name not in resume_plan.kept:
+                    _run_stage(stage, attempt, status)
         resume_plan.remove_leftovers(keep_resumable=False)
         attempt.record(status | {"state": "done"})
 
