@@ -1,4 +1,4 @@
-"""The memory of steps that several methods share. Each method's own is in its `memory.py`."""
+"""The memory of steps that several methods share. Each method's folder has its own total."""
 
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.numerics.bandwidth import TUNING_FUNCTIONS

@@ -18,11 +18,11 @@ def distinct_classes(values: Array) -> tuple[Array, Array]:
     """The sorted distinct `values`, as numbers or fixed-width text, and each value's position."""
     if values.dtype.kind != "O":
         return np.unique(values, return_inverse=True)
-    import pandas as pd
-
     # Hashing the strings is far quicker than sorting them.
-    codes, names = pd.factorize(values, sort=True)
-    return names.astype(str), codes
+    texts = values.tolist()
+    positions = {name: at for at, name in enumerate(sorted(set(texts)))}
+    codes = np.fromiter(map(positions.__getitem__, texts), np.intp, len(texts))
+    return np.array(list(positions), str), codes
 
 
 @dataclass(frozen=True)

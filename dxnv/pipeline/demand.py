@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone, is_classifier
@@ -22,15 +22,12 @@ from dxnv.engine.memory import (
 from dxnv.engine.rows import Rows
 from dxnv.estimators.evaluation import cross_validation_memory
 from dxnv.estimators.learners import Learner
-from dxnv.estimators.wl.memory import wl_memory
+from dxnv.estimators.wl.wl_memory import wl_memory
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
 from dxnv.io.synthetic import PROBLEMS, Synthetic
 from dxnv.pipeline.sources import DATA, UNLABELLED, Sources
 from dxnv.pipeline.spec import Spec
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 _ASSUMED_SHAPE = DataShape(n_rows=10**7, n_columns=32, row_bytes=128, n_labelled=10**7)
 """Stands in for files that have not been imported yet."""
@@ -90,7 +87,7 @@ class MemoryDemand:
             least=_need(learner, fewest, blocks, besides),
         )
 
-    def check(self, client: "Client") -> None:
+    def check(self, client: Any) -> None:
         """Refuse a cluster whose workers are too small for the run."""
         check_detached_job(self.least.estimate, self.least.blocks, client)
 

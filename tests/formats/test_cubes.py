@@ -1,4 +1,5 @@
 import gc
+import os
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -63,6 +64,13 @@ def write(path, **chunks):
     return Source.open(path, ReadOptions(feature_dim="time"))
 
 
+def rot(chunk):
+    """Damage a chunk as a disk would, with no change to its time."""
+    before = chunk.stat()
+    chunk.write_bytes(b"not a chunk")
+    os.utime(chunk, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
 def expected_rows(source):
     y, x = source.cube.grid.indices_of(np.arange(len(source)))
     return np.tile(DECODED[:, y, x].T, len(source.cube.X.variables))
@@ -114,7 +122,7 @@ def test_without_its_copy_a_cube_is_read_directly_with_a_warning(tmp_path, chunk
 
 def test_a_damaged_chunk_is_named_while_it_is_copied(tmp_path, chunk_reads):
     source = write(tmp_path / "c.zarr", a=(1, 40, 30))
-    (tmp_path / "c.zarr/a/c/3/0/0").write_bytes(b"not a chunk")
+    rot(tmp_path / "c.zarr/a/c/3/0/0")
     with pytest.raises(OSError, match=r"Cannot read a of .*c\.zarr"):
         source.X.compute()
 
@@ -122,7 +130,8 @@ def test_a_damaged_chunk_is_named_while_it_is_copied(tmp_path, chunk_reads):
 def test_workers_share_one_copy(tmp_path, chunk_reads, client):
     source = write(tmp_path / "c.zarr", a=(1, 40, 30))
     assert_array_equal(source.X.compute(), expected_rows(source))
-    shutil.rmtree(tmp_path / "c.zarr/a/c")
+    for chunk in tmp_path.glob("c.zarr/a/c/*/0/0"):
+        rot(chunk)
     assert_array_equal(source.X.compute(), expected_rows(source))
 
 

@@ -22,7 +22,7 @@ from dxnv.engine.shuffle import shuffle
 from dxnv.estimators.base import surveyed_shape
 from dxnv.estimators.falk.cell_store import StoredCells
 from dxnv.estimators.falk.cover import CellIndex, SpatialSort
-from dxnv.estimators.falk.memory import FaLKSizes, falk_memory
+from dxnv.estimators.falk.falk_memory import FaLKSizes, falk_memory
 from dxnv.estimators.falk.model_selection import ChosenSettings, SettingsSearch
 from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan
 from dxnv.estimators.falk.routing import ROUTINGS, Cell, Cells, HeldCells, LocalModels

@@ -11,7 +11,7 @@ import numpy as np
 
 from dxnv.engine.execution import collect
 from dxnv.estimators.falk.cover import CellIndex
-from dxnv.estimators.falk.memory import MOST_TRIAL_SCORES
+from dxnv.estimators.falk.falk_memory import MOST_TRIAL_SCORES
 from dxnv.estimators.falk.partition import CellPlan, as_points
 from dxnv.estimators.falk.svm_training import SVMSettings
 from dxnv.estimators.falk.tasks import Probes, TrialDrawing, TrialScoring

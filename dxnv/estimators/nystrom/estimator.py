@@ -19,7 +19,7 @@ from dxnv.estimators.nystrom.landmark_selection import (
     LandmarkSelector,
     pooled_per_selection,
 )
-from dxnv.estimators.nystrom.memory import NystromSizes, nystrom_memory
+from dxnv.estimators.nystrom.nystrom_memory import NystromSizes, nystrom_memory
 from dxnv.estimators.nystrom.training import Trainer
 from dxnv.estimators.nystrom.variants import VARIANTS
 from dxnv.estimators.parameters import RULES, Rule, one_of

@@ -19,7 +19,7 @@ from dxnv.engine.execution import collect, delayed_calls, tree_reduce
 from dxnv.engine.graphs import BLOCK_SIZE, Graphs
 from dxnv.engine.memory import CPU_COUNT, Blocks, check_job
 from dxnv.estimators.wl.hashing import LabelCounts, add_neighbours, labels_by_round, next_labels
-from dxnv.estimators.wl.memory import GraphShape, wl_memory
+from dxnv.estimators.wl.wl_memory import GraphShape, wl_memory
 from dxnv.numerics.graph_arrays import GraphArrays, cut_by_weight, prefix_sums
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import child

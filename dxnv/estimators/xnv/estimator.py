@@ -25,10 +25,10 @@ from dxnv.estimators.xnv.active_learning import (
 )
 from dxnv.estimators.xnv.ensemble import KernelFit, Members, Stacked, place_anchors
 from dxnv.estimators.xnv.kernel_learning import FEWEST_LABELS, QUANTILES, Candidates, starting_warps
-from dxnv.estimators.xnv.memory import XNVSizes, xnv_memory
 from dxnv.estimators.xnv.reading import Reading
 from dxnv.estimators.xnv.uncertainty import MOST_KNOWN_ROWS, PosteriorVariance
 from dxnv.estimators.xnv.views import KernelPlan, MomentPass, ViewMoments, Views, canonical_ridge
+from dxnv.estimators.xnv.xnv_memory import XNVSizes, xnv_memory
 from dxnv.numerics.bandwidth import (
     PROBE_ROWS,
     TUNING_ROWS,

@@ -289,7 +289,7 @@ class ColumnReader:
         needs_comma = np.isnan(numbers.usual) & is_number
         are_measurements = (
             n_numbers > _MOST_NUMBERED_CATEGORIES
-            or ((numbers.usual % 1 > 0) | needs_comma).any()
+            or ((np.floor(numbers.usual) < numbers.usual) | needs_comma).any()
             or (self._is_target and n_numbers > 2 * n_words)
         )
         # A program's error messages may fill most rows, but they repeat, as measurements do not.
