@@ -21,7 +21,7 @@ from dask.typing import Key
 
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.cluster import WorkersDiedError, ready_client
-from dxnv.engine.memory import fan_in, local_threads
+from dxnv.engine.memory import fan_in, local_threads, release_free_memory
 from dxnv.engine.pauses import PauseWatch
 from dxnv.engine.progress import checkpoint, has_listeners, report, reporting
 from dxnv.engine.requirements import lacking, modules_in, require_on_scheduler, require_on_workers
@@ -77,6 +77,7 @@ def tree_reduce(
     result_bytes: int = 0,
 ) -> Any:
     """Run `tasks`, and `merge` their results in a tree: fewer at a time, if they are large."""
+    release_free_memory()
     width = fan_in(result_bytes)
     shared_merge = constant(merge)
     level = list(tasks)

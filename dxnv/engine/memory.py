@@ -93,10 +93,14 @@ class MemoryEstimate:
     ----------
     working, result
         What a task uses besides its block, and the size of what it returns.
+    blockless
+        The peak of a task that reads no block.
     here, per_thread
         The driver's peak while it works alone, and what each further thread adds to that.
     held
         What the driver keeps while tasks run, which they may do in its own process.
+    model
+        The size of the fitted model, where that grows with the rows.
     hint
         How the user can need less, as in "lower n".
     """
@@ -107,6 +111,8 @@ class MemoryEstimate:
     here: int = 0
     per_thread: int = 0
     held: int = 0
+    blockless: int = 0
+    model: int = 0
 
     def __or__(self, other: "MemoryEstimate") -> "MemoryEstimate":
         """An estimate that covers either step, with the hint of the larger."""
@@ -118,6 +124,8 @@ class MemoryEstimate:
             here=max(self.here, other.here),
             per_thread=max(self.per_thread, other.per_thread),
             held=max(self.held, other.held),
+            blockless=max(self.blockless, other.blockless),
+            model=max(self.model, other.model),
         )
 
     def task_bytes(self, block_bytes: int, n_blocks: int = 1) -> int:
@@ -125,7 +133,7 @@ class MemoryEstimate:
         # A block is held three times while it is decoded, and twice if it is then converted.
         computing = max(3 * block_bytes, 2 * block_bytes + self.working + self.result)
         merging = (min(fan_in(self.result), n_blocks) + 1) * self.result
-        return max(computing, merging)
+        return max(computing, merging, self.blockless)
 
     def pass_bytes(self, blocks: "Blocks", n_threads: int) -> int:
         """The peak of a process that runs the tasks, so many at a time."""
@@ -179,12 +187,17 @@ def hosted_by(host: Host) -> Iterator[None]:
         _host.reset(token)
 
 
+def is_hosted() -> bool:
+    """Whether this is a worker that drives a job."""
+    return _host.get() is not None
+
+
 def release_free_memory() -> None:
     """On a worker that drives a job, hand the heap's free pages back to the system.
 
     glibc keeps them for small arrays, and dask counts them towards the worker's limit.
     """
-    if _host.get() and platform.libc_ver()[0] == "glibc":
+    if is_hosted() and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
@@ -213,7 +226,7 @@ def check_job(estimate: MemoryEstimate, blocks: Blocks, client: "Client | None")
     """Refuse a job that this process drives, if it or a worker of any `client` is too small."""
     if client:
         _check_workers(estimate, blocks, client)
-    runs_tasks = client is None or _host.get() is not None
+    runs_tasks = client is None or is_hosted()
     _check_driving(estimate, blocks if runs_tasks else None)
 
 

@@ -158,7 +158,6 @@ class Rows:
             else:
                 tasks = part.tasks(steps.block, offset)
                 part_title = f"{title}, unlabelled" if part.name == _UNLABELLED else title
-                release_free_memory()
                 result = execution.tree_reduce(
                     tasks,
                     steps.merge,

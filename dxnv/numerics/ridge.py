@@ -159,7 +159,9 @@ class Ridge:
         """Solve the features x features system."""
         gram, cross = self._gram_and_cross
         if self._metric is None:
-            whitening = inverse_cholesky(gram + np.diag(penalties))
+            system = gram.copy()
+            system[np.diag_indices_from(system)] += penalties
+            whitening = inverse_cholesky(system)
         else:
             whitening = jittered_inverse_cholesky(gram + penalties[0] * self._metric)
         if whitening is None:

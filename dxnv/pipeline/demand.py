@@ -21,6 +21,7 @@ from dxnv.engine.memory import (
 )
 from dxnv.engine.rows import Rows
 from dxnv.estimators.evaluation import cross_validation_memory
+from dxnv.estimators.falk.cell_store import HELD_MODEL_BYTES
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.wl.wl_memory import wl_memory
 from dxnv.io import jobs
@@ -35,6 +36,10 @@ _SMALLEST_SHAPE = DataShape(n_rows=2, n_columns=1, row_bytes=4, n_labelled=2)
 """The least that such files can hold."""
 _MOST_COUNTED_ROWS = 2**21
 """Labels are counted beforehand only among so many rows, since all of them are read at once."""
+_SENT_COPIES = 4
+"""A model that goes to the tasks is held as it is, pickled, as received, and unpickled."""
+_MOST_PREDICTING_BYTES = 285 * 10**6
+"""A large model is read in parts instead, and then takes its cache and the part being loaded."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +111,7 @@ def _need(
     blocks: Blocks | None = None,
     besides: MemoryEstimate | None = None,
 ) -> _Need:
-    """The need of a fit and its evaluation. Without `blocks`, they are those of a new store."""
+    """The need of a run's stages. Without `blocks`, they are those of a new store."""
     if blocks is None:
         size = block_rows(shape.n_rows, shape.row_bytes)
         blocks = Blocks(shape.block_bytes(size), math.ceil(shape.n_rows / size))
@@ -115,7 +120,11 @@ def _need(
     ):
         learner = clone(learner).set_params(store="lent by the run")
     fitting = learner._memory_estimate(shape)
-    estimate = fitting | cross_validation_memory(learner, shape)
+    evaluating = cross_validation_memory(learner, shape)
+    loaded_bytes = fitting.model if fitting.model <= HELD_MODEL_BYTES else 0
+    evaluating = replace(evaluating, here=evaluating.here + loaded_bytes)
+    predicting = MemoryEstimate(here=min(_SENT_COPIES * fitting.model, _MOST_PREDICTING_BYTES))
+    estimate = fitting | evaluating | predicting
     return _Need(estimate | besides if besides else estimate, blocks)
 
 

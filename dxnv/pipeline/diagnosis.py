@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from dxnv.io import jobs
 from dxnv.io.datasets import Source
 from dxnv.io.models import FittedModel
 from dxnv.io.predictions import class_names
-from dxnv.numerics.bases import evaluate_scaled, scaled
+from dxnv.numerics.bases import batches, evaluate_scaled, scaled
 from dxnv.numerics.kernels import Kernel, distance_parameters
 from dxnv.numerics.matrices import Array, Matrix, as_matrix, stack
 from dxnv.numerics.outliers import without_outliers
@@ -96,9 +97,10 @@ class Diagnosis:
                 "baseline": self._baseline(),
                 **(self._points() if self.classes is None else self._confusion(self.classes)),
                 "correlations": correlations.round(5).tolist(),
-                "relevance": self._relevance(),
                 "curve": self._learning_curve(),
                 "unlike": self._unlike_rows(),
+                # This comes last, since it may leave parts of a large model in memory.
+                "relevance": self._relevance(),
             }
 
     def _scores(self, rows: Sample, predictions: Array) -> dict[str, float | None]:
@@ -138,7 +140,8 @@ class Diagnosis:
         A column's relevance is how far the outputs move when it is shuffled, as a share of how
         far they move when whole rows are. The features of one encoded column move together.
         """
-        X = stack([self.training.labelled.X, self.training.unlabelled.X])
+        samples = self.training.labelled, self.training.unlabelled
+        X = stack([sample.X[:_MOST_COMPARED_ROWS] for sample in samples])
         n_features = X.shape[1]
         if sparse.issparse(X) or n_features > _MOST_PERMUTED_COLUMNS:
             return None
@@ -150,16 +153,20 @@ class Diagnosis:
         n_rows = int(np.clip(affordable_rows, _FEWEST_PERMUTED_ROWS, _MOST_PERMUTED_ROWS))
         X = without_outliers(as_matrix(X))[:n_rows]
 
-        # The first copy stays as it is, and each of the others has one column shuffled.
-        copies = np.tile(X, (len(spans) + 1, 1, 1))
-        for copy, (_, span) in zip(copies[1:], spans, strict=True):
-            copy[:, span] = np.roll(X[:, span], 1, axis=0)  # A sample is in random order.
-        outputs = self.learner.predictor_.expansion(copies.reshape(-1, n_features), np.float32)
-        outputs = outputs.reshape(len(copies), len(X), -1)
+        model = partial(self.learner.predictor_.expansion, dtype=np.float32)
+        outputs = model(X)
+        squared_moves = np.empty(len(spans))
+        values_per_copy = len(X) * (n_features + outputs.shape[1])
+        for batch in batches(len(spans), values_per_copy, fewest=1):
+            # Each copy has one column shuffled.
+            copies = np.tile(X, (len(spans[batch]), 1, 1))
+            for copy, (_, span) in zip(copies, spans[batch], strict=True):
+                copy[:, span] = np.roll(X[:, span], 1, axis=0)  # A sample is in random order.
+            moved = model(copies.reshape(-1, n_features)).reshape(len(copies), *outputs.shape)
+            squared_moves[batch] = ((moved - outputs) ** 2).mean(axis=(1, 2))
 
-        squared_moves = ((outputs[1:] - outputs[0]) ** 2).mean(axis=(1, 2))
         # Two independent rows' outputs differ by twice their variance, in the mean square.
-        between_rows = 2 * outputs[0].var(axis=0).mean()
+        between_rows = 2 * outputs.var(axis=0).mean()
         shares = squared_moves / (between_rows or 1)
         ranked = np.argsort(-shares)[:_MOST_RANKED_COLUMNS]
         return [(spans[at][0], float(np.sqrt(shares[at]))) for at in ranked]

@@ -22,7 +22,7 @@ def model():
 @pytest.mark.parametrize("how", ["swapped", "altered", "altered in 0.1.0's"])
 def test_a_swapped_or_altered_cell_is_refused(tmp_path, model, monkeypatch, how, is_lazy):
     if is_lazy:
-        monkeypatch.setattr(cell_store, "_HELD_BYTES", 0)
+        monkeypatch.setattr(cell_store, "HELD_MODEL_BYTES", 0)
     dxnv.save(model, path := tmp_path / "m.zarr")
     first, second, *_ = sorted(path.glob("*.cells.*"))
     if how == "swapped":
@@ -47,7 +47,7 @@ def test_an_unwritable_store_is_found_before_any_row_is_read(tmp_path):
 
 @pytest.mark.slow
 def test_reading_a_cell_takes_two_requests_and_no_listing(bucket, model, monkeypatch):
-    monkeypatch.setattr(cell_store, "_HELD_BYTES", 0)
+    monkeypatch.setattr(cell_store, "HELD_MODEL_BYTES", 0)
     dxnv.save(model, f"{bucket.url}/m.zarr")
     bucket.denied = {"list"}
     cells = dxnv.load(f"{bucket.url}/m.zarr").predictor_.expansion.cells

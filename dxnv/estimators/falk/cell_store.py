@@ -20,7 +20,7 @@ from dxnv.storage.schema import Stored, require_keys
 from dxnv.storage.stores import Store, open_node
 from dxnv.storage.writers import StoreWriter, put_array
 
-_HELD_BYTES = 2**26
+HELD_MODEL_BYTES = 2**26
 """A saved model of up to this size is loaded whole. A larger one reads its cells as needed."""
 
 _CACHE_BYTES = 2**27
@@ -181,7 +181,9 @@ def save_cells(cells: Cells, prefix: str, store: StoreWriter) -> dict[str, Any]:
     copy = StoredCells(store.location, prefix, len(cells), token)
     n_bytes = 0
     for number, name in enumerate(copy.names):
-        content = copy.content(cells[number])
+        # Each cell is needed once, so none is left in the cache.
+        cell = cells.read(number).cell if isinstance(cells, StoredCells) else cells[number]
+        content = copy.content(cell)
         store.put(name, content)
         n_bytes += len(content)
     return {"prefix": prefix, "count": len(cells), "token": token, "n_bytes": n_bytes}
@@ -196,6 +198,6 @@ def open_cells(store: Store, record: dict[str, Any]) -> Cells:
     checksums = [store.checksums[name] for name in cells.names if name in store.checksums]
     if len(checksums) == len(cells):
         cells = replace(cells, checksums=tuple(checksums))
-    if record["n_bytes"] > _HELD_BYTES:
+    if record["n_bytes"] > HELD_MODEL_BYTES:
         return cells
     return HeldCells(tuple(cells.read(number).cell for number in range(len(cells))))

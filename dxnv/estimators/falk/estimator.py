@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from dxnv._messages import UserError, warn
 from dxnv.engine.arrays import is_sparse
 from dxnv.engine.execution import in_batches
-from dxnv.engine.memory import DataShape, MemoryEstimate
+from dxnv.engine.memory import DataShape, MemoryEstimate, is_hosted
 from dxnv.engine.rows import Rows
 from dxnv.engine.shuffle import shuffle
 from dxnv.estimators.base import surveyed_shape
@@ -71,6 +71,9 @@ _CELL_ROWS_TIMES_CLASSES = 2**20
 
 _FEWEST_CELL_ROWS = 2**13
 """Classes make no cell smaller than this, since a local model holds only some of them."""
+
+_MOST_SMALL_CELLS = 500
+"""Nor do they make more cells than this, since the sample that plans them grows in step."""
 
 _FEWEST_SAMPLED = 2000
 """A floor on the labelled sample, which also codes the targets and supplies the trials' centres."""
@@ -237,7 +240,8 @@ class FaLK(Learner):
         self._warn_of_bandwidth(survey, plan.scaling)
 
         # Sort the rows into their cells, choose the settings, and cover each cell with local SVMs.
-        in_process = plan.n_rows < _CLUSTER_ROWS
+        # Without a store the rows are sent to each worker, for which a driving one has no room.
+        in_process = plan.n_rows < _CLUSTER_ROWS or (is_hosted() and not folder)
         with Scratch.at(child(folder, "scratch-")) if folder else nullcontext() as scratch:
             cell_index = self._sort_into_cells(rows, plan, scratch, cell_size, seed)  # pass 2
             chosen = self._choose_settings(cell_index, plan, sample, in_process=in_process)
@@ -281,7 +285,8 @@ class FaLK(Learner):
             return int(self.cell_size)
         size = min(_CELL_ROWS, _CELL_VALUES // shape.n_columns)
         if shape.n_classes > _MANY_CLASSES:
-            size = min(size, max(_CELL_ROWS_TIMES_CLASSES // shape.n_classes, _FEWEST_CELL_ROWS))
+            least = max(_FEWEST_CELL_ROWS, shape.n_rows // _MOST_SMALL_CELLS)
+            size = min(size, max(_CELL_ROWS_TIMES_CLASSES // shape.n_classes, least))
         return size
 
     @property

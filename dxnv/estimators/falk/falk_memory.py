@@ -15,10 +15,8 @@ _MOST_OVERLAP = 12
 """That number grows with the dimensions, up to about this."""
 _USUAL_INNER_ROWS = 500
 """Those two hold for so many inner rows. Smaller neighbourhoods overlap less."""
-_MOST_SENT_BYTES = 2**26
-"""A model of up to this size is sent to the tasks that predict. A larger one reads its cells."""
-_SENT_COPIES = 4
-"""It is then held as it is, pickled, as received, and unpickled."""
+_MOST_TERM_CLASSES = 48
+"""A row has a term for each other class in its neighbourhood, which are seldom more than this."""
 _MODEL_COPIES = 3
 """A cell's models are held in runs, then joined, and then encoded for a store or a message."""
 _USUAL_BYTES_PER_NEIGHBOUR = 4
@@ -27,7 +25,7 @@ _SELECTION_ARRAYS = 10
 """The held-out scores that model selection holds at once: of five candidates, and for a loss."""
 _MOST_TRIAL_ROWS = 32_000
 """The rows of the trials, which the driver holds, at the default parameters."""
-MOST_TRIAL_SCORES = 2**21
+MOST_TRIAL_SCORES = 2**20
 """Bounds the trials' held-out rows times the classes, by leaving out trials."""
 
 
@@ -65,7 +63,6 @@ def falk_memory(shape: DataShape, sizes: FaLKSizes) -> MemoryEstimate:
     covering_bytes = _CELL_COPIES * record_bytes + 4 * n_neighbours * models_per_row
     training_bytes = 2 * record_bytes + 4 * n_neighbours * models_per_row
     training_bytes += _MODEL_COPIES * fitted_row_bytes
-    working = int(cell_rows * max(covering_bytes, training_bytes))
 
     survey_bytes = sample_bytes(shape, n_sampled=PROBE_ROWS, n_labelled=sizes.n_sampled)
     n_trial_rows = min(shape.n_labelled, _MOST_TRIAL_ROWS)
@@ -76,10 +73,15 @@ def falk_memory(shape: DataShape, sizes: FaLKSizes) -> MemoryEstimate:
         # The rows in their cells, and the cells that other tasks have finished.
         held += shape.n_labelled * record_bytes
         held += int((shape.n_labelled - cell_rows) * fitted_row_bytes)
-    sending = _SENT_COPIES * min(int(shape.n_labelled * fitted_row_bytes), _MOST_SENT_BYTES)
+    whole_model_bytes = shape.n_labelled * fitted_row_bytes
+    if sizes.model_bytes is None and shape.n_classes > 2:
+        # This errs high, so it is kept out of the tasks' needs, for which a fit may be refused.
+        n_others = min(shape.n_classes - 2, _MOST_TERM_CLASSES)
+        whole_model_bytes += shape.n_labelled * models_per_row * model_bytes * n_others
     return survey_memory(shape, survey_bytes) | MemoryEstimate(
-        working=working,
-        here=max(held + selecting, sending),
+        blockless=int(cell_rows * max(covering_bytes, training_bytes)),
+        here=held + selecting,
+        model=int(whole_model_bytes),
         held=held,
         hint="lower cell_size" if sizes.is_stored else "lower cell_size and pass store=",
     )

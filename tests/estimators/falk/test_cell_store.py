@@ -38,7 +38,7 @@ def saved(held, tmp_path_factory):
 @pytest.fixture
 def loads(saved, held, monkeypatch):
     """The numbers of the cells that are read, while the cache holds a quarter of them."""
-    monkeypatch.setattr(cell_store, "_HELD_BYTES", 0)
+    monkeypatch.setattr(cell_store, "HELD_MODEL_BYTES", 0)
     cells = dxnv.load(saved).predictor_.expansion.cells
     n_bytes = sum(cells.read(number).n_bytes for number in range(len(cells)))
     monkeypatch.setattr(cell_store, "_CACHE_BYTES", n_bytes // 4)

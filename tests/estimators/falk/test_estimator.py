@@ -284,7 +284,7 @@ def test_a_saved_model_outlives_the_store_and_notices_its_own_replacement(stored
     cell_store._cache.clear()
     with pytest.raises(FileNotFoundError, match="must stay in place"):
         stored.predict(BOARD_TEST)
-    with mock.patch.object(cell_store, "_HELD_BYTES", 0):
+    with mock.patch.object(cell_store, "HELD_MODEL_BYTES", 0):
         loaded = dxnv.load(tmp_path / "model")
     assert_array_equal(loaded.predict(BOARD_TEST), expected)
     dxnv.save(clone(stored).fit(BOARD, 1 - colour(BOARD)), tmp_path / "model", overwrite=True)
