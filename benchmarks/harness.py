@@ -82,10 +82,10 @@ def peak_bytes() -> int:
 
 
 @contextmanager
-def small_workers(count: int = 2) -> Iterator[dict[str, float]]:
-    """Workers of 1 GB. On leaving, the result holds their peak memory and the client's."""
+def small_workers(count: int = 2, memory_limit: str = "1GB") -> Iterator[dict[str, float]]:
+    """Local workers. On leaving, the result holds their peak memory and the client's."""
     peaks: dict[str, float] = {}
-    with local_client(workers=count, memory_limit="1GB") as client:
+    with local_client(workers=count, memory_limit=memory_limit) as client:
         workers = set(client.nthreads())
         yield peaks
         found = client.run(peak_bytes)

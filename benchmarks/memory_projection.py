@@ -1,4 +1,4 @@
-"""Each method's projected memory beside its measured peak, submitted to one worker of 1 GB.
+"""Each method's projected memory beside its measured peak, submitted to one worker.
 
 The worker drives the whole pipeline and runs all its tasks, on the default settings. Its cache of
 compiled loops starts empty, as on first use, which is when it needs most.
@@ -39,13 +39,14 @@ CLASS_SPREAD = 0.6
 
 
 class Case(NamedTuple):
-    """A data set's shape. For graphs, `columns` is the number of nodes in each."""
+    """A method and a data set's shape. For graphs, `columns` is the number of nodes in each."""
 
     method: str
     rows: int
     columns: int
     labels: int
     classes: int = 0
+    memory_limit: str = "1GB"
 
 
 CASES = [
@@ -58,9 +59,10 @@ CASES = [
     Case("falk", 600_000, 4, 600_000),
     Case("falk", 12_000, 768, 12_000),
     Case("falk", 20_000, 32, 20_000, classes=1000),
-    Case("wl", 200_000, 20, 2000),
-    Case("wl", 3000, 1000, 3000),
-    Case("wl", 20_000, 20, 5000, classes=1000),
+    Case("wl, nystrom", 200_000, 20, 200_000),
+    Case("wl, xnv", 3000, 768, 3000, memory_limit="2GB"),
+    Case("wl, nystrom", 3000, 768, 3000, memory_limit="2GB"),
+    Case("wl, nystrom", 20_000, 20, 5000, classes=1000),
 ]
 
 
@@ -110,14 +112,14 @@ def submitted(case: Case, is_first_use: bool) -> dict[str, Any]:
         if is_first_use:
             os.environ["NUMBA_CACHE_DIR"] = f"{folder}/compiled"
         path = Path(folder, "data.zarr")
-        (write_graphs if case.method == "wl" else write_rows)(path, case)
-        learner = "nystrom" if case.method == "wl" else case.method
+        graph_step, _, learner = case.method.rpartition(", ")
+        (write_graphs if graph_step else write_rows)(path, case)
         kind = "classifier" if case.classes else "regressor"
         model = {"method": f"{learner}-{kind}", "random_state": 0}
         pipeline = {"output": f"{folder}/run", "data": {"path": str(path)}, "model": model}
         demand = ResumePlan.of(read_spec(pipeline), overwrite=False).plan.memory_demand()
         projected = PAUSE_SHARE * demand.limits()["driver_bytes"]
-        with small_workers(1) as peaks:
+        with small_workers(1, case.memory_limit) as peaks:
             run = dxnv.submit(pipeline, get_client())
             run.wait()
         assert run.state == "done", run.status.get("error")

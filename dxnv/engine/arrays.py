@@ -18,7 +18,7 @@ from scipy import sparse
 
 from dxnv.engine.execution import computed
 from dxnv.formats.columns.missing import Marks
-from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.matrices import SPARSE_ENTRY_BYTES, Array, Matrix
 from dxnv.storage.readers import ArrayReader, MappedReader, Reader, is_zarr_array
 
 BLOCK_BYTES = 2**25
@@ -71,8 +71,8 @@ def empty_like(X: Any) -> Any:
 def row_bytes(X: Matrix | da.Array) -> int:
     """The mean size of a row in a task's memory. For lazy sparse rows, only a lower bound."""
     if sparse.issparse(X):
-        # A row has an 8-byte pointer, and each of its entries a value and an index.
-        return int(8 + 16 * X.nnz // max(X.shape[0], 1))
+        # A row has an 8-byte pointer, besides its entries.
+        return int(8 + SPARSE_ENTRY_BYTES * X.nnz // max(X.shape[0], 1))
     if is_sparse(X):
         return 8  # Nothing states the number of entries.
     return int(max(X.dtype.itemsize, 4) * X.shape[1])  # Narrower types become float32.

@@ -235,6 +235,7 @@ def collect(
 ) -> list[Any]:
     """The results of `function(0)` to `function(count - 1)`, computed in parallel."""
     if count == 1 and in_process:
+        release_free_memory()
         return [function(0)]
     tasks = delayed_calls(partial(listed, function), count)
     return tree_reduce(tasks, chained, title, in_process=in_process) if tasks else []

@@ -192,12 +192,13 @@ def is_hosted() -> bool:
     return _host.get() is not None
 
 
-def release_free_memory() -> None:
-    """On a worker that drives a job, hand the heap's free pages back to the system.
+def release_free_memory(result_bytes: int = 0) -> None:
+    """Hand the heap's free pages back to the system, where that repays its time.
 
-    glibc keeps them for small arrays, and dask counts them towards the worker's limit.
+    glibc keeps them for later arrays. That matters after a pass with large results, and on a worker
+    that drives a job, since dask counts them towards its limit.
     """
-    if is_hosted() and platform.libc_ver()[0] == "glibc":
+    if (is_hosted() or result_bytes > _LARGE_RESULT_BYTES) and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 

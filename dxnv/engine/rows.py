@@ -166,7 +166,7 @@ class Rows:
                     result_bytes=result_bytes,
                 )
             results.append(result)
-        release_free_memory()
+        release_free_memory(result_bytes)
         return steps.merge(results) if len(results) > 1 else results[0]
 
     def each(self, step: Step, title: str, skipped: Container[int] = ()) -> list[Any]:

@@ -114,7 +114,9 @@ def gather(
     gather_pass = GatherPass(
         labelled_size,
         unlabelled_size,
-        learner._seed,
+        most_bytes=_SAMPLE_BYTES,
+        fewest=_FEWEST_GATHERED,
+        seed=learner._seed,
         n_labelled=n_labelled,
         n_unlabelled=n_labelled and len(rows) - n_labelled,
     )

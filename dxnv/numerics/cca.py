@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.whitening import CUT_OFF, ridged_whitening, truncated_whitening
@@ -55,8 +56,9 @@ def canonical_basis(
     first_whitening = _whiten(covariance, first, ridge=ridge, cut_off=cut_off)
     second_whitening = _whiten(covariance, second, ridge=ridge, cut_off=cut_off)
     cross = first_whitening.T @ covariance[first.span, second.span] @ second_whitening
-    # The singular value decomposition of `cross`, in half the time that `svd` takes.
-    squares, left_vectors = np.linalg.eigh(cross @ cross.T)
+    # The singular value decomposition of `cross`, in half the time that `svd` takes. LAPACK
+    # works in place on a transposed array.
+    squares, left_vectors = linalg.eigh((cross @ cross.T).T, overwrite_a=True, driver="evd")
     kept = np.flatnonzero(squares > _SMALLEST_CORRELATION**2)[::-1]
     correlations = np.sqrt(squares[kept])
     left_vectors = left_vectors[:, kept]

@@ -468,16 +468,20 @@ def _by_panel(
     return accumulator._replace(weights=weights)
 
 
-def _plain_csr(X: Matrix) -> _Csr:
-    return _Csr(X.indptr.astype(np.int64), X.indices.astype(np.int64), X.data.astype(np.float64))
+def _plain_csr(X: Matrix, *, copy: bool = True) -> _Csr:
+    """The arrays of `X`. Copies are never read-only, which numba would compile for again."""
+    return _Csr(
+        indptr=X.indptr.astype(np.int64, copy=copy),
+        indices=X.indices.astype(np.int64, copy=copy),
+        data=X.data.astype(np.float64, copy=copy),
+    )
 
 
 def _inverted_index(parameters: KernelParameters) -> _InvertedIndex:
-    entries = sparse.coo_array(parameters.vectors)
-    columns, column_positions = np.unique(entries.col, return_inverse=True)
-    postings = sparse.csr_array(
-        (entries.data, (column_positions, entries.row)), shape=(len(columns), entries.shape[0])
-    )
+    vectors = sparse.csr_array(parameters.vectors)
+    columns, positions = np.unique(vectors.indices, return_inverse=True)
+    shape = (vectors.shape[0], len(columns))
+    postings = sparse.csr_array((vectors.data, positions, vectors.indptr), shape).tocsc()
     if parameters.manhattan:
         offsets = parameters.slope * abs(parameters.vectors).sum(axis=1)
         curvature = parameters.slope
@@ -486,7 +490,7 @@ def _inverted_index(parameters: KernelParameters) -> _InvertedIndex:
         curvature = parameters.curvature
     return _InvertedIndex(
         columns=columns.astype(np.int64),
-        postings=_plain_csr(postings),
+        postings=_plain_csr(postings, copy=False),
         offsets=offsets.astype(np.float64),
         slope=float(parameters.slope),
         curvature=float(curvature),

@@ -12,6 +12,9 @@ Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any
 """A two-dimensional array or a `csr_array`. SciPy ships no types to name the second by."""
 
+SPARSE_ENTRY_BYTES = 16
+"""The most that an entry of a sparse row takes: a value and an index."""
+
 _CACHE_LINE_BYTES = 64
 _HEADROOM = 1e3
 """Results stay this many times below overflow, since scores are yet to be scaled and summed."""
@@ -86,10 +89,26 @@ def stack(parts: Sequence[Matrix]) -> Matrix:
     return np.concatenate(parts)
 
 
+def take_rows(X: Matrix, rows: Array | slice) -> Matrix:
+    """`X[rows]`. A slice of most of the rows shares their memory, even if they are sparse."""
+    if not (sparse.issparse(X) and isinstance(rows, slice) and rows.step is None):
+        return X[rows]
+    start, stop, _ = rows.indices(X.shape[0])
+    indptr = X.indptr[start : max(start, stop) + 1]
+    entries = slice(indptr[0], indptr[-1])
+    return sparse.csr_array(
+        (X.data[entries], X.indices[entries], indptr - indptr[0]), (len(indptr) - 1, X.shape[1])
+    )
+
+
 def rows_of_stack(parts: Sequence[Matrix], rows: Array) -> Matrix:
-    """`stack(parts)[rows]`, without a copy of the dense rows that are left out."""
+    """`stack(parts)[rows]`, without a copy of the rows that are left out."""
     if sparse.issparse(parts[0]):
-        return stack(parts)[rows]
+        ascending, places = np.unique(rows, return_inverse=True)
+        starts = np.cumsum([0] + [part.shape[0] for part in parts[:-1]])
+        by_part = np.split(ascending, np.searchsorted(ascending, starts[1:]))
+        chosen = zip(parts, by_part, starts, strict=True)
+        return stack([part[own - start] for part, own, start in chosen])[places]
     out = np.empty((len(rows), *parts[0].shape[1:]), np.result_type(*parts))
     start = 0
     for part in parts:

@@ -9,7 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from dxnv.numerics.blocks import Block
-from dxnv.numerics.matrices import Array, Matrix, rows_of_stack, stack
+from dxnv.numerics.matrices import (
+    SPARSE_ENTRY_BYTES,
+    Array,
+    Matrix,
+    rows_of_stack,
+    stack,
+    take_rows,
+)
 from dxnv.numerics.outliers import Outliers
 from dxnv.numerics.randomness import row_keys, stratified_rows
 from dxnv.numerics.scaling import ColumnStats
@@ -74,11 +81,22 @@ class Sample:
     def take(self, positions: Array | slice) -> "Sample":
         return Sample(
             keys=self.keys[positions],
-            X=self.X[positions],
+            X=take_rows(self.X, positions),
             y=None if self.y is None else self.y[positions],
             weights=None if self.weights is None else self.weights[positions],
             groups=None if self.groups is None else self.groups[positions],
         )
+
+    def within(self, n_bytes: int, fewest: int) -> "Sample":
+        """Of sparse rows, those that start within the first `n_bytes`, and at least `fewest`.
+
+        Cutting the parts of a merge in this way does not change the cut of its result.
+        """
+        if not sparse.issparse(self.X):
+            return self
+        n_rows = int(np.searchsorted(self.X.indptr, n_bytes // SPARSE_ENTRY_BYTES, side="right"))
+        n_rows = max(n_rows, fewest)
+        return self.take(np.arange(n_rows)) if n_rows < len(self) else self
 
     @classmethod
     def merge(cls, parts: Sequence["Sample"], size: int) -> "Sample":
@@ -318,11 +336,15 @@ class Gathered:
 class GatherPass:
     """The pass that samples labelled and unlabelled rows apart, up to these sizes.
 
-    `n_labelled` and `n_unlabelled` are the numbers of such rows, or 0 if they are not known.
+    Sparse rows have no size beforehand, so their samples end at about `most_bytes`, and half that
+    if unlabelled, once they have `fewest` rows. `n_labelled` and `n_unlabelled` are the numbers of
+    such rows, or 0 if they are not known.
     """
 
     labelled_size: int
     unlabelled_size: int
+    most_bytes: int
+    fewest: int
     seed: int
     n_labelled: int = 0
     n_unlabelled: int = 0
@@ -331,15 +353,22 @@ class GatherPass:
         positions = np.delete(np.arange(len(block)), block.labels.positions)
         keys = row_keys(block.first + positions, self.seed)
         chosen = _sampled(keys, self.unlabelled_size, self.n_unlabelled)
-        return Gathered(
+        return self._gathered(
             n_labelled=len(block.labels),
             labelled=Sample.of_labelled(block, self.labelled_size, self.seed, self.n_labelled),
             unlabelled=Sample(keys[chosen], block.X[positions[chosen]]),
         )
 
     def merge(self, parts: Sequence[Gathered]) -> Gathered:
-        return Gathered(
+        return self._gathered(
             n_labelled=sum(part.n_labelled for part in parts),
             labelled=Sample.merge([part.labelled for part in parts], self.labelled_size),
             unlabelled=Sample.merge([part.unlabelled for part in parts], self.unlabelled_size),
+        )
+
+    def _gathered(self, n_labelled: int, labelled: Sample, unlabelled: Sample) -> Gathered:
+        return Gathered(
+            n_labelled=n_labelled,
+            labelled=labelled.within(self.most_bytes, self.fewest),
+            unlabelled=unlabelled.within(self.most_bytes // 2, self.fewest),
         )

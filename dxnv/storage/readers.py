@@ -18,7 +18,7 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from dxnv._messages import UserError, warn
-from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.matrices import SPARSE_ENTRY_BYTES, Array, Matrix
 from dxnv.storage.change_detection import checked_afterwards
 from dxnv.storage.errors import StorageError, failure, is_refusal, is_remote_failure
 from dxnv.storage.integrity import is_ours
@@ -303,8 +303,8 @@ class CsrReader(Reader):
 
     @property
     def row_bytes(self) -> int:
-        # A row has an 8-byte pointer, and each of its entries a value and an index.
-        return int(8 + 16 * self._data.shape[0] // max(self.shape[0], 1))
+        # A row has an 8-byte pointer, besides its entries.
+        return int(8 + SPARSE_ENTRY_BYTES * self._data.shape[0] // max(self.shape[0], 1))
 
     def warn_of_absent_chunks(self) -> None:
         """`ArrayReader.warn_of_absent_chunks`, for each of the three arrays."""

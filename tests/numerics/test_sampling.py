@@ -1,13 +1,15 @@
 from itertools import pairwise
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 from dxnv.numerics.blocks import Block, Labels
 from dxnv.numerics.randomness import row_keys
-from dxnv.numerics.sampling import SurveyPass
+from dxnv.numerics.sampling import GatherPass, Sample, SurveyPass
 
 NUMBERS = np.arange(1000)
 LABELLED = NUMBERS[::10]
@@ -51,3 +53,37 @@ def test_counted_labels_give_the_same_sample_from_smaller_results():
     parts = [survey_pass.block(block) for block in blocks]
     assert sum(len(part.labelled) for part in parts) < 200
     assert_array_equal(survey_pass.merge(parts).labelled.y, row_keys(NUMBERS, 6).argsort()[:50])
+
+
+@pytest.mark.parametrize(
+    "span", [slice(None), slice(3), slice(2, None), slice(4, 2), slice(-3, 99), slice(0, 9, 2)]
+)
+def test_a_slice_of_a_sparse_sample_has_those_rows(span):
+    X = sparse.random_array((9, 20), density=0.3, format="csr", random_state=0)
+    taken = Sample(np.arange(9.0), X).take(span)
+    assert_array_equal(taken.X.toarray(), X.toarray()[span])
+
+
+def test_most_of_a_sparse_sample_is_taken_without_a_copy():
+    X = sparse.random_array((9, 20), density=0.3, format="csr", random_state=0)
+    assert np.shares_memory(Sample(np.arange(9.0), X).take(slice(1, None)).X.data, X.data)
+
+
+@given(st.lists(st.integers(1, 199), max_size=5, unique=True))
+def test_gathered_sparse_rows_stop_at_their_bytes_whatever_the_blocks(cuts):
+    rng = np.random.default_rng(0)
+    X = sparse.csr_array(rng.random((200, 50)) < rng.random((200, 1)) ** 4, dtype=float)
+    gathering = GatherPass(200, 200, most_bytes=16 * 300, fewest=2, seed=0)
+    parts = []
+    for start, stop in pairwise([0, *sorted(cuts), 200]):
+        rows = np.arange(stop - start)
+        labels = Labels(rows, rows + float(start), np.ones(len(rows)))
+        parts.append(gathering.block(Block(start, X[start:stop], labels)))
+    gathered = gathering.merge(parts).labelled
+
+    order = np.argsort(row_keys(np.arange(200), 0))
+    sizes = np.diff(X.indptr)[order]
+    expected = order[np.cumsum(sizes) - sizes <= 300]
+    assert 2 < len(expected) < 100
+    assert_array_equal(gathered.y, expected)
+    assert_array_equal(gathered.X.toarray(), X.toarray()[expected])

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from dxnv.engine.memory import Blocks, DataShape, MemoryEstimate
+from dxnv.numerics.matrices import SPARSE_ENTRY_BYTES
 
 _BYTES_PER_LABEL = 44
 """A node's label in one round, as it is computed, counted and made a feature."""
@@ -11,8 +12,6 @@ _BYTES_PER_NODE = 48
 """A node as it is read, and its share of the table in which a graph's labels are counted."""
 _BYTES_PER_EDGE_END = 24
 """An edge end with its label as it is read, and in a partition its neighbour's label too."""
-_FEATURE_BYTES = 12
-"""A count and its column, in CSR."""
 _DISTINCT_SHARE = 0.6
 """About this share of a molecule's labels are distinct, and so become an entry of its row."""
 _MOST_TASK_BYTES = 150 * 10**6
@@ -46,7 +45,7 @@ class GraphShape:
     @property
     def feature_bytes(self) -> int:
         """The usual size of all the graphs' features."""
-        return int(_DISTINCT_SHARE * _FEATURE_BYTES * self.n_rounds * self.n_nodes)
+        return int(_DISTINCT_SHARE * SPARSE_ENTRY_BYTES * self.n_rounds * self.n_nodes)
 
     def feature_blocks(self, task_size: int) -> Blocks:
         """The blocks of features that tasks of this size give."""

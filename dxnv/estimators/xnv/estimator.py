@@ -27,7 +27,14 @@ from dxnv.estimators.xnv.ensemble import KernelFit, Members, Stacked, place_anch
 from dxnv.estimators.xnv.kernel_learning import FEWEST_LABELS, QUANTILES, Candidates, starting_warps
 from dxnv.estimators.xnv.reading import Reading
 from dxnv.estimators.xnv.uncertainty import MOST_KNOWN_ROWS, PosteriorVariance
-from dxnv.estimators.xnv.views import KernelPlan, MomentPass, ViewMoments, Views, canonical_ridge
+from dxnv.estimators.xnv.views import (
+    CanonicalFeatures,
+    KernelPlan,
+    MomentPass,
+    ViewMoments,
+    Views,
+    canonical_ridge,
+)
 from dxnv.estimators.xnv.xnv_memory import XNVSizes, xnv_memory
 from dxnv.numerics.bandwidth import (
     PROBE_ROWS,
@@ -37,7 +44,6 @@ from dxnv.numerics.bandwidth import (
     tuning_rows,
 )
 from dxnv.numerics.bases import FourierBasis, Landmarks, scaled
-from dxnv.numerics.cca import CanonicalBasis
 from dxnv.numerics.fences import Fences
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array, Matrix, stack
@@ -232,19 +238,17 @@ class XNV(Learner):
         moments = self._moments(reading, moment_pass, survey, fences)  # the one full pass
 
         # 4. For each kernel, CCA between its views, and then canonical ridge on the labels.
-        def fit_kernel(member: int) -> KernelFit:
-            plan = moment_pass.kernels[member]
-            with blas_threads_for(len(plan.views.basis)):
-                canonical = plan.views.canonical_basis(moments.views[member], self.cca_ridge)
-            products = moments.labelled_products[member]
-            return self._canonical_ridge(plan, canonical, examples, labelled_products=products)
-
-        kernel_fits = collect(fit_kernel, len(members.views), "Solving", in_process=True)
+        correlate = partial(self._canonical_features, moment_pass, moments)
+        features = collect(correlate, len(members.views), "Solving CCA", in_process=True)
+        adjacency = moments.adjacency
+        del correlate, moments  # With many classes, each step needs the memory of the last.
+        regress = partial(self._canonical_ridge, features, examples)
+        kernel_fits = collect(regress, len(features), "Solving", in_process=True)
         self._record_leading_kernel(kernel_fits[0])
-        moments = replace(moments, views=[], labelled_products=[])  # Pruning needs the memory.
+        del regress, features
 
         # 5. Stack the members, prune them, and calibrate the model on held-out predictions.
-        stacked = members.stacked(kernel_fits, moments.adjacency, examples)
+        stacked = members.stacked(kernel_fits, adjacency, examples)
         if self._prunes(survey):
             stacked = stacked.pruned(examples, survey.sample.X, self._coding(survey), self._n_kept)
         self._calibrate(stacked, survey, examples, variance_kernel=members.variance_kernel)
@@ -381,24 +385,30 @@ class XNV(Learner):
             seed=seed + 2,  # Independent of the sketch's.
         )
 
-    def _canonical_ridge(
-        self,
-        plan: KernelPlan,
-        canonical: CanonicalBasis,
-        examples: Examples,
-        labelled_products: Array | None,
-    ) -> KernelFit:
-        """Ridge on the canonical features, collapsed to one weight for each basis function."""
-        views = plan.views
-        values = views.basis.values(examples.X)
-        projection = views.projection(canonical, average=self.average_views)
+    def _canonical_features(
+        self, moment_pass: MomentPass, moments: ViewMoments, member: int
+    ) -> CanonicalFeatures:
+        """CCA between the views of one kernel."""
+        plan = moment_pass.kernels[member]
+        with blas_threads_for(len(plan.views.basis)):
+            canonical = plan.views.canonical_basis(moments.views[member], self.cca_ridge)
+        projection = plan.views.projection(canonical, average=self.average_views)
         equations = None
         if plan.labelled:
-            equations = plan.labelled.normal_equations(labelled_products).projected(projection)
+            products = moments.labelled_products[member]
+            equations = plan.labelled.normal_equations(products).projected(projection)
+        return CanonicalFeatures(plan.views, projection, canonical.correlations, equations)
+
+    def _canonical_ridge(
+        self, features: list[CanonicalFeatures], examples: Examples, member: int
+    ) -> KernelFit:
+        """Ridge on one kernel's canonical features, as a weight for each basis function."""
+        views, projection, correlations, equations = features[member]
+        values = views.basis.values(examples.X)
         targets = examples.targets
         fit = canonical_ridge(
             Ridge(values @ projection, targets.values, targets.weights, equations=equations),
-            canonical.correlations,
+            correlations,
             cca_ridge=self.cca_ridge,
             canonical_weight=_unless_auto(self.canonical_weight),
             alpha=_unless_auto(self.alpha),
@@ -410,7 +420,7 @@ class XNV(Learner):
             intercept=fit.ridge_fit.intercept,
             values=values[:, used],
         )
-        return KernelFit(expansion, canonical.correlations, fit)
+        return KernelFit(expansion, correlations, fit)
 
     def _record_leading_kernel(self, fit: KernelFit) -> None:
         self.correlations_ = fit.correlations

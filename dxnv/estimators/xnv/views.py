@@ -20,7 +20,7 @@ from dxnv.numerics.kernels import OVERFLOW_MESSAGE
 from dxnv.numerics.matrices import Array, Matrix, stack, summed
 from dxnv.numerics.normal_equations import LabelledProducts
 from dxnv.numerics.randomness import row_keys
-from dxnv.numerics.ridge import Ridge, RidgeFit, minimise
+from dxnv.numerics.ridge import NormalEquations, Ridge, RidgeFit, minimise
 from dxnv.numerics.sampling import ThinnedRows
 from dxnv.numerics.sketch import Moments, Sketch
 from dxnv.numerics.whitening import feature_whitening
@@ -186,6 +186,18 @@ class MomentPass:
         rows = rows[(rows >= block.first) & (rows < stop)]
         offset = int(rows[0] // self.stride) if rows.size else 0
         return _Subsample(block.X[rows - block.first], offset)
+
+
+class CanonicalFeatures(NamedTuple):
+    """What CCA gives for one kernel: the `projection` of its basis onto the canonical directions.
+
+    `equations` are those of all the labelled rows in these features, if the examples are fewer.
+    """
+
+    views: Views
+    projection: Array
+    correlations: Array
+    equations: NormalEquations | None
 
 
 @dataclass(frozen=True)

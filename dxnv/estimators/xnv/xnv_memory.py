@@ -85,11 +85,11 @@ def xnv_memory(shape: DataShape, sizes: XNVSizes) -> MemoryEstimate:
     else:
         choosing = bandwidth_bytes(shape, n_examples)
     correlating = moment_bytes + _CCA_MATRICES * 8 * n_directions**2
-    # The projection and the canonical basis, the values at the examples, and their features.
-    regressing = 8 * n_directions * (n_functions + 3 * n_directions + n_outputs)
-    regressing += n_examples * (8 * (n_functions + n_directions) + shape.point_bytes)
+    # A kernel's projection and its normal equations. Then the examples' values and features.
+    feature_bytes = 8 * n_directions * (n_functions + n_directions + n_outputs)
+    regressing = n_examples * (8 * (n_functions + n_directions) + shape.point_bytes)
     regressing += Ridge.working_bytes(n_examples, n_directions, n_outputs)
-    solving = max(correlating, regressing)
+    solving = sizes.n_kernels * feature_bytes + max(result + correlating, regressing)
     fits = 8 * n_outputs * sizes.n_kernels * (2 * n_functions + 2 * n_examples)
     thinning = 0
     if sizes.learns_kernels or sizes.n_kept:
@@ -104,8 +104,8 @@ def xnv_memory(shape: DataShape, sizes: XNVSizes) -> MemoryEstimate:
     estimate = survey_memory(shape, survey_bytes) | MemoryEstimate(
         working=working,
         result=result,
-        here=held + max(choosing, result + solving, fits + thinning),
-        per_thread=solving if sizes.n_kernels > 1 else 0,
+        here=held + max(choosing, solving, fits + thinning),
+        per_thread=max(correlating, regressing) if sizes.n_kernels > 1 else 0,
         held=held,
         hint="lower n_components",
     )
