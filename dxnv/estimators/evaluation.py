@@ -122,7 +122,7 @@ def gather(
     )
     n_bytes = min(labelled_size + unlabelled_size, len(rows)) * shape.example_bytes
     rows.check_memory(survey_memory(shape, n_bytes))
-    return rows.reduce(gather_pass, "Gathering labels")
+    return rows.reduce(gather_pass, "Gathering labels", _SAMPLE_BYTES if shape.is_sparse else 0)
 
 
 def _gathered_rows(shape: DataShape) -> tuple[int, int]:

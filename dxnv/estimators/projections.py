@@ -10,8 +10,6 @@ _FREQUENCY_COPIES = 4
 """Copies of the Fourier frequencies that a task makes, as it lays them out for its tiles."""
 _LAYOUT_COPIES = 2
 """Likewise, of the landmarks."""
-_INDEX_COPIES = 3
-"""Likewise, of sparse landmarks, whose entries are sorted by column."""
 _HISTOGRAM_COPIES = 5
 """The space in which a block's histograms are built, as a multiple of their usual size."""
 
@@ -58,8 +56,7 @@ def products_memory(shape: DataShape, n_functions: int) -> MemoryEstimate:
 
 def tile_bytes(shape: DataShape, n_functions: int) -> int:
     """The memory that laying landmarks out for the kernel's tiles takes."""
-    copies = _INDEX_COPIES if shape.is_sparse else _LAYOUT_COPIES
-    return copies * n_functions * shape.point_bytes
+    return _LAYOUT_COPIES * n_functions * shape.point_bytes
 
 
 def fourier_memory(count: int, n_columns: int) -> MemoryEstimate:
