@@ -61,6 +61,19 @@ def test_200_loads_during_overwrites_give_no_mixed_model(tmp_path, models):
     assert {0, 1} <= seen.keys() <= {0, 1, "refused"}
 
 
+def test_a_model_that_was_between_two_renames_is_not_called_a_foreign_folder(
+    tmp_path, models, monkeypatch
+):
+    dxnv.save(models[0], path := tmp_path / "m.zarr")
+
+    def absent(*arguments, **options):
+        raise FileNotFoundError
+
+    monkeypatch.setattr(zarr, "open", absent)
+    with pytest.raises(OSError, match=r"m\.zarr was replaced while it was being opened"):
+        dxnv.load(path)
+
+
 @pytest.mark.parametrize("prepare", [str, as_released], ids=["today's", "0.1.0's"])
 def test_a_model_that_is_replaced_between_two_arrays_is_refused(
     tmp_path, models, monkeypatch, prepare

@@ -288,6 +288,8 @@ def test_a_saved_model_outlives_the_store_and_notices_its_own_replacement(stored
         loaded = dxnv.load(tmp_path / "model")
     assert_array_equal(loaded.predict(BOARD_TEST), expected)
     dxnv.save(clone(stored).fit(BOARD, 1 - colour(BOARD)), tmp_path / "model", overwrite=True)
+    assert_array_equal(loaded.predict(BOARD_TEST), expected)  # Its own cells are still cached.
+    cell_store._cache.clear()
     with pytest.raises(OSError, match="now holds another model"):
         loaded.predict(BOARD_TEST)
 
