@@ -13,6 +13,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from dxnv.engine.cluster import worker_seconds
+from dxnv.engine.heap import trimming_heap_near
 from dxnv.engine.memory import Host, hosted_by
 from dxnv.engine.pauses import PauseWatch
 
@@ -143,7 +144,12 @@ def _drive(key: str, import_name: str, *arguments: str) -> None:
         memory_limit=worker.memory_manager.memory_limit,
     )
     try:
-        with worker_client() as client, client.as_current(), hosted_by(host):
+        with (
+            worker_client() as client,
+            client.as_current(),
+            hosted_by(host),
+            trimming_heap_near(host.memory_limit),
+        ):
             job = resolve_name(import_name)
             client.run_on_scheduler(_forgive_deaths, key)
             job(*arguments)

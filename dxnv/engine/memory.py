@@ -5,8 +5,6 @@ or for a detached job a worker. Each method has a pure function from a `DataShap
 `MemoryEstimate`, which `benchmarks/memory_projection.py` holds against measured peaks.
 """
 
-import ctypes
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,6 +16,7 @@ from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
 from dxnv._messages import UserError
+from dxnv.engine.heap import trim_heap
 from dxnv.numerics.targets import ClassCounts
 
 if TYPE_CHECKING:
@@ -193,13 +192,9 @@ def is_hosted() -> bool:
 
 
 def release_free_memory(result_bytes: int = 0) -> None:
-    """Hand the heap's free pages back to the system, where that repays its time.
-
-    glibc keeps them for later arrays. That matters after a pass with large results, and on a worker
-    that drives a job, since dask counts them towards its limit.
-    """
-    if (is_hosted() or result_bytes > _LARGE_RESULT_BYTES) and platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    """Trim the heap on a worker that drives a job, and anywhere after a pass with large results."""
+    if is_hosted() or result_bytes > _LARGE_RESULT_BYTES:
+        trim_heap()
 
 
 def local_threads() -> int:
