@@ -4,6 +4,7 @@ Throughout, `title` labels the progress reports, and `in_process=True` keeps the
 process even if a client is active.
 """
 
+import gc
 import time
 import uuid
 from collections import deque
@@ -21,7 +22,7 @@ from dask.typing import Key
 
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.cluster import WorkersDiedError, ready_client
-from dxnv.engine.memory import fan_in, local_threads, release_free_memory
+from dxnv.engine.memory import fan_in, is_hosted, local_threads, release_free_memory
 from dxnv.engine.pauses import PauseWatch
 from dxnv.engine.progress import checkpoint, has_listeners, report, reporting
 from dxnv.engine.requirements import lacking, modules_in, require_on_scheduler, require_on_workers
@@ -96,9 +97,12 @@ def tree_reduce(
     if client is None:
         return _compute_here(root, tasks, title, scheduler=_scheduler(in_process))
     with explaining_cluster_failures():
-        return _compute_on_cluster(
+        result = _compute_on_cluster(
             client, root, tasks, tracked=tracked if has_listeners() else [], title=title
         )
+    if is_hosted():
+        gc.collect()  # Fetching a result can leave it in a cycle, where it outlives its use.
+    return result
 
 
 def _merge(merge: Sealed[Callable[..., Any]], *parts: Any) -> Any:
