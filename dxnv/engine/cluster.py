@@ -221,12 +221,6 @@ def checked_workers(client: "Client") -> Iterator[None]:
         yield
 
 
-def check_workers(client: "Client") -> None:
-    """Make the checks of `checked_workers`, and let the worker go."""
-    with checked_workers(client):
-        pass
-
-
 @contextmanager
 def local_client(workers: int, memory_limit: str = "auto") -> Iterator["Client"]:
     """A client of a new `LocalCluster` of one-thread processes, which listen on loopback alone."""

@@ -95,7 +95,7 @@ def tree_reduce(
     root = level[0]
     client = _client(in_process)
     if client is None:
-        return _compute_here(root, tasks, title, scheduler=_scheduler(in_process))
+        return _compute_here(root, tasks, title, scheduler=local_scheduler(in_process))
     with explaining_cluster_failures():
         result = _compute_on_cluster(
             client, root, tasks, tracked=tracked if has_listeners() else [], title=title
@@ -298,7 +298,7 @@ def stream(tasks: Sequence[Delayed], title: str, *, in_process: bool = False) ->
                 futures.extend(client.compute(wave))
                 results = [_pop_result(futures) for _ in wave]
             else:
-                results = dask.compute(*wave, scheduler=_scheduler(in_process))
+                results = dask.compute(*wave, scheduler=local_scheduler(in_process))
         yield from results
         done += len(wave)
         report(title, done, len(tasks))
@@ -369,7 +369,7 @@ def _client(in_process: bool) -> "Client | None":
     return None if in_process else ready_client()
 
 
-def _scheduler(in_process: bool) -> Callable[..., Any] | None:
+def local_scheduler(in_process: bool) -> Callable[..., Any] | None:
     """dask's threaded scheduler, or None for its default. Some releases warn at "threads"."""
     return dask.threaded.get if in_process else None
 

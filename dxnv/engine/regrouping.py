@@ -227,7 +227,9 @@ def stream_regrouped(rows: Rows, steps: Queries, router: Router, title: str) -> 
         if client:
             results = client.persist(one.results)
         else:
-            results = dask.persist(*one.results, scheduler="threads")
+            results = dask.persist(
+                *one.results, scheduler=execution.local_scheduler(in_process=True)
+            )
         round_title = f"{title}, round {number} of {len(rounds)}"
         for result in execution.stream(results, round_title, in_process=not client):
             yield result.load()

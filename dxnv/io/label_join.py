@@ -44,28 +44,27 @@ def with_label_files(
     reading = reading.inheriting(sources[0].options)
     id_names = [*filter(None, [reading.id, *(one.options.get("id") for one in sources)]), "id"]
     files = _label_files(reading)
-    for file in files:
-        data = sources[0]
-        is_text = bool(data.labels and data.labels.dtype.kind == "O")
-        # The last check covers every file, and one for each would list a folder as many times.
-        with unchanged(files if file is files[-1] else []):
+    with unchanged(files):
+        for file in files:
+            data = sources[0]
+            is_text = bool(data.labels and data.labels.dtype.kind == "O")
             table = file.table(_KEY_NAMES)
             keys = _key_positions(table, sources, id_names)
             labels = LabelFile.read(table, keys, reading, is_text=is_text)
-        values = _like_earlier(labels, data)
-        for at, match in _matches(labels, sources, reading).items():
-            source = sources[at]
-            rows, found = match.to_numpy(np.int64), values[match.index]
-            if source.cube:
-                rows, found = merge_by_grid_cell(rows, found, classes=classes)
-            else:
-                labels.refuse_conflicts(match)
-            # The data gets labels in any case, if only empty ones, which show their kind.
-            if len(rows) or source is data:
-                y = LabelOverlay(rows, found, len(source), source.labels)
-                sources[at] = replace(source, labels=y)
-        target = reading.target or data.options.get("target", labels.targets)
-        sources[0] = replace(sources[0], options=data.options | {"target": target})
+            values = _like_earlier(labels, data)
+            for at, match in _matches(labels, sources, reading).items():
+                source = sources[at]
+                rows, found = match.to_numpy(np.int64), values[match.index]
+                if source.cube:
+                    rows, found = merge_by_grid_cell(rows, found, classes=classes)
+                else:
+                    labels.refuse_conflicts(match)
+                # The data gets labels in any case, if only empty ones, which show their kind.
+                if len(rows) or source is data:
+                    y = LabelOverlay(rows, found, len(source), source.labels)
+                    sources[at] = replace(source, labels=y)
+            target = reading.target or data.options.get("target", labels.targets)
+            sources[0] = replace(sources[0], options=data.options | {"target": target})
     return sources
 
 

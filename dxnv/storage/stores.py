@@ -94,7 +94,7 @@ def open_node(location: str, *, consolidated: bool | None = False) -> zarr.Group
         raise _metadata_error(location, error) from error
     if not exists(location):
         raise FileNotFoundError(f"{location} does not exist.")
-    if is_store(location):
+    if _holds_store(location):
         raise OSError(f"{location} was replaced while it was being opened. Open it again.")
     raise UserError(
         f"{location} is not a zarr store: it has no zarr.json, .zgroup or .zarray. "

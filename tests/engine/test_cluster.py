@@ -9,9 +9,9 @@ import pytest
 import zarr
 
 from dxnv import NystromFeatures, StreamingCCA, XNVClassifier, submit
-from dxnv.engine.cluster import Cluster, active_client, check_workers, local_client
+from dxnv.engine.cluster import Cluster, active_client, local_client
 from dxnv.engine.detached import detach
-from tests.support.clusters import forgets_every_task, threaded_cluster, until
+from tests.support.clusters import check_workers, forgets_every_task, threaded_cluster, until
 
 
 @pytest.mark.slow

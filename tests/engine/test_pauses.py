@@ -7,9 +7,8 @@ import pytest
 from distributed import Event, get_worker
 
 import dxnv
-from dxnv.engine.cluster import check_workers
 from dxnv.engine.execution import collect, delayed_calls, ordered_map, stream, tree_reduce
-from tests.support.clusters import pause, threaded_cluster, until
+from tests.support.clusters import check_workers, pause, threaded_cluster, until
 
 pytestmark = pytest.mark.slow
 

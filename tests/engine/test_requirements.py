@@ -15,7 +15,13 @@ from dxnv._version import versions
 from dxnv.engine import cluster
 from dxnv.engine.execution import delayed_calls
 from dxnv.engine.requirements import modules_in
-from tests.support.clusters import LOOPBACK, Processes, forking_workers, threaded_cluster
+from tests.support.clusters import (
+    LOOPBACK,
+    Processes,
+    check_workers,
+    forking_workers,
+    threaded_cluster,
+)
 from tests.support.gates import without
 from tests.support.stores import FAST, problem, write_group
 
@@ -71,4 +77,4 @@ def test_a_worker_without_extras_is_refused_only_by_the_jobs_that_need_them(cli,
 def test_another_version_of_an_extra_is_warned_of(client, monkeypatch):
     monkeypatch.setattr(cluster, "_our_versions", lambda: versions() | {"rdkit": "1999.1"})
     with pytest.warns(UserWarning, match="has rdkit .* this machine has 1999.1"):
-        cluster.check_workers(client)
+        check_workers(client)

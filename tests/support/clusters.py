@@ -15,6 +15,8 @@ import dask
 import psutil
 from distributed import Client, LocalCluster, Status, Worker
 
+from dxnv.engine.cluster import checked_workers
+
 ROOT = Path(__file__).parents[2]
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -150,3 +152,9 @@ class Processes:
 
     def __exit__(self, *_):
         self.kill()
+
+
+def check_workers(client):
+    """Make the checks of `checked_workers`, and let the worker go."""
+    with checked_workers(client):
+        pass

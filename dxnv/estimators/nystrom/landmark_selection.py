@@ -178,10 +178,9 @@ class LandmarkSelector:
             equations = trainer.normal_equations_in_one_block(pool, "Comparing landmarks")
             matrix = equations.gram
             penalty = self.first_stage.alpha / equations.weight
+            parameters = pool.kernel_parameters()
             for span in batches(len(pool), len(pool)):
-                matrix[span] += penalty * evaluate_scaled(
-                    pool.points[span], pool.kernel_parameters()
-                )
+                matrix[span] += penalty * evaluate_scaled(pool.points[span], parameters)
             return pool.take(forward_selection(matrix, equations.cross, self.count))
 
 

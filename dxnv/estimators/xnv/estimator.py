@@ -311,7 +311,10 @@ class XNV(Learner):
         progress = partial(report, "Learning kernels")
         learned = Candidates.learn(warps, examples, nu=kernel.nu, progress=progress)
         kept = learned.best(examples, most)
-        views = {name: self._nystrom_views(basis, survey) for name, basis in kept.bases.items()}
+        shared = self._shared_landmarks(survey)
+        views = {
+            name: self._nystrom_views(basis, survey, shared) for name, basis in kept.bases.items()
+        }
         self.kernel_ = "ensemble"
         self.gamma_ = None
         heaviest = next(iter(kept.bases.values()))
@@ -339,12 +342,12 @@ class XNV(Learner):
             )
             views = Views.fourier(basis)
         else:
-            views = self._nystrom_views(probe, survey)
+            views = self._nystrom_views(probe, survey, self._shared_landmarks(survey))
         return Members({kernel.name: views}, variance_kernel=_with_unit_diagonal(probe))
 
-    def _nystrom_views(self, kernel: Landmarks, survey: Survey) -> Views:
+    def _nystrom_views(self, kernel: Landmarks, survey: Survey, shared: Matrix) -> Views:
         drawn = survey.sample.X[: 2 * self.n_components]
-        return Views.nystrom(kernel, drawn, shared=self._shared_landmarks(survey))
+        return Views.nystrom(kernel, drawn, shared=shared)
 
     def _shared_landmarks(self, survey: Survey) -> Matrix:
         """The labelled rows that join both views: a uniform sample, and some of every class."""
