@@ -9,7 +9,8 @@ import pytest
 from tests.support.clusters import ROOT, Processes, until
 
 COMMANDS = {
-    "sbatch": 'cp "$1" "script" && touch "queue/$$" && echo "Submitted batch job $$"',
+    # Jobs are submitted at once, so each must have a file of its own.
+    "sbatch": 'cp "$1" "queue/$$" && echo "Submitted batch job $$"',
     "squeue": "echo >> looks; test ! -e down && ls queue",
     "scancel": 'rm "queue/$1"',
 }
@@ -41,7 +42,7 @@ def test_a_job_that_has_ended_is_replaced_and_all_are_cancelled_at_the_end(tmp_p
         until(lambda: len(list(queue.iterdir())) == 2 or script.poll() is not None)
         (new,) = jobs_after_some_looks() - {kept}
         assert (new != expired, kept.exists()) == (True, True)
-        assert "--nworkers 8" in (tmp_path / "script").read_text()
+        assert "--nworkers 8" in new.read_text()
         script.terminate()
         assert script.wait() == 0, processes.logs()
     assert not list(queue.iterdir())
