@@ -17,13 +17,13 @@ from dxnv.estimators.falk.cell_store import open_cells, save_cells
 from dxnv.estimators.falk.partition import Partition
 from dxnv.estimators.falk.routing import Cells, LocalModels
 from dxnv.estimators.xnv.anchor_graph import AnchorGraphModel, Anchors
-from dxnv.estimators.xnv.uncertainty import ErrorModel, PosteriorVariance
-from dxnv.estimators.xnv.warping import QuantileMap, Warp, WarpedLandmarks
 from dxnv.formats.columns.feature_encoding import STORED_COLUMN, STORED_ENCODING
 from dxnv.numerics.bases import FourierBasis, Landmarks
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.predictors import Classification, Ensemble, Expansion, FeatureMap, Regression
 from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.uncertainty import ErrorModel, PosteriorVariance
+from dxnv.numerics.warping import QuantileMap, Warp, WarpedLandmarks
 from dxnv.storage.locations import child
 from dxnv.storage.schema import Stored
 from dxnv.storage.stores import Store, read_whole

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dxnv.estimators.xnv.uncertainty import PosteriorVariance
 from dxnv.numerics.bases import batches
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array, Matrix, stack
 from dxnv.numerics.predictors import Predictor, Regression
 from dxnv.numerics.randomness import fingerprints, row_keys
 from dxnv.numerics.sampling import smallest_keys
+from dxnv.numerics.uncertainty import PosteriorVariance
 
 MOST_SUGGESTED = 2000
 """Bounds the pool, whose covariance matrix is held in memory."""

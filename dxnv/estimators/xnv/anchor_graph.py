@@ -15,12 +15,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from dxnv.estimators.xnv.warping import Warp
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.kernel_tiles import squared_norms
 from dxnv.numerics.matrices import Array, Matrix, read_only
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.ridge import Ridge
+from dxnv.numerics.warping import Warp
 
 N_NEAREST = 8
 """Anchors that a row is joined to. More give a smoother and denser graph."""

@@ -9,15 +9,15 @@ from dxnv.estimators.kmeans import cluster_centres
 from dxnv.estimators.xnv.anchor_graph import N_NEAREST, AnchorGraphModel, Anchors
 from dxnv.estimators.xnv.kernel_learning import Candidates, stacking_weights
 from dxnv.estimators.xnv.pruning import pruned
-from dxnv.estimators.xnv.uncertainty import ErrorModel, PosteriorVariance
 from dxnv.estimators.xnv.views import CanonicalFit, Views
-from dxnv.estimators.xnv.warping import Warp
 from dxnv.numerics.bases import Landmarks
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.predictors import Ensemble, Expansion
 from dxnv.numerics.sampling import Survey
 from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
+from dxnv.numerics.uncertainty import ErrorModel, PosteriorVariance
+from dxnv.numerics.warping import Warp
 
 ANCHOR_GRAPH = "local"
 """The anchor graph's name in `member_weights_`."""

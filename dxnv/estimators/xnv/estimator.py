@@ -26,7 +26,6 @@ from dxnv.estimators.xnv.active_learning import (
 from dxnv.estimators.xnv.ensemble import KernelFit, Members, Stacked, place_anchors
 from dxnv.estimators.xnv.kernel_learning import FEWEST_LABELS, QUANTILES, Candidates, starting_warps
 from dxnv.estimators.xnv.reading import Reading
-from dxnv.estimators.xnv.uncertainty import MOST_KNOWN_ROWS, PosteriorVariance
 from dxnv.estimators.xnv.views import (
     CanonicalFeatures,
     KernelPlan,
@@ -55,6 +54,7 @@ from dxnv.numerics.ridge import Ridge
 from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.sketch import Sketch
 from dxnv.numerics.targets import RealCoding
+from dxnv.numerics.uncertainty import MOST_KNOWN_ROWS, PosteriorVariance
 
 _MOST_SHARED_LANDMARKS = 1000
 """Bounds the labelled rows that join both views, since the moments grow with their square."""

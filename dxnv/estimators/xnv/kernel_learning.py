@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 from scipy.optimize import nnls
 
-from dxnv.estimators.xnv.gaussian_process import GaussianProcess, Hyperparameters, fit_laplacian
-from dxnv.estimators.xnv.warping import QuantileMap, Warp, WarpedLandmarks
+from dxnv.numerics.gaussian_process import GaussianProcess, Hyperparameters, fit_laplacian
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.scaling import Scaling
 from dxnv.numerics.targets import Targets
+from dxnv.numerics.warping import QuantileMap, Warp, WarpedLandmarks
 
 # The candidates' names in `member_weights_`.
 ISOTROPIC = "isotropic"

@@ -16,11 +16,11 @@ import numpy as np
 from scipy.linalg import blas, solve_triangular
 
 from dxnv.estimators.xnv.anchor_graph import AnchorGraphModel
-from dxnv.estimators.xnv.uncertainty import ErrorModel, PosteriorVariance
-from dxnv.estimators.xnv.warping import WarpedLandmarks
 from dxnv.numerics.bases import Landmarks, batches
 from dxnv.numerics.matrices import Array, Matrix, stack
 from dxnv.numerics.predictors import Ensemble, Expansion
+from dxnv.numerics.uncertainty import ErrorModel, PosteriorVariance
+from dxnv.numerics.warping import WarpedLandmarks
 from dxnv.numerics.whitening import ridged_whitening
 
 _SAMPLE_ROWS = 2000

@@ -12,12 +12,12 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
 import dxnv
 from dxnv.estimators.xnv import estimator as xnv
-from dxnv.estimators.xnv.gaussian_process import GaussianProcess, Hyperparameters
 from dxnv.estimators.xnv.kernel_learning import LearnedKernel, stacking_weights
-from dxnv.estimators.xnv.warping import QuantileMap, Warp
+from dxnv.numerics.gaussian_process import GaussianProcess, Hyperparameters
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.targets import Targets
+from dxnv.numerics.warping import QuantileMap, Warp
 from tests.support.sources import small_blocks
 
 RNG = np.random.default_rng(0)

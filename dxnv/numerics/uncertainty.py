@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.special import ndtri
 
-from dxnv.estimators.xnv.gaussian_process import fit_noise
 from dxnv.numerics.bases import FusedLoops, Landmarks, batches
+from dxnv.numerics.gaussian_process import fit_noise
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.targets import Targets
 from dxnv.numerics.whitening import ridged_whitening
