@@ -11,6 +11,7 @@ from dxnv._version import __version__
 
 if TYPE_CHECKING:
     from dxnv.engine.graphs import Graphs
+    from dxnv.estimators.auto.estimator import AutoClassifier, AutoRegressor
     from dxnv.estimators.cca.estimator import StreamingCCA
     from dxnv.estimators.falk.estimator import FaLKClassifier, FaLKRegressor
     from dxnv.estimators.nystrom.estimator import NystromClassifier, NystromRegressor
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from dxnv.pipeline.submission import submit
 
 __all__ = [
+    "AutoClassifier",
+    "AutoRegressor",
     "FaLKClassifier",
     "FaLKRegressor",
     "FourierFeatures",
@@ -48,6 +51,8 @@ __all__ = [
 ]
 
 _MODULES = {
+    "AutoClassifier": "estimators.auto.estimator",
+    "AutoRegressor": "estimators.auto.estimator",
     "FaLKClassifier": "estimators.falk.estimator",
     "FaLKRegressor": "estimators.falk.estimator",
     "FourierFeatures": "estimators.nystrom.features",

@@ -28,7 +28,7 @@ _reads_and_computes = with_options(reading=reading_options, computing=Computing)
 @_reads_and_computes
 def fit(
     method: Annotated[
-        str, Argument(metavar="METHOD", help="{xnv,nystrom,falk}-{regressor,classifier}.")
+        str, Argument(metavar="METHOD", help="{auto,xnv,nystrom,falk}-{regressor,classifier}.")
     ],
     data: Data,
     model: Annotated[str, Argument(metavar="MODEL", help="Where to save the model.")],

@@ -17,8 +17,9 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from dxnv.engine.execution import computed
+from dxnv.engine.memory import check_this_process
 from dxnv.formats.columns.missing import Marks
-from dxnv.numerics.matrices import SPARSE_ENTRY_BYTES, Array, Matrix
+from dxnv.numerics.matrices import SPARSE_ENTRY_BYTES, Array, Matrix, as_dense
 from dxnv.storage.readers import ArrayReader, MappedReader, Reader, is_zarr_array
 
 BLOCK_BYTES = 2**25
@@ -96,6 +97,18 @@ def coalesced(X: da.Array) -> da.Array:
             sizes.append(0)
         sizes[-1] += size
     return X.rechunk({0: tuple(sizes)})
+
+
+def dense_rows(X: Any) -> Array | da.Array:
+    """Sparse rows as dense ones. Lazy rows stay lazy, in chunks that fit a block once dense."""
+    dense_bytes = 8 * X.shape[1]
+    if not isinstance(X, da.Array):
+        check_this_process(X.shape[0] * dense_bytes, "pass the rows as a dask array")
+        return as_dense(X)
+    X = as_dask(with_known_sizes({"X": X})["X"])
+    most = BLOCK_BYTES // dense_bytes
+    sizes = [min(most, size - top) for size in X.chunks[0] for top in range(0, size or 1, most)]
+    return X.rechunk({0: tuple(sizes)}).map_blocks(as_dense, meta=np.empty((0, 0), X.dtype))
 
 
 def as_dask(X: Any, beside: da.Array | None = None) -> da.Array:

@@ -243,6 +243,12 @@ class Graphs:
         return self._arrays if edge_labels else replace(self._arrays, edge_labels=None)
 
 
+def are_graphs(value: Any) -> bool:
+    """Whether `value` is meant as graphs, in one of the forms that `as_graphs` takes."""
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    return isinstance(first, Graphs) or _is_networkx(first)
+
+
 def as_graphs(graphs: Any) -> Graphs:
     """`Graphs` from `Graphs`, a list of them, or networkx graphs with their labels in "label"."""
     if isinstance(graphs, Graphs):

@@ -21,6 +21,7 @@ from dxnv.engine.progress import reporting
 from dxnv.numerics.blocks import Block, ColumnNames, Labels, count_missing
 from dxnv.numerics.matrices import Array, Matrix, as_matrix
 from dxnv.numerics.outliers import Outliers
+from dxnv.numerics.warping import Warp
 
 Step = Callable[[Block], Any]
 """What a pass computes from one block."""
@@ -62,7 +63,8 @@ class Part:
     `sample_weight`, and the optional arrays of a `Block`. If the first two are in memory, they
     are read at once and kept as `labels` instead.
 
-    `names` are those of the columns, for errors. `outliers` reach the blocks as NaN.
+    `names` are those of the columns, for errors. `outliers` reach the blocks as NaN, and the rows
+    then go through any `warp`.
 
     `given` is `X` before it was cut into blocks. `origins` gives errors the user's row numbers,
     which differ once the part has `only` some chunks.
@@ -78,6 +80,7 @@ class Part:
     given: Matrix | da.Array
     origins: Origins
     outliers: Outliers = field(default_factory=Outliers)
+    warp: Warp | None = None
 
     @classmethod
     def of(
@@ -248,6 +251,7 @@ class Part:
             names=self.names,
             origins=self.origins,
             outliers=self.outliers,
+            warp=self.warp,
         )
 
 
@@ -268,6 +272,7 @@ class _Job:
     names: ColumnNames
     origins: Origins
     outliers: Outliers
+    warp: Warp | None
 
     def run(self, number: int, X: Matrix, row_arrays: dict[str, Array]) -> Any:
         """Make block `number` from its chunks, and run the step on it."""
@@ -280,7 +285,7 @@ class _Job:
             labels = self.labels.between(start, start + X.shape[0])
         block = Block(
             first=self.offset + start,
-            X=X,
+            X=self.warp(X, X.dtype) if self.warp else X,
             labels=labels,
             n_missing=self._count_missing(X, start),
             **_without_labels(row_arrays),

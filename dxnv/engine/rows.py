@@ -44,6 +44,7 @@ from dxnv.engine.parts import Part, Step
 from dxnv.numerics.blocks import Block, ColumnNames
 from dxnv.numerics.matrices import float_type
 from dxnv.numerics.outliers import Outliers
+from dxnv.numerics.warping import Warp
 
 Result = TypeVar("Result")
 
@@ -216,6 +217,14 @@ class Rows:
             count = Rows((replace(part, X=no_columns),)).reduce(counting, "Finding labels")
         return self.shape.with_labels(count.n_labelled, count.classes)
 
+    def counted_shape_at_any_cost(self) -> DataShape:
+        """`counted_shape`, by a pass over `X` too if it must be."""
+        if shape := self.counted_shape():
+            return shape
+        counting = LabelCountPass(classes=self.shape.n_classes > 0)
+        count = self.without_X_unlabeled().reduce(counting, "Finding labels")
+        return self.shape.with_labels(count.n_labelled, count.classes)
+
     def n_labelled_for_sample(self, size: int) -> int:
         """The number of labels, if a sample of `size` labelled rows is large enough to need it.
 
@@ -242,6 +251,10 @@ class Rows:
     def without_outliers(self, outliers: Outliers) -> "Rows":
         """The same rows, with NaN in place of these wild values."""
         return Rows(tuple(replace(part, outliers=outliers) for part in self.parts))
+
+    def warped(self, warp: Warp) -> "Rows":
+        """The same rows, which reach the blocks through `warp`."""
+        return Rows(tuple(replace(part, warp=warp) for part in self.parts))
 
     def without_X_unlabeled(self) -> "Rows":
         """All rows of `X`, labelled or not, for a pass that has no use for `X_unlabeled`."""

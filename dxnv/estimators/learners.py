@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +16,10 @@ from dxnv.engine.rows import Rows
 from dxnv.estimators.base import KernelEstimator
 from dxnv.estimators.metrics import accuracy, r2
 from dxnv.estimators.validation import checked_column, checked_rows
+from dxnv.numerics.bandwidth import median_heuristic_gamma
+from dxnv.numerics.bases import Landmarks, scaled
 from dxnv.numerics.blocks import HOW_TO_DECLARE
+from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.predictors import (
     Classification,
@@ -23,17 +27,23 @@ from dxnv.numerics.predictors import (
     Expansion,
     Predictor,
     Regression,
+    RequestedOutputs,
     Router,
+    Scorer,
+    check_level,
     router_of,
 )
 from dxnv.numerics.randomness import fingerprints
 from dxnv.numerics.sampling import Survey
 from dxnv.numerics.scoring import Errors, Hits, ScorePass, Tally
 from dxnv.numerics.screening import Screening
-from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding, Targets
+from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding
+from dxnv.numerics.uncertainty import ErrorModel, HeldOut, PosteriorVariance
 
 _FINGERPRINTED_ROWS = 512
 """Training rows whose hashes a model keeps. More would notice a smaller overlap with test rows."""
+_KNOWN_ROWS = 100
+"""Labelled rows that an error model keeps, to tell how far a row is from all the labels."""
 _MOST_LISTED_SPELLINGS = 10
 """Sets of classes that a warning about their spelling lists, to keep it readable."""
 
@@ -94,13 +104,21 @@ class Learner(KernelEstimator):
 
     @abstractmethod
     def _predictor(
-        self, expansion: Expansion | Ensemble, survey: Survey, held_out: Array, targets: Targets
+        self,
+        scorer: Scorer,
+        survey: Survey,
+        held_out: HeldOut,
+        error_model: ErrorModel | None = None,
     ) -> Predictor:
-        """The fitted model, from an `expansion` that predicts the coded targets.
+        """The fitted model, with its probabilities or its intervals calibrated on `held_out`.
 
-        `held_out` is (n_rows, n_outputs): out-of-sample predictions of `targets`, on which a
-        classifier calibrates its probabilities.
+        A regressor's `scorer` predicts in the units of `y`, and it may bring its `error_model`.
         """
+
+    def _decoded(self, expansion: Expansion | Ensemble, survey: Survey) -> Scorer:
+        """The scorer for `_predictor`, from an `expansion` that predicts the coded targets."""
+        coding = self._coding(survey)
+        return expansion.decoded(coding) if isinstance(coding, RealCoding) else expansion
 
     def _rows(self, X: Any, y: Any, sample_weight: Any = None, **others: Any) -> Rows:
         """The row source for a checked `X`, with its labels. `others` go to `Rows.of`."""
@@ -180,15 +198,48 @@ class Regressor(RegressorMixin, Learner):
             )
 
     def _predictor(
-        self, expansion: Expansion | Ensemble, survey: Survey, held_out: Array, targets: Targets
+        self,
+        scorer: Scorer,
+        survey: Survey,
+        held_out: HeldOut,
+        error_model: ErrorModel | None = None,
     ) -> Regression:
         assert survey.labelled.y is not None
-        return Regression(expansion.decoded(self._coding(survey)), flat=survey.labelled.y.ndim == 1)
+        error_model = error_model or self._error_model(survey, held_out)
+        return Regression(scorer, flat=survey.labelled.y.ndim == 1, error_model=error_model)
 
-    def predict(self, X: Any) -> Any:
-        """Predictions of shape (n_rows,) or (n_rows, n_targets); a dask array for lazy `X`."""
+    def _error_model(self, survey: Survey, held_out: HeldOut) -> ErrorModel:
+        """An error model whose posterior variance serves to tell rows far from all the labels."""
+        scaling = survey.columns.scaling(centre=True, scale=True) if survey.columns else None
+        points = scaled(held_out.X[:_KNOWN_ROWS], scaling)
+        kernel = Kernel("tanimoto" if self.kernel_ == "tanimoto" else "matern")
+        if kernel.has_bandwidth:
+            kernel = replace(kernel, gamma=median_heuristic_gamma(kernel, points))
+        variance = PosteriorVariance.of(Landmarks(scaling, kernel, points), held_out.targets)
+        coding = self._coding(survey)
+        return ErrorModel.calibrated(variance, variance.held_out(held_out.X), held_out, coding)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Predictions of shape (n_rows,) or (n_rows, n_targets); a dask array for lazy `X`.
+
+        With `return_std`, also the standard deviation of each one's error, noise included.
+        """
         X = self._new_rows(X)
-        return self._map_rows(X, self.predictor_.predict, self.predictor_.row_shape, np.float64)
+        predictor = self.predictor_
+        if not return_std:
+            return self._map_rows(X, predictor.predict, predictor.row_shape, np.float64)
+        RequestedOutputs(std=True).check(
+            is_classifier=False, has_error_model=predictor.error_model is not None
+        )
+        row_shape = (2 * predictor.expansion.n_outputs,)
+        return predictor.apart(self._map_rows(X, predictor.with_std, row_shape, np.float64))
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Any, Any]:
+        """Conformal lower and upper bounds, covering about `level` of rows like those labelled."""
+        level = check_level(level)
+        values, std = self.predict(X, return_std=True)
+        margins = std * self.predictor_.conformal_quantile(level)
+        return values - margins, values + margins
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² over the labelled rows, averaged over targets."""
@@ -264,11 +315,15 @@ class Classifier(ClassifierMixin, Learner):
         return weights
 
     def _predictor(
-        self, expansion: Expansion | Ensemble, survey: Survey, held_out: Array, targets: Targets
+        self,
+        scorer: Scorer,
+        survey: Survey,
+        held_out: HeldOut,
+        error_model: ErrorModel | None = None,
     ) -> Classification:
         assert survey.classes is not None
         return Classification.calibrated(
-            expansion, survey.classes.names, held_out=held_out, targets=targets
+            scorer, survey.classes.names, held_out=held_out.outputs, targets=held_out.targets
         )
 
     def predict(self, X: Any) -> Any:

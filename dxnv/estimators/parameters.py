@@ -93,6 +93,7 @@ RULES = {
     "gamma": AUTO | POSITIVE,
     "kernel": one_of("auto", *KERNELS),
     "max_unlabeled": NONE | integer(0),
+    "metric": one_of("euclidean", "learned"),
     "n_components": integer(1),
     "n_features": NONE | integer(1),
     "n_iter": integer(0),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dxnv._messages import UserError, unknown
+from dxnv.estimators.auto.estimator import AutoClassifier, AutoRegressor
 from dxnv.estimators.base import Estimator
 from dxnv.estimators.cca.estimator import StreamingCCA
 from dxnv.estimators.falk.estimator import FaLKClassifier, FaLKRegressor
@@ -14,6 +15,8 @@ from dxnv.estimators.wl.estimator import WeisfeilerLehman
 from dxnv.estimators.xnv.estimator import XNVClassifier, XNVRegressor
 
 METHODS: dict[str, type[Learner]] = {
+    "auto-regressor": AutoRegressor,
+    "auto-classifier": AutoClassifier,
     "xnv-regressor": XNVRegressor,
     "xnv-classifier": XNVClassifier,
     "nystrom-regressor": NystromRegressor,

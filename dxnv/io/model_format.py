@@ -18,6 +18,7 @@ from dxnv.estimators.falk.partition import Partition
 from dxnv.estimators.falk.routing import Cells, LocalModels
 from dxnv.estimators.xnv.anchor_graph import AnchorGraphModel, Anchors
 from dxnv.formats.columns.feature_encoding import STORED_COLUMN, STORED_ENCODING
+from dxnv.numerics.additive import Additive
 from dxnv.numerics.bases import FourierBasis, Landmarks
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.predictors import Classification, Ensemble, Expansion, FeatureMap, Regression
@@ -31,6 +32,9 @@ from dxnv.storage.writers import StoreWriter
 
 SCHEMA: dict[str, Stored[Any]] = {
     # What the methods share.
+    "additive": Stored(
+        Additive, mean="mean", knots="knots", values="values", intercept="intercept"
+    ),
     "blend": Stored(Ensemble, members="members"),
     "classification": Stored(
         Classification, expansion="expansion", classes="classes", sharpness="inverse_temperature"
@@ -50,8 +54,6 @@ SCHEMA: dict[str, Stored[Any]] = {
     "regression": Stored(Regression, expansion="expansion", flat="flat", spread="error_model"),
     "scaling": Stored(Scaling, mean="mean", centre="centre", scale="scale"),
     "waves": Stored(FourierBasis, scaling="scaling", frequencies="frequencies", phases="phases"),
-    # XNV.
-    "anchors": Stored(Anchors, lens="warp", points="points"),
     "lens": Stored(Warp, mean="mean", slopes="slopes", ranks="quantiles", mixing="mixing"),
     "lens_landmarks": Stored(
         WarpedLandmarks, scaling="scaling", kernel="kernel", points="points", lens="warp"
@@ -65,7 +67,9 @@ SCHEMA: dict[str, Stored[Any]] = {
         factors="factors",
         scales="scales",
         sizes="conformal_scores",
-    ),
+    ).adding(local="local", reach="reach"),
+    # XNV.
+    "anchors": Stored(Anchors, lens="warp", points="points"),
     "spreading": Stored(AnchorGraphModel, anchors="anchors", values="values"),
     # FaLK-SVM. Its cells have their tables in `cell_store`.
     "local_models": Stored(
@@ -78,7 +82,7 @@ SCHEMA: dict[str, Stored[Any]] = {
         coef0="coef0",
         n_scores="n_scores",
         n_outputs="n_outputs",
-    ),
+    ).adding(smoothness="smoothness", additive="additive"),
     "partition": Stored(Partition, normals="normals", levels="thresholds", children="children"),
 }
 """For each type tag in a model's JSON: its class, and the attribute that each stored key holds."""

@@ -223,10 +223,11 @@ def reference_of(model: FittedModel) -> ReferenceSchema:
         first = next(step for _, step in first.steps if step not in _EMPTY_STEPS)
     while isinstance(last, Pipeline):
         last = last[-1]
+    takes_graphs = hasattr(first, "graph_features_")
     return ReferenceSchema(
         encoding=getattr(first, "encoding_", None),
         options=kept_words(list(getattr(last, "classes_", ()))) | getattr(last, "reading_", {}),
-        n_features=getattr(first, "n_features_in_", None),
+        n_features=None if takes_graphs else getattr(first, "n_features_in_", None),
         # None leaves the rows as the files have them.
         is_sparse=False if first._needs_dense_rows else None,
     )

@@ -16,6 +16,7 @@ from dxnv.storage.readers import CsrReader, Reader, dimensions_of
 from dxnv.storage.stores import Store, kind_of
 
 _FITTED_FACTS = {
+    "method": "method_",
     "rows": "n_samples_seen_",
     "columns": "n_features_in_",
     "features": "n_features_out_",

@@ -102,17 +102,30 @@ def fit_laplacian(points: Array, targets: Array) -> Hyperparameters:
     return Hyperparameters(np.full(points.shape[1], factors[best]), fits[best].noise)
 
 
-def _fill_matern(points: Array, nu: float, values: Array, slopes: Array) -> None:
+def fourth_root(products: Array) -> Array:
+    """The fourth root of an average gradient outer product.
+
+    Multiplying the points by it stretches the directions in which the predictions change. It is one
+    step of Radhakrishnan et al.'s recursive feature machines (Science 383, 2024).
+    """
+    eigenvalues, eigenvectors = np.linalg.eigh(products)
+    return (eigenvectors * (np.maximum(eigenvalues, 0) + 1e-8) ** 0.25) @ eigenvectors.T
+
+
+def _fill_matern(
+    points: Array, nu: float, values: Array, slopes: Array, queries: Array | None = None
+) -> None:
     """Write the Matérn kernel to `values`, and its derivative by squared distance to `slopes`.
 
-    Both are (n_points, n_points). To work in place, `values` first holds the scaled distances `r`,
-    and `slopes` holds `decay = exp(-r)`.
+    Both are (n_queries, n_points), and the queries are by default the points. To work in place,
+    `values` first holds the scaled distances `r`, and `slopes` holds `decay = exp(-r)`.
     """
-    squared_norms = 4 * nu * np.einsum("ij,ij->i", points, points)
-    r = np.matmul(points, -8 * nu * points.T, out=values)
-    r += squared_norms[:, None]
-    r += squared_norms
-    np.fill_diagonal(r, 0)
+    rows = points if queries is None else queries
+    r = np.matmul(rows, -8 * nu * points.T, out=values)
+    r += 4 * nu * np.einsum("ij,ij->i", rows, rows)[:, None]
+    r += 4 * nu * np.einsum("ij,ij->i", points, points)
+    if queries is None:
+        np.fill_diagonal(r, 0)
     np.sqrt(r.clip(0, _LARGEST_EXPONENT**2, out=r), out=r)
     decay = np.exp(np.negative(r, out=slopes), out=slopes)
     if nu == 0.5:
@@ -204,12 +217,20 @@ class GaussianProcess:
         # The search magnifies rounding, which differs with the chunks that the data came in.
         return hyperparameters(best.x.round(2))
 
-    def gradient_mixing(self, hyperparameters: Hyperparameters) -> Array:
-        """The fourth root of the average gradient outer product, (n_columns, n_columns).
+    def posterior_mean(self, hyperparameters: Hyperparameters, queries: Array) -> Array:
+        """The predictions at the points `queries`, (n_queries, n_outputs)."""
+        scales = hyperparameters.inverse_length_scales
+        points = self.points * scales
+        covariance, _ = self._covariance_and_slopes(points, hyperparameters.noise)
+        duals = np.linalg.solve(covariance, self.residuals)
+        values, slopes = np.empty((2, len(queries), len(points)))
+        _fill_matern(points, self.nu, values, slopes, queries=queries * scales)
+        return values @ duals + duals.sum(axis=0) + self.mean
 
-        Multiplying the scaled points by it stretches the directions in which the posterior mean
-        changes. It is one step of Radhakrishnan et al.'s recursive feature machines (Science 383,
-        2024).
+    def gradient_outer_product(self, hyperparameters: Hyperparameters) -> Array:
+        """The posterior mean's average gradient outer product, by the scaled points.
+
+        It is (n_columns, n_columns), with a trace of 1.
         """
         points = self.points * hyperparameters.inverse_length_scales
         covariance, slopes = self._covariance_and_slopes(points, hyperparameters.noise)
@@ -220,8 +241,7 @@ class GaussianProcess:
             weighted_slopes = slopes * dual
             gradients = points * weighted_slopes.sum(axis=1)[:, None] - weighted_slopes @ points
             products += gradients.T @ gradients
-        eigenvalues, eigenvectors = np.linalg.eigh(products / (np.trace(products) or 1.0))
-        return (eigenvectors * (np.maximum(eigenvalues, 0) + 1e-8) ** 0.25) @ eigenvectors.T
+        return products / (np.trace(products) or 1.0)
 
     def _negative_log_likelihood(self, hyperparameters: Hyperparameters) -> _Cost:
         """Up to a constant, and with the signal's variance at its closed-form optimum."""

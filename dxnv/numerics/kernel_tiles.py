@@ -157,6 +157,19 @@ def _matern(values: Array, degree: int) -> None:
 
 
 @subroutine
+def mixed_matern(values: Array, gamma: np.float32, smoothness: np.float32) -> None:
+    """Replace the float32 squared distances `values` by `(1 + smoothness * r) * exp(-r)`.
+
+    `r` is the root of `gamma` times each.
+    """
+    use_widest_vectors()
+    furthest, to_base_2 = np.float32(_DEEPEST_DECAY * _LOG_2), np.float32(1 / _LOG_2)
+    for j in range(values.size):
+        r = min(np.sqrt(gamma * values[j]), furthest)
+        values[j] = (np.float32(1) + smoothness * r) * _exp2_negative(r * to_base_2)
+
+
+@subroutine
 def _fourier_features(values: Array) -> None:
     """Apply the `FOURIER` profile to the vector `values`, in place."""
     use_widest_vectors()

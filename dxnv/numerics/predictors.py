@@ -58,8 +58,8 @@ class Router:
 class Uncertainty(Protocol):
     """A model of a regressor's errors."""
 
-    def std(self, X: Matrix, dtype: DTypeLike) -> Array:
-        """The error's standard deviation, as rows x targets."""
+    def std(self, X: Matrix, predictions: Array, dtype: DTypeLike) -> Array:
+        """The standard deviation of the errors of `predictions`. Both are rows x targets."""
 
     def conformal_quantile(self, level: float) -> Array:
         """For each target, the half-length in standard deviations that covers `level` of rows."""
@@ -164,7 +164,7 @@ class FeatureMap:
 
 @dataclass(frozen=True)
 class Regression:
-    """A fitted regressor, with a model of its errors if it has one.
+    """A fitted regressor, with a model of its errors. Before format 3, only XNV had one.
 
     Results have the shape that `y` had: a vector if `flat`, and otherwise rows x targets.
     """
@@ -181,14 +181,17 @@ class Regression:
     def predict(self, X: Matrix, dtype: DTypeLike) -> Array:
         return self.expansion(X, dtype).reshape(X.shape[0], *self.row_shape)
 
-    def std(self, X: Matrix, dtype: DTypeLike) -> Array:
-        """The standard deviation of each prediction's error."""
-        assert self.error_model is not None
-        return self.error_model.std(X, dtype).reshape(X.shape[0], *self.row_shape)
-
     def with_std(self, X: Matrix, dtype: DTypeLike) -> Array:
         """Each row's predictions, and then their standard deviations, as rows x (2 * targets)."""
-        return np.column_stack([self.predict(X, dtype), self.std(X, dtype)])
+        assert self.error_model is not None
+        predictions = self.expansion(X, dtype)
+        return np.hstack([predictions, self.error_model.std(X, predictions, dtype)])
+
+    def apart(self, with_std: Any) -> tuple[Any, Any]:
+        """The predictions and the standard deviations in a result of `with_std`, lazy or not."""
+        if self.flat:
+            return with_std[:, 0], with_std[:, 1]
+        return with_std[:, : self.expansion.n_outputs], with_std[:, self.expansion.n_outputs :]
 
     def conformal_quantile(self, level: float) -> Array:
         """For each target, the factor on `std` that gives an interval with coverage `level`."""
@@ -251,8 +254,11 @@ class Classification:
 
     def probabilities(self, X: Matrix, dtype: DTypeLike) -> Array:
         """The probabilities, as rows x classes."""
-        # A softmax in place, since the classes may be many.
-        values = per_class(self.expansion(X, dtype))
+        return self.probabilities_of(self.expansion(X, dtype))
+
+    def probabilities_of(self, outputs: Array) -> Array:
+        """Those for the scorer's `outputs`, which are overwritten, as the classes may be many."""
+        values = per_class(outputs)
         values -= values.max(axis=1, keepdims=True)
         values *= self.inverse_temperature
         np.exp(values, out=values)
@@ -310,13 +316,19 @@ class RequestedOutputs:
             names += ["lower", "upper"]
         return names
 
-    def check(self, *, is_classifier: bool, has_error_model: bool) -> None:
+    def check(self, *, is_classifier: bool, has_error_model: bool = True) -> None:
         """Raise a ValueError if such a model cannot give these outputs."""
         if self.probability and not is_classifier:
             raise UserError("Probabilities need a classifier, and this model is a regressor.")
+        if self.names and is_classifier:
+            raise UserError(
+                "A std or an interval needs a regressor. For a classifier, ask for probabilities."
+            )
         if self.names and not has_error_model:
-            hint = "For a classifier, ask for probabilities." if is_classifier else "Fit one."
-            raise UserError(f"A std or an interval needs an xnv-regressor. {hint}")
+            raise UserError(
+                "This model was fitted by an earlier dxnv, which kept none of its errors. For a "
+                "std or an interval, fit it again."
+            )
         if self.level is not None:
             check_level(self.level)
 
@@ -382,11 +394,10 @@ class BlockPredictor:
         return {"prediction": probabilities.argmax(axis=1), "probability": probabilities}
 
     def _regression_arrays(self, regression: Regression, X: Matrix) -> dict[str, Array]:
-        predictions = regression.predict(X, self.dtype)
-        arrays = {"prediction": predictions}
         if not self.requested.names:
-            return arrays
-        std = regression.std(X, self.dtype)
+            return {"prediction": regression.predict(X, self.dtype)}
+        predictions, std = regression.apart(regression.with_std(X, self.dtype))
+        arrays = {"prediction": predictions}
         if self.requested.std:
             arrays["std"] = std
         if self.requested.level is not None:

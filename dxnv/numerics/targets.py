@@ -109,6 +109,10 @@ class RealCoding:
         """The standardised targets for `y`, with the sample `weights` as they are."""
         return Targets((y.reshape(len(y), len(self)) - self.mean) / self.scale, weights)
 
+    def decode(self, values: Array) -> Array:
+        """Standardised `values`, (n_rows, n_targets), in the units of `y`."""
+        return values * self.scale + self.mean
+
 
 @dataclass(frozen=True)
 class ClassCoding:

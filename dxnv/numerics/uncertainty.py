@@ -1,5 +1,6 @@
 """Predictive uncertainty: a posterior variance, and the conformal error model built on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,16 +9,43 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.special import ndtri
 
+from dxnv.numerics.additive import Additive
 from dxnv.numerics.bases import FusedLoops, Landmarks, batches
 from dxnv.numerics.gaussian_process import fit_noise
-from dxnv.numerics.matrices import Array, Matrix
-from dxnv.numerics.targets import Targets
+from dxnv.numerics.local_error import fit_local_error
+from dxnv.numerics.matrices import Array, Matrix, as_dense
+from dxnv.numerics.targets import RealCoding, Targets
 from dxnv.numerics.whitening import ridged_whitening
 
 MOST_KNOWN_ROWS = 500
 """Bounds the labelled rows that the posterior is given. Each variance costs their square."""
 _FLOOR_GRID = np.logspace(1, -3, 9)
 """The floors that calibration tries, as multiples of the mean posterior variance."""
+_MOST_LOCAL_COLUMNS = 200
+"""With more columns times targets, the typical error is a function of the prediction alone."""
+_USUAL_QUANTILE = 0.99
+"""A row is far from the labels beyond this quantile of the held-out rows' posterior variances."""
+_FURTHEST_REACH = 0.9
+"""Above this posterior variance a row is far from the labels, even if held-out rows often are."""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Labelled rows `X`, and a model's `outputs` for them as if it had not been fitted to them.
+
+    `outputs` is (n_rows, n_outputs), in the units of the coded `targets`.
+    """
+
+    X: Matrix
+    targets: Targets
+    outputs: Array
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+    def take(self, rows: slice) -> Self:
+        targets = Targets(self.targets.values[rows], self.targets.weights[rows])
+        return replace(self, X=self.X[rows], targets=targets, outputs=self.outputs[rows])
 
 
 @dataclass(frozen=True)
@@ -72,13 +100,30 @@ class PosteriorVariance:
         return np.r_[leave_one_out.clip(0, 1), self(X[len(leave_one_out) :])]
 
 
+def best_floors(posterior_variances: Array, errors: Array) -> Array:
+    """For each target, the constant which, added to these variances, best follows its `errors`.
+
+    The variances are (n_rows,), and the errors (n_rows, n_targets).
+    """
+    trial_floors = _FLOOR_GRID * (posterior_variances.mean() + 1e-9)
+    trial_variances = (trial_floors[:, None] + posterior_variances)[..., None]
+    # The likelihood is Laplace's. One outlier would decide a Gaussian's.
+    laplace_scales = (np.abs(errors) / np.sqrt(trial_variances)).mean(axis=1) + 1e-150
+    costs = np.log(laplace_scales) + np.log(trial_variances).mean(axis=1) / 2
+    return trial_floors[costs.round(9).argmin(axis=0)]
+
+
 @dataclass(frozen=True)
 class ErrorModel:
     """A regressor's predictive standard deviation, and the scores for its conformal intervals.
 
-    In a standardised target, the error's variance is `factors * (floors + posterior variance)`.
-    Far from all labels it rises to at least 1, the target's own. `scales` are the targets' standard
-    deviations. All three are (n_targets,).
+    In a standardised target, the error's variance is `factors * (floors + posterior variance)`,
+    times the square of a local factor. As the posterior variance goes from `reach` to 1, far from
+    all labels, it rises to at least 1, the target's own. `scales` are the targets' standard
+    deviations. `factors`, `floors` and `scales` are (n_targets,).
+
+    `local` has a model for each target of the local factor's logarithm, as in `LocalError`. It is
+    empty in a model from before format 3.
 
     `conformal_scores`, (n_validation_rows, n_targets), are the nonconformity scores: the absolute
     held-out errors over their standard deviations, sorted for each target.
@@ -89,39 +134,67 @@ class ErrorModel:
     factors: Array
     scales: Array
     conformal_scores: Array
+    local: Sequence[Additive] = ()
+    reach: float = 0.0
 
     @classmethod
     def calibrated(
-        cls, variance: PosteriorVariance, posterior_variances: Array, errors: Array, scales: Array
+        cls,
+        variance: PosteriorVariance,
+        posterior_variances: Array,
+        held_out: HeldOut,
+        coding: RealCoding,
+        optimism: Array | float = 1.0,
     ) -> Self:
-        """The model fitted to held-out `errors` in the standardised targets, (n_rows, n_targets).
+        """The model fitted to the errors of `held_out`, whose squares are `optimism` too small.
 
         `posterior_variances`, (n_rows,), are those at the same rows.
         """
-        trial_floors = _FLOOR_GRID * (posterior_variances.mean() + 1e-9)
-        trial_variances = (trial_floors[:, None] + posterior_variances)[..., None]
-        # Each target's floor maximises a Laplace likelihood. One outlier would decide a Gaussian's.
-        laplace_scales = (np.abs(errors) / np.sqrt(trial_variances)).mean(axis=1) + 1e-150
-        costs = np.log(laplace_scales) + np.log(trial_variances).mean(axis=1) / 2
-        floors = trial_floors[costs.round(9).argmin(axis=0)]
-        factors = (errors**2 / (floors + posterior_variances[:, None])).mean(axis=0) + 1e-24
+        errors = np.abs(held_out.targets.values - held_out.outputs) * np.sqrt(optimism)
+        floors = best_floors(posterior_variances, errors)
+        variances = floors + posterior_variances[:, None]
 
+        X = held_out.X
+        if not isinstance(X, np.ndarray) or X.shape[1] * len(coding) > _MOST_LOCAL_COLUMNS:
+            X = np.empty((len(errors), 0))
+        predictions = coding.decode(held_out.outputs)
+        fits = [
+            fit_local_error(one_prediction, X, one_error)
+            for one_prediction, one_error in zip(
+                predictions.T, (errors / np.sqrt(variances)).T, strict=True
+            )
+        ]
+        logs = np.column_stack([fit.held_out for fit in fits])
         unscored = cls(
-            variance, floors=floors, factors=factors, scales=scales, conformal_scores=np.empty(0)
+            variance,
+            floors=floors,
+            factors=(errors**2 / (variances * np.exp(2 * logs))).mean(axis=0) + 1e-24,
+            scales=coding.scale,
+            conformal_scores=np.empty(0),
+            local=[fit.model for fit in fits],
+            reach=min(float(np.quantile(posterior_variances, _USUAL_QUANTILE)), _FURTHEST_REACH),
         )
-        scores = np.abs(errors) / unscored._standardised_std(posterior_variances)
+        scores = errors / unscored._standardised_std(posterior_variances, logs)
         return replace(unscored, conformal_scores=np.sort(scores, axis=0))
 
-    def _standardised_std(self, posterior_variances: Array) -> Array:
+    def _standardised_std(self, posterior_variances: Array, local_logs: Array | float) -> Array:
         variances = posterior_variances[:, None]
-        far_field_gap = np.maximum(1 - self.factors * (self.floors + 1), 0)
+        factors = self.factors * np.exp(2 * local_logs)
+        far_field_gap = np.maximum(1 - factors * (self.floors + 1), 0)
         # The fourth power is negligible near the labels, and 1 far from them.
-        far_field = far_field_gap * np.square(np.square(variances))
-        return np.sqrt(self.factors * (self.floors + variances) + far_field)
+        beyond = np.maximum(variances - self.reach, 0) / (1 - self.reach)
+        far_field = far_field_gap * np.square(np.square(beyond))
+        return np.sqrt(factors * (self.floors + variances) + far_field)
 
-    def std(self, X: Matrix, dtype: DTypeLike) -> Array:
+    def std(self, X: Matrix, predictions: Array, dtype: DTypeLike) -> Array:
         """The error's standard deviation in the targets' own units, (n_rows, n_targets)."""
-        return self._standardised_std(self.variance(X, dtype)) * self.scales
+        logs = np.zeros_like(predictions)
+        for target, model in enumerate(self.local):
+            inputs = predictions[:, [target]]
+            if len(model.mean) > 1:
+                inputs = np.hstack([inputs, as_dense(X)])
+            logs[:, [target]] = model(inputs)
+        return self._standardised_std(self.variance(X, dtype), logs) * self.scales
 
     def conformal_quantile(self, level: float) -> Array:
         """The half-width, in standard deviations, of an interval with this coverage, (n_targets,).

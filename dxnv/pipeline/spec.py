@@ -239,11 +239,7 @@ class Spec(_Table):
     report: Report = Report()
 
     def check(self) -> None:
-        learner = self.model.learner()
-        self.predict.requested().check(
-            is_classifier=is_classifier(learner),
-            has_error_model=hasattr(learner, "predict_interval"),
-        )
+        self.predict.requested().check(is_classifier=is_classifier(self.model.learner()))
         _refuse_non_finite(self.as_tables())
 
     def as_tables(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Stored schemas: tables from a store's keys, which never change, to attributes, which may."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from dxnv._messages import UserError
 
@@ -17,6 +17,13 @@ class Stored(Generic[Value]):
     def __init__(self, cls: Callable[..., Value], /, **attributes: str) -> None:
         self.cls = cls
         self.attributes = attributes
+        self.later_keys: tuple[str, ...] = ()
+
+    def adding(self, **attributes: str) -> Self:
+        """The schema with keys that older formats lack. Those then get the class's defaults."""
+        self.attributes |= attributes
+        self.later_keys += tuple(attributes)
+        return self
 
     def record(self, value: Value) -> dict[str, Any]:
         """The attributes of `value`, under their stored keys."""
@@ -24,14 +31,14 @@ class Stored(Generic[Value]):
 
     def restore(self, record: Mapping[str, Any], place: str) -> Value:
         """The inverse of `record`. `place` says, for an error, where the record was read."""
-        require_keys(record, self.attributes, place)
+        require_keys(record, [key for key in self.attributes if key not in self.later_keys], place)
         for key in record:
             if key not in self.attributes:
                 raise UserError(
                     f"{place} holds {key!r}, which this dxnv does not know. Upgrade dxnv "
                     "to open it."
                 )
-        return self.cls(**{name: record[key] for key, name in self.attributes.items()})
+        return self.cls(**{self.attributes[key]: value for key, value in record.items()})
 
 
 def require_keys(found: Collection[str], required: Collection[str], place: str) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dxnv.estimators.falk.held_out import train_models
 from dxnv.estimators.falk.neighbours import (
     Cover,
     box_distances,
@@ -17,9 +18,9 @@ from dxnv.estimators.falk.neighbours import (
     spatial_order,
 )
 from dxnv.estimators.falk.partition import points_of, take_examples
-from dxnv.estimators.falk.routing import LEAST_RADIUS, Cell
-from dxnv.estimators.falk.svm import LocalSVMs
-from dxnv.estimators.falk.svm_training import SVMSettings, TrainedBatch, train
+from dxnv.estimators.falk.routing import LEAST_RADIUS, Cell, routes_among
+from dxnv.estimators.falk.svm import LocalSVMs, Routes
+from dxnv.estimators.falk.svm_training import Questions, SVMSettings, TrainedBatch
 from dxnv.numerics.matrices import Array
 
 _MOST_HALO_CELLS = 16
@@ -68,17 +69,27 @@ class CoveredCell:
     n_own: int
     cover: Cover
 
-    def train(self, settings: SVMSettings, batch: int, n_batches: int) -> TrainedBatch | None:
+    def route(self, queries: Array, routing: str) -> Routes:
+        """The routes that the fitted cell will give `queries`."""
+        points = points_of(self.examples[: self.n_own])
+        radii = np.maximum(self.cover.radii, LEAST_RADIUS)
+        centres = points[self.cover.centres]
+        return routes_among(centres, radii, points, self.cover.owners, queries, routing)
+
+    def train(
+        self, settings: SVMSettings, batch: int, n_batches: int, questions: Questions | None
+    ) -> TrainedBatch | None:
         """Train one of `n_batches` equal runs of the neighbourhoods; None if it is empty."""
         n_models = len(self.cover.centres)
         span = slice(n_models * batch // n_batches, n_models * (batch + 1) // n_batches)
         if span.start == span.stop:
             return None
-        return train(
+        return train_models(
             settings,
             self.examples,
             centres=self.examples["point"][self.cover.centres[span]],
             neighbourhoods=self.cover.neighbourhoods[span],
+            questions=questions and questions._replace(models=questions.models - span.start),
         )
 
     def assemble(self, batches: Sequence[LocalSVMs], routing: str) -> Cell:

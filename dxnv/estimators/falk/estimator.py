@@ -17,14 +17,23 @@ from dxnv._messages import UserError, warn
 from dxnv.engine.arrays import is_sparse
 from dxnv.engine.execution import in_batches
 from dxnv.engine.memory import DataShape, MemoryEstimate, is_hosted
+from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
 from dxnv.engine.shuffle import shuffle
 from dxnv.estimators.base import surveyed_shape
 from dxnv.estimators.falk.cell_store import StoredCells
 from dxnv.estimators.falk.cover import CellIndex, SpatialSort
-from dxnv.estimators.falk.falk_memory import FaLKSizes, falk_memory
+from dxnv.estimators.falk.falk_memory import (
+    HELD_BYTES,
+    MOST_COLUMNS,
+    FaLKSizes,
+    falk_memory,
+    held_bytes,
+)
+from dxnv.estimators.falk.groundwork import Groundwork
+from dxnv.estimators.falk.held_out import ValidationRows
 from dxnv.estimators.falk.model_selection import ChosenSettings, SettingsSearch
-from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan
+from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan, as_points
 from dxnv.estimators.falk.routing import ROUTINGS, Cell, Cells, HeldCells, LocalModels
 from dxnv.estimators.falk.svm_training import SVMSettings
 from dxnv.estimators.falk.tasks import CellTraining, TrainedCell
@@ -41,21 +50,19 @@ from dxnv.estimators.parameters import (
 )
 from dxnv.numerics.bandwidth import PROBE_ROWS, bandwidth_fault, median_heuristic_gamma
 from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.normal_equations import Examples
-from dxnv.numerics.predictors import Classification, Predictor, Regression
+from dxnv.numerics.metric_learning import metric_sample_rows
+from dxnv.numerics.normal_equations import Examples, weighty
+from dxnv.numerics.predictors import Classification
 from dxnv.numerics.randomness import draw_seed
-from dxnv.numerics.sampling import Survey, SurveyPass
+from dxnv.numerics.sampling import Sample, Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.targets import ClassCoding
+from dxnv.numerics.uncertainty import HeldOut
+from dxnv.numerics.warping import Warp
 from dxnv.storage.locations import PathLike, absolute, child
 from dxnv.storage.scratch import Scratch
 from dxnv.storage.staging import Destination, check_writable
 from dxnv.storage.writers import writing
-
-MOST_COLUMNS = 1000
-"""Wider rows are refused: they are held dense, and every neighbour search reads all columns."""
-
-HELD_BYTES = 2**27
-"""Labelled rows beyond this size need a `store`."""
 
 _CELL_ROWS = 2**18
 """The most rows in an automatic cell. Larger cells have fewer borders, but need more memory."""
@@ -119,8 +126,14 @@ _DOCUMENTATION = """{summary}
     store : path or URL, optional
         A folder that all workers share, for scratch data and for the model's cells. Required if
         the labelled rows take more than 134 MB. Each fit adds a folder that its model reads from.
+    metric : {{"euclidean", "learned"}}, default="euclidean"
+        "learned" first learns, from a sample of the labels, how to weigh and mix the columns.
+    local_model : {{"svm", "ridge"}}, default="svm"
+        "ridge" is exact kernel ridge regression, with a penalty of `1 / C`. Unless there are over
+        two classes, it fits the residuals of a global additive model.
     kernel : {{"auto", "rbf", "linear", "polynomial"}}, default="auto"
-        "auto" is RBF.
+        "auto" is RBF for SVMs. For ridge it is `(1 + s * r) * exp(-r)`, where `r` is the distance
+        times the root of `gamma`, and `s` is learned: between the Matérn kernels 1/2 and 3/2.
     scale : bool, default=True
         Standardise the columns, except those that hold only 0 and 1.
     random_state, degree, coef0
@@ -162,6 +175,7 @@ class FaLK(Learner):
         "coverage": SHARE,
         "epsilon": AUTO | NOT_NEGATIVE,
         "kernel": one_of("auto", "rbf", "linear", "polynomial"),
+        "local_model": one_of("svm", "ridge"),
         "n_neighbors": AUTO | integer(2),
         "routing": one_of(*ROUTINGS),
     }
@@ -183,6 +197,8 @@ class FaLK(Learner):
         cell_size: int | str = "auto",
         store: PathLike | None = None,
         *,
+        metric: str = "euclidean",
+        local_model: str = "svm",
         kernel: str = "auto",
         scale: bool = True,
         random_state: Any = None,
@@ -196,6 +212,8 @@ class FaLK(Learner):
         self.routing = routing
         self.cell_size = cell_size
         self.store = store
+        self.metric = metric
+        self.local_model = local_model
         self.kernel = kernel
         self.scale = scale
         self.random_state = random_state
@@ -220,40 +238,77 @@ class FaLK(Learner):
                 f"X has {found}. Use NystromClassifier or NystromRegressor."
             )
 
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self._is_ridge and getattr(self, "epsilon", "auto") != "auto":
+            raise UserError("epsilon is for SVMs. Leave it as 'auto' with local_model='ridge'.")
+
+    @property
+    def _is_ridge(self) -> bool:
+        return self.local_model == "ridge"
+
+    @property
+    def _learns_beforehand(self) -> bool:
+        return self._is_ridge or self.metric == "learned"
+
+    @property
+    def _folder(self) -> str | None:
+        return absolute(self.store) if self.store else None
+
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
         self._refuse_unsuitable(rows.is_sparse)
         self._check_memory(rows)
-        folder = absolute(self.store) if self.store else None
-        if folder:
-            check_writable(child(folder, "cells"))
+        if self._folder:
+            check_writable(child(self._folder, "cells"))
         seed = draw_seed(rng)
-
-        # Partition space into cells, on a sample of the labelled rows.
         survey = self._survey(rows, self._survey_pass(rows, seed))  # pass 1
-        rows = rows.without_outliers(survey.outliers)
-        sample = Examples.of(survey.labelled, self._coding(survey))
-        shape = surveyed_shape(rows, survey)
-        cell_size = self._cell_size(shape)
-        plan = self._plan_cells(survey, sample, cell_size, seed)
-        self._check_store(plan)
-        self._check_memory(rows, survey)
-        self._warn_of_bandwidth(survey, plan.scaling)
+        self._fit_surveyed(rows.without_outliers(survey.outliers), survey, seed)
 
-        # Sort the rows into their cells, choose the settings, and cover each cell with local SVMs.
+    def _fit_surveyed(self, rows: Rows, survey: Survey, seed: int) -> HeldOut | None:
+        """The fit after its first pass. It returns the predictions of any validation rows."""
+        shape = surveyed_shape(rows, survey)
+        self._check_store(shape, survey)
+        self._check_memory(rows, survey)
+
+        # On a sample of the labelled rows, learn any metric, and partition space into cells.
+        groundwork = self._groundwork(survey)
+        sample = weighty(survey.labelled, self._coding(survey))
+        cell_size = self._cell_size(shape)
+        plan = self._plan_cells(survey, groundwork, cell_size, seed)
+        self._warn_of_bandwidth(survey, plan.scaling)
+        validation = self._validation_rows(groundwork, plan)
+
+        # Sort the rows into their cells, choose the settings, and cover each cell with models.
         # Without a store the rows are sent to each worker, for which a driving one has no room.
+        folder = self._folder
         in_process = plan.n_rows < _CLUSTER_ROWS or (is_hosted() and not folder)
         with Scratch.at(child(folder, "scratch-")) if folder else nullcontext() as scratch:
             cell_index = self._sort_into_cells(rows, plan, scratch, cell_size, seed)  # pass 2
-            chosen = self._choose_settings(cell_index, plan, sample, in_process=in_process)
+            search = SettingsSearch(cell_index, plan, sample.X, in_process=in_process)
+            chosen = self._choose_settings(search, self._first_settings(sample, plan, groundwork))
             # The trials have shown how large the local models are.
             sizes = replace(
                 self._sizes(shape), n_neighbours=chosen.n_neighbours, model_bytes=chosen.model_bytes
             )
             rows.check_memory(falk_memory(shape, sizes), shape)
-            cells = self._cover_and_train(cell_index, chosen, folder, in_process=in_process)
+            cells, trained = self._cover_and_train(
+                cell_index, chosen, validation, in_process=in_process
+            )
 
-        self.predictor_ = self._routed_predictor(cells, plan, chosen, survey)
+        self._record_training(trained)
         self._record_settings(chosen)
+        models = self._local_models(cells, plan, chosen)
+        if validation is None:
+            assert survey.classes is not None
+            names = survey.classes.names
+            self.predictor_ = Classification.calibrated(
+                models, names, chosen.held_out, chosen.targets
+            )
+            return None
+        scores = validation.in_order([cell.held_out for cell in trained])
+        held_out = groundwork.held_out(scores, plan.coding)
+        self.predictor_ = self._predictor(models, survey, held_out)
+        return held_out
 
     def _survey_pass(self, rows: Rows, seed: int) -> SurveyPass:
         shape = rows.shape
@@ -269,16 +324,46 @@ class FaLK(Learner):
             n_labelled=shape.n_labelled,
         )
 
-    def _plan_cells(self, survey: Survey, sample: Examples, cell_size: int, seed: int) -> CellPlan:
-        return CellPlan.from_sample(
-            sample.X,
-            scaling=self._column_scaling(survey),
-            coding=self._coding(survey),
-            # `sample` lacks the rows without weight, and so will the cells.
-            n_rows=survey.n_labelled * len(sample.X) // len(survey.labelled),
+    def _groundwork(self, survey: Survey) -> Groundwork:
+        scaling = self._column_scaling(survey)
+        if not self._learns_beforehand:
+            return Groundwork.euclidean(survey.labelled, scaling)
+        report("Learning from a sample", 0, 1)
+        groundwork = Groundwork.learn(
+            survey.labelled,
+            self._coding(survey),
+            scaling,
+            learns_metric=self.metric == "learned",
+            is_ridge=self._is_ridge,
+            scale=self.scale,
+        )
+        report("Learning from a sample", 1, 1)
+        return groundwork
+
+    def _n_weighty(self, survey: Survey) -> int:
+        """About how many labelled rows have any weight. The cells lack the others."""
+        sample = weighty(survey.labelled, self._coding(survey))
+        return survey.n_labelled * len(sample) // len(survey.labelled)
+
+    def _plan_cells(
+        self, survey: Survey, groundwork: Groundwork, cell_size: int, seed: int
+    ) -> CellPlan:
+        coding = self._coding(survey)
+        plan = CellPlan.from_sample(
+            weighty(survey.labelled, coding).X,
+            scaling=groundwork.scaling,
+            coding=coding,
+            n_rows=self._n_weighty(survey),
             cell_size=cell_size,
             seed=seed + 2,  # The survey's two samples took `seed` and `seed + 1`.
         )
+        return replace(plan, additive=groundwork.additive)
+
+    def _validation_rows(self, groundwork: Groundwork, plan: CellPlan) -> ValidationRows | None:
+        """None for SVMs of classes, whose probabilities are calibrated on the trials."""
+        if self._label_format.classes and not self._is_ridge:
+            return None
+        return ValidationRows.of(groundwork.validation, plan)
 
     def _cell_size(self, shape: DataShape) -> int:
         if self.cell_size != "auto":
@@ -302,8 +387,8 @@ class FaLK(Learner):
         binary = survey.columns.are_binary()
         return Scaling(scaling.mean, scaling.centre, np.where(binary, 1.0, scaling.scale))
 
-    def _check_store(self, plan: CellPlan) -> None:
-        n_bytes = plan.n_rows * plan.record.itemsize
+    def _check_store(self, shape: DataShape, survey: Survey) -> None:
+        n_bytes = held_bytes(replace(shape, n_labelled=self._n_weighty(survey)))
         if n_bytes > HELD_BYTES and not self.store:
             raise UserError(
                 f"The labelled rows take {n_bytes / 1e6:,.0f} MB, and a model may be several times "
@@ -314,19 +399,24 @@ class FaLK(Learner):
     def _sizes(self, shape: DataShape) -> FaLKSizes:
         """The sample, cells and neighbourhoods of a fit to data of this shape."""
         cell_size = self._cell_size(shape)
+        n_learned = 0
+        if self._learns_beforehand:
+            n_learned = metric_sample_rows(shape.n_columns, shape.n_outputs)
         return FaLKSizes(
-            n_sampled=max(SAMPLED_PER_CELL * shape.n_rows // cell_size, _FEWEST_SAMPLED),
+            n_sampled=max(SAMPLED_PER_CELL * shape.n_rows // cell_size, _FEWEST_SAMPLED, n_learned),
             cell_size=cell_size,
             n_neighbours=self._first_n_neighbours,
             coverage=float(self.coverage),
             is_stored=bool(self.store),
+            is_ridge=self._is_ridge,
+            n_learned=n_learned,
         )
 
     def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
         return falk_memory(shape, self._sizes(shape))
 
-    def _warn_of_bandwidth(self, survey: Survey, scaling: Scaling) -> None:
-        """Warn if a given RBF gamma is too large even for the distances between neighbours.
+    def _warn_of_bandwidth(self, survey: Survey, scaling: Scaling | Warp) -> None:
+        """Warn if a given gamma is too large even for the distances between neighbours.
 
         Neighbours are far closer than sampled rows, so gamma is first lowered to match the sample.
         """
@@ -334,7 +424,9 @@ class FaLK(Learner):
             return
         squared_distance_ratio = (survey.n_labelled / len(survey.sample)) ** (2 / self._n_columns)
         kernel = Kernel("rbf", float(self.gamma) / max(squared_distance_ratio, 1))
-        points = scaling.apply(survey.sample.X)
+        if self._kernel_name == "matern":
+            kernel = Kernel("matern", kernel.gamma / 2, nu=0.5)
+        points = as_points(survey.sample.X, scaling).astype(np.float64)
         if kernel.gamma > median_heuristic_gamma(kernel, points):
             fault = bandwidth_fault(kernel, points)
             if fault:
@@ -353,27 +445,24 @@ class FaLK(Learner):
         )
         return CellIndex(groups, np.array(groups.summaries), cell_size)
 
-    def _choose_settings(
-        self, cell_index: CellIndex, plan: CellPlan, sample: Examples, *, in_process: bool
-    ) -> ChosenSettings:
+    def _choose_settings(self, search: SettingsSearch, first: SVMSettings) -> ChosenSettings:
         """Cross-validate those of `C`, `gamma` and `n_neighbors` that are "auto"."""
         given = {"C": self.C, "n_neighbours": self.n_neighbors}
         if self.kernel != "linear":
             given["gamma"] = self.gamma
-        search = SettingsSearch(cell_index, plan, sample.X, in_process=in_process)
         n_neighbours = self._first_n_neighbours
         chosen = search.select(
-            self._first_settings(sample),
+            first,
             n_neighbours=n_neighbours,
             coverage=self.coverage,
             tuned={name for name, value in given.items() if value == "auto"},
-            may_shrink=self._label_format.classes and n_neighbours == _FIRST_NEIGHBOURS,
+            may_shrink=first.classification and n_neighbours == _FIRST_NEIGHBOURS,
         )
         if chosen.is_shrunk:
             warn(
                 f"Neighbourhoods of {n_neighbours:,} rows hold so many classes that the model "
                 f"would be very large, so the fit used n_neighbors={chosen.n_neighbours} and "
-                f"routing={self._routing(chosen)!r}. To prevent that, give another n_neighbors."
+                f"routing={self._routing(chosen)!r}. To prevent that, give FaLK another n_neighbors."
             )
         return chosen
 
@@ -385,8 +474,12 @@ class FaLK(Learner):
     def _first_n_neighbours(self) -> int:
         return _FIRST_NEIGHBOURS if self.n_neighbors == "auto" else int(self.n_neighbors)
 
-    def _first_settings(self, sample: Examples) -> SVMSettings:
+    def _first_settings(
+        self, sample: Sample, plan: CellPlan, groundwork: Groundwork
+    ) -> SVMSettings:
         """The settings that the search starts from: the given values, and guesses for "auto"."""
+        learned = groundwork.kernel
+        is_matern = learned is not None and self.kernel == "auto"
         relative_C = self.C == "auto"
         if self.kernel == "linear":
             # This is the polynomial of degree 1. Its gamma only rescales C, so it is relative if
@@ -397,25 +490,36 @@ class FaLK(Learner):
             degree = int(self.degree) if self.kernel == "polynomial" else 0
             coef0 = float(self.coef0)
             relative_gamma = self.gamma == "auto"
-            gamma = 1.0 if relative_gamma else float(self.gamma)
+            first_gamma = learned.gamma if learned and is_matern else 1.0
+            gamma = first_gamma if relative_gamma else float(self.gamma)
+        first_C = 1 / learned.noise if learned else _FIRST_C
+        mean_weight = float(Examples.of(sample, plan.coding).targets.weights.mean())
         epsilon = getattr(self, "epsilon", 0.0)  # A classifier has none.
         return SVMSettings(
-            classification=self._label_format.classes,
+            classification=isinstance(plan.local_coding, ClassCoding),
             degree=degree,
             coef0=coef0,
             centred=self._translation_invariant,
             gamma=gamma,
             relative_gamma=relative_gamma,
-            C=_FIRST_C / float(sample.targets.weights.mean()) if relative_C else float(self.C),
+            C=first_C / mean_weight if relative_C else float(self.C),
             relative_C=relative_C,
             epsilon=_RELATIVE_EPSILON if epsilon == "auto" else float(epsilon),
             relative_epsilon=epsilon == "auto",
+            is_ridge=self._is_ridge,
+            smoothness=learned.smoothness if learned and is_matern else None,
         )
 
     def _cover_and_train(
-        self, cell_index: CellIndex, chosen: ChosenSettings, folder: str | None, *, in_process: bool
-    ) -> Cells:
-        """Train every cell's local models: into a new store in `folder`, or else into memory."""
+        self,
+        cell_index: CellIndex,
+        chosen: ChosenSettings,
+        validation: ValidationRows | None,
+        *,
+        in_process: bool,
+    ) -> tuple[Cells, list[TrainedCell]]:
+        """Train every cell's local models: into a new folder of the store, or else into memory."""
+        folder = self._folder
         n_cells = len(cell_index)
 
         def train(write: Callable[[int, Cell], object] | None) -> list[TrainedCell]:
@@ -425,14 +529,14 @@ class FaLK(Learner):
                 n_neighbours=chosen.n_neighbours,
                 coverage=float(self.coverage),
                 routing=self._routing(chosen),
+                validation=validation,
                 write=write,
             )
             return in_batches(training, n_cells, "Training local models", in_process=in_process)
 
         if not folder:
             trained = train(write=None)
-            self._record_training(trained)
-            return HeldCells(tuple(one.cell for one in trained if one.cell is not None))
+            return HeldCells(tuple(one.cell for one in trained if one.cell is not None)), trained
 
         token = secrets.token_hex(8)
         output = Destination.claim(child(folder, f"cells-{token}.zarr"), "cells", overwrite=False)
@@ -440,8 +544,7 @@ class FaLK(Learner):
             staged = StoredCells(writer.location, "cell", n_cells, token)
             writer.expect(staged.names)
             trained = train(write=staged.write)
-        self._record_training(trained)
-        return replace(staged, location=output.location)
+        return replace(staged, location=output.location), trained
 
     def _record_training(self, trained: Sequence[TrainedCell]) -> None:
         self.n_cells_ = len(trained)
@@ -453,11 +556,8 @@ class FaLK(Learner):
                 ConvergenceWarning,
             )
 
-    def _routed_predictor(
-        self, cells: Cells, plan: CellPlan, chosen: ChosenSettings, survey: Survey
-    ) -> Predictor:
-        """The predictor that routes queries to the local models; for classes, calibrated."""
-        models = LocalModels(
+    def _local_models(self, cells: Cells, plan: CellPlan, chosen: ChosenSettings) -> LocalModels:
+        return LocalModels(
             scaling=plan.scaling,
             partition=plan.partition,
             cells=cells,
@@ -466,16 +566,18 @@ class FaLK(Learner):
             coef0=chosen.settings.coef0,
             n_scores=plan.n_scores,
             n_outputs=len(plan.coding),
+            smoothness=chosen.settings.smoothness,
+            additive=plan.additive,
         )
-        assert survey.labelled.y is not None
-        if survey.classes is None:
-            return Regression(models, flat=survey.labelled.y.ndim == 1)
-        names = survey.classes.names
-        return Classification.calibrated(models, names, chosen.held_out, chosen.targets)
+
+    @property
+    def _kernel_name(self) -> str:
+        automatic = "matern" if self._is_ridge else "rbf"
+        return automatic if self.kernel == "auto" else self.kernel
 
     def _record_settings(self, chosen: ChosenSettings) -> None:
         settings = chosen.settings
-        self.kernel_ = "rbf" if self.kernel == "auto" else self.kernel
+        self.kernel_ = self._kernel_name
         self.n_neighbors_ = chosen.n_neighbours
         self.C_ = settings.C
         has_gamma = self.kernel != "linear"
@@ -505,6 +607,8 @@ class FaLKRegressor(Regressor, FaLK):
         store: PathLike | None = None,
         *,
         epsilon: float | str = "auto",
+        metric: str = "euclidean",
+        local_model: str = "svm",
         kernel: str = "auto",
         scale: bool = True,
         random_state: Any = None,
@@ -519,6 +623,8 @@ class FaLKRegressor(Regressor, FaLK):
             routing=routing,
             cell_size=cell_size,
             store=store,
+            metric=metric,
+            local_model=local_model,
             kernel=kernel,
             scale=scale,
             random_state=random_state,
@@ -550,6 +656,8 @@ class FaLKClassifier(Classifier, FaLK):
         *,
         unlabeled_value: Any = None,
         class_weight: dict[Any, float] | str | None = None,
+        metric: str = "euclidean",
+        local_model: str = "svm",
         kernel: str = "auto",
         scale: bool = True,
         random_state: Any = None,
@@ -564,6 +672,8 @@ class FaLKClassifier(Classifier, FaLK):
             routing=routing,
             cell_size=cell_size,
             store=store,
+            metric=metric,
+            local_model=local_model,
             kernel=kernel,
             scale=scale,
             random_state=random_state,

@@ -4,8 +4,16 @@ import math
 from dataclasses import dataclass
 
 from dxnv.engine.memory import DataShape, MemoryEstimate
+from dxnv.estimators.falk.partition import example_type
 from dxnv.estimators.projections import sample_bytes, survey_memory
 from dxnv.numerics.bandwidth import PROBE_ROWS
+from dxnv.numerics.metric_learning import metric_bytes
+
+MOST_COLUMNS = 1000
+"""Wider rows are refused: they are held dense, and every neighbour search reads all columns."""
+
+HELD_BYTES = 2**27
+"""Labelled rows beyond this size need a `store`."""
 
 _CELL_COPIES = 5
 """A task holds a cell and its halo as records, as points, and as the leaves of a search tree."""
@@ -21,6 +29,8 @@ _MODEL_COPIES = 3
 """A cell's models are held in runs, then joined, and then encoded for a store or a message."""
 _USUAL_BYTES_PER_NEIGHBOUR = 4
 """What a local model takes for each of its rows and targets, until the trials have measured it."""
+_RIDGE_BYTES_PER_NEIGHBOUR = 12
+"""Likewise for ridge regression, in which every row is a support vector."""
 _SELECTION_ARRAYS = 10
 """The held-out scores that model selection holds at once: of five candidates, and for a loss."""
 _MOST_TRIAL_ROWS = 32_000
@@ -34,7 +44,8 @@ class FaLKSizes:
     """The most rows in a fit's labelled sample, in a cell and in a neighbourhood.
 
     `is_stored` says whether cells go to a store, or stay with the driver. `model_bytes` is the mean
-    size of a local model, once the trials have measured it.
+    size of a local model, once the trials have measured it. `n_learned` rows serve to learn a
+    metric or a kernel.
     """
 
     n_sampled: int
@@ -42,7 +53,14 @@ class FaLKSizes:
     n_neighbours: int
     coverage: float
     is_stored: bool
+    is_ridge: bool
+    n_learned: int
     model_bytes: int | None = None
+
+
+def held_bytes(shape: DataShape) -> int:
+    """The size of the labelled rows in their cells."""
+    return shape.n_labelled * example_type(shape.n_columns, shape.n_targets).itemsize
 
 
 def falk_memory(shape: DataShape, sizes: FaLKSizes) -> MemoryEstimate:
@@ -55,7 +73,8 @@ def falk_memory(shape: DataShape, sizes: FaLKSizes) -> MemoryEstimate:
     models_per_row = overlap / n_inner
     model_bytes = sizes.model_bytes
     if model_bytes is None:
-        model_bytes = _USUAL_BYTES_PER_NEIGHBOUR * n_neighbours * shape.n_targets
+        per_neighbour = _RIDGE_BYTES_PER_NEIGHBOUR if sizes.is_ridge else _USUAL_BYTES_PER_NEIGHBOUR
+        model_bytes = per_neighbour * n_neighbours * shape.n_targets
     # Besides its terms, a model has an origin and a centre, and any row may be a support vector.
     fitted_row_bytes = models_per_row * (model_bytes + 8 * shape.n_columns) + 4 * shape.n_columns
 
@@ -68,6 +87,10 @@ def falk_memory(shape: DataShape, sizes: FaLKSizes) -> MemoryEstimate:
     n_trial_rows = min(shape.n_labelled, _MOST_TRIAL_ROWS)
     selecting = n_trial_rows * record_bytes
     selecting += _SELECTION_ARRAYS * 8 * min(n_trial_rows * shape.n_outputs // 2, MOST_TRIAL_SCORES)
+    gram_bytes = 4 * n_neighbours**2 if sizes.is_ridge else 0
+    learning = metric_bytes(
+        min(sizes.n_learned, shape.n_labelled), shape.n_columns, shape.n_outputs
+    )
     held = survey_bytes
     if not sizes.is_stored:
         # The rows in their cells, and the cells that other tasks have finished.
@@ -79,8 +102,8 @@ def falk_memory(shape: DataShape, sizes: FaLKSizes) -> MemoryEstimate:
         n_others = min(shape.n_classes - 2, _MOST_TERM_CLASSES)
         whole_model_bytes += shape.n_labelled * models_per_row * model_bytes * n_others
     return survey_memory(shape, survey_bytes) | MemoryEstimate(
-        blockless=int(cell_rows * max(covering_bytes, training_bytes)),
-        here=held + selecting,
+        blockless=int(cell_rows * max(covering_bytes, training_bytes)) + gram_bytes,
+        here=max(held + selecting + gram_bytes, survey_bytes + learning),
         model=int(whole_model_bytes),
         held=held,
         hint="lower cell_size" if sizes.is_stored else "lower cell_size and pass store=",

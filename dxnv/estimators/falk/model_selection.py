@@ -106,7 +106,7 @@ class SettingsSearch:
             tuned = tuned - {"n_neighbours"}  # Every size would take the same rows.
         validation = np.concatenate([trial.examples[: trial.n_inner] for trial in trials])
         targets = self._coded_targets(validation)
-        n_calibrating = min(_CALIBRATION_ROWS, _CALIBRATION_VALUES // len(self.plan.coding))
+        n_calibrating = min(_CALIBRATION_ROWS, _CALIBRATION_VALUES // len(self.plan.local_coding))
         stride = math.ceil(len(validation) / max(n_calibrating, 1))
         held_out: dict[Candidate, Array] = {}
         model_bytes: dict[Candidate, int] = {}
@@ -123,7 +123,9 @@ class SettingsSearch:
                 outputs = self._coded_outputs(scores, targets.weights)
                 held_out[candidate] = outputs[::stride].copy()
                 model_bytes[candidate] = sum(one.model_bytes for one in results) // len(results)
-                losses.append(targets.weights * row_losses(outputs, targets, self.plan.coding))
+                losses.append(
+                    targets.weights * row_losses(outputs, targets, self.plan.local_coding)
+                )
             return losses
 
         first = Candidate(C_steps=0, gamma_steps=0, n_neighbours=n_neighbours)
@@ -145,7 +147,7 @@ class SettingsSearch:
             sizes=sizes,
             n_inner=n_inner,
             n_wanted_per_cell=math.ceil(self._n_trials(n_inner) / len(probes)),
-            classification=isinstance(self.plan.coding, ClassCoding),
+            classification=isinstance(self.plan.local_coding, ClassCoding),
         )
         by_cell = collect(drawing, len(probes), "Drawing trials", in_process=self.in_process)
         trials = [trial for in_cell in by_cell for trial in in_cell]
@@ -169,7 +171,7 @@ class SettingsSearch:
         return min(wanted, math.ceil(n_rows / n_inner), _MOST_PROBES)
 
     def _coded_targets(self, examples: Array) -> Targets:
-        coding = self.plan.coding
+        coding = self.plan.local_coding
         weights = examples["weight"].astype(np.float64)
         y = examples["targets"]
         if isinstance(coding, ClassCoding):
@@ -179,7 +181,7 @@ class SettingsSearch:
 
     def _coded_outputs(self, scores: Array, weights: Array) -> Array:
         """Local models' scores, in the columns and units of the coded targets."""
-        coding = self.plan.coding
+        coding = self.plan.local_coding
         outputs = scores[:, -len(coding) :]
         if isinstance(coding, ClassCoding):
             return outputs

@@ -10,12 +10,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from dxnv.numerics.additive import Additive
+from dxnv.numerics.bases import batches
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array, read_only
 from dxnv.numerics.randomness import row_keys
 from dxnv.numerics.scaling import Scaling
-from dxnv.numerics.targets import ClassCoding, Coding, class_codes
+from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, class_codes
+from dxnv.numerics.warping import Warp
 
 SAMPLED_PER_CELL = 400
 """Cells are planned on a sample with this many rows for each full cell."""
@@ -39,9 +42,20 @@ _LARGEST_COORDINATE = 1e9
 """Beyond this, a squared distance over a radius could overflow float32."""
 
 
-def as_points(X: Array, scaling: Scaling) -> Array:
+def as_points(X: Array, scaling: Scaling | Warp) -> Array:
     """Rows as local models see them: imputed and scaled in float64, then clipped, as float32."""
-    return _scale(read_only(X), scaling.mean, scaling.centre, scaling.scale)
+    if isinstance(scaling, Scaling):
+        return _scale(read_only(X), scaling.mean, scaling.centre, scaling.scale)
+    points = np.empty(X.shape, np.float32)
+    for span in batches(len(X), 4 * X.shape[1]):
+        points[span] = scaling(X[span]).clip(-_LARGEST_COORDINATE, _LARGEST_COORDINATE)
+    return points
+
+
+def example_type(n_columns: int, n_targets: int) -> np.dtype[np.void]:
+    """The dtype of an example."""
+    fields = [("targets", "<f8", (n_targets,)), ("weight", "<f4"), ("point", "<f4", (n_columns,))]
+    return np.dtype(fields, align=True)
 
 
 def points_of(examples: Array) -> Array:
@@ -166,7 +180,7 @@ def _principal_cut(points: Array, masses: Array, n_cells: int) -> _Hyperplane | 
     return _Hyperplane(normal, float(projections[at] + projections[at + 1]) / 2)
 
 
-def _as_bytes(points: Array) -> Array:
+def as_bytes(points: Array) -> Array:
     """Each point as one value that can be sorted and compared. Adding 0 turns -0.0 into 0.0."""
     return np.ascontiguousarray(points + np.float32(0)).view(f"V{4 * points.shape[1]}")[:, 0]
 
@@ -184,7 +198,7 @@ class Duplicates:
     @classmethod
     def of(cls, sample: Array, rows_per_point: float, cell_size: int) -> Self:
         """Find them in a sample of points, each of which stands for `rows_per_point` rows."""
-        _, firsts, counts = np.unique(_as_bytes(sample), return_index=True, return_counts=True)
+        _, firsts, counts = np.unique(as_bytes(sample), return_index=True, return_counts=True)
         shares = cell_size * _DUPLICATE_FILL / (rows_per_point * counts)
         too_common = (shares < 1) & (counts > 1)
         return cls(sample[firsts[too_common]], shares[too_common])
@@ -194,7 +208,7 @@ class Duplicates:
         shares = np.ones(len(points))
         suspects = np.flatnonzero(np.isin(points[:, 0], self.points[:, 0]))
         if suspects.size:
-            known, asked = _as_bytes(self.points), _as_bytes(points[suspects])
+            known, asked = as_bytes(self.points), as_bytes(points[suspects])
             at = np.minimum(np.searchsorted(known, asked), len(known) - 1)
             shares[suspects] = np.where(known[at] == asked, self.shares[at], 1)
         return shares
@@ -202,21 +216,25 @@ class Duplicates:
 
 @dataclass(frozen=True)
 class CellPlan:
-    """How about `n_rows` labelled rows become examples, and which cell each one goes to."""
+    """How about `n_rows` labelled rows become examples, and which cell each one goes to.
 
-    scaling: Scaling
+    With an `additive` stage, the examples' targets are its residuals.
+    """
+
+    scaling: Scaling | Warp
     coding: Coding
     partition: Partition
     duplicates: Duplicates
     n_rows: int
     seed: int
+    additive: Additive | None = None
 
     @classmethod
     def from_sample(
         cls,
         sample: Array,
         *,
-        scaling: Scaling,
+        scaling: Scaling | Warp,
         coding: Coding,
         n_rows: int,
         cell_size: int,
@@ -236,18 +254,38 @@ class CellPlan:
         return cls(scaling, coding, partition, duplicates=duplicates, n_rows=n_rows, seed=seed)
 
     @property
+    def local_coding(self) -> Coding:
+        """The coding of the examples' targets. The residuals of two classes are real values."""
+        if self.additive and isinstance(self.coding, ClassCoding):
+            return RealCoding(mean=np.zeros(1), scale=np.ones(1))
+        return self.coding
+
+    @property
     def n_scores(self) -> int:
         """The scores that a local model gives a query: one for each class or target."""
-        if isinstance(self.coding, ClassCoding):
-            return len(self.coding.names)
-        return len(self.coding)
+        coding = self.local_coding
+        return len(coding.names) if isinstance(coding, ClassCoding) else len(coding)
 
     @property
     def record(self) -> np.dtype[np.void]:
         """The dtype of an example: its targets or its class's code, its weight and its point."""
         n_targets = 1 if isinstance(self.coding, ClassCoding) else len(self.coding)
-        point = ("point", "<f4", self.scaling.mean.shape)
-        return np.dtype([("targets", "<f8", (n_targets,)), ("weight", "<f4"), point], align=True)
+        return example_type(len(self.scaling.mean), n_targets)
+
+    def examples(self, X: Array, y: Array, weights: Array) -> Array:
+        """The examples of labelled rows."""
+        examples = np.zeros(len(X), self.record)
+        examples["point"] = as_points(X, self.scaling)
+        if isinstance(self.coding, ClassCoding):
+            codes = class_codes(self.coding.names, y)
+            examples["targets"][:, 0] = 2 * codes - 1 if self.additive else codes
+            examples["weight"] = weights * self.coding.class_weights[codes]
+        else:
+            examples["targets"] = y.reshape(examples["targets"].shape)
+            examples["weight"] = weights
+        if self.additive:
+            examples["targets"] -= self.additive(X)
+        return examples
 
     def sort(self, block: Block) -> tuple[Array, Array]:
         """The block's examples in the order of their cells, and the number in each cell.
@@ -256,16 +294,8 @@ class CellPlan:
         """
         labels = block.labels
         X = block.X if len(labels) == len(block) else block.X[labels.positions]
-        points = as_points(X, self.scaling)
-        examples = np.zeros(len(labels), self.record)
-        examples["point"] = points
-        if isinstance(self.coding, ClassCoding):
-            codes = class_codes(self.coding.names, labels.values)
-            examples["targets"][:, 0] = codes
-            examples["weight"] = labels.weights * self.coding.class_weights[codes]
-        else:
-            examples["targets"] = labels.values.reshape(examples["targets"].shape)
-            examples["weight"] = labels.weights
+        examples = self.examples(X, labels.values, labels.weights)
+        points = points_of(examples)
 
         kept = examples["weight"] > 0
         if self.duplicates.shares.size:

@@ -11,9 +11,11 @@ from numpy.typing import DTypeLike
 from dxnv.estimators.falk.neighbours import best_centres, leaves_of, nearest
 from dxnv.estimators.falk.partition import Partition, as_points, order_by_cell
 from dxnv.estimators.falk.svm import LocalSVMs, Routes
+from dxnv.numerics.additive import Additive
 from dxnv.numerics.matrices import Array, zero_overflows
 from dxnv.numerics.predictors import Router
 from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.warping import Warp
 
 ROUTINGS = ("blend", "point", "centre")
 
@@ -49,17 +51,22 @@ class Cell:
 
     def route(self, queries: Array, routing: str) -> Routes:
         """The models that answer each of `queries`, with weights that sum to 1."""
-        if routing == "point":
-            models = self.owners[nearest(leaves_of(self.points), queries, 1)]
-            return Routes(models, np.ones((len(queries), 1)))
-        if routing == "centre":
-            models, _ = best_centres(queries, self.centres, np.ones_like(self.radii), 1)
-            return Routes(models, np.ones((len(queries), 1)))
-        count = min(_BLENDED_MODELS, len(self.radii))
-        models, ratios = best_centres(queries, self.centres, self.radii, count)
-        # The ratios are squared, so this is the inverse fourth power of distance over radius.
-        weights = np.clip(ratios, _LEAST_RATIO, _GREATEST_RATIO, dtype=np.float64) ** -2
-        return Routes(models, weights / weights.sum(axis=1, keepdims=True))
+        return routes_among(self.centres, self.radii, self.points, self.owners, queries, routing)
+
+
+def routes_among(
+    centres: Array, radii: Array, points: Array, owners: Array, queries: Array, routing: str
+) -> Routes:
+    """`Cell.route`, from those fields of a cell."""
+    if routing == "point":
+        return Routes(owners[nearest(leaves_of(points), queries, 1)], np.ones((len(queries), 1)))
+    if routing == "centre":
+        models, _ = best_centres(queries, centres, np.ones_like(radii), 1)
+        return Routes(models, np.ones((len(queries), 1)))
+    models, ratios = best_centres(queries, centres, radii, min(_BLENDED_MODELS, len(radii)))
+    # The ratios are squared, so this is the inverse fourth power of distance over radius.
+    weights = np.clip(ratios, _LEAST_RATIO, _GREATEST_RATIO, dtype=np.float64) ** -2
+    return Routes(models, weights / weights.sum(axis=1, keepdims=True))
 
 
 class Cells(ABC):
@@ -98,10 +105,11 @@ class LocalModels:
     """FaLK's decision function: it finds each row's cell, and asks the local models there.
 
     The models score each of `n_scores` classes or targets, and the last `n_outputs` scores are
-    returned. The two differ only for two classes, where the second's score says all.
+    returned. The two differ only for two classes, where the second's score says all. Any
+    `additive` stage is added to them.
     """
 
-    scaling: Scaling
+    scaling: Scaling | Warp
     partition: Partition
     cells: Cells
     routing: str
@@ -109,6 +117,8 @@ class LocalModels:
     coef0: float
     n_scores: int
     n_outputs: int
+    smoothness: float | None = None
+    additive: Additive | None = None
 
     @property
     def router(self) -> Router | None:
@@ -147,7 +157,10 @@ class LocalModels:
                     points=cell.support_vectors,
                     degree=self.degree,
                     coef0=self.coef0,
+                    smoothness=self.smoothness,
                     n_scores=self.n_scores,
                 )
                 out[batch] = scores[:, -self.n_outputs :]
+        if self.additive:
+            out += self.additive(X)
         return zero_overflows(out)

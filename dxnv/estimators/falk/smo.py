@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dxnv.numerics.jit import compiled, subroutine, use_widest_vectors
-from dxnv.numerics.kernel_tiles import decay
+from dxnv.numerics.kernel_tiles import decay, mixed_matern
 from dxnv.numerics.matrices import Array
 
 TOLERANCE = 1e-3
@@ -57,12 +57,17 @@ class Polynomial(NamedTuple):
 
 @subroutine
 def kernel_row(
-    gamma: float, polynomial: Polynomial | None, point: Array, columns: Array, out: Array
+    gamma: float,
+    polynomial: Polynomial | None,
+    smoothness: float | None,
+    point: Array,
+    columns: Array,
+    out: Array,
 ) -> None:
     """Write into `out` the kernel between `point` and each of n other points.
 
     `point` is (n_columns,), the others are transposed in `columns` (n_columns, n or more), and
-    `out` is (n,). All are float32.
+    `out` is (n,). All are float32. With a `smoothness`, the kernel is `mixed_matern`.
     """
     use_widest_vectors()
     n = len(out)
@@ -80,6 +85,8 @@ def kernel_row(
     if polynomial is not None:
         for j in range(n):
             out[j] = (gamma * out[j] + polynomial.coef0) ** polynomial.degree
+    elif smoothness is not None:
+        mixed_matern(out, np.float32(gamma), np.float32(smoothness))
     else:
         decay(out, np.float32(gamma / _LOG_2))
 
@@ -269,7 +276,7 @@ def _solve(
             steps_left -= 1
             if slot_of[i] < 0:
                 slot = _claim_slot(slot_of, row_in, slot, i, i)
-                kernel_row(gamma, polynomial, shifted[i], columns, cache[slot, :size])
+                kernel_row(gamma, polynomial, None, shifted[i], columns, cache[slot, :size])
             row_i = cache[slot_of[i]]
             slope_i = gradient[i] + rise[i]
             j = _select_second(gradient, fall, slope_i, diagonal, row_i, i)
@@ -278,7 +285,7 @@ def _solve(
                 break
             if slot_of[j] < 0:
                 slot = _claim_slot(slot_of, row_in, slot, j, i)
-                kernel_row(gamma, polynomial, shifted[j], columns, cache[slot, :size])
+                kernel_row(gamma, polynomial, None, shifted[j], columns, cache[slot, :size])
             row_j = cache[slot_of[j]]
             curvature = max(diagonal[i] + diagonal[j] - 2.0 * row_i[j], _LEAST_CURVATURE)
             b_i, b_j = b[first + i], b[first + j]

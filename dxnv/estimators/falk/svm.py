@@ -2,7 +2,8 @@
 
 A *model* serves one neighbourhood. It has a *machine*, which is one binary SVM or one SVR, for each
 pair of the classes found there, or for each target of a regression. A model's machines share its
-support vectors. A *term* is one support vector's coefficient in one machine.
+support vectors. A *term* is one support vector's coefficient in one machine. Local ridge
+regressions are packed in the same way.
 """
 
 from collections.abc import Sequence
@@ -81,6 +82,7 @@ class LocalSVMs:
         points: Array,
         degree: int,
         coef0: float,
+        smoothness: float | None,
         n_scores: int,
     ) -> Array:
         """The decision function, (n_queries, n_scores): a weighted sum over each query's models.
@@ -111,7 +113,7 @@ class LocalSVMs:
             most_supports=int(self.n_supports.max()),
         )
         tile = aligned((points.shape[1], _TILE_QUERIES), np.float32)
-        _add_scores(out, models, by_model, points, Polynomial.of(degree, coef0), tile)
+        _add_scores(out, models, by_model, points, Polynomial.of(degree, coef0), smoothness, tile)
         return out
 
 
@@ -148,6 +150,7 @@ def _add_scores(
     by_model: _QueriesByModel,
     points: Array,
     polynomial: Polynomial | None,
+    smoothness: float | None,
     tile: Array,
 ) -> None:
     """Add each model's weighted scores for its queries to `out`, (n_queries, n_scores).
@@ -180,7 +183,8 @@ def _add_scores(
                 point = supports[support]
                 for k in range(n_columns):
                     vector[k] = points[point, k] - origin[k]
-                kernel_row(gamma, polynomial, vector, tile, kernel_values[support - first_support])
+                values = kernel_values[support - first_support]
+                kernel_row(gamma, polynomial, smoothness, vector, tile, values)
 
             for machine in range(machine_starts[model], machine_starts[model + 1]):
                 bias, positive, negative = biases[machine], positives[machine], negatives[machine]

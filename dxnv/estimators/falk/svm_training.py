@@ -10,7 +10,7 @@ import numpy as np
 
 from dxnv._messages import UserError
 from dxnv.estimators.falk.smo import Polynomial, Problems, Solutions, solve
-from dxnv.estimators.falk.svm import UNANIMOUS, LocalSVMs
+from dxnv.estimators.falk.svm import UNANIMOUS, LocalSVMs, Routes
 from dxnv.numerics.graph_arrays import prefix_sums
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.kernels import OVERFLOW_MESSAGE
@@ -43,32 +43,80 @@ class SVMSettings(NamedTuple):
     relative_C: bool
     epsilon: float
     relative_epsilon: bool
+    is_ridge: bool = False  # whether the models are ridge regressions, with a penalty of 1 / C
+    smoothness: float | None = None  # for a `LocalKernel`, in place of the RBF kernel
+
+    def scores(
+        self, svms: LocalSVMs, queries: Array, routes: Routes, points: Array, n_scores: int
+    ) -> Array:
+        """`svms.scores`, under this kernel."""
+        return svms.scores(
+            queries,
+            routes,
+            points=points,
+            degree=self.degree,
+            coef0=self.coef0,
+            smoothness=self.smoothness,
+            n_scores=n_scores,
+        )
+
+
+class Questions(NamedTuple):
+    """Pairs of a validation row and a model, whose score for it is wanted without its label."""
+
+    points: Array  # (n_questions, n_columns)
+    rows: Array  # positions among the examples, or -1
+    folds: Array
+    models: Array
+    n_scores: int
 
 
 class TrainedBatch(NamedTuple):
-    """Local models, and the number of their machines that stopped short of the optimum."""
+    """Local models, and the number of their machines that stopped short of the optimum.
+
+    `held_out`, (n_questions, n_scores), answers any `Questions`. It is NaN where they do not.
+    """
 
     svms: LocalSVMs
     n_unconverged: int
+    held_out: Array | None = None
 
 
-def train(
-    settings: SVMSettings, examples: Array, *, centres: Array, neighbourhoods: Array
-) -> TrainedBatch:
-    """Train a local model on each neighbourhood.
+class UntrainedModels(NamedTuple):
+    """Local models that are yet to be trained."""
 
-    `examples` are records of `CellPlan.record`. `centres` is (n_models, n_columns), and
-    `neighbourhoods` is (n_models, size), of positions in `examples`.
-    """
+    neighbourhoods: Array  # (n_models, size), of positions among the examples
+    origins: Array  # (n_models, n_columns)
+    gammas: Array  # (n_models,)
+
+    @classmethod
+    def of(
+        cls, settings: SVMSettings, examples: Array, centres: Array, neighbourhoods: Array
+    ) -> "UntrainedModels":
+        origins = centres if settings.centred else np.zeros_like(centres)
+        neighbourhoods = np.ascontiguousarray(neighbourhoods)
+        gammas = np.full(len(origins), float(settings.gamma))
+        if settings.relative_gamma:
+            variances = _variances(examples["point"], neighbourhoods, origins)
+            gammas /= np.where(variances > _LEAST_VARIANCE, variances, 1.0)
+        return cls(neighbourhoods, origins=origins, gammas=gammas)
+
+    def take(self, models: Array | slice) -> "UntrainedModels":
+        return UntrainedModels(*(field[models] for field in self))
+
+    def runs(self, n_entries: Array) -> Iterator[tuple[slice, "UntrainedModels"]]:
+        """Runs of models that are trained together. `n_entries` has each one's machines' rows."""
+        before = prefix_sums(n_entries)
+        start = 0
+        while start < len(n_entries):
+            stop = int(before.searchsorted(before[start] + _ENTRIES_PER_RUN))
+            yield slice(start, stop), self.take(slice(start, stop))
+            start = stop
+
+
+def train(settings: SVMSettings, examples: Array, models: UntrainedModels) -> TrainedBatch:
+    """Train the `models` as SVMs. `examples` are records of `CellPlan.record`."""
     points = examples["point"]
-    origins = centres if settings.centred else np.zeros_like(centres)
-    neighbourhoods = np.ascontiguousarray(neighbourhoods)
-    gammas = np.full(len(origins), float(settings.gamma))
-    if settings.relative_gamma:
-        variances = _variances(points, neighbourhoods, origins)
-        gammas /= np.where(variances > _LEAST_VARIANCE, variances, 1.0)
-    models = _Models(neighbourhoods, origins=origins, gammas=gammas)
-
     pose = _one_versus_one if settings.classification else _regressions
     polynomial = Polynomial.of(settings.degree, settings.coef0)
     parts, n_unconverged = [], 0
@@ -87,7 +135,7 @@ def train(
 def _variances(points: Array, neighbourhoods: Array, origins: Array) -> Array:
     """The sum of the columns' variances in each neighbourhood, (n_models,).
 
-    `points` is (n_examples, n_columns), and the others are as in `_Models`.
+    `points` is (n_examples, n_columns), and the others are as in `UntrainedModels`.
     """
     n_models, size = neighbourhoods.shape
     n_columns = points.shape[1]
@@ -111,27 +159,10 @@ def _variances(points: Array, neighbourhoods: Array, origins: Array) -> Array:
     return variances
 
 
-class _Models(NamedTuple):
-    """Local models that are yet to be trained."""
-
-    neighbourhoods: Array  # (n_models, size)
-    origins: Array  # (n_models, n_columns)
-    gammas: Array  # (n_models,)
-
-    def runs(self, n_entries: Array) -> Iterator[tuple[slice, "_Models"]]:
-        """Runs of models that are trained together. `n_entries` has each one's machines' rows."""
-        before = prefix_sums(n_entries)
-        start = 0
-        while start < len(n_entries):
-            stop = int(before.searchsorted(before[start] + _ENTRIES_PER_RUN))
-            yield slice(start, stop), _Models(*(field[start:stop] for field in self))
-            start = stop
-
-
 class _Machines(NamedTuple):
     """The machines of some `models`, in order, and the `problems` whose solutions they are."""
 
-    models: _Models
+    models: UntrainedModels
     problems: Problems
     places: Array  # (n_entries,): each entry's position in the flattened neighbourhoods
     # An entry for each machine.
@@ -143,7 +174,7 @@ class _Machines(NamedTuple):
 
 
 def _regressions(
-    settings: SVMSettings, examples: Array, all_models: _Models
+    settings: SVMSettings, examples: Array, all_models: UntrainedModels
 ) -> Iterator[_Machines]:
     """An epsilon-insensitive SVR for each model and target."""
     n_models, size = all_models.neighbourhoods.shape
@@ -185,7 +216,7 @@ def _regressions(
 
 
 def _one_versus_one(
-    settings: SVMSettings, examples: Array, all_models: _Models
+    settings: SVMSettings, examples: Array, all_models: UntrainedModels
 ) -> Iterator[_Machines]:
     """A binary SVM for each pair of a model's classes, or a constant for a lone class."""
     n_models, size = all_models.neighbourhoods.shape

@@ -2,11 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
+
 from dxnv.estimators.falk.cover import CellIndex, CoveredCell
+from dxnv.estimators.falk.held_out import ValidationRows
+from dxnv.estimators.falk.partition import points_of
 from dxnv.estimators.falk.routing import Cell
-from dxnv.estimators.falk.svm_training import SVMSettings, TrainedBatch
+from dxnv.estimators.falk.svm_training import Questions, SVMSettings, TrainedBatch
 from dxnv.estimators.falk.trials import Candidate, Trial, Validated, draw_trials
 from dxnv.numerics.matrices import Array
 
@@ -66,6 +71,15 @@ class TrainedCell:
     cell: Cell | None  # None if it went to a store
     n_models: int
     n_unconverged: int  # machines that stopped short of the optimum
+    held_out: Array | None  # (n_rows, n_scores), for any validation rows in the cell
+
+
+class _Prepared(NamedTuple):
+    """A covered cell; and for any validation rows in it, their routes as questions and weights."""
+
+    covered: CoveredCell
+    questions: Questions | None = None
+    weights: Array | None = None  # (n_rows, n_asked)
 
 
 @dataclass(frozen=True)
@@ -77,23 +91,37 @@ class CellTraining:
     n_neighbours: int
     coverage: float
     routing: str
+    validation: ValidationRows | None
     write: Callable[[int, Cell], object] | None  # stores a cell, which is then not sent back
 
-    def prepare(self, number: int) -> CoveredCell:
-        return self.cell_index.covered(number, self.n_neighbours, self.coverage)
+    def prepare(self, number: int) -> _Prepared:
+        covered = self.cell_index.covered(number, self.n_neighbours, self.coverage)
+        if self.validation is None or number not in self.validation.cells:
+            return _Prepared(covered)
+        validation = self.validation.in_cell(number)
+        routes = covered.route(points_of(validation.examples), self.routing)
+        questions = validation.questions(covered.examples[: covered.n_own], routes)
+        return _Prepared(covered, questions, routes.weights)
 
-    def work(self, covered: CoveredCell, batch: int, n_batches: int) -> TrainedBatch | None:
-        return covered.train(self.settings, batch, n_batches)
+    def work(self, prepared: _Prepared, batch: int, n_batches: int) -> TrainedBatch | None:
+        return prepared.covered.train(self.settings, batch, n_batches, prepared.questions)
 
     def finish(
-        self, number: int, covered: CoveredCell, results: Sequence[TrainedBatch | None]
+        self, number: int, prepared: _Prepared, results: Sequence[TrainedBatch | None]
     ) -> TrainedCell:
         batches = [batch for batch in results if batch is not None]
-        cell = covered.assemble([batch.svms for batch in batches], self.routing)
+        cell = prepared.covered.assemble([batch.svms for batch in batches], self.routing)
         if self.write:
             self.write(number, cell)
+        held_out = None
+        if prepared.weights is not None:
+            # One batch answers each question, and the others have NaN for it.
+            answers = reduce(np.fmax, [one.held_out for one in batches if one.held_out is not None])
+            by_row = answers.reshape(*prepared.weights.shape, -1)
+            held_out = np.einsum("ij,ijk->ik", prepared.weights, by_row)
         return TrainedCell(
             cell=None if self.write else cell,
             n_models=len(cell.centres),
             n_unconverged=sum(batch.n_unconverged for batch in batches),
+            held_out=held_out,
         )

@@ -10,10 +10,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from dxnv.estimators.falk.held_out import train_models
 from dxnv.estimators.falk.neighbours import leaves_of, nearest
 from dxnv.estimators.falk.partition import points_of, take_examples
 from dxnv.estimators.falk.svm import UNANIMOUS, Routes
-from dxnv.estimators.falk.svm_training import SVMSettings, train
+from dxnv.estimators.falk.svm_training import SVMSettings
 from dxnv.numerics.matrices import Array
 
 NEIGHBOURHOOD_SIZES = (500, 1000, 2000, 4000)
@@ -100,20 +101,14 @@ class Trial:
         outer = rows >= self.n_inner
         training_rows = [rows[outer | (fold_of != fold)] for fold in range(n_folds)]
         points = points_of(self.examples)
-        trained = train(
+        trained = train_models(
             settings,
             self.examples,
             centres=np.repeat(points[:1], n_folds, axis=0),
             neighbourhoods=np.array(training_rows, np.int32),
         )
-        scores = trained.svms.scores(
-            points[: self.n_inner],
-            Routes(models=fold_of[: self.n_inner, None], weights=np.ones((self.n_inner, 1))),
-            points=points,
-            degree=settings.degree,
-            coef0=settings.coef0,
-            n_scores=n_scores,
-        )
+        routes = Routes(models=fold_of[: self.n_inner, None], weights=np.ones((self.n_inner, 1)))
+        scores = settings.scores(trained.svms, points[: self.n_inner], routes, points, n_scores)
         # The folds' models lack a few rows, and so a few support vectors.
         n_trained = sum(map(len, training_rows))
         return Validated(scores, model_bytes=trained.svms.n_bytes * len(rows) // n_trained)

@@ -7,6 +7,7 @@ import numpy as np
 
 from dxnv._messages import UserError
 from dxnv.engine.memory import DataShape, MemoryEstimate
+from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
 from dxnv.estimators.base import surveyed_shape
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER, cluster_centres
@@ -27,12 +28,15 @@ from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, tuned_kernel, tunin
 from dxnv.numerics.bases import Basis, FourierBasis, Landmarks, scaled
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Matrix
-from dxnv.numerics.normal_equations import Examples
+from dxnv.numerics.metric_learning import learn_metric, metric_sample_rows, n_validation_rows
+from dxnv.numerics.normal_equations import Examples, weighty
 from dxnv.numerics.predictors import Expansion
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.ridge import descend
 from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.uncertainty import HeldOut
+from dxnv.numerics.warping import Warp, WarpedLandmarks
 
 _LABELLED_SAMPLE_ROWS = 25_000
 """Labelled rows that the first pass keeps. If those are all, the data is not read again."""
@@ -90,13 +94,15 @@ _DOCUMENTATION = """{summary}
         "auto" tries each on held-out rows.
     scale, random_state, degree, coef0, nu
         As for `XNVRegressor`.
+    metric : {{"euclidean", "learned"}}, default="euclidean"
+        "learned" first learns, from a sample of the labels, how to weigh and mix dense columns.
     first_components : int or "auto", default="auto"
         The first model's landmarks. "auto" is `n_components`, and at least 500.{more_parameters}
 
     Attributes
     ----------
     components_ : array of shape (n_landmarks, n_columns)
-        The landmarks, in the units of `X`.
+        The landmarks, in the units of `X`. A model on a learned metric has none.
     selection_ : str
         The selection used.
     selection_losses_ : dict
@@ -158,6 +164,7 @@ class _Nystrom(Learner):
         scale: bool = True,
         random_state: Any = None,
         *,
+        metric: str = "euclidean",
         first_components: int | str = "auto",
         degree: int = 3,
         coef0: float = 1.0,
@@ -171,6 +178,7 @@ class _Nystrom(Learner):
         self.selection = selection
         self.scale = scale
         self.random_state = random_state
+        self.metric = metric
         self.first_components = first_components
         self.degree = degree
         self.coef0 = coef0
@@ -183,6 +191,8 @@ class _Nystrom(Learner):
                 f"variant='fourier' has no landmarks for selection={self.selection!r} to choose. "
                 "Leave selection as 'auto'."
             )
+        if self._fourier and self.metric == "learned":
+            raise UserError("metric='learned' needs landmarks, and variant='fourier' has none.")
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
         """Survey, first stage, ranking and refit.
@@ -190,6 +200,8 @@ class _Nystrom(Learner):
         If pass 1's sample holds every labelled row, the other passes read only that sample.
         """
         kernel = self._kernel("rbf", fourier=self._fourier)
+        if rows.is_sparse and self.metric == "learned":
+            raise UserError("metric='learned' needs dense rows, but X is sparse.")
         self._check_memory(rows)
 
         # Sample the rows, and choose the kernel on the samples.
@@ -197,9 +209,13 @@ class _Nystrom(Learner):
         survey = self._survey(rows, survey_pass)  # pass 1
         self._check_memory(rows, survey)
         rows = rows.without_outliers(survey.outliers)
+        as_given = weighty(survey.labelled, self._coding(survey)).take(slice(TUNING_ROWS))
+        warp = self._learned_warp(survey) if self.metric == "learned" else None
+        if warp:
+            rows, survey = rows.warped(warp), _warped(survey, warp)
         trainer = self._trainer(rows, survey, draw_seed(rng))
         kernel = self._kernel_for_data(kernel, survey, fourier=self._fourier)
-        scaling = self._scaling(survey, kernel)
+        scaling = Scaling.identity(self._n_columns) if warp else self._scaling(survey, kernel)
         kernel, alpha_guess = self._tune(kernel, scaling, survey, trainer=trainer)
         self._record_kernel(kernel)
 
@@ -233,10 +249,46 @@ class _Nystrom(Learner):
 
         # Fit the final model to every label.
         model = trainer.fit(chosen.basis, "Fitting", alpha_guess)  # pass 4
-        self.predictor_ = self._predictor(
-            model.expansion, survey, held_out=model.held_out, targets=trainer.examples.targets
-        )
         self.alpha_ = model.alpha
+        expansion = model.expansion
+        if warp:
+            basis = WarpedLandmarks(**vars(expansion.basis), warp=warp)
+            expansion = replace(expansion, basis=basis)
+        examples = Examples.of(as_given, trainer.coding, len(model.held_out))
+        held_out = HeldOut(examples.X, examples.targets, model.held_out)
+        held_out = held_out.take(slice(self._n_unseen(survey, chosen)))
+        self.predictor_ = self._predictor(self._decoded(expansion, survey), survey, held_out)
+
+    def _learned_warp(self, survey: Survey) -> Warp:
+        """The metric, learned without the sample's first rows."""
+        assert survey.columns is not None
+        coding = self._coding(survey)
+        n_rows = metric_sample_rows(self._n_columns, len(coding))
+        examples = Examples.of(survey.labelled, coding, n_rows)
+        n_held_back = n_validation_rows(len(examples.X))
+        report("Learning the metric", 0, 1)
+        metric = learn_metric(
+            training=examples.take(slice(n_held_back, None)),
+            validation=examples.take(slice(n_held_back or None)),
+            mean=survey.columns.mean,
+            scale=self.scale,
+            local=False,
+        )
+        report("Learning the metric", 1, 1)
+        return metric.warp
+
+    def _n_unseen(self, survey: Survey, chosen: ChosenBasis) -> int | None:
+        """How many of the first examples to calibrate on; None for all.
+
+        Leave-one-out errors are too small at rows that helped to choose the metric or landmarks.
+        """
+        coding = self._coding(survey)
+        n_sampled = len(weighty(survey.labelled, coding))
+        if self.metric == "learned":
+            n_sampled = min(n_sampled, metric_sample_rows(self._n_columns, len(coding)))
+        elif self._label_format.classes or not chosen.losses or chosen.selection in UNSUPERVISED:
+            return None
+        return n_validation_rows(n_sampled) or None
 
     @property
     def components_(self) -> Matrix:
@@ -245,6 +297,8 @@ class _Nystrom(Learner):
         basis = self.predictor_.expansion.basis
         if not isinstance(basis, Landmarks):
             raise AttributeError("A model on Fourier features has no components_.")
+        if isinstance(basis, WarpedLandmarks):
+            raise AttributeError("A model on a learned metric has no components_ in X's units.")
         return basis.in_raw_units()
 
     @property
@@ -300,6 +354,7 @@ class _Nystrom(Learner):
             n_functions=n_functions,
             n_pooled=n_pooled,
             is_fourier=self._fourier,
+            learns_metric=self.metric == "learned",
         )
 
     def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
@@ -403,6 +458,14 @@ class _Nystrom(Learner):
         return "auto" if n_examples >= _FEWEST_LABELS_TO_COMPARE else "uniform"
 
 
+def _warped(survey: Survey, warp: Warp) -> Survey:
+    """`survey` with its samples as `Rows.warped` gives them."""
+    sample, labelled = (
+        replace(one, X=warp(one.X, one.X.dtype)) for one in (survey.sample, survey.labelled)
+    )
+    return replace(survey, sample=sample, labelled=labelled)
+
+
 class NystromRegressor(Regressor, _Nystrom):
     __doc__ = _DOCUMENTATION.format(
         summary="A small kernel ridge regression, for any number of rows and targets.",
@@ -435,6 +498,7 @@ class NystromClassifier(Classifier, _Nystrom):
         *,
         unlabeled_value: Any = None,
         class_weight: dict[Any, float] | str | None = None,
+        metric: str = "euclidean",
         first_components: int | str = "auto",
         degree: int = 3,
         coef0: float = 1.0,
@@ -449,6 +513,7 @@ class NystromClassifier(Classifier, _Nystrom):
             selection=selection,
             scale=scale,
             random_state=random_state,
+            metric=metric,
             first_components=first_components,
             degree=degree,
             coef0=coef0,

@@ -11,6 +11,7 @@ from dxnv.estimators.projections import (
     survey_memory,
 )
 from dxnv.numerics.bandwidth import tuning_rows
+from dxnv.numerics.metric_learning import metric_bytes, metric_sample_rows
 from dxnv.numerics.ridge import Ridge
 
 _POOLED_SELECTIONS = 4
@@ -32,6 +33,7 @@ class NystromSizes:
     n_functions: int
     n_pooled: int
     is_fourier: bool
+    learns_metric: bool
 
 
 def nystrom_memory(shape: DataShape, sizes: NystromSizes) -> MemoryEstimate:
@@ -54,6 +56,11 @@ def nystrom_memory(shape: DataShape, sizes: NystromSizes) -> MemoryEstimate:
     tuning = (
         survey_bytes + output_bytes + max(fitting, bandwidth_bytes(shape, n_examples), clustering)
     )
+
+    if sizes.learns_metric:
+        n_learned = min(metric_sample_rows(shape.n_columns, n_outputs), shape.n_labelled)
+        learning = metric_bytes(n_learned, shape.n_columns, n_outputs)
+        tuning = max(tuning, survey_bytes + max(learning, survey_bytes))
 
     greedy = 0
     if sizes.n_pooled and shape.n_labelled > n_functions:

@@ -16,7 +16,7 @@ from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.predictors import Ensemble, Expansion
 from dxnv.numerics.sampling import Survey
 from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
-from dxnv.numerics.uncertainty import ErrorModel, PosteriorVariance
+from dxnv.numerics.uncertainty import ErrorModel, HeldOut, PosteriorVariance, best_floors
 from dxnv.numerics.warping import Warp
 
 ANCHOR_GRAPH = "local"
@@ -66,13 +66,26 @@ class Stacked:
         )
         return replace(self, model=result.model, optimism=self.optimism * (1 + result.disagreement))
 
+    def validated(self, examples: Examples) -> HeldOut:
+        """The validation rows, with their held-out predictions."""
+        return HeldOut(examples.X[self.validation_rows], self.targets, self.held_out)
+
     def error_model(
         self, variance: PosteriorVariance, examples: Examples, coding: RealCoding
     ) -> ErrorModel:
         """A regressor's error model, calibrated on the held-out errors."""
-        errors = (self.targets.values - self.held_out) * np.sqrt(self.optimism)
-        posterior_variances = variance.held_out(examples.X)[self.validation_rows]
-        return ErrorModel.calibrated(variance, posterior_variances, errors, scales=coding.scale)
+        variances = variance.held_out(examples.X)[self.validation_rows]
+        return ErrorModel.calibrated(
+            variance, variances, self.validated(examples), coding, optimism=self.optimism
+        )
+
+    def plain_std(self, variance: PosteriorVariance, X: Matrix, examples: Examples) -> Array:
+        """The standard deviation at `X`, (n_rows, n_targets), by the posterior `variance` alone."""
+        errors = self.targets.values - self.held_out
+        variances = variance.held_out(examples.X)[self.validation_rows]
+        floors = best_floors(variances, errors)
+        factors = (errors**2 / (floors + variances[:, None])).mean(axis=0) + 1e-24
+        return np.sqrt(factors * (floors + variance(X)[:, None]))
 
 
 @dataclass(frozen=True)

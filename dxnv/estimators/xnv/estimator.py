@@ -1,4 +1,4 @@
-"""The Correlated Nyström Views (XNV) estimators. `XNV._fit` is the algorithm."""
+"""The Correlated Nyström Views estimators. `XNV._fit_validated` is the algorithm."""
 
 from dataclasses import replace
 from functools import partial
@@ -48,13 +48,13 @@ from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array, Matrix, stack
 from dxnv.numerics.normal_equations import Examples, LabelledProducts, weighty
 from dxnv.numerics.outliers import without_outliers
-from dxnv.numerics.predictors import Expansion, Regression, check_level
+from dxnv.numerics.predictors import Expansion
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.ridge import Ridge
-from dxnv.numerics.sampling import Survey, SurveyPass
+from dxnv.numerics.sampling import Sample, Survey, SurveyPass
 from dxnv.numerics.sketch import Sketch
 from dxnv.numerics.targets import RealCoding
-from dxnv.numerics.uncertainty import MOST_KNOWN_ROWS, PosteriorVariance
+from dxnv.numerics.uncertainty import MOST_KNOWN_ROWS, HeldOut, PosteriorVariance
 
 _MOST_SHARED_LANDMARKS = 1000
 """Bounds the labelled rows that join both views, since the moments grow with their square."""
@@ -152,8 +152,59 @@ _DOCUMENTATION = """{summary}
     """
 
 
-class XNV(Learner):
-    """The fit and the active learning that `XNVRegressor` and `XNVClassifier` share."""
+class Suggester(Learner):
+    """A learner that suggests rows to label, by its posterior variance `novelty_`."""
+
+    novelty_: PosteriorVariance
+
+    def suggest(self, X: Any, n: int = 50, *, y: Any = None) -> Array:
+        """The rows to label next: informative, and unlike each other. It reads `X` once.
+
+        Parameters
+        ----------
+        X : rows, of any kind that `fit` takes
+        n : int, default=50
+            At most 2,000. There are fewer if `X` has fewer distinct rows to offer.
+        y : array-like, optional
+            Rows that have a label here are passed over. So are, in any case, up to 512 of those
+            that the model was fitted to, which it knows by their values.
+
+        Returns
+        -------
+        rows : ndarray of int
+            Positions in `X`, the most useful first.
+        """
+        return self._suggest(self._new_rows(X), n, y=y, valid=None)
+
+    def _suggest(self, X: Any, n: int, y: Any, valid: Any) -> Array:
+        """`suggest`, for rows that are already checked. It skips those where `valid` is False."""
+        if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MOST_SUGGESTED:
+            raise UserError(f"n must be a whole number from 1 to {MOST_SUGGESTED:,}, not {n!r}.")
+        if y is None:
+            rows = Rows.of(X, valid=valid, names=self._column_names)
+        else:
+            rows = self._rows(X, y, valid=valid)
+        size = pool_size(n)
+        covariance_bytes = 8 * size**2  # Forming the pool's covariance takes a few such arrays.
+        rows.check_memory(
+            MemoryEstimate(result=size * rows.row_bytes, hint="lower n", here=4 * covariance_bytes)
+        )
+        pool_pass = PoolPass(
+            predictor=self.predictor_,
+            size=size,
+            fitted_fingerprints=self.fingerprints_,
+            dtype=rows.tile_type,
+            seed=self._seed,
+        )
+        pool = rows.reduce(pool_pass, "Looking for doubtful rows")  # pass 1
+        if not len(pool):
+            raise UserError("Every row already has a label, so there is none to suggest.")
+        pool = replace(pool, X=without_outliers(pool.X))
+        return greedy_variance_reduction(pool, self.novelty_, n)
+
+
+class XNV(Suggester):
+    """The fit that `XNVRegressor` and `XNVClassifier` share."""
 
     _stored_attributes: ClassVar[dict[str, str]] = Learner._stored_attributes | {
         "alpha_": "alpha_",
@@ -203,6 +254,10 @@ class XNV(Learner):
         self.prune = prune
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
+        self._fit_validated(rows, rng)
+
+    def _fit_validated(self, rows: Rows, rng: np.random.Generator) -> tuple[Survey, HeldOut]:
+        """The fit. It returns its survey, and predictions for the labelled sample's last rows."""
         kernel = self._kernel("rbf" if self._is_fourier else "matern", fourier=self._is_fourier)
         if self._is_fourier and self._n_kept:
             raise UserError(f"prune={self.prune} needs landmarks, and Fourier views have none.")
@@ -222,7 +277,8 @@ class XNV(Learner):
         self._check_memory(reading.rows, survey)
         sizes = self._sizes(surveyed_shape(rows, survey))
         survey = replace(survey, labelled=survey.labelled.take(slice(sizes.n_examples)))
-        examples = self._examples(survey, survey_pass.stratified_size)
+        labelled = self._rare_classes_first(survey, survey_pass.stratified_size)
+        examples = Examples.of(labelled, self._coding(survey))
 
         # 2. Choose the kernels, and draw two views for each.
         is_dense = survey.columns is not None
@@ -252,6 +308,7 @@ class XNV(Learner):
         if self._prunes(survey):
             stacked = stacked.pruned(examples, survey.sample.X, self._coding(survey), self._n_kept)
         self._calibrate(stacked, survey, examples, variance_kernel=members.variance_kernel)
+        return replace(survey, labelled=labelled), stacked.validated(examples)
 
     def _sample_size(self, shape: DataShape) -> int:
         """The rows to sample: enough for the landmarks, warps, anchors and pruning."""
@@ -286,12 +343,11 @@ class XNV(Learner):
         survey, fences = self._survey_sample(reading.first_look, survey_pass)
         return reading.standing_for_all(survey), fences
 
-    def _examples(self, survey: Survey, n_stratified: int) -> Examples:
+    def _rare_classes_first(self, survey: Survey, n_stratified: int) -> Sample:
         """The labelled sample, with rare classes near its start, where kernels are learned."""
         coding = self._coding(survey)
         stratified = weighty(survey.stratified, coding).take(slice(n_stratified))
-        sample = weighty(survey.labelled, coding).starting_with(stratified, 2 * n_stratified)
-        return Examples.of(sample, coding)
+        return weighty(survey.labelled, coding).starting_with(stratified, 2 * n_stratified)
 
     def _moments(
         self, reading: Reading, moment_pass: MomentPass, survey: Survey, fences: Fences | None
@@ -435,19 +491,17 @@ class XNV(Learner):
     ) -> None:
         """Set the predictor, with its probabilities or error model, and the posterior variance."""
         self.member_weights_ = stacked.weights
-        coding = self._coding(survey)
-        self.predictor_ = self._predictor(
-            stacked.model, survey, held_out=stacked.held_out, targets=stacked.targets
-        )
         known = variance_kernel.with_landmarks(examples.X[:MOST_KNOWN_ROWS])
-        self.novelty_ = PosteriorVariance.of(known, examples.targets)
-        if isinstance(self.predictor_, Regression) and isinstance(coding, RealCoding):
-            calibrated = partial(stacked.error_model, examples=examples, coding=coding)
+        self.novelty_ = variance = PosteriorVariance.of(known, examples.targets)
+        coding = self._coding(survey)
+        error_model = None
+        if isinstance(coding, RealCoding):
             if self._prunes(survey):
-                error_model = pruning.pruned_error_model(self.novelty_, calibrated, survey.sample.X)
-            else:
-                error_model = calibrated(self.novelty_)
-            self.predictor_ = replace(self.predictor_, error_model=error_model)
+                std = partial(stacked.plain_std, examples=examples)
+                variance = pruning.pruned_variance(variance, std, survey.sample.X)
+            error_model = stacked.error_model(variance, examples, coding)
+        scorer = self._decoded(stacked.model, survey)
+        self.predictor_ = self._predictor(scorer, survey, stacked.validated(examples), error_model)
 
     def _prunes(self, survey: Survey) -> bool:
         """Whether `prune` asks for it. "auto" leaves a single kernel as the paper has it."""
@@ -512,51 +566,6 @@ class XNV(Learner):
     def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
         return xnv_memory(shape, self._sizes(shape))
 
-    def suggest(self, X: Any, n: int = 50, *, y: Any = None) -> Array:
-        """The rows to label next: informative, and unlike each other. It reads `X` once.
-
-        Parameters
-        ----------
-        X : rows, of any kind that `fit` takes
-        n : int, default=50
-            At most 2,000. There are fewer if `X` has fewer distinct rows to offer.
-        y : array-like, optional
-            Rows that have a label here are passed over. So are, in any case, up to 512 of those
-            that the model was fitted to, which it knows by their values.
-
-        Returns
-        -------
-        rows : ndarray of int
-            Positions in `X`, the most useful first.
-        """
-        return self._suggest(self._new_rows(X), n, y=y, valid=None)
-
-    def _suggest(self, X: Any, n: int, y: Any, valid: Any) -> Array:
-        """`suggest`, for rows that are already checked. It skips those where `valid` is False."""
-        if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MOST_SUGGESTED:
-            raise UserError(f"n must be a whole number from 1 to {MOST_SUGGESTED:,}, not {n!r}.")
-        if y is None:
-            rows = Rows.of(X, valid=valid, names=self._column_names)
-        else:
-            rows = self._rows(X, y, valid=valid)
-        size = pool_size(n)
-        covariance_bytes = 8 * size**2  # Forming the pool's covariance takes a few such arrays.
-        rows.check_memory(
-            MemoryEstimate(result=size * rows.row_bytes, hint="lower n", here=4 * covariance_bytes)
-        )
-        pool_pass = PoolPass(
-            predictor=self.predictor_,
-            size=size,
-            fitted_fingerprints=self.fingerprints_,
-            dtype=rows.tile_type,
-            seed=self._seed,
-        )
-        pool = rows.reduce(pool_pass, "Looking for doubtful rows")  # pass 1
-        if not len(pool):
-            raise UserError("Every row already has a label, so there is none to suggest.")
-        pool = replace(pool, X=without_outliers(pool.X))
-        return greedy_variance_reduction(pool, self.novelty_, n)
-
 
 def _with_unit_diagonal(basis: Landmarks) -> Landmarks:
     """`basis` if its kernel is 1 between a row and itself, or else a Matérn stand-in."""
@@ -577,29 +586,6 @@ class XNVRegressor(Regressor, XNV):
         name="XNVRegressor",
         truth="np.sin(X[:, 0]) * X[:, 1]",
     )
-
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """Predictions of shape (n_rows,) or (n_rows, n_targets); a dask array for lazy `X`.
-
-        With `return_std`, also the standard deviation of each one's error, noise included.
-        """
-        X = self._new_rows(X)
-        predictor = self.predictor_
-        if not return_std:
-            return self._map_rows(X, predictor.predict, predictor.row_shape, np.float64)
-        both = self._map_rows(
-            X, predictor.with_std, (2 * predictor.expansion.n_outputs,), np.float64
-        )
-        if predictor.flat:
-            return both[:, 0], both[:, 1]
-        return both[:, : both.shape[1] // 2], both[:, both.shape[1] // 2 :]
-
-    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Any, Any]:
-        """Conformal lower and upper bounds, covering about `level` of rows like those labelled."""
-        level = check_level(level)
-        values, std = self.predict(X, return_std=True)
-        margins = std * self.predictor_.conformal_quantile(level)
-        return values - margins, values + margins
 
 
 class XNVClassifier(Classifier, XNV):

@@ -7,7 +7,12 @@ from typing import Self
 import numpy as np
 from scipy.optimize import nnls
 
-from dxnv.numerics.gaussian_process import GaussianProcess, Hyperparameters, fit_laplacian
+from dxnv.numerics.gaussian_process import (
+    GaussianProcess,
+    Hyperparameters,
+    fit_laplacian,
+    fourth_root,
+)
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.normal_equations import Examples
@@ -132,7 +137,7 @@ class _KernelLearner:
             np.sqrt(ard.inverse_length_scales * isotropic.inverse_length_scales),
             np.sqrt(ard.noise * isotropic.noise),
         )
-        mixing = self._process(start, examples).gradient_mixing(halfway)
+        mixing = fourth_root(self._process(start, examples).gradient_outer_product(halfway))
         warp = replace(start.stretched(halfway.inverse_length_scales), mixing=mixing)
         return self._matern(warp, self._process(warp, examples).fit_hyperparameters())
 

@@ -19,7 +19,7 @@ from dxnv.estimators.xnv.anchor_graph import AnchorGraphModel
 from dxnv.numerics.bases import Landmarks, batches
 from dxnv.numerics.matrices import Array, Matrix, stack
 from dxnv.numerics.predictors import Ensemble, Expansion
-from dxnv.numerics.uncertainty import ErrorModel, PosteriorVariance
+from dxnv.numerics.uncertainty import PosteriorVariance
 from dxnv.numerics.warping import WarpedLandmarks
 from dxnv.numerics.whitening import ridged_whitening
 
@@ -348,26 +348,24 @@ def pruned(
     return whole
 
 
-def pruned_error_model(
-    variance: PosteriorVariance,
-    calibrated: Callable[[PosteriorVariance], ErrorModel],
-    sample: Matrix,
-) -> ErrorModel:
-    """The error model whose `variance` is given as few labels as agree with all at the `sample`.
+def pruned_variance(
+    variance: PosteriorVariance, std: Callable[[PosteriorVariance, Matrix], Array], sample: Matrix
+) -> PosteriorVariance:
+    """`variance` given as few labels as leave the errors' `std` much the same at the `sample`.
 
-    Each is `calibrated` for itself, so its intervals keep their coverage. The labels kept are the
-    first, which are random: chosen ones would make the others' errors untypical of new rows.
+    The labels kept are the first, which are random: chosen ones would make the others' errors
+    untypical of new rows.
     """
     X = sample[:_STD_ROWS]
-    best = calibrated(variance)
-    whole_std = best.std(X, np.float64)
+    best = variance
+    whole_std = std(variance, X)
     least_loss = _STD_PRICE * len(variance.known) ** 2
     for count in _KNOWN_COUNTS:
         price = _STD_PRICE * count**2
         if price >= least_loss:
             break
-        trial = calibrated(variance.given_only(count))
-        disagreement = (np.log(trial.std(X, np.float64) / whole_std) ** 2).mean(axis=0).max()
+        trial = variance.given_only(count)
+        disagreement = (np.log(std(trial, X) / whole_std) ** 2).mean(axis=0).max()
         if disagreement <= _MOST_STD_DISAGREEMENT and disagreement + price < least_loss:
             best, least_loss = trial, disagreement + price
     return best

@@ -1,0 +1,1 @@
+"""The front door: estimators that choose a method for the data."""

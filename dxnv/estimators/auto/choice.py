@@ -1,0 +1,79 @@
+"""Choosing a method: by rules on the data's shape, and by validation where those cannot tell."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dxnv.engine.memory import DataShape
+from dxnv.estimators.falk.falk_memory import HELD_BYTES, MOST_COLUMNS, held_bytes
+from dxnv.numerics.bandwidth import TUNING_ROWS
+from dxnv.numerics.predictors import Classification, Predictor, per_class
+from dxnv.numerics.uncertainty import HeldOut
+
+_FEWEST_COMPARED = 300
+"""With fewer labels XNV is nearly always better, and too few can be held out to tell if not."""
+_MOST_FEW_LABELS = TUNING_ROWS
+"""XNV learns its kernels from no more labels than this, and so gains little from further ones."""
+_MOST_RIDGE_OUTPUTS = 32
+"""A local ridge model has a coefficient for each row and output, so more make it too large."""
+_MOST_FINELY_COVERED = 100_000
+"""With more labels, neighbourhoods are smaller and overlap less, for a fit five times as fast."""
+_COARSE_COVER = {"n_neighbors": 500, "coverage": 0.8}
+
+_LOCAL_RIDGE = {"metric": "learned", "local_model": "ridge"}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A `method` with its `parameters`, and the `reason` for it, which follows "because".
+
+    A `rival` is fitted too, and the one with less held-out error is kept. With `lacks_store`, a
+    better method was passed over for want of one.
+    """
+
+    method: str
+    reason: str
+    parameters: dict[str, Any] = field(default_factory=dict)
+    rival: "Choice | None" = None
+    lacks_store: bool = False
+
+    def __str__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self.parameters.items())
+        return f"{self.method}{f' ({settings})' if settings else ''}, because {self.reason}"
+
+
+def choose(shape: DataShape, *, has_store: bool) -> Choice:
+    """The method for data of this shape, whose labels have been counted."""
+    labels = f"{shape.n_labelled:,} labels"
+    is_narrow = not shape.is_sparse and shape.n_columns <= MOST_COLUMNS
+    suits_ridge = is_narrow and shape.n_outputs <= _MOST_RIDGE_OUTPUTS
+
+    if shape.n_labelled <= _MOST_FEW_LABELS:
+        is_compared = suits_ridge and shape.n_labelled >= _FEWEST_COMPARED
+        rival = Choice("falk", "", _LOCAL_RIDGE) if is_compared else None
+        return Choice("xnv", f"{labels} are few", rival=rival)
+    if not is_narrow:
+        rows = "sparse rows" if shape.is_sparse else f"{shape.n_columns:,} columns"
+        return Choice("nystrom", f"{labels} are many, and local models do not suit {rows}")
+
+    if held_bytes(shape) > HELD_BYTES and not has_store:
+        reason = f"{labels} are too many for local models without a store"
+        return Choice("nystrom", reason, {"metric": "learned"}, lacks_store=True)
+    if not suits_ridge and shape.n_classes:
+        reason = f"{labels} are many, and local SVMs stay small with {shape.n_classes:,} classes"
+        return Choice("falk", reason, {"metric": "learned"})
+    if not suits_ridge:
+        reason = f"{labels} are many, and its landmarks serve all {shape.n_targets:,} targets"
+        return Choice("nystrom", reason, {"metric": "learned"})
+    cover = _COARSE_COVER if shape.n_labelled > _MOST_FINELY_COVERED else {}
+    return Choice("falk", f"{labels} in dense rows are many", _LOCAL_RIDGE | cover)
+
+
+def held_out_loss(predictor: Predictor, held_out: HeldOut) -> float:
+    """The mean squared error: of the standardised targets, or of the classes' probabilities."""
+    outputs, truth = held_out.outputs, held_out.targets.values
+    if isinstance(predictor, Classification):
+        outputs, truth = predictor.probabilities_of(outputs.copy()), per_class(truth) > 0
+    squares = ((outputs - truth) ** 2).sum(axis=1)
+    return float(np.average(squares, weights=held_out.targets.weights))

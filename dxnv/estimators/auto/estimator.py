@@ -1,0 +1,222 @@
+"""The estimators that choose a method. `choice.py` has their rules."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from dxnv._messages import UserError, warn
+from dxnv.engine.arrays import dense_rows, is_sparse
+from dxnv.engine.graphs import are_graphs, as_graphs
+from dxnv.engine.memory import DataShape, MemoryEstimate
+from dxnv.engine.rows import Rows
+from dxnv.estimators.auto.choice import Choice, choose, held_out_loss
+from dxnv.estimators.falk.estimator import FaLK, FaLKClassifier, FaLKRegressor
+from dxnv.estimators.learners import Classifier, Learner, Regressor
+from dxnv.estimators.nystrom.estimator import NystromClassifier, NystromRegressor
+from dxnv.estimators.wl.estimator import WIDE_HASH_FEATURES, WeisfeilerLehman
+from dxnv.estimators.xnv.estimator import XNV, Suggester, XNVClassifier, XNVRegressor
+from dxnv.numerics.matrices import Array
+from dxnv.numerics.randomness import draw_seed
+from dxnv.storage.locations import PathLike
+
+_MOST_DENSIFIED_COLUMNS = 200
+"""Sparse rows of no more columns are made dense, so that every method can take them."""
+_INPUT_ATTRIBUTES = ("encoding_", "feature_names_in_", "n_features_in_")
+"""What `fit` has recorded of the columns before any method is chosen."""
+_SURVEY_ATTRIBUTES = ("n_samples_seen_", "n_labeled_", "n_imputed_", "fingerprints_", "novelty_")
+"""What XNV's fit knows of the data, which holds for a rival too."""
+
+_DOCUMENTATION = """{summary}
+
+    Few labels get XNV, which learns from the unlabelled rows too. Many get FaLK's local ridge
+    regression on a learned metric, or Nyström where the rows are sparse or very wide. From 300 to
+    2,000 labels, XNV and FaLK are both fitted, and held-out labels decide. `fit` counts the labels,
+    and then reads the data as the method does: at most four times.
+
+    `X` may also be graphs, which become `WeisfeilerLehman` features.
+
+    Parameters
+    ----------
+    random_state : int, generator or None, default=None
+        As for `XNVRegressor`.
+    store : path or URL, optional
+        As for `FaLKRegressor`, if that is chosen. Without one, labelled rows of over 134 MB get the
+        smaller and less accurate Nyström model, with a warning.{more}
+
+    Attributes
+    ----------
+    method_ : str
+        What was chosen and why, as a phrase whose first word is "xnv", "nystrom" or "falk". The
+        model has that method's fitted attributes too.
+    n_samples_seen_, n_labeled_, n_imputed_
+        As for `XNVRegressor`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from dxnv import {name}
+    >>> X = np.random.default_rng(0).normal(size=(2000, 2))
+    >>> truth = {truth}
+    >>> model = {name}(random_state=0).fit(X[:100], truth[:100], X_unlabeled=X[100:])
+    >>> model.method_
+    'xnv, because 100 labels are few'
+    >>> model.score(X[100:], truth[100:]) > 0.9
+    True
+    """
+
+
+class Auto(Suggester):
+    """The choice of a method, which the regressor and the classifier share."""
+
+    _methods: ClassVar[dict[str, type[Learner]]]
+    _stored_attributes: ClassVar[dict[str, str]] = Learner._stored_attributes | {
+        "method_": "method_"
+    }
+    _optional_attributes: ClassVar[dict[str, str]] = Learner._optional_attributes | {
+        "graph_features_": "graph_features_"
+    }
+
+    def __init__(self, random_state: Any = None, *, store: PathLike | None = None) -> None:
+        self.random_state = random_state
+        self.store = store
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None) -> Self:
+        """Choose a method, and fit it. The arguments are as for `XNVRegressor`, or else graphs."""
+        features = None
+        if are_graphs(X):
+            X = as_graphs(X)
+            features = {"n_features": WIDE_HASH_FEATURES, "edge_labels": X.has_edge_labels}
+        X, X_unlabeled = (self._as_rows(one, features) for one in (X, X_unlabeled))
+        super().fit(X, y, sample_weight, X_unlabeled=X_unlabeled)
+        if features:
+            self.graph_features_ = features
+        return self
+
+    def _as_rows(self, X: Any, features: dict[str, Any] | None) -> Any:
+        """`X` as the methods get it. `features` are the parameters for any graphs."""
+        if features and are_graphs(X):
+            return WeisfeilerLehman(store=self.store, **features).fit(X).transform(X)
+        is_narrow = is_sparse(X) and X.ndim == 2 and X.shape[1] <= _MOST_DENSIFIED_COLUMNS
+        return dense_rows(X) if is_narrow else X
+
+    def _new_rows(self, X: Any) -> Any:
+        X = super()._new_rows(self._as_rows(X, getattr(self, "graph_features_", None)))
+        return dense_rows(X) if is_sparse(X) and self.method_.startswith("falk") else X
+
+    def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            if name not in _INPUT_ATTRIBUTES:
+                delattr(self, name)  # An earlier fit may have chosen another method.
+        choice = choose(rows.counted_shape_at_any_cost(), has_store=bool(self.store))
+        if choice.lacks_store:
+            warn(
+                f"The method is {choice}. For a more accurate model, pass store=, a folder or URL "
+                "that all workers share."
+            )
+        learner = self._learner(choice)
+        if choice.rival:
+            assert isinstance(learner, XNV)
+            choice, learner = self._better(learner, choice, rows, rng)
+        else:
+            learner._fit(rows, rng)
+        parameters = learner.get_params()
+        vars(self).update({key: one for key, one in vars(learner).items() if key not in parameters})
+        self.method_ = str(choice)
+
+    def _learner(self, choice: Choice) -> Learner:
+        """The chosen method's estimator, ready for `_fit`."""
+        learner = self._methods[choice.method](**choice.parameters)
+        shared = self.get_params().keys() & learner.get_params().keys()
+        learner.set_params(**{name: getattr(self, name) for name in shared})
+        _copy_attributes(_INPUT_ATTRIBUTES, self, learner)
+        return learner
+
+    def _better(
+        self, xnv: XNV, choice: Choice, rows: Rows, rng: np.random.Generator
+    ) -> tuple[Choice, Learner]:
+        """Fit `xnv`, and its rival on the labelled rows that it has read. Return the better one."""
+        survey, xnv_held_out = xnv._fit_validated(rows, rng)
+        assert choice.rival
+        falk = self._learner(choice.rival).set_params(store=None)
+        assert isinstance(falk, FaLK)
+        _copy_attributes((*_SURVEY_ATTRIBUTES, "_class_sizes"), xnv, falk)
+        sample = survey.labelled
+        labelled = Rows.of(sample.X, sample.y, self._label_format, sample_weight=sample.weights)
+        falk_held_out = falk._fit_surveyed(labelled, survey, draw_seed(rng))
+        assert falk_held_out
+
+        # Both hold out the sample's last rows.
+        last = slice(-min(len(xnv_held_out), len(falk_held_out)), None)
+        xnv_loss = held_out_loss(xnv.predictor_, xnv_held_out.take(last))
+        falk_loss = held_out_loss(falk.predictor_, falk_held_out.take(last))
+        winner = (choice.rival, falk) if falk_loss < xnv_loss else (choice, xnv)
+        gain = 1 - min(xnv_loss, falk_loss) / (max(xnv_loss, falk_loss) or 1.0)
+        loser = "xnv" if winner[1] is falk else "falk"
+        reason = f"it had {gain:.0%} less error than {loser} on {-last.start:,} held-out labels"
+        return replace(winner[0], reason=reason), winner[1]
+
+    @property
+    def _most_passes(self) -> int:
+        return 4
+
+    def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
+        if shape.is_sparse and shape.n_columns <= _MOST_DENSIFIED_COLUMNS:
+            shape = replace(shape, is_sparse=False, row_bytes=8 * shape.n_columns)
+        choice = choose(shape, has_store=bool(self.store))
+        estimate = self._learner(choice)._memory_estimate(shape)
+        if choice.rival:
+            labelled = replace(shape, n_rows=shape.n_labelled)
+            estimate |= self._learner(choice.rival)._memory_estimate(labelled)
+        return replace(estimate, hint=f"fit a {choice.method} model, and {estimate.hint}")
+
+    def _suggest(self, X: Any, n: int, y: Any, valid: Any) -> Array:
+        if not hasattr(self, "novelty_"):
+            raise UserError(f"Suggestions need few labels, but this model is {self.method_}.")
+        return super()._suggest(X, n, y, valid)
+
+
+def _copy_attributes(names: tuple[str, ...], source: Learner, target: Learner) -> None:
+    vars(target).update({name: value for name, value in vars(source).items() if name in names})
+
+
+class AutoRegressor(Regressor, Auto):
+    __doc__ = _DOCUMENTATION.format(
+        summary="Kernel regression by whichever of dxnv's methods suits the data.",
+        more="",
+        name="AutoRegressor",
+        truth="np.sin(X[:, 0]) * X[:, 1]",
+    )
+    _methods: ClassVar[dict[str, type[Learner]]] = {
+        "xnv": XNVRegressor,
+        "nystrom": NystromRegressor,
+        "falk": FaLKRegressor,
+    }
+
+
+class AutoClassifier(Classifier, Auto):
+    __doc__ = _DOCUMENTATION.format(
+        summary="Kernel classification by whichever of dxnv's methods suits the data.",
+        more="""
+    unlabeled_value, class_weight
+        As for `XNVClassifier`.""",
+        name="AutoClassifier",
+        truth="np.hypot(*X.T) > 1",
+    )
+    _methods: ClassVar[dict[str, type[Learner]]] = {
+        "xnv": XNVClassifier,
+        "nystrom": NystromClassifier,
+        "falk": FaLKClassifier,
+    }
+
+    def __init__(
+        self,
+        random_state: Any = None,
+        *,
+        store: PathLike | None = None,
+        unlabeled_value: Any = None,
+        class_weight: dict[Any, float] | str | None = None,
+    ) -> None:
+        super().__init__(random_state, store=store)
+        self.unlabeled_value = unlabeled_value
+        self.class_weight = class_weight

@@ -1,0 +1,97 @@
+"""What a FaLK fit learns from its labelled sample, before any row is sorted into a cell."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from dxnv.estimators.falk.additive_stage import additive_stage
+from dxnv.estimators.falk.partition import as_points
+from dxnv.numerics.additive import Additive
+from dxnv.numerics.matrices import Array
+from dxnv.numerics.metric_descent import LocalKernel
+from dxnv.numerics.metric_learning import (
+    FEWEST_LABELS,
+    learn_kernel,
+    learn_metric,
+    metric_sample_rows,
+    n_validation_rows,
+    steady_mean,
+)
+from dxnv.numerics.normal_equations import Examples, weighty
+from dxnv.numerics.sampling import Sample
+from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.targets import ClassCoding, Coding, RealCoding
+from dxnv.numerics.uncertainty import HeldOut
+from dxnv.numerics.warping import Warp
+
+_MOST_FOLDED_ROWS = 2000
+"""Bounds the rows on which an SVM's intervals are calibrated."""
+
+
+@dataclass(frozen=True)
+class Groundwork:
+    """The map from rows to points; for local ridge, its kernel and any additive stage.
+
+    The `additive` stage predicts `y`, or the code of two classes. Nothing here was learned from the
+    `validation` rows, which are the sample's last, unless the labels are very few.
+    """
+
+    scaling: Scaling | Warp
+    validation: Sample
+    kernel: LocalKernel | None = None
+    additive: Additive | None = None
+
+    @classmethod
+    def euclidean(cls, labelled: Sample, scaling: Scaling) -> Self:
+        """The groundwork of the paper's method, which learns nothing beforehand."""
+        return cls(scaling, validation=labelled.take(slice(_MOST_FOLDED_ROWS)))
+
+    @classmethod
+    def learn(
+        cls,
+        labelled: Sample,
+        coding: Coding,
+        scaling: Scaling,
+        *,
+        learns_metric: bool,
+        is_ridge: bool,
+        scale: bool,
+    ) -> Self:
+        """Learn from a uniform sample. `scaling` is that of the columns, as for no metric."""
+        n_rows = metric_sample_rows(len(scaling.mean), len(coding))
+        sample = weighty(labelled, coding).take(slice(n_rows))
+        is_split = len(sample) >= FEWEST_LABELS
+        n_training = len(sample) - n_validation_rows(len(sample))
+        held_back = sample.take(slice(n_training, None)) if is_split else sample
+        training = Examples.of(sample, coding, n_training)
+        validation = Examples.of(held_back, coding)
+
+        if learns_metric:
+            metric = learn_metric(training, validation, scaling.mean, scale=scale, local=True)
+            found = cls(metric.warp, held_back, metric.kernel if is_ridge else None)
+        else:
+            kernel = learn_kernel(as_points(training.X, scaling), training.targets)
+            found = cls(scaling, held_back, kernel)
+        has_many_classes = isinstance(coding, ClassCoding) and len(coding) > 1
+        if not found.kernel or has_many_classes or not is_split:
+            return found
+
+        additive = additive_stage(
+            training,
+            validation,
+            points=as_points(sample.X, found.scaling),
+            kernel=found.kernel,
+            mean=steady_mean(scaling.mean, training.X),
+        )
+        if isinstance(coding, RealCoding):
+            additive = additive.times(coding.scale)
+        return replace(found, additive=additive)
+
+    def held_out(self, scores: Array, coding: Coding) -> HeldOut:
+        """The validation rows' predictions, from the local models' `scores` for them."""
+        validation = Examples.of(self.validation, coding)
+        outputs = scores[:, -len(coding) :]
+        if self.additive:
+            outputs = outputs + self.additive(validation.X)
+        if isinstance(coding, RealCoding):
+            outputs = coding.encode(outputs, validation.targets.weights).values
+        return HeldOut(validation.X, validation.targets, outputs)

@@ -1,0 +1,94 @@
+"""How a regressor's typical error varies with its prediction and with the columns.
+
+The logarithm of the mean absolute error is an additive model. It is fitted to held-out errors as a
+generalised linear model with a Laplace likelihood, by Fisher scoring.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from dxnv.numerics.additive import Additive, Ramps
+from dxnv.numerics.matrices import Array
+
+_PREDICTION_QUANTILES = np.linspace(0.025, 0.975, 12)
+"""The knots in the prediction."""
+_COLUMN_QUANTILES = np.linspace(0.02, 0.98, 5)
+"""The knots in each column. They are fewer, as there may be many columns."""
+_PREDICTION_PENALTIES = (30.0, 10.0, 3.0, 1.0)
+"""The ridge penalties that are tried for the prediction's ramps, the smoothest first."""
+_COLUMN_PENALTIES = (300.0, 60.0, 12.0, 2.0)
+"""Likewise, for those of the columns."""
+_SCORING_STEPS = 15
+"""Steps of Fisher scoring. Each moves the logarithm by about 1 at most."""
+_LARGEST_RATIO = 6.0
+"""An error counts as at most this multiple of the typical one, so that no one row decides."""
+_SMALLEST_ERROR = 1e-3
+"""Errors count as at least this share of their mean, so that no interval shrinks to nothing."""
+_LEAST_GAIN = 0.005
+"""The columns are used only if they lower the mean held-out loss by this, to repay their cost."""
+
+
+class LocalError(NamedTuple):
+    """The logarithm of the typical error as a `model` of the prediction, and then any columns.
+
+    `held_out`, (n_rows,), is its value at each row that it was fitted to, without that row.
+    """
+
+    model: Additive
+    held_out: Array
+    loss: float
+
+
+def fit_local_error(predictions: Array, X: Array, errors: Array) -> LocalError:
+    """The smoothness, and whether to use the columns at all, are chosen by leave-one-out.
+
+    `predictions` and `errors` are (n_rows,). `X` is (n_rows, n_columns), and may have no columns.
+    """
+    sizes = np.abs(errors) / (np.abs(errors).mean() or 1.0) + _SMALLEST_ERROR
+    by_prediction = predictions[:, None]
+    fits = [_fit(by_prediction, sizes, [penalty]) for penalty in _PREDICTION_PENALTIES]
+    at = int(np.argmin([round(fit.loss, 6) for fit in fits]))
+    best = fits[at]
+    if not X.shape[1]:
+        return best
+    inputs = np.column_stack([predictions, X])
+    for penalty in _COLUMN_PENALTIES:
+        fit = _fit(inputs, sizes, [_PREDICTION_PENALTIES[at], *[penalty] * X.shape[1]])
+        if fit.loss < best.loss and fit.loss < fits[at].loss - _LEAST_GAIN:
+            best = fit
+    return best
+
+
+def _fit(inputs: Array, sizes: Array, penalties: list[float]) -> LocalError:
+    """The fit with a penalty for each column of `inputs`, whose first is the prediction."""
+    is_known = ~np.isnan(inputs)
+    mean = np.where(is_known, inputs, 0).sum(axis=0) / np.maximum(is_known.sum(axis=0), 1)
+    inputs = np.where(is_known, inputs, mean)
+    knots = [np.quantile(inputs[:, 0], _PREDICTION_QUANTILES)]
+    knots += list(np.quantile(inputs[:, 1:], _COLUMN_QUANTILES, axis=0).T)
+    ramps = Ramps.at(knots, mean)
+    design = np.column_stack([ramps(inputs), np.ones(len(inputs))])
+    diagonal = np.append(np.array(penalties)[ramps.columns], 0)
+    # Under this likelihood all rows weigh the same at every step, so one solve serves them all.
+    smoother = cho_solve(cho_factor(design.T @ design + np.diag(diagonal)), design.T)
+    logs = np.zeros(len(sizes))
+    for _ in range(_SCORING_STEPS):
+        responses = logs + np.minimum(sizes * np.exp(-logs), _LARGEST_RATIO) - 1
+        coefficients = smoother @ responses
+        logs = design @ coefficients
+    leverages = np.einsum("ij,ji->i", design, smoother)
+    held_out = (logs - leverages * responses) / np.maximum(1 - leverages, 0.01)
+    return LocalError(
+        model=ramps.model(coefficients[:-1, None], coefficients[-1:]),
+        held_out=held_out,
+        loss=float(_losses(sizes, held_out).mean()),
+    )
+
+
+def _losses(sizes: Array, logs: Array) -> Array:
+    """The negative log likelihood, which beyond `_LARGEST_RATIO` grows only as a logarithm."""
+    log_ratios = np.log(sizes) - logs
+    capped = np.minimum(log_ratios, np.log(_LARGEST_RATIO))
+    return logs + np.exp(capped) + _LARGEST_RATIO * (log_ratios - capped)
