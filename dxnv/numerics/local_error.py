@@ -1,13 +1,14 @@
-"""How a regressor's typical error varies with its prediction and with the columns.
+"""How a regressor's error varies with its prediction and with the columns.
 
-The logarithm of the mean absolute error is an additive model. It is fitted to held-out errors as a
-generalised linear model with a Laplace likelihood, by Fisher scoring.
+An additive model is fitted to the logarithms of held-out errors, by smoothed quantile regression.
+Their mean would do less well: where most errors are tiny, it says little about the large ones.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
+from scipy.special import expit
 
 from dxnv.numerics.additive import Additive, Ramps
 from dxnv.numerics.matrices import Array
@@ -20,18 +21,22 @@ _PREDICTION_PENALTIES = (30.0, 10.0, 3.0, 1.0)
 """The ridge penalties that are tried for the prediction's ramps, the smoothest first."""
 _COLUMN_PENALTIES = (300.0, 60.0, 12.0, 2.0)
 """Likewise, for those of the columns."""
-_SCORING_STEPS = 15
-"""Steps of Fisher scoring. Each moves the logarithm by about 1 at most."""
-_LARGEST_RATIO = 6.0
-"""An error counts as at most this multiple of the typical one, so that no one row decides."""
+_TAIL_SHARE = 0.1
+"""The share of errors above the fitted quantile, as for the usual interval."""
+_SMOOTHING = 0.15
+"""The width over which the quantile's loss is rounded, in the logarithm. More is less noisy."""
+_CURVATURE = 0.22
+"""That loss's mean second derivative, for errors from a Laplace distribution."""
+_N_STEPS = 50
+"""Steps of Fisher scoring. Each lowers the logarithm by about a half at most."""
 _SMALLEST_ERROR = 1e-3
 """Errors count as at least this share of their mean, so that no interval shrinks to nothing."""
-_LEAST_GAIN = 0.005
+_LEAST_GAIN = 0.001
 """The columns are used only if they lower the mean held-out loss by this, to repay their cost."""
 
 
 class LocalError(NamedTuple):
-    """The logarithm of the typical error as a `model` of the prediction, and then any columns.
+    """The logarithm of a large error, as a `model` of the prediction, and then any columns.
 
     `held_out`, (n_rows,), is its value at each row that it was fitted to, without that row.
     """
@@ -46,7 +51,7 @@ def fit_local_error(predictions: Array, X: Array, errors: Array) -> LocalError:
 
     `predictions` and `errors` are (n_rows,). `X` is (n_rows, n_columns), and may have no columns.
     """
-    sizes = np.abs(errors) / (np.abs(errors).mean() or 1.0) + _SMALLEST_ERROR
+    sizes = np.log(np.abs(errors) / (np.abs(errors).mean() or 1.0) + _SMALLEST_ERROR)
     by_prediction = predictions[:, None]
     fits = [_fit(by_prediction, sizes, [penalty]) for penalty in _PREDICTION_PENALTIES]
     at = int(np.argmin([round(fit.loss, 6) for fit in fits]))
@@ -71,11 +76,11 @@ def _fit(inputs: Array, sizes: Array, penalties: list[float]) -> LocalError:
     ramps = Ramps.at(knots, mean)
     design = np.column_stack([ramps(inputs), np.ones(len(inputs))])
     diagonal = np.append(np.array(penalties)[ramps.columns], 0)
-    # Under this likelihood all rows weigh the same at every step, so one solve serves them all.
+    # All rows are given the same curvature, so that one solve serves every step.
     smoother = cho_solve(cho_factor(design.T @ design + np.diag(diagonal)), design.T)
-    logs = np.zeros(len(sizes))
-    for _ in range(_SCORING_STEPS):
-        responses = logs + np.minimum(sizes * np.exp(-logs), _LARGEST_RATIO) - 1
+    logs = np.full(len(sizes), np.quantile(sizes, 1 - _TAIL_SHARE))
+    for _ in range(_N_STEPS):
+        responses = logs + (expit((sizes - logs) / _SMOOTHING) - _TAIL_SHARE) / _CURVATURE
         coefficients = smoother @ responses
         logs = design @ coefficients
     leverages = np.einsum("ij,ji->i", design, smoother)
@@ -83,12 +88,10 @@ def _fit(inputs: Array, sizes: Array, penalties: list[float]) -> LocalError:
     return LocalError(
         model=ramps.model(coefficients[:-1, None], coefficients[-1:]),
         held_out=held_out,
-        loss=float(_losses(sizes, held_out).mean()),
+        loss=float(_losses(sizes - held_out).mean()),
     )
 
 
-def _losses(sizes: Array, logs: Array) -> Array:
-    """The negative log likelihood, which beyond `_LARGEST_RATIO` grows only as a logarithm."""
-    log_ratios = np.log(sizes) - logs
-    capped = np.minimum(log_ratios, np.log(_LARGEST_RATIO))
-    return logs + np.exp(capped) + _LARGEST_RATIO * (log_ratios - capped)
+def _losses(excesses: Array) -> Array:
+    """The smoothed pinball loss, of the logarithms' excesses over the fitted quantile."""
+    return _SMOOTHING * np.logaddexp(0, excesses / _SMOOTHING) - _TAIL_SHARE * excesses

@@ -168,7 +168,7 @@ class ErrorModel:
         unscored = cls(
             variance,
             floors=floors,
-            factors=(errors**2 / (variances * np.exp(2 * logs))).mean(axis=0) + 1e-24,
+            factors=(errors**2).sum(axis=0) / (variances * np.exp(2 * logs)).sum(axis=0) + 1e-24,
             scales=coding.scale,
             conformal_scores=np.empty(0),
             local=[fit.model for fit in fits],

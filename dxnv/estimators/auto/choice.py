@@ -11,7 +11,7 @@ from dxnv.numerics.bandwidth import TUNING_ROWS
 from dxnv.numerics.predictors import Classification, Predictor, per_class
 from dxnv.numerics.uncertainty import HeldOut
 
-_FEWEST_COMPARED = 300
+_FEWEST_COMPARED = 400
 """With fewer labels XNV is nearly always better, and too few can be held out to tell if not."""
 _MOST_FEW_LABELS = TUNING_ROWS
 """XNV learns its kernels from no more labels than this, and so gains little from further ones."""

@@ -1,5 +1,6 @@
 """The estimators that choose a method. `choice.py` has their rules."""
 
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -30,7 +31,7 @@ _SURVEY_ATTRIBUTES = ("n_samples_seen_", "n_labeled_", "n_imputed_", "fingerprin
 _DOCUMENTATION = """{summary}
 
     Few labels get XNV, which learns from the unlabelled rows too. Many get FaLK's local ridge
-    regression on a learned metric, or Nyström where the rows are sparse or very wide. From 300 to
+    regression on a learned metric, or Nyström where the rows are sparse or very wide. From 400 to
     2,000 labels, XNV and FaLK are both fitted, and held-out labels decide. `fit` counts the labels,
     and then reads the data as the method does: at most four times.
 
@@ -120,8 +121,7 @@ class Auto(Suggester):
             choice, learner = self._better(learner, choice, rows, rng)
         else:
             learner._fit(rows, rng)
-        parameters = learner.get_params()
-        vars(self).update({key: one for key, one in vars(learner).items() if key not in parameters})
+        _copy_attributes(vars(learner).keys() - learner.get_params().keys(), learner, self)
         self.method_ = str(choice)
 
     def _learner(self, choice: Choice) -> Learner:
@@ -176,8 +176,10 @@ class Auto(Suggester):
         return super()._suggest(X, n, y, valid)
 
 
-def _copy_attributes(names: tuple[str, ...], source: Learner, target: Learner) -> None:
-    vars(target).update({name: value for name, value in vars(source).items() if name in names})
+def _copy_attributes(names: Container[str], source: Learner, target: Learner) -> None:
+    for name, value in vars(source).items():
+        if name in names:
+            setattr(target, name, value)
 
 
 class AutoRegressor(Regressor, Auto):

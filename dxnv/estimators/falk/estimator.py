@@ -462,7 +462,8 @@ class FaLK(Learner):
             warn(
                 f"Neighbourhoods of {n_neighbours:,} rows hold so many classes that the model "
                 f"would be very large, so the fit used n_neighbors={chosen.n_neighbours} and "
-                f"routing={self._routing(chosen)!r}. To prevent that, give FaLK another n_neighbors."
+                f"routing={self._routing(chosen)!r}. To prevent that, give FaLK another "
+                "n_neighbors."
             )
         return chosen
 
