@@ -177,12 +177,13 @@ class CrossValidation(NamedTuple):
     """The result of a cross-validation.
 
     `predictions` are out-of-fold, for the gathered labelled rows: values if `classes` is None,
-    else probabilities, (n_rows, n_classes).
+    else probabilities, (n_rows, n_classes). `test_sets` are the rows that each fold held out.
     """
 
     evaluation: Evaluation
     predictions: Array
     classes: Array | None
+    test_sets: list[Array]
 
 
 def cross_validate_sample(
@@ -222,7 +223,7 @@ def cross_validate_sample(
     evaluation = Evaluation(
         "cross-validation", n_rows=len(sample), scores=scores, notes=notes, folds=n_folds
     )
-    return CrossValidation(evaluation, predictions, classes)
+    return CrossValidation(evaluation, predictions, classes, test_sets)
 
 
 def _test_sets(sample: Sample, folds: int, *, stratify: bool) -> Iterator[Array]:

@@ -32,6 +32,8 @@ from dxnv.numerics.outliers import without_outliers
 from dxnv.numerics.sampling import Gathered, Sample
 from dxnv.numerics.scaling import ColumnStats
 from dxnv.numerics.targets import distinct_classes
+from dxnv.pipeline.boosting import boosted, boosted_folds, can_boost
+from dxnv.pipeline.error_bars import Jackknife
 
 _MOST_POINTS = 1000
 """Points in the plot of predicted against true. Each adds to the size of the page."""
@@ -80,6 +82,8 @@ class Diagnosis:
     predictions : (n_scored,), (n_scored, n_targets) or (n_scored, n_classes)
         The predicted values of `scored`, or its probabilities for each of `classes`.
     classes : (n_classes,), or None for a regressor
+    test_sets
+        The rows that each fold held out. None if there is a test set.
     """
 
     learner: Learner
@@ -88,6 +92,7 @@ class Diagnosis:
     scored: Sample
     predictions: Array
     classes: Array | None
+    test_sets: list[Array] | None
 
     def record(self) -> dict[str, Any]:
         """All the figures, as JSON values. One that does not apply is None."""
@@ -95,6 +100,7 @@ class Diagnosis:
         with silenced():
             return {
                 "baseline": self._baseline(),
+                **self._comparison(),
                 **(self._points() if self.classes is None else self._confusion(self.classes)),
                 "correlations": correlations.round(5).tolist(),
                 "curve": self._learning_curve(),
@@ -113,6 +119,36 @@ class Diagnosis:
         targets = y if self.classes is None else y[:, None] == self.classes
         guesses = np.broadcast_to(targets.mean(axis=0), self.predictions.shape)
         return self._scores(self.scored, guesses)
+
+    def _comparison(self) -> dict[str, Any]:
+        """The scores' error bars, and gradient boosting's scores on the same rows.
+
+        Its "lead" is in the accuracy, or the RMSE, and is positive if it does better.
+        """
+        own = Jackknife.of(self.scored, self.predictions, self.classes)
+        train, seed = self.training.labelled, self.learner._seed
+        if not can_boost(train.X, n_outputs=self.predictions[0].size):
+            return {"margins": own.margins(), "boosting": None}
+        if self.test_sets:
+            predictions = boosted_folds(train, self.test_sets, self.classes, seed)
+        else:
+            predictions = boosted(train, self.scored.X, self.classes, seed)
+        other = Jackknife.of(self.scored, predictions, self.classes)
+        scores = self._scores(self.scored, predictions)
+        name, sign = ("rmse", -1) if self.classes is None else ("accuracy", 1)
+        theirs, ours = scores[name], self._scores(self.scored, self.predictions)[name]
+        assert theirs is not None
+        assert ours is not None
+        boosting = {
+            "scores": scores,
+            "margins": other.margins(),
+            "score": name,
+            "lead": sign * (theirs - ours),
+            "lead_margin": other.minus(own).margins().get(name),
+            "labels": len(train),
+            "scored_rows": len(self.scored),
+        }
+        return {"margins": own.margins(), "boosting": boosting}
 
     def _points(self) -> dict[str, Any]:
         """Pairs of true and predicted values, for the first target."""
@@ -263,6 +299,7 @@ def assess(
 ) -> tuple[Evaluation, dict[str, Any]]:
     """The model's scores and the report's figures: on `test`, or else by cross-validation."""
     learner, training = jobs.gather_samples(model, data, unlabelled, groups)
+    test_sets = None
     if test:
         evaluation = jobs.score(model, test)
         _, test_samples = jobs.gather_samples(model, test)
@@ -274,10 +311,18 @@ def assess(
     else:
         scored = training.labelled
         try:
-            evaluation, predictions, classes = cross_validate_sample(learner, training, folds)
+            evaluation, predictions, classes, test_sets = cross_validate_sample(
+                learner, training, folds
+            )
         except TooFewLabelsError as error:
             return Evaluation(kind="none", n_rows=0, scores={}, notes=[str(error)]), {}
     diagnosis = Diagnosis(
-        learner, evaluation, training, scored=scored, predictions=predictions, classes=classes
+        learner,
+        evaluation,
+        training,
+        scored=scored,
+        predictions=predictions,
+        classes=classes,
+        test_sets=test_sets,
     )
     return evaluation, diagnosis.record()

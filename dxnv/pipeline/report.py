@@ -29,12 +29,18 @@ def _number(value: object) -> str:
     return "undefined" if value is None else readable(value)
 
 
+def _rough(value: float) -> str:
+    """A number to two significant digits, which is all that an error bar is good for."""
+    return readable(float(f"{value:.2g}"))
+
+
 @cache
 def _template() -> Template:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["number"] = _number
+    environment.filters["rough"] = _rough
     environment.globals["chart"] = chart
     return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
 

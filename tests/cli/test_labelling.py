@@ -35,9 +35,6 @@ def test_std_and_bounds_are_those_of_python(cli, model):
         0.8,
     )
     dxnv.save(dxnv.NystromRegressor(selection="uniform", **FAST).fit(X, Y), "n.zarr")
-    assert (
-        "needs an xnv-regressor" in cli("predict n.zarr t.csv q.csv --drop key --drop y --std").err
-    )
     assert "need an XNV model" in cli("suggest n.zarr t.csv --drop key --target y").err
 
 

@@ -16,6 +16,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dxnv import (
+    AutoClassifier,
+    AutoRegressor,
     FaLKClassifier,
     FaLKRegressor,
     FourierFeatures,
@@ -39,7 +41,14 @@ OTHERS = [
     FourierFeatures(10),
     StreamingCCA(),
 ]
-ESTIMATORS = [*ENSEMBLES, *OTHERS]
+LEARNED = [
+    AutoRegressor(),
+    AutoClassifier(),
+    NystromRegressor(30, first_components=10, metric="learned"),
+    FaLKRegressor(50, metric="learned", local_model="ridge"),
+    FaLKClassifier(50, metric="learned", local_model="ridge"),
+]
+ESTIMATORS = [*ENSEMBLES, *OTHERS, *LEARNED[:2]]
 every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda e: type(e).__name__)
 
 X = np.random.default_rng(0).normal(10, 5, (600, 2))
@@ -61,7 +70,7 @@ def test_scikit_learn_check(estimator, check):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*were imputed")
-@parametrize_with_checks(ENSEMBLES, expected_failed_checks=expected_failures)
+@parametrize_with_checks([*ENSEMBLES, *LEARNED], expected_failed_checks=expected_failures)
 def test_scikit_learn_check_with_learned_kernels(estimator, check):
     check(estimator)
 

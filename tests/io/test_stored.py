@@ -61,7 +61,7 @@ def test_a_newer_format_is_refused(cli, unpacked, name, file):
     path.write_text(json.dumps(record))
     refusal = cli("inspect newer")
     assert refusal.code == 2
-    newest = 2 if name in MODELS else 1
+    newest = 3 if name in MODELS else 1
     assert f"has format version 99, and this dxnv reads up to {newest}. Upgrade" in refusal.err
 
 
@@ -70,10 +70,19 @@ def files_in(folder):
     return {str(path.relative_to(folder)): path for path in paths}
 
 
-def keys_in(value):
-    """The nested keys of some JSON, without its values."""
+ADDED_KEYS = {
+    "parameters": {"prune", "metric", "local_model"},
+    "spread": {"local", "reach"},
+    "local_models": {"smoothness", "additive"},
+}
+"""What formats 2 and 3 added, by the type or the key of the record that holds it."""
+
+
+def keys_in(value, name=None):
+    """The nested keys of some JSON, without its values and without the `ADDED_KEYS`."""
     if isinstance(value, dict):
-        return {key: keys_in(part) for key, part in value.items()}
+        added = ADDED_KEYS.get(value.get("type", name), ())
+        return {key: keys_in(part, key) for key, part in value.items() if key not in added}
     return [keys_in(part) for part in value] if isinstance(value, list) else None
 
 
@@ -84,9 +93,6 @@ def test_a_model_is_written_with_the_keys_of_the_last_release(unpacked, tmp_path
     old, new = files_in(released), files_in(tmp_path / "again")
     assert new.keys() == old.keys()
     records = [json.loads(files["zarr.json"].read_text())["attributes"] for files in (old, new)]
-    for record in records[0], *(step for _, step in records[0].get("steps", [])):
-        if record["class"].startswith("XNV"):
-            record["parameters"]["prune"] = False  # The one key that format 2 added.
     # The checksums are optional, and the last release passes over them.
     records[1]["dxnv"]["attributes"].remove("dxnv_checksums")
     del records[1]["dxnv_checksums"]
@@ -95,3 +101,14 @@ def test_a_model_is_written_with_the_keys_of_the_last_release(unpacked, tmp_path
 
 def test_an_xnv_model_of_format_1_is_unpruned_and_refits_so(unpacked):
     assert dxnv.load(unpacked / "0.1.0" / "rows-xnv-regressor.zarr").prune is False
+
+
+@pytest.mark.parametrize("method", ["nystrom", "falk"])
+def test_a_regressor_that_kept_no_errors_says_so_when_asked_for_intervals(cli, unpacked, method):
+    path = unpacked / "0.1.0" / f"rows-{method}-regressor.zarr"
+    model = dxnv.load(path)
+    assert model.metric == "euclidean"
+    with pytest.raises(ValueError, match="For a std or an interval, fit it again"):
+        model.predict_interval(np.eye(3))
+    np.save("rows.npy", np.eye(3))
+    assert "fit it again" in cli(f"predict {path} rows.npy out.csv --std").err

@@ -30,6 +30,8 @@ def probes(folder):
 
 def _of_model(model, X):
     names = "predict", "predict_proba", "predict_interval", "transform"
+    if getattr(getattr(model, "predictor_", None), "error_model", True) is None:
+        names = ("predict",)  # Before format 3, only XNV had intervals.
     found = {name: getattr(model, name)(X) for name in names if hasattr(model, name)}
     return found | ({"suggest": model.suggest(X, 3)} if hasattr(model, "suggest") else {})
 

@@ -11,14 +11,14 @@ from dxnv.numerics.bandwidth import TUNING_ROWS
 from dxnv.numerics.predictors import Classification, Predictor, per_class
 from dxnv.numerics.uncertainty import HeldOut
 
-_FEWEST_COMPARED = 400
-"""With fewer labels XNV is nearly always better, and too few can be held out to tell if not."""
-_MOST_FEW_LABELS = TUNING_ROWS
+_FEW_LABELS = 400
+"""XNV makes so many labelled rows landmarks. With no more, it is nearly always the best."""
+_MOST_XNV_LABELS = TUNING_ROWS
 """XNV learns its kernels from no more labels than this, and so gains little from further ones."""
 _MOST_RIDGE_OUTPUTS = 32
 """A local ridge model has a coefficient for each row and output, so more make it too large."""
 _MOST_FINELY_COVERED = 100_000
-"""With more labels, neighbourhoods are smaller and overlap less, for a fit five times as fast."""
+"""With more labels, neighbourhoods are smaller and overlap less, which halves the time."""
 _COARSE_COVER = {"n_neighbors": 500, "coverage": 0.8}
 
 _LOCAL_RIDGE = {"metric": "learned", "local_model": "ridge"}
@@ -49,13 +49,13 @@ def choose(shape: DataShape, *, has_store: bool) -> Choice:
     is_narrow = not shape.is_sparse and shape.n_columns <= MOST_COLUMNS
     suits_ridge = is_narrow and shape.n_outputs <= _MOST_RIDGE_OUTPUTS
 
-    if shape.n_labelled <= _MOST_FEW_LABELS:
-        is_compared = suits_ridge and shape.n_labelled >= _FEWEST_COMPARED
+    if shape.n_labelled <= (_FEW_LABELS if shape.is_sparse else _MOST_XNV_LABELS):
+        is_compared = suits_ridge and shape.n_labelled > _FEW_LABELS
         rival = Choice("falk", "", _LOCAL_RIDGE) if is_compared else None
         return Choice("xnv", f"{labels} are few", rival=rival)
     if not is_narrow:
         rows = "sparse rows" if shape.is_sparse else f"{shape.n_columns:,} columns"
-        return Choice("nystrom", f"{labels} are many, and local models do not suit {rows}")
+        return Choice("nystrom", f"{labels} are too many for xnv, and falk does not take {rows}")
 
     if held_bytes(shape) > HELD_BYTES and not has_store:
         reason = f"{labels} are too many for local models without a store"

@@ -21,13 +21,13 @@ from dxnv.estimators.nystrom.landmark_selection import (
     pooled_per_selection,
 )
 from dxnv.estimators.nystrom.nystrom_memory import NystromSizes, nystrom_memory
-from dxnv.estimators.nystrom.training import Trainer
+from dxnv.estimators.nystrom.training import TrainedModel, Trainer
 from dxnv.estimators.nystrom.variants import VARIANTS
 from dxnv.estimators.parameters import RULES, Rule, one_of
 from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, tuned_kernel, tuning_rows
 from dxnv.numerics.bases import Basis, FourierBasis, Landmarks, scaled
 from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.matrices import Matrix
+from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.metric_learning import learn_metric, metric_sample_rows, n_validation_rows
 from dxnv.numerics.normal_equations import Examples, weighty
 from dxnv.numerics.predictors import Expansion
@@ -209,7 +209,7 @@ class _Nystrom(Learner):
         survey = self._survey(rows, survey_pass)  # pass 1
         self._check_memory(rows, survey)
         rows = rows.without_outliers(survey.outliers)
-        as_given = weighty(survey.labelled, self._coding(survey)).take(slice(TUNING_ROWS))
+        as_given = weighty(survey.labelled, self._coding(survey))
         warp = self._learned_warp(survey) if self.metric == "learned" else None
         if warp:
             rows, survey = rows.warped(warp), _warped(survey, warp)
@@ -228,12 +228,13 @@ class _Nystrom(Learner):
             n_sampled = max(n_sampled, self._n_first_landmarks, n_pooled)
         sampled = self._random_basis(kernel, scaling, survey, count=n_sampled, seed=trainer.seed)
         survey = replace(survey, sample=survey.sample.take(np.arange(0)))  # It is large if wide.
+        selector = None
         if selection in UNSUPERVISED:
             chosen = ChosenBasis(centres or sampled, selection)
         else:
             assert isinstance(sampled, Landmarks)
             first_landmarks = sampled.take(slice(self._n_first_landmarks))
-            chosen = LandmarkSelector(
+            selector = LandmarkSelector(
                 trainer=trainer,
                 first_stage=trainer.fit(first_landmarks, "First stage", alpha_guess),  # pass 2
                 sampled=sampled,
@@ -243,7 +244,8 @@ class _Nystrom(Learner):
                 key_seed=survey_pass.labelled_seed,
                 count=self.n_components,
                 n_pooled=n_pooled,
-            ).choose(selection)  # pass 3
+            )
+            chosen = selector.choose(selection)  # pass 3
         self.selection_ = chosen.selection
         self.selection_losses_ = chosen.losses
 
@@ -254,9 +256,9 @@ class _Nystrom(Learner):
         if warp:
             basis = WarpedLandmarks(**vars(expansion.basis), warp=warp)
             expansion = replace(expansion, basis=basis)
-        examples = Examples.of(as_given, trainer.coding, len(model.held_out))
-        held_out = HeldOut(examples.X, examples.targets, model.held_out)
-        held_out = held_out.take(slice(self._n_unseen(survey, chosen)))
+        outputs = self._held_out_outputs(model, chosen, selector, len(as_given))
+        examples = Examples.of(as_given, trainer.coding, len(outputs))
+        held_out = HeldOut(examples.X, examples.targets, outputs)
         self.predictor_ = self._predictor(self._decoded(expansion, survey), survey, held_out)
 
     def _learned_warp(self, survey: Survey) -> Warp:
@@ -277,18 +279,31 @@ class _Nystrom(Learner):
         report("Learning the metric", 1, 1)
         return metric.warp
 
-    def _n_unseen(self, survey: Survey, chosen: ChosenBasis) -> int | None:
-        """How many of the first examples to calibrate on; None for all.
+    def _held_out_outputs(
+        self,
+        model: TrainedModel,
+        chosen: ChosenBasis,
+        selector: LandmarkSelector | None,
+        n_sampled: int,
+    ) -> Array:
+        """Leave-one-out predictions to calibrate on, for the labelled sample's first rows.
 
-        Leave-one-out errors are too small at rows that helped to choose the metric or landmarks.
+        Errors are too small at rows that helped to choose the metric or the landmarks. For
+        intervals that matters, unless every row is a landmark or the rows are very many.
         """
-        coding = self._coding(survey)
-        n_sampled = len(weighty(survey.labelled, coding))
         if self.metric == "learned":
-            n_sampled = min(n_sampled, metric_sample_rows(self._n_columns, len(coding)))
-        elif self._label_format.classes or not chosen.losses or chosen.selection in UNSUPERVISED:
-            return None
-        return n_validation_rows(n_sampled) or None
+            n_learned = metric_sample_rows(self._n_columns, model.expansion.n_outputs)
+            n_sampled = min(n_sampled, n_learned)
+        n_unseen = n_validation_rows(n_sampled) or None
+        is_regression = not self._label_format.classes
+        if not (selector and is_regression and self.n_labeled_ > self.n_components):
+            return model.held_out[: n_unseen if self.metric == "learned" else None]
+        if selector.has_all_labels and not chosen.losses:
+            # Only "auto" holds rows back, so the selection is repeated without them.
+            others = selector.labelled.take(slice(n_unseen, None))
+            landmarks = selector.chosen_among(others, chosen.selection)
+            model = replace(selector.trainer, alpha=model.alpha).fit(landmarks, "Validating")
+        return model.held_out[:n_unseen]
 
     @property
     def components_(self) -> Matrix:

@@ -86,14 +86,18 @@ class LandmarkSelector:
 
     def choose(self, selection: str) -> ChosenBasis:
         """The landmarks of one of the `RANKINGS`, of "greedy" or of "auto", in one ranking pass."""
-        if selection in RANKINGS:
-            ranked = self._rank((selection,), self.count, self.labelled)[selection]
-            return ChosenBasis(self._landmarks_at(ranked.top_points(self.count)), selection)
-        if selection == "greedy":
-            return ChosenBasis(self._candidates(self.labelled, greedy=True)["greedy"], selection)
+        if selection != "auto":
+            return ChosenBasis(self.chosen_among(self.labelled, selection), selection)
         candidates, losses = self.compare()
         best = min(candidates, key=lambda name: losses[name])
         return ChosenBasis(candidates[best], best, losses)
+
+    def chosen_among(self, training: Sample, selection: str) -> Landmarks:
+        """The landmarks of one selection. `training` is the labelled sample, or part of it."""
+        if selection == "greedy":
+            return self._candidates(training, greedy=True)["greedy"]
+        ranked = self._rank((selection,), self.count, training)[selection]
+        return self._landmarks_at(ranked.top_points(self.count))
 
     def compare(self) -> tuple[dict[str, Landmarks], dict[str, float]]:
         """Each selection's landmarks, and each one's loss on validation rows.

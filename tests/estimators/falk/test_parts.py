@@ -10,10 +10,11 @@ from sklearn.svm import SVC
 
 from dxnv.estimators.falk import neighbours, smo, svm_training
 from dxnv.estimators.falk.cover import CellIndex, SpatialSort
+from dxnv.estimators.falk.held_out import train_models
 from dxnv.estimators.falk.neighbours import best_centres, cover, leaves_of, nearest, spatial_order
 from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan
 from dxnv.estimators.falk.smo import Problems, solve
-from dxnv.estimators.falk.svm_training import SVMSettings, train
+from dxnv.estimators.falk.svm_training import SVMSettings
 from dxnv.numerics.blocks import Block, Labels
 from dxnv.numerics.scaling import Scaling
 from dxnv.numerics.targets import RealCoding
@@ -54,9 +55,9 @@ def test_models_are_the_same_whether_trained_together_or_alone(monkeypatch, clas
     found = cover(points, n_to_cover=600, n_neighbours=40, n_inner=20)
     settings = SVMSettings(classification, 0, 0.0, True, 1.0, True, 4.0, True, 0.1, True)
     places = {"centres": points[found.centres], "neighbourhoods": found.neighbourhoods}
-    together = train(settings, examples, **places).svms
+    together = train_models(settings, examples, **places).svms
     monkeypatch.setattr(svm_training, "_ENTRIES_PER_RUN", 1)
-    alone = train(settings, examples, **places).svms
+    alone = train_models(settings, examples, **places).svms
     assert set(together.n_machines) == ({1, 3} if classification else {2})
     for name, values in vars(together).items():
         assert_array_equal(getattr(alone, name), values, strict=True)
