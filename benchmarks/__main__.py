@@ -11,6 +11,7 @@ from itertools import compress
 from benchmarks.harness import NO_DATA
 
 NAMES = (
+    *("auto_accuracy", "auto_scale", "intervals"),
     *("xnv_accuracy", "xnv_default", "xnv_predict", "xnv_pruning", "xnv_reads", "xnv_speed"),
     *("nystrom_accuracy", "nystrom_speed", "first_use"),
     *("falk_peers", "falk_scale", "wl_peers", "wl_scale"),

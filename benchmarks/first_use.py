@@ -17,7 +17,9 @@ import dxnv
 from benchmarks import harness
 
 LEARNERS = [
-    method + task for method in ("XNV", "Nystrom", "FaLK") for task in ("Regressor", "Classifier")
+    method + task
+    for method in ("XNV", "Nystrom", "FaLK", "Auto")
+    for task in ("Regressor", "Classifier")
 ]
 GRAPH_STEPS = [
     ("WeisfeilerLehman",),
@@ -26,7 +28,7 @@ GRAPH_STEPS = [
 ]
 ROWS, GRAPHS = 5000, 400
 SUPERVISED_LABELS = 1000
-"""For Nyström and FaLK, which learn from labelled rows alone."""
+"""For Nyström and FaLK, which learn from labelled rows alone; and for Auto, which then fits two."""
 
 
 def problem(kind: str) -> tuple[Any, np.ndarray]:

@@ -52,12 +52,15 @@ class Estimator(BaseEstimator):
     # Commands and pipelines ask these, and `hasattr` and `is_classifier`, but never test a class.
     _takes_graphs = False
     """Whether `X` is a collection of graphs, and not rows of numbers."""
-    _needs_dense_rows = False
-    """Whether sparse rows are refused, so that users' files must be read as dense."""
+
+    @property
+    def _needs_dense_rows(self) -> bool:
+        """Whether sparse rows are refused, so that users' files must be read as dense."""
+        return False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = not self._needs_dense_rows
         tags.input_tags.allow_nan = True
         return tags
 

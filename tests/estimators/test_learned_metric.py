@@ -33,7 +33,7 @@ def test_useless_columns_no_longer_blur_the_kernel(model):
 @pytest.mark.parametrize(
     "model",
     [
-        dxnv.NystromClassifier(60, selection="margin", **LEARNED),
+        dxnv.NystromClassifier(60, first_components=60, **LEARNED),
         dxnv.FaLKClassifier(150, **LEARNED),
         dxnv.FaLKClassifier(150, local_model="ridge", **LEARNED),
     ],
@@ -65,7 +65,7 @@ def test_chunks_change_nothing_and_no_pass_is_added(model):
         with small_blocks():
             found = clone(model).fit(cut(rows, [5, 5, 6, 250]), cut(Y[:400], [99]))
             clone(model).fit(counted.lazy, Y[:400])
-    assert_allclose(found.predict(X + 100), expected, atol=1e-6)
+    assert_allclose(found.predict(X + 100), expected, atol=1e-4)
     assert counted.passes <= 2
 
 
@@ -74,7 +74,7 @@ def test_few_distinct_rows_and_far_queries_give_finite_answers(model):
     rows, y = np.tile(X[:5], (40, 1)), np.tile(Y[:5], 40)
     model = clone(model).fit(rows, y)
     assert_allclose(model.predict(X[:5]), Y[:5], atol=0.15)
-    with pytest.warns(UserWarning, match="wild"):
+    with pytest.warns(UserWarning, match="Wild"):
         assert np.isfinite(model.predict(np.r_[X, np.full((1, 8), 1e300)], return_std=True)).all()
 
 

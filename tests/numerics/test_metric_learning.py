@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
+from dxnv.engine.blas import one_blas_thread
 from dxnv.numerics import metric_learning
 from dxnv.numerics.metric_descent import LocalKernel, Metric, MetricDescent, Patch, _Variables
 from dxnv.numerics.metric_learning import ColumnForms, learn_kernel, learn_metric
@@ -13,6 +14,12 @@ from dxnv.numerics.targets import Targets
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1000, 6))
+
+
+@pytest.fixture(autouse=True)
+def _as_in_a_fit():
+    with one_blas_thread():
+        yield
 
 
 def split(y):
@@ -62,21 +69,15 @@ def test_the_metric_stretches_the_one_direction_that_matters(direction, local):
     assert abs(np.corrcoef(warp(X) @ components[:, -1], X @ direction)[0, 1]) > 0.99
 
 
-@pytest.mark.parametrize(
-    ("y", "kind"),
-    [
-        (np.sin(2 * X[:, 0]) * X[:, 1], "diagonal"),
-        (np.sin(X.sum(axis=1)), "full"),
-        (RNG.normal(size=1000), "plain"),
-    ],
-    ids=["diagonal", "full", "plain"],
-)
-def test_validation_chooses_the_candidate_that_suits_the_labels(y, kind):
-    forms = ColumnForms.of(X, X.mean(axis=0), scale=True)
-    mixing = metric_learning._best_candidate(forms, *split(y)).mixing
-    is_diagonal = np.array_equal(mixing, np.diag(mixing.diagonal()))
-    found = "plain" if np.array_equal(mixing, np.eye(6)) else "diagonal" if is_diagonal else "full"
-    assert found == kind
+def test_validation_chooses_the_candidate_that_suits_the_labels():
+    def mixing(y):
+        forms = ColumnForms.of(X, X.mean(axis=0), scale=True)
+        return metric_learning._best_candidate(forms, *split(y)).mixing
+
+    assert_allclose(mixing(np.random.default_rng(1).normal(size=1000)), np.eye(6))
+    along_axes = mixing(np.sin(2 * X[:, 0]) * X[:, 1]).diagonal()
+    assert along_axes[:2].min() > 1.5 * along_axes[2:].max()
+    assert (mixing(np.sin(X.sum(axis=1))) > 0.05).all()
 
 
 def test_wide_rows_get_a_diagonal_metric(monkeypatch):

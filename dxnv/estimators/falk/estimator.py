@@ -168,7 +168,6 @@ _DOCUMENTATION = """{summary}
 class FaLK(Learner):
     """FaLK-SVM's parameters and fit, which the regressor and the classifier share."""
 
-    _needs_dense_rows = True
     _rules: ClassVar[dict[str, Rule]] = RULES | {
         "C": AUTO | POSITIVE,
         "cell_size": AUTO | integer(100),
@@ -220,10 +219,9 @@ class FaLK(Learner):
         self.degree = degree
         self.coef0 = coef0
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = False
-        return tags
+    @property
+    def _needs_dense_rows(self) -> bool:
+        return True
 
     def _new_rows(self, X: Any) -> Any:
         X = super()._new_rows(X)

@@ -184,6 +184,10 @@ class _Nystrom(Learner):
         self.coef0 = coef0
         self.nu = nu
 
+    @property
+    def _needs_dense_rows(self) -> bool:
+        return self.metric == "learned"
+
     def _check_parameters(self) -> None:
         super()._check_parameters()
         if self._fourier and self.selection not in ("auto", "uniform"):
