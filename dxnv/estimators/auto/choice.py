@@ -1,5 +1,6 @@
 """Choosing a method: by rules on the data's shape, and by validation where those cannot tell."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,8 +21,11 @@ _MOST_RIDGE_OUTPUTS = 32
 _MOST_FINELY_COVERED = 100_000
 """With more labels, neighbourhoods are smaller and overlap less, which halves the time."""
 _COARSE_COVER = {"n_neighbors": 500, "coverage": 0.8}
+_MOST_PLANNING_BYTES = 200 * 10**6
+"""FaLK plans its cells on a sample that grows with the data. Nyström's memory does not."""
 
-_LOCAL_RIDGE = {"metric": "learned", "local_model": "ridge"}
+_LEARNED = {"metric": "learned"}
+_LOCAL_RIDGE = _LEARNED | {"local_model": "ridge"}
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,11 @@ class Choice:
         return f"{self.method}{f' ({settings})' if settings else ''}, because {self.reason}"
 
 
-def choose(shape: DataShape, *, has_store: bool) -> Choice:
-    """The method for data of this shape, whose labels have been counted."""
+def choose(shape: DataShape, *, has_store: bool, driver_bytes: Callable[[Choice], int]) -> Choice:
+    """The method for data of this shape, whose labels have been counted.
+
+    `driver_bytes` projects what a method needs while it works alone.
+    """
     labels = f"{shape.n_labelled:,} labels"
     is_narrow = not shape.is_sparse and shape.n_columns <= MOST_COLUMNS
     suits_ridge = is_narrow and shape.n_outputs <= _MOST_RIDGE_OUTPUTS
@@ -57,17 +64,23 @@ def choose(shape: DataShape, *, has_store: bool) -> Choice:
         rows = "sparse rows" if shape.is_sparse else f"{shape.n_columns:,} columns"
         return Choice("nystrom", f"{labels} are too many for xnv, and falk does not take {rows}")
 
+    if suits_ridge:
+        cover = _COARSE_COVER if shape.n_labelled > _MOST_FINELY_COVERED else {}
+        local = Choice("falk", f"{labels} in dense rows are many", _LOCAL_RIDGE | cover)
+    elif shape.n_classes:
+        reason = f"{labels} are many, and local SVMs stay small with {shape.n_classes:,} classes"
+        local = Choice("falk", reason, _LEARNED)
+    else:
+        reason = f"{labels} are many, and its landmarks serve all {shape.n_targets:,} targets"
+        return Choice("nystrom", reason, _LEARNED)
+
+    if driver_bytes(local) > _MOST_PLANNING_BYTES:
+        reason = f"{labels} in {shape.n_columns:,} columns are too much data for local models"
+        return Choice("nystrom", reason, _LEARNED)
     if held_bytes(shape) > HELD_BYTES and not has_store:
         reason = f"{labels} are too many for local models without a store"
-        return Choice("nystrom", reason, {"metric": "learned"}, lacks_store=True)
-    if not suits_ridge and shape.n_classes:
-        reason = f"{labels} are many, and local SVMs stay small with {shape.n_classes:,} classes"
-        return Choice("falk", reason, {"metric": "learned"})
-    if not suits_ridge:
-        reason = f"{labels} are many, and its landmarks serve all {shape.n_targets:,} targets"
-        return Choice("nystrom", reason, {"metric": "learned"})
-    cover = _COARSE_COVER if shape.n_labelled > _MOST_FINELY_COVERED else {}
-    return Choice("falk", f"{labels} in dense rows are many", _LOCAL_RIDGE | cover)
+        return Choice("nystrom", reason, _LEARNED, lacks_store=True)
+    return local
 
 
 def held_out_loss(predictor: Predictor, held_out: HeldOut) -> float:

@@ -109,7 +109,7 @@ class Auto(Suggester):
         for name in [name for name in vars(self) if name.endswith("_")]:
             if name not in _INPUT_ATTRIBUTES:
                 delattr(self, name)  # An earlier fit may have chosen another method.
-        choice = choose(rows.counted_shape_at_any_cost(), has_store=bool(self.store))
+        choice = self._choice(rows.counted_shape_at_any_cost())
         if choice.lacks_store:
             warn(
                 f"The method is {choice}. For a more accurate model, pass store=, a folder or URL "
@@ -123,6 +123,13 @@ class Auto(Suggester):
             learner._fit(rows, rng)
         _copy_attributes(vars(learner).keys() - learner.get_params().keys(), learner, self)
         self.method_ = str(choice)
+
+    def _choice(self, shape: DataShape) -> Choice:
+        def driver_bytes(choice: Choice) -> int:
+            # With a store or without, the same method must be wanted.
+            return self._learner(choice).set_params(store="any")._memory_estimate(shape).here
+
+        return choose(shape, has_store=bool(self.store), driver_bytes=driver_bytes)
 
     def _learner(self, choice: Choice) -> Learner:
         """The chosen method's estimator, ready for `_fit`."""
@@ -163,12 +170,12 @@ class Auto(Suggester):
     def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
         if shape.is_sparse and shape.n_columns <= _MOST_DENSIFIED_COLUMNS:
             shape = replace(shape, is_sparse=False, row_bytes=8 * shape.n_columns)
-        choice = choose(shape, has_store=bool(self.store))
+        choice = self._choice(shape)
         estimate = self._learner(choice)._memory_estimate(shape)
         if choice.rival:
             labelled = replace(shape, n_rows=shape.n_labelled)
             estimate |= self._learner(choice.rival)._memory_estimate(labelled)
-        return replace(estimate, hint=f"fit a {choice.method} model, and {estimate.hint}")
+        return replace(estimate, hint=f"use {choice.method} in place of auto, and {estimate.hint}")
 
     def _suggest(self, X: Any, n: int, y: Any, valid: Any) -> Array:
         if not hasattr(self, "novelty_"):

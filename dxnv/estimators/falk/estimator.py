@@ -29,6 +29,7 @@ from dxnv.estimators.falk.falk_memory import (
     FaLKSizes,
     falk_memory,
     held_bytes,
+    ridge_cell_rows,
 )
 from dxnv.estimators.falk.groundwork import Groundwork
 from dxnv.estimators.falk.held_out import ValidationRows
@@ -122,7 +123,7 @@ _DOCUMENTATION = """{summary}
         all rows. "centre" asks that of the nearest centre (FaLK-SVMc).
     cell_size : int or "auto", default="auto"
         The most rows in a cell. A task loads one cell, and a halo of rows from those around it.
-        "auto" is 262,144, or fewer for more than 32 columns or 16 classes.
+        "auto" is 262,144, or fewer for more than 32 columns or 16 classes, and for ridge.
     store : path or URL, optional
         A folder that all workers share, for scratch data and for the model's cells. Required if
         the labelled rows take more than 134 MB. Each fit adds a folder that its model reads from.
@@ -370,6 +371,8 @@ class FaLK(Learner):
         if shape.n_classes > _MANY_CLASSES:
             least = max(_FEWEST_CELL_ROWS, shape.n_rows // _MOST_SMALL_CELLS)
             size = min(size, max(_CELL_ROWS_TIMES_CLASSES // shape.n_classes, least))
+        if self._is_ridge:
+            size = min(size, ridge_cell_rows(shape, self._first_n_neighbours, self.coverage))
         return size
 
     @property

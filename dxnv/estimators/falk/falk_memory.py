@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.estimators.falk.partition import example_type
@@ -29,8 +30,10 @@ _MODEL_COPIES = 3
 """A cell's models are held in runs, then joined, and then encoded for a store or a message."""
 _USUAL_BYTES_PER_NEIGHBOUR = 4
 """What a local model takes for each of its rows and targets, until the trials have measured it."""
-_RIDGE_BYTES_PER_NEIGHBOUR = 12
-"""Likewise for ridge regression, in which every row is a support vector."""
+_RIDGE_TASK_BYTES = 10**8
+"""What an automatic cell of ridge models may take of a task's memory."""
+_FEWEST_RIDGE_CELL_ROWS = 4096
+"""A smaller cell would be mostly halo."""
 _SELECTION_ARRAYS = 10
 """The held-out scores that model selection holds at once: of five candidates, and for a loss."""
 _MOST_TRIAL_ROWS = 32_000
@@ -63,25 +66,54 @@ def held_bytes(shape: DataShape) -> int:
     return shape.n_labelled * example_type(shape.n_columns, shape.n_targets).itemsize
 
 
+class _RowCosts(NamedTuple):
+    """What each labelled row adds: to the models' number, and in bytes to a task and a model."""
+
+    n_models: float
+    task_bytes: float
+    fitted_bytes: float
+
+    @classmethod
+    def of(cls, shape: DataShape, n_neighbours: int, coverage: float, model_bytes: int) -> Self:
+        overlap = min(_LEAST_OVERLAP * max(math.log2(shape.n_columns), 1), _MOST_OVERLAP)
+        n_inner = max(coverage * n_neighbours, 1)
+        overlap *= min(math.log(n_inner + 1, _USUAL_INNER_ROWS), 1)
+        n_models = overlap / n_inner
+        # Besides its terms, a model has an origin and a centre. Any row may be a support vector.
+        fitted = n_models * (model_bytes + 8 * shape.n_columns) + 4 * shape.n_columns
+        covering = _CELL_COPIES * _record_bytes(shape)
+        training = 2 * _record_bytes(shape) + _MODEL_COPIES * fitted
+        return cls(n_models, max(covering, training) + 4 * n_neighbours * n_models, fitted)
+
+
+def _record_bytes(shape: DataShape) -> int:
+    return 4 * shape.n_columns + 8 * shape.n_targets + 8
+
+
+def _ridge_bytes(n_neighbours: int, n_machines: int) -> int:
+    """The size of a local ridge model, in which every row is a support vector of every machine."""
+    return n_neighbours * (4 + 8 * n_machines)
+
+
+def ridge_cell_rows(shape: DataShape, n_neighbours: int, coverage: float) -> int:
+    """The most rows in a cell whose ridge models fit a small worker, even with every class."""
+    model_bytes = _ridge_bytes(n_neighbours, min(shape.n_outputs, _MOST_TERM_CLASSES))
+    costs = _RowCosts.of(shape, n_neighbours, coverage, model_bytes)
+    return max(int(_RIDGE_TASK_BYTES / costs.task_bytes), _FEWEST_RIDGE_CELL_ROWS)
+
+
 def falk_memory(shape: DataShape, sizes: FaLKSizes) -> MemoryEstimate:
     """The memory of a fit with these `sizes` to data of this `shape`."""
-    record_bytes = 4 * shape.n_columns + 8 * shape.n_targets + 8
+    record_bytes = _record_bytes(shape)
     n_neighbours = max(min(sizes.n_neighbours, shape.n_labelled), 1)
-    overlap = min(_LEAST_OVERLAP * max(math.log2(shape.n_columns), 1), _MOST_OVERLAP)
-    n_inner = max(sizes.coverage * n_neighbours, 1)
-    overlap *= min(math.log(n_inner + 1, _USUAL_INNER_ROWS), 1)
-    models_per_row = overlap / n_inner
-    model_bytes = sizes.model_bytes
-    if model_bytes is None:
-        per_neighbour = _RIDGE_BYTES_PER_NEIGHBOUR if sizes.is_ridge else _USUAL_BYTES_PER_NEIGHBOUR
-        model_bytes = per_neighbour * n_neighbours * shape.n_targets
-    # Besides its terms, a model has an origin and a centre, and any row may be a support vector.
-    fitted_row_bytes = models_per_row * (model_bytes + 8 * shape.n_columns) + 4 * shape.n_columns
-
+    if sizes.model_bytes is not None:
+        model_bytes = sizes.model_bytes
+    elif sizes.is_ridge:
+        model_bytes = _ridge_bytes(n_neighbours, shape.n_targets)
+    else:
+        model_bytes = _USUAL_BYTES_PER_NEIGHBOUR * n_neighbours * shape.n_targets
+    costs = _RowCosts.of(shape, n_neighbours, sizes.coverage, model_bytes)
     cell_rows = min(shape.n_labelled, sizes.cell_size)
-    covering_bytes = _CELL_COPIES * record_bytes + 4 * n_neighbours * models_per_row
-    training_bytes = 2 * record_bytes + 4 * n_neighbours * models_per_row
-    training_bytes += _MODEL_COPIES * fitted_row_bytes
 
     survey_bytes = sample_bytes(shape, n_sampled=PROBE_ROWS, n_labelled=sizes.n_sampled)
     n_trial_rows = min(shape.n_labelled, _MOST_TRIAL_ROWS)
@@ -95,14 +127,14 @@ def falk_memory(shape: DataShape, sizes: FaLKSizes) -> MemoryEstimate:
     if not sizes.is_stored:
         # The rows in their cells, and the cells that other tasks have finished.
         held += shape.n_labelled * record_bytes
-        held += int((shape.n_labelled - cell_rows) * fitted_row_bytes)
-    whole_model_bytes = shape.n_labelled * fitted_row_bytes
+        held += int((shape.n_labelled - cell_rows) * costs.fitted_bytes)
+    whole_model_bytes = shape.n_labelled * costs.fitted_bytes
     if sizes.model_bytes is None and shape.n_classes > 2:
         # This errs high, so it is kept out of the tasks' needs, for which a fit may be refused.
         n_others = min(shape.n_classes - 2, _MOST_TERM_CLASSES)
-        whole_model_bytes += shape.n_labelled * models_per_row * model_bytes * n_others
+        whole_model_bytes += shape.n_labelled * costs.n_models * model_bytes * n_others
     return survey_memory(shape, survey_bytes) | MemoryEstimate(
-        blockless=int(cell_rows * max(covering_bytes, training_bytes)) + gram_bytes,
+        blockless=int(cell_rows * costs.task_bytes) + gram_bytes,
         here=max(held + selecting + gram_bytes, survey_bytes + learning),
         model=int(whole_model_bytes),
         held=held,

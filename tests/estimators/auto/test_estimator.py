@@ -16,7 +16,6 @@ from sklearn.pipeline import make_pipeline
 import dxnv
 from dxnv.engine.memory import DataShape
 from dxnv.estimators.auto import choice, estimator
-from dxnv.estimators.auto.choice import choose
 from tests.support.sources import Counted, cut, small_blocks
 
 RNG = np.random.default_rng(0)
@@ -41,6 +40,7 @@ def many_are_few(monkeypatch):
         ({"n_labelled": 5000}, False, "falk (metric='learned', local_model='ridge'), because"),
         ({"n_labelled": 10**7}, True, "falk (metric='learned', local_model='ridge', n_neighbors"),
         ({"n_labelled": 10**7}, False, "nystrom (metric='learned'), because 10,000,000 labels"),
+        ({"n_labelled": 10**7, "n_columns": 768, "row_bytes": 3072}, True, "nystrom"),
         ({"n_labelled": 400, "is_sparse": True}, False, "xnv"),
         ({"n_labelled": 401, "is_sparse": True}, False, "nystrom, because"),
         ({"n_labelled": 5000, "n_columns": 1001}, False, "nystrom, because"),
@@ -49,7 +49,9 @@ def many_are_few(monkeypatch):
     ],
 )
 def test_the_shape_decides_where_it_can(changes, has_store, expected):
-    chosen = choose(replace(SHAPE, **changes), has_store=has_store)
+    chosen = dxnv.AutoRegressor(store="folder" if has_store else None)._choice(
+        replace(SHAPE, **changes)
+    )
     assert str(chosen).startswith(expected)
     assert chosen.rival is None
 
