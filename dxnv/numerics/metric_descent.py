@@ -39,6 +39,12 @@ _POOLED_SQUARES = 0.3
 """This share of a squared gradient is its group's mean, so that columns of no use move slowly."""
 _OWN_LOSS_SHARE = 0.3
 """A patch's gradient is divided by this mix of its loss and the typical one, to tame outliers."""
+_KNEE = 4.0
+"""Beyond this multiple of the typical squared error, a row's loss grows only as its error does."""
+_LEAST_PRIOR = 0.6
+"""The weight of the prior, for labels without noise."""
+_PRIOR_PER_NOISE = 10.0
+"""It rises by this times the unexplained share of the variance, as noisy labels mislead more."""
 _MIXING_UNIT = 0.1
 """The prior standard deviation of an entry that mixes two columns."""
 
@@ -149,17 +155,25 @@ class Patch:
         """The leave-one-out errors in predicting `values`, (n_points, n_outputs)."""
         return self.inverse @ (values - values.mean(axis=0)) / self.inverse.diagonal()[:, None]
 
-    def gradients(self, targets: Targets, kernel: LocalKernel) -> tuple[float, Array, Array]:
-        """The summed squared error, and its derivatives by `_Variables.kernel` and by the points.
+    def gradients(
+        self, targets: Targets, kernel: LocalKernel, knee: float
+    ) -> tuple[float, Array, Array]:
+        """The mean loss, and its derivatives by `_Variables.kernel` and by the points.
 
+        The loss is pseudo-Huber: the squared error, until that nears `knee`.
         See Rasmussen and Williams, "Gaussian Processes for Machine Learning", section 5.4.2.
         """
         errors = self.errors(targets.values)
         diagonal = self.inverse.diagonal()
-        losses = targets.weights * np.einsum("ij,ij->i", errors, errors)
+        squares = np.einsum("ij,ij->i", errors, errors)
+        softening = np.sqrt(1 + squares / max(knee, 1e-12))
+        loss = 2 * np.mean(targets.weights * squares / (1 + softening))
+        # Its gradient is that of the squared error, under smaller weights.
+        weights = targets.weights / (softening * len(errors))
+        losses = weights * squares
         stretched = self.inverse * np.sqrt(2 * losses / diagonal)
         by_covariance = stretched @ stretched.T
-        pulls = self.inverse @ (errors * (targets.weights / diagonal)[:, None])
+        pulls = self.inverse @ (errors * (weights / diagonal)[:, None])
         duals = errors * diagonal[:, None]
         by_covariance -= np.hstack([pulls, duals]) @ np.hstack([duals, pulls]).T
         by_noise = kernel.noise * (by_covariance.diagonal() / targets.weights).sum()
@@ -175,7 +189,7 @@ class Patch:
         # Stretching all the points alike changes nothing, as `factor` undoes it.
         by_points -= self.points * (by_width / (len(errors) * kernel.gamma))
         by_kernel = np.array([by_noise, by_width, by_smoothness])
-        return float(losses.sum()), by_kernel, by_points * self.factor
+        return float(loss), by_kernel, by_points * self.factor
 
 
 def nearest_rows(points: Array, centres: Iterator[int]) -> Iterator[Array]:
@@ -215,15 +229,17 @@ class MetricDescent:
         centres = (number % n_rows for number in count())
         n_patches = _PATCHES_PER_STEP if n_rows > PATCH_ROWS else 1
         typical_loss = 0.0
+        variance = self.targets.values.var(axis=0).sum() or 1.0
         for step in range(_N_STEPS):
             if step % _STEPS_PER_SEARCH == 0:
                 patches = self._patches(self.metric(variables), centres)
             tried = (rows for rows in islice(patches, _MOST_TRIES * n_patches) if self._vary(rows))
-            # With the prior, the objective is n_rows / 2 times the logarithm of the loss.
-            gradients = [2 * part / n_rows for part in variables]
+            # The objective is n_rows / 2 times the logarithm of the loss, plus the prior's.
+            prior = _LEAST_PRIOR + _PRIOR_PER_NOISE * typical_loss / variance
+            gradients = [2 * prior * part / n_rows for part in variables]
             gradients[0][:] = 0
             for rows in islice(tried, n_patches):
-                loss, gradient = self.gradient(variables, rows)
+                loss, gradient = self.gradient(variables, rows, _KNEE * typical_loss or np.inf)
                 typical_loss += (loss - typical_loss) * (1 - _SQUARES_DECAY if typical_loss else 1)
                 divisor = _OWN_LOSS_SHARE * loss + (1 - _OWN_LOSS_SHARE) * typical_loss
                 for total, part in zip(gradients, gradient, strict=True):
@@ -253,8 +269,8 @@ class MetricDescent:
     def _vary(self, rows: Array) -> bool:
         return bool(np.ptp(self.targets.values[rows], axis=0).any())
 
-    def gradient(self, variables: _Variables, rows: Array) -> tuple[float, _Variables]:
-        """The loss of the patch of these `rows`, and its gradient."""
+    def gradient(self, variables: _Variables, rows: Array, knee: float) -> tuple[float, _Variables]:
+        """The mean loss of the patch of these `rows`, and its gradient."""
         metric, kernel = self.metric(variables), variables.local_kernel
         values, ranks, dtype = self.values[rows], self.ranks[rows], self.values.dtype
         outputs = self.targets.values[rows]
@@ -270,7 +286,7 @@ class MetricDescent:
             more_noise.kernel[0] = -1
             return 1.0, more_noise
 
-        loss, by_kernel, by_points = patch.gradients(targets, kernel)
+        loss, by_kernel, by_points = patch.gradients(targets, kernel, knee)
         by_blended, by_mixing = by_points, variables.mixing
         if metric.mixing is not None and self.start.mixing is not None:
             by_blended = by_points @ metric.mixing.T.astype(dtype)

@@ -15,7 +15,7 @@ from dxnv.numerics.matrices import Array
 from dxnv.numerics.metric_descent import PATCH_ROWS, LocalKernel, Metric, MetricDescent
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.targets import Targets
-from dxnv.numerics.warping import QuantileMap, Warp
+from dxnv.numerics.warping import Warp
 
 FEWEST_LABELS = 20
 """With fewer labels, none are held back for validation."""
@@ -37,8 +37,6 @@ _LEAST_GAIN = 0.05
 """A candidate must lower the validation error by this share. The descent finds smaller gains."""
 _MOST_MIXED_COLUMNS = 128
 """Wider rows get a diagonal metric, since a full one has the square of this to learn."""
-_SMALLEST_QUANTILE_STD = 1e-3
-"""Bounds the stretching of a column that is nearly constant."""
 _MEAN_DIGITS = 6
 """A column's mean is rounded to so many decimals of its deviation, which chunks never change."""
 
@@ -88,9 +86,7 @@ class ColumnForms:
         varies = units > np.finfo(float).eps * np.abs(mean)
         slopes = varies / np.where(varies, units, 1)
 
-        quantiles = Warp(mean, np.zeros(len(mean)), QuantileMap.of(X))
-        stds = np.maximum(quantiles(X).std(axis=0), _SMALLEST_QUANTILE_STD)
-        ranks = quantiles.stretched(np.where(has_two | ~varies, 0, 1 / stds))
+        ranks = Warp.to_ranks(X, mean).standardised(X, np.where(has_two | ~varies, 0.0, 1.0))
         forms = Warp(mean, slopes), replace(ranks, slopes=np.where(has_two, slopes, 0))
         sizes = 1.0 if scale else units / (units.max() or 1.0)
         return cls(*(form.stretched(sizes) for form in forms))

@@ -18,6 +18,8 @@ _N_STEPS = 128
 """Intervals in a column's table of quantiles. Stored models hold tables of this size."""
 _LARGEST_VALUE = 1e12
 """Values are clipped to this, so that an outlier's squared distance is finite in float32."""
+_SMALLEST_STD = 1e-3
+"""Bounds the stretching of a column that is nearly constant."""
 _DROPPED_VARIANCE = 0.01
 """The share of the warped rows' variance that a projection may lose."""
 _MOST_PROJECTED_COLUMNS = 1024
@@ -101,6 +103,15 @@ class Warp:
     slopes: Array
     quantiles: QuantileMap | None = None
     mixing: Array | None = None
+
+    @classmethod
+    def to_ranks(cls, sample: Array, mean: Array) -> Self:
+        """The quantile transform alone, of a `sample` without NaN."""
+        return cls(mean, np.zeros(len(mean)), QuantileMap.of(sample))
+
+    def standardised(self, sample: Array, factors: Array) -> Self:
+        """The warp whose outputs have the standard deviations `factors` over the `sample`."""
+        return self.stretched(factors / np.maximum(self(sample).std(axis=0), _SMALLEST_STD))
 
     def __call__(self, X: Matrix, dtype: DTypeLike = np.float64) -> Array:
         # Rows are at least as precise as the result, which spares compiling for one more pair.

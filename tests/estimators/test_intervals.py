@@ -105,3 +105,8 @@ def test_a_classifier_refuses_intervals(cli):
     dxnv.save(dxnv.NystromClassifier(5).fit(X[:30], TRUTH[:30] > 0), "m.zarr")
     np.save("rows.npy", X[:5])
     assert "needs a regressor" in cli("predict m.zarr rows.npy p.csv --std").err
+
+
+def test_a_neighbourhood_may_hold_only_validation_rows():
+    model = fitted(dxnv.FaLKRegressor(2), TRUTH, n_labels=100)
+    assert np.isfinite(model.predict_interval(X[:100])).all()

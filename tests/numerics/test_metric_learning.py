@@ -49,11 +49,11 @@ def test_the_gradient_is_that_of_finite_differences():
         start=Metric(np.full(3, 0.5), rng.uniform(1, 2, 3), rng.normal(size=(3, 3))),
     )
     variables = _Variables(*(0.5 * rng.normal(size=shape) for shape in (3, 3, 3, (3, 3))))
-    loss, gradient = descent.gradient(variables, np.arange(40))
+    loss, gradient = descent.gradient(variables, np.arange(40), knee=0.1)
     for part, derivatives in zip(variables, gradient, strict=True):
         for at in np.ndindex(part.shape):
             part[at] += 1e-6
-            moved, _ = descent.gradient(variables, np.arange(40))
+            moved, _ = descent.gradient(variables, np.arange(40), knee=0.1)
             part[at] -= 1e-6
             assert (moved - loss) / 1e-6 == pytest.approx(derivatives[at], rel=1e-3, abs=1e-5)
 

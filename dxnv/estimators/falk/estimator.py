@@ -24,9 +24,11 @@ from dxnv.estimators.base import surveyed_shape
 from dxnv.estimators.falk.cell_store import StoredCells
 from dxnv.estimators.falk.cover import CellIndex, SpatialSort
 from dxnv.estimators.falk.falk_memory import (
+    FEWEST_CELL_ROWS,
     HELD_BYTES,
     MOST_COLUMNS,
     FaLKSizes,
+    automatic_cell_rows,
     falk_memory,
     held_bytes,
     ridge_cell_rows,
@@ -64,24 +66,6 @@ from dxnv.storage.locations import PathLike, absolute, child
 from dxnv.storage.scratch import Scratch
 from dxnv.storage.staging import Destination, check_writable
 from dxnv.storage.writers import writing
-
-_CELL_ROWS = 2**18
-"""The most rows in an automatic cell. Larger cells have fewer borders, but need more memory."""
-
-_CELL_VALUES = 2**23
-"""The most rows times columns in an automatic cell, which bounds its memory for wide rows."""
-
-_MANY_CLASSES = 16
-"""With more, the machines for each pair of classes outweigh the rows, and so cells are smaller."""
-
-_CELL_ROWS_TIMES_CLASSES = 2**20
-"""The most rows times classes in an automatic cell then."""
-
-_FEWEST_CELL_ROWS = 2**13
-"""Classes make no cell smaller than this, since a local model holds only some of them."""
-
-_MOST_SMALL_CELLS = 500
-"""Nor do they make more cells than this, since the sample that plans them grows in step."""
 
 _FEWEST_SAMPLED = 2000
 """A floor on the labelled sample, which also codes the targets and supplies the trials' centres."""
@@ -311,7 +295,7 @@ class FaLK(Learner):
 
     def _survey_pass(self, rows: Rows, seed: int) -> SurveyPass:
         shape = rows.shape
-        if len(rows) > _FEWEST_CELL_ROWS:
+        if len(rows) > FEWEST_CELL_ROWS:
             shape = rows.counted_shape() or shape  # Many classes make the cells smaller.
         return SurveyPass(
             n_rows=shape.n_rows,
@@ -367,10 +351,7 @@ class FaLK(Learner):
     def _cell_size(self, shape: DataShape) -> int:
         if self.cell_size != "auto":
             return int(self.cell_size)
-        size = min(_CELL_ROWS, _CELL_VALUES // shape.n_columns)
-        if shape.n_classes > _MANY_CLASSES:
-            least = max(_FEWEST_CELL_ROWS, shape.n_rows // _MOST_SMALL_CELLS)
-            size = min(size, max(_CELL_ROWS_TIMES_CLASSES // shape.n_classes, least))
+        size = automatic_cell_rows(shape)
         if self._is_ridge:
             size = min(size, ridge_cell_rows(shape, self._first_n_neighbours, self.coverage))
         return size

@@ -1,4 +1,4 @@
-"""The memory that a FaLK fit takes."""
+"""The memory that a FaLK fit takes, and the sizes that keep it within a small worker's."""
 
 import math
 from dataclasses import dataclass
@@ -15,6 +15,24 @@ MOST_COLUMNS = 1000
 
 HELD_BYTES = 2**27
 """Labelled rows beyond this size need a `store`."""
+
+_CELL_ROWS = 2**18
+"""The most rows in an automatic cell. Larger cells have fewer borders, but need more memory."""
+
+_CELL_VALUES = 2**23
+"""The most rows times columns in an automatic cell, which bounds its memory for wide rows."""
+
+_MANY_CLASSES = 16
+"""With more, the machines for each pair of classes outweigh the rows, and so cells are smaller."""
+
+_CELL_ROWS_TIMES_CLASSES = 2**20
+"""The most rows times classes in an automatic cell then."""
+
+FEWEST_CELL_ROWS = 2**13
+"""Classes make no cell smaller than this, since a local model holds only some of them."""
+
+_MOST_SMALL_CELLS = 500
+"""Nor do they make more cells than this, since the sample that plans them grows in step."""
 
 _CELL_COPIES = 5
 """A task holds a cell and its halo as records, as points, and as the leaves of a search tree."""
@@ -93,6 +111,15 @@ def _record_bytes(shape: DataShape) -> int:
 def _ridge_bytes(n_neighbours: int, n_machines: int) -> int:
     """The size of a local ridge model, in which every row is a support vector of every machine."""
     return n_neighbours * (4 + 8 * n_machines)
+
+
+def automatic_cell_rows(shape: DataShape) -> int:
+    """The most rows in a cell by default."""
+    size = min(_CELL_ROWS, _CELL_VALUES // shape.n_columns)
+    if shape.n_classes > _MANY_CLASSES:
+        least = max(FEWEST_CELL_ROWS, shape.n_rows // _MOST_SMALL_CELLS)
+        size = min(size, max(_CELL_ROWS_TIMES_CLASSES // shape.n_classes, least))
+    return size
 
 
 def ridge_cell_rows(shape: DataShape, n_neighbours: int, coverage: float) -> int:

@@ -26,6 +26,8 @@ from dxnv.numerics.sampling import Sample
 
 _LEAST_FOLDS = 5
 """A fold holds out at most one in so many of all the labelled rows."""
+_NO_WEIGHT = np.finfo(np.float32).tiny
+"""A held-out row's weight. The solver needs some weight, even if a model has only such rows."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ def train_models(
     for fold in np.unique(questions.folds[is_asked]):
         in_fold = questions.folds == fold
         others = examples.copy()
-        others["weight"][questions.rows[in_fold & (questions.rows >= 0)]] = 0
+        others["weight"][questions.rows[in_fold & (questions.rows >= 0)]] = _NO_WEIGHT
         asked = np.flatnonzero(in_fold & is_asked)
         needed, numbers = np.unique(questions.models[asked], return_inverse=True)
         answer(train(settings, others, models.take(needed)).svms, asked, by=numbers)

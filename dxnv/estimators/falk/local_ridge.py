@@ -58,6 +58,8 @@ def train_ridges(
         gammas=models.gammas,
         **{name: np.concatenate([part[name] for part in parts]) for name in parts[0]},
     )
+    if not np.isfinite(svms.coefficients).all():
+        raise UserError("y is too large for local ridge regression's float32. Rescale it.")
     # An automatic penalty is only a guess, so raising it is no news.
     return TrainedBatch(svms, 0 if settings.relative_C else n_raised, held_out)
 

@@ -18,7 +18,7 @@ from dxnv.numerics.matrices import Array
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.scaling import Scaling
 from dxnv.numerics.targets import Targets
-from dxnv.numerics.warping import QuantileMap, Warp, WarpedLandmarks
+from dxnv.numerics.warping import Warp, WarpedLandmarks
 
 # The candidates' names in `member_weights_`.
 ISOTROPIC = "isotropic"
@@ -41,8 +41,6 @@ _STACKING_RIDGE = 0.1
 """The fraction by which stacking raises the diagonal of the error covariance."""
 _SMALLEST_WEIGHT = 0.05
 """A lighter kernel is dropped, since it costs `predict` as much as any other."""
-_SMALLEST_QUANTILE_STD = 1e-3
-"""Bounds the stretching of a column that is nearly constant."""
 
 
 def starting_warps(scaling: Scaling, sample: Array, *, scale: bool) -> dict[str, Warp]:
@@ -62,9 +60,8 @@ def starting_warps(scaling: Scaling, sample: Array, *, scale: bool) -> dict[str,
     by_range = unscaled / np.where(varies, ranges, 1.0) if scale else unscaled
     by_range = by_range / (np.sqrt((sample * by_range).var(axis=0).mean()) or 1.0)
 
-    quantiles = Warp(mean, np.zeros(len(mean)), QuantileMap.of(sample))
-    quantile_stds = np.maximum(quantiles(sample).std(axis=0), _SMALLEST_QUANTILE_STD)
-    standardised_quantiles = quantiles.stretched(unscaled / quantile_stds)
+    quantiles = Warp.to_ranks(sample, mean)
+    standardised_quantiles = quantiles.standardised(sample, unscaled)
     return {
         ISOTROPIC: Warp(mean, by_range),
         QUANTILES: replace(quantiles.stretched(unscaled), slopes=by_range),

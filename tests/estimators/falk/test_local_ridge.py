@@ -112,3 +112,9 @@ def test_a_penalty_too_small_for_float32_is_raised_with_a_warning():
 def test_a_gamma_that_zeroes_the_kernel_gets_a_warning():
     with pytest.warns(UserWarning, match="gamma=1e.08 is so large"):
         dxnv.FaLKRegressor(gamma=1e8, **RIDGE).fit(X[:100], Y[:100])
+
+
+def test_targets_whose_coefficients_would_overflow_are_refused():
+    model = dxnv.FaLKRegressor(C=1e5, gamma=0.1, kernel="rbf", **RIDGE)
+    with pytest.raises(ValueError, match="y is too large"):
+        model.fit(X[:200], 1e37 * Y[:200])
