@@ -53,7 +53,7 @@ def main() -> None:
         worst = by_set[FIFTHS].min(axis=1).droplevel([0, 1]).sort_values()
         rows.append(
             {
-                "Method": method,
+                "Method": method.replace("Nystrom", "Nyström"),
                 "Labels": f"{n_labels:,}",
                 "Coverage": f"{by_set['all'].min():.1%} to {by_set['all'].max():.1%}",
                 "Lowest fifths": ", ".join(
