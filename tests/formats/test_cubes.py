@@ -41,11 +41,12 @@ DECODED = np.where(VALUES == 7, np.nan, VALUES * 0.5 + 3)
 
 
 @pytest.fixture
-def chunk_reads(monkeypatch):
+def chunk_reads(monkeypatch, tmp_path):
     """How often each chunk of a variable is read, from a cube that is cut into many tiles."""
 
     def counting(store, key, *args, **kwargs):
-        if "/c/" in key:
+        # After an earlier test's failed compute, dask's threads may still be reading its cube.
+        if "/c/" in key and store.root.resolve().is_relative_to(tmp_path.resolve()):
             reads[key] += 1
         return get(store, key, *args, **kwargs)
 

@@ -260,7 +260,7 @@ def test_workers_fit_the_model_that_threads_fit(with_store, tmp_path):
         expected = model.fit(BOARD, colour(BOARD)).predict_proba(BOARD_TEST)
     model.set_params(store=tmp_path if with_store else None)
     # The workers are other processes, which this patch does not reach.
-    with mock.patch.object(cover, "train", side_effect=AssertionError("Trained in the client.")):
+    with mock.patch.object(cover, "train_models", side_effect=AssertionError("In the client.")):
         model.fit(da.from_array(BOARD, (5000, 2)), da.from_array(colour(BOARD), 5000))
     assert_allclose(model.predict_proba(da.from_array(BOARD_TEST)).compute(), expected, atol=1e-6)
 
