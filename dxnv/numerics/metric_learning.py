@@ -17,7 +17,7 @@ from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.targets import Targets
 from dxnv.numerics.warping import Warp
 
-FEWEST_LABELS = 20
+_FEWEST_LABELS = 20
 """With fewer labels, none are held back for validation."""
 _VALIDATION_SHARE = 0.2
 """The share of the labelled sample that is held back."""
@@ -48,7 +48,7 @@ def metric_sample_rows(n_columns: int, n_outputs: int) -> int:
 
 def n_validation_rows(n_sampled: int) -> int:
     """The rows of a labelled sample to hold back from learning."""
-    if n_sampled < FEWEST_LABELS:
+    if n_sampled < _FEWEST_LABELS:
         return 0
     return min(int(_VALIDATION_SHARE * n_sampled), _MOST_VALIDATION_ROWS)
 

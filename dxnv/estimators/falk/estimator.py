@@ -250,14 +250,24 @@ class FaLK(Learner):
     def _fit_surveyed(self, rows: Rows, survey: Survey, seed: int) -> HeldOut | None:
         """The fit after its first pass. It returns the predictions of any validation rows."""
         shape = surveyed_shape(rows, survey)
-        self._check_store(shape, survey)
+        # `sample` lacks the rows without weight, and so will the cells.
+        sample = weighty(survey.labelled, self._coding(survey))
+        n_rows = survey.n_labelled * len(sample) // len(survey.labelled)
+        self._check_store(replace(shape, n_labelled=n_rows))
         self._check_memory(rows, survey)
 
         # On a sample of the labelled rows, learn any metric, and partition space into cells.
         groundwork = self._groundwork(survey)
-        sample = weighty(survey.labelled, self._coding(survey))
         cell_size = self._cell_size(shape)
-        plan = self._plan_cells(survey, groundwork, cell_size, seed)
+        plan = CellPlan.from_sample(
+            sample.X,
+            scaling=groundwork.scaling,
+            coding=self._coding(survey),
+            n_rows=n_rows,
+            cell_size=cell_size,
+            seed=seed + 2,  # The survey's two samples took `seed` and `seed + 1`.
+        )
+        plan = replace(plan, additive=groundwork.additive)
         self._warn_of_bandwidth(survey, plan.scaling)
         validation = self._validation_rows(groundwork, plan)
 
@@ -323,25 +333,6 @@ class FaLK(Learner):
         report("Learning from a sample", 1, 1)
         return groundwork
 
-    def _n_weighty(self, survey: Survey) -> int:
-        """About how many labelled rows have any weight. The cells lack the others."""
-        sample = weighty(survey.labelled, self._coding(survey))
-        return survey.n_labelled * len(sample) // len(survey.labelled)
-
-    def _plan_cells(
-        self, survey: Survey, groundwork: Groundwork, cell_size: int, seed: int
-    ) -> CellPlan:
-        coding = self._coding(survey)
-        plan = CellPlan.from_sample(
-            weighty(survey.labelled, coding).X,
-            scaling=groundwork.scaling,
-            coding=coding,
-            n_rows=self._n_weighty(survey),
-            cell_size=cell_size,
-            seed=seed + 2,  # The survey's two samples took `seed` and `seed + 1`.
-        )
-        return replace(plan, additive=groundwork.additive)
-
     def _validation_rows(self, groundwork: Groundwork, plan: CellPlan) -> ValidationRows | None:
         """None for SVMs of classes, whose probabilities are calibrated on the trials."""
         if self._label_format.classes and not self._is_ridge:
@@ -369,8 +360,8 @@ class FaLK(Learner):
         binary = survey.columns.are_binary()
         return Scaling(scaling.mean, scaling.centre, np.where(binary, 1.0, scaling.scale))
 
-    def _check_store(self, shape: DataShape, survey: Survey) -> None:
-        n_bytes = held_bytes(replace(shape, n_labelled=self._n_weighty(survey)))
+    def _check_store(self, shape: DataShape) -> None:
+        n_bytes = held_bytes(shape)
         if n_bytes > HELD_BYTES and not self.store:
             raise UserError(
                 f"The labelled rows take {n_bytes / 1e6:,.0f} MB, and a model may be several times "

@@ -9,7 +9,6 @@ from dxnv.numerics.additive import Additive
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.metric_descent import LocalKernel
 from dxnv.numerics.metric_learning import (
-    FEWEST_LABELS,
     learn_kernel,
     learn_metric,
     metric_sample_rows,
@@ -32,7 +31,7 @@ class Groundwork:
     """The map from rows to points; for local ridge, its kernel and any additive stage.
 
     The `additive` stage predicts `y`, or the code of two classes. Nothing here was learned from the
-    `validation` rows, which are the sample's last, unless the labels are very few.
+    `validation` rows, unless the labels are very few. `learn` holds back the sample's last.
     """
 
     scaling: Scaling | Warp
@@ -59,8 +58,8 @@ class Groundwork:
         """Learn from a uniform sample. `scaling` is that of the columns, as for no metric."""
         n_rows = metric_sample_rows(len(scaling.mean), len(coding))
         sample = weighty(labelled, coding).take(slice(n_rows))
-        is_split = len(sample) >= FEWEST_LABELS
         n_training = len(sample) - n_validation_rows(len(sample))
+        is_split = n_training < len(sample)
         held_back = sample.take(slice(n_training, None)) if is_split else sample
         training = Examples.of(sample, coding, n_training)
         validation = Examples.of(held_back, coding)
