@@ -31,6 +31,14 @@ COLUMNS, LABELS, CHUNK_ROWS = 32, 200, 50_000
 LONG_SECONDS = 30
 NO_DATA = 77
 """The exit code of a benchmark that lacks its public data."""
+REGRESSION = (
+    *("abalone", "ailerons", "elevators", "bank8FM", "bank32nh", "kin8nm"),
+    *("cal_housing", "cpu_act", "house_16H", "pol", "protein", "sarcos_test"),
+)
+CLASSIFICATION = (
+    *("adult", "letter", "magic", "spambase", "optdigits"),
+    *("pendigits", "phoneme", "satimage", "shuttle", "usps"),
+)
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
@@ -163,3 +171,9 @@ def public_table(name: str) -> tuple[np.ndarray, np.ndarray]:
         return pixels / np.float32(255), _fashion("labels-idx1", 8)
     table = pd.read_parquet(public_file(f"tabular/{name}.parquet"))
     return pd.get_dummies(table.drop(columns="target")).to_numpy(float), table["target"].to_numpy()
+
+
+def labelled_table(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """A set of `REGRESSION`, with float targets, or of `CLASSIFICATION`, with classes from 0."""
+    X, y = public_table(name)
+    return X, y.astype(float) if name in REGRESSION else pd.factorize(y)[0]

@@ -10,15 +10,8 @@ from sklearn.preprocessing import StandardScaler
 
 import dxnv
 from benchmarks import harness, xnv_peers
+from benchmarks.harness import CLASSIFICATION, REGRESSION
 
-REGRESSION = (
-    *("abalone", "ailerons", "elevators", "bank8FM", "bank32nh", "kin8nm"),
-    *("cal_housing", "cpu_act", "house_16H", "pol", "protein", "sarcos_test"),
-)
-CLASSIFICATION = (
-    *("adult", "letter", "magic", "spambase", "optdigits"),
-    *("pendigits", "phoneme", "satimage", "shuttle", "usps"),
-)
 MOST_TEST_ROWS, FIRST_SEED = 3000, 10
 OURS, PEER = "XNV", "Kernel ridge"
 

@@ -10,7 +10,8 @@ from scipy.stats import gmean
 
 import dxnv
 from benchmarks import harness
-from benchmarks.xnv_accuracy import CLASSIFICATION, FIRST_SEED, REGRESSION, honesty
+from benchmarks.harness import CLASSIFICATION, REGRESSION
+from benchmarks.xnv_accuracy import FIRST_SEED, honesty
 
 MOST_ROWS = 20_000
 

@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from dxnv.estimators.auto.estimator import AutoClassifier, AutoRegressor
     from dxnv.estimators.cca.estimator import StreamingCCA
     from dxnv.estimators.falk.estimator import FaLKClassifier, FaLKRegressor
+    from dxnv.estimators.first_batch import suggest
     from dxnv.estimators.nystrom.estimator import NystromClassifier, NystromRegressor
     from dxnv.estimators.nystrom.features import FourierFeatures, NystromFeatures
+    from dxnv.estimators.totals import estimate
     from dxnv.estimators.wl.estimator import WeisfeilerLehman
     from dxnv.estimators.wl.graph_kernels import wl_distinguishes, wl_kernel
     from dxnv.estimators.xnv.estimator import XNVClassifier, XNVRegressor
@@ -40,12 +42,14 @@ __all__ = [
     "XNVClassifier",
     "XNVRegressor",
     "__version__",
+    "estimate",
     "load",
     "open_dataset",
     "read_graphs",
     "run",
     "save",
     "submit",
+    "suggest",
     "wl_distinguishes",
     "wl_kernel",
 ]
@@ -64,12 +68,14 @@ _MODULES = {
     "WeisfeilerLehman": "estimators.wl.estimator",
     "XNVClassifier": "estimators.xnv.estimator",
     "XNVRegressor": "estimators.xnv.estimator",
+    "estimate": "estimators.totals",
     "load": "io.models",
     "open_dataset": "io.datasets",
     "read_graphs": "io.graph_files",
     "run": "pipeline.runner",
     "save": "io.models",
     "submit": "pipeline.submission",
+    "suggest": "estimators.first_batch",
     "wl_distinguishes": "estimators.wl.graph_kernels",
     "wl_kernel": "estimators.wl.graph_kernels",
 }

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from dxnv.cli.computing import Computing
 from dxnv.cli.display import show
-from dxnv.cli.options import AsJson, Overwrite, reading_options, with_options
+from dxnv.cli.options import AsJson, Keep, Overwrite, reading_options, with_options
 
 if TYPE_CHECKING:
     from dxnv.formats.read_options import ReadOptions
@@ -55,6 +55,7 @@ def import_(
     groups: Annotated[
         str | None, Option(metavar="COLUMN", help="Kept apart, for cross-validation by groups.")
     ] = None,
+    keep: Keep = None,
     reading: "ReadOptions",
     computing: Computing,
     overwrite: Overwrite = False,
@@ -71,7 +72,9 @@ def import_(
 
     reference = reference_at(like) if like else None
     source = Files.find(
-        [absolute(file) for file in files], replace(reading, groups=groups), reference
+        [absolute(file) for file in files],
+        replace(reading, groups=groups, keep=keep or []),
+        reference,
     )
     for_labels = checked_options(source.reading, [source.first], has_files=True)
     inputs = [*files, *reading.labels]

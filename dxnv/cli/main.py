@@ -73,6 +73,7 @@ for _command in (
     model_commands.predict,
     model_commands.evaluate,
     model_commands.suggest,
+    model_commands.estimate,
     data_commands.inspect,
     run_commands.run,
     run_commands.submit,

@@ -11,6 +11,7 @@ from dxnv.cli.display import show, show_table
 from dxnv.cli.options import (
     AsJson,
     Data,
+    Keep,
     Model,
     Overwrite,
     Unlabeled,
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
     from dxnv.formats.read_options import ReadOptions
 
 _reads_and_computes = with_options(reading=reading_options, computing=Computing)
+
+_Class = Annotated[
+    str | None, Option("--class", metavar="NAME", help="Rank by the probability of this class.")
+]
 
 
 @_reads_and_computes
@@ -85,26 +90,42 @@ def predict(
     interval: Annotated[
         float | None, Option(metavar="LEVEL", help="Also write bounds at this level, such as 0.9.")
     ] = None,
+    novelty: Annotated[
+        bool, Option("--novelty", help="Also write a value above 1 for rows far from all labels.")
+    ] = False,
+    keep: Keep = None,
+    top: Annotated[
+        int | None, Option(metavar="N", help="Write only the best N rows, in order, as a table.")
+    ] = None,
+    goal: Annotated[
+        str | None, Option(metavar="max|min", help="Which rows are best.", show_default="max")
+    ] = None,
+    label: _Class = None,
     reading: "ReadOptions",
     computing: Computing,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write a prediction for every row."""
+    """Write a prediction for every row, or for the best rows."""
     from dxnv.io import jobs
     from dxnv.io.inputs import Inputs
     from dxnv.io.models import load, reference_of
     from dxnv.io.predictions import claim_predictions
+    from dxnv.io.row_tables import Top, check_model_goal, claim_table
     from dxnv.numerics.predictors import RequestedOutputs
     from dxnv.storage.staging import PARTIAL
 
-    output = claim_predictions(out, overwrite=overwrite, inputs=[model, data])
+    best = Top.of(top, goal, label)
+    claim = claim_table if best else claim_predictions
+    output = claim(out, overwrite=overwrite, inputs=[model, data])
     fitted = load(model)
-    given = Inputs(data, reading.without_labels(), reference_of(fitted))
-    requested = RequestedOutputs(probability=probability, std=std, level=interval)
+    if best:
+        check_model_goal(fitted, best.goal, best.label)
+    given = Inputs(data, replace(reading.without_labels(), keep=keep or []), reference_of(fitted))
+    requested = RequestedOutputs(probability=probability, std=std, level=interval, novelty=novelty)
     scratch = output.location + PARTIAL
     with computing.connect(given.n_bytes), given.opened(scratch) as (source, _):
-        n_rows = jobs.predict(fitted, source, output, requested)
+        n_rows = jobs.predict(fitted, source, output, requested, best)
     show({"path": output.location, "rows": n_rows}, as_json=as_json)
 
 
@@ -118,22 +139,35 @@ def evaluate(
     ] = None,
     groups: Annotated[
         str | None,
-        Option(metavar="NAME", help="Cross-validate, keeping this column's groups whole."),
+        Option(
+            metavar="NAME",
+            help="Cross-validate, keeping this column's groups whole; or `scaffold`.",
+        ),
+    ] = None,
+    out: Annotated[
+        str | None,
+        Option(
+            "--output", "-o", metavar="FILE", help="A table of the labels, the most doubtful first."
+        ),
     ] = None,
     unlabeled: Unlabeled = None,
     reading: "ReadOptions",
     computing: Computing,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Score a model on labelled rows."""
+    """Score a model on labelled rows, and find doubtful labels."""
     from sklearn.base import is_classifier
 
     from dxnv.io import jobs
     from dxnv.io.inputs import Inputs
     from dxnv.io.models import load, reference_of
+    from dxnv.io.row_tables import claim_table
 
-    if unlabeled and not (folds or groups):
+    if unlabeled and not (folds or groups or out):
         raise UserError("--unlabeled is for cross-validation. Add --folds, or leave it out.")
+    inputs = [path for path in [model, data, unlabeled, *reading.labels] if path]
+    output = claim_table(out, overwrite=overwrite, inputs=inputs) if out else None
     fitted = load(model)
     given = Inputs(data, replace(reading, groups=groups), reference_of(fitted), unlabeled)
     given.data.with_labels()
@@ -141,22 +175,30 @@ def evaluate(
         computing.connect(given.n_bytes),
         given.opened(computing.scratch(model), classes=is_classifier(fitted)) as (source, others),
     ):
-        if folds or groups:
-            evaluation = jobs.cross_validate(fitted, source, others, folds=folds, groups=groups)
-        else:
-            evaluation = jobs.score(fitted, source)
-    show(evaluation.record(), as_json=as_json)
+        evaluation = jobs.evaluate(
+            fitted, source, others, folds=folds, groups=groups, output=output
+        )
+    show(evaluation.record() | ({"path": output.location} if output else {}), as_json=as_json)
 
 
 @_reads_and_computes
 def suggest(
-    model: Model,
-    data: Data,
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A saved model. Leave it out for the first batch.")
+    ],
+    data: Annotated[
+        str | None,
+        Argument(metavar="DATA", help="A store, a cube or files: a path, pattern or URL."),
+    ] = None,
     *,
     count: Annotated[int, Option("-n", help="How many rows to suggest.")] = 50,
+    goal: Annotated[
+        str, Option(metavar="learn|max|min", help="Rows that teach most, or the likeliest hits.")
+    ] = "learn",
+    label: _Class = None,
     out: Annotated[
         str | None,
-        Option("--output", "-o", metavar="FILE", help="A .csv to write, instead of printing."),
+        Option("--output", "-o", metavar="FILE", help="A table to write, instead of printing."),
     ] = None,
     reading: "ReadOptions",
     computing: Computing,
@@ -165,19 +207,29 @@ def suggest(
 ) -> None:
     """List the rows to label next, as a CSV to fill in and give back with --labels."""
     from dxnv.formats.tables.table_export import as_csv, as_records, write_table
+    from dxnv.io import row_tables
     from dxnv.io.inputs import Inputs
-    from dxnv.io.jobs import suggestions
     from dxnv.io.models import load, reference_of
-    from dxnv.storage.staging import TABLE, Destination
+    from dxnv.storage.locations import absolute
+    from dxnv.storage.stores import kind_of
 
-    if out and not out.lower().endswith(".csv"):
-        raise UserError(f"The output {out} must end in .csv.")
-    inputs = [model, data, *reading.labels]
-    output = Destination.claim(out, TABLE, overwrite=overwrite, inputs=inputs) if out else None
-    fitted = load(model)
-    given = Inputs(data, reading, reference_of(fitted))
+    inputs = [path for path in [model, data, *reading.labels] if path]
+    output = row_tables.claim_table(out, overwrite=overwrite, inputs=inputs) if out else None
+    if data is None:  # The one argument is the data.
+        row_tables.check_model_goal(None, goal, label)
+        if kind_of(absolute(model)) == "model":
+            raise UserError(f"{model} is a model. Name the DATA to suggest rows of after it.")
+        fitted = None
+        given = Inputs(model, reading.allowing_absent("target"))
+    else:
+        fitted = load(model)
+        row_tables.check_model_goal(fitted, goal, label)
+        given = Inputs(data, reading, reference_of(fitted))
     with computing.connect(given.n_bytes), given.opened(computing.scratch(model)) as (source, _):
-        columns = suggestions(fitted, source, count)
+        if fitted is None:
+            columns = row_tables.first_suggestions(source, count)
+        else:
+            columns = row_tables.suggestions(fitted, source, count, goal, label)
     if output:
         write_table(output, [columns])
         first_column = next(iter(columns.values()))
@@ -186,3 +238,34 @@ def suggest(
         show({"suggestions": as_records(columns)}, as_json=True)
     else:
         show_table(as_csv(columns).decode())
+
+
+@_reads_and_computes
+def estimate(
+    model: Model,
+    data: Data,
+    *,
+    level: Annotated[float, Option(help="The confidence of the interval.")] = 0.95,
+    unlabeled: Unlabeled = None,
+    reading: "ReadOptions",
+    computing: Computing,
+    as_json: AsJson = False,
+) -> None:
+    """Estimate the mean over all rows, or each class's share, from randomly chosen labels."""
+    from sklearn.base import is_classifier
+
+    from dxnv.io import jobs
+    from dxnv.io.inputs import Inputs
+    from dxnv.io.models import load, reference_of
+    from dxnv.numerics.predictors import check_level
+
+    check_level(level)
+    fitted = load(model)
+    given = Inputs(data, reading, reference_of(fitted), unlabeled)
+    given.data.with_labels()
+    with (
+        computing.connect(given.n_bytes),
+        given.opened(computing.scratch(model), classes=is_classifier(fitted)) as (source, others),
+    ):
+        result = jobs.estimate(fitted, source, others, level)
+    show(result._record(), as_json=as_json)

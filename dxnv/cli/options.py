@@ -21,6 +21,9 @@ Model = Annotated[str, Argument(metavar="MODEL", help="A saved model.")]
 Unlabeled = Annotated[
     str | None, Option("--unlabeled", metavar="DATA", help="More rows, without labels.")
 ]
+Keep = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="Carried to the predictions. Repeatable.")
+]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Compute on this dask scheduler's workers.")
 ]

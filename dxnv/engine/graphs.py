@@ -249,6 +249,12 @@ def are_graphs(value: Any) -> bool:
     return isinstance(first, Graphs) or _is_networkx(first)
 
 
+def valid_rows(X: Any) -> Array | None:
+    """For `Graphs` of which some could not be parsed, the mask of the others. Otherwise None."""
+    valid = X.valid if isinstance(X, Graphs) else None
+    return None if valid is None or valid.all() else valid
+
+
 def as_graphs(graphs: Any) -> Graphs:
     """`Graphs` from `Graphs`, a list of them, or networkx graphs with their labels in "label"."""
     if isinstance(graphs, Graphs):

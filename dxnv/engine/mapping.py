@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from dxnv._messages import warn
 from dxnv.engine import arrays, execution
 from dxnv.engine.parts import Part
-from dxnv.engine.regrouping import Answers, Regrouping, at_once, reduce_regrouped
+from dxnv.engine.regrouping import Answers, Regrouping, at_once, reduce_routed
 from dxnv.engine.rows import Rows, tile_type
 from dxnv.numerics.blocks import Block, ColumnNames, count_missing
 from dxnv.numerics.matrices import Array, Matrix, as_matrix
@@ -61,13 +61,7 @@ def map_rows(
         out[:] = function(X, row_map.tile_type)
     else:
         rows = Rows((Part.of(name, X, {}, names=names),)).in_equal_blocks(out[:1].nbytes)
-        steps = _FillPass(row_map, out)
-        if router := find_router():
-            (screening,) = reduce_regrouped(
-                rows, steps, router, merge=steps.merge, title="Predicting"
-            )
-        else:
-            screening = rows.reduce(steps, "Predicting")
+        screening = reduce_routed(rows, _FillPass(row_map, out), find_router(), "Predicting")
     for message in screening.warnings(name, names).values():
         warn(message)
     return out

@@ -216,6 +216,16 @@ def reduce_regrouped(
     return list(execution.tree_reduce(tasks, merge_lists, title, in_process=not part.lazy))
 
 
+def reduce_routed(
+    rows: Rows, steps: Any, router: Router | None, title: str, result_bytes: int = 0
+) -> Any:
+    """The result of a `Pass` that is also `Queries`, whose rows are regrouped by any `router`."""
+    if not router:
+        return rows.reduce(steps, title, result_bytes)
+    (result,) = reduce_regrouped(rows, steps, router, merge=steps.merge, title=title)
+    return result
+
+
 def stream_regrouped(rows: Rows, steps: Queries, router: Router, title: str) -> Iterator[Any]:
     """Run one pass, and yield each block's result in order. A round's results wait on disk."""
     (part,) = rows.parts

@@ -98,14 +98,15 @@ class Rows:
         groups: Any = None,
         valid: Any = None,
         X_unlabeled: Any = None,
+        valid_unlabeled: Any = None,
         names: ColumnNames = None,
     ) -> "Rows":
         """Cut the arrays, each of which may be in memory or lazy, into blocks.
 
-        `X` is (n_rows, n_features), and `X_unlabeled` has further rows of the same features. The
-        other arrays have one entry for each row of `X`. `label_format` turns `y` and
-        `sample_weight` into each `Block`'s labels; the rest reach it under their own names.
-        Errors call the columns by their `names`.
+        `X` is (n_rows, n_features), and `X_unlabeled` has further rows of the same features, with
+        any mask `valid_unlabeled`. The other arrays have one entry for each row of `X`.
+        `label_format` turns `y` and `sample_weight` into each `Block`'s labels; the rest reach it
+        under their own names. Errors call the columns by their `names`.
         """
         row_arrays = {
             "y": y,
@@ -116,7 +117,7 @@ class Rows:
         }
         parts = [Part.of("X", X, row_arrays, label_format, names=names)]
         if X_unlabeled is not None:
-            parts.append(Part.of(_UNLABELLED, X_unlabeled, {}, names=names))
+            parts.append(Part.of(_UNLABELLED, X_unlabeled, {"valid": valid_unlabeled}, names=names))
             if arrays.is_sparse(parts[0].X) != arrays.is_sparse(parts[1].X):
                 raise UserError("X and X_unlabeled must be both dense or both sparse.")
         if parts[0].n_rows == 0:

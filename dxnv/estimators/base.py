@@ -231,9 +231,9 @@ class KernelEstimator(Estimator, ABC):
         return kernel if self.gamma == "auto" else replace(kernel, gamma=float(self.gamma))
 
     def _kernel_for_data(self, kernel: Kernel, survey: Survey, *, fourier: bool) -> Kernel:
-        """The kernel to use: Tanimoto for sparse counts such as graph features, else `kernel`.
+        """The kernel to use: `_count_kernel` for sparse counts such as graph features, or `kernel`.
 
-        Tanimoto is taken only if the parameters `kernel` and `gamma` are both "auto".
+        The first is taken only if the parameters `kernel` and `gamma` are both "auto".
         """
         is_automatic = self.kernel == "auto" and self.gamma == "auto"
         is_sparse = survey.columns is None
@@ -241,7 +241,11 @@ class KernelEstimator(Estimator, ABC):
             return kernel
         values = survey.sample.X.data
         are_counts = values.size > 0 and ((values >= 0) & (values == np.floor(values))).all()
-        return Kernel("tanimoto") if are_counts else kernel
+        return self._count_kernel(survey) if are_counts else kernel
+
+    def _count_kernel(self, survey: Survey) -> Kernel:
+        """The default for sparse counts. Without labels, it must have nothing to tune."""
+        return Kernel("tanimoto")
 
     def _survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:
         """Run the first pass, for column statistics and samples of rows, and record its counts.
@@ -318,7 +322,7 @@ class KernelEstimator(Estimator, ABC):
 
     def _record_kernel(self, kernel: Kernel) -> None:
         """Set `kernel_` and `gamma_`, which is None for a kernel without a bandwidth."""
-        self.kernel_ = kernel.name
+        self.kernel_ = kernel.title
         self.gamma_ = kernel.gamma if kernel.has_bandwidth else None
 
 

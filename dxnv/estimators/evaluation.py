@@ -9,13 +9,16 @@ import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GroupKFold
 
-from dxnv._messages import UserError, silenced
+from dxnv._messages import UserError, silenced, warn
+from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.memory import Blocks, DataShape, MemoryEstimate
 from dxnv.engine.progress import report, reporting
+from dxnv.engine.rows import Rows, tile_type
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.metrics import all_scores
 from dxnv.estimators.projections import survey_memory
 from dxnv.numerics.blocks import Labels
+from dxnv.numerics.cross_fitting import FoldModel
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.outliers import all_without_outliers
 from dxnv.numerics.sampling import Gathered, GatherPass, Sample
@@ -46,7 +49,8 @@ _IN_SAMPLE_SHARE = 0.5
 class Evaluation:
     """A model's scores on `n_rows` labelled rows, with any caveats in `notes`.
 
-    `kind` is "held-out", "in-sample" or "cross-validation". Only the last has `folds`.
+    `kind` is "held-out", "in-sample" or "cross-validation". Only the last has `folds`. The model
+    was fitted to about a `seen_share` of the rows.
     """
 
     kind: str
@@ -54,6 +58,7 @@ class Evaluation:
     scores: dict[str, float | None]
     notes: list[str] = field(default_factory=list)
     folds: int | None = None
+    seen_share: float = 0.0
 
     def record(self) -> dict[str, Any]:
         """The evaluation as one flat dict, for JSON and for tables."""
@@ -84,7 +89,8 @@ def score_rows(learner: Learner, X: Any, y: Any) -> Evaluation:
     if isinstance(tally.outcome, Hits):
         notes += _classification_notes(tally.outcome, tally.n_rows, learner.classes_)
     kind = "in-sample" if seen_share >= _IN_SAMPLE_SHARE else "held-out"
-    return Evaluation(kind, n_rows=tally.n_rows, scores=all_scores(tally.outcome), notes=notes)
+    scores = all_scores(tally.outcome)
+    return Evaluation(kind, tally.n_rows, scores=scores, notes=notes, seen_share=seen_share)
 
 
 def _classification_notes(hits: Hits, n_rows: int, fitted_classes: Array) -> list[str]:
@@ -101,11 +107,13 @@ def _classification_notes(hits: Hits, n_rows: int, fitted_classes: Array) -> lis
     return notes
 
 
-def gather(
-    learner: Learner, X: Any, y: Any, *, X_unlabeled: Any = None, groups: Any = None
-) -> Gathered:
+def gather(learner: Learner, X: Any, y: Any, **others: Any) -> Gathered:
+    """`gather_rows`, for unchecked rows. `others` go to `Rows.of`."""
+    return gather_rows(learner, learner._rows(learner._new_rows(X), y, **others))
+
+
+def gather_rows(learner: Learner, rows: Rows) -> Gathered:
     """Read into memory, in one pass, bounded samples of the labelled and the unlabelled rows."""
-    rows = learner._rows(learner._new_rows(X), y, groups=groups, X_unlabeled=X_unlabeled)
     shape = rows.shape
     if is_classifier(learner):
         shape = replace(shape, n_classes=len(learner.classes_))
@@ -122,7 +130,10 @@ def gather(
     )
     n_bytes = min(labelled_size + unlabelled_size, len(rows)) * shape.example_bytes
     rows.check_memory(survey_memory(shape, n_bytes))
-    return rows.reduce(gather_pass, "Gathering labels", _SAMPLE_BYTES if shape.is_sparse else 0)
+    gathered = rows.reduce(gather_pass, "Gathering labels", _SAMPLE_BYTES if shape.is_sparse else 0)
+    if gathered.n_lost:
+        warn(f"Labels on rows that have no data were left out: {gathered.n_lost:,}.")
+    return gathered
 
 
 def _gathered_rows(shape: DataShape) -> tuple[int, int]:
@@ -173,26 +184,46 @@ def outcome_of(rows: Sample, predictions: Array, classes: Array | None) -> Error
     return Hits.of(labels, classes, predictions)
 
 
-class CrossValidation(NamedTuple):
-    """The result of a cross-validation.
+class Scored(NamedTuple):
+    """An evaluation, with a `sample` of its `n_labelled` rows and their held-out `predictions`.
 
-    `predictions` are out-of-fold, for the gathered labelled rows: values if `classes` is None,
-    else probabilities, (n_rows, n_classes). `test_sets` are the rows that each fold held out.
+    Those are values if `classes` is None, else probabilities, (n_rows, n_classes). `model` can
+    predict the other rows. In a cross-validation, `test_sets` are those that each fold held out.
     """
 
     evaluation: Evaluation
+    sample: Sample
+    n_labelled: int
     predictions: Array
     classes: Array | None
-    test_sets: list[Array]
+    model: FoldModel
+    test_sets: list[Array] | None = None
 
 
-def cross_validate_sample(
-    learner: Learner, gathered: Gathered, folds: int | None
-) -> CrossValidation:
+def predict_sample(learner: Learner, gathered: Gathered, evaluation: Evaluation) -> Scored:
+    """The `evaluation` of a test set, with the learner's predictions for its `gathered` rows."""
+    classes = learner.classes_ if is_classifier(learner) else None
+    model = FoldModel(learner.predictor_, None if classes is None else np.ones(len(classes), bool))
+    predict = learner.predict if classes is None else learner.predict_proba
+    with silenced():
+        predictions = predict(gathered.labelled.X)
+    return Scored(evaluation, gathered.labelled, gathered.n_labelled, predictions, classes, model)
+
+
+def without_wild_values(gathered: Gathered) -> Gathered:
+    """A fit treats wild values as missing, so they must not spoil its score on a held-out fold."""
+    labelled, unlabelled = all_without_outliers([gathered.labelled.X, gathered.unlabelled.X])
+    return replace(
+        gathered,
+        labelled=replace(gathered.labelled, X=labelled),
+        unlabelled=replace(gathered.unlabelled, X=unlabelled),
+    )
+
+
+def cross_validate_sample(learner: Learner, gathered: Gathered, folds: int | None) -> Scored:
     """Cross-validate a learner's settings: refit for each fold, and score the pooled results."""
-    # A fit treats wild values as missing, so they must not spoil its score on a held-out fold.
-    X, unlabelled = all_without_outliers([gathered.labelled.X, gathered.unlabelled.X])
-    sample = replace(gathered.labelled, X=X)
+    gathered = without_wild_values(gathered)
+    sample = gathered.labelled
     if len(sample) < _FEWEST_LABELS:
         raise TooFewLabelsError(
             f"Cross-validation needs {_FEWEST_LABELS} labels or more, and there are {len(sample)}."
@@ -204,13 +235,15 @@ def cross_validate_sample(
     predictions = np.empty(sample.y.shape if classes is None else (len(sample), len(classes)))
     for number, test in enumerate(test_sets):
         report("Cross-validating", number, n_folds)
-        predictions[test] = predict_fold(
+        model = None  # The last fold's is freed before the next is fitted.
+        model = fit_fold(
             in_memory_clone(learner),
             sample.take(np.delete(np.arange(len(sample)), test)),
-            X=sample.X[test],
-            unlabelled=unlabelled,
-            classes=classes,
+            gathered.unlabelled.X,
+            classes,
         )
+        predictions[test] = predict_fold(model, sample.X[test])
+    assert model is not None
     report("Cross-validating", n_folds, n_folds)
 
     notes = []
@@ -223,7 +256,7 @@ def cross_validate_sample(
     evaluation = Evaluation(
         "cross-validation", n_rows=len(sample), scores=scores, notes=notes, folds=n_folds
     )
-    return CrossValidation(evaluation, predictions, classes, test_sets)
+    return Scored(evaluation, sample, gathered.n_labelled, predictions, classes, model, test_sets)
 
 
 def _test_sets(sample: Sample, folds: int, *, stratify: bool) -> Iterator[Array]:
@@ -241,19 +274,22 @@ def _test_sets(sample: Sample, folds: int, *, stratify: bool) -> Iterator[Array]
     return (test for _, test in splitter.split(groups, groups=groups))
 
 
-def predict_fold(
-    learner: Learner, train: Sample, X: Matrix, unlabelled: Matrix, classes: Array | None
-) -> Array:
-    """Fit `learner` to `train`, and predict `X`: values, or a probability for each of `classes`."""
+def predict_fold(model: FoldModel, X: Matrix) -> Array:
+    """A fold's predictions for rows in memory: values, or a probability for each class."""
+    with one_blas_thread():
+        return model(X, tile_type(X.shape[0], X.dtype))
+
+
+def fit_fold(
+    learner: Learner, train: Sample, unlabelled: Matrix, classes: Array | None
+) -> FoldModel:
+    """Fit `learner` to `train`, which may lack some of the `classes`."""
     assert train.y is not None
     if classes is not None and (train.y == train.y[0]).all():
         # A classifier refuses a single class, which is then the only possible prediction.
-        return np.tile(classes == train.y[0], (X.shape[0], 1)).astype(float)
+        return FoldModel(None, has_class=classes == train.y[0])
     # The fit to all the rows has already given any warning.
     with silenced(), reporting(None):
         learner.fit(train.X, train.y, X_unlabeled=unlabelled)
-        if classes is None:
-            return learner.predict(X)
-        probabilities = np.zeros((X.shape[0], len(classes)))
-        probabilities[:, class_codes(classes, learner.classes_)] = learner.predict_proba(X)
-        return probabilities
+    has_class = None if classes is None else class_codes(learner.classes_, classes) >= 0
+    return FoldModel(learner.predictor_, has_class)

@@ -10,17 +10,21 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from dxnv._messages import UserError, plain_spelling, warn
+from dxnv.engine.graphs import valid_rows
 from dxnv.engine.labels import LabelFormat
-from dxnv.engine.regrouping import reduce_regrouped
+from dxnv.engine.mapping import map_rows
+from dxnv.engine.regrouping import reduce_routed
 from dxnv.engine.rows import Rows
 from dxnv.estimators.base import KernelEstimator
 from dxnv.estimators.metrics import accuracy, r2
+from dxnv.estimators.suggestions import Picker
 from dxnv.estimators.validation import checked_column, checked_rows
-from dxnv.numerics.bandwidth import median_heuristic_gamma
+from dxnv.numerics.bandwidth import MINMAX_SHARES, median_heuristic_gamma
 from dxnv.numerics.bases import Landmarks, scaled
 from dxnv.numerics.blocks import HOW_TO_DECLARE
-from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.matrices import Array
+from dxnv.numerics.coverage import Coverage
+from dxnv.numerics.kernels import COUNT_MIXTURE, Kernel
+from dxnv.numerics.matrices import Array, stack
 from dxnv.numerics.predictors import (
     Classification,
     Ensemble,
@@ -34,16 +38,21 @@ from dxnv.numerics.predictors import (
     router_of,
 )
 from dxnv.numerics.randomness import fingerprints
-from dxnv.numerics.sampling import Survey
+from dxnv.numerics.sampling import Sample, Survey
 from dxnv.numerics.scoring import Errors, Hits, ScorePass, Tally
 from dxnv.numerics.screening import Screening
+from dxnv.numerics.shortlist import LEARN, Goal
 from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding
-from dxnv.numerics.uncertainty import ErrorModel, HeldOut, PosteriorVariance
+from dxnv.numerics.uncertainty import MOST_KNOWN_ROWS, ErrorModel, HeldOut, PosteriorVariance
 
-_FINGERPRINTED_ROWS = 512
-"""Training rows whose hashes a model keeps. More would notice a smaller overlap with test rows."""
+_FINGERPRINTED_ROWS = 25_000
+"""Bounds the labelled rows whose hashes a model keeps, at 8 bytes each."""
 _KNOWN_ROWS = 100
 """Labelled rows that an error model keeps, to tell how far a row is from all the labels."""
+_WEIGHING_ROWS = 500
+"""Rows of all kinds, and as many labelled ones, that give sparse counts their columns' weights."""
+_USUAL_NOISE = 0.1
+"""The labels' noise that suggestions assume where none was fitted, over the signal's variance."""
 _MOST_LISTED_SPELLINGS = 10
 """Sets of classes that a warning about their spelling lists, to keep it readable."""
 
@@ -56,10 +65,14 @@ class Learner(KernelEstimator):
     """
 
     predictor_: Predictor
+    coverage_: Coverage
     _stored_attributes: ClassVar[dict[str, str]] = KernelEstimator._stored_attributes | {
         "n_labeled_": "n_labeled_",
         "fingerprints_": "fingerprints_",
         "predictor_": "predictor_",
+    }
+    _optional_attributes: ClassVar[dict[str, str]] = KernelEstimator._optional_attributes | {
+        "coverage_": "coverage_"  # Models from before format 3 lack it.
     }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None) -> Self:
@@ -84,14 +97,81 @@ class Learner(KernelEstimator):
             self._fit(self._rows(X, y, sample_weight, X_unlabeled=X_unlabeled), rng)
         return self
 
+    def novelty(self, X: Any) -> Any:
+        """How far each row is from the labelled ones, (n_rows,); a dask array for lazy `X`.
+
+        It is the distance to the nearest, over the most that is usual between those themselves.
+        Above 1, a row is outside what the labels cover, and scores say little about it.
+        """
+        X = self._new_rows(X)
+        return map_rows(X, self._coverage(), (), np.float64, names=self._column_names)
+
+    def suggest(
+        self, X: Any, n: int = 50, *, y: Any = None, goal: str = LEARN, label: Any = None
+    ) -> Array:
+        """The rows to label next: those that teach most, or the likeliest hits. It reads `X` once.
+
+        Parameters
+        ----------
+        X : rows, of any kind that `fit` takes
+        n : int, default=50
+            At most 2,000 to learn. There are fewer if `X` has fewer distinct rows to offer.
+        y : array-like, optional
+            Rows that have a label here are passed over. So are, in any case, those that the model
+            was fitted to, which it knows by their values. If it has too many to know, it warns.
+        goal : {"learn", "max", "min"}, default="learn"
+            "learn" picks informative rows that are unlike each other. The others pick the highest
+            or the lowest predictions.
+        label : class, optional
+            For a classifier: pick the rows likeliest to be of this class, or with "min" least so.
+
+        Returns
+        -------
+        rows : ndarray of int
+            Positions in `X`, the most useful first.
+        """
+        rows = self._new_rows(X)
+        sought = Goal.of(self.predictor_, goal, label)
+        return np.asarray(self._suggest(rows, n, sought, y=y, valid=valid_rows(X)).numbers)
+
+    def _suggest(self, X: Any, n: int, goal: Goal | None, *, y: Any, valid: Any) -> Sample:
+        """`suggest`, for rows that are already checked. It skips those where `valid` is False."""
+        if y is None:
+            rows = Rows.of(X, valid=valid, names=self._column_names)
+        else:
+            rows = self._rows(X, y, valid=valid)
+        picker = Picker(self.predictor_, self.fingerprints_, self.n_labeled_, self._seed)
+        if goal:
+            return picker.likeliest_hits(rows, n, goal)
+        return picker.most_informative(rows, n, self._posterior(), getattr(self, "coverage_", None))
+
+    def _coverage(self) -> Coverage:
+        if not hasattr(self, "coverage_"):
+            raise UserError(
+                "This model was fitted by an earlier dxnv, which did not record what its labels "
+                "cover. Fit it again."
+            )
+        return self.coverage_
+
+    def _posterior(self) -> PosteriorVariance:
+        """The variance that suggested rows are to lower. XNV has fitted one, as `novelty_`."""
+        if hasattr(self, "novelty_"):
+            return self.novelty_
+        return PosteriorVariance(self._coverage().known.take(slice(MOST_KNOWN_ROWS)), _USUAL_NOISE)
+
     @abstractmethod
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
-        """Run the method's algorithm on checked rows, and set `predictor_`."""
+        """Run the method's algorithm on checked rows, and set `predictor_` and `coverage_`."""
 
     @property
     def _most_passes(self) -> int:
         """The most times that `fit` reads the data."""
         return 2
+
+    def _count_kernel(self, survey: Survey) -> Kernel:
+        """A mixture of min-max and Matérn, whose shares and `gamma` the labels will tune."""
+        sample = stack([one.X[:_WEIGHING_ROWS] for one in (survey.sample, survey.labelled)])
+        return Kernel.for_counts(sample, float(self.nu), float(np.median(MINMAX_SHARES)))
 
     @property
     @abstractmethod
@@ -142,7 +222,7 @@ class Learner(KernelEstimator):
         if survey.n_labelled == 1:
             raise UserError("y has only 1 sample with a label. Label at least two rows.")
         self.n_labeled_ = survey.n_labelled
-        # These let an evaluation tell whether its rows are the ones that were fitted.
+        # These let an evaluation, and a search for rows to label, know the rows that were fitted.
         self.fingerprints_ = fingerprints(survey.labelled.X[:_FINGERPRINTED_ROWS])
 
     def _router(self) -> Router | None:
@@ -153,9 +233,7 @@ class Learner(KernelEstimator):
         steps = ScorePass(self.predictor_, rows.tile_type, training_hashes)
         if router := self._router():
             rows = rows.in_equal_blocks(8 * self.predictor_.expansion.n_outputs)
-            (tally,) = reduce_regrouped(rows, steps, router, merge=steps.merge, title="Scoring")
-        else:
-            tally = rows.reduce(steps, "Scoring")
+        tally: Tally = reduce_routed(rows, steps, router, "Scoring")
         if not tally.n_rows:
             raise UserError("y has no labels to score against.")
         return tally
@@ -212,7 +290,7 @@ class Regressor(RegressorMixin, Learner):
         """An error model whose posterior variance serves to tell rows far from all the labels."""
         scaling = survey.columns.scaling(centre=True, scale=True) if survey.columns else None
         points = scaled(held_out.X[:_KNOWN_ROWS], scaling)
-        kernel = Kernel("tanimoto" if self.kernel_ == "tanimoto" else "matern")
+        kernel = Kernel("tanimoto" if self.kernel_ in ("tanimoto", COUNT_MIXTURE) else "matern")
         if kernel.has_bandwidth:
             kernel = replace(kernel, gamma=median_heuristic_gamma(kernel, points))
         variance = PosteriorVariance.of(Landmarks(scaling, kernel, points), held_out.targets)

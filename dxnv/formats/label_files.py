@@ -22,6 +22,10 @@ ROW = "row"
 LABEL = "label"
 """The name of a label file's column of labels, where that is not the target's own."""
 
+DOUBT = "doubt"
+_MODEL_OUTPUT = re.compile(rf"{DOUBT}_?|(prediction|probability)(_.*)?")
+"""The columns that dxnv writes beside the labels, to help whoever fills them in."""
+
 _SCANNED_ROWS = 2**20
 """Bounds how many of the data's ids are in memory while the labels are matched to them."""
 
@@ -117,6 +121,7 @@ def _label_positions(table: Table, keys: set[int], reading: ReadOptions) -> list
     if found and all(found):
         return [at for positions in found for at in positions]
     others = sorted({at for at, name in enumerate(names) if name not in ("", ROW, "id")} - keys)
+    others = [at for at in others if not _MODEL_OUTPUT.fullmatch(names[at])] or others
     # Only `label` may stand in for a target that the user has just named, and not numbered.
     is_named = not all(name.lstrip("-").isdigit() for name in reading.given().get("target", []))
     positions = matches([LABEL], names)[0] or ([] if is_named else others)

@@ -9,11 +9,17 @@ from dxnv._messages import UserError
 INTERNAL_FIELDS = ("inherited", "optional", "is_labelled")
 """The fields of `ReadOptions` that dxnv sets, and a user cannot."""
 
-COLUMN_OPTIONS = ("target", "id", "groups", "drop", "text", "missing", "not_missing")
+COLUMN_OPTIONS = ("target", "id", "groups", "keep", "drop", "text", "missing", "not_missing")
 """The options that apply to the columns of any source."""
 
 DIALECT_OPTIONS = ("delimiter", "decimal", "header", "skip_lines")
 """The options that say how a delimited file was written."""
+
+SCAFFOLD = "scaffold"
+"""The groups of molecules that have no column of this name are their Bemis-Murcko scaffolds."""
+
+OTHER_TABLES = {"groups": "evaluate", "keep": "predict"}
+"""The options that a pipeline has in another table than `[data]`."""
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _REMEMBERED = (
@@ -24,7 +30,7 @@ _REMEMBERED = (
 
 def option(name: str) -> str:
     """How a message names an option, for the command line and for a pipeline."""
-    table = "evaluate" if name == "groups" else "data"
+    table = OTHER_TABLES.get(name, "data")
     return f"--{name.replace('_', '-')} ({table}.{name})"
 
 
@@ -52,6 +58,7 @@ class ReadOptions:
     not_missing: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
     groups: str | None = None
+    keep: list[str] = field(default_factory=list)
     smiles: str | None = None
     format: str | None = None
     encoding: str | None = None
@@ -137,5 +144,7 @@ class ReadOptions:
 
     def for_other_data(self, *, is_labelled: bool = False) -> Self:
         """A copy for a further data set, which may be of a format that some options do not suit."""
-        shared = replace(self, labels=[], format=None, groups=None, is_labelled=is_labelled)
+        shared = replace(
+            self, labels=[], format=None, groups=None, keep=[], is_labelled=is_labelled
+        )
         return replace(shared, inherited=shared.inherited | set(shared.given()))

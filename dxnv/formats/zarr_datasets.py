@@ -8,6 +8,7 @@ import numpy as np
 
 from dxnv._messages import UserError, matches
 from dxnv.formats.columns.feature_encoding import Encoding
+from dxnv.formats.columns.roles import kept_array
 from dxnv.formats.description import StoredSource, default_names
 from dxnv.formats.read_options import ReadOptions
 from dxnv.storage.graph_store import GRAPH_STORE_KIND, GraphStore
@@ -59,7 +60,14 @@ class ZarrDataset(StoredSource):
         if is_group and "_index" in obs.attrs:
             paths["_index"] = f"obs/{obs.attrs['_index']}"
         # Listing a group takes a request for each member, and so is done only if need be.
-        named = [*reading.target, *reading.drop, *reading.text, reading.id, reading.groups]
+        named = [
+            *reading.target,
+            *reading.drop,
+            *reading.text,
+            *reading.keep,
+            reading.id,
+            reading.groups,
+        ]
         found = store.names() if any(named) else []
         members = set(found) - _ANNDATA_PARTS
         probed = ["y", "id"]
@@ -69,6 +77,8 @@ class ZarrDataset(StoredSource):
         members |= {path for path in probed if store.member(path) is not None}
         paths |= {path: path for path in sorted(members)}
         aliases = dict.fromkeys(self.remembered.get("target", []), "y")
+        kept = {name: kept_array(at) for at, name in enumerate(self.record.get("kept", []))}
+        aliases = kept | aliases
         aliases |= {self.record.get("groups"): "groups", self.remembered.get("id"): "id"}
         arrays = store.manifest.arrays if store.manifest else []
         return paths | {name: path for name, path in aliases.items() if name and path in arrays}

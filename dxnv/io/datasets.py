@@ -12,7 +12,7 @@ from dxnv.engine.arrays import from_reader, is_sparse
 from dxnv.engine.empty_rows import drop_empty_rows, has_data
 from dxnv.engine.frames import Encoded
 from dxnv.engine.graphs import Graphs
-from dxnv.formats.columns.feature_encoding import Encoding
+from dxnv.formats.columns.feature_encoding import NUMBER, Encoding
 from dxnv.formats.columns.matrix_features import MatrixFeatures
 from dxnv.formats.columns.missing import Marks, kept_words
 from dxnv.formats.columns.roles import Roles
@@ -20,7 +20,7 @@ from dxnv.formats.cubes.cube import Cube, is_cube
 from dxnv.formats.description import ReferenceSchema
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.zarr_datasets import ZarrDataset
-from dxnv.numerics.matrices import Array
+from dxnv.numerics.matrices import Array, Matrix, as_dense
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import MappedReader, Reader, is_zarr_array
 from dxnv.storage.stores import Store, open_node
@@ -71,6 +71,8 @@ class Source:
     X : dask array of shape (n_rows, n_columns), or Graphs
     labels, ids, groups
         Readers of an entry for each row.
+    kept
+        Likewise by name, the columns to carry to the predictions.
     encoding
         How named columns became features, if that is known.
     options
@@ -83,6 +85,7 @@ class Source:
     labels: Reader | None
     ids: Reader | None
     groups: Reader | None
+    kept: dict[str, Reader]
     encoding: Encoding | None
     options: dict[str, Any]
 
@@ -120,7 +123,8 @@ class Source:
         marks = [marks_of(target.missing) for target in targets]
         as_labels = partial(_as_labels, marks, is_text=roles.has_text_target)
         ids = {role: stored.reader(roles.names[at]) for role, at in roles.ids.items()}
-        for role, reader in ids.items():
+        carried = {roles.names[at]: _column_reader(stored, roles, at) for at in roles.kept}
+        for role, reader in *ids.items(), *(("keep", one) for one in carried.values()):
             if reader.ndim != 1:
                 raise UserError(f"{option(role)} needs one value for each row, not {reader.shape}.")
         resolved = roles.resolved(reading)
@@ -134,6 +138,7 @@ class Source:
             labels=MappedReader(as_labels, *targets) if targets else None,
             ids=ids.get("id"),
             groups=ids.get("groups"),
+            kept=carried,
             encoding=features.encoding,
             options=resolved.inheriting(stored.remembered).inheriting(kept).remembered(),
         )
@@ -227,6 +232,25 @@ def _lazy_rows(stored: ZarrDataset | Cube, features: MatrixFeatures) -> Any:
     X = stored.X if features.changes_nothing else MappedReader(features, stored.X)
     sizes = np.diff(stored.grid.starts).tolist() if isinstance(stored, Cube) else None
     return from_reader(X, sizes=sizes)
+
+
+def _column_reader(stored: ZarrDataset | Cube, roles: Roles, at: int) -> Reader:
+    """A reader of one of a store's columns: one beside the features, or a feature of numbers."""
+    name = roles.names[at]
+    if at >= len(stored.names):
+        return stored.reader(name)
+    assert stored.X is not None
+    column, span = list((stored.encoding or Encoding.of_numbers(list(stored.names))).spans())[at]
+    if column.kind != NUMBER:
+        raise UserError(
+            f"{stored.location} has {name!r} only as encoded features. To carry it, name it with "
+            "`dxnv import --keep`."
+        )
+    return MappedReader(partial(_column_of, span), stored.X)
+
+
+def _column_of(span: slice, X: Matrix) -> Array:
+    return as_dense(X[:, span])[:, 0].copy()
 
 
 def _as_labels(marks: list[Marks], *columns: Array, is_text: bool) -> Array:

@@ -73,8 +73,11 @@ class Input:
         if not self.files or not imported:
             return Source.open(self.location, self.reading, self.reference)
         # The import has applied every option.
-        groups = ReadOptions(groups=self.reading.groups, is_labelled=self.reading.is_labelled)
-        return replace(Source.open(imported, groups), name=self.location)
+        kept = self.files.encoder().roles.kept_names if self.reading.keep else []
+        reading = ReadOptions(
+            groups=self.reading.groups, keep=kept, is_labelled=self.reading.is_labelled
+        )
+        return replace(Source.open(imported, reading), name=self.location)
 
     @contextmanager
     def opened(self, scratch: str) -> Iterator[Source]:
@@ -105,7 +108,7 @@ def checked_options(
         usable.add("format")
     if reading.labels and reading.is_labelled:
         of_labels = {name for table in label_tables(for_labels) for name in table.options}
-        usable |= {"labels", *of_labels - {"id", "groups", "drop"}}
+        usable |= {"labels", *of_labels - {"id", "groups", "keep", "drop"}}
         usable |= {"tolerance"} if isinstance(sources[0], Cube) else set()
     for name in reading.given():
         if name not in usable:

@@ -1,26 +1,39 @@
-"""Fitting, scoring, predicting and suggesting on stores, for commands and pipelines alike."""
+"""Fitting, predicting, scoring and estimating on stores, for commands and pipelines alike."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-import numpy as np
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from dxnv._messages import UserError, warn
+from dxnv.engine.arrays import from_reader
+from dxnv.engine.empty_rows import has_data
 from dxnv.engine.frames import joined
 from dxnv.engine.graphs import Graphs
-from dxnv.estimators.evaluation import Evaluation, cross_validate_sample, gather, score_rows
+from dxnv.engine.rows import Rows
+from dxnv.estimators.evaluation import (
+    Evaluation,
+    Scored,
+    cross_validate_sample,
+    gather_rows,
+    predict_sample,
+    score_rows,
+)
+from dxnv.estimators.graph_pipeline import FittedModel, check_refittable, final_learner, pipeline_of
 from dxnv.estimators.learners import Learner
+from dxnv.estimators.totals import Estimate, estimate_rows
 from dxnv.estimators.wl.estimator import WIDE_HASH_FEATURES, WeisfeilerLehman
-from dxnv.formats.label_files import LABEL, ROW
+from dxnv.estimators.wl.scaffolds import ScaffoldReader
+from dxnv.formats.read_options import SCAFFOLD, option
+from dxnv.formats.tables.table_export import write_table
 from dxnv.io.datasets import Source
-from dxnv.io.models import FittedModel, final_learner, write_model
+from dxnv.io.models import write_model
 from dxnv.io.predictions import write_predictions
-from dxnv.numerics.matrices import Array
-from dxnv.numerics.predictors import Regression, RequestedOutputs
+from dxnv.io.row_tables import Top, best_rows, check_identifiable, doubts
+from dxnv.numerics.predictors import RequestedOutputs
 from dxnv.numerics.sampling import Gathered
 from dxnv.storage.scratch import Scratch
 from dxnv.storage.staging import PARTIAL, Destination
@@ -31,6 +44,8 @@ _STORE_BYTES = 2**22
 """Data of this size gets a temporary store. Smaller data is not worth the trip through storage."""
 _STORE_ROWS = 2**13
 """So does data of this many rows, whose model may be far larger than itself."""
+_MOST_SEEN_SHARE = 0.05
+"""A test set may hold so many copies of training rows, and its predictions still be held out."""
 
 
 def gets_store(n_rows: int, n_bytes: int) -> bool:
@@ -112,7 +127,7 @@ def fit(
     if not is_classifier(learner):
         _refuse_classes(data)
     graph_step = graph_step_for(data, features)
-    model = Pipeline([("features", graph_step), ("learner", learner)]) if graph_step else learner
+    model = pipeline_of([("features", graph_step), ("learner", learner)]) if graph_step else learner
     with _temporary_store([graph_step, learner], data, output) as unset_store:
         transform = graph_step.transform if graph_step else lambda X: X
         X, y, X_unlabelled = _training_rows(data, unlabelled, transform)
@@ -124,14 +139,30 @@ def fit(
 
 
 def predict(
-    model: FittedModel, data: Source, output: Destination, requested: RequestedOutputs | None = None
+    model: FittedModel,
+    data: Source,
+    output: Destination,
+    requested: RequestedOutputs | None = None,
+    top: Top | None = None,
 ) -> int:
-    """Write a prediction for every row to `output`, and return the number of rows."""
+    """Write a prediction for every row to `output`, or only the `top`. Returns the rows written."""
+    requested = requested or RequestedOutputs()
     transformers = list(model)[:-1] if isinstance(model, Pipeline) else []
     with _temporary_store(transformers, data, output):
+        if top:
+            columns = best_rows(model, data, top, requested)
+            write_table(output, [columns])
+            return len(next(iter(columns.values())))
         learner, X = final_learner(model, data.rows)
-        names = learner._column_names
-        return write_predictions(learner.predictor_, X, output, requested, source=data, names=names)
+        return write_predictions(
+            learner.predictor_,
+            X,
+            output,
+            requested,
+            source=data,
+            names=learner._column_names,
+            coverage=learner._coverage() if requested.novelty else None,
+        )
 
 
 def score(model: FittedModel, data: Source) -> Evaluation:
@@ -141,64 +172,100 @@ def score(model: FittedModel, data: Source) -> Evaluation:
     return score_rows(learner, X, y)
 
 
-def gather_samples(
-    model: FittedModel, data: Source, unlabelled: Source | None = None, groups: str | None = None
-) -> tuple[Learner, Gathered]:
-    """The step that predicts, and samples in memory of the rows as that step sees them.
+@dataclass(frozen=True)
+class ModelRows:
+    """The `rows` of a job as its `learner` sees them. Their labels are those of the `sources`."""
 
-    With `groups`, the data must have been opened with those.
-    """
-    if groups and unlabelled and unlabelled.labels:
-        warn(f"The labelled rows of {unlabelled.name} have no groups, and so are not scored.")
-        unlabelled = replace(unlabelled, labels=None)
-    learner, _ = final_learner(model, data.rows)
-    X, y, X_unlabelled = _training_rows(data, unlabelled, lambda X: final_learner(model, X)[1])
-    by_row = data.lazily(data.groups) if groups else None
-    return learner, gather(learner, X, y, X_unlabeled=X_unlabelled, groups=by_row)
+    learner: Learner
+    rows: Rows
+    sources: list[Source]
+
+    @classmethod
+    def of(
+        cls,
+        model: FittedModel,
+        data: Source,
+        unlabelled: Source | None = None,
+        groups: str | None = None,
+    ) -> Self:
+        """The data, and then any unlabelled set. With `groups`, it must have been opened so."""
+        learner, X = final_learner(model, data.rows)
+        arrays = {"y": data.with_labels().y, "valid": data.valid}
+        arrays["groups"] = _groups_of(data, X) if groups else None
+        if not unlabelled:
+            return cls(learner, learner._rows(X, **arrays), [data])
+
+        _, X_other = final_learner(model, unlabelled.rows)
+        if groups and unlabelled.labels and data.groups:
+            warn(f"The labelled rows of {unlabelled.name} have no groups, and so are not scored.")
+            unlabelled = replace(unlabelled, labels=None)
+        if not unlabelled.labels:
+            rows = learner._rows(X, **arrays, X_unlabeled=X_other, valid_unlabeled=unlabelled.valid)
+            return cls(learner, rows, [data])
+        arrays["y"] = joined(data.y, unlabelled.y)
+        if groups:
+            arrays["groups"] = joined(arrays["groups"], _groups_of(unlabelled, X_other))
+        if data.valid is not None or unlabelled.valid is not None:
+            masks = [
+                has_data(one.X) if one.valid is None else one.valid for one in (data, unlabelled)
+            ]
+            arrays["valid"] = joined(*masks)
+        return cls(learner, learner._rows(joined(X, X_other), **arrays), [data, unlabelled])
+
+    def gathered(self) -> Gathered:
+        """Samples in memory of the labelled and the unlabelled rows."""
+        return gather_rows(self.learner, self.rows)
+
+    def write_doubts(self, scored: Scored, output: Destination) -> None:
+        """Write the labelled rows with their held-out predictions, the most doubtful first."""
+        write_table(output, [doubts(self.learner, self.rows, scored, self.sources)])
 
 
-def _is_graph_model(model: Pipeline) -> bool:
-    """Whether it is one step that turns graphs into rows, and then a learner."""
-    return len(model) == 2 and getattr(model[0], "_takes_graphs", False)
+def _groups_of(data: Source, X: Any) -> Any:
+    """The groups that `data` was opened with, or else its scaffolds, in the blocks of `X`."""
+    if data.groups:
+        return data.lazily(data.groups)
+    if not isinstance(data.X, Graphs):
+        raise UserError(
+            f"{data.name} has no column {SCAFFOLD!r}, and no molecules to find scaffolds in. Name "
+            f"a column with {option('groups')}."
+        )
+    return from_reader(ScaffoldReader(data.X._arrays), X)
 
 
-def cross_validate(
+def evaluate(
     model: FittedModel,
     data: Source,
     unlabelled: Source | None,
     *,
     folds: int | None,
     groups: str | None,
+    output: Destination | None,
 ) -> Evaluation:
-    """The cross-validated scores of the model's settings. `groups` names an array or a column."""
-    # Graph features owe nothing to the labels, so the folds can share them.
-    if isinstance(model, Pipeline) and not _is_graph_model(model):
-        raise UserError("Only a single estimator can be cross-validated, and this is a Pipeline.")
-    learner, samples = gather_samples(model, data, unlabelled, groups)
-    return cross_validate_sample(learner, samples, folds).evaluation
+    """The model's scores, or given any other argument the cross-validated ones of its settings.
 
-
-def suggestions(model: FittedModel, data: Source, count: int) -> dict[str, Array]:
-    """The `count` rows to label next, as a table with an empty column for each target.
-
-    A cube's grid cells are identified by their coordinates, and other rows by number and any id.
+    Each label's doubt goes to `output`. That alone needs no folds if the rows are new to the model.
     """
-    learner, X = final_learner(model, data.rows)
-    if not hasattr(learner, "suggest"):
-        raise UserError(f"Suggestions need an XNV model, and this is a {type(learner).__name__}.")
-    rows = learner._suggest(X, count, data.y, data.valid)
-    columns = {} if data.cube else {ROW: rows}
-    columns |= data.identifiers(rows)
-    for name in _target_names(learner):
-        columns[name] = np.ma.masked_all(len(rows))
-    return columns
+    evaluation = None
+    if not (folds or groups or unlabelled):
+        evaluation = score(model, data)
+        if not output:
+            return evaluation
+    given = ModelRows.of(model, data, unlabelled, groups)
+    if output:
+        check_identifiable(given.sources)
+    if evaluation and evaluation.seen_share <= _MOST_SEEN_SHARE:
+        scored = predict_sample(given.learner, given.gathered(), evaluation)
+    else:
+        check_refittable(model)
+        scored = cross_validate_sample(given.learner, given.gathered(), folds)
+    if output:
+        given.write_doubts(scored, output)
+    return scored.evaluation
 
 
-def _target_names(learner: Learner) -> list[str]:
-    """The names that the targets had in the training files, or else default ones."""
-    predictor = learner.predictor_
-    n_targets = predictor.expansion.n_outputs if isinstance(predictor, Regression) else 1
-    names = getattr(learner, "reading_", {}).get("target", [])
-    if len(names) == n_targets:
-        return names
-    return [LABEL] if n_targets == 1 else [f"{LABEL}_{number}" for number in range(n_targets)]
+def estimate(model: FittedModel, data: Source, unlabelled: Source | None, level: float) -> Estimate:
+    """The mean, or each class's share, over the rows of both sets."""
+    check_refittable(model)
+    given = ModelRows.of(model, data, unlabelled)
+    return estimate_rows(given.learner, given.rows, level)

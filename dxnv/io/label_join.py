@@ -139,11 +139,22 @@ def _by_id(labels: LabelFile, sources: list[Source]) -> dict[int, pd.Series]:
     """
     matches = {at: labels.rows_with_ids(one.ids) for at, one in enumerate(sources) if one.ids}
     rows = labels.row_numbers()
+    matches = {at: _without_twins(one, rows) for at, one in matches.items()}
     fits = {at: (one.index.nunique(), sum(rows[one.index] == one)) for at, one in matches.items()}
     if len(fits) > 1 and fits[0] == fits[1] and matches[0].index.isin(matches[1].index).any():
         doubt = f"Its ids are in {sources[1].name} too. For other rows, use other ids."
         _doubt(labels, sources[0], matches[0].to_numpy() if fits[0][1] else rows[:0], doubt)
     return {at: matches[at] for at in sorted(fits, key=fits.__getitem__, reverse=True)}
+
+
+def _without_twins(match: pd.Series, rows: Array) -> pd.Series:
+    """Where several labels share an id, as repeated measurements do, each keeps to its own row.
+
+    `rows` has the row number that the file gives each label. One that has another id is ignored.
+    """
+    is_own = pd.Series(rows[match.index] == match.to_numpy(), match.index)
+    has_own = is_own.groupby(level=0).transform("any")
+    return match[(is_own | ~(has_own & match.duplicated(keep=False))).to_numpy(bool)]
 
 
 def _by_row_number(labels: LabelFile, sources: list[Source]) -> dict[int, pd.Series]:

@@ -20,6 +20,7 @@ from dxnv.estimators.xnv.anchor_graph import AnchorGraphModel, Anchors
 from dxnv.formats.columns.feature_encoding import STORED_COLUMN, STORED_ENCODING
 from dxnv.numerics.additive import Additive
 from dxnv.numerics.bases import FourierBasis, Landmarks
+from dxnv.numerics.coverage import Coverage
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.predictors import Classification, Ensemble, Expansion, FeatureMap, Regression
 from dxnv.numerics.scaling import Scaling
@@ -40,6 +41,7 @@ SCHEMA: dict[str, Stored[Any]] = {
         Classification, expansion="expansion", classes="classes", sharpness="inverse_temperature"
     ),
     "column": STORED_COLUMN,
+    "coverage": Stored(Coverage, known="known", radius="radius"),
     "encoding": STORED_ENCODING,
     "expansion": Stored(
         Expansion,
@@ -49,7 +51,9 @@ SCHEMA: dict[str, Stored[Any]] = {
         needs_float64="needs_float64",
     ),
     "feature_map": Stored(FeatureMap, basis="basis", mixing="mixing"),
-    "kernel": Stored(Kernel, name="name", gamma="gamma", degree="degree", coef0="coef0", nu="nu"),
+    "kernel": Stored(
+        Kernel, name="name", gamma="gamma", degree="degree", coef0="coef0", nu="nu"
+    ).adding(minmax_share="minmax_share", column_weights="column_weights"),
     "landmarks": Stored(Landmarks, scaling="scaling", kernel="kernel", points="points"),
     "regression": Stored(Regression, expansion="expansion", flat="flat", spread="error_model"),
     "scaling": Stored(Scaling, mean="mean", centre="centre", scale="scale"),

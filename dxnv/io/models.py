@@ -3,9 +3,8 @@
 import json
 import re
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from sklearn import config_context
@@ -15,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from dxnv._messages import UserError
 from dxnv.engine.progress import checkpoint
 from dxnv.estimators.base import Estimator
-from dxnv.estimators.learners import Learner
+from dxnv.estimators.graph_pipeline import FittedModel, GraphPipeline, pipeline_of
 from dxnv.estimators.registry import ESTIMATORS
 from dxnv.formats.columns.missing import kept_words
 from dxnv.formats.description import ReferenceSchema
@@ -25,9 +24,6 @@ from dxnv.storage.schema import Stored, require_keys
 from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import StoreWriter, writing
-
-FittedModel: TypeAlias = Estimator | Pipeline
-"""What a model store holds: a dxnv estimator, or a scikit-learn `Pipeline` of them."""
 
 _EMPTY_STEPS = (None, "passthrough")
 """scikit-learn's two ways to leave out a step of a `Pipeline`."""
@@ -77,7 +73,7 @@ def write_model(model: FittedModel, output: Destination) -> None:
 
 def _record(model: FittedModel, prefix: str, store: StoreWriter) -> dict[str, Any]:
     """JSON for `model`. Its arrays go into `store`, under names that begin with `prefix`."""
-    if type(model) is Pipeline:
+    if type(model) in (Pipeline, GraphPipeline):
         return _pipeline_record(model, prefix, store)
     if type(model) not in ESTIMATORS.values():
         raise UserError(
@@ -179,7 +175,7 @@ def _restore(record: dict[str, Any], store: Store) -> FittedModel:
             (name, step if step in _EMPTY_STEPS else _restore(step, store))
             for name, step in record["steps"]
         ]
-        return Pipeline(steps, transform_input=parameters["transform_input"])
+        return pipeline_of(steps, transform_input=parameters["transform_input"])
     cls = ESTIMATORS[record["class"]]
     if unknown := sorted(parameters.keys() - cls().get_params().keys()):
         raise _unknown_content_error(store, unknown[0])
@@ -202,18 +198,6 @@ def final_class_name(record: Mapping[str, Any]) -> str | None:
         _, last = record["steps"][-1]
         return None if last in _EMPTY_STEPS else final_class_name(last)
     return record.get("class")
-
-
-def final_learner(model: FittedModel, X: Any) -> tuple[Learner, Any]:
-    """The step of `model` that predicts, and `X` as that step sees it."""
-    while isinstance(model, Pipeline):
-        if len(model) > 1:
-            # A data frame, which the user may have set as the output, would hold every row.
-            X = deepcopy(model[:-1]).set_output(transform="default").transform(X)
-        model = model[-1]
-    if not hasattr(model, "predict"):
-        raise UserError(f"The model is a {type(model).__name__}, which does not predict.")
-    return model, model._new_rows(X)
 
 
 def reference_of(model: FittedModel) -> ReferenceSchema:

@@ -1,7 +1,7 @@
 """Writing a prediction for every row: to a store from the workers, or to a table in order."""
 
-import math
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,9 +16,11 @@ from dxnv.engine.rows import Rows
 from dxnv.formats.cubes.coordinates import write_coordinates
 from dxnv.formats.cubes.cube import Cube
 from dxnv.formats.cubes.grid import GridIndex
+from dxnv.formats.read_options import option
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES, write_table
 from dxnv.io.datasets import Source
 from dxnv.numerics.blocks import Block, ColumnNames
+from dxnv.numerics.coverage import Coverage
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.predictors import (
     BlockNote,
@@ -29,6 +31,7 @@ from dxnv.numerics.predictors import (
     router_of,
 )
 from dxnv.numerics.screening import Screening
+from dxnv.numerics.targets import class_names
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import Reader
 from dxnv.storage.staging import TABLE, Destination
@@ -36,6 +39,8 @@ from dxnv.storage.writers import ArrayWriter, StoreWriter, writing
 
 _OUTPUT_COPIES = 4
 """The copies of a block's outputs that a task's projected memory allows for."""
+_ARRAY_NAME = re.compile(r"(?!zarr\.json$|__|\.)[^/\\:*?\"<>|\[\]\x00-\x1f]{1,100}")
+"""The names that an array can have, as a folder in any file system."""
 
 
 def claim_predictions(
@@ -49,23 +54,19 @@ def claim_predictions(
     return Destination.claim(path, kind, overwrite=overwrite, inputs=inputs)
 
 
-def class_names(classes: Array) -> list[Any]:
-    """The classes as the user wrote them. Floats become integers: they only allowed for NaN."""
-    return [int(name) if isinstance(name, float) else name for name in classes.tolist()]
-
-
 @dataclass(frozen=True)
 class _PredictionWriter:
     """The task that predicts a block of rows and writes the results to a store.
 
     Each tile of `grid` is one chunk of every array, and each block is whole tiles.
-    `block_starts` (n_blocks + 1,) has each block's first row, and then the number of rows.
+    `block_starts` (n_blocks + 1,) has each block's first row, and then the number of rows. The
+    columns that are `carried` are copied beside the predictions.
     """
 
     block_predictor: BlockPredictor
     writers: dict[str, ArrayWriter]
     grid: GridIndex
-    ids: Reader | None
+    carried: dict[str, Reader]
     block_starts: Array
 
     def __call__(self, block: Block) -> Screening:
@@ -82,9 +83,7 @@ class _PredictionWriter:
         predicted = self.block_predictor.finish(note, answers)
         first = note.first
         stop = first + len(predicted.arrays["prediction"])
-        arrays = dict(predicted.arrays)
-        if self.ids:
-            arrays["id"] = self.ids[first:stop]
+        arrays = predicted.arrays | {name: one[first:stop] for name, one in self.carried.items()}
         for rows, region in self.grid.covering(first, stop):
             corner = [span.start for span in region]
             tile_shape = tuple(span.stop - span.start for span in region)
@@ -104,6 +103,26 @@ class _PredictionWriter:
         return True
 
 
+def kept_columns(
+    source: Source, block_predictor: BlockPredictor, others: Sequence[str] = ()
+) -> dict[str, Reader]:
+    """The source's kept columns, whose names must differ from the outputs' and the `others`."""
+    shapes = block_predictor.row_shapes
+    no_rows = {name: np.empty((0, *shape), int) for name, shape in shapes.items()}
+    taken = {*shapes, *table_columns(no_rows, classes_of(block_predictor.predictor)), *others}
+    kept = dict(source.kept)
+    if source.ids and source.options.get("id", "id") == "id":
+        kept.pop("id", None)  # It is written anyway.
+    elif source.ids:
+        taken.add("id")
+    if clashes := taken & kept.keys():
+        raise UserError(
+            f"{option('keep')} cannot carry {min(clashes)!r}, since the output has a column of "
+            "that name already. Rename it in the data."
+        )
+    return kept
+
+
 def write_predictions(
     predictor: Predictor,
     X: Any,
@@ -111,15 +130,18 @@ def write_predictions(
     requested: RequestedOutputs | None = None,
     source: Source | None = None,
     names: ColumnNames = None,
+    coverage: Coverage | None = None,
 ) -> int:
     """Predict in one pass, and return the number of rows.
 
-    `source` is where `X` came from, and messages call its columns by their `names`.
+    `source` is where `X` came from, and messages call its columns by their `names`. A `coverage`
+    adds each row's novelty.
     """
     rows = Rows.of(X, valid=source.valid if source else None, names=names)
-    block_predictor = BlockPredictor(predictor, requested or RequestedOutputs(), rows.tile_type)
-    values_per_row = sum(math.prod(shape) for shape in block_predictor.row_shapes.values())
-    row_bytes = values_per_row * np.dtype(np.float64).itemsize
+    block_predictor = BlockPredictor(
+        predictor, requested or RequestedOutputs(), rows.tile_type, coverage
+    )
+    row_bytes = block_predictor.row_bytes
     if output.kind == TABLE and isinstance(predictor, Classification):
         row_bytes += predictor.classes.itemsize  # A table spells out each row's class.
     # A block must be whole chunks of the output. A cube's blocks already are.
@@ -138,15 +160,27 @@ def _write_store(
 ) -> list[Screening]:
     """Have the tasks write their own chunks. Returns the blocks' missing and wild values."""
     cube = source.cube if source else None
-    ids = source.ids if source else None
+    carried = kept_columns(source, block_predictor) if source else {}
+    for name in carried:
+        if not _ARRAY_NAME.fullmatch(name):
+            raise UserError(
+                f"{option('keep')} cannot carry {name!r} to a store, where no array may have that "
+                "name. Rename it in the data, or write .parquet or .csv."
+            )
+    if source and source.ids:
+        carried["id"] = source.ids
     grid = cube.grid if cube else GridIndex((len(rows),), (rows.block_rows,))
     with writing(output) as store:
         writers = _add_arrays(store, block_predictor, grid, cube)
-        if ids:
-            writers["id"] = store.add("id", grid.shape, ids.dtype, chunks=grid.tile)
+        for name, reader in carried.items():
+            writers[name] = store.add(name, grid.shape, reader.dtype, chunks=grid.tile)
         block_sizes = rows.parts[0].sizes
         task = _PredictionWriter(
-            block_predictor, writers, grid, ids=ids, block_starts=np.cumsum([0, *block_sizes])
+            block_predictor,
+            writers,
+            grid,
+            carried=carried,
+            block_starts=np.cumsum([0, *block_sizes]),
         )
         n_to_check = len(block_sizes) if store.resuming else 0
         is_written = collect(task.is_written, n_to_check, "Finding finished chunks")
@@ -163,7 +197,7 @@ def _add_arrays(
 ) -> dict[str, ArrayWriter]:
     """Create an array for each output. With a cube, xarray can open them on its coordinates."""
     coordinate_attributes = write_coordinates(cube, store) if cube else {}
-    classes = _classes_of(block_predictor.predictor)
+    classes = classes_of(block_predictor.predictor)
     last_dim = "class" if classes else "target"
     writers = {}
     for name, row_shape in block_predictor.row_shapes.items():
@@ -192,7 +226,7 @@ def _add_arrays(
     return writers
 
 
-def _classes_of(predictor: Predictor) -> list[Any]:
+def classes_of(predictor: Predictor) -> list[Any]:
     """A classifier's class names. A regressor has none."""
     return class_names(predictor.classes) if isinstance(predictor, Classification) else []
 
@@ -201,7 +235,8 @@ def _write_table(
     block_predictor: BlockPredictor, rows: Rows, output: Destination, source: Source | None
 ) -> list[Screening]:
     """Stream the blocks' results to one file, in order. Returns their missing and wild values."""
-    classes = _classes_of(block_predictor.predictor)
+    classes = classes_of(block_predictor.predictor)
+    kept = kept_columns(source, block_predictor) if source else {}
     screenings = []
     if router := router_of(block_predictor.predictor):
         results = stream_regrouped(rows, block_predictor, router, "Predicting")
@@ -214,21 +249,22 @@ def _write_table(
             screenings.append(predicted.screening)
             stop = first + len(predicted.arrays["prediction"])
             identifiers = source.identifiers(np.arange(first, stop)) if source else {}
-            yield identifiers | _table_columns(predicted.arrays, classes)
+            carried = {name: reader[first:stop] for name, reader in kept.items()}
+            yield identifiers | carried | table_columns(predicted.arrays, classes)
             first = stop
 
     write_table(output, batches())
     return screenings
 
 
-def _table_columns(arrays: dict[str, Array], classes: list[Any]) -> dict[str, Array]:
+def table_columns(arrays: dict[str, Array], classes: list[Any]) -> dict[str, Array]:
     """A block's outputs as columns: one for each class or target, and names for class codes."""
     columns = {}
     for name, values in arrays.items():
         if values.ndim == 2:
             for position, suffix in enumerate(classes or range(values.shape[1])):
                 columns[f"{name}_{suffix}"] = values[:, position]
-        elif classes:
+        elif classes and name == "prediction":
             columns[name] = np.ma.masked_array(np.array(classes)[values], mask=values < 0)
         else:
             columns[name] = values

@@ -7,9 +7,10 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from dxnv.engine.arrays import block_rows
+from dxnv.estimators.graph_pipeline import FittedModel
 from dxnv.io.datasets import Source, cube_store_at
-from dxnv.io.models import FittedModel, load
-from dxnv.io.predictions import class_names
+from dxnv.io.models import load
+from dxnv.numerics.targets import class_names
 from dxnv.storage.graph_store import GRAPH_STORE_KIND, GraphStore
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import CsrReader, Reader, dimensions_of

@@ -1,5 +1,6 @@
 """Choosing a kernel's bandwidth: by the median heuristic, or by leave-one-out error."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -28,6 +29,8 @@ TUNING_FUNCTIONS = 400
 _LOG2_GAMMA_GRID = range(-6, 9, 2)
 # One refinement, since each further gamma costs a kernel matrix and a search for its penalty.
 _GAMMA_HALVINGS = 1
+# The min-max kernel's share of a mixture. A wide Matérn kernel varies little, so small ones count.
+MINMAX_SHARES = (0.8, 0.4, 0.15, 0.05, 0.015)
 # Penalties over the features' total variance, as powers of ten. The strongest wins ties.
 _LOG10_PENALTY_GRID = range(1, -10, -2)
 # Three refinements reach a quarter of a power of ten.
@@ -54,6 +57,7 @@ def median_heuristic_gamma(kernel: Kernel, points: Matrix) -> float:
     The distance is the one that gamma multiplies: L1 or squared L2. For a kernel that is not
     stationary, it is the points' squared norm.
     """
+    points = kernel.weighted(points)
     if kernel.stationary:
         kernel_parameters = distance_parameters(points, manhattan=kernel.family.manhattan)
         distances = evaluate_scaled(points, kernel_parameters)[np.triu_indices(points.shape[0], 1)]
@@ -76,14 +80,15 @@ def tuned_kernel(
     """`kernel` with the gamma, near its own, that has the least leave-one-out error on `examples`.
 
     Each gamma is judged by a small ridge regression with its best penalty, on at most `count`
-    landmarks or, with `fourier`, random Fourier features.
+    landmarks or, with `fourier`, random Fourier features. Any share of the min-max kernel is then
+    chosen in the same way.
     """
     n_functions = min(count, TUNING_FUNCTIONS)
     X, targets = examples.X, examples.targets
     points = scaled(X[:n_functions], scaling)
 
-    def loss(log2_factor: float) -> float:
-        candidate = kernel.with_gamma_times(2**log2_factor)
+    @cache
+    def loss(candidate: Kernel) -> float:
         basis: Basis
         if fourier:
             basis = FourierBasis.draw(
@@ -97,7 +102,15 @@ def tuned_kernel(
         ridge_loss = cache(lambda log10_penalty: ridge.loss(variance * 10.0**log10_penalty))
         return ridge_loss(minimise(ridge_loss, _LOG10_PENALTY_GRID, halvings=_PENALTY_HALVINGS))
 
-    return kernel.with_gamma_times(2 ** minimise(loss, _LOG2_GAMMA_GRID, halvings=_GAMMA_HALVINGS))
+    def gamma_loss(log2_factor: float) -> float:
+        return loss(kernel.with_gamma_times(2**log2_factor))
+
+    log2_factor = minimise(gamma_loss, _LOG2_GAMMA_GRID, halvings=_GAMMA_HALVINGS)
+    tuned = kernel.with_gamma_times(2**log2_factor)
+    if not kernel.minmax_share:
+        return tuned
+    mixtures = [replace(tuned, minmax_share=share) for share in MINMAX_SHARES]
+    return min(mixtures, key=lambda mixture: round(loss(mixture), 9))
 
 
 def bandwidth_fault(kernel: Kernel, points: Matrix) -> str | None:

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
 from dxnv.numerics import kernel_tiles
 from dxnv.numerics.fused import FusedSums, InputTransform
@@ -34,7 +35,7 @@ def scaled(X: Matrix, scaling: Scaling | None) -> Matrix:
     """Raw rows imputed and scaled, in float64. Without a `scaling` they are CSR, and NaN is 0."""
     if scaling is not None:
         return scaling.apply(X)
-    X = X.astype(np.float64)
+    X = sparse.csr_array(X, dtype=np.float64, copy=True)
     X.data = np.nan_to_num(X.data)
     return X
 

@@ -1,7 +1,7 @@
 """Blocks, the unit of work of a pass: consecutive rows, with the labels that some of them have."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -37,6 +37,9 @@ class Labels:
     def __len__(self) -> int:
         return len(self.positions)
 
+    def take(self, chosen: Array) -> "Labels":
+        return Labels(self.positions[chosen], self.values[chosen], self.weights[chosen])
+
     def between(self, start: int, stop: int) -> "Labels":
         """The labels of rows [start, stop), with positions counted from `start`."""
         span = slice(*np.searchsorted(self.positions, [start, stop]))
@@ -62,6 +65,18 @@ class Block:
 
     def __len__(self) -> int:
         return int(self.X.shape[0])
+
+    def unlabelled_positions(self) -> Array:
+        """The positions of the valid rows that have no label."""
+        is_wanted = np.ones(len(self), bool) if self.valid is None else self.valid.copy()
+        is_wanted[self.labels.positions] = False
+        return np.flatnonzero(is_wanted)
+
+    def with_valid_labels(self) -> Self:
+        """The block without any labels that rows which are not valid have."""
+        if self.valid is None:
+            return self
+        return replace(self, labels=self.labels.take(self.valid[self.labels.positions]))
 
 
 @compiled

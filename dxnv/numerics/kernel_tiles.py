@@ -58,6 +58,10 @@ class KernelParameters(NamedTuple):
 
     `vectors` is functions x columns. With `manhattan`, the argument is `slope` times the L1
     distance between `x` and `vectors[j]`.
+
+    For sparse rows, a `minmax_share` of each function is instead the min-max kernel with its
+    vector: the sum of the smaller of each two entries, over the sum of the larger. Any sparse
+    `column_weights`, (1, n_columns), multiply `x` and the vectors in the dot products alone.
     """
 
     profile: int
@@ -67,6 +71,8 @@ class KernelParameters(NamedTuple):
     offsets: Array
     curvature: float = 0.0
     manhattan: bool = False
+    minmax_share: float = 0.0
+    column_weights: Matrix = None
 
 
 class Accumulator(NamedTuple):
@@ -362,15 +368,19 @@ class _Csr(NamedTuple):
 class _InvertedIndex(NamedTuple):
     """Sparse basis functions, indexed by column.
 
-    `columns` are those that any function uses, sorted. `postings` (those columns x functions) holds
-    the functions' entries. The other fields give the argument, as in `KernelParameters`.
+    `columns` are those with a weight or an entry, sorted. `postings` (columns x functions) holds
+    the functions' entries, and `l1_norms` their absolute sums. `squared_weights` has an entry for
+    each of those columns, and a last for any other. The rest is as in `KernelParameters`.
     """
 
     columns: Array
     postings: _Csr
+    l1_norms: Array
+    squared_weights: Array
     offsets: Array
     slope: float
     curvature: float
+    minmax_share: float
 
 
 @subroutine
@@ -404,24 +414,31 @@ def _sparse_rows(
     tile = np.empty((1, n_functions))
     row_norms = np.empty(1)
     values = tile[0]
+    overlaps = np.empty(n_functions)
+    share = index.minmax_share
     for row in range(X.indptr.size - 1):
         for j in range(n_functions):
-            values[j] = 0
+            values[j] = overlaps[j] = 0
         norm = 0.0  # L1 with `manhattan`, and otherwise squared L2.
+        l1_norm = 0.0
         for entry in range(X.indptr[row], X.indptr[row + 1]):
             x = X.data[entry]
             if x != x:  # NaN counts as 0.
                 continue
-            norm += abs(x) if profile.manhattan else x * x
             at = _position(index.columns, X.indices[entry])
+            weighted = x * index.squared_weights[at]
+            norm += abs(x) if profile.manhattan else weighted * x
+            l1_norm += abs(x)
             if at < 0:
                 continue
             for posting in range(postings.indptr[at], postings.indptr[at + 1]):
-                other = postings.data[posting]
+                other, function = postings.data[posting], np.uint64(postings.indices[posting])
                 # The L1 distance is the sum of the two norms, corrected where both have entries.
-                values[postings.indices[posting]] += (
-                    abs(x - other) - abs(x) - abs(other) if profile.manhattan else x * other
+                values[function] += (
+                    abs(x - other) - abs(x) - abs(other) if profile.manhattan else weighted * other
                 )
+                if share:
+                    overlaps[function] += max(min(x, other), 0.0)
         for j in range(n_functions):
             values[j] = index.slope * values[j] + index.offsets[j] + index.curvature * norm
         if profile.kind == DECAY:
@@ -431,6 +448,10 @@ def _sparse_rows(
         else:
             row_norms[0] = norm
             _apply_other_profile(profile, values, n_functions, row_norms, function_norms)
+        if share:
+            for j in range(n_functions):
+                union = l1_norm + index.l1_norms[j] - overlaps[j]
+                values[j] += share * ((overlaps[j] / union if union > 0 else 1.0) - values[j])
         if not weights.size:
             _add_to_buckets(accumulator, tile, row, 0, n_functions)
         for output in range(len(weights)):
@@ -492,11 +513,18 @@ def _plain_csr(X: Matrix, *, copy: bool = True) -> _Csr:
 
 def _inverted_index(parameters: KernelParameters) -> _InvertedIndex:
     vectors = sparse.csr_array(parameters.vectors)
-    columns, positions = np.unique(vectors.indices, return_inverse=True)
+    weights = parameters.column_weights
+    used = vectors.indices if weights is None else np.r_[vectors.indices, weights.indices]
+    columns, positions = np.unique(used, return_inverse=True)
+    positions, weighted = np.split(positions, [len(vectors.indices)])
+    squared_weights = np.full(len(columns) + 1, 1.0 if weights is None else 0.0)
+    if weights is not None:
+        squared_weights[weighted] = weights.data**2
     shape = (vectors.shape[0], len(columns))
     postings = sparse.csr_array((vectors.data, positions, vectors.indptr), shape).tocsc()
+    l1_norms = np.asarray(abs(vectors).sum(axis=1), np.float64)
     if parameters.manhattan:
-        offsets = parameters.slope * abs(parameters.vectors).sum(axis=1)
+        offsets = parameters.slope * l1_norms
         curvature = parameters.slope
     else:
         offsets = parameters.offsets
@@ -504,9 +532,12 @@ def _inverted_index(parameters: KernelParameters) -> _InvertedIndex:
     return _InvertedIndex(
         columns=columns.astype(np.int64),
         postings=_plain_csr(postings, copy=False),
+        l1_norms=l1_norms,
+        squared_weights=squared_weights,
         offsets=offsets.astype(np.float64),
         slope=float(parameters.slope),
         curvature=float(curvature),
+        minmax_share=float(parameters.minmax_share),
     )
 
 

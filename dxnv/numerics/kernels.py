@@ -1,7 +1,7 @@
 """The kernels. Each is one entry of `KERNELS`, which holds all that other code knows about it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -18,6 +18,9 @@ OVERFLOW_MESSAGE = (
 )
 """The error message for a fit whose kernel values are not finite."""
 
+COUNT_MIXTURE = "minmax+matern"
+"""What a fitted model calls the Matérn kernel with a share of min-max."""
+
 _LOG2_E = float(np.log2(np.e))
 
 
@@ -27,6 +30,9 @@ class Kernel:
 
     The Matérn kernel's length scale is `1 / sqrt(2 * gamma)`, that of the RBF kernel which it
     approaches as `nu` grows.
+
+    For sparse counts, the min-max kernel may take a `minmax_share` of it. The Matérn part then sees
+    each column times its entry in the sparse `column_weights`, (1, n_columns).
     """
 
     name: str
@@ -34,6 +40,42 @@ class Kernel:
     degree: int = 3
     coef0: float = 1.0
     nu: float = 1.5
+    minmax_share: float = 0.0
+    column_weights: Matrix = field(default=None, compare=False)
+
+    @classmethod
+    def for_counts(cls, sample: Matrix, nu: float, minmax_share: float) -> Self:
+        """The mixture for sparse counts like `sample`, whose `gamma` is yet to be chosen.
+
+        Min-max compares which substructures two graphs have, and Matérn how many. A column's
+        weight is the root of the share of rows that have it, over its standard deviation. Neither
+        the few largest counts nor the many rare ones then decide the distance.
+        """
+        columns, positions = np.unique(sample.indices, return_inverse=True)
+        counts = np.nan_to_num(sample.data.astype(np.float64))
+        shares, means, squares = (
+            np.bincount(positions, values) / sample.shape[0] for values in (None, counts, counts**2)
+        )
+        # The floor only touches a column that nearly every row has, with nearly one count.
+        deviations = np.sqrt(np.maximum(squares - means**2, shares / 4))
+        entries = np.sqrt(shares / deviations), columns, [0, len(columns)]
+        weights = sparse.csr_array(entries, shape=(1, sample.shape[1]))
+        return cls("matern", nu=nu, minmax_share=minmax_share, column_weights=weights)
+
+    def weighted(self, points: Matrix) -> Matrix:
+        """`points` times any `column_weights`."""
+        weights = self.column_weights
+        if weights is None:
+            return points
+        points = sparse.csr_array(points)
+        at = np.searchsorted(weights.indices, points.indices).clip(max=weights.nnz - 1)
+        values = np.where(weights.indices[at] == points.indices, weights.data[at] * points.data, 0)
+        return sparse.csr_array((values, points.indices, points.indptr), shape=points.shape)
+
+    @property
+    def title(self) -> str:
+        """The name that a fitted model reports."""
+        return COUNT_MIXTURE if self.minmax_share else self.name
 
     @property
     def family(self) -> "KernelFamily":
@@ -58,7 +100,12 @@ class Kernel:
 
     def kernel_parameters(self, points: Matrix) -> KernelParameters:
         """What the tile routine needs to evaluate the kernel against each row of `points`."""
-        return self.family.parameters(self, points)
+        parameters = self.family.parameters(self, self.weighted(points))
+        if not self.minmax_share:
+            return parameters
+        return parameters._replace(
+            vectors=points, minmax_share=self.minmax_share, column_weights=self.column_weights
+        )
 
     def frequencies(self, count: int, n_columns: int, rng: Generator) -> Array:
         """Frequencies (count x n_columns) drawn from a stationary kernel's spectral density."""

@@ -1,5 +1,6 @@
 """Fitted models, and the predictions, probabilities and losses that they give."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -305,6 +306,7 @@ class RequestedOutputs:
     probability: bool = False
     std: bool = False
     level: float | None = None
+    novelty: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -354,12 +356,13 @@ class BlockNote:
 class BlockPredictor:
     """The steps that compute the requested outputs for a block. Classes come as their codes.
 
-    A row that is not valid gets NaN, or the class code -1.
+    A row that is not valid gets NaN, or the class code -1. `coverage` gives any novelty.
     """
 
     predictor: Predictor
     requested: RequestedOutputs
     dtype: DTypeLike
+    coverage: Callable[[Matrix], Array] | None = None
 
     def __post_init__(self) -> None:
         has_error_model = (
@@ -371,12 +374,17 @@ class BlockPredictor:
     @property
     def row_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of one row of each output array, by name."""
-        if isinstance(self.predictor, Regression):
-            return dict.fromkeys(["prediction", *self.requested.names], self.predictor.row_shape)
         shapes: dict[str, tuple[int, ...]] = {"prediction": ()}
-        if self.requested.probability:
+        if isinstance(self.predictor, Regression):
+            shapes = dict.fromkeys(["prediction", *self.requested.names], self.predictor.row_shape)
+        elif self.requested.probability:
             shapes["probability"] = self.predictor.classes.shape
-        return shapes
+        return shapes | ({"novelty": ()} if self.coverage else {})
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of all one row's outputs, as float64."""
+        return 8 * sum(math.prod(shape) for shape in self.row_shapes.values())
 
     def ask(self, block: Block) -> tuple[Matrix, BlockNote]:
         """The block's valid rows, and what `finish` needs."""
@@ -387,10 +395,15 @@ class BlockPredictor:
     def answer(self, X: Matrix) -> dict[str, Array]:
         """The outputs of any rows, by name."""
         if isinstance(self.predictor, Regression):
-            return self._regression_arrays(self.predictor, X)
+            arrays = self._regression_arrays(self.predictor, X)
+        else:
+            arrays = self._class_arrays(self.predictor, X)
+        return arrays | ({"novelty": self.coverage(X)} if self.coverage else {})
+
+    def _class_arrays(self, classification: Classification, X: Matrix) -> dict[str, Array]:
         if not self.requested.probability:
-            return {"prediction": self.predictor.codes(X, self.dtype)}
-        probabilities = self.predictor.probabilities(X, self.dtype)
+            return {"prediction": classification.codes(X, self.dtype)}
+        probabilities = classification.probabilities(X, self.dtype)
         return {"prediction": probabilities.argmax(axis=1), "probability": probabilities}
 
     def _regression_arrays(self, regression: Regression, X: Matrix) -> dict[str, Array]:

@@ -6,6 +6,9 @@ from scipy import sparse
 from dxnv.numerics.jit import compiled, subroutine
 from dxnv.numerics.matrices import Array, Matrix, read_only
 
+_HASHED_VALUES = 2**18
+"""Dense rows are hashed so many values at a time, since each takes several copies."""
+
 
 def draw_seed(rng: np.random.Generator) -> int:
     """Draw a seed for the functions here. It leaves room in an int64 for adding small offsets."""
@@ -84,6 +87,9 @@ def fingerprints(X: Matrix) -> Array:
 
     Models store these, so the function is part of the stored format.
     """
+    step = max(_HASHED_VALUES // X.shape[1], 1)
+    if not sparse.issparse(X) and len(X) > step:
+        return np.concatenate([fingerprints(X[top : top + step]) for top in range(0, len(X), step)])
     X = sparse.csr_array(X)
     with np.errstate(over="ignore"):
         values = np.nan_to_num(X.data.astype(np.float32))
@@ -92,3 +98,8 @@ def fingerprints(X: Matrix) -> Array:
     # A row's hash is the sum of its entries', modulo 2**64.
     prefix_sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(hashes)])
     return prefix_sums[X.indptr[1:]] - prefix_sums[X.indptr[:-1]]
+
+
+def first_copies(X: Matrix) -> Array:
+    """The ascending positions of the rows that are no copy of an earlier one."""
+    return np.sort(np.unique(fingerprints(X), return_index=True)[1])

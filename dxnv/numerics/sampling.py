@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -32,11 +32,11 @@ _MOST_ROWS_PER_CLASS = 8
 
 
 def smallest_keys(keys: Array, count: int) -> Array:
-    """The positions of the `count` smallest keys, smallest first."""
-    if len(keys) <= count:
-        return np.argsort(keys)
-    positions = np.argpartition(keys, count)[:count]
-    return positions[np.argsort(keys[positions])]
+    """The positions of the `count` smallest keys, smallest first. The earlier wins a tie."""
+    positions = np.arange(len(keys))
+    if len(keys) > count:
+        positions = np.flatnonzero(keys <= np.partition(keys, count)[count])
+    return positions[np.argsort(keys[positions], kind="stable")[:count]]
 
 
 def _sampled(keys: Array, size: int, n_rows: int) -> Array:
@@ -66,7 +66,8 @@ class Sample:
     """A uniform sample without replacement (bottom-k): the rows with the smallest random keys.
 
     They are in key order, so any prefix is a uniform sample too. Every field has an entry for each
-    row. `y`, `weights` and `groups` are None where the data has none.
+    row. `y`, `weights` and `groups` are None where the data has none, and the rows' global
+    `numbers` where nothing needs them.
     """
 
     keys: Array
@@ -74,6 +75,7 @@ class Sample:
     y: Array | None = None
     weights: Array | None = None
     groups: Array | None = None
+    numbers: Any = None
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -85,6 +87,7 @@ class Sample:
             y=None if self.y is None else self.y[positions],
             weights=None if self.weights is None else self.weights[positions],
             groups=None if self.groups is None else self.groups[positions],
+            numbers=None if self.numbers is None else self.numbers[positions],
         )
 
     def within(self, n_bytes: int, fewest: int) -> "Sample":
@@ -111,6 +114,7 @@ class Sample:
             y=None if first.y is None else stack([part.y for part in parts])[chosen],
             weights=None if first.weights is None else stack([p.weights for p in parts])[chosen],
             groups=None if first.groups is None else stack([p.groups for p in parts])[chosen],
+            numbers=None if first.numbers is None else stack([p.numbers for p in parts])[chosen],
         )
 
     @classmethod
@@ -145,6 +149,7 @@ class Sample:
             y=labels.values[chosen],
             weights=labels.weights[chosen],
             groups=None if block.groups is None else block.groups[rows],
+            numbers=block.first + rows,
         )
 
     def starting_with(self, others: "Sample", size: int) -> "Sample":
@@ -325,11 +330,15 @@ class ThinnedRows:
 
 @dataclass(frozen=True)
 class Gathered:
-    """Samples of the labelled and of the unlabelled rows, and the count of all labelled rows."""
+    """Samples of the labelled and of the unlabelled rows, and the count of all labelled rows.
+
+    Rows that are not valid are in none of them. `n_lost` counts their labels.
+    """
 
     n_labelled: int
     labelled: Sample
     unlabelled: Sample
+    n_lost: int = 0
 
 
 @dataclass(frozen=True)
@@ -350,13 +359,17 @@ class GatherPass:
     n_unlabelled: int = 0
 
     def block(self, block: Block) -> Gathered:
-        positions = np.delete(np.arange(len(block)), block.labels.positions)
+        n_given = len(block.labels)
+        block = block.with_valid_labels()
+        positions = block.unlabelled_positions()
         keys = row_keys(block.first + positions, self.seed)
         chosen = _sampled(keys, self.unlabelled_size, self.n_unlabelled)
+        rows = positions[chosen]
         return self._gathered(
             n_labelled=len(block.labels),
             labelled=Sample.of_labelled(block, self.labelled_size, self.seed, self.n_labelled),
-            unlabelled=Sample(keys[chosen], block.X[positions[chosen]]),
+            unlabelled=Sample(keys[chosen], block.X[rows], numbers=block.first + rows),
+            n_lost=n_given - len(block.labels),
         )
 
     def merge(self, parts: Sequence[Gathered]) -> Gathered:
@@ -364,11 +377,15 @@ class GatherPass:
             n_labelled=sum(part.n_labelled for part in parts),
             labelled=Sample.merge([part.labelled for part in parts], self.labelled_size),
             unlabelled=Sample.merge([part.unlabelled for part in parts], self.unlabelled_size),
+            n_lost=sum(part.n_lost for part in parts),
         )
 
-    def _gathered(self, n_labelled: int, labelled: Sample, unlabelled: Sample) -> Gathered:
+    def _gathered(
+        self, *, n_labelled: int, labelled: Sample, unlabelled: Sample, n_lost: int
+    ) -> Gathered:
         return Gathered(
             n_labelled=n_labelled,
             labelled=labelled.within(self.most_bytes, self.fewest),
             unlabelled=unlabelled.within(self.most_bytes // 2, self.fewest),
+            n_lost=n_lost,
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -58,6 +58,11 @@ class ClassCounts:
             )
         sizes = np.bincount(codes, sizes, len(names)).astype(np.int64)
         return cls(names, sizes, np.bincount(codes, weights, len(names)))
+
+
+def class_names(classes: Array) -> list[Any]:
+    """The classes as the user wrote them. Floats become integers: they only allowed for NaN."""
+    return [int(name) if isinstance(name, float) else name for name in classes.tolist()]
 
 
 def class_codes(names: Array, values: Array) -> Array:

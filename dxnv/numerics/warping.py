@@ -109,6 +109,33 @@ class Warp:
         """The quantile transform alone, of a `sample` without NaN."""
         return cls(mean, np.zeros(len(mean)), QuantileMap.of(sample))
 
+    @classmethod
+    def to_ranges(cls, sample: Array, mean: Array, *, scale: bool = True) -> Self:
+        """The division of each column by its range, or without `scale` of all by one number.
+
+        The columns' variances then average 1, and a constant one gets a slope of 0. A column that
+        seldom varies stays small, where standardising would not.
+        """
+        ranges = np.ptp(sample, axis=0)
+        slopes = np.where(ranges > 0, 1.0, 0.0)
+        if scale:
+            slopes /= np.where(ranges > 0, ranges, 1.0)
+        return cls(mean, slopes / (np.sqrt((sample * slopes).var(axis=0).mean()) or 1.0))
+
+    @classmethod
+    def to_ranks_and_ranges(cls, sample: Array, mean: Array, *, scale: bool = True) -> Self:
+        """The sum of `to_ranks` and `to_ranges`."""
+        slopes = cls.to_ranges(sample, mean, scale=scale).slopes
+        ranks = cls.to_ranks(sample, mean).stretched(np.where(slopes > 0, 1.0, 0.0))
+        return replace(ranks, slopes=slopes)
+
+    def column_importances(self, sample: Array) -> Array:
+        """Each column's share of the warped rows' variance, were the columns independent."""
+        variances = replace(self, mixing=None)(sample).var(axis=0)
+        if self.mixing is not None:
+            variances *= (self.mixing**2).sum(axis=1)
+        return variances / (variances.sum() or 1.0)
+
     def standardised(self, sample: Array, factors: Array) -> Self:
         """The warp whose outputs have the standard deviations `factors` over the `sample`."""
         return self.stretched(factors / np.maximum(self(sample).std(axis=0), _SMALLEST_STD))

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import is_classifier
 
 from dxnv._messages import UserError, silenced
 from dxnv.engine.progress import report
@@ -15,25 +14,28 @@ from dxnv.estimators.evaluation import (
     Evaluation,
     TooFewLabelsError,
     cross_validate_sample,
+    fit_fold,
     in_memory_clone,
     outcome_of,
     predict_fold,
+    predict_sample,
 )
+from dxnv.estimators.graph_pipeline import FittedModel
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.metrics import all_scores
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
-from dxnv.io.models import FittedModel
-from dxnv.io.predictions import class_names
-from dxnv.numerics.bases import batches, evaluate_scaled, scaled
-from dxnv.numerics.kernels import Kernel, distance_parameters
-from dxnv.numerics.matrices import Array, Matrix, as_matrix, stack
+from dxnv.io.jobs import ModelRows
+from dxnv.io.row_tables import check_identifiable
+from dxnv.numerics.bases import batches
+from dxnv.numerics.coverage import Coverage
+from dxnv.numerics.matrices import Array, as_matrix, stack
 from dxnv.numerics.outliers import without_outliers
 from dxnv.numerics.sampling import Gathered, Sample
-from dxnv.numerics.scaling import ColumnStats
-from dxnv.numerics.targets import distinct_classes
+from dxnv.numerics.targets import class_names, distinct_classes
 from dxnv.pipeline.boosting import boosted, boosted_folds, can_boost
 from dxnv.pipeline.error_bars import Jackknife
+from dxnv.storage.staging import Destination
 
 _MOST_POINTS = 1000
 """Points in the plot of predicted against true. Each adds to the size of the page."""
@@ -61,11 +63,7 @@ _MOST_CURVE_ROWS = 3000
 """Bounds the unlabelled rows that each refit sees, and the rows that it is scored on."""
 
 _MOST_COMPARED_ROWS = 1500
-"""Labelled rows, and as many unlabelled, that are compared. All their distances are held."""
-_USUAL_QUANTILE = 0.99
-"""A row is unlike the labelled ones beyond this quantile of their nearest-neighbour distances."""
-_DISTANCE_TOLERANCE = 1e-9
-"""Keeps rounding error from making a copy of a labelled row look unlike it."""
+"""Labelled rows, and as many unlabelled, that the relevance and the novelty are found from."""
 
 
 @dataclass(frozen=True)
@@ -224,9 +222,8 @@ class Diagnosis:
             if len(test) > 1 and len(train) >= _FEWEST_CURVE_LABELS:
                 # So few labels may not suit the settings, such as the classes' weights.
                 with suppress(UserError):
-                    predictions = predict_fold(
-                        learner, train, test.X, unlabelled=unlabelled, classes=self.classes
-                    )
+                    model = fit_fold(learner, train, unlabelled, self.classes)
+                    predictions = predict_fold(model, test.X)
                     points.append((len(train), self._scores(test, predictions)[score]))
         report("Tracing the learning curve", len(sizes), len(sizes))
         if self.evaluation.kind != "in-sample":
@@ -254,38 +251,13 @@ class Diagnosis:
         return train, test
 
     def _unlike_rows(self) -> dict[str, Any] | None:
-        """The share of unlabelled rows that are unusually far from every labelled row.
-
-        What is usual is how far the labelled rows are from their own nearest neighbours.
-        """
-        labelled = self.training.labelled.X[:_MOST_COMPARED_ROWS]
+        """The share of unlabelled rows whose novelty is above 1."""
         unlabelled = self.training.unlabelled.X[:_MOST_COMPARED_ROWS]
         if not unlabelled.shape[0]:
             return None
-        n_labelled = labelled.shape[0]
-        distances = _distances_to_first(as_matrix(stack([labelled, unlabelled])), n_labelled)
-        np.fill_diagonal(distances, np.inf)  # A labelled row is not its own neighbour.
-        of_labelled, of_unlabelled = np.split(distances.min(axis=1), [n_labelled])
-        threshold = np.quantile(of_labelled, _USUAL_QUANTILE) + _DISTANCE_TOLERANCE
-        return {
-            "share": float(np.mean(of_unlabelled > threshold)),
-            "rows": len(of_unlabelled),
-            "expected": round(1 - _USUAL_QUANTILE, 2),
-        }
-
-
-def _distances_to_first(rows: Matrix, n_first: int) -> Array:
-    """The distances (n_rows, n_first) from every row to each of the first `n_first`.
-
-    Sparse rows use the Tanimoto distance, and dense rows the squared Euclidean distance between
-    standardised rows.
-    """
-    if sparse.issparse(rows):
-        points = scaled(rows, None)
-        return 1 - evaluate_scaled(points, Kernel("tanimoto").kernel_parameters(points[:n_first]))
-    rows = without_outliers(rows)
-    points = scaled(rows, ColumnStats.of(rows).scaling(centre=True, scale=True))
-    return evaluate_scaled(points, distance_parameters(points[:n_first], manhattan=False))
+        coverage = getattr(self.learner, "coverage_", None)  # An earlier dxnv's model has none.
+        coverage = coverage or Coverage.of(self.training.labelled.X, unlabelled)
+        return {"share": float(np.mean(coverage(unlabelled) > 1)), "rows": unlabelled.shape[0]}
 
 
 def assess(
@@ -296,33 +268,36 @@ def assess(
     test: Source | None,
     folds: int | None,
     groups: str | None,
+    output: Destination | None,
 ) -> tuple[Evaluation, dict[str, Any]]:
-    """The model's scores and the report's figures: on `test`, or else by cross-validation."""
-    learner, training = jobs.gather_samples(model, data, unlabelled, groups)
-    test_sets = None
+    """The model's scores and the report's figures: on `test`, or else by cross-validation.
+
+    The scored labels and their doubts go to any `output`.
+    """
+    given = ModelRows.of(model, data, unlabelled, groups)
+    learner, training = given.learner, given.gathered()
     if test:
-        evaluation = jobs.score(model, test)
-        _, test_samples = jobs.gather_samples(model, test)
-        scored = test_samples.labelled
-        classes = learner.classes_ if is_classifier(learner) else None
-        predict = learner.predict if classes is None else learner.predict_proba
-        with silenced():
-            predictions = predict(scored.X)
+        given = ModelRows.of(model, test)
+        scored = predict_sample(learner, given.gathered(), jobs.score(model, test))
     else:
-        scored = training.labelled
+        if output:
+            check_identifiable(given.sources)
         try:
-            evaluation, predictions, classes, test_sets = cross_validate_sample(
-                learner, training, folds
-            )
+            scored = cross_validate_sample(learner, training, folds)
         except TooFewLabelsError as error:
+            if output:
+                raise
             return Evaluation(kind="none", n_rows=0, scores={}, notes=[str(error)]), {}
+    if output:
+        given.write_doubts(scored, output)
     diagnosis = Diagnosis(
         learner,
-        evaluation,
+        scored.evaluation,
         training,
-        scored=scored,
-        predictions=predictions,
-        classes=classes,
-        test_sets=test_sets,
+        scored=scored.sample,
+        predictions=scored.predictions,
+        classes=scored.classes,
+        test_sets=scored.test_sets,
     )
-    return evaluation, diagnosis.record()
+    del scored  # It holds a fold's model, and the figures need that memory.
+    return diagnosis.evaluation, diagnosis.record()

@@ -11,7 +11,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from dxnv._messages import readable
 from dxnv.io.models import load
 from dxnv.io.summaries import model_summary
-from dxnv.pipeline.state import DIAGNOSIS, METRICS, MODEL, REPORT, Run
+from dxnv.pipeline.state import DIAGNOSIS, ESTIMATE, METRICS, MODEL, REPORT, Run
 from dxnv.storage.small_files import read_record, write_atomically
 
 _SCORE_TITLES = {
@@ -49,9 +49,11 @@ def write_report(run: Run, title: str | None) -> None:
     """Render the report from the model, scores and figures in the run's folder."""
     model = model_summary(load(run._file(MODEL)))
     diagnosis = read_record(run._file(DIAGNOSIS))
+    status = run._record()
     page = _template().render(
         name=title or run.path.rpartition("/")[2],
-        status=run._record(),
+        status=status,
+        estimate=read_record(run._file(ESTIMATE)) if "estimate" in status["stages"] else None,
         model=model.get("steps", {}).get("learner", model),
         metrics=read_record(run._file(METRICS)),
         diagnosis=diagnosis,

@@ -9,7 +9,7 @@ from typing import Any, Self
 from dxnv._messages import UserError
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.stages import Plan, Stage
-from dxnv.pipeline.state import DIAGNOSIS, FINGERPRINT_KEY, METRICS, MODEL, PREDICTIONS, REPORT, Run
+from dxnv.pipeline.state import FINGERPRINT_KEY, MODEL, PREDICTIONS, Run
 from dxnv.storage.change_detection import content_fingerprint
 from dxnv.storage.locations import (
     exists,
@@ -25,12 +25,8 @@ from dxnv.storage.staging import OLD, PARTIAL, TABLE, Destination
 _SEED_BITS = 31
 """A seed that is drawn for a run fits a signed 32-bit integer."""
 _TABLES_WITH_PATHS = ("data", "evaluate", "predict")
-_LATE_OUTPUTS = {
-    MODEL: "model",
-    PREDICTIONS: "predictions",
-    **dict.fromkeys([METRICS, DIAGNOSIS, REPORT], TABLE),
-}
-"""The kinds of the outputs that follow the data stage."""
+_STORE_KINDS = {MODEL: "model", PREDICTIONS: "predictions"}
+"""The kinds of the stores that follow the data stage. The other outputs are plain files."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +65,7 @@ class ResumePlan:
     @classmethod
     def _from(cls, plan: Plan, *, overwrite: bool) -> Self:
         earlier = plan.run._record() if plan.run._started else None
-        if plan.spec.model.seed is not None:
+        if plan.spec.model and plan.spec.model.seed is not None:
             plan.seed = plan.spec.model.seed
         elif earlier:
             plan.seed = earlier["seed"]
@@ -93,8 +89,8 @@ class ResumePlan:
     def check_outputs(self) -> None:
         """Refuse an output that a stage would find it cannot write, perhaps after a long fit."""
         stages = [stage for stage in self.stages if stage.name not in self.kept]
-        for name in [name for stage in stages for name in stage.outputs if name in _LATE_OUTPUTS]:
-            Destination.claim(self.run._file(name), _LATE_OUTPUTS[name], overwrite=True)
+        for name in [name for stage in stages if stage.name != "data" for name in stage.outputs]:
+            Destination.claim(self.run._file(name), _STORE_KINDS.get(name, TABLE), overwrite=True)
 
     def remove_leftovers(self, *, keep_resumable: bool) -> None:
         """Remove the partial and displaced outputs that killed writers left.
@@ -121,12 +117,10 @@ class ResumePlan:
                 stages[stage.name] = {"state": "kept", "passes": 0}
             else:
                 stages[stage.name] = {"state": "to run", "passes": stage.passes}
-        return {
-            "path": self.run.path,
-            "stages": stages,
-            "data_bytes": self.plan.n_bytes,
-            "projected_memory": self.plan.memory_demand().limits(),
-        }
+        facts = {"path": self.run.path, "stages": stages, "data_bytes": self.plan.n_bytes}
+        if self.plan.spec.model:
+            facts["projected_memory"] = self.plan.memory_demand().limits()
+        return facts
 
 
 def _count_hidden_files_as_before(plan: Plan, records: dict[str, Any]) -> None:

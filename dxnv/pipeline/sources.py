@@ -5,8 +5,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from sklearn.base import is_classifier
-
 from dxnv._messages import UserError
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.description import Description
@@ -57,8 +55,17 @@ class Sources:
     def _reading(self, role: str) -> ReadOptions:
         reading = self.spec.data.reading()
         if role == DATA:
-            return replace(reading, groups=self.spec.evaluate.groups)
-        return reading.for_other_data(is_labelled=role == TEST)
+            reading = replace(reading, groups=self.spec.evaluate.groups)
+        else:
+            reading = reading.for_other_data(is_labelled=role == TEST)
+        if not self.spec.model:
+            reading = reading.allowing_absent("target")  # It names the column to fill in.
+        return replace(reading, keep=self.spec.predict.keep) if role == self.predicted else reading
+
+    @property
+    def predicted(self) -> str:
+        """The role of the rows to predict: `[predict]`'s, or the unlabelled, or the data."""
+        return next((role for role in (PREDICT, UNLABELLED) if role in self.paths), DATA)
 
     @cached_property
     def inputs(self) -> dict[str, Input]:
@@ -119,9 +126,8 @@ class Sources:
         source = self._unjoined(role)
         roles = [DATA, UNLABELLED] if UNLABELLED in self.paths else [DATA]
         if role in roles and not self._joined and all(map(self._is_ready, roles)):
-            classes = is_classifier(self.spec.model.learner())
             sources = [self._unjoined(one) for one in roles]
-            joined = with_label_files(sources, self._label_options, classes=classes)
+            joined = with_label_files(sources, self._label_options, classes=self.spec.has_classes)
             self._joined = dict(zip(roles, joined, strict=True))
         return self._joined.get(role, source)
 
@@ -148,11 +154,14 @@ class Sources:
         has_label_files = bool(self._label_options.labels)
         stores = {role: self.open(role) for role in self.paths if role not in self.imported}
         files = {role: given.files for role, given in self.inputs.items() if given.files}
-        for role in DATA, TEST:
+        for role in (DATA, TEST) if self.spec.model else ():
             if role in stores and not (role == DATA and has_label_files):
                 stores[role].with_labels()
-        if DATA in files:
+        if DATA in files and self.spec.model:
             self.inputs[DATA].with_labels()
+        if predicted := self.inputs.get(self.predicted):
+            kept = ReadOptions(keep=self.spec.predict.keep)
+            checked_options(kept, [predicted.description], has_files=False)
         self._check_columns(stores, files)
         if self.spec.evaluate.groups and DATA in self.made:
             raise UserError("evaluate.groups needs a data.path that has that array or column.")

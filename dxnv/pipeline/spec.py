@@ -12,6 +12,7 @@ from itertools import repeat
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -26,12 +27,17 @@ from sklearn.base import is_classifier
 from dxnv._messages import UserError, unknown
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import build
-from dxnv.formats.read_options import INTERNAL_FIELDS, ReadOptions
+from dxnv.estimators.suggestions import check_count
+from dxnv.formats.read_options import INTERNAL_FIELDS, OTHER_TABLES, ReadOptions
 from dxnv.formats.text import decoded
 from dxnv.io.file_formats import check_format
+from dxnv.io.row_tables import Top, check_model_goal
 from dxnv.io.sklearn_datasets import SklearnDataset
 from dxnv.io.synthetic import Synthetic
-from dxnv.numerics.predictors import RequestedOutputs
+from dxnv.numerics.active_learning import MOST_SUGGESTED
+from dxnv.numerics.predictors import RequestedOutputs, check_level
+from dxnv.numerics.shortlist import LEARN, check_goal
+from dxnv.pipeline.state import TOP
 from dxnv.storage.locations import PathLike, absolute
 
 _BACKSLASH_HINT = (
@@ -60,6 +66,15 @@ def _listed(value: Any) -> list[Any]:
     return [str(one) if type(one) in (int, float) else one for one in values]
 
 
+def _table_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w .-]*\.(csv|parquet)", name):
+        raise UserError(
+            f"Give a name in the run's folder, ending in .csv or .parquet, not {name!r}."
+        )
+    return name
+
+
+TableName = Annotated[str, AfterValidator(_table_name)]
 Location = Annotated[str, BeforeValidator(_located)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 
@@ -126,10 +141,10 @@ class Sklearn(_Table):
 
 
 def _reading_table() -> type[_Table]:
-    """A table with a key for each field of `ReadOptions`, except groups, which `[evaluate]` has."""
+    """A table with a key for each field of `ReadOptions`, except those that other tables have."""
     keys: dict[str, Any] = {}
     for option in fields(ReadOptions):
-        if option.name not in ("groups", *INTERNAL_FIELDS):
+        if option.name not in (*OTHER_TABLES, *INTERNAL_FIELDS):
             # pydantic takes a key's type and its default.
             keys[option.name] = (Names, []) if option.type == list[str] else (option.type, None)
     return create_model("ReadOptions", __base__=_Table, **keys)
@@ -194,11 +209,12 @@ class Model(_Table):
 
 
 class Evaluate(_Table):
-    """`[evaluate]`: a test set, or how to cross-validate."""
+    """`[evaluate]`: a test set, or how to cross-validate; and any table of the labels' doubts."""
 
     folds: int | None = Field(default=None, ge=2)
     groups: str | None = None
     path: Location | None = None
+    output: TableName | None = None
 
     def check(self) -> None:
         if self.path and self.asks_for_folds:
@@ -209,16 +225,57 @@ class Evaluate(_Table):
         return bool(self.folds or self.groups)
 
 
-class Predict(_Table):
+def _table_with_class() -> type[_Table]:
+    """A table with the key `class`, which no Python attribute can be called."""
+    keys: dict[str, Any] = {"class": (str | int | bool | None, None)}
+    return create_model("Class", __base__=_Table, **keys)
+
+
+class Predict(_table_with_class()):  # type: ignore[misc]
     """`[predict]`: the rows to predict, and what to store besides the prediction."""
 
     path: Location | None = None
     probability: bool = False
     std: bool = False
     interval: float | None = None
+    novelty: bool = False
+    keep: Names = Field(default=[])
+    top: int | None = None
+    goal: str | None = None
+
+    def check(self) -> None:
+        self.best()
 
     def requested(self) -> RequestedOutputs:
-        return RequestedOutputs(self.probability, self.std, self.interval)
+        return RequestedOutputs(self.probability, self.std, self.interval, novelty=self.novelty)
+
+    def best(self) -> Top | None:
+        return Top.of(self.top, self.goal, getattr(self, "class"))
+
+
+class Suggest(_table_with_class()):  # type: ignore[misc]
+    """`[suggest]`: the rows to label next, among those that `[predict]` would take."""
+
+    n: int = 50
+    goal: str = LEARN
+    output: TableName = "suggestions.csv"
+
+    def check(self) -> None:
+        is_to_learn = self.goal == LEARN and self.label is None
+        check_count(self.n, most=MOST_SUGGESTED if is_to_learn else None)
+
+    @property
+    def label(self) -> Any:
+        return getattr(self, "class")
+
+
+class Estimate(_Table):
+    """`[estimate]`: the mean over all the rows, or each class's share."""
+
+    level: float = 0.95
+
+    def check(self) -> None:
+        check_level(self.level)
 
 
 class Report(_Table):
@@ -232,15 +289,38 @@ class Spec(_Table):
 
     output: Location
     data: Data
-    model: Model
+    model: Model | None = None
     features: Features = Features()
     evaluate: Evaluate = Evaluate()
     predict: Predict = Predict()
+    suggest: Suggest | None = None
+    estimate: Estimate | None = None
     report: Report = Report()
 
     def check(self) -> None:
-        self.predict.requested().check(is_classifier=is_classifier(self.model.learner()))
         _refuse_non_finite(self.as_tables())
+        if not self.model:
+            self._check_first_batch()
+            return
+        self.predict.requested().check(is_classifier=self.has_classes)
+        best = self.predict.best()
+        for request in filter(None, [best, self.suggest]):
+            check_goal(request.goal, request.label, is_classifier=self.has_classes)
+        names = [TOP, self.evaluate.output, self.suggest and self.suggest.output]
+        tables = [name.lower() for name in names if name]
+        if len(set(tables)) < len(tables):
+            raise UserError(f"The name {max(tables, key=tables.count)} is another output's.")
+
+    def _check_first_batch(self) -> None:
+        """Without a model, a pipeline can only suggest the first rows to label."""
+        if not self.suggest or self.model_fields_set - {"output", "data", "model", "suggest"}:
+            raise UserError("model is missing. Only [data] and [suggest] can do without one.")
+        check_model_goal(None, self.suggest.goal, self.suggest.label)
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether the model is a classifier."""
+        return bool(self.model and is_classifier(self.model.learner()))
 
     def as_tables(self) -> dict[str, Any]:
         """The pipeline as JSON values, from which the same one can be read."""

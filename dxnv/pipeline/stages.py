@@ -11,21 +11,34 @@ from typing import Any
 from dxnv._messages import UserError
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import METHODS
+from dxnv.formats.tables.table_export import write_table
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
 from dxnv.io.models import final_class_name, load
+from dxnv.io.row_tables import first_suggestions, suggestions
 from dxnv.pipeline.demand import MemoryDemand
 from dxnv.pipeline.diagnosis import assess
 from dxnv.pipeline.heartbeat import noting_warnings
 from dxnv.pipeline.report import write_report
-from dxnv.pipeline.sources import DATA, PREDICT, TEST, UNLABELLED, Sources
+from dxnv.pipeline.sources import DATA, PREDICT, TEST, Sources
 from dxnv.pipeline.spec import Spec, as_json_values
-from dxnv.pipeline.state import DIAGNOSIS, FINGERPRINT_KEY, METRICS, MODEL, PREDICTIONS, REPORT, Run
+from dxnv.pipeline.state import (
+    DIAGNOSIS,
+    ESTIMATE,
+    FINGERPRINT_KEY,
+    METRICS,
+    MODEL,
+    PREDICTIONS,
+    REPORT,
+    TOP,
+    Run,
+    method_of,
+)
 from dxnv.storage.change_detection import content_fingerprint
 from dxnv.storage.errors import StorageError
-from dxnv.storage.locations import names_in, remove
+from dxnv.storage.locations import exists, names_in, remove
 from dxnv.storage.small_files import write_record
-from dxnv.storage.staging import PARTIAL, Destination
+from dxnv.storage.staging import PARTIAL, TABLE, Destination
 from dxnv.storage.stores import open_node
 
 _RESUME_KEY_LENGTH = 16
@@ -102,12 +115,13 @@ class Plan:
         return Sources(self.spec, self.run)
 
     def _learner(self) -> Learner:
+        assert self.spec.model
         return self.spec.model.learner().set_params(random_state=self.seed)
 
     @property
     def parameters(self) -> dict[str, Any]:
         """All the estimator's parameters as JSON values, with the defaults."""
-        return as_json_values(self._learner().get_params())
+        return as_json_values(self._learner().get_params()) if self.spec.model else {}
 
     def check_inputs(self) -> None:
         """Fingerprint the inputs, and refuse those that would make a late stage fail."""
@@ -138,14 +152,23 @@ class Plan:
 
     def stages(self) -> list[Stage]:
         """The stages in order. There is a data stage only if a set must be imported or made."""
+        stale_imports = self._stale_imports()
+        stages = self._model_stages(stale_imports) if self.spec.model else self._suggest_stages()
+        if self._sources.made or self._sources.imported:
+            stages.insert(0, self._data_stage(is_stale=bool(stale_imports)))
+        return stages
+
+    def _model_stages(self, stale_imports: list[str]) -> list[Stage]:
         fit_fingerprint = self._fit_fingerprint()
         predict_fingerprint = _fingerprint(fit_fingerprint, self._settings("predict"))
         # Leaving out a cube's empty grid cells takes a pass to count them.
         counting_passes = 1 if self._fits_a_cube() else 0
         title = self.spec.report.title
         has_other_method = self._has_other_method()
-        stale_imports = self._stale_imports()
-        stages = [
+        doubts = [self.spec.evaluate.output] if self.spec.evaluate.output else []
+        predictions = self._prediction_names()
+        estimates = self._estimate_stages()
+        return [
             Stage(
                 name="fit",
                 work=self._fit,
@@ -157,34 +180,67 @@ class Plan:
             Stage(
                 name="evaluate",
                 work=self._evaluate,
-                outputs=[METRICS, DIAGNOSIS],
+                outputs=[METRICS, DIAGNOSIS, *doubts],
                 fingerprint=_fingerprint(fit_fingerprint, self._settings("evaluate")),
-                passes=1 + counting_passes,
+                passes=1 + counting_passes + len(doubts),
                 follows=("fit",),
                 is_stale=has_other_method or TEST in stale_imports,
             ),
             Stage(
                 name="predict",
-                work=partial(self._predict, predict_fingerprint),
-                outputs=[PREDICTIONS],
+                work=partial(self._predict, predict_fingerprint, predictions[1:]),
+                outputs=predictions,
                 fingerprint=predict_fingerprint,
                 passes=1,
                 follows=("fit",),
                 is_stale=has_other_method or PREDICT in stale_imports,
             ),
+            *self._suggest_stages(),
+            *estimates,
             Stage(
                 name="report",
                 work=partial(write_report, self.run, title),
                 outputs=[REPORT],
-                fingerprint=_fingerprint(title),
+                fingerprint=_fingerprint(title, *(stage.name for stage in estimates)),
                 passes=0,
-                follows=("evaluate", "predict"),
+                follows=("evaluate", "predict", *(stage.name for stage in estimates)),
                 is_result=False,
             ),
         ]
-        if self._sources.made or self._sources.imported:
-            stages.insert(0, self._data_stage(is_stale=bool(stale_imports)))
-        return stages
+
+    def _prediction_names(self) -> list[str]:
+        """The predict stage's output; and then its other kind, if an earlier one is to go."""
+        wanted, other = (TOP, PREDICTIONS) if self.spec.predict.top else (PREDICTIONS, TOP)
+        return [wanted, other] if exists(self.run._file(other)) else [wanted]
+
+    def _suggest_stages(self) -> list[Stage]:
+        if not self.spec.suggest:
+            return []
+        rows = self.input_fingerprints.get(self.spec.predict.path or "")
+        stage = Stage(
+            name="suggest",
+            work=self._suggest,
+            outputs=[self.spec.suggest.output],
+            fingerprint=_fingerprint(self._fit_fingerprint(), rows, self._settings("suggest")),
+            passes=1,
+            follows=("fit",) if self.spec.model else (),
+            is_stale=self._has_other_method(),
+        )
+        return [stage]
+
+    def _estimate_stages(self) -> list[Stage]:
+        if not self.spec.estimate:
+            return []
+        stage = Stage(
+            name="estimate",
+            work=self._estimate,
+            outputs=[ESTIMATE],
+            fingerprint=_fingerprint(self._fit_fingerprint(), self._settings("estimate")),
+            passes=2,
+            follows=("fit",),
+            is_stale=self._has_other_method(),
+        )
+        return [stage]
 
     def _stored_attributes(self, name: str) -> dict[str, Any]:
         """The attributes of a store in the run's folder. Empty if it is absent or damaged."""
@@ -200,10 +256,10 @@ class Plan:
 
         The model is asked first, since dxnv 0.1.0 could record a method that it had not fitted.
         """
-        method = self.spec.model.method
-        if fitted := final_class_name(self._stored_attributes(MODEL)):
+        method = self.spec.model.method if self.spec.model else None
+        if method and (fitted := final_class_name(self._stored_attributes(MODEL))):
             return fitted != METHODS[method].__name__
-        return self.run._started and self.run._record()["pipeline"]["model"]["method"] != method
+        return self.run._started and method_of(self.run._record()["pipeline"]) != method
 
     def _stale_imports(self) -> list[str]:
         """The roles whose stores were imported from other files, or with other settings."""
@@ -227,9 +283,16 @@ class Plan:
         has_label_files = bool(self.spec.data.labels)
         paths = self._sources.paths
         return {
-            role: _fingerprint(settings, has_label_files, self.input_fingerprints[paths[role]])
+            role: _fingerprint(
+                settings, has_label_files, self.input_fingerprints[paths[role]], *self._kept(role)
+            )
             for role in self._sources.imported
         }
+
+    def _kept(self, role: str) -> list[str]:
+        """The columns that the import of this set keeps for the predictions."""
+        is_kept = role == self._sources.predicted and role in self._sources.imported
+        return self.spec.predict.keep if is_kept else []
 
     def _data_stage(self, *, is_stale: bool) -> Stage:
         sources = self._sources
@@ -242,7 +305,9 @@ class Plan:
             name="data",
             work=partial(sources.write, self._import_fingerprints()),
             outputs=[sources.store_name(role) for role in roles],
-            fingerprint=_fingerprint(settings, has_label_files, contents_read),
+            fingerprint=_fingerprint(
+                settings, has_label_files, contents_read, *self._kept(sources.predicted)
+            ),
             passes=2 if sources.imported else 1,
             is_result=False,
             is_stale=is_stale,
@@ -251,7 +316,7 @@ class Plan:
     def _fit_fingerprint(self) -> str:
         label_files = [self.input_fingerprints[path] for path in self.spec.data.labels]
         # As in `_settings`, what has its default value is left out.
-        defaults = type(self._learner())().get_params()
+        defaults = type(self._learner())().get_params() if self.spec.model else {}
         parameters = {
             key: value for key, value in self.parameters.items() if value != defaults[key]
         }
@@ -302,6 +367,7 @@ class Plan:
             test=self._test_set() if has_test else None,
             folds=options.folds,
             groups=options.groups,
+            output=self._output(options.output, TABLE) if options.output else None,
         )
         write_record(self.run._file(DIAGNOSIS), diagnosis)
         write_record(self.run._file(METRICS), evaluation.record())
@@ -317,23 +383,43 @@ class Plan:
                 sources.write(self._import_fingerprints())
         return sources.open(TEST)
 
-    def _predict(self, fingerprint: str) -> None:
-        """Write the predictions, going on with any partial ones of the same model and rows."""
+    def _predict(self, fingerprint: str, earlier: list[str]) -> None:
+        """Write the predictions or the best rows, in place of `earlier` ones of the other kind."""
         model = load(self.run._file(MODEL))
         data = self._rows_to_predict()
+        requested = self.spec.predict.requested()
+        if best := self.spec.predict.best():
+            jobs.predict(model, data, self._output(TOP, TABLE), requested, best)
+        else:
+            jobs.predict(model, data, self._resumed_output(fingerprint), requested)
+        for name in earlier:
+            remove(self.run._file(name))
+
+    def _resumed_output(self, fingerprint: str) -> Destination:
+        """The store of predictions, going on with any partial one of the same model and rows."""
         model_fingerprint = content_fingerprint(self.run._file(MODEL))
         resume_key = _fingerprint(fingerprint, model_fingerprint)[:_RESUME_KEY_LENGTH]
         for name in names_in(self.run.path):
             if name.startswith(PREDICTIONS + PARTIAL) and not name.endswith(resume_key):
                 remove(self.run._file(name))
-        output = replace(self._output(PREDICTIONS, "predictions"), resume=resume_key)
-        jobs.predict(model, data, output, self.spec.predict.requested())
+        return replace(self._output(PREDICTIONS, "predictions"), resume=resume_key)
+
+    def _suggest(self) -> None:
+        options, data = self.spec.suggest, self._rows_to_predict()
+        assert options
+        if self.spec.model:
+            model = load(self.run._file(MODEL))
+            columns = suggestions(model, data, options.n, options.goal, options.label)
+        else:
+            columns = first_suggestions(data, options.n, self.seed)
+        write_table(self._output(options.output, TABLE), [columns])
+
+    def _estimate(self) -> None:
+        assert self.spec.estimate
+        model = load(self.run._file(MODEL))
+        result = jobs.estimate(model, *self._sources.training(), self.spec.estimate.level)
+        write_record(self.run._file(ESTIMATE), result._record())
 
     def _rows_to_predict(self) -> Source:
-        """The set that `[predict]` names, else the unlabelled set, else the data."""
-        # The data is opened first, so that another set is read in the same way.
-        data, _ = self._sources.training()
-        for role in PREDICT, UNLABELLED:
-            if role in self._sources.paths:
-                return self._sources.open(role)
-        return data
+        self._sources.training()  # The data is opened first, so that another set is read like it.
+        return self._sources.open(self._sources.predicted)

@@ -21,6 +21,8 @@ METRICS = "metrics.json"
 DIAGNOSIS = "diagnosis.json"
 MODEL = "model.zarr"
 PREDICTIONS = "predictions.zarr"
+TOP = "top.csv"
+ESTIMATE = "estimate.json"
 REPORT = "report.html"
 
 FINGERPRINT_KEY = "stamp"
@@ -97,7 +99,7 @@ class Run:
     @property
     def metrics(self) -> dict[str, Any] | None:
         """The scores, once this run's evaluate stage is done."""
-        done = self._record()["stages"]["evaluate"]["state"] == "done"
+        done = self._record()["stages"].get("evaluate", {}).get("state") == "done"
         return read_record(self._file(METRICS)) if done and exists(self._file(METRICS)) else None
 
     def wait(self, timeout: float | None = None) -> Self:
@@ -163,6 +165,14 @@ class Run:
         return {**facts, "path": self.path, "stages": stages, "metrics": self.metrics}
 
 
+def method_of(tables: dict[str, Any]) -> str | None:
+    """The method in a recorded pipeline. One that only suggests a first batch has none."""
+    match tables:
+        case {"model": {"method": str() as method}}:
+            return method
+    return None
+
+
 def _is_whole(status: dict[str, Any]) -> bool:
     """Whether a run's record, which has no checksum, has the parts that are read from it."""
     match status:
@@ -170,10 +180,11 @@ def _is_whole(status: dict[str, Any]) -> bool:
             "format_version": int(),
             "state": str(),
             "seed": int(),
-            "pipeline": {"model": {"method": str()}},
-            "stages": {"evaluate": _} as stages,
+            "pipeline": dict() as tables,
+            "stages": dict() as stages,
         }:
-            return all(isinstance(stage, dict) and "state" in stage for stage in stages.values())
+            has_states = all(isinstance(one, dict) and "state" in one for one in stages.values())
+            return has_states and ("evaluate" if method_of(tables) else "suggest") in stages
     return False
 
 

@@ -67,7 +67,7 @@ def check_cluster(resume_plan: ResumePlan, client: Any) -> None:
     _check_packages(resume_plan, client)
     for location in resume_plan.plan.spec.inputs:
         _check_on_workers(client, check_input, location, signature(location))
-    if "fit" in resume_plan.kept:
+    if "fit" in resume_plan.kept or not resume_plan.plan.spec.model:
         return
     resume_plan.plan.memory_demand().check(client)
 

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from dxnv._messages import UserError, warn
+from dxnv._messages import warn
 from dxnv.engine.arrays import dense_rows, is_sparse
-from dxnv.engine.graphs import are_graphs, as_graphs
+from dxnv.engine.graphs import Graphs, are_graphs, as_graphs
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.auto.choice import Choice, choose, held_out_loss
@@ -16,8 +16,7 @@ from dxnv.estimators.falk.estimator import FaLK, FaLKClassifier, FaLKRegressor
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.nystrom.estimator import NystromClassifier, NystromRegressor
 from dxnv.estimators.wl.estimator import WIDE_HASH_FEATURES, WeisfeilerLehman
-from dxnv.estimators.xnv.estimator import XNV, Suggester, XNVClassifier, XNVRegressor
-from dxnv.numerics.matrices import Array
+from dxnv.estimators.xnv.estimator import XNV, XNVClassifier, XNVRegressor
 from dxnv.numerics.randomness import draw_seed
 from dxnv.storage.locations import PathLike
 
@@ -25,7 +24,7 @@ _MOST_DENSIFIED_COLUMNS = 200
 """Sparse rows of no more columns are made dense, so that every method can take them."""
 _INPUT_ATTRIBUTES = ("encoding_", "feature_names_in_", "n_features_in_")
 """What `fit` has recorded of the columns before any method is chosen."""
-_SURVEY_ATTRIBUTES = ("n_samples_seen_", "n_labeled_", "n_imputed_", "fingerprints_", "novelty_")
+_SURVEY_ATTRIBUTES = ("n_samples_seen_", "n_labeled_", "n_imputed_", "fingerprints_")
 """What XNV's fit knows of the data, which holds for a rival too."""
 
 _DOCUMENTATION = """{summary}
@@ -67,7 +66,22 @@ _DOCUMENTATION = """{summary}
     """
 
 
-class Auto(Suggester):
+def default_graph_features(X: Any) -> dict[str, Any] | None:
+    """For `Graphs`, the parameters of `WeisfeilerLehman` that suit a learner. Otherwise None."""
+    if not isinstance(X, Graphs):
+        return None
+    return {"n_features": WIDE_HASH_FEATURES, "edge_labels": X.has_edge_labels}
+
+
+def as_rows(X: Any, features: dict[str, Any] | None, store: PathLike | None = None) -> Any:
+    """`X` as the methods get it. `features` are the parameters for any graphs."""
+    if features and are_graphs(X):
+        return WeisfeilerLehman(store=store, **features).fit(X).transform(X)
+    is_narrow = is_sparse(X) and X.ndim == 2 and X.shape[1] <= _MOST_DENSIFIED_COLUMNS
+    return dense_rows(X) if is_narrow else X
+
+
+class Auto(Learner):
     """The choice of a method, which the regressor and the classifier share."""
 
     _methods: ClassVar[dict[str, type[Learner]]]
@@ -84,25 +98,16 @@ class Auto(Suggester):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None) -> Self:
         """Choose a method, and fit it. The arguments are as for `XNVRegressor`, or else graphs."""
-        features = None
-        if are_graphs(X):
-            X = as_graphs(X)
-            features = {"n_features": WIDE_HASH_FEATURES, "edge_labels": X.has_edge_labels}
-        X, X_unlabeled = (self._as_rows(one, features) for one in (X, X_unlabeled))
+        X = as_graphs(X) if are_graphs(X) else X
+        features = default_graph_features(X)
+        X, X_unlabeled = (as_rows(one, features, self.store) for one in (X, X_unlabeled))
         super().fit(X, y, sample_weight, X_unlabeled=X_unlabeled)
         if features:
             self.graph_features_ = features
         return self
 
-    def _as_rows(self, X: Any, features: dict[str, Any] | None) -> Any:
-        """`X` as the methods get it. `features` are the parameters for any graphs."""
-        if features and are_graphs(X):
-            return WeisfeilerLehman(store=self.store, **features).fit(X).transform(X)
-        is_narrow = is_sparse(X) and X.ndim == 2 and X.shape[1] <= _MOST_DENSIFIED_COLUMNS
-        return dense_rows(X) if is_narrow else X
-
     def _new_rows(self, X: Any) -> Any:
-        X = super()._new_rows(self._as_rows(X, getattr(self, "graph_features_", None)))
+        X = super()._new_rows(as_rows(X, getattr(self, "graph_features_", None), self.store))
         return dense_rows(X) if is_sparse(X) and self.method_.startswith("falk") else X
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
@@ -176,11 +181,6 @@ class Auto(Suggester):
             labelled = replace(shape, n_rows=shape.n_labelled)
             estimate |= self._learner(choice.rival)._memory_estimate(labelled)
         return replace(estimate, hint=f"use {choice.method} in place of auto, and {estimate.hint}")
-
-    def _suggest(self, X: Any, n: int, y: Any, valid: Any) -> Array:
-        if not hasattr(self, "novelty_"):
-            raise UserError(f"Suggestions need few labels, but this model is {self.method_}.")
-        return super()._suggest(X, n, y, valid)
 
 
 def _copy_attributes(names: Container[str], source: Learner, target: Learner) -> None:

@@ -52,6 +52,7 @@ from dxnv.estimators.parameters import (
     one_of,
 )
 from dxnv.numerics.bandwidth import PROBE_ROWS, bandwidth_fault, median_heuristic_gamma
+from dxnv.numerics.coverage import Coverage
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.metric_learning import metric_sample_rows
 from dxnv.numerics.normal_equations import Examples, weighty
@@ -258,6 +259,8 @@ class FaLK(Learner):
 
         # On a sample of the labelled rows, learn any metric, and partition space into cells.
         groundwork = self._groundwork(survey)
+        learned = groundwork.scaling if isinstance(groundwork.scaling, Warp) else None
+        self.coverage_ = Coverage.of(sample.X, survey.sample.X, learned)
         cell_size = self._cell_size(shape)
         plan = CellPlan.from_sample(
             sample.X,

@@ -26,6 +26,7 @@ from dxnv.estimators.nystrom.variants import VARIANTS
 from dxnv.estimators.parameters import RULES, Rule, one_of
 from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, tuned_kernel, tuning_rows
 from dxnv.numerics.bases import Basis, FourierBasis, Landmarks, scaled
+from dxnv.numerics.coverage import Coverage
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.metric_learning import learn_metric, metric_sample_rows, n_validation_rows
@@ -77,7 +78,7 @@ _DOCUMENTATION = """{summary}
     n_components : int, default=1000
         The number of landmarks. Fewer are used if the rows cannot supply that many.
     kernel : str, default="auto"
-        As for `XNVRegressor`. "auto" is RBF, or Tanimoto for sparse counts.
+        As for `XNVRegressor`. "auto" is RBF, or its mixture for sparse counts.
     gamma : float or "auto", default="auto"
         The kernel's inverse bandwidth, on the scaled columns. "auto" minimises leave-one-out error.
     alpha : float or "auto", default="auto"
@@ -215,6 +216,7 @@ class _Nystrom(Learner):
         rows = rows.without_outliers(survey.outliers)
         as_given = weighty(survey.labelled, self._coding(survey))
         warp = self._learned_warp(survey) if self.metric == "learned" else None
+        self.coverage_ = Coverage.of(as_given.X, survey.sample.X, warp)
         if warp:
             rows, survey = rows.warped(warp), _warped(survey, warp)
         trainer = self._trainer(rows, survey, draw_seed(rng))

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,12 +16,6 @@ from dxnv.estimators.base import surveyed_shape
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.xnv import pruning
-from dxnv.estimators.xnv.active_learning import (
-    MOST_SUGGESTED,
-    PoolPass,
-    greedy_variance_reduction,
-    pool_size,
-)
 from dxnv.estimators.xnv.ensemble import KernelFit, Members, Stacked, place_anchors
 from dxnv.estimators.xnv.kernel_learning import FEWEST_LABELS, QUANTILES, Candidates, starting_warps
 from dxnv.estimators.xnv.reading import Reading
@@ -43,11 +36,11 @@ from dxnv.numerics.bandwidth import (
     tuning_rows,
 )
 from dxnv.numerics.bases import FourierBasis, Landmarks, scaled
+from dxnv.numerics.coverage import Coverage
 from dxnv.numerics.fences import Fences
 from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.matrices import Array, Matrix, stack
+from dxnv.numerics.matrices import Matrix, stack
 from dxnv.numerics.normal_equations import Examples, LabelledProducts, weighty
-from dxnv.numerics.outliers import without_outliers
 from dxnv.numerics.predictors import Expansion
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.ridge import Ridge
@@ -55,6 +48,7 @@ from dxnv.numerics.sampling import Sample, Survey, SurveyPass
 from dxnv.numerics.sketch import Sketch
 from dxnv.numerics.targets import RealCoding
 from dxnv.numerics.uncertainty import MOST_KNOWN_ROWS, HeldOut, PosteriorVariance
+from dxnv.numerics.warping import WarpedLandmarks
 
 _MOST_SHARED_LANDMARKS = 1000
 """Bounds the labelled rows that join both views, since the moments grow with their square."""
@@ -90,7 +84,8 @@ _DOCUMENTATION = """{summary}
     kernel : str, default="auto"
         "rbf", "matern", "laplacian", "polynomial", "linear", "cosine" or "tanimoto". "auto" is an
         ensemble of learned kernels, given dense rows, 20 labels and an automatic `gamma`.
-        Otherwise it is Matérn; or Tanimoto for sparse counts; or RBF for Fourier views.
+        Otherwise it is Matérn; or RBF for Fourier views. For sparse counts such as graph features,
+        it is a mixture of min-max and Matérn, whose weights are learned.
     gamma : float or "auto", default="auto"
         The kernel's inverse bandwidth, on the scaled columns. "auto" minimises leave-one-out error.
     alpha : float or "auto", default="auto"
@@ -152,58 +147,7 @@ _DOCUMENTATION = """{summary}
     """
 
 
-class Suggester(Learner):
-    """A learner that suggests rows to label, by its posterior variance `novelty_`."""
-
-    novelty_: PosteriorVariance
-
-    def suggest(self, X: Any, n: int = 50, *, y: Any = None) -> Array:
-        """The rows to label next: informative, and unlike each other. It reads `X` once.
-
-        Parameters
-        ----------
-        X : rows, of any kind that `fit` takes
-        n : int, default=50
-            At most 2,000. There are fewer if `X` has fewer distinct rows to offer.
-        y : array-like, optional
-            Rows that have a label here are passed over. So are, in any case, up to 512 of those
-            that the model was fitted to, which it knows by their values.
-
-        Returns
-        -------
-        rows : ndarray of int
-            Positions in `X`, the most useful first.
-        """
-        return self._suggest(self._new_rows(X), n, y=y, valid=None)
-
-    def _suggest(self, X: Any, n: int, y: Any, valid: Any) -> Array:
-        """`suggest`, for rows that are already checked. It skips those where `valid` is False."""
-        if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MOST_SUGGESTED:
-            raise UserError(f"n must be a whole number from 1 to {MOST_SUGGESTED:,}, not {n!r}.")
-        if y is None:
-            rows = Rows.of(X, valid=valid, names=self._column_names)
-        else:
-            rows = self._rows(X, y, valid=valid)
-        size = pool_size(n)
-        covariance_bytes = 8 * size**2  # Forming the pool's covariance takes a few such arrays.
-        rows.check_memory(
-            MemoryEstimate(result=size * rows.row_bytes, hint="lower n", here=4 * covariance_bytes)
-        )
-        pool_pass = PoolPass(
-            predictor=self.predictor_,
-            size=size,
-            fitted_fingerprints=self.fingerprints_,
-            dtype=rows.tile_type,
-            seed=self._seed,
-        )
-        pool = rows.reduce(pool_pass, "Looking for doubtful rows")  # pass 1
-        if not len(pool):
-            raise UserError("Every row already has a label, so there is none to suggest.")
-        pool = replace(pool, X=without_outliers(pool.X))
-        return greedy_variance_reduction(pool, self.novelty_, n)
-
-
-class XNV(Suggester):
+class XNV(Learner):
     """The fit that `XNVRegressor` and `XNVClassifier` share."""
 
     _stored_attributes: ClassVar[dict[str, str]] = Learner._stored_attributes | {
@@ -399,7 +343,7 @@ class XNV(Suggester):
             views = Views.fourier(basis)
         else:
             views = self._nystrom_views(probe, survey, self._shared_landmarks(survey))
-        return Members({kernel.name: views}, variance_kernel=_with_unit_diagonal(probe))
+        return Members({kernel.title: views}, variance_kernel=_with_unit_diagonal(probe))
 
     def _nystrom_views(self, kernel: Landmarks, survey: Survey, shared: Matrix) -> Views:
         drawn = survey.sample.X[: 2 * self.n_components]
@@ -489,8 +433,10 @@ class XNV(Suggester):
     def _calibrate(
         self, stacked: Stacked, survey: Survey, examples: Examples, variance_kernel: Landmarks
     ) -> None:
-        """Set the predictor, with its probabilities or error model, and the posterior variance."""
+        """Set the predictor, with its probabilities or error model, and what the labels cover."""
         self.member_weights_ = stacked.weights
+        learned = variance_kernel.warp if isinstance(variance_kernel, WarpedLandmarks) else None
+        self.coverage_ = Coverage.of(examples.X, survey.sample.X, learned)
         known = variance_kernel.with_landmarks(examples.X[:MOST_KNOWN_ROWS])
         self.novelty_ = variance = PosteriorVariance.of(known, examples.targets)
         coding = self._coding(survey)

@@ -46,26 +46,21 @@ _SMALLEST_WEIGHT = 0.05
 def starting_warps(scaling: Scaling, sample: Array, *, scale: bool) -> dict[str, Warp]:
     """Each Matérn candidate's warp, before any length scale is fitted.
 
-    `sample`, (n_rows, n_columns), is of all rows, labelled or not. Dividing by the range keeps a
-    column that seldom varies small, where standardising would not.
+    `sample`, (n_rows, n_columns), is of all rows, labelled or not.
     """
     mean = scaling.mean
     sample = np.where(np.isnan(sample), mean, sample)
-    ranges = np.ptp(sample, axis=0)
-    varies = ranges > 0
+    by_range = Warp.to_ranges(sample, mean, scale=scale)
+    ranked = Warp.to_ranks_and_ranges(sample, mean, scale=scale)
 
-    # Three sets of slopes, all 0 for a constant column.
-    unscaled = np.where(varies, 1.0, 0.0)
+    # Like the slopes by range, these are 0 for a constant column.
+    unscaled = np.where(by_range.slopes > 0, 1.0, 0.0)
     standardised = unscaled / scaling.scale
-    by_range = unscaled / np.where(varies, ranges, 1.0) if scale else unscaled
-    by_range = by_range / (np.sqrt((sample * by_range).var(axis=0).mean()) or 1.0)
-
-    quantiles = Warp.to_ranks(sample, mean)
-    standardised_quantiles = quantiles.standardised(sample, unscaled)
+    quantiles = replace(ranked, slopes=np.zeros_like(mean)).standardised(sample, unscaled)
     return {
-        ISOTROPIC: Warp(mean, by_range),
-        QUANTILES: replace(quantiles.stretched(unscaled), slopes=by_range),
-        PER_COLUMN: replace(standardised_quantiles, slopes=standardised if scale else by_range),
+        ISOTROPIC: by_range,
+        QUANTILES: ranked,
+        PER_COLUMN: replace(quantiles, slopes=standardised if scale else by_range.slopes),
         DIRECTIONS: Warp(mean, standardised),
     }
 

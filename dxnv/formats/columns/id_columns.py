@@ -1,4 +1,4 @@
-"""Columns that are carried beside the features: ids, and the groups of a cross-validation."""
+"""Columns that are carried beside the features: ids, groups, and those kept for an output."""
 
 import tempfile
 import weakref
@@ -37,28 +37,31 @@ class IdColumn:
     """Collects a column of ids or groups, batch by batch, and then writes it to a store.
 
     They are stored as integers if that loses nothing, and else as text: 007 stays 007. Meanwhile
-    they wait in a temporary file, since the last row may be the one that decides.
+    they wait in a temporary file, since the last row may be the one that decides. With
+    `keeps_floats`, a column whose file declares it to be floats stays so.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_floats: bool = False) -> None:
+        self._keeps_floats = keeps_floats
         self._file = spool_for(self)
         self._batches: list[tuple[pa.Schema, int]] = []
 
     def add(self, array: pa.Array) -> None:
         """Append the next rows' values."""
-        batch = pa.record_batch([_as_ids(array)], ["id"])
+        is_float = self._keeps_floats and pa.types.is_floating(array.type)
+        batch = pa.record_batch([array.cast(pa.float64()) if is_float else _as_ids(array)], ["id"])
         n_bytes = self._file.write(batch.serialize())
         self._batches.append((batch.schema, n_bytes))
 
     def write(self, store: StoreWriter, name: str) -> None:
         """Write all the values as the array `name`. This can be done only once."""
-        is_text = any(schema[0].type == pa.string() for schema, _ in self._batches)
+        is_mixed = len({schema[0].type for schema, _ in self._batches}) > 1
         array = Appender(store, name)
         with self._file as file:
             file.seek(0)
             for schema, n_bytes in self._batches:
                 ids = pa.ipc.read_record_batch(file.read(n_bytes), schema)[0]
-                if is_text:
-                    ids = ids.cast(pa.string())
+                if is_mixed:
+                    ids = ids.cast(pa.string()).fill_null("")
                 array.append(ids.to_numpy(zero_copy_only=False))
         array.finish()

@@ -8,7 +8,7 @@ from typing import Any, Self
 from dxnv._messages import UserError, matches, missing_column_message
 from dxnv.formats.columns.feature_encoding import Encoding, find_features
 from dxnv.formats.description import Description, ReferenceSchema, StoredSource
-from dxnv.formats.read_options import ReadOptions, option
+from dxnv.formats.read_options import SCAFFOLD, ReadOptions, option
 
 DROPPED = "dropped"
 UNWANTED = "not among the features wanted"
@@ -30,6 +30,8 @@ class Roles:
         The columns that may become features, by their names in the encoding.
     ids
         The columns of ids and of groups, if any, under "id" and "groups".
+    kept
+        The columns to carry to the predictions, whatever other role they have.
     text
         The columns that the user said are categories.
     left_out
@@ -40,6 +42,7 @@ class Roles:
     features: dict[str, int]
     targets: list[int]
     ids: dict[str, int]
+    kept: list[int]
     text: set[int]
     left_out: dict[str, str]
 
@@ -87,11 +90,23 @@ class Roles:
         reasons |= dict.fromkeys(dropped, DROPPED)
         left_out = {everything[at]: reasons[at] for at in sorted(reasons)}
         text = set(positions("text"))
-        return cls(everything, features, targets=targets, ids=ids, text=text, left_out=left_out)
+        carried = list(dict.fromkeys(positions("keep")))
+        return cls(
+            everything, features, targets, ids=ids, kept=carried, text=text, left_out=left_out
+        )
 
     @property
     def target_names(self) -> list[str]:
         return [self.names[at] for at in self.targets]
+
+    @property
+    def kept_names(self) -> list[str]:
+        return [self.names[at] for at in self.kept]
+
+    @property
+    def carried(self) -> dict[str, int]:
+        """The columns that an import stores as they are, by the names of their arrays."""
+        return self.ids | {kept_array(number): at for number, at in enumerate(self.kept)}
 
     @property
     def has_text_target(self) -> bool:
@@ -101,16 +116,22 @@ class Roles:
         """`reading` with the columns' own names, however the user pointed at them."""
         named: dict[str, Any] = {role: self.names[at] for role, at in self.ids.items()}
         named |= {"target": self.target_names or reading.target}
+        named |= {"keep": self.kept_names}
         named |= {"text": sorted(self.names[at] for at in self.text)}
         named = {role: value for role, value in named.items() if getattr(reading, role)}
         return replace(reading, **named)
 
 
+def kept_array(number: int) -> str:
+    """The name in a store of one of its kept columns. Their own may not be fit for a folder."""
+    return f"kept_{number}"
+
+
 def _positions(role: str, source: Description, names: list[str], reading: ReadOptions) -> list[int]:
     """The columns that the option `role` names, or failing that those declared for it."""
     value = getattr(reading, role)
-    required = reading.requires(role)
-    if isinstance(source, StoredSource) and role not in ("drop", "text"):
+    required = reading.requires(role) and (role, value) != ("groups", SCAFFOLD)
+    if isinstance(source, StoredSource) and role not in ("drop", "text", "keep"):
         names = []  # In a store, the features are fixed.
     n_own = len(source.names)
     positions = []
@@ -122,7 +143,11 @@ def _positions(role: str, source: Description, names: list[str], reading: ReadOp
         found = found or numbered(name, len(names), from_start=required or not source.has_header)
         if required and not found:
             message = missing_column_message(source.location, name, [*names, *source.beside])
-            raise UserError(f"{message} It was named by {option(role)}.")
+            is_lost = role == "keep" and isinstance(source, StoredSource) and source.record
+            fix = (
+                " A store has only the columns that `dxnv import --keep` named." if is_lost else ""
+            )
+            raise UserError(f"{message} It was named by {option(role)}.{fix}")
         positions += found
     declared = source.declared.get(role, [])
     return positions or [n_own + source.beside.index(name) for name in declared]

@@ -97,7 +97,9 @@ class TableEncoder:
             if not first.has_block
         }
         self.targets = TargetColumns(roles.target_names, reading, is_text=roles.has_text_target)
-        self._id_columns = {role: IdColumn() for role in roles.ids}
+        self._id_columns = {
+            role: IdColumn(keeps_floats=role not in roles.ids) for role in roles.carried
+        }
         self._unread: dict[str, str] = {}
 
     def _roles_in(self, table: Table) -> Roles:
@@ -128,14 +130,14 @@ class TableEncoder:
             of_block = table.has_block and MatrixFeatures(table, roles, self.reading, marks)
             totals = TotalsFinder()
             numeric: set[int] = set()
-            for batch in table.batches(sorted({*all_readers, *roles.ids.values()}), numeric):
+            for batch in table.batches(sorted({*all_readers, *roles.carried.values()}), numeric):
                 values = _read_features(batch, readers, table, marks) | self._collect(batch, roles)
                 numbers = {at: one for at, one in values.items() if all_readers[at].kind == NUMBER}
                 if not table.is_typed:
                     totals.add(batch, numbers)
                 ready = {at for at, reader in all_readers.items() if reader.takes_numbers}
                 numeric.intersection_update(ready)
-                numeric.update(ready - set(roles.ids.values()))
+                numeric.update(ready - set(roles.carried.values()))
                 features = {one.name: values[at] for at, one in readers.items() if at in values}
                 self.tick()
                 yield ParsedBatch(batch.n_rows, features, of_block and of_block(batch.block))
@@ -144,7 +146,7 @@ class TableEncoder:
 
     def _collect(self, batch: Batch, roles: Roles) -> dict[int, Any]:
         """Keep a batch's ids and labels, and return the labels. An invalid graph has none."""
-        for role, at in roles.ids.items():
+        for role, at in roles.carried.items():
             self._id_columns[role].add(batch.columns[at])
         labels = [batch.columns[at] for at in roles.targets]
         if isinstance(batch.block, GraphArrays):
@@ -187,7 +189,7 @@ class TableEncoder:
                 warn(doubt)
 
     def write_beside(self, store: StoreWriter) -> None:
-        """Write the labels, ids and groups, the options to remember, and what was decided."""
+        """Write the labels and carried columns, the options to remember, and what was decided."""
         self.targets.write(store)
         for role, column in self._id_columns.items():
             column.write(store, role)
@@ -197,8 +199,14 @@ class TableEncoder:
         names = self.roles.names
         if "groups" in self.roles.ids:
             store.attributes["groups"] = names[self.roles.ids["groups"]]
+        if self.roles.kept:
+            store.attributes["kept"] = self.roles.kept_names
         found = {name: f"left out: {why}" for name, why in self.roles.left_out.items()}
         for name, reader in self._readers.items():
             found[names[self.roles.features[name]]] = reader.describe()
         found |= {names[at]: role for role, at in self.roles.ids.items()} | self.targets.describe()
+        found |= {
+            name: f"{found[name]}; kept" if name in found else "kept"
+            for name in self.roles.kept_names
+        }
         store.attributes["columns"] = [(name, found[name]) for name in names if name in found]

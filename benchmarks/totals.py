@@ -1,0 +1,77 @@
+"""`estimate`: how often its intervals cover the true mean, and the labels that they save."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+import dxnv
+from benchmarks import harness
+from benchmarks.harness import CLASSIFICATION, REGRESSION
+
+N_LABELS, MOST_ROWS, N_SEEDS, FIRST_SEED = 200, 20_000, 12, 100
+LEVEL = 0.95
+
+
+def measure(name: str, seed: int, n_labels: int = N_LABELS) -> dict[str, Any]:
+    """One draw of labels. A classifier has an interval for each class that they hold."""
+    warnings.simplefilter("ignore")
+    X, y, _, _ = harness.split(*harness.labelled_table(name), MOST_ROWS, FIRST_SEED + seed)
+    given = np.where(np.arange(len(y)) < n_labels, y, np.nan)
+    cls = dxnv.AutoRegressor if name in REGRESSION else dxnv.AutoClassifier
+    # `estimate` takes only the model's settings, so the fewest labels will do here.
+    firsts = np.unique(y[:n_labels], return_index=True)[1][:2]
+    result = dxnv.estimate(cls(random_state=seed).fit(X[firsts], y[firsts]), X, given, LEVEL)
+
+    values = y[:, None] if name in REGRESSION else y[:, None] == result.classes
+    truth, sample = values.mean(axis=0), values[:n_labels]
+    standard_errors = stats.sem(sample) * np.sqrt(1 - n_labels / len(y))
+    plain_margins = stats.t.ppf((1 + LEVEL) / 2, n_labels - 1) * standard_errors
+    return {
+        "set": name,
+        "covers": np.mean((result.lower <= truth) & (truth <= result.upper)),
+        "plain covers": np.mean(np.abs(sample.mean(axis=0) - truth) <= plain_margins),
+        "width": np.mean(result.upper - result.lower),
+        "plain width": 2 * plain_margins.mean(),
+        "warned": len(result.notes) > 1,
+    }
+
+
+def main() -> None:
+    quick = harness.is_quick(__doc__)
+    harness.print_machine()
+    if quick:
+        runs = pd.DataFrame([measure("phoneme", 0, n_labels=20)])
+    else:
+        cases = [(name, seed) for name in REGRESSION + CLASSIFICATION for seed in range(N_SEEDS)]
+        runs = pd.DataFrame(harness.on_all_cores(measure, cases))
+    by_set = runs.groupby("set", sort=False).mean()
+    # An interval's width falls with the root of the number of labels.
+    by_set["needed"] = (by_set["width"] / by_set["plain width"]) ** 2
+    harness.print_table(
+        {
+            "Set": name,
+            "Coverage": f"{row['covers']:.0%}",
+            "The plain mean's": f"{row['plain covers']:.0%}",
+            "Labels needed, over the plain mean's": f"{row['needed']:.2f}",
+        }
+        for name, row in by_set.iterrows()
+    )
+    is_regression = by_set.index.isin(REGRESSION)
+    for title, sets in (
+        ("All", by_set),
+        ("Means", by_set[is_regression]),
+        ("Shares", by_set[~is_regression]),
+    ):
+        print(
+            f"{title}: coverage {sets['covers'].mean():.1%}, the plain mean's "
+            f"{sets['plain covers'].mean():.1%}; labels needed on the median set "
+            f"{sets['needed'].median():.2f}"
+        )
+    print(f"False warnings: {runs['warned'].sum()} of {len(runs)}")
+
+
+if __name__ == "__main__":
+    main()

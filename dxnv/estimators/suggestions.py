@@ -1,0 +1,187 @@
+"""Picking rows from all the data in one pass: those to label next, or the best ones."""
+
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from dxnv._messages import UserError, warn
+from dxnv.engine.blas import one_blas_thread
+from dxnv.engine.memory import MemoryEstimate
+from dxnv.engine.regrouping import reduce_routed
+from dxnv.engine.rows import Rows
+from dxnv.numerics.active_learning import (
+    MOST_SUGGESTED,
+    greedy_medoids,
+    greedy_variance_reduction,
+    pool_size,
+    working_bytes,
+)
+from dxnv.numerics.bases import Landmarks
+from dxnv.numerics.coverage import Coverage, neutral_space
+from dxnv.numerics.matrices import Array, Matrix, stack
+from dxnv.numerics.outliers import all_without_outliers, without_outliers
+from dxnv.numerics.predictors import Classification, Predictor, router_of
+from dxnv.numerics.randomness import fingerprints
+from dxnv.numerics.sampling import Gathered, GatherPass, Sample
+from dxnv.numerics.shortlist import Goal, Shortlist, ShortlistPass
+from dxnv.numerics.uncertainty import PosteriorVariance
+
+_SAMPLE_ROWS = 20_000
+"""Rows that a batch is spread over. A cluster of one row in 5,000 is then nearly always there."""
+_SAMPLE_BYTES = 2**24
+"""Wide rows get a smaller sample, of about this size."""
+_SAMPLE_COPIES = 6
+"""Copies of it that the driver makes: float32 rows become float64 points, among others."""
+_MOST_COVERED_ROWS = 2000
+"""Labelled rows of the data that such a batch keeps away from."""
+_EXPLORING_SHARE = 1 / 3
+"""The share of a classifier's batch that goes where no label is near, to find new classes."""
+_NONE_LEFT = "Every row already has a label, so there is none to suggest."
+
+
+def check_count(count: Any, name: str = "n", most: int | None = None) -> int:
+    """A number of rows that the user asked for, which must be whole and positive."""
+    is_whole = isinstance(count, Integral) and not isinstance(count, bool)
+    if not is_whole or count < 1 or (most and count > most):
+        limits = f"from 1 to {most:,}" if most else "of 1 or more"
+        raise UserError(f"{name} must be a whole number {limits}, not {count!r}.")
+    return int(count)
+
+
+def _gathering(rows: Rows, count: int, seed: int) -> tuple[GatherPass, MemoryEstimate]:
+    """The pass that samples rows for a batch of `count` to spread over, and the memory of both."""
+    size = int(np.clip(_SAMPLE_BYTES // rows.row_bytes, pool_size(count), _SAMPLE_ROWS))
+    # Only where every row is a candidate can a block tell which are too late in the random order.
+    has_all = all(not part.row_arrays and not len(part.labels) for part in rows.parts)
+    gathering = GatherPass(
+        _MOST_COVERED_ROWS,
+        size,
+        most_bytes=2 * _SAMPLE_BYTES,
+        fewest=pool_size(count),
+        seed=seed,
+        n_unlabelled=len(rows) if has_all else 0,
+    )
+    n_bytes = min(size + _MOST_COVERED_ROWS, len(rows)) * rows.row_bytes
+    here = _SAMPLE_COPIES * n_bytes + working_bytes(count) // 2
+    return gathering, MemoryEstimate(result=n_bytes, here=here, hint="lower n")
+
+
+def _spread(
+    gathered: Gathered, count: int, known: Landmarks | None, taken: Matrix, skipped: Array
+) -> Sample:
+    """Up to `count` of the unlabelled rows, spread over those that no label is near.
+
+    Near a label are the rows near the labelled sample, the rows `taken`, or any `known` landmarks.
+    Copies of the first two are passed over, as are rows whose fingerprints are `skipped`.
+    """
+    covered = stack([gathered.labelled.X, taken])
+    skipped = np.r_[skipped, fingerprints(covered)]
+    sample = gathered.unlabelled
+    sample = sample.take(np.flatnonzero(~np.isin(fingerprints(sample.X), skipped)))
+    if not len(sample):
+        return sample
+    X, covered = all_without_outliers([sample.X, covered])
+    space = (neutral_space(X) if known is None else known).with_landmarks(covered)
+    if known is not None:
+        space = replace(space, points=stack([known.points, space.points]))
+    with one_blas_thread():
+        return sample.take(greedy_medoids(X, space, count))
+
+
+def first_batch(rows: Rows, n: Any, seed: int) -> Sample:
+    """`n` rows that spread over all those without a label. It needs no model."""
+    count = check_count(n, most=MOST_SUGGESTED)
+    gathering, memory = _gathering(rows, count, seed)
+    rows.check_memory(memory)
+    gathered = rows.reduce(gathering, "Sampling rows", memory.result)  # the one pass
+    if not len(gathered.unlabelled):
+        raise UserError(_NONE_LEFT if gathered.n_labelled else "No row has any data.")
+    nothing = gathered.unlabelled.X[:0]
+    return _spread(gathered, count, None, taken=nothing, skipped=fingerprints(nothing))
+
+
+def shortlist(
+    rows: Rows, steps: ShortlistPass, title: str, besides: MemoryEstimate, name: str = "X"
+) -> Shortlist:
+    """Run the pass over the rows called `name`, if it fits in memory `besides` other needs."""
+    n_bytes = min(steps.size, len(rows)) * rows.row_bytes + besides.result
+    rows.check_memory(replace(besides, result=n_bytes, here=besides.here + 2 * n_bytes))
+    found: Shortlist = reduce_routed(rows, steps, router_of(steps.predictor), title, n_bytes)
+    for message in found.screening.warnings(name, rows.parts[0].names).values():
+        warn(message)
+    return found
+
+
+@dataclass(frozen=True)
+class Picker:
+    """Picks rows to label by a `predictor` that was fitted to `n_fitted` labelled rows.
+
+    `fitted` are the fingerprints of those, or of a sample of them.
+    """
+
+    predictor: Predictor
+    fitted: Array
+    n_fitted: int
+    seed: int
+
+    def likeliest_hits(self, rows: Rows, n: Any, goal: Goal) -> Sample:
+        """The `n` distinct rows without a label that best meet `goal`, the best first."""
+        steps = ShortlistPass(
+            self.predictor,
+            goal,
+            size=check_count(n),
+            dtype=rows.tile_type,
+            skipped=self.fitted,
+            is_distinct=True,
+        )
+        found = self._unlabelled(rows, steps, "Ranking rows", MemoryEstimate(hint="lower n"))
+        # Hits that were measured rank highest, so any that the model does not know will be there.
+        if max(len(self.fitted), found.n_labelled) < self.n_fitted:
+            warn(
+                f"The model knows only {len(self.fitted):,} of its {self.n_fitted:,} labelled rows "
+                "by their values, so others may be suggested again. If they are among these rows, "
+                "give their labels as y= or --labels."
+            )
+        return found.rows
+
+    def most_informative(
+        self, rows: Rows, n: Any, variance: PosteriorVariance, coverage: Coverage | None
+    ) -> Sample:
+        """`n` doubtful rows that lower `variance` most. A classifier's last ones explore."""
+        count = check_count(n, most=MOST_SUGGESTED)
+        explores = coverage and isinstance(self.predictor, Classification)
+        n_exploring = int(_EXPLORING_SHARE * count) if explores else 0
+        gathering, memory = _gathering(rows, count, self.seed + 1)
+        steps = ShortlistPass(
+            self.predictor,
+            goal=None,
+            size=pool_size(count),
+            dtype=rows.tile_type,
+            seed=self.seed,
+            skipped=self.fitted,
+            gathering=gathering if n_exploring else None,
+        )
+        besides = MemoryEstimate(here=working_bytes(count), hint="lower n")
+        besides = besides | memory if n_exploring else besides
+        found = self._unlabelled(rows, steps, "Looking for doubtful rows", besides)
+        pool = replace(found.rows, X=without_outliers(found.rows.X))
+        positions = greedy_variance_reduction(pool, variance, count - n_exploring)
+        doubtful = replace(found.rows.take(positions), weights=None)
+        if not (coverage and found.gathered):
+            return doubtful
+        far = _spread(found.gathered, n_exploring, coverage.known, doubtful.X, self.fitted)
+        return Sample(
+            keys=np.arange(len(doubtful) + len(far)),
+            X=stack([doubtful.X, far.X]),
+            numbers=stack([doubtful.numbers, far.numbers]),
+        )
+
+    def _unlabelled(
+        self, rows: Rows, steps: ShortlistPass, title: str, besides: MemoryEstimate
+    ) -> Shortlist:
+        found = shortlist(rows, steps, title, besides)  # the one pass
+        if not len(found.rows):
+            raise UserError(_NONE_LEFT)
+        return found

@@ -1,0 +1,217 @@
+"""The mean over all rows, or each class's share, from a random sample of labels and a model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from dxnv._messages import UserError, warn
+from dxnv.engine.blas import one_blas_thread
+from dxnv.engine.graphs import valid_rows
+from dxnv.engine.progress import report
+from dxnv.engine.rows import Rows
+from dxnv.estimators.evaluation import (
+    cross_validation_memory,
+    fit_fold,
+    gather_rows,
+    in_memory_clone,
+    without_wild_values,
+)
+from dxnv.estimators.graph_pipeline import check_refittable, final_learner
+from dxnv.estimators.learners import Learner
+from dxnv.numerics.cross_fitting import CrossFitted, SumPass, Sums, random_folds
+from dxnv.numerics.matrices import Array
+from dxnv.numerics.prediction_powered import margins, prediction_weight, sampling_faults
+from dxnv.numerics.predictors import check_level
+from dxnv.numerics.sampling import Gathered
+from dxnv.numerics.targets import class_names, distinct_classes
+
+_N_FOLDS = 5
+_FEWEST_LABELS = 20
+"""With fewer, their mean error is too far from normal for an interval to hold its level."""
+_MOST_FITTED_LABELS = 10_000
+"""Bounds the labels of each fold's model, since all five go to the workers."""
+_PROBED_ROWS = 1000
+"""Unlabelled rows at which the folds' models are compared, with each other and with the labels."""
+_ASSUMPTION = "The interval holds only if the labelled rows were drawn at random from all the rows."
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over all rows, with its confidence interval. Times `n_rows`, it is their total.
+
+    Attributes
+    ----------
+    estimate, lower, upper : float or ndarray
+        Floats for one target. Otherwise a mean for each target, or a share for each of `classes`.
+    level : float
+    classes : ndarray or None
+        Those that the labels hold, sorted.
+    n_rows, n_labels : int
+        The rows that the mean is over, and the labelled ones among them.
+    notes : list of str
+        What the interval assumes, and any sign that this is not so.
+    """
+
+    estimate: Any
+    lower: Any
+    upper: Any
+    level: float
+    classes: Array | None
+    n_rows: int
+    n_labels: int
+    notes: list[str]
+
+    def _record(self) -> dict[str, Any]:
+        """The estimate as JSON values. Shares are keyed by class."""
+
+        def bounds(factor: int) -> dict[str, Any]:
+            values = {"estimate": self.estimate, "lower": self.lower, "upper": self.upper}
+            lists = {key: np.multiply(value, factor).tolist() for key, value in values.items()}
+            if self.classes is None:
+                return lists
+            names = [str(name) for name in class_names(self.classes)]
+            return {key: dict(zip(names, shares, strict=True)) for key, shares in lists.items()}
+
+        facts = {"level": self.level, "rows": self.n_rows, "labels": self.n_labels}
+        return {**bounds(1), **facts, "total": bounds(self.n_rows), "notes": self.notes}
+
+
+def estimate(model: Any, X: Any, y: Any, level: float = 0.95) -> Estimate:
+    """The mean of `y` over all rows, or each class's share, by prediction-powered inference.
+
+    It is the mean prediction, corrected by the mean error at the labelled rows. The better the
+    model, the narrower the interval; a poor model does no harm. **The labelled rows must be a
+    random sample of `X`**, which suggested ones are not. Where they plainly are not, it warns.
+    It reads `X` twice.
+
+    Parameters
+    ----------
+    model : a fitted learner, or a model for graphs
+        Its settings are fitted again to five folds, so it may have been fitted to these labels.
+    X : rows of any kind that `model` takes
+    y : array-like of shape (n_rows,) or (n_rows, n_targets)
+        With unlabelled rows marked as for `fit`. It needs 20 labels or more.
+    level : float, default=0.95
+
+    Returns
+    -------
+    result
+        With the attributes `estimate`, `lower` and `upper`: floats for one target, and otherwise
+        arrays by target or in the order of its `classes`. It has `n_rows` and `notes` too.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import dxnv
+    >>> X = np.random.default_rng(0).normal(size=(2000, 2))
+    >>> truth = 5 + np.sin(X[:, 0]) + X[:, 1] / 10
+    >>> y = np.where(np.arange(2000) < 60, truth, np.nan)
+    >>> result = dxnv.estimate(dxnv.NystromRegressor(random_state=0).fit(X, y), X, y)
+    >>> bool(result.lower < truth.mean() < result.upper < result.lower + 0.1)
+    True
+    """
+    check_refittable(model)
+    learner, rows = final_learner(model, X)
+    return estimate_rows(learner, learner._rows(rows, y, valid=valid_rows(X)), level)
+
+
+def estimate_rows(learner: Learner, rows: Rows, level: float) -> Estimate:
+    """`estimate`, for checked rows."""
+    level = check_level(level)
+    gathered = without_wild_values(gather_rows(learner, rows))  # pass 1
+    sample, others = gathered.labelled, gathered.unlabelled.take(slice(_PROBED_ROWS))
+    if gathered.n_labelled < _FEWEST_LABELS:
+        raise UserError(
+            f"An estimate needs {_FEWEST_LABELS} labels or more, of rows drawn at random, and "
+            f"there are {gathered.n_labelled}."
+        )
+    assert sample.y is not None
+    classes = distinct_classes(sample.y)[0] if is_classifier(learner) else None
+    labels = sample.y.reshape(len(sample), -1) if classes is None else sample.y[:, None] == classes
+    shape = replace(rows.shape, n_classes=0 if classes is None else len(classes))
+    n_fitted = min(len(sample), _MOST_FITTED_LABELS)
+    rows.check_memory(cross_validation_memory(learner, replace(shape, n_labelled=n_fitted)))
+
+    cross_fitted = _cross_fitted(learner, gathered, classes, labels.shape[1], rows.tile_type)
+    sums = rows.reduce(SumPass(cross_fitted, classes), "Summing predictions")  # pass 2
+    for message in sums.screening.warnings("X", learner._column_names).values():
+        warn(message)
+
+    with one_blas_thread():
+        predictions = cross_fitted(sample.X, sample.numbers)
+        other_predictions = cross_fitted(others.X, others.numbers)
+        faults = sampling_faults(sample.X, others.X, predictions, other_predictions)
+        model_variance = cross_fitted.variance(others.X)
+    # Shares have one weight between them, so that they still sum to 1.
+    weights: Any = prediction_weight(labels, predictions)
+    if classes is None:
+        pairs = zip(labels.T, predictions.T, strict=True)
+        weights = np.array([prediction_weight(*pair) for pair in pairs])
+    mean_error = (sums.labels - weights * sums.predictions) / sums.n_labelled
+    centre = weights * sums.all_predictions / sums.n_rows + mean_error
+    below, above = margins(
+        labels - weights * predictions,
+        weights**2 * model_variance,
+        n_labelled=sums.n_labelled,
+        n_rows=sums.n_rows,
+        level=level,
+        are_shares=classes is not None,
+    )
+
+    bounds = np.array([centre, centre - below, centre + above])
+    if classes is not None:
+        bounds = bounds.clip(0, 1)
+    doubts = _doubts(faults, sums)
+    for doubt in doubts:
+        warn(doubt)
+    is_single = classes is None and sample.y.ndim == 1
+    mean, lower, upper = bounds[:, 0].tolist() if is_single else bounds
+    return Estimate(
+        estimate=mean,
+        lower=lower,
+        upper=upper,
+        level=level,
+        classes=classes,
+        n_rows=sums.n_rows,
+        n_labels=sums.n_labelled,
+        notes=[_ASSUMPTION, *doubts],
+    )
+
+
+def _cross_fitted(
+    learner: Learner, gathered: Gathered, classes: Array | None, n_outputs: int, dtype: Any
+) -> CrossFitted:
+    """For each fold, the learner's settings fitted to the labels of the other folds."""
+    seed = learner._seed + 1  # The sample's keys took the first.
+    folds = random_folds(gathered.labelled.numbers, _N_FOLDS, seed)
+    models = []
+    for fold in range(_N_FOLDS):
+        report("Fitting the folds", fold, _N_FOLDS)
+        train = gathered.labelled.take(np.flatnonzero(folds != fold)[:_MOST_FITTED_LABELS])
+        models.append(fit_fold(in_memory_clone(learner), train, gathered.unlabelled.X, classes))
+    report("Fitting the folds", _N_FOLDS, _N_FOLDS)
+    return CrossFitted(models, n_outputs, seed=seed, dtype=dtype)
+
+
+def _doubts(faults: list[str], sums: Sums) -> list[str]:
+    """The reasons why an estimate may not be what the user takes it for."""
+    doubts = []
+    if faults:
+        doubts.append(
+            f"The labelled rows are plainly no random sample: {'; and '.join(faults)}. The "
+            "estimate may then be biased, and its interval wrong. Use only labels of rows drawn at "
+            "random, and none that were suggested."
+        )
+    if sums.n_labelled == sums.n_rows:
+        doubts.append(
+            "Every row has a label, so this is just the labels' own mean, and is exact. For the "
+            "mean of a larger set, give its unlabelled rows too."
+        )
+    if sums.n_unknown:
+        doubts.append(
+            f"{sums.n_unknown:,} labels are of classes too rare to be in the sample that was "
+            "fitted, and those have no share."
+        )
+    return doubts

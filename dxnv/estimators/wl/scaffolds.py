@@ -1,0 +1,64 @@
+"""Bemis-Murcko scaffolds of molecules, found from their graphs (J. Med. Chem. 39, 1996)."""
+
+import numpy as np
+
+from dxnv.estimators.wl.hashing import labels_by_round
+from dxnv.numerics.graph_arrays import GraphArrays, hashed, prefix_sums
+from dxnv.numerics.matrices import Array
+from dxnv.storage.readers import Reader
+
+_ROUNDS = 8
+"""Rounds of relabelling that tell scaffolds apart. Two that they cannot would share a fold."""
+_DOUBLE_BOND = hashed([2])[0]
+
+
+def scaffold_hashes(graphs: GraphArrays) -> Array:
+    """An int64 for each graph, the same for all with one scaffold. Without a ring, it is 0.
+
+    A scaffold is the rings and the chains between them, with any atoms on a double bond to those.
+    """
+    n_nodes = len(graphs.node_labels)
+    owners = np.repeat(np.arange(len(graphs)), np.diff(graphs.offsets))
+    sources = np.repeat(np.arange(n_nodes), np.diff(graphs.indptr))
+    targets = graphs.indices + graphs.offsets[owners[sources]]
+
+    # Side chains go, an end atom at a time. What is left is the graph's 2-core.
+    edges = np.arange(len(sources))
+    while True:
+        is_kept = np.bincount(sources[edges], minlength=n_nodes) > 1
+        remaining = edges[is_kept[sources[edges]] & is_kept[targets[edges]]]
+        if len(remaining) == len(edges):
+            break
+        edges = remaining
+    if graphs.edge_labels is not None:
+        is_kept[targets[is_kept[sources] & (graphs.edge_labels == _DOUBLE_BOND)]] = True
+
+    # The other atoms stay as lone nodes, whose labels are left out of the sums.
+    edges = np.flatnonzero(is_kept[sources] & is_kept[targets])
+    indptr = prefix_sums(np.bincount(sources[edges], minlength=n_nodes))
+    scaffolds = GraphArrays(
+        offsets=graphs.offsets,
+        edge_offsets=indptr[graphs.offsets],
+        valid=graphs.valid,
+        indptr=indptr,
+        node_labels=graphs.node_labels,
+        indices=graphs.indices[edges],
+        edge_labels=None if graphs.edge_labels is None else graphs.edge_labels[edges],
+    )
+    labels = np.where(is_kept, labels_by_round(scaffolds, _ROUNDS)[-1], np.uint64(0))
+    return np.diff(prefix_sums(labels.view(np.int64))[graphs.offsets])
+
+
+class ScaffoldReader(Reader):
+    """A `Reader` of the `scaffold_hashes` of stored graphs."""
+
+    dtype = np.dtype(np.int64)
+
+    def __init__(self, graphs: GraphArrays) -> None:
+        self._graphs = graphs
+        self.shape = (len(graphs),)
+
+    def _rows(self, start: int, stop: int) -> Array:
+        if start == stop:
+            return np.empty(0, self.dtype)
+        return scaffold_hashes(self._graphs.span(start, stop))

@@ -1,0 +1,200 @@
+"""Tables of chosen rows, for a person to work through: suggestions, the best rows, and doubts."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from dxnv._messages import UserError
+from dxnv.engine.memory import MemoryEstimate
+from dxnv.engine.rows import Rows
+from dxnv.estimators.evaluation import Scored
+from dxnv.estimators.first_batch import FirstBatch
+from dxnv.estimators.graph_pipeline import FittedModel, final_learner
+from dxnv.estimators.label_review import review_labels
+from dxnv.estimators.learners import Learner
+from dxnv.estimators.suggestions import check_count, shortlist
+from dxnv.formats.label_files import DOUBT, LABEL, ROW
+from dxnv.formats.read_options import option
+from dxnv.formats.tables.table_export import TABLE_SUFFIXES
+from dxnv.io.datasets import Source
+from dxnv.io.predictions import classes_of, kept_columns, table_columns
+from dxnv.numerics.matrices import Array
+from dxnv.numerics.predictors import BlockPredictor, Regression, RequestedOutputs
+from dxnv.numerics.sampling import Sample
+from dxnv.numerics.shortlist import LEARN, Goal, ShortlistPass
+from dxnv.numerics.targets import class_names
+from dxnv.storage.locations import PathLike
+from dxnv.storage.staging import TABLE, Destination
+
+Columns = dict[str, Array]
+
+
+def claim_table(path: str, *, overwrite: bool, inputs: Iterable[PathLike]) -> Destination:
+    """The destination for one of these tables."""
+    if not path.lower().endswith(TABLE_SUFFIXES):
+        raise UserError(
+            f"The output {path} is a table of rows, so it must end in .csv or .parquet."
+        )
+    return Destination.claim(path, TABLE, overwrite=overwrite, inputs=inputs)
+
+
+@dataclass(frozen=True)
+class Top:
+    """A request for only the `count` best rows: by their predictions, or by the class `label`."""
+
+    count: int
+    goal: str
+    label: Any
+
+    @classmethod
+    def of(cls, count: int | None, goal: str | None, label: Any) -> "Top | None":
+        """The request that these options make, or None for all the rows."""
+        if count is None:
+            if goal is not None or label is not None:
+                raise UserError(
+                    "A goal or a class ranks the rows for --top (predict.top). Add that."
+                )
+            return None
+        if goal not in (None, "max", "min"):
+            raise UserError(f"The goal of --top (predict.top) is 'max' or 'min', not {goal!r}.")
+        return cls(check_count(count, "--top (predict.top)"), goal or "max", label)
+
+
+def check_model_goal(model: FittedModel | None, goal: str, label: Any) -> None:
+    """Refuse a goal that `model` cannot seek, or that needs one, before any slow import."""
+    if model is None and (goal != LEARN or label is not None):
+        raise UserError(
+            "A goal or a class needs a model. Label a first batch without, and fit one."
+        )
+    while isinstance(model, Pipeline):
+        model = model[-1]
+    if isinstance(model, Learner):
+        Goal.of(model.predictor_, goal, label)
+
+
+def best_rows(model: FittedModel, data: Source, top: Top, requested: RequestedOutputs) -> Columns:
+    """The `top` rows in order, labelled or not. Only they get the `requested` outputs."""
+    learner, X = final_learner(model, data.rows)
+    goal = Goal.of(learner.predictor_, top.goal, top.label)
+    assert goal
+    rows = Rows.of(X, valid=data.valid, names=learner._column_names)
+    coverage = learner._coverage() if requested.novelty else None
+    block_predictor = BlockPredictor(learner.predictor_, requested, rows.tile_type, coverage)
+    kept = kept_columns(data, block_predictor, [ROW, _value_name(learner, goal)])
+    steps = ShortlistPass(learner.predictor_, goal, top.count, rows.tile_type)
+    output_bytes = min(top.count, len(rows)) * block_predictor.row_bytes
+    besides = MemoryEstimate(here=2 * output_bytes, hint="lower --top")
+    best = shortlist(rows, steps, "Ranking rows", besides, data.name).rows
+    columns = _identifiers(data, best.numbers)
+    columns |= {name: reader.take(best.numbers) for name, reader in kept.items()}
+    columns |= table_columns(block_predictor.answer(best.X), classes_of(learner.predictor_))
+    # The values that ranked the rows, which a second prediction might round otherwise.
+    return columns | _ranking_column(learner, goal, best)
+
+
+def first_suggestions(data: Source, count: int, seed: int = 0) -> Columns:
+    """The first `count` rows to label, as a table with an empty column for each target."""
+    rows = FirstBatch(seed).rows_of(data.rows, count, y=data.y, valid=data.valid)
+    return _to_fill_in(_identifiers(data, rows), data.options.get("target") or [LABEL])
+
+
+def suggestions(
+    model: FittedModel, data: Source, count: int, goal: str = LEARN, label: Any = None
+) -> Columns:
+    """Likewise, the rows that a model would have labelled next. Hits come with their values."""
+    learner, X = final_learner(model, data.rows)
+    sought = Goal.of(learner.predictor_, goal, label)
+    rows = learner._suggest(X, count, sought, y=data.y, valid=data.valid)
+    columns = _identifiers(data, rows.numbers)
+    names = _target_names(learner)
+    if sought:
+        columns |= _apart_from(names, _ranking_column(learner, sought, rows))
+    return _to_fill_in(columns, names)
+
+
+def doubts(learner: Learner, rows: Rows, scored: Scored, sources: Sequence[Source]) -> Columns:
+    """The labelled `rows` with their held-out predictions, the most doubtful first.
+
+    Their numbers run through the `sources`: the data, and any second set that has labels.
+    """
+    review = review_labels(learner, rows, scored)
+    columns = _identifiers_among(sources, review.numbers)
+    labels = review.labels
+    classes = [] if scored.classes is None else class_names(scored.classes)
+    if classes and labels.dtype.kind == "f":
+        labels = labels.astype(np.int64)
+    names = _target_names(learner, sources[0].options.get("target"))
+    names = [LABEL] if names[0] in columns and len(names) == 1 else names
+    columns |= dict(zip(names, labels.reshape(len(labels), -1).T, strict=True))
+    found = table_columns({"prediction": review.predictions}, classes) | {DOUBT: review.doubts}
+    return columns | _apart_from(names, found)
+
+
+def check_identifiable(sources: Sequence[Source]) -> None:
+    """Refuse labelled sets whose rows one table could not tell apart."""
+    data, *others = sources
+    for other in others:
+        if not (data.ids and other.ids) and not (data.cube and other.cube):
+            raise UserError(
+                f"Both {data.name} and {other.name} have labels, so a row's number would not say "
+                f"which it is in. Name a column of ids with {option('id')}."
+            )
+
+
+def _identifiers(data: Source, rows: Array) -> Columns:
+    """A cube's grid cells are identified by their coordinates, and other rows by number and id."""
+    return ({} if data.cube else {ROW: rows}) | data.identifiers(rows)
+
+
+def _identifiers_among(sources: Sequence[Source], numbers: Array) -> Columns:
+    data, *others = sources
+    if not others:
+        return _identifiers(data, numbers)
+    is_other = numbers >= len(data)
+    first = _identifiers(data, numbers[~is_other])
+    second = _identifiers(others[0], numbers[is_other] - len(data))
+    order = np.argsort(np.argsort(is_other, kind="stable"))
+    columns = {}
+    for name, values in first.items():
+        parts = [values, second[name]]
+        if "O" in (part.dtype.kind for part in parts):  # One set's ids may all be whole numbers.
+            parts = [part.astype(str) for part in parts]
+        columns[name] = np.concatenate(parts)[order]
+    return columns
+
+
+def _value_name(learner: Learner, goal: Goal) -> str:
+    """The name of the column of the values that `goal` ranks by."""
+    if goal.code is not None:
+        return f"probability_{classes_of(learner.predictor_)[goal.code]}"
+    assert isinstance(learner.predictor_, Regression)
+    return "prediction" if learner.predictor_.flat else "prediction_0"
+
+
+def _ranking_column(learner: Learner, goal: Goal, rows: Sample) -> Columns:
+    return {_value_name(learner, goal): goal.keys(rows.keys)}
+
+
+def _apart_from(targets: Collection[str], columns: Columns) -> Columns:
+    """`columns`, renamed where a target has their name, so that none is read back as labels."""
+    return {f"{name}_" if name in targets else name: values for name, values in columns.items()}
+
+
+def _to_fill_in(columns: Columns, targets: list[str]) -> Columns:
+    n_rows = len(next(iter(columns.values())))
+    return columns | {
+        LABEL if name in columns else name: np.ma.masked_all(n_rows) for name in targets
+    }
+
+
+def _target_names(learner: Learner, names: list[str] | None = None) -> list[str]:
+    """These `names`, or those that the targets had in the training files, or else default ones."""
+    predictor = learner.predictor_
+    n_targets = predictor.expansion.n_outputs if isinstance(predictor, Regression) else 1
+    names = names or getattr(learner, "reading_", {}).get("target", [])
+    if names and len(names) == n_targets:
+        return names
+    return [LABEL] if n_targets == 1 else [f"{LABEL}_{number}" for number in range(n_targets)]

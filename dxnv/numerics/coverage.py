@@ -1,0 +1,126 @@
+"""What the labels cover: each row's distance to the nearest labelled row, and how far is too far.
+
+This is the area of applicability of Meyer and Pebesma (Methods in Ecology and Evolution 12, 2021).
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from dxnv.numerics.bandwidth import PROBE_ROWS, median_heuristic_gamma
+from dxnv.numerics.bases import Landmarks, batches, evaluate_scaled
+from dxnv.numerics.kernel_tiles import squared_norms
+from dxnv.numerics.kernels import Kernel
+from dxnv.numerics.matrices import Array, Matrix, stack
+from dxnv.numerics.randomness import first_copies
+from dxnv.numerics.scaling import ColumnStats
+from dxnv.numerics.warping import Warp, WarpedLandmarks
+
+_MOST_KNOWN_ROWS = 2000
+"""Bounds the labelled rows that a model keeps, since every new row is compared with each."""
+_MOST_KNOWN_VALUES = 2**19
+"""Fewer dense rows are kept if they would hold more values than this, down to `_HELD_OUT_ROWS`."""
+_HELD_OUT_ROWS = 500
+"""Labelled rows whose distances to the others set the threshold. Quartiles need no more."""
+_METRIC_ROWS = 2000
+"""Rows that give the columns' ranges and quantiles."""
+_WHISKER = 1.5
+"""A box plot's upper whisker ends within this many interquartile ranges of the upper quartile."""
+_SMALLEST_RADIUS = 1e-9
+"""Stands in for the threshold where all the labelled rows are the same."""
+_TANIMOTO = Kernel("tanimoto")
+
+
+def neutral_space(sample: Matrix, learned: Warp | None = None) -> Landmarks:
+    """A space in which to compare rows like `sample`, as a basis that has no landmarks yet.
+
+    Each dense column counts by its rank and by its share of its range. With a `learned` metric,
+    half of the columns' weight follows their importance in that, so that none is ever ignored.
+    """
+    if sparse.issparse(sample):
+        return Landmarks(None, _TANIMOTO, sample[:0])
+    sample = sample[:_METRIC_ROWS].astype(np.float64)
+    mean = ColumnStats.of(sample).mean
+    sample = np.where(np.isnan(sample), mean, sample)
+    warp = Warp.to_ranks_and_ranges(sample, mean)
+    # A column that is constant here must still show a row that differs in it.
+    warp = replace(warp, slopes=np.where(warp.slopes > 0, warp.slopes, 1.0))
+    if learned:
+        importances = learned.column_importances(sample)
+        warp = warp.stretched(np.sqrt((1 + len(mean) * importances) / 2))
+    gamma = median_heuristic_gamma(Kernel("matern"), warp(sample[:PROBE_ROWS]))
+    return WarpedLandmarks.through(warp, Kernel("matern", gamma))
+
+
+def squared_distances(points: Matrix, others: Matrix) -> Array:
+    """Those between points of a `neutral_space`, (n_points, n_others).
+
+    They are Euclidean for dense points, and for sparse ones 1 less the Tanimoto kernel.
+    """
+    if sparse.issparse(points):
+        distances = 1 - evaluate_scaled(points, _TANIMOTO.kernel_parameters(others))
+    else:
+        distances = points @ (-2 * others.T)
+        distances += squared_norms(points)[:, None]
+        distances += squared_norms(others)
+    return np.maximum(distances, 0, out=distances)
+
+
+def nearest(points: Matrix, others: Matrix) -> tuple[Array, Array]:
+    """For each point, the position of the nearest of `others`, and the squared distance to it."""
+    positions = np.empty(points.shape[0], np.intp)
+    distances = np.empty(points.shape[0])
+    is_sparse = sparse.issparse(points)
+    # With a 1 after each point, one product gives its distances less its own squared norm.
+    factors = None if is_sparse else np.vstack([-2 * others.T, squared_norms(others)])
+    for span in batches(points.shape[0], others.shape[0]):
+        batch = points[span]
+        if is_sparse:
+            to_all = squared_distances(batch, others)
+            positions[span], distances[span] = to_all.argmin(axis=1), to_all.min(axis=1)
+        else:
+            positions[span] = (np.c_[batch, np.ones(len(batch))] @ factors).argmin(axis=1)
+            distances[span] = squared_norms(batch - others[positions[span]])
+    return positions, distances
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The rows within `radius` of a labelled one. Those are the landmarks of `known`."""
+
+    known: Landmarks
+    radius: float
+
+    @classmethod
+    def of(cls, labelled: Matrix, sample: Matrix, learned: Warp | None = None) -> Self:
+        """The coverage of the first `labelled` rows, among rows like `sample`.
+
+        The radius is the upper whisker of the labelled rows' distances to their nearest others.
+        """
+        count = _MOST_KNOWN_ROWS
+        if not sparse.issparse(labelled):
+            count = int(np.clip(_MOST_KNOWN_VALUES // labelled.shape[1], _HELD_OUT_ROWS, count))
+        labelled = labelled[:count]
+        half = _METRIC_ROWS // 2
+        space = neutral_space(stack([sample[:half], labelled[:half]]), learned)
+        known = space.with_landmarks(labelled[first_copies(labelled)])
+        if len(known) < 2:
+            return cls(known, _SMALLEST_RADIUS)
+        distances = squared_distances(known.points[:_HELD_OUT_ROWS], known.points)
+        np.fill_diagonal(distances, np.inf)
+        held_out = np.sqrt(distances.min(axis=1))
+        lower, upper = np.quantile(held_out, [0.25, 0.75])
+        whisker = min(upper + _WHISKER * (upper - lower), held_out.max())
+        return cls(known, max(float(whisker), _SMALLEST_RADIUS))
+
+    def __call__(self, X: Matrix, dtype: DTypeLike = np.float64) -> Array:
+        """Each raw row's novelty, (n_rows,): its distance over the radius, always in float64."""
+        distances = np.empty(X.shape[0])
+        width = 1 if self.known.scaling is None else X.shape[1]
+        for span in batches(X.shape[0], 4 * width):
+            points = self.known.with_landmarks(X[span]).points
+            distances[span] = nearest(points, self.known.points)[1]
+        return np.sqrt(distances) / self.radius
