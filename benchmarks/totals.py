@@ -21,9 +21,7 @@ def measure(name: str, seed: int, n_labels: int = N_LABELS) -> dict[str, Any]:
     X, y, _, _ = harness.split(*harness.labelled_table(name), MOST_ROWS, FIRST_SEED + seed)
     given = np.where(np.arange(len(y)) < n_labels, y, np.nan)
     cls = dxnv.AutoRegressor if name in REGRESSION else dxnv.AutoClassifier
-    # `estimate` takes only the model's settings, so the fewest labels will do here.
-    firsts = np.unique(y[:n_labels], return_index=True)[1][:2]
-    result = dxnv.estimate(cls(random_state=seed).fit(X[firsts], y[firsts]), X, given, LEVEL)
+    result = dxnv.estimate(cls(random_state=seed).fit(X, given), X, given, LEVEL)
 
     values = y[:, None] if name in REGRESSION else y[:, None] == result.classes
     truth, sample = values.mean(axis=0), values[:n_labels]
@@ -65,11 +63,12 @@ def main() -> None:
         ("Means", by_set[is_regression]),
         ("Shares", by_set[~is_regression]),
     ):
-        print(
-            f"{title}: coverage {sets['covers'].mean():.1%}, the plain mean's "
-            f"{sets['plain covers'].mean():.1%}; labels needed on the median set "
-            f"{sets['needed'].median():.2f}"
-        )
+        if not sets.empty:
+            print(
+                f"{title}: coverage {sets['covers'].mean():.1%}, the plain mean's "
+                f"{sets['plain covers'].mean():.1%}; labels needed on the median set "
+                f"{sets['needed'].median():.2f}"
+            )
     print(f"False warnings: {runs['warned'].sum()} of {len(runs)}")
 
 

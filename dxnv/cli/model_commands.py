@@ -193,7 +193,11 @@ def suggest(
     *,
     count: Annotated[int, Option("-n", help="How many rows to suggest.")] = 50,
     goal: Annotated[
-        str, Option(metavar="learn|max|min", help="Rows that teach most, or the likeliest hits.")
+        str,
+        Option(
+            metavar="learn|max|min|random",
+            help="Rows that teach most, the likeliest hits, or a sample for `estimate`.",
+        ),
     ] = "learn",
     label: _Class = None,
     out: Annotated[
@@ -211,13 +215,13 @@ def suggest(
     from dxnv.io.inputs import Inputs
     from dxnv.io.models import load, reference_of
     from dxnv.storage.locations import absolute
-    from dxnv.storage.stores import kind_of
+    from dxnv.storage.stores import is_store, kind_of
 
     inputs = [path for path in [model, data, *reading.labels] if path]
     output = row_tables.claim_table(out, overwrite=overwrite, inputs=inputs) if out else None
     if data is None:  # The one argument is the data.
         row_tables.check_model_goal(None, goal, label)
-        if kind_of(absolute(model)) == "model":
+        if is_store(absolute(model)) and kind_of(absolute(model)) == "model":
             raise UserError(f"{model} is a model. Name the DATA to suggest rows of after it.")
         fitted = None
         given = Inputs(model, reading.allowing_absent("target"))
@@ -227,7 +231,7 @@ def suggest(
         given = Inputs(data, reading, reference_of(fitted))
     with computing.connect(given.n_bytes), given.opened(computing.scratch(model)) as (source, _):
         if fitted is None:
-            columns = row_tables.first_suggestions(source, count)
+            columns = row_tables.first_suggestions(source, count, goal)
         else:
             columns = row_tables.suggestions(fitted, source, count, goal, label)
     if output:

@@ -9,7 +9,7 @@ from dxnv.engine.labels import LabelFormat
 from dxnv.engine.rows import Rows
 from dxnv.estimators.auto.estimator import as_rows, default_graph_features
 from dxnv.estimators.base import Estimator
-from dxnv.estimators.suggestions import first_batch
+from dxnv.estimators.suggestions import first_batch, random_batch
 from dxnv.estimators.validation import checked_rows
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import draw_seed
@@ -51,12 +51,18 @@ class FirstBatch(Estimator):
     def __init__(self, random_state: Any = None) -> None:
         self.random_state = random_state
 
-    def rows_of(self, X: Any, n: int, *, y: Any = None, valid: Any = None) -> Array:
-        """`suggest`, among the `valid` rows, and away from any that have a label in a lazy `y`."""
+    def rows_of(
+        self, X: Any, n: int, *, y: Any = None, valid: Any = None, is_random: bool = False
+    ) -> Array:
+        """`suggest`, among the `valid` rows, and away from any that have a label in a lazy `y`.
+
+        If `is_random`, the rows are a plain random sample, whether they have labels or not.
+        """
         with self._fitting() as rng:
             X = as_graphs(X) if are_graphs(X) else X
             valid = valid_rows(X) if valid is None else valid
             X = checked_rows(self, as_rows(X, default_graph_features(X)), reset=True)
             label_format = None if y is None else LabelFormat(classes=y.dtype.kind == "O")
             rows = Rows.of(X, y, label_format, valid=valid, names=self._column_names)
-            return np.asarray(first_batch(rows, n, draw_seed(rng)).numbers)
+            batch = random_batch if is_random else first_batch
+            return np.asarray(batch(rows, n, draw_seed(rng)).numbers)

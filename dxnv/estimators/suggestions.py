@@ -102,6 +102,15 @@ def first_batch(rows: Rows, n: Any, seed: int) -> Sample:
     return _spread(gathered, count, None, taken=nothing, skipped=fingerprints(nothing))
 
 
+def random_batch(rows: Rows, n: Any, seed: int) -> Sample:
+    """`n` rows drawn uniformly, as an estimate needs. A larger `n` starts with the same ones."""
+    count = check_count(n)
+    n_bytes = min(count, len(rows)) * rows.row_bytes
+    rows.check_memory(MemoryEstimate(result=n_bytes, here=2 * n_bytes, hint="lower n"))
+    drawing = GatherPass(0, count, most_bytes=0, fewest=count, seed=seed)
+    return rows.without_labels().reduce(drawing, "Sampling rows", n_bytes).unlabelled
+
+
 def shortlist(
     rows: Rows, steps: ShortlistPass, title: str, besides: MemoryEstimate, name: str = "X"
 ) -> Shortlist:
@@ -109,8 +118,9 @@ def shortlist(
     n_bytes = min(steps.size, len(rows)) * rows.row_bytes + besides.result
     rows.check_memory(replace(besides, result=n_bytes, here=besides.here + 2 * n_bytes))
     found: Shortlist = reduce_routed(rows, steps, router_of(steps.predictor), title, n_bytes)
-    for message in found.screening.warnings(name, rows.parts[0].names).values():
-        warn(message)
+    if steps.goal:  # A wild value may put its row first.
+        for message in found.screening.warnings(name, rows.parts[0].names).values():
+            warn(message)
     return found
 
 

@@ -20,18 +20,23 @@ from dxnv.estimators.evaluation import (
 )
 from dxnv.estimators.graph_pipeline import check_refittable, final_learner
 from dxnv.estimators.learners import Learner
-from dxnv.numerics.cross_fitting import CrossFitted, SumPass, Sums, random_folds
+from dxnv.numerics.cross_fitting import CrossFitted, FoldModel, SumPass, Sums, random_folds
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.prediction_powered import margins, prediction_weight, sampling_faults
 from dxnv.numerics.predictors import check_level
-from dxnv.numerics.sampling import Gathered
-from dxnv.numerics.targets import class_names, distinct_classes
+from dxnv.numerics.randomness import fingerprints
+from dxnv.numerics.sampling import Gathered, Sample
+from dxnv.numerics.targets import class_codes, class_names, distinct_classes
 
 _N_FOLDS = 5
 _FEWEST_LABELS = 20
 """With fewer, their mean error is too far from normal for an interval to hold its level."""
 _MOST_FITTED_LABELS = 10_000
 """Bounds the labels of each fold's model, since all five go to the workers."""
+_MOST_SEEN_SHARE = 0.02
+"""A random sample may hold so many of a model's own rows by chance, and still be new to it."""
+_COPY_NOVELTY = 0.01
+"""A row of less novelty may be one of the model's own, from a file that rounded its values."""
 _PROBED_ROWS = 1000
 """Unlabelled rows at which the folds' models are compared, with each other and with the labels."""
 _ASSUMPTION = "The interval holds only if the labelled rows were drawn at random from all the rows."
@@ -47,7 +52,7 @@ class Estimate:
         Floats for one target. Otherwise a mean for each target, or a share for each of `classes`.
     level : float
     classes : ndarray or None
-        Those that the labels hold, sorted.
+        Those of the model and of the labels, sorted.
     n_rows, n_labels : int
         The rows that the mean is over, and the labelled ones among them.
     notes : list of str
@@ -89,7 +94,8 @@ def estimate(model: Any, X: Any, y: Any, level: float = 0.95) -> Estimate:
     Parameters
     ----------
     model : a fitted learner, or a model for graphs
-        Its settings are fitted again to five folds, so it may have been fitted to these labels.
+        Its settings are fitted again to five folds, so it may have been fitted to these labels. If
+        it was fitted to others, such as suggested ones, it serves as it is where that is better.
     X : rows of any kind that `model` takes
     y : array-like of shape (n_rows,) or (n_rows, n_targets)
         With unlabelled rows marked as for `fit`. It needs 20 labels or more.
@@ -120,27 +126,37 @@ def estimate(model: Any, X: Any, y: Any, level: float = 0.95) -> Estimate:
 def estimate_rows(learner: Learner, rows: Rows, level: float) -> Estimate:
     """`estimate`, for checked rows."""
     level = check_level(level)
-    gathered = without_wild_values(gather_rows(learner, rows))  # pass 1
+    as_given = gather_rows(learner, rows)  # pass 1
+    gathered = without_wild_values(as_given)
     sample, others = gathered.labelled, gathered.unlabelled.take(slice(_PROBED_ROWS))
     if gathered.n_labelled < _FEWEST_LABELS:
         raise UserError(
             f"An estimate needs {_FEWEST_LABELS} labels or more, of rows drawn at random, and "
-            f"there are {gathered.n_labelled}."
+            f"there are {gathered.n_labelled}. `dxnv suggest DATA --goal random` draws some."
         )
     assert sample.y is not None
-    classes = distinct_classes(sample.y)[0] if is_classifier(learner) else None
+    classes = _all_classes(learner, sample.y)
     labels = sample.y.reshape(len(sample), -1) if classes is None else sample.y[:, None] == classes
     shape = replace(rows.shape, n_classes=0 if classes is None else len(classes))
     n_fitted = min(len(sample), _MOST_FITTED_LABELS)
     rows.check_memory(cross_validation_memory(learner, replace(shape, n_labelled=n_fitted)))
 
+    # Of the models that never saw the labels which they predict, take the better.
     cross_fitted = _cross_fitted(learner, gathered, classes, labels.shape[1], rows.tile_type)
+    candidates = [cross_fitted]
+    if _is_independent(learner, as_given.labelled):
+        has_class = None if classes is None else class_codes(learner.classes_, classes) >= 0
+        candidates.append(replace(cross_fitted, models=[FoldModel(learner.predictor_, has_class)]))
+    with one_blas_thread():
+        # The pass cannot tell wild values, so the errors here must be those with them too.
+        trials = [(one, one(as_given.labelled.X, sample.numbers)) for one in candidates]
+    cross_fitted, predictions = min(trials, key=lambda trial: (labels - trial[1]).var(axis=0).sum())
+
     sums = rows.reduce(SumPass(cross_fitted, classes), "Summing predictions")  # pass 2
     for message in sums.screening.warnings("X", learner._column_names).values():
         warn(message)
 
     with one_blas_thread():
-        predictions = cross_fitted(sample.X, sample.numbers)
         other_predictions = cross_fitted(others.X, others.numbers)
         faults = sampling_faults(sample.X, others.X, predictions, other_predictions)
         model_variance = cross_fitted.variance(others.X)
@@ -163,6 +179,7 @@ def estimate_rows(learner: Learner, rows: Rows, level: float) -> Estimate:
     bounds = np.array([centre, centre - below, centre + above])
     if classes is not None:
         bounds = bounds.clip(0, 1)
+        bounds[0] = (bounds[0] / bounds[0].sum()).clip(bounds[1], bounds[2])
     doubts = _doubts(faults, sums)
     for doubt in doubts:
         warn(doubt)
@@ -178,6 +195,27 @@ def estimate_rows(learner: Learner, rows: Rows, level: float) -> Estimate:
         n_labels=sums.n_labelled,
         notes=[_ASSUMPTION, *doubts],
     )
+
+
+def _all_classes(learner: Learner, y: Array) -> Array | None:
+    """The classes of a classifier and of the labels `y`, sorted. A regressor has none."""
+    if not is_classifier(learner):
+        return None
+    found = distinct_classes(y)[0]
+    return np.union1d(learner.classes_, found[class_codes(learner.classes_, found) < 0])
+
+
+def _is_independent(learner: Learner, sample: Sample) -> bool:
+    """Whether the learner was fitted to other rows than these, and can predict them as it is."""
+    assert sample.y is not None
+    is_alike = is_classifier(learner) or sample.y[0].size == learner.predictor_.expansion.n_outputs
+    # A model that knows only a sample of its rows may have seen all of a few, and not tell.
+    knows_its_rows = len(learner.fingerprints_) == learner.n_labeled_
+    if not (is_alike and knows_its_rows and hasattr(learner, "coverage_")) or learner._router():
+        return False
+    is_seen = np.isin(fingerprints(sample.X), learner.fingerprints_)
+    is_seen |= learner.coverage_(sample.X) < _COPY_NOVELTY
+    return bool(is_seen.mean() <= _MOST_SEEN_SHARE)
 
 
 def _cross_fitted(
@@ -202,7 +240,7 @@ def _doubts(faults: list[str], sums: Sums) -> list[str]:
         doubts.append(
             f"The labelled rows are plainly no random sample: {'; and '.join(faults)}. The "
             "estimate may then be biased, and its interval wrong. Use only labels of rows drawn at "
-            "random, and none that were suggested."
+            "random, as by `dxnv suggest DATA --goal random`."
         )
     if sums.n_labelled == sums.n_rows:
         doubts.append(

@@ -37,6 +37,8 @@ class Description:
         Columns that are features only for a model that has them, with the reason, by position.
     has_block
         Whether the features come whole, as a matrix or as graphs, and not column by column.
+    has_graphs
+        Whether they are graphs, which have scaffolds.
     encoding
         Which of a matrix's features each of `names` has, if those are its own.
     options
@@ -52,6 +54,7 @@ class Description:
     declared: Mapping[str, list[str]] = {}
     left_out: Mapping[int, str] = {}
     has_block = False
+    has_graphs = False
     encoding: Encoding | None = None
     options: Collection[str] = COLUMN_OPTIONS
     remembered: Mapping[str, Any] = {}

@@ -30,6 +30,7 @@ class ZarrDataset(StoredSource):
     def __init__(self, location: str, reading: ReadOptions) -> None:
         self.location = location
         self.graphs = GraphStore.open(location) if kind_of(location) == GRAPH_STORE_KIND else None
+        self.has_graphs = self.graphs is not None
         self._store, matrix = (self.graphs.store, "") if self.graphs else _find_matrix(location)
         store = self._store
         self.record = store.attributes if store and store.manifest else {}

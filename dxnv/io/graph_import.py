@@ -24,7 +24,7 @@ from dxnv.storage.writers import StoreWriter
 class MoleculeTable(Table):
     """A table with a molecule in each row, as SMILES. Its other columns are never features."""
 
-    has_block = True
+    has_block = has_graphs = True
 
     def __init__(self, file: File, expected: Sequence[str] = ()) -> None:
         self._table, self._smiles = molecule_column(file, expected)

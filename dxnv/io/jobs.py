@@ -27,7 +27,6 @@ from dxnv.estimators.learners import Learner
 from dxnv.estimators.totals import Estimate, estimate_rows
 from dxnv.estimators.wl.estimator import WIDE_HASH_FEATURES, WeisfeilerLehman
 from dxnv.estimators.wl.scaffolds import ScaffoldReader
-from dxnv.formats.read_options import SCAFFOLD, option
 from dxnv.formats.tables.table_export import write_table
 from dxnv.io.datasets import Source
 from dxnv.io.models import write_model
@@ -225,11 +224,6 @@ def _groups_of(data: Source, X: Any) -> Any:
     """The groups that `data` was opened with, or else its scaffolds, in the blocks of `X`."""
     if data.groups:
         return data.lazily(data.groups)
-    if not isinstance(data.X, Graphs):
-        raise UserError(
-            f"{data.name} has no column {SCAFFOLD!r}, and no molecules to find scaffolds in. Name "
-            f"a column with {option('groups')}."
-        )
     return from_reader(ScaffoldReader(data.X._arrays), X)
 
 

@@ -31,6 +31,9 @@ from dxnv.storage.staging import TABLE, Destination
 
 Columns = dict[str, Array]
 
+RANDOM = "random"
+"""The goal of a random sample, which needs no model."""
+
 
 def claim_table(path: str, *, overwrite: bool, inputs: Iterable[PathLike]) -> Destination:
     """The destination for one of these tables."""
@@ -65,9 +68,12 @@ class Top:
 
 def check_model_goal(model: FittedModel | None, goal: str, label: Any) -> None:
     """Refuse a goal that `model` cannot seek, or that needs one, before any slow import."""
-    if model is None and (goal != LEARN or label is not None):
+    if goal == RANDOM and (model is not None or label is not None):
+        raise UserError("Random rows take no model and no class. Leave those out.")
+    if model is None and (goal not in (LEARN, RANDOM) or label is not None):
         raise UserError(
-            "A goal or a class needs a model. Label a first batch without, and fit one."
+            "Without a model, the goal is 'learn' or 'random', and there is no class to seek. "
+            "Label a first batch, and fit a model to that."
         )
     while isinstance(model, Pipeline):
         model = model[-1]
@@ -95,9 +101,11 @@ def best_rows(model: FittedModel, data: Source, top: Top, requested: RequestedOu
     return columns | _ranking_column(learner, goal, best)
 
 
-def first_suggestions(data: Source, count: int, seed: int = 0) -> Columns:
+def first_suggestions(data: Source, count: int, goal: str, seed: int = 0) -> Columns:
     """The first `count` rows to label, as a table with an empty column for each target."""
-    rows = FirstBatch(seed).rows_of(data.rows, count, y=data.y, valid=data.valid)
+    rows = FirstBatch(seed).rows_of(
+        data.rows, count, y=data.y, valid=data.valid, is_random=goal == RANDOM
+    )
     return _to_fill_in(_identifiers(data, rows), data.options.get("target") or [LABEL])
 
 

@@ -62,11 +62,12 @@ class CrossFitted:
         return predictions
 
     def variance(self, X: Matrix) -> Array:
-        """The mean variance between the models' predictions, each less its mean, (n_outputs,)."""
+        """The jackknife's variance of a prediction less the mean one, on average, (n_outputs,)."""
         if not X.shape[0]:
             return np.zeros(self.n_outputs)
         outputs = np.array([model(X, self.dtype).reshape(X.shape[0], -1) for model in self.models])
-        return np.asarray((outputs - outputs.mean(axis=1, keepdims=True)).var(axis=0).mean(axis=0))
+        outputs -= outputs.mean(axis=1, keepdims=True)
+        return np.asarray((len(self.models) - 1) * outputs.var(axis=0).mean(axis=0))
 
 
 @dataclass(frozen=True)

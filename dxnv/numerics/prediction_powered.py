@@ -53,7 +53,8 @@ def margins(
     Each fold's labels shape the other folds' errors too, which `model_variance` allows for.
     """
     centred = errors - errors.mean(axis=0)
-    variance = errors.var(axis=0, ddof=1) + model_variance
+    variance = errors.var(axis=0, ddof=1)
+    variance += np.minimum(model_variance, variance)  # The errors hold it once, so it is no more.
     if are_shares:
         variance += _IMAGINED_ERRORS / n_labelled
     unlabelled_share = 1 - n_labelled / n_rows

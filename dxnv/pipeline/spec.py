@@ -31,7 +31,7 @@ from dxnv.estimators.suggestions import check_count
 from dxnv.formats.read_options import INTERNAL_FIELDS, OTHER_TABLES, ReadOptions
 from dxnv.formats.text import decoded
 from dxnv.io.file_formats import check_format
-from dxnv.io.row_tables import Top, check_model_goal
+from dxnv.io.row_tables import RANDOM, Top, check_model_goal
 from dxnv.io.sklearn_datasets import SklearnDataset
 from dxnv.io.synthetic import Synthetic
 from dxnv.numerics.active_learning import MOST_SUGGESTED
@@ -261,6 +261,8 @@ class Suggest(_table_with_class()):  # type: ignore[misc]
     output: TableName = "suggestions.csv"
 
     def check(self) -> None:
+        if self.goal == RANDOM:
+            check_model_goal(None, self.goal, self.label)
         is_to_learn = self.goal == LEARN and self.label is None
         check_count(self.n, most=MOST_SUGGESTED if is_to_learn else None)
 
@@ -305,7 +307,8 @@ class Spec(_Table):
         self.predict.requested().check(is_classifier=self.has_classes)
         best = self.predict.best()
         for request in filter(None, [best, self.suggest]):
-            check_goal(request.goal, request.label, is_classifier=self.has_classes)
+            if request.goal != RANDOM:
+                check_goal(request.goal, request.label, is_classifier=self.has_classes)
         names = [TOP, self.evaluate.output, self.suggest and self.suggest.output]
         tables = [name.lower() for name in names if name]
         if len(set(tables)) < len(tables):

@@ -15,7 +15,7 @@ from dxnv.formats.tables.table_export import write_table
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
 from dxnv.io.models import final_class_name, load
-from dxnv.io.row_tables import first_suggestions, suggestions
+from dxnv.io.row_tables import RANDOM, first_suggestions, suggestions
 from dxnv.pipeline.demand import MemoryDemand
 from dxnv.pipeline.diagnosis import assess
 from dxnv.pipeline.heartbeat import noting_warnings
@@ -407,11 +407,11 @@ class Plan:
     def _suggest(self) -> None:
         options, data = self.spec.suggest, self._rows_to_predict()
         assert options
-        if self.spec.model:
+        if self.spec.model and options.goal != RANDOM:
             model = load(self.run._file(MODEL))
             columns = suggestions(model, data, options.n, options.goal, options.label)
         else:
-            columns = first_suggestions(data, options.n, self.seed)
+            columns = first_suggestions(data, options.n, options.goal, self.seed)
         write_table(self._output(options.output, TABLE), [columns])
 
     def _estimate(self) -> None:

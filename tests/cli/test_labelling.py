@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import dxnv
 from tests.support.cubes import landscape, plots, write_cube
-from tests.support.stores import FAST, problem
+from tests.support.stores import problem
 
 SET = "--set n_components=20 --set gamma=0.2 --set random_state=0"
 X, TRUTH, Y = problem()
@@ -34,8 +34,6 @@ def test_std_and_bounds_are_those_of_python(cli, model):
         {"prediction", "lower", "upper", "id"},
         0.8,
     )
-    dxnv.save(dxnv.NystromRegressor(selection="uniform", **FAST).fit(X, Y), "n.zarr")
-    assert "need an XNV model" in cli("suggest n.zarr t.csv --drop key --target y").err
 
 
 def test_suggestions_are_filled_in_and_fed_back(cli, model):

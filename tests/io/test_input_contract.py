@@ -59,6 +59,10 @@ def has_the_groups(found, _):
     assert_array_equal(found["groups"], TABLE["site"])
 
 
+def has_the_kept_column(found, _):
+    assert_array_equal(found["site"], TABLE["site"])
+
+
 def lacks_the_first_column(found, name):
     if name not in GRAPHS:
         assert_array_equal(found["X"][:, 0], TABLE["b"])
@@ -107,6 +111,7 @@ OPTIONS = {
     "target": (["y"], LABELLED, has_the_target),
     "id": ("key", WITH_IDS, has_the_ids),
     "groups": ("site", WITH_IDS, has_the_groups),
+    "keep": (["site"], WITH_IDS, has_the_kept_column),
     "drop": (["a"], LABELLED - {"rows.svm", "tudataset", "graphs.zarr"}, lacks_the_first_column),
     "text": (["y"], LABELLED, has_classes),
     "missing": (["-9"], LABELLED, lacks_the_marks),

@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dxnv
+from dxnv.estimators.graph_pipeline import final_learner
 from dxnv.io import models
 from dxnv.storage.staging import Destination
 from dxnv.storage.writers import writing
@@ -85,7 +86,7 @@ def test_set_output_and_metadata_requests_are_saved(tmp_path):
     assert routing.fit.requests["X_unlabeled"] is True
     assert routing.score.requests == {"sample_weight": "weights"}
     # Commands keep the rows lazy all the same, and leave the model as it is.
-    learner, rows = models.final_learner(loaded, da.from_array(X))
+    learner, rows = final_learner(loaded, da.from_array(X))
     assert isinstance(rows, da.Array)
     assert_allclose(learner.predict(rows).compute(), model.predict(X), atol=1e-5)
     assert isinstance(loaded[0].transform(X), pd.DataFrame)

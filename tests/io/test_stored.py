@@ -72,6 +72,7 @@ def files_in(folder):
 
 ADDED_KEYS = {
     "parameters": {"prune", "metric", "local_model"},
+    "kernel": {"minmax_share", "column_weights"},
     "spread": {"local", "reach"},
     "local_models": {"smoothness", "additive"},
 }
@@ -112,3 +113,11 @@ def test_a_regressor_that_kept_no_errors_says_so_when_asked_for_intervals(cli, u
         model.predict_interval(np.eye(3))
     np.save("rows.npy", np.eye(3))
     assert "fit it again" in cli(f"predict {path} rows.npy out.csv --std").err
+
+
+def test_a_model_that_kept_no_coverage_says_so_and_still_seeks_hits(unpacked):
+    model = dxnv.load(unpacked / "0.1.0" / "rows-falk-regressor.zarr")
+    for method in model.novelty, model.suggest:
+        with pytest.raises(ValueError, match=r"what its labels cover\. Fit it again"):
+            method(np.eye(3))
+    assert model.suggest(np.eye(3), 1, goal="max") == model.predict(np.eye(3)).argmax()

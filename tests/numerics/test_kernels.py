@@ -83,3 +83,23 @@ def test_rows_that_are_converted_in_several_parts_keep_their_places(form):
     assert_allclose(basis.values(form(X)), expected, atol=1e-12)
     weights = np.arange(5.0)[:, None]
     assert_allclose(basis.combine(form(X), weights, np.float64), expected @ weights, atol=1e-12)
+
+
+@pytest.mark.parametrize("nu", [0.5, 1.5])
+def test_the_mixture_for_counts_is_minmax_and_a_weighted_matern(nu):
+    counts = np.random.default_rng(0).poisson(np.geomspace(5, 0.02, 30), (90, 30)).astype(float)
+    counts[[3, 70]] = 0
+    sample, rows = counts[:20], sparse.csr_array(counts)
+    kernel = Kernel.for_counts(rows[:20], nu, minmax_share=0.3).with_gamma_times(0.05)
+    shares = (sample > 0).mean(axis=0)
+    deviations = np.sqrt(np.maximum(sample.var(axis=0), shares / 4))
+    weights = np.sqrt(np.divide(shares, deviations, out=np.zeros(30), where=shares > 0))
+    assert 0 in weights
+    assert_allclose(kernel.column_weights.toarray()[0], weights)
+
+    # These landmarks lack some columns that have a weight, and have some that have none.
+    basis = Landmarks(None, kernel, rows[60:72])
+    expected = oracles.kernel_matrix(A=counts, B=counts[60:72], **vars(kernel))
+    assert_allclose(basis.values(rows), expected, atol=1e-6)
+    assert_allclose(basis.values(counts), expected, atol=1e-6)
+    assert_allclose(basis.gram().diagonal(), 1, atol=1e-6)

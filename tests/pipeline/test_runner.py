@@ -199,10 +199,10 @@ def test_only_what_depends_on_a_change_is_redone(pipeline):
 def test_data_that_changes_under_a_run_is_noticed(pipeline, monkeypatch):
     def score(*arguments):
         zarr.open_array("data.zarr/X", mode="r+")[0] = 9
-        return gather_samples(*arguments)
+        return gather_rows(*arguments)
 
-    gather_samples = jobs.gather_samples
-    monkeypatch.setattr(jobs, "gather_samples", score)
+    gather_rows = jobs.gather_rows
+    monkeypatch.setattr(jobs, "gather_rows", score)
     with pytest.raises(OSError, match="changed while the run was reading it"):
         dxnv.run(pipeline)
     assert Run("run").state == "failed"

@@ -33,7 +33,11 @@ def _of_model(model, X):
     if getattr(getattr(model, "predictor_", None), "error_model", True) is None:
         names = ("predict",)  # Before format 3, only XNV had intervals.
     found = {name: getattr(model, name)(X) for name in names if hasattr(model, name)}
-    return found | ({"suggest": model.suggest(X, 3)} if hasattr(model, "suggest") else {})
+    if hasattr(model, "coverage_"):  # Format 3 added it. Before, only XNV could suggest.
+        found["novelty"] = model.novelty(X)
+    if hasattr(model, "coverage_") or hasattr(model, "novelty_"):
+        found["suggest"] = model.suggest(X, 3)
+    return found
 
 
 def _of_run(path):

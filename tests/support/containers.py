@@ -146,7 +146,7 @@ def read(path, unlabelled=None, like=None, **options):
 
 
 def _in_memory(source):
-    readers = {"y": source.labels, "id": source.ids, "groups": source.groups}
+    readers = {"y": source.labels, "id": source.ids, "groups": source.groups} | source.kept
     found = {name: reader[:] if reader else None for name, reader in readers.items()}
     is_graphs = isinstance(source.X, dxnv.Graphs)
     found["X"] = source.X._arrays.offsets[:] if is_graphs else as_dense(source.X.compute())

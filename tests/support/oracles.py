@@ -8,7 +8,15 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics.pairwise import pairwise_kernels
 
 
-def kernel_matrix(name, A, B, gamma=1.0, degree=3, coef0=1.0, nu=1.5):
+def kernel_matrix(
+    name, A, B, gamma=1.0, degree=3, coef0=1.0, nu=1.5, minmax_share=0.0, column_weights=None
+):
+    if minmax_share:
+        weights = column_weights.toarray()
+        matern = kernel_matrix(name, A * weights, B * weights, gamma, nu=nu)
+        smaller, larger = (each(A[:, None], B).sum(axis=2) for each in (np.minimum, np.maximum))
+        minmax = np.divide(smaller, larger, out=np.ones_like(smaller), where=larger > 0)
+        return minmax_share * minmax + (1 - minmax_share) * matern
     if name == "matern":
         return Matern(length_scale=1 / np.sqrt(2 * gamma), nu=nu)(A, B)
     if name == "tanimoto":

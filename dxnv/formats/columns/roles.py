@@ -130,7 +130,8 @@ def kept_array(number: int) -> str:
 def _positions(role: str, source: Description, names: list[str], reading: ReadOptions) -> list[int]:
     """The columns that the option `role` names, or failing that those declared for it."""
     value = getattr(reading, role)
-    required = reading.requires(role) and (role, value) != ("groups", SCAFFOLD)
+    is_scaffold = source.has_graphs and (role, value) == ("groups", SCAFFOLD)
+    required = reading.requires(role) and not is_scaffold
     if isinstance(source, StoredSource) and role not in ("drop", "text", "keep"):
         names = []  # In a store, the features are fixed.
     n_own = len(source.names)

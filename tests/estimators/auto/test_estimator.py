@@ -73,8 +73,7 @@ def test_many_labels_give_falks_own_model_and_a_refit_forgets_the_other_method(t
     assert_allclose(model.predict(X), falk.fit(X[:300], Y[:300]).predict(X), atol=1e-6)
     assert (rows.passes, hasattr(model, "correlations_"), model.n_models_) == (2, False, 1)
     assert len(list(tmp_path.iterdir())) == 1
-    with pytest.raises(ValueError, match="Suggestions need few labels, but this model is falk"):
-        model.suggest(X)
+    assert_array_equal(model.suggest(X, 5), falk.suggest(X, 5))
 
 
 @pytest.mark.slow

@@ -124,3 +124,11 @@ def test_scoring_loads_each_cell_once(held, saved, loads):
     expected = np.mean(held.predict(QUERIES[500:]) == TRUTH[500:])
     assert dxnv.load(saved).score(LAZY, y) == pytest.approx(expected)
     assert sorted(loads) == list(range(held.n_cells_))
+
+
+def test_seeking_hits_and_exploring_load_each_cell_once(held, saved, loads):
+    model = dxnv.load(saved)
+    chances = held.predict_proba(QUERIES)[:, 1]
+    assert_allclose(chances[model.suggest(LAZY, 20, label=1)], np.sort(chances)[:-21:-1], atol=1e-6)
+    assert sorted(loads) == list(range(held.n_cells_))
+    assert_array_equal(model.suggest(LAZY, 6), held.suggest(QUERIES, 6))

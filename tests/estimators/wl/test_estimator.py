@@ -188,13 +188,13 @@ def test_the_isomorphism_test_runs_until_the_labels_settle():
 
 @pytest.mark.parametrize("learner", [dxnv.XNVRegressor, dxnv.NystromRegressor])
 @pytest.mark.parametrize("lazy", [False, True])
-def test_learners_take_the_features_with_tanimoto_and_are_saved_with_them(learner, lazy, tmp_path):
+def test_learners_take_the_features_with_a_mixture_and_are_saved_with_them(learner, lazy, tmp_path):
     plain = random_graphs(300, seed=1, most_nodes=15)
     y = np.array([sum(label == "O" for _, label in graph.nodes("label")) for graph in plain], float)
     graphs = stored(labelled(plain), tmp_path / "g") if lazy else labelled(plain)
     features = WeisfeilerLehman(1, 2**24, partition_size=2000)
     model = make_pipeline(features, learner(50, random_state=0)).fit(graphs[:200], y[:200])
-    assert model[-1].kernel_ == "tanimoto"
+    assert model[-1].kernel_ == "minmax+matern"
     assert sparse.issparse(model[-1].predictor_.expansion.basis.points)
     assert model.score(graphs[200:], y[200:]) > 0.8
     dxnv.save(model, tmp_path / "m")

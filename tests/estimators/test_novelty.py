@@ -1,0 +1,74 @@
+import dask.array as da
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+import dxnv
+from dxnv.numerics.coverage import Coverage
+from tests.support import oracles
+from tests.support.stores import FAST, problem
+
+X, TRUTH, Y = problem(1000, 200)
+IS_LABELLED = ~np.isnan(Y)
+LEARNERS = {
+    "xnv": dxnv.XNVRegressor(**FAST),
+    "xnv, learned": dxnv.XNVClassifier(20, random_state=0),
+    "nystrom": dxnv.NystromClassifier(**FAST, selection="uniform"),
+    "nystrom, learned": dxnv.NystromRegressor(**FAST, selection="uniform", metric="learned"),
+    "falk": dxnv.FaLKClassifier(40, C=1, gamma=0.2, random_state=0),
+}
+
+
+def whisker(distances):
+    np.fill_diagonal(distances, np.inf)
+    held_out = distances.min(axis=1)
+    lower, upper = np.percentile(held_out, [25, 75])
+    return min(upper + 1.5 * (upper - lower), held_out.max())
+
+
+def test_it_is_the_distance_to_the_nearest_label_over_the_labels_own_whisker():
+    coverage = Coverage.of(np.tile(X[:80], (3, 1)), X)
+    points = coverage.known.warp(X)
+    expected = cdist(points, points[:80]).min(axis=1) / whisker(cdist(points[:80], points[:80]))
+    assert_allclose(coverage(X), expected, atol=1e-6)
+
+
+def test_sparse_rows_are_compared_by_tanimoto():
+    counts = np.random.default_rng(0).poisson(1.0, (200, 12)).astype(float)
+    distances = np.sqrt(1 - oracles.kernel_matrix("tanimoto", counts, counts[:50]))
+    rows = sparse.csr_array(counts)
+    expected = distances.min(axis=1) / whisker(distances[:50].copy())
+    assert_allclose(Coverage.of(rows[:50], rows)(rows), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_every_learner_tells_rows_like_its_labels_from_others(name, tmp_path):
+    learner = LEARNERS[name]
+    model = learner.fit(X, np.sign(Y) if hasattr(learner, "predict_proba") else Y)
+    novelty = model.novelty(X)
+    assert novelty[IS_LABELLED].max() < 1e-6
+    assert 0 < np.mean(novelty[~IS_LABELLED] > 1) < 0.1
+    # The last column has no bearing on the labels, and still counts.
+    for column in 0, 2:
+        assert model.novelty(X + 12 * np.eye(3)[column]).min() > 1
+    dxnv.save(model, tmp_path / "m")
+    lazy = dxnv.load(tmp_path / "m").novelty(da.from_array(X, (300, 3)))
+    assert_allclose(lazy.compute(), novelty)
+
+
+def test_a_column_that_matters_to_a_learned_metric_counts_for_more():
+    model = dxnv.XNVRegressor(20, random_state=0).fit(X[:100], np.sin(3 * X[:100, 0]))
+    far = 6 * np.eye(3)[[0, 2]]
+    along, across = model.novelty(far) / Coverage.of(X[:100], X[:100])(far)
+    assert along > 1.3 * across
+
+
+def test_constant_columns_and_copies_give_finite_values():
+    rows = np.c_[X[:100], np.ones(100)]
+    model = dxnv.NystromRegressor(**FAST).fit(rows, TRUTH[:100])
+    assert model.novelty(rows + 9 * np.eye(4)[3]).min() > 1
+    same = dxnv.NystromRegressor(**FAST).fit(np.ones((10, 2)), np.arange(10))
+    assert same.novelty([[1, 1]]) == 0
+    assert 1 < same.novelty([[1, 2]]) < np.inf
