@@ -109,7 +109,8 @@ def main() -> None:
     quick = harness.is_quick(__doc__)
     harness.print_machine()
     if quick:
-        print(first_batch("abalone", 0), missed_class("satimage", 0), novelty("satimage", 0))
+        for function in missed_class, novelty:
+            harness.print_table([function("satimage", 0)])
         return
 
     for names in CLASSIFICATION, REGRESSION:

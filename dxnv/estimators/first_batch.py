@@ -16,7 +16,7 @@ from dxnv.numerics.randomness import draw_seed
 
 
 def suggest(X: Any, n: int = 50, *, random_state: Any = None) -> Array:
-    """The first rows to label: typical ones from all over the data, small clusters included.
+    """The first rows to label: ones from all over the data, small clusters included.
 
     It reads `X` once. Once these have labels, a fitted model's own `suggest` gives the next.
 

@@ -13,9 +13,9 @@ from dxnv.engine.regrouping import reduce_routed
 from dxnv.engine.rows import Rows
 from dxnv.numerics.active_learning import (
     MOST_SUGGESTED,
-    greedy_medoids,
     greedy_variance_reduction,
     pool_size,
+    spread_rows,
     working_bytes,
 )
 from dxnv.numerics.bases import Landmarks
@@ -69,7 +69,13 @@ def _gathering(rows: Rows, count: int, seed: int) -> tuple[GatherPass, MemoryEst
 
 
 def _spread(
-    gathered: Gathered, count: int, known: Landmarks | None, taken: Matrix, skipped: Array
+    gathered: Gathered,
+    count: int,
+    seed: int,
+    *,
+    known: Landmarks | None,
+    taken: Matrix,
+    skipped: Array,
 ) -> Sample:
     """Up to `count` of the unlabelled rows, spread over those that no label is near.
 
@@ -87,7 +93,7 @@ def _spread(
     if known is not None:
         space = replace(space, points=stack([known.points, space.points]))
     with one_blas_thread():
-        return sample.take(greedy_medoids(X, space, count))
+        return sample.take(spread_rows(X, space, count, seed))
 
 
 def first_batch(rows: Rows, n: Any, seed: int) -> Sample:
@@ -99,7 +105,7 @@ def first_batch(rows: Rows, n: Any, seed: int) -> Sample:
     if not len(gathered.unlabelled):
         raise UserError(_NONE_LEFT if gathered.n_labelled else "No row has any data.")
     nothing = gathered.unlabelled.X[:0]
-    return _spread(gathered, count, None, taken=nothing, skipped=fingerprints(nothing))
+    return _spread(gathered, count, seed, known=None, taken=nothing, skipped=fingerprints(nothing))
 
 
 def random_batch(rows: Rows, n: Any, seed: int) -> Sample:
@@ -181,7 +187,14 @@ class Picker:
         doubtful = replace(found.rows.take(positions), weights=None)
         if not (coverage and found.gathered):
             return doubtful
-        far = _spread(found.gathered, n_exploring, coverage.known, doubtful.X, self.fitted)
+        far = _spread(
+            found.gathered,
+            n_exploring,
+            self.seed,
+            known=coverage.known,
+            taken=doubtful.X,
+            skipped=self.fitted,
+        )
         return Sample(
             keys=np.arange(len(doubtful) + len(far)),
             X=stack([doubtful.X, far.X]),

@@ -18,6 +18,12 @@ _POOLED_PER_SUGGESTION = 2
 """Leaves the greedy step a choice when many rows are asked for."""
 _FAR_CANDIDATES = 500
 """Rows that join a random pool for being furthest from it, as those of small clusters are."""
+_N_TRIALS = 6
+"""Rows that are drawn for each choice. More make it more central, which is bad for regression."""
+_CLEAR_LEAD = 2.0
+"""A row that gains so many times as much as those is taken instead, as a new cluster's does."""
+_LEAST_CHANCE = 1e-30
+"""Lets rows be drawn even once all are at no distance."""
 
 
 def pool_size(n_suggestions: int) -> int:
@@ -69,12 +75,13 @@ def greedy_variance_reduction(pool: Sample, variance: PosteriorVariance, count: 
     return firsts[order][chosen]
 
 
-def greedy_medoids(X: Matrix, covered: Landmarks, count: int) -> Array:
+def spread_rows(X: Matrix, covered: Landmarks, count: int, seed: int) -> Array:
     """The positions of up to `count` distinct rows that spread over `X`, which is in random order.
 
-    Each is the row that most lowers the sum of all rows' squared distances to the nearest row that
-    is chosen or is a landmark of `covered`. That is the greedy solution of k-medoids. Rows that
-    are all NaN are passed over.
+    This is greedy k-means++ (Arthur and Vassilvitskii 2007). The cost is the sum of all rows'
+    squared distances to the nearest row that is chosen or is a landmark of `covered`. A few rows
+    are drawn by their part in it, and the one that lowers it most is chosen. Rows that are all NaN
+    are passed over.
     """
     usable = np.arange(X.shape[0])
     if not sparse.issparse(X):
@@ -86,9 +93,9 @@ def greedy_medoids(X: Matrix, covered: Landmarks, count: int) -> Array:
 
     # The candidates stand for all rows, each with the weight of those that it is nearest to.
     distinct = first_copies(X)
-    drawn, others = np.split(distinct, [pool_size(count)])
-    gaps = nearest(points[others], points[drawn])[1]
-    candidates = np.r_[drawn, others[np.argsort(-gaps.round(9), kind="stable")[:_FAR_CANDIDATES]]]
+    first, others = np.split(distinct, [pool_size(count)])
+    gaps = nearest(points[others], points[first])[1]
+    candidates = np.r_[first, others[np.argsort(-gaps.round(9), kind="stable")[:_FAR_CANDIDATES]]]
     pool = points[candidates]
     weights = np.bincount(nearest(points, pool)[0], minlength=len(candidates)) / len(usable)
 
@@ -107,10 +114,16 @@ def greedy_medoids(X: Matrix, covered: Landmarks, count: int) -> Array:
         return gains
 
     gains = gains_at(np.arange(len(candidates)))
+    rng = np.random.default_rng(seed)
     chosen: list[int] = []
     for _ in range(min(count, len(candidates))):
+        chances = np.where(np.isinf(gains), 0, weights * remaining + _LEAST_CHANCE)
+        drawn = rng.choice(len(gains), _N_TRIALS, p=chances / chances.sum())
         # Two lone neighbours gain the same, and rounding must not decide between them.
-        best = int(gains.round(9).argmax())
+        rounded = gains.round(9)
+        best = int(drawn[rounded[drawn].argmax()])
+        if rounded.max() >= _CLEAR_LEAD * rounded[best]:
+            best = int(rounded.argmax())
         chosen.append(best)
         nearer = np.flatnonzero(distances[best] < remaining)
         gains -= gains_at(nearer)

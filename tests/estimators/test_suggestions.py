@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 import dxnv
 from dxnv.estimators import learners
-from dxnv.numerics.active_learning import greedy_medoids
+from dxnv.numerics import active_learning
 from dxnv.numerics.bases import Landmarks
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.scaling import Scaling
@@ -34,7 +34,10 @@ def fitted(method, y):
 
 
 @pytest.mark.parametrize("n_covered", [0, 4])
-def test_each_medoid_lowers_the_squared_distances_most(n_covered):
+def test_the_row_with_the_lead_is_the_one_that_lowers_the_squared_distances_most(
+    n_covered, monkeypatch
+):
+    monkeypatch.setattr(active_learning, "_CLEAR_LEAD", 1)
     rows = np.r_[X[:60], X[:10]]
     covered = Landmarks(Scaling.identity(3), Kernel("rbf"), X[100 : 100 + n_covered])
     chosen = []
@@ -44,7 +47,7 @@ def test_each_medoid_lowers_the_squared_distances_most(n_covered):
 
     for _ in range(8):
         chosen.append(min(range(60), key=lambda row: round(cost([*chosen, row]), 7)))
-    assert greedy_medoids(rows, covered, 8).tolist() == chosen
+    assert active_learning.spread_rows(rows, covered, 8, seed=0).tolist() == chosen
 
 
 def test_a_first_batch_reaches_every_cluster_however_small_in_one_pass():
