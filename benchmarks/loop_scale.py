@@ -1,0 +1,52 @@
+"""The time and memory of suggestions, shortlists and estimates, beside one pass of predictions."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dxnv
+from benchmarks import harness
+from dxnv.io import jobs
+from dxnv.io.datasets import Source
+from dxnv.io.row_tables import Top
+from dxnv.numerics.predictors import RequestedOutputs
+from dxnv.storage.staging import TABLE, Destination
+
+
+def measure(path: Path) -> dict[str, Any]:
+    X, y = dxnv.open_dataset(path)
+    output = Destination.claim(path.with_name("top.csv"), TABLE, overwrite=True)
+    with harness.small_workers() as peaks:
+        model = dxnv.AutoRegressor(random_state=0).fit(X, y)
+        write_top = partial(jobs.predict, model, Source.open(path), output)
+        works = {
+            "Predict": lambda: model.predict(X).sum().compute(),
+            "First batch": partial(dxnv.suggest, X, 100, random_state=0),
+            "Next batch": partial(model.suggest, X, 100, y=y),
+            "Hits": partial(model.suggest, X, 1000, y=y, goal="max"),
+            "Top 1,000": partial(write_top, RequestedOutputs(novelty=True), Top(1000, "max", None)),
+            "Novelty": lambda: model.novelty(X).sum().compute(),
+            "Estimate": partial(dxnv.estimate, model, X, y),
+        }
+        times = harness.median_seconds(works, repeats=3 if len(X) > harness.CHUNK_ROWS else 1)
+    return (
+        {"Rows": f"{len(X):,}"}
+        | {name: f"{seconds:.1f} s" for name, seconds in times.items()}
+        | {f"{name.title()} peak": f"{peak / 1e6:.0f} MB" for name, peak in peaks.items()}
+    )
+
+
+def main() -> None:
+    quick = harness.is_quick(__doc__)
+    harness.print_machine()
+    rows = []
+    for n_rows, n_labels in [(2000, 20)] if quick else [(2 * 10**6, 200), (20 * 10**6, 200)]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = harness.write_dataset(Path(folder, "rows.zarr"), n_rows, n_labels)
+            rows.append(harness.in_fresh_process(measure, path))
+    harness.print_table(rows)
+
+
+if __name__ == "__main__":
+    main()
