@@ -24,7 +24,7 @@ from dxnv.numerics.bases import Landmarks, scaled
 from dxnv.numerics.blocks import HOW_TO_DECLARE
 from dxnv.numerics.coverage import Coverage
 from dxnv.numerics.kernels import COUNT_MIXTURE, Kernel
-from dxnv.numerics.matrices import Array, stack
+from dxnv.numerics.matrices import Array, rows_holding, stack
 from dxnv.numerics.predictors import (
     Classification,
     Ensemble,
@@ -51,6 +51,8 @@ _KNOWN_ROWS = 100
 """Labelled rows that an error model keeps, to tell how far a row is from all the labels."""
 _WEIGHING_ROWS = 500
 """Rows of all kinds, and as many labelled ones, that give sparse counts their columns' weights."""
+_WEIGHING_VALUES = 2**16
+"""They are fewer if they would hold more counts, since the model keeps each column's weight."""
 _USUAL_NOISE = 0.1
 """The labels' noise that suggestions assume where none was fitted, over the signal's variance."""
 _MOST_LISTED_SPELLINGS = 10
@@ -170,7 +172,8 @@ class Learner(KernelEstimator):
 
     def _count_kernel(self, survey: Survey) -> Kernel:
         """A mixture of min-max and Matérn, whose shares and `gamma` the labels will tune."""
-        sample = stack([one.X[:_WEIGHING_ROWS] for one in (survey.sample, survey.labelled)])
+        count = min(rows_holding(survey.sample.X, _WEIGHING_VALUES), _WEIGHING_ROWS)
+        sample = stack([one.X[:count] for one in (survey.sample, survey.labelled)])
         return Kernel.for_counts(sample, float(self.nu), float(np.median(MINMAX_SHARES)))
 
     @property

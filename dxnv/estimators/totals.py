@@ -87,7 +87,7 @@ def estimate(model: Any, X: Any, y: Any, level: float = 0.95) -> Estimate:
     """The mean of `y` over all rows, or each class's share, by prediction-powered inference.
 
     It is the mean prediction, corrected by the mean error at the labelled rows. The better the
-    model, the narrower the interval; a poor model does no harm. **The labelled rows must be a
+    model, the narrower the interval; a poor model gets little weight. **The labelled rows must be a
     random sample of `X`**, which suggested ones are not. Where they plainly are not, it warns.
     It reads `X` twice.
 

@@ -14,24 +14,28 @@ from dxnv.numerics.bandwidth import PROBE_ROWS, median_heuristic_gamma
 from dxnv.numerics.bases import Landmarks, batches, evaluate_scaled
 from dxnv.numerics.kernel_tiles import squared_norms
 from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.matrices import Array, Matrix, stack
+from dxnv.numerics.matrices import Array, Matrix, rows_holding, stack
 from dxnv.numerics.randomness import first_copies
 from dxnv.numerics.scaling import ColumnStats
 from dxnv.numerics.warping import Warp, WarpedLandmarks
 
-_MOST_KNOWN_ROWS = 2000
-"""Bounds the labelled rows that a model keeps, since every new row is compared with each."""
-_MOST_KNOWN_VALUES = 2**19
-"""Fewer dense rows are kept if they would hold more values than this, down to `_HELD_OUT_ROWS`."""
+_MOST_ROWS = 2000
+"""Bounds the labelled rows that a model keeps, and the rows that give the columns' ranges."""
+_MOST_VALUES = 2**19
+"""They are fewer if they would hold more values than this."""
+_FEWEST_ROWS = 200
+"""However wide the rows, so many may be kept."""
 _HELD_OUT_ROWS = 500
 """Labelled rows whose distances to the others set the threshold. Quartiles need no more."""
-_METRIC_ROWS = 2000
-"""Rows that give the columns' ranges and quantiles."""
 _WHISKER = 1.5
 """A box plot's upper whisker ends within this many interquartile ranges of the upper quartile."""
 _SMALLEST_RADIUS = 1e-9
 """Stands in for the threshold where all the labelled rows are the same."""
 _TANIMOTO = Kernel("tanimoto")
+
+
+def _most_rows(X: Matrix) -> int:
+    return int(np.clip(rows_holding(X, _MOST_VALUES), _FEWEST_ROWS, _MOST_ROWS))
 
 
 def neutral_space(sample: Matrix, learned: Warp | None = None) -> Landmarks:
@@ -42,7 +46,7 @@ def neutral_space(sample: Matrix, learned: Warp | None = None) -> Landmarks:
     """
     if sparse.issparse(sample):
         return Landmarks(None, _TANIMOTO, sample[:0])
-    sample = sample[:_METRIC_ROWS].astype(np.float64)
+    sample = sample[: _most_rows(sample)].astype(np.float64)
     mean = ColumnStats.of(sample).mean
     sample = np.where(np.isnan(sample), mean, sample)
     warp = Warp.to_ranks_and_ranges(sample, mean)
@@ -100,11 +104,8 @@ class Coverage:
 
         The radius is the upper whisker of the labelled rows' distances to their nearest others.
         """
-        count = _MOST_KNOWN_ROWS
-        if not sparse.issparse(labelled):
-            count = int(np.clip(_MOST_KNOWN_VALUES // labelled.shape[1], _HELD_OUT_ROWS, count))
-        labelled = labelled[:count]
-        half = _METRIC_ROWS // 2
+        labelled = labelled[: _most_rows(labelled)]
+        half = _most_rows(labelled) // 2
         space = neutral_space(stack([sample[:half], labelled[:half]]), learned)
         known = space.with_landmarks(labelled[first_copies(labelled)])
         if len(known) < 2:

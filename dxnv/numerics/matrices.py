@@ -46,6 +46,12 @@ def as_dense(X: Matrix) -> Array:
     return X.toarray() if sparse.issparse(X) else X
 
 
+def rows_holding(X: Matrix, n_values: int) -> int:
+    """How many rows like those of `X` hold `n_values` values: at least 1. Sparse zeros are none."""
+    per_row = X.nnz / max(X.shape[0], 1) if sparse.issparse(X) else X.shape[1]
+    return max(int(n_values / max(per_row, 1)), 1)
+
+
 def read_only(array: Array) -> Array:
     """A read-only view, because numba compiles once for writable arrays and again for these."""
     view = array.view()

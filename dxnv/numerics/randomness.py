@@ -4,10 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from dxnv.numerics.jit import compiled, subroutine
-from dxnv.numerics.matrices import Array, Matrix, read_only
+from dxnv.numerics.matrices import Array, Matrix, read_only, rows_holding
 
 _HASHED_VALUES = 2**18
-"""Dense rows are hashed so many values at a time, since each takes several copies."""
+"""Rows are hashed so many values at a time, since each takes several copies."""
 
 
 def draw_seed(rng: np.random.Generator) -> int:
@@ -87,9 +87,9 @@ def fingerprints(X: Matrix) -> Array:
 
     Models store these, so the function is part of the stored format.
     """
-    step = max(_HASHED_VALUES // X.shape[1], 1)
-    if not sparse.issparse(X) and len(X) > step:
-        return np.concatenate([fingerprints(X[top : top + step]) for top in range(0, len(X), step)])
+    n_rows, step = X.shape[0], rows_holding(X, _HASHED_VALUES)
+    if n_rows > step:
+        return np.concatenate([fingerprints(X[top : top + step]) for top in range(0, n_rows, step)])
     X = sparse.csr_array(X)
     with np.errstate(over="ignore"):
         values = np.nan_to_num(X.data.astype(np.float32))
