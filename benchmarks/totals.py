@@ -10,6 +10,7 @@ from scipy import stats
 import dxnv
 from benchmarks import harness
 from benchmarks.harness import CLASSIFICATION, REGRESSION
+from dxnv.numerics.prediction_powered import sampling_faults
 
 N_LABELS, MOST_ROWS, N_SEEDS, FIRST_SEED = 200, 20_000, 12, 100
 LEVEL = 0.95
@@ -33,8 +34,35 @@ def measure(name: str, seed: int, n_labels: int = N_LABELS) -> dict[str, Any]:
         "plain covers": np.mean(np.abs(sample.mean(axis=0) - truth) <= plain_margins),
         "width": np.mean(result.upper - result.lower),
         "plain width": 2 * plain_margins.mean(),
-        "warned": len(result.notes) > 1,
     }
+
+
+def alarms(name: str, n_draws: int) -> list[tuple[str, int, bool]]:
+    """Whether each way to choose rows, of each number, is taken for no random sample."""
+    warnings.simplefilter("ignore")
+    X, y, _, _ = harness.split(*harness.labelled_table(name), MOST_ROWS, FIRST_SEED)
+    cls = dxnv.AutoRegressor if name in REGRESSION else dxnv.AutoClassifier
+    model, X = cls(random_state=0).fit(X[:100], y[:100]), X[100:]
+    predictions = model.predict(X)[:, None] if name in REGRESSION else model.predict_proba(X)
+    rng, found = np.random.default_rng(0), []
+    for count in 50, 100:
+        choices = [("First batch", dxnv.suggest(X, count, random_state=0))]
+        choices += [("Next batch", model.suggest(X, count))]
+        choices += [("Random", rng.choice(len(X), count, replace=False)) for _ in range(n_draws)]
+        for way, rows in choices:
+            others = np.delete(np.arange(len(X)), rows)
+            faults = sampling_faults(X[rows], X[others], predictions[rows], predictions[others])
+            found.append((way, count, bool(faults)))
+    return found
+
+
+def print_alarms(names: tuple[str, ...], n_draws: int) -> None:
+    rows = [row for name in names for row in alarms(name, n_draws)]
+    counts = pd.DataFrame(rows, columns=["way", "count", "warned"]).groupby(["way", "count"])
+    harness.print_table(
+        {"Rows": way, "Labels": count, "Warned of": f"{warned.sum()} of {len(warned)}"}
+        for (way, count), warned in counts["warned"]
+    )
 
 
 def main() -> None:
@@ -69,7 +97,7 @@ def main() -> None:
                 f"{sets['plain covers'].mean():.1%}; labels needed on the median set "
                 f"{sets['needed'].median():.2f}"
             )
-    print(f"False warnings: {runs['warned'].sum()} of {len(runs)}")
+    print_alarms(("phoneme",) if quick else REGRESSION + CLASSIFICATION, n_draws=1 if quick else 10)
 
 
 if __name__ == "__main__":

@@ -209,7 +209,10 @@ def suggest(
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the rows to label next, as a CSV to fill in and give back with --labels."""
+    """List the rows to label next, as a CSV to fill in and give back with --labels.
+
+    For the first batch, there is no model yet: dxnv suggest DATA
+    """
     from dxnv.formats.tables.table_export import as_csv, as_records, write_table
     from dxnv.io import row_tables
     from dxnv.io.inputs import Inputs

@@ -113,7 +113,8 @@ def random_batch(rows: Rows, n: Any, seed: int) -> Sample:
     count = check_count(n)
     n_bytes = min(count, len(rows)) * rows.row_bytes
     rows.check_memory(MemoryEstimate(result=n_bytes, here=2 * n_bytes, hint="lower n"))
-    drawing = GatherPass(0, count, most_bytes=0, fewest=count, seed=seed)
+    # With a first batch's own keys, these would be the very rows that it was chosen among.
+    drawing = GatherPass(0, count, most_bytes=0, fewest=count, seed=seed + 1)
     return rows.without_labels().reduce(drawing, "Sampling rows", n_bytes).unlabelled
 
 

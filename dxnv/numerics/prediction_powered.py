@@ -24,6 +24,8 @@ _MOST_COMPARED_OUTPUTS = 10
 _N_PERMUTATIONS = 200
 _PLAIN_DEVIATIONS = 5
 """A statistic this many standard deviations from its usual value is no matter of chance."""
+_EVEN_DEVIATIONS = 4
+"""Fewer do for an even spread, since chance bunches rows far more readily than it spaces them."""
 _ROUNDING = 1e-6
 """A statistic that varies less than this is constant."""
 
@@ -97,11 +99,14 @@ def sampling_faults(
     rng = np.random.default_rng(0)
     usual = np.array([statistics(rng.permutation(len(outputs))) for _ in range(_N_PERMUTATIONS)])
     found = statistics(np.arange(len(outputs)))
-    is_plain = np.abs(found - usual.mean(axis=0)) > _PLAIN_DEVIATIONS * (
-        usual.std(axis=0) + _ROUNDING
-    )
+    all_scores = (np.vstack([found, usual]) - usual.mean(axis=0)) / (usual.std(axis=0) + _ROUNDING)
+    is_plain = np.abs(all_scores[0]) > _PLAIN_DEVIATIONS
+    # A first batch's rows are far from each other and near the rest, and the two signs add up.
+    spacings, gaps = all_scores[:, :2].T
+    evenness = spacings - gaps
+    is_even = max(-gaps[0], evenness[0] / (evenness[1:].std() + _ROUNDING)) > _EVEN_DEVIATIONS
     faults = []
-    if is_plain[:2].any():
+    if is_even or is_plain[:2].any():
         faults.append("they are spread more evenly, or less so, than chance allows")
     if is_plain[2:].any():
         faults.append("their predictions are unlike those of the other rows")

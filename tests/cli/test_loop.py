@@ -97,7 +97,7 @@ def test_the_whole_loop_from_a_file_without_labels_to_a_shortlist_and_a_total(cl
     result = run("estimate m.zarr l.csv --labels random.csv --level 0.99")
     assert result["total"]["lower"] < scores.sum() < result["total"]["upper"]
     assert result["upper"] - result["lower"] < 0.6 * 2 * 2.7 * scores.std() / 40**0.5
-    assert "no random sample" in cli(f"estimate m.zarr l.csv {labels}").err
+    assert "no random sample" in cli("estimate m.zarr l.csv --labels hits.csv").err
 
 
 def test_a_first_batch_is_that_of_python_and_keeps_away_from_any_labels(cli):
@@ -122,6 +122,15 @@ def test_a_random_batch_is_uniform_over_all_rows_and_can_be_extended(cli):
     assert many[:20] == few
     assert len(set(many)) == 300
     assert 120 < np.sum(np.array(many) < 300) < 180
+
+
+def test_a_random_batch_shares_rows_with_the_first_batch_only_by_chance(cli):
+    write_group("d.zarr", problem(20_000)[0], chunk_rows=20_000)
+    first, drawn = (
+        set(pd.read_csv(io.StringIO(cli(f"suggest d.zarr {options}").out))["row"])
+        for options in ("-n 50", "-n 1000 --goal random")
+    )
+    assert len(first & drawn) < 10
 
 
 def test_the_top_rows_come_in_order_with_their_columns(cli):
