@@ -22,6 +22,12 @@ _N_TRIALS = 6
 """Rows that are drawn for each choice. More make it more central, which is bad for regression."""
 _CLEAR_LEAD = 2.0
 """A row that gains so many times as much as those is taken instead, as a new cluster's does."""
+_SMALL_CLUSTER_SHARE = 0.1
+"""The last of a batch may go to clusters that are too small to have gained as much as others."""
+_ISOLATION = 6.0
+"""Such a cluster's squared distance from the batch is over so many times the mean row's."""
+_FEWEST_MEMBERS = 2
+"""It has more rows than this."""
 _LEAST_CHANCE = 1e-30
 """Lets rows be drawn even once all are at no distance."""
 
@@ -124,6 +130,12 @@ def spread_rows(X: Matrix, covered: Landmarks, count: int, seed: int) -> Array:
         best = int(drawn[rounded[drawn].argmax()])
         if rounded.max() >= _CLEAR_LEAD * rounded[best]:
             best = int(rounded.argmax())
+        if len(chosen) >= (1 - _SMALL_CLUSTER_SHARE) * count:
+            # A lone row gains only its own distance, and one of a cluster that of each member.
+            is_cluster = gains * len(usable) > _FEWEST_MEMBERS * remaining
+            is_missed = is_cluster & (remaining > _ISOLATION * (weights @ remaining))
+            if is_missed.any():
+                best = int(np.where(is_missed, rounded, -np.inf).argmax())
         chosen.append(best)
         nearer = np.flatnonzero(distances[best] < remaining)
         gains -= gains_at(nearer)

@@ -17,6 +17,7 @@ from tests.support.cubes import landscape, plots, write_cube
 from tests.support.stores import problem, write_group
 
 SET = "--set n_components=30 --set selection=uniform --set random_state=0"
+SEED = "--set random_state=0"
 X, TRUTH, Y = problem()
 TABLE = pd.DataFrame(X, columns=["a", "b", "c"]).assign(
     key=[f"{row:03}" for row in range(600)], note=[f"={row}+1" for row in range(600)], y=Y
@@ -74,16 +75,16 @@ def test_the_whole_loop_from_a_file_without_labels_to_a_shortlist_and_a_total(cl
     assert checked["row"][0] == measured[0]
     checked.loc[0, "score"] -= 40
     checked.to_csv("checked.csv", index=False)
-    run("fit auto-regressor l.csv m.zarr --id name --labels checked.csv --overwrite")
+    run(f"fit auto-regressor l.csv m.zarr --id name --labels checked.csv {SEED} --overwrite")
 
     run("suggest m.zarr l.csv -n 20 --goal max -o hits.csv")
     hits = fill_in("hits.csv", scores, "score")
     assert not set(hits) & set(measured)
     labels = "--labels checked.csv --labels hits.csv"
     assert (
-        run(f"fit auto-regressor l.csv m.zarr --id name {labels} --overwrite")["steps"]["learner"][
-            "labels"
-        ]
+        run(f"fit auto-regressor l.csv m.zarr --id name {labels} {SEED} --overwrite")["steps"][
+            "learner"
+        ]["labels"]
         == 80
     )
 
