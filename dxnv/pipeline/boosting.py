@@ -21,6 +21,8 @@ _MOST_SPARSE_VALUES = 2**22
 """Bounds the rows times those columns, since the trees need them dense."""
 _WIDE_COLUMNS = 256
 """With more columns each gets fewer bins, which keeps the histograms small."""
+_FEWEST_VALUES_FOR_THREADS = 2**21
+"""Smaller fits use one thread. On a busy machine, several would wait minutes for each other."""
 _FEWEST_TO_STOP_EARLY = 500
 """Fewer rows have too few to validate on, and get scikit-learn's 100 trees."""
 _MOST_TREES = 1000
@@ -64,7 +66,8 @@ def boosted(train: Sample, X: Matrix, classes: Array | None, seed: int) -> Array
         "max_bins": 63 if rows.shape[1] > _WIDE_COLUMNS else 255,
         "random_state": seed % 2**32,
     }
-    with threadpool_limits(local_threads(), user_api="openmp"):
+    n_threads = local_threads() if rows.size >= _FEWEST_VALUES_FOR_THREADS else 1
+    with threadpool_limits(n_threads, user_api="openmp"):
         if classes is None:
             targets = train.y.reshape(len(train), -1).T
             # Its tolerances are absolute, so it gets targets whose range is 1.
