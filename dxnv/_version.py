@@ -3,7 +3,16 @@
 __version__ = "0.1.0"
 
 _LIBRARIES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "zarr")
-EXTRAS = {"pyarrow": None, "rdkit": "chem", "s3fs": "s3", "xarray": "cubes"}
+EXTRAS = {
+    "pyarrow": None,
+    "pyogrio": "geo",
+    "pyproj": "geo",
+    "rasterio": "geo",
+    "rdkit": "chem",
+    "s3fs": "s3",
+    "shapely": "geo",
+    "xarray": "cubes",
+}
 """The packages that only some jobs need, each with the extra that installs it, if one does."""
 
 

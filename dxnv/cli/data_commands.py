@@ -91,7 +91,7 @@ def inspect(
     path: Annotated[str, Argument(metavar="PATH", help="A dataset, model, predictions or run.")],
     as_json: AsJson = False,
 ) -> None:
-    """Describe a dataset, a cube, a model, predictions or a run."""
+    """Describe a dataset, a cube, rasters, a model, predictions or a run."""
     from dxnv.pipeline.state import Run
     from dxnv.storage.errors import RefusedError
     from dxnv.storage.locations import absolute

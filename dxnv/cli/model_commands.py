@@ -1,7 +1,7 @@
 """The commands that fit and use models."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -79,7 +79,7 @@ def fit(
 def predict(
     model: Model,
     data: Data,
-    out: Annotated[str, Argument(metavar="OUT", help="A .zarr, .parquet or .csv to write.")],
+    out: Annotated[str, Argument(metavar="OUT", help="A .zarr, .parquet, .csv or .tif to write.")],
     *,
     probability: Annotated[
         bool, Option("--probability", help="Also write each class's probability.")
@@ -109,10 +109,12 @@ def predict(
     """Write a prediction for every row, or for the best rows."""
     from dxnv.io import jobs
     from dxnv.io.inputs import Inputs
+    from dxnv.io.maps import check_mappable, class_numbers, is_map
     from dxnv.io.models import load, reference_of
     from dxnv.io.predictions import claim_predictions
     from dxnv.io.row_tables import Top, check_model_goal, claim_table
     from dxnv.numerics.predictors import RequestedOutputs
+    from dxnv.numerics.targets import class_names
     from dxnv.storage.staging import PARTIAL
 
     best = Top.of(top, goal, label)
@@ -122,11 +124,18 @@ def predict(
     if best:
         check_model_goal(fitted, best.goal, best.label)
     given = Inputs(data, replace(reading.without_labels(), keep=keep or []), reference_of(fitted))
+    if is_map(output):
+        check_mappable(given.data.description, output.location)
     requested = RequestedOutputs(probability=probability, std=std, level=interval, novelty=novelty)
     scratch = output.location + PARTIAL
     with computing.connect(given.n_bytes), given.opened(scratch) as (source, _):
         n_rows = jobs.predict(fitted, source, output, requested, best)
-    show({"path": output.location, "rows": n_rows}, as_json=as_json)
+    facts: dict[str, Any] = {"path": output.location, "rows": n_rows}
+    if is_map(output) and hasattr(fitted, "classes_"):
+        numbers = class_numbers(class_names(fitted.classes_))
+        if any(name != str(number) for name, number in numbers.items()):
+            facts["classes"] = numbers
+    show(facts, as_json=as_json)
 
 
 @_reads_and_computes
@@ -141,7 +150,13 @@ def evaluate(
         str | None,
         Option(
             metavar="NAME",
-            help="Cross-validate, keeping this column's groups whole; or `scaffold`.",
+            help="Cross-validate, keeping this column's groups whole; or `scaffold` or `polygon`.",
+        ),
+    ] = None,
+    blocks: Annotated[
+        float | None,
+        Option(
+            metavar="SIZE", help="Cross-validate, keeping whole the map's squares of this side."
         ),
     ] = None,
     out: Annotated[
@@ -161,22 +176,24 @@ def evaluate(
 
     from dxnv.io import jobs
     from dxnv.io.inputs import Inputs
+    from dxnv.io.label_layout import check_blocks
     from dxnv.io.models import load, reference_of
     from dxnv.io.row_tables import claim_table
 
-    if unlabeled and not (folds or groups or out):
+    if unlabeled and not (folds or groups or blocks or out):
         raise UserError("--unlabeled is for cross-validation. Add --folds, or leave it out.")
     inputs = [path for path in [model, data, unlabeled, *reading.labels] if path]
     output = claim_table(out, overwrite=overwrite, inputs=inputs) if out else None
     fitted = load(model)
     given = Inputs(data, replace(reading, groups=groups), reference_of(fitted), unlabeled)
     given.data.with_labels()
+    check_blocks(blocks, groups, given.data.description)
     with (
         computing.connect(given.n_bytes),
         given.opened(computing.scratch(model), classes=is_classifier(fitted)) as (source, others),
     ):
         evaluation = jobs.evaluate(
-            fitted, source, others, folds=folds, groups=groups, output=output
+            fitted, source, others, folds=folds, groups=groups, blocks=blocks, output=output
         )
     show(evaluation.record() | ({"path": output.location} if output else {}), as_json=as_json)
 
@@ -188,7 +205,7 @@ def suggest(
     ],
     data: Annotated[
         str | None,
-        Argument(metavar="DATA", help="A store, a cube or files: a path, pattern or URL."),
+        Argument(metavar="DATA", help="A store, a cube, rasters or files: a path, pattern or URL."),
     ] = None,
     *,
     count: Annotated[int, Option("-n", help="How many rows to suggest.")] = 50,

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from dxnv.formats.read_options import ReadOptions
 
 Data = Annotated[
-    str, Argument(metavar="DATA", help="A store, a cube or files: a path, pattern or URL.")
+    str, Argument(metavar="DATA", help="A store, a cube, rasters or files: a path, pattern or URL.")
 ]
 Model = Annotated[str, Argument(metavar="MODEL", help="A saved model.")]
 Unlabeled = Annotated[
@@ -107,7 +107,7 @@ def reading_options(
     ] = None,
     labels: Annotated[
         list[str] | None,
-        _repeatable("More labels, joined by id, row number or coordinates.", "FILE"),
+        _repeatable("More labels: by id, row number or place on a map.", "FILE"),
     ] = None,
     id: Annotated[str | None, Option(metavar="COLUMN", help="Carried to the predictions.")] = None,
     drop: Annotated[list[str] | None, _repeatable("Left out.")] = None,
@@ -144,9 +144,17 @@ def reading_options(
     first_index: Annotated[
         int | None, Option(metavar="N", help="Whether LIBSVM counts from 0 or 1.")
     ] = None,
-    variables: Annotated[list[str] | None, _repeatable("A cube's features.", "NAME")] = None,
+    variables: Annotated[
+        list[str] | None, _repeatable("A cube's variables or a raster's bands to use.", "NAME")
+    ] = None,
     feature_dim: Annotated[
-        str | None, Option(metavar="NAME", help="The cube's dimension that holds features.")
+        list[str] | None, _repeatable("A cube's dimension that holds features.", "NAME")
+    ] = None,
+    by_position: Annotated[
+        bool | None, Option("--by-position", help="Match bands and dates in order, not by name.")
+    ] = None,
+    crs: Annotated[
+        str | None, Option("--crs", metavar="CRS", help="That of the labels, such as EPSG:32633.")
     ] = None,
     tolerance: Annotated[
         list[str] | None,
@@ -155,12 +163,13 @@ def reading_options(
 ) -> "ReadOptions":
     """The options for reading files, as a group for `with_options`."""
     given = dict(locals())  # This comes first, while the parameters are the only local names.
-    from dxnv.formats.read_options import ReadOptions
+    from dxnv.formats.read_options import ReadOptions, one_or_several
     from dxnv.io.file_formats import check_format
     from dxnv.storage.locations import absolute
 
     check_format(format)
     given["labels"] = [absolute(path) for path in labels or []]
+    given["feature_dim"] = one_or_several(feature_dim)
     given["tolerance"] = _parse_tolerance(tolerance) if tolerance else None
     return ReadOptions(**{name: value for name, value in given.items() if value is not None})
 

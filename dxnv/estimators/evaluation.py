@@ -49,8 +49,9 @@ _IN_SAMPLE_SHARE = 0.5
 class Evaluation:
     """A model's scores on `n_rows` labelled rows, with any caveats in `notes`.
 
-    `kind` is "held-out", "in-sample" or "cross-validation". Only the last has `folds`. The model
-    was fitted to about a `seen_share` of the rows.
+    `kind` is "held-out", "in-sample" or "cross-validation". Only the last has `folds`, and on a
+    map perhaps `blocks`, the side of the squares that they kept whole. The model was fitted to
+    about a `seen_share` of the rows.
     """
 
     kind: str
@@ -58,12 +59,14 @@ class Evaluation:
     scores: dict[str, float | None]
     notes: list[str] = field(default_factory=list)
     folds: int | None = None
+    blocks: float | None = None
     seen_share: float = 0.0
 
     def record(self) -> dict[str, Any]:
         """The evaluation as one flat dict, for JSON and for tables."""
         folds = {"folds": self.folds} if self.folds else {}
-        facts = {"evaluation": self.kind, **folds, "scored_rows": self.n_rows}
+        blocks = {"blocks": self.blocks} if self.blocks else {}
+        facts = {"evaluation": self.kind, **folds, **blocks, "scored_rows": self.n_rows}
         return {**facts, **self.scores, "notes": self.notes}
 
 

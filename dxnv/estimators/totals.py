@@ -1,5 +1,6 @@
 """The mean over all rows, or each class's share, from a random sample of labels and a model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -123,8 +124,13 @@ def estimate(model: Any, X: Any, y: Any, level: float = 0.95) -> Estimate:
     return estimate_rows(learner, learner._rows(rows, y, valid=valid_rows(X)), level)
 
 
-def estimate_rows(learner: Learner, rows: Rows, level: float) -> Estimate:
-    """`estimate`, for checked rows."""
+def estimate_rows(
+    learner: Learner,
+    rows: Rows,
+    level: float,
+    other_faults: Callable[[Gathered], list[str]] | None = None,
+) -> Estimate:
+    """`estimate`, for checked rows. `other_faults` finds more signs that labels are not random."""
     level = check_level(level)
     as_given = gather_rows(learner, rows)  # pass 1
     gathered = without_wild_values(as_given)
@@ -180,7 +186,7 @@ def estimate_rows(learner: Learner, rows: Rows, level: float) -> Estimate:
     if classes is not None:
         bounds = bounds.clip(0, 1)
         bounds[0] = (bounds[0] / bounds[0].sum()).clip(bounds[1], bounds[2])
-    doubts = _doubts(faults, sums)
+    doubts = _doubts(faults + (other_faults(gathered) if other_faults else []), sums)
     for doubt in doubts:
         warn(doubt)
     is_single = classes is None and sample.y.ndim == 1

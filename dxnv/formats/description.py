@@ -61,7 +61,7 @@ class Description:
 
 
 class StoredSource(Description):
-    """A source that is read in place, by workers: a zarr dataset, AnnData, graphs or a cube.
+    """A source that is read in place, by workers: a zarr dataset, AnnData, graphs or a grid.
 
     `X` is None for graphs. `record` is what an import stored, if one wrote it.
     """
@@ -110,12 +110,19 @@ class Table(Description):
         The decimal separator that the table's numbers show, if they agree on one.
     may_group_by_points
         Whether 1.200 might mean 1200, as it does in many files delimited by semicolons.
+    shapes
+        For a vector file, a shapely geometry or None for each row.
+    crs, default_crs
+        The CRS that it states for those, and the one to assume if neither it nor the user does.
     """
 
     is_typed = True
     is_vague = False
     decimal: str | None = None
     may_group_by_points = False
+    shapes: Array | None = None
+    crs: str | None = None
+    default_crs: str | None = None
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
         """The columns at the positions `wanted`, batch by batch.

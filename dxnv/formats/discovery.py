@@ -40,20 +40,25 @@ class File:
     listing: Listing | None = field(default=None, repr=False, compare=False)
 
     @cached_property
-    def container(self) -> str:
-        """One of "tudataset", "parquet", "numpy" and "text". Any other is refused by its name."""
-        if not is_file(self.location):
-            return "tudataset"
+    def head(self) -> tuple[bytes, list[str]]:
+        """Its first bytes, and the names of its members if it is a zip archive."""
         with opened(self.location) as (fs, path), reporting_damage(self.location):
             if size := min(size_of(self.location), _START_BYTES):
                 start = fs.cat_file(path, start=0, end=size)
             else:  # A web server need not tell the size.
                 with fs.open(path, "rb") as file:
                     start = file.read(_START_BYTES)
-            members = []
-            if start.startswith(ZIP_MAGIC):
-                with fs.open(path, "rb") as file:
-                    members = zip_members(zipfile.ZipFile(file))
+            if not start.startswith(ZIP_MAGIC):
+                return start, []
+            with fs.open(path, "rb") as file:
+                return start, zip_members(zipfile.ZipFile(file))
+
+    @cached_property
+    def container(self) -> str:
+        """One of "tudataset", "parquet", "numpy" and "text". Any other is refused by its name."""
+        if not is_file(self.location):
+            return "tudataset"
+        start, members = self.head
         if start.startswith(b"PAR1"):
             return "parquet"
         if start.startswith(b"\x93NUMPY") or any(name.endswith(".npy") for name in members):

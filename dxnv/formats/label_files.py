@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dxnv._messages import UserError, matches, warn
+from dxnv._messages import UserError, listed, matches, warn
+from dxnv.formats.columns.feature_encoding import BOOLEAN, Column
 from dxnv.formats.columns.roles import find_column
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.description import Place, Table
 from dxnv.formats.read_options import ReadOptions, option
+from dxnv.formats.text import excerpt
 from dxnv.numerics.matrices import Array
 from dxnv.storage.readers import Reader
 
@@ -38,13 +40,15 @@ class LabelFile:
     """The rows of a label file that have a label, in memory.
 
     `keys` are the columns that say which row of the data each label is for: "id", "row" or a cube's
-    dimensions. `values` is (n_labels,) or (n_labels, n_targets). `place` takes a label's position.
+    coordinates. `values` is (n_labels,) or (n_labels, n_targets), and `lines` has their rows in
+    the table. `place` takes a label's position.
     """
 
     table: Table
     targets: list[str]
     keys: dict[str, pa.Array]
     values: Array
+    lines: Array
     place: Place
 
     @classmethod
@@ -78,7 +82,27 @@ class LabelFile:
             key: pa.concat_arrays([batch.columns[at] for batch in batches]).take(labelled)
             for key, at in key_positions.items()
         }
-        return cls(table, names, keys, values=values[labelled], place=place)
+        return cls(table, names, keys, values=values[labelled], lines=labelled, place=place)
+
+    def values_like(self, y: Reader | None) -> Array:
+        """The labels, which must be of the kind of any earlier `y`. Text may spell booleans."""
+        values = self.values
+        if y and y.classes and isinstance(y.classes[0], bool):
+            codes = Column("", BOOLEAN).codes_of([str(value) for value in values])
+            values = codes if np.isnan(codes).any() else (codes > 0).astype(object)
+        refuse_other_kind(values, y, self.table.location)
+        return values
+
+    def report_misses(self, missed: Array, fault: str, hint: str) -> None:
+        """Warn of the labels in the mask `missed`, which have no row, or raise if all are."""
+        if missed.any():
+            places = listed([self.place(at) for at in np.flatnonzero(missed)[:3]])
+            message = (
+                f"{missed.sum():,} of {len(missed):,} labels {fault}, such as {places}. {hint}"
+            )
+            if missed.all():
+                raise UserError(message)
+            warn(f"{message} They were left out.")
 
     def texts(self, key: str) -> list[str]:
         """A key as trimmed text."""
@@ -114,6 +138,15 @@ class LabelFile:
             raise UserError(f"One row has two different labels, {places}.")
 
 
+def refuse_other_kind(new: Array | Reader, y: Reader | None, location: str) -> None:
+    """Raise unless the `new` labels, from `location`, are of the kind of any earlier `y`."""
+    if y and (y.shape[1:], y.dtype.kind == "O") != (new.shape[1:], new.dtype.kind == "O"):
+        raise UserError(
+            f"The labels in {location} are not of the same kind as the earlier ones: both must be "
+            "classes, or true and false, or the same number of numbers."
+        )
+
+
 def _label_positions(table: Table, keys: set[int], reading: ReadOptions) -> list[int]:
     """The columns of labels: the targets' own, or else one named `label`, or the only other one."""
     names = table.names
@@ -129,7 +162,10 @@ def _label_positions(table: Table, keys: set[int], reading: ReadOptions) -> list
         return positions
     wanted = reading.target[found.index([])] if reading.target else None
     fault = f"has no column {wanted!r}" if wanted else "does not show which column has the labels"
-    raise UserError(f"{table.location} {fault}. Name it with {option('target')}.")
+    raise UserError(
+        f"{table.location} {fault}. Name it with {option('target')}. "
+        f"It has {excerpt(', '.join(names))}."
+    )
 
 
 class LabelOverlay(Reader):
@@ -145,8 +181,8 @@ class LabelOverlay(Reader):
             self.chunk_rows, self.classes = base.chunk_rows, base.classes
 
     def _rows(self, start: int, stop: int) -> Array:
-        y = self._base[start:stop] if self._base else np.full((stop - start, *self.shape[1:]), None)
-        y = np.array(y, self.dtype)
+        y = np.empty((stop - start, *self.shape[1:]), self.dtype)
+        y[:] = self._base[start:stop] if self._base else None
         span = slice(*np.searchsorted(self._positions, [start, stop]))
         y[self._positions[span] - start] = self._values[span]
         return y

@@ -18,6 +18,9 @@ DIALECT_OPTIONS = ("delimiter", "decimal", "header", "skip_lines")
 SCAFFOLD = "scaffold"
 """The groups of molecules that have no column of this name are their Bemis-Murcko scaffolds."""
 
+POLYGON = "polygon"
+"""The groups of labels that have no column of this name are their polygons."""
+
 OTHER_TABLES = {"groups": "evaluate", "keep": "predict"}
 """The options that a pipeline has in another table than `[data]`."""
 
@@ -32,6 +35,11 @@ def option(name: str) -> str:
     """How a message names an option, for the command line and for a pipeline."""
     table = OTHER_TABLES.get(name, "data")
     return f"--{name.replace('_', '-')} ({table}.{name})"
+
+
+def one_or_several(names: list[str] | None) -> str | list[str] | None:
+    """Names as `feature_dim` holds them. One stands alone, as it does in stored models and runs."""
+    return names[0] if names and len(names) == 1 else names or None
 
 
 @dataclass(frozen=True)
@@ -69,8 +77,10 @@ class ReadOptions:
     day_first: bool | None = None
     first_index: int | None = None
     variables: list[str] = field(default_factory=list)
-    feature_dim: str | None = None
+    feature_dim: str | list[str] | None = None
+    by_position: bool | None = None
     tolerance: float | dict[str, float] | None = None
+    crs: str | None = None
     inherited: frozenset[str] = frozenset()
     optional: frozenset[str] = frozenset()
     is_labelled: bool = True
@@ -102,6 +112,12 @@ class ReadOptions:
     def delimiter_character(self) -> str | None:
         """`delimiter`, with a name such as "tab" replaced by its character."""
         return _DELIMITER_NAMES.get(self.delimiter or "", self.delimiter)
+
+    @property
+    def feature_dims(self) -> list[str]:
+        """`feature_dim` as a list."""
+        given = self.feature_dim or []
+        return [given] if isinstance(given, str) else given
 
     def requires(self, name: str) -> bool:
         """Whether the columns that this option names must exist."""

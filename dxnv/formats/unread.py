@@ -10,15 +10,28 @@ _TO_PARQUET = "Open it with {}, and save it with to_parquet."
 _TO_SMILES = "Convert it to a table of SMILES, with RDKit or Open Babel."
 _TO_CUBE = "Open it with {}, and save it with to_zarr."
 
+RASTER_START = rb"II[*+]\0|MM\0[*+]|(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<VRTDataset"
+"""How a TIFF or a VRT starts."""
+
+VECTOR_START = (
+    rb"(?s)SQLite format 3\0.{52}GP|\0\0\x27\x0a"
+    rb'|(\xef\xbb\xbf)?\s*\{.*"type"\s*:\s*"Feature'
+)
+"""How a GeoPackage, a shapefile or GeoJSON starts."""
+
 _FILES = (
     (rb"\x89HDF", "HDF5, such as .h5ad or NetCDF", "Save it as zarr, with anndata or xarray."),
     (rb"CDF[\x01\x02\x05]|GRIB..[\0-\x1f]", "NetCDF or GRIB", _TO_CUBE.format("xarray")),
-    (rb"II[*+]\0|MM\0[*+]", "a TIFF or GeoTIFF", _TO_CUBE.format("rioxarray")),
+    (
+        rb"\0\0\0\x0cjP  |EHFA_HEADER_TAG",
+        "a JPEG 2000 or ERDAS raster",
+        "Convert it to GeoTIFF, or stack such files with `gdalbuildvrt -separate`.",
+    ),
     (rb"\xd0\xcf\x11\xe0", "an Excel workbook", "Save it as CSV."),
     (rb"ARROW1\0|FEA1\0", "Feather or Arrow IPC", _TO_PARQUET.format("pandas.read_feather")),
     (rb"ORC[\0-\x08\x0b\x0e-\x1f]|ORC\n[\0-\x1f]", "ORC", _TO_PARQUET.format("pandas.read_orc")),
     (rb"Obj\x01", "Avro", "Save it as Parquet, with polars or Spark."),
-    (rb"SQLite format|\0\0\x27\x0a", "SQLite, a GeoPackage or a shapefile", "Export it as CSV."),
+    (rb"SQLite format", "an SQLite database", "Export it as CSV."),
     (rb"\x80[\x02-\x05]", "a pickle", "Load it in Python, and save it as Parquet or .npy."),
     (rb"RD[XA][23]\n|X\n\0\0", "R data", "Save it from R, with write.csv."),
     (rb"MATLAB \d\.\d MAT", "a MATLAB file", "Load it with scipy.io.loadmat, and save it as .npy."),
@@ -45,6 +58,16 @@ _FILES = (
 
 def refuse_unread_file(location: str, start: bytes) -> None:
     """Raise if a file that has this `start`, once decompressed, is of a known unread format."""
+    if re.match(RASTER_START, start):
+        raise UserError(
+            f"{location} is a GeoTIFF or VRT, which is read in place and needs no import. Give it "
+            "unpacked, as DATA or as the labels of a raster on its grid."
+        )
+    if re.match(VECTOR_START, start):
+        raise UserError(
+            f"{location} is a GeoPackage, GeoJSON or a shapefile, which can only give the labels "
+            "of a raster or a cube. To learn from its attributes, export them as CSV."
+        )
     for pattern, name, advice in _FILES:
         if re.match(pattern, start):
             raise UserError(f"{location} is {name}, which dxnv does not read. {advice}")

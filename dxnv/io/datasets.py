@@ -1,42 +1,45 @@
-"""Opening datasets, graph stores and cubes as lazy rows, with each column in its role."""
+"""Opening datasets, graph stores, cubes and rasters as lazy rows, with each column in its role."""
 
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 
 from dxnv._messages import UserError, warn
 from dxnv.engine.arrays import from_reader, is_sparse
 from dxnv.engine.empty_rows import drop_empty_rows, has_data
-from dxnv.engine.frames import Encoded
+from dxnv.engine.frames import Encoded, realigned
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.columns.feature_encoding import NUMBER, Encoding
 from dxnv.formats.columns.matrix_features import MatrixFeatures
-from dxnv.formats.columns.missing import Marks, kept_words
+from dxnv.formats.columns.missing import Marks, as_labels, kept_words
 from dxnv.formats.columns.roles import Roles
 from dxnv.formats.cubes.cube import Cube, is_cube
+from dxnv.formats.cubes.gridded import GriddedSource
 from dxnv.formats.description import ReferenceSchema
+from dxnv.formats.discovery import File, files_of
+from dxnv.formats.geo_files import rasters_among, require_geo, stack_of
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.zarr_datasets import ZarrDataset
 from dxnv.numerics.matrices import Array, Matrix, as_dense
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import MappedReader, Reader, is_zarr_array
-from dxnv.storage.stores import Store, open_node
+from dxnv.storage.stores import Store, is_store, open_node
 
 _GRAPH_ITEM_BYTES = 16
 """What a node or an edge end counts for, where the size of graphs is compared with that of rows."""
 
 
 def open_dataset(path: PathLike) -> tuple[Any, Any]:
-    """Open a zarr dataset lazily.
+    """Open a zarr dataset, a cube or rasters lazily.
 
     Parameters
     ----------
     path : path or URL
         A zarr group, v2 or v3, with `X` and optionally `y`; or a bare two-dimensional array; or a
-        cube, whose cells are then the rows.
+        cube, whose cells are then the rows. Or rasters, as a GeoTIFF, a VRT, or a folder or
+        pattern of them on one grid, whose pixels are the rows and whose bands the columns.
 
     Returns
     -------
@@ -58,9 +61,28 @@ def cube_store_at(location: str) -> Store | None:
     return store if store and is_cube(store) else None
 
 
+def files_at(location: str, reading: ReadOptions) -> list[File]:
+    """The files that `location` names. A store has none."""
+    return [] if is_store(location) or location.endswith(".zarr") else files_of(location, reading)
+
+
+def raster_at(location: str, reading: ReadOptions) -> GriddedSource | None:
+    """The stack of the rasters that `location` names, if it names any."""
+    try:
+        files = files_at(location, reading)
+    except FileNotFoundError:
+        return None
+    if not rasters_among(files):
+        return None
+    require_geo(f"Reading the raster {location}")
+    from dxnv.formats.geo.rasters import Raster
+
+    return Raster(location, stack_of(files, reading.labels), reading)
+
+
 @dataclass(frozen=True)
 class Source:
-    """An opened dataset, graph store or cube: lazy rows, with their labels, ids and encoding.
+    """An opened dataset, graph store, cube or raster: lazy rows, with their labels and ids.
 
     Attributes
     ----------
@@ -80,7 +102,7 @@ class Source:
     """
 
     name: str
-    stored: ZarrDataset | Cube
+    stored: ZarrDataset | GriddedSource
     X: Any
     labels: Reader | None
     ids: Reader | None
@@ -96,9 +118,11 @@ class Source:
         reading: ReadOptions | None = None,
         reference: ReferenceSchema | None = None,
     ) -> Self:
-        """Open a store of any kind. Label files are not joined yet."""
+        """Open a store of any kind, or rasters. Label files are not joined yet."""
         location = absolute(path)
         reading = reading or ReadOptions()
+        if raster := raster_at(location, reading):
+            return cls._of(raster, location, reading, reference)
         store = cube_store_at(location)
         if not store:
             return cls._of(ZarrDataset(location, reading), location, reading, reference)
@@ -109,19 +133,22 @@ class Source:
     @classmethod
     def _of(
         cls,
-        stored: ZarrDataset | Cube,
+        stored: ZarrDataset | GriddedSource,
         location: str,
         reading: ReadOptions,
         reference: ReferenceSchema | None,
     ) -> Self:
-        roles = Roles.of(stored, reading.for_own_columns(), reference)
+        own = reading.for_own_columns()
+        if isinstance(stored, GriddedSource) and reading.labels:
+            own = own.allowing_absent("groups")  # The label files may have them.
+        roles = Roles.of(stored, own, reference)
         # The marks that an import applied are not applied again, to what it made of the values.
         marks_of = partial(Marks.of, reading, applied=stored.remembered.get("missing", ()))
         declared = stored.X.missing if stored.X else ()
         features = MatrixFeatures(stored, roles, reading, marks_of(declared))
         targets = [stored.reader(name) for name in roles.target_names]
         marks = [marks_of(target.missing) for target in targets]
-        as_labels = partial(_as_labels, marks, is_text=roles.has_text_target)
+        to_labels = partial(as_labels, marks, is_text=roles.has_text_target)
         ids = {role: stored.reader(roles.names[at]) for role, at in roles.ids.items()}
         carried = {roles.names[at]: _column_reader(stored, roles, at) for at in roles.kept}
         for role, reader in *ids.items(), *(("keep", one) for one in carried.values()):
@@ -131,15 +158,18 @@ class Source:
         if resolved.target == ["y"] and "target" in stored.declared:
             resolved = replace(resolved, target=[])  # An import knows the column's own name.
         kept = kept_words(targets[0].classes if targets else None)
+        X, encoding = _lazy_rows(stored, features), features.encoding
+        if isinstance(stored, GriddedSource) and reference:
+            X, encoding = _with_bands_of(reference, X, encoding, location, reading)
         return cls(
             name=location,
             stored=stored,
-            X=_lazy_rows(stored, features),
-            labels=MappedReader(as_labels, *targets) if targets else None,
+            X=X,
+            labels=MappedReader(to_labels, *targets) if targets else None,
             ids=ids.get("id"),
             groups=ids.get("groups"),
             kept=carried,
-            encoding=features.encoding,
+            encoding=encoding,
             options=resolved.inheriting(stored.remembered).inheriting(kept).remembered(),
         )
 
@@ -151,8 +181,13 @@ class Source:
         return True
 
     @property
-    def cube(self) -> Cube | None:
-        return self.stored if isinstance(self.stored, Cube) else None
+    def gridded(self) -> GriddedSource | None:
+        """What is `stored`, if that is a cube or a raster."""
+        return self.stored if isinstance(self.stored, GriddedSource) else None
+
+    @property
+    def has_text_labels(self) -> bool:
+        return bool(self.labels and self.labels.dtype.kind == "O")
 
     @property
     def n_bytes(self) -> int:
@@ -164,7 +199,7 @@ class Source:
     @property
     def valid(self) -> Any:
         """A dask array that is False for each row that can have no prediction, or None."""
-        if isinstance(self.stored, Cube):
+        if isinstance(self.stored, GriddedSource):
             return has_data(self.X)
         return from_reader(self.stored.graphs.arrays.valid) if self.stored.graphs else None
 
@@ -172,7 +207,7 @@ class Source:
         """`reader` as a dask array, in blocks that suit those of `X`."""
         if reader is None:
             return None
-        if self.cube:
+        if self.gridded:
             return from_reader(reader, sizes=self.X.chunks[0])
         return from_reader(reader, None if isinstance(self.X, Graphs) else self.X)
 
@@ -208,33 +243,68 @@ class Source:
         return self
 
     def without_empty_cells(self) -> tuple[Any, Any]:
-        """`rows` and `y` without a cube's empty grid cells. Counting those costs one pass."""
-        if not self.cube or not self.encoding:
+        """`rows` and `y` without a grid's empty cells. Counting those costs one pass."""
+        if not self.gridded:
             return self.rows, self.y
         X, y, n_lost = drop_empty_rows(self.X, self.y)
         if not X.shape[0]:
             raise UserError(f"No cell of {self.name} has any data.")
         if n_lost:
             warn(f"Labels on cells of {self.name} that have no data were left out: {n_lost:,}.")
-        return Encoded(X, self.encoding, self.name), y
+        return replace(self, X=X).rows, y
 
     def identifiers(self, rows: Array) -> dict[str, Array]:
-        """The columns that identify these row numbers: a cube's coordinates, or any ids."""
-        if self.cube:
-            return self.cube.coordinates_at(rows)
+        """The columns that identify these row numbers: a grid's coordinates, or any ids."""
+        if self.gridded:
+            return self.gridded.coordinates_at(rows)
         return {"id": self.ids.take(rows)} if self.ids else {}
 
 
-def _lazy_rows(stored: ZarrDataset | Cube, features: MatrixFeatures) -> Any:
+def _lazy_rows(stored: ZarrDataset | GriddedSource, features: MatrixFeatures) -> Any:
     if isinstance(stored, ZarrDataset) and stored.graphs:
         return Graphs._of(stored.graphs.arrays, stored.graphs.y, stored.graphs.node_ids)
     assert stored.X is not None
     X = stored.X if features.changes_nothing else MappedReader(features, stored.X)
-    sizes = np.diff(stored.grid.starts).tolist() if isinstance(stored, Cube) else None
+    sizes = np.diff(stored.grid.starts).tolist() if isinstance(stored, GriddedSource) else None
     return from_reader(X, sizes=sizes)
 
 
-def _column_reader(stored: ZarrDataset | Cube, roles: Roles, at: int) -> Reader:
+def _with_bands_of(
+    reference: ReferenceSchema, X: Any, encoding: Encoding | None, name: str, reading: ReadOptions
+) -> tuple[Any, Encoding | None]:
+    """A grid's features and their encoding, matched to the `reference` by name or by position.
+
+    This is done as it is opened, so that a cell is empty if it lacks the features that are used.
+    """
+    wanted, n_wanted = reference.encoding, reference.n_features
+    n_wanted = wanted.n_features if wanted else n_wanted
+    counts = f"{name} has {X.shape[1]:,} features, where {n_wanted or 0:,} are needed."
+    if encoding and wanted and not reading.by_position:
+        try:
+            return realigned(X, encoding, wanted, name), wanted
+        except UserError as error:
+            need = "" if X.shape[1] == n_wanted else f" That needs as many, and {counts}"
+            raise UserError(
+                f"{error} If it has the same bands under other names or dates, as another year's "
+                f"scene does, match them in order with {option('by_position')}.{need}"
+            ) from None
+    if n_wanted not in (None, X.shape[1]):
+        raise UserError(
+            f"{counts} They are matched by position, so choose them with {option('variables')} or "
+            f"{option('drop')}."
+        )
+    if encoding and wanted:
+        known = set(wanted.names)
+        pairs = zip(encoding.features, wanted.features, strict=True)
+        if moved := [(own, other) for own, other in pairs if own != other and own in known]:
+            warn(
+                f"By position, {moved[0][0]!r} of {name} is taken for {moved[0][1]!r}, though both "
+                f"were features before. Check its order, and set it with {option('variables')}."
+            )
+    return X, wanted or encoding
+
+
+def _column_reader(stored: ZarrDataset | GriddedSource, roles: Roles, at: int) -> Reader:
     """A reader of one of a store's columns: one beside the features, or a feature of numbers."""
     name = roles.names[at]
     if at >= len(stored.names):
@@ -251,12 +321,3 @@ def _column_reader(stored: ZarrDataset | Cube, roles: Roles, at: int) -> Reader:
 
 def _column_of(span: slice, X: Matrix) -> Array:
     return as_dense(X[:, span])[:, 0].copy()
-
-
-def _as_labels(marks: list[Marks], *columns: Array, is_text: bool) -> Array:
-    """The targets' columns as one `y`, without their marks. With `is_text`, numbers are classes."""
-    parts = [one.applied_to(column) for one, column in zip(marks, columns, strict=True)]
-    y = parts[0] if len(parts) == 1 else np.column_stack(parts)
-    if is_text and y.ndim == 1 and y.dtype.kind in "iuf":
-        return np.asarray(pa.array(y, from_pandas=True).cast(pa.string()), object)
-    return y

@@ -54,6 +54,11 @@ class Files:
             if is_store(location):
                 raise UserError(f"{location} is a zarr store already, and needs no import.")
         files = [file for location in locations for file in files_of(location, reading)]
+        return cls.of(files, reading, reference)
+
+    @classmethod
+    def of(cls, files: list[File], reading: ReadOptions, reference: ReferenceSchema) -> Self:
+        """Likewise for files that have been found, with the options that they inherit."""
         # One file stands for all those with its suffix.
         by_suffix = {file.location.rpartition(".")[2]: file for file in files}
         sniffed = [files[0], *by_suffix.values()][:_MOST_SNIFFED_FILES]

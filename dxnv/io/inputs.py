@@ -7,23 +7,23 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 from dxnv._messages import UserError, silenced
-from dxnv.formats.cubes.cube import Cube
 from dxnv.formats.description import Description, ReferenceSchema
+from dxnv.formats.geo_files import rasters_among
 from dxnv.formats.read_options import DIALECT_OPTIONS, ReadOptions, option
 from dxnv.formats.text import excerpt
-from dxnv.io.datasets import Source
+from dxnv.io.datasets import Source, files_at
 from dxnv.io.importing import Files
-from dxnv.io.label_join import label_tables, with_label_files
+from dxnv.io.label_join import label_options, with_label_files
 from dxnv.io.models import load, reference_of
 from dxnv.storage.locations import PathLike, absolute, child
 from dxnv.storage.scratch import Scratch
 from dxnv.storage.staging import Destination
-from dxnv.storage.stores import is_store, kind_of
+from dxnv.storage.stores import kind_of
 
 
 @dataclass(frozen=True)
 class Input:
-    """Data that the user has named, before it is opened: a store, or `files` to import."""
+    """Data that the user has named, before it is opened: a store, rasters, or `files` to import."""
 
     location: str
     reading: ReadOptions
@@ -37,9 +37,10 @@ class Input:
         """Find out whether `path` names a store or files, to be read like the `reference`."""
         location = absolute(path)
         reference = reference or ReferenceSchema()
-        is_in_place = is_store(location) or location.endswith(".zarr")
-        files = None if is_in_place else Files.find([location], reading, reference)
-        return cls(location, reading.inheriting(reference.options), reference, files)
+        reading = reading.inheriting(reference.options)
+        found = files_at(location, reading)
+        files = Files.of(found, reading, reference) if found and not rasters_among(found) else None
+        return cls(location, reading, reference, files)
 
     @cached_property
     def _preview(self) -> Source:
@@ -84,7 +85,7 @@ class Input:
         """Open it. Imports and a cube's copies go to a folder whose name starts with `scratch`."""
         if not self.files:
             source = self.open(None)
-            with source.cube.copies.at(scratch) if source.cube else nullcontext():
+            with source.gridded.copies.at(scratch) if source.gridded else nullcontext():
                 yield source
             return
         with Scratch.at(scratch) as folder:
@@ -94,7 +95,11 @@ class Input:
 
 
 def checked_options(
-    reading: ReadOptions, sources: Sequence[Description], *, has_files: bool
+    reading: ReadOptions,
+    sources: Sequence[Description],
+    *,
+    has_files: bool,
+    has_model: bool = False,
 ) -> ReadOptions:
     """Refuse an option that applies to none of a job's `sources`, nor to its label files.
 
@@ -107,9 +112,9 @@ def checked_options(
     if has_files:
         usable.add("format")
     if reading.labels and reading.is_labelled:
-        of_labels = {name for table in label_tables(for_labels) for name in table.options}
-        usable |= {"labels", *of_labels - {"id", "groups", "keep", "drop"}}
-        usable |= {"tolerance"} if isinstance(sources[0], Cube) else set()
+        usable |= label_options(for_labels, sources[0])
+    if not has_model and len(sources) == 1:
+        usable.discard("by_position")  # There is nothing to match.
     for name in reading.given():
         if name not in usable:
             use = "" if reading.is_labelled else ", which is only predicted"
@@ -135,7 +140,12 @@ class Inputs:
         self._other_like = unlabelled and partial(Input.of, unlabelled, reading.for_other_data())
         inputs = [self.data, self._other_like(reference)] if self._other_like else [self.data]
         sources = [one.description for one in inputs]
-        self._labels = checked_options(self.data.reading, sources, has_files=bool(self.data.files))
+        self._labels = checked_options(
+            self.data.reading,
+            sources,
+            has_files=bool(self.data.files),
+            has_model=reference is not None,
+        )
         self.n_bytes = sum(one.n_bytes for one in inputs)
 
     @contextmanager

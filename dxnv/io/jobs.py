@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 from sklearn.base import is_classifier
@@ -29,6 +30,7 @@ from dxnv.estimators.wl.estimator import WIDE_HASH_FEATURES, WeisfeilerLehman
 from dxnv.estimators.wl.scaffolds import ScaffoldReader
 from dxnv.formats.tables.table_export import write_table
 from dxnv.io.datasets import Source
+from dxnv.io.label_layout import Layout, sampling_faults
 from dxnv.io.models import write_model
 from dxnv.io.predictions import write_predictions
 from dxnv.io.row_tables import Top, best_rows, check_identifiable, doubts
@@ -195,7 +197,7 @@ class ModelRows:
             return cls(learner, learner._rows(X, **arrays), [data])
 
         _, X_other = final_learner(model, unlabelled.rows)
-        if groups and unlabelled.labels and data.groups:
+        if groups and unlabelled.labels and data.groups and not unlabelled.groups:
             warn(f"The labelled rows of {unlabelled.name} have no groups, and so are not scored.")
             unlabelled = replace(unlabelled, labels=None)
         if not unlabelled.labels:
@@ -214,6 +216,20 @@ class ModelRows:
     def gathered(self) -> Gathered:
         """Samples in memory of the labelled and the unlabelled rows."""
         return gather_rows(self.learner, self.rows)
+
+    def cross_validate(self, gathered: Gathered, folds: int | None, blocks: float | None) -> Scored:
+        """Cross-validate on the `gathered` rows, keeping whole any squares of the side `blocks`."""
+        layout = Layout.of(gathered, self.sources)
+        if blocks:
+            assert layout is not None
+            sample = replace(gathered.labelled, groups=layout.squares(blocks))
+            scored = cross_validate_sample(self.learner, replace(gathered, labelled=sample), folds)
+            return scored._replace(evaluation=replace(scored.evaluation, blocks=blocks))
+        scored = cross_validate_sample(self.learner, gathered, folds)
+        if layout and gathered.labelled.groups is None and (note := layout.clustering_note()):
+            warn(note)
+            scored.evaluation.notes.append(note)
+        return scored
 
     def write_doubts(self, scored: Scored, output: Destination) -> None:
         """Write the labelled rows with their held-out predictions, the most doubtful first."""
@@ -234,6 +250,7 @@ def evaluate(
     *,
     folds: int | None,
     groups: str | None,
+    blocks: float | None,
     output: Destination | None,
 ) -> Evaluation:
     """The model's scores, or given any other argument the cross-validated ones of its settings.
@@ -241,7 +258,7 @@ def evaluate(
     Each label's doubt goes to `output`. That alone needs no folds if the rows are new to the model.
     """
     evaluation = None
-    if not (folds or groups or unlabelled):
+    if not (folds or groups or blocks or unlabelled):
         evaluation = score(model, data)
         if not output:
             return evaluation
@@ -252,7 +269,7 @@ def evaluate(
         scored = predict_sample(given.learner, given.gathered(), evaluation)
     else:
         check_refittable(model)
-        scored = cross_validate_sample(given.learner, given.gathered(), folds)
+        scored = given.cross_validate(given.gathered(), folds, blocks)
     if output:
         given.write_doubts(scored, output)
     return scored.evaluation
@@ -262,4 +279,4 @@ def estimate(model: FittedModel, data: Source, unlabelled: Source | None, level:
     """The mean, or each class's share, over the rows of both sets."""
     check_refittable(model)
     given = ModelRows.of(model, data, unlabelled)
-    return estimate_rows(given.learner, given.rows, level)
+    return estimate_rows(given.learner, given.rows, level, partial(sampling_faults, given.sources))

@@ -1,35 +1,43 @@
 """Joining label files to the right rows, of the data and of any unlabelled set.
 
 A *match* is a Series of a source's rows, indexed by the positions of their labels in the file.
+Labels for a cube or a raster are joined by `grid_labels.py`.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from dxnv._messages import UserError, listed, warn
-from dxnv.formats.columns.feature_encoding import BOOLEAN, Column
+from dxnv._messages import UserError, warn
 from dxnv.formats.columns.roles import find_column
-from dxnv.formats.cubes.points import coordinate_names, match_by_point, merge_by_grid_cell
-from dxnv.formats.description import Table
+from dxnv.formats.cubes.gridded import GriddedSource
+from dxnv.formats.description import Description, Table
 from dxnv.formats.discovery import File, files_of, unchanged
+from dxnv.formats.geo_files import without_sidecars
 from dxnv.formats.label_files import ROW, LabelFile, LabelOverlay
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.io.datasets import Source
+from dxnv.io.grid_labels import GridJoin, grid_label_options
 from dxnv.numerics.matrices import Array
 
 _KEY_NAMES = (ROW, "id")
 
 
 def _label_files(reading: ReadOptions) -> list[File]:
-    return [file for location in reading.labels for file in files_of(location, reading)]
+    return [file for path in reading.labels for file in without_sidecars(files_of(path, reading))]
 
 
-def label_tables(reading: ReadOptions) -> list[Table]:
-    """The tables that `reading.labels` names."""
-    return [file.table(_KEY_NAMES) for file in _label_files(reading)]
+def label_options(reading: ReadOptions, data: Description) -> set[str]:
+    """The options that have a use for the files `reading.labels`, as labels of this `data`."""
+    files = _label_files(reading)
+    if isinstance(data, GriddedSource):
+        usable = {name for file in files for name in grid_label_options(file)}
+    else:
+        usable = {name for file in files for name in file.table(_KEY_NAMES).options}
+    return {"labels", *usable} - {"id", "groups", "keep", "drop"}
 
 
 def with_label_files(
@@ -37,53 +45,54 @@ def with_label_files(
 ) -> list[Source]:
     """The data and any unlabelled set, with the files `reading.labels` laid over their labels.
 
-    A later file's label replaces an earlier one. With `classes`, numbers that share a cube's grid
-    cell give it their mode instead of their mean.
+    A later file's label replaces an earlier one. With `classes`, numbers that share a grid cell
+    give it their mode instead of their mean.
     """
     sources = list(sources)
     reading = reading.inheriting(sources[0].options)
-    id_names = [*filter(None, [reading.id, *(one.options.get("id") for one in sources)]), "id"]
+    groups = None if sources[0].groups else reading.groups
+    on_grids = GridJoin(reading, classes, groups)
     files = _label_files(reading)
     with unchanged(files):
         for file in files:
-            data = sources[0]
-            is_text = bool(data.labels and data.labels.dtype.kind == "O")
-            table = file.table(_KEY_NAMES)
-            keys = _key_positions(table, sources, id_names)
-            labels = LabelFile.read(table, keys, reading, is_text=is_text)
-            values = _like_earlier(labels, data)
-            for at, match in _matches(labels, sources, reading).items():
-                source = sources[at]
-                rows, found = match.to_numpy(np.int64), values[match.index]
-                if source.cube:
-                    rows, found = merge_by_grid_cell(rows, found, classes=classes)
-                else:
-                    labels.refuse_conflicts(match)
-                # The data gets labels in any case, if only empty ones, which show their kind.
-                if len(rows) or source is data:
-                    y = LabelOverlay(rows, found, len(source), source.labels)
-                    sources[at] = replace(source, labels=y)
-            target = reading.target or data.options.get("target", labels.targets)
-            sources[0] = replace(sources[0], options=data.options | {"target": target})
+            options = sources[0].options
+            join = on_grids if sources[0].gridded else partial(_join_by_key, reading)
+            sources, targets = join(file, sources)
+            target = reading.target or options.get("target", targets)
+            sources[0] = replace(sources[0], options=options | {"target": target})
     return sources
 
 
-def _key_positions(table: Table, sources: list[Source], id_names: list[str]) -> dict[str, int]:
-    """The table's columns that say which rows its labels are for. The first of `id_names` wins."""
-    cube = sources[0].cube
+def _join_by_key(
+    reading: ReadOptions, file: File, sources: list[Source]
+) -> tuple[list[Source], list[str]]:
+    """The sources with a file's labels, joined by id or row number; and its targets' names."""
+    data, sources = sources[0], list(sources)
+    table = file.table(_KEY_NAMES)
+    keys = _key_positions(table, sources, reading)
+    labels = LabelFile.read(table, keys, reading, is_text=data.has_text_labels)
+    values = labels.values_like(data.labels)
+    for at, match in _matches(labels, sources).items():
+        labels.refuse_conflicts(match)
+        source = sources[at]
+        # The data gets labels in any case, if only empty ones, which show their kind.
+        if len(match) or source is data:
+            rows = match.to_numpy(np.int64)
+            y = LabelOverlay(rows, values[match.index], len(source), source.labels)
+            sources[at] = replace(source, labels=y)
+    return sources, labels.targets
+
+
+def _key_positions(table: Table, sources: list[Source], reading: ReadOptions) -> dict[str, int]:
+    """The table's columns that say which rows its labels are for."""
+    id_names = [*filter(None, [reading.id, *(one.options.get("id") for one in sources)]), "id"]
     keys = {
         key: at
-        for key, names in (coordinate_names(cube) if cube else {"id": id_names, ROW: [ROW]}).items()
-        for name in reversed(names)
+        for key, names in {"id": id_names, ROW: [ROW]}.items()
+        for name in reversed(names)  # The first one that the table has wins.
         for at in find_column(name, table.names, table.location)
     }
-    for dim in cube.dims if cube else ():
-        if cube and dim not in keys and cube.dataset.sizes[dim] > 1:
-            raise UserError(
-                f"{table.location} has no column {dim!r}. Its points need the cube's own "
-                f"coordinates, in the cube's CRS: {', '.join(cube.dims)}."
-            )
-    if not (cube or ROW in keys or ("id" in keys and any(one.ids for one in sources))):
+    if not (ROW in keys or ("id" in keys and any(one.ids for one in sources))):
         raise UserError(
             f"{table.location} does not say which rows its labels are for. It needs a column "
             f"{ROW!r} with row numbers from 0. For ids, name the data's with {option('id')}."
@@ -91,44 +100,16 @@ def _key_positions(table: Table, sources: list[Source], id_names: list[str]) -> 
     return keys
 
 
-def _like_earlier(labels: LabelFile, data: Source) -> Array:
-    """The file's labels, which must be of the kind that the data's are. Text may spell booleans."""
-    values, y = labels.values, data.labels
-    if y and y.classes and isinstance(y.classes[0], bool):
-        codes = Column("", BOOLEAN).codes_of([str(value) for value in values])
-        values = codes if np.isnan(codes).any() else (codes > 0).astype(object)
-    if y and (y.shape[1:], y.dtype.kind == "O") != (values.shape[1:], values.dtype.kind == "O"):
-        raise UserError(
-            f"The labels in {labels.table.location} are not of the same kind as the earlier ones: "
-            "both must be classes, or true and false, or the same number of numbers."
-        )
-    return values
-
-
-def _matches(
-    labels: LabelFile, sources: list[Source], reading: ReadOptions
-) -> dict[int, pd.Series]:
+def _matches(labels: LabelFile, sources: list[Source]) -> dict[int, pd.Series]:
     """Give each label to the likeliest source that has a row for it, and report the others."""
-    if sources[0].cube:
-        cubes = {at: source.cube for at, source in enumerate(sources) if source.cube}
-        candidates = {at: match_by_point(labels, cube, reading) for at, cube in cubes.items()}
-        fault = f"are not near any cell of {sources[0].name}"
-        hint = f"Check that they use its coordinates, or widen {option('tolerance')}."
-    else:
-        has_ids = "id" in labels.keys and any(source.ids for source in sources)
-        candidates = _by_id(labels, sources) if has_ids else _by_row_number(labels, sources)
-        fault, hint = "have an id that is not in the data", "Check the ids."
+    has_ids = "id" in labels.keys and any(source.ids for source in sources)
+    candidates = _by_id(labels, sources) if has_ids else _by_row_number(labels, sources)
     missed = np.ones(len(labels.values), bool)
     matches = {0: pd.Series(np.arange(0))}
     for at, match in candidates.items():
         matches[at] = match[missed[match.index]]
         missed[match.index] = False
-    if missed.any():
-        places = listed([labels.place(at) for at in np.flatnonzero(missed)[:3]])
-        message = f"{missed.sum():,} of {len(missed):,} labels {fault}, such as {places}. {hint}"
-        if missed.all():
-            raise UserError(message)
-        warn(f"{message} They were left out.")
+    labels.report_misses(missed, "have an id that is not in the data", "Check the ids.")
     return matches
 
 

@@ -1,4 +1,4 @@
-"""Writing a prediction for every row: to a store from the workers, or to a table in order."""
+"""Writing a prediction for every row: to a store from the workers, or to a file in order."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,12 +13,13 @@ from dxnv.engine.execution import collect
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.regrouping import Answers, at_once, reduce_regrouped, stream_regrouped
 from dxnv.engine.rows import Rows
-from dxnv.formats.cubes.coordinates import write_coordinates
-from dxnv.formats.cubes.cube import Cube
 from dxnv.formats.cubes.grid import GridIndex
+from dxnv.formats.cubes.gridded import GriddedSource
+from dxnv.formats.geo_files import GEOTIFF_SUFFIXES
 from dxnv.formats.read_options import option
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES, write_table
 from dxnv.io.datasets import Source
+from dxnv.io.maps import MapBands, is_map, write_map
 from dxnv.numerics.blocks import Block, ColumnNames
 from dxnv.numerics.coverage import Coverage
 from dxnv.numerics.matrices import Array, Matrix
@@ -46,10 +47,10 @@ _ARRAY_NAME = re.compile(r"(?!zarr\.json$|__|\.)[^/\\:*?\"<>|\[\]\x00-\x1f]{1,10
 def claim_predictions(
     path: PathLike, *, overwrite: bool, inputs: Iterable[PathLike]
 ) -> Destination:
-    """The destination for predictions: a store or a table, as the suffix of `path` says."""
+    """The destination for predictions: a store or a single file, as the suffix of `path` says."""
     name = absolute(path).lower()
-    if not name.endswith((".zarr", *TABLE_SUFFIXES)):
-        raise UserError(f"The output {path} must end in .zarr, .parquet or .csv.")
+    if not name.endswith((".zarr", *TABLE_SUFFIXES, *GEOTIFF_SUFFIXES)):
+        raise UserError(f"The output {path} must end in .zarr, .parquet, .csv or .tif.")
     kind = "predictions" if name.endswith(".zarr") else TABLE
     return Destination.claim(path, kind, overwrite=overwrite, inputs=inputs)
 
@@ -142,13 +143,13 @@ def write_predictions(
         predictor, requested or RequestedOutputs(), rows.tile_type, coverage
     )
     row_bytes = block_predictor.row_bytes
-    if output.kind == TABLE and isinstance(predictor, Classification):
+    write = _write_map if is_map(output) else _write_table if output.kind == TABLE else _write_store
+    if write is _write_table and isinstance(predictor, Classification):
         row_bytes += predictor.classes.itemsize  # A table spells out each row's class.
-    # A block must be whole chunks of the output. A cube's blocks already are.
-    if not (source and source.cube):
+    # A block must be whole chunks of the output. A grid's blocks already are.
+    if not (source and source.gridded):
         rows = rows.in_equal_blocks(row_bytes)
     rows.check_memory(MemoryEstimate(working=_OUTPUT_COPIES * row_bytes * rows.block_rows))
-    write = _write_table if output.kind == TABLE else _write_store
     screening = Screening.merge(write(block_predictor, rows, output, source))
     for message in screening.warnings(source.name if source else "X", names).values():
         warn(message)
@@ -159,7 +160,7 @@ def _write_store(
     block_predictor: BlockPredictor, rows: Rows, output: Destination, source: Source | None
 ) -> list[Screening]:
     """Have the tasks write their own chunks. Returns the blocks' missing and wild values."""
-    cube = source.cube if source else None
+    cube = source.gridded if source else None
     carried = kept_columns(source, block_predictor) if source else {}
     for name in carried:
         if not _ARRAY_NAME.fullmatch(name):
@@ -193,10 +194,10 @@ def _write_store(
 
 
 def _add_arrays(
-    store: StoreWriter, block_predictor: BlockPredictor, grid: GridIndex, cube: Cube | None
+    store: StoreWriter, block_predictor: BlockPredictor, grid: GridIndex, cube: GriddedSource | None
 ) -> dict[str, ArrayWriter]:
-    """Create an array for each output. With a cube, xarray can open them on its coordinates."""
-    coordinate_attributes = write_coordinates(cube, store) if cube else {}
+    """Create an array for each output. With a grid, xarray can open them on its coordinates."""
+    coordinate_attributes = cube.write_coordinates(store) if cube else {}
     classes = classes_of(block_predictor.predictor)
     last_dim = "class" if classes else "target"
     writers = {}
@@ -231,27 +232,47 @@ def classes_of(predictor: Predictor) -> list[Any]:
     return class_names(predictor.classes) if isinstance(predictor, Classification) else []
 
 
-def _write_table(
-    block_predictor: BlockPredictor, rows: Rows, output: Destination, source: Source | None
-) -> list[Screening]:
-    """Stream the blocks' results to one file, in order. Returns their missing and wild values."""
-    classes = classes_of(block_predictor.predictor)
-    kept = kept_columns(source, block_predictor) if source else {}
-    screenings = []
+def _in_order(
+    block_predictor: BlockPredictor, rows: Rows, screenings: list[Screening]
+) -> Iterator[tuple[int, dict[str, Array]]]:
+    """Each block's first row and outputs. Its missing and wild values go to `screenings`."""
     if router := router_of(block_predictor.predictor):
         results = stream_regrouped(rows, block_predictor, router, "Predicting")
     else:
         results = rows.stream(partial(at_once, block_predictor), "Predicting")
+    first = 0
+    for predicted in results:
+        screenings.append(predicted.screening)
+        yield first, predicted.arrays
+        first += len(predicted.arrays["prediction"])
+
+
+def _write_map(
+    block_predictor: BlockPredictor, rows: Rows, output: Destination, source: Source | None
+) -> list[Screening]:
+    """Stream the blocks' results to a GeoTIFF. Returns their missing and wild values."""
+    assert source is not None
+    screenings: list[Screening] = []
+    classes = classes_of(block_predictor.predictor)
+    bands = MapBands(block_predictor.row_shapes, classes, block_predictor.requested.level)
+    write_map(source.stored, bands, _in_order(block_predictor, rows, screenings), output)
+    return screenings
+
+
+def _write_table(
+    block_predictor: BlockPredictor, rows: Rows, output: Destination, source: Source | None
+) -> list[Screening]:
+    """Stream the blocks' results to one table. Returns their missing and wild values."""
+    classes = classes_of(block_predictor.predictor)
+    kept = kept_columns(source, block_predictor) if source else {}
+    screenings: list[Screening] = []
 
     def batches() -> Iterator[dict[str, Array]]:
-        first = 0
-        for predicted in results:
-            screenings.append(predicted.screening)
-            stop = first + len(predicted.arrays["prediction"])
+        for first, arrays in _in_order(block_predictor, rows, screenings):
+            stop = first + len(arrays["prediction"])
             identifiers = source.identifiers(np.arange(first, stop)) if source else {}
             carried = {name: reader[first:stop] for name, reader in kept.items()}
-            yield identifiers | carried | table_columns(predicted.arrays, classes)
-            first = stop
+            yield identifiers | carried | table_columns(arrays, classes)
 
     write_table(output, batches())
     return screenings

@@ -16,6 +16,9 @@ from dxnv.estimators.graph_pipeline import FittedModel, final_learner
 from dxnv.estimators.label_review import review_labels
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.suggestions import check_count, shortlist
+from dxnv.formats.cubes.gridded import GriddedSource
+from dxnv.formats.cubes.points import DEGREES
+from dxnv.formats.geo_files import has_geo
 from dxnv.formats.label_files import DOUBT, LABEL, ROW
 from dxnv.formats.read_options import option
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES
@@ -145,7 +148,7 @@ def check_identifiable(sources: Sequence[Source]) -> None:
     """Refuse labelled sets whose rows one table could not tell apart."""
     data, *others = sources
     for other in others:
-        if not (data.ids and other.ids) and not (data.cube and other.cube):
+        if not (data.ids and other.ids) and not (data.gridded and other.gridded):
             raise UserError(
                 f"Both {data.name} and {other.name} have labels, so a row's number would not say "
                 f"which it is in. Name a column of ids with {option('id')}."
@@ -153,8 +156,19 @@ def check_identifiable(sources: Sequence[Source]) -> None:
 
 
 def _identifiers(data: Source, rows: Array) -> Columns:
-    """A cube's grid cells are identified by their coordinates, and other rows by number and id."""
-    return ({} if data.cube else {ROW: rows}) | data.identifiers(rows)
+    """A grid's cells are identified by their coordinates, and other rows by number and id."""
+    columns = data.identifiers(rows)
+    return columns | _in_degrees(data.gridded, columns) if data.gridded else {ROW: rows} | columns
+
+
+def _in_degrees(source: GriddedSource, coordinates: Columns) -> Columns:
+    """The longitude and latitude of a grid's own `coordinates`, where those can be had."""
+    if source.has_degrees or not (source.map_dims and source.crs and has_geo()):
+        return {}
+    from dxnv.formats.geo.map_grid import in_degrees
+
+    y, x = (coordinates[dim] for dim in source.map_dims)
+    return dict(zip(DEGREES, in_degrees(source, x, y) or (), strict=False))
 
 
 def _identifiers_among(sources: Sequence[Source], numbers: Array) -> Columns:
@@ -166,8 +180,8 @@ def _identifiers_among(sources: Sequence[Source], numbers: Array) -> Columns:
     second = _identifiers(others[0], numbers[is_other] - len(data))
     order = np.argsort(np.argsort(is_other, kind="stable"))
     columns = {}
-    for name, values in first.items():
-        parts = [values, second[name]]
+    for name in filter(second.__contains__, first):
+        parts = [first[name], second[name]]
         if "O" in (part.dtype.kind for part in parts):  # One set's ids may all be whole numbers.
             parts = [part.astype(str) for part in parts]
         columns[name] = np.concatenate(parts)[order]

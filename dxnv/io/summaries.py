@@ -8,7 +8,8 @@ from sklearn.pipeline import Pipeline
 
 from dxnv.engine.arrays import block_rows
 from dxnv.estimators.graph_pipeline import FittedModel
-from dxnv.io.datasets import Source, cube_store_at
+from dxnv.formats.read_options import ReadOptions
+from dxnv.io.datasets import Source, cube_store_at, raster_at
 from dxnv.io.models import load
 from dxnv.numerics.targets import class_names
 from dxnv.storage.graph_store import GRAPH_STORE_KIND, GraphStore
@@ -41,6 +42,8 @@ _MOST_LISTED_ARRAYS = 20
 def store_summary(path: PathLike) -> dict[str, Any]:
     """The kind, path and main facts of any store, as JSON values."""
     location = absolute(path)
+    if raster := raster_at(location, ReadOptions()):
+        return {"kind": "raster", "path": location, **_raster_summary(raster)}
     if not kind_of(location):
         return _summary(location, None)
     store = Store.open(location)
@@ -148,6 +151,10 @@ def _cube_summary(store: Store) -> dict[str, Any]:
         sides = zip(dimensions_of(array) or (), array.shape, strict=False)
         variables[name] = [f"{dim}={size}" for dim, size in sides]
     return {"variables": variables}
+
+
+def _raster_summary(raster: Any) -> dict[str, Any]:
+    return {"grid": str(raster.map_grid), "columns": len(raster.names), "bands": raster.names}
 
 
 def _count_labels(y: Reader) -> int:

@@ -1,7 +1,7 @@
 """The figures in a run's report: its scores, and diagnostics from samples in memory."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,6 @@ from dxnv.engine.progress import report
 from dxnv.estimators.evaluation import (
     Evaluation,
     TooFewLabelsError,
-    cross_validate_sample,
     fit_fold,
     in_memory_clone,
     outcome_of,
@@ -35,6 +34,7 @@ from dxnv.numerics.sampling import Gathered, Sample
 from dxnv.numerics.targets import class_names, distinct_classes
 from dxnv.pipeline.boosting import boosted, boosted_folds, can_boost
 from dxnv.pipeline.error_bars import Jackknife
+from dxnv.pipeline.small_map import map_record
 from dxnv.storage.staging import Destination
 
 _MOST_POINTS = 1000
@@ -268,6 +268,7 @@ def assess(
     test: Source | None,
     folds: int | None,
     groups: str | None,
+    blocks: float | None,
     output: Destination | None,
 ) -> tuple[Evaluation, dict[str, Any]]:
     """The model's scores and the report's figures: on `test`, or else by cross-validation.
@@ -283,11 +284,15 @@ def assess(
         if output:
             check_identifiable(given.sources)
         try:
-            scored = cross_validate_sample(learner, training, folds)
+            scored = given.cross_validate(training, folds, blocks)
         except TooFewLabelsError as error:
             if output:
                 raise
             return Evaluation(kind="none", n_rows=0, scores={}, notes=[str(error)]), {}
+        # The figures keep to the same groups or squares as the folds did.
+        training = replace(
+            training, labelled=replace(training.labelled, groups=scored.sample.groups)
+        )
     if output:
         given.write_doubts(scored, output)
     diagnosis = Diagnosis(
@@ -300,4 +305,5 @@ def assess(
         test_sets=scored.test_sets,
     )
     del scored  # It holds a fold's model, and the figures need that memory.
-    return diagnosis.evaluation, diagnosis.record()
+    small_map = {"map": map_record(learner, training, data.gridded)} if data.gridded else {}
+    return diagnosis.evaluation, small_map | diagnosis.record()

@@ -11,6 +11,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from dxnv._messages import readable
 from dxnv.io.models import load
 from dxnv.io.summaries import model_summary
+from dxnv.pipeline.small_map import outline
 from dxnv.pipeline.state import DIAGNOSIS, ESTIMATE, METRICS, MODEL, REPORT, Run
 from dxnv.storage.small_files import read_record, write_atomically
 
@@ -42,6 +43,7 @@ def _template() -> Template:
     environment.filters["number"] = _number
     environment.filters["rough"] = _rough
     environment.globals["chart"] = chart
+    environment.globals["outline"] = outline
     return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
 
 

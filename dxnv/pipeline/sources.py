@@ -7,13 +7,18 @@ from functools import cached_property
 
 from dxnv._messages import UserError
 from dxnv.engine.graphs import Graphs
+from dxnv.formats.cubes.cube import Cube
+from dxnv.formats.cubes.gridded import GriddedSource
 from dxnv.formats.description import Description
+from dxnv.formats.geo_files import shapefile_parts
 from dxnv.formats.read_options import ReadOptions
 from dxnv.io.datasets import Source
 from dxnv.io.importing import Files
 from dxnv.io.inputs import Input, checked_options
 from dxnv.io.label_join import with_label_files
-from dxnv.pipeline.spec import Spec
+from dxnv.io.label_layout import check_blocks
+from dxnv.io.maps import check_mappable
+from dxnv.pipeline.spec import Map, Spec
 from dxnv.pipeline.state import FINGERPRINT_KEY, Run
 from dxnv.storage.graph_store import GRAPH_STORE_KIND
 from dxnv.storage.staging import Destination
@@ -75,12 +80,31 @@ class Sources:
     @cached_property
     def _label_options(self) -> ReadOptions:
         """The options for label files. Any option that applies to no data set is refused."""
-        sources = [given.description for given in self.inputs.values()]
-        if self.made:
-            made = Description()
-            made.location = "data that the pipeline makes"
-            sources.insert(0, made)
+        sources = list(self.descriptions.values())
         return checked_options(self._reading(DATA), sources, has_files=DATA in self.imported)
+
+    @cached_property
+    def descriptions(self) -> dict[str, Description]:
+        """What is known of the data and of each other path before the data stage, by role."""
+        made = Description()
+        made.location = "data that the pipeline makes"
+        return {DATA: made} | {role: given.description for role, given in self.inputs.items()}
+
+    @property
+    def map_name(self) -> str | None:
+        """The name of the GeoTIFF that the run writes, if it writes one."""
+        rows = self.descriptions[self.predicted]
+        is_raster = isinstance(rows, GriddedSource) and not isinstance(rows, Cube)
+        wanted = self.spec.map or (Map() if is_raster and not self.spec.predict.top else None)
+        return wanted.output if wanted else None
+
+    def parts_of(self, path: str) -> list[str]:
+        """The further files that an input is read from: a VRT's sources, or a shapefile's parts."""
+        parts = shapefile_parts(path)
+        for role, source in self.descriptions.items():
+            if self.paths.get(role) == path and isinstance(source, GriddedSource):
+                parts += [part for part in source.parts if part != path]
+        return parts
 
     @property
     def imported(self) -> list[str]:
@@ -136,8 +160,8 @@ class Sources:
         """Keep any copies of the checked cubes in folders whose names start with `prefix`."""
         with ExitStack() as stack:
             for source in self._opened.values():
-                if source.cube:
-                    stack.enter_context(source.cube.copies.at(prefix))
+                if source.gridded:
+                    stack.enter_context(source.gridded.copies.at(prefix))
             yield
 
     def _is_ready(self, role: str) -> bool:
@@ -163,6 +187,9 @@ class Sources:
             kept = ReadOptions(keep=self.spec.predict.keep)
             checked_options(kept, [predicted.description], has_files=False)
         self._check_columns(stores, files)
+        check_blocks(self.spec.evaluate.blocks, self.spec.evaluate.groups, self.descriptions[DATA])
+        if self.map_name:
+            check_mappable(self.descriptions[self.predicted], self.run._file(self.map_name))
         if self.spec.evaluate.groups and DATA in self.made:
             raise UserError("evaluate.groups needs a data.path that has that array or column.")
         n_bytes = sum(source.n_bytes for source in stores.values())

@@ -8,6 +8,7 @@ import tomllib
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import partial
 from itertools import repeat
 from typing import Annotated, Any, Self
 
@@ -28,7 +29,9 @@ from dxnv._messages import UserError, unknown
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import build
 from dxnv.estimators.suggestions import check_count
-from dxnv.formats.read_options import INTERNAL_FIELDS, OTHER_TABLES, ReadOptions
+from dxnv.formats.geo_files import GEOTIFF_SUFFIXES
+from dxnv.formats.read_options import INTERNAL_FIELDS, OTHER_TABLES, ReadOptions, one_or_several
+from dxnv.formats.tables.table_export import TABLE_SUFFIXES
 from dxnv.formats.text import decoded
 from dxnv.io.file_formats import check_format
 from dxnv.io.row_tables import RANDOM, Top, check_model_goal
@@ -66,15 +69,19 @@ def _listed(value: Any) -> list[Any]:
     return [str(one) if type(one) in (int, float) else one for one in values]
 
 
-def _table_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w .-]*\.(csv|parquet)", name):
-        raise UserError(
-            f"Give a name in the run's folder, ending in .csv or .parquet, not {name!r}."
-        )
+def _one_alone(value: str | list[str] | None) -> str | list[str] | None:
+    return one_or_several(value) if isinstance(value, list) else value
+
+
+def _file_name(suffixes: tuple[str, ...], name: str) -> str:
+    if not (re.fullmatch(r"\w[\w .-]*", name) and name.endswith(suffixes)):
+        endings = " or ".join(suffixes)
+        raise UserError(f"Give a name in the run's folder, ending in {endings}, not {name!r}.")
     return name
 
 
-TableName = Annotated[str, AfterValidator(_table_name)]
+TableName = Annotated[str, AfterValidator(partial(_file_name, TABLE_SUFFIXES))]
+MapName = Annotated[str, AfterValidator(partial(_file_name, GEOTIFF_SUFFIXES))]
 Location = Annotated[str, BeforeValidator(_located)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 
@@ -157,6 +164,7 @@ class Data(_reading_table()):  # type: ignore[misc]
     generate: Generate | None = None
     sklearn: Sklearn | None = None
     unlabeled: Location | None = None
+    feature_dim: Annotated[str | list[str] | None, AfterValidator(_one_alone)] = None
     labels: Annotated[list[Location], BeforeValidator(_listed)] = Field(default=[])
 
     def check(self) -> None:
@@ -213,16 +221,17 @@ class Evaluate(_Table):
 
     folds: int | None = Field(default=None, ge=2)
     groups: str | None = None
+    blocks: float | None = None
     path: Location | None = None
     output: TableName | None = None
 
     def check(self) -> None:
         if self.path and self.asks_for_folds:
-            raise UserError("Give either a test set's path, or folds and groups.")
+            raise UserError("Give either a test set's path, or folds, groups and blocks.")
 
     @property
     def asks_for_folds(self) -> bool:
-        return bool(self.folds or self.groups)
+        return bool(self.folds or self.groups or self.blocks)
 
 
 def _table_with_class() -> type[_Table]:
@@ -251,6 +260,12 @@ class Predict(_table_with_class()):  # type: ignore[misc]
 
     def best(self) -> Top | None:
         return Top.of(self.top, self.goal, getattr(self, "class"))
+
+
+class Map(_Table):
+    """`[map]`: the predictions as a GeoTIFF too. Those of a raster get one without this table."""
+
+    output: MapName = "map.tif"
 
 
 class Suggest(_table_with_class()):  # type: ignore[misc]
@@ -295,6 +310,7 @@ class Spec(_Table):
     features: Features = Features()
     evaluate: Evaluate = Evaluate()
     predict: Predict = Predict()
+    map: Map | None = None
     suggest: Suggest | None = None
     estimate: Estimate | None = None
     report: Report = Report()
@@ -306,6 +322,8 @@ class Spec(_Table):
             return
         self.predict.requested().check(is_classifier=self.has_classes)
         best = self.predict.best()
+        if best and self.map:
+            raise UserError("A map needs every row's prediction. Leave out [map] or predict.top.")
         for request in filter(None, [best, self.suggest]):
             if request.goal != RANDOM:
                 check_goal(request.goal, request.label, is_classifier=self.has_classes)

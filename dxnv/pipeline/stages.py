@@ -14,6 +14,7 @@ from dxnv.estimators.registry import METHODS
 from dxnv.formats.tables.table_export import write_table
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
+from dxnv.io.maps import map_from_store
 from dxnv.io.models import final_class_name, load
 from dxnv.io.row_tables import RANDOM, first_suggestions, suggestions
 from dxnv.pipeline.demand import MemoryDemand
@@ -98,6 +99,8 @@ class Plan:
         Those that opening the inputs gave.
     input_fingerprints
         The fingerprint of each input's content, by its path.
+    part_fingerprints
+        Likewise, those of the further files that it is read from, such as a VRT's sources.
     counts_hidden_files
         Whether those cover hidden files, as they did in dxnv 0.1.0.
     """
@@ -108,6 +111,7 @@ class Plan:
     n_bytes: int = 0
     warnings: list[str] = field(default_factory=list)
     input_fingerprints: dict[str, str] = field(default_factory=dict)
+    part_fingerprints: dict[str, dict[str, str]] = field(default_factory=dict)
     counts_hidden_files: bool = False
 
     @cached_property
@@ -130,6 +134,15 @@ class Plan:
         with noting_warnings() as noted:
             self.n_bytes = self._sources.check()
         self.warnings = noted
+        self.part_fingerprints = {
+            path: {part: content_fingerprint(part) for part in self._sources.parts_of(path)}
+            for path in self.spec.inputs
+        }
+
+    def _content(self, path: str) -> str:
+        """The fingerprint of an input, and of any further files that it is read from."""
+        own, parts = self.input_fingerprints[path], self.part_fingerprints[path]
+        return _fingerprint(own, *parts.values()) if parts else own
 
     def refuse_changed_inputs(self) -> None:
         """Raise if an input has changed since `check_inputs`."""
@@ -161,8 +174,8 @@ class Plan:
     def _model_stages(self, stale_imports: list[str]) -> list[Stage]:
         fit_fingerprint = self._fit_fingerprint()
         predict_fingerprint = _fingerprint(fit_fingerprint, self._settings("predict"))
-        # Leaving out a cube's empty grid cells takes a pass to count them.
-        counting_passes = 1 if self._fits_a_cube() else 0
+        # Leaving out a grid's empty cells takes a pass to count them.
+        counting_passes = 1 if self._fits_a_grid() else 0
         title = self.spec.report.title
         has_other_method = self._has_other_method()
         doubts = [self.spec.evaluate.output] if self.spec.evaluate.output else []
@@ -195,6 +208,7 @@ class Plan:
                 follows=("fit",),
                 is_stale=has_other_method or PREDICT in stale_imports,
             ),
+            *self._map_stages(predict_fingerprint),
             *self._suggest_stages(),
             *estimates,
             Stage(
@@ -213,10 +227,24 @@ class Plan:
         wanted, other = (TOP, PREDICTIONS) if self.spec.predict.top else (PREDICTIONS, TOP)
         return [wanted, other] if exists(self.run._file(other)) else [wanted]
 
+    def _map_stages(self, predict_fingerprint: str) -> list[Stage]:
+        if not (name := self._sources.map_name):
+            return []
+        stage = Stage(
+            name="map",
+            work=partial(self._map, name),
+            outputs=[name],
+            fingerprint=predict_fingerprint,
+            passes=0,
+            follows=("predict",),
+            is_stale=self._has_other_method(),
+        )
+        return [stage]
+
     def _suggest_stages(self) -> list[Stage]:
         if not self.spec.suggest:
             return []
-        rows = self.input_fingerprints.get(self.spec.predict.path or "")
+        rows = self.spec.predict.path and self._content(self.spec.predict.path)
         stage = Stage(
             name="suggest",
             work=self._suggest,
@@ -270,11 +298,11 @@ class Plan:
                 stale.append(role)
         return stale
 
-    def _fits_a_cube(self) -> bool:
+    def _fits_a_grid(self) -> bool:
         sources = self._sources
         if DATA in sources.made or DATA in sources.imported:
             return False
-        return sources.open(DATA).cube is not None
+        return sources.open(DATA).gridded is not None
 
     def _import_fingerprints(self) -> dict[str, str]:
         """By role. An import depends on its own files and on the data's, and on no other set's."""
@@ -314,7 +342,7 @@ class Plan:
         )
 
     def _fit_fingerprint(self) -> str:
-        label_files = [self.input_fingerprints[path] for path in self.spec.data.labels]
+        label_files = [self._content(path) for path in self.spec.data.labels]
         # As in `_settings`, what has its default value is left out.
         defaults = type(self._learner())().get_params() if self.spec.model else {}
         parameters = {
@@ -332,7 +360,7 @@ class Plan:
         settings = getattr(self.spec, table).model_dump(exclude_defaults=True)
         for key in "path", "unlabeled":
             if key in settings:
-                settings[key] = self.input_fingerprints[settings[key]]
+                settings[key] = self._content(settings[key])
         return settings or None
 
     def _data_settings(self) -> dict[str, Any]:
@@ -367,6 +395,7 @@ class Plan:
             test=self._test_set() if has_test else None,
             folds=options.folds,
             groups=options.groups,
+            blocks=options.blocks,
             output=self._output(options.output, TABLE) if options.output else None,
         )
         write_record(self.run._file(DIAGNOSIS), diagnosis)
@@ -403,6 +432,10 @@ class Plan:
             if name.startswith(PREDICTIONS + PARTIAL) and not name.endswith(resume_key):
                 remove(self.run._file(name))
         return replace(self._output(PREDICTIONS, "predictions"), resume=resume_key)
+
+    def _map(self, name: str) -> None:
+        predictions = self.run._file(PREDICTIONS)
+        map_from_store(predictions, self._rows_to_predict().stored, self._output(name, TABLE))
 
     def _suggest(self) -> None:
         options, data = self.spec.suggest, self._rows_to_predict()

@@ -15,7 +15,8 @@ from dxnv.engine.requirements import (
     require_on_workers,
     run_on_workers,
 )
-from dxnv.formats.cubes.cube import Cube
+from dxnv.formats.cubes.gridded import GriddedSource
+from dxnv.formats.geo_files import GEO_PACKAGES
 from dxnv.io.file_formats import FORMATS
 from dxnv.pipeline.driver import drive, tend
 from dxnv.pipeline.heartbeat import Attempt, take_lease
@@ -76,9 +77,10 @@ def _check_packages(resume_plan: ResumePlan, client: Any) -> None:
     """Refuse a cluster without a package that this job needs. Any worker may come to drive it."""
     spec = resume_plan.plan.spec
     inputs = resume_plan.plan._sources.inputs.values()
-    in_tasks = {"pyarrow"}
-    if any(isinstance(given.description, Cube) for given in inputs):
-        in_tasks.add("xarray")
+    sources = resume_plan.plan._sources.descriptions.values()
+    in_tasks = {"pyarrow", *(one.package for one in sources if isinstance(one, GriddedSource))}
+    if spec.map or "rasterio" in in_tasks:
+        in_tasks |= set(GEO_PACKAGES)
     require_on_scheduler(client, in_tasks)
     on_workers = set(in_tasks)
     if any("s3://" in location for location in [spec.output, *spec.inputs]):

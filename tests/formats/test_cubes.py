@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from zarr.storage import LocalStore
 
 import dxnv
-from dxnv.formats.cubes import cube, rechunking
+from dxnv.formats.cubes import rechunking
 from dxnv.formats.cubes.grid import GridIndex
 from dxnv.formats.read_options import ReadOptions
 from dxnv.io.datasets import Source
@@ -52,7 +52,7 @@ def chunk_reads(monkeypatch, tmp_path):
 
     reads, get = Counter(), LocalStore.get
     monkeypatch.setattr(LocalStore, "get", counting)
-    monkeypatch.setattr(cube, "_MOST_CELLS", 60)
+    monkeypatch.setattr("dxnv.formats.cubes.grid._MOST_CELLS", 60)
     monkeypatch.setattr(rechunking, "_SLAB_BYTES", 5000)
     return reads
 
@@ -73,8 +73,8 @@ def rot(chunk):
 
 
 def expected_rows(source):
-    y, x = source.cube.grid.indices_of(np.arange(len(source)))
-    return np.tile(DECODED[:, y, x].T, len(source.cube.X.variables))
+    y, x = source.gridded.grid.indices_of(np.arange(len(source)))
+    return np.tile(DECODED[:, y, x].T, len(source.gridded.X.variables))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_a_copy_lasts_as_long_as_its_rows_and_only_where_it_is_needed(
 
 def test_without_its_copy_a_cube_is_read_directly_with_a_warning(tmp_path, chunk_reads):
     source = write(tmp_path / "c.zarr", a=(1, 40, 30))
-    shutil.rmtree(source.cube.copies.scratch.location)
+    shutil.rmtree(source.gridded.copies.scratch.location)
     with pytest.warns(UserWarning, match="decoded again .* cannot see .* TMPDIR"):
         assert_array_equal(source.X.compute(), expected_rows(source))
 

@@ -40,11 +40,12 @@ TABLES = {"table.csv", "table.parquet"}
 DELIMITED = {"table.csv", "molecules.csv"}
 MOLECULES = {"molecules.csv", "molecules.smi"}
 CUBES = {"cube.zarr", "bands.zarr"}
+GRIDS = CUBES | {"scene.tif"}
 GRAPHS = MOLECULES | {"graphs.zarr", "tudataset", "edges.txt"}
-STORES = {name for name in CONTAINERS if name.endswith(".zarr")}
+STORES = {name for name in CONTAINERS if name.endswith((".zarr", ".tif"))}
 TEXT = DELIMITED | {"molecules.smi", "rows.svm", "tudataset", "edges.txt"}
 LABELLED = set(CONTAINERS) - {"edges.txt"}
-WITH_IDS = LABELLED - CUBES - {"rows.svm", "tudataset"}
+WITH_IDS = LABELLED - GRIDS - {"rows.svm", "tudataset"}
 
 
 def has_the_target(found, _):
@@ -90,7 +91,7 @@ def has_the_new_label(found, _):
 
 
 def has_only_b(found, name):
-    assert_array_equal(found["X"], TABLE[["b"]] if name == "cube.zarr" else FEATURES)
+    assert_array_equal(found["X"], TABLE[["b"]] if name != "bands.zarr" else FEATURES)
 
 
 def has_two_rows(found, _):
@@ -126,9 +127,11 @@ OPTIONS = {
     "skip_lines": (2, DELIMITED, MISREAD),
     "day_first": (True, TABLES, UNCHANGED),
     "first_index": (0, {"rows.svm"}, counts_from_zero),
-    "variables": (["b"], CUBES, has_only_b),
+    "variables": (["b"], GRIDS, has_only_b),
     "feature_dim": ("north", CUBES, MISREAD),
+    "by_position": (True, set(), None),
     "tolerance": (0.1, set(), None),
+    "crs": ("EPSG:4326", set(), None),
 }
 """For each option: a value, the sources that apply it, and the check that they did."""
 
@@ -205,7 +208,7 @@ FRAMES = {
     "arrow batch": pa.RecordBatch.from_pandas,
     "xarray": xr.DataArray,
 }
-NAMED = ["table.csv", "table.parquet", "imported.zarr", "anndata.zarr", "cube.zarr"]
+NAMED = ["table.csv", "table.parquet", "imported.zarr", "anndata.zarr", "cube.zarr", "scene.tif"]
 
 
 def fitted(container, table, path):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 import zarr
+from rasterio import Affine
 from scipy import sparse
 
 import dxnv
@@ -16,6 +17,7 @@ from dxnv.io.importing import Files
 from dxnv.io.inputs import Inputs
 from dxnv.numerics.matrices import as_dense
 from dxnv.storage.staging import Destination
+from tests.support.scenes import write_raster
 
 BESIDE = ["y", "key", "site"]
 """The columns that are not features."""
@@ -87,6 +89,13 @@ def _bands(table, path):
     xr.Dataset(variables, bands).to_zarr(path, consolidated=False, write_empty_chunks=True)
 
 
+def _geotiff(table, path):
+    """Its pixels' centres are at whole numbers, as the cubes' are."""
+    columns = table.drop(columns=["key", "site"], errors="ignore")
+    values = columns.to_numpy().T.reshape(columns.shape[1], -1, 2)
+    write_raster(path, values, list(columns), transform=Affine(1, 0, -0.5, 0, 1, -0.5))
+
+
 def _with_smiles(table):
     return table.assign(smiles=["C" * (1 + at % 7) + "O" for at in range(len(table))])
 
@@ -127,6 +136,7 @@ CONTAINERS = {
     "sparse-anndata.zarr": _sparse_anndata,
     "cube.zarr": _cube,
     "bands.zarr": _bands,
+    "scene.tif": _geotiff,
     "molecules.csv": _molecules,
     "molecules.smi": _smi,
     "graphs.zarr": _graph_store,

@@ -82,6 +82,15 @@ class Marks:
         return np.where(self.found_in(values) & columns, blank, values)
 
 
+def as_labels(marks: list[Marks], *columns: Array, is_text: bool) -> Array:
+    """The targets' columns as one `y`, without their marks. With `is_text`, numbers are classes."""
+    parts = [one.applied_to(column) for one, column in zip(marks, columns, strict=True)]
+    y = parts[0] if len(parts) == 1 else np.column_stack(parts)
+    if is_text and y.ndim == 1 and y.dtype.kind in "iuf":
+        return np.asarray(pa.array(y, from_pandas=True).cast(pa.string()), object)
+    return y
+
+
 def _numbers_among(words: list[str], reading: ReadOptions) -> list[float]:
     if not words:
         return []

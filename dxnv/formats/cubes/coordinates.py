@@ -1,11 +1,12 @@
-"""Copying a cube's coordinates and CRS into an output of its shape."""
+"""A cube's coordinates and CRS: reading them, and copying them into an output of its shape."""
 
 import warnings
 from typing import Any
 
+import numpy as np
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from dxnv.formats.cubes.cube import Cube
+from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import zarr_store
 from dxnv.storage.writers import StoreWriter
 
@@ -18,14 +19,41 @@ _CRS_WORDS = ("crs", "proj", "spatial", "epsg", "transform")
 _KEPT_ENCODING = ("units", "calendar", "dtype", "_FillValue", "scale_factor", "add_offset")
 """The part of xarray's encoding that says what stored numbers mean."""
 
+_CRS_KEYS = ("crs_wkt", "spatial_ref", "crs", "proj:wkt2", "proj:code", "proj:epsg", "epsg")
+"""The attributes in which rioxarray, CF, stackstac and GeoZarr write a whole CRS."""
 
-def write_coordinates(cube: Cube, store: StoreWriter) -> dict[str, Any]:
-    """Copy the cube's coordinates, their bounds and its CRS into `store`.
+_EVEN_SLACK = 0.01
+"""Coordinates are evenly spaced if none is further from its place than this share of a step."""
+
+
+def stated_crs(dataset: Any, feature: str) -> str | dict[str, Any] | None:
+    """The CRS of the variable `feature`, as text or as the CF attributes of its grid mapping."""
+    names = [dataset[feature].encoding.get("grid_mapping"), *_CRS_NAMES]
+    mappings = [dataset[name].attrs for name in names if name in dataset.variables]
+    for attributes in *mappings, dataset[feature].attrs, dataset.attrs:
+        if isinstance(by_gdal := attributes.get("_CRS"), dict):
+            return by_gdal.get("wkt")
+        if found := [attributes[key] for key in _CRS_KEYS if attributes.get(key)]:
+            return f"EPSG:{found[0]}" if str(found[0]).isdigit() else str(found[0])
+        if "grid_mapping_name" in attributes:
+            return dict(attributes)
+    return None
+
+
+def edge_and_step(centres: Array) -> tuple[float, float] | None:
+    """Where the first cell starts and how long each is, if the `centres` are evenly spaced."""
+    even, step = np.linspace(float(centres[0]), float(centres[-1]), len(centres), retstep=True)
+    slack = max(_EVEN_SLACK * abs(step), np.spacing(np.abs(centres).max()))
+    is_even = len(centres) > 1 and step and np.abs(centres - even).max() <= slack
+    return (float(even[0] - step / 2), float(step)) if is_even else None
+
+
+def write(dataset: Any, dims: tuple[str, ...], feature: str, store: StoreWriter) -> dict[str, Any]:
+    """Copy the coordinates along `dims`, their bounds and the CRS of `feature` into `store`.
 
     Returns the CF attributes by which an array in that store points to them.
     """
-    dataset = cube.dataset
-    on_grid = {name for name, one in dataset.variables.items() if set(one.dims) <= set(cube.dims)}
+    on_grid = {name for name, one in dataset.variables.items() if set(one.dims) <= set(dims)}
     bounds = {dataset[name].encoding.get("bounds") for name in on_grid & set(dataset.coords)}
     wanted = bounds | (on_grid & {*dataset.coords, *_CRS_NAMES})
     kept = {
@@ -49,12 +77,12 @@ def write_coordinates(cube: Cube, store: StoreWriter) -> dict[str, Any]:
     store.is_consolidated = True
     store.attributes |= _crs_attributes(dataset.attrs)
 
-    first_feature = dataset[next(iter(cube.X.variables))]
+    first_feature = dataset[feature]
     usual_crs = next((name for name in _CRS_NAMES if name in kept), None)
     attributes = _crs_attributes(first_feature.attrs)
     if grid_mapping := first_feature.encoding.get("grid_mapping") or usual_crs:
         attributes["grid_mapping"] = grid_mapping
-    if auxiliary := " ".join(name for name in kept if name not in {*cube.dims, *bounds}):
+    if auxiliary := " ".join(name for name in kept if name not in {*dims, *bounds}):
         attributes["coordinates"] = auxiliary
     return attributes
 

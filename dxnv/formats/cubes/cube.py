@@ -2,39 +2,42 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import zarr
 
 from dxnv._messages import UserError, install_hint, matches, unknown, warn
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.columns.missing import Marks
+from dxnv.formats.cubes import coordinates
 from dxnv.formats.cubes.copy_folder import CopyFolder
 from dxnv.formats.cubes.grid import GridIndex
-from dxnv.formats.description import StoredSource, refuse_wide
-from dxnv.formats.read_options import ReadOptions, option
+from dxnv.formats.cubes.gridded import (
+    GRID_OPTIONS,
+    WGS84,
+    GriddedSource,
+    Region,
+    TileReader,
+    Transform,
+    as_numbers,
+)
+from dxnv.formats.description import refuse_wide
+from dxnv.formats.read_options import ReadOptions, one_or_several, option
 from dxnv.numerics.matrices import Array
 from dxnv.storage.errors import failure
 from dxnv.storage.locations import zarr_store
-from dxnv.storage.readers import ArrayReader, Reader, dimensions_of
+from dxnv.storage.readers import ArrayReader, dimensions_of
 from dxnv.storage.stores import Store
+from dxnv.storage.writers import StoreWriter
 
 _FEATURE_DIMS = ("band", "bands", "channel", "feature", "features", "variable", "wavelength")
 """A dimension with one of these names holds the features, unless the user names another."""
-
-_TILE_BYTES = 2**25
-"""Bounds a tile's features, which one task reads."""
-
-_MOST_CELLS = 2**19
-"""Bounds a tile's grid cells where features are few, since tasks also hold values for each row."""
-
-_FEWEST_TILES = 8
-"""A smaller cube is still cut into about this many tiles, so that several cores share it."""
-
-_FEWEST_CELLS = 2**14
-"""It is not cut finer than this, since each task has a fixed cost."""
 
 
 def is_cube(store: Store) -> bool:
@@ -76,40 +79,26 @@ def _decoded(raw: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class CubeReader(Reader):
+class CubeReader(TileReader):
     """A reader of xarray `variables` as rows, with fill values and packing decoded.
 
-    `shape` is (n_grid_cells, n_features), or (n_grid_cells,) for a target. A variable that
-    lacks some of the grid's `dims` is broadcast along them. The readers in `watched`
-    notice if a variable's array changes.
+    A variable that lacks some of the grid's `dims` is broadcast along them. The readers in
+    `watched` notice if a variable's array changes.
     """
 
     location: str
     variables: dict[str, Any]
     dims: tuple[str, ...]
-    grid: GridIndex
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
     watched: dict[str, ArrayReader]
 
-    def _rows(self, start: int, stop: int) -> Array:
-        tiles = list(self.grid.covering(start, stop)) if stop > start else []
-        offset, end = (tiles[0][0].start, tiles[-1][0].stop) if tiles else (start, stop)
-        out = np.empty((end - offset, *self.shape[1:]), self.dtype)
-        for rows, region in tiles:
-            self._read_tile(region, out[rows.start - offset : rows.stop - offset])
-        return out[start - offset : stop - offset]
-
-    def _read_tile(self, region: tuple[slice, ...], out: Array) -> None:
-        """Write the rows of the tile at `region` into `out`."""
+    def _read_tile(self, region: Region, tile: Array) -> None:
         spans = dict(zip(self.dims, region, strict=True))
-        tile = out.reshape(*(span.stop - span.start for span in region), -1)
         first_feature = 0
         for name in self.variables:
             part = self._load(name, spans)
-            feature_dims = [dim for dim in part.dims if dim not in spans]
+            feature_dims = sorted(dim for dim in part.dims if dim not in spans)
             values = part.set_dims([*self.dims, *feature_dims]).values
-            values = values if values.ndim == tile.ndim else values[..., None]
+            values = values.reshape(*values.shape[: len(self.dims)], -1)
             n_features = values.shape[-1]
             tile[..., first_feature : first_feature + n_features] = values
             first_feature += n_features
@@ -128,7 +117,7 @@ class CubeReader(Reader):
                 raise failure(f"read {name} of {self.location} at {place}", error) from error
 
 
-class Cube(StoredSource):
+class Cube(GriddedSource):
     """An xarray `dataset` as rows, on a `grid` over `dims`. Any variable may be the target.
 
     Opening one chooses the variables, the grid and its tiles, and reads no feature yet. Variables
@@ -136,7 +125,8 @@ class Cube(StoredSource):
     """
 
     X: CubeReader
-    options = ("target", "drop", "text", "missing", "not_missing", "variables", "feature_dim")
+    package = "xarray"
+    options = (*GRID_OPTIONS, "feature_dim")
 
     def __init__(self, store: Store, reading: ReadOptions) -> None:
         self.location = store.location
@@ -147,33 +137,35 @@ class Cube(StoredSource):
         self.copies = CopyFolder()
         self.beside = sorted(map(str, dataset.variables))
         features = _choose_variables(self, reading)
-        feature_dim = _feature_dim(dataset, features, reading, self.location)
-        grids = [[dim for dim in dataset[name].dims if dim != feature_dim] for name in features]
-        self.dims: tuple[str, ...] = tuple(sorted(grids, key=len, reverse=True)[0])
-        self.names: list[str] = []
-        for name in features:
-            steps = dataset[feature_dim].values if feature_dim in dataset[name].dims else ()
-            self.names += [f"{name}[{step}]" for step in steps] or [name]
+        feature_dims = _feature_dims(dataset, features, reading, self.location)
+        grids = [
+            [dim for dim in dataset[name].dims if dim not in feature_dims] for name in features
+        ]
+        self.dims = tuple(sorted(grids, key=len, reverse=True)[0])
+        self.names = [
+            one for name in features for one in _feature_names(dataset[name], feature_dims)
+        ]
         refuse_wide(len(self.names), self.location)
         self.encoding = Encoding.of_numbers(self.names)
-        self.remembered = ReadOptions(variables=features, feature_dim=feature_dim).remembered()
-        variables = {name: self._numbers(name, feature_dim) for name in features}
+        chosen = ReadOptions(variables=features, feature_dim=one_or_several(feature_dims))
+        self.remembered = chosen.remembered()
+        variables = {name: self._numbers(name, feature_dims) for name in features}
         dtype = np.result_type(np.float32, *(one.dtype for one in variables.values()))
         self.grid = _grid_index(dataset, features, self.dims, dtype.itemsize * len(self.names))
         variables = {name: self._by_tile(name, one) for name, one in variables.items()}
         shape = (math.prod(self.grid.shape), len(self.names))
         self.X = CubeReader(
-            self.location, variables, self.dims, self.grid, shape, dtype, watched=self._watched
+            self.grid, shape, dtype, self.location, variables, self.dims, watched=self._watched
         )
 
     def reader(self, name: str) -> CubeReader:
         variables = {name: self._by_tile(name, self._numbers(name))}
         return replace(self.X, variables=variables, shape=self.X.shape[:1], dtype=np.dtype(float))
 
-    def _numbers(self, name: str, feature_dim: str | None = None) -> Any:
+    def _numbers(self, name: str, feature_dims: Sequence[str] = ()) -> Any:
         """A variable, which must hold numbers on the grid."""
         variable = self.dataset[name].variable
-        is_on_grid = self.dims and set(variable.dims) <= {*self.dims, feature_dim}
+        is_on_grid = self.dims and set(variable.dims) <= {*self.dims, *feature_dims}
         if variable.dtype.kind not in "biuf" or not is_on_grid:
             raise UserError(
                 f"The variable {name!r} of {self.location} has type {variable.dtype} and the "
@@ -203,13 +195,31 @@ class Cube(StoredSource):
         """The coordinate values along a dimension. One that has none counts from 0."""
         return np.asarray(self.dataset[dim].values)
 
-    def coordinates_at(self, rows: Array) -> dict[str, Array]:
-        """The coordinates of these rows' grid cells, by dimension."""
-        coordinates = {}
-        for dim, indices in zip(self.dims, self.grid.indices_of(rows), strict=True):
-            values = self.coordinate(dim)[indices]
-            coordinates[dim] = values.astype(str) if values.dtype.kind in "OST" else values
-        return coordinates
+    def cells_holding(self, dim: str, points: Array) -> Array | None:
+        """By the dimension's CF bounds. A point on the border of two cells is in the later one."""
+        name = self.dataset[dim].encoding.get("bounds")
+        if name not in self.dataset.variables:
+            return None
+        bounds = as_numbers(self.dataset[name].transpose(dim, ...).values)
+        lower, upper = np.sort(bounds, axis=1).T
+        order = np.argsort(lower, kind="stable")
+        cells = order[(np.searchsorted(lower[order], points, side="right") - 1).clip(min=0)]
+        return np.where((lower[cells] <= points) & (points <= upper[cells]), cells, -1)
+
+    @cached_property
+    def crs(self) -> str | dict[str, Any] | None:
+        stated = coordinates.stated_crs(self.dataset, next(iter(self.X.variables)))
+        return stated or (WGS84 if self.has_degrees else None)
+
+    @cached_property
+    def transform(self) -> Transform | None:
+        if not self.map_dims:
+            return None
+        north, east = (coordinates.edge_and_step(self.coordinate(dim)) for dim in self.map_dims)
+        return (east[1], 0, east[0], 0, north[1], north[0]) if north and east else None
+
+    def write_coordinates(self, store: StoreWriter) -> dict[str, Any]:
+        return coordinates.write(self.dataset, self.dims, next(iter(self.X.variables)), store)
 
 
 def _choose_variables(cube: Cube, reading: ReadOptions) -> list[str]:
@@ -220,7 +230,8 @@ def _choose_variables(cube: Cube, reading: ReadOptions) -> list[str]:
     if [] in found:
         raise UserError(unknown("variable", reading.variables[found.index([])], known))
     features = [known[at] for at, *_ in found if known[at] not in unwanted]
-    return features or _default_features(cube.dataset, unwanted, cube.location)
+    groups = {known[at] for at in matches([reading.groups or ""], known)[0]}
+    return features or _default_features(cube.dataset, unwanted | groups, cube.location)
 
 
 def _default_features(dataset: Any, unwanted: set[str], location: str) -> list[str]:
@@ -246,25 +257,38 @@ def _default_features(dataset: Any, unwanted: set[str], location: str) -> list[s
     return features
 
 
-def _feature_dim(
+def _feature_dims(
     dataset: Any, features: list[str], reading: ReadOptions, location: str
-) -> str | None:
-    """The dimension, such as `band`, that gives a feature for each of its steps, if any."""
+) -> list[str]:
+    """The dimensions, such as `band`, that give a feature for each of their steps.
+
+    They are sorted, so that the features' order depends on neither the options' nor the store's.
+    """
     dims = list(dict.fromkeys(str(dim) for name in features for dim in dataset[name].dims))
-    if reading.feature_dim:
-        (found,) = matches([reading.feature_dim], dims)
-        if not found:
-            raise UserError(unknown("dimension", reading.feature_dim, dims))
-        return dims[found[0]]
+    if wanted := reading.feature_dims:
+        found = matches(wanted, dims)
+        if [] in found:
+            raise UserError(unknown("dimension", wanted[found.index([])], dims))
+        return sorted({dims[at] for at, *_ in found})
     if usual := [dim for dim in dims if dim.lower() in _FEATURE_DIMS]:
-        return usual[0]
+        return usual[:1]
     if len(features) == 1 and len(dims) > 1 and not reading.variables:
         raise UserError(
             f"{location} has one variable, {features[0]!r}, over {', '.join(dims)}. Name the "
             f"dimension that holds the features with {option('feature_dim')}; or if it is the "
             f"only feature, name it with {option('variables')}."
         )
-    return None
+    return []
+
+
+def _feature_names(variable: Any, feature_dims: list[str]) -> list[str]:
+    """A variable's features, such as `image[red]`, or `image[red][2024-05-01]` with two dims."""
+    steps = [variable[dim].values for dim in feature_dims if dim in variable.dims]
+    if len(feature_dims) > 1:
+        # Models have the names that a single dimension gives, with its dates in full.
+        steps = [pd.Index(values).astype(str) for values in steps]
+    indices = ("".join(f"[{step}]" for step in combination) for combination in product(*steps))
+    return [f"{variable.name}{index}" for index in indices]
 
 
 def _grid_index(
@@ -275,6 +299,4 @@ def _grid_index(
     chunk_sides = dict(zip(largest.dims, largest.encoding["chunks"], strict=True))
     chunks = tuple(chunk_sides.get(dim, 1) for dim in dims)
     shape = tuple(int(dataset.sizes[dim]) for dim in dims)
-    most = max(min(_TILE_BYTES // row_bytes, _MOST_CELLS), 1)
-    wanted = min(most, max(math.prod(shape) // _FEWEST_TILES, _FEWEST_CELLS))
-    return GridIndex.of(shape, chunks, wanted=wanted, most=most)
+    return GridIndex.for_tasks(shape, chunks, row_bytes)

@@ -10,6 +10,18 @@ import numpy as np
 
 from dxnv.numerics.matrices import Array
 
+_TILE_BYTES = 2**25
+"""Bounds a tile's features, which one task reads."""
+
+_MOST_CELLS = 2**19
+"""Bounds a tile's grid cells where features are few, since tasks also hold values for each row."""
+
+_FEWEST_TILES = 8
+"""A smaller grid is still cut into about this many tiles, so that several cores share it."""
+
+_FEWEST_CELLS = 2**14
+"""It is not cut finer than this, since each task has a fixed cost."""
+
 _CHUNK_SLACK = 2
 """A chunk may exceed a tile's limit by this factor, since each part of a split one reads it all."""
 
@@ -24,6 +36,13 @@ class GridIndex:
 
     shape: tuple[int, ...]
     tile: tuple[int, ...]
+
+    @classmethod
+    def for_tasks(cls, shape: tuple[int, ...], chunks: tuple[int, ...], row_bytes: int) -> Self:
+        """Choose tiles of whole `chunks` that each suit a task, for rows of this size."""
+        most = max(min(_TILE_BYTES // row_bytes, _MOST_CELLS), 1)
+        wanted = min(most, max(math.prod(shape) // _FEWEST_TILES, _FEWEST_CELLS))
+        return cls.of(shape, chunks, wanted=wanted, most=most)
 
     @classmethod
     def of(cls, shape: tuple[int, ...], chunks: tuple[int, ...], wanted: int, most: int) -> Self:

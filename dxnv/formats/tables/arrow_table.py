@@ -1,6 +1,6 @@
 """What Parquet files and data frames share: typed Arrow columns, some of which hold lists."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ class ArrowTable(Table):
     has no list to show their length, the `expected` column names do.
     """
 
-    options = (*COLUMN_OPTIONS, "decimal", "day_first")
+    options: Collection[str] = (*COLUMN_OPTIONS, "decimal", "day_first")
 
     def __init__(self, location: str, schema: pa.Schema, expected: Sequence[str]) -> None:
         self.location = location

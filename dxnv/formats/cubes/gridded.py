@@ -1,0 +1,152 @@
+"""What cubes and rasters share: their rows are the cells of a grid, read one tile at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dxnv._messages import UserError
+from dxnv.formats.columns.dates import days_of
+from dxnv.formats.cubes.copy_folder import CopyFolder
+from dxnv.formats.cubes.grid import GridIndex
+from dxnv.formats.description import StoredSource
+from dxnv.formats.read_options import option
+from dxnv.numerics.matrices import Array
+from dxnv.storage.readers import Reader
+from dxnv.storage.writers import StoreWriter
+
+LONGITUDE_NAMES = ("longitude", "lon", "long", "lng")
+LATITUDE_NAMES = ("latitude", "lat")
+EAST_NAMES = ("x", "easting", "east")
+NORTH_NAMES = ("y", "northing", "north")
+
+WGS84 = "EPSG:4326"
+"""The CRS of longitudes and latitudes, unless something says otherwise."""
+
+GRID_OPTIONS = (
+    *("target", "groups", "drop", "text", "missing", "not_missing"),
+    *("variables", "by_position"),
+)
+"""The options that apply to any gridded source."""
+
+Region = tuple[slice, ...]
+
+Projection = Callable[[Array, Array], tuple[Array, Array]]
+"""Gives the x and y of points in a grid's CRS, from those in another."""
+
+Transform = tuple[float, float, float, float, float, float]
+"""An affine map from a column and a row to x and y, in the order that rasterio uses."""
+
+
+def as_numbers(coordinates: Array) -> Array:
+    """Coordinates as floats, with times in days."""
+    if coordinates.dtype.kind != "M":
+        return coordinates.astype(float)
+    return days_of(pa.array(coordinates.ravel())).reshape(coordinates.shape)
+
+
+@dataclass(frozen=True)
+class TileReader(Reader):
+    """A reader of the cells of a `grid` as rows. A subclass reads one tile.
+
+    `shape` is (n_grid_cells, n_features), or (n_grid_cells,) for a target.
+    """
+
+    grid: GridIndex
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def _rows(self, start: int, stop: int) -> Array:
+        tiles = list(self.grid.covering(start, stop)) if stop > start else []
+        offset, end = (tiles[0][0].start, tiles[-1][0].stop) if tiles else (start, stop)
+        out = np.empty((end - offset, *self.shape[1:]), self.dtype)
+        for rows, region in tiles:
+            sides = [span.stop - span.start for span in region]
+            self._read_tile(
+                region, out[rows.start - offset : rows.stop - offset].reshape(*sides, -1)
+            )
+        return out[start - offset : stop - offset]
+
+    def _read_tile(self, region: Region, tile: Array) -> None:
+        """Fill `tile`, which has the shape of the `region` and then an axis of features."""
+        raise NotImplementedError
+
+
+class GriddedSource(StoredSource):
+    """A source with a row for each cell of a `grid` over the dimensions `dims`.
+
+    Workers need the `package` to read it. Any temporary copies that they make go to `copies`.
+    `parts` are the files that it is read from, where its location does not show them all.
+    """
+
+    X: TileReader
+    dims: tuple[str, ...]
+    grid: GridIndex
+    package: str
+    copies: CopyFolder
+    parts: Sequence[str] = ()
+
+    @property
+    def crs(self) -> str | dict[str, Any] | None:
+        """Its coordinate reference system as it states it: text, or a dict of CF attributes."""
+        raise NotImplementedError
+
+    @property
+    def transform(self) -> Transform | None:
+        """Where its cells lie, if they are evenly spaced along the `map_dims`."""
+        raise NotImplementedError
+
+    def coordinate(self, dim: str) -> Array:
+        """The coordinates of the cells' centres along a dimension."""
+        raise NotImplementedError
+
+    def cells_holding(self, dim: str, points: Array) -> Array | None:
+        """The index along `dim` of each point's cell, or -1. None if the cells state no edges."""
+        raise NotImplementedError
+
+    def write_coordinates(self, store: StoreWriter) -> dict[str, Any]:
+        """Write the coordinates and the CRS. Returns the CF attributes that point to them."""
+        raise NotImplementedError
+
+    @cached_property
+    def map_dims(self) -> tuple[str, str] | None:
+        """The dimensions that run north and east: by name, or else the last two of numbers."""
+        numeric = [dim for dim in self.dims if self.coordinate(dim).dtype.kind in "iuf"]
+        north = [dim for dim in numeric if dim.lower() in (*NORTH_NAMES, *LATITUDE_NAMES)]
+        east = [dim for dim in numeric if dim.lower() in (*EAST_NAMES, *LONGITUDE_NAMES)]
+        if north and east:
+            return north[0], east[0]
+        return (numeric[-2], numeric[-1]) if len(numeric) >= 2 else None
+
+    @property
+    def map_axes(self) -> list[int]:
+        """The positions of the `map_dims` among the `dims`."""
+        return [self.dims.index(dim) for dim in self.map_dims or ()]
+
+    @property
+    def has_degrees(self) -> bool:
+        """Whether the `map_dims` are named as latitude and longitude."""
+        return bool(self.map_dims and self.map_dims[1].lower() in LONGITUDE_NAMES)
+
+    def is_longitude(self, dim: str) -> bool:
+        return dim.lower() in LONGITUDE_NAMES
+
+    def refuse_layers(self, use: str) -> None:
+        """Raise if the grid is several maps, as with one for each date. `use` needs only one."""
+        for dim, size in zip(self.dims, self.grid.shape, strict=True):
+            if size > 1 and dim not in (self.map_dims or ()):
+                raise UserError(
+                    f"{use} needs a single map, but {self.location} has one for each {dim}. To "
+                    f"make features of those, add {dim} to {option('feature_dim')} in the fit."
+                )
+
+    def coordinates_at(self, rows: Array) -> dict[str, Array]:
+        """The coordinates of these rows' grid cells, by dimension."""
+        coordinates = {}
+        for dim, indices in zip(self.dims, self.grid.indices_of(rows), strict=True):
+            values = self.coordinate(dim)[indices]
+            coordinates[dim] = values.astype(str) if values.dtype.kind in "OST" else values
+        return coordinates

@@ -1,0 +1,1 @@
+"""Rasters, vector files and coordinate systems. These modules need the extra `geo`."""

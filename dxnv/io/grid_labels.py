@@ -1,0 +1,194 @@
+"""Laying labels over a cube or a raster: points, polygons, or a raster on the same grid."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from dxnv._messages import UserError, missing_column_message, silenced, warn
+from dxnv.formats.columns.missing import Marks, as_labels
+from dxnv.formats.columns.roles import find_column
+from dxnv.formats.cubes.gridded import GriddedSource
+from dxnv.formats.cubes.points import Locator, Placed, coordinate_positions, merge_by_grid_cell
+from dxnv.formats.description import Table
+from dxnv.formats.discovery import File
+from dxnv.formats.geo_files import GEO_PACKAGES, is_raster, is_vector, require_geo
+from dxnv.formats.label_files import LABEL, LabelFile, LabelOverlay, refuse_other_kind
+from dxnv.formats.read_options import POLYGON, ReadOptions, option
+from dxnv.io.datasets import Source
+from dxnv.numerics.matrices import Array
+from dxnv.storage.readers import MappedReader, Reader
+
+_GROUPS = "the groups"
+"""The key of a label file's column of groups. It is no likely name of a dimension."""
+
+
+def _table_of(file: File) -> Table:
+    if not is_vector(file):
+        return file.table()
+    require_geo(f"Reading {file.location}", GEO_PACKAGES)
+    from dxnv.formats.geo.vector_files import VectorTable
+
+    return VectorTable(file.location, file.reading)
+
+
+def grid_label_options(file: File) -> list[str]:
+    """The options that have a use for a file of labels for a grid, besides the grid's own."""
+    if is_raster(file):
+        return []
+    table = _table_of(file)
+    return [*table.options, "tolerance", *([] if table.crs else ["crs"])]
+
+
+@dataclass(frozen=True)
+class GridJoin:
+    """Lays one file after another over the labels of a job's gridded sources.
+
+    With `classes`, numbers that share a cell give it their mode instead of their mean. `groups`
+    names the files' column of groups, if they are to have one. `group_codes` numbers those so far.
+    """
+
+    reading: ReadOptions
+    classes: bool
+    groups: str | None
+    group_codes: dict[str, int] = field(default_factory=dict)
+
+    def __call__(self, file: File, sources: list[Source]) -> tuple[list[Source], list[str]]:
+        """The sources with the file's labels, and the names of its targets."""
+        if is_raster(file):
+            return self._join_raster(file.location, sources[0], sources[1:])
+        data, sources = sources[0], list(sources)
+        assert data.gridded
+        labels = self._read(_table_of(file), data)
+        values = labels.values_like(data.labels)
+        groups = self._groups_of(labels) if self.groups else None
+        missed = np.ones(len(values), bool)
+        for at, source in enumerate(sources):
+            if not source.gridded or not missed.any():
+                continue
+            placed = Locator(labels, source.gridded, self.reading).place()
+            placed.indices[:, ~missed] = -1  # An earlier source has these.
+            missed &= placed.missed
+            # The data gets labels in any case, if only empty ones, which show their kind.
+            if source is data or not placed.missed.all():
+                _warn_of_conflicts(labels, placed, source.gridded)
+                lay = partial(_laid_over, source.gridded, placed)
+                source = replace(source, labels=lay(source.labels, values, classes=self.classes))
+                if groups is not None:
+                    with silenced():
+                        source = replace(source, groups=lay(source.groups, groups, classes=True))
+                sources[at] = source
+        if missed.any():
+            cause = Locator(labels, data.gridded, self.reading).likely_cause(missed)
+            labels.report_misses(missed, f"are not near any cell of {data.name}", cause)
+        return sources, labels.targets
+
+    def _read(self, table: Table, data: Source) -> LabelFile:
+        assert data.gridded
+        keys = coordinate_positions(table, data.gridded)
+        if self.groups:
+            found = find_column(self.groups, table.names, table.location)
+            if not (found or (self.groups == POLYGON and table.shapes is not None)):
+                message = missing_column_message(table.location, self.groups, table.names)
+                raise UserError(f"{message} It was named by {option('groups')}.")
+            keys |= {_GROUPS: found[0]} if found else {}
+        if table.shapes is not None and not (table.crs or self.reading.crs or table.default_crs):
+            warn(
+                f"{table.location} states no CRS, and is taken to be in that of {data.name}. If it "
+                f"is not, name it with {option('crs')}."
+            )
+        return LabelFile.read(table, keys, self.reading, is_text=data.has_text_labels)
+
+    def _groups_of(self, labels: LabelFile) -> Array:
+        """A code for each label's group. A name means the same group in every file."""
+        if _GROUPS in labels.keys:
+            names = labels.texts(_GROUPS)
+        else:
+            names = [labels.place(at) for at in range(len(labels.values))]
+        if "" in names:
+            raise UserError(
+                f"The label on {labels.place(names.index(''))} has no {self.groups!r}. Give each "
+                "label a group."
+            )
+        codes = self.group_codes
+        return np.array([codes.setdefault(name, len(codes)) for name in names], float)
+
+    def _join_raster(
+        self, location: str, data: Source, others: list[Source]
+    ) -> tuple[list[Source], list[str]]:
+        """A raster of labels is for the data, on whose grid it must lie."""
+        if self.groups:
+            raise UserError(
+                f"{location} is a raster, and has no column {self.groups!r} for "
+                f"{option('groups')}. Use --blocks (evaluate.blocks), or a band of the data."
+            )
+        require_geo(f"Reading the raster {location}")
+        from dxnv.formats.geo.raster_files import RasterFile
+        from dxnv.formats.geo.rasters import label_bands
+
+        assert data.gridded
+        bands = label_bands(RasterFile.of(location, self.reading), data.gridded, self.reading)
+        names = [band.description or LABEL for _, band in bands.bands]
+        is_text = data.has_text_labels or bool(
+            {*names, *self.reading.target} & {*self.reading.text}
+        )
+        y = MappedReader(partial(as_labels, [Marks.of(self.reading)], is_text=is_text), bands)
+        refuse_other_kind(y, data.labels, location)
+        return [replace(data, labels=_over(data.labels, y)), *others], names
+
+
+def _warn_of_conflicts(labels: LabelFile, placed: Placed, source: GriddedSource) -> None:
+    chosen = placed.with_shapes
+    if len(chosen) < 2:
+        return
+    from dxnv.formats.geo.shape_labels import conflicts
+
+    table = pd.DataFrame(labels.values[chosen])
+    codes = table.groupby(list(table), dropna=False).ngroup().to_numpy()
+    layers = np.delete(placed.indices, source.map_axes, axis=0)[:, chosen]
+    pairs = chosen[conflicts(placed.shapes[chosen], codes, layers)]
+    if pairs.size:
+        warn(
+            f"Polygons with different labels overlap in {pairs.shape[1]:,} places, such as "
+            f"{' and '.join(map(labels.place, pairs[:, 0]))}. There, the smaller one counts."
+        )
+
+
+def _laid_over(
+    source: GriddedSource, placed: Placed, base: Reader | None, values: Array, *, classes: bool
+) -> Reader:
+    """A reader of `base`, with `values` in the cells where their labels were `placed`.
+
+    A polygon that holds a cell's centre counts over a point or a smaller polygon within the cell.
+    """
+    n_rows = source.X.shape[0]
+    is_point = ~placed.missed & pd.isna(placed.shapes)
+    rows = source.grid.rows_of(placed.indices[:, is_point])
+    y: Reader = LabelOverlay(
+        *merge_by_grid_cell(rows, values[is_point], classes=classes), n_rows, base
+    )
+    if not (chosen := placed.with_shapes).size:
+        return y
+    from dxnv.formats.geo.shape_labels import ShapeReader
+
+    layers = np.delete(placed.indices, source.map_axes, axis=0)[:, chosen]
+    shapes = ShapeReader(
+        source.grid,
+        y.shape,
+        y.dtype,
+        shapes=placed.shapes[chosen],
+        values=values[chosen],
+        map_axes=source.map_axes,
+        layers=layers,
+    )
+    return _over(y, shapes)
+
+
+def _over(base: Reader | None, top: Reader) -> Reader:
+    """A reader of the labels of `top`, and where it has none of those of `base`."""
+    return MappedReader(_later_or_earlier, base, top) if base else top
+
+
+def _later_or_earlier(earlier: Array, later: Array) -> Array:
+    return np.where(pd.isna(later), earlier, later)
