@@ -12,7 +12,7 @@ from benchmarks.harness import NO_DATA
 
 NAMES = (
     *("auto_accuracy", "auto_scale", "intervals"),
-    *("labelling", "totals", "screening", "loop_scale"),
+    *("labelling", "totals", "screening", "loop_scale", "map_scores", "map_scale"),
     *("xnv_accuracy", "xnv_default", "xnv_predict", "xnv_pruning", "xnv_reads", "xnv_speed"),
     *("nystrom_accuracy", "nystrom_speed", "first_use"),
     *("falk_peers", "falk_scale", "wl_peers", "wl_scale"),

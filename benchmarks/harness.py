@@ -2,6 +2,8 @@
 
 import argparse
 import gzip
+import io
+import json
 import multiprocessing
 import os
 import platform
@@ -10,7 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -64,6 +66,19 @@ def print_table(rows: Iterable[Mapping[str, Any]]) -> None:
     for cells in [rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)]:
         print("|", " | ".join(map(str, cells)), "|")
     print(flush=True)
+
+
+def command(*words: Any) -> dict[str, Any]:
+    """Run a dxnv command in this process, and return its JSON."""
+    from dxnv.cli.main import main  # Other benchmarks' workers need not load it.
+
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+        try:
+            main([*map(str, words), "--json"])
+        except SystemExit as ending:
+            if ending.code:
+                raise RuntimeError(err.getvalue()) from None
+    return json.loads(out.getvalue())
 
 
 def seconds(work: Callable[[], Any]) -> float:

@@ -2,7 +2,7 @@
 FROM python:3.12-slim
 COPY pyproject.toml README.md /source/
 COPY dxnv /source/dxnv
-RUN pip install --no-cache-dir "/source[chem,cubes,s3]" && useradd --uid 1000 --create-home dxnv
+RUN pip install --no-cache-dir "/source[chem,cubes,geo,s3]" && useradd --uid 1000 --create-home dxnv
 ENV NUMBA_CACHE_DIR=/tmp/numba
 USER 1000
 WORKDIR /data

@@ -133,11 +133,13 @@ def test_time_is_a_dimension_of_cells_or_of_features(cli):
         ("", "has no labels"),
         ("--labels plots.csv --variables redd", "Did you mean 'red'"),
         ("--labels plots.csv --tolerance z=1", "Unknown dimension in the tolerance"),
-        ("--labels other.csv", "has no column 'y'. Its points need the cube's own coordinates"),
+        ("--labels other.csv", "has no column 'y'. Its labels need the coordinates of"),
+        ("--labels degrees.csv", "states no CRS that PROJ knows"),
     ],
 )
 def test_a_wrong_request_is_named(cli, cube, flags, message):
-    Path("other.csv").write_text("lat,lon,v\n1,2,3\n")
+    Path("other.csv").write_text("row,col,v\n1,2,3\n")
+    Path("degrees.csv").write_text("lat,lon,v\n1,2,3\n")
     result = cli(f"fit xnv-regressor cube.zarr m.zarr {flags}")
     assert (result.code, message in result.err) == (2, True), result.err
 

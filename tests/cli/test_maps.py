@@ -126,7 +126,7 @@ def test_a_cube_gives_a_map_whatever_the_order_of_its_dimensions(cli):
     fit(cli)
     cli("predict m.zarr scene.tif map.tif")
     cli("predict m.zarr scene.tif p.zarr")
-    cube = xr.open_zarr("p.zarr").drop_vars("prediction").drop_encoding()
+    cube = xr.open_zarr("p.zarr").drop_vars("prediction").drop_encoding().drop_attrs(deep=False)
     cube = cube.assign({name: (("x", "y"), one.T) for name, one in zip(NAMES, BANDS, strict=True)})
     cube.expand_dims(time=[0]).to_zarr("c.zarr", consolidated=False, write_empty_chunks=True)
     assert cli("predict m.zarr c.zarr cube.tif").code == 0

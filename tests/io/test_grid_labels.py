@@ -150,7 +150,7 @@ def test_misses_are_counted_and_swapped_coordinates_are_named():
     table.to_csv("two.csv", index=False)
     with pytest.warns(UserWarning, match="2 of 30 labels .* line 5 .* probably swapped"):
         assert np.isfinite(joined("two.csv")).sum() == 28
-    table.loc[[3, 4], "lat"] = [95, None]
+    table.loc[[3, 4], "lat"] = [95, np.nan]
     table.to_csv("far.csv", index=False)
     with pytest.warns(UserWarning, match="2 of 30 labels .* centres span x 465005 to 465495"):
         joined("far.csv")
@@ -223,7 +223,7 @@ def test_a_raster_of_labels_must_be_on_the_grid_and_later_files_count_over_it():
         joined("cover.tif", write_vector("p.gpkg", [square(0, 0, 2, 2)], c=[5])), expected
     )
 
-    with pytest.raises(UserError, match=r"not on the grid .* rio warp"):
+    with pytest.raises(UserError, match=r"not on the grid .*rio warp"):
         joined(write_raster("small.tif", BANDS[0, 1:]))
     with pytest.raises(UserError, match="has 3 bands"):
         joined(write_raster("three.tif"))

@@ -216,7 +216,7 @@ def fitted(container, table, path):
     if container in FRAMES:
         return learner.fit(FRAMES[container](table.drop(columns=["y", "key", "site"])), table["y"])
     CONTAINERS[container](table, path)
-    ids = {} if container in CUBES else {"id": "key", "groups": "site"}
+    ids = {} if container in GRIDS else {"id": "key", "groups": "site"}
     with Inputs(path, ReadOptions(target=["y"], **ids)).opened(f"{path}-") as (source, _):
         return learner.fit(source.rows, source.y)
 

@@ -17,6 +17,7 @@ import zarr
 from sklearn.metrics import r2_score
 
 import dxnv
+from tests.support import scenes
 from tests.support.cubes import landscape, plots, write_cube
 
 pytestmark = pytest.mark.slow
@@ -28,6 +29,13 @@ def write_cube_and_plots(folder):
     cube = write_cube(landscape(), folder / "image.zarr")
     plots(cube).to_csv(folder / "plots.csv")
     return cube
+
+
+def write_scene_and_fields(folder):
+    (folder / "scene").mkdir()
+    for name, band in zip(scenes.NAMES, scenes.BANDS, strict=True):
+        scenes.write_raster(folder / "scene" / f"{name}.tif", band)
+    scenes.write_fields(folder / "fields.gpkg", "EPSG:4326")
 
 
 def write_paths_and_rings(folder):
@@ -80,6 +88,9 @@ EXPECTED = {
         CELLS_WITH_DATA, "r2", 0.9, evaluation=FOLDS, write_inputs=write_cube_and_plots
     ),
     "graphs": Expected(40, "accuracy", 0.8, evaluation=FOLDS, write_inputs=write_paths_and_rings),
+    "land-cover": Expected(
+        scenes.COVER.size, "accuracy", 0.85, evaluation=FOLDS, write_inputs=write_scene_and_fields
+    ),
     "molecules": Expected(72, "r2", 0.7, evaluation=FOLDS, write_inputs=write_chains),
 }
 NAMES = sorted({path.stem for path in EXAMPLES.glob("*.toml")} | set(EXPECTED))
