@@ -40,13 +40,14 @@ class LabelFile:
     """The rows of a label file that have a label, in memory.
 
     `keys` are the columns that say which row of the data each label is for: "id", "row" or a cube's
-    coordinates. `values` is (n_labels,) or (n_labels, n_targets), and `lines` has their rows in
-    the table. `place` takes a label's position.
+    coordinates, and `key_names` are the table's names for them. `values` is (n_labels,) or
+    (n_labels, n_targets), and `lines` has their rows in the table. `place` takes a label's index.
     """
 
     table: Table
     targets: list[str]
     keys: dict[str, pa.Array]
+    key_names: dict[str, str]
     values: Array
     lines: Array
     place: Place
@@ -82,7 +83,15 @@ class LabelFile:
             key: pa.concat_arrays([batch.columns[at] for batch in batches]).take(labelled)
             for key, at in key_positions.items()
         }
-        return cls(table, names, keys, values=values[labelled], lines=labelled, place=place)
+        return cls(
+            table=table,
+            targets=names,
+            keys=keys,
+            key_names={key: table.names[at] for key, at in key_positions.items()},
+            values=values[labelled],
+            lines=labelled,
+            place=place,
+        )
 
     def values_like(self, y: Reader | None) -> Array:
         """The labels, which must be of the kind of any earlier `y`. Text may spell booleans."""

@@ -132,8 +132,8 @@ class Layout:
         spacing, reach = np.median(distances, axis=0).tolist()
         if spacing < _CLUSTERED_RATIO * (gap := self._gap()):
             return (
-                f"the median label is {readable(spacing)} from the next, but the median cell is "
-                f"{readable(gap)} from any"
+                f"in the grid's units, the median label is {readable(spacing)} from the next, but "
+                f"the median cell is {readable(gap)} from any"
             )
         is_solid = reach <= 1.01 * np.abs(self.steps).max()
         return "they fill whole patches of cells" if is_solid else None

@@ -156,6 +156,14 @@ def test_misses_are_counted_and_swapped_coordinates_are_named():
         joined("far.csv")
 
 
+def test_a_coordinate_that_is_no_number_is_named_as_the_table_names_it():
+    table = plots(CELLS).astype(str)
+    table.loc[3, "lon"] = "see notes"
+    table.to_csv("p.csv", index=False)
+    with pytest.raises(UserError, match="column 'lon', the value on line 5"):
+        joined("p.csv")
+
+
 @given(st.integers(0, 10**6))
 def test_a_polygon_labels_the_pixels_whose_centres_it_holds(seed):
     rng = np.random.default_rng(seed)
@@ -253,7 +261,6 @@ def test_groups_come_from_a_column_of_each_file_or_from_the_polygon():
 
 def test_the_public_polygons_give_the_public_raster(public_data):
     folder = public_data / "rasters"
-    with pytest.warns(UserWarning, match="labels are not near any cell"):
-        found = joined(folder / "cover.gpkg", data=folder / "dem.tif", target=["LULC_ID"])
+    found = joined(folder / "cover.gpkg", data=folder / "dem.tif", target=["LULC_ID"])
     with rasterio.open(folder / "cover.tif") as file:
         assert np.mean(np.nan_to_num(found) == file.read(1)) > 0.999

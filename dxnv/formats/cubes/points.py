@@ -183,7 +183,8 @@ class Locator:
         if key not in self.labels.keys:
             return np.full(len(self.labels.values), float(centres[0]))
         kind = DATE if centres.dtype.kind == "M" else NUMBER
-        reader = ColumnReader(key, self.reading, Column(key, kind))
+        name = self.labels.key_names[key]
+        reader = ColumnReader(name, self.reading, Column(name, kind))
         reader.begin(self.labels.table)
         return np.asarray(reader.read(self.labels.keys[key], self.labels.place), float)
 
