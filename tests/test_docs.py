@@ -8,6 +8,7 @@ import pytest
 
 from dxnv.cli.main import main
 from dxnv.pipeline.spec import read_spec
+from tests.support import scenes
 from tests.support.stores import problem, write_group
 
 ROOT = Path(__file__).parents[1]
@@ -36,6 +37,8 @@ def _in_a_users_folder(tmp_path, monkeypatch):
     molecules.to_csv("library.csv", index=False)
     molecules.assign(active=[0, 1] * 9).to_csv("measured.csv", index=False)
     write_group("pixels.zarr", X, y)
+    scenes.write_raster("scene.tif", names=scenes.NAMES)
+    scenes.write_fields("fields.gpkg")
 
 
 @pytest.mark.parametrize("code", blocks("python"))
