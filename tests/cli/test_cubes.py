@@ -133,7 +133,7 @@ def test_time_is_a_dimension_of_cells_or_of_features(cli):
         ("", "has no labels"),
         ("--labels plots.csv --variables redd", "Did you mean 'red'"),
         ("--labels plots.csv --tolerance z=1", "Unknown dimension in the tolerance"),
-        ("--labels other.csv", "has no column 'y'. Its labels need the coordinates of"),
+        ("--labels other.csv", "has no column 'x'. Its labels need the coordinates of"),
         ("--labels degrees.csv", "states no CRS that PROJ knows"),
     ],
 )
