@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import fsspec
@@ -136,6 +137,10 @@ def test_a_raster_is_known_by_its_content_too_and_is_read_from_a_url():
     assert_array_equal(bands_of("scene.dat"), BANDS)
     fsspec.filesystem("memory").pipe_file("/rasters/a.tif", content)
     assert_array_equal(bands_of("memory://rasters/a.tif"), BANDS)
+    reader = Source.open("memory://rasters/a.tif").stored.X
+    with ThreadPoolExecutor(6) as threads:
+        for rows in threads.map(lambda _: reader[:], range(60)):
+            assert_array_equal(rows, reader[:])
 
 
 def test_the_reader_goes_to_workers_without_any_pixels():

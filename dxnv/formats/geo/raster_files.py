@@ -1,8 +1,9 @@
 """One GeoTIFF or VRT: what it says of its bands, and reading a window of them."""
 
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,17 +25,27 @@ from dxnv.storage.listings import Listing
 from dxnv.storage.locations import absolute, opened
 from dxnv.storage.urls import is_url
 
+_LOCK = threading.RLock()
+"""For what threads cannot do at once: change the warning filters, or read a `memory://` file, which
+fsspec gives to all its readers as one object."""
+
 
 @contextmanager
 def _open(location: str, *, is_placed: bool = False) -> Iterator[Any]:
     """The file as a rasterio dataset. A URL is read through fsspec, as every other one is."""
-    with opened(location) as (fs, path):
+    with (
+        opened(location) as (fs, path),
+        _LOCK if fs.protocol == "memory" else nullcontext(),
+    ):
         opener = fs if is_url(location) else None
         try:
-            if is_placed:  # Catching warnings is not safe among threads, and so is avoided.
+            if is_placed:
                 dataset = rasterio.open(path, opener=opener)
             else:
-                with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+                with (
+                    _LOCK,
+                    warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
+                ):
                     dataset = rasterio.open(path, opener=opener)
             with dataset:
                 yield dataset
