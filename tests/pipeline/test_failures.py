@@ -61,10 +61,15 @@ def attempt(**options):
     except OSError as error:
         return str(error)
 
+def bytes_of(name):
+    return sum(512 * path.stat().st_blocks for path in Path("disk/run", name).rglob("*"))
+
 first = attempt()
 before = snapshot(Path("disk/run/predictions.zarr"))
 space = os.statvfs("disk")
-Path("disk/filler").write_bytes(bytes(space.f_bavail * space.f_frsize - 300_000))
+# There is to be room for a second model, but not for second predictions.
+room = (bytes_of("model.zarr") + bytes_of("predictions.zarr")) // 2
+Path("disk/filler").write_bytes(bytes(space.f_bavail * space.f_frsize - room))
 Path("p.toml").write_text(Path("p.toml").read_text().replace("1.0", "0.5"))
 second, status = attempt(overwrite=True), Run("disk/run").status
 intact = before == snapshot(Path("disk/run/predictions.zarr"))

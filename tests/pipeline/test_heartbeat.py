@@ -109,7 +109,8 @@ def test_renewing_takes_three_requests_and_waiting_reads_only_the_record(
     monkeypatch.setenv("DXNV_LEASE_SECONDS", "600")
     run = Run(folder)
     attempt = Attempt(run, Lease.take(folder, "job", None))
-    status = {"state": "running", "token": "job", "seed": 0, "pipeline": {"model": {"method": ""}}}
+    status = {"state": "running", "token": "job", "seed": 0}
+    status["pipeline"] = {"model": {"method": "xnv-regressor"}}
     status["stages"] = {"evaluate": {"state": "queued"}}
     attempt.record(status)
     bucket.requests.clear()
