@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import threading
 import unicodedata
 import warnings
 from collections import defaultdict
@@ -19,6 +20,7 @@ _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 
 # One process may drive several runs at once, and Python's warning filters are common to them all.
 _warning_listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
+_FILTERS_LOCK = threading.Lock()
 _is_silenced: ContextVar[bool] = ContextVar("silenced", default=False)
 
 
@@ -110,6 +112,16 @@ def silenced() -> Iterator[None]:
             yield
     finally:
         _is_silenced.reset(token)
+
+
+@contextmanager
+def ignoring(category: type[Warning]) -> Iterator[None]:
+    """Drop a library's warnings of this `category`, around a short call that tasks may make.
+
+    Threads take turns, since they share the warning filters and would restore each other's.
+    """
+    with _FILTERS_LOCK, warnings.catch_warnings(action="ignore", category=category):
+        yield
 
 
 @contextmanager

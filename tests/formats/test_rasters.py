@@ -138,9 +138,10 @@ def test_a_raster_is_known_by_its_content_too_and_is_read_from_a_url():
     fsspec.filesystem("memory").pipe_file("/rasters/a.tif", content)
     assert_array_equal(bands_of("memory://rasters/a.tif"), BANDS)
     reader = Source.open("memory://rasters/a.tif").stored.X
+    read_alone = reader[:]
     with ThreadPoolExecutor(6) as threads:
         for rows in threads.map(lambda _: reader[:], range(60)):
-            assert_array_equal(rows, reader[:])
+            assert_array_equal(rows, read_alone)
 
 
 def test_the_reader_goes_to_workers_without_any_pixels():

@@ -5,7 +5,6 @@ then copies that, with compression and overviews.
 """
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +16,7 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
+from dxnv._messages import ignoring
 from dxnv.formats.cubes.gridded import Region
 from dxnv.formats.geo.map_grid import MapGrid
 from dxnv.formats.geo_files import VIEWER_SUFFIXES
@@ -70,7 +70,7 @@ def write_geotiff(
         plain, packed = os.path.join(folder, "plain.tif"), os.path.join(folder, "packed.tif")
         try:
             with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES):
-                with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+                with ignoring(NotGeoreferencedWarning):
                     dataset = rasterio.open(plain, "w", "GTiff", **profile)
                 with dataset:
                     dataset.descriptions = names

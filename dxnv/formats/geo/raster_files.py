@@ -1,7 +1,6 @@
 """One GeoTIFF or VRT: what it says of its bands, and reading a window of them."""
 
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from rasterio.enums import MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
-from dxnv._messages import UserError
+from dxnv._messages import UserError, ignoring
 from dxnv.formats.columns.missing import Marks
 from dxnv.formats.cubes.gridded import Region
 from dxnv.formats.geo.map_grid import MapGrid, parsed_crs
@@ -25,9 +24,8 @@ from dxnv.storage.listings import Listing
 from dxnv.storage.locations import absolute, opened
 from dxnv.storage.urls import is_url
 
-_LOCK = threading.RLock()
-"""For what threads cannot do at once: change the warning filters, or read a `memory://` file, which
-fsspec gives to all its readers as one object."""
+_IN_MEMORY_LOCK = threading.Lock()
+"""fsspec gives all readers of a `memory://` file the same object, and so they must take turns."""
 
 
 @contextmanager
@@ -35,18 +33,12 @@ def _open(location: str, *, is_placed: bool = False) -> Iterator[Any]:
     """The file as a rasterio dataset. A URL is read through fsspec, as every other one is."""
     with (
         opened(location) as (fs, path),
-        _LOCK if fs.protocol == "memory" else nullcontext(),
+        _IN_MEMORY_LOCK if fs.protocol == "memory" else nullcontext(),
     ):
         opener = fs if is_url(location) else None
         try:
-            if is_placed:
+            with nullcontext() if is_placed else ignoring(NotGeoreferencedWarning):
                 dataset = rasterio.open(path, opener=opener)
-            else:
-                with (
-                    _LOCK,
-                    warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
-                ):
-                    dataset = rasterio.open(path, opener=opener)
             with dataset:
                 yield dataset
         except RasterioError as error:

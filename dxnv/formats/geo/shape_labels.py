@@ -3,23 +3,21 @@
 Shapes here are in the grid's own frame: x is a fractional column, and y a fractional row.
 """
 
-import threading
 from dataclasses import dataclass
 
 import numpy as np
 import shapely
 from rasterio import Affine
+from rasterio.errors import NotGeoreferencedWarning
 from rasterio.features import rasterize
 
+from dxnv._messages import ignoring
 from dxnv.formats.cubes.gridded import Projection, Region, TileReader
 from dxnv.formats.geo.map_grid import MapGrid
 from dxnv.numerics.matrices import Array
 
 _MOST_SEARCHED_CELLS = 2**20
 """A polygon whose bounds hold more cells than this is taken to hold a cell's centre."""
-
-_RASTERIZING = threading.Lock()
-"""rasterio changes the warning filters as it rasterizes, which threads cannot do together."""
 
 
 def points_and_others(shapes: Array) -> tuple[Array, Array]:
@@ -45,7 +43,7 @@ def on_grid(shapes: Array, grid: MapGrid, project: Projection) -> Array:
 
 def _burnt(shapes: Array, rows: slice, columns: slice) -> Array:
     """For each cell of a window, the position of the last shape that covers it, or -1."""
-    with _RASTERIZING:
+    with ignoring(NotGeoreferencedWarning):  # rasterio changes the filters as it rasterizes.
         burnt = rasterize(
             zip(shapes, range(len(shapes)), strict=True),
             out_shape=(rows.stop - rows.start, columns.stop - columns.start),
