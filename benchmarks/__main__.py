@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import compress
 
-from benchmarks.harness import NO_DATA
+from benchmarks.harness import NO_DATA, add_mode_flags
 
 NAMES = (
     *("auto_accuracy", "auto_scale", "intervals"),
@@ -22,7 +22,7 @@ NAMES = (
 QUICK_AT_ONCE = 2
 
 
-def run(name: str, *, quick: bool) -> bool:
+def run(name: str, *, quick: bool, full: bool) -> bool:
     """Run one benchmark, and return whether it failed. A quick one's output is shown at its end."""
     command = [sys.executable, "-m", f"benchmarks.{name}"]
     start, output = time.monotonic(), ""
@@ -33,7 +33,7 @@ def run(name: str, *, quick: bool) -> bool:
         code, output = ended.returncode, f"## {name}\n\n{ended.stdout}"
     else:
         print(f"## {name}\n", flush=True)
-        code = subprocess.call(command)
+        code = subprocess.call([*command, "--full"] if full else command)
     outcome = {0: "finished", NO_DATA: "was skipped"}.get(code, "FAILED")
     print(f"{output}{name} {outcome} after {time.monotonic() - start:.0f} s.\n", flush=True)
     return code not in (0, NO_DATA)
@@ -42,13 +42,15 @@ def run(name: str, *, quick: bool) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)}")
-    parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that they run")
+    add_mode_flags(parser)
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(NAMES)}")
     names = options.names or NAMES
+    start, work = time.monotonic(), partial(run, quick=options.quick, full=options.full)
     with ThreadPoolExecutor(QUICK_AT_ONCE if options.quick else 1) as pool:
-        failed = list(compress(names, pool.map(partial(run, quick=options.quick), names)))
+        failed = list(compress(names, pool.map(work, names)))
+    print(f"In all, {(time.monotonic() - start) / 60:.0f} minutes.")
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 

@@ -104,12 +104,13 @@ def beside_lightgbm(names: tuple[str, ...], n_labels: int, n_seeds: int) -> pd.D
 def by_labels(runs: pd.DataFrame) -> None:
     """Each method's error over LightGBM's on the median set, and Auto's over the best own one's."""
     errors = runs.pivot_table("error", ["labels", "set"], "method", sort=False)
-    own = [method for method in METHODS if method != OURS]
+    own = [method for method in METHODS if method != OURS and method in errors]
     over_peer = errors.div(errors[PEER], axis=0).groupby("labels")
-    rows = {method: over_peer[method].median() for method in METHODS}
+    rows = {method: over_peer[method].median() for method in (OURS, *own)}
     rows["Auto, on its worst set"] = over_peer[OURS].max()
-    over_best = errors[OURS] / errors[own].min(axis=1)
-    rows["Auto over the best own method"] = over_best.groupby("labels").agg(gmean)
+    if own:
+        over_best = errors[OURS] / errors[own].min(axis=1)
+        rows["Auto over the best own method"] = over_best.groupby("labels").agg(gmean)
     harness.print_table(
         {"": title} | {f"{size:,} labels": f"{ratio:.3f}" for size, ratio in ratios.items()}
         for title, ratios in rows.items()
@@ -117,26 +118,27 @@ def by_labels(runs: pd.DataFrame) -> None:
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
+    mode = harness.chosen_mode(__doc__)
     harness.print_machine()
-    if quick:
+    if mode.quick:
         beside_lightgbm(("cal_housing",), 2100, n_seeds=1)
         by_labels(pd.DataFrame(measure("phoneme", 60, 0, method) for method in (*METHODS, PEER)))
         return
     # Loading the compiled loops happens once in a process's life, so it is not timed.
     for name in "abalone", "phoneme":
         measure(name, 500, 0, OURS)
-    beside_lightgbm(SETS, MOST_LABELS, n_seeds=3)
-    beside_lightgbm(OTHER_SETS, MOST_LABELS, n_seeds=1)
-    for n_labels in 600, 2000:
-        slowest = max(measure(name, n_labels, 0, OURS)["seconds"] for name in SETS)
-        print(f"With {n_labels:,} labels, where two methods are fitted: at most {slowest:.1f} s\n")
+    beside_lightgbm(SETS, MOST_LABELS, n_seeds=3 if mode.full else 1)
+    if mode.full:
+        beside_lightgbm(OTHER_SETS, MOST_LABELS, n_seeds=1)
+        for n_labels in 600, 2000:
+            slowest = max(measure(name, n_labels, 0, OURS)["seconds"] for name in SETS)
+            print(f"With {n_labels:,} labels, and so two methods: at most {slowest:.1f} s\n")
     cases = [
         (name, n_labels, seed, method)
         for n_labels, n_seeds in SEEDS.items()
         for name in SETS
         for seed in range(n_seeds)
-        for method in (*METHODS, PEER)
+        for method in ((*METHODS, PEER) if mode.full else (OURS, PEER))
     ]
     by_labels(pd.DataFrame(harness.on_all_cores(measure, cases)))
 

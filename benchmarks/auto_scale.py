@@ -40,7 +40,8 @@ def measure(n_rows: int) -> dict[str, Any]:
 
 
 def main() -> None:
-    sizes = (2500,) if harness.is_quick(__doc__) else (500_000, 5_000_000)
+    mode = harness.chosen_mode(__doc__)
+    sizes = mode.pick(quick=[2500], usual=[500_000], full=[500_000, 5_000_000])
     harness.print_machine()
     harness.print_table(harness.in_fresh_process(measure, n_rows) for n_rows in sizes)
 

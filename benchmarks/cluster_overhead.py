@@ -60,7 +60,7 @@ def measure(client: Client, name: str, n_blocks: int, work: Any) -> dict[str, An
 
 
 def main() -> None:
-    sizes = (20,) if harness.is_quick(__doc__) else (10_000,)
+    sizes = (20,) if harness.chosen_mode(__doc__).quick else (10_000,)
     harness.print_machine()
     rows, loopback = [], {"dashboard_address": "127.0.0.1:0"}
     with (

@@ -41,11 +41,13 @@ def measure(model: dict[str, Any], warm: Path, path: Path, n_workers: int) -> di
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
+    mode = harness.chosen_mode(__doc__)
     row_bytes = 4 * COLUMNS
     most = max(32 * 10**9, int(1.25 * psutil.virtual_memory().total)) // row_bytes
-    cases = {120_000: (2,)} if quick else {4_000_000: (1, 2), most: (2,)}
-    model = {"method": "xnv-regressor", "random_state": 0} | (TINY if quick else {})
+    cases = {120_000: (2,)} if mode.quick else {4_000_000: (1, 2)}
+    if mode.full:
+        cases[most] = (2,)
+    model = {"method": "xnv-regressor", "random_state": 0} | (TINY if mode.quick else {})
     large = max(cases)
     harness.print_machine()
     rows = []

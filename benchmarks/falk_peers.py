@@ -57,8 +57,8 @@ def measure(name: str, seed: int, most_rows: int | None, threads: int) -> list[d
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
-    sets, most_rows = (SETS[:1], 6000) if quick else (SETS, None)
+    mode = harness.chosen_mode(__doc__)
+    sets, most_rows = mode.pick(quick=(SETS[:1], 6000), usual=(SETS, 30_000), full=(SETS, None))
     harness.print_machine()
     # Loading the compiled loops happens once in a process's life, so it is not timed.
     measure(SETS[0], 0, 6000, threads=-1)
@@ -71,7 +71,8 @@ def main() -> None:
             | {"Faster than SVC": f"{seconds[name, 'SVC'] / seconds[name, 'FaLK']:.0f}x"}
             for name in sets
         )
-    cases = [(name, seed, most_rows, 1) for name in sets for seed in (1, 2)]
+    more_seeds = (1, 2) if mode.full else ()
+    cases = [(name, seed, most_rows, 1) for name in sets for seed in more_seeds]
     rows = pd.DataFrame(
         timed + [row for run in harness.on_all_cores(measure, cases) for row in run]
     )

@@ -10,14 +10,8 @@ from dxnv.io.synthetic import Synthetic
 from dxnv.storage.staging import Destination
 
 # Rows, columns and workers. Columns after the second are noise.
-CASES = [
-    (3_000_000, 2, 2),
-    (30_000_000, 2, 2),
-    (1_000_000, 8, 1),
-    (1_000_000, 8, 2),
-    (10_000_000, 8, 2),
-    (3_000_000, 2, 1),
-]
+CASES = [(3_000_000, 2, 1), (3_000_000, 2, 2), (1_000_000, 8, 1), (1_000_000, 8, 2)]
+LARGE_CASES = [(30_000_000, 2, 2), (10_000_000, 8, 2)]
 
 
 def spirals(path: Path, n_rows: int, n_columns: int, seed: int) -> tuple[Any, Any]:
@@ -49,12 +43,13 @@ def measure(n_rows: int, n_columns: int, workers: int) -> dict[str, Any]:
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
+    mode = harness.chosen_mode(__doc__)
     harness.print_machine()
     # This fills numba's cache, so that no measured peak is the compiler's.
     first = harness.in_fresh_process(measure, 100_000, 2, 1)
+    cases = CASES + LARGE_CASES if mode.full else CASES
     harness.print_table(
-        [first] if quick else (harness.in_fresh_process(measure, *case) for case in CASES)
+        [first] if mode.quick else (harness.in_fresh_process(measure, *case) for case in cases)
     )
 
 

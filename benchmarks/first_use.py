@@ -73,11 +73,12 @@ def measure(steps: tuple[str, ...], kind: str) -> dict[str, str]:
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
+    mode = harness.chosen_mode(__doc__)
     harness.print_machine()
     cases = [(steps, "graphs") for steps in GRAPH_STEPS]
-    cases += [((name,), kind) for name in LEARNERS for kind in ("float32", "float64")]
-    harness.print_table(measure(*case) for case in (cases[:1] if quick else cases))
+    dtypes = ("float32", "float64") if mode.full else ("float32",)
+    cases += [((name,), dtype) for name in LEARNERS for dtype in dtypes]
+    harness.print_table(measure(*case) for case in (cases[:1] if mode.quick else cases))
 
 
 if __name__ == "__main__":

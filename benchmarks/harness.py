@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -44,10 +45,27 @@ CLASSIFICATION = (
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
-def is_quick(description: str | None) -> bool:
+@dataclass(frozen=True)
+class Mode:
+    """How much a benchmark does. With neither flag, it runs its usual cases."""
+
+    quick: bool
+    full: bool
+
+    def pick(self, *, quick: Any, usual: Any, full: Any) -> Any:
+        return quick if self.quick else full if self.full else usual
+
+
+def add_mode_flags(parser: argparse.ArgumentParser) -> None:
+    flags = parser.add_mutually_exclusive_group()
+    flags.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
+    flags.add_argument("--full", action="store_true", help="the very large cases, and all splits")
+
+
+def chosen_mode(description: str | None) -> Mode:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
-    return bool(parser.parse_args().quick)
+    add_mode_flags(parser)
+    return Mode(**vars(parser.parse_args()))
 
 
 def print_machine() -> None:

@@ -10,15 +10,15 @@ import dxnv
 from benchmarks import harness
 from benchmarks.auto_accuracy import MOST_LABELS, OTHER_REGRESSION, REGRESSION, prepared
 
-# A method, its labels, and the splits that coverage is averaged over.
+# A method, its labels, and the splits that coverage is averaged over: usually, and with --full.
 CASES = [
-    ("Auto", 200, 10),
-    ("Auto", 1000, 3),
-    ("Auto", MOST_LABELS, 2),
-    ("Nystrom", 200, 10),
-    ("Nystrom", 5000, 2),
-    ("FaLK", 200, 10),
-    ("FaLK", MOST_LABELS, 2),
+    ("Auto", 200, 2, 10),
+    ("Auto", 1000, 1, 3),
+    ("Auto", MOST_LABELS, 1, 2),
+    ("Nystrom", 200, 2, 10),
+    ("Nystrom", 5000, 1, 2),
+    ("FaLK", 200, 2, 10),
+    ("FaLK", MOST_LABELS, 1, 2),
 ]
 FIFTHS = [f"fifth {number}" for number in range(5)]
 
@@ -36,15 +36,15 @@ def coverage(method: str, n_labels: int, name: str, seed: int) -> dict[str, Any]
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
-    if quick:
+    mode = harness.chosen_mode(__doc__)
+    if mode.quick:
         runs = [coverage("FaLK", 100, "abalone", 0)]
     else:
         cases = [
             (method, n_labels, name, seed)
-            for method, n_labels, n_seeds in CASES
+            for method, n_labels, usual_seeds, full_seeds in CASES
             for name in REGRESSION + OTHER_REGRESSION
-            for seed in range(n_seeds)
+            for seed in range(full_seeds if mode.full else usual_seeds)
         ]
         runs = harness.on_all_cores(coverage, cases)
     means = pd.DataFrame(runs).groupby(["method", "labels", "set"], sort=False).mean()

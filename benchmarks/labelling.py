@@ -106,20 +106,20 @@ def print_by_set(table: pd.DataFrame) -> None:
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
+    mode = harness.chosen_mode(__doc__)
     harness.print_machine()
-    if quick:
+    if mode.quick:
         for function in missed_class, novelty:
             harness.print_table([function("satimage", 0)])
         return
 
     for names in CLASSIFICATION, REGRESSION:
-        errors = runs_of(first_batch, names, n_seeds=5).groupby("set").mean()
+        errors = runs_of(first_batch, names, n_seeds=5 if mode.full else 1).groupby("set").mean()
         ratios = errors["suggested"] / errors["random"]
         print_by_set(ratios.to_frame("Error of a first batch over that of random rows"))
         print(f"Geometric mean {gmean(ratios):.3f}\n")
 
-    batches = runs_of(missed_class, MANY_CLASSES, n_seeds=10)["batch"]
+    batches = runs_of(missed_class, MANY_CLASSES, n_seeds=10 if mode.full else 2)["batch"]
     harness.print_table(
         {
             "Batches": count,
@@ -128,8 +128,14 @@ def main() -> None:
         }
         for count in range(1, N_BATCHES + 1)
     )
-    print_by_set(runs_of(novelty, MANY_CLASSES, n_seeds=6).groupby("set").mean())
-    found = runs_of(flipped_labels, CLASSIFICATION, n_seeds=3).groupby("set")["found"].mean()
+    print_by_set(
+        runs_of(novelty, MANY_CLASSES, n_seeds=6 if mode.full else 1).groupby("set").mean()
+    )
+    found = (
+        runs_of(flipped_labels, CLASSIFICATION, n_seeds=3 if mode.full else 1)
+        .groupby("set")["found"]
+        .mean()
+    )
     print_by_set(found.to_frame("Flips among the 50 most doubtful"))
     print(f"Median {found.median():.3f}")
 

@@ -125,7 +125,7 @@ def compare(name: str, make: Callable[[Path, int], Job], size: int, repeats: int
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
+    quick = harness.chosen_mode(__doc__).quick
     harness.print_machine()
     cases = [
         ("Predicting a cube of {:,} cells", cube_job, 2000 if quick else 500_000),

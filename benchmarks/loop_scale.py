@@ -38,10 +38,11 @@ def measure(path: Path) -> dict[str, Any]:
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
+    mode = harness.chosen_mode(__doc__)
     harness.print_machine()
     rows = []
-    for n_rows, n_labels in [(2000, 20)] if quick else [(2 * 10**6, 200), (20 * 10**6, 200)]:
+    n_labels = 20 if mode.quick else harness.LABELS
+    for n_rows in mode.pick(quick=[2000], usual=[2_000_000], full=[2_000_000, 20_000_000]):
         with tempfile.TemporaryDirectory() as folder:
             path = harness.write_dataset(Path(folder, "rows.zarr"), n_rows, n_labels)
             rows.append(harness.in_fresh_process(measure, path))

@@ -90,7 +90,8 @@ def measure(scene: Path, warm: Path | None) -> dict[str, Any]:
 
 
 def main() -> None:
-    sides = [100] if harness.is_quick(__doc__) else [3000, 10_000]
+    mode = harness.chosen_mode(__doc__)
+    sides = mode.pick(quick=[100], usual=[3000], full=[3000, 10_000])
     harness.print_machine()
     rows = []
     with tempfile.TemporaryDirectory() as warm:

@@ -65,7 +65,9 @@ def summary(name: str, found: pd.DataFrame) -> dict[str, Any]:
 
 
 def main() -> None:
-    n_layouts, sides = (1, BLOCK_SIDES[:1]) if harness.is_quick(__doc__) else (20, BLOCK_SIDES)
+    mode = harness.chosen_mode(__doc__)
+    n_layouts = mode.pick(quick=1, usual=4, full=20)
+    sides = BLOCK_SIDES[:1] if mode.quick else BLOCK_SIDES
     files = [harness.public_file(f"rasters/{name}.tif") for name in ("ndvi", "cover")]
     cases = [(*files, seed, sides) for seed in range(n_layouts)]
     found = pd.DataFrame(harness.on_all_cores(accuracies, cases))

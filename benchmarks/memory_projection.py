@@ -18,8 +18,8 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import dxnv
 from benchmarks.harness import (
+    chosen_mode,
     in_fresh_process,
-    is_quick,
     peak_bytes,
     print_machine,
     print_table,
@@ -51,20 +51,22 @@ class Case(NamedTuple):
 
 CASES = [
     Case("xnv", 1_000_000, 4, 200),
+    Case("nystrom", 100_000, 4, 100_000),
+    Case("falk", 600_000, 4, 600_000),
+    Case("auto", 100_000, 100, 100_000),
+    Case("wl, xnv", 3000, 768, 3000, memory_limit="2GB"),
+]
+LARGE_CASES = [
     Case("xnv", 60_000, 768, 60_000),
     Case("xnv", 50_000, 32, 5000, classes=1000),
-    Case("nystrom", 100_000, 4, 100_000),
     Case("nystrom", 40_000, 768, 40_000),
     Case("nystrom", 20_000, 32, 20_000, classes=1000),
-    Case("falk", 600_000, 4, 600_000),
     Case("falk", 12_000, 768, 12_000),
     Case("falk", 20_000, 32, 20_000, classes=1000),
     Case("auto", 600_000, 16, 600_000),
-    Case("auto", 100_000, 100, 100_000),
     Case("auto", 12_000, 768, 12_000),
     Case("auto", 20_000, 32, 20_000, classes=30),
     Case("wl, nystrom", 200_000, 20, 200_000),
-    Case("wl, xnv", 3000, 768, 3000, memory_limit="2GB"),
     Case("wl, nystrom", 3000, 768, 3000, memory_limit="2GB"),
     Case("wl, nystrom", 20_000, 20, 5000, classes=1000),
 ]
@@ -160,12 +162,12 @@ def many_classes(method: str, n_classes: int) -> dict[str, Any]:
 
 
 def main() -> None:
-    quick = is_quick(__doc__)
+    mode = chosen_mode(__doc__)
     print_machine()
-    cases = [Case("falk", 300, 4, 300)] if quick else CASES
-    print_table(in_fresh_process(submitted, case, not quick) for case in cases)
+    cases = mode.pick(quick=[Case("falk", 300, 4, 300)], usual=CASES, full=CASES + LARGE_CASES)
+    print_table(in_fresh_process(submitted, case, not mode.quick) for case in cases)
     methods = ["XNVClassifier", "NystromClassifier", "FaLKClassifier", "one nearest neighbour"]
-    if quick:
+    if mode.quick:
         print_table(many_classes(method, 5) for method in methods)
     else:
         print_table(in_fresh_process(many_classes, method, 1000) for method in methods)

@@ -1,4 +1,7 @@
-"""Accuracy against the number of landmarks, for every selection. It redraws the docs' figure."""
+"""Accuracy against the number of landmarks, for every selection.
+
+With --full it redraws the docs' figure.
+"""
 
 import io
 from pathlib import Path
@@ -25,6 +28,7 @@ SETS = {
     "usps": (7_291, SIZES),
     "cod_rna": (35_000, (10, 20, 40, 80)),
 }
+LARGEST = "Fashion-MNIST"
 PIXELS = ("usps", "Fashion-MNIST")
 SELECTIONS = ("uniform", "kmeans", "margin", "margin-sampled", "greedy")
 RIDGE_ROWS, SVC_ROWS, TEST_ROWS = 20_000, 50_000, 30_000
@@ -118,14 +122,16 @@ def averaged(runs: list[list[dict[str, Any]]], keys: list[str]) -> pd.DataFrame:
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
-    sets, seeds = ({"letter": (1000, (10, 20))}, range(1)) if quick else (SETS, range(3))
+    mode = harness.chosen_mode(__doc__)
+    usual = {name: (rows, sizes[::2]) for name, (rows, sizes) in SETS.items() if name != LARGEST}
+    sets = mode.pick(quick={"letter": (1000, (10, 20))}, usual=usual, full=SETS)
+    seeds = range(3 if mode.full else 1)
     cases = [(name, *shape, seed) for name, shape in sets.items() for seed in seeds]
     runs = harness.on_all_cores(selections, cases)
-    plot(averaged(runs, ["Set", "Landmarks"]), io.BytesIO() if quick else FIGURE)
+    plot(averaged(runs, ["Set", "Landmarks"]), FIGURE if mode.full else io.BytesIO())
     gains = np.array([row["auto"] - row["uniform"] for run in runs for row in run])
     print(f"auto over uniform: {gains.mean():+.2f} on average, {gains.min():+.2f} at worst.\n")
-    shape = (1000, 20) if quick else (16_000, 500)
+    shape = (1000, 20) if mode.quick else (16_000, 500)
     runs = harness.on_all_cores(variants, [(*shape, seed) for seed in seeds])
     averaged(runs, ["Variant", "First stage"])
 

@@ -67,14 +67,16 @@ def _row(model: Any, seconds: float) -> dict[str, Any]:
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
+    mode = harness.chosen_mode(__doc__)
     harness.print_machine()
-    beside_peer(*((5000, 50, 1) if quick else (49_990, 2000, 5)))
-    n_rows, size = (20_000, 20) if quick else (10_000_000, 1000)
+    beside_peer(*((5000, 50, 1) if mode.quick else (49_990, 2000, 5)))
+    n_rows, size = mode.pick(quick=(20_000, 20), usual=(500_000, 1000), full=(10_000_000, 1000))
     with tempfile.TemporaryDirectory() as folder:
         path = harness.write_dataset(Path(folder, "rows"), n_rows, n_labels=n_rows)
         harness.print_table([harness.in_fresh_process(many_rows, path, size)])
-    shape = ("usps", 1000, 20) if quick else ("Fashion-MNIST", 60_000, 10_000)
+    shape = mode.pick(
+        quick=("usps", 1000, 20), usual=("usps", 7291, 2000), full=("Fashion-MNIST", 60_000, 10_000)
+    )
     harness.print_table([harness.in_fresh_process(many_landmarks, *shape)])
 
 

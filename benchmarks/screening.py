@@ -135,24 +135,35 @@ def compared(
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
+    mode = harness.chosen_mode(__doc__)
     harness.print_machine()
-    if quick:
+    if mode.quick:
         molecules = library("ESOL", 200, descriptors=True)
         harness.print_table(
             compared(one.__name__, one, molecules, 20, 1) for one in (errors, best_found)
         )
         return
+    n_seeds, n_campaigns = (20, 4) if mode.full else (4, 2)
     harness.print_table(
         compared(
-            f"Error on {name}", errors, library(name, MOST_ROWS, descriptors=True), N_LABELS, 20
+            f"Error on {name}",
+            errors,
+            library(name, MOST_ROWS, descriptors=True),
+            N_LABELS,
+            n_seeds,
         )
         for name in ("ESOL", "lipophilicity", "Enamine50k", "BBBP")
     )
     harness.print_table(
         [
-            compared("Best 500 of Enamine50k found", best_found, library("Enamine50k"), BATCH, 4),
-            compared("Actives in HIV's top 100", actives, library("HIV"), N_HIV_LABELS, 20),
+            compared(
+                "Best 500 of Enamine50k found",
+                best_found,
+                library("Enamine50k"),
+                BATCH,
+                n_campaigns,
+            ),
+            compared("Actives in HIV's top 100", actives, library("HIV"), N_HIV_LABELS, n_seeds),
         ]
     )
 

@@ -57,7 +57,7 @@ def timed(work: Any, warm: Path, path: Path) -> tuple[float, int]:
 
 
 def main() -> None:
-    n_bytes = 1e7 if harness.is_quick(__doc__) else 5e9
+    n_bytes = harness.chosen_mode(__doc__).pick(quick=1e7, usual=1e9, full=5e9)
     harness.print_machine()
     rows = []
     with tempfile.TemporaryDirectory() as folder:

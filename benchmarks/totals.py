@@ -57,7 +57,8 @@ def alarms(name: str, n_draws: int) -> list[tuple[str, int, bool]]:
 
 
 def print_alarms(names: tuple[str, ...], n_draws: int) -> None:
-    rows = [row for name in names for row in alarms(name, n_draws)]
+    runs = harness.on_all_cores(alarms, [(name, n_draws) for name in names])
+    rows = [row for run in runs for row in run]
     counts = pd.DataFrame(rows, columns=["way", "count", "warned"]).groupby(["way", "count"])
     harness.print_table(
         {"Rows": way, "Labels": count, "Warned of": f"{warned.sum()} of {len(warned)}"}
@@ -66,12 +67,13 @@ def print_alarms(names: tuple[str, ...], n_draws: int) -> None:
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
+    mode = harness.chosen_mode(__doc__)
     harness.print_machine()
-    if quick:
+    if mode.quick:
         runs = pd.DataFrame([measure("phoneme", 0, n_labels=20)])
     else:
-        cases = [(name, seed) for name in REGRESSION + CLASSIFICATION for seed in range(N_SEEDS)]
+        seeds = range(N_SEEDS if mode.full else 1)
+        cases = [(name, seed) for name in REGRESSION + CLASSIFICATION for seed in seeds]
         runs = pd.DataFrame(harness.on_all_cores(measure, cases))
     by_set = runs.groupby("set", sort=False).mean()
     # An interval's width falls with the root of the number of labels.
@@ -97,7 +99,8 @@ def main() -> None:
                 f"{sets['plain covers'].mean():.1%}; labels needed on the median set "
                 f"{sets['needed'].median():.2f}"
             )
-    print_alarms(("phoneme",) if quick else REGRESSION + CLASSIFICATION, n_draws=1 if quick else 10)
+    names = ("phoneme",) if mode.quick else REGRESSION + CLASSIFICATION
+    print_alarms(names, n_draws=10 if mode.full else 1)
 
 
 if __name__ == "__main__":

@@ -145,17 +145,18 @@ def growth(n_graphs: int) -> None:
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
-    sets = SETS[:1] if quick else SETS
+    mode = harness.chosen_mode(__doc__)
+    sets = SETS[:1] if mode.quick else SETS
     harness.print_machine()
     for name in "MUTAG", "IMDB-BINARY":  # These load the compiled loops.
         dxnv.wl_kernel(read(name), n_iter=ROUNDS)
     harness.print_table(beside_grakel(name, 3 if name in ("NCI1", "DD") else 1) for name in sets)
-    growth(100 if quick else 30_000)
-    kernels = ["WL linear", "WL tanimoto", *PEERS, "Ramon-Gärtner"][: 3 if quick else None]
-    cases = [(name, kernel) for name in sets[:4] for kernel in kernels]
+    growth(100 if mode.quick else 30_000)
+    kernels = ["WL linear", "WL tanimoto", *PEERS, "Ramon-Gärtner"][: 3 if mode.quick else None]
+    sets = SETS[: mode.pick(quick=1, usual=2, full=4)]
+    cases = [(name, kernel) for name in sets for kernel in kernels]
     scores = dict(zip(cases, harness.on_all_cores(accuracy, cases), strict=True))
-    harness.print_table({"Set": name} | {k: scores[name, k] for k in kernels} for name in sets[:4])
+    harness.print_table({"Set": name} | {k: scores[name, k] for k in kernels} for name in sets)
 
 
 if __name__ == "__main__":

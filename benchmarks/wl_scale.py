@@ -1,6 +1,5 @@
 """Weisfeiler-Lehman on two workers of 1 GB: a library of molecules, and one very large graph."""
 
-import argparse
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -120,18 +119,13 @@ def large_graph(folder: Path, n_edges: int) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
-    parser.add_argument("--only", choices=["graph", "molecules"], help="run this part alone")
-    options = parser.parse_args()
+    mode = harness.chosen_mode(__doc__)
+    n_edges = mode.pick(quick=200_000, usual=10_000_000, full=101_000_000)
+    most_molecules = mode.pick(quick=300, usual=200_000, full=None)
     harness.print_machine()
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        if options.only != "molecules":
-            n_edges = 200_000 if options.quick else 101_000_000
-            harness.print_table([harness.in_fresh_process(large_graph, folder, n_edges)])
-        if options.only != "graph":
-            harness.print_table(molecules(folder, 300 if options.quick else None))
+        harness.print_table([harness.in_fresh_process(large_graph, Path(name), n_edges)])
+        harness.print_table(molecules(Path(name), most_molecules))
 
 
 if __name__ == "__main__":

@@ -82,7 +82,8 @@ def report(runs: pd.DataFrame, sizes: tuple[int, ...]) -> None:
         {"Method": method}
         | {f"{size} labels": f"{gmean(found.loc[size, method]):.2f}" for size in sizes}
         | {"Median": f"{found.loc[usual, method].median():.2f}"}
-        | {"Worst": f"{found.loc[usual, method].max():.2f}", "Spread": f"{spreads[method]:.1%}"}
+        | {"Worst": f"{found.loc[usual, method].max():.2f}"}
+        | ({"Spread": f"{spreads[method]:.1%}"} if runs["seed"].nunique() > 1 else {})
         for method in found.dropna(axis=1)
     )
     print(", ".join(f"{name} {ratio:.2f}" for name, ratio in found.loc[usual, OURS].items()), "\n")
@@ -101,11 +102,13 @@ def report(runs: pd.DataFrame, sizes: tuple[int, ...]) -> None:
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
-    sizes, n_seeds = ((30, 60), 1) if quick else ((100, 200, 500), 5)
+    mode = harness.chosen_mode(__doc__)
+    sizes, n_seeds = mode.pick(
+        quick=((30, 60), 1), usual=((100, 200), 1), full=((100, 200, 500), 5)
+    )
     groups = {"Regression": REGRESSION, "Classification": CLASSIFICATION}
     for title, names in groups.items():
-        names = [name for name in names if name in ("abalone", "phoneme") or not quick]
+        names = [name for name in names if name in ("abalone", "phoneme") or not mode.quick]
         cases = [(name, FIRST_SEED + seed, sizes) for name in names for seed in range(n_seeds)]
         print(f"{title}: test error over that of tuned RBF kernel ridge\n")
         report(

@@ -25,7 +25,7 @@ def in_memory(name: str, kind: type, n_rows: int) -> dict[str, str]:
 
 
 def main() -> None:
-    small, large = (1000, 200_000) if harness.is_quick(__doc__) else (20_000, 12_000_000)
+    small, large = (1000, 200_000) if harness.chosen_mode(__doc__).quick else (20_000, 12_000_000)
     harness.print_machine()
     kinds = {
         "house_16H": dxnv.XNVRegressor,

@@ -61,7 +61,7 @@ def one_row_seconds(model: Any, row: np.ndarray) -> float:
 
 
 def main() -> None:
-    n_rows, repeats = (100_000, 1) if harness.is_quick(__doc__) else (8_000_000, 5)
+    n_rows, repeats = (100_000, 1) if harness.chosen_mode(__doc__).quick else (8_000_000, 5)
     harness.print_machine()
     with tempfile.TemporaryDirectory() as folder:
         warm, path = (harness.write_dataset(Path(folder, str(n)), n) for n in (200_000, n_rows))

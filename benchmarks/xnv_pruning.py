@@ -47,9 +47,10 @@ def trial(name: str, seed: int) -> list[dict[str, Any]]:
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
-    names = ("abalone", "phoneme") if quick else (*REGRESSION, *CLASSIFICATION)
-    cases = [(name, FIRST_SEED + seed) for name in names for seed in range(1 if quick else 5)]
+    mode = harness.chosen_mode(__doc__)
+    names = ("abalone", "phoneme") if mode.quick else (*REGRESSION, *CLASSIFICATION)
+    seeds = range(mode.pick(quick=1, usual=2, full=5))
+    cases = [(name, FIRST_SEED + seed) for name in names for seed in seeds]
     harness.print_machine()
     runs = pd.DataFrame([row for rows in harness.on_all_cores(trial, cases) for row in rows])
     pruned, whole = (runs[runs["pruned"] == flag].set_index(["set", "seed"]) for flag in (1, 0))

@@ -148,11 +148,12 @@ def errors(name: str, n_chunks: int, chunk_rows: int, n_labels: int, seed: int) 
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
-    n_chunks, n_labels, n_seeds = (400, 30, 1) if quick else (4000, harness.LABELS, 5)
+    mode = harness.chosen_mode(__doc__)
+    n_chunks, n_labels = (400, 30) if mode.quick else (4000, harness.LABELS)
+    n_seeds = 5 if mode.full else 1
     both = [(kind, "open_dataset") for kind in (dxnv.XNVClassifier, dxnv.XNVRegressor)]
     others = [(dxnv.XNVRegressor, opener) for opener in list(OPENERS)[1:]]
-    sizes = {300: both} if quick else {100: both, 2000: both + others}
+    sizes = mode.pick(quick={300: both}, usual={2000: both}, full={100: both, 2000: both + others})
     print(f"{n_chunks:,} chunks and {n_labels} labels. Reads are in times the store's bytes.\n")
     table = []
     for chunk_rows, cases in sizes.items():
@@ -162,8 +163,10 @@ def main() -> None:
     harness.print_table(table)
 
     table = []
-    for name in list(SORTED)[:1] if quick else SORTED:
-        runs = [errors(name, n_chunks, 300 if quick else 100, n_labels, s) for s in range(n_seeds)]
+    for name in list(SORTED)[:1] if mode.quick else SORTED:
+        runs = [
+            errors(name, n_chunks, 300 if mode.quick else 100, n_labels, s) for s in range(n_seeds)
+        ]
         means = {order: f"{np.mean([run[order] for run in runs]):.4f}" for order in runs[0]}
         table.append({f"Mean of {n_seeds} seeds": name, **means})
     harness.print_table(table)

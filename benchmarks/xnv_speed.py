@@ -101,8 +101,12 @@ def measure(path: Path, n_components: int, repeats: int) -> dict[str, float]:
 
 
 def main() -> None:
-    quick = harness.is_quick(__doc__)
-    sizes = {20: 100_000} if quick else {200: 12_000_000, 1000: 2_000_000}
+    mode = harness.chosen_mode(__doc__)
+    sizes = mode.pick(
+        quick={20: 100_000},
+        usual={200: 2_000_000, 1000: 400_000},
+        full={200: 12_000_000, 1000: 2_000_000},
+    )
     harness.print_machine()
     fits, predictions = [], []
     with tempfile.TemporaryDirectory() as folder, local_client(workers=2):
@@ -110,7 +114,7 @@ def main() -> None:
         measure(harness.write_dataset(Path(folder, "warm"), 400_000), 20, repeats=1)
         for n_components, n_rows in sizes.items():
             path = harness.write_dataset(Path(folder, str(n_components)), n_rows)
-            times = measure(path, n_components, repeats=1 if quick else 3)
+            times = measure(path, n_components, repeats=1 if mode.quick else 3)
             case = {"M": n_components, "Rows": f"{n_rows:,}"}
             least = times["read and GEMM"]
             fits.append(
