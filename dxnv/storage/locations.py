@@ -39,6 +39,8 @@ def absolute(path: PathLike, base: PathLike = ".") -> str:
     if not is_url(location):
         return os.path.realpath(Path(base) / os.path.expanduser(location))
     *outer, source = location.split(CHAIN)
+    if source.startswith("file://") and all(map(is_cache, outer)):
+        return absolute(source, base)  # A local file needs no cache.
     links = [
         _checked_url(link) if is_url(link) or is_cache(link) else f"{link}://" for link in outer
     ]

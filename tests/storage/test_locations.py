@@ -15,6 +15,13 @@ def test_a_wildcard_among_hive_folders_is_no_query(url):
     assert absolute(url) == url
 
 
+@pytest.mark.parametrize("cache", ["simplecache::", "filecache::simplecache::", "simplecache://::"])
+def test_a_local_file_behind_a_cache_is_found(tmp_path, cache):
+    (path := tmp_path / "a.tif").touch()
+    (file,) = files_of(absolute(f"{cache}file://{path}"), ReadOptions())
+    assert file.location == absolute(path)
+
+
 @pytest.mark.parametrize(
     "url",
     [
