@@ -55,6 +55,8 @@ _WEIGHING_VALUES = 2**16
 """They are fewer if they would hold more counts, since the model keeps each column's weight."""
 _USUAL_NOISE = 0.1
 """The labels' noise that suggestions assume where none was fitted, over the signal's variance."""
+_LEAST_TARGET_RANGE = 1e-150
+"""The variance of a target with a smaller range would underflow float64."""
 _MOST_LISTED_SPELLINGS = 10
 """Sets of classes that a warning about their spelling lists, to keep it readable."""
 
@@ -269,6 +271,7 @@ class Regressor(RegressorMixin, Learner):
 
     def _record_labels(self, survey: Survey) -> None:
         super()._record_labels(survey)
+        check_target_range(survey.labelled, _LEAST_TARGET_RANGE)
         assert survey.targets is not None
         if outliers := survey.targets.outliers():
             is_single = survey.targets.n_columns == 1
@@ -427,6 +430,14 @@ class Classifier(ClassifierMixin, Learner):
         outcome = self._outcome(X, y, sample_weight)
         assert isinstance(outcome, Hits)
         return accuracy(outcome)
+
+
+def check_target_range(labelled: Sample, least: float) -> None:
+    """Refuse a regression target that varies, but whose range is below `least`."""
+    assert labelled.y is not None
+    for spread in np.atleast_1d(np.ptp(labelled.y, axis=0)).tolist():
+        if 0 < spread < least:
+            raise UserError(f"y varies by only {spread:.2g}, which is too small to fit. Rescale y.")
 
 
 def _warn_of_spellings(counts: ClassCounts) -> None:

@@ -40,7 +40,7 @@ from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan, as_points
 from dxnv.estimators.falk.routing import ROUTINGS, Cell, Cells, HeldCells, LocalModels
 from dxnv.estimators.falk.svm_training import SVMSettings
 from dxnv.estimators.falk.tasks import CellTraining, TrainedCell
-from dxnv.estimators.learners import Classifier, Learner, Regressor
+from dxnv.estimators.learners import Classifier, Learner, Regressor, check_target_range
 from dxnv.estimators.parameters import (
     AUTO,
     NOT_NEGATIVE,
@@ -60,7 +60,7 @@ from dxnv.numerics.predictors import Classification
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.sampling import Sample, Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
-from dxnv.numerics.targets import ClassCoding
+from dxnv.numerics.targets import ClassCoding, Coding
 from dxnv.numerics.uncertainty import HeldOut
 from dxnv.numerics.warping import Warp
 from dxnv.storage.locations import PathLike, absolute, child
@@ -82,6 +82,9 @@ _FIRST_NEIGHBOURS = 1000
 
 _RELATIVE_EPSILON = 0.1
 """An automatic epsilon, as a share of the target's standard deviation in each neighbourhood."""
+
+_FLOAT32_LIMIT = 1e35
+"""Weights and coefficients are held in float32, which is safe from `1 / limit` up to this limit."""
 
 _DOCUMENTATION = """{summary}
 
@@ -253,6 +256,7 @@ class FaLK(Learner):
         shape = surveyed_shape(rows, survey)
         # `sample` lacks the rows without weight, and so will the cells.
         sample = weighty(survey.labelled, self._coding(survey))
+        self._check_magnitudes(sample, self._coding(survey))
         n_rows = survey.n_labelled * len(sample) // len(survey.labelled)
         self._check_store(replace(shape, n_labelled=n_rows))
         self._check_memory(rows, survey)
@@ -362,6 +366,17 @@ class FaLK(Learner):
         # Standardising would let a rare category outweigh every other column.
         binary = survey.columns.are_binary()
         return Scaling(scaling.mean, scaling.centre, np.where(binary, 1.0, scaling.scale))
+
+    def _check_magnitudes(self, sample: Sample, coding: Coding) -> None:
+        """Refuse targets and weights that the local models would lose in float32."""
+        if not isinstance(coding, ClassCoding):
+            check_target_range(sample, least=1 / _FLOAT32_LIMIT)
+        heaviest = Examples.of(sample, coding).targets.weights.max()
+        if not 1 / _FLOAT32_LIMIT <= heaviest <= _FLOAT32_LIMIT:
+            raise UserError(
+                f"The largest weight of a row is {heaviest:.2g}, which is too "
+                f"{'small' if heaviest < 1 else 'large'} to fit. Rescale the weights."
+            )
 
     def _check_store(self, shape: DataShape) -> None:
         n_bytes = held_bytes(shape)

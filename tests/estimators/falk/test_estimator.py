@@ -327,3 +327,18 @@ def test_skin_stays_within_its_cells(public_table):
     assert max(len(read_cell(number)) for number in range(model.n_cells_)) <= 20_000
     assert model.n_models_ < 1500
     assert model.score(test[:, :-1], test[:, -1]) > 0.999
+
+
+@pytest.mark.parametrize("local_model", ["svm", "ridge"])
+def test_a_target_too_small_for_float32_is_refused(local_model):
+    model = FaLKRegressor(local_model=local_model, random_state=0)
+    expected = model.fit(X, Y).predict(TEST)
+    assert_allclose(1e30 * model.fit(X, 1e-30 * Y).predict(TEST), expected, atol=0.02)
+    with pytest.raises(ValueError, match=r"y varies by only .* too small to fit"):
+        model.fit(X, np.c_[Y, 1e-50 * Y])
+
+
+@pytest.mark.parametrize("weight", [1e-50, 1e40])
+def test_weights_beyond_float32_are_refused(weight):
+    with pytest.raises(ValueError, match="Rescale the weights"):
+        FaLKRegressor().fit(X, Y, sample_weight=np.full(len(X), weight))

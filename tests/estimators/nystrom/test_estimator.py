@@ -328,3 +328,9 @@ def test_landmarks_beyond_a_workers_memory_are_refused_before_any_read(client, t
     NystromRegressor(10, selection="uniform", **FIXED).fit(rows.lazy, y)
     assert rows.passes == 1
     assert rows.readers <= set(client.run(os.getpid).values()) - {os.getpid()}
+
+
+def test_a_target_whose_variance_would_underflow_is_refused():
+    rows = np.random.default_rng(0).normal(size=(50, 2))
+    with pytest.raises(ValueError, match=r"y varies by only .* too small to fit"):
+        NystromRegressor(10).fit(rows, 1e-200 * rows[:, 0])
