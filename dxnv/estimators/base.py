@@ -310,6 +310,8 @@ class KernelEstimator(Estimator, ABC):
 
         A `gamma` that the user gave is kept, with a warning if it is useless for these rows.
         """
+        if not kernel.has_bandwidth:
+            return kernel
         points = scaled(survey.sample.X[:PROBE_ROWS], scaling)
         if self.gamma == "auto":
             return replace(kernel, gamma=median_heuristic_gamma(kernel, points))

@@ -4,8 +4,7 @@ Space is partitioned into *cells*, each small enough for one task. A cell is cov
 *neighbourhoods*, each of which is the nearest rows of a centre, and has one *local model*.
 """
 
-import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -15,13 +14,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from dxnv._messages import UserError, warn
 from dxnv.engine.arrays import is_sparse
-from dxnv.engine.execution import in_batches
 from dxnv.engine.memory import DataShape, MemoryEstimate, is_hosted
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
 from dxnv.engine.shuffle import shuffle
 from dxnv.estimators.base import surveyed_shape
-from dxnv.estimators.falk.cell_store import StoredCells
+from dxnv.estimators.falk.cell_training import CellTraining, TrainedCell
 from dxnv.estimators.falk.cover import CellIndex, SpatialSort
 from dxnv.estimators.falk.falk_memory import (
     FEWEST_CELL_ROWS,
@@ -37,9 +35,8 @@ from dxnv.estimators.falk.groundwork import Groundwork
 from dxnv.estimators.falk.held_out import ValidationRows
 from dxnv.estimators.falk.model_selection import ChosenSettings, SettingsSearch
 from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan, as_points
-from dxnv.estimators.falk.routing import ROUTINGS, Cell, Cells, HeldCells, LocalModels
+from dxnv.estimators.falk.routing import ROUTINGS, Cells, LocalModels
 from dxnv.estimators.falk.svm_training import SVMSettings
-from dxnv.estimators.falk.tasks import CellTraining, TrainedCell
 from dxnv.estimators.learners import Classifier, Learner, Regressor, check_target_range
 from dxnv.estimators.parameters import (
     AUTO,
@@ -65,8 +62,7 @@ from dxnv.numerics.uncertainty import HeldOut
 from dxnv.numerics.warping import Warp
 from dxnv.storage.locations import PathLike, absolute, child
 from dxnv.storage.scratch import Scratch
-from dxnv.storage.staging import Destination, check_writable
-from dxnv.storage.writers import writing
+from dxnv.storage.staging import check_writable
 
 _FEWEST_SAMPLED = 2000
 """A floor on the labelled sample, which also codes the targets and supplies the trials' centres."""
@@ -235,7 +231,7 @@ class FaLK(Learner):
         return self.local_model == "ridge"
 
     @property
-    def _learns_beforehand(self) -> bool:
+    def _learns_from_sample(self) -> bool:
         return self._is_ridge or self.metric == "learned"
 
     @property
@@ -254,9 +250,10 @@ class FaLK(Learner):
     def _fit_surveyed(self, rows: Rows, survey: Survey, seed: int) -> HeldOut | None:
         """The fit after its first pass. It returns the predictions of any validation rows."""
         shape = surveyed_shape(rows, survey)
+        coding = self._coding(survey)
         # `sample` lacks the rows without weight, and so will the cells.
-        sample = weighty(survey.labelled, self._coding(survey))
-        self._check_magnitudes(sample, self._coding(survey))
+        sample = weighty(survey.labelled, coding)
+        _check_magnitudes(sample, coding)
         n_rows = survey.n_labelled * len(sample) // len(survey.labelled)
         self._check_store(replace(shape, n_labelled=n_rows))
         self._check_memory(rows, survey)
@@ -269,7 +266,7 @@ class FaLK(Learner):
         plan = CellPlan.from_sample(
             sample.X,
             scaling=groundwork.scaling,
-            coding=self._coding(survey),
+            coding=coding,
             n_rows=n_rows,
             cell_size=cell_size,
             seed=seed + 2,  # The survey's two samples took `seed` and `seed + 1`.
@@ -291,9 +288,15 @@ class FaLK(Learner):
                 self._sizes(shape), n_neighbours=chosen.n_neighbours, model_bytes=chosen.model_bytes
             )
             rows.check_memory(falk_memory(shape, sizes), shape)
-            cells, trained = self._cover_and_train(
-                cell_index, chosen, validation, in_process=in_process
+            training = CellTraining(
+                cell_index,
+                chosen.settings,
+                n_neighbours=chosen.n_neighbours,
+                coverage=float(self.coverage),
+                routing=self._routing(chosen),
+                validation=validation,
             )
+            cells, trained = training.run(folder, in_process=in_process)
 
         self._record_training(trained)
         self._record_settings(chosen)
@@ -326,7 +329,7 @@ class FaLK(Learner):
 
     def _groundwork(self, survey: Survey) -> Groundwork:
         scaling = self._column_scaling(survey)
-        if not self._learns_beforehand:
+        if not self._learns_from_sample:
             return Groundwork.euclidean(survey.labelled, scaling)
         report("Learning from a sample", 0, 1)
         groundwork = Groundwork.learn(
@@ -367,17 +370,6 @@ class FaLK(Learner):
         binary = survey.columns.are_binary()
         return Scaling(scaling.mean, scaling.centre, np.where(binary, 1.0, scaling.scale))
 
-    def _check_magnitudes(self, sample: Sample, coding: Coding) -> None:
-        """Refuse targets and weights that the local models would lose in float32."""
-        if not isinstance(coding, ClassCoding):
-            check_target_range(sample, least=1 / _FLOAT32_LIMIT)
-        heaviest = Examples.of(sample, coding).targets.weights.max()
-        if not 1 / _FLOAT32_LIMIT <= heaviest <= _FLOAT32_LIMIT:
-            raise UserError(
-                f"The largest weight of a row is {heaviest:.2g}, which is too "
-                f"{'small' if heaviest < 1 else 'large'} to fit. Rescale the weights."
-            )
-
     def _check_store(self, shape: DataShape) -> None:
         n_bytes = held_bytes(shape)
         if n_bytes > HELD_BYTES and not self.store:
@@ -391,7 +383,7 @@ class FaLK(Learner):
         """The sample, cells and neighbourhoods of a fit to data of this shape."""
         cell_size = self._cell_size(shape)
         n_learned = 0
-        if self._learns_beforehand:
+        if self._learns_from_sample:
             n_learned = metric_sample_rows(shape.n_columns, shape.n_outputs)
         return FaLKSizes(
             n_sampled=max(SAMPLED_PER_CELL * shape.n_rows // cell_size, _FEWEST_SAMPLED, n_learned),
@@ -502,42 +494,6 @@ class FaLK(Learner):
             smoothness=learned.smoothness if learned and is_matern else None,
         )
 
-    def _cover_and_train(
-        self,
-        cell_index: CellIndex,
-        chosen: ChosenSettings,
-        validation: ValidationRows | None,
-        *,
-        in_process: bool,
-    ) -> tuple[Cells, list[TrainedCell]]:
-        """Train every cell's local models: into a new folder of the store, or else into memory."""
-        folder = self._folder
-        n_cells = len(cell_index)
-
-        def train(write: Callable[[int, Cell], object] | None) -> list[TrainedCell]:
-            training = CellTraining(
-                cell_index,
-                chosen.settings,
-                n_neighbours=chosen.n_neighbours,
-                coverage=float(self.coverage),
-                routing=self._routing(chosen),
-                validation=validation,
-                write=write,
-            )
-            return in_batches(training, n_cells, "Training local models", in_process=in_process)
-
-        if not folder:
-            trained = train(write=None)
-            return HeldCells(tuple(one.cell for one in trained if one.cell is not None)), trained
-
-        token = secrets.token_hex(8)
-        output = Destination.claim(child(folder, f"cells-{token}.zarr"), "cells", overwrite=False)
-        with writing(output) as writer:
-            staged = StoredCells(writer.location, "cell", n_cells, token)
-            writer.expect(staged.names)
-            trained = train(write=staged.write)
-        return replace(staged, location=output.location), trained
-
     def _record_training(self, trained: Sequence[TrainedCell]) -> None:
         self.n_cells_ = len(trained)
         self.n_models_ = sum(cell.n_models for cell in trained)
@@ -575,6 +531,18 @@ class FaLK(Learner):
         has_gamma = self.kernel != "linear"
         self.gamma_ = settings.gamma if has_gamma and not settings.relative_gamma else None
         self.gamma_factor_ = settings.gamma if has_gamma and settings.relative_gamma else None
+
+
+def _check_magnitudes(sample: Sample, coding: Coding) -> None:
+    """Refuse targets and weights that the local models would lose in float32."""
+    if not isinstance(coding, ClassCoding):
+        check_target_range(sample, least=1 / _FLOAT32_LIMIT)
+    heaviest = Examples.of(sample, coding).targets.weights.max()
+    if not 1 / _FLOAT32_LIMIT <= heaviest <= _FLOAT32_LIMIT:
+        raise UserError(
+            f"The largest weight of a row is {heaviest:.2g}, which is too "
+            f"{'small' if heaviest < 1 else 'large'} to fit. Rescale the weights."
+        )
 
 
 class FaLKRegressor(Regressor, FaLK):

@@ -14,8 +14,15 @@ from dxnv.estimators.falk.cover import CellIndex
 from dxnv.estimators.falk.falk_memory import MOST_TRIAL_SCORES
 from dxnv.estimators.falk.partition import CellPlan, as_points
 from dxnv.estimators.falk.svm_training import SVMSettings
-from dxnv.estimators.falk.tasks import Probes, TrialDrawing, TrialScoring
-from dxnv.estimators.falk.trials import NEIGHBOURHOOD_SIZES, Candidate, Trial, greedy_search
+from dxnv.estimators.falk.trials import (
+    NEIGHBOURHOOD_SIZES,
+    Candidate,
+    Probes,
+    Trial,
+    TrialDrawing,
+    TrialScoring,
+    greedy_search,
+)
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.predictors import row_losses
 from dxnv.numerics.targets import ClassCoding, Targets

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from dxnv.estimators.falk.cover import CellIndex
 from dxnv.estimators.falk.held_out import train_models
 from dxnv.estimators.falk.neighbours import leaves_of, nearest
 from dxnv.estimators.falk.partition import points_of, take_examples
@@ -114,7 +115,7 @@ class Trial:
         return Validated(scores, model_bytes=trained.svms.n_bytes * len(rows) // n_trained)
 
 
-def draw_trials(
+def _draw_trials(
     examples: Array,
     probes: Array,
     *,
@@ -151,6 +152,54 @@ def draw_trials(
         if n_mixed == n_wanted:
             break
     return trials
+
+
+class Probes(NamedTuple):
+    """Sampled points of one cell, (n_probes, n_columns), around which trials may be drawn."""
+
+    cell_number: int
+    points: Array
+
+
+@dataclass(frozen=True)
+class TrialDrawing:
+    """A task for each entry of `probes`, which draws the trials in that cell."""
+
+    cell_index: CellIndex
+    probes: Sequence[Probes]
+    sizes: Sequence[int]
+    n_inner: int
+    n_wanted_per_cell: int
+    classification: bool
+
+    def __call__(self, at: int) -> list[Trial]:
+        probes = self.probes[at]
+        return _draw_trials(
+            self.cell_index.with_halo(probes.cell_number, max(self.sizes)).examples,
+            probes.points,
+            sizes=self.sizes,
+            n_inner=self.n_inner,
+            n_wanted=self.n_wanted_per_cell,
+            classification=self.classification,
+        )
+
+
+@dataclass(frozen=True)
+class TrialScoring:
+    """A task for each trial, which gives its held-out scores under each candidate."""
+
+    trials: Sequence[Trial]
+    first_settings: SVMSettings
+    candidates: Sequence[Candidate]
+    n_scores: int
+
+    def __call__(self, at: int) -> list[Validated]:
+        return [
+            self.trials[at].validate(
+                candidate.applied_to(self.first_settings), candidate.n_neighbours, self.n_scores
+            )
+            for candidate in self.candidates
+        ]
 
 
 def greedy_search(

@@ -1,7 +1,7 @@
 """Supervised Nyström: ridge regression on landmarks that the labels help to choose."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from dxnv.engine.rows import Rows
 from dxnv.estimators.base import surveyed_shape
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER, cluster_centres
 from dxnv.estimators.learners import Classifier, Learner, Regressor
+from dxnv.estimators.nystrom.gamma_search import random_basis, search_gamma
 from dxnv.estimators.nystrom.landmark_selection import (
     MOST_GREEDY_LANDMARKS,
     SELECTIONS,
@@ -24,8 +25,8 @@ from dxnv.estimators.nystrom.nystrom_memory import NystromSizes, nystrom_memory
 from dxnv.estimators.nystrom.training import TrainedModel, Trainer
 from dxnv.estimators.nystrom.variants import VARIANTS
 from dxnv.estimators.parameters import RULES, Rule, one_of
-from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, tuned_kernel, tuning_rows
-from dxnv.numerics.bases import Basis, FourierBasis, Landmarks, scaled
+from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, tuning_rows
+from dxnv.numerics.bases import Landmarks, scaled
 from dxnv.numerics.coverage import Coverage
 from dxnv.numerics.kernels import Kernel
 from dxnv.numerics.matrices import Array, Matrix
@@ -33,7 +34,6 @@ from dxnv.numerics.metric_learning import learn_metric, metric_sample_rows, n_va
 from dxnv.numerics.normal_equations import Examples, weighty
 from dxnv.numerics.predictors import Expansion
 from dxnv.numerics.randomness import draw_seed
-from dxnv.numerics.ridge import descend
 from dxnv.numerics.sampling import Survey, SurveyPass
 from dxnv.numerics.scaling import Scaling
 from dxnv.numerics.uncertainty import HeldOut
@@ -56,15 +56,6 @@ _FEWEST_FIRST_LANDMARKS = 500
 """The first model's errors should show hard rows, and not a lack of landmarks."""
 _FEWEST_LABELS_TO_COMPARE = 20
 """With fewer labels, too few can be held out to compare selections, and "auto" is uniform."""
-
-_COARSE_FUNCTIONS = 200
-"""Bounds the basis of the grid search for gamma, which fits many models."""
-_REFINING_FUNCTIONS = 2000
-"""Bounds the basis of the local search for gamma, whose fits cost the square of it."""
-_REFINING_ROWS = 10_000
-"""Bounds the labelled rows of that search."""
-_MOST_GAMMA_DOUBLINGS = 6
-"""That search doubles or halves gamma at most this many times."""
 
 _DOCUMENTATION = """{summary}
 
@@ -98,7 +89,7 @@ _DOCUMENTATION = """{summary}
     metric : {{"euclidean", "learned"}}, default="euclidean"
         "learned" first learns, from a sample of the labels, how to weigh and mix dense columns.
     first_components : int or "auto", default="auto"
-        The first model's landmarks. "auto" is `n_components`, and at least 500.{more_parameters}
+        The first model's landmarks. "auto" is `n_components`, and at least 500.{more}
 
     Attributes
     ----------
@@ -124,20 +115,6 @@ _DOCUMENTATION = """{summary}
     >>> {name}(30, random_state=0).fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) > 0.95
     True
     """
-
-
-class _Trial(NamedTuple):
-    """The leave-one-out loss under one bandwidth, and the alpha that gave it."""
-
-    loss: float
-    alpha: float
-
-
-class _Tuned(NamedTuple):
-    """The kernel with its bandwidth chosen, and a good alpha for it if one is known."""
-
-    kernel: Kernel
-    alpha_guess: float | None
 
 
 class _Nystrom(Learner):
@@ -191,12 +168,12 @@ class _Nystrom(Learner):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        if self._fourier and self.selection not in ("auto", "uniform"):
+        if self._is_fourier and self.selection not in ("auto", "uniform"):
             raise UserError(
                 f"variant='fourier' has no landmarks for selection={self.selection!r} to choose. "
                 "Leave selection as 'auto'."
             )
-        if self._fourier and self.metric == "learned":
+        if self._is_fourier and self.metric == "learned":
             raise UserError("metric='learned' needs landmarks, and variant='fourier' has none.")
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
@@ -204,7 +181,7 @@ class _Nystrom(Learner):
 
         If pass 1's sample holds every labelled row, the other passes read only that sample.
         """
-        kernel = self._kernel("rbf", fourier=self._fourier)
+        kernel = self._kernel("rbf", fourier=self._is_fourier)
         if rows.is_sparse and self.metric == "learned":
             raise UserError("metric='learned' needs dense rows, but X is sparse.")
         self._check_memory(rows)
@@ -220,9 +197,19 @@ class _Nystrom(Learner):
         if warp:
             rows, survey = rows.warped(warp), _warped(survey, warp)
         trainer = self._trainer(rows, survey, draw_seed(rng))
-        kernel = self._kernel_for_data(kernel, survey, fourier=self._fourier)
+        kernel = self._kernel_for_data(kernel, survey, fourier=self._is_fourier)
         scaling = Scaling.identity(self._n_columns) if warp else self._scaling(survey, kernel)
-        kernel, alpha_guess = self._tune(kernel, scaling, survey, trainer=trainer)
+        kernel = self._with_typical_bandwidth(kernel, survey, scaling)
+        alpha_guess = trainer.alpha
+        if kernel.has_bandwidth and self.gamma == "auto":
+            kernel, alpha_guess = search_gamma(
+                kernel,
+                scaling,
+                survey,
+                trainer=trainer,
+                n_components=self.n_components,
+                fourier=self._is_fourier,
+            )
         self._record_kernel(kernel)
 
         # Choose the basis. A supervised selection ranks the rows by a first model's errors.
@@ -232,7 +219,14 @@ class _Nystrom(Learner):
         n_sampled = self.n_components
         if selection not in UNSUPERVISED:
             n_sampled = max(n_sampled, self._n_first_landmarks, n_pooled)
-        sampled = self._random_basis(kernel, scaling, survey, count=n_sampled, seed=trainer.seed)
+        sampled = random_basis(
+            kernel,
+            scaling,
+            survey.sample.X,
+            count=n_sampled,
+            fourier=self._is_fourier,
+            seed=trainer.seed,
+        )
         survey = replace(survey, sample=survey.sample.take(np.arange(0)))  # It is large if wide.
         selector = None
         if selection in UNSUPERVISED:
@@ -323,20 +317,20 @@ class _Nystrom(Learner):
         return basis.in_raw_units()
 
     @property
-    def _fourier(self) -> bool:
+    def _is_fourier(self) -> bool:
         return self.variant == "fourier"
 
     @property
-    def _supervised(self) -> bool:
+    def _is_supervised(self) -> bool:
         """Whether the labels may help to choose landmarks."""
-        return not self._fourier and self.selection not in UNSUPERVISED
+        return not self._is_fourier and self.selection not in UNSUPERVISED
 
     @property
     def _may_be_greedy(self) -> bool:
         """Whether the greedy selection may run, alone or as a candidate of "auto"."""
         if self.selection == "auto":
-            return self._supervised and self.n_components <= MOST_GREEDY_LANDMARKS
-        return self._supervised and self.selection == "greedy"
+            return self._is_supervised and self.n_components <= MOST_GREEDY_LANDMARKS
+        return self._is_supervised and self.selection == "greedy"
 
     @property
     def _n_first_landmarks(self) -> int:
@@ -346,24 +340,24 @@ class _Nystrom(Learner):
 
     @property
     def _most_passes(self) -> int:
-        return 4 if self._supervised else 2
+        return 4 if self._is_supervised else 2
 
     def _sizes(self, shape: DataShape) -> NystromSizes:
         """The samples and bases of a fit. They depend on the data's shape alone, not its chunks."""
         n_dense_columns = 1 if shape.is_sparse else shape.n_columns
         n_functions = self.n_components
         n_sampled = max(self.n_components, PROBE_ROWS)
-        if self._supervised:
+        if self._is_supervised:
             n_functions = max(n_functions, self._n_first_landmarks)
             n_sampled = max(n_sampled, n_functions, pooled_per_selection(self.n_components, 0))
-        if not self._fourier and self.selection in _CLUSTERING:
+        if not self._is_fourier and self.selection in _CLUSTERING:
             affordable = max(
                 _SAMPLE_VALUES // n_dense_columns, _FEWEST_CLUSTERED * self.n_components
             )
             n_sampled = max(n_sampled, min(ROWS_PER_CLUSTER * self.n_components, affordable))
 
         n_labelled = min(_LABELLED_SAMPLE_ROWS, _SAMPLE_VALUES // n_dense_columns)
-        if self._supervised and self.selection in ("auto", "greedy"):
+        if self._is_supervised and self.selection in ("auto", "greedy"):
             n_labelled = max(n_labelled, _LABELS_PER_LANDMARK * self.n_components)
 
         n_pooled = 0
@@ -374,7 +368,7 @@ class _Nystrom(Learner):
             n_labelled=max(n_labelled, TUNING_ROWS),
             n_functions=n_functions,
             n_pooled=n_pooled,
-            is_fourier=self._fourier,
+            is_fourier=self._is_fourier,
             learns_metric=self.metric == "learned",
         )
 
@@ -412,63 +406,16 @@ class _Nystrom(Learner):
             examples=Examples.of(survey.labelled, coding, tuning_rows(len(coding))),
             coding=coding,
             dtype=rows.tile_type,
-            variant="standard" if self._fourier else self.variant,
+            variant="standard" if self._is_fourier else self.variant,
             least_rank=max(self.n_components // 2, 1),
             alpha=None if self.alpha == "auto" else float(self.alpha),
             seed=seed,
         )
         return trainer.on_sample(survey.labelled) if survey.has_all_labels else trainer
 
-    def _random_basis(
-        self, kernel: Kernel, scaling: Scaling | None, survey: Survey, *, count: int, seed: int
-    ) -> Basis:
-        """`count` random Fourier features, or up to that many uniformly sampled landmarks."""
-        if self._fourier:
-            return FourierBasis.draw(
-                scaling, kernel, count=count, n_columns=self._n_columns, seed=seed
-            )
-        return Landmarks(scaling, kernel, scaled(survey.sample.X[:count], scaling))
-
-    def _tune(
-        self, kernel: Kernel, scaling: Scaling | None, survey: Survey, *, trainer: Trainer
-    ) -> _Tuned:
-        """Choose an automatic gamma by leave-one-out error, on the samples alone.
-
-        A grid search with a small model finds the region. More landmarks can resolve a narrower
-        kernel, so a local search with a larger model then starts from there.
-        """
-        if kernel.has_bandwidth:
-            kernel = self._with_typical_bandwidth(kernel, survey, scaling)
-        if not kernel.has_bandwidth or self.gamma != "auto":
-            return _Tuned(kernel, trainer.alpha)
-        coarse = tuned_kernel(
-            kernel,
-            scaling,
-            trainer.examples,
-            count=min(self.n_components, _COARSE_FUNCTIONS),
-            fourier=self._fourier,
-            seed=trainer.seed,
-        )
-        sample_trainer = trainer.on_sample(survey.labelled.take(slice(_REFINING_ROWS)))
-        count = min(self.n_components, _REFINING_FUNCTIONS)
-        trials: dict[float, _Trial] = {}
-
-        def loss(doublings: float) -> float:
-            candidate = coarse.with_gamma_times(2**doublings)
-            basis = self._random_basis(candidate, scaling, survey, count=count, seed=trainer.seed)
-            best_alpha = (
-                min(trials.values(), key=lambda trial: trial.loss).alpha if trials else None
-            )
-            model = sample_trainer.fit(basis, "Choosing gamma", best_alpha)
-            trials[doublings] = _Trial(model.loss, model.alpha)
-            return model.loss
-
-        best = descend(loss, start=0, step=1, max_steps=_MOST_GAMMA_DOUBLINGS, halvings=0)
-        return _Tuned(coarse.with_gamma_times(2**best), trials[best].alpha)
-
     def _feasible_selection(self, trainer: Trainer) -> str:
         """The selection to run. It stays "auto" only if comparing them is possible and can help."""
-        if self._fourier:
+        if self._is_fourier:
             return "uniform"
         if self.selection != "auto":
             return self.selection
@@ -490,7 +437,7 @@ def _warped(survey: Survey, warp: Warp) -> Survey:
 class NystromRegressor(Regressor, _Nystrom):
     __doc__ = _DOCUMENTATION.format(
         summary="A small kernel ridge regression, for any number of rows and targets.",
-        more_parameters="",
+        more="",
         name="NystromRegressor",
         truth="np.sin(X[:, 0]) * X[:, 1]",
     )
@@ -499,7 +446,7 @@ class NystromRegressor(Regressor, _Nystrom):
 class NystromClassifier(Classifier, _Nystrom):
     __doc__ = _DOCUMENTATION.format(
         summary="A small kernel classifier, by ridge regression on one-versus-rest codes.",
-        more_parameters="""
+        more="""
     unlabeled_value, class_weight
         As for `XNVClassifier`.""",
         name="NystromClassifier",

@@ -31,7 +31,7 @@ _WHITENING_MATRICES = 5
 class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
     """The base of the transformers whose features approximate a kernel."""
 
-    _fourier = False
+    _is_fourier = False
     features_: FeatureMap
     _stored_attributes: ClassVar[dict[str, str]] = KernelEstimator._stored_attributes | {
         "features_": "features_"
@@ -45,17 +45,16 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     def fit(self, X: Any, y: Any = None) -> Self:
         """Read `X` once, for its columns' scales and a sample of its rows. `y` is ignored."""
         with self._fitting() as rng:
-            kernel = self._kernel("rbf", fourier=self._fourier)
+            kernel = self._kernel("rbf", fourier=self._is_fourier)
             X = checked_rows(self, X, reset=True)
             rows = Rows.of(X, names=self._column_names)
             self._check_memory(rows)
 
             survey = self._survey(rows, self._survey_pass(rows, draw_seed(rng)))  # pass 1
 
-            kernel = self._kernel_for_data(kernel, survey, fourier=self._fourier)
+            kernel = self._kernel_for_data(kernel, survey, fourier=self._is_fourier)
             scaling = self._scaling(survey, kernel)
-            if kernel.has_bandwidth:
-                kernel = self._with_typical_bandwidth(kernel, survey, scaling)
+            kernel = self._with_typical_bandwidth(kernel, survey, scaling)
             self._record_kernel(kernel)
 
             self.features_ = self._feature_map(
@@ -218,7 +217,7 @@ class FourierFeatures(_Features):
     (100, 500)
     """
 
-    _fourier = True
+    _is_fourier = True
 
     def __init__(
         self,

@@ -327,12 +327,11 @@ class XNV(Learner):
         n_drawn = 2 * self.n_components
         kernel = self._kernel_for_data(kernel, survey, fourier=fourier)
         scaling = self._scaling(survey, kernel)
-        if kernel.has_bandwidth:
-            kernel = self._with_typical_bandwidth(kernel, survey, scaling)
-            if self.gamma == "auto":
-                kernel = tuned_kernel(
-                    kernel, scaling, examples, count=n_drawn, fourier=fourier, seed=seed
-                )
+        kernel = self._with_typical_bandwidth(kernel, survey, scaling)
+        if kernel.has_bandwidth and self.gamma == "auto":
+            kernel = tuned_kernel(
+                kernel, scaling, examples, count=n_drawn, fourier=fourier, seed=seed
+            )
         self._record_kernel(kernel)
 
         probe = Landmarks(scaling, kernel, scaled(survey.sample.X[:PROBE_ROWS], scaling))

@@ -1,67 +1,24 @@
-"""The tasks of a FaLK fit, as callables that workers can run without scikit-learn."""
+"""The last step of a FaLK fit: training every cell's local models, into memory or a store."""
 
+import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
+from dxnv.engine.execution import in_batches
+from dxnv.estimators.falk.cell_store import StoredCells
 from dxnv.estimators.falk.cover import CellIndex, CoveredCell
 from dxnv.estimators.falk.held_out import ValidationRows
 from dxnv.estimators.falk.partition import points_of
-from dxnv.estimators.falk.routing import Cell
+from dxnv.estimators.falk.routing import Cell, Cells, HeldCells
 from dxnv.estimators.falk.svm_training import Questions, SVMSettings, TrainedBatch
-from dxnv.estimators.falk.trials import Candidate, Trial, Validated, draw_trials
 from dxnv.numerics.matrices import Array
-
-
-class Probes(NamedTuple):
-    """Sampled points of one cell, (n_probes, n_columns), around which trials may be drawn."""
-
-    cell_number: int
-    points: Array
-
-
-@dataclass(frozen=True)
-class TrialDrawing:
-    """A task for each entry of `probes`, which draws the trials in that cell."""
-
-    cell_index: CellIndex
-    probes: Sequence[Probes]
-    sizes: Sequence[int]
-    n_inner: int
-    n_wanted_per_cell: int
-    classification: bool
-
-    def __call__(self, at: int) -> list[Trial]:
-        probes = self.probes[at]
-        return draw_trials(
-            self.cell_index.with_halo(probes.cell_number, max(self.sizes)).examples,
-            probes.points,
-            sizes=self.sizes,
-            n_inner=self.n_inner,
-            n_wanted=self.n_wanted_per_cell,
-            classification=self.classification,
-        )
-
-
-@dataclass(frozen=True)
-class TrialScoring:
-    """A task for each trial, which gives its held-out scores under each candidate."""
-
-    trials: Sequence[Trial]
-    first_settings: SVMSettings
-    candidates: Sequence[Candidate]
-    n_scores: int
-
-    def __call__(self, at: int) -> list[Validated]:
-        return [
-            self.trials[at].validate(
-                candidate.applied_to(self.first_settings), candidate.n_neighbours, self.n_scores
-            )
-            for candidate in self.candidates
-        ]
+from dxnv.storage.locations import child
+from dxnv.storage.staging import Destination
+from dxnv.storage.writers import writing
 
 
 @dataclass(frozen=True)
@@ -92,7 +49,7 @@ class CellTraining:
     coverage: float
     routing: str
     validation: ValidationRows | None
-    write: Callable[[int, Cell], object] | None  # stores a cell, which is then not sent back
+    write: Callable[[int, Cell], object] | None = None  # stores a cell in place of sending it back
 
     def prepare(self, number: int) -> _Prepared:
         covered = self.cell_index.covered(number, self.n_neighbours, self.coverage)
@@ -125,3 +82,22 @@ class CellTraining:
             n_unconverged=sum(batch.n_unconverged for batch in batches),
             held_out=held_out,
         )
+
+    def run(self, folder: str | None, *, in_process: bool) -> tuple[Cells, list[TrainedCell]]:
+        """Train every cell, into a new store inside `folder`, or without one into memory."""
+        n_cells = len(self.cell_index)
+
+        def train(job: CellTraining) -> list[TrainedCell]:
+            return in_batches(job, n_cells, "Training local models", in_process=in_process)
+
+        if not folder:
+            trained = train(self)
+            return HeldCells(tuple(one.cell for one in trained if one.cell is not None)), trained
+
+        token = secrets.token_hex(8)
+        output = Destination.claim(child(folder, f"cells-{token}.zarr"), "cells", overwrite=False)
+        with writing(output) as writer:
+            staged = StoredCells(writer.location, "cell", n_cells, token)
+            writer.expect(staged.names)
+            trained = train(replace(self, write=staged.write))
+        return replace(staged, location=output.location), trained

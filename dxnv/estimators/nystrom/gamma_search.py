@@ -1,0 +1,84 @@
+"""Choosing a Nyström model's `gamma` by leave-one-out error, on the survey's samples alone."""
+
+from typing import NamedTuple
+
+from dxnv.estimators.nystrom.training import Trainer
+from dxnv.numerics.bandwidth import tuned_kernel
+from dxnv.numerics.bases import Basis, FourierBasis, Landmarks, scaled
+from dxnv.numerics.kernels import Kernel
+from dxnv.numerics.matrices import Matrix
+from dxnv.numerics.ridge import descend
+from dxnv.numerics.sampling import Survey
+from dxnv.numerics.scaling import Scaling
+
+_COARSE_FUNCTIONS = 200
+"""Bounds the basis of the grid search for gamma, which fits many models."""
+_REFINING_FUNCTIONS = 2000
+"""Bounds the basis of the local search for gamma, whose fits cost the square of it."""
+_REFINING_ROWS = 10_000
+"""Bounds the labelled rows of that search."""
+_MOST_GAMMA_DOUBLINGS = 6
+"""That search doubles or halves gamma at most this many times."""
+
+
+class _Trial(NamedTuple):
+    """The leave-one-out loss under one bandwidth, and the alpha that gave it."""
+
+    loss: float
+    alpha: float
+
+
+class Tuned(NamedTuple):
+    """The kernel with its bandwidth chosen, and a good alpha for it."""
+
+    kernel: Kernel
+    alpha_guess: float
+
+
+def random_basis(
+    kernel: Kernel, scaling: Scaling | None, sample: Matrix, *, count: int, fourier: bool, seed: int
+) -> Basis:
+    """`count` random Fourier features, or up to that many rows of `sample` as landmarks."""
+    if fourier:
+        return FourierBasis.draw(scaling, kernel, count=count, n_columns=sample.shape[1], seed=seed)
+    return Landmarks(scaling, kernel, scaled(sample[:count], scaling))
+
+
+def search_gamma(
+    kernel: Kernel,
+    scaling: Scaling | None,
+    survey: Survey,
+    *,
+    trainer: Trainer,
+    n_components: int,
+    fourier: bool,
+) -> Tuned:
+    """Search around `kernel`'s own gamma, for a model of `n_components` basis functions.
+
+    A grid search with a small model finds the region. More landmarks can resolve a narrower
+    kernel, so a local search with a larger model then starts from there.
+    """
+    coarse = tuned_kernel(
+        kernel,
+        scaling,
+        trainer.examples,
+        count=min(n_components, _COARSE_FUNCTIONS),
+        fourier=fourier,
+        seed=trainer.seed,
+    )
+    sample_trainer = trainer.on_sample(survey.labelled.take(slice(_REFINING_ROWS)))
+    count = min(n_components, _REFINING_FUNCTIONS)
+    trials: dict[float, _Trial] = {}
+
+    def loss(doublings: float) -> float:
+        candidate = coarse.with_gamma_times(2**doublings)
+        basis = random_basis(
+            candidate, scaling, survey.sample.X, count=count, fourier=fourier, seed=trainer.seed
+        )
+        best_alpha = min(trials.values(), key=lambda trial: trial.loss).alpha if trials else None
+        model = sample_trainer.fit(basis, "Choosing gamma", best_alpha)
+        trials[doublings] = _Trial(model.loss, model.alpha)
+        return model.loss
+
+    best = descend(loss, start=0, step=1, max_steps=_MOST_GAMMA_DOUBLINGS, halvings=0)
+    return Tuned(coarse.with_gamma_times(2**best), trials[best].alpha)
