@@ -152,7 +152,8 @@ class ArrayReader(Reader):
     """A `Reader` of a zarr array. Text is read as objects. `place` is the array's location.
 
     In an array that dxnv wrote, an absent chunk is an error. Numbers with a scale or an offset are
-    refused, unless the caller knows that they are `packed`.
+    refused. Neither rule applies `in_cube`: xarray decodes a cube's arrays, and any manifest on one
+    was copied from the predictions that it was made of.
 
     While it `is_watched`, a read fails if the array has changed since the reader was made, or its
     group since `version` was taken.
@@ -163,7 +164,7 @@ class ArrayReader(Reader):
         array: zarr.Array,
         version: StoreVersion | None = None,
         *,
-        packed: bool = False,
+        in_cube: bool = False,
         is_watched: bool = True,
     ) -> None:
         if type(array.store) is LocalStore:
@@ -172,9 +173,9 @@ class ArrayReader(Reader):
         location = _location_of(array.store)
         self.place = child(location, array.path) if array.path else location
         self._version = ArrayVersion.of(array, self.place, version) if is_watched else None
-        self._ours = is_ours(array, self.place)
+        self._ours = not in_cube and is_ours(array, self.place)
         self.missing = self._blanks = [] if self._ours else _declared_missing(array)
-        if not packed and (found := {"scale_factor", "add_offset"} & set(array.attrs)):
+        if not in_cube and (found := {"scale_factor", "add_offset"} & set(array.attrs)):
             raise UserError(
                 f"{self.place} has the attribute {max(found)}, so its stored numbers are not its "
                 "values. Open the store that holds it as a cube, or decode it with xarray."

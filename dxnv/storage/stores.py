@@ -25,6 +25,16 @@ _METADATA_ERRORS = (ValueError, TypeError, KeyError, AssertionError, AttributeEr
 """What zarr raises for metadata that it cannot make sense of."""
 
 
+def _resaved_hint(manifest: Manifest | None) -> str:
+    """Advice for a cube that xarray saved from predictions, along with their manifest."""
+    if manifest is None or manifest.kind != "predictions":
+        return ""
+    return (
+        " If it is a cube that xarray saved from dxnv's predictions, save it again without the "
+        f"attribute {integrity.KEY!r}: `del dataset.attrs[{integrity.KEY!r}]`."
+    )
+
+
 def _metadata_error(place: str, error: Exception) -> OSError:
     if "codec" in f"{type(error).__name__} {error}".lower():
         return OSError(f"{place} needs a codec that is not installed, or not registered: {error}")
@@ -152,7 +162,8 @@ class Store:
                 version = _version_of(location, ".zgroup")
             return cls(location, group, None, version)
         if kind and manifest.kind != kind:
-            raise UserError(f"{location} is a {manifest.kind} store, not a {kind} store.")
+            hint = _resaved_hint(manifest) if kind == "dataset" else ""
+            raise UserError(f"{location} is a {manifest.kind} store, not a {kind} store.{hint}")
         # Through a cache or an archive, the manifest would never be seen to change.
         if version and integrity.WRITE_ID in manifest.attributes and CHAIN not in location:
             record: Any = node.attrs[integrity.KEY]
@@ -170,7 +181,10 @@ class Store:
                     raise self._missing_error(name)
 
     def _missing_error(self, name: str) -> OSError:
-        return OSError(f"The array {child(self.location, name)} is missing. Restore the store.")
+        return OSError(
+            f"The array {child(self.location, name)} is missing. Restore the store."
+            + _resaved_hint(self.manifest)
+        )
 
     def unchanged(self) -> AbstractContextManager[None]:
         """A context for reading, which fails if the store has been replaced since it was opened."""

@@ -61,7 +61,7 @@ def _open_with_xarray(store: Store, reading: ReadOptions) -> tuple[Any, Any]:
         raw = xarray.open_zarr(place, chunks=None, consolidated=consolidated, decode_cf=False)
         for name, variable in raw.data_vars.items():
             if variable.dtype.kind in "iuf" and variable.ndim:
-                reader = ArrayReader(store.array(name), packed=True, is_watched=False)
+                reader = ArrayReader(store.array(name), in_cube=True, is_watched=False)
                 marks = Marks.of(reading, reader.missing)
                 variable.attrs.pop("_FillValue", None)
                 variable.attrs["missing_value"] = marks.numbers_as(variable.dtype)
@@ -173,7 +173,7 @@ class Cube(GriddedSource):
                 f"others with {option('variables')}."
             )
         if name not in self._watched:
-            self._watched[name] = ArrayReader(self._store.array(name), packed=True)
+            self._watched[name] = ArrayReader(self._store.array(name), in_cube=True)
         self._watched[name].warn_of_absent_chunks()
         return variable
 
