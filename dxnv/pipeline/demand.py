@@ -67,7 +67,7 @@ class MemoryDemand:
         if generate := spec.data.generate:
             need = _need(learner, _generated_shape(generate.data(), n_classes))
             return cls(need, need)
-        if DATA in (*sources.made, *sources.imported) or UNLABELLED in sources.imported:
+        if DATA in sources.staged or UNLABELLED in sources.imported:
             return cls(
                 expected=_need(learner, replace(_ASSUMED_SHAPE, n_classes=n_classes)),
                 least=_need(learner, replace(_SMALLEST_SHAPE, n_classes=n_classes)),

@@ -7,11 +7,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
-from dxnv._messages import hearing_warnings, warn
+from dxnv._messages import warn
 from dxnv.engine.progress import guarded_by, reporting
 from dxnv.pipeline.headway import Headway
 from dxnv.pipeline.state import ACTIVE, CANCEL, UNCLAIMED, Run, describe_error, ended
-from dxnv.storage.errors import without_secrets
 from dxnv.storage.leases import Holder, Lease, holder_of, patience, renewal_seconds
 from dxnv.storage.locations import is_url, names_in, remove
 from dxnv.storage.small_files import write_atomically
@@ -192,20 +191,3 @@ class Attempt:
             self._stop_error = CancelledError(f"The run {self.run.path} was cancelled.")
         self._lease.renew(news=self._progress | {"headway": asdict(self.headway)})
         self._renewed_at = time.time()
-
-
-@contextmanager
-def noting_warnings() -> Iterator[list[str]]:
-    """Collect the block's user warnings in a list, since nobody watches a detached run.
-
-    They are also shown as usual.
-    """
-    noted: list[str] = []
-
-    def note(message: str) -> None:
-        text = without_secrets(message)
-        if text not in noted:
-            noted.append(text)
-
-    with hearing_warnings(note):
-        yield noted

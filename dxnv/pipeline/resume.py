@@ -9,7 +9,7 @@ from typing import Any, Self
 from dxnv._messages import UserError
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.stages import Plan, Stage
-from dxnv.pipeline.state import FINGERPRINT_KEY, MODEL, PREDICTIONS, Run
+from dxnv.pipeline.state import FINGERPRINT_KEY, PREDICTIONS, Run
 from dxnv.storage.change_detection import content_fingerprint
 from dxnv.storage.locations import (
     exists,
@@ -20,13 +20,11 @@ from dxnv.storage.locations import (
     remove,
 )
 from dxnv.storage.shared_access import signature
-from dxnv.storage.staging import OLD, PARTIAL, TABLE, Destination
+from dxnv.storage.staging import OLD, PARTIAL
 
 _SEED_BITS = 31
 """A seed that is drawn for a run fits a signed 32-bit integer."""
 _TABLES_WITH_PATHS = ("data", "evaluate", "predict")
-_STORE_KINDS = {MODEL: "model", PREDICTIONS: "predictions"}
-"""The kinds of the stores that follow the data stage. The other outputs are plain files."""
 
 
 @dataclass(frozen=True)
@@ -88,9 +86,10 @@ class ResumePlan:
 
     def check_outputs(self) -> None:
         """Refuse an output that a stage would find it cannot write, perhaps after a long fit."""
-        stages = [stage for stage in self.stages if stage.name not in self.kept]
-        for name in [name for stage in stages if stage.name != "data" for name in stage.outputs]:
-            Destination.claim(self.run._file(name), _STORE_KINDS.get(name, TABLE), overwrite=True)
+        for stage in self.stages:
+            if stage.name != "data" and stage.name not in self.kept:
+                for name in stage.outputs:
+                    self.plan.output(name)
 
     def remove_leftovers(self, *, keep_resumable: bool) -> None:
         """Remove the partial and displaced outputs that killed writers left.

@@ -7,11 +7,11 @@ from typing import Any
 
 from dxnv._version import versions
 from dxnv.engine.progress import checkpoint
-from dxnv.pipeline.heartbeat import Attempt, noting_warnings, take_lease
+from dxnv.pipeline.heartbeat import Attempt, take_lease
 from dxnv.pipeline.resume import ResumePlan
 from dxnv.pipeline.spec import Spec, read_spec
 from dxnv.pipeline.stages import Stage
-from dxnv.pipeline.state import FINGERPRINT_KEY, Run, new_token
+from dxnv.pipeline.state import FINGERPRINT_KEY, Run, new_token, noting_warnings
 from dxnv.storage.change_detection import checked_afterwards
 from dxnv.storage.errors import rewording_errors
 from dxnv.storage.locations import PathLike

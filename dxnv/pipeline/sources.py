@@ -104,7 +104,7 @@ class Sources:
         for role, source in self.descriptions.items():
             if self.paths.get(role) == path and isinstance(source, GriddedSource):
                 parts += [part for part in source.parts if part != path]
-        return parts
+        return list(dict.fromkeys(parts))
 
     @property
     def imported(self) -> list[str]:
@@ -117,6 +117,11 @@ class Sources:
         if self.spec.data.path:
             return []
         return [DATA, TEST] if self.spec.data.makes_test_set and TEST not in self.paths else [DATA]
+
+    @property
+    def staged(self) -> list[str]:
+        """The roles that the data stage writes a store for: the made ones, then the imported."""
+        return self.made + self.imported
 
     def store_name(self, role: str) -> str:
         """The name in the run's folder of a set that is imported or made."""
@@ -166,11 +171,11 @@ class Sources:
 
     def _is_ready(self, role: str) -> bool:
         """Whether the set is sure to exist: it has been written, or it needs no data stage."""
-        return role in self._written or role not in (*self.made, *self.imported)
+        return role in self._written or role not in self.staged
 
     def training(self) -> tuple[Source, Source | None]:
         """The data and any unlabelled set, for a stage after the data stage."""
-        self._written |= {*self.made, *self.imported}
+        self._written.update(self.staged)
         return self.open(DATA), self.open(UNLABELLED) if UNLABELLED in self.paths else None
 
     def check(self) -> int:

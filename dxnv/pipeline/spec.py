@@ -4,12 +4,9 @@ import json
 import math
 import os
 import re
-import tomllib
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import fields
 from functools import partial
-from itertools import repeat
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -32,7 +29,6 @@ from dxnv.estimators.suggestions import check_count
 from dxnv.formats.geo_files import GEOTIFF_SUFFIXES
 from dxnv.formats.read_options import INTERNAL_FIELDS, OTHER_TABLES, ReadOptions, one_or_several
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES
-from dxnv.formats.text import decoded
 from dxnv.io.file_formats import check_format
 from dxnv.io.row_tables import RANDOM, Top, check_model_goal
 from dxnv.io.sklearn_datasets import SklearnDataset
@@ -41,12 +37,8 @@ from dxnv.numerics.active_learning import MOST_SUGGESTED
 from dxnv.numerics.predictors import RequestedOutputs, check_level
 from dxnv.numerics.shortlist import LEARN, check_goal
 from dxnv.pipeline.state import TOP
+from dxnv.pipeline.toml_files import BACKSLASH_HINT, read_toml
 from dxnv.storage.locations import PathLike, absolute
-
-_BACKSLASH_HINT = (
-    "In double quotes, a backslash starts an escape. Write a path in single quotes, or with "
-    "forward slashes."
-)
 
 
 def _located(path: Any, info: ValidationInfo) -> Any:
@@ -58,7 +50,7 @@ def _located(path: Any, info: ValidationInfo) -> Any:
     escaped = re.search(r"[\a\b\t\n\v\f\r]", os.fspath(path))
     if escaped and not os.path.exists(location):
         raise UserError(
-            f"The path {path!r} holds the control character {escaped[0]!r}. {_BACKSLASH_HINT}"
+            f"The path {path!r} holds the control character {escaped[0]!r}. {BACKSLASH_HINT}"
         )
     return location
 
@@ -380,7 +372,7 @@ def read_spec(pipeline: PathLike | Mapping[str, Any]) -> Spec:
     else:
         name = os.path.abspath(os.path.expanduser(pipeline))
         folder = os.path.dirname(name)
-        tables = _read_toml(name)
+        tables = read_toml(name)
     try:
         return Spec.model_validate(tables, context=folder)
     except ValidationError as error:
@@ -391,42 +383,6 @@ def read_spec(pipeline: PathLike | Mapping[str, Any]) -> Spec:
                 raise cause from None
         faults = " ".join(_describe(fault) for fault in error.errors())
         raise UserError(f"{name} is not valid. {faults}") from None
-
-
-def _read_toml(path: str) -> dict[str, Any]:
-    if not os.path.isfile(path):
-        raise FileNotFoundError(f"There is no pipeline file at {path}.")
-    with open(path, "rb") as file:
-        text = b"".join(decoded(file, path, ReadOptions(), sizes=repeat(-1)))
-    return _parse_toml(text.decode(), path)
-
-
-def _parse_toml(text: str, path: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        # Before Python 3.14, only the message has the line. It has none at the end of the text.
-        place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1 if place else -1]
-        sentences = [f"{path} is not valid TOML: {error}.", *_typing_hints(line)]
-        raise UserError(" ".join(sentences)) from None
-
-
-def _typing_hints(line: str) -> list[str]:
-    """The likely causes of a line's not being TOML: Windows paths, and text from a document."""
-    hints = []
-    if re.search(r'"[^"]*\\', line):
-        hints.append(_BACKSLASH_HINT)
-    if re.search("[\u2018-\u201f]", line):
-        hints.append("The line has curly quotes. Use straight ones, \" or '.")
-    for character in dict.fromkeys(line):
-        if character != " " and unicodedata.category(character) in ("Zs", "Cf"):
-            name = unicodedata.name(character).lower()
-            hints.append(
-                f"The line has an invisible character, U+{ord(character):04X} ({name}). Delete "
-                "it, or type a plain space."
-            )
-    return hints
 
 
 def _describe(fault: Mapping[str, Any]) -> str:

@@ -1,7 +1,5 @@
 """What each stage of a pipeline does, what it writes, and what its result depends on."""
 
-import hashlib
-import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -19,7 +17,7 @@ from dxnv.io.models import final_class_name, load
 from dxnv.io.row_tables import RANDOM, first_suggestions, suggestions
 from dxnv.pipeline.demand import MemoryDemand
 from dxnv.pipeline.diagnosis import assess
-from dxnv.pipeline.heartbeat import noting_warnings
+from dxnv.pipeline.fingerprints import Fingerprints, fingerprint_of
 from dxnv.pipeline.report import write_report
 from dxnv.pipeline.sources import DATA, PREDICT, TEST, Sources
 from dxnv.pipeline.spec import Spec, as_json_values
@@ -34,6 +32,7 @@ from dxnv.pipeline.state import (
     TOP,
     Run,
     method_of,
+    noting_warnings,
 )
 from dxnv.storage.change_detection import content_fingerprint
 from dxnv.storage.errors import StorageError
@@ -44,6 +43,8 @@ from dxnv.storage.stores import open_node
 
 _RESUME_KEY_LENGTH = 16
 """Hex digits of a fingerprint that name partial predictions. 64 bits make a clash unlikely."""
+_STORE_KINDS = {MODEL: "model", PREDICTIONS: "predictions"}
+"""The kind of each output that is a zarr store. The other outputs are plain files."""
 
 
 @dataclass(frozen=True)
@@ -77,14 +78,6 @@ class Stage:
     is_stale: bool = False
 
 
-def _fingerprint(*facts: Any) -> str:
-    """The SHA-256 of `facts` as JSON.
-
-    Runs store these. Any change in what a stage hashes makes every earlier run look stale.
-    """
-    return hashlib.sha256(json.dumps(facts, default=str, sort_keys=True).encode()).hexdigest()
-
-
 @dataclass
 class Plan:
     """A pipeline bound to a run's folder and a seed. It lists the stages, and does their work.
@@ -111,11 +104,11 @@ class Plan:
     n_bytes: int = 0
     warnings: list[str] = field(default_factory=list)
     input_fingerprints: dict[str, str] = field(default_factory=dict)
-    part_fingerprints: dict[str, dict[str, str]] = field(default_factory=dict)
+    part_fingerprints: dict[str, list[str]] = field(default_factory=dict)
     counts_hidden_files: bool = False
 
     @cached_property
-    def _sources(self) -> Sources:
+    def sources(self) -> Sources:
         return Sources(self.spec, self.run)
 
     def _learner(self) -> Learner:
@@ -132,17 +125,23 @@ class Plan:
         # This comes before the first read, so that any change from then on is noticed.
         self.input_fingerprints = {path: content_fingerprint(path) for path in self.spec.inputs}
         with noting_warnings() as noted:
-            self.n_bytes = self._sources.check()
+            self.n_bytes = self.sources.check()
         self.warnings = noted
         self.part_fingerprints = {
-            path: {part: content_fingerprint(part) for part in self._sources.parts_of(path)}
+            path: [content_fingerprint(part) for part in self.sources.parts_of(path)]
             for path in self.spec.inputs
         }
 
-    def _content(self, path: str) -> str:
-        """The fingerprint of an input, and of any further files that it is read from."""
-        own, parts = self.input_fingerprints[path], self.part_fingerprints[path]
-        return _fingerprint(own, *parts.values()) if parts else own
+    @property
+    def _fingerprints(self) -> Fingerprints:
+        # Not cached, since resuming a run may change the seed and the inputs' fingerprints.
+        return Fingerprints(
+            self.spec,
+            self.sources,
+            parameters=self.parameters,
+            inputs=self.input_fingerprints,
+            parts=self.part_fingerprints,
+        )
 
     def refuse_changed_inputs(self) -> None:
         """Raise if an input has changed since `check_inputs`."""
@@ -155,120 +154,129 @@ class Plan:
 
     def copying_cubes(self) -> AbstractContextManager[None]:
         """A context in which cubes' copies are in the run's folder, named as leftovers are."""
-        return self._sources.copying_cubes(self.run._file(MODEL) + PARTIAL)
+        return self.sources.copying_cubes(self.run._file(MODEL) + PARTIAL)
 
     def memory_demand(self) -> MemoryDemand:
         """The run's projected memory, from as much as is known before any stage has run."""
-        return MemoryDemand.of(self._learner(), self.spec, self._sources)
+        return MemoryDemand.of(self._learner(), self.spec, self.sources)
 
-    # The stages, and what each depends on.
+    def output(self, name: str) -> Destination:
+        """The destination of an output in the run's folder, for any stage but the data stage."""
+        # `ResumePlan` has already refused to replace a finished result without --overwrite.
+        kind = _STORE_KINDS.get(name, TABLE)
+        return Destination.claim(self.run._file(name), kind, overwrite=True)
+
+    # The list of stages.
 
     def stages(self) -> list[Stage]:
         """The stages in order. There is a data stage only if a set must be imported or made."""
         stale_imports = self._stale_imports()
-        stages = self._model_stages(stale_imports) if self.spec.model else self._suggest_stages()
-        if self._sources.made or self._sources.imported:
+        stages = self._model_stages(stale_imports) if self.spec.model else [self._suggest_stage()]
+        if self._has_other_method():
+            stages = [replace(one, is_stale=True) if one.is_result else one for one in stages]
+        if self.sources.staged:
             stages.insert(0, self._data_stage(is_stale=bool(stale_imports)))
         return stages
 
+    def _data_stage(self, *, is_stale: bool) -> Stage:
+        sources = self.sources
+        return Stage(
+            name="data",
+            work=partial(sources.write, self._fingerprints.imports()),
+            outputs=[sources.store_name(role) for role in sources.staged],
+            fingerprint=self._fingerprints.data(),
+            passes=2 if sources.imported else 1,
+            is_result=False,
+            is_stale=is_stale,
+        )
+
     def _model_stages(self, stale_imports: list[str]) -> list[Stage]:
-        fit_fingerprint = self._fit_fingerprint()
-        predict_fingerprint = _fingerprint(fit_fingerprint, self._settings("predict"))
+        fingerprints = self._fingerprints
+        predict_fingerprint = fingerprints.after_fit("predict")
         # Leaving out a grid's empty cells takes a pass to count them.
         counting_passes = 1 if self._fits_a_grid() else 0
-        title = self.spec.report.title
-        has_other_method = self._has_other_method()
         doubts = [self.spec.evaluate.output] if self.spec.evaluate.output else []
-        predictions = self._prediction_names()
-        estimates = self._estimate_stages()
-        return [
+        # The predict stage replaces an earlier output of its other kind too.
+        wanted, other = (TOP, PREDICTIONS) if self.spec.predict.top else (PREDICTIONS, TOP)
+        obsolete = [other] if exists(self.run._file(other)) else []
+        stages = [
             Stage(
                 name="fit",
                 work=self._fit,
                 outputs=[MODEL],
-                fingerprint=fit_fingerprint,
+                fingerprint=fingerprints.fit(),
                 passes=self._learner()._most_passes + counting_passes,
-                is_stale=has_other_method,
             ),
             Stage(
                 name="evaluate",
                 work=self._evaluate,
                 outputs=[METRICS, DIAGNOSIS, *doubts],
-                fingerprint=_fingerprint(fit_fingerprint, self._settings("evaluate")),
+                fingerprint=fingerprints.after_fit("evaluate"),
                 passes=1 + counting_passes + len(doubts),
                 follows=("fit",),
-                is_stale=has_other_method or TEST in stale_imports,
+                is_stale=TEST in stale_imports,
             ),
             Stage(
                 name="predict",
-                work=partial(self._predict, predict_fingerprint, predictions[1:]),
-                outputs=predictions,
+                work=partial(self._predict, predict_fingerprint, obsolete),
+                outputs=[wanted, *obsolete],
                 fingerprint=predict_fingerprint,
                 passes=1,
                 follows=("fit",),
-                is_stale=has_other_method or PREDICT in stale_imports,
-            ),
-            *self._map_stages(predict_fingerprint),
-            *self._suggest_stages(),
-            *estimates,
-            Stage(
-                name="report",
-                work=partial(write_report, self.run, title),
-                outputs=[REPORT],
-                fingerprint=_fingerprint(title, *(stage.name for stage in estimates)),
-                passes=0,
-                follows=("evaluate", "predict", *(stage.name for stage in estimates)),
-                is_result=False,
+                is_stale=PREDICT in stale_imports,
             ),
         ]
+        if map_name := self.sources.map_name:
+            stages.append(self._map_stage(map_name, predict_fingerprint))
+        if self.spec.suggest:
+            stages.append(self._suggest_stage())
+        if self.spec.estimate:
+            stages.append(self._estimate_stage())
+        return [*stages, self._report_stage()]
 
-    def _prediction_names(self) -> list[str]:
-        """The predict stage's output; and then its other kind, if an earlier one is to go."""
-        wanted, other = (TOP, PREDICTIONS) if self.spec.predict.top else (PREDICTIONS, TOP)
-        return [wanted, other] if exists(self.run._file(other)) else [wanted]
-
-    def _map_stages(self, predict_fingerprint: str) -> list[Stage]:
-        if not (name := self._sources.map_name):
-            return []
-        stage = Stage(
+    def _map_stage(self, name: str, predict_fingerprint: str) -> Stage:
+        return Stage(
             name="map",
             work=partial(self._map, name),
             outputs=[name],
             fingerprint=predict_fingerprint,
             passes=0,
             follows=("predict",),
-            is_stale=self._has_other_method(),
         )
-        return [stage]
 
-    def _suggest_stages(self) -> list[Stage]:
-        if not self.spec.suggest:
-            return []
-        rows = self.spec.predict.path and self._content(self.spec.predict.path)
-        stage = Stage(
+    def _suggest_stage(self) -> Stage:
+        assert self.spec.suggest
+        return Stage(
             name="suggest",
             work=self._suggest,
             outputs=[self.spec.suggest.output],
-            fingerprint=_fingerprint(self._fit_fingerprint(), rows, self._settings("suggest")),
+            fingerprint=self._fingerprints.suggest(),
             passes=1,
             follows=("fit",) if self.spec.model else (),
-            is_stale=self._has_other_method(),
         )
-        return [stage]
 
-    def _estimate_stages(self) -> list[Stage]:
-        if not self.spec.estimate:
-            return []
-        stage = Stage(
+    def _estimate_stage(self) -> Stage:
+        return Stage(
             name="estimate",
             work=self._estimate,
             outputs=[ESTIMATE],
-            fingerprint=_fingerprint(self._fit_fingerprint(), self._settings("estimate")),
+            fingerprint=self._fingerprints.after_fit("estimate"),
             passes=2,
             follows=("fit",),
-            is_stale=self._has_other_method(),
         )
-        return [stage]
+
+    def _report_stage(self) -> Stage:
+        title = self.spec.report.title
+        optional = ["estimate"] if self.spec.estimate else []
+        return Stage(
+            name="report",
+            work=partial(write_report, self.run, title),
+            outputs=[REPORT],
+            fingerprint=fingerprint_of(title, *optional),
+            passes=0,
+            follows=("evaluate", "predict", *optional),
+            is_result=False,
+        )
 
     def _stored_attributes(self, name: str) -> dict[str, Any]:
         """The attributes of a store in the run's folder. Empty if it is absent or damaged."""
@@ -292,102 +300,27 @@ class Plan:
     def _stale_imports(self) -> list[str]:
         """The roles whose stores were imported from other files, or with other settings."""
         stale = []
-        for role, fingerprint in self._import_fingerprints().items():
-            attributes = self._stored_attributes(self._sources.store_name(role))
+        for role, fingerprint in self._fingerprints.imports().items():
+            attributes = self._stored_attributes(self.sources.store_name(role))
             if attributes.get(FINGERPRINT_KEY, fingerprint) != fingerprint:
                 stale.append(role)
         return stale
 
     def _fits_a_grid(self) -> bool:
-        sources = self._sources
-        if DATA in sources.made or DATA in sources.imported:
-            return False
-        return sources.open(DATA).gridded is not None
-
-    def _import_fingerprints(self) -> dict[str, str]:
-        """By role. An import depends on its own files and on the data's, and on no other set's."""
-        settings = self._data_settings()
-        settings.pop("unlabeled", None)
-        has_label_files = bool(self.spec.data.labels)
-        paths = self._sources.paths
-        return {
-            role: _fingerprint(
-                settings, has_label_files, self.input_fingerprints[paths[role]], *self._kept(role)
-            )
-            for role in self._sources.imported
-        }
-
-    def _kept(self, role: str) -> list[str]:
-        """The columns that the import of this set keeps for the predictions."""
-        is_kept = role == self._sources.predicted and role in self._sources.imported
-        return self.spec.predict.keep if is_kept else []
-
-    def _data_stage(self, *, is_stale: bool) -> Stage:
-        sources = self._sources
-        roles = sources.made + sources.imported
-        settings = self._data_settings()
-        has_label_files = bool(self.spec.data.labels)
-        contents = {role: self.input_fingerprints[path] for role, path in sources.paths.items()}
-        contents_read = [contents.get(role) for role in roles]  # None for a set that is made.
-        return Stage(
-            name="data",
-            work=partial(sources.write, self._import_fingerprints()),
-            outputs=[sources.store_name(role) for role in roles],
-            fingerprint=_fingerprint(
-                settings, has_label_files, contents_read, *self._kept(sources.predicted)
-            ),
-            passes=2 if sources.imported else 1,
-            is_result=False,
-            is_stale=is_stale,
-        )
-
-    def _fit_fingerprint(self) -> str:
-        label_files = [self._content(path) for path in self.spec.data.labels]
-        # As in `_settings`, what has its default value is left out.
-        defaults = type(self._learner())().get_params() if self.spec.model else {}
-        parameters = {
-            key: value for key, value in self.parameters.items() if value != defaults[key]
-        }
-        features = self._settings("features")
-        return _fingerprint(self._data_settings(), label_files, features, parameters)
-
-    def _settings(self, table: str) -> dict[str, Any] | None:
-        """A table of the pipeline as it is hashed, or None if it has only default values.
-
-        Each path is replaced by the fingerprint of its content. Defaults are left out, so that a
-        later version can add keys and parameters and still resume this run.
-        """
-        settings = getattr(self.spec, table).model_dump(exclude_defaults=True)
-        for key in "path", "unlabeled":
-            if key in settings:
-                settings[key] = self._content(settings[key])
-        return settings or None
-
-    def _data_settings(self) -> dict[str, Any]:
-        """`[data]` as it is hashed. Label files are not imported, so only the fit hashes them."""
-        settings = self._settings("data") or {}
-        settings.pop("labels", None)
-        if DATA in self._sources.imported:
-            # Imported groups are a column that would otherwise be a feature.
-            settings["groups"] = self.spec.evaluate.groups
-        return settings
+        return DATA not in self.sources.staged and self.sources.open(DATA).gridded is not None
 
     # The stages' work.
 
-    def _output(self, name: str, kind: str) -> Destination:
-        # The runner has already refused to replace a finished result without --overwrite.
-        return Destination.claim(self.run._file(name), kind, overwrite=True)
-
     def _fit(self) -> None:
         features = self.spec.features.model_dump(exclude_none=True)
-        data, unlabelled = self._sources.training()
-        output = self._output(MODEL, "model")
+        data, unlabelled = self.sources.training()
+        output = self.output(MODEL)
         jobs.fit(self._learner(), data, unlabelled, output=output, features=features)
 
     def _evaluate(self) -> None:
         model = load(self.run._file(MODEL))
         options = self.spec.evaluate
-        sources = self._sources
+        sources = self.sources
         has_test = options.path or (TEST in sources.made and not options.asks_for_folds)
         evaluation, diagnosis = assess(
             model,
@@ -396,46 +329,46 @@ class Plan:
             folds=options.folds,
             groups=options.groups,
             blocks=options.blocks,
-            output=self._output(options.output, TABLE) if options.output else None,
+            output=self.output(options.output) if options.output else None,
         )
         write_record(self.run._file(DIAGNOSIS), diagnosis)
         write_record(self.run._file(METRICS), evaluation.record())
 
     def _test_set(self) -> Source:
         """The test set. It is imported again if the label files now name another target."""
-        sources = self._sources
+        sources = self.sources
         if TEST in sources.imported and self.spec.data.labels and not self.spec.data.target:
             name = sources.store_name(TEST)
             imported_target = self._stored_attributes(name).get("reading", {}).get("target")
             if imported_target != sources.open(DATA).options.get("target"):
                 remove(self.run._file(name))
-                sources.write(self._import_fingerprints())
+                sources.write(self._fingerprints.imports())
         return sources.open(TEST)
 
-    def _predict(self, fingerprint: str, earlier: list[str]) -> None:
-        """Write the predictions or the best rows, in place of `earlier` ones of the other kind."""
+    def _predict(self, fingerprint: str, obsolete: list[str]) -> None:
+        """Write all the predictions or only the top rows, and remove the `obsolete` outputs."""
         model = load(self.run._file(MODEL))
         data = self._rows_to_predict()
         requested = self.spec.predict.requested()
         if best := self.spec.predict.best():
-            jobs.predict(model, data, self._output(TOP, TABLE), requested, best)
+            jobs.predict(model, data, self.output(TOP), requested, best)
         else:
             jobs.predict(model, data, self._resumed_output(fingerprint), requested)
-        for name in earlier:
+        for name in obsolete:
             remove(self.run._file(name))
 
     def _resumed_output(self, fingerprint: str) -> Destination:
         """The store of predictions, going on with any partial one of the same model and rows."""
         model_fingerprint = content_fingerprint(self.run._file(MODEL))
-        resume_key = _fingerprint(fingerprint, model_fingerprint)[:_RESUME_KEY_LENGTH]
+        resume_key = fingerprint_of(fingerprint, model_fingerprint)[:_RESUME_KEY_LENGTH]
         for name in names_in(self.run.path):
             if name.startswith(PREDICTIONS + PARTIAL) and not name.endswith(resume_key):
                 remove(self.run._file(name))
-        return replace(self._output(PREDICTIONS, "predictions"), resume=resume_key)
+        return replace(self.output(PREDICTIONS), resume=resume_key)
 
     def _map(self, name: str) -> None:
         predictions = self.run._file(PREDICTIONS)
-        map_from_store(predictions, self._rows_to_predict().stored, self._output(name, TABLE))
+        map_from_store(predictions, self._rows_to_predict().stored, self.output(name))
 
     def _suggest(self) -> None:
         options, data = self.spec.suggest, self._rows_to_predict()
@@ -445,14 +378,14 @@ class Plan:
             columns = suggestions(model, data, options.n, options.goal, options.label)
         else:
             columns = first_suggestions(data, options.n, options.goal, self.seed)
-        write_table(self._output(options.output, TABLE), [columns])
+        write_table(self.output(options.output), [columns])
 
     def _estimate(self) -> None:
         assert self.spec.estimate
         model = load(self.run._file(MODEL))
-        result = jobs.estimate(model, *self._sources.training(), self.spec.estimate.level)
+        result = jobs.estimate(model, *self.sources.training(), self.spec.estimate.level)
         write_record(self.run._file(ESTIMATE), result._record())
 
     def _rows_to_predict(self) -> Source:
-        self._sources.training()  # The data is opened first, so that another set is read like it.
-        return self._sources.open(self._sources.predicted)
+        self.sources.training()  # The data is opened first, so that another set is read like it.
+        return self.sources.open(self.sources.predicted)

@@ -3,11 +3,12 @@
 import math
 import secrets
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
-from dxnv._messages import UserError
+from dxnv._messages import UserError, hearing_warnings
 from dxnv.storage.errors import OWN_FAULT, USER_ERRORS, without_secrets
 from dxnv.storage.integrity import FORMAT_VERSIONS, refuse_newer
 from dxnv.storage.leases import Holder, holder_of
@@ -207,6 +208,23 @@ def describe_error(error: BaseException) -> str:
         described = f"{type(error).__name__}: {error}".removesuffix(": ").removesuffix(".")
         message = f"{described}. {OWN_FAULT}"
     return without_secrets(message)
+
+
+@contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """Collect the block's user warnings in a list, since nobody watches a detached run.
+
+    They are also shown as usual.
+    """
+    noted: list[str] = []
+
+    def note(message: str) -> None:
+        text = without_secrets(message)
+        if text not in noted:
+            noted.append(text)
+
+    with hearing_warnings(note):
+        yield noted
 
 
 def _silence_message(holder: Holder | None, status: dict[str, Any]) -> str:

@@ -76,8 +76,8 @@ def check_cluster(resume_plan: ResumePlan, client: Any) -> None:
 def _check_packages(resume_plan: ResumePlan, client: Any) -> None:
     """Refuse a cluster without a package that this job needs. Any worker may come to drive it."""
     spec = resume_plan.plan.spec
-    inputs = resume_plan.plan._sources.inputs.values()
-    sources = resume_plan.plan._sources.descriptions.values()
+    inputs = resume_plan.plan.sources.inputs.values()
+    sources = resume_plan.plan.sources.descriptions.values()
     in_tasks = {"pyarrow", *(one.package for one in sources if isinstance(one, GriddedSource))}
     if spec.map or "rasterio" in in_tasks:
         in_tasks |= set(GEO_PACKAGES)

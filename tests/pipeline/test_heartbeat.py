@@ -15,8 +15,8 @@ from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
 from dxnv._messages import silenced, warn
-from dxnv.pipeline.heartbeat import Attempt, noting_warnings
-from dxnv.pipeline.state import Run
+from dxnv.pipeline.heartbeat import Attempt
+from dxnv.pipeline.state import Run, noting_warnings
 from dxnv.storage.leases import Lease, holder_of
 
 

@@ -15,8 +15,8 @@ from sklearn.model_selection import KFold, cross_val_predict
 import dxnv
 from dxnv.numerics.sampling import Sample
 from dxnv.pipeline.boosting import boosted, boosted_folds
+from dxnv.pipeline.charts import chart
 from dxnv.pipeline.error_bars import Jackknife
-from dxnv.pipeline.report import chart
 from tests.support.stores import FAST, problem
 
 X, TRUTH, Y = problem()

@@ -1,0 +1,104 @@
+"""The hashes of what each stage depends on, which tell whether its stored output is still valid.
+
+Runs store these hashes. Any change in what is hashed makes every earlier run look stale.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from dxnv.pipeline.sources import DATA, Sources
+from dxnv.pipeline.spec import Spec
+
+
+def fingerprint_of(*facts: Any) -> str:
+    """The SHA-256 of `facts` as JSON."""
+    return hashlib.sha256(json.dumps(facts, default=str, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Fingerprints:
+    """The fingerprints of a pipeline's stages.
+
+    Settings that have their default value are left out, so that a later version can add keys and
+    parameters and still resume the run.
+
+    Attributes
+    ----------
+    parameters
+        All the estimator's parameters as JSON values, including the run's seed.
+    inputs
+        The content fingerprint of each input, by its path.
+    parts
+        By an input's path, those of the further files that it refers to, such as a VRT's sources.
+    """
+
+    spec: Spec
+    sources: Sources
+    parameters: dict[str, Any]
+    inputs: dict[str, str]
+    parts: dict[str, list[str]]
+
+    def imports(self) -> dict[str, str]:
+        """Each import's fingerprint, by role. It depends on its own files and on `[data]`."""
+        settings = self._data_settings()
+        settings.pop("unlabeled", None)
+        has_label_files = bool(self.spec.data.labels)
+        paths = self.sources.paths
+        return {
+            role: fingerprint_of(
+                settings, has_label_files, self.inputs[paths[role]], *self._kept_columns(role)
+            )
+            for role in self.sources.imported
+        }
+
+    def data(self) -> str:
+        sources = self.sources
+        has_label_files = bool(self.spec.data.labels)
+        contents = {role: self.inputs[path] for role, path in sources.paths.items()}
+        contents_read = [contents.get(role) for role in sources.staged]  # None for a made set.
+        kept = self._kept_columns(sources.predicted)
+        return fingerprint_of(self._data_settings(), has_label_files, contents_read, *kept)
+
+    def fit(self) -> str:
+        label_files = [self._content(path) for path in self.spec.data.labels]
+        defaults = type(self.spec.model.learner())().get_params() if self.spec.model else {}
+        changed = {key: value for key, value in self.parameters.items() if value != defaults[key]}
+        features = self._settings("features")
+        return fingerprint_of(self._data_settings(), label_files, features, changed)
+
+    def after_fit(self, table: str) -> str:
+        """The fingerprint of a stage that depends only on the fit and on its own `table`."""
+        return fingerprint_of(self.fit(), self._settings(table))
+
+    def suggest(self) -> str:
+        rows = self.spec.predict.path and self._content(self.spec.predict.path)
+        return fingerprint_of(self.fit(), rows, self._settings("suggest"))
+
+    def _content(self, path: str) -> str:
+        """The fingerprint of an input together with its `parts`."""
+        own, parts = self.inputs[path], self.parts[path]
+        return fingerprint_of(own, *parts) if parts else own
+
+    def _kept_columns(self, role: str) -> list[str]:
+        """The `predict.keep` columns, if this set is both imported and predicted."""
+        is_kept = role == self.sources.predicted and role in self.sources.imported
+        return self.spec.predict.keep if is_kept else []
+
+    def _settings(self, table: str) -> dict[str, Any] | None:
+        """A table's non-default keys, or None. Paths are replaced by their content's hash."""
+        settings = getattr(self.spec, table).model_dump(exclude_defaults=True)
+        for key in "path", "unlabeled":
+            if key in settings:
+                settings[key] = self._content(settings[key])
+        return settings or None
+
+    def _data_settings(self) -> dict[str, Any]:
+        """`[data]` as it is hashed. Label files are not imported, so only the fit hashes them."""
+        settings = self._settings("data") or {}
+        settings.pop("labels", None)
+        if DATA in self.sources.imported:
+            # Imported groups are a column that would otherwise be a feature.
+            settings["groups"] = self.spec.evaluate.groups
+        return settings
