@@ -35,6 +35,8 @@ def _parse_toml(text: str, path: str) -> dict[str, Any]:
         line = text.split("\n")[int(place[1]) - 1 if place else -1]
         sentences = [f"{path} is not valid TOML: {error}.", *_typing_hints(line)]
         raise UserError(" ".join(sentences)) from None
+    except ValueError:  # tomllib lets Python's limit on an integer's digits escape.
+        raise UserError(f"{path} is not valid TOML: an integer has too many digits.") from None
 
 
 def _typing_hints(line: str) -> list[str]:

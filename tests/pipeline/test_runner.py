@@ -273,6 +273,7 @@ def test_broken_toml_is_reported_with_its_line(tmp_path):
         (r'output = "C:\temp\new"', r"In output: .*character '\\t'.*backslash.*single quotes"),
         ('output =\u00a0"run"', r"U\+00A0 \(no-break space\).*plain space"),
         ('output\u200b = "run"', "zero width space"),
+        pytest.param("model.alpha = " + "9" * 5000, "integer has too many digits", id="huge"),
         ("output = \u201crun\u201d", "curly quotes. Use straight"),
         ('output = "run\u201d', "curly quotes. Use straight"),
     ],
