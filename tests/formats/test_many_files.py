@@ -14,8 +14,8 @@ from numpy.testing import assert_array_equal
 
 from dxnv._messages import UserError
 from dxnv.formats import text_chunks
+from dxnv.formats.columns.column_reader import ColumnReader
 from dxnv.formats.columns.plain_numbers import plain_numbers
-from dxnv.formats.columns.type_inference import ColumnReader
 from dxnv.formats.description import Table
 from dxnv.formats.read_options import ReadOptions
 from dxnv.io.importing import Files

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dxnv.formats import text, text_chunks
-from dxnv.formats.columns import target_columns, type_inference
+from dxnv.formats.columns import column_reader, target_columns
 from dxnv.formats.description import MOST_COLUMNS
 from dxnv.formats.tables import table_import
 from tests.support.tables import COMPRESSORS, DATE_FORMS, Form, features_of, imported, shops
@@ -243,7 +243,7 @@ def test_an_index_unique_text_and_an_empty_column_are_left_out_with_a_notice(rea
 
 
 def test_only_the_commonest_categories_get_a_feature(read, monkeypatch):
-    monkeypatch.setattr(type_inference, "KEPT_CATEGORIES", 2)
+    monkeypatch.setattr(column_reader, "KEPT_CATEGORIES", 2)
     assert read("k\n" + "c\nb\nc\nb\na\n")[0].tolist() == [[0, 1], [1, 0], [0, 1], [1, 0], [0, 0]]
 
 
@@ -260,7 +260,7 @@ def test_each_limit_is_a_refusal(read, monkeypatch):
     monkeypatch.setattr(target_columns, "MOST_CLASSES", 50)
     with pytest.raises(ValueError, match="'k' has over 50 classes"):
         read("k,n\n" + "".join(f"k{row % 60},1\n" for row in range(200)), target=["k"])
-    monkeypatch.setattr(type_inference, "MOST_CATEGORIES", 50)
+    monkeypatch.setattr(column_reader, "MOST_CATEGORIES", 50)
     with pytest.raises(ValueError, match=r"'k' has over 50 categories.*--drop"):
         read("k,n\n" + "".join(f"k{row % 60},1\n" for row in range(200)))
 

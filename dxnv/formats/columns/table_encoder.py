@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError, listed, matches, warn
+from dxnv.formats.columns.column_reader import ColumnReader
 from dxnv.formats.columns.doubts import TotalsFinder
 from dxnv.formats.columns.feature_encoding import CATEGORY, NUMBER, Column, Encoding
 from dxnv.formats.columns.id_columns import IdColumn
@@ -18,7 +19,7 @@ from dxnv.formats.columns.missing import Marks
 from dxnv.formats.columns.plain_numbers import plain_numbers
 from dxnv.formats.columns.roles import DROPPED, UNWANTED, Roles
 from dxnv.formats.columns.target_columns import TargetColumns
-from dxnv.formats.columns.type_inference import ColumnReader, Texts
+from dxnv.formats.columns.text_columns import Texts
 from dxnv.formats.description import Batch, ReferenceSchema, Table
 from dxnv.formats.read_options import ReadOptions
 from dxnv.numerics.graph_arrays import GraphArrays

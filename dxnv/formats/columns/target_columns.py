@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from dxnv._messages import UserError
+from dxnv.formats.columns.column_reader import ColumnReader
 from dxnv.formats.columns.feature_encoding import CATEGORY
 from dxnv.formats.columns.id_columns import spool_for
-from dxnv.formats.columns.type_inference import ColumnReader, Texts
+from dxnv.formats.columns.text_columns import Texts
 from dxnv.formats.description import Place
 from dxnv.formats.read_options import ReadOptions
 from dxnv.numerics.matrices import Array

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from dxnv._messages import UserError, unknown, warn
+from dxnv.formats.columns.column_reader import ColumnReader
 from dxnv.formats.columns.feature_encoding import DATE, NUMBER, Column
 from dxnv.formats.columns.roles import find_column
-from dxnv.formats.columns.type_inference import ColumnReader
 from dxnv.formats.cubes.gridded import (
     EAST_NAMES,
     LATITUDE_NAMES,

@@ -15,7 +15,7 @@ from dxnv._messages import UserError, matches
 from dxnv.formats.columns.dates import Dates
 from dxnv.formats.columns.missing import MISSING_AMONG_NUMBERS
 from dxnv.formats.columns.numbers import Numbers, is_among
-from dxnv.formats.columns.type_inference import Texts
+from dxnv.formats.columns.text_columns import Texts
 from dxnv.formats.description import default_names, refuse_wide
 from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.text import LONGEST_LINE, excerpt

@@ -1,0 +1,364 @@
+"""Parsing one column of a table, batch by batch, and learning its encoding as features."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dxnv._messages import UserError
+from dxnv.formats.columns.arrow_types import kind_of, numbers_of
+from dxnv.formats.columns.dates import Dates, days_of
+from dxnv.formats.columns.doubts import category_doubts
+from dxnv.formats.columns.feature_encoding import BOOLEAN, CATEGORY, DATE, NUMBER, TIME, Column
+from dxnv.formats.columns.missing import MISSING, MISSING_AMONG_NUMBERS, Marks
+from dxnv.formats.columns.numbers import Numbers, as_floats, as_mask, is_among
+from dxnv.formats.columns.plain_numbers import PlainNumbers
+from dxnv.formats.columns.text_columns import Texts
+from dxnv.formats.columns.type_inference import infer_kind
+from dxnv.formats.description import Place, Table
+from dxnv.formats.read_options import ReadOptions, option
+from dxnv.formats.text import excerpt
+from dxnv.numerics.matrices import Array
+
+MOST_CATEGORIES = 100_000
+"""Bounds the memory that counting a column's distinct values takes."""
+
+KEPT_CATEGORIES = 256
+"""The commonest values get a one-hot feature each. This bounds the width that a column adds."""
+
+_FEWEST_UNIQUE = 5
+"""In fewer rows than this, categories may well all differ by chance."""
+
+_MOSTLY_UNIQUE = 0.9
+"""Text that is distinct in over this share of its rows is names or ids, and not categories."""
+
+_BOOLEAN_WORDS = {"false", "no", "true", "yes"}
+
+_PARSED_AS = {BOOLEAN: CATEGORY, TIME: DATE}
+"""The kinds that are parsed as another, and told from it only once all values are seen."""
+
+
+class ColumnReader:
+    """Parses one column, batch after batch, and infers its kind and its categories.
+
+    The first values decide the kind, and later ones must fit it.
+
+    Parameters
+    ----------
+    known
+        The column as a model has it, which then decides the kind and the categories.
+    is_text
+        Whether the user said that it holds categories.
+    is_target
+        A target is never taken for dates, and a word among its numbers is sooner an error than one
+        more class.
+
+    Attributes
+    ----------
+    kind
+        NUMBER, DATE or CATEGORY; or None while every value has been missing.
+    fits_float32
+        Whether every batch came as floats of at most 32 bits.
+    is_unique_text
+        Whether it has so many distinct values that it is left out, and need not be read further.
+    n_present, n_unseen
+        The number of values that are not missing, and of those that are no `known` category.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        reading: ReadOptions,
+        known: Column | None = None,
+        *,
+        is_text: bool = False,
+        is_target: bool = False,
+    ) -> None:
+        self.name = name
+        self._reading = reading
+        self._known = known
+        self._is_text = is_text
+        self._is_target = is_target
+        self.kind = CATEGORY if is_text else None
+        if known:
+            self.kind = _PARSED_AS.get(known.kind, known.kind)
+        self.fits_float32 = True
+        self.is_unique_text = False
+        self.n_present = 0
+        self.n_unseen = 0
+        self._n_rows = 0
+        self._category_counts: Counter[str] = Counter()
+        self._has_times = False
+        self._day_first = reading.day_first
+        self._marks = Marks.of(reading)
+        self._words_read_as_missing: set[str] = set()
+        self._clean_cache: dict[str, str | None] = {}
+        self.begin(None)
+
+    def begin(self, table: Table | None) -> None:
+        """Start on a new table, whose other columns may show its decimal separator."""
+        self._decimal = self._reading.decimal
+        self._table_decimal = table.decimal if table else None
+        self._may_group_by_points = bool(table and table.may_group_by_points)
+        known = self._known or Column(self.name)
+        kept = {*self._reading.not_missing, *(known.categories or ())}
+        has_nulls = table is None or table.is_typed
+        words = () if has_nulls and known.kind != BOOLEAN else MISSING
+        self._missing_words = [word for word in words if word not in kept]
+
+    @property
+    def _default_decimal(self) -> str:
+        """The decimal separator that the table's own parser uses."""
+        return self._table_decimal or "."
+
+    @property
+    def _is_point_ambiguous(self) -> bool:
+        """Whether the table leaves it open what 1.200 means."""
+        return self._may_group_by_points and not self._table_decimal
+
+    @property
+    def takes_numbers(self) -> bool:
+        """Whether the table's own parser would read this column's numbers correctly."""
+        return self.kind == NUMBER and self._has_default_decimal
+
+    @property
+    def _has_default_decimal(self) -> bool:
+        if self._decimal is None:
+            return not self._is_point_ambiguous
+        return self._decimal == self._default_decimal
+
+    def read(
+        self,
+        array: pa.Array,
+        place: Place,
+        counts: Array | None = None,
+        plain: PlainNumbers | None = None,
+    ) -> Array | Texts:
+        """Parse the next batch. With `counts`, each value stands for that many rows.
+
+        `plain` is the batch as it was parsed already, with the table's decimal separator.
+        """
+        values = plain.values if plain and self._accept_plain(plain) else self._parse(array, place)
+        if isinstance(values, Texts):
+            self._count_texts(values, place, counts)
+        else:
+            values = self._without_marks(values, array.type)
+            self._count_numbers(values, place, counts)
+        self._n_rows += len(array) if counts is None else int(counts.sum())
+        return values
+
+    def _accept_plain(self, plain: PlainNumbers) -> bool:
+        """Whether `_parse` would give these numbers too. If so, learn what it would have."""
+        if plain.has_mark and not self._has_default_decimal:
+            return False
+        if self.kind is None and np.isnan(plain.values).all():
+            return False
+        self.kind = NUMBER
+        self.fits_float32 = False
+        if plain.has_mark:
+            self._decimal = self._default_decimal
+        return True
+
+    def _without_marks(self, values: Array, arrow_type: pa.DataType) -> Array:
+        if not self._marks:
+            return values
+        if self.kind == DATE:
+            days = Dates.of(pa.array(self._marks.words)).read(self._day_first)
+            return np.where(np.isin(values, days), np.nan, values)
+        stored = arrow_type.to_pandas_dtype() if pa.types.is_floating(arrow_type) else None
+        return np.where(self._marks.found_in(values, stored), np.nan, values)
+
+    def _parse(self, array: pa.Array, place: Place) -> Array | Texts:
+        if pa.types.is_dictionary(array.type):
+            self.kind = self.kind or CATEGORY
+            self._is_text = True
+            array = array.dictionary_decode()
+        kind = kind_of(array.type)
+        self.fits_float32 &= pa.types.is_floating(array.type) and array.type.bit_width < 64
+        if array.null_count == len(array):
+            return np.full(len(array), np.nan)
+        if pa.types.is_boolean(array.type) and self.kind == NUMBER:
+            return as_floats(array)
+        if kind != CATEGORY and self.kind in (None, kind):
+            self.kind = kind
+            # The table's parser has used its separator, so later text must be read alike.
+            if self._decimal is None and not self._is_point_ambiguous:
+                self._decimal = self._default_decimal
+            return days_of(array) if kind == DATE else numbers_of(array)
+        return self._parse_texts(self._clean_with_cache(Texts.of(array)), place)
+
+    def _clean_with_cache(self, texts: Texts) -> Texts:
+        """`_clean`, which is spared for a few categories that earlier batches had too."""
+        if self.kind != CATEGORY or len(texts.values) > KEPT_CATEGORIES:
+            return self._clean(texts)
+        given = texts.values.to_pylist()
+        if all(value in self._clean_cache for value in given):
+            values = pa.array([self._clean_cache[value] for value in given], pa.string())
+            return Texts(values, texts.indices)
+        texts = self._clean(texts)
+        if len(self._clean_cache) < KEPT_CATEGORIES:
+            self._clean_cache.update(zip(given, texts.values.to_pylist(), strict=True))
+        return texts
+
+    def _clean(self, texts: Texts) -> Texts:
+        """The texts in one Unicode form, and without those that mean missing."""
+        if not self._is_target:  # An accent is one character, or on macOS two.
+            texts = Texts(pc.utf8_normalize(texts.values, "NFC"), texts.indices)
+        texts = texts.without(is_among(texts.values, ["", *self._marks.words]))
+        is_word = as_mask(pc.is_in(texts.values, pa.array(self._missing_words, pa.string())))
+        self._words_read_as_missing.update(texts.values.filter(is_word).to_pylist())
+        return texts.without(is_word)
+
+    def _parse_texts(self, texts: Texts, place: Place) -> Array | Texts:
+        if self.kind is None:
+            self.kind = infer_kind(texts, self._reading.not_missing, is_target=self._is_target)
+        if self.kind == CATEGORY:
+            return texts
+        if self.kind is None:
+            return np.full(len(texts.indices), np.nan)
+        if self.kind == DATE:
+            values = self._parse_dates(texts, place)
+        else:
+            values = self._parse_numbers(texts, place)
+        wrong = np.isnan(values) & texts.present & ~is_among(texts.values, MISSING_AMONG_NUMBERS)
+        if wrong.any():
+            row, text = texts.first_of(wrong)
+            self._refuse(place(row), excerpt(text), f"is not a {self.kind} like the others")
+        return values[texts.indices]
+
+    def _parse_numbers(self, texts: Texts, place: Place) -> Array:
+        """The number of each of `texts.values`. The first that depend on it fix the separator."""
+        numbers = Numbers.of(texts.values)
+        n_points, n_commas = numbers.votes()
+        if self._decimal is None and n_points + n_commas:
+            self._decimal = "," if n_commas > n_points else "."
+        if self._decimal is None and numbers.ambiguous.any():
+            has_comma = numbers.ambiguous & as_mask(pc.match_substring(texts.values, ","))
+            if not self._table_decimal and (has_comma.any() or self._may_group_by_points):
+                row, text = texts.first_of(numbers.ambiguous)
+                raise UserError(
+                    f"In the column {self.name!r}, the mark in {text!r} on {place(row)} could be "
+                    f"for decimals or thousands. Name the decimal mark with {option('decimal')}."
+                )
+            self._decimal = self._default_decimal
+        return numbers.read(self._decimal == ",")
+
+    def _parse_dates(self, texts: Texts, place: Place) -> Array:
+        """The days of each of `texts.values`. The first that depend on it fix the order."""
+        dates = Dates.of(texts.values)
+        n_month_first, n_day_first = dates.votes()
+        if self._day_first is None and n_month_first + n_day_first:
+            self._day_first = n_day_first >= n_month_first
+        if self._day_first is None and dates.ambiguous.any():
+            self._day_first = self._known.day_first if self._known else None
+            if self._day_first is None:
+                row, text = texts.first_of(dates.ambiguous)
+                raise UserError(
+                    f"In the column {self.name!r}, {text!r} on {place(row)} could have the day or "
+                    "the month first. Say which with --day-first or --month-first (data.day_first)."
+                )
+        return dates.read(self._day_first)
+
+    def _refuse(self, where: str, value: str, fault: str) -> NoReturn:
+        hint = "" if self._known else f"; or if the column holds categories, {option('text')}"
+        raise UserError(
+            f"In the column {self.name!r}, the value on {where} is {value}, which {fault}. "
+            f"Correct it; or if it means missing, pass {option('missing')}{hint}."
+        )
+
+    def _count_numbers(self, values: Array, place: Place, counts: Array | None) -> None:
+        finite = np.isfinite(values)
+        if not finite.all() and (infinite := np.isinf(values)).any():
+            self._refuse(place(int(infinite.argmax())), "infinity", "is not a finite number")
+        self.n_present += int(np.count_nonzero(finite) if counts is None else counts[finite].sum())
+        if self.kind == DATE and (values % 1 > 0).any():
+            self._has_times = True
+
+    def _count_texts(self, texts: Texts, place: Place, counts: Array | None) -> None:
+        tally = np.bincount(texts.indices, weights=counts, minlength=len(texts.values))
+        tally = tally.astype(int)[texts.present]
+        self.n_present += int(tally.sum())
+        if self._known:
+            self._count_unseen(texts, self._known, place)
+            return
+        if self.is_unique_text:
+            return
+        for name, count in zip(texts.values.drop_null().to_pylist(), tally.tolist(), strict=True):
+            self._category_counts[name] += count
+        if len(self._category_counts) > MOST_CATEGORIES:
+            if self._is_target or not self._is_mostly_unique():
+                raise UserError(
+                    f"The column {self.name!r} has over {MOST_CATEGORIES:,} categories, which is "
+                    f"the limit, by {place(len(texts.indices) - 1)}. Leave it out with "
+                    f"{option('drop')}."
+                )
+            self.is_unique_text = True
+            self._category_counts = Counter()
+
+    def _count_unseen(self, texts: Texts, known: Column, place: Place) -> None:
+        unseen = np.isnan(texts.mapped(known.codes_of)) & texts.present[texts.indices]
+        if known.kind == BOOLEAN and unseen.any():
+            row = int(unseen.argmax())
+            text = texts.values[texts.indices[row]].as_py()
+            self._refuse(place(row), excerpt(text), "is neither true nor false")
+        self.n_unseen += int(unseen.sum())
+
+    def _is_mostly_unique(self) -> bool:
+        """Whether the text differs from row to row, as names and ids do."""
+        n_distinct = len(self._category_counts)
+        if n_distinct > KEPT_CATEGORIES and n_distinct > _MOSTLY_UNIQUE * self.n_present:
+            return True
+        return n_distinct == self.n_present and n_distinct >= _FEWEST_UNIQUE and not self._is_text
+
+    def column(self) -> Column | str:
+        """The column's encoding, by the values so far; or the reason why it is left out."""
+        if self._known:
+            return self._known
+        if self.kind is None or not self.n_present:
+            return "it is empty"
+        if self.kind == DATE:
+            return Column(self.name, TIME if self._has_times else DATE, day_first=self._day_first)
+        if self.kind == NUMBER:
+            return Column(self.name)
+        if self.is_unique_text or self._is_mostly_unique():
+            return "its text differs from row to row"
+        counts = self._category_counts
+        if all(name.casefold() in _BOOLEAN_WORDS for name in counts):
+            return Column(self.name, BOOLEAN)
+        commonest = sorted(counts, key=lambda name: (-counts[name], name))[:KEPT_CATEGORIES]
+        return Column(self.name, CATEGORY, sorted(commonest))
+
+    def doubts(self) -> Iterator[str]:
+        """Warnings about the values so far."""
+        if self._is_target and self.kind == CATEGORY and self._words_read_as_missing:
+            word = min(self._words_read_as_missing)
+            yield (
+                f"In the target {self.name!r}, {word!r} was read as no label. If it is a class, "
+                f"pass {option('not_missing')} with that value."
+            )
+        column = self.column()
+        if isinstance(column, Column) and column.kind == CATEGORY and not self._is_target:
+            yield from category_doubts(self.name, self._category_counts, is_text=self._is_text)
+
+    def describe(self) -> str:
+        """What was decided, in words, such as "number, decimal comma, 3 missing"."""
+        column = self.column()
+        if isinstance(column, str):
+            return f"left out: {column}"
+        facts = [column.kind]
+        if column.categories is not None:
+            n_kept, n_seen = len(column.categories), len(self._category_counts)
+            some = f"the {n_kept} commonest of {n_seen:,}" if n_seen > n_kept else n_kept
+            facts.append(f"{some} values")
+        if self.kind == NUMBER and self._decimal == ",":
+            facts.append("decimal comma")
+        if self.kind == DATE and self._day_first is not None:
+            facts.append("day first" if self._day_first else "month first")
+        if n_missing := self._n_rows - self.n_present:
+            facts.append(f"{n_missing:,} missing")
+        if self.n_unseen:
+            facts.append(f"{self.n_unseen:,} unseen")
+        return ", ".join(facts)
