@@ -13,7 +13,7 @@ from dxnv.formats.tables.table_export import write_table
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
 from dxnv.io.maps import map_from_store
-from dxnv.io.models import final_class_name, load
+from dxnv.io.models import final_class_name, load, reference_of
 from dxnv.io.row_tables import RANDOM, first_suggestions, suggestions
 from dxnv.pipeline.demand import MemoryDemand
 from dxnv.pipeline.diagnosis import assess
@@ -172,7 +172,7 @@ class Plan:
         """The stages in order. There is a data stage only if a set must be imported or made."""
         stale_imports = self._stale_imports()
         stages = self._model_stages(stale_imports) if self.spec.model else [self._suggest_stage()]
-        if self._has_other_method():
+        if self._has_other_method() or self._has_other_features():
             stages = [replace(one, is_stale=True) if one.is_result else one for one in stages]
         if self.sources.staged:
             stages.insert(0, self._data_stage(is_stale=bool(stale_imports)))
@@ -296,6 +296,19 @@ class Plan:
         if method and (fitted := final_class_name(self._stored_attributes(MODEL))):
             return fitted != METHODS[method].__name__
         return self.run._started and method_of(self.run._record()["pipeline"]) != method
+
+    def _has_other_features(self) -> bool:
+        """Whether a change of `evaluate.groups` has changed a grid's features since the fit.
+
+        A band or variable that gives the groups is not a feature, which the fingerprints miss.
+        """
+        if not (self.run._started and self._fits_a_grid() and self._stored_attributes(MODEL)):
+            return False
+        recorded = self.run._record()["pipeline"].get("evaluate", {})
+        if recorded.get("groups") == self.spec.evaluate.groups:
+            return False
+        fitted, given = reference_of(load(self.run._file(MODEL))), self.sources.open(DATA).reference
+        return (fitted.encoding, fitted.n_features) != (given.encoding, given.n_features)
 
     def _stale_imports(self) -> list[str]:
         """The roles whose stores were imported from other files, or with other settings."""

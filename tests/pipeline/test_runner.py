@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 import zarr
 from numpy.testing import assert_allclose
 
@@ -120,6 +121,25 @@ def quick(pipeline, monkeypatch):
         stages, "write_report", lambda run, _: Path(run.path, "report.html").touch()
     )
     return pipeline | {"evaluate": {"folds": 2}}
+
+
+def test_a_cube_is_refitted_if_a_change_of_groups_changes_its_features(quick, monkeypatch):
+    cells = {"a": X[:, 0], "site": np.arange(600) % 3.0, "zone": np.arange(600) % 4.0, "t": TRUTH}
+    variables = {name: (("y", "x"), values.reshape(20, 30)) for name, values in cells.items()}
+    xr.Dataset(variables).to_zarr("cube.zarr", consolidated=False)
+
+    def features(groups, **keys):
+        data = {"path": "cube.zarr", "target": "t", **keys}
+        dxnv.run(quick | {"data": data, "evaluate": {"folds": 2, "groups": groups}}, overwrite=True)
+        return set(dxnv.load("run/model.zarr").encoding_.names)
+
+    assert features("site") == {"a", "zone"}
+    assert features("zone") == {"a", "site"}
+    assert features(None) == {"a", "site", "zone"}
+
+    assert features("site", variables=["a"]) == {"a"}
+    monkeypatch.setattr(jobs, "fit", lambda *_, **__: pytest.fail("The model was still valid."))
+    assert features("zone", variables=["a"]) == {"a"}
 
 
 def test_the_method_is_that_of_the_stored_model_whatever_the_record_says(quick):
