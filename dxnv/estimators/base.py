@@ -145,11 +145,14 @@ class Estimator(BaseEstimator):
         """What regroups the rows for a model that is loaded in parts."""
         return None
 
-    def _record_rows(self, n_rows: int, n_missing: int, n_wild: int, filler: str) -> None:
-        """Set the fitted counts, and warn of any NaN. `filler` says what replaced them."""
+    def _record_rows(
+        self, n_rows: int, n_missing: int, n_wild: int, *, is_sparse: bool = False
+    ) -> None:
+        """Set `n_samples_seen_` and `n_imputed_`, and warn of any NaN."""
         self.n_samples_seen_ = n_rows
         self.n_imputed_ = n_missing + n_wild
         if n_missing:
+            filler = "0" if is_sparse else "their columns' means"
             warn(f"{n_missing:,} missing values (NaN) were imputed with {filler}.")
 
 
@@ -188,11 +191,6 @@ def _warn_of_sparse_marks(survey: Survey, names: ColumnNames) -> None:
                 f"as they are, so it may ruin the model. {HOW_TO_DECLARE}"
             )
             return
-
-
-def _filler(rows: Rows) -> str:
-    """What replaces NaN in these rows, in a warning's words."""
-    return "0" if rows.is_sparse else "their columns' means"
 
 
 class KernelEstimator(Estimator, ABC):
@@ -254,7 +252,9 @@ class KernelEstimator(Estimator, ABC):
         """
         survey = self._checked(self._raw_survey(rows, survey_pass))
         warn_of_outliers(survey.outliers, "X", self._column_names)
-        self._record_rows(survey.n_rows, survey.n_missing, len(survey.outliers), _filler(rows))
+        self._record_rows(
+            survey.n_rows, survey.n_missing, len(survey.outliers), is_sparse=rows.is_sparse
+        )
         return survey
 
     def _survey_sample(self, sample: Rows, survey_pass: SurveyPass) -> tuple[Survey, Fences | None]:
@@ -275,7 +275,7 @@ class KernelEstimator(Estimator, ABC):
             verdict = fences.verdict(fenced.census)
             _warn_of_verdict(verdict, self._column_names)
             n_wild = len(verdict.blanked) + len(verdict.cut_back)
-        self._record_rows(len(rows), fenced.census.n_missing, n_wild, _filler(rows))
+        self._record_rows(len(rows), fenced.census.n_missing, n_wild, is_sparse=rows.is_sparse)
         return fenced.result
 
     def _raw_survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:

@@ -110,11 +110,6 @@ def _classification_notes(hits: Hits, n_rows: int, fitted_classes: Array) -> lis
     return notes
 
 
-def gather(learner: Learner, X: Any, y: Any, **others: Any) -> Gathered:
-    """`gather_rows`, for unchecked rows. `others` go to `Rows.of`."""
-    return gather_rows(learner, learner._rows(learner._new_rows(X), y, **others))
-
-
 def gather_rows(learner: Learner, rows: Rows) -> Gathered:
     """Read into memory, in one pass, bounded samples of the labelled and the unlabelled rows."""
     shape = rows.shape
@@ -206,7 +201,7 @@ class Scored(NamedTuple):
 def predict_sample(learner: Learner, gathered: Gathered, evaluation: Evaluation) -> Scored:
     """The `evaluation` of a test set, with the learner's predictions for its `gathered` rows."""
     classes = learner.classes_ if is_classifier(learner) else None
-    model = FoldModel(learner.predictor_, None if classes is None else np.ones(len(classes), bool))
+    model = as_fold_model(learner, classes)
     predict = learner.predict if classes is None else learner.predict_proba
     with silenced():
         predictions = predict(gathered.labelled.X)
@@ -294,5 +289,10 @@ def fit_fold(
     # The fit to all the rows has already given any warning.
     with silenced(), reporting(None):
         learner.fit(train.X, train.y, X_unlabeled=unlabelled)
+    return as_fold_model(learner, classes)
+
+
+def as_fold_model(learner: Learner, classes: Array | None) -> FoldModel:
+    """A fitted learner's predictor, with a column of probabilities for each of `classes`."""
     has_class = None if classes is None else class_codes(learner.classes_, classes) >= 0
     return FoldModel(learner.predictor_, has_class)

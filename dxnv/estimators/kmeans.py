@@ -1,12 +1,11 @@
 """k-means centres of a sample, for landmarks and anchors."""
 
-import warnings
-
 import numpy as np
 from scipy import sparse
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
+from dxnv._messages import ignoring
 from dxnv.engine.memory import check_this_process
 from dxnv.numerics.matrices import Matrix, as_dense
 
@@ -45,6 +44,6 @@ def cluster_centres(points: Matrix, count: int) -> Matrix:
         tol=0,
         copy_x=False,
     )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with ignoring(ConvergenceWarning):
         centres = kmeans.fit(points).cluster_centers_
     return sparse.csr_array(centres) if is_sparse else centres

@@ -13,6 +13,7 @@ from dxnv.engine.graphs import valid_rows
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
 from dxnv.estimators.evaluation import (
+    as_fold_model,
     cross_validation_memory,
     fit_fold,
     gather_rows,
@@ -21,7 +22,7 @@ from dxnv.estimators.evaluation import (
 )
 from dxnv.estimators.graph_pipeline import check_refittable, final_learner
 from dxnv.estimators.learners import Learner
-from dxnv.numerics.cross_fitting import CrossFitted, FoldModel, SumPass, Sums, random_folds
+from dxnv.numerics.cross_fitting import CrossFitted, SumPass, Sums, random_folds
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.prediction_powered import margins, prediction_weight, sampling_faults
 from dxnv.numerics.predictors import check_level
@@ -151,8 +152,7 @@ def estimate_rows(
     cross_fitted = _cross_fitted(learner, gathered, classes, labels.shape[1], rows.tile_type)
     candidates = [cross_fitted]
     if _is_independent(learner, as_given.labelled):
-        has_class = None if classes is None else class_codes(learner.classes_, classes) >= 0
-        candidates.append(replace(cross_fitted, models=[FoldModel(learner.predictor_, has_class)]))
+        candidates.append(replace(cross_fitted, models=[as_fold_model(learner, classes)]))
     with one_blas_thread():
         # The pass cannot tell wild values, so the errors here must be those with them too.
         trials = [(one, one(as_given.labelled.X, sample.numbers)) for one in candidates]

@@ -6,7 +6,7 @@ from sklearn import metrics
 
 import dxnv
 from dxnv.estimators import evaluation
-from dxnv.estimators.evaluation import cross_validate_sample, gather, score_rows
+from dxnv.estimators.evaluation import cross_validate_sample, gather_rows, score_rows
 from tests.support.stores import FAST, problem
 
 X, TRUTH, Y = problem()
@@ -14,7 +14,8 @@ HIDDEN = np.isnan(Y)
 
 
 def cross_validate(learner, X, y, *, folds=None, **options):
-    return cross_validate_sample(learner, gather(learner, X, y, **options), folds).evaluation
+    rows = learner._rows(learner._new_rows(X), y, **options)
+    return cross_validate_sample(learner, gather_rows(learner, rows), folds).evaluation
 
 
 def test_regression_scores_equal_scikit_learns():

@@ -20,7 +20,7 @@ from dxnv import (
     XNVClassifier,
     XNVRegressor,
 )
-from dxnv.estimators.evaluation import cross_validate_sample, gather
+from dxnv.estimators.evaluation import cross_validate_sample, gather_rows
 from dxnv.estimators.nystrom import estimator as nystrom
 from tests.support.sources import Counted, cut, small_blocks
 
@@ -129,10 +129,8 @@ def test_a_labelled_row_with_a_wild_value_is_not_suggested_again():
 def test_cross_validation_scores_wild_values_as_missing_without_a_warning():
     model = NystromRegressor(6, "linear", random_state=0).fit(X, Y)
     with heard() as messages:
-        found, expected = (
-            cross_validate_sample(model, gather(model, holding(value), Y), folds=2).evaluation
-            for value in (1e10, np.nan)
-        )
+        samples = [gather_rows(model, model._rows(holding(value), Y)) for value in (1e10, np.nan)]
+        found, expected = (cross_validate_sample(model, one, folds=2).evaluation for one in samples)
     assert found == expected
     assert not messages
 

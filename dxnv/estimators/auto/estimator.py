@@ -162,11 +162,13 @@ class Auto(Learner):
         last = slice(-min(len(xnv_held_out), len(falk_held_out)), None)
         xnv_loss = held_out_loss(xnv.predictor_, xnv_held_out.take(last))
         falk_loss = held_out_loss(falk.predictor_, falk_held_out.take(last))
-        winner = (choice.rival, falk) if falk_loss < xnv_loss else (choice, xnv)
+        falk_wins = falk_loss < xnv_loss
         gain = 1 - min(xnv_loss, falk_loss) / (max(xnv_loss, falk_loss) or 1.0)
-        loser = "xnv" if winner[1] is falk else "falk"
+        loser = "xnv" if falk_wins else "falk"
         reason = f"it had {gain:.0%} less error than {loser} on {-last.start:,} held-out labels"
-        return replace(winner[0], reason=reason), winner[1]
+        if falk_wins:
+            return replace(choice.rival, reason=reason), falk
+        return replace(choice, reason=reason), xnv
 
     @property
     def _most_passes(self) -> int:

@@ -100,7 +100,9 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
             _check_size(rows, n_first + n_second)
 
             # 1. Sum the second moments of [X, y]. NaN can be imputed only once the means are known.
-            joint_pass = self._joint_pass(len(rows), n_first + n_second, draw_seed(rng))
+            exact = self.cca == "exact"
+            sketch = Sketch.plan(len(rows), n_first + n_second, exact=exact, seed=draw_seed(rng))
+            joint_pass = JointPass(sketch)
             joint = rows.reduce(joint_pass, "Correlating views")  # pass 1
             outliers = joint.columns.outliers()
             columns = joint.columns.without(outliers)
@@ -108,16 +110,13 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
             if joint.n_missing or outliers:
                 imputing_pass = replace(joint_pass, mean=columns.mean, outliers=outliers)
                 joint = rows.reduce(imputing_pass, "Imputing")  # pass 2
-            self._record_rows(len(rows), joint.n_missing, len(outliers), "their columns' means")
+            self._record_rows(len(rows), joint.n_missing, len(outliers))
 
             # 2. Whiten each view, and decompose their cross-covariance.
             n_pairs = min(self.n_components or n_first, n_first, n_second)
             basis = joint_basis(joint, n_first, ridge=self.cca_ridge, n_pairs=n_pairs)
             self._record_basis(basis, joint.columns.mean, n_first)
         return self
-
-    def _joint_pass(self, n_rows: int, n_columns: int, seed: int) -> JointPass:
-        return JointPass(Sketch.plan(n_rows, n_columns, exact=self.cca == "exact", seed=seed))
 
     def _check_views(self, columns: ColumnStats, outliers: Outliers, n_first: int) -> None:
         """Refuse values too large to square, and warn of wild ones, in each view's own terms."""

@@ -40,8 +40,8 @@ _LEAST_OVERLAP = 2.5
 """A row is among the inner rows of about this many neighbourhoods, in two dimensions."""
 _MOST_OVERLAP = 12
 """That number grows with the dimensions, up to about this."""
-_USUAL_INNER_ROWS = 500
-"""Those two hold for so many inner rows. Smaller neighbourhoods overlap less."""
+USUAL_INNER_ROWS = 500
+"""A neighbourhood's inner rows at the default parameters. Overlaps and trial counts assume it."""
 _MOST_TERM_CLASSES = 48
 """A row has a term for each other class in its neighbourhood, which are seldom more than this."""
 _MODEL_COPIES = 3
@@ -95,7 +95,7 @@ class _RowCosts(NamedTuple):
     def of(cls, shape: DataShape, n_neighbours: int, coverage: float, model_bytes: int) -> Self:
         overlap = min(_LEAST_OVERLAP * max(math.log2(shape.n_columns), 1), _MOST_OVERLAP)
         n_inner = max(coverage * n_neighbours, 1)
-        overlap *= min(math.log(n_inner + 1, _USUAL_INNER_ROWS), 1)
+        overlap *= min(math.log(n_inner + 1, USUAL_INNER_ROWS), 1)
         n_models = overlap / n_inner
         # Besides its terms, a model has an origin and a centre. Any row may be a support vector.
         fitted = n_models * (model_bytes + 8 * shape.n_columns) + 4 * shape.n_columns

@@ -11,7 +11,7 @@ import numpy as np
 
 from dxnv.engine.execution import collect
 from dxnv.estimators.falk.cover import CellIndex
-from dxnv.estimators.falk.falk_memory import MOST_TRIAL_SCORES
+from dxnv.estimators.falk.falk_memory import MOST_TRIAL_SCORES, USUAL_INNER_ROWS
 from dxnv.estimators.falk.partition import CellPlan, as_points
 from dxnv.estimators.falk.svm_training import SVMSettings
 from dxnv.estimators.falk.trials import (
@@ -41,9 +41,6 @@ _FEWEST_TRIALS = 4
 
 _MOST_TRIALS = 32
 """Bounds the time that selection takes on many rows."""
-
-_USUAL_INNER_ROWS = 500
-"""A trial's inner rows at the default parameters, which the three numbers above assume."""
 
 _CALIBRATION_ROWS = 4000
 """Bounds the held-out rows that probabilities are calibrated on."""
@@ -174,7 +171,7 @@ class SettingsSearch:
         n_rows = self.plan.n_rows
         usual = min(max(n_rows // _ROWS_PER_TRIAL, _FEWEST_TRIALS), _MOST_TRIALS)
         # Small neighbourhoods need more trials for as many rows, and few rows allow only a few.
-        wanted = max(usual, usual * _USUAL_INNER_ROWS // n_inner)
+        wanted = max(usual, usual * USUAL_INNER_ROWS // n_inner)
         return min(wanted, math.ceil(n_rows / n_inner), _MOST_PROBES)
 
     def _coded_targets(self, examples: Array) -> Targets:

@@ -318,6 +318,18 @@ def _farthest_first(
     return len(out)
 
 
+@subroutine
+def _narrow_gaps(gaps: Array, distances: Array) -> np.float32:
+    """Lower `gaps` in place to at most `distances`, and return the widest. Both are (LEAF,)."""
+    use_widest_vectors()
+    # Taken over the bits as integers, the maximum vectorises.
+    widest = np.float32(-1).view(np.int32)
+    for j in range(LEAF):
+        gaps[j] = min(gaps[j], distances[j])
+        widest = max(widest, np.float32(gaps[j]).view(np.int32))
+    return np.int32(widest).view(np.float32)
+
+
 @compiled
 def _assign_owners(neighbourhoods: Array, n_inner: int, best_ranks: Array, owners: Array) -> None:
     """Give each inner row to the first of the `neighbourhoods` in which it ranks best.
@@ -330,18 +342,6 @@ def _assign_owners(neighbourhoods: Array, n_inner: int, best_ranks: Array, owner
             if rank < best_ranks[row]:
                 best_ranks[row] = rank
                 owners[row] = centre
-
-
-@subroutine
-def _narrow_gaps(gaps: Array, distances: Array) -> np.float32:
-    """Lower `gaps` in place to at most `distances`, and return the widest. Both are (LEAF,)."""
-    use_widest_vectors()
-    # Taken over the bits as integers, the maximum vectorises.
-    widest = np.float32(-1).view(np.int32)
-    for j in range(LEAF):
-        gaps[j] = min(gaps[j], distances[j])
-        widest = max(widest, np.float32(gaps[j]).view(np.int32))
-    return np.int32(widest).view(np.float32)
 
 
 def relative_distances(points: Array, centres: Array, radii: Array, limit: float) -> Array:
