@@ -1,16 +1,15 @@
 """Running tasks on the active dask client or on threads: tree reductions and ordered streams.
 
 Throughout, `title` labels the progress reports, and `in_process=True` keeps the work in this
-process even if a client is active.
+process even if a client is active. `futures.py` does the waiting on a cluster.
 """
 
 import gc
-import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
@@ -22,24 +21,17 @@ from dask.typing import Key
 
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.cluster import WorkersDiedError, ready_client
+from dxnv.engine.futures import check_imports, compute_on_cluster, pop_result, release
 from dxnv.engine.memory import fan_in, is_hosted, local_threads, release_free_memory
-from dxnv.engine.pauses import PauseWatch
-from dxnv.engine.progress import checkpoint, has_listeners, report, reporting
-from dxnv.engine.requirements import lacking, modules_in, require_on_scheduler, require_on_workers
+from dxnv.engine.progress import has_listeners, report, reporting
 
 if TYPE_CHECKING:
-    from distributed import Client, Future, Worker
+    from distributed import Client, Future
 
 Value = TypeVar("Value")
 
-_POLL_SECONDS = 0.2
-"""How often a wait for the cluster pauses to report progress and to notice a cancellation."""
 _MOST_TICKS = 1000
 """Bounds the tasks that only track progress, each of which is more work for the scheduler."""
-_DRAIN_SECONDS = 20
-"""Bounds how long a failure is held back for tasks that are still running."""
-_DRAIN_POLL_SECONDS = 0.05
-"""How often the workers are asked, meanwhile, whether those tasks have ended."""
 _ITEMS_AHEAD_PER_THREAD = 3
 """`ordered_map` keeps this many items under way. More keep workers busier, but hold more memory."""
 _WAVE_TASKS_PER_THREAD = 2
@@ -97,7 +89,7 @@ def tree_reduce(
     if client is None:
         return _compute_here(root, tasks, title, scheduler=local_scheduler(in_process))
     with explaining_cluster_failures():
-        result = _compute_on_cluster(
+        result = compute_on_cluster(
             client, root, tasks, tracked=tracked if has_listeners() else [], title=title
         )
     if is_hosted():
@@ -125,97 +117,6 @@ def _compute_here(
     # Leaving the pool waits for running tasks, so that none writes after a failure's clean-up.
     with ThreadPoolExecutor(local_threads()) as pool:
         return root.compute(scheduler=scheduler, optimize_graph=False, pool=pool, **options)
-
-
-def _compute_on_cluster(
-    client: "Client",
-    root: Delayed,
-    tasks: Sequence[Delayed],
-    *,
-    tracked: Sequence[Delayed],
-    title: str,
-) -> Any:
-    """Compute `root` on a cluster. Progress is the share of `tracked` that is done."""
-    _check_imports(client, root)
-    tick_tasks = [dask.delayed(_tick)(task) for task in tracked]
-    result, *ticks = client.compute([root, *tick_tasks], optimize_graph=False)
-    reported = 0
-    watch = PauseWatch()
-    try:
-        while not _poll(result, watch):
-            n_finished = sum(tick.status == "finished" for tick in ticks)
-            done = len(tasks) * n_finished // max(len(ticks), 1)
-            if reported < done < len(tasks):
-                reported = done
-                report(title, done, len(tasks))
-        value = _result_of(result)
-        report(title, len(tasks), len(tasks))
-        return value
-    finally:
-        failed = result.status != "finished"  # Read before cancelling changes the status.
-        if client.status == "running":
-            with suppress(OSError):
-                # The scheduler logs every cancelled key, so finished ticks are only released.
-                client.cancel([result, *(tick for tick in ticks if not tick.done())])
-                _release([result, *ticks])
-                if failed:
-                    _drain(client, {task.key for task in tasks})
-
-
-def _tick(result: Any) -> None:
-    """An empty task that shows that another is done, without the client holding on to `result`."""
-
-
-def _check_imports(client: "Client", tasks: Any) -> None:
-    """Refuse a cluster that could not unpickle `tasks`."""
-    modules = modules_in(tasks)
-    require_on_scheduler(client, modules)
-    require_on_workers(client, modules)
-
-
-def _poll(future: "Future", watch: PauseWatch) -> bool:
-    """Wait briefly for `future`, and return whether it has ended. dask repeats a "lost" one."""
-    checkpoint()
-    watch.look(future.client)
-    with suppress(TimeoutError):
-        future.exception(timeout=_POLL_SECONDS)
-    return bool(future.status not in ("pending", "lost"))
-
-
-def _result_of(future: "Future") -> Any:
-    """The result of a future that has ended. A package that its worker lacks is a user's error."""
-    try:
-        return future.result()
-    except (ImportError, OSError) as error:
-        cause = error if isinstance(error, ImportError) else error.__cause__
-        if isinstance(cause, ImportError):
-            raise lacking("A worker", cause) from error
-        raise
-
-
-def _release(futures: Iterable["Future"]) -> None:
-    """Free the futures' results on the cluster, without relying on the garbage collector.
-
-    A wait that times out leaves its future in a cycle, which an idle process never collects.
-    """
-    for future in futures:
-        future.release()
-
-
-def _drain(client: "Client", keys: set[Key]) -> None:
-    """Wait until no worker is running any of these tasks.
-
-    Cancelling stops no running task, and one that wrote later would undo the caller's clean-up.
-    """
-    deadline = time.monotonic() + _DRAIN_SECONDS
-    while any(client.run(_is_running, keys, on_error="ignore").values()):
-        if time.monotonic() > deadline:
-            return
-        time.sleep(_DRAIN_POLL_SECONDS)
-
-
-def _is_running(keys: set[Key], dask_worker: "Worker") -> bool:
-    return any(task.key in keys for task in dask_worker.state.executing)
 
 
 def listed(function: Callable[[Any], Any], item: Any) -> list[Any]:
@@ -294,9 +195,9 @@ def stream(tasks: Sequence[Delayed], title: str, *, in_process: bool = False) ->
         with _future_queue() as futures:
             if client:
                 if not done:
-                    _check_imports(client, wave)
+                    check_imports(client, wave)
                 futures.extend(client.compute(wave))
-                results = [_pop_result(futures) for _ in wave]
+                results = [pop_result(futures) for _ in wave]
             else:
                 results = dask.compute(*wave, scheduler=local_scheduler(in_process))
         yield from results
@@ -334,13 +235,13 @@ def _map_on_cluster(
 ) -> Iterator[Any]:
     most_ahead = _ITEMS_AHEAD_PER_THREAD * _count_threads(client)
     with _future_queue() as futures:
-        _check_imports(client, function)
+        check_imports(client, function)
         for item in items:
             futures.append(client.submit(partial(function, item), pure=False))
             if len(futures) > most_ahead:
-                yield _pop_result(futures)
+                yield pop_result(futures)
         while futures:
-            yield _pop_result(futures)
+            yield pop_result(futures)
 
 
 @contextmanager
@@ -351,18 +252,7 @@ def _future_queue() -> Iterator[deque["Future"]]:
         with explaining_cluster_failures():
             yield futures
     finally:
-        _release(futures)
-
-
-def _pop_result(futures: deque["Future"]) -> Any:
-    """Wait for the first future's result, and then remove it from the queue and the cluster."""
-    watch = PauseWatch()
-    while not _poll(futures[0], watch):
-        pass
-    # If this raises, the future is still in the queue, which releases it.
-    value = _result_of(futures[0])
-    _release([futures.popleft()])
-    return value
+        release(futures)
 
 
 def _client(in_process: bool) -> "Client | None":
