@@ -99,6 +99,14 @@ def coalesced(X: da.Array) -> da.Array:
     return X.rechunk({0: tuple(sizes)})
 
 
+def split_chunks(X: da.Array, most_rows: int) -> da.Array:
+    """`X` in chunks of at most `most_rows` rows, none of which spans two of the old chunks."""
+    sizes = []
+    for size in X.chunks[0]:
+        sizes += [min(most_rows, size - start) for start in range(0, size or 1, most_rows)]
+    return X.rechunk({0: tuple(sizes)})
+
+
 def dense_rows(X: Any) -> Array | da.Array:
     """Sparse rows as dense ones. Lazy rows stay lazy, in chunks that fit a block once dense."""
     dense_bytes = 8 * X.shape[1]
@@ -106,9 +114,8 @@ def dense_rows(X: Any) -> Array | da.Array:
         check_this_process(X.shape[0] * dense_bytes, "pass the rows as a dask array")
         return as_dense(X)
     X = as_dask(with_known_sizes({"X": X})["X"])
-    most = BLOCK_BYTES // dense_bytes
-    sizes = [min(most, size - top) for size in X.chunks[0] for top in range(0, size or 1, most)]
-    return X.rechunk({0: tuple(sizes)}).map_blocks(as_dense, meta=np.empty((0, 0), X.dtype))
+    X = split_chunks(X, most_rows=max(BLOCK_BYTES // dense_bytes, 1))
+    return X.map_blocks(as_dense, meta=np.empty((0, 0), X.dtype))
 
 
 def as_dask(X: Any, beside: da.Array | None = None) -> da.Array:
@@ -180,12 +187,17 @@ def in_square_blocks(reader: Reader, side: int) -> da.Array:
     return da.from_array(reader, side, name=False, fancy=False, meta=np.empty((0, 0)))
 
 
-def from_sparse_blocks(tasks: list[Delayed], sizes: list[int], n_columns: int) -> da.Array:
-    """Delayed CSR blocks, stacked as a dask array. Block i is (sizes[i], n_columns)."""
+def from_blocks(tasks: list[Delayed], chunks: Any, meta: Matrix) -> da.Array:
+    """Delayed blocks of whole rows, stacked as a dask matrix with these `chunks`."""
     name = f"blocks-{uuid.uuid4().hex}"
     layer = {(name, number, 0): task.key for number, task in enumerate(tasks)}
     graph = HighLevelGraph.from_collections(name, layer, dependencies=tasks)
-    return da.Array(graph, name, (tuple(sizes), (n_columns,)), meta=sparse.csr_array((0, 0)))
+    return da.Array(graph, name, chunks, meta=meta)
+
+
+def from_sparse_blocks(tasks: list[Delayed], sizes: list[int], n_columns: int) -> da.Array:
+    """Delayed CSR blocks, stacked as a dask array. Block i is (sizes[i], n_columns)."""
+    return from_blocks(tasks, (tuple(sizes), (n_columns,)), sparse.csr_array((0, 0)))
 
 
 def from_unsized_blocks(

@@ -5,7 +5,6 @@ import math
 import sys
 import time
 import uuid
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes, parse_timedelta
 
-from dxnv._messages import UserError, warn
+from dxnv._messages import UserError, ignoring, warn
 from dxnv._version import EXTRAS, __version__, versions
 from dxnv.engine.pauses import PauseWatch
 from dxnv.engine.progress import checkpoint
@@ -48,7 +47,6 @@ _ALLOCATOR = {
     # Otherwise each of zarr's threads would keep freed blocks of its own.
     "MALLOC_ARENA_MAX": 1,
 }
-
 
 _MUST_MATCH_EXACTLY = ("dxnv", "dask", "distributed")
 """Of Python and the other packages, only the major and minor version are compared."""
@@ -139,7 +137,7 @@ def joined(address: str) -> Iterator["Client"]:
     from distributed.versions import VersionMismatchWarning
 
     try:
-        with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
+        with ignoring(VersionMismatchWarning):
             # A client that failed to connect would stay the default, and hang any computation.
             client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, RuntimeError, TypeError, ValueError) as error:

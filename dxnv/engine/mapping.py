@@ -1,7 +1,6 @@
 """Applying a function to every row, as `predict` and `transform` do. Lazy input stays lazy."""
 
 import math
-import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,7 +8,6 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import DTypeLike
 
 from dxnv._messages import warn
@@ -154,7 +152,7 @@ def _map_lazily(
     result_row_bytes = max(dtype.itemsize, 8) * math.prod(row_shape)
     most_rows = max(_MOST_RESULT_BLOCKS * arrays.BLOCK_BYTES // result_row_bytes, 1)
     if not math.isnan(X.shape[0]) and max(X.chunks[0]) > most_rows:
-        X = _split_chunks(X, most_rows)
+        X = arrays.split_chunks(X, most_rows)
     job = _MapJob(row_map, starts=np.cumsum([0, *X.chunks[0]]))
     chunks = (X.chunks[0], row_shape or (1,))
     meta = np.empty((0, 0), dtype)
@@ -174,22 +172,11 @@ def _map_regrouped(X: da.Array, regrouping: Regrouping, chunks: Any, meta: Array
     send = execution.constant(regrouping.send)
     sent = da.map_blocks(_map_block, send, X, chunks=(1, 1), meta=np.empty((0, 0), object))
     rounds = regrouping.rounds(list(sent.to_delayed().flat), X.chunks[0])
-    tasks = [task for one in rounds for task in one.results]
-    name = f"regrouped-{uuid.uuid4().hex}"
-    layer = {(name, number, 0): task.key for number, task in enumerate(tasks)}
-    return da.Array(HighLevelGraph.from_collections(name, layer, tasks), name, chunks, meta=meta)
+    return arrays.from_blocks([task for one in rounds for task in one.results], chunks, meta)
 
 
 def _only_column(blocks: list[Array]) -> Array:
     return blocks[0][:, 0]
-
-
-def _split_chunks(X: da.Array, most_rows: int) -> da.Array:
-    """`X` with each chunk cut on its own, so that no new chunk needs two of the old."""
-    sizes = []
-    for size in X.chunks[0]:
-        sizes += [min(most_rows, size - start) for start in range(0, size, most_rows)]
-    return X.rechunk({0: tuple(sizes)})
 
 
 def _map_block(step: execution.Sealed[Callable[..., Any]], X: Matrix, block_id: Any = None) -> Any:

@@ -251,10 +251,10 @@ def _check_workers(estimate: MemoryEstimate, blocks: Blocks, client: "Client") -
 def _check_driving(estimate: MemoryEstimate, blocks: Blocks | None) -> None:
     n_threads = local_threads()
     needed = estimate.driver_bytes(blocks, n_threads)
-    tasks_dominate = blocks and needed > estimate.driver_bytes(None, n_threads)
-    check_this_process(
-        needed, _hint(estimate, blocks) if blocks and tasks_dominate else estimate.hint
-    )
+    hint = estimate.hint
+    if blocks and needed > estimate.driver_bytes(None, n_threads):
+        hint = _hint(estimate, blocks)
+    check_this_process(needed, hint)
 
 
 def check_this_process(needed: int, hint: str) -> None:

@@ -154,6 +154,11 @@ class Part:
     def without_labels(self) -> Self:
         return replace(self, row_arrays=_without_labels(self.row_arrays), labels=Labels.none())
 
+    def without_columns(self) -> Self:
+        """The same part with an `X` of no columns, for a pass that reads only the labels."""
+        no_columns = da.empty((self.n_rows, 0), chunks=(self.sizes, -1), dtype=np.float32)
+        return replace(self, X=no_columns)
+
     def with_labels_read(self) -> Self:
         """For a lazy part: the same part with its labels in memory, found without reading `X`.
 
@@ -163,8 +168,7 @@ class Part:
         if not label_arrays or any(arrays.share_tasks(self.X, array) for array in label_arrays):
             return self
         steps = LabelPass(_MOST_HELD_LABELS)
-        no_columns = da.empty((self.n_rows, 0), chunks=(self.sizes, -1), dtype=np.float32)
-        tasks = replace(self, X=no_columns).tasks(steps.block, offset=0)
+        tasks = self.without_columns().tasks(steps.block, offset=0)
         n_probed = math.floor(_PROBED_SHARE * len(tasks))
         labels: Labels | None = Labels.none()
         if n_probed:

@@ -24,7 +24,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -214,8 +213,7 @@ class Rows:
         elif any(arrays.share_tasks(part.X, array) for array in part.row_arrays.values()):
             return None
         else:
-            no_columns = da.empty((part.n_rows, 0), chunks=(part.sizes, -1), dtype=np.float32)
-            count = Rows((replace(part, X=no_columns),)).reduce(counting, "Finding labels")
+            count = Rows((part.without_columns(),)).reduce(counting, "Finding labels")
         return self.shape.with_labels(count.n_labelled, count.classes)
 
     def counted_shape_at_any_cost(self) -> DataShape:
