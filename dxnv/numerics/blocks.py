@@ -37,7 +37,7 @@ class Labels:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def take(self, chosen: Array) -> "Labels":
+    def take(self, chosen: Array | slice) -> "Labels":
         return Labels(self.positions[chosen], self.values[chosen], self.weights[chosen])
 
     def between(self, start: int, stop: int) -> "Labels":

@@ -12,7 +12,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dxnv.numerics.jit import compiled, subroutine, use_widest_vectors
-from dxnv.numerics.kernel_tiles import DECAY, MATERN, KernelParameters
+from dxnv.numerics.kernel_tiles import (
+    DECAY,
+    DEEPEST_DECAY,
+    LARGEST_DOUBLE,
+    LARGEST_SINGLE,
+    MATERN,
+    KernelParameters,
+)
 from dxnv.numerics.matrices import Array, as_matrix, read_only
 from dxnv.numerics.vectors import (
     absolute,
@@ -39,10 +46,6 @@ _PANEL = 128
 """Landmarks whose values are held at once. Summing by panels also keeps the rounding small."""
 _MOST_COORDINATES = 2**20
 """Landmarks with more, in all, fall out of cache, and BLAS multiplies by those faster."""
-_LARGEST = {4: 1e15, 8: 1e150}
-"""By the bytes of a float: the largest scaled value. Beyond it, a squared norm would overflow."""
-_DEEPEST_DECAY = 60.0
-"""Decay stops at 2 ** -this, because smaller values would make slow subnormal products."""
 _LOG_2 = math.log(2)
 
 
@@ -235,11 +238,11 @@ def _weighted_sums(
                 _multiply(landmarks, (first, 0), (count, n_columns + 2), points, values, dense)
             if is_matern:
                 for j in range(0, count, 2):
-                    r = np.minimum(sqrt(absolute(load_two(values, j))), _DEEPEST_DECAY)
+                    r = np.minimum(sqrt(absolute(load_two(values, j))), DEEPEST_DECAY)
                     store(values, j, (r * (r * quadratic + linear) + 1.0) * exp2_negative(r))
             else:
                 for j in range(0, count, 2):
-                    t = np.minimum(np.maximum(load_two(values, j) * slope, 0.0), _DEEPEST_DECAY)
+                    t = np.minimum(np.maximum(load_two(values, j) * slope, 0.0), DEEPEST_DECAY)
                     store(values, j, exp2_negative(t))
             _multiply(weights, (0, first), (n_outputs, count), values, sums, is_triangular)
             for j in range(n_outputs):
@@ -302,6 +305,7 @@ class FusedSums:
         nothing = np.empty((0, 0))
         curves = nothing if transform.curves is None else transform.curves
         imputed = transform.imputed
+        largest = LARGEST_SINGLE if np.dtype(dtype) == np.float32 else LARGEST_DOUBLE
         inputs: dict[DTypeLike, _Inputs] = {}
         for row_type in np.float32, np.float64:
             precision = np.result_type(row_type, dtype)
@@ -310,7 +314,7 @@ class FusedSums:
                 quantile=_affine_terms(
                     transform.median, transform.inverse_spread, imputed, precision
                 ),
-                largest=min(transform.largest, _LARGEST[np.dtype(dtype).itemsize]),
+                largest=min(transform.largest, largest),
                 curves=np.ascontiguousarray(curves, dtype),
                 mixing=_padded(nothing if transform.mixing is None else transform.mixing.T, dtype),
             )

@@ -40,12 +40,12 @@ _PANEL_STEP = 16
 _PANEL_OVERHEAD = 8
 # Rows that must be converted are taken about this many values at a time, which stay in cache.
 _CONVERTED_VALUES = 2**16
-# Scaled values are clipped to this in float32 tiles. Beyond it, a squared norm would overflow.
-_LARGEST_SINGLE = 1e15
-# The same for float64 tiles.
-_LARGEST_DOUBLE = 1e150
-# Decay stops at 2 ** -this, because smaller values would make slow subnormal products.
-_DEEPEST_DECAY = 60.0
+LARGEST_SINGLE = 1e15
+"""Scaled values are clipped to this in float32. Beyond it, a squared norm would overflow."""
+LARGEST_DOUBLE = 1e150
+"""The same bound for float64."""
+DEEPEST_DECAY = 60.0
+"""Decay stops at 2 ** -this, because smaller values would make slow subnormal products."""
 _LOG_2 = math.log(2)
 
 
@@ -133,13 +133,13 @@ def _exp2_negative(t: Any) -> Any:
 
 @subroutine
 def decay(values: Array, rate: Any) -> None:
-    """Replace the vector `values` by `2 ** -(rate * values)`, down to `2 ** -_DEEPEST_DECAY`.
+    """Replace the vector `values` by `2 ** -(rate * values)`, down to `2 ** -DEEPEST_DECAY`.
 
     `rate` has the values' type. Negative values count as 0.
     """
     use_widest_vectors()
     zero = values.dtype.type(0)
-    deepest = values.dtype.type(_DEEPEST_DECAY)
+    deepest = values.dtype.type(DEEPEST_DECAY)
     for j in range(values.size):
         values[j] = _exp2_negative(min(max(rate * values[j], zero), deepest))
 
@@ -151,7 +151,7 @@ def _matern(values: Array, degree: int) -> None:
     # Constants in the values' own type keep a float32 loop in float32.
     cast = values.dtype.type
     zero, one = cast(0), cast(1)
-    furthest = cast(_DEEPEST_DECAY * _LOG_2)
+    furthest = cast(DEEPEST_DECAY * _LOG_2)
     # The polynomial is 1 + r + r ** 2 / 3, cut off at `degree`. Under fastmath, writing these two
     # as conditionals changes the rounding in the loop.
     linear = cast(degree >= 1)
@@ -169,7 +169,7 @@ def mixed_matern(values: Array, gamma: np.float32, smoothness: np.float32) -> No
     `r` is the root of `gamma` times each.
     """
     use_widest_vectors()
-    furthest, to_base_2 = np.float32(_DEEPEST_DECAY * _LOG_2), np.float32(1 / _LOG_2)
+    furthest, to_base_2 = np.float32(DEEPEST_DECAY * _LOG_2), np.float32(1 / _LOG_2)
     for j in range(values.size):
         r = min(np.sqrt(gamma * values[j]), furthest)
         values[j] = (np.float32(1) + smoothness * r) * _exp2_negative(r * to_base_2)
@@ -288,7 +288,7 @@ def _load_rows(X: Array, scaling: Array, rows: Array, row_norms: Array) -> None:
     the mean, the centre and the inverse scale.
     """
     use_widest_vectors()
-    largest = _LARGEST_SINGLE if rows.itemsize == 4 else _LARGEST_DOUBLE
+    largest = LARGEST_SINGLE if rows.itemsize == 4 else LARGEST_DOUBLE
     mean, centre, inverse_scale = scaling[0], scaling[1], scaling[2]
     for i in range(len(X)):
         squared_norm = 0.0
@@ -562,14 +562,31 @@ def run_tiles(
         n_functions=len(parameters.offsets),
     )
     if scaling is None:
-        rows = _plain_csr(sparse.csr_array(X))
-        accumulator = _by_panel(
-            accumulator, n_panels=1, panel_size=len(parameters.offsets), dtype=np.float64
-        )
-        norms = squared_norms(parameters.vectors)
-        _sparse_rows(rows, _inverted_index(parameters), profile, norms, accumulator)
-        return
+        _run_sparse(X, parameters, profile, accumulator)
+    else:
+        _run_dense(X, scaling, parameters, profile=profile, accumulator=accumulator, dtype=dtype)
 
+
+def _run_sparse(
+    X: Matrix, parameters: KernelParameters, profile: _Profile, accumulator: Accumulator
+) -> None:
+    rows = _plain_csr(sparse.csr_array(X))
+    accumulator = _by_panel(
+        accumulator, n_panels=1, panel_size=profile.n_functions, dtype=np.float64
+    )
+    norms = squared_norms(parameters.vectors)
+    _sparse_rows(rows, _inverted_index(parameters), profile, norms, accumulator)
+
+
+def _run_dense(
+    X: Matrix,
+    scaling: Scaling,
+    parameters: KernelParameters,
+    *,
+    profile: _Profile,
+    accumulator: Accumulator,
+    dtype: DTypeLike,
+) -> None:
     panels = _panels(parameters, dtype)
     n_panels, _, panel_size = panels.shape
     accumulator = _by_panel(accumulator, n_panels=n_panels, panel_size=panel_size, dtype=dtype)
@@ -581,14 +598,14 @@ def run_tiles(
         values=tile.reshape(-1),
     )
     n_outputs = accumulator.weights.shape[1]
-    is_common = parameters.profile in (DECAY, MATERN)
+    is_exponential = parameters.profile in (DECAY, MATERN)
     dense_tiles = partial(
         _dense_tiles,
         scaling=np.array([scaling.mean, scaling.centre, 1 / scaling.scale]),
         panels=panels,
         buffers=buffers,
         profile=profile,
-        function_norms=None if is_common else squared_norms(parameters.vectors),
+        function_norms=None if is_exponential else squared_norms(parameters.vectors),
         sums=np.empty((TILE_ROWS, n_outputs), dtype) if n_outputs else None,
     )
     # Each type and layout of rows would be compiled for, so others are converted a few at a time.

@@ -4,7 +4,7 @@ An additive model is fitted to the logarithms of held-out errors, by smoothed qu
 Their mean would do less well: where most errors are tiny, it says little about the large ones.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -46,44 +46,56 @@ class LocalError(NamedTuple):
     loss: float
 
 
+class _Design(NamedTuple):
+    """A design `matrix`, (n_rows, n_ramps + 1): the values of the `ramps`, and a constant."""
+
+    ramps: Ramps
+    matrix: Array
+
+    @classmethod
+    def of(cls, inputs: Array) -> Self:
+        """The design for `inputs`, (n_rows, n_inputs), whose first column is the prediction."""
+        is_known = ~np.isnan(inputs)
+        mean = np.where(is_known, inputs, 0).sum(axis=0) / np.maximum(is_known.sum(axis=0), 1)
+        inputs = np.where(is_known, inputs, mean)
+        knots = [np.quantile(inputs[:, 0], _PREDICTION_QUANTILES)]
+        knots += list(np.quantile(inputs[:, 1:], _COLUMN_QUANTILES, axis=0).T)
+        ramps = Ramps.at(knots, mean)
+        return cls(ramps, np.column_stack([ramps(inputs), np.ones(len(inputs))]))
+
+
 def fit_local_error(predictions: Array, X: Array, errors: Array) -> LocalError:
-    """The smoothness, and whether to use the columns at all, are chosen by leave-one-out.
+    """Fit a `LocalError`. Leave-one-out loss chooses the penalties, and whether to use `X`.
 
     `predictions` and `errors` are (n_rows,). `X` is (n_rows, n_columns), and may have no columns.
     """
     sizes = np.log(np.abs(errors) / (np.abs(errors).mean() or 1.0) + _SMALLEST_ERROR)
-    by_prediction = predictions[:, None]
-    fits = [_fit(by_prediction, sizes, [penalty]) for penalty in _PREDICTION_PENALTIES]
+    design = _Design.of(predictions[:, None])
+    fits = [_fit(design, sizes, [penalty]) for penalty in _PREDICTION_PENALTIES]
     at = int(np.argmin([round(fit.loss, 6) for fit in fits]))
     best = fits[at]
     if not X.shape[1]:
         return best
-    inputs = np.column_stack([predictions, X])
+    design = _Design.of(np.column_stack([predictions, X]))
     for penalty in _COLUMN_PENALTIES:
-        fit = _fit(inputs, sizes, [_PREDICTION_PENALTIES[at], *[penalty] * X.shape[1]])
+        fit = _fit(design, sizes, [_PREDICTION_PENALTIES[at], *[penalty] * X.shape[1]])
         if fit.loss < best.loss and fit.loss < fits[at].loss - _LEAST_GAIN:
             best = fit
     return best
 
 
-def _fit(inputs: Array, sizes: Array, penalties: list[float]) -> LocalError:
-    """The fit with a penalty for each column of `inputs`, whose first is the prediction."""
-    is_known = ~np.isnan(inputs)
-    mean = np.where(is_known, inputs, 0).sum(axis=0) / np.maximum(is_known.sum(axis=0), 1)
-    inputs = np.where(is_known, inputs, mean)
-    knots = [np.quantile(inputs[:, 0], _PREDICTION_QUANTILES)]
-    knots += list(np.quantile(inputs[:, 1:], _COLUMN_QUANTILES, axis=0).T)
-    ramps = Ramps.at(knots, mean)
-    design = np.column_stack([ramps(inputs), np.ones(len(inputs))])
+def _fit(design: _Design, sizes: Array, penalties: list[float]) -> LocalError:
+    """Smoothed quantile regression of the log errors `sizes`, with a ridge penalty per input."""
+    ramps, matrix = design
     diagonal = np.append(np.array(penalties)[ramps.columns], 0)
     # All rows are given the same curvature, so that one solve serves every step.
-    smoother = cho_solve(cho_factor(design.T @ design + np.diag(diagonal)), design.T)
+    smoother = cho_solve(cho_factor(matrix.T @ matrix + np.diag(diagonal)), matrix.T)
     logs = np.full(len(sizes), np.quantile(sizes, 1 - _TAIL_SHARE))
     for _ in range(_N_STEPS):
         responses = logs + (expit((sizes - logs) / _SMOOTHING) - _TAIL_SHARE) / _CURVATURE
         coefficients = smoother @ responses
-        logs = design @ coefficients
-    leverages = np.einsum("ij,ji->i", design, smoother)
+        logs = matrix @ coefficients
+    leverages = np.einsum("ij,ji->i", matrix, smoother)
     held_out = (logs - leverages * responses) / np.maximum(1 - leverages, 0.01)
     return LocalError(
         model=ramps.model(coefficients[:-1, None], coefficients[-1:]),

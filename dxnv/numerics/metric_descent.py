@@ -224,7 +224,7 @@ class MetricDescent:
             linear_logits=np.zeros(n_columns),
             mixing=np.zeros((0, 0) if self.start.mixing is None else (n_columns, n_columns)),
         )
-        moved = [_Adam(part) for part in variables[: None if moves_metric else 1]]
+        kernel_optimiser, *metric_optimisers = map(_Adam, variables)
         totals = [np.zeros_like(part) for part in variables]
         centres = (number % n_rows for number in count())
         n_patches = _PATCHES_PER_STEP if n_rows > PATCH_ROWS else 1
@@ -233,19 +233,25 @@ class MetricDescent:
         for step in range(_N_STEPS):
             if step % _STEPS_PER_SEARCH == 0:
                 patches = self._patches(self.metric(variables), centres)
-            tried = (rows for rows in islice(patches, _MOST_TRIES * n_patches) if self._vary(rows))
+            tried = (
+                rows
+                for rows in islice(patches, _MOST_TRIES * n_patches)
+                if self._has_varied_targets(rows)
+            )
             # The objective is n_rows / 2 times the logarithm of the loss, plus the prior's.
             prior = _LEAST_PRIOR + _PRIOR_PER_NOISE * typical_loss / variance
             gradients = [2 * prior * part / n_rows for part in variables]
-            gradients[0][:] = 0
+            gradients[0][:] = 0  # The kernel has no prior.
             for rows in islice(tried, n_patches):
                 loss, gradient = self.gradient(variables, rows, _KNEE * typical_loss or np.inf)
                 typical_loss += (loss - typical_loss) * (1 - _SQUARES_DECAY if typical_loss else 1)
                 divisor = _OWN_LOSS_SHARE * loss + (1 - _OWN_LOSS_SHARE) * typical_loss
                 for total, part in zip(gradients, gradient, strict=True):
                     total += part / (n_patches * divisor or 1.0)
-            for adam, part in zip(moved, gradients, strict=False):
-                adam.step(part, pooled=adam is not moved[0])
+            kernel_optimiser.step(gradients[0], pooled=False)
+            if moves_metric:
+                for optimiser, part in zip(metric_optimisers, gradients[1:], strict=True):
+                    optimiser.step(part, pooled=True)
             variables.kernel.clip(*_KERNEL_BOUNDS, out=variables.kernel)
             if step >= _N_STEPS - _AVERAGED_STEPS:
                 totals = [total + part for total, part in zip(totals, variables, strict=True)]
@@ -266,7 +272,7 @@ class MetricDescent:
         size = min(PATCH_ROWS, n_rows)
         return (np.random.default_rng(at).choice(n_rows, size, replace=False) for at in centres)
 
-    def _vary(self, rows: Array) -> bool:
+    def _has_varied_targets(self, rows: Array) -> bool:
         return bool(np.ptp(self.targets.values[rows], axis=0).any())
 
     def gradient(self, variables: _Variables, rows: Array, knee: float) -> tuple[float, _Variables]:

@@ -44,8 +44,7 @@ class Examples:
         return cls(sample.X, coding.encode(sample.y, sample.weights))
 
     def take(self, rows: Array | slice) -> "Examples":
-        targets = Targets(self.targets.values[rows], self.targets.weights[rows])
-        return Examples(self.X[rows], targets)
+        return Examples(self.X[rows], self.targets.take(rows))
 
 
 @dataclass(frozen=True)

@@ -105,16 +105,19 @@ class Sample:
     def merge(cls, parts: Sequence["Sample"], size: int) -> "Sample":
         """The sample of at most `size` rows from all that `parts` were drawn from."""
         parts = [part for part in parts if len(part)] or parts[:1]
-        first = parts[0]
         keys = stack([part.keys for part in parts])
         chosen = smallest_keys(keys, size)
+
+        def merged(arrays: list[Array | None]) -> Array | None:
+            return None if arrays[0] is None else stack(arrays)[chosen]
+
         return cls(
             keys=keys[chosen],
             X=rows_of_stack([part.X for part in parts], chosen),
-            y=None if first.y is None else stack([part.y for part in parts])[chosen],
-            weights=None if first.weights is None else stack([p.weights for p in parts])[chosen],
-            groups=None if first.groups is None else stack([p.groups for p in parts])[chosen],
-            numbers=None if first.numbers is None else stack([p.numbers for p in parts])[chosen],
+            y=merged([part.y for part in parts]),
+            weights=merged([part.weights for part in parts]),
+            groups=merged([part.groups for part in parts]),
+            numbers=merged([part.numbers for part in parts]),
         )
 
     @classmethod
@@ -133,9 +136,11 @@ class Sample:
     @classmethod
     def of_classes(cls, block: Block, size: int, seed: int) -> Self:
         """The block's part of a stratified sample of about `size` rows, or of none for 0."""
-        keys = row_keys(block.first + block.labels.positions[: None if size else 0], seed)
+        if not size:
+            return cls._of_labels(block, keys=np.empty(0), chosen=np.arange(0))
+        keys = row_keys(block.first + block.labels.positions, seed)
         order = np.argsort(keys)
-        chosen = order[first_of_each_class(block.labels.values[order], size)] if size else order
+        chosen = order[first_of_each_class(block.labels.values[order], size)]
         return cls._of_labels(block, keys, chosen)
 
     @classmethod

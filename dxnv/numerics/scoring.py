@@ -91,7 +91,7 @@ class Hits:
         all_rows = Sample(keys, X=probabilities, y=codes, weights=labels.weights)
         return cls(
             classes=ClassCounts.of(labels),
-            correct=ClassCounts.of(Labels(labels.positions, labels.values, hit_weights)),
+            correct=ClassCounts.of(replace(labels, weights=hit_weights)),
             ranked=all_rows.take(smallest_keys(keys, RANKED_VALUES // len(classes))),
         )
 
@@ -135,8 +135,7 @@ class ScorePass:
         n_dense_columns = block.X.shape[1] if isinstance(block.X, np.ndarray) else 1
         labels = block.labels
         for span in batches(len(labels), n_dense_columns + self.predictor.expansion.n_outputs):
-            batch = Labels(labels.positions[span], labels.values[span], labels.weights[span])
-            X, note = self.ask(replace(block, labels=batch))
+            X, note = self.ask(replace(block, labels=labels.take(span)))
             tally = self.merge([tally, self.finish(note, self.answer(X))])
         return tally
 

@@ -89,6 +89,9 @@ class Targets:
     values: Array
     weights: Array
 
+    def take(self, rows: Array | slice) -> "Targets":
+        return Targets(self.values[rows], self.weights[rows])
+
 
 @dataclass(frozen=True)
 class RealCoding:

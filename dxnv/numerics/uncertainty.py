@@ -44,8 +44,9 @@ class HeldOut:
         return len(self.outputs)
 
     def take(self, rows: slice) -> Self:
-        targets = Targets(self.targets.values[rows], self.targets.weights[rows])
-        return replace(self, X=self.X[rows], targets=targets, outputs=self.outputs[rows])
+        return replace(
+            self, X=self.X[rows], targets=self.targets.take(rows), outputs=self.outputs[rows]
+        )
 
 
 @dataclass(frozen=True)
