@@ -156,6 +156,11 @@ def refuse_wide(count: int, place: str) -> None:
         raise UserError(f"{place} has {count:,} columns, and the limit is {MOST_COLUMNS:,}.")
 
 
+def default_name(position: int) -> str:
+    """The name of a column that has none, such as `column_1` for position 0."""
+    return f"column_{position + 1}"
+
+
 def default_names(count: int) -> list[str]:
     """The names of `count` columns that have no header, or none if they are over the limit."""
-    return [f"column_{at + 1}" for at in range(count)] if count <= MOST_COLUMNS else []
+    return [default_name(at) for at in range(count)] if count <= MOST_COLUMNS else []

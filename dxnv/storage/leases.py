@@ -16,9 +16,10 @@ from typing import Any, Self
 import psutil
 
 from dxnv._messages import UserError
-from dxnv.storage.locations import child, is_url, make_folder, names_in, opened, remove
+from dxnv.storage.locations import child, make_folder, names_in, opened, remove
 from dxnv.storage.schema import Stored
 from dxnv.storage.small_files import write_atomically
+from dxnv.storage.urls import is_url
 
 _PREFIX = "lease-"
 _RENEWALS_PER_PATIENCE = 15
@@ -42,7 +43,7 @@ def renewal_seconds() -> float:
     return patience() / _RENEWALS_PER_PATIENCE
 
 
-def _machine() -> str | None:
+def _machine_id() -> str | None:
     """A name for this process's PID namespace, or None if the system does not tell.
 
     The host name alone would not do, as containers may share one.
@@ -78,7 +79,7 @@ class Holder:
     @property
     def known_dead(self) -> bool:
         """Whether the holding process ran on this machine, and has ended."""
-        if self.machine is None or self.machine != _machine():
+        if self.machine is None or self.machine != _machine_id():
             return False
         try:
             return bool(psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE)
@@ -200,7 +201,7 @@ class Lease:
             token=token,
             renewed=time.time(),
             patience=patience(),
-            machine=_machine(),
+            machine=_machine_id(),
             pid=os.getpid(),
             news=news,
         )

@@ -22,8 +22,12 @@ from dxnv.storage.locations import (
 )
 from dxnv.storage.urls import is_on_web, is_url
 
-ZARR_METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup")
-ZARR_CONSOLIDATED = ".zmetadata"
+ZARR_NODE_FILES = ("zarr.json", ".zgroup", ".zarray")
+"""The files that make a folder a zarr group or array, in format 3 or 2."""
+ZARR_METADATA = (*ZARR_NODE_FILES, ".zattrs")
+"""The files that describe one group or array."""
+ALL_ZARR_METADATA = (*ZARR_METADATA, ".zmetadata")
+"""Those, and format 2's consolidated metadata."""
 _VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "created", "Last-Modified", "CRC")
 """What file systems call a file's version, best first. An ETag outlasts an identical upload."""
 _DATASET_PARTS = ("", "X/", "X/data/", "y/", "id/")
@@ -92,7 +96,7 @@ class Listing:
 
 def _is_hidden(name: str, *, is_store: bool) -> bool:
     """A name such as .DS_Store or _SUCCESS. In a zarr store, an array's may start with `_`."""
-    if name in (*ZARR_METADATA, ZARR_CONSOLIDATED) and is_store:
+    if name in ALL_ZARR_METADATA and is_store:
         return False
     marks = (".",) if is_store else (".", "_")
     return bool(DESKTOP_FILES.fullmatch(name)) or (name.startswith(marks) and "=" not in name)
@@ -102,12 +106,13 @@ def _without_listing(location: str, path: str, info: dict[str, Any]) -> dict[str
     """Facts by path: of a single remote file, or of the metadata of a store that has no listing."""
     found = {}
     if (not info or is_on_web(location)) and not listed_names(location):
-        for name in (part + name for part in _DATASET_PARTS for name in ZARR_METADATA):
-            with suppress(RefusedError):
-                if facts := info_of(child(location, name)):
-                    found[f"{path}/{name}"] = facts
-            if name == ZARR_METADATA[-1] and not found:
-                break  # It is no store.
+        for part in _DATASET_PARTS:
+            for name in ZARR_METADATA:
+                with suppress(RefusedError):
+                    if facts := info_of(child(location, part + name)):
+                        found[f"{path}/{part}{name}"] = facts
+            if not found:
+                break  # Without metadata at its root, it is not a store.
     return found or ({path: info} if info.get("type") == "file" else {})
 
 

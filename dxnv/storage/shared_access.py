@@ -15,7 +15,6 @@ from dxnv.storage.locations import (
     child,
     exists,
     is_file,
-    is_url,
     listed_names,
     make_folder,
     names_in,
@@ -25,6 +24,7 @@ from dxnv.storage.locations import (
 )
 from dxnv.storage.small_files import write_atomically
 from dxnv.storage.stores import is_store
+from dxnv.storage.urls import is_url
 
 _HINT = "Use storage that all workers share, under the same path."
 _SIGNATURE_BYTES = 2**12
@@ -77,8 +77,8 @@ def signed(folder: str) -> Iterator[str]:
                 os.rmdir(folder)
 
 
-def check_output(folder: str, sign: str) -> None:
-    """Refuse a folder in which this machine cannot see the probe named `sign`, or cannot write."""
-    if not exists(child(folder, f"{sign}/sign")):
+def check_output(folder: str, probe: str) -> None:
+    """Refuse a folder in which this machine cannot see the `probe`, or cannot write."""
+    if not exists(child(folder, f"{probe}/sign")):
         raise OSError(f"The output {folder} cannot be seen. {_HINT}")
-    write_atomically(child(folder, f"{sign}/{secrets.token_hex(4)}"), b"")
+    write_atomically(child(folder, f"{probe}/{secrets.token_hex(4)}"), b"")

@@ -6,7 +6,8 @@ import secrets
 from contextlib import suppress
 from typing import Any
 
-from dxnv.storage.locations import is_url, make_folder, opened, parent
+from dxnv.storage.locations import make_folder, opened, parent
+from dxnv.storage.urls import is_url
 
 
 def read_record(location: str) -> Any:

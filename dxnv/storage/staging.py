@@ -27,7 +27,6 @@ from dxnv.storage.locations import (
     files_below,
     filesystem,
     is_file,
-    is_url,
     make_folder,
     names_in,
     opened,
@@ -38,6 +37,7 @@ from dxnv.storage.locations import (
     remove,
 )
 from dxnv.storage.stores import open_node
+from dxnv.storage.urls import is_url
 
 PARTIAL = ".partial-"
 """Follows the destination's name in that of the output that is still being written."""
@@ -97,9 +97,8 @@ class Destination:
             raise
         except (OSError, UserError):
             group = None
-        if not isinstance(group, zarr.Group) or declared_kind(group) is None:
+        if not isinstance(group, zarr.Group) or (kind := declared_kind(group)) is None:
             return "exists and is not a store that dxnv wrote"
-        kind = declared_kind(group)
         if kind != self.kind:
             return f"is a {kind} store, not a {self.kind} store"
         manifest: Any = group.attrs[KEY]
@@ -244,7 +243,7 @@ def _copy_store(location: str, destination: str) -> None:
     if stale:
         fs.rm([target + name for name in stale])
         refuse_survivors(destination, stale & files_below(fs, target))
-    descriptions = {name for name in names if name.endswith("/zarr.json")}
-    for batch in filter(None, [descriptions, names - descriptions]):
+    array_metadata = {name for name in names if name.endswith("/zarr.json")}
+    for batch in filter(None, [array_metadata, names - array_metadata]):
         fs.copy([source + name for name in batch], [target + name for name in batch])
     fs.pipe_file(f"{target}/zarr.json", metadata)

@@ -16,6 +16,7 @@ from dxnv.storage import integrity
 from dxnv.storage.change_detection import checked_afterwards
 from dxnv.storage.errors import RefusedError, rewording_errors
 from dxnv.storage.integrity import Manifest, declared_kind, read_manifest
+from dxnv.storage.listings import ZARR_NODE_FILES
 from dxnv.storage.locations import child, exists, is_file, listed_names, zarr_store
 from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader, MappedReader
 from dxnv.storage.urls import CHAIN
@@ -42,7 +43,7 @@ def _metadata_error(place: str, error: Exception) -> OSError:
 
 
 def _holds_store(folder: str) -> bool:
-    for name in "zarr.json", ".zgroup", ".zarray":
+    for name in ZARR_NODE_FILES:
         with suppress(RefusedError):
             if exists(child(folder, name)):
                 return True

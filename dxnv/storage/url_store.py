@@ -9,7 +9,7 @@ from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from zarr.storage import FsspecStore
 
 from dxnv.storage.errors import is_refusal
-from dxnv.storage.listings import ZARR_CONSOLIDATED, ZARR_METADATA
+from dxnv.storage.listings import ALL_ZARR_METADATA
 from dxnv.storage.urls import CHAIN, around_path, open_url
 
 
@@ -39,7 +39,7 @@ class UrlStore(FsspecStore):
         try:
             return await super().get(key, *args, **kwargs)
         except Exception as error:
-            if is_refusal(error) and key.endswith((*ZARR_METADATA, ZARR_CONSOLIDATED)):
+            if is_refusal(error) and key.endswith(ALL_ZARR_METADATA):
                 return None
             raise
 

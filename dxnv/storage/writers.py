@@ -6,7 +6,6 @@ take an absent chunk for damage. The manifest is marked complete last.
 
 import math
 import secrets
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from numpy.typing import DTypeLike
 from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.core.buffer import default_buffer_prototype
 
+from dxnv._messages import ignoring
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.storage import integrity
 from dxnv.storage.errors import rewording_errors
@@ -37,6 +37,11 @@ _FILL_VALUES = {"f": np.nan, "i": -1, "O": ""}
 def rows_per_chunk(row_bytes: int) -> int:
     """How many rows of this size fill a chunk."""
     return max(CHUNK_BYTES // max(row_bytes, 1), 1)
+
+
+def compressors() -> tuple[BloscCodec, Crc32cCodec]:
+    """The codecs of every array that dxnv writes: LZ4 compression, and then a checksum."""
+    return BloscCodec(cname="lz4", clevel=5), Crc32cCodec()
 
 
 def _not_shared_error(location: str) -> OSError:
@@ -114,7 +119,7 @@ def _create_array(
         dtype=str if kind == "O" else np.dtype(dtype),
         dimension_names=dims,
         chunks=chunks,
-        compressors=[BloscCodec(cname="lz4", clevel=5), Crc32cCodec()],
+        compressors=compressors(),
         fill_value=_FILL_VALUES.get(kind, 0),
         attributes=dict(attributes or {}),
     )
@@ -250,7 +255,7 @@ class StoreWriter:
         """Mark the store complete."""
         self.write_manifest(complete=True)
         if self.is_consolidated:  # xarray looks for this, and warns without it.
-            with warnings.catch_warnings(action="ignore"):
+            with ignoring(Warning):  # zarr warns that its specification lacks this feature.
                 zarr.consolidate_metadata(zarr_store(self.location))
 
 

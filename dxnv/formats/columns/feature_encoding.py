@@ -155,9 +155,14 @@ def find_features(wanted: list[str], names: list[str], place: str) -> list[int]:
         spare = set(names) - set(wanted)
         raise UserError(missing_column_message(place, lacking[0], names, spare) + more)
     for name, positions in zip(wanted, found, strict=True):
-        if len(positions) > 1:
-            raise UserError(f"{place} has several columns named {name!r}. Rename one.")
+        refuse_repeated(name, positions, place)
     return [positions[0] for positions in found]
+
+
+def refuse_repeated(name: str, positions: list[int], place: str) -> None:
+    """Raise if the column `name` was found at several `positions`."""
+    if len(positions) > 1:
+        raise UserError(f"{place} has several columns named {name!r}. Rename one.")
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from dxnv._messages import UserError, matches, missing_column_message
-from dxnv.formats.columns.feature_encoding import Encoding, find_features
-from dxnv.formats.description import Description, ReferenceSchema, StoredSource
+from dxnv.formats.columns.feature_encoding import Encoding, find_features, refuse_repeated
+from dxnv.formats.description import Description, ReferenceSchema, StoredSource, default_name
 from dxnv.formats.read_options import SCAFFOLD, ReadOptions, option
 
 DROPPED = "dropped"
@@ -54,7 +54,7 @@ class Roles:
         reference = reference or ReferenceSchema()
         encoding = None if source.has_block else reference.encoding
         names = _column_names(source, encoding) if encoding else source.names
-        names = [name or f"column_{at + 1}" for at, name in enumerate(names)]
+        names = [name or default_name(at) for at, name in enumerate(names)]
         # Nameless columns that are just as many as the features wanted are those features.
         n_wanted = len(encoding.names) if encoding else reference.n_features
         is_bare = not source.has_header and len(names) == n_wanted
@@ -144,11 +144,10 @@ def _positions(role: str, source: Description, names: list[str], reading: ReadOp
         found = found or numbered(name, len(names), from_start=required or not source.has_header)
         if required and not found:
             message = missing_column_message(source.location, name, [*names, *source.beside])
-            is_lost = role == "keep" and isinstance(source, StoredSource) and source.record
-            fix = (
-                " A store has only the columns that `dxnv import --keep` named." if is_lost else ""
-            )
-            raise UserError(f"{message} It was named by {option(role)}.{fix}")
+            message += f" It was named by {option(role)}."
+            if role == "keep" and isinstance(source, StoredSource) and source.record:
+                message += " A store has only the columns that `dxnv import --keep` named."
+            raise UserError(message)
         positions += found
     declared = source.declared.get(role, [])
     return positions or [n_own + source.beside.index(name) for name in declared]
@@ -157,8 +156,7 @@ def _positions(role: str, source: Description, names: list[str], reading: ReadOp
 def find_column(name: str, names: Sequence[str], place: str) -> list[int]:
     """The position of the column `name`, those of its items if it holds lists, or none."""
     (found,) = matches([name], names)
-    if len(found) > 1:
-        raise UserError(f"{place} has several columns named {name!r}. Rename one.")
+    refuse_repeated(name, found, place)
     return found or [at for at, one in enumerate(names) if one.startswith(f"{name}[")]
 
 
@@ -168,9 +166,9 @@ def numbered(name: str, n_columns: int, *, from_start: bool) -> list[int]:
     A name that may be absent, such as 2024, must not count `from_start`.
     """
     number = int(name) if re.fullmatch(r"-?\d+" if from_start else r"-\d+", name) else 0
-    return (
-        [number - 1 if number > 0 else n_columns + number] if 0 < abs(number) <= n_columns else []
-    )
+    if not 0 < abs(number) <= n_columns:
+        return []
+    return [number - 1 if number > 0 else n_columns + number]
 
 
 def _is_index(source: Description, at: int) -> bool:

@@ -26,8 +26,6 @@ from dxnv.numerics.graph_arrays import GraphArrays
 from dxnv.numerics.matrices import Array
 from dxnv.storage.writers import StoreWriter
 
-_NO_NEWS = (DROPPED, UNWANTED)
-
 
 @dataclass(frozen=True)
 class ParsedBatch:
@@ -128,7 +126,7 @@ class TableEncoder:
             for reader in all_readers.values():
                 reader.begin(table)
             marks = Marks.of(self.reading)
-            of_block = table.has_block and MatrixFeatures(table, roles, self.reading, marks)
+            matrix = MatrixFeatures(table, roles, self.reading, marks) if table.has_block else None
             totals = TotalsFinder()
             numeric: set[int] = set()
             for batch in table.batches(sorted({*all_readers, *roles.carried.values()}), numeric):
@@ -141,7 +139,7 @@ class TableEncoder:
                 numeric.update(ready - set(roles.carried.values()))
                 features = {one.name: values[at] for at, one in readers.items() if at in values}
                 self.tick()
-                yield ParsedBatch(batch.n_rows, features, of_block and of_block(batch.block))
+                yield ParsedBatch(batch.n_rows, features, matrix(batch.block) if matrix else None)
             for doubt in totals.doubts():
                 warn(doubt)
 
@@ -168,17 +166,17 @@ class TableEncoder:
         reasons = self.roles.left_out | self._unread
         for name, reader in self._readers.items():
             # A delimiter at the end of each line makes a column without a name.
-            if isinstance(reader.column(), str) and self.first.names[self.roles.features[name]]:
-                reasons[name] = str(reader.column())
-        news = listed(
-            [f"{one!r}, since {why}" for one, why in reasons.items() if why not in _NO_NEWS]
-        )
+            reason = reader.column()
+            if isinstance(reason, str) and self.first.names[self.roles.features[name]]:
+                reasons[name] = reason
+        unexpected = {name: why for name, why in reasons.items() if why not in (DROPPED, UNWANTED)}
+        left_out = listed([f"{name!r}, since {why}" for name, why in unexpected.items()])
         if not (self.first.has_block or self.schema().encoding.columns):
-            left_out = f" Left out: {news}." if news else ""
-            raise UserError(f"{place} has no column to learn from.{left_out}")
+            detail = f" Left out: {left_out}." if left_out else ""
+            raise UserError(f"{place} has no column to learn from.{detail}")
         # Beside a model, which has its features already, further columns are no surprise.
-        if news and self.reading.is_labelled and not self.reference.encoding:
-            warn(f"Left out of {place}: {news}.")
+        if left_out and self.reading.is_labelled and not self.reference.encoding:
+            warn(f"Left out of {place}: {left_out}.")
         readers = self._readers.values()
         if unseen := [f"{one.n_unseen:,} in {one.name!r}" for one in readers if one.n_unseen]:
             warn(

@@ -1,14 +1,13 @@
 """A cube's coordinates and CRS: reading them, and copying them into an output of its shape."""
 
-import warnings
 from typing import Any
 
 import numpy as np
-from zarr.codecs import BloscCodec, Crc32cCodec
 
+from dxnv._messages import silenced
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import zarr_store
-from dxnv.storage.writers import StoreWriter
+from dxnv.storage.writers import StoreWriter, compressors
 
 _CRS_NAMES = ("crs", "spatial_ref", "proj", "grid_mapping")
 """The usual names of a variable that holds the coordinate reference system."""
@@ -63,7 +62,8 @@ def write(dataset: Any, dims: tuple[str, ...], feature: str, store: StoreWriter)
     }
     for name in kept:
         store.discard(name)
-    with warnings.catch_warnings(action="ignore"):
+    # Not `ignoring`: this waits for dask tasks, whose threads may be waiting for its lock.
+    with silenced():
         # This is `xarray.Dataset`, without importing the optional xarray here.
         type(dataset)(kept).to_zarr(
             zarr_store(store.location),
@@ -98,7 +98,7 @@ def _for_writing(original: Any) -> Any:
     is_text = variable.dtype.kind in "OSTU"
     keys = () if is_text else _KEPT_ENCODING
     variable.encoding = {key: encoding[key] for key in keys if key in encoding}
-    variable.encoding["compressors"] = [BloscCodec(cname="lz4"), Crc32cCodec()]
+    variable.encoding["compressors"] = compressors()
     return variable
 
 

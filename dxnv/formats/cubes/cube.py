@@ -1,7 +1,6 @@
 """Reading a zarr store that xarray wrote, in place, with a row for each grid cell."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 import zarr
 
-from dxnv._messages import UserError, install_hint, matches, unknown, warn
+from dxnv._messages import UserError, ignoring, install_hint, matches, unknown, warn
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.columns.missing import Marks
 from dxnv.formats.cubes import coordinates
@@ -74,7 +73,7 @@ def _decoded(raw: Any) -> Any:
     """A dataset, decoded lazily. xarray masks the missing marks before it unpacks the values."""
     import xarray
 
-    with warnings.catch_warnings(action="ignore"):  # It warns of several marks.
+    with ignoring(Warning):  # xarray warns of a variable with several missing marks.
         return xarray.decode_cf(raw, decode_coords="all", decode_timedelta=False)
 
 

@@ -122,6 +122,11 @@ class GriddedSource(StoredSource):
         return (numeric[-2], numeric[-1]) if len(numeric) >= 2 else None
 
     @property
+    def other_dims(self) -> list[str]:
+        """The dimensions that are not `map_dims`, such as time."""
+        return [dim for dim in self.dims if dim not in (self.map_dims or ())]
+
+    @property
     def map_axes(self) -> list[int]:
         """The positions of the `map_dims` among the `dims`."""
         return [self.dims.index(dim) for dim in self.map_dims or ()]
@@ -137,7 +142,7 @@ class GriddedSource(StoredSource):
     def refuse_layers(self, use: str) -> None:
         """Raise if the grid is several maps, as with one for each date. `use` needs only one."""
         for dim, size in zip(self.dims, self.grid.shape, strict=True):
-            if size > 1 and dim not in (self.map_dims or ()):
+            if size > 1 and dim in self.other_dims:
                 raise UserError(
                     f"{use} needs a single map, but {self.location} has one for each {dim}. To "
                     f"make features of those, add {dim} to {option('feature_dim')} in the fit."

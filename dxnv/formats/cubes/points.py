@@ -47,14 +47,10 @@ def _unchanged(x: Array, y: Array) -> tuple[Array, Array]:
     return x, y
 
 
-def _other_dims(source: GriddedSource) -> list[str]:
-    return [dim for dim in source.dims if dim not in (source.map_dims or ())]
-
-
 def coordinate_positions(table: Table, source: GriddedSource) -> dict[str, int]:
     """The table's columns of coordinates, by key: that of a pair, or else a dimension's name."""
     aliases = {name: names for names in _ALIASES for name in names}
-    dims = {dim: dim for dim in _other_dims(source)}
+    dims = {dim: dim for dim in source.other_dims}
     wanted: dict[str, tuple[str, ...]] = {}
     if source.map_dims and table.shapes is None:
         dims |= dict(zip(_own_pair(source), source.map_dims[::-1], strict=True))
@@ -67,7 +63,7 @@ def coordinate_positions(table: Table, source: GriddedSource) -> dict[str, int]:
         for at in find_column(name, table.names, table.location)
     }
     has_pair = any(set(pair) <= found.keys() for pair in (_PLANAR, DEGREES))
-    needed = _other_dims(source) if has_pair else dims
+    needed = source.other_dims if has_pair else dims
     sizes = dict(zip(source.dims, source.grid.shape, strict=True))
     if lacking := [dims[key] for key in needed if key not in found and sizes[dims[key]] > 1]:
         others = ", or longitude and latitude in place of the map's" if source.map_dims else ""
@@ -112,7 +108,7 @@ class Locator:
         """The labels' cells. A table with two pairs of coordinates may be placed by either."""
         indices = np.zeros((len(self.source.dims), len(self.labels.values)), np.int64)
         for axis, dim in enumerate(self.source.dims):
-            if dim in _other_dims(self.source) and dim in self.labels.keys:
+            if dim in self.source.other_dims and dim in self.labels.keys:
                 indices[axis] = self._indices_by_key(dim)
         placed = Placed(indices, np.full(indices.shape[1], None))
         if self.labels.table.shapes is not None:

@@ -20,11 +20,10 @@ from xarray.core import indexing
 from dxnv._messages import warn
 from dxnv.formats.cubes.copy_folder import CopyFolder
 from dxnv.formats.cubes.grid import GridIndex
+from dxnv.formats.cubes.gridded import Region
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import child, exists
 from dxnv.storage.scratch import Scratch
-
-Region = tuple[slice, ...]
 
 _MOST_REREADS = 2
 """Up to this many values may be decoded for each one used, since a copy would cost as much."""

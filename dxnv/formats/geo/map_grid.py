@@ -20,16 +20,20 @@ _SAME_PLACE = 1e-3
 
 def parsed_crs(stated: str | dict[str, Any] | None) -> CRS | None:
     """The CRS of any text that PROJ knows, or of CF attributes. None if it is not understood."""
+    if not stated:
+        return None
     try:
-        return CRS.from_cf(stated) if isinstance(stated, dict) else CRS(stated) if stated else None
+        return CRS.from_cf(stated) if isinstance(stated, dict) else CRS(stated)
     except (ProjError, KeyError):  # CF attributes may lack a parameter.
         return None
 
 
 def crs_name(crs: CRS | None) -> str:
     """A CRS in a few words, for a message."""
-    authority = crs and crs.to_authority()
-    return ":".join(authority) if authority else crs.name if crs else "no CRS"
+    if crs is None:
+        return "no CRS"
+    authority = crs.to_authority()
+    return ":".join(authority) if authority else crs.name
 
 
 def is_same_crs(first: CRS | None, second: CRS | None) -> bool:

@@ -29,7 +29,7 @@ _IN_MEMORY_LOCK = threading.Lock()
 
 
 @contextmanager
-def _open(location: str, *, is_placed: bool = False) -> Iterator[Any]:
+def _open(location: str, *, is_georeferenced: bool = False) -> Iterator[Any]:
     """The file as a rasterio dataset. A URL is read through fsspec, as every other one is."""
     with (
         opened(location) as (fs, path),
@@ -37,7 +37,7 @@ def _open(location: str, *, is_placed: bool = False) -> Iterator[Any]:
     ):
         opener = fs if is_url(location) else None
         try:
-            with nullcontext() if is_placed else ignoring(NotGeoreferencedWarning):
+            with nullcontext() if is_georeferenced else ignoring(NotGeoreferencedWarning):
                 dataset = rasterio.open(path, opener=opener)
             with dataset:
                 yield dataset
@@ -136,10 +136,10 @@ class RasterFile:
         The file is opened anew, since threads cannot share it, and closing it frees GDAL's cache.
         """
         window = Window.from_slices(*region)
-        is_placed = self.map_grid.transform.e < 0
+        is_georeferenced = self.map_grid.transform.e < 0
         with (
             checked_afterwards(lambda: refuse_changes(self.versions)),
-            _open(self.location, is_placed=is_placed) as dataset,
+            _open(self.location, is_georeferenced=is_georeferenced) as dataset,
         ):
             masks = {
                 number: dataset.read_masks(number, window=window)

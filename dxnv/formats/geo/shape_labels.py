@@ -22,9 +22,8 @@ _MOST_SEARCHED_CELLS = 2**20
 
 def points_and_others(shapes: Array) -> tuple[Array, Array]:
     """The positions of the single points among `shapes`, and of the others that are not empty."""
-    is_present = shapely.get_num_coordinates(shapes) > 0
-    is_point = shapely.get_num_coordinates(shapes) == 1
-    return np.flatnonzero(is_point), np.flatnonzero(is_present & ~is_point)
+    n_coordinates = shapely.get_num_coordinates(shapes)
+    return np.flatnonzero(n_coordinates == 1), np.flatnonzero(n_coordinates > 1)
 
 
 def on_grid(shapes: Array, grid: MapGrid, project: Projection) -> Array:
@@ -41,17 +40,17 @@ def on_grid(shapes: Array, grid: MapGrid, project: Projection) -> Array:
     return np.where(is_lost, np.array(None), parts)
 
 
-def _burnt(shapes: Array, rows: slice, columns: slice) -> Array:
+def _rasterized(shapes: Array, rows: slice, columns: slice) -> Array:
     """For each cell of a window, the position of the last shape that covers it, or -1."""
     with ignoring(NotGeoreferencedWarning):  # rasterio changes the filters as it rasterizes.
-        burnt = rasterize(
+        positions = rasterize(
             zip(shapes, range(len(shapes)), strict=True),
             out_shape=(rows.stop - rows.start, columns.stop - columns.start),
             transform=Affine.translation(columns.start, rows.start),
             fill=-1,
             dtype="int32",
         )
-    return np.asarray(burnt)
+    return np.asarray(positions)
 
 
 def inner_points(shapes: Array) -> Array:
@@ -67,7 +66,7 @@ def are_within_a_cell(shapes: Array) -> Array:
         left, top, right, bottom = (int(edge) for edge in shapes[at].bounds)
         is_searched = (right - left + 1) * (bottom - top + 1) <= _MOST_SEARCHED_CELLS
         window = slice(top, bottom + 1), slice(left, right + 1)
-        are_small[at] = is_searched and _burnt(shapes[at : at + 1], *window).max() < 0
+        are_small[at] = is_searched and _rasterized(shapes[at : at + 1], *window).max() < 0
     return are_small
 
 
@@ -111,5 +110,5 @@ class ShapeReader(TileReader):
         for layer in np.ndindex(maps.shape[:-3]):
             chosen = near[(np.add(corner, layer) == self.layers[:, near].T).all(axis=1)]
             if chosen.size:
-                burnt = _burnt(self.shapes[chosen], rows, columns)
-                maps[layer][burnt >= 0] = values[chosen[burnt[burnt >= 0]]]
+                positions = _rasterized(self.shapes[chosen], rows, columns)
+                maps[layer][positions >= 0] = values[chosen[positions[positions >= 0]]]

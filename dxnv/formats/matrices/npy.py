@@ -17,13 +17,10 @@ from dxnv.formats.columns.arrow_types import plain
 from dxnv.formats.description import MOST_COLUMNS, Batch, Table, default_names
 from dxnv.formats.discovery import File
 from dxnv.formats.text import DamagedError, reporting_damage
-from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.matrices import SPARSE_ENTRY_BYTES, Array, Matrix
 from dxnv.storage.locations import opened
 from dxnv.storage.readers import checked_csr
 from dxnv.storage.writers import rows_per_chunk
-
-_ENTRY_BYTES = 16
-"""The most that a sparse matrix takes for each entry: its value and its column."""
 
 _POINTER_BYTES = 8
 _CSR_PARTS = ("data", "indices", "indptr", "format", "shape", "_is_array")
@@ -172,7 +169,7 @@ class NumpyTable(Table):
             yield from (X.take(block_rows) for _ in range(0, n_rows, block_rows))
             return
         data, indices, indptr = (streams[name] for name in _CSR_PARTS[:3])
-        block_rows = rows_per_chunk(_ENTRY_BYTES * data.shape[0] // n_rows + _POINTER_BYTES)
+        block_rows = rows_per_chunk(SPARSE_ENTRY_BYTES * data.shape[0] // n_rows + _POINTER_BYTES)
         pointers = indptr.take(1)
         for _ in range(0, n_rows, block_rows):
             pointers = np.append(pointers[-1], indptr.take(block_rows))

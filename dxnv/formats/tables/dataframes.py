@@ -15,7 +15,7 @@ from dxnv._messages import UserError
 from dxnv.formats.columns.arrow_types import as_text, kind_of
 from dxnv.formats.columns.feature_encoding import BOOLEAN, NUMBER, Encoding, find_features
 from dxnv.formats.columns.table_encoder import TableEncoder
-from dxnv.formats.description import Batch, Place, ReferenceSchema, Table
+from dxnv.formats.description import Batch, Place, ReferenceSchema, Table, default_name
 from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.arrow_table import ArrowTable
 from dxnv.numerics.matrices import Array
@@ -137,7 +137,7 @@ class FrameEncoder:
     @classmethod
     def of(cls, form: Frame, encoding: Encoding, name: str) -> Self:
         """The encoder for frames that have the columns and dtypes of `form`."""
-        names = [str(one) or f"column_{at + 1}" for at, one in enumerate(form.columns)]
+        names = [str(one) or default_name(at) for at, one in enumerate(form.columns)]
         # The items of a list are all in one column of the frame.
         lists = {f"{one}[" for one in set(names) - set(encoding.names)}
         stems = [(one, one[: one.rfind("[") + 1]) for one in encoding.names]
