@@ -23,7 +23,7 @@ from dxnv.numerics.matrices import SPARSE_ENTRY_BYTES, Array, Matrix, as_dense
 from dxnv.storage.readers import ArrayReader, MappedReader, Reader, is_zarr_array
 
 BLOCK_BYTES = 2**25
-"""The size that a block aims at. It bounds a task's memory, however many rows there are."""
+"""The target size of a block. It bounds a task's memory, however many rows there are."""
 _MOST_BLOCK_ROWS = 2**19
 """Bounds the arrays that a task keeps for each row, which for narrow rows outweigh the block."""
 _FEWEST_BLOCK_ROWS = 2**14
@@ -31,12 +31,12 @@ _FEWEST_BLOCK_ROWS = 2**14
 _BLOCKS_WANTED = max(2 * CPU_COUNT, 8)
 """Smaller data is cut into this many blocks, so that every core gets some."""
 _MOST_REREADS = 4
-"""An array takes another's blocks only if its stored chunks are at most this many times as long.
+"""An array is read in another's blocks only if its chunks are at most this many times as long.
 
 Every block that overlaps a stored chunk decodes all of it.
 """
 _COALESCE_RATIO = 4
-"""Chunks are joined if their mean is over this many times too small. Joining costs a copy."""
+"""Chunks are joined if a block would hold more than this many. Joining costs a copy."""
 
 
 def is_dask_frame(X: Any) -> bool:
@@ -56,7 +56,7 @@ def is_sparse(X: Any) -> bool:
 
 
 def share_tasks(first: da.Array, second: da.Array) -> bool:
-    """Whether computing either array does some of the other's work, as for columns of one table."""
+    """Whether two dask arrays have a task in common, as the columns of one table do."""
     return not first.dask.get_all_external_keys().isdisjoint(second.dask.get_all_external_keys())
 
 
@@ -147,13 +147,16 @@ def from_reader(
 
 
 def with_stored_chunks(X: da.Array, finer: Callable[[], da.Array]) -> da.Array:
-    """`X`, for which `in_stored_chunks` now gives `finer()`. An array derived from it forgets."""
+    """Tag `X` with `finer`, a function that gives the same rows in their stored chunks.
+
+    `in_stored_chunks` reads the tag. Arrays that are derived from `X` do not inherit it.
+    """
     X.stored_chunks = (X.name, finer)
     return X
 
 
 def in_stored_chunks(X: da.Array) -> da.Array:
-    """The same rows, in the smallest chunks that are known to cost only their own bytes to read."""
+    """`X` in its stored chunks, the smallest units of reading, or unchanged if they are unknown."""
     name, finer = vars(X).get("stored_chunks", (None, None))
     return finer() if name == X.name else X
 

@@ -1,4 +1,4 @@
-"""Cutting `Rows` down to the chunks that hold labels, and a stratified sample of the others.
+"""Chunk sampling: a `Rows` of the chunks that hold labels and a stratified sample of the others.
 
 One row costs its whole chunk to read, so only a sample of whole chunks saves any reading. Such a
 sample depends on the chunks and the seed, but never on the blocks that the chunks are joined into.
@@ -16,26 +16,29 @@ from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import row_keys, stratified_rows
 
 _MOST_SMALL_ROWS = 100_000
-"""This many rows are quick to read whole, and then the chunks change nothing."""
+"""Up to this many rows are always read whole, so their results do not depend on the chunks."""
 _DRAWN_SHARE = 1 / 24
-"""The share of a part's chunks that is drawn, within the next two bounds."""
+"""The share of a part's chunks that is drawn, between `_FEWEST_DRAWN` and `_MOST_DRAWN`."""
 _FEWEST_DRAWN = 64
 """The rows of one chunk may all be alike, so fewer chunks would show too little of sorted data."""
 _MOST_DRAWN = 1024
 """More would add little to a sample of a few thousand rows."""
 _MOST_WANTED_SHARE = 1 / 8
-"""Bounds the share of a part's chunks that is drawn for a caller that wants more of them."""
+"""The largest share of a part's chunks that `wanted_chunks` can ask for."""
 _DRAWN_ROWS_PER_KEPT_ROW = 0.5
-"""Labels may all be in one region, which then has at most two thirds of the sample's rows."""
+"""The fewest rows that are drawn for each row of the labelled chunks.
+
+The labels may all be in one region, which then has at most two thirds of the sample's rows.
+"""
 _MOST_READ_SHARE = 0.75
 """Above this share of the rows, reading all of them in whole blocks costs about the same."""
 
 
 @dataclass(frozen=True)
 class _Choice:
-    """The numbers of a part's chunks that are always `kept`, and of the `others` to draw from.
+    """A part's chunks, split into those that are always `kept` and the `others` to draw from.
 
-    `sizes` has the rows of every chunk.
+    Both hold chunk numbers. `sizes` has the number of rows in every chunk.
     """
 
     part: Part
@@ -49,7 +52,7 @@ class _Choice:
 
     @classmethod
     def of(cls, part: Part) -> Self:
-        """Keep the chunks that hold labels, or the whole of a part that a sample would not suit."""
+        """Keep the chunks that hold labels. A part that cannot be sampled is kept whole."""
         if not part.lazy or _MOST_READ_SHARE * len(part.chunk_sizes) < _FEWEST_DRAWN:
             return cls.whole(part)
         part = part.with_labels_read()
@@ -71,7 +74,7 @@ class _Choice:
         return self.others[stratified_rows(0, n_others, n_rows=n_others, n_chosen=count, seed=seed)]
 
     def cut(self, drawn: Array) -> "_Choice | None":
-        """The choice among only the kept chunks and these. None if there are none."""
+        """The choice for the part that has only the kept and `drawn` chunks. None if empty."""
         if len(drawn) == len(self.others):
             return self
         numbers = np.union1d(self.kept, drawn)
@@ -98,10 +101,11 @@ class ChunkSampler:
     def sample(
         self, fewest_rows: int, seed: int, *, wanted_chunks: int = 0, most_chunks: int | None = None
     ) -> Rows:
-        """The labelled chunks and enough others to stand for all; or all, if that saves little.
+        """The labelled chunks and a sample of the others, or all rows if that saves little reading.
 
-        The others have about `fewest_rows` or more, unless a part would need over `most_chunks`.
-        A part gives `wanted_chunks` of them, as far as those are a small share of it.
+        The sampled chunks hold about `fewest_rows` rows or more. Each part gives at least
+        `wanted_chunks`, up to `_MOST_WANTED_SHARE` of its chunks, and never more than
+        `most_chunks`.
         """
         n_rows = max(fewest_rows, _DRAWN_ROWS_PER_KEPT_ROW * self._n_kept_rows)
         share = n_rows / max(self._n_other_rows, 1)

@@ -25,15 +25,15 @@ if TYPE_CHECKING:
     from distributed import Client
 
 CLUSTER_BYTES = 2**26
-"""Threads finish with less data than this sooner than a local cluster starts."""
+"""Smaller data runs on threads, which finish it before a local cluster could start."""
 _CONNECT_SECONDS = 10
 """How long a scheduler may take to answer, and so how long a wrong address goes unnoticed."""
 _WORKER_SECONDS = 60
 """How long a scheduler may be without workers, which may still be starting."""
 _WORKER_POLL_SECONDS = 0.1
-"""How often it is asked meanwhile."""
+"""The polling interval during the wait for a worker."""
 _LOWEST_MEMORY_LIMIT = 400e6
-"""A worker's libraries alone take about half of this many bytes."""
+"""The smallest limit allowed, in bytes. A worker's libraries alone take about half of it."""
 
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 """Preloaded by workers. A terminal sends them Ctrl-C too, but the client should close them."""
@@ -54,7 +54,7 @@ _our_versions = cache(versions)
 
 
 class WorkersDiedError(OSError):
-    """dask has given up on a task, because `n_deaths` workers died while they had it."""
+    """dask has given up on a task, because `n_deaths` workers died while running it."""
 
     n_deaths = 1
 
@@ -166,9 +166,10 @@ def _running_workers(client: "Client") -> list[bool]:
 
 @contextmanager
 def holding_a_worker(client: "Client", seconds: float = math.inf) -> Iterator[None]:
-    """Wait up to `seconds` for a worker that takes tasks, and have the cluster keep one.
+    """Wait up to `seconds` for a running worker, and keep the cluster from scaling down to none.
 
-    An adaptive cluster starts a worker only for a task, and keeps its last while it has a result.
+    An adaptive cluster starts a worker only for a task, and keeps one while it holds a result. So
+    this submits a dummy task, and holds on to its result.
     """
     address = client.scheduler.address
     # A builtin, so that a worker without dxnv can run it.
@@ -206,7 +207,7 @@ def ready_client() -> "Client | None":
 
 @contextmanager
 def checked_workers(client: "Client") -> Iterator[None]:
-    """Hold a worker, and refuse a cluster whose versions are incompatible with ours."""
+    """Check a cluster's package versions against ours, and keep a worker for the duration."""
     require_on_scheduler(client, ["dxnv"])
     theirs = client.run_on_scheduler(versions)["dxnv"]
     if theirs != __version__:

@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 _DRIVER_PRIORITY = 100
 """A driver starts before the tasks of jobs that are already running, and then frees its thread."""
 _RETRIES = 3
-"""How often a job that raises is started again, as after a passing fault in its storage."""
+"""How often a job that raises is restarted, to get past transient storage errors."""
 _DEATHS_BETWEEN_STARTS = 10
 """How many workers may die on a job, from one start of it to the next, before dask drops it."""
 _TEND_SECONDS = 2
-"""The pause between the scheduler's looks at a job."""
+"""The interval at which the scheduler checks on a job."""
 
 _logger = logging.getLogger(__name__)
 
@@ -41,9 +41,9 @@ def detach(
 ) -> "Future":
     """Start `job(*arguments)` on a worker. Dropping the future does not stop it.
 
-    It is started again after any number of deaths, so it must decide itself when to give up.
-    While it waits for a worker, the scheduler keeps calling `tend(*arguments, obstacle)`. The
-    obstacle is None, or the `OSError` that says why no worker will start it. Both functions must
+    The job is restarted however many workers die, so it must decide itself when to give up. While
+    it waits for a worker, the scheduler keeps calling `tend(*arguments, obstacle)`, where
+    `obstacle` is None or the `OSError` that says why no worker will start it. Both functions must
     be importable.
     """
     from distributed import fire_and_forget
@@ -64,7 +64,7 @@ def detach(
 
 
 def _import_name(function: Callable[..., None]) -> str:
-    """A function travels by name, so that no event loop waits for its imports."""
+    """The "module:name" by which a function is sent, so that no event loop waits for imports."""
     return f"{function.__module__}:{function.__qualname__}"
 
 
@@ -75,9 +75,9 @@ def _call(import_name: str, *arguments: object) -> None:
 async def _supervise(
     key: str, tend: str, arguments: Sequence[str], dask_scheduler: "Scheduler"
 ) -> None:
-    """On the scheduler, for as long as it has the job `key`: call `tend` while nobody drives it.
+    """On the scheduler: keep calling `tend` while the job `key` is waiting for a driver.
 
-    A cluster without workers has `worker_seconds` to get one. After that the job is left untended.
+    The calls pause once the cluster has had no workers for `worker_seconds`.
     """
     watch = PauseWatch()
     had_workers_at = time.monotonic()

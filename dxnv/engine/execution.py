@@ -31,9 +31,9 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 
 _MOST_TICKS = 1000
-"""Bounds the tasks that only track progress, each of which is more work for the scheduler."""
+"""The most progress-tracking tasks in a pass, since each is more work for the scheduler."""
 _ITEMS_AHEAD_PER_THREAD = 3
-"""`ordered_map` keeps this many items under way. More keep workers busier, but hold more memory."""
+"""Items that `ordered_map` submits ahead. More keep workers busier, but hold more memory."""
 _WAVE_TASKS_PER_THREAD = 2
 """`stream` runs this many tasks in one wave, and holds all their results."""
 _BATCHES_PER_THREAD = 4
@@ -41,7 +41,7 @@ _BATCHES_PER_THREAD = 4
 
 
 class Sealed(Generic[Value]):
-    """A wrapper that keeps dask from looking inside `value`, as in a dataclass or a callable."""
+    """A wrapper that keeps dask from searching `value` for tasks, as it would a dataclass."""
 
     def __init__(self, value: Value) -> None:
         self.value = value
@@ -69,7 +69,7 @@ def tree_reduce(
     in_process: bool = False,
     result_bytes: int = 0,
 ) -> Any:
-    """Run `tasks`, and `merge` their results in a tree: fewer at a time, if they are large."""
+    """Run `tasks`, and `merge` their results in a tree. Large results get a smaller fan-in."""
     release_free_memory()
     width = fan_in(result_bytes)
     shared_merge = constant(merge)
@@ -125,7 +125,7 @@ def listed(function: Callable[[Any], Any], item: Any) -> list[Any]:
 
 
 def chained(parts: Sequence[list[Any]]) -> list[Any]:
-    """The lists end to end: the merge with which `tree_reduce` keeps every result."""
+    """Concatenate lists. As the merge of `tree_reduce`, this keeps every result."""
     return [result for part in parts for result in part]
 
 
@@ -147,10 +147,10 @@ def collect(
 
 
 class Batched(Protocol):
-    """Numbered jobs of three steps. Any number of batches must give the same result."""
+    """Numbered jobs that can be split into batches. The result must not depend on how many."""
 
     def prepare(self, number: int) -> Any:
-        """What all batches of job `number` share."""
+        """Compute the state that all batches of job `number` share."""
 
     def work(self, prepared: Any, batch: int, n_batches: int) -> Any:
         """The result of one of the job's `n_batches` batches."""
@@ -206,7 +206,7 @@ def stream(tasks: Sequence[Delayed], title: str, *, in_process: bool = False) ->
 
 
 def computed(collections: Any) -> Any:
-    """`dask.compute` for a nest of collections, with the checks that passes make of a cluster."""
+    """`dask.compute` for nested collections, with the same cluster checks as a pass."""
     with reporting(None):
         (values,) = stream([dask.delayed(collections)], "")
     return values
@@ -260,7 +260,10 @@ def _client(in_process: bool) -> "Client | None":
 
 
 def local_scheduler(in_process: bool) -> Callable[..., Any] | None:
-    """dask's threaded scheduler, or None for its default. Some releases warn at "threads"."""
+    """dask's threaded scheduler if `in_process`, and otherwise None, for dask's default.
+
+    It is given as a function, because some dask releases warn about the name "threads".
+    """
     return dask.threaded.get if in_process else None
 
 

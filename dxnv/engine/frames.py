@@ -38,12 +38,16 @@ class Encoded:
     name: str
 
     def as_array(self) -> da.Array:
-        """`X` alone, from which `of` can restore this. An array derived from it has no names."""
+        """`X`, tagged with its encoding and name so that `Encoded.of` can recover them.
+
+        Arrays that are derived from it do not inherit the tag.
+        """
         self.X.named_columns = (self.X.name, self.encoding, self.name)
         return self.X
 
     @staticmethod
     def of(X: Any) -> "Encoded | None":
+        """The `Encoded` whose `as_array` gave `X`, or None for any other input."""
         key, *fields = vars(X).get("named_columns", [None]) if isinstance(X, da.Array) else [None]
         return Encoded(X, *fields) if key and key == X.name else None
 
@@ -73,7 +77,7 @@ def encoded_frame(frame: Any, encoding: Encoding, name: str) -> Array | da.Array
 
 
 def realigned(X: da.Array, given: Encoding, wanted: Encoding, name: str) -> da.Array:
-    """`X`, whose features follow the encoding `given`, with those of `wanted`, matched by name."""
+    """Convert `X` from the encoding `given` to `wanted`, matching the features by name."""
     if given.features == wanted.features:
         return X
     align = partial(_aligned, constant(Alignment.of(given, wanted, name)), given, wanted)
@@ -90,7 +94,7 @@ def _aligned(alignment: Delayed, given: Encoding, wanted: Encoding, X: da.Array)
 
 
 def joined(first: Any, second: Any) -> Any:
-    """Two sets of lazy rows or labels as one. Named columns are matched to those of the first."""
+    """Concatenate two lazy arrays of rows or labels. Named columns are matched to the first's."""
     if isinstance(first, Encoded):
         if isinstance(second, Encoded):
             second = realigned(second.X, second.encoding, first.encoding, second.name)

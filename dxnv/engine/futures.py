@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from distributed import Client, Future, Worker
 
 _POLL_SECONDS = 0.2
-"""How often a wait for the cluster pauses to report progress and to notice a cancellation."""
+"""The interval at which a wait reports progress and checks for cancellation."""
 _DRAIN_SECONDS = 20
-"""Bounds how long a failure is held back for tasks that are still running."""
+"""After a failure, the longest wait for tasks that are still running."""
 _DRAIN_POLL_SECONDS = 0.05
-"""How often the workers are asked, meanwhile, whether those tasks have ended."""
+"""The polling interval during that wait."""
 
 
 def compute_on_cluster(
@@ -61,7 +61,7 @@ def compute_on_cluster(
 
 
 def _tick(result: Any) -> None:
-    """An empty task that shows that another is done, without the client holding on to `result`."""
+    """A no-op task that marks another as done, so that the client need not hold its `result`."""
 
 
 def check_imports(client: "Client", tasks: Any) -> None:
@@ -83,7 +83,7 @@ def pop_result(futures: deque["Future"]) -> Any:
 
 
 def _poll(future: "Future", watch: PauseWatch) -> bool:
-    """Wait briefly for `future`, and return whether it has ended. dask repeats a "lost" one."""
+    """Wait briefly for `future`, and return whether it has ended. dask recomputes a "lost" one."""
     checkpoint()
     watch.look(future.client)
     with suppress(TimeoutError):
@@ -92,7 +92,7 @@ def _poll(future: "Future", watch: PauseWatch) -> bool:
 
 
 def _result_of(future: "Future") -> Any:
-    """The result of a future that has ended. A package that its worker lacks is a user's error."""
+    """The result of a finished future. A failed import becomes an error that names the package."""
     try:
         return future.result()
     except (ImportError, OSError) as error:

@@ -207,7 +207,7 @@ class Graphs:
         return self._of(self._take(chosen), target, self._take_node_ids(chosen))
 
     def _take_node_ids(self, chosen: Array) -> Array | None:
-        """The ids of the `chosen` graphs' nodes. One read each will do, as each was a file."""
+        """The ids of the `chosen` graphs' nodes. Each graph came from a file, so they are few."""
         if self._node_ids is None:
             return None
         offsets = self._arrays.offsets[:]
@@ -237,7 +237,7 @@ class Graphs:
         return [range(start, stop) for start, stop in pairwise(bounds)] or [self._span]
 
     def _source(self, *, edge_labels: bool) -> GraphArrays:
-        """All of `_arrays`, not just `_span`, with or without the edge labels."""
+        """`_arrays` for all graphs, even those outside `_span`, with or without edge labels."""
         if edge_labels and not self.has_edge_labels:
             raise UserError("edge_labels=True, but these graphs have no edge labels.")
         return self._arrays if edge_labels else replace(self._arrays, edge_labels=None)
@@ -275,7 +275,7 @@ def as_graphs(graphs: Any) -> Graphs:
 
 
 def _joined(parts: list[Any]) -> Array | None:
-    """Arrays end to end. None if any is None, or if they mix shapes, or text and numbers."""
+    """Concatenate arrays. None if any is None, or if they mix shapes, or text and numbers."""
     if any(part is None for part in parts):
         return None
     forms = {(part.shape[1:], part.dtype.kind in "biuf") for part in parts}

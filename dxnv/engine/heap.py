@@ -12,9 +12,9 @@ from contextlib import contextmanager
 import psutil
 
 _CROWDED_SHARE = 0.65
-"""Below this share of a limit, the free pages are kept, which saves faulting them in again."""
+"""Below this share of the memory limit, free pages are kept, which saves page faults."""
 _GROWTH_BYTES = 2**23
-"""Above it, they are released each time that the process has grown by this much."""
+"""Above that share, the heap is trimmed each time that the process has grown by this much."""
 _POLL_SECONDS = 0.02
 
 

@@ -100,7 +100,7 @@ class LabelFormat:
 
 @dataclass(frozen=True)
 class LabelPass:
-    """The pass that collects all labels, by global row number. It gives None for over `most`."""
+    """The pass that collects all labels by global row number, or None if they exceed `most`."""
 
     most: int
 
@@ -148,7 +148,7 @@ class LabelCountPass:
 
 
 def _as_number_and_text(marker: Any) -> list[Any]:
-    """`marker`, and the number that it spells or the texts that spell it."""
+    """The forms that `marker` may take in `y`: for -1, the number, "-1" and "-1.0"."""
     if isinstance(marker, str):
         for number_type in int, float:
             with suppress(ValueError):
@@ -160,7 +160,7 @@ def _as_number_and_text(marker: Any) -> list[Any]:
 
 
 def _from_objects(values: Array) -> Array:
-    """Objects as shared strings, or else in the type that NumPy infers from the distinct ones."""
+    """An object array of labels as numbers, or as text with one shared string for each class."""
     import pandas as pd
 
     codes, distinct = pd.factorize(values.ravel())

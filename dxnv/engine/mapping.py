@@ -24,7 +24,7 @@ RowFunction = Callable[[Matrix, Any], Array]
 """Maps rows, and the float type for their kernel tiles, to a result for each row."""
 
 _MOST_DIRECT_ROWS = 16
-"""So few rows in memory skip the blocks and the limit on BLAS, which would outlast the work."""
+"""Up to this many rows in memory are mapped directly, as a pass would cost more than the work."""
 _MOST_RESULT_BLOCKS = 2
 """A chunk is split if its results would take more than this many times `BLOCK_BYTES`."""
 
@@ -45,7 +45,7 @@ def map_rows(
     That is a NumPy array for `X` in memory, and else a dask array. Unless `quiet`, missing and wild
     values get a warning each: at once, or when a lazy chunk that holds some is computed. Messages
     call the matrix `name`, and its columns `names`. If `function` loads its model in parts,
-    `find_router` gives what regroups the rows. A few rows are spared that call.
+    `find_router` returns the `Router` that regroups the rows. It is not called for very few rows.
     """
     is_lazy = arrays.is_lazy(X)
     X = arrays.as_dask(X) if is_lazy else X
@@ -76,7 +76,7 @@ class _RowMap:
     quiet: bool
 
     def screen(self, X: Matrix, first: int | None) -> Screening:
-        """Check the block that starts at row `first`, and find what to warn of."""
+        """Refuse infinity in the block that starts at row `first`, and find values to warn of."""
         if self.quiet:
             count_missing(X, self.name, first, self.names)
             return Screening()
@@ -113,9 +113,10 @@ class _FillPass:
 
 @dataclass(frozen=True)
 class _MapJob:
-    """The steps of a lazy map, on numbered chunks. `starts` has their first rows, NaN if unknown.
+    """The `Queries` steps of a lazy map, which take (chunk number, rows).
 
-    `warned` has the chunk that gave each kind of warning, so that a process gives it only once.
+    `starts` has each chunk's first row, or NaN if that is unknown. `warned` maps each kind of
+    warning to the chunk that gave it, so that a process gives it only once.
     """
 
     row_map: _RowMap

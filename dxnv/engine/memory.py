@@ -2,7 +2,7 @@
 
 The *driver* is the process that starts the passes and solves with their results: the user's own,
 or for a detached job a worker. Each method has a pure function from a `DataShape` to a
-`MemoryEstimate`, which `benchmarks/memory_projection.py` holds against measured peaks.
+`MemoryEstimate`, which `benchmarks/memory_projection.py` checks against measured peaks.
 """
 
 from collections.abc import Iterator
@@ -26,18 +26,18 @@ PAUSE_SHARE = 0.8
 """At this share of its memory limit, dask pauses a worker, which then starts no more tasks."""
 
 _WORKER_BYTES = 290 * 10**6
-"""A worker before it holds any data: Python with dask, NumPy, zarr and numba's compiled loops."""
+"""A worker's baseline memory: Python with dask, NumPy, zarr and numba's compiled loops."""
 _DRIVER_BYTES = 510 * 10**6
-"""Likewise a driver, which adds scikit-learn and pyarrow, and on first use compiles more loops."""
+"""A driver's baseline, which adds scikit-learn, pyarrow and first-use compilation."""
 _ALWAYS_FITS_BYTES = 2**28
-"""A machine is taken to have this much, which spares small fits the import of `distributed`."""
+"""Smaller jobs are not checked, which saves small fits the import of `distributed`."""
 
 _LARGE_RESULT_BYTES = 2**24
 """Results above this size are merged in pairs, and smaller ones in fours, which is fewer tasks."""
 _WAITING_RESULTS = 2
-"""Results to allow for that wait for a merge. dask writes any more to disk if memory is short."""
+"""Finished results assumed to be waiting for a merge. dask spills any more to disk."""
 _BYTES_BESIDE_A_ROW = 24
-"""A block has a position, a label and a weight for each row, which can outweigh a narrow one."""
+"""The position, label and weight of a row, which together can outweigh a narrow row."""
 
 
 def fan_in(result_bytes: int) -> int:
@@ -80,7 +80,7 @@ class DataShape:
         return replace(self, n_labelled=n_labelled, n_classes=len(classes.names) if classes else 0)
 
     def block_bytes(self, block_rows: int) -> int:
-        """The size of a block of so many rows, with their labels."""
+        """The size of a block of `block_rows` rows, with their labels."""
         return min(block_rows, self.n_rows) * self.example_bytes
 
 
@@ -135,7 +135,7 @@ class MemoryEstimate:
         return max(computing, merging, self.blockless)
 
     def pass_bytes(self, blocks: "Blocks", n_threads: int) -> int:
-        """The peak of a process that runs the tasks, so many at a time."""
+        """The peak of a process that runs a pass's tasks on `n_threads` threads."""
         n_running = min(n_threads, blocks.count)
         n_waiting = min(_WAITING_RESULTS, blocks.count - n_running)
         return n_running * self.task_bytes(blocks.size, blocks.count) + n_waiting * self.result
@@ -160,7 +160,7 @@ def worker_limit(n_bytes: int) -> int:
 
 
 def driver_limit(n_bytes: int) -> int:
-    """Likewise, for a worker that drives a job."""
+    """The memory limit at which a worker can drive a job that holds `n_bytes` of data."""
     return int((_DRIVER_BYTES + n_bytes) / PAUSE_SHARE)
 
 
@@ -178,7 +178,7 @@ _host: ContextVar[Host | None] = ContextVar("host", default=None)
 
 @contextmanager
 def hosted_by(host: Host) -> Iterator[None]:
-    """Take `host` as the driver, so that its threads and memory count instead of the machine's."""
+    """Treat `host` as the driver: its threads and memory limit replace the machine's."""
     token = _host.set(host)
     try:
         yield
@@ -213,13 +213,13 @@ def _workers_of(client: "Client") -> list[Host]:
 
 
 def _hint(estimate: MemoryEstimate, blocks: Blocks) -> str:
-    """How to need less for the tasks."""
+    """The advice for reducing the tasks' memory: smaller chunks, or the method's own hint."""
     blocks_dominate = 2 * blocks.size > estimate.task_bytes(blocks.size, blocks.count) / 2
     return "use smaller chunks" if blocks_dominate or not estimate.hint else estimate.hint
 
 
 def check_job(estimate: MemoryEstimate, blocks: Blocks, client: "Client | None") -> None:
-    """Refuse a job that this process drives, if it or a worker of any `client` is too small."""
+    """Refuse a job that is too large for this process, its driver, or for a worker of `client`."""
     if client:
         _check_workers(estimate, blocks, client)
     runs_tasks = client is None or is_hosted()
@@ -227,7 +227,7 @@ def check_job(estimate: MemoryEstimate, blocks: Blocks, client: "Client | None")
 
 
 def check_detached_job(estimate: MemoryEstimate, blocks: Blocks, client: "Client") -> None:
-    """Refuse a job that some worker is too small to work on or to drive, as any may come to."""
+    """Refuse a job unless every worker can both run its tasks and drive it, as any may have to."""
     _check_workers(estimate, blocks, client)
     for worker in _workers_of(client):
         with hosted_by(worker):

@@ -30,14 +30,15 @@ _LABEL_ARRAYS = ("y", "sample_weight")
 _MOST_HELD_LABELS = 100_000
 """Bounds the labels of a lazy `y` that are kept in memory, and then sent with every pass."""
 _PROBED_SHARE = 1 / 16
-"""This much of a lazy `y` is read first, which spares the rest if labels are far too many."""
+"""The share of a lazy `y` that is read first. If it has too many labels, the rest is not read."""
 
 
 @dataclass(frozen=True)
 class Origins:
-    """Where a part's chunks came from: chunk i has its rows from `starts[i]` to `starts[i + 1]`.
+    """The map from a sampled part's row numbers to those of the user's matrix.
 
-    In the user's matrix, they start at row `firsts[i]`.
+    Chunk i has the part's rows from `starts[i]` up to `starts[i + 1]`. In the user's matrix, it
+    starts at row `firsts[i]`.
     """
 
     starts: Array
@@ -49,7 +50,7 @@ class Origins:
         return self.firsts[chunks] + rows - self.starts[chunks]
 
     def pieces(self, start: int, stop: int) -> Iterator[tuple[slice, int]]:
-        """The chunks of rows [start, stop): each one's slice of those, and its user's first row."""
+        """For each chunk in rows [start, stop): its slice of them, and its original first row."""
         inside = self.starts[slice(*np.searchsorted(self.starts, [start + 1, stop]))]
         for top, bottom in pairwise([start, *inside.tolist(), stop]):
             yield slice(top - start, bottom - start), int(self.of_rows(top))
@@ -66,8 +67,8 @@ class Part:
     `names` are those of the columns, for errors. `outliers` reach the blocks as NaN, and the rows
     then go through any `warp`.
 
-    `given` is `X` before it was cut into blocks. `origins` gives errors the user's row numbers,
-    which differ once the part has `only` some chunks.
+    `given` is `X` before it was cut into blocks. `origins` maps rows to the user's row numbers
+    for errors. The two differ once `only` has dropped some chunks.
     """
 
     name: str
@@ -162,7 +163,7 @@ class Part:
     def with_labels_read(self) -> Self:
         """For a lazy part: the same part with its labels in memory, found without reading `X`.
 
-        It is unchanged if they are too many, or if `y` comes from the same chunks as `X`.
+        It is unchanged if there are too many labels, or if `y` comes from the same chunks as `X`.
         """
         label_arrays = [self.row_arrays[key] for key in _LABEL_ARRAYS if key in self.row_arrays]
         if not label_arrays or any(arrays.share_tasks(self.X, array) for array in label_arrays):
@@ -189,7 +190,7 @@ class Part:
         return np.array(self._stored_chunks.chunks[0])
 
     def only(self, numbers: Array) -> Self:
-        """The part that reads only these ascending chunks, whose rows are numbered without gaps.
+        """The part restricted to these ascending chunk numbers, with its rows renumbered.
 
         There must be no `row_arrays`, and no label in any other chunk.
         """

@@ -1,4 +1,4 @@
-"""Workers that dask has paused for lack of memory, on which tasks would wait for ever.
+"""Detecting workers that dask has paused for lack of memory, where tasks would wait for ever.
 
 A worker resumes when its memory falls. That may never happen, since dask cannot spill what
 libraries or a driver hold.
@@ -15,18 +15,18 @@ if TYPE_CHECKING:
     from distributed import Client, Scheduler
 
 _LOOK_SECONDS = 2
-"""The pause between looks at the workers, while something waits for them."""
+"""The interval between checks of the workers during a wait."""
 _PAUSED_SECONDS = 12
-"""How long idle workers may all be paused. Spilling and garbage collection take less."""
+"""How long all workers may be paused and idle. Spilling and garbage collection take less."""
 _HELD_SECONDS = 60
-"""The same if they have no memory limit, so that a person has paused them and may resume them."""
+"""The same for workers without a memory limit, which a person has paused and may resume."""
 
 _logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Standstill:
-    """A cluster whose workers are all paused and idle, with one's memory and limit in bytes."""
+    """A cluster whose workers are all paused and idle, with one worker's memory and limit."""
 
     memory: int
     memory_limit: int | None
@@ -46,9 +46,10 @@ class Standstill:
 
 
 def _relieve(addresses: list[str], dask_scheduler: "Scheduler") -> Standstill | None:
-    """On the scheduler: move the tasks that wait on these paused workers, or find a standstill.
+    """On the scheduler: reschedule the tasks that wait on the paused workers at `addresses`.
 
-    dask steals only from a worker with more tasks than threads, which leaves the last few there.
+    If every worker is paused and idle, it returns a `Standstill` instead. dask's own work stealing
+    takes only from a worker with more tasks than threads, which would leave the last few stuck.
     """
     workers = list(dask_scheduler.workers.values())
     paused = [one for one in workers if one.address in addresses and one.status.name == "paused"]
@@ -70,7 +71,7 @@ def _relieve(addresses: list[str], dask_scheduler: "Scheduler") -> Standstill | 
 
 
 class PauseWatch:
-    """Follows a cluster during one wait, and raises `OSError` if a standstill lasts."""
+    """Monitors paused workers during one wait, and raises `OSError` if a standstill lasts."""
 
     def __init__(self) -> None:
         self._looked_at = self._moved_at = time.monotonic()
@@ -78,7 +79,7 @@ class PauseWatch:
         self._had_workers = True
 
     def look(self, client: "Client") -> None:
-        """Look through a client, if `_LOOK_SECONDS` have passed since the last time."""
+        """Check the workers through a client, at most once in `_LOOK_SECONDS`."""
         if time.monotonic() - self._looked_at >= _LOOK_SECONDS:
             info = client.scheduler_info(n_workers=-1)
             if self._had_workers and not info["workers"]:
@@ -88,7 +89,7 @@ class PauseWatch:
             self._note(client.run_on_scheduler(_relieve, paused) if paused else None)
 
     def look_on(self, scheduler: "Scheduler") -> None:
-        """Look from within the scheduler's own event loop."""
+        """Check the workers from within the scheduler's own event loop."""
         self._note(_relieve(self._paused(scheduler.identity()), scheduler))
 
     def _paused(self, info: dict[str, Any]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Predicting with a model that is too large to hold, by bringing together the rows of each part.
+"""Predicting with a model that is too large to hold, by grouping rows by the part they need.
 
 A block of shuffled rows would load the whole model. Instead, blocks are taken in *rounds* of a few
 times the model's size, and a round has three kinds of task:
@@ -35,26 +35,26 @@ Answers = dict[str, Array]
 """Named arrays, each with an entry for each query."""
 
 _ROUND_BLOCKS_PER_GROUP = 4
-"""More would load the model less often, but take more disk and lose more work in a failure."""
+"""Sets a round's size. More reload the model less, but use more disk and lose more on failure."""
 _MOST_LANES = 32
-"""Bounds the tasks of a round that run at once, since each adds two small tasks to each block."""
+"""The most lanes in a round. Each lane adds two small tasks for each block."""
 _BATCH_SHARE = 0.5
-"""A lane answers this much of a block at a time, since its worker also holds parts of the model."""
+"""A lane's batch size, as a share of a block. Its worker also holds parts of the model."""
 _MOST_DIRECT_GROUPS = 2
-"""A block within so few groups, as of rows sorted by place, is answered without regrouping."""
+"""A block that spans at most this many groups, as sorted rows do, is not regrouped."""
 
 
 class Queries(Protocol):
     """A block's work in three steps, of which only the second needs the model."""
 
     def ask(self, block: Any) -> tuple[Array, Any]:
-        """The dense rows that need an answer, and a note of all else that `finish` needs."""
+        """The dense rows to predict, and a note with everything else that `finish` needs."""
 
     def answer(self, X: Array) -> Answers:
-        """The answers to any rows. No row's may depend on the other rows."""
+        """The model's outputs for any rows. A row's outputs must not depend on the other rows."""
 
     def finish(self, note: Any, answers: Answers) -> Any:
-        """The block's result."""
+        """The block's result, from the note of `ask` and the answers to its rows."""
 
 
 def at_once(steps: Queries, block: Any) -> Any:
@@ -71,7 +71,11 @@ class _Piece(NamedTuple):
 
 
 class _Receipt(NamedTuple):
-    """What a block keeps: its note, its queries' `order` by group, and any answers of its own."""
+    """What a block keeps while its queries are with the lanes.
+
+    `note` is from `Queries.ask`, and `order` sorts the queries by group. `answers` is empty unless
+    the block was answered without regrouping.
+    """
 
     note: Any
     order: Array
@@ -80,7 +84,7 @@ class _Receipt(NamedTuple):
 
 @dataclass(frozen=True)
 class Round:
-    """The tasks that give the `results` of a round's blocks, and `ticks` that show its progress."""
+    """One round's tasks: a result for each block, and empty `ticks` that only track progress."""
 
     results: list[Delayed]
     ticks: list[Delayed]
@@ -90,7 +94,7 @@ class Round:
 class Regrouping:
     """The tasks that run `steps` on blocks whose queries are regrouped by a `router`.
 
-    The queries of `block_rows` rows fit in a block, and so do their answers.
+    `block_rows` is the number of queries that fit in a block, and whose answers do too.
     """
 
     steps: Queries
@@ -99,7 +103,7 @@ class Regrouping:
 
     @classmethod
     def of(cls, X: Any, steps: Queries, router: Router) -> "Regrouping":
-        """The regrouping of the rows of `X`."""
+        """The regrouping for `X`, with `block_rows` from the sizes of its rows and answers."""
         no_answers = steps.answer(as_matrix(arrays.empty_like(X))).values()
         answer_bytes = sum(one.itemsize * math.prod(one.shape[1:]) for one in no_answers)
         row_bytes = max(arrays.row_bytes(X), answer_bytes)
@@ -124,7 +128,7 @@ class Regrouping:
         return *lanes, Spilled(_Receipt(note, order, {}))
 
     def _answer_lane(self, blocks: list[dict[int, _Piece]]) -> list[Any]:
-        """For each block, its spilled answers by group, from its spilled queries by group."""
+        """A lane's task. It turns each block's spilled queries into spilled answers, by group."""
         answered: list[dict[int, Spilled[Answers]]] = [{} for _ in blocks]
         for group in sorted({group for block in blocks for group in block}):
             pieces = {at: block[group] for at, block in enumerate(blocks) if group in block}
@@ -141,7 +145,7 @@ class Regrouping:
         return answered
 
     def _batches(self, pieces: dict[int, _Piece]) -> Iterator[list[int]]:
-        """The pieces' keys, a few at a time."""
+        """The keys of `pieces`, in batches of about `_BATCH_SHARE` of a block's rows."""
         batch: list[int] = []
         n_rows = 0
         for at, piece in pieces.items():
@@ -158,7 +162,7 @@ class Regrouping:
         receipt: Spilled[_Receipt],
         lanes: list[dict[int, Spilled[Answers]]],
     ) -> Any:
-        """A block's last task, which gives its result."""
+        """A block's last task. It puts the answers back in row order, and calls `finish`."""
         note, order, answers = receipt.load()
         by_group = {group: piece for lane in lanes for group, piece in lane.items()}
         start = 0
@@ -177,9 +181,10 @@ class Regrouping:
         sizes: Sequence[float],
         wrap: Callable[[Any], Any] | None = None,
     ) -> Iterator[Round]:
-        """The rounds for the tasks that `send` blocks of `sizes` rows, which are NaN if unknown.
+        """Split the blocks into rounds, and build each round's tasks.
 
-        Each result goes through any `wrap`.
+        `sent` has each block's `send` task, and `sizes` its number of rows, or NaN if that is
+        unknown. `wrap`, if given, is applied to each block's result.
         """
         round_rows = _ROUND_BLOCKS_PER_GROUP * self.router.n_groups * self.block_rows
         known_sizes = np.nan_to_num(np.array(sizes, float), nan=self.block_rows)
@@ -219,7 +224,7 @@ def reduce_regrouped(
 def reduce_routed(
     rows: Rows, steps: Any, router: Router | None, title: str, result_bytes: int = 0
 ) -> Any:
-    """The result of a `Pass` that is also `Queries`, whose rows are regrouped by any `router`."""
+    """Run `steps`, which are both a `Pass` and `Queries`. With a `router`, rows are regrouped."""
     if not router:
         return rows.reduce(steps, title, result_bytes)
     (result,) = reduce_regrouped(rows, steps, router, merge=steps.merge, title=title)

@@ -19,14 +19,14 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _CONTAINER_PACKAGES = ("collections", "dask", "dxnv", "functools", "xarray", "zarr")
-"""The packages whose objects may hold those of dxnv or of an extra, and so are looked into."""
+"""Packages whose objects are searched, since they may contain objects of dxnv or of an extra."""
 
 _imported: WeakKeyDictionary["Client", dict[str, set[str]]] = WeakKeyDictionary()
-"""For each client, and by address, the modules that a process is known to have."""
+"""The modules that are known to import, by client and then by the process's address."""
 
 
 class _ModuleFinder(pickle.Pickler):
-    """A pickler that only notes the modules of the objects that it meets. It never reads data."""
+    """A pickler that records the modules of the objects that it visits, and writes nothing."""
 
     def __init__(self) -> None:
         super().__init__(self, pickle.HIGHEST_PROTOCOL)
@@ -67,7 +67,7 @@ def require_on_scheduler(client: "Client", modules: Collection[str]) -> None:
 
 
 def require_on_workers(client: "Client", modules: Collection[str]) -> None:
-    """Refuse any present worker that cannot import all of `modules`."""
+    """Refuse a cluster if any of its current workers cannot import all of `modules`."""
     known = _imported.setdefault(client, {})
     unchecked = [one for one in client.nthreads() if not known.get(one, set()).issuperset(modules)]
     if not unchecked:

@@ -55,7 +55,7 @@ _FEWEST_ROWS_TO_SPLIT = 4000
 _MOST_BLOCKS_PER_CORE_TO_JOIN = 2
 """More blocks than this are not joined into one for each core, which bounds a block's memory."""
 _LARGE_SAMPLE_BYTES = 2**22
-"""A smaller sample is not worth a pass over `y`, to spare each block one of its own."""
+"""A larger labelled sample is worth a pass that first counts the labels."""
 
 
 class Pass(Protocol[Result]):
@@ -217,7 +217,7 @@ class Rows:
         return self.shape.with_labels(count.n_labelled, count.classes)
 
     def counted_shape_at_any_cost(self) -> DataShape:
-        """`counted_shape`, by a pass over `X` too if it must be."""
+        """`shape` with the labels counted, even if that takes a pass over `X`."""
         if shape := self.counted_shape():
             return shape
         counting = LabelCountPass(classes=self.shape.n_classes > 0)
@@ -225,9 +225,10 @@ class Rows:
         return self.shape.with_labels(count.n_labelled, count.classes)
 
     def n_labelled_for_sample(self, size: int) -> int:
-        """The number of labels, if a sample of `size` labelled rows is large enough to need it.
+        """The number of labels, or 0 if a sample of `size` is too small to be worth counting them.
 
-        Without that number, which is then 0, every block must offer a whole sample of its own.
+        Given the count, each block returns only its share of the sample. With 0, each returns up to
+        `size` rows.
         """
         is_large = min(size, len(self)) * self.row_bytes > _LARGE_SAMPLE_BYTES
         shape = self.counted_shape() if is_large and len(self.parts[0].sizes) > 1 else None
@@ -252,7 +253,7 @@ class Rows:
         return Rows(tuple(replace(part, outliers=outliers) for part in self.parts))
 
     def warped(self, warp: Warp) -> "Rows":
-        """The same rows, which reach the blocks through `warp`."""
+        """The same rows, with `warp` applied to every block."""
         return Rows(tuple(replace(part, warp=warp) for part in self.parts))
 
     def without_X_unlabeled(self) -> "Rows":

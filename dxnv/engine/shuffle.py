@@ -1,4 +1,4 @@
-"""A shuffle of rows into groups: in memory, or through scratch files so that nobody holds them all.
+"""Shuffling rows into groups, in memory or out of core through scratch files.
 
 Rows travel as records of a NumPy structured type. One pass splits every block into a piece for
 each group, and then one task for each group joins its pieces.
@@ -26,8 +26,8 @@ Arrange = Callable[[int, Array], tuple[Array, Any]]
 class Groups:
     """The result of a shuffle. Calling it with a group's number gives that group's records.
 
-    The records are in `scratch`, or without one `held` in memory. `record` is their type, and
-    `summaries` has what `Arrange` said of each group.
+    The records are in `scratch` if there is one, and otherwise `held` in memory. `record` is their
+    dtype, and `summaries` has the summary that `Arrange` returned for each group.
     """
 
     record: np.dtype[Any]

@@ -1,4 +1,4 @@
-"""Tasks' results that wait in temporary files, and not in memory, until another task needs them."""
+"""Spilling task results to temporary files until another task needs them."""
 
 import pickle
 import tempfile
@@ -15,7 +15,7 @@ _FILE_BYTES = 2**27
 
 
 class _SpillFile:
-    """A file without a name, so that it vanishes with its last value or with its process."""
+    """An unnamed temporary file, which is deleted with its last value or with its process."""
 
     def __init__(self) -> None:
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -63,5 +63,5 @@ class Spilled(Generic[Value]):
             return self._home.file.read(self._n_bytes)
 
     def __sizeof__(self) -> int:
-        """What it takes to send. dask places tasks by this, and limits each transfer."""
+        """The pickled size, by which dask places tasks and limits each transfer."""
         return self._n_bytes
