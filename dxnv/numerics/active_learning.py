@@ -1,4 +1,4 @@
-"""Active learning: choosing, among rows in memory, those to label next."""
+"""Active learning: choosing which rows of a pool in memory to label next."""
 
 import numpy as np
 from scipy import sparse
@@ -11,25 +11,25 @@ from dxnv.numerics.sampling import Sample
 from dxnv.numerics.uncertainty import PosteriorVariance
 
 MOST_SUGGESTED = 2000
-"""Bounds the pool, whose covariances or distances are held in memory."""
+"""The most rows in one batch. It bounds the pool, whose pairwise values are held in memory."""
 _SMALLEST_POOL = 1500
 """A larger pool represents the rows better, at a cost that grows with its square."""
 _POOLED_PER_SUGGESTION = 2
 """Leaves the greedy step a choice when many rows are asked for."""
 _FAR_CANDIDATES = 500
-"""Rows that join a random pool for being furthest from it, as those of small clusters are."""
+"""The rows furthest from the random pool that are added to it, to reach small clusters."""
 _N_TRIALS = 6
-"""Rows that are drawn for each choice. More make it more central, which is bad for regression."""
+"""k-means++ draws for each pick. More give more central rows, which is worse for regression."""
 _CLEAR_LEAD = 2.0
-"""A row that gains so many times as much as those is taken instead, as a new cluster's does."""
+"""A candidate with this many times the best draw's gain is picked instead, as in a new cluster."""
 _SMALL_CLUSTER_SHARE = 0.1
-"""The last of a batch may go to clusters that are too small to have gained as much as others."""
+"""The last share of a batch, in which small isolated clusters are picked first."""
 _ISOLATION = 6.0
-"""Such a cluster's squared distance from the batch is over so many times the mean row's."""
+"""A cluster is isolated if its squared distance from the batch is over this times the mean."""
 _FEWEST_MEMBERS = 2
-"""It has more rows than this."""
+"""A small cluster must have more rows than this, so that lone outliers do not count."""
 _LEAST_CHANCE = 1e-30
-"""Lets rows be drawn even once all are at no distance."""
+"""Added to each sampling weight, so that a draw is possible when all distances are zero."""
 
 
 def pool_size(n_suggestions: int) -> int:
@@ -38,16 +38,15 @@ def pool_size(n_suggestions: int) -> int:
 
 
 def working_bytes(n_suggestions: int) -> int:
-    """The memory of either way to pick: a few arrays with a value for each pair in the pool."""
+    """The memory of either selection method: a few matrices over all pairs in the pool."""
     return 4 * 8 * pool_size(n_suggestions) ** 2
 
 
 def greedy_variance_reduction(pool: Sample, variance: PosteriorVariance, count: int) -> Array:
-    """The positions of up to `count` rows, each the one that most lowers the pool's variance.
+    """Greedy variance reduction: the positions of up to `count` rows of the pool.
 
-    The variance is the posterior's, given the rows chosen before, and is summed with the
-    rows' weights. That prefers rows which stand for many others, and never a near copy
-    of one already chosen.
+    Each pick most lowers the weighted sum of the pool's posterior variances, given the earlier
+    picks. That prefers rows which represent many others, and avoids near copies of a chosen row.
     """
     _, firsts, n_copies = np.unique(fingerprints(pool.X), return_index=True, return_counts=True)
     order = np.argsort(firsts)
@@ -86,8 +85,8 @@ def spread_rows(X: Matrix, covered: Landmarks, count: int, seed: int) -> Array:
 
     This is greedy k-means++ (Arthur and Vassilvitskii 2007). The cost is the sum of all rows'
     squared distances to the nearest row that is chosen or is a landmark of `covered`. A few rows
-    are drawn by their part in it, and the one that lowers it most is chosen. Rows that are all NaN
-    are passed over.
+    are drawn in proportion to their cost, and the one that lowers the total most is chosen. Rows
+    that are all NaN are skipped.
     """
     usable = np.arange(X.shape[0])
     if not sparse.issparse(X):
@@ -97,7 +96,7 @@ def spread_rows(X: Matrix, covered: Landmarks, count: int, seed: int) -> Array:
     X = X[usable]
     points = covered.with_landmarks(X).points
 
-    # The candidates stand for all rows, each with the weight of those that it is nearest to.
+    # Each candidate is weighted by the share of all rows that it is the nearest candidate to.
     distinct = first_copies(X)
     first, others = np.split(distinct, [pool_size(count)])
     gaps = nearest(points[others], points[first])[1]
@@ -112,7 +111,7 @@ def spread_rows(X: Matrix, covered: Landmarks, count: int, seed: int) -> Array:
         remaining = np.full(len(candidates), distances.max())
 
     def gains_at(rows: Array) -> Array:
-        """What choosing each candidate would take from the distances of these candidates."""
+        """For each candidate, how much choosing it would lower the cost of these `rows`."""
         gains = np.zeros(len(candidates))
         for span in batches(len(rows), len(candidates)):
             batch = rows[span]
@@ -131,7 +130,7 @@ def spread_rows(X: Matrix, covered: Landmarks, count: int, seed: int) -> Array:
         if rounded.max() >= _CLEAR_LEAD * rounded[best]:
             best = int(rounded.argmax())
         if len(chosen) >= (1 - _SMALL_CLUSTER_SHARE) * count:
-            # A lone row gains only its own distance, and one of a cluster that of each member.
+            # A lone row's gain is its own distance. A cluster member's adds the other members'.
             is_cluster = gains * len(usable) > _FEWEST_MEMBERS * remaining
             is_missed = is_cluster & (remaining > _ISOLATION * (weights @ remaining))
             if is_missed.any():

@@ -34,7 +34,7 @@ class Additive:
         return outputs.T
 
     def times(self, factors: Array) -> Self:
-        """The model whose outputs are these times `factors`, (n_outputs,)."""
+        """The model with its outputs multiplied by `factors`, (n_outputs,)."""
         return replace(self, values=self.values * factors, intercept=self.intercept * factors)
 
 
@@ -74,7 +74,7 @@ class Ramps:
         return features.clip(0, 1, out=features)
 
     def model(self, coefficients: Array, intercept: Array) -> Additive:
-        """The model `self(X) @ coefficients + intercept`, for (n_ramps, n_outputs) of the first."""
+        """The model `self(X) @ coefficients + intercept`. Coefficients are (n_ramps, n_outputs)."""
         rises = np.zeros((*self.knots.shape, len(intercept)))
         rises[:, 1:][self._rises] = coefficients
         return Additive(self.mean, self.knots, rises.cumsum(axis=1), intercept)

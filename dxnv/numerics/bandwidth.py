@@ -15,13 +15,13 @@ from dxnv.numerics.scaling import Scaling
 from dxnv.numerics.whitening import feature_whitening
 
 PROBE_ROWS = 256
-"""The sampled rows that are enough to estimate the median distance."""
+"""The sample size for estimating the median distance."""
 TUNING_ROWS = 2000
-"""The most labelled rows whose leave-one-out error chooses a parameter. It bounds the cost."""
+"""The most labelled rows used to tune a parameter by leave-one-out error. It bounds the cost."""
 _MOST_TUNING_VALUES = 2**20
-"""Bounds those rows times the outputs, since a fit holds several arrays of that size."""
+"""Bounds the tuning rows times the outputs, since a fit holds several arrays of that size."""
 _FEWEST_TUNING_ROWS = 700
-"""Enough to learn XNV's kernels from some, and to validate them on the others."""
+"""The floor on the tuning rows: enough for XNV to learn its kernels and to validate them."""
 TUNING_FUNCTIONS = 400
 """The most basis functions in a trial fit, whose cost grows with their square."""
 
@@ -36,7 +36,7 @@ _LOG10_PENALTY_GRID = range(1, -10, -2)
 # Three refinements reach a quarter of a power of ten.
 _PENALTY_HALVINGS = 3
 
-# Expanding a squared distance leaves up to this share of the squared norms between equal points.
+# The rounding error of x.x - 2 x.y + y.y between equal points, as a share of the squared norms.
 _DISTANCE_ROUNDING = 1e-14
 # Rows whose kernel value is this close to 1 are copies, which are alike under any bandwidth.
 _COPY_TOLERANCE = 1e-6
@@ -47,7 +47,7 @@ _NEGLIGIBLE_GAMMA = 1e-6
 
 
 def tuning_rows(n_outputs: int) -> int:
-    """The labelled rows that choose a parameter, which are fewer for many classes or targets."""
+    """The number of labelled rows to tune on. It is lower for many classes or targets."""
     return min(max(_MOST_TUNING_VALUES // n_outputs, _FEWEST_TUNING_ROWS), TUNING_ROWS)
 
 
@@ -114,7 +114,7 @@ def tuned_kernel(
 
 
 def bandwidth_fault(kernel: Kernel, points: Matrix) -> str | None:
-    """Why this gamma cannot tell near `points` from far ones, as part of a message; else None."""
+    """For a gamma that is far too large or small for `points`, a phrase that says so; else None."""
     if not kernel.stationary or points.shape[0] < 3:
         return None
     typical = median_heuristic_gamma(kernel, points)

@@ -107,7 +107,7 @@ class Basis(ABC):
         return out
 
     def fused(self, weights: Array, dtype: DTypeLike) -> FusedSums | None:
-        """A faster way to `combine` dense rows with these weights, if the functions have one."""
+        """The fused loop that computes `combine` for dense rows, or None if it does not apply."""
         parameters = self.kernel_parameters()
         if self.scaling is None or not FusedSums.suits(parameters):
             return None
@@ -119,7 +119,7 @@ class Basis(ABC):
 
 
 class FusedLoops(dict[DTypeLike, FusedSums | None]):
-    """`basis.fused(weights, dtype)` by `dtype`. Each is set up once, which outlasts a few rows."""
+    """A cache of `basis.fused(weights, dtype)` by `dtype`. Set-up costs more than a few rows do."""
 
     def __init__(self, basis: Basis, weights: Array) -> None:
         self._basis, self._weights = basis, weights

@@ -73,7 +73,7 @@ class Block:
         return np.flatnonzero(is_wanted)
 
     def with_valid_labels(self) -> Self:
-        """The block without any labels that rows which are not valid have."""
+        """The block without the labels of its invalid rows."""
         if self.valid is None:
             return self
         return replace(self, labels=self.labels.take(self.valid[self.labels.positions]))
@@ -96,7 +96,7 @@ def count_beyond(X: Matrix, limit: float) -> int:
 
 
 def column_name(column: int, names: ColumnNames) -> str:
-    """What a message calls a column. Options count columns from 1, so an index says its base."""
+    """A column's name in messages. An index states its base, since options count from 1."""
     return f"column {names[column]!r}" if names else f"column {column} (counting from 0)"
 
 

@@ -8,7 +8,7 @@ from scipy import linalg
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.whitening import CUT_OFF, ridged_whitening, truncated_whitening
 
-# Correlations come from their squares, which cannot resolve less.
+# Correlations are the roots of eigenvalues, so smaller ones are lost in rounding.
 _SMALLEST_CORRELATION = 1e-6
 
 

@@ -1,4 +1,4 @@
-"""numba's disk cache, made so that no fault in it costs more than compiling again.
+"""A checked version of numba's disk cache, in which any fault only causes a recompilation.
 
 numba raises if it cannot read or write the cache. It also numbers the data files without a lock,
 and runs whatever machine code it finds in one. Two writers can thus leave one signature's code

@@ -1,4 +1,4 @@
-"""What the labels cover: each row's distance to the nearest labelled row, and how far is too far.
+"""Novelty: a row's distance to the nearest labelled row, relative to a threshold.
 
 This is the area of applicability of Meyer and Pebesma (Methods in Ecology and Evolution 12, 2021).
 """
@@ -22,15 +22,15 @@ from dxnv.numerics.warping import Warp, WarpedLandmarks
 _MOST_ROWS = 2000
 """Bounds the labelled rows that a model keeps, and the rows that give the columns' ranges."""
 _MOST_VALUES = 2**19
-"""They are fewer if they would hold more values than this."""
+"""Bounds those rows times their columns, so that fewer wide rows are kept."""
 _FEWEST_ROWS = 200
-"""However wide the rows, so many may be kept."""
+"""The floor on that bound, however wide the rows are."""
 _HELD_OUT_ROWS = 500
 """Labelled rows whose distances to the others set the threshold. Quartiles need no more."""
 _WHISKER = 1.5
 """A box plot's upper whisker ends within this many interquartile ranges of the upper quartile."""
 _SMALLEST_RADIUS = 1e-9
-"""Stands in for the threshold where all the labelled rows are the same."""
+"""The threshold when all the labelled rows are identical."""
 _TANIMOTO = Kernel("tanimoto")
 
 
@@ -39,10 +39,11 @@ def _most_rows(X: Matrix) -> int:
 
 
 def neutral_space(sample: Matrix, learned: Warp | None = None) -> Landmarks:
-    """A space in which to compare rows like `sample`, as a basis that has no landmarks yet.
+    """A general-purpose metric space for rows like `sample`, as a basis without landmarks.
 
-    Each dense column counts by its rank and by its share of its range. With a `learned` metric,
-    half of the columns' weight follows their importance in that, so that none is ever ignored.
+    A dense column is mapped to its rank plus its value over its range. Sparse rows use the Tanimoto
+    kernel. With a `learned` metric, half of the columns' weight follows their importance in it, and
+    the other half stays equal, so that no column is ignored.
     """
     if sparse.issparse(sample):
         return Landmarks(None, _TANIMOTO, sample[:0])
@@ -60,9 +61,9 @@ def neutral_space(sample: Matrix, learned: Warp | None = None) -> Landmarks:
 
 
 def squared_distances(points: Matrix, others: Matrix) -> Array:
-    """Those between points of a `neutral_space`, (n_points, n_others).
+    """Pairwise squared distances between points of a `neutral_space`, (n_points, n_others).
 
-    They are Euclidean for dense points, and for sparse ones 1 less the Tanimoto kernel.
+    They are Euclidean for dense points, and 1 minus the Tanimoto kernel for sparse ones.
     """
     if sparse.issparse(points):
         distances = 1 - evaluate_scaled(points, _TANIMOTO.kernel_parameters(others))
@@ -78,7 +79,7 @@ def nearest(points: Matrix, others: Matrix) -> tuple[Array, Array]:
     positions = np.empty(points.shape[0], np.intp)
     distances = np.empty(points.shape[0])
     is_sparse = sparse.issparse(points)
-    # With a 1 after each point, one product gives its distances less its own squared norm.
+    # For a point x, `[x, 1] @ factors` is its squared distances minus x.x, with the same argmin.
     factors = None if is_sparse else np.vstack([-2 * others.T, squared_norms(others)])
     for span in batches(points.shape[0], others.shape[0]):
         batch = points[span]
@@ -93,16 +94,16 @@ def nearest(points: Matrix, others: Matrix) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Coverage:
-    """The rows within `radius` of a labelled one. Those are the landmarks of `known`."""
+    """The area of applicability: all points within `radius` of a landmark of `known`."""
 
     known: Landmarks
     radius: float
 
     @classmethod
     def of(cls, labelled: Matrix, sample: Matrix, learned: Warp | None = None) -> Self:
-        """The coverage of the first `labelled` rows, among rows like `sample`.
+        """The coverage of the first `labelled` rows, in a `neutral_space` of them and `sample`.
 
-        The radius is the upper whisker of the labelled rows' distances to their nearest others.
+        The radius is the upper box-plot whisker of the labelled rows' nearest-neighbour distances.
         """
         labelled = labelled[: _most_rows(labelled)]
         half = _most_rows(labelled) // 2

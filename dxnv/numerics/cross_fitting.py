@@ -1,4 +1,4 @@
-"""Predicting each row by a model that was fitted without it, and the sums of those predictions."""
+"""Cross-fitting: predicting each row by a model fitted without it, and summing the predictions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,10 +17,10 @@ from dxnv.numerics.targets import class_codes
 
 @dataclass(frozen=True)
 class FoldModel:
-    """A model that was fitted to some of the labels. It gives values, or probabilities.
+    """One fold's model, which predicts values or class probabilities.
 
-    A classifier's are for all the classes, of which it saw those where `has_class`. If it saw only
-    one, it has no `predictor`.
+    A classifier gives a probability for every class, and `has_class` marks the classes that it was
+    trained on. If that was only one, `predictor` is None.
     """
 
     predictor: Predictor | None
@@ -45,7 +45,7 @@ def random_folds(numbers: Array, n_folds: int, seed: int) -> Array:
 
 @dataclass(frozen=True)
 class CrossFitted:
-    """For each of the `random_folds` of `seed`, a model that saw none of its labels."""
+    """A model for each of the `random_folds` of `seed`, fitted without that fold's labels."""
 
     models: list[FoldModel]
     n_outputs: int
@@ -62,7 +62,7 @@ class CrossFitted:
         return predictions
 
     def variance(self, X: Matrix) -> Array:
-        """The jackknife's variance of a prediction less the mean one, on average, (n_outputs,)."""
+        """The jackknife variance of the centred predictions, averaged over `X`, (n_outputs,)."""
         if not X.shape[0]:
             return np.zeros(self.n_outputs)
         outputs = np.array([model(X, self.dtype).reshape(X.shape[0], -1) for model in self.models])
@@ -72,9 +72,10 @@ class CrossFitted:
 
 @dataclass(frozen=True)
 class Sums:
-    """The sums, (n_outputs,), of all rows' predictions, and of the labelled rows' and their labels.
+    """The totals that prediction-powered inference needs. Each array is (n_outputs,).
 
-    A class counts as 1 in its own output. `n_unknown` counts labels of classes that have none.
+    `all_predictions` sums over all rows, and `predictions` and `labels` over the labelled ones.
+    Classes are one-hot. `n_unknown` counts labels of classes that the model does not know.
     """
 
     n_rows: int

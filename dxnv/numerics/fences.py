@@ -1,8 +1,8 @@
-"""Guarding a pass over all rows against values far beyond those in a sample of them.
+"""Outlier fences: guarding a pass over all rows against values far beyond those of a sample.
 
 The sample set the columns' scales, so one such value could swamp every sum of the pass. Whether it
-is wild may show only once all rows are counted. The pass therefore blanks those that are sure to be
-wild, cuts the rest back, and takes the histograms by which they are judged afterwards.
+is wild may show only once all rows are counted. The pass therefore replaces certain outliers with
+NaN, clips the other far values, and collects the histograms by which those are judged afterwards.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from dxnv.numerics.scaling import ColumnStats
 Result = TypeVar("Result")
 
 _MOST_REACHES = 2.0
-"""A value stays as it is up to this many times the distance of the sample's last on its side."""
+"""Values are clipped at this many times the distance from the median to the sample's extreme."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,10 @@ class Span:
 
 @dataclass(frozen=True)
 class Census:
-    """The values that a fenced pass met: the NaN, the wild ones that it `blanked`, and the rest.
+    """The statistics of the values that a fenced pass read.
 
-    `columns` describes the rest as they were given. It is None for sparse rows.
+    `n_missing` counts the NaN, and `blanked` has the wild values that became NaN. `columns`
+    describes all other values before clipping, and is None for sparse rows.
     """
 
     n_missing: int
@@ -61,9 +62,10 @@ class Census:
 
 @dataclass(frozen=True)
 class Verdict:
-    """The wild values of all rows, by what became of them.
+    """The wild values of all rows, grouped by how the pass treated them.
 
-    Those that were `used` as they are passed for ordinary in the sample, where they were commoner.
+    `blanked` became NaN, and `cut_back` were clipped. `used` were left unchanged, because they were
+    common enough in the sample to look ordinary.
     """
 
     blanked: Outliers
@@ -73,10 +75,11 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Fences:
-    """What a sample allows each dense column. Its values that are not wild span `seen`.
+    """The limits on each dense column, derived from a sample.
 
-    A value outside `usual` is cut back to that. It becomes NaN instead if it is a well-known mark
-    for missing values, or not strictly inside `possible`.
+    `seen` is the range of the sample without its wild values. A value outside `usual` is clipped to
+    it. It becomes NaN instead if it is a well-known missing-value mark, or not strictly inside
+    `possible`.
     """
 
     medians: Array
@@ -109,7 +112,7 @@ class Fences:
         return cls(medians, seen=seen, usual=usual, possible=possible)
 
     def applied(self, X: Array, n_missing: int) -> tuple[Array, Census]:
-        """Dense `X` within the fences, and the census of its values. `X` itself is not changed."""
+        """Dense `X` with the fences applied, and its `Census`. `X` itself is not changed."""
         stats = ColumnStats.of(X)
         bins, columns = stats.bins, stats.bins.columns
         is_far = (bins.low < self.usual.low[columns]) | (bins.high > self.usual.high[columns])
@@ -136,7 +139,7 @@ class Fences:
         return WildColumn(column, wild.size, float(wild[0]), low=low, high=high)
 
     def verdict(self, census: Census) -> Verdict:
-        """Judge the values that were not blanked, by the histograms of all rows."""
+        """Classify the pass's wild values, using the histograms of all rows."""
         assert census.columns is not None
         cut_back: list[WildColumn] = []
         used: list[WildColumn] = []

@@ -1,4 +1,4 @@
-"""The fused loop, which takes dense raw rows to weighted sums of kernel values in one go.
+"""The fused loop: from dense raw rows to weighted sums of kernel values, in one SIMD loop.
 
 Each SIMD lane holds one row. So a few rows at a time are transformed, compared with every landmark
 and summed without leaving the first-level cache, however few the columns and landmarks are.
@@ -41,17 +41,17 @@ from dxnv.numerics.vectors import (
 )
 
 _BLOCK = 4
-"""Landmarks, or outputs, whose sums are held in registers together. Zeros pad them to so many."""
+"""The landmarks, or outputs, whose sums are held in registers. Both are padded to a multiple."""
 _PANEL = 128
 """Landmarks whose values are held at once. Summing by panels also keeps the rounding small."""
 _MOST_COORDINATES = 2**20
-"""Landmarks with more, in all, fall out of cache, and BLAS multiplies by those faster."""
+"""The most landmarks x columns. Larger sets fall out of cache, and are faster with BLAS."""
 _LOG_2 = math.log(2)
 
 
 @dataclass(frozen=True)
 class InputTransform:
-    """What a raw row goes through before the kernel: `((x - centre) * slopes + curve(x)) @ mixing`.
+    """The map applied before the kernel: `((x - centre) * slopes + curve(x)) @ mixing`.
 
     NaN counts as `imputed`, and the first term is clipped to `largest`. Column k's curve has the
     values `curves[k]` at even steps of `s / (1 + |s|)`, for `s = (x - median) * inverse_spread`.
@@ -68,7 +68,7 @@ class InputTransform:
 
 
 class _Inputs(NamedTuple):
-    """An `InputTransform` for the compiled loop. The arrays that it lacks have no rows.
+    """An `InputTransform` for the compiled loop. An array that is None there has no rows here.
 
     `linear` and `quantile` are the `_affine_terms` of the first term and of `s`. `curves` is
     (n_columns, n_steps + 1), and `mixing` is transposed and padded.
@@ -101,7 +101,7 @@ class _Functions(NamedTuple):
 
 @subroutine
 def _load_columns(X: Array, top: int, raw: Array) -> None:
-    """Fill `raw` (columns x lanes) with the rows from `top` on. The last row fills any rest."""
+    """Fill `raw` (columns x lanes) with the rows from `top` on. Spare lanes repeat the last row."""
     n_columns, n_lanes = raw.shape
     n_in_blocks = n_columns - n_columns % 4 if top + n_lanes <= len(X) else 0
     for lane in range(0, n_lanes, 8):
@@ -114,7 +114,7 @@ def _load_columns(X: Array, top: int, raw: Array) -> None:
 
 @subroutine
 def _affine(x: Any, terms: Array, k: int, largest: float, points: Array) -> Any:
-    """The vector `x` of column `k`, through one of the `_affine_terms` and clipped."""
+    """Apply column `k`'s `_affine_terms` to the vector `x`, impute NaN, and clip."""
     value = (x - entry(terms, k, 0)) * entry(terms, k, 1) + entry(terms, k, 2)
     value = if_nan(rounded_for(points, value), entry(terms, k, 3))
     return np.minimum(np.maximum(value, -largest), largest)
@@ -218,7 +218,7 @@ def _weighted_sums(
     landmarks, weights, is_triangular, manhattan, slope, is_matern, linear, quadratic = functions
     n_columns, n_outputs, n_lanes = landmarks.shape[1] - 2, len(weights), points.shape[1]
     zero = zeros(points)
-    dense = np.bool_(False)  # A literal would be compiled for on its own.
+    dense = np.bool_(False)  # A literal would compile a second version of `_multiply`.
     for top in range(0, len(X), n_lanes):
         _load_points(X, top, inputs, raw, positions, unmixed)
         if len(inputs.mixing):
@@ -260,10 +260,10 @@ def _weighted_sums(
 
 @np.errstate(over="ignore", invalid="ignore")
 def _affine_terms(origin: Any, slopes: Any, imputed: Array, dtype: DTypeLike) -> Array:
-    """For each column, `a`, `b`, `c` and the result for NaN, of `(x - a) * b + c` in `dtype`.
+    """The terms that compute `(x - origin) * slopes` in `dtype`, as (n_columns, 4).
 
-    That is `(x - origin) * slopes`. `c` makes up for the rounding of `a`, so that even in float32 a
-    large origin costs no precision.
+    A row holds `a`, `b` and `c` of `(x - a) * b + c`, and then the result for NaN. `c` corrects for
+    the rounding of `a`, so that a large origin costs no precision even in float32.
     """
     rounded = np.asarray(origin, dtype)
     terms = rounded, slopes, (rounded - np.float64(origin)) * slopes, (imputed - origin) * slopes
@@ -280,7 +280,7 @@ def _padded(matrix: Array, dtype: DTypeLike, *, axes: tuple[int, ...] = (0,)) ->
 class FusedSums:
     """The function from raw dense rows to `kernel values @ weights`, ready for the fused loop.
 
-    `inputs` are by the rows' float type.
+    `inputs` has the input transform for each float type that the rows may have.
     """
 
     inputs: dict[DTypeLike, _Inputs]
@@ -289,7 +289,7 @@ class FusedSums:
 
     @staticmethod
     def suits(parameters: KernelParameters) -> bool:
-        """Whether the loop knows these functions, and is the fastest way to them."""
+        """Whether the fused loop supports these functions, and is faster than tiles for them."""
         is_small = parameters.manhattan or parameters.vectors.size <= _MOST_COORDINATES
         return parameters.profile in (DECAY, MATERN) and is_small
 

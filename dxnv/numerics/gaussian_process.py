@@ -19,19 +19,19 @@ from dxnv.numerics.targets import Targets
 _COMMON_PRIOR = 2.0
 """The prior standard deviation of the logarithm of the columns' common length scale."""
 _COLUMN_PRIOR = 0.7
-"""Likewise, of each column's about the common one. A smaller value shrinks them together."""
+"""The same for each column's scale about the common one. A smaller value shrinks them together."""
 
 # The search's variables are defined in `GaussianProcess.fit_hyperparameters`.
 _COMMON_BOUNDS = (-5, 4)
 """Beyond these, the kernel is nearly constant, or nearly zero between all points."""
 _LOG_NOISE_BOUNDS = (-13, 3)
-"""The lower keeps the covariance invertible. At the upper, the labels are almost all noise."""
+"""The lower bound keeps the covariance invertible. At the upper, labels are almost all noise."""
 _COLUMN_BOUNDS = (-6, 6)
 """How far a column may stray from the common length scale, in prior standard deviations."""
 _COMMON_START = -0.5
 """With no start given, the search begins at a kernel a little wider than the typical one."""
 _LOG_NOISE_START = -3
-"""It begins at a noise of about 5% of the signal's variance."""
+"""The default start for the noise: about 5% of the signal's variance."""
 _MOST_ITERATIONS = 20
 """Bounds the search's cost, which is cubic in the points at each step."""
 _TOLERANCE = 1e-4
@@ -48,7 +48,7 @@ _SMALLEST_DISTANCE = 1e-5
 _NOISE_GRID = np.logspace(1, -4, 11)
 """The noises that `fit_noise` tries. The largest is first, and so wins a tie."""
 _LAPLACIAN_DECAYS = (0.06, 0.25, 1.0, 3.0)
-"""Exponents at the mean distance. At the first, the kernel is nearly a sum over the columns."""
+"""The grid of `fit_laplacian`, as gamma times the mean distance. The first is nearly additive."""
 
 
 @dataclass(frozen=True)
@@ -64,14 +64,14 @@ class Hyperparameters:
 
 
 class NoiseFit(NamedTuple):
-    """A noise, and a cost that falls as its likelihood rises. Fits compare by cost first."""
+    """A noise variance, and its negative log likelihood `cost`. Fits compare by cost first."""
 
     cost: float
     noise: float
 
 
 class _Cost(NamedTuple):
-    """A negative log likelihood, and its derivatives by the hyperparameters' logarithms."""
+    """A negative log likelihood, and its gradient in the hyperparameters' logarithms."""
 
     value: float
     by_inverse_length_scale: Array
@@ -228,7 +228,7 @@ class GaussianProcess:
         return values @ duals + duals.sum(axis=0) + self.mean
 
     def gradient_outer_product(self, hyperparameters: Hyperparameters) -> Array:
-        """The posterior mean's average gradient outer product, by the scaled points.
+        """The average gradient outer product (AGOP) of the posterior mean, in the scaled points.
 
         It is (n_columns, n_columns), with a trace of 1.
         """
@@ -244,7 +244,7 @@ class GaussianProcess:
         return products / (np.trace(products) or 1.0)
 
     def _negative_log_likelihood(self, hyperparameters: Hyperparameters) -> _Cost:
-        """Up to a constant, and with the signal's variance at its closed-form optimum."""
+        """The negative log marginal likelihood, up to a constant, with the signal profiled out."""
         points = self.points * hyperparameters.inverse_length_scales
         Y = self._varying_residuals
         covariance, slopes = self._covariance_and_slopes(points, hyperparameters.noise)
@@ -284,7 +284,7 @@ class GaussianProcess:
 
     @cached_property
     def _workspace(self) -> Array:
-        """Two reusable square arrays. Fresh ones would cost a step as much as its arithmetic."""
+        """Two reusable square arrays. Allocating them at each step would double its cost."""
         return np.empty((2, len(self.points), len(self.points)))
 
     @cached_property

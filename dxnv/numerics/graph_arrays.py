@@ -22,7 +22,7 @@ _WINDOW_ITEMS = 2**20
 
 
 def _label_text(label: Any) -> str:
-    """The text that a node or edge label is hashed by. 1, 1.0 and "1" share theirs."""
+    """The text that is hashed for a node or edge label. It is the same for 1, 1.0 and "1"."""
     label = label.item() if isinstance(label, np.generic) else label
     if isinstance(label, tuple | list):
         return repr([_label_text(part) for part in label])
@@ -51,7 +51,7 @@ def hashed(labels: Iterable[Any]) -> Array:
 
 
 def no_labels(count: int) -> Array:
-    """The labels of `count` nodes or edges that were given none: the hash of the empty text."""
+    """Default labels for `count` unlabelled nodes or edges: the hash of the empty text."""
     return np.repeat(hashed([""]), count)
 
 
@@ -61,7 +61,7 @@ def prefix_sums(counts: ArrayLike) -> Array:
 
 
 def _take_spans(offsets: Array, chosen: Array) -> tuple[Array, Array]:
-    """The positions that the `chosen` spans cover, and those spans' offsets once end to end."""
+    """Gather the `chosen` spans of a CSR array: their positions, and their new offsets."""
     sizes = offsets[chosen + 1] - offsets[chosen]
     new_offsets = prefix_sums(sizes)
     positions = np.repeat(offsets[chosen] - new_offsets[:-1], sizes) + np.arange(new_offsets[-1])

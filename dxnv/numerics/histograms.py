@@ -15,13 +15,13 @@ from dxnv.numerics.matrices import Array, read_only
 
 # Magnitudes below 2 ** this share a bin for each sign. The two limits bound the number of bins.
 _LOWEST_POWER = -32
-# So do those from 2 ** this on.
+# Magnitudes from 2 ** this on also share a bin for each sign.
 _HIGHEST_POWER = 96
 _BINS_PER_SIGN = _HIGHEST_POWER - _LOWEST_POWER + 2
 _N_BINS = 2 * _BINS_PER_SIGN + 1  # Zero has its own.
 # Columns that are binned together, few enough that their bins stay in cache.
 _STRIP_COLUMNS = 128
-# The bins that memory estimates allow a column. A normal one of a billion rows fills about so many.
+# The bins per column in memory estimates. A billion normal values fill about this many.
 _USUAL_BINS = 64
 
 LAST_EDGE = 2.0**_HIGHEST_POWER
@@ -35,7 +35,7 @@ def _bin_of(value: float) -> np.int64:
     # A float64 has 11 bits of exponent, with a bias of 1023, above 52 bits of significand.
     power = int((bits >> 52) & 0x7FF) - 1023
     steps = min(max(power - _LOWEST_POWER + 2, 1), _BINS_PER_SIGN)
-    # Without a branch, which the signs of centred data would defeat.
+    # Branch-free, since the signs of centred data are unpredictable.
     return _BINS_PER_SIGN + (np.int64(value > 0) - np.int64(value < 0)) * steps
 
 
@@ -131,7 +131,7 @@ class Bins:
         return self.keys // _N_BINS
 
     def medians(self) -> Array:
-        """For each bin, its column's median, roughly: the mean of the bin that holds that."""
+        """For each bin, its column's approximate median: the mean of the bin that holds it."""
         columns = self.columns
         sizes = np.bincount(columns, self.count)
         middles = np.cumsum(sizes) - sizes / 2
@@ -141,7 +141,7 @@ class Bins:
         return Bins(*(getattr(self, field.name)[positions] for field in fields(self)))
 
     def pooled(self, groups: Array) -> "Bins":
-        """One bin for each run of equal `groups`, which has an ascending number for each bin."""
+        """Merge the bins of each group into one. `groups` has an ascending number for each bin."""
         is_first = np.diff(groups, prepend=-1) != 0
         starts = np.flatnonzero(is_first)
         runs = np.cumsum(is_first) - 1

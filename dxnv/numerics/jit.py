@@ -1,4 +1,4 @@
-"""The numba decorators that every compiled function uses, and the notice that they are at work.
+"""The numba decorators that every compiled function uses, and the first-use compilation notice.
 
 numba's cache does not notice a change to a callee in another file. `docs/architecture.md` says what
 to do about that, and how to keep compiling short.
@@ -35,7 +35,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Let compiled functions call `function`, and spend no time on making it callable from Python.
+    """Compile `function` for calls from compiled code only, which saves compiling a wrapper.
 
     It is cached as part of its callers. Called from Python, it is not compiled.
     """
@@ -65,10 +65,10 @@ def _is_interactive() -> bool:
 
 
 class _Announcer(event.Listener):
-    """Says so, once, when numba compiles a function of dxnv that was not in its cache.
+    """Gives a notice, once, when numba compiles a function of dxnv that was not in its cache.
 
-    The notice is logged if anything listens, and otherwise printed if anyone watches. It is never a
-    warning, which some programs turn into an error.
+    The notice is logged if logging is set up, and otherwise printed in an interactive session. It
+    is never a warning, which some programs turn into an error.
     """
 
     def __init__(self) -> None:

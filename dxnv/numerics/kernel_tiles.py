@@ -78,7 +78,7 @@ class KernelParameters(NamedTuple):
 class Accumulator(NamedTuple):
     """The array `out` that kernel values are added to, and how: into buckets, or by weights.
 
-    The arrays of the other way are empty, so that numba sees one type for both.
+    The arrays of the unused mode are empty, so that numba sees one type for both modes.
     """
 
     out: Array
@@ -98,7 +98,7 @@ class Accumulator(NamedTuple):
 
 
 class _Profile(NamedTuple):
-    """The profile as the compiled loops take it, for this many basis functions."""
+    """The kernel's profile and the number of basis functions, as the compiled loops take them."""
 
     kind: int
     degree: int
@@ -166,7 +166,7 @@ def _matern(values: Array, degree: int) -> None:
 def mixed_matern(values: Array, gamma: np.float32, smoothness: np.float32) -> None:
     """Replace the float32 squared distances `values` by `(1 + smoothness * r) * exp(-r)`.
 
-    `r` is the root of `gamma` times each.
+    `r` is `sqrt(gamma * values)`.
     """
     use_widest_vectors()
     furthest, to_base_2 = np.float32(DEEPEST_DECAY * _LOG_2), np.float32(1 / _LOG_2)
@@ -503,7 +503,7 @@ def _by_panel(
 
 
 def _plain_csr(X: Matrix, *, copy: bool = True) -> _Csr:
-    """The arrays of `X`. Copies are never read-only, which numba would compile for again."""
+    """The arrays of CSR `X`. Copying makes them writable, so that numba compiles one version."""
     return _Csr(
         indptr=X.indptr.astype(np.int64, copy=copy),
         indices=X.indices.astype(np.int64, copy=copy),
@@ -608,7 +608,7 @@ def _run_dense(
         function_norms=None if is_exponential else squared_norms(parameters.vectors),
         sums=np.empty((TILE_ROWS, n_outputs), dtype) if n_outputs else None,
     )
-    # Each type and layout of rows would be compiled for, so others are converted a few at a time.
+    # numba compiles again for each dtype and layout, so other rows are converted in batches.
     row_type = np.result_type(X.dtype, dtype)
     if not sparse.issparse(X) and X.dtype == row_type and X.flags.c_contiguous:
         dense_tiles(read_only(X), accumulator=accumulator)

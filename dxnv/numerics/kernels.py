@@ -19,7 +19,7 @@ OVERFLOW_MESSAGE = (
 """The error message for a fit whose kernel values are not finite."""
 
 COUNT_MIXTURE = "minmax+matern"
-"""What a fitted model calls the Matérn kernel with a share of min-max."""
+"""The name that a fitted model reports for the mixture of min-max and Matérn kernels."""
 
 _LOG2_E = float(np.log2(np.e))
 
@@ -31,8 +31,8 @@ class Kernel:
     The Matérn kernel's length scale is `1 / sqrt(2 * gamma)`, that of the RBF kernel which it
     approaches as `nu` grows.
 
-    For sparse counts, the min-max kernel may take a `minmax_share` of it. The Matérn part then sees
-    each column times its entry in the sparse `column_weights`, (1, n_columns).
+    For sparse counts, the kernel may be a mixture, with the weight `minmax_share` on the min-max
+    kernel. Its Matérn part multiplies the columns by the sparse `column_weights`, (1, n_columns).
     """
 
     name: str
@@ -45,11 +45,11 @@ class Kernel:
 
     @classmethod
     def for_counts(cls, sample: Matrix, nu: float, minmax_share: float) -> Self:
-        """The mixture for sparse counts like `sample`, whose `gamma` is yet to be chosen.
+        """The min-max and Matérn mixture for sparse counts like `sample`, with `gamma` untuned.
 
-        Min-max compares which substructures two graphs have, and Matérn how many. A column's
-        weight is the root of the share of rows that have it, over its standard deviation. Neither
-        the few largest counts nor the many rare ones then decide the distance.
+        Min-max compares which substructures two graphs have, and Matérn how many. A column's weight
+        is `sqrt(share of rows that have it / its standard deviation)`. Neither the few largest
+        counts nor the many rare ones then decide the distance.
         """
         columns, positions = np.unique(sample.indices, return_inverse=True)
         counts = np.nan_to_num(sample.data.astype(np.float64))
@@ -63,7 +63,7 @@ class Kernel:
         return cls("matern", nu=nu, minmax_share=minmax_share, column_weights=weights)
 
     def weighted(self, points: Matrix) -> Matrix:
-        """`points` times any `column_weights`."""
+        """`points` times the `column_weights`, if there are any."""
         weights = self.column_weights
         if weights is None:
             return points
@@ -79,7 +79,7 @@ class Kernel:
 
     @property
     def family(self) -> "KernelFamily":
-        """The definition of the kernel with this name. An unknown name raises a ValueError."""
+        """The definition of the kernel with this name. An unknown name raises a `UserError`."""
         if self.name not in KERNELS:
             raise UserError(f"Unknown kernel {self.name!r}; choose one of {', '.join(KERNELS)}.")
         return KERNELS[self.name]

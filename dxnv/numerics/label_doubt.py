@@ -1,4 +1,4 @@
-"""How doubtful each label is, by a prediction that was made without it."""
+"""Finding likely label errors, by comparing each label with a held-out prediction."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,12 +16,15 @@ from dxnv.numerics.sampling import smallest_keys
 from dxnv.numerics.targets import class_codes
 
 MOST_REVIEWED = 10**6
-"""Only so many of the most doubtful rows are kept, since they are sorted in memory."""
+"""The most rows in a review, since they are sorted in memory. The most doubtful are kept."""
 
 
 @dataclass(frozen=True)
 class Review:
-    """Labelled rows by their global `numbers`. A classifier's `predictions` are class codes."""
+    """Labelled rows with their held-out `predictions` and `doubts`, by global row `numbers`.
+
+    A classifier's predictions are class codes.
+    """
 
     numbers: Array
     labels: Array
@@ -38,10 +41,10 @@ class Review:
 
 @dataclass(frozen=True)
 class Doubter:
-    """Compares labels with held-out predictions.
+    """Scores how doubtful each label is, given a held-out prediction.
 
-    The doubt of a class is 1 less its probability. That of a value is its error over the
-    `typical_errors`, for the target where that is most.
+    For a class, the doubt is 1 minus its predicted probability. For a real value, it is the
+    absolute error over `typical_errors`, and with several targets the largest such ratio.
     """
 
     classes: Array | None
@@ -49,7 +52,7 @@ class Doubter:
 
     @classmethod
     def of(cls, labels: Array, predictions: Array, classes: Array | None) -> Self:
-        """The doubter whose typical errors are the mean absolute ones of these `predictions`."""
+        """The doubter whose typical errors are the mean absolute errors of `predictions`."""
         if classes is not None:
             return cls(classes, None)
         errors = np.abs(labels - predictions.reshape(labels.shape)).mean(axis=0)
@@ -68,9 +71,9 @@ class Doubter:
 
 @dataclass(frozen=True)
 class ReviewPass:
-    """The pass over the labelled rows that a sample left out, which `model` has never seen.
+    """The pass that reviews the labelled rows outside the sample that `model` was fitted to.
 
-    The sample had this `seed`, and ended at the key `last_key`.
+    That sample had the rows whose keys under `seed` are at most `last_key`.
     """
 
     model: FoldModel

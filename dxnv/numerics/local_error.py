@@ -1,7 +1,8 @@
-"""How a regressor's error varies with its prediction and with the columns.
+"""Heteroscedastic errors: how a regressor's error varies with its prediction and the columns.
 
 An additive model is fitted to the logarithms of held-out errors, by smoothed quantile regression.
-Their mean would do less well: where most errors are tiny, it says little about the large ones.
+Regression on their mean would do less well: where most errors are tiny, the mean says little about
+the large ones.
 """
 
 from typing import NamedTuple, Self
@@ -20,11 +21,11 @@ _COLUMN_QUANTILES = np.linspace(0.02, 0.98, 5)
 _PREDICTION_PENALTIES = (30.0, 10.0, 3.0, 1.0)
 """The ridge penalties that are tried for the prediction's ramps, the smoothest first."""
 _COLUMN_PENALTIES = (300.0, 60.0, 12.0, 2.0)
-"""Likewise, for those of the columns."""
+"""The ridge penalties that are tried for the columns' ramps."""
 _TAIL_SHARE = 0.1
-"""The share of errors above the fitted quantile, as for the usual interval."""
+"""The share of errors above the fitted quantile. It matches the default 90% interval."""
 _SMOOTHING = 0.15
-"""The width over which the quantile's loss is rounded, in the logarithm. More is less noisy."""
+"""The smoothing width of the pinball loss, in log error. A larger one is less noisy."""
 _CURVATURE = 0.22
 """That loss's mean second derivative, for errors from a Laplace distribution."""
 _N_STEPS = 50
@@ -32,13 +33,14 @@ _N_STEPS = 50
 _SMALLEST_ERROR = 1e-3
 """Errors count as at least this share of their mean, so that no interval shrinks to nothing."""
 _LEAST_GAIN = 0.001
-"""The columns are used only if they lower the mean held-out loss by this, to repay their cost."""
+"""The columns are used only if they lower the mean held-out loss by at least this."""
 
 
 class LocalError(NamedTuple):
-    """The logarithm of a large error, as a `model` of the prediction, and then any columns.
+    """An additive `model` of an upper quantile of the log error, and its leave-one-out `loss`.
 
-    `held_out`, (n_rows,), is its value at each row that it was fitted to, without that row.
+    The model's first input is the prediction, and any others are the columns. `held_out`,
+    (n_rows,), is its leave-one-out value at each row that it was fitted to.
     """
 
     model: Additive
@@ -105,5 +107,5 @@ def _fit(design: _Design, sizes: Array, penalties: list[float]) -> LocalError:
 
 
 def _losses(excesses: Array) -> Array:
-    """The smoothed pinball loss, of the logarithms' excesses over the fitted quantile."""
+    """The smoothed pinball loss. `excesses` are the log errors minus the fitted quantile."""
     return _SMOOTHING * np.logaddexp(0, excesses / _SMOOTHING) - _TAIL_SHARE * excesses

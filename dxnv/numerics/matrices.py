@@ -47,7 +47,7 @@ def as_dense(X: Matrix) -> Array:
 
 
 def rows_holding(X: Matrix, n_values: int) -> int:
-    """How many rows like those of `X` hold `n_values` values: at least 1. Sparse zeros are none."""
+    """The number of rows like `X`'s that hold `n_values` stored values, and at least 1."""
     per_row = X.nnz / max(X.shape[0], 1) if sparse.issparse(X) else X.shape[1]
     return max(int(n_values / max(per_row, 1)), 1)
 
@@ -70,7 +70,7 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 def zero_overflows(results: Array) -> Array:
     """Set the rows of `results` (rows x outputs) that have overflowed to 0, in place.
 
-    A wild value does that to an unbounded kernel. A bounded one gives 0 so far from its landmarks.
+    An extreme input overflows an unbounded kernel. 0 is what a bounded kernel gives for that input.
     """
     largest = np.finfo(results.dtype).max / _HEADROOM
     # NaN fails the comparisons too.

@@ -23,35 +23,35 @@ _N_STEPS = 100
 _PATCHES_PER_STEP = 4
 """Patches differ much, so a step averages several."""
 _STEPS_PER_SEARCH = 10
-"""So often, the rows are mapped again, for patches that are near under the current metric."""
+"""The steps between updates of the points that patches are found in, as the metric changes."""
 _MOST_TRIES = 10
-"""Bounds the centres tried for each patch, as those with one class only are passed over."""
+"""The most centres tried for each patch. A patch with constant targets is skipped."""
 _AVERAGED_STEPS = 40
-"""The result is the mean of the last so many steps, which evens out their noise."""
+"""The number of final iterates that are averaged, which evens out their noise."""
 
 _LEARNING_RATE = 0.15
-"""Adam's step, in the units of `_Variables`."""
+"""Adam's learning rate, in the units of `_Variables`."""
 _MOMENTUM = 0.8
-"""Adam's decay of the mean gradient. The steps are few, so it forgets sooner than is usual."""
+"""Adam's beta1. It is lower than usual, because the steps are few."""
 _SQUARES_DECAY = 0.95
-"""Likewise, of the mean squared gradient, and of the typical loss."""
+"""Adam's beta2, and also the decay of the running mean of the loss."""
 _POOLED_SQUARES = 0.3
-"""This share of a squared gradient is its group's mean, so that columns of no use move slowly."""
+"""Shrinks each squared gradient towards its group's mean, so that useless columns move slowly."""
 _OWN_LOSS_SHARE = 0.3
-"""A patch's gradient is divided by this mix of its loss and the typical one, to tame outliers."""
+"""A patch's gradient is divided by a mix of its own loss, with this weight, and the mean loss."""
 _KNEE = 4.0
-"""Beyond this multiple of the typical squared error, a row's loss grows only as its error does."""
+"""The pseudo-Huber loss turns linear at this multiple of the typical squared error."""
 _LEAST_PRIOR = 0.6
 """The weight of the prior, for labels without noise."""
 _PRIOR_PER_NOISE = 10.0
-"""It rises by this times the unexplained share of the variance, as noisy labels mislead more."""
+"""The prior's extra weight per unit of unexplained variance, as noisy labels mislead more."""
 _MIXING_UNIT = 0.1
 """The prior standard deviation of an entry that mixes two columns."""
 
 _FIRST_KERNEL = (-2.5, -0.35, -1.0)
 """Where `_Variables.kernel` starts: noise of 8%, and a wide and rough kernel."""
 _KERNEL_BOUNDS = ((-10, -3, -4), (3, 2.7, 4))
-"""Its least and its greatest values. Less noise would be lost in float32's rounding."""
+"""The lower and upper bounds on `_Variables.kernel`. Less noise is lost in float32 rounding."""
 _SMALLEST_DISTANCE = 1e-3
 """Nearer points count as copies, at which a rough kernel has no derivative."""
 _LARGEST_DISTANCE = 40
@@ -71,14 +71,14 @@ class LocalKernel(NamedTuple):
 
 
 class _Variables(NamedTuple):
-    """What the descent moves, or the gradient by it. All but `kernel` have a standard normal prior.
+    """The optimised variables, or a gradient in them. All but `kernel` have a unit normal prior.
 
     `mixing` is (n_columns, n_columns), or empty for a diagonal metric.
     """
 
-    kernel: Array  # the logarithms of the noise and of gamma's root, and half the smoothness' logit
+    kernel: Array  # (3,): log(noise), log(gamma) / 2 and logit(smoothness) / 2
     log_scales: Array  # (n_columns,)
-    linear_logits: Array  # (n_columns,): of the share that is a column's value, and not its rank
+    linear_logits: Array  # (n_columns,): logit(Metric.shares)
     mixing: Array
 
     @property
@@ -127,7 +127,7 @@ class Patch:
 
     @classmethod
     def solved(cls, points: Array, weights: Array, kernel: LocalKernel) -> Self | None:
-        """The patch on `points`; None if the noise is too small for their precision."""
+        """Solve the patch on `points`. None if its covariance is not positive definite."""
         points = points - points.mean(axis=0)
         variance = float(np.einsum("ij,ij", points, points)) / len(points)
         factor = (kernel.gamma / variance) ** 0.5 if variance > 1e-30 else 0.0
@@ -158,10 +158,10 @@ class Patch:
     def gradients(
         self, targets: Targets, kernel: LocalKernel, knee: float
     ) -> tuple[float, Array, Array]:
-        """The mean loss, and its derivatives by `_Variables.kernel` and by the points.
+        """The mean loss, and its gradients in `_Variables.kernel` and in the points.
 
-        The loss is pseudo-Huber: the squared error, until that nears `knee`.
-        See Rasmussen and Williams, "Gaussian Processes for Machine Learning", section 5.4.2.
+        The loss is pseudo-Huber: the squared error, until that nears `knee`. See Rasmussen and
+        Williams, "Gaussian Processes for Machine Learning", section 5.4.2.
         """
         errors = self.errors(targets.values)
         diagonal = self.inverse.diagonal()
@@ -203,10 +203,11 @@ def nearest_rows(points: Array, centres: Iterator[int]) -> Iterator[Array]:
 
 @dataclass(frozen=True)
 class MetricDescent:
-    """The descent from the metric `start`, on labelled rows in random order.
+    """Stochastic gradient descent from the metric `start`, on labelled rows in random order.
 
-    `values` and `ranks`, (n_rows, n_columns), are two forms of their columns, in the type that the
-    patches are solved in. Without `local`, a patch is a uniform sample, as suits a global model.
+    `values` and `ranks`, (n_rows, n_columns), are the standardised and rank-transformed columns, in
+    the dtype that patches are solved in. Without `local`, a patch is a uniform sample, as suits a
+    global model.
     """
 
     values: Array

@@ -1,4 +1,4 @@
-"""Learning a metric from labelled rows: a `Warp` under which near rows have like labels.
+"""Metric learning: a `Warp` under which nearby rows have similar labels.
 
 The average gradient outer product (AGOP) of a fitted model gives a diagonal and a full candidate,
 as in recursive feature machines (Radhakrishnan et al., Science 383, 2024). Validation rows choose
@@ -22,23 +22,23 @@ _FEWEST_LABELS = 20
 _VALIDATION_SHARE = 0.2
 """The share of the labelled sample that is held back."""
 _MOST_VALIDATION_ROWS = 2000
-"""So many are enough to choose among candidates, and to calibrate intervals."""
+"""The most validation rows: enough to choose among candidates and to calibrate intervals."""
 _MOST_ROWS = 22_000
 """Bounds the labelled rows that a metric is learned and validated on."""
 _MOST_VALUES = 2**21
 """Bounds those rows times their columns and outputs, and so their memory."""
 _FEWEST_SAMPLED = 2000
-"""However wide the rows, so many may be sampled."""
+"""The floor on that bound, however wide the rows are."""
 _AGOP_ROWS = 1000
-"""The rows of the model whose gradients are taken, and the most that validate it."""
+"""The most training rows, and the most validation rows, of the model that gives the AGOP."""
 _AGOP_NU = 1.5
-"""That model's Matérn kernel is the roughest that has a gradient."""
+"""The Matérn smoothness of that model: the roughest that is differentiable."""
 _LEAST_GAIN = 0.05
 """A candidate must lower the validation error by this share. The descent finds smaller gains."""
 _MOST_MIXED_COLUMNS = 128
-"""Wider rows get a diagonal metric, since a full one has the square of this to learn."""
+"""With more columns the metric is diagonal, since a full one has too many entries to learn."""
 _MEAN_DIGITS = 6
-"""A column's mean is rounded to so many decimals of its deviation, which chunks never change."""
+"""The decimals, in standard deviations, that `steady_mean` keeps of a column's mean."""
 
 
 def metric_sample_rows(n_columns: int, n_outputs: int) -> int:
@@ -54,13 +54,13 @@ def n_validation_rows(n_sampled: int) -> int:
 
 
 def metric_bytes(n_rows: int, n_columns: int, n_outputs: int) -> int:
-    """The memory that learning from so many rows takes, besides the rows."""
+    """The memory that learning a metric from `n_rows` rows takes, besides the rows."""
     return 8 * n_rows * (4 * n_columns + 2 * n_outputs) + 8 * 6 * min(n_rows, _AGOP_ROWS) ** 2
 
 
 @dataclass(frozen=True)
 class LearnedMetric:
-    """A `warp` whose outputs have a mean variance of 1, and the kernel that did best on those."""
+    """A learned `warp`, whose outputs have a mean variance of 1, and the kernel fitted with it."""
 
     warp: Warp
     kernel: LocalKernel
@@ -70,7 +70,7 @@ class LearnedMetric:
 class ColumnForms:
     """Two forms of each column, which a metric blends: its standardised value, and its rank.
 
-    A column of two values is 1 apart in both, since standardising would let a rare one dominate.
+    A binary column's two values are 1 apart in both forms. Standardising would inflate a rare one.
     """
 
     values: Warp
@@ -92,7 +92,7 @@ class ColumnForms:
         return cls(*(form.stretched(sizes) for form in forms))
 
     def warp(self, metric: Metric) -> Warp:
-        """The warp of raw rows that `metric` is of these forms."""
+        """The `Warp` of raw rows that applies `metric` to these two forms."""
         ranks = self.ranks.stretched((1 - metric.shares) * metric.scales)
         slopes = ranks.slopes + self.values.slopes * metric.shares * metric.scales
         return replace(ranks, slopes=slopes, mixing=metric.mixing)
@@ -113,9 +113,9 @@ def steady_mean(mean: Array, X: Array) -> Array:
 def learn_metric(
     training: Examples, validation: Examples, mean: Array, *, scale: bool, local: bool
 ) -> LearnedMetric:
-    """The metric for these dense examples. NaN counts as its column's `mean`.
+    """Learn a metric from dense examples. NaN counts as its column's `mean`.
 
-    A `local` one is for models of a neighbourhood, and any other for a model of all rows.
+    With `local`, it is tuned for models of one neighbourhood, and otherwise for a global model.
     """
     forms = ColumnForms.of(training.X, steady_mean(mean, training.X), scale=scale)
     descent = MetricDescent(
@@ -132,7 +132,7 @@ def learn_metric(
 
 
 def learn_kernel(points: Array, targets: Targets) -> LocalKernel:
-    """The kernel for local models on `points`, (n_rows, n_columns), as they are."""
+    """Fit only the kernel for local models, on fixed `points` of (n_rows, n_columns)."""
     unchanged = _plain_metric(points.shape[1], mixes=False)
     descent = MetricDescent(points, points, with_unit_weights(targets), start=unchanged)
     return descent.run(moves_metric=False)[1]
@@ -149,7 +149,7 @@ def _plain_metric(n_columns: int, *, mixes: bool) -> Metric:
 
 
 def _best_candidate(forms: ColumnForms, training: Examples, validation: Examples) -> Metric:
-    """The plain metric, or the AGOP's diagonal or full one if that validates clearly better."""
+    """The starting metric: the identity, unless an AGOP metric validates clearly better."""
     training, validation = training.take(slice(_AGOP_ROWS)), validation.take(slice(_AGOP_ROWS))
     n_columns = training.X.shape[1]
     plain = _plain_metric(n_columns, mixes=n_columns <= _MOST_MIXED_COLUMNS)

@@ -15,7 +15,7 @@ from dxnv.numerics.sampling import Sample
 from dxnv.numerics.targets import ClassCoding, Coding, Targets, class_codes
 
 _FEWEST_BATCH_ROWS = 1024
-"""Each batch costs a sweep over the products, which only so many rows repay."""
+"""The smallest batch. Each batch updates the whole product matrix, which few rows do not repay."""
 _PANEL_COLUMNS = 512
 """Products are added this many rows of the result at a time, so that it is never held twice."""
 
@@ -112,7 +112,7 @@ class LabelledProducts:
         return summed(terms) if terms else None
 
     def normal_equations(self, products: Array | None) -> NormalEquations:
-        """The centred normal equations, which take the memory of the pass's merged result."""
+        """The centred normal equations from the pass's result, which is overwritten."""
         assert products is not None
         # A result that has come from a worker may be read-only.
         return NormalEquations.from_products(np.require(products, requirements="W"), self.origin)

@@ -15,32 +15,32 @@ from dxnv.numerics.matrices import Array, Matrix
 # Distances are from a column's median. The *reach* is the greatest distance among the other values.
 
 _LEAST_DISTANCE = 100.0
-"""Nearer values are never wild, so that a rare 1 among rounding errors stays."""
+"""The smallest distance of a wild value, so that a rare 1 among rounding errors is kept."""
 _LEAST_RATIO = 30.0
-"""A wild value is at least this many reaches away, which no light tail comes near."""
+"""The smallest ratio of a wild value's distance to the reach. No light tail comes near it."""
 _GREATEST_RATIO = 1e4
-"""This many always do. Even a Pareto tail without a mean has such a gap only once in as many."""
+"""The cap on the required ratio. A Pareto tail of index 1 has such a gap once in 10,000 samples."""
 _TAIL_FACTOR = 3.0
-"""Heavy tails have wide gaps, so the ratio is at least this times the reach in robust spreads."""
+"""The required ratio is at least this times reach / robust spread, to allow for heavy tails."""
 _EVIDENCE = 3000.0
-"""Few values show little of a tail, so the ratio is at least this over those off the median."""
+"""The required ratio is at least this / the values off the median, as few show little of a tail."""
 _MOST_SHARE = 0.02
-"""A larger share of a column is taken for a population of its own."""
+"""The largest share of a column that can be wild. More are taken for a real subpopulation."""
 _FEW = 3
 """A short column may have this many wild values, whatever share they are."""
 _MOST_SHARE_OFF_MEDIAN = 0.25
-"""Of the values off the median. More are the rare non-zeros of a column that is mostly zero."""
+"""The same bound among the values off the median. It protects a mostly zero column's non-zeros."""
 
 NO_DATA_MARKS = (-999, -9999, -99999, -999999, -32767, -32768)
 """Common marks for a missing value. Positive nines are left out, since they often cap a value."""
 _MARK_RATIO = 2.0
-"""Such a mark need only be this many times as far away as the next value on its side."""
+"""The required ratio for one of `NO_DATA_MARKS`, against the next value on its side."""
 _HUGE = 1e9
 """A lone value this far away counts as a mark too, even in a column that is otherwise constant."""
 _HUGE_RATIO = 1000.0
-"""It must be this many times as far away as the next value, however heavy the tail."""
+"""The required ratio for such a huge value, however heavy the tail is."""
 _MOST_MARKED_SHARE = 0.1
-"""A commoner mark may well carry information, which imputing it would lose."""
+"""The largest share of a column that a mark can be. A commoner one may carry information."""
 
 _MOST_LISTED_COLUMNS = 10
 """Keeps the warning readable when a whole row is wild."""
@@ -73,7 +73,7 @@ class Outliers:
         columns, medians = bins.columns, bins.medians()
         found = []
         with np.errstate(over="ignore", invalid="ignore"):
-            # Only a column that passes the weakest test is worth a closer look.
+            # The weakest test is vectorised, and picks the columns for the full one.
             distance, reach = _distances(bins, medians)
             is_suspect = (distance > _LEAST_DISTANCE) & (distance > _MARK_RATIO * reach)
             for column in np.unique(columns[is_suspect]).tolist():
@@ -100,7 +100,7 @@ class Outliers:
         return sum(wild.count for wild in self.columns)
 
     def within(self, start: int, stop: int) -> "Outliers":
-        """Those of columns [start, stop), with columns counted from `start`."""
+        """The outliers of columns [start, stop), with columns counted from `start`."""
         inside = [wild for wild in self.columns if start <= wild.column < stop]
         return Outliers(tuple(replace(wild, column=wild.column - start) for wild in inside))
 
@@ -163,12 +163,12 @@ def marked_entries(X: Matrix) -> Array:
 
 
 def are_known_marks(values: Array, median: float) -> Array:
-    """Whether each of a column's `values` is a common mark, and not too near to be wild."""
+    """Whether each of a column's `values` is a common missing-value mark, far from its median."""
     return np.isin(values, NO_DATA_MARKS) & (np.abs(values - median) > _LEAST_DISTANCE)
 
 
 def surely_wild_distances(bins: Bins) -> tuple[Array, Array]:
-    """Columns, and the distance from each one's median beyond which any further value is wild.
+    """Columns, and for each the distance from its median beyond which a value is certainly wild.
 
     `bins` describes a sample without wild values. Columns that seldom vary in it are left out.
     """
@@ -216,7 +216,7 @@ def _are_marks(bins: Bins, median: float) -> Array:
 
 
 def _up_to_first_gap(bins: Bins, median: float) -> Bins:
-    """The bins from the median outwards, up to the first gap that only wild values lie beyond."""
+    """The bins to keep: from the median outwards, up to the first gap that cuts off wild values."""
     nearest, _ = _distances(bins, median)
     order = np.argsort(nearest, kind="stable")
     bins, nearest = bins.take(order), nearest[order]

@@ -13,25 +13,25 @@ from dxnv.numerics.coverage import neutral_space, squared_distances
 from dxnv.numerics.matrices import Array, Matrix, stack
 
 _IMAGINED_ERRORS = 2
-"""Wrong predictions that a share's variance allows for, as in Agresti and Coull (1998)."""
+"""Pseudo-counts of errors added to a class share's variance, as in Agresti and Coull (1998)."""
 _MOST_COMPARED_LABELS = 500
 _MOST_COMPARED_OTHERS = 1000
-"""Bound the rows of each kind in the check, which holds the distances between them all."""
+"""The most labelled and unlabelled rows in the test, which holds all their pairwise distances."""
 _FEWEST_COMPARED_OTHERS = 20
 """With fewer unlabelled rows, there is nothing to compare the labelled ones with."""
 _MOST_COMPARED_OUTPUTS = 10
 """Bounds the classes or targets that are tested, since each may raise a false alarm."""
 _N_PERMUTATIONS = 200
 _PLAIN_DEVIATIONS = 5
-"""A statistic this many standard deviations from its usual value is no matter of chance."""
+"""A statistic is significant at this many standard deviations from its permutation mean."""
 _EVEN_DEVIATIONS = 4
-"""Fewer do for an even spread, since chance bunches rows far more readily than it spaces them."""
+"""The threshold for an even spread is lower, as chance rarely spaces rows evenly."""
 _ROUNDING = 1e-6
 """A statistic that varies less than this is constant."""
 
 
 def prediction_weight(labels: Array, predictions: Array) -> float:
-    """The weight on `predictions`, from 0 to 1, that leaves the least variance in the errors.
+    """The power-tuning weight on `predictions`, from 0 to 1, that minimises the errors' variance.
 
     Both are (n_labels, n_outputs). A poor model gets a low weight, and so does no harm.
     """
@@ -49,20 +49,21 @@ def margins(
     level: float,
     are_shares: bool,
 ) -> tuple[Array, Array]:
-    """How far the interval reaches below the estimate and above it, each (n_outputs,).
+    """The confidence interval's margins below and above the estimate, each (n_outputs,).
 
-    `errors`, (n_sampled, n_outputs), are those at a sample of the `n_labelled` among `n_rows` rows.
-    Each fold's labels shape the other folds' errors too, which `model_variance` allows for.
+    `errors`, (n_sampled, n_outputs), come from a sample of the `n_labelled` labelled rows among
+    `n_rows`. `model_variance` allows for the dependence between folds: each fold's labels train the
+    models that predict the others.
     """
     centred = errors - errors.mean(axis=0)
     variance = errors.var(axis=0, ddof=1)
-    variance += np.minimum(model_variance, variance)  # The errors hold it once, so it is no more.
+    variance += np.minimum(model_variance, variance)  # It is a part of the errors' variance.
     if are_shares:
         variance += _IMAGINED_ERRORS / n_labelled
     unlabelled_share = 1 - n_labelled / n_rows
     standard_error = np.sqrt(variance / n_labelled * unlabelled_share)
     quantile = stdtrit(len(errors) - 2, (1 + level) / 2)
-    # A sample usually has too few of a long tail, so that side is widened (Johnson 1978).
+    # Samples usually under-represent a long tail, so that side is widened (Johnson 1978).
     skewness = (centred**3).mean(axis=0) / np.where(variance > 0, variance, 1) ** 1.5
     shift = skewness * (2 * quantile**2 + 1) / (6 * np.sqrt(n_labelled))
     below, above = quantile + np.maximum([-shift, shift], 0)
@@ -72,7 +73,7 @@ def margins(
 def sampling_faults(
     labelled: Matrix, others: Matrix, predictions: Array, other_predictions: Array
 ) -> list[str]:
-    """The ways in which `labelled` rows plainly differ from a random sample, as phrases.
+    """Test whether the `labelled` rows are a random sample. Returns a phrase for each failure.
 
     It is a permutation test against `others`, a sample of the rest. Both are in random order, and
     have predictions, (n_rows, n_outputs), by models that were not fitted to them.
@@ -84,14 +85,14 @@ def sampling_faults(
     n_labelled = labelled[first].shape[0]
     points = neutral_space(X).with_landmarks(X).points
     distances = squared_distances(points, points).astype(np.float32)
-    # Distances end at a usual one, and predictions are ranks, so that no wild row decides a test.
+    # Distances are capped at their median and predictions ranked, so no outlier decides a test.
     distances = np.sqrt(distances.clip(max=np.median(distances)))
     np.fill_diagonal(distances, np.inf)
     outputs = stack([predictions[first], other_predictions[second]])
     by_row = rankdata(np.c_[outputs[:, :_MOST_COMPARED_OUTPUTS], outputs.max(axis=1)], axis=0)
 
     def statistics(order: Array) -> Array:
-        """How far the first rows are from each other, and from the rest; and their mean ranks."""
+        """For the rows that `order` puts first: their spacing, gap to the rest, and mean ranks."""
         chosen, rest = order[:n_labelled], order[n_labelled:]
         to_chosen = distances[chosen].min(axis=0)
         return np.r_[to_chosen[chosen].mean(), to_chosen[rest].mean(), by_row[chosen].mean(axis=0)]
@@ -101,7 +102,7 @@ def sampling_faults(
     found = statistics(np.arange(len(outputs)))
     all_scores = (np.vstack([found, usual]) - usual.mean(axis=0)) / (usual.std(axis=0) + _ROUNDING)
     is_plain = np.abs(all_scores[0]) > _PLAIN_DEVIATIONS
-    # A first batch's rows are far from each other and near the rest, and the two signs add up.
+    # Rows from `suggest` are far from each other and near the rest. This combines both effects.
     spacings, gaps = all_scores[:, :2].T
     evenness = spacings - gaps
     is_even = max(-gaps[0], evenness[0] / (evenness[1:].std() + _ROUNDING)) > _EVEN_DEVIATIONS

@@ -20,7 +20,7 @@ from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
 
 # The most that float32 tiles may add to a prediction, as a share of the targets' deviation.
 _ROUNDING_ALLOWED = 1e-3
-# Calibration smooths the true classes by this many imagined rows, as in Platt (1999).
+# Calibration smooths the true classes by this many pseudo-counts, as in Platt (1999).
 _PRIOR_ROWS = 2
 # The natural logarithm of the inverse temperature stays in here, so that it is always finite.
 _LOG_INVERSE_TEMPERATURE_BOUNDS = (-3, 5)
@@ -45,10 +45,10 @@ class Scorer(Protocol):
 
 @dataclass(frozen=True)
 class Router:
-    """Tells which of the `n_groups` parts of a model each row needs, as an array (n_rows,).
+    """Routes rows to the `n_groups` parts of a model that is too large to hold in memory.
 
-    A scorer that is too large to hold in memory has one as its attribute `router`. `release` frees
-    the memory of a part, until a row needs it again.
+    Such a scorer has one as its attribute `router`. `groups_of(X)` gives each row's part,
+    (n_rows,). `release(group)` frees a part's memory, until a row needs it again.
     """
 
     groups_of: Callable[[Array], Array]
@@ -82,7 +82,7 @@ class Expansion:
 
     @classmethod
     def of(cls, basis: Basis, weights: Array, intercept: Array, values: Array) -> Self:
-        """An expansion that finds out for itself whether it needs float64.
+        """Build an expansion, and set `needs_float64` from an estimate of float32's rounding.
 
         `values` (rows x functions) are the basis values at typical rows. The targets must have a
         standard deviation of about 1.
@@ -96,7 +96,7 @@ class Expansion:
         return len(self.intercept)
 
     def times(self, factor: float) -> Self:
-        """The expansion whose outputs are `factor` times these."""
+        """The expansion with its outputs multiplied by `factor`."""
         return replace(self, weights=self.weights * factor, intercept=self.intercept * factor)
 
     def decoded(self, coding: RealCoding) -> Self:
@@ -165,7 +165,7 @@ class FeatureMap:
 
 @dataclass(frozen=True)
 class Regression:
-    """A fitted regressor, with a model of its errors. Before format 3, only XNV had one.
+    """A fitted regressor, with a model of its errors. Stores older than format 3 may lack that.
 
     Results have the shape that `y` had: a vector if `flat`, and otherwise rows x targets.
     """
@@ -189,7 +189,7 @@ class Regression:
         return np.hstack([predictions, self.error_model.std(X, predictions, dtype)])
 
     def apart(self, with_std: Any) -> tuple[Any, Any]:
-        """The predictions and the standard deviations in a result of `with_std`, lazy or not."""
+        """Split a result of `with_std`, lazy or not, into predictions and standard deviations."""
         if self.flat:
             return with_std[:, 0], with_std[:, 1]
         return with_std[:, : self.expansion.n_outputs], with_std[:, self.expansion.n_outputs :]
@@ -207,7 +207,7 @@ def per_class(scores: Array) -> Array:
 
 @dataclass(frozen=True)
 class Classification:
-    """A fitted classifier, which predicts the one of its sorted `classes` with the highest score.
+    """A fitted classifier, which predicts the class with the highest score. `classes` is sorted.
 
     Its probabilities are the softmax of the scores times `inverse_temperature`.
     """
@@ -223,7 +223,7 @@ class Classification:
         """A classifier whose inverse temperature minimises the log loss of held-out scores.
 
         `held_out` (rows x outputs) are the leave-one-out scores of the rows with these `targets`.
-        The truth is smoothed as in Platt (1999), so a few separable labels give no certainty.
+        Labels are smoothed as in Platt (1999), so that a few separable ones give no certainty.
         """
         scores = per_class(held_out)
         is_true_class = per_class(targets.values) > 0
@@ -258,7 +258,7 @@ class Classification:
         return self.probabilities_of(self.expansion(X, dtype))
 
     def probabilities_of(self, outputs: Array) -> Array:
-        """Those for the scorer's `outputs`, which are overwritten, as the classes may be many."""
+        """The probabilities for the scorer's `outputs`, which are overwritten to save memory."""
         values = per_class(outputs)
         values -= values.max(axis=1, keepdims=True)
         values *= self.inverse_temperature
@@ -319,7 +319,7 @@ class RequestedOutputs:
         return names
 
     def check(self, *, is_classifier: bool, has_error_model: bool = True) -> None:
-        """Raise a ValueError if such a model cannot give these outputs."""
+        """Raise a `UserError` if such a model cannot give these outputs."""
         if self.probability and not is_classifier:
             raise UserError("Probabilities need a classifier, and this model is a regressor.")
         if self.names and is_classifier:
@@ -354,9 +354,10 @@ class BlockNote:
 
 @dataclass(frozen=True)
 class BlockPredictor:
-    """The steps that compute the requested outputs for a block. Classes come as their codes.
+    """Computes the requested outputs for a block, as `ask`, `answer` and `finish` steps.
 
-    A row that is not valid gets NaN, or the class code -1. `coverage` gives any novelty.
+    Classes are given as their codes. An invalid row gets NaN, or the class code -1. `coverage`, if
+    given, computes the novelty.
     """
 
     predictor: Predictor

@@ -7,7 +7,7 @@ from dxnv.numerics.jit import compiled, subroutine
 from dxnv.numerics.matrices import Array, Matrix, read_only, rows_holding
 
 _HASHED_VALUES = 2**18
-"""Rows are hashed so many values at a time, since each takes several copies."""
+"""The values that are hashed in one batch. It bounds memory, since hashing makes several copies."""
 
 
 def draw_seed(rng: np.random.Generator) -> int:
@@ -101,5 +101,5 @@ def fingerprints(X: Matrix) -> Array:
 
 
 def first_copies(X: Matrix) -> Array:
-    """The ascending positions of the rows that are no copy of an earlier one."""
+    """The ascending positions of the first occurrence of each distinct row."""
     return np.sort(np.unique(fingerprints(X), return_index=True)[1])

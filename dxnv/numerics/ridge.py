@@ -132,7 +132,7 @@ class Ridge:
         return weighted @ self._features, weighted @ (self._targets - self._target_mean)
 
     def solve(self, penalties: Array | float) -> RidgeFit | None:
-        """The fit for one penalty, or one for each feature; None if too small for a stable fit."""
+        """The fit for one penalty, or one for each feature. None if the system is singular."""
         n_rows, n_features = self._features.shape
         penalties = np.broadcast_to(penalties, n_features)
         if self._equations is None and self._metric is None and n_rows <= n_features:

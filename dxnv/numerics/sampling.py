@@ -28,7 +28,7 @@ _SPARE_DEVIATIONS = 8
 # It passes this many more, because the count's tail is heavier than normal in a small sample.
 _SPARE_ROWS = 32
 _MOST_ROWS_PER_CLASS = 8
-"""Bounds each class's rows in a stratified sample. So many outline even a rare class."""
+"""The most rows of one class in a stratified sample. These few are enough to locate it."""
 
 
 def smallest_keys(keys: Array, count: int) -> Array:
@@ -40,9 +40,10 @@ def smallest_keys(keys: Array, count: int) -> Array:
 
 
 def _sampled(keys: Array, size: int, n_rows: int) -> Array:
-    """`smallest_keys` of one block, less those too high for a sample of `size` among `n_rows`.
+    """The positions of a block's candidates for a bottom-k sample of `size` among `n_rows` rows.
 
-    All blocks' results together are then little larger than the sample. `n_rows` may be too low.
+    Keys that are too high to reach the final sample are dropped, so all blocks' results together
+    are little larger than the sample. An underestimate of `n_rows` is safe.
     """
     n_passed = size + _SPARE_DEVIATIONS * np.sqrt(size) + _SPARE_ROWS
     candidates = np.flatnonzero(keys < n_passed / max(n_rows, 1))
@@ -50,7 +51,7 @@ def _sampled(keys: Array, size: int, n_rows: int) -> Array:
 
 
 def first_of_each_class(y: Array, size: int) -> Array:
-    """The ascending positions of each class's first few labels: `size` in all, or one of each.
+    """The ascending positions of each class's first few labels: up to `size`, but one of each.
 
     More classes only lower the number that each gets, so the results of blocks can be merged.
     """
@@ -91,9 +92,10 @@ class Sample:
         )
 
     def within(self, n_bytes: int, fewest: int) -> "Sample":
-        """Of sparse rows, those that start within the first `n_bytes`, and at least `fewest`.
+        """The prefix of a sparse sample that fits in about `n_bytes`, with at least `fewest` rows.
 
-        Cutting the parts of a merge in this way does not change the cut of its result.
+        A dense sample is unchanged. Truncating the parts of a merge in this way does not change the
+        truncated result.
         """
         if not sparse.issparse(self.X):
             return self
@@ -103,7 +105,7 @@ class Sample:
 
     @classmethod
     def merge(cls, parts: Sequence["Sample"], size: int) -> "Sample":
-        """The sample of at most `size` rows from all that `parts` were drawn from."""
+        """Merge samples of disjoint rows into one sample of at most `size` rows."""
         parts = [part for part in parts if len(part)] or parts[:1]
         keys = stack([part.keys for part in parts])
         chosen = smallest_keys(keys, size)
@@ -122,7 +124,7 @@ class Sample:
 
     @classmethod
     def merge_stratified(cls, parts: Sequence["Sample"], size: int) -> "Sample":
-        """Like `merge`, for samples `of_classes`."""
+        """Merge stratified samples, as made by `of_classes`."""
         joined = cls.merge(parts, sum(map(len, parts)))
         assert joined.y is not None
         return joined.take(first_of_each_class(joined.y, size)) if size else joined
@@ -158,9 +160,10 @@ class Sample:
         )
 
     def starting_with(self, others: "Sample", size: int) -> "Sample":
-        """The rows of both samples, with all `others` among the first `size` or before the rest.
+        """The union of both samples, reordered so that its first `size` rows include all `others`.
 
-        Rows that move up get keys below zero, and are then no uniform sample.
+        If `others` has more than `size` rows, they all come first. Rows that move up get negative
+        keys, and are no longer a uniform sample.
         """
         own = self.take(np.flatnonzero(~np.isin(self.keys, others.keys)))
         moves_up = np.arange(len(own)) < size - len(others)
@@ -239,8 +242,8 @@ class SurveyPass:
     """The first pass of a fit, which gives a `Survey` of data with `n_rows` rows.
 
     `sample_size` and `labelled_size` are the most rows in its two uniform samples. With a
-    `stratified_size`, it also takes about so many rows evenly from the classes. `n_labelled` is the
-    number of labels if they have been counted, which keeps the blocks' results small.
+    `stratified_size`, it also takes about that many rows evenly from the classes. `n_labelled` is
+    the number of labels if they have been counted, which keeps the blocks' results small.
     """
 
     n_rows: int
@@ -337,7 +340,7 @@ class ThinnedRows:
 class Gathered:
     """Samples of the labelled and of the unlabelled rows, and the count of all labelled rows.
 
-    Rows that are not valid are in none of them. `n_lost` counts their labels.
+    Invalid rows are left out of all three, and `n_lost` counts their labels.
     """
 
     n_labelled: int
@@ -348,11 +351,11 @@ class Gathered:
 
 @dataclass(frozen=True)
 class GatherPass:
-    """The pass that samples labelled and unlabelled rows apart, up to these sizes.
+    """The pass that takes one sample of the labelled rows and another of the unlabelled rows.
 
-    Sparse rows have no size beforehand, so their samples end at about `most_bytes`, and half that
-    if unlabelled, once they have `fewest` rows. `n_labelled` and `n_unlabelled` are the numbers of
-    such rows, or 0 if they are not known.
+    The size of sparse rows is not known in advance, so their samples are also cut at about
+    `most_bytes` (half of that if unlabelled), but keep at least `fewest` rows. `n_labelled` and
+    `n_unlabelled` are the numbers of such rows, or 0 if they are not known.
     """
 
     labelled_size: int

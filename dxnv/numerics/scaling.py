@@ -82,7 +82,7 @@ class ColumnStats:
         return self._moments[1]
 
     def check_squares(self, name: str, names: ColumnNames, span: slice = slice(None)) -> None:
-        """Refuse a column whose variance overflows. The columns in `span` are the matrix `name`."""
+        """Refuse a column in `span` whose variance overflows. Errors call those columns `name`."""
         is_finite = np.isfinite(self._moments[2, span])
         if not is_finite.all():
             raise UserError(

@@ -121,7 +121,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class ScorePass:
-    """The pass that predicts the labelled rows, and sums how well it did.
+    """The pass that predicts the labelled rows, and sums their errors or correct predictions.
 
     `known` holds the fingerprints of the model's training rows, if they are to be recognised.
     """
@@ -140,7 +140,7 @@ class ScorePass:
         return tally
 
     def ask(self, block: Block) -> tuple[Matrix, tuple[int, Labels, Tally]]:
-        """The block's labelled rows; and its first row, its labels, and their counts."""
+        """The block's labelled rows, and the note (first row number, labels, counts)."""
         X = block.X[block.labels.positions]
         n_recognised = 0 if self.known is None else np.isin(fingerprints(X), self.known).sum()
         n_missing = count_missing(X, "X", first=None) if block.n_missing else 0

@@ -14,11 +14,11 @@ from dxnv.numerics.matrices import Array, Matrix, read_only
 from dxnv.numerics.outliers import NO_DATA_MARKS, Outliers
 
 _LEAST_MAGNITUDE = 999
-"""A block with only smaller values is spared all other tests, which cost far more."""
+"""A block whose values are all smaller than this skips the other tests, which cost far more."""
 _PROBED_ROWS = 200
-"""Rows, evenly spaced, that show where the bulk of each column lies."""
+"""The number of evenly spaced rows from which each column's quartiles are estimated."""
 _SUSPECT_RATIO = 10
-"""A wild value lies further outside the bulk than this many times the bulk's own width."""
+"""A column is suspect if a value lies this many interquartile ranges outside its quartiles."""
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""The pass that picks a few of all the rows by a model: the best ones, or doubtful ones."""
+"""The pass that shortlists rows by a model: those predicted highest or lowest, or least sure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -41,7 +41,7 @@ def check_goal(goal: Any, label: Any, *, is_classifier: bool) -> None:
 
 @dataclass(frozen=True)
 class Goal:
-    """The rows that are sought: those of the highest value, or of the lowest.
+    """The ranking of a shortlist: the highest values first, or the lowest.
 
     The value is the prediction, or the probability of the class with this `code`.
     """
@@ -51,7 +51,7 @@ class Goal:
 
     @classmethod
     def of(cls, predictor: Predictor, goal: Any, label: Any) -> Self | None:
-        """The goal that a user names, or None if that is to learn. A class alone means "max"."""
+        """Parse a user's `goal` and class `label`. None is "learn"; a class alone is "max"."""
         check_goal(goal, label, is_classifier=isinstance(predictor, Classification))
         if goal == LEARN and label is None:
             return None
@@ -74,7 +74,7 @@ class Goal:
         return values
 
     def keys(self, values: Array) -> Array:
-        """Numbers that are smallest for the best of these `values`."""
+        """Sort keys for these `values`, with the best smallest."""
         return -values if self.is_highest else values
 
 
@@ -102,7 +102,7 @@ def margin_uncertainty(predictor: Predictor, X: Matrix, dtype: DTypeLike) -> Arr
 
 @dataclass(frozen=True)
 class Shortlist:
-    """The `rows` that were picked, the best first, and what else the pass found.
+    """The result of `ShortlistPass`: the chosen `rows`, best first, with counts and samples.
 
     Rows that were drawn by their uncertainties have those as their weights.
     """
@@ -115,11 +115,12 @@ class Shortlist:
 
 @dataclass(frozen=True)
 class ShortlistPass:
-    """A pass for the `size` rows that best meet a `goal`, among the valid ones without a label.
+    """The pass that finds the `size` valid, unlabelled rows that best meet a `goal`.
 
-    Without a goal, it draws them at random in proportion to their margin uncertainty. It passes
-    over rows whose fingerprints are `skipped`, and if `is_distinct` over later copies of a row. It
-    runs any `gathering` too. Its steps are those that a model with a `Router` needs.
+    Without a goal, it draws them at random in proportion to their margin uncertainty. It skips rows
+    whose fingerprints are in `skipped`, and with `is_distinct` any later copies of a row. A
+    `gathering` pass, if given, runs on the same blocks. `ask`, `answer` and `finish` let a model
+    with a `Router` regroup the rows.
     """
 
     predictor: Predictor
@@ -168,7 +169,7 @@ class ShortlistPass:
         )
 
     def _best(self, rows: Sample) -> Sample:
-        """The best rows that are not passed over. Hashing is slow, so few others are looked at."""
+        """The best `size` rows that are not skipped. Hashing is slow, so it starts at the top."""
         count = self.size
         while True:
             best = rows.take(smallest_keys(rows.keys, count))

@@ -19,9 +19,9 @@ from dxnv.numerics.randomness import signed_buckets
 BUCKETS = 32
 """The buckets of each range, a power of two. Few keep an open range small."""
 ROWS_PER_COLUMN = 4
-"""The sketch's rows for each of its columns. More cost time, and give less error."""
+"""The sketch's rows for each of its columns. More take longer, and give less error."""
 SMALLEST_SKETCH = 4000
-"""The sketch's rows besides those, which bound its error when there are few columns."""
+"""Rows added to every sketch, which bound its error when there are few columns."""
 
 _FLOATS_PER_CACHE_LINE = 8
 
@@ -155,7 +155,7 @@ class Sketch:
         """Cut global rows [first, stop) into batches, at the boundaries of ranges."""
         if stop == first:
             return
-        # Each product costs a sweep over the whole result, which only enough rows repay.
+        # Each batch updates the whole product matrix, so it has at least as many rows as that.
         n_sketch_rows = max(BATCH_BYTES // (8 * self.n_columns), self.n_columns)
         range_rows = self._range_rows
         batch_rows = range_rows * (n_sketch_rows // BUCKETS + 1)

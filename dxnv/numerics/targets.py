@@ -61,7 +61,7 @@ class ClassCounts:
 
 
 def class_names(classes: Array) -> list[Any]:
-    """The classes as the user wrote them. Floats become integers: they only allowed for NaN."""
+    """The classes as the user wrote them. Whole numbers that were read as floats become ints."""
     return [int(name) if isinstance(name, float) else name for name in classes.tolist()]
 
 

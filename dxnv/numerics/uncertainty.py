@@ -18,15 +18,15 @@ from dxnv.numerics.targets import RealCoding, Targets
 from dxnv.numerics.whitening import ridged_whitening
 
 MOST_KNOWN_ROWS = 500
-"""Bounds the labelled rows that the posterior is given. Each variance costs their square."""
+"""The most labelled rows that the posterior is conditioned on. A variance costs their square."""
 _FLOOR_GRID = np.logspace(1, -3, 9)
 """The floors that calibration tries, as multiples of the mean posterior variance."""
 _MOST_LOCAL_COLUMNS = 200
 """With more columns times targets, the typical error is a function of the prediction alone."""
 _USUAL_QUANTILE = 0.99
-"""A row is far from the labels beyond this quantile of the held-out rows' posterior variances."""
+"""The quantile of the held-out rows' posterior variances that sets `ErrorModel.reach`."""
 _FURTHEST_REACH = 0.9
-"""Above this posterior variance a row is far from the labels, even if held-out rows often are."""
+"""The cap on `ErrorModel.reach`, for data whose held-out rows are often far from the labels."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class PosteriorVariance:
 
 
 def best_floors(posterior_variances: Array, errors: Array) -> Array:
-    """For each target, the constant which, added to these variances, best follows its `errors`.
+    """For each target, the maximum-likelihood constant to add to the variances, given `errors`.
 
     The variances are (n_rows,), and the errors (n_rows, n_targets).
     """
@@ -124,7 +124,7 @@ class ErrorModel:
     deviations. `factors`, `floors` and `scales` are (n_targets,).
 
     `local` has a model for each target of the local factor's logarithm, as in `LocalError`. It is
-    empty in a model from before format 3.
+    empty in stores older than format 3.
 
     `conformal_scores`, (n_validation_rows, n_targets), are the nonconformity scores: the absolute
     held-out errors over their standard deviations, sorted for each target.
@@ -147,9 +147,10 @@ class ErrorModel:
         coding: RealCoding,
         optimism: Array | float = 1.0,
     ) -> Self:
-        """The model fitted to the errors of `held_out`, whose squares are `optimism` too small.
+        """Fit the error model to the errors of `held_out`.
 
-        `posterior_variances`, (n_rows,), are those at the same rows.
+        Their squares are first multiplied by `optimism`, the factor by which they are too small.
+        `posterior_variances`, (n_rows,), are at the same rows.
         """
         errors = np.abs(held_out.targets.values - held_out.outputs) * np.sqrt(optimism)
         floors = best_floors(posterior_variances, errors)

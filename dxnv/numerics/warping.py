@@ -25,7 +25,7 @@ _DROPPED_VARIANCE = 0.01
 _MOST_PROJECTED_COLUMNS = 1024
 """Bounds the eigendecomposition that a projection takes."""
 _BATCH_DIVISOR = 8
-"""Warped rows are a copy, which is held in batches this many times smaller than `BATCH_BYTES`."""
+"""Warping copies its rows, so it runs in batches this many times smaller than `BATCH_BYTES`."""
 
 
 @compiled
@@ -81,7 +81,7 @@ class QuantileMap:
         for k, column in enumerate(columns):
             deviations = np.abs(column - median[k])
             if deviations.any():
-                # An irrational factor keeps the steps off whole numbers, where rounding would tell.
+                # An irrational factor keeps nodes off integer data, where rounding breaks ties.
                 spread[k] = np.median(deviations[deviations > 0]) * np.sqrt(2)
             nodes = median[k] + s * spread[k]
             n_below = np.searchsorted(column, nodes, "left")
@@ -111,10 +111,10 @@ class Warp:
 
     @classmethod
     def to_ranges(cls, sample: Array, mean: Array, *, scale: bool = True) -> Self:
-        """The division of each column by its range, or without `scale` of all by one number.
+        """Range scaling: each column is divided by its range, or without `scale` all by one number.
 
-        The columns' variances then average 1, and a constant one gets a slope of 0. A column that
-        seldom varies stays small, where standardising would not.
+        A common factor then makes the columns' variances average 1, and a constant column gets a
+        slope of 0. A column that seldom varies stays small, whereas standardising would inflate it.
         """
         ranges = np.ptp(sample, axis=0)
         slopes = np.where(ranges > 0, 1.0, 0.0)
@@ -130,7 +130,7 @@ class Warp:
         return replace(ranks, slopes=slopes)
 
     def column_importances(self, sample: Array) -> Array:
-        """Each column's share of the warped rows' variance, were the columns independent."""
+        """Each column's share of the warped rows' variance, assuming independent columns."""
         variances = replace(self, mixing=None)(sample).var(axis=0)
         if self.mixing is not None:
             variances *= (self.mixing**2).sum(axis=1)
@@ -141,7 +141,7 @@ class Warp:
         return self.stretched(factors / np.maximum(self(sample).std(axis=0), _SMALLEST_STD))
 
     def __call__(self, X: Matrix, dtype: DTypeLike = np.float64) -> Array:
-        # Rows are at least as precise as the result, which spares compiling for one more pair.
+        # Widening float32 rows for a float64 result saves compiling one more version of the loop.
         X = np.ascontiguousarray(as_dense(X), np.result_type(X.dtype, dtype))
         parameters = np.zeros((4, len(self.mean)))
         parameters[:2] = self.mean, self.slopes
@@ -154,7 +154,7 @@ class Warp:
         return points if self.mixing is None else points @ self.mixing.astype(dtype)
 
     def stretched(self, factors: Array | float) -> Self:
-        """The warp whose output columns are these times `factors`."""
+        """The warp with its output columns multiplied by `factors`."""
         if self.mixing is not None:
             return replace(self, mixing=self.mixing * factors)
         quantiles = self.quantiles
@@ -171,7 +171,7 @@ class WarpedLandmarks(Landmarks):
 
     @classmethod
     def through(cls, warp: Warp, kernel: Kernel) -> Self:
-        """`kernel` on warped rows, with no landmarks until it is `with_landmarks`."""
+        """The basis of `kernel` on warped rows. It is empty until `with_landmarks` adds some."""
         n_columns = len(warp.mean)
         return cls(Scaling.identity(n_columns), kernel, points=np.empty((0, n_columns)), warp=warp)
 

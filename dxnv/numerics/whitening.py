@@ -45,7 +45,7 @@ def inverse_cholesky(matrix: Array) -> Array | None:
 
 
 def jittered_inverse_cholesky(matrix: Array) -> Array | None:
-    """`inverse_cholesky` of a matrix that may be singular. Jitter joins its diagonal in place."""
+    """`inverse_cholesky` of a matrix that may be singular. It adds jitter to `matrix` in place."""
     trace = np.trace(matrix) or 1.0
     for jitter in _CHOLESKY_JITTERS:
         matrix[np.diag_indices_from(matrix)] += jitter * trace
