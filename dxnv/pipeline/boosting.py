@@ -1,4 +1,4 @@
-"""The report's yardstick: scikit-learn's gradient boosting, on the rows that the model had."""
+"""The report's comparison model: scikit-learn's gradient boosting, fitted to the same rows."""
 
 from collections.abc import Sequence
 
@@ -13,9 +13,9 @@ from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.sampling import Sample
 from dxnv.numerics.targets import class_codes
 
-MOST_OUTPUTS = 30
-"""Each class or target needs trees of its own, so more would outlast the rest of the run."""
-MOST_COLUMNS = 2000
+_MOST_OUTPUTS = 30
+"""Each class or target needs its own trees, so more would take longer than the rest of the run."""
+_MOST_COLUMNS = 2000
 """Bounds the memory of the trees' histograms. Sparse rows are cut to their commonest columns."""
 _MOST_SPARSE_VALUES = 2**22
 """Bounds the rows times those columns, since the trees need them dense."""
@@ -24,15 +24,15 @@ _WIDE_COLUMNS = 256
 _FEWEST_VALUES_FOR_THREADS = 2**21
 """Smaller fits use one thread. On a busy machine, several would wait minutes for each other."""
 _FEWEST_TO_STOP_EARLY = 500
-"""Fewer rows have too few to validate on, and get scikit-learn's 100 trees."""
+"""Fewer rows cannot spare a validation set, and get scikit-learn's default of 100 trees."""
 _MOST_TREES = 1000
 """Early stopping nearly always ends sooner."""
 _PATIENCE = 20
-"""Early stopping waits so many trees for a gain."""
+"""Early stopping ends after this many trees without an improvement."""
 
 
 def can_boost(X: Matrix, n_outputs: int) -> bool:
-    return n_outputs <= MOST_OUTPUTS and (sparse.issparse(X) or X.shape[1] <= MOST_COLUMNS)
+    return n_outputs <= _MOST_OUTPUTS and (sparse.issparse(X) or X.shape[1] <= _MOST_COLUMNS)
 
 
 def boosted_folds(
@@ -61,7 +61,7 @@ def boosted(train: Sample, X: Matrix, classes: Array | None, seed: int) -> Array
         "early_stopping": bool(can_stop),
         "max_iter": _MOST_TREES if can_stop else 100,
         "n_iter_no_change": _PATIENCE,
-        # The default of 20 would leave few labels hardly a split.
+        # With few labels, the default of 20 would allow hardly any splits.
         "min_samples_leaf": int(np.clip(len(train) // 20, 1, 20)),
         "max_bins": 63 if rows.shape[1] > _WIDE_COLUMNS else 255,
         "random_state": seed % 2**32,
@@ -88,17 +88,17 @@ def _dense_columns(train: Matrix, test: Matrix) -> tuple[Array, Array]:
     """Both as dense rows, of the columns that have a value in `train`."""
     if sparse.issparse(train):
         used, counts = np.unique(train.indices, return_counts=True)
-        most = min(MOST_COLUMNS, _MOST_SPARSE_VALUES // max(train.shape[0], test.shape[0]))
+        most = min(_MOST_COLUMNS, _MOST_SPARSE_VALUES // max(train.shape[0], test.shape[0]))
         kept = np.sort(used[np.argsort(-counts, kind="stable")[:most]])
-        train, test = _taken(train, kept), _taken(sparse.csr_array(test), kept)
+        train, test = _take_columns(train, kept), _take_columns(sparse.csr_array(test), kept)
     has_value = ~np.isnan(train).all(axis=0)
     if not has_value.any():
         return np.zeros((len(train), 1)), np.zeros((test.shape[0], 1))
     return (train, test) if has_value.all() else (train[:, has_value], test[:, has_value])
 
 
-def _taken(X: Matrix, columns: Array) -> Array:
-    """`X[:, columns].toarray()`, without SciPy's array of an entry for each of `X`'s columns."""
+def _take_columns(X: Matrix, columns: Array) -> Array:
+    """`X[:, columns].toarray()`, without the memory that SciPy takes for every column of `X`."""
     dense = np.zeros((X.shape[0], len(columns)))
     entries = sparse.coo_array(X)
     is_kept = np.isin(entries.col, columns)

@@ -16,7 +16,7 @@ _BOTTOM = _HEIGHT - 46
 _USUAL_TICK_STEPS = 5
 """The steps between ticks to aim for on an axis."""
 _MOST_TICK_STEPS = 6
-"""The most steps that the data may span, so that the ticks' labels stay apart."""
+"""The most steps that the data may span, so that tick labels do not overlap."""
 _LEAST_RELATIVE_SPAN = 1e-9
 """Gives an axis some length where its values are equal, or differ only by rounding."""
 

@@ -31,15 +31,15 @@ from dxnv.pipeline.sources import DATA, UNLABELLED, Sources
 from dxnv.pipeline.spec import Spec
 
 _ASSUMED_SHAPE = DataShape(n_rows=10**7, n_columns=32, row_bytes=128, n_labelled=10**7)
-"""Stands in for files that have not been imported yet."""
+"""The shape to assume for files that have not been imported yet."""
 _SMALLEST_SHAPE = DataShape(n_rows=2, n_columns=1, row_bytes=4, n_labelled=2)
-"""The least that such files can hold."""
+"""The smallest shape that such files can have."""
 _MOST_COUNTED_ROWS = 2**21
-"""Labels are counted beforehand only among so many rows, since all of them are read at once."""
+"""Labels are counted in advance only up to this many rows, since all are read at once."""
 _SENT_COPIES = 4
-"""A model that goes to the tasks is held as it is, pickled, as received, and unpickled."""
+"""Copies of a model that is sent to tasks: the original, pickled, received and unpickled."""
 _MOST_PREDICTING_BYTES = 285 * 10**6
-"""A large model is read in parts instead, and then takes its cache and the part being loaded."""
+"""Caps those copies. A larger model is read in parts, and needs only its cache and one part."""
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,10 @@ class _Need:
 
 @dataclass(frozen=True)
 class MemoryDemand:
-    """What a run is `expected` to need, and the `least` that it can, for which it may be refused.
+    """A run's projected memory: its `expected` need, and the `least` that it can need.
 
-    They differ where the data's shape or its labels are still unknown. The fit then checks again.
+    Only `least` is grounds for refusing a cluster. The two differ where the data's shape or its
+    labels are still unknown, and the fit then checks again.
     """
 
     expected: _Need
@@ -97,7 +98,7 @@ class MemoryDemand:
         check_detached_job(self.least.estimate, self.least.blocks, client)
 
     def limits(self) -> dict[str, int]:
-        """The memory limits that one-thread workers need: to work on the run, and to drive it."""
+        """The memory limits that a one-thread worker needs to run tasks, and to drive the run."""
         estimate, blocks = self.expected.estimate, self.expected.blocks
         return {
             "worker_bytes": worker_limit(estimate.pass_bytes(blocks, n_threads=1)),
@@ -111,14 +112,14 @@ def _need(
     blocks: Blocks | None = None,
     besides: MemoryEstimate | None = None,
 ) -> _Need:
-    """The need of a run's stages. Without `blocks`, they are those of a new store."""
+    """The peak memory of fit, evaluate and predict. `blocks` defaults to a new store's."""
     if blocks is None:
         size = block_rows(shape.n_rows, shape.row_bytes)
         blocks = Blocks(shape.block_bytes(size), math.ceil(shape.n_rows / size))
     if "store" in learner.get_params() and jobs.gets_store(
         shape.n_rows, shape.n_rows * shape.row_bytes
     ):
-        learner = clone(learner).set_params(store="lent by the run")
+        learner = clone(learner).set_params(store="temporary")  # Only whether it is set matters.
     fitting = learner._memory_estimate(shape)
     evaluating = cross_validation_memory(learner, shape)
     loaded_bytes = fitting.model if fitting.model <= HELD_MODEL_BYTES else 0

@@ -42,7 +42,7 @@ _MOST_POINTS = 1000
 _MOST_CLASSES = 30
 """Classes in the confusion matrix, which has to fit on the page."""
 _MOST_CORRELATIONS = 200
-"""Leading canonical correlations that are plotted, so that their fall stays visible."""
+"""Leading canonical correlations that are plotted, so that their decay stays visible."""
 
 _MOST_RANKED_COLUMNS = 20
 """Columns that the chart of relevance lists, to keep it short."""
@@ -63,7 +63,7 @@ _MOST_CURVE_ROWS = 3000
 """Bounds the unlabelled rows that each refit sees, and the rows that it is scored on."""
 
 _MOST_COMPARED_ROWS = 1500
-"""Labelled rows, and as many unlabelled, that the relevance and the novelty are found from."""
+"""Labelled rows, and as many unlabelled, that the relevance and the novelty are computed on."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class Diagnosis:
     def _comparison(self) -> dict[str, Any]:
         """The scores' error bars, and gradient boosting's scores on the same rows.
 
-        Its "lead" is in the accuracy, or the RMSE, and is positive if it does better.
+        "lead" is boosting's advantage in accuracy or RMSE. It is negative if the model wins.
         """
         own = Jackknife.of(self.scored, self.predictions, self.classes)
         train, seed = self.training.labelled, self.learner._seed
@@ -233,10 +233,10 @@ class Diagnosis:
         return {"score": score, "points": sorted(points)}
 
     def _split(self, size: int) -> tuple[Sample, Sample]:
-        """Up to `size` labelled rows to refit to, and rows to score on as the model was scored.
+        """A training sample of up to `size` rows and a test sample, for the learning curve.
 
-        Those are the test set; or under cross-validation the other labelled rows, or with groups
-        one fold of whole groups.
+        The test sample matches how the model was scored: it is the test set, or under
+        cross-validation the other labelled rows, or with groups one fold of whole groups.
         """
         labelled = self.training.labelled
         if not self.evaluation.folds:
@@ -255,7 +255,7 @@ class Diagnosis:
         unlabelled = self.training.unlabelled.X[:_MOST_COMPARED_ROWS]
         if not unlabelled.shape[0]:
             return None
-        coverage = getattr(self.learner, "coverage_", None)  # An earlier dxnv's model has none.
+        coverage = getattr(self.learner, "coverage_", None)  # A model from dxnv 0.1.0 has none.
         coverage = coverage or Coverage.of(self.training.labelled.X, unlabelled)
         return {"share": float(np.mean(coverage(unlabelled) > 1)), "rows": unlabelled.shape[0]}
 
@@ -273,7 +273,7 @@ def assess(
 ) -> tuple[Evaluation, dict[str, Any]]:
     """The model's scores and the report's figures: on `test`, or else by cross-validation.
 
-    The scored labels and their doubts go to any `output`.
+    If `output` is given, the table of label doubts is written there.
     """
     given = ModelRows.of(model, data, unlabelled, groups)
     learner, training = given.learner, given.gathered()
@@ -289,7 +289,7 @@ def assess(
             if output:
                 raise
             return Evaluation(kind="none", n_rows=0, scores={}, notes=[str(error)]), {}
-        # The figures keep to the same groups or squares as the folds did.
+        # The figures use the same groups or spatial blocks as the folds.
         training = replace(
             training, labelled=replace(training.labelled, groups=scored.sample.groups)
         )

@@ -1,4 +1,4 @@
-"""A submitted run on its cluster: a worker drives it, and the scheduler tends it in between.
+"""The cluster's side of a submitted run: `drive` runs on a worker, and `tend` on the scheduler.
 
 Both get the job as JSON: its pipeline's `tables`, its `token` and `overwrite`.
 """
@@ -27,7 +27,7 @@ def drive(job_json: str) -> None:
         try:
             _finish(job, attempt)
         except ReplacedError:
-            # dask then starts the job again, in case a retired driver of its own took the lease.
+            # dask then restarts the job, in case the lease went to a retired driver of this job.
             raise
         except BaseException as error:
             if is_leaving():
@@ -40,7 +40,7 @@ def drive(job_json: str) -> None:
 
 
 def tend(job_json: str, obstacle: OSError | None) -> None:
-    """Keep the lease of a job that waits for a worker, or end its run because of `obstacle`."""
+    """Renew the lease of a job that waits for a worker, or fail its run with `obstacle`."""
     job = json.loads(job_json)
     run = Run(job["tables"]["output"])
     if obstacle is None:
@@ -81,8 +81,8 @@ def _finish(job: dict[str, Any], attempt: Attempt) -> None:
     if attempt.run._is_cancelled(attempt.token):
         attempt.record(ended(status, "cancelled"))
         return
-    attempt.headway.refuse_to_go_on()
-    # These come late, so that it counts if a small worker dies of them.
+    attempt.headway.raise_if_stuck()
+    # These imports can exhaust a small worker. By now, such a death would be counted.
     try:
         from dxnv.pipeline.resume import ResumePlan
         from dxnv.pipeline.runner import run_stages
@@ -97,4 +97,4 @@ def _finish(job: dict[str, Any], attempt: Attempt) -> None:
             return
         except WorkersDiedError as error:
             attempt.headway.deaths += error.n_deaths
-        attempt.headway.refuse_to_go_on()
+        attempt.headway.raise_if_stuck()

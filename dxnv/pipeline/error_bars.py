@@ -1,6 +1,6 @@
 """Error bars on scores, by the jackknife: each twentieth of the scored rows is left out in turn.
 
-They show how far a score could move with other rows to score on, and not with other training rows.
+They cover the sampling of the scored rows, and not that of the training rows.
 """
 
 from dataclasses import dataclass, replace
@@ -26,13 +26,16 @@ _MOST_RANKED_VALUES = 250_000
 
 @dataclass(frozen=True)
 class Jackknife:
-    """Each score, without each part of the rows. It is NaN where it is undefined."""
+    """Jackknife replicates: by name, each score with one part of the rows left out at a time.
+
+    A replicate is NaN where the score is undefined.
+    """
 
     scores: dict[str, Array]
 
     @classmethod
     def of(cls, rows: Sample, predictions: Array, classes: Array | None) -> Self:
-        """For `predictions` of a sample, which is in random order. Any groups stay whole."""
+        """The replicates for `predictions` of a shuffled sample. No group is split among parts."""
         units = np.arange(len(rows)) if rows.groups is None else pd.factorize(rows.groups)[0]
         parts = units % _N_PARTS
         if not parts.any():
@@ -48,7 +51,7 @@ class Jackknife:
         return cls({name: np.array([one[name] for one in records], float) for name in records[0]})
 
     def minus(self, other: Self) -> Self:
-        """That of the differences from `other`'s scores on the same rows."""
+        """The replicates of the paired differences from `other`'s scores on the same rows."""
         return type(self)({name: one - other.scores[name] for name, one in self.scores.items()})
 
     def margins(self) -> dict[str, float]:

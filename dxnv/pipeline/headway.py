@@ -1,20 +1,26 @@
-"""Telling a submitted run that gets on, despite deaths, from one that never will."""
+"""Detecting a submitted run that is stuck: its workers keep dying, and it gets no further."""
 
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 MOST_DEATHS = 10
-"""Deaths in a row, without headway, that end a run. Chance alone seldom gives so many."""
+"""Worker deaths without any progress that fail a run. Chance alone seldom gives so many."""
 
 
 @dataclass
 class Headway:
-    """How far a job has ever got, and how many deaths it has had since.
+    """A job's furthest progress, and the worker deaths since it got there.
 
-    A stage starts again from the top after a death, so repeated work does not count. A point is
-    [stages finished, passes begun in this stage, minus the blocks left in this pass], and a later
-    point compares greater. Counting the blocks left lets a resumed prediction show its gain.
-    `place` names the latest point for the user. These three fields travel in the lease's news.
+    A stage restarts from its beginning after a death, so repeated work is not progress. The fields
+    pass from one attempt to the next in the lease's `news`.
+
+    Attributes
+    ----------
+    furthest
+        [stages finished, passes begun in this stage, minus the blocks left in this pass], so that
+        a later point compares greater. Counting the blocks left credits a resumed prediction.
+    place
+        The latest stage and pass, for the error message.
     """
 
     furthest: list[int] = field(default_factory=list)
@@ -28,7 +34,7 @@ class Headway:
 
     @classmethod
     def after(cls, news: Any) -> Self:
-        """What the lease's last holder left in its `news`."""
+        """The headway that the lease's previous holder left in its `news`."""
         return cls(**news.get("headway", {})) if isinstance(news, dict) else cls()
 
     def begin_stage(self, name: str, n_finished: int) -> None:
@@ -39,7 +45,7 @@ class Headway:
         self._reach([n_finished])
 
     def note_pass(self, title: str, done: int, total: int) -> bool:
-        """Take in a pass's report, and return whether the job had never got so far."""
+        """Record a pass's progress, and return whether it is the job's furthest yet."""
         if not done:
             self._n_passes += 1
         self.place = f"{self._stage} ({title})"
@@ -52,8 +58,8 @@ class Headway:
             self.deaths = 0
         return is_new
 
-    def refuse_to_go_on(self) -> None:
-        """Raise `OSError` if too many workers have died since the last headway."""
+    def raise_if_stuck(self) -> None:
+        """Raise `OSError` if too many workers have died since the last progress."""
         if self.deaths >= MOST_DEATHS:
             raise OSError(
                 f"Workers died or left {self.deaths} times while the run got no further, the last "

@@ -20,11 +20,11 @@ _RESERVE = "lease-reserve"
 _RESERVE_BYTES = 2**16
 """Enough for a run's record and its lease."""
 _QUEUE_SECONDS = 600
-"""The patience of a job that no worker has started. Only the scheduler renews it, if it can."""
+"""The lease timeout of a job that no worker has started. Only the scheduler may renew it."""
 _POLLS_PER_RENEWAL = 4
-"""How often a waiting run looks at another's lease, so that it sees a renewal promptly."""
+"""Polls of another run's lease for each renewal interval, so that a renewal is soon seen."""
 _QUIET_WAIT_SHARE = 0.2
-"""The share of a holder's patience to wait before warning. A live one has renewed by then."""
+"""The share of a lease's timeout to wait before warning. A live holder has renewed by then."""
 
 
 class CancelledError(InterruptedError):
@@ -42,7 +42,7 @@ def _is_free(run: Run, holder: Holder | None, token: str) -> bool:
 def take_lease(run: Run, token: str) -> Lease:
     """Take the lease on the run's folder for the job `token`.
 
-    This waits for a silent holder's lease to lapse, and raises if the holder shows life.
+    This waits for a silent holder's lease to lapse, and raises if the holder renews it.
     """
     first_holder = holder_of(run.path)
     start = time.monotonic()
@@ -69,9 +69,9 @@ def take_lease(run: Run, token: str) -> Lease:
 
 
 class Attempt:
-    """One process's turn at a run, during which it holds the lease and writes the run's record.
+    """One process's attempt at a run, during which it holds the lease and writes the record.
 
-    `headway` is what earlier turns at the same job have made.
+    `headway` is the progress that earlier attempts at the same job made.
     """
 
     def __init__(self, run: Run, lease: Lease, headway: Headway | None = None) -> None:
@@ -88,7 +88,7 @@ class Attempt:
 
     @property
     def token(self) -> str:
-        """The name of the job, which is the same in every process that takes a turn at it."""
+        """The job's name, which is the same in every attempt at it."""
         return self._lease.holder.token
 
     @contextmanager

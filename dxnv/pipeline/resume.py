@@ -29,7 +29,7 @@ _TABLES_WITH_PATHS = ("data", "evaluate", "predict")
 
 @dataclass(frozen=True)
 class ResumePlan:
-    """A plan set against the run's folder: which of its stages are kept, and which must run.
+    """A plan compared with the run's folder: which stages are kept, and which must run.
 
     Attributes
     ----------
@@ -57,7 +57,7 @@ class ResumePlan:
         return cls._from(plan, overwrite=overwrite)
 
     def refreshed(self) -> Self:
-        """Read the folder again, since another run could change it until the lease was taken."""
+        """Read the folder again, since another run may have changed it before we took the lease."""
         return self._from(self.plan, overwrite=self.overwrite)
 
     @classmethod
@@ -85,17 +85,17 @@ class ResumePlan:
         return finished and len(self.kept) == len(self.stages)
 
     def check_outputs(self) -> None:
-        """Refuse an output that a stage would find it cannot write, perhaps after a long fit."""
+        """Refuse an output that cannot be written now, rather than after a long fit."""
         for stage in self.stages:
             if stage.name != "data" and stage.name not in self.kept:
                 for name in stage.outputs:
                     self.plan.output(name)
 
     def remove_leftovers(self, *, keep_resumable: bool) -> None:
-        """Remove the partial and displaced outputs that killed writers left.
+        """Remove the partial outputs and the backups that killed writers left.
 
-        `keep_resumable` spares partial predictions, which the predict stage can go on with, and
-        old outputs that were moved aside to be replaced.
+        `keep_resumable` spares partial predictions, which the predict stage can resume, and old
+        outputs that were moved aside to be replaced.
         """
         outputs = [name for stage in self.stages for name in stage.outputs]
         if keep_resumable:
@@ -123,7 +123,10 @@ class ResumePlan:
 
 
 def _count_hidden_files_as_before(plan: Plan, records: dict[str, Any]) -> None:
-    """Have the plan's fingerprints cover hidden files, if those in the stages' `records` do."""
+    """Include hidden files in the plan's fingerprints, if that matches more stored `records`.
+
+    The fingerprints in a run of dxnv 0.1.0 include them.
+    """
     recorded = {record.get(FINGERPRINT_KEY) for record in records.values()} - {None}
 
     def n_stale() -> int:

@@ -17,13 +17,13 @@ from dxnv.storage.errors import rewording_errors
 from dxnv.storage.locations import PathLike
 
 Connect = Callable[[int], AbstractContextManager[Any]]
-"""Given the data's size in bytes, a context in which a cluster that suits it is the active one."""
+"""Takes the data's size in bytes, and returns a context that activates a suitable cluster."""
 
 
 def run(pipeline: PathLike | Mapping[str, Any], *, overwrite: bool = False) -> Run:
     """Run a pipeline on the active dask client, else on threads.
 
-    What an earlier run finished, from the same data and settings, is kept.
+    Running it again resumes: stages that finished with the same data and settings are kept.
 
     Parameters
     ----------
@@ -61,7 +61,7 @@ def execute(spec: Spec, *, overwrite: bool, connect: Connect) -> Run:
 def initial_status(
     resume_plan: ResumePlan, attempt: Attempt, state: str, scheduler: str | None
 ) -> dict[str, Any]:
-    """The run's record before any stage runs. `scheduler` is the address of a submitted run's."""
+    """The run's record before any stage runs. Only a submitted run has a `scheduler` address."""
     plan = resume_plan.plan
     names = [stage.name for stage in resume_plan.stages]
     status = {

@@ -1,7 +1,7 @@
-"""The small map in a spatial run's report, drawn from the cells that the evaluation gathered.
+"""The small map in a spatial run's report, drawn from the cells that the evaluation sampled.
 
-A picture is a list of rows of text, with one mark for each pixel. Its keys give each mark a colour
-and a label.
+A picture is a list of strings, one for each row, with a character (a mark) for each pixel. Its keys
+are the legend: (mark, colour, label).
 """
 
 import re
@@ -21,7 +21,7 @@ from dxnv.numerics.targets import class_names
 _MOST_PIXELS = 140
 """The longer side of a picture. A finer one would have more pixels than there are sampled cells."""
 _MOST_LABELLED = 20_000
-"""The labelled cells that are drawn, since each is predicted."""
+"""Bounds the labelled cells that are drawn, since each must be predicted."""
 _REACH = 4
 """A pixel is blank if no sampled cell is within this many times their usual spacing."""
 
@@ -44,7 +44,7 @@ Keys = list[tuple[str, str, str]]
 
 
 def map_record(learner: Learner, gathered: Gathered, data: GriddedSource) -> dict[str, Any] | None:
-    """Pictures of the predictions and of what the labels cover, or None if `data` is no one map."""
+    """Pictures of the predictions and of the labels' coverage. None unless `data` is one layer."""
     shape = np.array(data.grid.shape)[data.map_axes]
     if not data.map_dims or shape.prod() < data.X.shape[0]:
         return None
@@ -89,12 +89,12 @@ def map_record(learner: Learner, gathered: Gathered, data: GriddedSource) -> dic
 
 
 def _spacing(cells: Array) -> float:
-    """The median distance from one of these cells to the next, in cells."""
+    """The median distance from a cell to its nearest neighbour among `cells`, in cells."""
     return float(np.median(KDTree(cells).query(cells, [2])[0])) if len(cells) > _MOST_PIXELS else 1
 
 
 def _coloured(learner: Learner, X: Array) -> tuple[Array, Keys]:
-    """For each row, the number of its prediction's colour; and the colours' keys."""
+    """Each row's colour index, by its prediction, and the legend for those colours."""
     predictor = learner.predictor_
     if isinstance(predictor, Classification):
         classes = predictor.codes(X, np.float32)

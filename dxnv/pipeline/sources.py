@@ -134,7 +134,7 @@ class Sources:
         return Destination.claim(self._location(role), kind, overwrite=True)
 
     def _input(self, role: str) -> Input:
-        """A set, to be read like the data once that exists."""
+        """The `Input` for a role. Once the training data exists, other sets must match it."""
         reference = None
         if role != DATA and self._is_ready(DATA):
             # A test set's target may be known by the label files' name for it.
@@ -143,6 +143,7 @@ class Sources:
         return Input.of(path, self._reading(role), reference)
 
     def _unjoined(self, role: str) -> Source:
+        """Open a data set, once, without the label files."""
         if role not in self._opened:
             self._opened[role] = self._input(role).open(self._location(role))
         return self._opened[role]
@@ -162,7 +163,7 @@ class Sources:
 
     @contextmanager
     def copying_cubes(self, prefix: str) -> Iterator[None]:
-        """Keep any copies of the checked cubes in folders whose names start with `prefix`."""
+        """Put the opened cubes' temporary copies in folders whose names start with `prefix`."""
         with ExitStack() as stack:
             for source in self._opened.values():
                 if source.gridded:
@@ -174,7 +175,10 @@ class Sources:
         return role in self._written or role not in self.staged
 
     def training(self) -> tuple[Source, Source | None]:
-        """The data and any unlabelled set, for a stage after the data stage."""
+        """The training data and any unlabelled set. Call it only after the data stage.
+
+        It marks that stage's stores as written, since a resumed run skips the stage.
+        """
         self._written.update(self.staged)
         return self.open(DATA), self.open(UNLABELLED) if UNLABELLED in self.paths else None
 
@@ -223,6 +227,7 @@ class Sources:
             raise UserError(f"The pipeline's data sets differ in their columns: {listed}.")
 
     def _is_imported(self, role: str, fingerprint: str) -> bool:
+        """Whether the role's store exists and was imported with this fingerprint."""
         with suppress(OSError, UserError):
             return Store.open(self._location(role)).attributes.get(FINGERPRINT_KEY) == fingerprint
         return False

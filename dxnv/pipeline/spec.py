@@ -1,4 +1,4 @@
-"""The pipeline file: its keys, and clear errors for wrong ones."""
+"""The schema of a pipeline file: its tables and keys, and clear errors for wrong ones."""
 
 import json
 import math
@@ -42,7 +42,7 @@ from dxnv.storage.locations import PathLike, absolute
 
 
 def _located(path: Any, info: ValidationInfo) -> Any:
-    """A path made absolute, against the folder that is the validation's context."""
+    """Make a path absolute, relative to the folder in pydantic's validation context."""
     if not isinstance(path, str | os.PathLike):
         return path
     location = absolute(path, info.context or ".")
@@ -61,7 +61,7 @@ def _listed(value: Any) -> list[Any]:
     return [str(one) if type(one) in (int, float) else one for one in values]
 
 
-def _one_alone(value: str | list[str] | None) -> str | list[str] | None:
+def _unwrap_single(value: str | list[str] | None) -> str | list[str] | None:
     return one_or_several(value) if isinstance(value, list) else value
 
 
@@ -98,7 +98,7 @@ class _Table(BaseModel):
         return self
 
     def check(self) -> None:
-        """Refuse values that are each of the right type, but wrong."""
+        """Raise `UserError` for invalid values. Their types have already been checked."""
 
 
 class Generate(_Table):
@@ -156,7 +156,7 @@ class Data(_reading_table()):  # type: ignore[misc]
     generate: Generate | None = None
     sklearn: Sklearn | None = None
     unlabeled: Location | None = None
-    feature_dim: Annotated[str | list[str] | None, AfterValidator(_one_alone)] = None
+    feature_dim: Annotated[str | list[str] | None, AfterValidator(_unwrap_single)] = None
     labels: Annotated[list[Location], BeforeValidator(_listed)] = Field(default=[])
 
     def check(self) -> None:
@@ -209,7 +209,7 @@ class Model(_Table):
 
 
 class Evaluate(_Table):
-    """`[evaluate]`: a test set, or how to cross-validate; and any table of the labels' doubts."""
+    """`[evaluate]`: a test set or cross-validation settings, and any table of label doubts."""
 
     folds: int | None = Field(default=None, ge=2)
     groups: str | None = None
@@ -227,7 +227,7 @@ class Evaluate(_Table):
 
 
 def _table_with_class() -> type[_Table]:
-    """A table with the key `class`, which no Python attribute can be called."""
+    """A base table with the key `class`, which is a reserved word in Python."""
     keys: dict[str, Any] = {"class": (str | int | bool | None, None)}
     return create_model("Class", __base__=_Table, **keys)
 
@@ -251,11 +251,12 @@ class Predict(_table_with_class()):  # type: ignore[misc]
         return RequestedOutputs(self.probability, self.std, self.interval, novelty=self.novelty)
 
     def best(self) -> Top | None:
+        """The request for only the top rows, or None for all of them."""
         return Top.of(self.top, self.goal, getattr(self, "class"))
 
 
 class Map(_Table):
-    """`[map]`: the predictions as a GeoTIFF too. Those of a raster get one without this table."""
+    """`[map]`: also write the predictions as a GeoTIFF. For a raster, that is the default."""
 
     output: MapName = "map.tif"
 
@@ -336,7 +337,7 @@ class Spec(_Table):
         return bool(self.model and is_classifier(self.model.learner()))
 
     def as_tables(self) -> dict[str, Any]:
-        """The pipeline as JSON values, from which the same one can be read."""
+        """The pipeline as JSON values, which `Spec.model_validate` reads back."""
         return as_json_values(self.model_dump(exclude_unset=True))
 
     @property

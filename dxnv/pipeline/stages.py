@@ -1,4 +1,4 @@
-"""What each stage of a pipeline does, what it writes, and what its result depends on."""
+"""A pipeline's stages: what each does, what it writes, and when its output is stale."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -60,12 +60,12 @@ class Stage:
     passes
         The most passes that it makes over the data.
     follows
-        The stages after which it must run again, whenever one of them does.
+        The stages that it depends on. It runs again whenever one of them does.
     is_result
         Whether replacing its stale outputs needs --overwrite.
     is_stale
-        Whether the run's folder shows a change that the fingerprint misses. Earlier runs hold
-        fingerprints, so nothing can be added to those.
+        Whether the run's folder shows a change that the fingerprint misses. A fingerprint cannot
+        be extended to cover one, since that would invalidate every stored run.
     """
 
     name: str
@@ -89,13 +89,13 @@ class Plan:
     n_bytes
         The size of all the data sets.
     warnings
-        Those that opening the inputs gave.
+        The warnings from opening the inputs.
     input_fingerprints
         The fingerprint of each input's content, by its path.
     part_fingerprints
         Likewise, those of the further files that it is read from, such as a VRT's sources.
     counts_hidden_files
-        Whether those cover hidden files, as they did in dxnv 0.1.0.
+        Whether `input_fingerprints` cover hidden files, as those in a run of dxnv 0.1.0 do.
     """
 
     spec: Spec
@@ -153,7 +153,10 @@ class Plan:
                 )
 
     def copying_cubes(self) -> AbstractContextManager[None]:
-        """A context in which cubes' copies are in the run's folder, named as leftovers are."""
+        """A context that puts cubes' temporary copies in the run's folder.
+
+        They are named like a partial model, so that a later run removes any that are left.
+        """
         return self.sources.copying_cubes(self.run._file(MODEL) + PARTIAL)
 
     def memory_demand(self) -> MemoryDemand:
@@ -290,7 +293,8 @@ class Plan:
     def _has_other_method(self) -> bool:
         """Whether the results in the run's folder come from another method than the pipeline's.
 
-        The model is asked first, since dxnv 0.1.0 could record a method that it had not fitted.
+        The stored model is trusted over the run's record, since a record from dxnv 0.1.0 may name a
+        method that was never fitted.
         """
         method = self.spec.model.method if self.spec.model else None
         if method and (fitted := final_class_name(self._stored_attributes(MODEL))):
@@ -371,7 +375,7 @@ class Plan:
             remove(self.run._file(name))
 
     def _resumed_output(self, fingerprint: str) -> Destination:
-        """The store of predictions, going on with any partial one of the same model and rows."""
+        """The predictions' destination, which resumes a partial store of this model and rows."""
         model_fingerprint = content_fingerprint(self.run._file(MODEL))
         resume_key = fingerprint_of(fingerprint, model_fingerprint)[:_RESUME_KEY_LENGTH]
         for name in names_in(self.run.path):

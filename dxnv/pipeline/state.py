@@ -31,15 +31,15 @@ FINGERPRINT_KEY = "stamp"
 ACTIVE = ("queued", "running")
 """The states of a run that has not ended."""
 UNCLAIMED = "unclaimed"
-"""The news in the lease of a job that no worker has started yet."""
+"""The `news` in the lease of a submitted job that no worker has started yet."""
 _SHORTEST_POLL_SECONDS = 0.25
 _LONGEST_POLL_SECONDS = 2
 _POLL_SHARE = 0.1
-"""The share by which polling may lengthen a wait, between those two bounds."""
+"""The pause between polls as a share of the time waited, within those two bounds."""
 
 
 def poll_seconds(waited: float) -> float:
-    """The pause before the next look at a run's folder. It grows, as each look is a request."""
+    """The pause before polling a run's folder again. It grows, since a poll costs a request."""
     return min(max(_POLL_SHARE * waited, _SHORTEST_POLL_SECONDS), _LONGEST_POLL_SECONDS)
 
 
@@ -50,7 +50,7 @@ def new_token() -> str:
 
 @dataclass(frozen=True)
 class Run:
-    """A pipeline's run. Everything is read afresh from its folder, `path`."""
+    """A handle on a pipeline's run. Every attribute is read afresh from its folder, `path`."""
 
     path: str
 
@@ -72,10 +72,10 @@ class Run:
     @property
     def status(self) -> dict[str, Any]:
         """The state, stages, progress and any error; and the seed, pipeline and versions."""
-        return self._look(None)[0]
+        return self._poll(None)[0]
 
-    def _look(self, holder: Holder | None) -> tuple[dict[str, Any], Holder | None]:
-        """The status, and the lease's holder. A given `holder` is trusted until it lapses."""
+    def _poll(self, holder: Holder | None) -> tuple[dict[str, Any], Holder | None]:
+        """Read the status and the lease's holder. A given `holder` is reused until it lapses."""
         # The holder may be out of date, and a run may begin or end between the two reads.
         for _ in range(3 if holder else 2):
             status = self._record()
@@ -106,13 +106,13 @@ class Run:
     def wait(self, timeout: float | None = None) -> Self:
         """Return once the run is done, failed or cancelled, or raise `TimeoutError`."""
         start = time.monotonic()
-        status, holder = self._look(None)
+        status, holder = self._poll(None)
         while (state := status["state"]) in ACTIVE:
             waited = time.monotonic() - start
             if timeout is not None and waited > timeout:
                 raise TimeoutError(f"The run {self.path} is still {state} after {timeout:g} s.")
             time.sleep(min(poll_seconds(waited), math.inf if timeout is None else timeout - waited))
-            status, holder = self._look(holder)
+            status, holder = self._poll(holder)
         return self
 
     def cancel(self) -> None:
@@ -143,7 +143,7 @@ class Run:
             raise UserError(f"{self._file(STATE)} is not the state of a dxnv run.")
         if isinstance(status.get("format_version"), int):
             refuse_newer("run", status["format_version"], self.path)
-        if not _is_whole(status):
+        if not _is_complete(status):
             raise OSError(
                 f"{self._file(STATE)} is damaged, or was edited. Restore it, or delete it and run "
                 "the pipeline again with --overwrite (overwrite=True)."
@@ -174,8 +174,8 @@ def method_of(tables: dict[str, Any]) -> str | None:
     return None
 
 
-def _is_whole(status: dict[str, Any]) -> bool:
-    """Whether a run's record, which has no checksum, has the parts that are read from it."""
+def _is_complete(status: dict[str, Any]) -> bool:
+    """Whether a run's record has every field that is read from it. It has no checksum."""
     match status:
         case {
             "format_version": int(),
@@ -202,7 +202,7 @@ def ended(status: dict[str, Any], state: str, error: str | None = None) -> dict[
 
 
 def describe_error(error: BaseException) -> str:
-    """An error's message, without secrets. A fault in dxnv has its type, and is called one."""
+    """An error's message, without secrets. A bug in dxnv gets its type and a note saying so."""
     message = str(error) or type(error).__name__
     if not isinstance(error, USER_ERRORS):
         described = f"{type(error).__name__}: {error}".removesuffix(": ").removesuffix(".")
@@ -212,9 +212,9 @@ def describe_error(error: BaseException) -> str:
 
 @contextmanager
 def noting_warnings() -> Iterator[list[str]]:
-    """Collect the block's user warnings in a list, since nobody watches a detached run.
+    """Collect the block's user warnings for the run's record. They are also shown as usual.
 
-    They are also shown as usual.
+    Nobody watches a submitted run, so they would otherwise be lost.
     """
     noted: list[str] = []
 
@@ -228,7 +228,7 @@ def noting_warnings() -> Iterator[list[str]]:
 
 
 def _silence_message(holder: Holder | None, status: dict[str, Any]) -> str:
-    """The error of a run whose record says that it is active, but whose lease says otherwise."""
+    """The error message for a run that is recorded as active, but has no live lease."""
     since = time.strftime(" since %F %T UTC", time.gmtime(holder.renewed)) if holder else ""
     cause = "its process was killed"
     if "scheduler" in status:

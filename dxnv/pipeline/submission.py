@@ -1,4 +1,4 @@
-"""Handing a pipeline to a cluster, where it goes on without the client."""
+"""Submitting a pipeline to a cluster, where it keeps running without the client."""
 
 import json
 import time
@@ -134,7 +134,7 @@ def hand_over(resume_plan: ResumePlan, client: Any) -> None:
 def _await_start(future: Any, lease: Lease) -> None:
     """Wait a while for a worker to take over the lease, and raise if the job fails before that.
 
-    From then on the job has a heartbeat, so that its cluster's death is soon noticed.
+    Once a worker has it, the job has a heartbeat, so a dead cluster is soon noticed.
     """
     start = time.monotonic()
     try:
