@@ -28,7 +28,7 @@ from dxnv.storage.readers import MappedReader, Reader, is_zarr_array
 from dxnv.storage.stores import Store, is_store, open_node
 
 _GRAPH_ITEM_BYTES = 16
-"""What a node or an edge end counts for, where the size of graphs is compared with that of rows."""
+"""The bytes counted for each node or edge end, to compare a graph store's size with rows'."""
 
 
 def open_dataset(path: PathLike) -> tuple[Any, Any]:
@@ -89,12 +89,12 @@ class Source:
     name
         What messages call it. For imported files, this is their own location.
     stored
-        What its reader says about it.
+        The description of the store or the rasters, which gives the readers.
     X : dask array of shape (n_rows, n_columns), or Graphs
     labels, ids, groups
         Readers of an entry for each row.
     kept
-        Likewise by name, the columns to carry to the predictions.
+        By name, readers of the `--keep` columns, which are copied to the predictions.
     encoding
         How named columns became features, if that is known.
     options
@@ -126,7 +126,7 @@ class Source:
         store = cube_store_at(location)
         if not store:
             return cls._of(ZarrDataset(location, reading), location, reading, reference)
-        # A cube's coordinates are read at once, and must be of the version that its readers watch.
+        # A cube's coordinates are read now and its cells later, both from the same version.
         with store.unchanged():
             return cls._of(Cube(store, reading), location, reading, reference)
 
@@ -142,7 +142,7 @@ class Source:
         if isinstance(stored, GriddedSource) and reading.labels:
             own = own.allowing_absent("groups")  # The label files may have them.
         roles = Roles.of(stored, own, reference)
-        # The marks that an import applied are not applied again, to what it made of the values.
+        # An import has already applied its missing marks, which might match encoded values.
         marks_of = partial(Marks.of, reading, applied=stored.remembered.get("missing", ()))
         declared = stored.X.missing if stored.X else ()
         features = MatrixFeatures(stored, roles, reading, marks_of(declared))
@@ -182,7 +182,7 @@ class Source:
 
     @property
     def gridded(self) -> GriddedSource | None:
-        """What is `stored`, if that is a cube or a raster."""
+        """`stored` if that is a cube or a raster, else None."""
         return self.stored if isinstance(self.stored, GriddedSource) else None
 
     @property
@@ -223,18 +223,18 @@ class Source:
 
     @property
     def reference(self) -> ReferenceSchema:
-        """How further files must be read to give the same features."""
+        """The schema that further data must match to give the same features."""
         if isinstance(self.X, Graphs):
             return ReferenceSchema(options=self.options)
         return ReferenceSchema(self.encoding, self.options, self.X.shape[1], is_sparse(self.X))
 
     @property
     def decisions(self) -> dict[str, str]:
-        """What an import made of each column, in words."""
+        """How the import treated each column, in words."""
         return dict(self.stored.record.get("columns", []))
 
     def with_labels(self) -> Self:
-        """This source, which is refused if it has no labels."""
+        """Return this source, or raise `UserError` if it has no labels."""
         if self.labels is None:
             raise UserError(
                 f"{self.name} has no labels: it has no array named y, and no target with a value. "
@@ -274,7 +274,7 @@ def _with_bands_of(
 ) -> tuple[Any, Encoding | None]:
     """A grid's features and their encoding, matched to the `reference` by name or by position.
 
-    This is done as it is opened, so that a cell is empty if it lacks the features that are used.
+    This is done on opening, so that only the bands in use decide whether a cell is empty.
     """
     wanted, n_wanted = reference.encoding, reference.n_features
     n_wanted = wanted.n_features if wanted else n_wanted
@@ -305,7 +305,7 @@ def _with_bands_of(
 
 
 def _column_reader(stored: ZarrDataset | GriddedSource, roles: Roles, at: int) -> Reader:
-    """A reader of one of a store's columns: one beside the features, or a feature of numbers."""
+    """A reader of one stored column: an array beside the features, or a numeric feature."""
     name = roles.names[at]
     if at >= len(stored.names):
         return stored.reader(name)

@@ -30,11 +30,11 @@ class FileFormat:
     recognises
         Whether a file is of this format, where the user has not named one.
     open
-        Describes a file. Its second argument has the column names that are expected.
+        Opens a file as a `Table`. Its second argument is the expected column names.
     write
         Writes the features of the encoder's tables to a store.
     worker_cost
-        For a format that workers parse: the bytes of rows that take as long as a byte of it.
+        For a format that workers parse: the cost of a byte of it, in bytes of rows to fit to.
     """
 
     recognises: Callable[[File], bool]
@@ -49,7 +49,7 @@ def _has_container(name: str) -> Callable[[File], bool]:
 
 
 def _is_edge_list(file: File) -> bool:
-    """Any option that only a table has says that the file is one."""
+    """Whether `file` is certainly an edge list. An option for tables alone rules that out."""
     is_table = file.reading.given().keys() - {"encoding", "labels"} or is_smi_file(file)
     return not is_table and EdgeList(file).is_certain()
 
@@ -77,11 +77,11 @@ FORMATS = {
     "edges": FileFormat(_is_edge_list, EdgeList, write_edge_lists, has_graphs=True),
     "tudataset": FileFormat(_has_container("tudataset"), TUDataset, write_graphs, has_graphs=True),
 }
-"""The formats by the names that `--format` takes, from the most general to the most particular."""
+"""The formats by the names that `--format` takes, from the most general to the most specific."""
 
 
 def format_of(file: File, *, is_rows: bool = False) -> str:
-    """The most particular format that recognises `file`. With `is_rows`, tables are rows."""
+    """The most specific format that recognises `file`. `is_rows` rules out SMILES and edges."""
     names = [name for name in FORMATS if not (is_rows and name in ("smiles", "edges"))]
     return next(name for name in reversed(names) if FORMATS[name].recognises(file))
 

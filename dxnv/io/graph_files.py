@@ -33,9 +33,10 @@ def read_graphs(
         A store from `dxnv import`, a TUDataset folder or zip, a table with a column of SMILES, or
         an edge list.
     target, smiles : str, optional
-        Columns of a table. The SMILES are found by that word in their column's name.
+        A table's columns of labels and of SMILES. By default, the SMILES are in the column that
+        has "smiles" in its name.
     format : {"edges", "smiles", "tudataset"}, optional
-        Needed only where the content does not show it.
+        Needed only if the format cannot be detected.
     """
     location = absolute(path)
     if is_store(location):

@@ -1,4 +1,4 @@
-"""Laying labels over a cube or a raster: points, polygons, or a raster on the same grid."""
+"""Joining labels to a cube or a raster: points, polygons, or a raster on the same grid."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,7 +21,7 @@ from dxnv.numerics.matrices import Array
 from dxnv.storage.readers import MappedReader, Reader
 
 _GROUPS = "the groups"
-"""The key of a label file's column of groups. It is no likely name of a dimension."""
+"""The key of a label file's column of groups, chosen not to clash with a dimension's name."""
 
 
 def _table_of(file: File) -> Table:
@@ -34,7 +34,7 @@ def _table_of(file: File) -> Table:
 
 
 def grid_label_options(file: File) -> list[str]:
-    """The options that have a use for a file of labels for a grid, besides the grid's own."""
+    """The reading options that apply to a grid's label file, besides the grid's own."""
     if is_raster(file):
         return []
     table = _table_of(file)
@@ -43,10 +43,16 @@ def grid_label_options(file: File) -> list[str]:
 
 @dataclass(frozen=True)
 class GridJoin:
-    """Lays one file after another over the labels of a job's gridded sources.
+    """Joins label files, one at a time, to a job's cubes or rasters.
 
-    With `classes`, numbers that share a cell give it their mode instead of their mean. `groups`
-    names the files' column of groups, if they are to have one. `group_codes` numbers those so far.
+    Attributes
+    ----------
+    classes
+        Whether numeric labels that share a cell give it their mode, instead of their mean.
+    groups
+        The name of the files' column of groups, if one is wanted.
+    group_codes
+        The code of each group seen so far, which all the files share.
     """
 
     reading: ReadOptions
@@ -70,7 +76,7 @@ class GridJoin:
             placed = Locator(labels, source.gridded, self.reading).place()
             placed.indices[:, ~missed] = -1  # An earlier source has these.
             missed &= placed.missed
-            # The data gets labels in any case, if only empty ones, which show their kind.
+            # The data always gets a reader of labels, even an empty one, to give their dtype.
             if source is data or not placed.missed.all():
                 _warn_of_conflicts(labels, placed, source.gridded)
                 lay = partial(_laid_over, source.gridded, placed)
@@ -117,7 +123,7 @@ class GridJoin:
     def _join_raster(
         self, location: str, data: Source, others: list[Source]
     ) -> tuple[list[Source], list[str]]:
-        """A raster of labels is for the data, on whose grid it must lie."""
+        """Join a raster of labels. It labels only the data, and must be on the data's grid."""
         if self.groups:
             raise UserError(
                 f"{location} is a raster, and has no column {self.groups!r} for "
@@ -160,7 +166,7 @@ def _laid_over(
 ) -> Reader:
     """A reader of `base`, with `values` in the cells where their labels were `placed`.
 
-    A polygon that holds a cell's centre counts over a point or a smaller polygon within the cell.
+    A polygon that covers a cell's centre overrides a point or a smaller polygon within the cell.
     """
     n_rows = source.X.shape[0]
     is_point = ~placed.missed & pd.isna(placed.shapes)
@@ -186,7 +192,7 @@ def _laid_over(
 
 
 def _over(base: Reader | None, top: Reader) -> Reader:
-    """A reader of the labels of `top`, and where it has none of those of `base`."""
+    """A reader of the labels in `top`, falling back to `base` where `top` has none."""
     return MappedReader(_later_or_earlier, base, top) if base else top
 
 

@@ -30,7 +30,7 @@ _MOST_SNIFFED_FILES = 5
 
 @dataclass(frozen=True)
 class Files:
-    """Files of one format, whose rows follow each other. Iterating opens each as a table.
+    """Files of one format, whose rows are concatenated. Iterating opens each as a table.
 
     They are read so that their columns become the same features as those of the `reference`.
     """
@@ -58,7 +58,7 @@ class Files:
 
     @classmethod
     def of(cls, files: list[File], reading: ReadOptions, reference: ReferenceSchema) -> Self:
-        """Likewise for files that have been found, with the options that they inherit."""
+        """Detect the format that `files` share. `reading` must already inherit the reference's."""
         # One file stands for all those with its suffix.
         by_suffix = {file.location.rpartition(".")[2]: file for file in files}
         sniffed = [files[0], *by_suffix.values()][:_MOST_SNIFFED_FILES]
@@ -75,7 +75,7 @@ class Files:
 
     @property
     def kind(self) -> str:
-        """The kind of store that they become."""
+        """The kind of store that they are imported to."""
         return GRAPH_STORE_KIND if self.format.has_graphs else "dataset"
 
     @property
@@ -105,7 +105,7 @@ class Files:
         attributes: dict[str, str] | None = None,
         labels: ReadOptions | None = None,
     ) -> None:
-        """Import the files as the store `output`, with `attributes` and the files of `labels`."""
+        """Import the files to the store `output`, adding `attributes` and any label files."""
         encoder = self.encoder()
         blocks = count()  # Their number is known only at the end.
         if not self.format.has_graphs:
@@ -123,7 +123,7 @@ class Files:
 
 
 def _add_labels(store: StoreWriter, reading: ReadOptions, name: str) -> None:
-    """Rewrite the store's `y`, with the labels from the label files among its own."""
+    """Rewrite the store's `y` with the label files' labels merged into it."""
     store.finish()
     (source,) = with_label_files([replace(Source.open(store.location), name=name)], reading)
     y, names = source.labels, source.options["target"]

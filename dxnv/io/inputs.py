@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 from dxnv._messages import UserError, silenced
@@ -50,6 +50,7 @@ class Input:
 
     @property
     def description(self) -> Description:
+        """The description of the store, or of the first file, without importing anything."""
         return self.files.first if self.files else self._preview.stored
 
     @property
@@ -58,7 +59,7 @@ class Input:
         return self.files.n_bytes if self.files else self._preview.n_bytes
 
     def with_labels(self) -> Self:
-        """This input. Files that will give no labels are refused before their slow import."""
+        """Return this input, or refuse files that have no labels before their slow import."""
         if self.files and not self.reading.labels and not self.files.encoder().roles.targets:
             first = self.files.first
             lacking = f", and not {self.reading.target[0]!r}" if self.reading.target else ""
@@ -103,8 +104,8 @@ def checked_options(
 ) -> ReadOptions:
     """Refuse an option that applies to none of a job's `sources`, nor to its label files.
 
-    Returns the options for the label files. Each has a dialect of its own, unless only they could
-    have been meant.
+    Returns the options for the label files. These detect their own dialect, such as the delimiter.
+    A dialect option reaches them only if it applies to none of the `sources`.
     """
     usable = {name for source in sources for name in source.options}
     unset: Any = dict.fromkeys(["format", *usable.intersection(DIALECT_OPTIONS)])
@@ -125,7 +126,7 @@ def checked_options(
 class Inputs:
     """What a command reads: its DATA, any `unlabelled` rows, and the label files for both.
 
-    Both sets are read like the `reference`, or without one the second like the first.
+    Both sets must match the `reference`. Without one, the unlabelled set must match the data.
     """
 
     def __init__(
@@ -137,8 +138,11 @@ class Inputs:
     ) -> None:
         self.data = Input.of(path, reading, reference)
         self._reference = reference
-        self._other_like = unlabelled and partial(Input.of, unlabelled, reading.for_other_data())
-        inputs = [self.data, self._other_like(reference)] if self._other_like else [self.data]
+        self._unlabelled = unlabelled
+        self._other_reading = reading.for_other_data()
+        inputs = [self.data]
+        if unlabelled:
+            inputs.append(Input.of(unlabelled, self._other_reading, reference))
         sources = [one.description for one in inputs]
         self._labels = checked_options(
             self.data.reading,
@@ -149,19 +153,22 @@ class Inputs:
         self.n_bytes = sum(one.n_bytes for one in inputs)
 
     @contextmanager
-    def opened(self, scratch: str, *, classes: bool = False) -> Iterator[tuple[Source, Any]]:
+    def opened(
+        self, scratch: str, *, classes: bool = False
+    ) -> Iterator[tuple[Source, Source | None]]:
         """The data, and the unlabelled set or None. `classes` is as for `with_label_files`."""
         with ExitStack() as stack:
             sources = [stack.enter_context(self.data.opened(scratch))]
-            if self._other_like:
-                other = self._other_like(self._reference or sources[0].reference)
+            if self._unlabelled:
+                reference = self._reference or sources[0].reference
+                other = Input.of(self._unlabelled, self._other_reading, reference)
                 sources.append(stack.enter_context(other.opened(scratch)))
             data, *others = with_label_files(sources, self._labels, classes=classes)
             yield data, others[0] if others else None
 
 
 def reference_at(path: PathLike) -> ReferenceSchema:
-    """How files must be read to match the dataset, graph store or model at `path`."""
+    """The schema that files need to match the dataset, graph store or model at `path`."""
     location = absolute(path)
     if kind_of(location) == "model":
         return reference_of(load(location))

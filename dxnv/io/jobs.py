@@ -44,9 +44,9 @@ GRAPH_SETTINGS = ("n_iter", "n_features", "edge_labels")
 _STORE_BYTES = 2**22
 """Data of this size gets a temporary store. Smaller data is not worth the trip through storage."""
 _STORE_ROWS = 2**13
-"""So does data of this many rows, whose model may be far larger than itself."""
+"""Data of this many rows gets one too, since its model may be far larger than the data."""
 _MOST_SEEN_SHARE = 0.05
-"""A test set may hold so many copies of training rows, and its predictions still be held out."""
+"""The largest share of training rows in a test set whose predictions still count as held out."""
 
 
 def gets_store(n_rows: int, n_bytes: int) -> bool:
@@ -63,17 +63,17 @@ def _temporary_store(
     Yields a function that unsets the parameter again, so that a model can be saved without it.
     The folder itself lasts until the block ends.
     """
-    borrowers = [step for step in steps if hasattr(step, "store") and step.store is None]
+    storeless = [step for step in steps if hasattr(step, "store") and step.store is None]
 
     def unset_store() -> None:
-        for step in borrowers:
+        for step in storeless:
             step.store = None
 
     with ExitStack() as stack:
-        if borrowers and gets_store(len(data), data.n_bytes):
+        if storeless and gets_store(len(data), data.n_bytes):
             stack.callback(unset_store)
             scratch = stack.enter_context(Scratch.at(output.location + PARTIAL))
-            for step in borrowers:
+            for step in storeless:
                 step.store = scratch.location
         yield unset_store
 
@@ -175,7 +175,10 @@ def score(model: FittedModel, data: Source) -> Evaluation:
 
 @dataclass(frozen=True)
 class ModelRows:
-    """The `rows` of a job as its `learner` sees them. Their labels are those of the `sources`."""
+    """A job's data as the `rows` that a fitted model's final `learner` takes.
+
+    `sources` are the data sets that the labels come from.
+    """
 
     learner: Learner
     rows: Rows
@@ -189,7 +192,7 @@ class ModelRows:
         unlabelled: Source | None = None,
         groups: str | None = None,
     ) -> Self:
-        """The data, and then any unlabelled set. With `groups`, it must have been opened so."""
+        """The data, followed by any unlabelled set. Any `groups` must be named on opening too."""
         learner, X = final_learner(model, data.rows)
         arrays = {"y": data.with_labels().y, "valid": data.valid}
         arrays["groups"] = _groups_of(data, X) if groups else None
@@ -218,7 +221,7 @@ class ModelRows:
         return gather_rows(self.learner, self.rows)
 
     def cross_validate(self, gathered: Gathered, folds: int | None, blocks: float | None) -> Scored:
-        """Cross-validate on the `gathered` rows, keeping whole any squares of the side `blocks`."""
+        """Cross-validate on the `gathered` rows. `blocks` is the side of spatial block folds."""
         layout = Layout.of(gathered, self.sources)
         if blocks:
             assert layout is not None
@@ -253,9 +256,11 @@ def evaluate(
     blocks: float | None,
     output: Destination | None,
 ) -> Evaluation:
-    """The model's scores, or given any other argument the cross-validated ones of its settings.
+    """Score the model on `data`, or cross-validate its settings.
 
-    Each label's doubt goes to `output`. That alone needs no folds if the rows are new to the model.
+    Any of `folds`, `groups`, `blocks` and `unlabelled` asks for cross-validation. `output` gets the
+    table of label doubts. Those need held-out predictions, so `output` also causes cross-validation
+    if the model was fitted to these rows.
     """
     evaluation = None
     if not (folds or groups or blocks or unlabelled):
@@ -276,7 +281,7 @@ def evaluate(
 
 
 def estimate(model: FittedModel, data: Source, unlabelled: Source | None, level: float) -> Estimate:
-    """The mean, or each class's share, over the rows of both sets."""
+    """Estimate the target's mean, or each class's share, over the rows of both sets."""
     check_refittable(model)
     given = ModelRows.of(model, data, unlabelled)
     return estimate_rows(given.learner, given.rows, level, partial(sampling_faults, given.sources))

@@ -31,7 +31,7 @@ def _label_files(reading: ReadOptions) -> list[File]:
 
 
 def label_options(reading: ReadOptions, data: Description) -> set[str]:
-    """The options that have a use for the files `reading.labels`, as labels of this `data`."""
+    """The reading options that apply to the files `reading.labels`, as labels of `data`."""
     files = _label_files(reading)
     if isinstance(data, GriddedSource):
         usable = {name for file in files for name in grid_label_options(file)}
@@ -75,7 +75,7 @@ def _join_by_key(
     for at, match in _matches(labels, sources).items():
         labels.refuse_conflicts(match)
         source = sources[at]
-        # The data gets labels in any case, if only empty ones, which show their kind.
+        # The data always gets a reader of labels, even an empty one, to give their dtype.
         if len(match) or source is data:
             rows = match.to_numpy(np.int64)
             y = LabelOverlay(rows, values[match.index], len(source), source.labels)
@@ -114,24 +114,28 @@ def _matches(labels: LabelFile, sources: list[Source]) -> dict[int, pd.Series]:
 
 
 def _by_id(labels: LabelFile, sources: list[Source]) -> dict[int, pd.Series]:
-    """Match by id. Two sets may use the same ids, so the one that has more of them comes first.
+    """Match by id, the likeliest source first, since two sets may use the same ids.
 
-    Of two that have as many, it is the one with the ids in the rows that `suggest` gave.
+    That is the source with more of the file's ids. A tie goes to the one whose row numbers agree
+    with the file's, which `suggest` wrote.
     """
     matches = {at: labels.rows_with_ids(one.ids) for at, one in enumerate(sources) if one.ids}
     rows = labels.row_numbers()
-    matches = {at: _without_twins(one, rows) for at, one in matches.items()}
+    matches = {at: _resolve_shared_ids(one, rows) for at, one in matches.items()}
     fits = {at: (one.index.nunique(), sum(rows[one.index] == one)) for at, one in matches.items()}
     if len(fits) > 1 and fits[0] == fits[1] and matches[0].index.isin(matches[1].index).any():
-        doubt = f"Its ids are in {sources[1].name} too. For other rows, use other ids."
-        _doubt(labels, sources[0], matches[0].to_numpy() if fits[0][1] else rows[:0], doubt)
+        reason = f"Its ids are in {sources[1].name} too. For other rows, use other ids."
+        _report_ambiguity(
+            labels, sources[0], matches[0].to_numpy() if fits[0][1] else rows[:0], reason
+        )
     return {at: matches[at] for at in sorted(fits, key=fits.__getitem__, reverse=True)}
 
 
-def _without_twins(match: pd.Series, rows: Array) -> pd.Series:
-    """Where several labels share an id, as repeated measurements do, each keeps to its own row.
+def _resolve_shared_ids(match: pd.Series, rows: Array) -> pd.Series:
+    """Match labels that share an id, such as repeated measurements, by row number too.
 
-    `rows` has the row number that the file gives each label. One that has another id is ignored.
+    `rows` has the row number that the file gives each label. A number is ignored if that row has
+    another id.
     """
     is_own = pd.Series(rows[match.index] == match.to_numpy(), match.index)
     has_own = is_own.groupby(level=0).transform("any")
@@ -153,20 +157,23 @@ def _by_row_number(labels: LabelFile, sources: list[Source]) -> dict[int, pd.Ser
         warn(f"{labels.table.location} has rows beyond {data.name}, so it labels {other.name}.")
         return {1: pd.Series(rows)}
     if other is not data and rows.max() < len(other):
-        _doubt(labels, data, rows, f"Its rows could count {other.name} too. {fix}")
+        _report_ambiguity(labels, data, rows, f"Its rows could count {other.name} too. {fix}")
     elif "id" in labels.keys:
-        _doubt(labels, data, rows, f"It has ids, but the data has none to check them by. {fix}")
+        _report_ambiguity(
+            labels, data, rows, f"It has ids, but the data has none to check them by. {fix}"
+        )
     return {0: pd.Series(rows)}
 
 
-def _doubt(labels: LabelFile, data: Source, rows: Array, doubt: str) -> None:
-    """Where a file may be for other rows than the data's: refuse to replace labels, or else warn.
+def _report_ambiguity(labels: LabelFile, data: Source, rows: Array, reason: str) -> None:
+    """Handle a label file that may be for other rows than those of `data`.
 
-    Data without any labels leaves no doubt, since it was given to be labelled.
+    This raises if the file would replace existing labels, and otherwise warns. Data without any
+    labels gets neither, since it was evidently given to be labelled.
     """
     if data.labels and not pd.isna(data.labels.take(rows)).all():
         raise UserError(
-            f"It is not certain that {labels.table.location} labels {data.name}. {doubt}"
+            f"It is not certain that {labels.table.location} labels {data.name}. {reason}"
         )
     if data.labels:
-        warn(f"{labels.table.location} was taken to label {data.name}. {doubt}")
+        warn(f"{labels.table.location} was taken to label {data.name}. {reason}")

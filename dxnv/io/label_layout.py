@@ -1,4 +1,4 @@
-"""Where labels lie on a map: its squares for block folds, and whether the labels are clustered.
+"""Where labels lie on a map: squares for spatial cross-validation, and a test for clustering.
 
 Neighbouring pixels are alike, so a fold that holds one out and trains on the next is too easy
 (Roberts et al., Ecography 40, 2017). Labels count as clustered if they are much nearer to each
@@ -25,20 +25,20 @@ BLOCKS = "--blocks (evaluate.blocks)"
 _CLUSTERED_RATIO = 0.5
 """Labels are clustered if their spacing is under this share of the cells' distance to them.
 
-For labels drawn at random, the share is about 1.
+Both are median nearest-neighbour distances. For labels drawn at random, the share is about 1.
 """
 _FEWEST_LABELS = 10
 """With fewer, chance alone too often gives such a share."""
 _PATCH_NEIGHBOURS = 3
 """Labels fill whole patches if most have labels on this many of their four sides."""
 _SIDE_IN_GAPS = 2
-"""The side to suggest for squares, in the median distance from a cell to the nearest label."""
+"""The suggested side of a square, in median distances from a cell to the nearest label."""
 _SIDE_SHARES = (1 / 10, 1 / 4)
-"""Bounds that side, as shares of the labels' extent: few clusters are cut, and folds remain."""
+"""Bounds on that side, as shares of the labels' extent, to cut few clusters yet leave folds."""
 
 
 def check_blocks(size: float | None, groups: str | None, data: Description) -> None:
-    """Refuse a side for the squares of block folds that cannot be used on this `data`."""
+    """Refuse a `--blocks` size for spatial cross-validation that cannot be used on `data`."""
     if size is None:
         return
     if not 0 < size < math.inf:
@@ -149,7 +149,7 @@ class Layout:
 
 
 def sampling_faults(sources: Sequence[Source], gathered: Gathered) -> list[str]:
-    """The signs, in where they lie on a map, that labels were not drawn at random."""
+    """Spatial evidence, in words, that the labels are not a random sample."""
     layout = Layout.of(gathered, sources)
     clustering = layout.clustering() if layout and len(layout.unlabelled) else None
     return [f"they are clustered in space ({clustering})"] if clustering else []

@@ -30,7 +30,7 @@ _LARGEST_IN_FLOAT32 = 2**24
 """Up to this, float32 holds every whole number."""
 
 Block = tuple[int, dict[str, Array]]
-"""The first row of some whole tiles, and their rows of each array."""
+"""A block of whole tiles: the number of its first row, and its rows of each output."""
 
 
 def is_map(output: Destination) -> bool:
@@ -38,7 +38,7 @@ def is_map(output: Destination) -> bool:
 
 
 def check_mappable(data: Description, name: str) -> Any:
-    """The `MapGrid` of `data`, or a refusal if the map `name` cannot be made of its predictions."""
+    """Return the `MapGrid` of `data`, or raise if its predictions cannot be the map `name`."""
     use = f"Writing {name}"
     if not isinstance(data, GriddedSource):
         raise UserError(
@@ -62,7 +62,10 @@ def class_numbers(classes: Sequence[Any]) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class MapBands:
-    """The bands for arrays whose rows have these `shapes`. `level` is that of any interval."""
+    """The bands of a GeoTIFF of predictions.
+
+    `shapes` has the shape of one row of each output, and `level` is that of any interval.
+    """
 
     shapes: Mapping[str, tuple[int, ...]]
     classes: list[Any]
@@ -70,7 +73,7 @@ class MapBands:
 
     @property
     def names(self) -> list[str]:
-        """As the columns of a table of predictions are named."""
+        """The bands' names, which match the columns of a table of predictions."""
         names = []
         for name, shape in self.shapes.items():
             suffixes = (self.classes or range(shape[0])) if shape else []
@@ -83,7 +86,7 @@ class MapBands:
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        """A GeoTIFF has one type. Classes alone get the smallest that leaves room for `nodata`."""
+        """The type that all bands share. Classes alone get the smallest with room for `nodata`."""
         numbers = self._numbers or [0]
         if self.classes and len(self.shapes) == 1:
             for name in "uint8", "uint16", "int32":
@@ -105,7 +108,7 @@ class MapBands:
 
     def values(self, arrays: dict[str, Array]) -> Array:
         """The bands (n_bands, n_rows) of some rows of the arrays, which have classes as codes."""
-        if self.classes:  # The code -1 finds the last.
+        if self.classes:  # The code -1, for no prediction, indexes `nodata`.
             numbers = np.array([*self._numbers, self.nodata], self.dtype)
             arrays = arrays | {"prediction": numbers[arrays["prediction"]]}
         columns = [arrays[name].reshape(len(arrays[name]), -1).T for name in self.shapes]

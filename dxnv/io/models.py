@@ -152,7 +152,8 @@ def load(path: PathLike) -> Any:
         with store.unchanged():
             return _restore(store.attributes, store)
     except KeyError as error:
-        # The record has passed its checksum, so any key but a class or a type in it is our fault.
+        # An unknown class or type comes from a later dxnv. Any other `KeyError` is a bug, since
+        # the record has passed its checksum.
         text = json.dumps(store.attributes)
         if not any(f'"{key}": "{error.args[0]}"' in text for key in ("class", "type")):
             raise
@@ -180,7 +181,7 @@ def _restore(record: dict[str, Any], store: Store) -> FittedModel:
     if unknown := sorted(parameters.keys() - cls().get_params().keys()):
         raise _unknown_content_error(store, unknown[0])
     if "prune" in cls().get_params():
-        parameters.setdefault("prune", False)  # Format 1 lacks it, and its models are whole.
+        parameters.setdefault("prune", False)  # Models of format 1 lack it, and are unpruned.
     model = cls(**parameters)
     place = f"The {record['class']} in {store.location}"
     require_keys(record["fitted"], model._stored_attributes, place)
@@ -201,7 +202,7 @@ def final_class_name(record: Mapping[str, Any]) -> str | None:
 
 
 def reference_of(model: FittedModel) -> ReferenceSchema:
-    """How new files must be read to suit `model`."""
+    """The schema that new data must match to be given to `model`."""
     first = last = model
     while isinstance(first, Pipeline):
         first = next(step for _, step in first.steps if step not in _EMPTY_STEPS)

@@ -41,7 +41,7 @@ from dxnv.storage.writers import ArrayWriter, StoreWriter, writing
 _OUTPUT_COPIES = 4
 """The copies of a block's outputs that a task's projected memory allows for."""
 _ARRAY_NAME = re.compile(r"(?!zarr\.json$|__|\.)[^/\\:*?\"<>|\[\]\x00-\x1f]{1,100}")
-"""The names that an array can have, as a folder in any file system."""
+"""Names that are valid both for a zarr array and for a folder in any file system."""
 
 
 def claim_predictions(
@@ -107,7 +107,7 @@ class _PredictionWriter:
 def kept_columns(
     source: Source, block_predictor: BlockPredictor, others: Sequence[str] = ()
 ) -> dict[str, Reader]:
-    """The source's kept columns, whose names must differ from the outputs' and the `others`."""
+    """Readers of the `--keep` columns. A name that an output or `others` has is refused."""
     shapes = block_predictor.row_shapes
     no_rows = {name: np.empty((0, *shape), int) for name, shape in shapes.items()}
     taken = {*shapes, *table_columns(no_rows, classes_of(block_predictor.predictor)), *others}
@@ -235,7 +235,7 @@ def classes_of(predictor: Predictor) -> list[Any]:
 def _in_order(
     block_predictor: BlockPredictor, rows: Rows, screenings: list[Screening]
 ) -> Iterator[tuple[int, dict[str, Array]]]:
-    """Each block's first row and outputs. Its missing and wild values go to `screenings`."""
+    """Yield each block's first row and outputs, and append its `Screening` to `screenings`."""
     if router := router_of(block_predictor.predictor):
         results = stream_regrouped(rows, block_predictor, router, "Predicting")
     else:

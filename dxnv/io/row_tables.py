@@ -1,4 +1,4 @@
-"""Tables of chosen rows, for a person to work through: suggestions, the best rows, and doubts."""
+"""Tables of chosen rows: suggestions to label, the top predictions, and doubtful labels."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -70,7 +70,7 @@ class Top:
 
 
 def check_model_goal(model: FittedModel | None, goal: str, label: Any) -> None:
-    """Refuse a goal that `model` cannot seek, or that needs one, before any slow import."""
+    """Refuse a goal or class that does not suit `model`, or needs one, before any slow import."""
     if goal == RANDOM and (model is not None or label is not None):
         raise UserError("Random rows take no model and no class. Leave those out.")
     if model is None and (goal not in (LEARN, RANDOM) or label is not None):
@@ -115,7 +115,10 @@ def first_suggestions(data: Source, count: int, goal: str, seed: int = 0) -> Col
 def suggestions(
     model: FittedModel, data: Source, count: int, goal: str = LEARN, label: Any = None
 ) -> Columns:
-    """Likewise, the rows that a model would have labelled next. Hits come with their values."""
+    """The next `count` rows to label by `model`, with an empty column for each target.
+
+    For the goals "max" and "min", the table also has the value that ranked each row.
+    """
     learner, X = final_learner(model, data.rows)
     sought = Goal.of(learner.predictor_, goal, label)
     rows = learner._suggest(X, count, sought, y=data.y, valid=data.valid)
@@ -129,7 +132,7 @@ def suggestions(
 def doubts(learner: Learner, rows: Rows, scored: Scored, sources: Sequence[Source]) -> Columns:
     """The labelled `rows` with their held-out predictions, the most doubtful first.
 
-    Their numbers run through the `sources`: the data, and any second set that has labels.
+    Row numbers run on through the `sources`: the data, then any second set that has labels.
     """
     review = review_labels(learner, rows, scored)
     columns = _identifiers_among(sources, review.numbers)
@@ -162,7 +165,7 @@ def _identifiers(data: Source, rows: Array) -> Columns:
 
 
 def _in_degrees(source: GriddedSource, coordinates: Columns) -> Columns:
-    """The longitude and latitude of a grid's own `coordinates`, where those can be had."""
+    """Longitude and latitude columns for a grid's `coordinates`, if they can be converted."""
     if source.has_degrees or not (source.map_dims and source.crs and has_geo()):
         return {}
     from dxnv.formats.geo.map_grid import in_degrees
@@ -172,6 +175,7 @@ def _in_degrees(source: GriddedSource, coordinates: Columns) -> Columns:
 
 
 def _identifiers_among(sources: Sequence[Source], numbers: Array) -> Columns:
+    """`_identifiers` for row numbers that run on from the data into a second set."""
     data, *others = sources
     if not others:
         return _identifiers(data, numbers)
@@ -206,6 +210,7 @@ def _apart_from(targets: Collection[str], columns: Columns) -> Columns:
 
 
 def _to_fill_in(columns: Columns, targets: list[str]) -> Columns:
+    """`columns`, with an empty column for each target for the user to fill in."""
     n_rows = len(next(iter(columns.values())))
     return columns | {
         LABEL if name in columns else name: np.ma.masked_all(n_rows) for name in targets

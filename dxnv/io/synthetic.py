@@ -1,6 +1,6 @@
-"""Synthetic datasets of any size, written a chunk to a task.
+"""Synthetic datasets of any size. Each task generates and writes one chunk.
 
-The seed draws the rows, never the problem, so two seeds give a training set and a test set.
+The seed changes the rows but not the problem, so two seeds give a training set and a test set.
 """
 
 import math
@@ -23,7 +23,7 @@ _SENSOR_WEIGHT_STD = 0.4
 _SENSOR_NOISE = 0.02
 """The standard deviation of each column's own noise. The `noise` option is the target's."""
 _MOST_CHUNK_ROWS = 2**18
-"""Gives narrow data chunks to share out. Each has its own seed, so a change gives other rows."""
+"""Gives narrow data enough chunks for all workers. Changing it changes the rows of a seed."""
 _MOST_ROWS = 10**13
 """Far beyond any disk, so that a larger request is refused as a mistake."""
 _MOST_COLUMNS = 1_000_000
