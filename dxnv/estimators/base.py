@@ -41,13 +41,13 @@ class Estimator(BaseEstimator):
         "n_samples_seen_": "n_samples_seen_",
         "n_imputed_": "n_imputed_",
     }
-    """What every fit sets, as stored key -> attribute. The keys are part of the model format."""
+    """The attributes that every fit sets, as stored key -> attribute. The keys must not change."""
     _optional_attributes: ClassVar[dict[str, str]] = {
         "encoding_": "encoding_",
         "feature_names_in_": "feature_names_in_",
         "reading_": "reading_",
     }
-    """Likewise, what only a fit to named columns or to users' files sets."""
+    """Likewise, the attributes that are set only by a fit to named columns or to files."""
 
     # Commands and pipelines ask these, and `hasattr` and `is_classifier`, but never test a class.
     _takes_graphs = False
@@ -97,7 +97,7 @@ class Estimator(BaseEstimator):
 
     @property
     def _column_names(self) -> ColumnNames:
-        """For each of those columns, the name of the user's column that it encodes."""
+        """The name of the user's column behind each encoded column, if the columns have names."""
         if not hasattr(self, "encoding_"):
             return None
         return [column.name for column in self.encoding_.columns for _ in column.features]
@@ -142,7 +142,7 @@ class Estimator(BaseEstimator):
         )
 
     def _router(self) -> Router | None:
-        """What regroups the rows for a model that is loaded in parts."""
+        """The router that regroups queries, if the model is too large to load whole."""
         return None
 
     def _record_rows(
@@ -157,7 +157,7 @@ class Estimator(BaseEstimator):
 
 
 def warn_of_outliers(outliers: Outliers, name: str, names: ColumnNames) -> None:
-    """Say which values of the matrix `name` a fit has treated as missing, if any."""
+    """Warn of any wild values in the matrix `name` that the fit treated as missing."""
     if outliers:
         warn(
             f"The fit treated wild values in {name} as missing: {outliers.listed(names)}. "
@@ -166,7 +166,7 @@ def warn_of_outliers(outliers: Outliers, name: str, names: ColumnNames) -> None:
 
 
 def _warn_of_verdict(verdict: Verdict, names: ColumnNames) -> None:
-    """Say what a fenced pass did with each kind of wild value."""
+    """Warn of the wild values that a fenced pass treated as missing, clipped or used."""
     warn_of_outliers(verdict.blanked, "X", names)
     if verdict.cut_back:
         warn(
@@ -181,7 +181,7 @@ def _warn_of_verdict(verdict: Verdict, names: ColumnNames) -> None:
 
 
 def _warn_of_sparse_marks(survey: Survey, names: ColumnNames) -> None:
-    """Warn of a mark for missing values among the sampled sparse rows, which become landmarks."""
+    """Warn if the sampled sparse rows hold a missing-value mark, such as -9999."""
     for X in survey.labelled.X, survey.sample.X:
         entries = marked_entries(X)
         if entries.size:
@@ -206,7 +206,7 @@ class KernelEstimator(Estimator, ABC):
         """The memory that `fit` takes for data of this shape."""
 
     def _check_memory(self, rows: Rows, survey: Survey | None = None) -> None:
-        """Refuse a fit that cannot fit in memory: before any read, or as a `survey` found it."""
+        """Refuse a fit that needs too much memory. A `survey` makes the estimate more exact."""
         shape = surveyed_shape(rows, survey) if survey else rows.shape
         rows.check_memory(self._memory_estimate(shape), shape)
 
@@ -242,7 +242,7 @@ class KernelEstimator(Estimator, ABC):
         return self._count_kernel(survey) if are_counts else kernel
 
     def _count_kernel(self, survey: Survey) -> Kernel:
-        """The default for sparse counts. Without labels, it must have nothing to tune."""
+        """The default kernel for sparse counts. A transformer has no labels to tune one with."""
         return Kernel("tanimoto")
 
     def _survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:
@@ -258,9 +258,9 @@ class KernelEstimator(Estimator, ABC):
         return survey
 
     def _survey_sample(self, sample: Rows, survey_pass: SurveyPass) -> tuple[Survey, Fences | None]:
-        """`_survey` for a sample of the rows, and the fences for the others if they are dense.
+        """Survey only a `sample` of the rows. For dense rows, also return fences for the rest.
 
-        It leaves the counts and the warnings about values to `_fenced_pass`.
+        `_fenced_pass` later records the counts and warns of missing and wild values.
         """
         survey = self._raw_survey(sample, survey_pass)
         return self._checked(survey), Fences.of(survey.columns) if survey.columns else None
@@ -268,7 +268,10 @@ class KernelEstimator(Estimator, ABC):
     def _fenced_pass(
         self, rows: Rows, steps: Pass[Result], title: str, fences: Fences | None, result_bytes: int
     ) -> Result:
-        """Run a pass over rows that the survey has not all seen, and record their counts."""
+        """Run a pass that `fences` guard against wild values, and record its counts.
+
+        It is for rows of which the survey saw only a sample.
+        """
         fenced = rows.reduce(FencedPass(steps.block, steps.merge, fences), title, result_bytes)
         n_wild = 0
         if fences:
@@ -279,13 +282,13 @@ class KernelEstimator(Estimator, ABC):
         return fenced.result
 
     def _raw_survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:
-        """The survey of the values as they were given. It records the labels."""
+        """Run the survey pass and record the labels, with any wild values still in place."""
         survey = rows.reduce(survey_pass, "Sampling rows")
         self._record_labels(survey)
         return survey
 
     def _checked(self, survey: Survey) -> Survey:
-        """`survey` without its wild values. What remains must be fit to use."""
+        """`survey` with its wild values set to NaN. Values too large to square are refused."""
         survey = survey.without_outliers()
         if survey.columns is None:
             _warn_of_sparse_marks(survey, self._column_names)
@@ -329,6 +332,6 @@ class KernelEstimator(Estimator, ABC):
 
 
 def surveyed_shape(rows: Rows, survey: Survey) -> DataShape:
-    """The shape of `rows`, with the labels that `survey` counted and the size of its rows."""
+    """The shape of `rows`, updated with the label counts and row size that `survey` found."""
     shape = rows.shape.with_labels(survey.n_labelled, survey.classes)
     return replace(shape, row_bytes=max(shape.row_bytes, row_bytes(survey.sample.X)))

@@ -1,4 +1,4 @@
-"""Model evaluation: scores on a test set, in-sample or by cross-validation, marked as which."""
+"""Model evaluation: held-out, in-sample or cross-validated scores, each labelled as such."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -31,15 +31,15 @@ _FEWEST_LABELS = 4
 """With this many, even two folds leave each fit the two labels that it needs."""
 
 _MOST_LABELLED = 50_000
-"""Labelled rows that cross-validation gathers. It bounds the time of each fold's fit."""
+"""The most labelled rows that cross-validation samples, which bounds each fold's time."""
 _MOST_UNLABELLED = 20_000
-"""Likewise, unlabelled rows."""
+"""The most unlabelled rows that it samples."""
 _SAMPLE_BYTES = 2**25
-"""Bounds the memory of the labelled sample where rows are wide. The other gets half as much."""
+"""The most bytes in the labelled sample. The unlabelled sample gets half as many."""
 _MOST_PREDICTED_VALUES = 5 * 2**20
 """Bounds the labelled rows times the classes or targets, as all their predictions are held."""
 _FEWEST_GATHERED = 1000
-"""However wide the rows, each sample may have this many, so that the scores mean something."""
+"""The two limits above never shrink a sample below this, so that scores stay meaningful."""
 
 _IN_SAMPLE_SHARE = 0.5
 """Scores are called in-sample if the model was fitted to at least this share of their rows."""
@@ -49,9 +49,9 @@ _IN_SAMPLE_SHARE = 0.5
 class Evaluation:
     """A model's scores on `n_rows` labelled rows, with any caveats in `notes`.
 
-    `kind` is "held-out", "in-sample" or "cross-validation". Only the last has `folds`, and on a
-    map perhaps `blocks`, the side of the squares that they kept whole. The model was fitted to
-    about a `seen_share` of the rows.
+    `kind` is "held-out", "in-sample" or "cross-validation". Only cross-validation has `folds`. If
+    it is spatial, `blocks` is the side of the squares that were held out whole. `seen_share`
+    estimates the share of the rows that were in the training data.
     """
 
     kind: str
@@ -75,7 +75,7 @@ class TooFewLabelsError(UserError):
 
 
 def score_rows(learner: Learner, X: Any, y: Any) -> Evaluation:
-    """Score a fitted learner in one pass, and tell whether it was fitted to these rows."""
+    """Score a fitted learner in one pass, and detect rows that were in its training data."""
     training_hashes = learner.fingerprints_
     tally = learner._tally(learner._rows(learner._new_rows(X), y), training_hashes)
     assert tally.outcome is not None
@@ -135,7 +135,7 @@ def gather_rows(learner: Learner, rows: Rows) -> Gathered:
 
 
 def _gathered_rows(shape: DataShape) -> tuple[int, int]:
-    """The most labelled rows that are gathered, and the most unlabelled ones."""
+    """The size limits of the labelled sample and of the unlabelled sample, in rows."""
     by_width = _SAMPLE_BYTES // shape.row_bytes
     by_outputs = _MOST_PREDICTED_VALUES // shape.n_outputs
     n_labelled = min(_MOST_LABELLED, max(min(by_width, by_outputs), _FEWEST_GATHERED))
@@ -143,7 +143,7 @@ def _gathered_rows(shape: DataShape) -> tuple[int, int]:
 
 
 def cross_validation_memory(learner: Learner, shape: DataShape) -> MemoryEstimate:
-    """The driver's memory, to gather samples of data of this shape and to refit on their folds."""
+    """The driver's memory for cross-validation: the samples, and one fold's fit."""
     most_labelled, most_unlabelled = _gathered_rows(shape)
     n_labelled = min(shape.n_labelled, most_labelled)
     n_unlabelled = min(shape.n_rows - shape.n_labelled, most_unlabelled)
@@ -157,14 +157,14 @@ def cross_validation_memory(learner: Learner, shape: DataShape) -> MemoryEstimat
         per_thread=fit.per_thread,
         hint=fit.hint,
     )
-    # All rows' predictions, and those of one fold as they are made and then put in place.
+    # The predictions of all rows, and two temporary copies of one fold's.
     n_predicted = n_labelled + 2 * (n_labelled - n_trained)
     held = (n_gathered + n_trained) * shape.example_bytes + 8 * n_predicted * shape.n_outputs
     return replace(fitting, here=fitting.here + held)
 
 
 def in_memory_clone(learner: Learner) -> Learner:
-    """An unfitted clone that fits in memory, and gives the same result each time."""
+    """An unfitted clone with a fixed seed and no `store`."""
     learner = clone(learner).set_params(random_state=learner._seed)
     return learner.set_params(store=None) if "store" in learner.get_params() else learner
 
@@ -185,8 +185,9 @@ def outcome_of(rows: Sample, predictions: Array, classes: Array | None) -> Error
 class Scored(NamedTuple):
     """An evaluation, with a `sample` of its `n_labelled` rows and their held-out `predictions`.
 
-    Those are values if `classes` is None, else probabilities, (n_rows, n_classes). `model` can
-    predict the other rows. In a cross-validation, `test_sets` are those that each fold held out.
+    The predictions are values if `classes` is None, else probabilities, (n_rows, n_classes).
+    `model` predicts the rows outside the sample. In a cross-validation, `test_sets` has the
+    positions in `sample` that each fold held out.
     """
 
     evaluation: Evaluation
@@ -199,7 +200,7 @@ class Scored(NamedTuple):
 
 
 def predict_sample(learner: Learner, gathered: Gathered, evaluation: Evaluation) -> Scored:
-    """The `evaluation` of a test set, with the learner's predictions for its `gathered` rows."""
+    """Add the learner's predictions for the `gathered` rows to a test set's `evaluation`."""
     classes = learner.classes_ if is_classifier(learner) else None
     model = as_fold_model(learner, classes)
     predict = learner.predict if classes is None else learner.predict_proba
@@ -209,7 +210,7 @@ def predict_sample(learner: Learner, gathered: Gathered, evaluation: Evaluation)
 
 
 def without_wild_values(gathered: Gathered) -> Gathered:
-    """A fit treats wild values as missing, so they must not spoil its score on a held-out fold."""
+    """Both samples with wild values set to NaN, as in a fit, so that they spoil no fold's score."""
     labelled, unlabelled = all_without_outliers([gathered.labelled.X, gathered.unlabelled.X])
     return replace(
         gathered,
@@ -258,7 +259,7 @@ def cross_validate_sample(learner: Learner, gathered: Gathered, folds: int | Non
 
 
 def _test_sets(sample: Sample, folds: int, *, stratify: bool) -> Iterator[Array]:
-    """The positions that each fold holds out. A sample is already in random order."""
+    """The positions that each fold holds out. A `Sample` is already in random order."""
     assert sample.y is not None
     if sample.groups is None:
         order = np.argsort(sample.y, kind="stable") if stratify else np.arange(len(sample))

@@ -1,4 +1,4 @@
-"""The first rows to label, when there is no model yet."""
+"""`dxnv.suggest`: the first rows to label, when there is no model yet."""
 
 from typing import Any
 
@@ -16,22 +16,22 @@ from dxnv.numerics.randomness import draw_seed
 
 
 def suggest(X: Any, n: int = 50, *, random_state: Any = None) -> Array:
-    """The first rows to label: ones from all over the data, small clusters included.
+    """Choose the first rows to label, spread over all the data, small clusters included.
 
-    It reads `X` once. Once these have labels, a fitted model's own `suggest` gives the next.
+    It reads `X` once. Once these have labels, use a fitted model's `suggest` for the next batch.
 
     Parameters
     ----------
     X : rows of any kind that `fit` takes, or graphs
     n : int, default=50
-        At most 2,000. There are fewer if `X` has fewer distinct rows to offer.
+        At most 2,000. Fewer are returned if `X` has too few distinct rows.
     random_state : int, generator or None, default=None
         With an integer, the rows do not depend on chunks or workers.
 
     Returns
     -------
     rows : ndarray of int
-        Positions in `X`, the most useful first. They are no random sample.
+        Positions in `X`, the most useful first. They are not a random sample.
 
     Examples
     --------
@@ -46,7 +46,7 @@ def suggest(X: Any, n: int = 50, *, random_state: Any = None) -> Array:
 
 
 class FirstBatch(Estimator):
-    """Stands in for a model, in checking the rows and the seed."""
+    """A minimal estimator, so that `suggest` checks its input and seed as `fit` does."""
 
     def __init__(self, random_state: Any = None) -> None:
         self.random_state = random_state
@@ -54,9 +54,9 @@ class FirstBatch(Estimator):
     def rows_of(
         self, X: Any, n: int, *, y: Any = None, valid: Any = None, is_random: bool = False
     ) -> Array:
-        """`suggest`, among the `valid` rows, and away from any that have a label in a lazy `y`.
+        """`suggest`, among the `valid` rows. It keeps away from rows labelled in the lazy `y`.
 
-        If `is_random`, the rows are a plain random sample, whether they have labels or not.
+        With `is_random`, the result is a uniform random sample, which may include labelled rows.
         """
         with self._fitting() as rng:
             X = as_graphs(X) if are_graphs(X) else X

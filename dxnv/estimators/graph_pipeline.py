@@ -1,4 +1,4 @@
-"""Models of several steps: finding the learner, and the `Pipeline` that starts with graphs."""
+"""scikit-learn pipelines as models: one from graphs to a learner, and finding any one's learner."""
 
 from copy import deepcopy
 from typing import Any, TypeAlias
@@ -29,7 +29,7 @@ class GraphPipeline(Pipeline):
     def suggest(
         self, X: Any, n: int = 50, *, y: Any = None, goal: str = LEARN, label: Any = None
     ) -> Array:
-        """The learner's `suggest`, for graphs. Those that are not valid are passed over."""
+        """The learner's `suggest`, for graphs. Invalid graphs are skipped."""
         learner, rows = final_learner(self, X)
         sought = Goal.of(learner.predictor_, goal, label)
         return np.asarray(learner._suggest(rows, n, sought, y=y, valid=valid_rows(X)).numbers)
@@ -49,7 +49,7 @@ def pipeline_of(steps: list[tuple[str, Any]], **parameters: Any) -> Pipeline:
 
 
 def final_learner(model: FittedModel, X: Any) -> tuple[Learner, Any]:
-    """The step of `model` that predicts, and `X` as that step sees it."""
+    """The last step of `model`, which must be a learner, and `X` transformed for that step."""
     while isinstance(model, Pipeline):
         if len(model) > 1:
             # A data frame, which the user may have set as the output, would hold every row.
@@ -63,9 +63,9 @@ def final_learner(model: FittedModel, X: Any) -> tuple[Learner, Any]:
 
 
 def check_refittable(model: Any) -> None:
-    """Refuse a model whose learner cannot be refitted alone, as other steps may hold labels."""
+    """Refuse to cross-validate a `Pipeline` whose earlier steps could leak the labels."""
     if not isinstance(model, Pipeline):
         return
-    # Graph features owe nothing to the labels, so the folds can share them.
+    # Graph features do not depend on the labels, so the folds can share them.
     if len(model) != 2 or not getattr(model[0], "_takes_graphs", False):
         raise UserError("Only a single estimator can be cross-validated, and this is a Pipeline.")

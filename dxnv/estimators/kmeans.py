@@ -10,7 +10,7 @@ from dxnv.engine.memory import check_this_process
 from dxnv.numerics.matrices import Matrix, as_dense
 
 ROWS_PER_CLUSTER = 10
-"""Rows clustered for each centre. It bounds the cost of k-means, however large the data."""
+"""The rows clustered for each centre, which bounds the cost of k-means on any data."""
 _LLOYD_STEPS = 5
 """Iterations of k-means. The centres need only cover the rows, so they need not converge."""
 _CENTRE_COPIES = 3
@@ -18,12 +18,12 @@ _CENTRE_COPIES = 3
 
 
 def cluster_centres(points: Matrix, count: int) -> Matrix:
-    """The centres after a few k-means steps from the first points (Zhang, Tsang and Kwok 2008).
+    """`count` k-means centres, started from the first points (Zhang, Tsang and Kwok 2008).
 
     `points` is (n_points, n_columns), in random order. The result is (count, n_columns), and sparse
     if `points` is. With no more than `count` points, it is the points themselves.
 
-    Dense `points` are centred in place for a while, which rounds them, so pass a copy.
+    scikit-learn centres dense `points` in place, which rounds them, so pass a copy.
     """
     points = points[: ROWS_PER_CLUSTER * count]
     if points.shape[0] <= count:

@@ -11,9 +11,9 @@ _REVIEWED_ROW_BYTES = 32
 
 
 def review_labels(learner: Learner, rows: Rows, scored: Scored) -> Review:
-    """All the labelled `rows`, the most doubtful first.
+    """Rank the labelled `rows` by how much their held-out predictions contradict their labels.
 
-    Those that are `scored` have their predictions already. Any others take one more pass.
+    Rows in `scored.sample` already have predictions. Any others take one more pass.
     """
     sample = scored.sample
     assert sample.y is not None

@@ -46,15 +46,15 @@ from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding
 from dxnv.numerics.uncertainty import MOST_KNOWN_ROWS, ErrorModel, HeldOut, PosteriorVariance
 
 _FINGERPRINTED_ROWS = 25_000
-"""Bounds the labelled rows whose hashes a model keeps, at 8 bytes each."""
+"""The most labelled rows whose hashes a model keeps, at 8 bytes each."""
 _KNOWN_ROWS = 100
-"""Labelled rows that an error model keeps, to tell how far a row is from all the labels."""
+"""The labelled rows that an error model keeps, to measure a query's distance from the labels."""
 _WEIGHING_ROWS = 500
-"""Rows of all kinds, and as many labelled ones, that give sparse counts their columns' weights."""
+"""The most rows from each sample that set the column weights of the kernel for sparse counts."""
 _WEIGHING_VALUES = 2**16
-"""They are fewer if they would hold more counts, since the model keeps each column's weight."""
+"""The most non-zero counts in those rows, since the model stores a weight for each column."""
 _USUAL_NOISE = 0.1
-"""The labels' noise that suggestions assume where none was fitted, over the signal's variance."""
+"""The noise-to-signal variance ratio that `suggest` assumes if the method fitted none."""
 _LEAST_TARGET_RANGE = 1e-150
 """The variance of a target with a smaller range would underflow float64."""
 _MOST_LISTED_SPELLINGS = 10
@@ -80,13 +80,13 @@ class Learner(KernelEstimator):
     }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None) -> Self:
-        """Fit to the labelled rows, with help from all the others.
+        """Fit the model to partly or fully labelled rows.
 
         Parameters
         ----------
         X : NumPy, SciPy sparse, a data frame, dask or zarr, of shape (n_rows, n_columns)
-            NaN is imputed with its column's mean, or with 0 in sparse rows. In dense rows, so are
-            a few wild values, such as -9999 among values near 1. Each kind gets a warning.
+            NaN is imputed with its column's mean, or with 0 in sparse rows. In dense rows, a few
+            wild values, such as -9999 among values near 1, are imputed too. Both give a warning.
         y : array-like of shape (n_rows,), or (n_rows, n_targets) for a regressor
             NaN, None, empty text or a masked entry marks an unlabelled row.
         sample_weight : array-like of shape (n_rows,), optional
@@ -102,10 +102,11 @@ class Learner(KernelEstimator):
         return self
 
     def novelty(self, X: Any) -> Any:
-        """How far each row is from the labelled ones, (n_rows,); a dask array for lazy `X`.
+        """Each row's distance from the labelled data, (n_rows,); a dask array for lazy `X`.
 
-        It is the distance to the nearest, over the most that is usual between those themselves.
-        Above 1, a row is outside what the labels cover, and scores say little about it.
+        It is the distance to the nearest labelled row, divided by the largest such distance that is
+        usual among the labelled rows themselves. Above 1, a row is outside what the labels cover,
+        and the model's scores say little about its accuracy there.
         """
         X = self._new_rows(X)
         return map_rows(X, self._coverage(), (), np.float64, names=self._column_names)
@@ -113,19 +114,19 @@ class Learner(KernelEstimator):
     def suggest(
         self, X: Any, n: int = 50, *, y: Any = None, goal: str = LEARN, label: Any = None
     ) -> Array:
-        """The rows to label next: those that teach most, or the likeliest hits. It reads `X` once.
+        """Choose the next rows to label, by active learning or by prediction. It reads `X` once.
 
         Parameters
         ----------
         X : rows, of any kind that `fit` takes
         n : int, default=50
-            At most 2,000 to learn. There are fewer if `X` has fewer distinct rows to offer.
+            At most 2,000 for the goal "learn". Fewer are returned if `X` has too few distinct rows.
         y : array-like, optional
-            Rows that have a label here are passed over. So are, in any case, those that the model
-            was fitted to, which it knows by their values. If it has too many to know, it warns.
+            Rows that have a label here are skipped. The labelled training rows are skipped anyway,
+            by hashes of their values. With over 2,000 labels only some may be kept, so give `y`.
         goal : {"learn", "max", "min"}, default="learn"
-            "learn" picks informative rows that are unlike each other. The others pick the highest
-            or the lowest predictions.
+            "learn" picks a diverse batch of informative rows. "max" and "min" pick the highest or
+            the lowest predictions.
         label : class, optional
             For a classifier: pick the rows likeliest to be of this class, or with "min" least so.
 
@@ -150,6 +151,7 @@ class Learner(KernelEstimator):
         return picker.most_informative(rows, n, self._posterior(), getattr(self, "coverage_", None))
 
     def _coverage(self) -> Coverage:
+        """`coverage_`, with a clear error for a model from dxnv 0.1.0, which lacks it."""
         if not hasattr(self, "coverage_"):
             raise UserError(
                 "This model was fitted by an earlier dxnv, which did not record what its labels "
@@ -158,7 +160,7 @@ class Learner(KernelEstimator):
         return self.coverage_
 
     def _posterior(self) -> PosteriorVariance:
-        """The variance that suggested rows are to lower. XNV has fitted one, as `novelty_`."""
+        """The posterior variance that active learning reduces. XNV fits its own, as `novelty_`."""
         if hasattr(self, "novelty_"):
             return self.novelty_
         return PosteriorVariance(self._coverage().known.take(slice(MOST_KNOWN_ROWS)), _USUAL_NOISE)
@@ -173,7 +175,7 @@ class Learner(KernelEstimator):
         return 2
 
     def _count_kernel(self, survey: Survey) -> Kernel:
-        """A mixture of min-max and Matérn, whose shares and `gamma` the labels will tune."""
+        """A mixture of min-max and Matérn. Its mixing share and `gamma` are tuned later."""
         count = min(rows_holding(survey.sample.X, _WEIGHING_VALUES), _WEIGHING_ROWS)
         sample = stack([one.X[:count] for one in (survey.sample, survey.labelled)])
         return Kernel.for_counts(sample, float(self.nu), float(np.median(MINMAX_SHARES)))
@@ -197,11 +199,12 @@ class Learner(KernelEstimator):
     ) -> Predictor:
         """The fitted model, with its probabilities or its intervals calibrated on `held_out`.
 
-        A regressor's `scorer` predicts in the units of `y`, and it may bring its `error_model`.
+        A regressor's `scorer` predicts in the units of `y`. Without an `error_model`, a default one
+        is fitted.
         """
 
     def _decoded(self, expansion: Expansion | Ensemble, survey: Survey) -> Scorer:
-        """The scorer for `_predictor`, from an `expansion` that predicts the coded targets."""
+        """`expansion` rescaled to predict in the units of `y`. A classifier's is unchanged."""
         coding = self._coding(survey)
         return expansion.decoded(coding) if isinstance(coding, RealCoding) else expansion
 
@@ -227,7 +230,7 @@ class Learner(KernelEstimator):
         if survey.n_labelled == 1:
             raise UserError("y has only 1 sample with a label. Label at least two rows.")
         self.n_labeled_ = survey.n_labelled
-        # These let an evaluation, and a search for rows to label, know the rows that were fitted.
+        # Evaluation and `suggest` recognise the training rows by these hashes.
         self.fingerprints_ = fingerprints(survey.labelled.X[:_FINGERPRINTED_ROWS])
 
     def _router(self) -> Router | None:
@@ -293,7 +296,7 @@ class Regressor(RegressorMixin, Learner):
         return Regression(scorer, flat=survey.labelled.y.ndim == 1, error_model=error_model)
 
     def _error_model(self, survey: Survey, held_out: HeldOut) -> ErrorModel:
-        """An error model whose posterior variance serves to tell rows far from all the labels."""
+        """The default error model, whose variance grows with the distance from labelled rows."""
         scaling = survey.columns.scaling(centre=True, scale=True) if survey.columns else None
         points = scaled(held_out.X[:_KNOWN_ROWS], scaling)
         kernel = Kernel("tanimoto" if self.kernel_ in ("tanimoto", COUNT_MIXTURE) else "matern")
@@ -306,7 +309,7 @@ class Regressor(RegressorMixin, Learner):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predictions of shape (n_rows,) or (n_rows, n_targets); a dask array for lazy `X`.
 
-        With `return_std`, also the standard deviation of each one's error, noise included.
+        With `return_std`, also each prediction's error standard deviation, noise included.
         """
         X = self._new_rows(X)
         predictor = self.predictor_
@@ -319,7 +322,10 @@ class Regressor(RegressorMixin, Learner):
         return predictor.apart(self._map_rows(X, predictor.with_std, row_shape, np.float64))
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Any, Any]:
-        """Conformal lower and upper bounds, covering about `level` of rows like those labelled."""
+        """Conformal prediction intervals, as `(lower, upper)`, each shaped like `predict(X)`.
+
+        They cover the true value for about `level` of rows drawn like the labelled ones.
+        """
         level = check_level(level)
         values, std = self.predict(X, return_std=True)
         margins = std * self.predictor_.conformal_quantile(level)
@@ -416,12 +422,12 @@ class Classifier(ClassifierMixin, Learner):
         return self._map_rows(X, self.predictor_.predict, (), self.classes_.dtype)
 
     def decision_function(self, X: Any) -> Any:
-        """One-versus-rest scores, (n_rows, n_classes); with two classes, those of the second."""
+        """One-versus-rest scores, (n_rows, n_classes); for two classes, the second's, (n_rows,)."""
         X = self._new_rows(X)
         return self._map_rows(X, self.predictor_.scores, self.predictor_.score_shape, np.float64)
 
     def predict_proba(self, X: Any) -> Any:
-        """Probabilities, (n_rows, n_classes): a softmax fitted to leave-one-out scores."""
+        """Class probabilities, (n_rows, n_classes), from a softmax fitted to held-out scores."""
         X = self._new_rows(X)
         return self._map_rows(X, self.predictor_.probabilities, self.classes_.shape, np.float64)
 
@@ -441,7 +447,7 @@ def check_target_range(labelled: Sample, least: float) -> None:
 
 
 def _warn_of_spellings(counts: ClassCounts) -> None:
-    """Warn of text classes that differ only as typing does, such as "Sandal" and "sandal"."""
+    """Warn of text classes that differ only in case, spacing or the like: "Sandal" and "sandal"."""
     if counts.names.dtype.kind != "U":
         return
     spellings = defaultdict(list)

@@ -44,7 +44,7 @@ def all_scores(outcome: Errors | Hits) -> dict[str, float | None]:
 
 
 def _one_versus_rest(metric: Callable[..., float], sample: Sample) -> float | None:
-    """A ranking metric, averaged over the classes that have rows both in and outside them.
+    """A one-versus-rest ranking metric, averaged over the classes for which it is defined.
 
     `sample.X` holds probabilities, (n_rows, n_classes), and `sample.y` the true class codes. Of two
     classes, only the second is scored.

@@ -1,4 +1,4 @@
-"""The memory of steps that several methods share. Each method's folder has its own total."""
+"""Memory estimates for the steps that several methods share. Each method sums its own total."""
 
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.numerics.bandwidth import TUNING_FUNCTIONS
@@ -9,9 +9,9 @@ from dxnv.numerics.ridge import Ridge
 _FREQUENCY_COPIES = 4
 """Copies of the Fourier frequencies that a task makes, as it lays them out for its tiles."""
 _LAYOUT_COPIES = 2
-"""Likewise, of the landmarks."""
+"""Copies of the landmarks that a task makes, for the same reason."""
 _HISTOGRAM_COPIES = 5
-"""The space in which a block's histograms are built, as a multiple of their usual size."""
+"""The working memory for building a block's histograms, as a multiple of their usual size."""
 
 
 def histogram_bytes(shape: DataShape) -> int:
@@ -20,15 +20,16 @@ def histogram_bytes(shape: DataShape) -> int:
 
 
 def sample_bytes(shape: DataShape, *, n_sampled: int, n_labelled: int) -> int:
-    """The size of a survey, whose samples of all rows and of labelled rows have these limits."""
+    """The size of a survey that samples up to `n_sampled` rows and `n_labelled` labelled rows."""
     n_rows = min(n_sampled, shape.n_rows) + min(n_labelled, shape.n_labelled)
     return n_rows * shape.example_bytes + histogram_bytes(shape)
 
 
 def survey_memory(shape: DataShape, n_bytes: int) -> MemoryEstimate:
-    """The memory of the pass that takes a survey of this size.
+    """The memory of the survey pass, for a survey of `n_bytes`.
 
-    Blocks keep only the rows that may reach the samples, so their results add up to about one.
+    Each block keeps only the rows that may reach the final samples, so all blocks' results together
+    are about one survey.
     """
     return MemoryEstimate(
         working=_HISTOGRAM_COPIES * histogram_bytes(shape) + n_bytes,
@@ -39,14 +40,14 @@ def survey_memory(shape: DataShape, n_bytes: int) -> MemoryEstimate:
 
 
 def bandwidth_bytes(shape: DataShape, n_examples: int) -> int:
-    """The memory of the search for a bandwidth, on so many labelled rows."""
+    """The memory of the bandwidth search on `n_examples` labelled rows."""
     features = 8 * TUNING_FUNCTIONS * (2 * n_examples + 3 * TUNING_FUNCTIONS)
     ridge = Ridge.working_bytes(n_examples, TUNING_FUNCTIONS, shape.n_outputs)
     return features + ridge + 3 * TUNING_FUNCTIONS * shape.point_bytes
 
 
 def products_memory(shape: DataShape, n_functions: int) -> MemoryEstimate:
-    """The memory of the pass that sums the normal equations of so many basis functions."""
+    """The memory of the pass that sums the normal equations of `n_functions` basis functions."""
     working = LabelledProducts.working_bytes(n_functions, shape.n_outputs)
     return MemoryEstimate(
         working=working + tile_bytes(shape, n_functions),
@@ -55,7 +56,7 @@ def products_memory(shape: DataShape, n_functions: int) -> MemoryEstimate:
 
 
 def tile_bytes(shape: DataShape, n_functions: int) -> int:
-    """The memory that laying landmarks out for the kernel's tiles takes."""
+    """The memory of the copies of the landmarks that kernel tiles use."""
     return _LAYOUT_COPIES * n_functions * shape.point_bytes
 
 

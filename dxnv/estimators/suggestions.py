@@ -1,4 +1,4 @@
-"""Picking rows from all the data in one pass: those to label next, or the best ones."""
+"""Choosing rows in one pass: a first batch to label, active learning, or the top predictions."""
 
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -29,20 +29,20 @@ from dxnv.numerics.shortlist import Goal, Shortlist, ShortlistPass
 from dxnv.numerics.uncertainty import PosteriorVariance
 
 _SAMPLE_ROWS = 20_000
-"""Rows that a batch is spread over. A cluster of one row in 5,000 is then nearly always there."""
+"""The sample that a batch is drawn from. It nearly always hits a cluster of 1 row in 5,000."""
 _SAMPLE_BYTES = 2**24
 """Wide rows get a smaller sample, of about this size."""
 _SAMPLE_COPIES = 6
-"""Copies of it that the driver makes: float32 rows become float64 points, among others."""
+"""Copies of the sample that the driver makes, such as float64 points from float32 rows."""
 _MOST_COVERED_ROWS = 2000
-"""Labelled rows of the data that such a batch keeps away from."""
+"""The most labelled rows that are sampled, so that a batch can keep away from them."""
 _EXPLORING_SHARE = 1 / 3
-"""The share of a classifier's batch that goes where no label is near, to find new classes."""
+"""The share of a classifier's batch that is chosen far from all labels, to find new classes."""
 _NONE_LEFT = "Every row already has a label, so there is none to suggest."
 
 
 def check_count(count: Any, name: str = "n", most: int | None = None) -> int:
-    """A number of rows that the user asked for, which must be whole and positive."""
+    """`count` as an int. It must be a whole number from 1 to `most`; errors call it `name`."""
     is_whole = isinstance(count, Integral) and not isinstance(count, bool)
     if not is_whole or count < 1 or (most and count > most):
         limits = f"from 1 to {most:,}" if most else "of 1 or more"
@@ -51,9 +51,9 @@ def check_count(count: Any, name: str = "n", most: int | None = None) -> int:
 
 
 def _gathering(rows: Rows, count: int, seed: int) -> tuple[GatherPass, MemoryEstimate]:
-    """The pass that samples rows for a batch of `count` to spread over, and the memory of both."""
+    """The pass that samples candidates for a batch of `count`, and the memory to choose them."""
     size = int(np.clip(_SAMPLE_BYTES // rows.row_bytes, pool_size(count), _SAMPLE_ROWS))
-    # Only where every row is a candidate can a block tell which are too late in the random order.
+    # Blocks can drop rows by their random keys only if the number of candidates is known.
     has_all = all(not part.row_arrays and not len(part.labels) for part in rows.parts)
     gathering = GatherPass(
         _MOST_COVERED_ROWS,
@@ -77,10 +77,10 @@ def _spread(
     taken: Matrix,
     skipped: Array,
 ) -> Sample:
-    """Up to `count` of the unlabelled rows, spread over those that no label is near.
+    """Up to `count` unlabelled rows, spread over the regions that are not yet covered.
 
-    Near a label are the rows near the labelled sample, the rows `taken`, or any `known` landmarks.
-    Copies of the first two are passed over, as are rows whose fingerprints are `skipped`.
+    The labelled sample, the rows `taken` and any `known` landmarks count as covered. Copies of the
+    first two are skipped, as are rows whose fingerprints are in `skipped`.
     """
     covered = stack([gathered.labelled.X, taken])
     skipped = np.r_[skipped, fingerprints(covered)]
@@ -97,7 +97,7 @@ def _spread(
 
 
 def first_batch(rows: Rows, n: Any, seed: int) -> Sample:
-    """`n` rows that spread over all those without a label. It needs no model."""
+    """`n` rows spread over the unlabelled data. It needs no model."""
     count = check_count(n, most=MOST_SUGGESTED)
     gathering, memory = _gathering(rows, count, seed)
     rows.check_memory(memory)
@@ -109,11 +109,11 @@ def first_batch(rows: Rows, n: Any, seed: int) -> Sample:
 
 
 def random_batch(rows: Rows, n: Any, seed: int) -> Sample:
-    """`n` rows drawn uniformly, as an estimate needs. A larger `n` starts with the same ones."""
+    """A uniform random sample of `n` rows. A larger `n` starts with the same rows."""
     count = check_count(n)
     n_bytes = min(count, len(rows)) * rows.row_bytes
     rows.check_memory(MemoryEstimate(result=n_bytes, here=2 * n_bytes, hint="lower n"))
-    # With a first batch's own keys, these would be the very rows that it was chosen among.
+    # Another seed than `first_batch`'s, or these would be the rows that it chose from.
     drawing = GatherPass(0, count, most_bytes=0, fewest=count, seed=seed + 1)
     return rows.without_labels().reduce(drawing, "Sampling rows", n_bytes).unlabelled
 
@@ -121,7 +121,10 @@ def random_batch(rows: Rows, n: Any, seed: int) -> Sample:
 def shortlist(
     rows: Rows, steps: ShortlistPass, title: str, besides: MemoryEstimate, name: str = "X"
 ) -> Shortlist:
-    """Run the pass over the rows called `name`, if it fits in memory `besides` other needs."""
+    """Run a shortlist pass, after checking that it fits in memory along with `besides`.
+
+    `name` is what warnings call the rows.
+    """
     n_bytes = min(steps.size, len(rows)) * rows.row_bytes + besides.result
     rows.check_memory(replace(besides, result=n_bytes, here=besides.here + 2 * n_bytes))
     found: Shortlist = reduce_routed(rows, steps, router_of(steps.predictor), title, n_bytes)
@@ -133,9 +136,9 @@ def shortlist(
 
 @dataclass(frozen=True)
 class Picker:
-    """Picks rows to label by a `predictor` that was fitted to `n_fitted` labelled rows.
+    """Chooses rows to label, with a `predictor` that was fitted to `n_fitted` labelled rows.
 
-    `fitted` are the fingerprints of those, or of a sample of them.
+    `fitted` has the fingerprints of those rows, or of a sample of them.
     """
 
     predictor: Predictor
@@ -154,7 +157,7 @@ class Picker:
             is_distinct=True,
         )
         found = self._unlabelled(rows, steps, "Ranking rows", MemoryEstimate(hint="lower n"))
-        # Hits that were measured rank highest, so any that the model does not know will be there.
+        # Labelled hits rank highest, so any whose hashes were not kept would be suggested again.
         if max(len(self.fitted), found.n_labelled) < self.n_fitted:
             warn(
                 f"The model knows only {len(self.fitted):,} of its {self.n_fitted:,} labelled rows "
@@ -166,7 +169,10 @@ class Picker:
     def most_informative(
         self, rows: Rows, n: Any, variance: PosteriorVariance, coverage: Coverage | None
     ) -> Sample:
-        """`n` doubtful rows that lower `variance` most. A classifier's last ones explore."""
+        """Active learning: `n` uncertain rows whose labels would reduce `variance` most.
+
+        The end of a classifier's batch explores instead, with rows far from the `coverage`.
+        """
         count = check_count(n, most=MOST_SUGGESTED)
         explores = coverage and isinstance(self.predictor, Classification)
         n_exploring = int(_EXPLORING_SHARE * count) if explores else 0
@@ -205,6 +211,7 @@ class Picker:
     def _unlabelled(
         self, rows: Rows, steps: ShortlistPass, title: str, besides: MemoryEstimate
     ) -> Shortlist:
+        """`shortlist`, with an error if no unlabelled row is left."""
         found = shortlist(rows, steps, title, besides)  # the one pass
         if not len(found.rows):
             raise UserError(_NONE_LEFT)

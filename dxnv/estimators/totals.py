@@ -1,4 +1,4 @@
-"""The mean over all rows, or each class's share, from a random sample of labels and a model."""
+"""`dxnv.estimate`: a population's mean or class shares, by prediction-powered inference."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -32,33 +32,34 @@ from dxnv.numerics.targets import class_codes, class_names, distinct_classes
 
 _N_FOLDS = 5
 _FEWEST_LABELS = 20
-"""With fewer, their mean error is too far from normal for an interval to hold its level."""
+"""With fewer labels, the mean error is too far from normal for the interval to hold its level."""
 _MOST_FITTED_LABELS = 10_000
-"""Bounds the labels of each fold's model, since all five go to the workers."""
+"""The most labels that a fold's model is fitted to, since all folds' models go to the workers."""
 _MOST_SEEN_SHARE = 0.02
-"""A random sample may hold so many of a model's own rows by chance, and still be new to it."""
+"""A model counts as independent of the sample if at most this share of it was training data."""
 _COPY_NOVELTY = 0.01
-"""A row of less novelty may be one of the model's own, from a file that rounded its values."""
+"""A row of lower novelty counts as a training row, whose values a file may have rounded."""
 _PROBED_ROWS = 1000
-"""Unlabelled rows at which the folds' models are compared, with each other and with the labels."""
+"""Unlabelled rows used to measure the folds' disagreement, and to test for biased sampling."""
 _ASSUMPTION = "The interval holds only if the labelled rows were drawn at random from all the rows."
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean over all rows, with its confidence interval. Times `n_rows`, it is their total.
+    """An estimated mean, with its confidence interval. Multiply by `n_rows` for the total.
 
     Attributes
     ----------
     estimate, lower, upper : float or ndarray
         Floats for one target. Otherwise a mean for each target, or a share for each of `classes`.
     level : float
+        The confidence level.
     classes : ndarray or None
-        Those of the model and of the labels, sorted.
+        The sorted classes of the model and of the labels. None for a regressor.
     n_rows, n_labels : int
         The rows that the mean is over, and the labelled ones among them.
     notes : list of str
-        What the interval assumes, and any sign that this is not so.
+        The interval's assumption, and any warnings about it.
     """
 
     estimate: Any
@@ -90,18 +91,19 @@ def estimate(model: Any, X: Any, y: Any, level: float = 0.95) -> Estimate:
 
     It is the mean prediction, corrected by the mean error at the labelled rows. The better the
     model, the narrower the interval; a poor model gets little weight. **The labelled rows must be a
-    random sample of `X`**, which suggested ones are not. Where they plainly are not, it warns.
-    It reads `X` twice.
+    random sample of `X`**, and rows from `suggest` are not one. It warns if the sample is clearly
+    biased. It reads `X` twice.
 
     Parameters
     ----------
     model : a fitted learner, or a model for graphs
-        Its settings are fitted again to five folds, so it may have been fitted to these labels. If
-        it was fitted to others, such as suggested ones, it serves as it is where that is better.
+        Clones of it are cross-fitted on five folds, so it may have been trained on these labels. If
+        it was trained on other rows, the model itself is used when its error is lower.
     X : rows of any kind that `model` takes
     y : array-like of shape (n_rows,) or (n_rows, n_targets)
         With unlabelled rows marked as for `fit`. It needs 20 labels or more.
     level : float, default=0.95
+        The confidence level of the interval.
 
     Returns
     -------
@@ -131,7 +133,7 @@ def estimate_rows(
     level: float,
     other_faults: Callable[[Gathered], list[str]] | None = None,
 ) -> Estimate:
-    """`estimate`, for checked rows. `other_faults` finds more signs that labels are not random."""
+    """`estimate`, for checked rows. `other_faults` gives further evidence of biased sampling."""
     level = check_level(level)
     as_given = gather_rows(learner, rows)  # pass 1
     gathered = without_wild_values(as_given)
@@ -148,13 +150,13 @@ def estimate_rows(
     n_fitted = min(len(sample), _MOST_FITTED_LABELS)
     rows.check_memory(cross_validation_memory(learner, replace(shape, n_labelled=n_fitted)))
 
-    # Of the models that never saw the labels which they predict, take the better.
+    # Use the cross-fitted models, or the given one if it is independent and has less error.
     cross_fitted = _cross_fitted(learner, gathered, classes, labels.shape[1], rows.tile_type)
     candidates = [cross_fitted]
     if _is_independent(learner, as_given.labelled):
         candidates.append(replace(cross_fitted, models=[as_fold_model(learner, classes)]))
     with one_blas_thread():
-        # The pass cannot tell wild values, so the errors here must be those with them too.
+        # Pass 2 predicts with wild values in place, so these errors must include them too.
         trials = [(one, one(as_given.labelled.X, sample.numbers)) for one in candidates]
     cross_fitted, predictions = min(trials, key=lambda trial: (labels - trial[1]).var(axis=0).sum())
 
@@ -166,7 +168,7 @@ def estimate_rows(
         other_predictions = cross_fitted(others.X, others.numbers)
         faults = sampling_faults(sample.X, others.X, predictions, other_predictions)
         model_variance = cross_fitted.variance(others.X)
-    # Shares have one weight between them, so that they still sum to 1.
+    # All classes get the same weight, so that their shares still sum to 1.
     weights: Any = prediction_weight(labels, predictions)
     if classes is None:
         pairs = zip(labels.T, predictions.T, strict=True)
@@ -212,10 +214,10 @@ def _all_classes(learner: Learner, y: Array) -> Array | None:
 
 
 def _is_independent(learner: Learner, sample: Sample) -> bool:
-    """Whether the learner was fitted to other rows than these, and can predict them as it is."""
+    """Whether the fitted learner can be used unchanged, since it was not trained on `sample`."""
     assert sample.y is not None
     is_alike = is_classifier(learner) or sample.y[0].size == learner.predictor_.expansion.n_outputs
-    # A model that knows only a sample of its rows may have seen all of a few, and not tell.
+    # With hashes of only some training rows, an overlap with a small sample could go unseen.
     knows_its_rows = len(learner.fingerprints_) == learner.n_labeled_
     if not (is_alike and knows_its_rows and hasattr(learner, "coverage_")) or learner._router():
         return False
@@ -227,8 +229,8 @@ def _is_independent(learner: Learner, sample: Sample) -> bool:
 def _cross_fitted(
     learner: Learner, gathered: Gathered, classes: Array | None, n_outputs: int, dtype: Any
 ) -> CrossFitted:
-    """For each fold, the learner's settings fitted to the labels of the other folds."""
-    seed = learner._seed + 1  # The sample's keys took the first.
+    """Cross-fitting: for each fold, a clone of the learner fitted to the other folds' labels."""
+    seed = learner._seed + 1  # `gather_rows` used `_seed` itself.
     folds = random_folds(gathered.labelled.numbers, _N_FOLDS, seed)
     models = []
     for fold in range(_N_FOLDS):
@@ -240,7 +242,7 @@ def _cross_fitted(
 
 
 def _doubts(faults: list[str], sums: Sums) -> list[str]:
-    """The reasons why an estimate may not be what the user takes it for."""
+    """Warnings about an estimate: biased sampling, no unlabelled rows, or classes left out."""
     doubts = []
     if faults:
         doubts.append(

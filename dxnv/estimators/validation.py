@@ -61,7 +61,7 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
 
 
 def _is_plain(X: Any) -> bool:
-    """Whether `X` is a NumPy matrix of numbers. Checking those would outlast predicting a row."""
+    """Whether `X` is a numeric NumPy matrix. Full checks would take longer than a prediction."""
     return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "iuf" and X.size > 0
 
 
@@ -70,10 +70,10 @@ def _names(frame: Frame) -> list[str]:
 
 
 def _needs_encoding(frame: Frame, estimator: BaseEstimator, *, reset: bool) -> bool:
-    """Whether a frame has named or non-numeric columns. Any other is taken as an array.
+    """Whether a frame has named or non-numeric columns. Any other is treated as an array.
 
-    Numbers, such as wavelengths, are names too, unless they only count the columns or the
-    estimator does not know them.
+    Numeric headers, such as wavelengths, count as names in `fit` unless they are 0, 1, 2... After
+    `fit`, they count only if they include all the names that the estimator knows.
     """
     if any(isinstance(name, str) for name in frame.columns):
         return True

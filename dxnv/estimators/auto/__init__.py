@@ -1,1 +1,1 @@
-"""The front door: estimators that choose a method for the data."""
+"""The Auto estimators, which choose a method for the data. Start with `estimator.py`."""

@@ -1,4 +1,4 @@
-"""Choosing a method: by rules on the data's shape, and by validation where those cannot tell."""
+"""Choosing a method by rules on the data's shape, and by validation where the rules cannot."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from dxnv.numerics.predictors import Classification, Predictor, per_class
 from dxnv.numerics.uncertainty import HeldOut
 
 _FEW_LABELS = 400
-"""XNV makes so many labelled rows landmarks. With no more, it is nearly always the best."""
+"""Up to this many labels, XNV uses them all as landmarks, and is nearly always the best."""
 _MOST_XNV_LABELS = TUNING_ROWS
 """XNV learns its kernels from no more labels than this, and so gains little from further ones."""
 _MOST_RIDGE_OUTPUTS = 32
@@ -22,7 +22,7 @@ _MOST_FINELY_COVERED = 100_000
 """With more labels, neighbourhoods are smaller and overlap less, which halves the time."""
 _COARSE_COVER = {"n_neighbors": 500, "coverage": 0.8}
 _MOST_PLANNING_BYTES = 200 * 10**6
-"""FaLK plans its cells on a sample that grows with the data. Nyström's memory does not."""
+"""The most driver memory allowed for FaLK. Its sample grows with the data; Nyström's does not."""
 
 _LEARNED = {"metric": "learned"}
 _LOCAL_RIDGE = _LEARNED | {"local_model": "ridge"}
@@ -30,10 +30,10 @@ _LOCAL_RIDGE = _LEARNED | {"local_model": "ridge"}
 
 @dataclass(frozen=True)
 class Choice:
-    """A `method` with its `parameters`, and the `reason` for it, which follows "because".
+    """A `method` with its `parameters`, and the `reason` for it, worded to follow "because".
 
-    A `rival` is fitted too, and the one with less held-out error is kept. With `lacks_store`, a
-    better method was passed over for want of one.
+    If there is a `rival`, both are fitted and the lower held-out error wins. `lacks_store` means
+    that a better method was ruled out because no `store` was given.
     """
 
     method: str
@@ -50,7 +50,7 @@ class Choice:
 def choose(shape: DataShape, *, has_store: bool, driver_bytes: Callable[[Choice], int]) -> Choice:
     """The method for data of this shape, whose labels have been counted.
 
-    `driver_bytes` projects what a method needs while it works alone.
+    `driver_bytes` estimates the memory that a choice needs in the driver.
     """
     labels = f"{shape.n_labelled:,} labels"
     is_narrow = not shape.is_sparse and shape.n_columns <= MOST_COLUMNS
@@ -84,7 +84,7 @@ def choose(shape: DataShape, *, has_store: bool, driver_bytes: Callable[[Choice]
 
 
 def held_out_loss(predictor: Predictor, held_out: HeldOut) -> float:
-    """The mean squared error: of the standardised targets, or of the classes' probabilities."""
+    """The held-out mean squared error of standardised targets; for classes, the Brier score."""
     outputs, truth = held_out.outputs, held_out.targets.values
     if isinstance(predictor, Classification):
         outputs, truth = predictor.probabilities_of(outputs.copy()), per_class(truth) > 0

@@ -23,16 +23,16 @@ from dxnv.storage.locations import PathLike
 _MOST_DENSIFIED_COLUMNS = 200
 """Sparse rows of no more columns are made dense, so that every method can take them."""
 _INPUT_ATTRIBUTES = ("encoding_", "feature_names_in_", "n_features_in_")
-"""What `fit` has recorded of the columns before any method is chosen."""
+"""The attributes that describe the columns, which `fit` sets before it chooses a method."""
 _SURVEY_ATTRIBUTES = ("n_samples_seen_", "n_labeled_", "n_imputed_", "fingerprints_")
-"""What XNV's fit knows of the data, which holds for a rival too."""
+"""The attributes that describe the data, which XNV's rival copies in place of its own survey."""
 
 _DOCUMENTATION = """{summary}
 
-    Few labels get XNV, which learns from the unlabelled rows too. Many get FaLK's local ridge
-    regression on a learned metric, or Nyström where the rows are sparse or very wide. From 400 to
-    2,000 labels, XNV and FaLK are both fitted, and held-out labels decide. `fit` counts the labels,
-    and then reads the data as the method does: at most four times.
+    With few labels it uses XNV, which learns from the unlabelled rows too. With many it uses FaLK's
+    local ridge regression on a learned metric, or Nyström if the rows are sparse or very wide. From
+    400 to 2,000 labels, it fits both XNV and FaLK, and keeps the one with less held-out error.
+    `fit` counts the labels, and then reads the data as the chosen method does: at most four times.
 
     `X` may also be graphs, which become `WeisfeilerLehman` features.
 
@@ -41,8 +41,8 @@ _DOCUMENTATION = """{summary}
     random_state : int, generator or None, default=None
         As for `XNVRegressor`.
     store : path or URL, optional
-        As for `FaLKRegressor`, if that is chosen. Without one, labelled rows of over 134 MB get the
-        smaller and less accurate Nyström model, with a warning.{more}
+        As for `FaLKRegressor`, if that is chosen. Without one, if the labelled rows take over
+        134 MB, the smaller and less accurate Nyström model is used, with a warning.{more}
 
     Attributes
     ----------
@@ -67,14 +67,17 @@ _DOCUMENTATION = """{summary}
 
 
 def default_graph_features(X: Any) -> dict[str, Any] | None:
-    """For `Graphs`, the parameters of `WeisfeilerLehman` that suit a learner. Otherwise None."""
+    """The default `WeisfeilerLehman` parameters for a learner, or None if `X` is not `Graphs`."""
     if not isinstance(X, Graphs):
         return None
     return {"n_features": WIDE_HASH_FEATURES, "edge_labels": X.has_edge_labels}
 
 
 def as_rows(X: Any, features: dict[str, Any] | None, store: PathLike | None = None) -> Any:
-    """`X` as the methods get it. `features` are the parameters for any graphs."""
+    """`X` as rows for a method. Narrow sparse rows become dense.
+
+    Graphs become `WeisfeilerLehman` features, with the parameters in `features`.
+    """
     if features and are_graphs(X):
         return WeisfeilerLehman(store=store, **features).fit(X).transform(X)
     is_narrow = is_sparse(X) and X.ndim == 2 and X.shape[1] <= _MOST_DENSIFIED_COLUMNS
@@ -82,7 +85,7 @@ def as_rows(X: Any, features: dict[str, Any] | None, store: PathLike | None = No
 
 
 class Auto(Learner):
-    """The choice of a method, which the regressor and the classifier share."""
+    """The base of `AutoRegressor` and `AutoClassifier`: chooses a method, and delegates to it."""
 
     _methods: ClassVar[dict[str, type[Learner]]]
     _stored_attributes: ClassVar[dict[str, str]] = Learner._stored_attributes | {
@@ -97,7 +100,7 @@ class Auto(Learner):
         self.store = store
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None) -> Self:
-        """Choose a method, and fit it. The arguments are as for `XNVRegressor`, or else graphs."""
+        """Choose a method and fit it. Arguments are as for `XNVRegressor.fit`, or graphs."""
         X = as_graphs(X) if are_graphs(X) else X
         features = default_graph_features(X)
         X, X_unlabeled = (as_rows(one, features, self.store) for one in (X, X_unlabeled))
@@ -131,7 +134,7 @@ class Auto(Learner):
 
     def _choice(self, shape: DataShape) -> Choice:
         def driver_bytes(choice: Choice) -> int:
-            # With a store or without, the same method must be wanted.
+            # Assume a store, so that the preferred method does not depend on having one.
             return self._learner(choice).set_params(store="any")._memory_estimate(shape).here
 
         return choose(shape, has_store=bool(self.store), driver_bytes=driver_bytes)
@@ -147,7 +150,7 @@ class Auto(Learner):
     def _better(
         self, xnv: XNV, choice: Choice, rows: Rows, rng: np.random.Generator
     ) -> tuple[Choice, Learner]:
-        """Fit `xnv`, and its rival on the labelled rows that it has read. Return the better one."""
+        """Fit `xnv`, then its rival on XNV's labelled sample, and return the better of the two."""
         survey, xnv_held_out = xnv._fit_validated(rows, rng)
         assert choice.rival
         falk = self._learner(choice.rival).set_params(store=None)

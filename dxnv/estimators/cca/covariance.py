@@ -85,7 +85,7 @@ def _add_to_buckets(rows: Array, buckets: Array, signs: Array, out: Array) -> No
 def joint_basis(joint: JointMoments, n_first: int, ridge: float, n_pairs: int) -> CanonicalBasis:
     """CCA between the first `n_first` columns and the others, each standardised.
 
-    There are exactly `n_pairs` pairs of directions: zeros where the views have no more in common.
+    The result has exactly `n_pairs` pairs of directions, padded with zeros beyond the views' rank.
     """
     scale = joint.columns.scaling(centre=True, scale=True).scale
     first = View(slice(0, n_first), np.diag(1 / scale[:n_first]))

@@ -29,13 +29,13 @@ _SOLVER_COPIES = 6
 class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Canonical correlation analysis between two sets of columns, in one pass over the rows.
 
-    NaN, or a few wild values such as -9999, cost a second pass, in which they count as their
+    If there are NaN, or a few wild values such as -9999, a second pass imputes them with their
     column's mean.
 
     Parameters
     ----------
     n_components : int or None, default=None
-        Pairs of directions to keep; at most, and by default, the narrower view's columns.
+        Pairs of directions to keep. The default and the limit is the narrower view's width.
     cca : {"exact", "randomized"}, default="exact"
         "randomized" sketches the rows before taking products, which pays for wide views. Its
         correlations are off by about `1 / sqrt(4000 + 4 * columns)`, and biased upwards.
@@ -91,7 +91,10 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         return tags
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Find the directions in which the views `X` and `y` correlate most."""
+        """Find the directions in which the views `X` and `y` correlate most.
+
+        `X` is (n_rows, n_columns), and `y` is (n_rows,) or (n_rows, n_other_columns).
+        """
         with self._fitting() as rng:
             X = checked_rows(self, X, reset=True)
             y = _checked_second_view(y)
@@ -119,7 +122,7 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         return self
 
     def _check_views(self, columns: ColumnStats, outliers: Outliers, n_first: int) -> None:
-        """Refuse values too large to square, and warn of wild ones, in each view's own terms."""
+        """Refuse values too large to square, and warn of wild ones, by view and column."""
         views = [("X", self._column_names, 0, n_first), ("y", None, n_first, columns.n_columns)]
         for name, names, start, stop in views:
             columns.check_squares(name, names, slice(start, stop))
@@ -132,7 +135,10 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         self.correlations_ = basis.correlations
 
     def transform(self, X: Any, y: Any = None) -> Any:
-        """The scores of `X`; with `y`, those of both views. Lazy input gives dask arrays."""
+        """The canonical scores of `X`, or with `y` a pair for both views; lazy for lazy input.
+
+        The columns of `y` are matched by position, so they must be in the same order as in `fit`.
+        """
         scores = self._first_scores(X, quiet=False)
         if y is None:
             return scores

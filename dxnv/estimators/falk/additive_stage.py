@@ -1,6 +1,6 @@
 """The additive stage of local ridge regression: a global model whose residuals the local ones fit.
 
-It catches a column's sharp steps, which a kernel smooths over, and it learns from rows everywhere.
+It captures sharp steps in single columns, which a kernel smooths over, and it pools all regions.
 """
 
 import numpy as np
@@ -17,19 +17,19 @@ from dxnv.numerics.targets import Targets
 _MOST_KNOTS = 100
 """The most knots in one column."""
 _MOST_RAMPS = 800
-"""Columns of more than two values share about so many knots. The cost grows with its square."""
+"""The total knots that non-binary columns share, roughly. The cost grows with its square."""
 _PENALTIES = (1000.0, 100.0, 10.0, 1.0, 0.1)
 """Ridge penalties against the summed squared error, the smoothest first."""
 _N_PATCHES = 100
-"""The patches around validation rows, on which the stage's weight is chosen."""
+"""The neighbourhoods of validation rows on which the additive model's weight is chosen."""
 
 
 def additive_stage(
     training: Examples, validation: Examples, *, points: Array, kernel: LocalKernel, mean: Array
 ) -> Additive:
-    """An additive model of the coded targets, times the weight at which it helps local models most.
+    """Fit an additive model to the coded targets, shrunk by the weight that suits local models.
 
-    `points` are those of the training rows, and then of the validation rows.
+    `points` has the scaled training rows, followed by the scaled validation rows.
     """
     model = _best_additive(training, validation, mean)
     parts = training.targets, validation.targets
@@ -42,7 +42,10 @@ def additive_stage(
 
 
 def _knots(column: Array, count: int) -> Array:
-    """Half follow the rows, and half the distinct values, which resolves a column of mostly 0."""
+    """Up to `count` knots: half at quantiles of the values, and half at those of distinct values.
+
+    The second half resolves a column that is mostly 0.
+    """
     distinct = np.unique(column)
     if len(distinct) <= count:
         return distinct
@@ -74,6 +77,7 @@ def _best_additive(training: Examples, validation: Examples, mean: Array) -> Add
 
 
 def _normal_equations(ramps: Ramps, examples: Examples) -> NormalEquations:
+    """The weighted normal equations of the ramp features, summed in batches of rows."""
     width = len(ramps.columns) + 1
     targets = examples.targets
     products = np.zeros((width, width + targets.values.shape[1]))
@@ -86,10 +90,11 @@ def _normal_equations(ramps: Ramps, examples: Examples) -> NormalEquations:
 
 
 def _stage_weights(points: Array, both: Targets, kernel: LocalKernel, n_training: int) -> Array:
-    """For each output, the weight from 0 to 1 that gives the validation rows their least error.
+    """For each output, the additive model's weight in [0, 1] that minimises validation error.
 
-    `both` has the targets, and then the additive model's outputs. Ridge regression is linear in its
-    targets, so the error under a weight is that of the first less the weight times the second's.
+    `both` has the targets, followed by the additive model's outputs. Ridge regression is linear in
+    its targets, so the local error under weight `w` is `error(targets) - w * error(outputs)`, and
+    `w` has a closed form.
     """
     n_outputs = both.values.shape[1] // 2
     cross, squares = np.zeros(n_outputs), np.zeros(n_outputs)

@@ -27,10 +27,10 @@ _CACHE_BYTES = 2**27
 """Bounds the stored cells that each process keeps in memory between predictions."""
 
 _CACHED_GROUPS = 4
-"""A larger model's cells are grouped, so that this many threads can each cache their group."""
+"""A model too large for the cache is split into groups of cells, of which this many fit in it."""
 
 _MOST_MEASURED_CELLS = 64
-"""Bounds the requests that measuring a model takes. Other cells are like their neighbours."""
+"""The most cells whose stored size is requested. The other sizes are interpolated."""
 
 # A cell's `.npz` has these 16 keys, and "token".
 STORED_SVMS = Stored(
@@ -62,7 +62,7 @@ class _LoadedCell(NamedTuple):
 
 
 _cache: dict[tuple[str, int], _LoadedCell] = {}
-"""The cells that this process keeps, by their model's token and number, the last used last."""
+"""This process's LRU cache of cells, keyed by model token and cell number, the newest last."""
 _cache_lock = threading.Lock()
 
 
@@ -81,8 +81,8 @@ def _cell_of(arrays: dict[str, Array], place: str) -> Cell:
 class StoredCells(Cells):
     """Cells that are read on demand, from the arrays `prefix.0`, `prefix.1`... in `location`.
 
-    Each repeats `token`, which names the fit, so that a model notices if its store is replaced.
-    A saved model has the `checksums` of their arrays too, unless it is from dxnv 0.1.0.
+    Every cell stores `token`, which identifies the fit, so that a model notices if its store is
+    replaced. A saved model also has the arrays' `checksums`, unless it is from dxnv 0.1.0.
     """
 
     location: str
@@ -124,7 +124,7 @@ class StoredCells(Cells):
 
     @cached_property
     def groups(self) -> Array | None:
-        """Runs of cells, which lie together in space, of about equal size in bytes."""
+        """Each cell's group: a run of adjacent cells. None if the cache can hold all the cells."""
         n_measured = min(self.count, _MOST_MEASURED_CELLS)
         measured = np.linspace(0, self.count - 1, n_measured).round().astype(int)
         measured_bytes = [self._reader(number).shape[0] for number in measured]
@@ -161,7 +161,7 @@ class StoredCells(Cells):
         return _LoadedCell(_cell_of(arrays, place), reader.shape[0])
 
     def __getitem__(self, number: int) -> Cell:
-        """One cell, through a cache of the latest model's cells that were used last."""
+        """One cell, through the cache, which holds the cells of only one model at a time."""
         key = self.token, number
         loaded = _cache.get(key) or self.read(number)
         with _cache_lock:

@@ -23,7 +23,7 @@ from dxnv.storage.writers import writing
 
 @dataclass(frozen=True)
 class TrainedCell:
-    """What training one cell sends back."""
+    """The result of training one cell."""
 
     cell: Cell | None  # None if it went to a store
     n_models: int
@@ -32,7 +32,7 @@ class TrainedCell:
 
 
 class _Prepared(NamedTuple):
-    """A covered cell; and for any validation rows in it, their routes as questions and weights."""
+    """A covered cell, with the questions and routing weights of any validation rows in it."""
 
     covered: CoveredCell
     questions: Questions | None = None

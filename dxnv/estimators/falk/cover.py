@@ -27,13 +27,13 @@ _MOST_HALO_CELLS = 16
 """Bounds the other cells that a task reads for a halo."""
 
 _HALO_NEIGHBOURHOODS = 20
-"""A halo may have as many rows as a full cell, or as this many neighbourhoods if that is more."""
+"""A halo's size limit in neighbourhoods. A full cell's size is the limit if that is more."""
 
 _HALO_VOLUME = 4
-"""A rough cover's balls get this multiple of their volume, as the true centres lie elsewhere."""
+"""The factor by which the rough cover's balls grow in volume, as the final centres will differ."""
 
 _LEAST_HALO_RATIO = 1.5
-"""A floor on that growth for many columns, where more volume hardly lengthens a radius."""
+"""The least growth of a squared radius. In many columns, more volume hardly lengthens it."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class CellWithHalo(NamedTuple):
 
 @dataclass(frozen=True)
 class CoveredCell:
-    """A cell's `n_own` examples, followed by its halo; and neighbourhoods that cover the former."""
+    """A cell's `n_own` examples followed by its halo, with a `cover` of its own examples."""
 
     examples: Array
     n_own: int
@@ -130,8 +130,8 @@ class CellIndex:
     def with_halo(self, number: int, n_neighbours: int) -> CellWithHalo:
         """Load a cell, and the rows of other cells that its neighbourhoods are likely to reach.
 
-        The halo is what a rough cover of the cell would reach, if its borders were open. A halo
-        of fixed width would take in nearly all rows from about eight columns up.
+        The halo is the rows inside the enlarged balls of a rough cover of the cell alone. A halo of
+        fixed width would take in nearly all rows from about eight columns up.
         """
         own = self.read(number)
         if len(self) == 1:
@@ -168,7 +168,7 @@ class CellIndex:
         return CellWithHalo(np.concatenate([own, halo], dtype=own.dtype), len(own))
 
     def _nearest_cells(self, number: int, centres: Array, radii: Array) -> list[tuple[int, Array]]:
-        """The nearest other cells, each with the least ratio that it can have to each centre."""
+        """The nearest other cells, each with a lower bound on its rows' ratio to every centre."""
         lows, means, highs = np.ascontiguousarray(self.summaries.transpose(1, 2, 0))
         least_ratios = box_distances(lows, highs, centres) / radii[:, None]
         # Boxes that some ball reaches all tie, and are told apart by their means.

@@ -65,16 +65,16 @@ from dxnv.storage.scratch import Scratch
 from dxnv.storage.staging import check_writable
 
 _FEWEST_SAMPLED = 2000
-"""A floor on the labelled sample, which also codes the targets and supplies the trials' centres."""
+"""The smallest labelled sample. It also standardises the targets, and gives the trials' centres."""
 
 _CLUSTER_ROWS = 5000
-"""Fewer labelled rows are trained on in this process, as they would not repay a cluster's costs."""
+"""With fewer labelled rows, training stays in this process, to avoid a cluster's overhead."""
 
 _FIRST_C = 10.0
 """Where the search for an automatic C starts, for rows of mean weight 1."""
 
 _FIRST_NEIGHBOURS = 1000
-"""Where the search for an automatic neighbourhood size starts: at the parameter's default."""
+"""The default `n_neighbors`, where the search for an automatic one starts."""
 
 _RELATIVE_EPSILON = 0.1
 """An automatic epsilon, as a share of the target's standard deviation in each neighbourhood."""
@@ -84,29 +84,32 @@ _FLOAT32_LIMIT = 1e35
 
 _DOCUMENTATION = """{summary}
 
-    Far-apart centres are chosen until every labelled row is near one. Each centre gets a support
-    vector machine on its nearest rows, and a query is answered by the machines around it. `fit`
-    reads the data twice. Rows must be dense, and unlabelled ones serve only to scale the columns.
+    Fast Local Kernel Support Vector Machines (FaLK-SVM). Far-apart centres are chosen until every
+    labelled row is near one. A local model is trained on each centre's nearest rows, and a query is
+    predicted by the models around it. `fit` reads the data twice. Rows must be dense, and
+    unlabelled ones are used only to scale the columns.
 
     Parameters
     ----------
     n_neighbors : int or "auto", default=1000
         The rows that each local model is trained on. "auto" chooses among 500, 1000, 2000 and 4000.
-        Both the default and "auto" are halved, with a warning, while so many rows would hold over
-        64 classes. "blend" routing then gives way to "point".
+        Both the default and "auto" are halved, with a warning, until a neighbourhood holds at most
+        64 classes on average. "point" routing then replaces "blend".
     coverage : float, default=0.5
-        Every row is within this share of some centre's nearest rows. Less gives more models.
+        Every row is among the `coverage * n_neighbors` nearest rows of some centre. A lower value
+        gives more local models.
     C : float or "auto", default="auto"
         As in scikit-learn's SVMs. "auto" cross-validates a few neighbourhoods.
     gamma : float or "auto", default="auto"
-        As in scikit-learn's SVMs, on the scaled columns. "auto" is a cross-validated factor over
-        each neighbourhood's own total variance.
+        As in scikit-learn's SVMs, on the scaled columns. "auto" is a cross-validated factor divided
+        by each neighbourhood's own total variance.
     routing : {{"blend", "point", "centre"}}, default="blend"
         "blend" mixes the three models whose centres are nearest, relative to their radii. "point"
-        asks the model that ranks the query's nearest training row best (FaLK-SVM), and so keeps
-        all rows. "centre" asks that of the nearest centre (FaLK-SVMc).
+        finds the query's nearest training row, and uses the model in which that row is most central
+        (FaLK-SVM), so it keeps all rows. "centre" uses the nearest centre's model (FaLK-SVMc).
     cell_size : int or "auto", default="auto"
-        The most rows in a cell. A task loads one cell, and a halo of rows from those around it.
+        The most rows in a cell, which is the region of space that one task trains. The task also
+        loads a halo of rows from the cells around it.
         "auto" is 262,144, or fewer for more than 32 columns or 16 classes, and for ridge.
     store : path or URL, optional
         A folder that all workers share, for scratch data and for the model's cells. Required if
@@ -131,7 +134,8 @@ _DOCUMENTATION = """{summary}
     n_neighbors_, C_, kernel_
         The values used.
     gamma_, gamma_factor_ : float or None
-        The given `gamma`; or else the factor that "auto" chose.
+        `gamma_` is the given `gamma`, and `gamma_factor_` the factor that "auto" chose. The one
+        that does not apply is None.
     n_samples_seen_, n_labeled_, n_imputed_
         As for `XNVRegressor`.
 
@@ -232,6 +236,7 @@ class FaLK(Learner):
 
     @property
     def _learns_from_sample(self) -> bool:
+        """Whether a metric or a local ridge kernel is learned before the cells are planned."""
         return self._is_ridge or self.metric == "learned"
 
     @property
@@ -248,7 +253,7 @@ class FaLK(Learner):
         self._fit_surveyed(rows.without_outliers(survey.outliers), survey, seed)
 
     def _fit_surveyed(self, rows: Rows, survey: Survey, seed: int) -> HeldOut | None:
-        """The fit after its first pass. It returns the predictions of any validation rows."""
+        """The rest of the fit, after pass 1. Returns any validation rows' predictions."""
         shape = surveyed_shape(rows, survey)
         coding = self._coding(survey)
         # `sample` lacks the rows without weight, and so will the cells.
@@ -276,7 +281,8 @@ class FaLK(Learner):
         validation = self._validation_rows(groundwork, plan)
 
         # Sort the rows into their cells, choose the settings, and cover each cell with models.
-        # Without a store the rows are sent to each worker, for which a driving one has no room.
+        # Without a store, every worker would get all the rows. A worker that also drives the fit
+        # has no room for that copy.
         folder = self._folder
         in_process = plan.n_rows < _CLUSTER_ROWS or (is_hosted() and not folder)
         with Scratch.at(child(folder, "scratch-")) if folder else nullcontext() as scratch:
@@ -344,7 +350,7 @@ class FaLK(Learner):
         return groundwork
 
     def _validation_rows(self, groundwork: Groundwork, plan: CellPlan) -> ValidationRows | None:
-        """None for SVMs of classes, whose probabilities are calibrated on the trials."""
+        """The rows to calibrate on. None for SVM classifiers, which calibrate on the trials."""
         if self._label_format.classes and not self._is_ridge:
             return None
         return ValidationRows.of(groundwork.validation, plan)
@@ -359,7 +365,7 @@ class FaLK(Learner):
 
     @property
     def _translation_invariant(self) -> bool:
-        """Whether the origin may be moved. Only a polynomial kernel of a given gamma forbids it."""
+        """Whether points may be centred: always, except for a polynomial with a given gamma."""
         return self.kernel != "polynomial" or self.gamma == "auto"
 
     def _column_scaling(self, survey: Survey) -> Scaling:
@@ -380,7 +386,7 @@ class FaLK(Learner):
             )
 
     def _sizes(self, shape: DataShape) -> FaLKSizes:
-        """The sample, cells and neighbourhoods of a fit to data of this shape."""
+        """The sizes of the sample, cells and neighbourhoods for data of this shape."""
         cell_size = self._cell_size(shape)
         n_learned = 0
         if self._learns_from_sample:
@@ -451,7 +457,10 @@ class FaLK(Learner):
         return chosen
 
     def _routing(self, chosen: ChosenSettings) -> str:
-        """Among many classes, a blend would ask models that have never seen the query's class."""
+        """The routing to use. Shrunk neighbourhoods use "point" in place of "blend".
+
+        Among so many classes, a blend would ask models that have never seen the query's class.
+        """
         return "point" if chosen.is_shrunk and self.routing == "blend" else self.routing
 
     @property
@@ -550,8 +559,8 @@ class FaLKRegressor(Regressor, FaLK):
         summary="Local support vector regression, for many rows of few columns.",
         more="""
     epsilon : float or "auto", default="auto"
-        Errors within it cost nothing. "auto" is a tenth of the target's spread in each
-        neighbourhood, and an automatic `C` is in units of that spread too.""",
+        As in scikit-learn's `SVR`. "auto" is a tenth of the target's standard deviation in each
+        neighbourhood, and an automatic `C` is in units of that deviation too.""",
         name="FaLKRegressor",
         truth="np.sin(3 * X[:, 0]) * X[:, 1]",
     )

@@ -1,4 +1,4 @@
-"""The memory that a FaLK fit takes, and the sizes that keep it within a small worker's."""
+"""The memory that a FaLK fit takes, and the cell sizes that keep it within a small worker."""
 
 import math
 from dataclasses import dataclass
@@ -23,41 +23,41 @@ _CELL_VALUES = 2**23
 """The most rows times columns in an automatic cell, which bounds its memory for wide rows."""
 
 _MANY_CLASSES = 16
-"""With more, the machines for each pair of classes outweigh the rows, and so cells are smaller."""
+"""With more classes, the one-versus-one machines outweigh the rows, so cells are made smaller."""
 
 _CELL_ROWS_TIMES_CLASSES = 2**20
-"""The most rows times classes in an automatic cell then."""
+"""The most rows times classes in an automatic cell, if there are many classes."""
 
 FEWEST_CELL_ROWS = 2**13
-"""Classes make no cell smaller than this, since a local model holds only some of them."""
+"""The smallest cell that many classes can cause, since a local model holds only some of them."""
 
 _MOST_SMALL_CELLS = 500
-"""Nor do they make more cells than this, since the sample that plans them grows in step."""
+"""The most cells that many classes can cause, since the planning sample grows with the cells."""
 
 _CELL_COPIES = 5
 """A task holds a cell and its halo as records, as points, and as the leaves of a search tree."""
 _LEAST_OVERLAP = 2.5
 """A row is among the inner rows of about this many neighbourhoods, in two dimensions."""
 _MOST_OVERLAP = 12
-"""That number grows with the dimensions, up to about this."""
+"""The overlap grows with the dimensions, up to about this."""
 USUAL_INNER_ROWS = 500
 """A neighbourhood's inner rows at the default parameters. Overlaps and trial counts assume it."""
 _MOST_TERM_CLASSES = 48
-"""A row has a term for each other class in its neighbourhood, which are seldom more than this."""
+"""The most classes assumed in a neighbourhood. A row has a coefficient against each other one."""
 _MODEL_COPIES = 3
 """A cell's models are held in runs, then joined, and then encoded for a store or a message."""
 _USUAL_BYTES_PER_NEIGHBOUR = 4
-"""What a local model takes for each of its rows and targets, until the trials have measured it."""
+"""A local model's assumed bytes per row and target, until the trials have measured its size."""
 _RIDGE_TASK_BYTES = 10**8
-"""What an automatic cell of ridge models may take of a task's memory."""
+"""The most task memory for an automatic cell of ridge models."""
 _FEWEST_RIDGE_CELL_ROWS = 4096
 """A smaller cell would be mostly halo."""
 _SELECTION_ARRAYS = 10
-"""The held-out scores that model selection holds at once: of five candidates, and for a loss."""
+"""Arrays of held-out scores that model selection holds at once: five candidates', and a loss's."""
 _MOST_TRIAL_ROWS = 32_000
-"""The rows of the trials, which the driver holds, at the default parameters."""
+"""The most rows in all the trials at the default parameters. The driver holds them."""
 MOST_TRIAL_SCORES = 2**20
-"""Bounds the trials' held-out rows times the classes, by leaving out trials."""
+"""The most held-out rows times classes in all the trials. Beyond it, trials are dropped."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ class FaLKSizes:
     """The most rows in a fit's labelled sample, in a cell and in a neighbourhood.
 
     `is_stored` says whether cells go to a store, or stay with the driver. `model_bytes` is the mean
-    size of a local model, once the trials have measured it. `n_learned` rows serve to learn a
-    metric or a kernel.
+    size of a local model, once the trials have measured it. `n_learned` is the number of rows from
+    which a metric or a kernel is learned.
     """
 
     n_sampled: int
@@ -85,7 +85,7 @@ def held_bytes(shape: DataShape) -> int:
 
 
 class _RowCosts(NamedTuple):
-    """What each labelled row adds: to the models' number, and in bytes to a task and a model."""
+    """The costs per labelled row: in local models, in a task's bytes, and in the model's bytes."""
 
     n_models: float
     task_bytes: float
@@ -114,7 +114,7 @@ def _ridge_bytes(n_neighbours: int, n_machines: int) -> int:
 
 
 def automatic_cell_rows(shape: DataShape) -> int:
-    """The most rows in a cell by default."""
+    """The most rows in a cell, for `cell_size="auto"`."""
     size = min(_CELL_ROWS, _CELL_VALUES // shape.n_columns)
     if shape.n_classes > _MANY_CLASSES:
         least = max(FEWEST_CELL_ROWS, shape.n_rows // _MOST_SMALL_CELLS)
@@ -157,7 +157,7 @@ def falk_memory(shape: DataShape, sizes: FaLKSizes) -> MemoryEstimate:
         held += int((shape.n_labelled - cell_rows) * costs.fitted_bytes)
     whole_model_bytes = shape.n_labelled * costs.fitted_bytes
     if sizes.model_bytes is None and shape.n_classes > 2:
-        # This errs high, so it is kept out of the tasks' needs, for which a fit may be refused.
+        # This overestimates, so it is left out of the tasks' memory, which can refuse a fit.
         n_others = min(shape.n_classes - 2, _MOST_TERM_CLASSES)
         whole_model_bytes += shape.n_labelled * costs.n_models * model_bytes * n_others
     return survey_memory(shape, survey_bytes) | MemoryEstimate(

@@ -23,15 +23,15 @@ from dxnv.numerics.uncertainty import HeldOut
 from dxnv.numerics.warping import Warp
 
 _MOST_FOLDED_ROWS = 2000
-"""Bounds the rows on which an SVM's intervals are calibrated."""
+"""The most validation rows on which an SVM's prediction intervals are calibrated."""
 
 
 @dataclass(frozen=True)
 class Groundwork:
-    """The map from rows to points; for local ridge, its kernel and any additive stage.
+    """The scaling or learned metric; for local ridge, also its kernel and any additive stage.
 
-    The `additive` stage predicts `y`, or the code of two classes. Nothing here was learned from the
-    `validation` rows, unless the labels are very few. `learn` holds back the sample's last.
+    The `additive` stage predicts `y`, or the ±1 code of two classes. `learn` holds out the last
+    rows of the sample as `validation`, unless the labels are very few.
     """
 
     scaling: Scaling | Warp
@@ -55,7 +55,7 @@ class Groundwork:
         is_ridge: bool,
         scale: bool,
     ) -> Self:
-        """Learn from a uniform sample. `scaling` is that of the columns, as for no metric."""
+        """Learn from a uniform `labelled` sample. `scaling` is used unless a metric is learned."""
         n_rows = metric_sample_rows(len(scaling.mean), len(coding))
         sample = weighty(labelled, coding).take(slice(n_rows))
         n_training = len(sample) - n_validation_rows(len(sample))

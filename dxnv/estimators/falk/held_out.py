@@ -25,14 +25,14 @@ from dxnv.numerics.matrices import Array
 from dxnv.numerics.sampling import Sample
 
 _LEAST_FOLDS = 5
-"""A fold holds out at most one in so many of all the labelled rows."""
+"""A fold holds out at most `1 / _LEAST_FOLDS` of all the labelled rows."""
 _NO_WEIGHT = np.finfo(np.float32).tiny
-"""A held-out row's weight. The solver needs some weight, even if a model has only such rows."""
+"""A held-out row's weight. It is not 0, as the solver needs weight even if all are held out."""
 
 
 @dataclass(frozen=True)
 class ValidationRows:
-    """A uniform sample of the `examples`, with the number of each one's cell and of its fold.
+    """A uniform sample of the examples, with each one's cell and fold.
 
     SVMs are trained without one fold at a time.
     """
@@ -52,7 +52,7 @@ class ValidationRows:
         return cls(examples, cells, np.arange(len(sample)) % n_folds, plan.n_scores)
 
     def in_order(self, by_cell: Sequence[Array | None]) -> Array:
-        """These rows' scores, (n_rows, n_scores), from those of the rows in each cell."""
+        """Gather the scores from each cell into the order of these rows, (n_rows, n_scores)."""
         scores = np.empty((len(self.cells), self.n_scores))
         for number in np.unique(self.cells):
             scores[self.cells == number] = by_cell[number]
@@ -64,7 +64,7 @@ class ValidationRows:
         return type(self)(examples, self.cells[rows], self.folds[rows], self.n_scores)
 
     def questions(self, own: Array, routes: Routes) -> Questions:
-        """A question for each model on each row's route. `own` are the examples of their cell."""
+        """Pair each row with every model that it is routed to. `own` has its cell's examples."""
         n_asked = routes.models.shape[1]
         return Questions(
             points=points_of(self.examples).repeat(n_asked, axis=0),
@@ -76,7 +76,7 @@ class ValidationRows:
 
 
 def _positions(wanted: Array, examples: Array) -> Array:
-    """The position among `examples` of a copy of each `wanted` one, or -1 if it was thinned out."""
+    """The position of each `wanted` example in `examples`, or -1 if it was dropped as a copy."""
 
     def keys(records: Array) -> Array:
         return as_bytes(np.hstack([records["point"], records["targets"]], dtype=np.float32))
@@ -121,7 +121,7 @@ def train_models(
         )
 
     if batch.held_out is not None:
-        # A model needs no leave-one-out for a row that is not among its own.
+        # For a row outside its neighbourhood, a model's ordinary score is already held out.
         answer(batch.svms, np.flatnonzero(is_asked), by=questions.models[is_asked])
         return batch._replace(held_out=np.where(np.isnan(batch.held_out), held_out, batch.held_out))
     for fold in np.unique(questions.folds[is_asked]):

@@ -21,15 +21,15 @@ from dxnv.numerics.kernels import OVERFLOW_MESSAGE
 from dxnv.numerics.matrices import Array
 
 _PENALTY_STEP = 4.0
-"""A penalty that is lost in float32's rounding is raised by this factor, until it is not."""
+"""If the Cholesky factorisation fails in float32, the penalty is raised by this factor."""
 _LEAST_PENALTY = 1e-7
-"""That search starts no lower than this share of the kernel's values."""
+"""The least penalty that is raised from, as a share of the kernel's largest diagonal value."""
 
 
 def train_ridges(
     settings: SVMSettings, examples: Array, models: UntrainedModels, questions: Questions | None
 ) -> TrainedBatch:
-    """Train the `models`, and answer each question about one of a model's rows by leave-one-out."""
+    """Train the `models`, with leave-one-out scores for `questions` about their own rows."""
     size = models.neighbourhoods.shape[1]
     gram = np.zeros((size, size), np.float32)
     held_out = np.full((len(questions.rows), questions.n_scores) if questions else (0, 0), np.nan)
@@ -59,8 +59,8 @@ def train_ridges(
         **{name: np.concatenate([part[name] for part in parts]) for name in parts[0]},
     )
     if not np.isfinite(svms.coefficients).all():
-        raise UserError("y is too large for local ridge regression's float32. Rescale it.")
-    # An automatic penalty is only a guess, so raising it is no news.
+        raise UserError("y is too large for local ridge regression's float32. Rescale y.")
+    # An automatic penalty is only a guess, so raising it needs no warning.
     return TrainedBatch(svms, 0 if settings.relative_C else n_raised, held_out)
 
 
@@ -91,9 +91,9 @@ def _packed(rows: Array, outputs: Array, biases: Array, coefficients: Array) -> 
 def _factorise(
     gram: Array, points: Array, gamma: float, penalties: Array, settings: SVMSettings
 ) -> bool:
-    """Leave in `gram`'s lower triangle the Cholesky factor of the kernel plus `penalties`.
+    """Write the Cholesky factor of the kernel plus `penalties` into `gram`'s lower triangle.
 
-    Returns whether those had to be raised.
+    Returns whether the penalties had to be raised.
     """
     polynomial = Polynomial.of(settings.degree, settings.coef0)
     columns = np.ascontiguousarray(points.T)
@@ -126,7 +126,7 @@ def _fill_gram(
 
 @cache
 def _spotrf() -> Any:
-    """LAPACK's routine itself. SciPy's wrapper holds the GIL, so threads would take turns."""
+    """LAPACK's `spotrf` through ctypes, because SciPy's wrapper holds the GIL."""
     address = get_cython_function_address("scipy.linalg.cython_lapack", "spotrf")
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(address)
 

@@ -34,7 +34,7 @@ _MOST_PROBES = 256
 """Bounds the points, over all those cells, that are tried as a trial's centre."""
 
 _ROWS_PER_TRIAL = 8000
-"""A trial is drawn for every so many labelled rows, which keeps selection in step with training."""
+"""Labelled rows per trial, which keeps model selection's cost in proportion to training's."""
 
 _FEWEST_TRIALS = 4
 """Keeps the choice from resting on one or two places."""
@@ -46,7 +46,7 @@ _CALIBRATION_ROWS = 4000
 """Bounds the held-out rows that probabilities are calibrated on."""
 
 _CALIBRATION_VALUES = 2**18
-"""Bounds those rows times the classes, since they are kept for every candidate."""
+"""Bounds the calibration rows times the classes, since every candidate keeps its scores."""
 
 _MOST_LOCAL_CLASSES = 64
 """A local model has a machine for each pair of its classes, so more make it far too large."""
@@ -167,7 +167,7 @@ class SettingsSearch:
         return [Probes(number, points[cell_numbers == number][:per_cell]) for number in chosen]
 
     def _n_trials(self, n_inner: int) -> int:
-        """The number of mixed trials to aim for."""
+        """The number of trials with mixed classes to aim for."""
         n_rows = self.plan.n_rows
         usual = min(max(n_rows // _ROWS_PER_TRIAL, _FEWEST_TRIALS), _MOST_TRIALS)
         # Small neighbourhoods need more trials for as many rows, and few rows allow only a few.

@@ -1,11 +1,13 @@
-"""Exact nearest neighbours by a scan of leaves, which skips those whose box is too far away.
+"""Exact nearest-neighbour search, and the farthest-first cover and centre ranking built on it.
 
-In few columns that prunes like a k-d tree. In many it is a plain vectorised scan, which is then
-the fastest way to find a thousand neighbours. Points are float32, of shape (n_rows, n_columns).
-Distances and radii are squared throughout.
+The search scans *leaves* of rows, and skips those whose bounding box is too far away. In few
+columns that prunes like a k-d tree. In many it is a plain vectorised scan, which is then the
+fastest way to find a thousand neighbours. All three share their compiled loops, and numba's cache
+misses changes in other files, so they stay in one module.
 
-A *key* is an int64 with a distance's bits in its high half and a row's position in its low half.
-Keys sort by distance, and then by position.
+Points are float32, of shape (n_rows, n_columns). Distances and radii are squared throughout. A
+*key* is an int64 with a distance's bits in its high half and a row's position in its low half. Keys
+sort by distance, and then by position.
 """
 
 from typing import NamedTuple
@@ -25,7 +27,7 @@ _BOUND_SLACK = 0.9999
 _POSITION_MASK = 0xFFFFFFFF
 
 _KEYS_PER_CALL = 2**17
-"""A cover's size is not known in advance, so its neighbours are found about this many at a time."""
+"""The keys in each batch of a cover's neighbours, whose total is not known in advance."""
 
 
 def spatial_order(points: Array) -> Array:
@@ -43,7 +45,7 @@ class Leaves(NamedTuple):
 
 
 def _in_leaves(points: Array) -> Array:
-    """`points` as `Leaves.blocks`."""
+    """`points` in the layout of `Leaves.blocks`."""
     n_full, n_left = divmod(len(points), LEAF)
     blocks = aligned((n_full + (n_left > 0), points.shape[1], LEAF), np.float32)
     by_row = blocks.transpose(0, 2, 1)

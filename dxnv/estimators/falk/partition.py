@@ -21,22 +21,22 @@ from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, class_codes
 from dxnv.numerics.warping import Warp
 
 SAMPLED_PER_CELL = 400
-"""Cells are planned on a sample with this many rows for each full cell."""
+"""Sampled rows per full cell, in the sample on which the partition is planned."""
 
 _PLANNED_FILL = 0.75
-"""A cell planned to this share of its cap exceeds it only by a sampling error of six deviations."""
+"""The planned share of a cell's limit. Overflowing it takes a six-sigma sampling error."""
 
 _CUT_SLACK = 1.02
 """Room is planned for this multiple of the rows, so that cuts may be a little uneven."""
 
 _DUPLICATE_FILL = 0.25
-"""The share of a cell that copies of one point may fill, since no cut can part them."""
+"""The share of a cell that copies of one point may fill, since no cut can separate them."""
 
 _DIRECTION_ROWS = 2000
 """Bounds the rows, and so the time, for estimating a cut's principal direction."""
 
 _PROJECTION_ROUNDING = 1e-12
-"""Projections that differ by less than this share of the largest may be those of one point."""
+"""Projections count as equal if they differ by less than this share of the largest."""
 
 _LARGEST_COORDINATE = 1e9
 """Beyond this, a squared distance over a radius could overflow float32."""
@@ -159,9 +159,9 @@ class _Hyperplane(NamedTuple):
 
 
 def _principal_cut(points: Array, masses: Array, n_cells: int) -> _Hyperplane | None:
-    """A cut across the first principal direction, or None if all the points are alike.
+    """A hyperplane across the first principal component, or None if all the points are equal.
 
-    It leaves below it the mass of `n_cells // 2` equal cells, as nearly as it can.
+    The mass below it is as near as possible to that of `n_cells // 2` equal cells.
     """
     sample = points[:_DIRECTION_ROWS].astype(np.float64)
     _, directions = np.linalg.eigh(np.atleast_2d(np.cov(sample.T, ddof=0)))
@@ -216,7 +216,7 @@ class Duplicates:
 
 @dataclass(frozen=True)
 class CellPlan:
-    """How about `n_rows` labelled rows become examples, and which cell each one goes to.
+    """The plan for turning about `n_rows` labelled rows into examples, and assigning their cells.
 
     With an `additive` stage, the examples' targets are its residuals.
     """
@@ -262,7 +262,7 @@ class CellPlan:
 
     @property
     def n_scores(self) -> int:
-        """The scores that a local model gives a query: one for each class or target."""
+        """The number of scores that a local model gives a query: one for each class or target."""
         coding = self.local_coding
         return len(coding.names) if isinstance(coding, ClassCoding) else len(coding)
 

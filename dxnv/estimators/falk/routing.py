@@ -20,7 +20,7 @@ from dxnv.numerics.warping import Warp
 ROUTINGS = ("blend", "point", "centre")
 
 LEAST_RADIUS = 1e-15
-"""Stands in for the radius of a neighbourhood that is all copies of its centre."""
+"""A floor on the radius, which is 0 for a neighbourhood of copies of its centre."""
 
 _BLENDED_MODELS = 3
 """The models that a blend mixes. Each one adds an SVM's evaluation to every query."""
@@ -57,7 +57,7 @@ class Cell:
 def routes_among(
     centres: Array, radii: Array, points: Array, owners: Array, queries: Array, routing: str
 ) -> Routes:
-    """`Cell.route`, from those fields of a cell."""
+    """`Cell.route`, given the cell's fields, so that it can run before the cell is trained."""
     if routing == "point":
         return Routes(owners[nearest(leaves_of(points), queries, 1)], np.ones((len(queries), 1)))
     if routing == "centre":
@@ -80,7 +80,7 @@ class Cells(ABC):
 
     @property
     def groups(self) -> Array | None:
-        """Each cell's group, which ascend from 0; or None if all cells can be held at once."""
+        """Each cell's group number, ascending from 0; or None if all cells fit in memory."""
         return None
 
     def release(self, group: int) -> None:  # noqa: B027
@@ -102,11 +102,11 @@ class HeldCells(Cells):
 
 @dataclass(frozen=True)
 class LocalModels:
-    """FaLK's decision function: it finds each row's cell, and asks the local models there.
+    """FaLK's decision function: it finds each row's cell, and evaluates the local models there.
 
     The models score each of `n_scores` classes or targets, and the last `n_outputs` scores are
-    returned. The two differ only for two classes, where the second's score says all. Any
-    `additive` stage is added to them.
+    returned. The two differ only for two classes, where the second class's score is enough. Any
+    `additive` stage is added to the scores.
     """
 
     scaling: Scaling | Warp
@@ -122,7 +122,7 @@ class LocalModels:
 
     @property
     def router(self) -> Router | None:
-        """What regroups queries by their cells, if those cannot all be held at once."""
+        """The router that regroups queries by cell, or None if all cells fit in memory."""
         groups = self.cells.groups
         if groups is None:
             return None

@@ -34,7 +34,7 @@ _BASE_STEPS = 10_000
 """The steps that any problem may take before the solver gives up on it."""
 
 _STEPS_PER_ROW = 300
-"""The further steps that each row allows. With the above, it bounds the time for one machine."""
+"""The further steps allowed for each row. With `_BASE_STEPS`, it bounds one machine's time."""
 
 
 _LOG_2 = math.log(2)
@@ -92,7 +92,7 @@ def kernel_row(
 
 
 class Problems(NamedTuple):
-    """SVM duals, end to end. An *entry* is one row in one problem."""
+    """SVM dual problems, concatenated. An *entry* is one row in one problem."""
 
     starts: Array  # (n_problems + 1,): each problem's first entry
     # For each problem.
@@ -178,7 +178,7 @@ def _update_and_select_first(
 def _select_second(
     gradient: Array, fall: Array, slope_i: np.float32, diagonal: Array, row_i: Array, i: int
 ) -> np.int64 | int:
-    """The coefficient whose fall, as `i` rises, gains most; or -1 if the optimum is reached.
+    """Second-order selection of `j`, the coefficient to lower as `i` rises; -1 at the optimum.
 
     All arrays are (size,). `diagonal` and `row_i` are those of the kernel matrix.
     """
@@ -304,7 +304,7 @@ def _solve(
 
 @subroutine
 def _bias(gradient: Array, rise: Array, fall: Array, n: int) -> float:
-    """The bias: the free coefficients' mean slope, or else the middle of what the others allow.
+    """The bias: the free coefficients' mean slope, or with none the middle of its feasible range.
 
     The arrays are (size,), and `n` is the number of rows before padding.
     """

@@ -33,7 +33,7 @@ class Routes(NamedTuple):
 
 @dataclass(frozen=True)
 class LocalSVMs:
-    """Many local models, end to end in flat arrays.
+    """Many local models, concatenated in flat arrays.
 
     The points themselves are in a separate table, because neighbourhoods overlap.
     """
@@ -68,7 +68,7 @@ class LocalSVMs:
         return sum(getattr(self, field.name).nbytes for field in fields(self))
 
     def compacted(self, points: Array) -> tuple[Self, Array]:
-        """The same models over a smaller table, of their support vectors alone; and that table."""
+        """The models renumbered for a table of only their support vectors, and that table."""
         used = np.zeros(len(points), bool)
         used[self.supports] = True
         renumbered = np.cumsum(used, dtype=np.int32) - np.int32(1)

@@ -1,6 +1,6 @@
-"""Training a local model on each of many neighbourhoods: posing SVM duals, and packing them.
+"""Training local SVMs: setting up each neighbourhood's dual problems, and packing the solutions.
 
-`svm.py` says what a model, a machine and a term are. In shapes, `size` is a neighbourhood's rows.
+`svm.py` defines a model, a machine and a term. In shapes, `size` is a neighbourhood's rows.
 """
 
 from collections.abc import Iterator
@@ -62,7 +62,7 @@ class SVMSettings(NamedTuple):
 
 
 class Questions(NamedTuple):
-    """Pairs of a validation row and a model, whose score for it is wanted without its label."""
+    """Requests for held-out scores. Each pairs a validation row with a model that must score it."""
 
     points: Array  # (n_questions, n_columns)
     rows: Array  # positions among the examples, or -1
@@ -72,9 +72,10 @@ class Questions(NamedTuple):
 
 
 class TrainedBatch(NamedTuple):
-    """Local models, and the number of their machines that stopped short of the optimum.
+    """Trained local models, and the number of their machines that did not converge.
 
-    `held_out`, (n_questions, n_scores), answers any `Questions`. It is NaN where they do not.
+    A ridge model counts as unconverged if its penalty had to be raised. `held_out`, (n_questions,
+    n_scores), has the scores for any `Questions`, and NaN for those about other batches' models.
     """
 
     svms: LocalSVMs
@@ -105,7 +106,7 @@ class UntrainedModels(NamedTuple):
         return UntrainedModels(*(field[models] for field in self))
 
     def runs(self, n_entries: Array) -> Iterator[tuple[slice, "UntrainedModels"]]:
-        """Runs of models that are trained together. `n_entries` has each one's machines' rows."""
+        """Split the models into runs to train together. `n_entries` counts each one's entries."""
         before = prefix_sums(n_entries)
         start = 0
         while start < len(n_entries):
@@ -117,11 +118,11 @@ class UntrainedModels(NamedTuple):
 def train(settings: SVMSettings, examples: Array, models: UntrainedModels) -> TrainedBatch:
     """Train the `models` as SVMs. `examples` are records of `CellPlan.record`."""
     points = examples["point"]
-    pose = _one_versus_one if settings.classification else _regressions
+    set_up = _one_versus_one if settings.classification else _regressions
     polynomial = Polynomial.of(settings.degree, settings.coef0)
     parts, n_unconverged = [], 0
     with np.errstate(over="ignore", invalid="ignore"):  # Overflow shows in the biases.
-        for machines in pose(settings, examples, models):
+        for machines in set_up(settings, examples, models):
             solutions = solve(machines.problems, points, polynomial)
             parts.append(_packed(machines, solutions))
             n_unconverged += int(np.count_nonzero(~solutions.converged))
@@ -281,7 +282,7 @@ def _list_classes(
 
 
 class _Pairs(NamedTuple):
-    """Pairs of classes and their rows, as in `_Machines` and `Problems`.
+    """The one-versus-one pairs of classes and their rows, as in `_Machines` and `Problems`.
 
     `places` and `signs` end in a spare entry.
     """
@@ -297,7 +298,7 @@ class _Pairs(NamedTuple):
 def _list_pairs(
     codes: Array, neighbourhoods: Array, classes: Array, n_classes: Array, pairs: _Pairs
 ) -> None:
-    """Fill `pairs` from the results of `_list_classes`. A lone class meets -1, and has no rows."""
+    """Fill `pairs` from `_list_classes`. A lone class is paired with -1, and gets no rows."""
     size = neighbourhoods.shape[1]
     machine, count = 0, 0
     for model in range(len(neighbourhoods)):

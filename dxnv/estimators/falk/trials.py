@@ -28,7 +28,7 @@ _LEAST_MINORITY = 0.01
 """A trial is mixed if more than this share of its inner rows are outside the commonest class."""
 
 _UNMIXED_PROBES = 32
-"""A cell's first so many probes give a trial even if it is not mixed, for calibration's sake."""
+"""The first probes in a cell, which give a trial even if it is not mixed, for calibration."""
 
 _MOST_STEPS = 4
 """Bounds the search's time, and how far it can go from the first settings."""
@@ -52,7 +52,7 @@ class Candidate:
     n_neighbours: int
 
     def applied_to(self, first: SVMSettings) -> SVMSettings:
-        """The settings that these steps lead to from the `first`."""
+        """The `first` settings, with C and gamma moved by this candidate's steps."""
         return first._replace(
             C=first.C * _C_STEP**self.C_steps, gamma=first.gamma * _GAMMA_STEP**self.gamma_steps
         )
@@ -155,7 +155,7 @@ def _draw_trials(
 
 
 class Probes(NamedTuple):
-    """Sampled points of one cell, (n_probes, n_columns), around which trials may be drawn."""
+    """Sampled points of one cell, (n_probes, n_columns), that may become the centres of trials."""
 
     cell_number: int
     points: Array
@@ -205,7 +205,7 @@ class TrialScoring:
 def greedy_search(
     first: Candidate, tuned: set[str], losses_of: Callable[[Sequence[Candidate]], Sequence[Array]]
 ) -> Candidate:
-    """Step from `first` to the best adjacent candidate, as long as that gains more than chance.
+    """Hill climbing from `first`, for as long as a step lowers the loss significantly.
 
     `losses_of` gives each candidate's loss on every held-out row, so the comparison is paired.
     """

@@ -40,36 +40,36 @@ from dxnv.numerics.uncertainty import HeldOut
 from dxnv.numerics.warping import Warp, WarpedLandmarks
 
 _LABELLED_SAMPLE_ROWS = 25_000
-"""Labelled rows that the first pass keeps. If those are all, the data is not read again."""
+"""The most labelled rows that pass 1 samples. If it gets them all, the data is not read again."""
 _SAMPLE_VALUES = 2**23
 """Bounds each sample's memory where dense rows are wide: 64 MiB of float64."""
 _FEWEST_CLUSTERED = 2
-"""However wide the rows, k-means gets so many for each centre."""
+"""The fewest sampled rows per k-means centre, however wide the rows."""
 _MOST_CENTRE_VALUES = 2**24
-"""k-means centres are dense. For sparse rows, they are no candidate above this many values."""
+"""For sparse rows, k-means runs only if asked for or its dense centres have at most this size."""
 _CLUSTERING = ("auto", "kmeans", "greedy")
 """The selections that use k-means centres."""
 _LABELS_PER_LANDMARK = 5
-"""The greedy and automatic selections fit to the sample, so it must grow with the landmarks."""
+"""Sampled labels per landmark, for the greedy and automatic selections, which fit to the sample."""
 
 _FEWEST_FIRST_LANDMARKS = 500
-"""The first model's errors should show hard rows, and not a lack of landmarks."""
+"""The first model's fewest landmarks, so that its errors show hard rows and not its own size."""
 _FEWEST_LABELS_TO_COMPARE = 20
 """With fewer labels, too few can be held out to compare selections, and "auto" is uniform."""
 
 _DOCUMENTATION = """{summary}
 
-    A first model on uniform landmarks shows which rows are hard. The final model is fitted on
-    landmarks chosen with that knowledge, and holds only those and their weights. `fit` reads the
-    data at most twice for "uniform" and "kmeans", and at most four times otherwise. Its memory
-    does not grow with the rows.
+    Supervised Nyström. A first model is fitted on uniformly sampled landmarks, and its errors guide
+    the choice of the final landmarks. The final model holds only those and their weights. `fit`
+    reads the data at most twice for the selections "uniform" and "kmeans", and at most four times
+    otherwise. Its memory does not grow with the rows.
 
     Parameters
     ----------
     n_components : int, default=1000
         The number of landmarks. Fewer are used if the rows cannot supply that many.
     kernel : str, default="auto"
-        As for `XNVRegressor`. "auto" is RBF, or its mixture for sparse counts.
+        As for `XNVRegressor`. "auto" is RBF, or for sparse counts a mixture of min-max and Matérn.
     gamma : float or "auto", default="auto"
         The kernel's inverse bandwidth, on the scaled columns. "auto" minimises leave-one-out error.
     alpha : float or "auto", default="auto"
@@ -82,8 +82,8 @@ _DOCUMENTATION = """{summary}
     selection : str, default="auto"
         "uniform" draws from all rows, labelled or not, and "kmeans" clusters a sample of them.
         "margin" takes the rows of highest negative margin, or residual, and "margin-sampled"
-        draws rows in proportion to their loss. "greedy" picks among all of those, one at a time.
-        "auto" tries each on held-out rows.
+        draws rows in proportion to their loss. "greedy" is forward selection from a pool of all of
+        those. "auto" compares the selections on held-out rows.
     scale, random_state, degree, coef0, nu
         As for `XNVRegressor`.
     metric : {{"euclidean", "learned"}}, default="euclidean"
@@ -177,7 +177,7 @@ class _Nystrom(Learner):
             raise UserError("metric='learned' needs landmarks, and variant='fourier' has none.")
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
-        """Survey, first stage, ranking and refit.
+        """Survey the rows, fit a first model, select landmarks by its errors, and refit.
 
         If pass 1's sample holds every labelled row, the other passes read only that sample.
         """
@@ -262,7 +262,7 @@ class _Nystrom(Learner):
         self.predictor_ = self._predictor(self._decoded(expansion, survey), survey, held_out)
 
     def _learned_warp(self, survey: Survey) -> Warp:
-        """The metric, learned without the sample's first rows."""
+        """Learn the metric, holding out the labelled sample's first rows for validation."""
         assert survey.columns is not None
         coding = self._coding(survey)
         n_rows = metric_sample_rows(self._n_columns, len(coding))
@@ -288,8 +288,9 @@ class _Nystrom(Learner):
     ) -> Array:
         """Leave-one-out predictions to calibrate on, for the labelled sample's first rows.
 
-        Errors are too small at rows that helped to choose the metric or the landmarks. For
-        intervals that matters, unless every row is a landmark or the rows are very many.
+        Leave-one-out errors are optimistic at rows that helped to choose the metric or the
+        landmarks, so those rows are left out. For landmarks this is done only for regression
+        intervals, and not if every row is a landmark.
         """
         if self.metric == "learned":
             n_learned = metric_sample_rows(self._n_columns, model.expansion.n_outputs)
@@ -343,7 +344,7 @@ class _Nystrom(Learner):
         return 4 if self._is_supervised else 2
 
     def _sizes(self, shape: DataShape) -> NystromSizes:
-        """The samples and bases of a fit. They depend on the data's shape alone, not its chunks."""
+        """The sizes of the samples and bases. They depend on the data's shape, not its chunks."""
         n_dense_columns = 1 if shape.is_sparse else shape.n_columns
         n_functions = self.n_components
         n_sampled = max(self.n_components, PROBE_ROWS)
@@ -391,7 +392,7 @@ class _Nystrom(Learner):
     def _centres(
         self, kernel: Kernel, scaling: Scaling | None, survey: Survey, selection: str
     ) -> Landmarks | None:
-        """k-means centres of the sample, if `selection` has a use for them."""
+        """k-means centres of the sample, or None if `selection` does not use them."""
         too_wide = scaling is None and self.n_components * self._n_columns > _MOST_CENTRE_VALUES
         if selection not in _CLUSTERING or (too_wide and selection != "kmeans"):
             return None
@@ -436,7 +437,7 @@ def _warped(survey: Survey, warp: Warp) -> Survey:
 
 class NystromRegressor(Regressor, _Nystrom):
     __doc__ = _DOCUMENTATION.format(
-        summary="A small kernel ridge regression, for any number of rows and targets.",
+        summary="Kernel ridge regression on a few landmarks, for any number of rows and targets.",
         more="",
         name="NystromRegressor",
         truth="np.sin(X[:, 0]) * X[:, 1]",
@@ -445,7 +446,7 @@ class NystromRegressor(Regressor, _Nystrom):
 
 class NystromClassifier(Classifier, _Nystrom):
     __doc__ = _DOCUMENTATION.format(
-        summary="A small kernel classifier, by ridge regression on one-versus-rest codes.",
+        summary="Kernel classification on a few landmarks, by ridge on one-versus-rest codes.",
         more="""
     unlabeled_value, class_weight
         As for `XNVClassifier`.""",

@@ -12,13 +12,13 @@ from dxnv.numerics.sampling import Survey
 from dxnv.numerics.scaling import Scaling
 
 _COARSE_FUNCTIONS = 200
-"""Bounds the basis of the grid search for gamma, which fits many models."""
+"""The most basis functions in the grid search, which fits many models."""
 _REFINING_FUNCTIONS = 2000
-"""Bounds the basis of the local search for gamma, whose fits cost the square of it."""
+"""The most basis functions in the local search. A fit's cost grows with their square."""
 _REFINING_ROWS = 10_000
-"""Bounds the labelled rows of that search."""
+"""The most labelled rows in the local search."""
 _MOST_GAMMA_DOUBLINGS = 6
-"""That search doubles or halves gamma at most this many times."""
+"""The local search doubles or halves gamma at most this many times."""
 
 
 class _Trial(NamedTuple):

@@ -1,4 +1,4 @@
-"""Landmark selection: without labels, from a first model's errors, or by validating each way."""
+"""Landmark selection: unsupervised, by a first model's errors, or the best on validation rows."""
 
 from dataclasses import dataclass, field, replace
 
@@ -21,25 +21,25 @@ SELECTIONS = (*UNSUPERVISED, *RANKINGS, "greedy")
 MOST_GREEDY_LANDMARKS = 3000
 """With more landmarks, "auto" leaves out the greedy selection, whose pool would be too large."""
 _FEWEST_POOLED = 500
-"""Each selection offers the greedy one this many candidates at least, so that it has a choice."""
+"""The fewest candidates that each other selection adds to the greedy selection's pool."""
 _MOST_POOLED = 1500
-"""Caps each selection's offer, since the pool's normal equations grow with its square."""
+"""The most that each adds, since the pool's normal equations grow with its square."""
 _WIDE_POOL_COLUMNS = 300
-"""With more columns and outputs, each candidate takes more memory, and so fewer are offered."""
+"""With more columns and outputs than this, candidates take more memory, so the pool shrinks."""
 _WIDE_POOL_SHARE = 0.65
-"""The share that is then offered, which lets the default landmarks be chosen on a 1 GB worker."""
+"""The factor by which it shrinks, so that a default fit runs on a 1 GB worker."""
 
 _VALIDATION_SHARE = 0.2
 """The share of the labelled sample on which "auto" compares selections. The rest fits them."""
 _MOST_VALIDATION_ROWS = 5000
-"""Bounds the cost of that comparison, and the rows that it keeps from becoming landmarks."""
+"""The most validation rows. They cost time, and cannot be ranked as landmarks."""
 _LOSS_COPIES = 4
 """Arrays the size of the outputs that a loss takes."""
 
 _ROUNDING_SHARE = 1e-10
-"""Below this share of its own squared norm, what is left of a basis function is rounding."""
+"""A basis function is linearly dependent if less than this share of its squared norm remains."""
 _TIE_TOLERANCE = 1e-6
-"""Gains within this share of the best tie, so that rounding never decides between copies."""
+"""Gains within this share of the best count as tied, so rounding never decides between copies."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,9 @@ class ChosenBasis:
 
 
 def pooled_per_selection(count: int, n_columns_and_outputs: int) -> int:
-    """How many candidates each other selection offers the greedy one, for `count` landmarks.
+    """The candidates that each other selection adds to the greedy pool, for `count` landmarks.
 
-    Half of `count` overrides the cap, so that the pool stays larger than what is chosen from it.
+    It is at least `count // 2`, even beyond the cap, so that the pool is larger than `count`.
     """
     offered = min(count, _MOST_POOLED)
     if n_columns_and_outputs > _WIDE_POOL_COLUMNS:
@@ -155,7 +155,7 @@ class LandmarkSelector:
     def _candidates(
         self, training: Sample, *, greedy: bool, last_validation_key: float = NO_VALIDATION_ROWS
     ) -> dict[str, Landmarks]:
-        """The landmarks of each selection, by its name. The greedy one picks from the others'."""
+        """The landmarks of each selection, by name. "greedy" chooses from a pool of the others'."""
         n_pooled = self.n_pooled
         n_ranked = max(self.count, n_pooled)
         ranked = self._rank(RANKINGS, n_ranked, training, last_validation_key=last_validation_key)

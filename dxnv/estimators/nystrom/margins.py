@@ -20,9 +20,9 @@ NO_VALIDATION_ROWS = -1.0
 """A `last_validation_key` below every row's key, so that all rows are ranked."""
 
 _LEAST_LOSS = 1e-12
-"""Added to every loss, so that rows without one still fill any places left, in random order."""
+"""Added to every loss, so that rows of zero loss still fill any places left, in random order."""
 _FEWEST_BATCH_ROWS = 1024
-"""Rows scaled and hashed at a time, at least. It bounds the steps where many rows are copies."""
+"""The fewest rows scaled and hashed at a time, which bounds the steps if many are copies."""
 
 
 def hinge_residuals(outputs: Array, targets: Array, coding: Coding) -> Array:
@@ -40,7 +40,7 @@ def hinge_residuals(outputs: Array, targets: Array, coding: Coding) -> Array:
 
 @dataclass(frozen=True)
 class RankedRows:
-    """Candidate landmarks. From `best`, they are distinct and the best comes first.
+    """Candidate landmarks. Those that `best` returns are distinct, and sorted best first.
 
     `points` is (n_rows, n_columns), already scaled, and the other arrays are (n_rows,). The lowest
     of the `priorities` is the best. The random `keys` settle ties, and `hashes` identify copies.

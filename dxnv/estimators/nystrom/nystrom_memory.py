@@ -22,10 +22,11 @@ _LANDMARK_SETS = 8
 
 @dataclass(frozen=True)
 class NystromSizes:
-    """The most rows in a fit's samples of all rows and of labelled rows, and its bases' sizes.
+    """The sizes that set a Nyström fit's memory.
 
-    `n_functions` is that of the larger of the first and the final model. `n_pooled` candidates of
-    each other selection go to the greedy one.
+    `n_sampled` and `n_labelled` limit the samples of all rows and of labelled rows. `n_functions`
+    is the larger basis of the first and the final model. `n_pooled` is the number of candidates
+    that each other selection adds to the greedy pool.
     """
 
     n_sampled: int

@@ -26,13 +26,13 @@ from dxnv.numerics.sampling import Sample
 from dxnv.numerics.targets import ClassCoding, Coding
 
 _ORIGIN_ROWS = 256
-"""Rows that give the mean about which products are summed. A rough one limits rounding enough."""
+"""Rows whose mean centres the summed products. A rough mean is enough to limit rounding."""
 _TYPICAL_ALPHA_FACTOR = 10
 """With no guess, the search for alpha starts at this many times one row's weighted variance."""
 _MOST_ALPHA_DECADES = 10
 """The search for alpha walks at most this many powers of ten, before a last half step."""
 _KEPT_FIT_BYTES = 2**24
-"""Bounds the fits that the search keeps. If the best is not among them, it is solved again."""
+"""The size of the alpha search's cache of fits. If the best was evicted, it is solved again."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Trainer:
         return products.normal_equations(summed)
 
     def normal_equations_in_one_block(self, basis: Basis, title: str) -> NormalEquations:
-        """The same for a trainer `on_sample`, in this thread, so that BLAS may use every core."""
+        """`normal_equations` for rows in memory, in one thread, so that BLAS gets every core."""
         (part,) = self.rows.parts
         products = self._products(basis)
         report(title, 0, 1)
@@ -135,7 +135,7 @@ class Trainer:
 
 
 def _typical_alpha(equations: NormalEquations, space: WeightSpace, weights: Array) -> float:
-    """A penalty in the units of the kernel and the sample weights, where the loss is not flat."""
+    """A starting alpha on the scale of the kernel and the weights, where the loss is not flat."""
     variance = np.trace(equations.gram) / (np.trace(space.metric) or 1.0)
     return float(_TYPICAL_ALPHA_FACTOR * variance * weights.mean()) or 1.0
 

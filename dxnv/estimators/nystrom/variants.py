@@ -18,7 +18,7 @@ VARIANTS = ("standard", "ensemble", "randomized")
 _EXPERTS = 5
 """The approximations that an ensemble averages. With more, each would have fewer landmarks."""
 _OVERSAMPLING = 10
-"""Directions that the randomized SVD follows beyond its rank, which sharpen the last ones kept."""
+"""The randomized SVD's extra directions beyond its rank, which improve the last ones kept."""
 _POWER_STEPS = 2
 """Power iterations of the randomized SVD. Each adds accuracy, for a product and a QR."""
 

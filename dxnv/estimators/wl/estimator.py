@@ -26,7 +26,7 @@ WIDE_HASH_FEATURES = 2**24
 
 
 class WeisfeilerLehman(TransformerMixin, Estimator):
-    """Counts of the labels that a graph's nodes have in each round of Weisfeiler-Lehman.
+    """Weisfeiler-Lehman subtree features: each graph's counts of node labels, over all rounds.
 
     Each round replaces a node's label by a hash of that label and of its neighbours' labels.
     Dot products of the features are the subtree kernel. `fit` reads the graphs once for the exact
@@ -54,6 +54,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
     vocabulary_ : ndarray of uint64, or None if hashed
         The label of each column, in rising order.
     n_features_out_ : int
+        The number of columns.
 
     References
     ----------
@@ -94,7 +95,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         return tags
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Let a `Pipeline` set its steps' output. These features always stay a sparse matrix."""
+        """Accept a `Pipeline`'s output setting. These features always stay a sparse matrix."""
         containers = ("default", "pandas", "polars")
         if transform not in (None, *containers):
             raise UserError(unknown("output", str(transform), containers))
@@ -103,7 +104,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         return self
 
     def _relabelling(self, graphs: Graphs) -> Relabelling:
-        """The rounds over `graphs`, not yet run. This also checks the parameters."""
+        """Check the parameters, and plan the relabelling of `graphs` without running it."""
         self._check_parameters()
         size = None if self.partition_size == "auto" else int(self.partition_size)
         return Relabelling(
@@ -189,7 +190,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
 
 
 def _storable_target(target: Array) -> tuple[Array, list[Any] | None]:
-    """A numeric target as it is, and None; any other as codes, and the classes that they name."""
+    """The target's values and classes for a store: numbers and None, or codes and their names."""
     if target.dtype.kind in "biuf":
         return target, None
     codes, classes = pd.factorize(target, sort=True)

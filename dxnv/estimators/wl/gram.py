@@ -39,7 +39,7 @@ _EXACT_IN_FLOAT32 = 2**24
 """Whole numbers below this are exact in float32. No dot product exceeds both squared norms."""
 
 _MOST_VALUES_FOR_ONE_THREAD = 2**19
-"""A matrix of up to this many entries is not shared out, since each task has an overhead."""
+"""A matrix of up to this many entries is filled by one thread, since tasks have an overhead."""
 
 _BLOCK_GRAPHS = 2048
 """The side of a stored matrix's block. A larger one repeats less work, but needs more memory."""
@@ -225,7 +225,7 @@ class _Axis:
 class _BlockWriting:
     """A task for each square block of a stored matrix, which computes it and writes it.
 
-    Relabelling its graphs again costs little beside their products, so tasks exchange nothing.
+    Each task relabels its own graphs. That costs little beside the products, and needs no exchange.
     """
 
     rows: _Axis

@@ -35,7 +35,7 @@ def wl_kernel(
     n_iter, edge_labels
         As for `WeisfeilerLehman`.
     kernel : {"linear", "cosine", "tanimoto", "minmax"}, default="linear"
-        Of the label counts. A graph without nodes has 0 with every graph.
+        The kernel between label counts. It is 0 if either graph has no nodes.
     out : path or URL, optional
         Compute the matrix in blocks, into the array `kernel` of a zarr group there.
     overwrite : bool, default=False

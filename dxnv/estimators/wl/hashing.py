@@ -42,7 +42,7 @@ def _mix(z: np.uint64) -> np.uint64:
 def _add_neighbours(
     sums: Array, indptr: Array, indices: Array, edge_labels: Array, first_node: int, labels: Array
 ) -> None:
-    """`add_neighbours`, with its shapes, but `edge_labels` may be empty. Writes to `sums`."""
+    """The loop of `add_neighbours`, in which `edge_labels` is empty in place of None."""
     # A running total over the edges has no branch on a node's degree to mispredict.
     totals = np.empty(len(indices) + 1, np.uint64)
     totals[0] = total = np.uint64(0)
@@ -231,7 +231,7 @@ class LabelCounts:
         return cls(prefix_sums([n_distinct]), labels, counts)
 
     def unary(self) -> "LabelCounts":
-        """A unary coding: each occurrence is its own label, so dot products sum counts' minima."""
+        """The unary coding, with a label for each occurrence. Dot products then sum the minima."""
         labels = _occurrence_labels(self.labels, self.counts)
         indptr = prefix_sums(self.counts)[self.indptr]
         return LabelCounts(indptr, labels, np.ones(len(labels), np.int64))

@@ -29,7 +29,7 @@ _PARTITION_SIZE = 2**23
 """The largest automatic partition. Larger ones exchange fewer files, but need more memory."""
 
 _LEAST_BLOCK_SIZE = 2**17
-"""Graphs are not cut finer than this just to fill the cores, since each task has an overhead."""
+"""The smallest block made just to occupy all the cores, since each task has an overhead."""
 
 _LABEL_TYPE = np.dtype(np.uint64)
 
@@ -85,7 +85,7 @@ class _Partitions:
         return np.array([self._labels(round_number, number) for round_number in rounds])
 
     def result(self, finish: Finish[Result], number: int) -> Result:
-        """`finish` of one partition's label counts, taken as those of one graph."""
+        """Apply `finish` to one partition's label counts, as if it were a whole graph."""
         labels = self.labels_by_round(number)
         return finish(LabelCounts.of(labels, offsets=prefix_sums([labels.shape[1]])))
 
@@ -122,7 +122,7 @@ class _Blocks:
         return labels_by_round(self._read(number), self.n_iter)
 
     def result(self, finish: Finish[Result], number: int) -> Result:
-        """`finish` of one block's label counts."""
+        """Apply `finish` to one block's label counts."""
         return finish(LabelCounts.of_graphs(self._read(number), self.n_iter))
 
     def _read(self, number: int) -> GraphArrays:
@@ -161,7 +161,7 @@ class Relabelling:
         self.task_size = max(block_size, min(largest, partition_size))
 
     def tasks(self, finish: Finish[Result], *, merge_partitions: Merge[Result]) -> list[Any]:
-        """A delayed task for each of `spans`, which gives `finish` of that block's label counts.
+        """A delayed task for each of `spans`, which applies `finish` to the block's label counts.
 
         A large graph is relabelled now, so that its scratch data need not outlive this call.
         """

@@ -8,12 +8,12 @@ from dxnv.numerics.matrices import Array
 from dxnv.storage.readers import Reader
 
 _ROUNDS = 8
-"""Rounds of relabelling that tell scaffolds apart. Two that they cannot would share a fold."""
+"""Rounds of relabelling in a scaffold's hash. Scaffolds that still collide only share a fold."""
 _DOUBLE_BOND = hashed([2])[0]
 
 
 def scaffold_hashes(graphs: GraphArrays) -> Array:
-    """An int64 for each graph, the same for all with one scaffold. Without a ring, it is 0.
+    """An int64 hash of each graph's scaffold. It is 0 for a graph without a ring.
 
     A scaffold is the rings and the chains between them, with any atoms on a double bond to those.
     """
@@ -22,7 +22,7 @@ def scaffold_hashes(graphs: GraphArrays) -> Array:
     sources = np.repeat(np.arange(n_nodes), np.diff(graphs.indptr))
     targets = graphs.indices + graphs.offsets[owners[sources]]
 
-    # Side chains go, an end atom at a time. What is left is the graph's 2-core.
+    # Remove side chains, one end atom at a time, which leaves the graph's 2-core.
     edges = np.arange(len(sources))
     while True:
         is_kept = np.bincount(sources[edges], minlength=n_nodes) > 1

@@ -7,11 +7,11 @@ from dxnv.engine.memory import Blocks, DataShape, MemoryEstimate
 from dxnv.numerics.matrices import SPARSE_ENTRY_BYTES
 
 _BYTES_PER_LABEL = 44
-"""A node's label in one round, as it is computed, counted and made a feature."""
+"""Bytes per node and round, while its label is computed, counted and made a feature."""
 _BYTES_PER_NODE = 48
-"""A node as it is read, and its share of the table in which a graph's labels are counted."""
+"""Bytes per node as it is read, with its share of the hash table that counts labels."""
 _BYTES_PER_EDGE_END = 24
-"""An edge end with its label as it is read, and in a partition its neighbour's label too."""
+"""Bytes per edge end as it is read, with its label and in a partition its neighbour's label."""
 _DISTINCT_SHARE = 0.6
 """About this share of a molecule's labels are distinct, and so become an entry of its row."""
 _MOST_TASK_BYTES = 150 * 10**6
@@ -59,6 +59,6 @@ class GraphShape:
 
 
 def wl_memory(shape: GraphShape, task_size: int) -> MemoryEstimate:
-    """The memory of relabelling these graphs, in tasks of so many nodes and edge ends."""
+    """The memory of relabelling these graphs, in tasks of `task_size` nodes and edge ends."""
     working = int(min(task_size, shape.size) * shape.task_bytes_per_size)
     return MemoryEstimate(working=working, hint="lower partition_size or n_iter")

@@ -23,15 +23,15 @@ from dxnv.numerics.ridge import Ridge
 from dxnv.numerics.warping import Warp
 
 N_NEAREST = 8
-"""Anchors that a row is joined to. More give a smoother and denser graph."""
+"""The nearest anchors that each row is joined to. More give a smoother and denser graph."""
 _BATCH_ROWS = 2**15
 """Bounds the warped rows, and the rows of Z, that are held at once."""
 _TILE_ROWS = 256
 """Bounds the dense rows x anchors array of distances."""
 _PENALTY_FLOORS = (1e-1, 1e-2, 1e-3)
-"""Tried as additions to `(1 - c) / c`, which is 0 for a perfectly correlated direction."""
+"""Candidate additions to the penalty `(1 - c) / c`, which is 0 at a correlation `c` of 1."""
 _PENALTY_STRENGTHS = (3e-1, 3e-2, 3e-3)
-"""Tried as the ratio of the noise's variance to the prior variance of the scores."""
+"""Candidate ratios of the noise variance to the prior variance of the scores."""
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""The members of an XNV model, and stacking them into one."""
+"""Stacking an XNV model's *members*, which are its kernels and any anchor graph, into one model."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -23,9 +23,9 @@ ANCHOR_GRAPH = "local"
 """The anchor graph's name in `member_weights_`."""
 
 _FEWEST_ROWS_PER_ANCHOR = 3
-"""With fewer sampled rows for each, k-means centres would be little more than single rows."""
+"""With fewer sampled rows per anchor, k-means centres would be little more than single rows."""
 _N_TUNED_PARAMETERS = 3
-"""A single kernel has up to three tuned by leave-one-out: gamma, alpha and the canonical weight."""
+"""The parameters that leave-one-out tunes for one kernel: gamma, alpha and the canonical weight."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Stacked:
     optimism: Array | float
 
     def pruned(self, examples: Examples, sample: Matrix, coding: Coding, count: int | None) -> Self:
-        """The model on `count` landmarks, or on as few as agree with it at the `sample` of rows."""
+        """The model pruned to `count` landmarks, or for None to as few as agree on `sample`."""
         squares = (self.targets.values - self.held_out) ** 2
         result = pruned(
             self.model,
@@ -80,7 +80,10 @@ class Stacked:
         )
 
     def plain_std(self, variance: PosteriorVariance, X: Matrix, examples: Examples) -> Array:
-        """The standard deviation at `X`, (n_rows, n_targets), by the posterior `variance` alone."""
+        """The error's standard deviation at `X`, (n_rows, n_targets), from `variance` alone.
+
+        It is a quick stand-in for the full error model, by which pruned variances are compared.
+        """
         errors = self.targets.values - self.held_out
         variances = variance.held_out(examples.X)[self.validation_rows]
         floors = best_floors(variances, errors)
@@ -155,9 +158,9 @@ def _akaike_optimism(n_rows: int) -> float:
 
 
 def place_anchors(warp: Warp, survey: Survey, most: int) -> Anchors | None:
-    """At `most` so many anchors, at k-means centres of the survey's sample.
+    """Up to `most` anchors, at k-means centres of the survey's sample.
 
-    None where an anchor graph would not help: labels are plenty, or unlabelled rows are too few.
+    None where an anchor graph would not help: with many labels, or too few unlabelled rows.
     """
     count = min(most, len(survey.sample) // _FEWEST_ROWS_PER_ANCHOR)
     n_unlabelled = survey.n_rows - survey.n_labelled

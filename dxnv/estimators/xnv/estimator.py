@@ -57,11 +57,11 @@ _MOST_KERNELS = 4
 _MOMENT_BYTES = 10**8
 """Fewer kernels are kept if their moments would take more, so that they fit a small worker."""
 _MOST_WEIGHTS = 10**6
-"""Likewise, if they would have more weights than this: one for each landmark and output."""
+"""Fewer kernels are also kept if landmarks times outputs would be more than this."""
 _FEWEST_ROWS_PER_MEMBER = 100_000
-"""Members divide the rows among them in the moments pass only as far as each keeps this many."""
+"""The moments pass divides the rows among the members only while each keeps this many."""
 _ANCHORS_PER_COMPONENT = 2.5
-"""Makes the anchor graph finer, and costlier, in step with the views."""
+"""Anchors for each of `n_components`, so that the anchor graph grows with the views."""
 _MOST_ANCHORS = 1000
 """Bounds the anchors' dense adjacency matrix and its eigendecomposition."""
 _WARP_ROWS = 2000
@@ -71,11 +71,13 @@ _MOST_SAMPLED_VALUES = 2**22
 
 _DOCUMENTATION = """{summary}
 
-    Two random views of the rows are compared by CCA over all rows, labelled or not. Ridge
-    regression on the labelled rows then penalises each canonical direction by how little the views
-    agree on it. `fit` reads every row once, after a first look at the chunks that hold labels and a
-    sample of the others. That look takes in all rows if they are few, in few chunks or in memory.
-    Memory does not grow with the rows.
+    Correlated Nyström Views (XNV). Two random sets of kernel features, the views, are compared by
+    canonical correlation analysis (CCA) over all rows, labelled or not. Ridge regression on the
+    labelled rows then penalises each canonical direction by how little the views agree on it.
+
+    `fit` first reads the chunks that hold labels and a sample of the others, and then every row
+    once. The first read covers all rows if they are few, in few chunks or in memory. Memory does
+    not grow with the rows.
 
     Parameters
     ----------
@@ -83,9 +85,9 @@ _DOCUMENTATION = """{summary}
         Landmarks, or Fourier features, drawn for each view. Fewer are used if rows are few.
     kernel : str, default="auto"
         "rbf", "matern", "laplacian", "polynomial", "linear", "cosine" or "tanimoto". "auto" is an
-        ensemble of learned kernels, given dense rows, 20 labels and an automatic `gamma`.
-        Otherwise it is Matérn; or RBF for Fourier views. For sparse counts such as graph features,
-        it is a mixture of min-max and Matérn, whose weights are learned.
+        ensemble of learned kernels if the rows are dense, there are 20 labels or more, and `gamma`
+        is "auto". Otherwise it is Matérn, or RBF for Fourier views. For sparse counts such as graph
+        features, it is a mixture of min-max and Matérn, whose weights are learned.
     gamma : float or "auto", default="auto"
         The kernel's inverse bandwidth, on the scaled columns. "auto" minimises leave-one-out error.
     alpha : float or "auto", default="auto"
@@ -95,15 +97,15 @@ _DOCUMENTATION = """{summary}
     selection : {{"auto", "uniform"}}, default="auto"
         "auto" adds up to `min(2 * n_components, 1000)` labelled rows to both views' landmarks.
     cca : {{"randomized", "exact"}}, default="randomized"
-        Whether rows are sketched before their products are taken.
+        "randomized" estimates the views' covariance from a random sketch of the rows.
     scale : bool, default=True
         Standardise dense columns. Sparse rows are never scaled. Either way, a few wild values in
         dense columns are treated as missing, with a warning.
     random_state : int, generator or None, default=None
-        With an integer, the model does not depend on workers. It depends on the chunks only where
-        the first look samples them, and then as it would on another seed.
+        With an integer, the model does not depend on workers. If the first read samples chunks,
+        another chunking acts like another seed. Otherwise the chunking does not matter.
     degree, coef0 : default=3 and 1.0
-        Of the polynomial kernel.
+        The polynomial kernel's degree and constant term.
     nu : {{0.5, 1.5, 2.5}}, default=1.5
         The Matérn kernel's smoothness.
     cca_ridge : float, default=1e-5
@@ -113,20 +115,20 @@ _DOCUMENTATION = """{summary}
     average_views : bool, default=True
         Regress on the mean of both views' canonical features. The paper uses the first view's.
     max_unlabeled : int or None, default=None
-        Use at most this many unlabelled rows, drawn from all over the data. Of many chunks, only
-        those with labels and a sample of the others are then read.
+        Use at most this many unlabelled rows, drawn from all over the data. If there are many
+        chunks, only those with labels and a sample of the others are then read.
     prune : "auto", False or int, default="auto"
         Refit the model on a few of its landmarks, so that it predicts faster. "auto" prunes an
-        ensemble, as far as that costs almost no accuracy. A number is the most to keep.{more}
+        ensemble, as far as that costs almost no accuracy. An int is the most to keep.{more}
 
     Attributes
     ----------
     member_weights_ : dict
         The weight of each kernel in the model, by name. They sum to 1.
     correlations_ : ndarray of shape (n_directions,)
-        The canonical correlations of the leading kernel, largest first.
+        The canonical correlations of the kernel with most weight, largest first.
     kernel_, gamma_, alpha_, canonical_weight_
-        The values used, for the leading kernel. `gamma_` is None for an ensemble.
+        The values used for that kernel. `gamma_` is None for an ensemble.
     n_samples_seen_, n_labeled_, n_imputed_ : int
         The rows used, the labelled ones among them, and the NaN and wild values that were replaced.
 
@@ -201,13 +203,13 @@ class XNV(Learner):
         self._fit_validated(rows, rng)
 
     def _fit_validated(self, rows: Rows, rng: np.random.Generator) -> tuple[Survey, HeldOut]:
-        """The fit. It returns its survey, and predictions for the labelled sample's last rows."""
+        """Fit the model. Returns the survey, and held-out predictions for its last labels."""
         kernel = self._kernel("rbf" if self._is_fourier else "matern", fourier=self._is_fourier)
         if self._is_fourier and self._n_kept:
             raise UserError(f"prune={self.prune} needs landmarks, and Fourier views have none.")
         self._check_memory(rows)
 
-        # 1. Sample the rows and the labels. Of many chunks, this first look reads only a few.
+        # 1. Sample the rows and the labels. If there are many chunks, only some are read.
         seed = draw_seed(rng)
         reading = Reading.plan(
             rows,
@@ -241,7 +243,7 @@ class XNV(Learner):
         correlate = partial(self._canonical_features, moment_pass, moments)
         features = collect(correlate, len(members.views), "Solving CCA", in_process=True)
         adjacency = moments.adjacency
-        del correlate, moments  # With many classes, each step needs the memory of the last.
+        del correlate, moments  # With many classes, the next step needs their memory.
         regress = partial(self._canonical_ridge, features, examples)
         kernel_fits = collect(regress, len(features), "Solving", in_process=True)
         self._record_leading_kernel(kernel_fits[0])
@@ -281,7 +283,7 @@ class XNV(Learner):
     def _first_look(
         self, reading: Reading, survey_pass: SurveyPass
     ) -> tuple[Survey, Fences | None]:
-        """The survey, and the fences for any dense rows that it has not seen."""
+        """Run the survey. If it reads only some of the dense rows, return fences for the rest."""
         if reading.looks_at_all:
             return self._survey(reading.rows, survey_pass), None
         survey, fences = self._survey_sample(reading.first_look, survey_pass)
@@ -432,7 +434,7 @@ class XNV(Learner):
     def _calibrate(
         self, stacked: Stacked, survey: Survey, examples: Examples, variance_kernel: Landmarks
     ) -> None:
-        """Set the predictor, with its probabilities or error model, and what the labels cover."""
+        """Set `predictor_`, with calibrated probabilities or an error model, and `coverage_`."""
         self.member_weights_ = stacked.weights
         learned = variance_kernel.warp if isinstance(variance_kernel, WarpedLandmarks) else None
         self.coverage_ = Coverage.of(examples.X, survey.sample.X, learned)
@@ -449,14 +451,14 @@ class XNV(Learner):
         self.predictor_ = self._predictor(scorer, survey, stacked.validated(examples), error_model)
 
     def _prunes(self, survey: Survey) -> bool:
-        """Whether `prune` asks for it. "auto" leaves a single kernel as the paper has it."""
+        """Whether to prune. "auto" prunes only ensembles, so a single kernel stays the paper's."""
         if self.prune != "auto":
             return bool(self.prune)
         return self.kernel_ == "ensemble" and len(survey.sample) >= pruning.FEWEST_SAMPLE_ROWS
 
     @property
     def _n_kept(self) -> int | None:
-        """The number of landmarks that `prune` names, if it names one."""
+        """The number of landmarks to prune to, or None if `prune` is "auto" or False."""
         return None if self.prune == "auto" else int(self.prune) or None
 
     @property
@@ -465,7 +467,7 @@ class XNV(Learner):
 
     @property
     def _may_learn_kernels(self) -> bool:
-        """Whether the parameters allow it. The data must also be dense, with enough labels."""
+        """Whether the parameters allow learned kernels. Those also need dense rows and labels."""
         return self.kernel == "auto" and self.gamma == "auto" and self.views == "nystrom"
 
     @property
@@ -477,7 +479,7 @@ class XNV(Learner):
 
     @property
     def _n_anchors(self) -> int:
-        """The most anchors. A regressor has none, since they do nothing on the public sets."""
+        """The most anchors. A regressor has none, since they gain nothing on the benchmark data."""
         if self._may_learn_kernels and self._label_format.classes:
             return min(int(_ANCHORS_PER_COMPONENT * self.n_components), _MOST_ANCHORS)
         return 0
@@ -491,7 +493,7 @@ class XNV(Learner):
         return max(min(by_moments, by_weights, _MOST_KERNELS), 1)
 
     def _sizes(self, shape: DataShape) -> XNVSizes:
-        """The samples, bases and members of a fit to data of this shape."""
+        """The sizes of the samples, bases and members for data of this shape."""
         n_drawn = 2 * self.n_components
         n_shared = self._n_shared_landmarks and max(self._n_shared_landmarks, shape.n_classes)
         learns_kernels = self._may_learn_kernels and not shape.is_sparse
@@ -513,7 +515,7 @@ class XNV(Learner):
 
 
 def _with_unit_diagonal(basis: Landmarks) -> Landmarks:
-    """`basis` if its kernel is 1 between a row and itself, or else a Matérn stand-in."""
+    """`basis` if its kernel has `k(x, x) = 1`, or else its landmarks with a Matérn kernel."""
     if basis.kernel.family.normalised:
         return basis
     gamma = median_heuristic_gamma(Kernel("matern"), basis.points)
@@ -538,9 +540,10 @@ class XNVClassifier(Classifier, XNV):
         summary="Semi-supervised kernel classification, by least squares on one-versus-rest codes.",
         more="""
     unlabeled_value : label, optional
-        A further marker of unlabelled rows, such as -1, which also matches the text "-1".
+        A label that marks unlabelled rows, as NaN and None do. -1 also matches the text "-1".
     class_weight : dict or "balanced", optional
-        Weights of the classes' labelled rows.""",
+        A weight for each class, which multiplies the sample weights. "balanced" gives every class
+        the same total weight.""",
         name="XNVClassifier",
         truth="np.hypot(*X.T) > 1",
     )

@@ -28,19 +28,19 @@ DIRECTIONS = "directions"
 LAPLACIAN = "laplacian"
 
 FEWEST_LABELS = 20
-"""Kernels are learned only from this many labels, since each fold must fit and validate them."""
+"""The fewest labels from which kernels are learned, since each fold must fit and validate them."""
 _N_FOLDS = 5
 """Each fold learns the kernels again, so their cost grows with this."""
 _MOST_CROSS_VALIDATED_ROWS = 600
-"""With more labels, there are enough for one validation set to replace the folds."""
+"""With more labels, one validation set replaces cross-validation."""
 _N_TRAINING_ROWS = 500
-"""The rows that kernels are then fitted on. The cost is cubic in them."""
+"""The rows that kernels are fitted on if there is one validation set. The cost is cubic in them."""
 _MOST_MIXED_COLUMNS = 300
-"""Bounds the mixing matrix, which costs every row the square of its columns."""
+"""The most columns for a learned mixing matrix, whose cost per row is their square."""
 _STACKING_RIDGE = 0.1
 """The fraction by which stacking raises the diagonal of the error covariance."""
 _SMALLEST_WEIGHT = 0.05
-"""A lighter kernel is dropped, since it costs `predict` as much as any other."""
+"""A kernel of less stacking weight is dropped, since it costs `predict` as much as any other."""
 
 
 def starting_warps(scaling: Scaling, sample: Array, *, scale: bool) -> dict[str, Warp]:
@@ -67,7 +67,7 @@ def starting_warps(scaling: Scaling, sample: Array, *, scale: bool) -> dict[str,
 
 @dataclass(frozen=True)
 class LearnedKernel:
-    """A learned kernel, as a basis without landmarks yet, and the labels' noise under it."""
+    """A learned kernel, as a basis without landmarks yet, and its fitted noise level."""
 
     basis: WarpedLandmarks
     noise: float
@@ -89,9 +89,9 @@ class LearnedKernel:
 
 @dataclass(frozen=True)
 class _KernelLearner:
-    """Learns every candidate, from its starting warp and its best single length scale.
+    """Learns every candidate kernel, from its starting warp and its best isotropic length scale.
 
-    Each `isotropic` fit is only two numbers, too few to overfit, so the folds share them.
+    An `isotropic` fit has only two parameters, too few to overfit, so all folds share it.
     """
 
     warps: dict[str, Warp]
@@ -222,7 +222,7 @@ class Candidates:
         return cls(bases, held_out, validation_rows=slice(0, None))
 
     def best(self, examples: Examples, most: int) -> Self:
-        """The `most` kernels of highest stacking weight, heaviest first, less any very light."""
+        """Up to `most` kernels, by descending stacking weight. Those of tiny weight are dropped."""
         names = list(self.bases)
         targets = examples.take(self.validation_rows).targets
         weights = stacking_weights([self.held_out[name] for name in names], targets).round(6)

@@ -24,39 +24,39 @@ from dxnv.numerics.warping import WarpedLandmarks
 from dxnv.numerics.whitening import ridged_whitening
 
 _SAMPLE_ROWS = 2000
-"""Sampled rows that pruning uses. More make the fit slower, and the public sets no better."""
+"""Sampled rows that pruning uses. More make the fit slower, and no better on the benchmarks."""
 FEWEST_SAMPLE_ROWS = 800
-"""With fewer, the validation rows could not show that pruning is harmless."""
+"""With fewer sampled rows, validation could not show that pruning is harmless."""
 _ROWS_PER_LANDMARK = 4
-"""Where many landmarks are asked for, fewer rows would let their weights overfit."""
+"""The fewest sampled rows per landmark that is asked for, so that the weights do not overfit."""
 _VALIDATION_SHARE = 0.25
 _MOST_CANDIDATES = 640
 """Bounds the landmarks to choose among, since their Gram matrix is most of the work."""
 _MOST_LANDMARKS = 384
 """A model that needs more is not worth pruning."""
 _STEP = 16
-"""Landmarks that are added between two looks at the validation rows."""
+"""The landmarks that are added between two validations."""
 _PATIENCE = 2
 """Selection ends after this many steps without a gain."""
 _MOST_SPARE_LANDMARKS = 128
-"""Bounds those that are selected only for elimination to choose from."""
+"""The most extra landmarks that forward selection adds, for backward elimination to remove."""
 _MOST_DISAGREEMENT = 0.03
-"""No saving is worth more."""
+"""The most disagreement that automatic pruning accepts, however much time it would save."""
 _PRICE = 0.01 / 64
-"""The disagreement that a landmark with all the columns must remove, to be worth its time."""
+"""A full-width landmark's price: the disagreement that it must remove to be worth its time."""
 _CLASS_PRICE = _PRICE / 2
-"""It is less for classes, where a small change of scores can change a prediction outright."""
+"""A lower price for classifiers, where a small change of scores can flip a prediction."""
 _RIDGE = 1e-11
 """Keeps the weights too small to magnify float32's rounding of the kernel values."""
 
 _KNOWN_COUNTS = (16, 32, 64, 96, 128, 192, 256)
-"""The numbers of labels that a standard deviation is tried with."""
+"""The numbers of labelled rows that `pruned_variance` tries keeping."""
 _STD_ROWS = 500
-"""Sampled rows at which two standard deviations are compared."""
+"""Sampled rows at which the pruned and the full standard deviations are compared."""
 _MOST_STD_DISAGREEMENT = 0.25**2
-"""Bounds their mean squared log ratio, which is about the share by which intervals get worse."""
+"""The most mean squared log ratio between them. Intervals worsen by about this share."""
 _STD_PRICE = 0.03 / 100**2
-"""What that must fall by for each pair of labels, since the time grows with their square."""
+"""The price, in that measure, of each pair of rows kept. Time grows with their square."""
 
 # The time that a row takes in the fused loop, in multiplications.
 _PROFILE_COST = 20
@@ -74,7 +74,7 @@ class Pruned:
 
 @dataclass(frozen=True)
 class _Choice:
-    """Some of the candidates, by position, with their price and their disagreement by output."""
+    """A subset of the candidates, by position, with its total price and disagreement by output."""
 
     columns: Array
     disagreement: Array
@@ -87,11 +87,11 @@ class _Choice:
 
 @dataclass(frozen=True)
 class _Candidates:
-    """The landmarks to choose among: those of all `bases`, in order.
+    """The candidate landmarks: those of all `bases`, in order. `owners` gives each one's basis.
 
-    `values` (n_rows, n_candidates) are their kernel values. The first `n_fitted` rows
-    give `gram`, and the others validate. `prices` and `opening_prices` are in disagreement: those
-    of each candidate, and of transforming a row for each basis.
+    `values`, (n_rows, n_candidates), are their kernel values. The first `n_fitted` rows give
+    `gram`, and the others validate. Prices are prediction time, in units of disagreement. `prices`
+    has each candidate's, and `opening_prices` each basis's for transforming a row.
     """
 
     bases: list[Landmarks]
@@ -127,7 +127,7 @@ class _Candidates:
         count = int(np.searchsorted(self.owners, n_bases))
         sizes = sorted({min(size, count) for size in sizes})
         fitted = self.values[: self.n_fitted, :count]
-        # These two are of what the chosen candidates leave unexplained.
+        # Both are of the residuals, after projecting out the chosen candidates.
         covariances = targets[: self.n_fitted].T @ fitted / self.n_fitted
         variances = np.diag(self.gram)[:count].copy()
         least_variance = variances.max() * _RIDGE
@@ -155,7 +155,7 @@ class _Candidates:
     def eliminations(self, targets: Array, sizes: Sequence[int], n_bases: int) -> Iterator[_Choice]:
         """Backward elimination from a larger forward selection, as it reaches each of `sizes`.
 
-        Later landmarks make some early ones needless, so this takes a third fewer for one result.
+        Later landmarks make some early ones redundant, so the same accuracy takes a third fewer.
         """
         n_spare = min(max(sizes), _MOST_SPARE_LANDMARKS)
         (start,) = self.selections(targets, [max(sizes) + n_spare], n_bases)
@@ -178,7 +178,7 @@ class _Candidates:
             yield self._judged(columns, root @ coefficients, targets)
 
     def _judged(self, columns: Array, weights: Array, targets: Array) -> _Choice:
-        """These candidates with these weights, as the validation rows find them."""
+        """The price of the candidates at `columns`, and their validation error with `weights`."""
         validation = slice(self.n_fitted, None)
         errors = self.values[validation, columns] @ weights - targets[validation]
         price = (
@@ -201,7 +201,7 @@ class _Candidates:
 
 
 def sample_rows(count: int | None) -> int:
-    """The sampled rows that pruning to `count` landmarks uses."""
+    """The number of sampled rows for pruning to `count` landmarks, or automatically for None."""
     return max(_SAMPLE_ROWS, _ROWS_PER_LANDMARK * (count or 0))
 
 
@@ -229,7 +229,7 @@ def _ridged_gram(values: Array) -> Array:
 
 
 def _transform_cost(basis: Landmarks) -> int:
-    """The multiplications that each column of a row takes, before it meets the landmarks."""
+    """The cost of transforming a row for `basis`, in multiplications per column."""
     cost = _COLUMN_COST
     if isinstance(basis, WarpedLandmarks):
         cost += _QUANTILE_COST if basis.warp.quantiles else 0
@@ -257,7 +257,7 @@ def _candidate_bases(
     bases = []
     for number, kernel in enumerate(kernels):
         assert isinstance(kernel.basis, Landmarks)
-        # Each starts where the last left off, so that together they have the most labelled rows.
+        # Each kernel starts at another labelled row, so that together they use as many as possible.
         labelled = np.roll(np.arange(n_labelled), -number * share)
         rows = np.r_[labelled, n_labelled : X.shape[0]][: min(share, len(kernel.basis))]
         bases.append(kernel.basis.with_landmarks(X[rows]))
@@ -265,9 +265,9 @@ def _candidate_bases(
 
 
 def _cheapest(candidates: _Candidates, targets: Array, *, pooled: bool) -> _Choice | None:
-    """The best trade of disagreement for time, if any agrees well enough.
+    """The subset of least disagreement plus price, or None if all disagree too much.
 
-    It leaves out the lightest kernels for as long as that is a gain, as each costs a transform.
+    Each kernel costs a transform of the row, so the lightest are dropped for as long as that helps.
     """
     best: _Choice | None = None
 
@@ -304,10 +304,10 @@ def pruned(
     pooled: bool,
     count: int | None,
 ) -> Pruned:
-    """`model` on `count` landmarks, or for None on as few as agree with it, which may be all.
+    """Prune `model` to `count` landmarks, or for None to as few as agree with it, perhaps all.
 
     `labelled` and `sample` are raw rows, in random order. `errors`, (n_outputs,), are the held-out
-    mean squared errors. If `pooled`, as classes are, only their mean counts.
+    mean squared errors. With `pooled`, which is for classes, only their mean counts.
     """
     members = model.members if isinstance(model, Ensemble) else [model]
     kernels = [member for member in members if isinstance(member, Expansion)]
@@ -323,7 +323,7 @@ def pruned(
     bases = _candidate_bases(kernels, X, labelled.shape[0], _n_candidates(count))
     kernel_scores = _scores(kernels, X)
     scores = kernel_scores + sum(graph(X, np.float64) for graph in graphs)
-    # It stays as it is, so that both models predict the same far from all rows.
+    # The intercept is kept, so that both models predict the same far from all rows.
     intercept = np.sum([kernel.intercept for kernel in kernels], axis=0)
     spreads = np.sqrt(np.maximum(errors.mean() if pooled else errors, 1e-24))
 
@@ -333,7 +333,7 @@ def pruned(
         expansions = candidates.expansions(exact.columns, scores, intercept)
         return Pruned(Ensemble(expansions), exact.disagreement)
 
-    # Kernels follow a graph's sharp borders badly. Where they cannot, the graph stays.
+    # First try to replace the anchor graph too. It stays if kernels cannot fit its sharp borders.
     aims = [(scores, []), (kernel_scores, graphs)] if graphs else [(scores, [])]
     narrow = [
         basis.projected(X) if isinstance(basis, WarpedLandmarks) else basis for basis in bases
@@ -351,10 +351,10 @@ def pruned(
 def pruned_variance(
     variance: PosteriorVariance, std: Callable[[PosteriorVariance, Matrix], Array], sample: Matrix
 ) -> PosteriorVariance:
-    """`variance` given as few labels as leave the errors' `std` much the same at the `sample`.
+    """Prune `variance` to the fewest labelled rows that leave `std` about the same on `sample`.
 
-    The labels kept are the first, which are random: chosen ones would make the others' errors
-    untypical of new rows.
+    The first rows are kept, and these are random. With selected rows, the errors at the others
+    would not be typical of new rows.
     """
     X = sample[:_STD_ROWS]
     best = variance

@@ -1,4 +1,4 @@
-"""Which rows XNV's two steps read: the first look, and the moments pass."""
+"""The rows that XNV reads in its two passes: the survey, or *first look*, and the moments pass."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -9,14 +9,15 @@ from dxnv.engine.rows import Rows
 from dxnv.numerics.sampling import Survey, Thinning
 
 _FEWEST_ROWS = 10_000
-"""Rows that the first look draws at least, which give the columns' scales to about 1%."""
+"""The fewest rows that the first look reads, which give the columns' scales to about 1%."""
 
 
 @dataclass(frozen=True)
 class Reading:
-    """The `rows` that a fit uses, and those of them that its `first_look` reads.
+    """The `rows` that a fit uses, and the subset of them that its `first_look` reads.
 
-    `thinning` caps the rows that are used from each block. It is None unless both are the same.
+    `thinning` subsamples the rows within blocks, for `max_unlabeled`. It is set only if
+    `first_look` and `rows` are the same.
     """
 
     rows: Rows
@@ -27,11 +28,11 @@ class Reading:
     def plan(
         cls, rows: Rows, *, sample_size: int, n_anchors: int, max_unlabeled: int | None, seed: int
     ) -> Self:
-        """Choose the chunks, which may read `y`. The first look must yield `sample_size` rows."""
+        """Choose the chunks to read, for a sample of `sample_size` rows. This may read `y`."""
         # The survey's two samples use `seed` and `seed + 1`.
         thinning_seed, look_seed, cap_seed = seed + 2, seed + 3, seed + 4
         fewest_rows = max(sample_size, _FEWEST_ROWS)
-        # A chunk of sorted rows is all in one place, and gaps between anchors would cut the graph.
+        # A chunk of sorted rows covers one region, so ask for one per anchor to connect the graph.
         wanted = 0 if rows.is_sparse else n_anchors
         chunks = ChunkSampler.of(rows)
         if max_unlabeled is not None and max_unlabeled < len(rows):
@@ -51,12 +52,12 @@ class Reading:
         return len(self.first_look) == len(self.rows)
 
     def standing_for_all(self, survey: Survey) -> Survey:
-        """The first look's `survey`, with the number of rows that it stands for."""
+        """The first look's `survey`, with its row count replaced by that of all `rows`."""
         return replace(survey, used=Counter({0: len(self.rows)}))
 
     def moment_rows(self, survey: Survey) -> Rows:
-        """`rows` in blocks that suit the moments, and without `y` if it has been read in full."""
-        # The sample's range says too little of the other rows, so there fences find wild values.
+        """The rows for the moments pass, reblocked, and without `y` if that is fully read."""
+        # If the survey saw only a sample, the pass's fences find the wild values instead.
         rows = self.rows.without_outliers(survey.outliers) if self.looks_at_all else self.rows
         if self.thinning:
             # Thinned rows are numbered by the survey's blocks and labels, so both must stay.

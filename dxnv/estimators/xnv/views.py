@@ -30,7 +30,7 @@ _SMALLEST_PENALTY = 1e-10
 _WEIGHT_POWERS = range(2, -11, -1)
 """Powers of ten to try for `canonical_weight * cca_ridge`. The strongest wins a tie."""
 _SMALLEST_CCA_RIDGE = 1e-6
-"""Stands in for a smaller `cca_ridge` there, such as the paper's 0."""
+"""A floor on `cca_ridge` in that search, since the paper's value is 0."""
 _ALPHA_POWERS = range(-8, 3, 2)
 """Powers of ten to try for `alpha`. The weakest wins a tie."""
 _HALVINGS = 2
@@ -124,9 +124,9 @@ class _Subsample(NamedTuple):
 class MomentPass:
     """The pass over all rows, which sums the second moments of each kernel's views, and ZᵀZ.
 
-    The members are the kernels and then the anchor graph. Each takes one row at random from every
-    `stride` consecutive rows, and the next member takes the next. On large data they so divide the
-    rows among them, and together cost what one would.
+    The members are the kernels and then the anchor graph. In every run of `stride` consecutive
+    rows, the first member takes one at random, and each other member the next. On large data this
+    divides the rows among the members, so that together they cost as much as one.
     """
 
     kernels: list[KernelPlan]
@@ -189,9 +189,10 @@ class MomentPass:
 
 
 class CanonicalFeatures(NamedTuple):
-    """What CCA gives for one kernel: the `projection` of its basis onto the canonical directions.
+    """One kernel's CCA result: the `projection` of its basis onto the canonical directions.
 
-    `equations` are those of all the labelled rows in these features, if the examples are fewer.
+    `equations` are the normal equations of all labelled rows in these features. They are None if
+    the sample of examples holds every label.
     """
 
     views: Views

@@ -28,7 +28,7 @@ _N_CANDIDATES = 5
 
 @dataclass(frozen=True)
 class XNVSizes:
-    """The most that a fit has of each thing that takes memory.
+    """The sizes that set an XNV fit's memory. Each is an upper limit.
 
     Attributes
     ----------
