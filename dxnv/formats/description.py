@@ -1,4 +1,4 @@
-"""What a reader says about its source. `columns/roles.py` then decides what each column is for."""
+"""The base classes of data sources. Each describes its columns, and `Roles` assigns their uses."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ MOST_COLUMNS = 100_000
 """The documented limit. Each column costs a reader, and an entry in a store's metadata."""
 
 Place = Callable[[int], str]
-"""Says where the row with this number is, for a message: "line 7 of shops.csv"."""
+"""A function that names a row for a message, given its number: "line 7 of shops.csv"."""
 
 
 class Description:
@@ -34,17 +34,17 @@ class Description:
     declared
         The columns that have the role "target" or "id" unless the user names others.
     left_out
-        Columns that are features only for a model that has them, with the reason, by position.
+        By position, why a column is not a feature. It is still read if a model needs it.
     has_block
-        Whether the features come whole, as a matrix or as graphs, and not column by column.
+        Whether the features are read as one matrix or as graphs, and not column by column.
     has_graphs
-        Whether they are graphs, which have scaffolds.
+        Whether the rows are graphs, so that `--groups scaffold` may apply.
     encoding
-        Which of a matrix's features each of `names` has, if those are its own.
+        For a matrix with named columns, the features that each of `names` stands for.
     options
         The fields of `ReadOptions` that apply. A job refuses one that none of its sources lists.
     remembered
-        What the reader chose for options that were not set. Later data is read likewise.
+        The values that the reader chose for unset options, to be reused for later data.
     """
 
     location: str
@@ -61,9 +61,9 @@ class Description:
 
 
 class StoredSource(Description):
-    """A source that is read in place, by workers: a zarr dataset, AnnData, graphs or a grid.
+    """A source that workers read in place: a zarr dataset, AnnData, graphs or a grid.
 
-    `X` is None for graphs. `record` is what an import stored, if one wrote it.
+    `X` is None for graphs. `record` has the group's attributes, if dxnv wrote the store.
     """
 
     has_block = True
@@ -105,15 +105,15 @@ class Table(Description):
     is_typed
         Whether it has real nulls, so that a word such as NA is a category like any other.
     is_vague
-        Whether another file of the same data may show its columns better, as if this is empty.
+        Whether its columns are uncertain, as in an empty file, so another file should define them.
     decimal
-        The decimal separator that the table's numbers show, if they agree on one.
+        The decimal separator that the user named or the first rows show, or None.
     may_group_by_points
         Whether 1.200 might mean 1200, as it does in many files delimited by semicolons.
     shapes
         For a vector file, a shapely geometry or None for each row.
     crs, default_crs
-        The CRS that it states for those, and the one to assume if neither it nor the user does.
+        The CRS that the file declares, and the one to assume if neither it nor the user names one.
     """
 
     is_typed = True
@@ -139,9 +139,9 @@ class Table(Description):
 
 @dataclass(frozen=True)
 class ReferenceSchema:
-    """How earlier data became features, so that new data can become the same ones.
+    """The features and read options of a model or an earlier dataset, which new data must match.
 
-    `options` are the remembered ones of its `ReadOptions`. Graphs have only those.
+    `options` is its `ReadOptions.remembered()`. For graphs, that is the only field set.
     """
 
     encoding: Encoding | None = None

@@ -30,8 +30,8 @@ _START_BYTES = 2**12
 class File:
     """One input file, or the folder of a TUDataset, and the options for reading it.
 
-    `folders` lead to it from the folder or pattern that the user named. They may be Hive
-    partitions, such as `year=2024`. `listing` is the one that it was found in.
+    `folders` are those between it and the folder or pattern that the user named. They may be Hive
+    partitions, such as `year=2024`. `listing` is the listing that found it.
     """
 
     location: str
@@ -55,7 +55,7 @@ class File:
 
     @cached_property
     def container(self) -> str:
-        """One of "tudataset", "parquet", "numpy" and "text". Any other is refused by its name."""
+        """One of "tudataset", "parquet", "numpy" and "text". Raises for an unsupported format."""
         if not is_file(self.location):
             return "tudataset"
         start, members = self.head

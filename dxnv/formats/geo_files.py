@@ -1,4 +1,4 @@
-"""Telling rasters and vector files from others, without the libraries that read them."""
+"""Recognising rasters, vector files and their sidecar files, without importing GDAL."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from dxnv.storage.locations import is_file
 GEOTIFF_SUFFIXES = (".tif", ".tiff")
 
 VIEWER_SUFFIXES = (".aux.xml", ".ovr")
-"""The files that a GIS adds beside a raster as it shows it: statistics and overviews."""
+"""The sidecar files that a GIS writes when it displays a raster: statistics and overviews."""
 
 _SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 """The files beside a `.shp` that hold its index, attributes, CRS and encoding."""
@@ -42,7 +42,7 @@ def has_geo(packages: Sequence[str] = _RASTER_PACKAGES) -> bool:
 
 
 def require_geo(need: str, packages: Sequence[str] = _RASTER_PACKAGES) -> None:
-    """Raise the install command if one of `packages` is absent. `need` says what needs them."""
+    """Raise an install hint if any of `packages` is missing. `need` names the operation."""
     if not has_geo(packages):
         hint = install_hint("geo", " ".join(GEO_PACKAGES))
         raise OSError(f"{need} needs the extra `geo`. {hint}")
@@ -69,7 +69,7 @@ def is_vector(file: File) -> bool:
 
 
 def without_sidecars(files: list[File]) -> list[File]:
-    """`files`, less those that only go with a raster or a vector file among them."""
+    """`files` without sidecar files, such as `.prj`, if any is a raster or a vector file."""
     names = [file.location.lower() for file in files]
     if not any(name.endswith((*_RASTER_SUFFIXES, *_VECTOR_SUFFIXES)) for name in names):
         return files
@@ -77,7 +77,7 @@ def without_sidecars(files: list[File]) -> list[File]:
 
 
 def shapefile_parts(location: str) -> list[str]:
-    """The files that go with the one at `location`, if that is a shapefile."""
+    """The sidecar files of the shapefile at `location`, or none for any other file."""
     stem, suffix = location[:-4], location[-4:]
     endings = {".shp": _SHAPEFILE_PARTS, ".SHP": [one.upper() for one in _SHAPEFILE_PARTS]}
     return [stem + ending for ending in endings.get(suffix, ())]
@@ -91,10 +91,10 @@ def rasters_among(files: list[File]) -> list[str]:
 
 
 def stack_of(files: list[File], labels: Sequence[str]) -> list[str]:
-    """The rasters to stack: all but any that are the `labels`. Other files get a notice."""
+    """The rasters to stack as bands: all but the `labels`. Warns of files that are not rasters."""
     rasters = rasters_among(files)
     stack = [location for location in rasters if location not in labels] or rasters
     others = {file.location for file in without_sidecars(files)} - {*rasters, *labels}
     if others:
-        warn(f"Left out of the stack, since they are no rasters: {listed(sorted(others))}.")
+        warn(f"Left out of the stack, since they are not rasters: {listed(sorted(others))}.")
     return stack

@@ -1,4 +1,4 @@
-"""Reading labels from a file of their own, and laying them over a source's."""
+"""Reading a label file, matching its rows to the data's, and overlaying its labels on `y`."""
 
 import re
 from dataclasses import dataclass
@@ -39,9 +39,9 @@ _WHOLE_FLOAT = r"^(-?\d+)\.0$"
 class LabelFile:
     """The rows of a label file that have a label, in memory.
 
-    `keys` are the columns that say which row of the data each label is for: "id", "row" or a cube's
-    coordinates, and `key_names` are the table's names for them. `values` is (n_labels,) or
-    (n_labels, n_targets), and `lines` has their rows in the table. `place` takes a label's index.
+    `keys` are the join columns: "id", "row" or a cube's coordinates. `key_names` are their names in
+    the table. `values` is (n_labels,) or (n_labels, n_targets), and `lines` (n_labels,) has each
+    label's row in the table. `place` names a label for a message, given its index.
     """
 
     table: Table
@@ -94,7 +94,7 @@ class LabelFile:
         )
 
     def values_like(self, y: Reader | None) -> Array:
-        """The labels, which must be of the kind of any earlier `y`. Text may spell booleans."""
+        """The labels, checked to be of the same kind as `y`. For a boolean `y`, text is parsed."""
         values = self.values
         if y and y.classes and isinstance(y.classes[0], bool):
             codes = Column("", BOOLEAN).codes_of([str(value) for value in values])
@@ -103,7 +103,7 @@ class LabelFile:
         return values
 
     def report_misses(self, missed: Array, fault: str, hint: str) -> None:
-        """Warn of the labels in the mask `missed`, which have no row, or raise if all are."""
+        """Warn of the labels in the mask `missed`, which match no row. Raise if all are missed."""
         if missed.any():
             places = listed([self.place(at) for at in np.flatnonzero(missed)[:3]])
             message = (
@@ -114,7 +114,7 @@ class LabelFile:
             warn(f"{message} They were left out.")
 
     def texts(self, key: str) -> list[str]:
-        """A key as trimmed text."""
+        """The join column `key` as trimmed text, with 12.0 written as 12."""
         texts = self.keys[key].cast(pa.string()).to_pylist()
         return [re.sub(_WHOLE_FLOAT, r"\1", (text or "").strip()) for text in texts]
 
@@ -124,7 +124,7 @@ class LabelFile:
         return np.array([int(text) if re.fullmatch(r"\d{1,18}", text) else -1 for text in texts])
 
     def rows_with_ids(self, ids: Reader) -> pd.Series:
-        """The rows that have each label's id, indexed by the label. It scans the `ids` once."""
+        """The data's row numbers that match each label's id, indexed by label. Reads `ids` once."""
         are_integers = ids.dtype.kind in "iu"
         wanted = pd.DataFrame({"id": self.texts("id")}).query("id != ''").reset_index(names="label")
         if are_integers:
@@ -157,14 +157,14 @@ def refuse_other_kind(new: Array | Reader, y: Reader | None, location: str) -> N
 
 
 def _label_positions(table: Table, keys: set[int], reading: ReadOptions) -> list[int]:
-    """The columns of labels: the targets' own, or else one named `label`, or the only other one."""
+    """The positions of the label columns: the targets, or `label`, or the only other column."""
     names = table.names
     found = [find_column(name, names, table.location) for name in reading.target]
     if found and all(found):
         return [at for positions in found for at in positions]
     others = sorted({at for at, name in enumerate(names) if name not in ("", ROW, "id")} - keys)
     others = [at for at in others if not _MODEL_OUTPUT.fullmatch(names[at])] or others
-    # Only `label` may stand in for a target that the user has just named, and not numbered.
+    # If the user gave the target by name, and not by number, only `label` may replace it.
     is_named = not all(name.lstrip("-").isdigit() for name in reading.given().get("target", []))
     positions = matches([LABEL], names)[0] or ([] if is_named else others)
     if len(positions) == 1:

@@ -16,13 +16,13 @@ DIALECT_OPTIONS = ("delimiter", "decimal", "header", "skip_lines")
 """The options that say how a delimited file was written."""
 
 SCAFFOLD = "scaffold"
-"""The groups of molecules that have no column of this name are their Bemis-Murcko scaffolds."""
+"""`--groups scaffold` groups molecules by Bemis-Murcko scaffold, unless a column has that name."""
 
 POLYGON = "polygon"
-"""The groups of labels that have no column of this name are their polygons."""
+"""`--groups polygon` groups labelled cells by their polygon, unless a column has that name."""
 
 OTHER_TABLES = {"groups": "evaluate", "keep": "predict"}
-"""The options that a pipeline has in another table than `[data]`."""
+"""The pipeline file's table for each option that is not in `[data]`."""
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _REMEMBERED = (
@@ -38,7 +38,7 @@ def option(name: str) -> str:
 
 
 def one_or_several(names: list[str] | None) -> str | list[str] | None:
-    """Names as `feature_dim` holds them. One stands alone, as it does in stored models and runs."""
+    """The value of `feature_dim` for these names: a string for one, as stored models have it."""
     return names[0] if names and len(names) == 1 else names or None
 
 
@@ -53,7 +53,7 @@ class ReadOptions:
     inherited
         The options that came from a model or from another data set, and are never refused.
     optional
-        Further options whose columns may be absent, as those of inherited ones may.
+        The options, besides inherited ones, that may name columns which do not exist.
     is_labelled
         False for rows whose labels are not to be read.
     """
@@ -151,7 +151,7 @@ class ReadOptions:
         return replace(self, optional=self.optional | set(names))
 
     def for_own_columns(self) -> Self:
-        """A copy for the data itself, whose target may be a column of the label files alone."""
+        """A copy in which the target may be absent from the data, if there are label files."""
         return self.allowing_absent("target", "text") if self.labels else self
 
     def without_labels(self) -> Self:
@@ -159,7 +159,7 @@ class ReadOptions:
         return replace(self, is_labelled=False).allowing_absent("target", "drop", "text")
 
     def for_other_data(self, *, is_labelled: bool = False) -> Self:
-        """A copy for a further data set, which may be of a format that some options do not suit."""
+        """A copy for a second data set. Its options are inherited, so none is refused there."""
         shared = replace(
             self, labels=[], format=None, groups=None, keep=[], is_labelled=is_labelled
         )

@@ -37,7 +37,7 @@ class DamagedError(OSError):
 
 
 def zip_members(archive: zipfile.ZipFile) -> list[str]:
-    """The names of an archive's files, without the hidden twins that macOS adds."""
+    """The names of an archive's files, without hidden ones such as macOS's `._name`."""
     names = [name for name in archive.namelist() if not name.endswith("/")]
     return [name for name in names if not name.rpartition("/")[2].startswith(".")]
 
@@ -84,7 +84,7 @@ def open_bytes(location: str) -> Iterator[IO[bytes]]:
 
 
 def _encoding_of(sample: bytes, place: str, reading: ReadOptions) -> str:
-    """The form of Unicode that `sample` is in, or else the job's own encoding, or Windows-1252."""
+    """The encoding of `sample`: a detected UTF, or else `reading.encoding`, or Windows-1252."""
     found = chardet.detect(sample, max_bytes=len(sample), include_encodings=[*_UNICODE, "cp1252"])
     if found["encoding"] is None and b"\0" in sample:
         raise UserError(
@@ -101,9 +101,9 @@ def _encoding_of(sample: bytes, place: str, reading: ReadOptions) -> str:
 def decoded(
     file: IO[bytes], place: str, reading: ReadOptions, sizes: Iterable[int]
 ) -> Iterator[bytes]:
-    """A file's text in UTF-8, cut anywhere into pieces of about these `sizes`.
+    """A file's text as UTF-8, in pieces of about these `sizes`, which may end within a line.
 
-    Unless the user named this file's encoding, the first piece that is not ASCII shows it.
+    Unless the user named this file's encoding, it is detected from the first non-ASCII piece.
     """
     decoder = None
     newlines = io.IncrementalNewlineDecoder(None, translate=True)

@@ -38,7 +38,7 @@ _SAMPLE_CHARACTERS = 2**18
 """Ends the sample sooner if its lines are long."""
 
 _FEWEST_SAMPLE_LINES = 12
-"""However long they are, the sample has room for titles, a header and some rows."""
+"""The sample has this many lines however long they are, to hold titles, a header and some rows."""
 
 _QUOTE = ord('"')
 _SPACE = ord(" ")
@@ -70,7 +70,8 @@ def read_chunks(
     """The chunks of the file at `place`, or of an open `file`, after `skip_lines` lines.
 
     Without a `delimiter`, each line is a record. With one, a quoted field may span lines. `size`
-    asks for larger chunks. If the file `may_be_cut`, a last line without a break gets a warning.
+    asks for larger chunks. With `may_be_cut`, a missing final line break gets a warning that the
+    file may be truncated.
     """
     size = min(max(CHUNK_BYTES, size), _MOST_CHUNK_GROWTH * CHUNK_BYTES)
     line = 1
@@ -93,7 +94,7 @@ def read_chunks(
                     yield TextChunk(text, line, tidy_quotes)
                     line += int(np.count_nonzero(np.frombuffer(text, np.uint8) == _NEWLINE))
     except DamagedError as error:
-        raise DamagedError(f"{error} It is sound before line {line}.") from error
+        raise DamagedError(f"{error} It is intact before line {line}.") from error
     # 0x1A is the end-of-file character of DOS.
     if rest.strip(b" \t\x1a") and line > skip_lines:
         yield TextChunk(rest + b"\n", line, tidy_quotes=False)
@@ -105,7 +106,7 @@ def read_chunks(
 
 
 def first_lines(location: str, reading: ReadOptions, skip_lines: int = 0) -> list[str]:
-    """The sample of a file's lines that is sniffed."""
+    """A file's first lines, from which its format and dialect are detected."""
     lines: list[str] = []
     n_characters = 0
     for chunk in read_chunks(location, reading, skip_lines=skip_lines, may_be_cut=False):
@@ -123,7 +124,7 @@ def parse_in_parallel(
 ) -> Iterator[Result]:
     """`map(parse, chunks)` on threads, in order.
 
-    The first chunk is parsed alone, so that the others gain from the column types that it shows.
+    The first chunk is parsed alone, so that the others can use the column types inferred from it.
     """
     n_threads = min(pa.cpu_count(), _MOST_THREADS)
     chunks = iter(chunks)

@@ -1,4 +1,4 @@
-"""Formats that dxnv does not read: recognising each, and saying how to convert it."""
+"""Unsupported file formats: recognising each, and telling the user how to convert it."""
 
 import re
 from collections.abc import Iterable
@@ -57,7 +57,7 @@ _FILES = (
 
 
 def refuse_unread_file(location: str, start: bytes) -> None:
-    """Raise if a file that has this `start`, once decompressed, is of a known unread format."""
+    """Raise if a file's first decompressed bytes, `start`, show a known unsupported format."""
     if re.match(RASTER_START, start):
         raise UserError(
             f"{location} is a GeoTIFF or VRT, which is read in place and needs no import. Give it "
@@ -74,13 +74,13 @@ def refuse_unread_file(location: str, start: bytes) -> None:
 
 
 def refuse_versioned_table(folder: str, paths: Iterable[str]) -> None:
-    """Raise for a table whose log, and not the `paths` in its folder, says which files count."""
+    """Raise for a Delta, Iceberg or Hudi table, whose `paths` may include deleted rows' files."""
     name = None
     if any(path.endswith((".metadata.json", "/hoodie.properties")) for path in paths):
         name = "an Iceberg or Hudi table"
     log = child(folder, "_delta_log")
     for entry in names_in(log):
-        # Only while files have been added and none removed are all of them the table.
+        # If the log only ever added files, the folder can be read as plain Parquet.
         with opened(child(log, entry)) as (fs, path):
             if "checkpoint" in entry or (
                 entry.endswith(".json") and b'"remove"' in fs.cat_file(path)

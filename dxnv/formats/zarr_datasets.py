@@ -22,9 +22,9 @@ _ANNDATA_PARTS = {"X", "obs", "var", "obsm", "varm", "obsp", "varp", "layers", "
 
 
 class ZarrDataset(StoredSource):
-    """A zarr group with `X` or graphs, or a bare array. The group's other arrays are beside them.
+    """A zarr group with `X` or graphs, or a bare array. The group's other arrays are `beside`.
 
-    In AnnData, any matrix may be `X`. `var` names its columns, and those of `obs` are beside them.
+    In AnnData, any matrix may serve as `X`. `var` then gives `names`, and `obs` gives `beside`.
     """
 
     def __init__(self, location: str, reading: ReadOptions) -> None:
@@ -54,7 +54,7 @@ class ZarrDataset(StoredSource):
         self.declared |= {"target": ["y"]} if self._paths.get("y") == "y" else {}
 
     def _paths_beside(self, store: Store, reading: ReadOptions) -> dict[str, str]:
-        """The array for each name. An import's arrays also go by their columns' names."""
+        """The paths of the arrays beside `X`, by array name and by any imported column's name."""
         obs: Any = store.member("obs")
         is_group = obs is not None and not is_zarr_array(obs)
         paths = {name: f"obs/{name}" for name in store.names("obs")} if is_group else {}

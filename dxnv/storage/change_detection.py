@@ -1,4 +1,4 @@
-"""Noticing that files have changed, from their listings and without reading their data."""
+"""Detecting changed files from their listings, without reading their data."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
@@ -13,8 +13,8 @@ from dxnv.storage.urls import is_url
 def content_fingerprint(location: str, *, with_hidden: bool = False) -> str:
     """A hash of each file's name, size and modification time or ETag, and of local zarr metadata.
 
-    `location` is a file, a folder or a glob pattern. The runs of dxnv 0.1.0 hold fingerprints
-    `with_hidden` files.
+    `location` is a file, a folder or a glob pattern. `with_hidden` includes hidden files, which is
+    needed to compare with the fingerprints in a run from dxnv 0.1.0.
     """
     listing = Listing.of(location)
     digest = hashlib.sha256()
@@ -29,7 +29,10 @@ def content_fingerprint(location: str, *, with_hidden: bool = False) -> str:
 
 @contextmanager
 def checked_afterwards(check: Callable[[], None]) -> Iterator[None]:
-    """Call `check` after the body, even a failed one: a change would be the cause to report."""
+    """Call `check` after the body, even if that raises.
+
+    If the input has changed, that is the likely cause of the body's error, and is reported instead.
+    """
     try:
         yield
     except Exception:

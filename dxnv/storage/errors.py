@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dxnv._messages import UserError
 
 USER_ERRORS = (UserError, OSError, MemoryError)
-"""What a user can put right. Any other exception is a fault in dxnv."""
+"""The errors that a user can correct. Any other exception is a fault in dxnv."""
 OWN_FAULT = "This is a fault in dxnv, and not in your input. Please report it, with the traceback."
 
 _REMOTE_CLIENT_MODULES = ("aiobotocore", "aiohttp", "botocore")
@@ -17,7 +17,7 @@ _SECRET_VARIABLE = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY")
 _NO_RANGES = re.compile(
     "The HTTP server doesn't appear to support range|Cannot seek streaming HTTP"
 )
-"""How fsspec words the error of a seek in a file whose server only sends it whole."""
+"""fsspec's messages for a seek on an HTTP server that does not support range requests."""
 _SHORTEST_SECRET = 8
 """Shorter values are not hidden, as they may occur in a message by chance."""
 
@@ -27,7 +27,7 @@ class StorageError(OSError):
 
 
 class RefusedError(StorageError):
-    """A server denied a request. Without the right to list, it does so for absent files too."""
+    """A server denied access. Without permission to list, S3 answers so for absent files too."""
 
 
 class ChangedError(StorageError):
@@ -77,10 +77,10 @@ def failure(action: str, error: BaseException) -> StorageError:
 
 @contextmanager
 def rewording_errors(action: str) -> Iterator[None]:
-    """Reword what the system or a storage client raises. `action` is a verb and a location.
+    """Convert errors of the system or a storage client to `StorageError`s that name the `action`.
 
-    dxnv's own errors pass unchanged. So do those for a file that exists or does not, which callers
-    handle, unless an object store finds nowhere to write.
+    `action` is a verb and a location. dxnv's own errors pass unchanged. So do `FileExistsError` and
+    `FileNotFoundError`, which callers handle, except for a write to a bucket that does not exist.
     """
     try:
         yield

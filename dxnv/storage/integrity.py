@@ -1,8 +1,8 @@
 """The manifest: the attribute `dxnv` of every zarr group and array that dxnv writes.
 
 Chunks carry their own crc32c. The manifest adds a checksum of the metadata and, on a group, the
-format version and whether the write finished. One more attribute of the group, which that checksum
-covers, tells this write from any other: a model's `CHECKSUMS`, or another store's `WRITE_ID`.
+format version and whether the write finished. A group's checksum also covers an attribute that
+identifies the write: `CHECKSUMS` for a model, and `WRITE_ID` for any other store.
 """
 
 import hashlib
@@ -24,7 +24,7 @@ KEY = "dxnv"
 CHECKSUMS = "dxnv_checksums"
 """The attribute with the `values_checksum` of each array, by name. Earlier models lack it."""
 WRITE_ID = "dxnv_write"
-"""The attribute with a random name for the write. Earlier stores lack it."""
+"""The attribute with a random id, unique to one write of a store. Earlier stores lack it."""
 FORMAT_VERSIONS = {
     "cells": 1,
     "dataset": 1,
@@ -35,7 +35,7 @@ FORMAT_VERSIONS = {
     "predictions": 1,
     "run": 1,
 }
-"""The version that each kind of store is written in, which is also the newest that is read."""
+"""The format version written for each kind of store. It is also the newest that can be read."""
 
 
 @dataclass(frozen=True)
@@ -87,13 +87,13 @@ def _damaged_metadata_error(place: str) -> OSError:
 
 
 def group_attributes(manifest: Manifest, attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """All that a group stores: `attributes`, and the manifest with a checksum of both."""
+    """A group's full attributes: `attributes`, and the manifest with a checksum of both."""
     fields = STORED_MANIFEST.record(manifest)
     return {**attributes, KEY: {**fields, "checksum": _checksum(fields, dict(attributes))}}
 
 
 def declared_kind(group: zarr.Group) -> str | None:
-    """The kind that the manifest states, unverified: a damaged store of ours is still ours."""
+    """The kind in the group's manifest, or None. It is not verified, so a damaged store has one."""
     fields = group.attrs.get(KEY)
     return str(fields["kind"]) if isinstance(fields, dict) and "kind" in fields else None
 

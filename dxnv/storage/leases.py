@@ -1,7 +1,7 @@
-"""Leases: a lock on a folder, which lapses if its holder stops renewing it.
+"""Leases: locks on a folder that expire unless their holder renews them.
 
-Leases are numbered files. Each is created only if it does not exist yet, which disks and S3 both do
-in one step, and the highest number is the one that counts.
+A lease is a numbered file, and the highest number is the current lease. Each file is created only
+if it does not exist yet, which is atomic both on a disk and on S3.
 """
 
 import json
@@ -23,15 +23,15 @@ from dxnv.storage.urls import is_url
 
 _PREFIX = "lease-"
 _RENEWALS_PER_PATIENCE = 15
-"""More renewals let a holder miss more of them before its lease lapses, but each is a write."""
+"""Renewals per timeout. With more, a holder can miss more of them, but each costs a write."""
 _CONFLICT_PAUSES = (0.1, 0.3, 0.9, 2.7)
-"""The seconds before each repeat of a conditional write that failed, yet left no file."""
+"""Seconds to wait before each retry of a conditional write that failed and left no file."""
 _MOST_BYTES = 2**16
-"""More than any lease file has. Asking for a range spares s3fs a request for the size."""
+"""Exceeds any lease file's size. Reading a byte range saves s3fs a request for the size."""
 
 
 def patience() -> float:
-    """The lease's timeout: the seconds for which a holder may go without renewing it."""
+    """The lease timeout: the seconds after its last renewal at which a lease expires."""
     text = os.environ.get("DXNV_LEASE_SECONDS", "30")
     if not text.replace(".", "", 1).isdecimal() or not float(text):
         raise UserError(f"DXNV_LEASE_SECONDS must be a positive number, not {text!r}.")
@@ -44,7 +44,7 @@ def renewal_seconds() -> float:
 
 
 def _machine_id() -> str | None:
-    """A name for this process's PID namespace, or None if the system does not tell.
+    """An id of this process's host and PID namespace, or None if the system does not provide one.
 
     The host name alone would not do, as containers may share one.
     """
@@ -59,9 +59,9 @@ def _machine_id() -> str | None:
 class Holder:
     """The content of a lease file: who holds lease `number`, and until when.
 
-    `token` names the job, which may pass from one process to another. The lease lapses `patience`
-    seconds after the Unix time `renewed`. `machine` and `pid` identify the holding process. `news`
-    is any JSON value that the holder wants others to see, such as its progress.
+    `token` identifies the job, which may pass from one process to another. The lease expires
+    `patience` seconds after the Unix time `renewed`. `machine` and `pid` identify the holding
+    process. `news` is any JSON value that the holder publishes, such as its progress.
     """
 
     number: int
@@ -123,8 +123,9 @@ def _read(place: str) -> bytes | None:
 def _create_object(place: str, content: bytes) -> bool:
     """Create an object by a conditional write, and return whether it now holds `content`.
 
-    A refusal does not say who won. If the answer to a write is lost, the client repeats it, and S3
-    refuses the repeat (412). It may also refuse every one of several writes that overlap (409).
+    A failed write is checked by reading the object, since it may have succeeded: if the response is
+    lost, the client retries, and S3 rejects the retry (412). S3 may also reject all of several
+    concurrent writes (409), and then they are tried again.
     """
     pauses = list(_CONFLICT_PAUSES)
     while True:
@@ -132,7 +133,7 @@ def _create_object(place: str, content: bytes) -> bool:
             with opened(place, "write") as (fs, path):
                 fs.pipe_file(path, content, mode="create")
             return True
-        except OSError:  # Stores differ in how they refuse.
+        except OSError:  # Each object store has its own error for a conflict.
             if (found := _read(place)) is not None:
                 return found == content
             if not pauses:
@@ -159,7 +160,7 @@ def _create_file(place: str, content: bytes) -> bool:
 
 
 def holder_of(folder: str) -> Holder | None:
-    """The holder of the folder's newest lease, even if that has lapsed; None if there is none."""
+    """The holder of the folder's newest lease, even if that has expired; None if there is none."""
     # A file that was listed may be removed before it is read. The folder is then listed again.
     while numbers := _lease_numbers(names_in(folder)):
         if holder := _holder(folder, numbers[-1]):
@@ -184,16 +185,17 @@ def _holder(folder: str, number: int) -> Holder | None:
 
 @dataclass(frozen=True)
 class Lease:
-    """A lease that this process has taken. Another may take over, so `is_held` must be asked."""
+    """A lease that this process has taken. Another process may take over: check with `is_held`."""
 
     folder: str
     holder: Holder
 
     @classmethod
     def take(cls, folder: str, token: str, after: Holder | None, news: Any = None) -> Self | None:
-        """Take the lease that follows `after`, or return None if someone else was quicker.
+        """Take the lease that follows `after`, or return None if another process took it first.
 
-        It is for the caller to decide that `after`, the last holder it saw, may be replaced.
+        `after` is the last holder that the caller saw. The caller decides whether it may be
+        replaced.
         """
         number = after.number + 1 if after else 1
         holder = Holder(

@@ -29,13 +29,13 @@ ZARR_METADATA = (*ZARR_NODE_FILES, ".zattrs")
 ALL_ZARR_METADATA = (*ZARR_METADATA, ".zmetadata")
 """Those, and format 2's consolidated metadata."""
 _VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "created", "Last-Modified", "CRC")
-"""What file systems call a file's version, best first. An ETag outlasts an identical upload."""
+"""Keys of a file's version in fsspec's `info`, best first. An identical upload keeps its ETag."""
 _DATASET_PARTS = ("", "X/", "X/data/", "y/", "id/")
-"""Where a dataset keeps metadata. That stands for all its files, if they cannot be listed."""
+"""A dataset's folders with metadata. If it cannot be listed, only that metadata is checked."""
 
 
 class Entry(NamedTuple):
-    """A file. `parts` lead to it from its listing's root, and `path` is its file system's name."""
+    """A listed file. `path` is its fsspec path, and `parts` its path from the listing's root."""
 
     path: str
     parts: tuple[str, ...]
@@ -45,7 +45,10 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing:
-    """The files at `location`, below `root`: the location itself, or a pattern's fixed folder."""
+    """The files at `location`.
+
+    `root` is the location itself or, for a pattern, the folder above its first wildcard.
+    """
 
     location: str
     root: str
@@ -69,7 +72,7 @@ class Listing:
             elif is_url(location) and (files := _without_listing(location, path, info)):
                 return cls(location, root, [_entry(*file, top) for file in files.items()])
             else:
-                matches = [path] if info or info_of(location) else []  # A refusal is raised now.
+                matches = [path] if info or info_of(location) else []  # Raises if access is denied.
             if is_url(location):
                 entries = [one for match in matches for one in _remote(fs, match, top)]
             else:
@@ -77,7 +80,7 @@ class Listing:
         return cls(location, root, entries)
 
     def visible(self) -> list[Entry]:
-        """The entries that hold data, without those that systems and writers leave beside it."""
+        """The entries that hold data: all but folder markers and hidden files like .DS_Store."""
         is_store = any(entry.parts[0] in ZARR_METADATA for entry in self.entries if entry.parts)
         return [
             entry
@@ -87,7 +90,7 @@ class Listing:
         ]
 
     def location_of(self, entry: Entry) -> str:
-        """The entry's location, which keeps the host and any archive of the listing's."""
+        """The entry's full location, with the same host and any archive as the listing."""
         location = self.root
         for part in entry.parts:
             location = child(location, part)
@@ -95,7 +98,7 @@ class Listing:
 
 
 def _is_hidden(name: str, *, is_store: bool) -> bool:
-    """A name such as .DS_Store or _SUCCESS. In a zarr store, an array's may start with `_`."""
+    """Whether `name` is like .DS_Store or _SUCCESS. In a zarr store, `_name` may be an array."""
     if name in ALL_ZARR_METADATA and is_store:
         return False
     marks = (".",) if is_store else (".", "_")
@@ -103,7 +106,7 @@ def _is_hidden(name: str, *, is_store: bool) -> bool:
 
 
 def _without_listing(location: str, path: str, info: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """Facts by path: of a single remote file, or of the metadata of a store that has no listing."""
+    """fsspec's `info` by path, for one remote file or the metadata of an unlistable store."""
     found = {}
     if (not info or is_on_web(location)) and not listed_names(location):
         for part in _DATASET_PARTS:

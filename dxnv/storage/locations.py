@@ -30,7 +30,7 @@ _QUERY = re.compile(r"\?(.*&)?[^/]*=|https?://.*\?.*=", re.IGNORECASE)
 
 
 def absolute(path: PathLike, base: PathLike = ".") -> str:
-    """`path` as a location, which means the same to every worker, whatever its working folder."""
+    """`path` as an absolute location, which does not depend on a worker's working directory."""
     location = os.fspath(path).removeprefix("file://")
     if not location:
         raise UserError("A path is empty.")
@@ -92,13 +92,13 @@ def opened(location: str, verb: str = "read") -> Iterator[tuple[AbstractFileSyst
         except NotImplementedError as error:
             if verb == "read":
                 raise
-            raise failure(action, NotImplementedError("its file system only reads")) from error
+            raise failure(action, NotImplementedError("its file system is read-only")) from error
 
 
 def info_of(location: str) -> dict[str, Any]:
-    """fsspec's facts about `location`, which are empty if nothing is there.
+    """fsspec's `info` for `location`, or an empty dict if it does not exist.
 
-    Other failures are raised, whereas fsspec's `isfile` and the like take them to mean no.
+    Any other failure is raised, whereas fsspec's `exists` and `isfile` would return False.
     """
     try:
         with opened(location) as (fs, path):
@@ -128,7 +128,7 @@ def size_of(location: str) -> int:
 
 
 def is_folder_marker(path: str) -> bool:
-    """Whether `path` is an empty object by which S3's console or Hadoop stands for a folder."""
+    """Whether `path` is an empty object that S3's console or Hadoop creates to mark a folder."""
     return path.endswith(("/", "_$folder$"))
 
 
@@ -144,7 +144,7 @@ def names_in(folder: str) -> list[str]:
 
 
 def listed_names(folder: str) -> list[str]:
-    """`names_in(folder)`, or none where listing is refused, or is only a web server's page."""
+    """`names_in(folder)`, or an empty list if listing is denied or the folder is on the web."""
     if is_on_web(folder) or not (is_url(folder) or os.access(folder, os.R_OK)):
         return []
     with suppress(RefusedError):
@@ -173,12 +173,12 @@ def remove(location: str) -> None:
 
 
 def files_below(fs: AbstractFileSystem, path: str) -> set[str]:
-    """The files in a remote folder at any depth, as "/X/c/0" and the like."""
+    """The files in a remote folder at any depth, as paths within it such as "/X/c/0"."""
     return {name.removeprefix(path) for name in fs.find(path) if not is_folder_marker(name)}
 
 
 def refuse_survivors(folder: str, names: Collection[str]) -> None:
-    """Raise if deleted files are still there. s3fs drops S3's refusals to delete several keys."""
+    """Raise if any deleted `names` still exist. s3fs ignores S3's errors in a bulk delete."""
     if names:
         raise StorageError(
             f"Cannot remove {folder}{min(names)}: the server did not delete it. Check the "
@@ -196,9 +196,9 @@ def zarr_store(location: str, *, read_only: bool = False) -> "Path | ZarrStore":
 
 
 def _respelled(location: str, other: str) -> str:
-    """`location`, with the folders that it shares with `other` spelled as they are there.
+    """`location`, with the folders that it shares with `other` in the letter case of `other`.
 
-    On macOS and Windows, names that differ in case are one file, and only the disk can tell.
+    On macOS and Windows, names that differ in case may be one file, which only `samefile` detects.
     """
     if is_url(location) or is_url(other):
         return location
@@ -221,7 +221,9 @@ def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
     for source in map(source_of, inputs):
         target = _respelled(source_of(output), source)
         if has_magic(source) and fnmatch(target, source):
-            raise UserError(f"The output {output} matches the input {source}. Choose another.")
+            raise UserError(
+                f"The output {output} matches the input {source}. Choose another output."
+            )
         if source == target:
             relation = "is"
         elif contains(source, target):
@@ -231,18 +233,18 @@ def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
         else:
             continue
         raise UserError(
-            f"The output {output} {relation} the input {source}. Choose another output path."
+            f"The output {output} {relation} the input {source}. Choose another output."
         )
 
 
 def refuse_wildcards(output: str) -> None:
-    """Refuse a URL with wildcards in its path.
+    """Refuse an output URL with wildcards in its path.
 
-    fsspec would expand them when it removes the output, and take the neighbours too.
+    fsspec would expand them when it removes the output, and delete every other match too.
     """
     if not is_url(output):
         return
     host_and_path = output.partition("://")[2]
     path = host_and_path.partition("/")[2]
     if re.search(r"[*?[]", path):
-        raise UserError(f"The output {output} has *, ? or [ in its name. Choose another.")
+        raise UserError(f"The output {output} has *, ? or [ in its name. Choose another output.")

@@ -34,9 +34,9 @@ _CHUNK_KEY = re.compile(r"(c[./])?\d+([./]\d+)*")
 class Reader:
     """A stored array that is read by indexing, and can be pickled to workers.
 
-    `chunk_rows` rows are the cheapest unit to read, and each takes `row_bytes` in memory. `missing`
-    has the numbers that it declares to be missing, which are read as they are. `classes` has the
-    names of its values, if those are stored as codes.
+    `chunk_rows` is the number of rows in a stored chunk, and `row_bytes` a row's size in memory.
+    `missing` has the array's declared no-data values, which the reader does not mask. `classes` has
+    the class names, if the values are stored as codes.
     """
 
     shape: tuple[int, ...]
@@ -109,11 +109,11 @@ def dimensions_of(array: zarr.Array) -> Any:
 
 
 def _declared_missing(array: zarr.Array) -> list[float]:
-    """The stored numbers that mean missing, by the conventions of xarray, CF and GDAL."""
+    """An array's no-data values, by the conventions of xarray, CF and GDAL."""
     if array.dtype.kind not in "iuf":
         return []
     marks: list[Any] = [array.attrs.get(name) for name in ("_FillValue", "missing_value", "nodata")]
-    if isinstance(marks[0], str) and marks[0].endswith("="):  # xarray's form for a float, in v3.
+    if isinstance(marks[0], str) and marks[0].endswith("="):  # xarray's base64 float, in v3.
         (marks[0],) = struct.unpack("<d", base64.b64decode(marks[0]))
     # In v3 every array has a fill value, and 0 is only the default.
     if dimensions_of(array) and (array.metadata.zarr_format == 2 or array.fill_value):
@@ -152,11 +152,11 @@ class ArrayReader(Reader):
     """A `Reader` of a zarr array. Text is read as objects. `place` is the array's location.
 
     In an array that dxnv wrote, an absent chunk is an error. Numbers with a scale or an offset are
-    refused. Neither rule applies `in_cube`: xarray decodes a cube's arrays, and any manifest on one
-    was copied from the predictions that it was made of.
+    refused. Neither rule applies with `in_cube`: xarray decodes a cube's arrays, and a manifest on
+    one is only a copy, from predictions that xarray saved again.
 
-    While it `is_watched`, a read fails if the array has changed since the reader was made, or its
-    group since `version` was taken.
+    With `is_watched`, a read fails if the array has changed since the reader was made, or its group
+    since `version` was taken.
     """
 
     def __init__(
@@ -187,9 +187,9 @@ class ArrayReader(Reader):
         self.chunk_rows = array.chunks[0] if array.ndim else 1
 
     def warn_of_absent_chunks(self) -> None:
-        """Warn if another writer's array lacks chunks, and their fill value would pass for data.
+        """Warn if an array that dxnv did not write lacks chunks, whose fill value looks like data.
 
-        It is no error, because other writers leave out chunks that hold only the fill value.
+        This is not an error, because other writers omit chunks that hold only the fill value.
         """
         array = self._array
         is_missing = pd.isna(array.fill_value) or array.fill_value in ("", *self._blanks)
@@ -207,7 +207,7 @@ class ArrayReader(Reader):
             )
 
     def unchanged(self, key: Any) -> AbstractContextManager[None]:
-        """A context for reading `key`, which fails if that may have mixed two versions."""
+        """A context for reading `key`, which raises afterwards if the array has changed."""
         if self._version is None:
             return nullcontext()
         return checked_afterwards(partial(self._version.check, key))
@@ -264,7 +264,7 @@ class ClassReader(ArrayReader):
         self.dtype = self._names.dtype
         self.classes = classes
         self._blanks = [-1, *self.missing]
-        self.missing = ()  # Those were codes.
+        self.missing = ()  # The no-data values are codes, which are never returned.
 
     def __getitem__(self, key: Any) -> Array:
         codes = super().__getitem__(key).astype(np.float64)
@@ -320,7 +320,10 @@ class CsrReader(Reader):
 
 
 def checked_csr(parts: tuple[Array, Array, Array], n_columns: int, place: str) -> Matrix:
-    """CSR rows from a file's `(data, indices, indptr)`, which compiled loops could not trust."""
+    """A CSR matrix from a file's `(data, indices, indptr)`, validated in full.
+
+    Compiled loops do not check bounds, so a wrong index must be caught here.
+    """
     try:
         rows = sparse.csr_array(parts, shape=(len(parts[2]) - 1, n_columns))
         rows.check_format(full_check=True)
@@ -330,7 +333,7 @@ def checked_csr(parts: tuple[Array, Array, Array], n_columns: int, place: str) -
 
 
 class MappedReader(Reader):
-    """A `Reader` of `function` of the same rows of some `readers`."""
+    """A `Reader` that applies `function` to the same rows of each of its `readers`."""
 
     def __init__(self, function: Callable[..., Matrix], *readers: Reader) -> None:
         self._function = function

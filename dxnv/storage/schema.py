@@ -1,4 +1,4 @@
-"""Stored schemas: tables from a store's keys, which never change, to attributes, which may."""
+"""Stored schemas, which map a file's fixed keys to a class's attributes, which may be renamed."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Generic, Self, TypeVar
@@ -20,7 +20,7 @@ class Stored(Generic[Value]):
         self.later_keys: tuple[str, ...] = ()
 
     def adding(self, **attributes: str) -> Self:
-        """The schema with keys that older formats lack. Those then get the class's defaults."""
+        """Add optional keys, which older formats lack. An absent one gets the class's default."""
         self.attributes |= attributes
         self.later_keys += tuple(attributes)
         return self

@@ -60,9 +60,9 @@ def check_input(location: str, expected: int | None) -> None:
 
 @contextmanager
 def signed(folder: str) -> Iterator[str]:
-    """Put a probe folder in `folder`, and yield its name for `check_output` to look for.
+    """Create a temporary probe folder in `folder`, and yield its name for `check_output`.
 
-    Afterwards the probe is removed, and so is `folder` if it was made for this.
+    Afterwards the probe is removed, and so is `folder` if it did not exist before.
     """
     probe = f"probe-{secrets.token_hex(4)}"
     is_new = not exists(folder)

@@ -1,4 +1,4 @@
-"""Staged writes, which put an output in place without ever losing what was there.
+"""Staged writes, which replace an output without any risk of losing the earlier one.
 
 An output is written beside its destination and moved there once complete. Until then the
 destination is untouched.
@@ -40,19 +40,19 @@ from dxnv.storage.stores import open_node
 from dxnv.storage.urls import is_url
 
 PARTIAL = ".partial-"
-"""Follows the destination's name in that of the output that is still being written."""
+"""An output is written under its destination's name, this suffix and a token."""
 OLD = ".old-"
-"""Follows the destination's name in that of the earlier output, while it is being replaced."""
+"""While it is being replaced, an earlier output is renamed with this suffix and a token."""
 TABLE = "table"
 """The kind of an output that is a single file."""
 
 
 @dataclass(frozen=True)
 class Destination:
-    """Where an output goes: a `kind` of store, or a `TABLE`. Get one from `claim`.
+    """An output's location and `kind`: a kind of store, or `TABLE`. Get one from `claim`.
 
-    With a `resume` key, a write that stops is kept, for the next one with that key to go on with.
-    The key must therefore cover everything that the content depends on.
+    With a `resume` key, an interrupted write is kept, and the next write with that key continues
+    it. The key must therefore cover everything that the content depends on.
     """
 
     location: str
@@ -88,7 +88,7 @@ class Destination:
             )
 
     def _obstacle(self) -> str | None:
-        """Why what is at the location may not be replaced even with `overwrite`, if it may not."""
+        """The reason why the existing path may not be replaced even with `overwrite`, or None."""
         if self.kind == TABLE:
             return None if is_file(self.location) else "is a folder"
         try:
@@ -124,7 +124,7 @@ class Destination:
                 self._replace_with(staging)
         except BaseException:
             if not self.resume:
-                # Tasks still running can get in the way; the failure matters more.
+                # Running tasks may make the removal fail, which must not hide the first error.
                 with suppress(OSError):
                     remove(staging)
             raise
@@ -150,7 +150,7 @@ class Destination:
                 self._restore(old, error)
             elif self.kind != TABLE and is_url(self.location):
                 with suppress(OSError):
-                    remove(self.location)  # Half a copy.
+                    remove(self.location)  # It holds an incomplete copy.
             raise
         for leftover in [old, staging] if replacing else [staging]:
             try:
@@ -198,7 +198,7 @@ def check_writable(location: str) -> None:
 
 
 def _probe_for(location: str, suffix: str) -> str:
-    """A name like that of a staged `location`, in the nearest folder above it that exists."""
+    """A path for a test write: `location`'s name and `suffix`, in its nearest existing ancestor."""
     folder = parent(location)
     while not exists(folder):
         above = parent(folder)
@@ -209,7 +209,7 @@ def _probe_for(location: str, suffix: str) -> str:
 
 
 def _transfer(source: str, destination: str) -> None:
-    """Rename a file or a store. An object store cannot, so there `source` is copied and stays."""
+    """Rename a file or a store. An object store has no rename, so `source` is copied and kept."""
     if not is_url(source):
         os.replace(source, destination)
         return
@@ -237,7 +237,7 @@ def _copy_store(location: str, destination: str) -> None:
     unfinished = json.loads(metadata)
     manifest = unfinished["attributes"][KEY]
     manifest["complete"] = False
-    # Listing every array that may be there keeps it an output that dxnv may replace.
+    # With every array listed, `--overwrite` can still replace an interrupted copy.
     manifest["arrays"] = sorted({name.split("/")[1] for name in names | stale})
     fs.pipe_file(f"{target}/zarr.json", json.dumps(unfinished).encode())
     if stale:

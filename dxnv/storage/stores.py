@@ -51,14 +51,17 @@ def _holds_store(folder: str) -> bool:
 
 
 def _unzipped(location: str) -> str:
-    """For a zipped store, its URL: the archive's top, or the folder there that has its name."""
+    """The `zip://` URL of a zipped store, or else `location` unchanged.
+
+    The store may be at the archive's root, or in a folder named like the archive.
+    """
     if (
         location.lower().endswith(".zip")
         and not location.startswith("zip://")
         and is_file(location)
     ):
         for folder in "", Path(location).stem:
-            # Whoever reads the file as something else reports a damaged archive.
+            # A damaged archive is reported later, when it is read as an ordinary file.
             with suppress(UserError):
                 if _holds_store(url := f"zip://{folder}{CHAIN}{location}"):
                     return url
@@ -76,7 +79,7 @@ def _zarr_store_at(location: str) -> Any:
 
 
 def _version_of(location: str, key: str) -> StoreVersion | None:
-    """The version of a store's metadata file. If that cannot be had, opening it will say why."""
+    """The version of a store's metadata file, or None if unreadable. `open_node` reports why."""
     with suppress(RefusedError, FileNotFoundError), rewording_errors(f"read {location}"):
         return StoreVersion.of(_zarr_store_at(location), key, location)
     return None
@@ -114,12 +117,12 @@ def open_node(location: str, *, consolidated: bool | None = False) -> zarr.Group
 
 
 def read_whole(place: str, checksum: str | None) -> Array:
-    """All of a model's array, which must be as dxnv wrote it, and have any `checksum` given."""
+    """Read all of a model's array, and verify its manifest and any `checksum` of its values."""
     array = open_node(place)
     if isinstance(array, zarr.Array) and integrity.is_ours(array, place):
         values = ArrayReader(array, is_watched=False)[:]
         if checksum is None and "big" not in str(array.metadata.to_dict().get("codecs")):
-            return values  # The byte order is all that the array's own manifest leaves open.
+            return values  # Older models have no checksum, and the manifest omits byte order.
         if checksum == integrity.values_checksum(values):
             return values
     raise OSError(
@@ -138,8 +141,9 @@ def kind_of(location: str) -> str | None:
 class Store:
     """A zarr group that is open for reading.
 
-    `manifest` is None if dxnv did not write it. Its readers then watch their own arrays and not
-    the group's `version`, since other writers rewrite a group's metadata when they add to it.
+    `manifest` is None if dxnv did not write it. Its readers then check only their own arrays for
+    changes, and not the group's `version`, since other writers rewrite a group's metadata when they
+    add to it.
     """
 
     location: str
@@ -149,7 +153,7 @@ class Store:
 
     @classmethod
     def open(cls, location: str, kind: str | None = None) -> "Store":
-        """Open a group. One that dxnv wrote must be whole, and of this `kind` if one is given."""
+        """Open a group. One that dxnv wrote must be complete, and of this `kind` if given."""
         location = _unzipped(location)
         # This comes before the first read, so that any change from then on is noticed.
         version = _version_of(location, "zarr.json")
@@ -175,7 +179,7 @@ class Store:
         return store
 
     def _require_members(self, manifest: Manifest) -> None:
-        """One listing shows a missing array. Where there is none, `member` finds out later."""
+        """Raise if a listing lacks one of the manifest's arrays. Without one, `member` checks."""
         if found := set(listed_names(self.location)):
             for name in manifest.arrays:
                 if name.partition("/")[0] not in found:
@@ -193,14 +197,14 @@ class Store:
 
     @cached_property
     def checksums(self) -> dict[str, str]:
-        """The checksums of a model's arrays by name, or none for a model that is older."""
+        """The checksums of a model's arrays, by name. Older models have none."""
         return dict(self.attributes.get(integrity.CHECKSUMS, {}))
 
     def names(self, path: str = "") -> list[str]:
-        """The members of the group at `path`, as far as a listing or the metadata tells."""
+        """The names in the group at `path`, from a listing and from the metadata."""
         group: Any = self.member(path) if path else self.group
         with rewording_errors(f"read {self.location}"):
-            names = {*group.keys(), *group.attrs.get("column-order", [])}  # That is AnnData's.
+            names = {*group.keys(), *group.attrs.get("column-order", [])}  # From AnnData.
         if self.manifest and not path:
             names |= {name.partition("/")[0] for name in self.manifest.arrays}
         return sorted(names)

@@ -1,4 +1,4 @@
-"""zarr's store for a URL, on a server that may refuse to say which files it lacks."""
+"""A zarr store for a URL, which also works without permission to list the bucket."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -14,10 +14,11 @@ from dxnv.storage.urls import CHAIN, around_path, open_url
 
 
 class UrlStore(FsspecStore):
-    """The store at `location`. Only that is pickled, so each machine uses its own credentials.
+    """The store at `location`. Only the URL is pickled, so each machine uses its own credentials.
 
-    Without the right to list a bucket, asking for an absent key is refused. zarr finds a store's
-    format and members by asking for metadata that may be absent, so there a refusal means that.
+    zarr finds a store's format and members by requesting metadata files that may not exist. Without
+    permission to list a bucket, S3 denies such a request, so a denied metadata file counts as
+    absent.
     """
 
     def __init__(self, location: str, *, read_only: bool) -> None:

@@ -30,7 +30,7 @@ def is_cache(link: str) -> bool:
 
 
 def source_of(location: str) -> str:
-    """Where the bytes of `location` are: its archive, or itself without any cache."""
+    """The last link of a chained URL: the file that is really read, behind caches and archives."""
     return location.rpartition(CHAIN)[2] if is_url(location) else location
 
 
@@ -40,7 +40,7 @@ def is_on_web(location: str) -> bool:
 
 
 def around_path(url: str) -> tuple[str, str, str]:
-    """`url` in three: any caches, the link that holds its path, and any archive that this is in."""
+    """Split a chained URL into its leading caches, the link with its path, and any archive."""
     links = url.split(CHAIN)
     at = next((at for at, link in enumerate(links) if not is_cache(link)), -1)
     caches = "".join(link + CHAIN for link in links[:at])
@@ -50,7 +50,7 @@ def around_path(url: str) -> tuple[str, str, str]:
 def open_url(url: str, *, asynchronous: bool = False) -> tuple[AbstractFileSystem, str]:
     """The file system that holds `url`, and the path within it.
 
-    Only one that is not chained can be `asynchronous`, since caches and archives read in turn.
+    `asynchronous` is ignored for a chained URL, since caches and archives are synchronous.
     """
     source = source_of(url)
     protocol = source.partition("://")[0] if is_url(source) else "file"
@@ -71,7 +71,7 @@ def open_url(url: str, *, asynchronous: bool = False) -> tuple[AbstractFileSyste
             return fsspec.url_to_fs(url, **options)
     except ImportError as error:
         hint = install_hint("s3", "s3fs") if protocol in _S3 else str(error)
-        raise OSError(f"Cannot reach {url} without a further package. {hint}") from error
+        raise OSError(f"Cannot reach {url} without installing a package. {hint}") from error
     except OSError:
         raise
     except Exception as error:  # Each file system and archive format has exceptions of its own.

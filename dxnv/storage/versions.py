@@ -27,7 +27,7 @@ from dxnv.storage.url_store import UrlStore
 from dxnv.storage.urls import source_of
 
 _TIME_KEYS = ("mtime", "LastModified", "Last-Modified", "last_modified", "created")
-"""What file systems call the time at which a file was written, best first."""
+"""The keys of a file's modification time in fsspec's `info`, best first."""
 
 
 class _FileState(NamedTuple):
@@ -37,7 +37,7 @@ class _FileState(NamedTuple):
 
 
 def _state_of(store: ZarrStore, key: str) -> _FileState:
-    """What the file system says of a key. It is all None if that is absent, or nothing is known."""
+    """The size, ETag and modification time of a key. All are None if it is absent or unknown."""
     info = {}
     if isinstance(store, LocalStore):
         info = info_of(os.path.join(store.root, key))
@@ -52,9 +52,10 @@ def _state_of(store: ZarrStore, key: str) -> _FileState:
 
 @dataclass(frozen=True)
 class StoreVersion:
-    """The state of the metadata file `key` of `store`, which messages call `place`.
+    """A store's version: the state of its metadata file `key`. Messages call the store `place`.
 
-    A `manifest` is unique to one write. While it is there, other changes to the file are harmless.
+    `manifest` is set if it identifies one write. The store then counts as unchanged for as long as
+    the file has that manifest, even if a user adds attributes.
     """
 
     store: ZarrStore
@@ -90,7 +91,7 @@ class StoreVersion:
         return None
 
     def is_copy(self, modified: Any) -> bool:
-        """Whether a file of this age may be another machine's own copy, made before the opening."""
+        """Whether this is another host, whose own copy of the file predates the store's opening."""
         is_elsewhere = isinstance(self.store, LocalStore) and socket.gethostname() != self.host
         return is_elsewhere and modified < self.opened
 
@@ -103,9 +104,9 @@ class StoreVersion:
 
 @dataclass(frozen=True)
 class ArrayVersion:
-    """An array in a `store_version`. On a disk, chunks that are written in place are noticed too.
+    """An array's version: that of its store and, on a disk, the modification times of its chunks.
 
-    For that, `folder` is the array's, and `newest` the last time that anything in it was written.
+    `folder` is a local array's folder, and `newest` the latest modification time within it.
     """
 
     array: zarr.Array
@@ -115,7 +116,7 @@ class ArrayVersion:
 
     @classmethod
     def of(cls, array: zarr.Array, place: str, store_version: StoreVersion | None) -> Self:
-        """Without a `store_version`, the array's own metadata stands for it."""
+        """The current version. Without a `store_version`, the array's own metadata is watched."""
         if store_version is None:
             name = "zarr.json" if array.metadata.zarr_format == 3 else ".zarray"
             store_version = StoreVersion.of(array.store, f"{array.path}/{name}".lstrip("/"), place)
@@ -127,7 +128,7 @@ class ArrayVersion:
         return cls(array, store_version)
 
     def check(self, key: Any) -> None:
-        """Raise if `array[key]` may no longer be what it was at the opening."""
+        """Raise if `array[key]` may have changed since the array was opened."""
         self.store_version.check()
         if self.folder is None:
             return

@@ -27,7 +27,7 @@ from dxnv.storage.small_files import write_atomically
 from dxnv.storage.staging import PARTIAL, Destination
 
 CHUNK_BYTES = 2**23
-"""The size that a chunk aims at. Larger ones mean fewer files, but are read and written whole."""
+"""The target size of a chunk. Larger ones mean fewer files, but are read and written whole."""
 _CHUNK_ROWS = 2**18
 """The most rows in a chunk of an `Appender`, which bounds the rows that it buffers."""
 _FILL_VALUES = {"f": np.nan, "i": -1, "O": ""}
@@ -50,7 +50,7 @@ def _not_shared_error(location: str) -> OSError:
 
 @dataclass(frozen=True)
 class ArrayWriter:
-    """Writes whole chunks of one array, from any worker and safely more than once."""
+    """Writes whole chunks of one array. Any worker may use it, and a write is safe to repeat."""
 
     location: str
     name: str

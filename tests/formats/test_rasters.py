@@ -77,7 +77,7 @@ def test_files_are_stacked_and_named_by_description_or_else_by_file():
     write_raster("scene/may.tif", BANDS[1:], ["red", None])
     Path("scene/B2.tif.aux.xml").write_text("<PAMDataset/>")
     Path("scene/notes.txt").write_text("Cloudy.")
-    with pytest.warns(UserWarning, match=r"no rasters: \S*notes.txt\.$"):
+    with pytest.warns(UserWarning, match=r"not rasters: \S*notes.txt\.$"):
         names = Source.open("scene").encoding.names
     assert names == ["B2", "thermal", "june[red]", "nir", "may[red]", "may[2]"]
     assert_array_equal(bands_of("scene/B*.[tT][iI][fF]"), [BANDS[0], PACKED[1]])
@@ -125,7 +125,7 @@ def test_what_cannot_be_read_is_named():
     content = Path(write_raster("whole.tif", compress="deflate")).read_bytes()
     Path("cut.tif").write_bytes(content[: len(content) // 2])
     Path("page.tif").write_text("<html>Log in first.</html>")
-    faults = {"turned": "gdalwarp", "radar": "real numbers", "cut": "read", "page": "GDAL cannot"}
+    faults = {"turned": "gdalwarp", "radar": "complex", "cut": "read", "page": "GDAL cannot"}
     for name, fault in faults.items():
         with pytest.raises(UserError, match=fault):
             bands_of(f"{name}.tif")

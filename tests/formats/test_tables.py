@@ -186,7 +186,7 @@ def test_a_late_fault_is_reported_with_its_line(read, last, message, tmp_path):
 @pytest.mark.usefixtures("small_chunks")
 def test_a_cut_file_is_noticed(read):
     noise = "".join(f"{value},1\n" for value in np.random.default_rng(0).random(40_000))
-    with pytest.raises(OSError, match=r"cut short or damaged.* sound before line \d\d\d\d"):
+    with pytest.raises(OSError, match=r"cut short or damaged.* intact before line \d\d\d\d"):
         read(gzip.compress(f"a,b\n{noise}".encode())[:-3000])
     with pytest.warns(UserWarning, match="line 3, has no line break"):
         read("a,b\n1,2.25\n3,4.")

@@ -1,4 +1,4 @@
-"""Arrow's many types as the few that columns are parsed from: numbers, times, booleans and text."""
+"""Reducing Arrow's types to the four that dxnv parses: numbers, times, booleans and text."""
 
 import pandas as pd
 import pyarrow as pa
@@ -10,7 +10,11 @@ from dxnv.numerics.matrices import Array
 
 
 def plain(array: pa.Array) -> pa.Array:
-    """`array` without extension types or bytes. A period is its start, and the others are text."""
+    """`array` without extension or binary types.
+
+    A period becomes its start. Intervals, UUIDs and bytes become text. Any other extension type
+    becomes its storage type.
+    """
     if pa.types.is_dictionary(array.type):
         return pa.DictionaryArray.from_arrays(array.indices, plain(array.dictionary))
     if isinstance(array.type, pa.BaseExtensionType):
@@ -42,7 +46,10 @@ def is_list(arrow_type: pa.DataType) -> bool:
 
 
 def kind_of(arrow_type: pa.DataType) -> str | None:
-    """The kind of an Arrow type, if it has one. Text is CATEGORY, but may turn out to be any."""
+    """NUMBER, DATE or CATEGORY for an Arrow type, or None if it is unsupported.
+
+    Text gives CATEGORY, though `infer_kind` may later find numbers or dates in it.
+    """
     types = pa.types
     if types.is_dictionary(arrow_type):
         return kind_of(arrow_type.value_type) and CATEGORY

@@ -30,7 +30,7 @@ KEPT_CATEGORIES = 256
 """The commonest values get a one-hot feature each. This bounds the width that a column adds."""
 
 _FEWEST_UNIQUE = 5
-"""In fewer rows than this, categories may well all differ by chance."""
+"""The fewest rows in which all-distinct text is taken for ids. In fewer, it may be chance."""
 
 _MOSTLY_UNIQUE = 0.9
 """Text that is distinct in over this share of its rows is names or ids, and not categories."""
@@ -38,7 +38,7 @@ _MOSTLY_UNIQUE = 0.9
 _BOOLEAN_WORDS = {"false", "no", "true", "yes"}
 
 _PARSED_AS = {BOOLEAN: CATEGORY, TIME: DATE}
-"""The kinds that are parsed as another, and told from it only once all values are seen."""
+"""Booleans are parsed as categories and times as dates. `column` tells them apart at the end."""
 
 
 class ColumnReader:
@@ -49,12 +49,12 @@ class ColumnReader:
     Parameters
     ----------
     known
-        The column as a model has it, which then decides the kind and the categories.
+        The column's encoding in a model, which then fixes the kind and the categories.
     is_text
         Whether the user said that it holds categories.
     is_target
-        A target is never taken for dates, and a word among its numbers is sooner an error than one
-        more class.
+        Whether it is a target. A target is never read as dates, and a few words among its numbers
+        are an error rather than classes.
 
     Attributes
     ----------
@@ -99,7 +99,7 @@ class ColumnReader:
         self.begin(None)
 
     def begin(self, table: Table | None) -> None:
-        """Start on a new table, whose other columns may show its decimal separator."""
+        """Start on a new table, and take its decimal separator and its words for missing values."""
         self._decimal = self._reading.decimal
         self._table_decimal = table.decimal if table else None
         self._may_group_by_points = bool(table and table.may_group_by_points)
@@ -116,7 +116,7 @@ class ColumnReader:
 
     @property
     def _is_point_ambiguous(self) -> bool:
-        """Whether the table leaves it open what 1.200 means."""
+        """Whether 1.200 could mean either 1.2 or 1200 in this table."""
         return self._may_group_by_points and not self._table_decimal
 
     @property
@@ -151,7 +151,7 @@ class ColumnReader:
         return values
 
     def _accept_plain(self, plain: PlainNumbers) -> bool:
-        """Whether `_parse` would give these numbers too. If so, learn what it would have."""
+        """Whether the fast path's numbers equal those of `_parse`. If so, update the state."""
         if plain.has_mark and not self._has_default_decimal:
             return False
         if self.kind is None and np.isnan(plain.values).all():
@@ -191,7 +191,7 @@ class ColumnReader:
         return self._parse_texts(self._clean_with_cache(Texts.of(array)), place)
 
     def _clean_with_cache(self, texts: Texts) -> Texts:
-        """`_clean`, which is spared for a few categories that earlier batches had too."""
+        """`_clean`, cached for a column of few categories, which recur in every batch."""
         if self.kind != CATEGORY or len(texts.values) > KEPT_CATEGORIES:
             return self._clean(texts)
         given = texts.values.to_pylist()
@@ -204,8 +204,8 @@ class ColumnReader:
         return texts
 
     def _clean(self, texts: Texts) -> Texts:
-        """The texts in one Unicode form, and without those that mean missing."""
-        if not self._is_target:  # An accent is one character, or on macOS two.
+        """The texts with missing marks set to null and, except in a target, in Unicode NFC."""
+        if not self._is_target:  # macOS may write an accented letter as two code points.
             texts = Texts(pc.utf8_normalize(texts.values, "NFC"), texts.indices)
         texts = texts.without(is_among(texts.values, ["", *self._marks.words]))
         is_word = as_mask(pc.is_in(texts.values, pa.array(self._missing_words, pa.string())))
@@ -230,7 +230,7 @@ class ColumnReader:
         return values[texts.indices]
 
     def _parse_numbers(self, texts: Texts, place: Place) -> Array:
-        """The number of each of `texts.values`. The first that depend on it fix the separator."""
+        """Parse `texts.values` as numbers. The first batch to show a decimal separator fixes it."""
         numbers = Numbers.of(texts.values)
         n_points, n_commas = numbers.votes()
         if self._decimal is None and n_points + n_commas:
@@ -240,14 +240,15 @@ class ColumnReader:
             if not self._table_decimal and (has_comma.any() or self._may_group_by_points):
                 row, text = texts.first_of(numbers.ambiguous)
                 raise UserError(
-                    f"In the column {self.name!r}, the mark in {text!r} on {place(row)} could be "
-                    f"for decimals or thousands. Name the decimal mark with {option('decimal')}."
+                    f"In the column {self.name!r}, the separator in {text!r} on {place(row)} could "
+                    "be for decimals or thousands. Name the decimal separator with "
+                    f"{option('decimal')}."
                 )
             self._decimal = self._default_decimal
         return numbers.read(self._decimal == ",")
 
     def _parse_dates(self, texts: Texts, place: Place) -> Array:
-        """The days of each of `texts.values`. The first that depend on it fix the order."""
+        """Parse `texts.values` as days. The first batch to show day or month first fixes that."""
         dates = Dates.of(texts.values)
         n_month_first, n_day_first = dates.votes()
         if self._day_first is None and n_month_first + n_day_first:
@@ -307,7 +308,7 @@ class ColumnReader:
         self.n_unseen += int(unseen.sum())
 
     def _is_mostly_unique(self) -> bool:
-        """Whether the text differs from row to row, as names and ids do."""
+        """Whether nearly every row has its own value, as with names and ids."""
         n_distinct = len(self._category_counts)
         if n_distinct > KEPT_CATEGORIES and n_distinct > _MOSTLY_UNIQUE * self.n_present:
             return True
@@ -344,7 +345,7 @@ class ColumnReader:
             yield from category_doubts(self.name, self._category_counts, is_text=self._is_text)
 
     def describe(self) -> str:
-        """What was decided, in words, such as "number, decimal comma, 3 missing"."""
+        """A summary of the column for the user, such as "number, decimal comma, 3 missing"."""
         column = self.column()
         if isinstance(column, str):
             return f"left out: {column}"

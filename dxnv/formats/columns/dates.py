@@ -1,4 +1,4 @@
-"""Parsing dates and times from Arrow text, in the spellings that people use, as days since 1970."""
+"""Parsing dates and times in their common formats, from Arrow text to days since 1970."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -84,7 +84,7 @@ def _format_of(text: str, date_formats: tuple[str, ...]) -> str | None:
 def _parse(texts: Array, chosen: Array, date_formats: tuple[str, ...]) -> Array:
     """The days of the texts in the mask `chosen`, and NaN for all others and for failures.
 
-    The first text that is pending shows a format, which is then tried on all that are pending.
+    The format of the first unparsed text is tried on all unparsed texts, until none is left.
     """
     days = np.full(len(texts), np.nan)
     pending = np.flatnonzero(chosen)
@@ -102,7 +102,7 @@ def _parse(texts: Array, chosen: Array, date_formats: tuple[str, ...]) -> Array:
 
 @dataclass(frozen=True)
 class Dates(TwoReadings):
-    """Texts parsed as days since 1970: usually with the month first, and otherwise the day.
+    """Texts parsed as days since 1970: `usual` with the month first, and `other` the day first.
 
     `alike` is a mask of the texts that look like dates, even if no such day exists.
     """

@@ -1,4 +1,4 @@
-"""Warnings about a table that can be read, but may not be what its author meant."""
+"""Warnings about likely mistakes in a table: rows of totals, and misspelt or numeric categories."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ from dxnv.formats.read_options import option
 from dxnv.numerics.matrices import Array
 
 _MOST_SHEET_ROWS = 2**20
-"""The rows of a spreadsheet. A longer table was not made by hand, and is not searched."""
+"""Excel's row limit. A longer table is not from a spreadsheet, and is not searched for totals."""
 
 _FEWEST_SUMMED_ROWS = 3
 """With fewer, a row may well be the sum of the others by chance."""
@@ -25,11 +25,11 @@ _SUM_TOLERANCE = 1e-3
 _TOTAL = r"(?i)^\s*((grand |sub.?)?total(s|e)?|summe?|sum|gesamt|totaal)\W*$"
 
 _FEWEST_MEASUREMENTS = 10
-"""So many distinct fractions among categories are more likely measurements than codes."""
+"""With this many distinct non-integers among its categories, a column is probably numeric."""
 
 
 class TotalsFinder:
-    """Finds a table's row of totals: by its name, or as a last row that sums the others."""
+    """Finds a row of totals: one with a cell such as "Total", or a last row that sums the rest."""
 
     def __init__(self) -> None:
         self._n_rows = 0

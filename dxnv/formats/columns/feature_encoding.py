@@ -37,8 +37,8 @@ class Column:
     """How one column of a table becomes features.
 
     A number or a boolean gives one feature, and `categories` give a one-hot feature each. A date
-    gives its days, and a sine and cosine for each cycle. `day_first` is how the dates that it was
-    learned from were written, if they showed it.
+    gives its days, and a sine and cosine for each cycle. `day_first` is the order of day and month
+    in the training data, if that is known.
     """
 
     name: str
@@ -65,7 +65,7 @@ class Column:
         return {plain_spelling(name): code for name, code in reversed(exact.items())} | exact
 
     def codes_of(self, texts: list[str]) -> Array:
-        """Each text's code, or NaN. Its `plain_spelling` will do, if nothing matches exactly."""
+        """Each text's code, or NaN. Without an exact match, its `plain_spelling` is looked up."""
         codes = self._codes_by_text
         spellings = (text if text in codes else plain_spelling(text) for text in texts)
         return np.array([codes.get(text, np.nan) for text in spellings], float)
@@ -91,7 +91,8 @@ class Column:
 class Encoding:
     """How a table becomes a matrix: the features of each of its `columns`, side by side.
 
-    `source` names all the columns of the first table, so that a later one may lack a header.
+    `source` has all the column names of the original table, to name those of a later table that has
+    no header.
     """
 
     columns: list[Column]
@@ -129,7 +130,7 @@ class Encoding:
         return len(self.features)
 
     def spans(self) -> Iterator[tuple[Column, slice]]:
-        """Each column, and where its features are in the matrix."""
+        """Each column, with the slice of its features in the matrix."""
         start = 0
         for column in self.columns:
             stop = start + len(column.features)
@@ -167,7 +168,7 @@ def refuse_repeated(name: str, positions: list[int], place: str) -> None:
 
 @dataclass(frozen=True)
 class Alignment:
-    """Turns features that one encoding made into those of another, as `X @ copies + constants`.
+    """Converts features from one `Encoding` to another, as `X @ copies + constants`.
 
     `copies` is a sparse matrix of ones, so that a NaN stays in its own feature.
     """

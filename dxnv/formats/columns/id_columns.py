@@ -1,4 +1,4 @@
-"""Columns that are carried beside the features: ids, groups, and those kept for an output."""
+"""Columns that are stored beside the features: ids, groups, and those named by `--keep`."""
 
 import tempfile
 import weakref
@@ -15,7 +15,7 @@ _HELD_BYTES = 2**24
 
 
 def spool_for(owner: object) -> IO[bytes]:
-    """A temporary file that is closed with its `owner` at the latest, as after a failed import."""
+    """A spooled temporary file, which is closed at the latest when `owner` is collected."""
     file = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
     weakref.finalize(owner, file.close)
     return file
@@ -36,9 +36,9 @@ def _as_ids(array: pa.Array) -> pa.Array:
 class IdColumn:
     """Collects a column of ids or groups, batch by batch, and then writes it to a store.
 
-    They are stored as integers if that loses nothing, and else as text: 007 stays 007. Meanwhile
-    they wait in a temporary file, since the last row may be the one that decides. With
-    `keeps_floats`, a column whose file declares it to be floats stays so.
+    Values are stored as integers if that loses nothing, and else as text: 007 stays 007. They are
+    spooled to a temporary file, since the type is known only after the last row. With
+    `keeps_floats`, a column of a floating-point type stays floating-point.
     """
 
     def __init__(self, *, keeps_floats: bool = False) -> None:

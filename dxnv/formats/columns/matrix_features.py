@@ -16,10 +16,10 @@ from dxnv.numerics.matrices import Array
 
 
 class MatrixFeatures:
-    """Turns a block of a source's matrix, dense or CSR, into features. Graphs pass unchanged.
+    """Selects the feature columns of a dense or CSR block, and sets missing marks to NaN.
 
-    `encoding` describes those, if the source has one. Marks apply to its numbers and to the names
-    of its categories, and not to the zeros and ones that an import made.
+    Graphs pass unchanged. `encoding` describes the result, if the source has an encoding. Marks
+    apply to numeric columns and to category names, and never to one-hot features.
     """
 
     def __init__(
@@ -52,6 +52,6 @@ class MatrixFeatures:
 
 
 def _without(marks: Marks, column: Column) -> Column:
-    """Without its feature, a category is zero in all the others, as a missing one is."""
+    """`column` without the categories that are missing marks. Their rows become all zeros."""
     names = np.array(column.categories or [], object)
     return replace(column, categories=list(names[~marks.found_in(names)])) if names.size else column

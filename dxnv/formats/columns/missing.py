@@ -1,4 +1,4 @@
-"""The marks of missing values: the usual words, the user's own, and those a source declares."""
+"""Missing marks: the values, such as NA or -9999, that stand for a missing value."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -17,23 +17,23 @@ from dxnv.numerics.matrices import Array, Matrix, float_type
 _WORDS = ("?", "#n/a", "<na>", "\\n", "n/a", "na", "nan", "nat", "null")
 
 MISSING = (*_WORDS, *map(str.upper, _WORDS), "NaN", "NaT", "Null")
-"""What means missing in any column of untyped text. Case matters, since Na is sodium."""
+"""The words that mean missing in any column of untyped text. Case matters, since Na is sodium."""
 
 MISSING_AMONG_NUMBERS = (
     *_WORDS,
     *("", "-", "--", ".", "none", "n.a.", "missing", "\N{EN DASH}", "\N{EM DASH}"),
 )
-"""What means missing among numbers and dates, in any case, though it could be a category."""
+"""The words that mean missing among numbers and dates, in any case. Some are valid categories."""
 
 
 def kept_words(classes: Iterable[Any] | None) -> dict[str, list[str]]:
-    """The options to remember, so that later text files give these classes, even one named NA."""
+    """The `not_missing` option that keeps classes with names such as NA in later text files."""
     return {"not_missing": [name for name in classes or () if name in MISSING]}
 
 
 @dataclass(frozen=True)
 class Marks:
-    """Further values that mean missing: `words` among text, in any case, and `numbers`."""
+    """Missing marks from the user or the source: `words`, in any letter case, and `numbers`."""
 
     words: list[str]
     numbers: Sequence[float]
@@ -52,12 +52,12 @@ class Marks:
         return bool(self.words or self.numbers)
 
     def numbers_as(self, dtype: np.dtype[Any]) -> Array:
-        """The numbers, rounded as values of this type were."""
+        """`numbers` as an array, rounded to a float `dtype` so that they equal stored values."""
         with np.errstate(over="ignore"):
             return np.array(self.numbers, dtype if dtype.kind == "f" else float)
 
     def found_in(self, values: Array, dtype: DTypeLike | None = None) -> Array:
-        """A mask of the marks. Floats are compared in the `dtype` that they were stored in."""
+        """A mask of the `values` that are marks. Floats are compared in their stored `dtype`."""
         dtype = np.dtype(dtype or values.dtype)
         if dtype.kind == "O":
             codes, distinct = pd.factorize(values.ravel())
@@ -83,7 +83,7 @@ class Marks:
 
 
 def as_labels(marks: list[Marks], *columns: Array, is_text: bool) -> Array:
-    """The targets' columns as one `y`, without their marks. With `is_text`, numbers are classes."""
+    """Stack target columns as `y`, with marks set missing. With `is_text`, numbers become text."""
     parts = [one.applied_to(column) for one, column in zip(marks, columns, strict=True)]
     y = parts[0] if len(parts) == 1 else np.column_stack(parts)
     if is_text and y.ndim == 1 and y.dtype.kind in "iuf":

@@ -1,4 +1,4 @@
-"""Parsing numbers from Arrow text, in the spellings that people use."""
+"""Parsing numbers from Arrow text, with decimal commas, thousands separators and currency signs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -51,9 +51,9 @@ def _parse(texts: pa.Array, decimal: str) -> Array:
 
 @dataclass(frozen=True)
 class TwoReadings:
-    """Texts parsed in two ways: the `usual` one, and the `other` that some countries use.
+    """Texts parsed by two conventions: the `usual` one, and the `other` that some locales use.
 
-    Each array is (n_texts,), with NaN where a text has no value when read that way.
+    Each array is (n_texts,), with NaN where a text is invalid by that convention.
     """
 
     usual: Array
@@ -61,7 +61,7 @@ class TwoReadings:
 
     @property
     def found(self) -> Array:
-        """A mask of the texts that have a value in at least one way."""
+        """A mask of the texts that are valid by at least one convention."""
         return ~(np.isnan(self.usual) & np.isnan(self.other))
 
     @property
@@ -70,7 +70,7 @@ class TwoReadings:
         return (self.usual < self.other) | (self.usual > self.other)  # Unlike `!=`, False for NaN.
 
     def votes(self) -> tuple[int, int]:
-        """How many texts have a value only in the usual way, and how many only in the other."""
+        """How many texts are valid only by the usual convention, and only by the other."""
         found = self.found
         return int(np.isnan(self.other[found]).sum()), int(np.isnan(self.usual[found]).sum())
 
@@ -79,7 +79,7 @@ class TwoReadings:
 
 
 class Numbers(TwoReadings):
-    """Texts parsed as numbers: usually with a decimal point, and otherwise with a comma."""
+    """Texts parsed as numbers: `usual` with a decimal point, and `other` with a decimal comma."""
 
     @classmethod
     def of(cls, texts: pa.Array) -> Self:

@@ -1,7 +1,7 @@
-"""Parsing many columns of text at once, where they hold only plainly written numbers.
+"""A fast path that parses many text columns at once, if they hold only simple numbers.
 
-Inferring one column's kind and spelling takes dozens of calls to Arrow, however few its rows are.
-Without this, every file of a wide table would pay for those in each of its columns.
+Type inference takes dozens of calls to Arrow for each column, however few its rows are. That would
+dominate the import of a wide table that comes as many small files.
 """
 
 from collections.abc import Iterable, Mapping
@@ -18,7 +18,7 @@ from dxnv.numerics.matrices import Array
 
 @dataclass(frozen=True)
 class PlainNumbers:
-    """A column's `values` (n_rows,), NaN where missing, and whether any has the decimal mark."""
+    """A column's `values` (n_rows,), NaN where missing, and whether any has a decimal separator."""
 
     values: Array
     has_mark: bool
@@ -27,9 +27,9 @@ class PlainNumbers:
 def plain_numbers(
     columns: Mapping[int, pa.Array], decimal: str, missing: Iterable[str]
 ) -> dict[int, PlainNumbers]:
-    """Those of the equally long `columns` whose every text is missing, or a number like -1.5e3.
+    """Parse those of the equally long `columns` that hold only missing values and simple numbers.
 
-    `missing` has further words that mean missing.
+    A simple number is like -1.5e3. `missing` has further words that mean missing.
     """
     if not columns:
         return {}

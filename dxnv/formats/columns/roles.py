@@ -12,7 +12,7 @@ from dxnv.formats.read_options import SCAFFOLD, ReadOptions, option
 
 DROPPED = "dropped"
 UNWANTED = "not among the features wanted"
-"""The two reasons in `Roles.left_out` that are no news to the user."""
+"""The two reasons in `Roles.left_out` that the user expects, and so is not warned of."""
 
 _INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__|__null_dask_index__|\.\.\.1")
 """What pandas, Arrow, dask and R call an index that has no name."""
@@ -27,7 +27,7 @@ class Roles:
     names
         The names of all the columns, with those beside the features last.
     features
-        The columns that may become features, by their names in the encoding.
+        The columns that may become features, keyed by their names in the encoding.
     ids
         The columns of ids and of groups, if any, under "id" and "groups".
     kept
@@ -55,7 +55,7 @@ class Roles:
         encoding = None if source.has_block else reference.encoding
         names = _column_names(source, encoding) if encoding else source.names
         names = [name or default_name(at) for at, name in enumerate(names)]
-        # Nameless columns that are just as many as the features wanted are those features.
+        # Without a header, a table with as many columns as the model's features has only those.
         n_wanted = len(encoding.names) if encoding else reference.n_features
         is_bare = not source.has_header and len(names) == n_wanted
 
@@ -113,7 +113,7 @@ class Roles:
         return bool(self.text & set(self.targets))
 
     def resolved(self, reading: ReadOptions) -> ReadOptions:
-        """`reading` with the columns' own names, however the user pointed at them."""
+        """`reading` with exact column names, in place of column numbers or loose spellings."""
         named: dict[str, Any] = {role: self.names[at] for role, at in self.ids.items()}
         named |= {"target": self.target_names or reading.target}
         named |= {"keep": self.kept_names}
@@ -123,7 +123,7 @@ class Roles:
 
 
 def kept_array(number: int) -> str:
-    """The name in a store of one of its kept columns. Their own may not be fit for a folder."""
+    """The array name for the kept column with this number. Its own name may not be a valid path."""
     return f"kept_{number}"
 
 
@@ -154,16 +154,17 @@ def _positions(role: str, source: Description, names: list[str], reading: ReadOp
 
 
 def find_column(name: str, names: Sequence[str], place: str) -> list[int]:
-    """The position of the column `name`, those of its items if it holds lists, or none."""
+    """The position of the column `name`, or those of its items `name[0]` and so on, or none."""
     (found,) = matches([name], names)
     refuse_repeated(name, found, place)
     return found or [at for at, one in enumerate(names) if one.startswith(f"{name}[")]
 
 
 def numbered(name: str, n_columns: int, *, from_start: bool) -> list[int]:
-    """The position that `name` gives as a number, if any: -1 is the last, and 1 the first.
+    """The position for a `name` that is a column number, if any: 1 is the first, and -1 the last.
 
-    A name that may be absent, such as 2024, must not count `from_start`.
+    Positive numbers count only with `from_start`. Turn that off if the column may be absent, so
+    that a name such as 2024 is not taken for a number.
     """
     number = int(name) if re.fullmatch(r"-?\d+" if from_start else r"-\d+", name) else 0
     if not 0 < abs(number) <= n_columns:
@@ -172,14 +173,14 @@ def numbered(name: str, n_columns: int, *, from_start: bool) -> list[int]:
 
 
 def _is_index(source: Description, at: int) -> bool:
-    """Whether a table's column is a saved index. Past the first, a blank name is not enough."""
+    """Whether a column is a data frame's saved index. A blank name counts only in column 0."""
     name = source.names[at]
     is_like_index = at == 0 or name.startswith(("_", "Unnamed: 0"))
     return is_like_index and not source.has_block and bool(_INDEX_NAME.fullmatch(name))
 
 
 def _column_names(source: Description, encoding: Encoding) -> Sequence[str]:
-    """A table's names. Without a header, it has all of an earlier one's, or just its features."""
+    """A table's column names. Without a header, they come from the `encoding`, by their count."""
     if source.has_header:
         return source.names
     for names in encoding.source, encoding.names:

@@ -1,4 +1,4 @@
-"""Reading tables of any format batch by batch, with each column in its role."""
+"""Parsing tables of any format, batch by batch, into features, labels and ids."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -36,7 +36,7 @@ class ParsedBatch:
     block: Any
 
     def matrices(self, encoding: Encoding, dtype: DTypeLike, size: int) -> Iterator[Array]:
-        """The features of `size` rows at a time, since categories can make them far wider."""
+        """The feature matrix, `size` rows at a time, since one-hot features can make it wide."""
         values = [(self.features[column.name], column) for column in encoding.columns]
         codes = [one.mapped(to.codes_of) if isinstance(one, Texts) else one for one, to in values]
         for start in range(0, self.n_rows, size):
@@ -54,7 +54,7 @@ class TableSchema:
 def _read_features(
     batch: Batch, readers: dict[int, ColumnReader], table: Table, marks: Marks
 ) -> dict[int, Any]:
-    """Parse a batch's columns. Text that may be numbers is first tried all together."""
+    """Parse a batch's feature columns, trying the fast path of `plain_numbers` first."""
     texts = {
         at: batch.columns[at]
         for at, reader in readers.items()
@@ -102,7 +102,7 @@ class TableEncoder:
         self._unread: dict[str, str] = {}
 
     def _roles_in(self, table: Table) -> Roles:
-        """Where the first table's features, targets and ids are in this one, which needs all."""
+        """The roles in a later `table`, which needs the first's features, targets and ids."""
         roles = self.roles
         if table.names == self.first.names and table.beside == self.first.beside:
             return roles
@@ -144,7 +144,7 @@ class TableEncoder:
                 warn(doubt)
 
     def _collect(self, batch: Batch, roles: Roles) -> dict[int, Any]:
-        """Keep a batch's ids and labels, and return the labels. An invalid graph has none."""
+        """Store a batch's ids and labels, and return the labels. An invalid graph gets none."""
         for role, at in roles.carried.items():
             self._id_columns[role].add(batch.columns[at])
         labels = [batch.columns[at] for at in roles.targets]
@@ -153,7 +153,7 @@ class TableEncoder:
         return dict(zip(roles.targets, self.targets.add(labels, batch.place), strict=True))
 
     def schema(self) -> TableSchema:
-        """The schema of the rows so far. It keeps their precision, which for text is float64."""
+        """The schema of the rows so far. It is float32 only if every numeric column was."""
         kept = [(one, one.column()) for one in self._readers.values()]
         columns = {reader: column for reader, column in kept if isinstance(column, Column)}
         is_float32 = [one.fits_float32 for one in columns if one.kind != CATEGORY]
@@ -161,7 +161,7 @@ class TableEncoder:
         return TableSchema(Encoding(list(columns.values()), self.roles.names), dtype)
 
     def conclude(self) -> None:
-        """Warn of columns left out unasked, and of doubts. Raise if no column is left."""
+        """Warn about the columns, after the last batch. Raise if none of them is a feature."""
         place = self.first.location
         reasons = self.roles.left_out | self._unread
         for name, reader in self._readers.items():
@@ -174,7 +174,7 @@ class TableEncoder:
         if not (self.first.has_block or self.schema().encoding.columns):
             detail = f" Left out: {left_out}." if left_out else ""
             raise UserError(f"{place} has no column to learn from.{detail}")
-        # Beside a model, which has its features already, further columns are no surprise.
+        # A model fixes the features, so extra columns are expected and get no warning.
         if left_out and self.reading.is_labelled and not self.reference.encoding:
             warn(f"Left out of {place}: {left_out}.")
         readers = self._readers.values()
@@ -188,12 +188,12 @@ class TableEncoder:
                 warn(doubt)
 
     def write_beside(self, store: StoreWriter) -> None:
-        """Write the labels and carried columns, the options to remember, and what was decided."""
+        """Write all but the features: labels, ids, kept columns, options and column summaries."""
         self.targets.write(store)
         for role, column in self._id_columns.items():
             column.write(store, role)
         resolved = self.targets.remembering(self.roles.resolved(self.reading))
-        settled = store.attributes.get("reading", {})  # By the writer of the features.
+        settled = store.attributes.get("reading", {})  # Set by `write_libsvm`.
         store.attributes["reading"] = {**self.first.remembered, **resolved.remembered(), **settled}
         names = self.roles.names
         if "groups" in self.roles.ids:

@@ -1,4 +1,4 @@
-"""Collecting a table's labels, which may turn out to be numbers or classes."""
+"""Collecting a table's labels, which are numbers or classes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,8 +21,8 @@ from dxnv.storage.writers import StoreWriter, rows_per_chunk
 class TargetColumns:
     """Collects one column of classes, or any number of numeric targets, batch by batch.
 
-    Labels wait in a temporary file, since the last row may be the first to show their kind. They
-    can be taken out once, by `values` or `write`. With `is_text`, even numbers are classes.
+    Labels are spooled to a temporary file, since their kind and classes are known only after the
+    last row. Call either `values` or `write`, once. With `is_text`, even numbers are classes.
     """
 
     def __init__(
@@ -112,7 +112,7 @@ class TargetColumns:
             writer.write(number * chunk_rows, values)
 
     def remembering(self, reading: ReadOptions) -> ReadOptions:
-        """`reading`, changed so that later files give classes too, even if theirs are numbers."""
+        """`reading` with a target of classes added to `text`, so that later files give classes."""
         text = sorted({*reading.text, *reading.target})
         return replace(reading, text=text) if self.classes else reading
 

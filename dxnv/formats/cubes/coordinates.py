@@ -16,13 +16,13 @@ _CRS_WORDS = ("crs", "proj", "spatial", "epsg", "transform")
 """An attribute with one of these in its name is taken to describe the CRS."""
 
 _KEPT_ENCODING = ("units", "calendar", "dtype", "_FillValue", "scale_factor", "add_offset")
-"""The part of xarray's encoding that says what stored numbers mean."""
+"""The keys of xarray's encoding that are needed to decode the stored numbers."""
 
 _CRS_KEYS = ("crs_wkt", "spatial_ref", "crs", "proj:wkt2", "proj:code", "proj:epsg", "epsg")
 """The attributes in which rioxarray, CF, stackstac and GeoZarr write a whole CRS."""
 
 _EVEN_SLACK = 0.01
-"""Coordinates are evenly spaced if none is further from its place than this share of a step."""
+"""The most that evenly spaced coordinates may deviate from a regular grid, in steps."""
 
 
 def stated_crs(dataset: Any, feature: str) -> str | dict[str, Any] | None:
@@ -40,7 +40,7 @@ def stated_crs(dataset: Any, feature: str) -> str | dict[str, Any] | None:
 
 
 def edge_and_step(centres: Array) -> tuple[float, float] | None:
-    """Where the first cell starts and how long each is, if the `centres` are evenly spaced."""
+    """The first cell's outer edge and the cell size, or None if `centres` are unevenly spaced."""
     even, step = np.linspace(float(centres[0]), float(centres[-1]), len(centres), retstep=True)
     slack = max(_EVEN_SLACK * abs(step), np.spacing(np.abs(centres).max()))
     is_even = len(centres) > 1 and step and np.abs(centres - even).max() <= slack

@@ -10,10 +10,10 @@ from dxnv.storage.scratch import Scratch
 
 
 class CopyFolder:
-    """Where the readers of one opened cube keep their copies. It exists only once it is needed.
+    """The scratch folder of one opened cube. It is created only if a variable needs a copy.
 
-    By default it is among this machine's temporary files, and lasts for as long as the readers do
-    in this process. Those that are sent to workers use it, but never remove it.
+    By default it is in this machine's temporary directory, and is removed when this object is
+    garbage-collected. Pickled copies on workers use the folder, but never remove it.
     """
 
     scratch: Scratch

@@ -48,7 +48,7 @@ def is_cube(store: Store) -> bool:
 
 
 def _open_with_xarray(store: Store, reading: ReadOptions) -> tuple[Any, Any]:
-    """The store's variables, lazily: as they are stored, and decoded."""
+    """Two lazy xarray datasets of the store: the raw one, and the CF-decoded one."""
     try:
         import xarray
     except ImportError as error:
@@ -120,7 +120,7 @@ class Cube(GriddedSource):
     """An xarray `dataset` as rows, on a `grid` over `dims`. Any variable may be the target.
 
     Opening one chooses the variables, the grid and its tiles, and reads no feature yet. Variables
-    whose chunks do not suit the tiles are copied into the folder `copies` as they are read.
+    whose chunks do not align with the tiles are copied into the folder `copies` as they are read.
     """
 
     X: CubeReader
@@ -162,7 +162,7 @@ class Cube(GriddedSource):
         return replace(self.X, variables=variables, shape=self.X.shape[:1], dtype=np.dtype(float))
 
     def _numbers(self, name: str, feature_dims: Sequence[str] = ()) -> Any:
-        """A variable, which must hold numbers on the grid."""
+        """The variable `name`, checked to be numeric and on the grid, and watched for changes."""
         variable = self.dataset[name].variable
         is_on_grid = self.dims and set(variable.dims) <= {*self.dims, *feature_dims}
         if variable.dtype.kind not in "biuf" or not is_on_grid:
@@ -177,16 +177,16 @@ class Cube(GriddedSource):
         return variable
 
     def _by_tile(self, name: str, variable: Any) -> Any:
-        """A decoded variable, in the form that is cheapest to read one tile at a time."""
+        """`variable`, or one that reads through a rechunked copy if that is faster for tiles."""
         from dxnv.formats.cubes.rechunking import suited_to_tiles  # This needs xarray.
 
-        # A number, since a variable's name may not be fit for a file.
+        # A number, since a variable's name may not be a valid file name.
         file_name = str(self.beside.index(name))
         stored = self._raw.variables[name]
         copied = suited_to_tiles(stored, file_name, self.dims, grid=self.grid, folder=self.copies)
         if copied is None:
             return variable
-        # Under a name of its own, it is never taken for an index and loaded.
+        # Under a dimension's name, xarray would make it an index and load it whole.
         key = f"copy of {name}"
         return _decoded(type(self._raw)({key: copied})).variables[key]
 
@@ -195,7 +195,7 @@ class Cube(GriddedSource):
         return np.asarray(self.dataset[dim].values)
 
     def cells_holding(self, dim: str, points: Array) -> Array | None:
-        """By the dimension's CF bounds. A point on the border of two cells is in the later one."""
+        """Each point's cell by the CF bounds of `dim`. A point on a border is in the upper cell."""
         name = self.dataset[dim].encoding.get("bounds")
         if name not in self.dataset.variables:
             return None
@@ -222,7 +222,7 @@ class Cube(GriddedSource):
 
 
 def _choose_variables(cube: Cube, reading: ReadOptions) -> list[str]:
-    """The variables that are features. Those that have another role never shape the grid."""
+    """The variables that are features. Targets and dropped variables do not affect the grid."""
     known = list(cube.beside)
     unwanted = {known[at] for one in matches(reading.target + reading.drop, known) for at in one}
     found = matches(reading.variables, known)
@@ -259,7 +259,7 @@ def _default_features(dataset: Any, unwanted: set[str], location: str) -> list[s
 def _feature_dims(
     dataset: Any, features: list[str], reading: ReadOptions, location: str
 ) -> list[str]:
-    """The dimensions, such as `band`, that give a feature for each of their steps.
+    """The dimensions, such as `band`, along which each index is a separate feature.
 
     They are sorted, so that the features' order depends on neither the options' nor the store's.
     """
@@ -284,7 +284,7 @@ def _feature_names(variable: Any, feature_dims: list[str]) -> list[str]:
     """A variable's features, such as `image[red]`, or `image[red][2024-05-01]` with two dims."""
     steps = [variable[dim].values for dim in feature_dims if dim in variable.dims]
     if len(feature_dims) > 1:
-        # Models have the names that a single dimension gives, with its dates in full.
+        # This shortens dates. With one dimension they stay in full, as stored models have them.
         steps = [pd.Index(values).astype(str) for values in steps]
     indices = ("".join(f"[{step}]" for step in combination) for combination in product(*steps))
     return [f"{variable.name}{index}" for index in indices]
@@ -293,7 +293,7 @@ def _feature_names(variable: Any, feature_dims: list[str]) -> list[str]:
 def _grid_index(
     dataset: Any, features: list[str], dims: tuple[str, ...], row_bytes: int
 ) -> GridIndex:
-    """Tiles that follow the chunks of the largest variable."""
+    """The grid's tiling, aligned with the chunks of the largest variable."""
     largest = max((dataset[name] for name in features), key=lambda variable: variable.size)
     chunk_sides = dict(zip(largest.dims, largest.encoding["chunks"], strict=True))
     chunks = tuple(chunk_sides.get(dim, 1) for dim in dims)

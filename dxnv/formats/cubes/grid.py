@@ -23,7 +23,7 @@ _FEWEST_CELLS = 2**14
 """It is not cut finer than this, since each task has a fixed cost."""
 
 _CHUNK_SLACK = 2
-"""A chunk may exceed a tile's limit by this factor, since each part of a split one reads it all."""
+"""A chunk up to this many times a tile's limit stays whole, as each part would decode it all."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class GridIndex:
 
     @classmethod
     def for_tasks(cls, shape: tuple[int, ...], chunks: tuple[int, ...], row_bytes: int) -> Self:
-        """Choose tiles of whole `chunks` that each suit a task, for rows of this size."""
+        """Choose tiles of whole `chunks`, each sized for one task, given the bytes in a row."""
         most = max(min(_TILE_BYTES // row_bytes, _MOST_CELLS), 1)
         wanted = min(most, max(math.prod(shape) // _FEWEST_TILES, _FEWEST_CELLS))
         return cls.of(shape, chunks, wanted=wanted, most=most)
@@ -77,7 +77,7 @@ class GridIndex:
 
     @cached_property
     def starts(self) -> Array:
-        """Each tile's first row, and then the number of rows."""
+        """The row offsets (n_tiles + 1,): each tile's first row, and then the number of rows."""
         return np.r_[0, np.cumsum(reduce(np.multiply.outer, self._sides))]
 
     def region(self, number: int) -> tuple[slice, ...]:

@@ -1,4 +1,4 @@
-"""What cubes and rasters share: their rows are the cells of a grid, read one tile at a time."""
+"""The base classes of cubes and rasters, whose rows are grid cells, read one tile at a time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ GRID_OPTIONS = (
 Region = tuple[slice, ...]
 
 Projection = Callable[[Array, Array], tuple[Array, Array]]
-"""Gives the x and y of points in a grid's CRS, from those in another."""
+"""A function that reprojects x and y from another CRS to a grid's."""
 
 Transform = tuple[float, float, float, float, float, float]
 """An affine map from a column and a row to x and y, in the order that rasterio uses."""
@@ -78,8 +78,8 @@ class TileReader(Reader):
 class GriddedSource(StoredSource):
     """A source with a row for each cell of a `grid` over the dimensions `dims`.
 
-    Workers need the `package` to read it. Any temporary copies that they make go to `copies`.
-    `parts` are the files that it is read from, where its location does not show them all.
+    `package` is the library that workers need to read it, and `copies` their folder for temporary
+    copies. `parts` are all the files that it reads, such as a VRT's sources.
     """
 
     X: TileReader
@@ -96,7 +96,7 @@ class GriddedSource(StoredSource):
 
     @property
     def transform(self) -> Transform | None:
-        """Where its cells lie, if they are evenly spaced along the `map_dims`."""
+        """The affine geotransform, or None unless cells are evenly spaced along the `map_dims`."""
         raise NotImplementedError
 
     def coordinate(self, dim: str) -> Array:
@@ -104,7 +104,7 @@ class GriddedSource(StoredSource):
         raise NotImplementedError
 
     def cells_holding(self, dim: str, points: Array) -> Array | None:
-        """The index along `dim` of each point's cell, or -1. None if the cells state no edges."""
+        """The index along `dim` of each point's cell, or -1. None if cell bounds are unknown."""
         raise NotImplementedError
 
     def write_coordinates(self, store: StoreWriter) -> dict[str, Any]:
@@ -113,7 +113,7 @@ class GriddedSource(StoredSource):
 
     @cached_property
     def map_dims(self) -> tuple[str, str] | None:
-        """The dimensions that run north and east: by name, or else the last two of numbers."""
+        """The y and x dimensions: found by name, or else the last two with numeric coordinates."""
         numeric = [dim for dim in self.dims if self.coordinate(dim).dtype.kind in "iuf"]
         north = [dim for dim in numeric if dim.lower() in (*NORTH_NAMES, *LATITUDE_NAMES)]
         east = [dim for dim in numeric if dim.lower() in (*EAST_NAMES, *LONGITUDE_NAMES)]
@@ -140,7 +140,7 @@ class GriddedSource(StoredSource):
         return dim.lower() in LONGITUDE_NAMES
 
     def refuse_layers(self, use: str) -> None:
-        """Raise if the grid is several maps, as with one for each date. `use` needs only one."""
+        """Raise if the grid has several layers, such as dates. `use` names the operation."""
         for dim, size in zip(self.dims, self.grid.shape, strict=True):
             if size > 1 and dim in self.other_dims:
                 raise UserError(

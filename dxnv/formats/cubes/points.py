@@ -30,7 +30,7 @@ _ALIASES = (LONGITUDE_NAMES, LATITUDE_NAMES, EAST_NAMES, NORTH_NAMES, ("time", "
 
 DEGREES = ("longitude", "latitude")
 _PLANAR = ("x", "y")
-"""The keys of the two pairs of columns that may place a point on the map."""
+"""The keys of the two pairs of coordinate columns that a label file may have."""
 
 Pair = tuple[str, str]
 
@@ -39,7 +39,7 @@ _EDGE_SLACK = 1e-3
 
 
 def _own_pair(source: GriddedSource) -> Pair:
-    """The pair that the grid's own coordinates are."""
+    """The keys of the grid's own coordinates: longitude and latitude, or x and y."""
     return DEGREES if source.has_degrees else _PLANAR
 
 
@@ -48,7 +48,7 @@ def _unchanged(x: Array, y: Array) -> tuple[Array, Array]:
 
 
 def coordinate_positions(table: Table, source: GriddedSource) -> dict[str, int]:
-    """The table's columns of coordinates, by key: that of a pair, or else a dimension's name."""
+    """The positions of the table's coordinate columns, by a pair's key or a dimension's name."""
     aliases = {name: names for names in _ALIASES for name in names}
     dims = {dim: dim for dim in source.other_dims}
     wanted: dict[str, tuple[str, ...]] = {}
@@ -76,10 +76,10 @@ def coordinate_positions(table: Table, source: GriddedSource) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Placed:
-    """Where labels lie on a grid.
+    """The grid cells of labels.
 
-    `indices` (n_dims, n_labels) has each label's cell, with a -1 if it has none. `shapes` has None
-    for a label of one cell, and otherwise its shape in fractional columns and rows.
+    `indices` (n_dims, n_labels) has each label's cell, with a -1 if it is off the grid. `shapes`
+    (n_labels,) has None for a label of one cell, and otherwise its geometry in pixel coordinates.
     """
 
     indices: Array
@@ -97,7 +97,7 @@ class Placed:
 
 @dataclass(frozen=True)
 class Locator:
-    """Finds `labels` on the grid of `source`. With `is_swapped`, their x is taken for y."""
+    """Finds the cells of `labels` on the grid of `source`. `is_swapped` exchanges their x and y."""
 
     labels: LabelFile
     source: GriddedSource
@@ -105,7 +105,7 @@ class Locator:
     is_swapped: bool = False
 
     def place(self) -> Placed:
-        """The labels' cells. A table with two pairs of coordinates may be placed by either."""
+        """The labels' cells. Of two pairs of coordinates, the first that hits the grid is used."""
         indices = np.zeros((len(self.source.dims), len(self.labels.values)), np.int64)
         for axis, dim in enumerate(self.source.dims):
             if dim in self.source.other_dims and dim in self.labels.keys:
@@ -174,7 +174,7 @@ class Locator:
         return placed
 
     def _numbers(self, key: str, dim: str) -> Array:
-        """A column of coordinates along `dim`. One that is absent lies on its single cell."""
+        """The labels' coordinates along `dim`. Without that column, all get its only cell's."""
         centres = self.source.coordinate(dim)
         if key not in self.labels.keys:
             return np.full(len(self.labels.values), float(centres[0]))
@@ -199,7 +199,7 @@ class Locator:
         """Each point's index along one dimension of the grid, or -1 if it has none."""
         centres = as_numbers(self.source.coordinate(dim))
         if self.source.is_longitude(dim):
-            # Longitudes may run from -180 to 180 in one, and from 0 to 360 in the other.
+            # The labels may use -180 to 180 and the grid 0 to 360, or the reverse.
             middle = (centres.min() + centres.max()) / 2
             wrapped = (points - middle + 180) % 360 + middle - 180
             points = np.where(np.abs(points - middle) > 180, wrapped, points)
@@ -220,7 +220,7 @@ class Locator:
         return given.get(dim)
 
     def likely_cause(self, missed: Array) -> str:
-        """Sentences on why the labels in the mask `missed` have no cell."""
+        """A hint for the user on why the labels in the mask `missed` are off the grid."""
         if not self.source.map_dims:
             return f"Check that they use its coordinates, or widen {option('tolerance')}."
         n_if_swapped = (missed & ~replace(self, is_swapped=True).place().missed).sum()

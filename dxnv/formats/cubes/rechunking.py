@@ -1,4 +1,4 @@
-"""Reading a cube's variable through a temporary copy, where its chunks do not suit the tiles.
+"""Rechunking a cube's variable through a temporary copy, if its chunks cut across the tiles.
 
 With one chunk for each time step, every tile would decode the whole variable. Instead, the first
 task that needs a *slab* of whole chunks copies it to a scratch file, in one piece for each tile.
@@ -26,7 +26,7 @@ from dxnv.storage.locations import child, exists
 from dxnv.storage.scratch import Scratch
 
 _MOST_REREADS = 2
-"""Up to this many values may be decoded for each one used, since a copy would cost as much."""
+"""No copy is made up to this ratio of values decoded to values used, as it would save nothing."""
 
 _SLAB_BYTES = 2**25
 """Smaller chunks are joined up to this size, so that a tile has few pieces."""
@@ -38,7 +38,7 @@ _LOCKS = [threading.Lock() for _ in range(64)]
 def suited_to_tiles(
     stored: Variable, name: str, dims: tuple[str, ...], grid: GridIndex, folder: CopyFolder
 ) -> Variable | None:
-    """An undecoded variable that is read through a copy, or None if `stored` suits the tiles.
+    """A lazy variable that reads `stored` through a copy, or None if a copy would save nothing.
 
     `grid` lies over `dims`. `name` must tell the variable from any other in the `folder`.
     """
@@ -70,9 +70,10 @@ def _slab_shape(stored: Variable, tile: tuple[int, ...]) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class _CopiedArray(BackendArray):
-    """The values of `stored`, as xarray's backends give them. It is read one whole tile at a time.
+    """A lazy xarray backend array that reads whole tiles of `stored` from the scratch copy.
 
-    `tile` and `slab` are shapes along the variable's own axes. A piece is where the two overlap.
+    `tile` and `slab` are shapes along the variable's own axes. A *piece* is the intersection of a
+    tile and a slab.
     """
 
     stored: Variable
@@ -111,7 +112,7 @@ class _CopiedArray(BackendArray):
     def _from_copy(self, tile: Region, scratch: Scratch) -> Array:
         values = np.empty(_shape(tile), self.dtype)
         pieces = list(product(*map(_cut, tile, self.slab)))
-        # Tasks that start together then share out the copying.
+        # In shuffled order, concurrent tasks copy different slabs instead of waiting for one.
         random.Random(str(tile)).shuffle(pieces)
         for piece in pieces:
             values[_within(piece, tile)] = self._read_piece(piece, scratch).reshape(_shape(piece))

@@ -1,4 +1,4 @@
-"""Where a grid lies on the Earth, and carrying coordinates from one CRS to another."""
+"""A grid's georeferencing, and reprojection from one CRS to another."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +15,7 @@ from dxnv.formats.read_options import option
 from dxnv.numerics.matrices import Array
 
 _SAME_PLACE = 1e-3
-"""Two grids are one if their corners are within this share of a cell, which allows for rounding."""
+"""Two grids match if their corners are within this share of a cell, which allows for rounding."""
 
 
 def parsed_crs(stated: str | dict[str, Any] | None) -> CRS | None:
@@ -43,14 +43,14 @@ def is_same_crs(first: CRS | None, second: CRS | None) -> bool:
 
 
 def reprojected(x: Array, y: Array, source: CRS, target: CRS) -> tuple[Array, Array]:
-    """Points in another CRS, with longitude as x. One that is impossible becomes NaN."""
+    """Points reprojected to `target`, with longitude as x. Invalid ones become NaN."""
     if is_same_crs(source, target):
         return x, y
     try:
         transformer = Transformer.from_crs(source, target, always_xy=True)
     except ProjError as error:
         raise UserError(
-            f"Coordinates cannot be carried from {crs_name(source)} to {crs_name(target)}: {error}"
+            f"Cannot reproject coordinates from {crs_name(source)} to {crs_name(target)}: {error}"
         ) from error
     points = np.array(transformer.transform(x.tolist(), y.tolist()))
     points[:, ~np.isfinite(points).all(axis=0)] = np.nan
@@ -72,7 +72,7 @@ def projection_onto(source: GriddedSource, stated: str) -> Projection:
 
 
 def in_degrees(source: GriddedSource, x: Array, y: Array) -> tuple[Array, Array] | None:
-    """The longitudes and latitudes of points in the CRS of `source`, if it is on the Earth."""
+    """Points in the CRS of `source` as longitudes and latitudes, or None if that is impossible."""
     crs = parsed_crs(source.crs)
     try:
         return reprojected(x, y, crs, CRS(WGS84)) if crs else None
@@ -82,7 +82,7 @@ def in_degrees(source: GriddedSource, x: Array, y: Array) -> tuple[Array, Array]
 
 @dataclass(frozen=True)
 class MapGrid:
-    """The evenly spaced cells of the source at `location`. `shape` is (height, width)."""
+    """The shape (height, width), geotransform and CRS of the regular grid at `location`."""
 
     location: str
     shape: tuple[int, int]
@@ -91,7 +91,7 @@ class MapGrid:
 
     @classmethod
     def of(cls, source: GriddedSource, use: str) -> Self:
-        """The grid of a source that has one. `use` says what needs it, for the error."""
+        """The grid of `source`, which must be regular. `use` names the operation, for the error."""
         if not source.transform:
             raise UserError(
                 f"{use} needs cells that are evenly spaced in x and in y, and those of "
@@ -120,7 +120,7 @@ class MapGrid:
         )
 
     def refuse_other(self, other: "MapGrid") -> None:
-        """Raise unless `other` has the same cells, and say how to give it them."""
+        """Raise unless `other` has the same shape, extent and CRS, and say how to align it."""
         offsets = self.in_cells(*other._corners) - self.in_cells(*self._corners)
         is_aligned = other.shape == self.shape and np.abs(offsets).max() <= _SAME_PLACE
         if is_aligned and is_same_crs(self.crs, other.crs):

@@ -1,4 +1,4 @@
-"""One GeoTIFF or VRT: what it says of its bands, and reading a window of them."""
+"""One GeoTIFF or VRT: its bands' metadata, and reading a window of them."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,7 @@ _IN_MEMORY_LOCK = threading.Lock()
 
 @contextmanager
 def _open(location: str, *, is_georeferenced: bool = False) -> Iterator[Any]:
-    """The file as a rasterio dataset. A URL is read through fsspec, as every other one is."""
+    """Open the file with rasterio. A URL is read through fsspec, and not by GDAL's own drivers."""
     with (
         opened(location) as (fs, path),
         _IN_MEMORY_LOCK if fs.protocol == "memory" else nullcontext(),
@@ -47,10 +47,10 @@ def _open(location: str, *, is_georeferenced: bool = False) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class Band:
-    """A band, which its file counts from 1. Its values are `stored * scale + offset`.
+    """One band of a raster, numbered from 1. Its values are `stored * scale + offset`.
 
-    Those that are stored as one of the `marks` are missing. So are those that the mask of the band
-    `masked_as` hides, if that is set.
+    A pixel is missing if its stored value is among the `marks`, or if it is hidden by the GDAL mask
+    of the band numbered `masked_as`.
     """
 
     number: int
@@ -101,7 +101,8 @@ class Band:
 class RasterFile:
     """A raster file's grid and bands. `chunks` is the shape of the blocks that it is stored in.
 
-    `versions` list the file as it was when it was opened, and any that it refers to, as a VRT does.
+    `versions` has listings, taken on opening, of the file and any that it refers to, such as a
+    VRT's sources. Each read checks that they have not changed.
     """
 
     location: str
@@ -118,11 +119,11 @@ class RasterFile:
             is_by_points = transform.is_identity and (dataset.gcps[0] or dataset.rpcs)
             if transform.b or transform.d or is_by_points:
                 raise UserError(
-                    f"The rows of {location} do not run east: it is rotated, or placed by control "
+                    f"{location} is not north-up: it is rotated, or georeferenced by control "
                     f"points. Put it on a plain grid with `gdalwarp {location} upright.tif`."
                 )
             if not dataset.count or any("complex" in name for name in dataset.dtypes):
-                raise UserError(f"{location} has no bands of real numbers, or not only such.")
+                raise UserError(f"{location} has no bands, or has bands of complex numbers.")
             if not is_url(location):
                 versions += [Listing.of(absolute(name)) for name in _referred_to(dataset)]
             crs = parsed_crs(dataset.crs and dataset.crs.to_wkt(version="WKT2_2019"))

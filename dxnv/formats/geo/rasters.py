@@ -131,9 +131,9 @@ class Raster(GriddedSource):
 
 
 def label_bands(file: RasterFile, source: GriddedSource, reading: ReadOptions) -> RasterReader:
-    """A reader of a raster of labels, with a row for each of those of a `source` on its grid.
+    """A reader of a label raster on the grid of `source`, in the same row order as `source`.
 
-    It has the file's only band, or those that `reading.target` names or numbers.
+    It reads the file's only band, or those that `reading.target` names or numbers.
     """
     use = f"Taking labels from {file.location}"
     MapGrid.of(source, use).refuse_other(file.map_grid)
@@ -159,7 +159,7 @@ def label_bands(file: RasterFile, source: GriddedSource, reading: ReadOptions) -
 
 
 def _band_names(files: Sequence[RasterFile]) -> list[str]:
-    """Each band's description. In a stack, one that has none of its own is named by its file."""
+    """Each band's name: its description or, if that is not unique in a stack, its file's name."""
     if len(files) == 1:
         return [band.description or f"band_{band.number}" for band in files[0].bands]
     n_files = Counter(text for file in files for text in {band.description for band in file.bands})

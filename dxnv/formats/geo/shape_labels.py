@@ -1,6 +1,6 @@
-"""Finding the grid cells that labelled polygons cover, one tile at a time.
+"""Rasterising labelled polygons, one tile at a time.
 
-Shapes here are in the grid's own frame: x is a fractional column, and y a fractional row.
+Shapes here are in pixel coordinates: x is a fractional column, and y a fractional row.
 """
 
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from dxnv.formats.geo.map_grid import MapGrid
 from dxnv.numerics.matrices import Array
 
 _MOST_SEARCHED_CELLS = 2**20
-"""A polygon whose bounds hold more cells than this is taken to hold a cell's centre."""
+"""A polygon whose bounding box has more cells than this is assumed to contain a cell's centre."""
 
 
 def points_and_others(shapes: Array) -> tuple[Array, Array]:
@@ -27,7 +27,7 @@ def points_and_others(shapes: Array) -> tuple[Array, Array]:
 
 
 def on_grid(shapes: Array, grid: MapGrid, project: Projection) -> Array:
-    """The part of each shape that is on the grid, or None. `project` gives the grid's CRS."""
+    """Each shape, reprojected to pixel coordinates and clipped to the grid; or None if outside."""
     points, owners = shapely.get_coordinates(shapes, return_index=True)
     cells = grid.in_cells(*project(*points.T))
     shapes = shapely.set_coordinates(shapely.force_2d(shapes), np.nan_to_num(cells))
@@ -59,7 +59,7 @@ def inner_points(shapes: Array) -> Array:
 
 
 def are_within_a_cell(shapes: Array) -> Array:
-    """A mask of the polygons that hold no cell's centre, as small plots may not."""
+    """A mask of the polygons that contain no cell's centre, and so would rasterise to nothing."""
     centres = np.floor(inner_points(shapes)) + 0.5
     are_small = (shapely.area(shapes) > 0) & ~shapely.contains_xy(shapes, *centres.T)
     for at in np.flatnonzero(are_small):
@@ -71,7 +71,7 @@ def are_within_a_cell(shapes: Array) -> Array:
 
 
 def conflicts(shapes: Array, labels: Array, layers: Array) -> Array:
-    """The pairs (2, n_pairs) of shapes that share half a cell or more, but not their labels.
+    """The pairs (2, n_pairs) of shapes that overlap by half a cell or more, and differ in label.
 
     `labels` are codes. `layers` (n_other_axes, n_shapes) has their indices along any other axes.
     """
@@ -84,7 +84,7 @@ def conflicts(shapes: Array, labels: Array, layers: Array) -> Array:
 
 @dataclass(frozen=True)
 class ShapeReader(TileReader):
-    """A reader of the `values` of the `shapes` at the cells whose centres they hold.
+    """A reader that rasterises `shapes`: a cell gets the value of the shape around its centre.
 
     Other cells get NaN, or None among text. Where shapes overlap, the smaller one counts.
     `map_axes` are the grid's axes of rows and of columns, and `layers` is as for `conflicts`.

@@ -24,7 +24,8 @@ _FALLBACK_GEOMETRY_NAME = "wkb_geometry"
 class VectorTable(ArrowTable):
     """A vector file's layer of labels, in memory.
 
-    GeoJSON's longitude and latitude are only its `default_crs`, as many such files hold others.
+    For GeoJSON, WGS 84 is only the `default_crs`, since many such files hold other coordinates
+    without declaring them.
     """
 
     def __init__(self, location: str, reading: ReadOptions) -> None:
@@ -66,7 +67,7 @@ class VectorTable(ArrowTable):
 
 
 def _choose_layer(source: Any, location: str, reading: ReadOptions) -> str:
-    """The only layer with shapes, or else the only such that has the target's column."""
+    """The only layer that has geometries or, among several, the only one with the target column."""
     layers = [name for name, geometry in pyogrio.list_layers(source) if geometry]
     if not layers:
         raise UserError(f"{location} has no points or polygons.")

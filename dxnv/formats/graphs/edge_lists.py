@@ -20,7 +20,7 @@ _CHUNK_BYTES = 2**25
 """Text that is parsed at once, which trades memory against the number of chunks to merge."""
 
 _SNIFFED_ROWS = 20
-"""Rows that must be pairs. A later one that is not is a faulty edge, and no sign of a table."""
+"""The rows that decide the format. A later row that is not a pair is a malformed edge."""
 
 _GROUP_KEYS = 2**23
 """About how many edge keys are sorted at once, which bounds the memory of the external sort."""
@@ -29,7 +29,7 @@ _SAMPLING_STEP = 1000
 """One edge in so many is sampled, to split the keys into groups of about equal size."""
 
 _MOST_LOOKUP_GROWTH = 4
-"""Ids are numbered by a lookup table if it is at most this many times longer than their list."""
+"""Ids are renumbered by a lookup table if the largest is below this multiple of their count."""
 
 _SCRATCH_DTYPE = np.dtype(np.int64)
 _ID = re.compile(r"\d+(\.0)?")
@@ -41,7 +41,7 @@ _SOURCE_NAMES = ("from", "node", "source", "src", "id1", "id_1", "numeric_id_1")
 _GRAPH_WORDS = re.compile(
     r"node|edge|graph|network|vert[ei]|src|source\W+target|from\W+to\b|\b(a?sym|u\W+v|i\W+j)\b"
 )
-"""What the comments above an edge list say, as SNAP, KONECT and networkx write them."""
+"""Words in the header comments of edge lists from SNAP, KONECT and networkx."""
 
 
 class EdgeList(Table):
@@ -58,7 +58,7 @@ class EdgeList(Table):
         first = min(lines, default=0)
         self._comments = [line.lower() for at, line in filled.items() if at < first]
         self._rows = [_FIELD.findall(line) for line in lines.values()][:_SNIFFED_ROWS]
-        # Column names have no number among them.
+        # The first row is a header if no field starts with a digit.
         has_header = bool(lines) and not any(field[0].isdecimal() for field in self._rows[0])
         self._header = self._rows.pop(0) if has_header else None
         self._skip_lines = first if has_header else 0
@@ -66,14 +66,15 @@ class EdgeList(Table):
 
     @property
     def is_possible(self) -> bool:
-        """Whether the first row starts with two node ids. With commas, more makes it a table."""
+        """Whether the first row starts with two node ids. With commas, it must end there."""
         fields = self._rows[0] if self._rows else []
         return _are_ids(fields[:2]) and (len(fields) == 2 or self._has_only_spaces)
 
     def is_certain(self) -> bool:
-        """Whether it is no table that starts with two integer columns. Raises if it may be either.
+        """Whether it is an edge list, and not a table of integers. Raises if it could be either.
 
-        That takes a header such as `from,to`, comments about a graph, or nothing but pairs.
+        An edge list has a header such as `from,to`, or comments about a graph, or nothing but
+        pairs.
         """
         if not self.is_possible:
             return False
@@ -86,7 +87,7 @@ class EdgeList(Table):
             return are_pairs
         names_columns = len(_FIELD.findall(self._comments[-1].lstrip("#% "))) == len(self._rows[0])
         if self._comments[0].startswith("%") and not names_columns:
-            return True  # Graph repositories comment so.
+            return True  # KONECT and Network Repository start comments with %.
         if names_columns == are_pairs:
             raise UserError(
                 f"{self.location} could be an edge list or a table. Pass edges or csv as "

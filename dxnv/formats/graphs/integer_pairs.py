@@ -13,7 +13,7 @@ from dxnv.numerics.jit import compiled
 from dxnv.numerics.matrices import Array
 
 MOST_DIGITS = 18
-"""So many digits always fit in int64."""
+"""An integer of this many digits always fits in int64."""
 
 # Lookup tables, by byte.
 _IS_SEPARATOR = np.isin(np.arange(256), list(b' \t,;"'))
@@ -25,7 +25,7 @@ _ZERO = ord("0")
 _NINE = ord("9")
 
 _SPREADSHEET_ERROR = re.compile(rb'^[ "]*#(N/A|[A-Z/0]+[!?])"?[\t,; ]', re.MULTILINE)
-"""Values such as #REF!, which would otherwise pass for comments, and their edges be lost."""
+"""Spreadsheet errors such as #REF!, which would otherwise be skipped as comments."""
 
 
 @dataclass(frozen=True)

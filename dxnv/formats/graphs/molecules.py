@@ -12,7 +12,7 @@ BATCH_ROWS = 5000
 """SMILES for each task, which trades a task's overhead against spreading the work."""
 
 LISTED_INVALID = 10
-"""Invalid SMILES that a warning lists."""
+"""The most invalid SMILES that a warning lists."""
 
 
 def parse_smiles(strings: Sequence[Any]) -> GraphArrays:

@@ -1,4 +1,4 @@
-"""Atom labels and bond orders from RDKit, which is spared the work that they do not need."""
+"""Atom labels and bond orders from RDKit, skipping the parsing steps that do not affect them."""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _GROUP_CHARACTERS = 2000
 """The most text that is parsed together, which keeps its dense adjacency matrices within 32 MB."""
 
 _UNKNOWN = "?"
-"""Stands for an atom whose label must be asked of RDKit."""
+"""A placeholder for an atom whose label must be looked up in RDKit."""
 _LONG_ATOM = re.compile(r"\[[^\[\]]*\]|Cl|Br")
 """The atoms that a SMILES writes with more than one letter."""
 _TO_ELEMENTS = str.maketrans("bcnops", "BCNOPS", "0123456789%().-=#:/\\")
@@ -45,7 +45,7 @@ _EVERY_MATCH.maxMatches = 2**31 - 1
 
 @dataclass(frozen=True)
 class Molecules:
-    """Molecules end to end. One that could not be parsed has no atoms.
+    """The atoms and bonds of several molecules, concatenated. An invalid molecule has no atoms.
 
     Attributes
     ----------
@@ -114,10 +114,11 @@ def _parse_group(strings: Sequence[str]) -> tuple[list[str], list[Array]]:
 
 
 def _parse_plain(text: str, n_atoms: int) -> Chem.Mol | None:
-    """The molecule without its stereochemistry, if it is valid and has `n_atoms` heavy atoms.
+    """The fast parse, without stereochemistry. None if invalid, or without `n_atoms` heavy atoms.
 
-    Hydrogen atoms, dummy atoms, rare bonds and CXSMILES extensions all add to a spelling but not to
-    the heavy atoms. So they are left to the whole parser, which may remove or change atoms.
+    `n_atoms` is counted from the text, where hydrogens, dummy atoms, rare bonds and CXSMILES
+    extensions all add to it. Such molecules thus go to the full parser, which may remove or change
+    atoms.
     """
     molecule = Chem.MolFromSmiles(text, _SYNTAX_ONLY)
     if molecule is None or molecule.GetNumHeavyAtoms() != n_atoms:

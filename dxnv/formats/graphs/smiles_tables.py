@@ -43,7 +43,7 @@ class _SmiTable(Table):
         if self._header and len(fields) > 1:
             self.names = fields
             if file.reading.id == "name" and not matches(["name"], fields)[0]:
-                fields[1] = "name"  # That always names what follows the SMILES.
+                fields[1] = "name"  # `--id name` always means the field after the SMILES.
         else:
             self.names = ["smiles", "name", *default_names(first_line.count("\t") + 1)[2:]]
 
@@ -77,7 +77,7 @@ def smiles_table(file: File, expected: Sequence[str] = ()) -> Table:
 
 
 def smiles_columns(names: Sequence[str]) -> list[int]:
-    """The columns named SMILES, or failing that with that word, or with those letters."""
+    """The columns named "smiles"; or else those with that word; or else with that substring."""
     lowered = [name.lower().replace("_", " ") for name in names]
     with_word = [at for at, name in enumerate(lowered) if "smiles" in name.split()]
     with_letters = [at for at, name in enumerate(lowered) if "smiles" in name]
@@ -85,10 +85,10 @@ def smiles_columns(names: Sequence[str]) -> list[int]:
 
 
 def molecule_column(file: File, expected: Sequence[str]) -> tuple[Table, int]:
-    """A file's table, and the position of its SMILES: the column named, or the only such one."""
+    """A file's table and the position of its SMILES column, which is named or else detected."""
     table = smiles_table(file, expected)
     at = _smiles_column(table, file.reading)
-    # Among text alone, a first row is taken for a header, but no header is a molecule.
+    # The sniffer takes a first row of text for a header. If it is a valid SMILES, it is data.
     is_named = matches([file.reading.smiles or "smiles"], table.names)[0]
     is_doubtful = "header" in table.options and file.reading.header is None and not is_named
     if is_doubtful and parse_smiles([table.names[at]]).valid[0]:

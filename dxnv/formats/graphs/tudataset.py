@@ -18,8 +18,7 @@ from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import opened
 
 _SPARE_GRAPHS = 1000
-"""Graph numbers may go this far beyond twice the nodes. More graphs than that would be mostly
-empty, and could exhaust memory."""
+"""Graph numbers may exceed twice the node count by this much. Larger ones could exhaust memory."""
 
 
 class TUDataset(Table):

@@ -24,7 +24,7 @@ _NO_LABEL = re.compile(rb"\n[ \t]*(?=\d+:)")
 
 
 def is_libsvm(file: File) -> bool:
-    """Whether most of a file's first lines are LIBSVM. A row of zeros has no pair, and no vote."""
+    """Whether most of a file's first lines are LIBSVM. Lines with only a label are not counted."""
     data = [line for line in file.lines if line.strip() and not line.startswith("#")]
     voters = [line.strip() for line in data[:_SNIFFED_LINES] if len(line.split()) > 1]
     return 2 * sum(bool(_LINE.fullmatch(line)) for line in voters) > len(voters)

@@ -42,7 +42,7 @@ def write_arrays(store: StoreWriter, encoder: TableEncoder) -> None:
 
 
 def write_libsvm(store: StoreWriter, encoder: TableEncoder) -> None:
-    """Write LIBSVM rows. They wait in a temporary file, since only the last settle their width."""
+    """Write LIBSVM rows as `X`. They are spooled, since the width is known only after the last."""
     place, reference = encoder.first.location, encoder.reference
     with tempfile.TemporaryFile() as spool:
         # Pass 1 parses the text.

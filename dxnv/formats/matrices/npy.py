@@ -27,9 +27,9 @@ _CSR_PARTS = ("data", "indices", "indptr", "format", "shape", "_is_array")
 
 
 class ArrayStream:
-    """One `.npy` array, whose rows are taken in order. Nothing in it is ever unpickled.
+    """A sequential reader of one `.npy` array's rows. It never unpickles anything.
 
-    `place` is how messages call it. Any temporary file lasts until `stack` is closed.
+    `place` names the array in messages. Any temporary file lasts until `stack` is closed.
     """
 
     def __init__(self, file: IO[bytes], place: str, stack: ExitStack) -> None:

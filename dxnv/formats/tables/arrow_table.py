@@ -1,4 +1,4 @@
-"""What Parquet files and data frames share: typed Arrow columns, some of which hold lists."""
+"""The base class of tables with typed Arrow columns: Parquet, data frames and vector files."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -22,8 +22,8 @@ _FEWEST_BATCH_ROWS = 256
 class ArrowTable(Table):
     """A `Table` of the fields of a `schema`, which a subclass reads by `_read`.
 
-    A field of equally long lists, such as embeddings, counts as one column for each item. If it
-    has no list to show their length, the `expected` column names do.
+    A field of equally long lists, such as embeddings, counts as one column for each item. If all
+    its lists are empty or null, their length is taken from the `expected` column names.
     """
 
     options: Collection[str] = (*COLUMN_OPTIONS, "decimal", "day_first")

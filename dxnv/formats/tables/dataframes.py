@@ -54,7 +54,7 @@ def _to_arrow(series: Any) -> pa.Array:
 
 
 class _FrameTable(ArrowTable):
-    """A frame as a `Table`. `name` is how messages call it."""
+    """A data frame as a `Table`. `name` stands for it in messages."""
 
     def __init__(self, frame: Frame, name: str, expected: Sequence[str] = ()) -> None:
         self._index: Any = nw.maybe_get_index(frame)
@@ -75,7 +75,7 @@ class _FrameTable(ArrowTable):
 class FrameSummary(Table):
     """A frame's distinct values and their counts, which are enough to learn its encoding from.
 
-    For a numeric column the type says all that is needed, so one placeholder stands for its values.
+    A numeric column's encoding depends only on its type, so its values are replaced by a single 0.
     """
 
     def __init__(self, native: Any, name: str) -> None:
@@ -124,8 +124,8 @@ def learn_encoding(partitions: Iterable[FrameSummary], name: str) -> Encoding:
 class FrameEncoder:
     """Turns a frame, or each of its partitions, into features by a known encoding.
 
-    It `is_plain` if the columns at `positions` are the features already, and need no parsing.
-    `name` is how messages call the frame.
+    With `is_plain`, the columns at `positions` are the features already, and need no parsing.
+    `name` stands for the frame in messages.
     """
 
     encoding: Encoding

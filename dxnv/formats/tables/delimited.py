@@ -1,7 +1,7 @@
 """CSV, TSV and other delimited text as tables.
 
-Arrow parses each chunk on its own thread. A chunk that it refuses goes to Python's slower parser,
-which accepts padding and blank rows, and knows the line of a fault.
+Arrow parses each chunk on its own thread. A chunk that it rejects goes to Python's slower parser,
+which accepts padding and blank rows, and reports the line of an error.
 """
 
 import csv
@@ -60,10 +60,10 @@ class DelimitedTable(Table):
         # A line such as "sep=;" only tells Excel the delimiter.
         titles = [title for title in self._dialect.titles if not title.startswith("sep=")]
         if titles:
-            lines = "lines" if len(titles) > 1 else "line"
+            lines, were = ("lines", "were") if len(titles) > 1 else ("line", "was")
             warn(
                 f"{len(titles)} {lines} above the table in {self.location}, "
-                f"from {excerpt(titles[0])} on, were left out. To choose, pass "
+                f"from {excerpt(titles[0])} on, {were} left out. To choose, pass "
                 f"{option('skip_lines')}."
             )
 

@@ -26,7 +26,7 @@ _DELIMITERS = "\t;|,"
 """The earlier wins a tie. The comma is last, since it also occurs within numbers and text."""
 
 _FEWEST_ROWS_FOR_RANGE = 5
-"""With fewer rows than this, a column's range says too little about a number above it."""
+"""With fewer rows, a column's range is too uncertain to tell whether its first row is a header."""
 
 _OUTLYING_SHARE = 0.75
 """A first row might be a header if more than this share of it is far from the columns' ranges."""
@@ -83,7 +83,7 @@ def _sniff_delimiter(text: str) -> str:
     best = max(_DELIMITERS, key=n_agreeing)
     if n_agreeing(best):
         return best
-    # Spaces also stand within names and dates, so only numbers show that they delimit.
+    # Names and dates contain spaces too, so a space is the delimiter only between numbers.
     rows = list(parse_records(text, " "))
     last = rows[-1].fields if rows else []
     if len(last) > 1 and Numbers.of(pa.array(last)).found.sum() > 1 and n_agreeing(" "):
@@ -140,8 +140,8 @@ class _Sample:
 class Dialect:
     """How a delimited file was written.
 
-    The data starts after `skip_lines` lines. `titles` are those of them that were found to be
-    neither data nor the header.
+    The data starts after `skip_lines` lines. `titles` are the skipped lines that were detected as
+    neither data nor header.
     """
 
     delimiter: str
@@ -191,9 +191,9 @@ class Dialect:
 
 
 def _count_titles(sample: _Sample, n_columns: int) -> int:
-    """The number of rows above the header, or above the data if there is no header.
+    """The number of title rows above the header, or above the data if there is no header.
 
-    A title fills fewer fields than a header, and has no numbers where the table has them.
+    A title has fewer filled fields than a header, and no numbers in the table's numeric columns.
     """
     rows = sample.rows
     typed = sample.typed_columns(len(rows) // 2)
@@ -231,7 +231,7 @@ def _is_header(sample: _Sample, top: int, expected: Sequence[str], location: str
         return False  # The earlier table had no header either.
     if not body:
         return not sample.is_typed[top].any()
-    # Among text alone, a category recurs in its column, and a name does not.
+    # In a table of only text, a first row whose values recur below is data, not a header.
     for row in body:
         if any(name and name == field for name, field in zip(fields, row.fields, strict=False)):
             return False
@@ -239,9 +239,9 @@ def _is_header(sample: _Sample, top: int, expected: Sequence[str], location: str
 
 
 def _is_header_of_numbers(sample: _Sample, top: int, typed: Array, location: str) -> bool:
-    """Whether the numbers in row `top` are names, as pandas' 0, 1, 2 are.
+    """Whether the numbers in row `top` are column names, such as pandas' 0, 1, 2.
 
-    Raises if they might be, as rising years or wavelengths might.
+    Raises if that is uncertain, as with rising years or wavelengths.
     """
     first = sample.values[top]
     below = sample.values[top + 1 :]

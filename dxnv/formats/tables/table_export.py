@@ -16,7 +16,7 @@ TABLE_SUFFIXES = (".csv", ".parquet")
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 _FORMULA = r"('*(\s*[=+\-@]|[\t\r]))"
-"""How text starts that a spreadsheet would run, or that looks as if it had been escaped."""
+"""The start of text that a spreadsheet would run as a formula, after any escaping apostrophes."""
 
 
 def _escape_formulas(column: pa.Array) -> pa.Array:

@@ -12,7 +12,7 @@ from dxnv.formats.columns.table_encoder import ParsedBatch, TableEncoder, TableS
 from dxnv.storage.writers import Appender, StoreWriter, rows_per_chunk
 
 _HEAD_VALUES = 2**22
-"""Values that are held in memory before writing starts. More make a second read less likely."""
+"""Values to buffer before the schema is fixed. More make a second pass less likely."""
 
 
 def write_columns(store: StoreWriter, encoder: TableEncoder) -> None:
