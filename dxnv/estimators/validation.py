@@ -60,6 +60,21 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
     return X
 
 
+def column_names(values: Any) -> list[str] | None:
+    """The names of a data frame's columns. None for an array, or for columns that are numbered."""
+    frame = as_frame(empty_like(values) if is_lazy(values) else values)
+    is_named = frame is not None and any(isinstance(name, str) for name in frame.columns)
+    return _names(frame) if frame is not None and is_named else None
+
+
+def by_name(values: Any, names: list[str], name: str) -> Any:
+    """A frame's numeric columns with these `names`, in that order. An array stays as it is."""
+    if column_names(values) in (None, names):
+        return values
+    frame = values if is_lazy(values) else as_frame(values)
+    return encoded_frame(frame, Encoding.of_numbers(names), name)
+
+
 def _is_plain(X: Any) -> bool:
     """Whether `X` is a numeric NumPy matrix. Full checks would take longer than a prediction."""
     return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "iuf" and X.size > 0

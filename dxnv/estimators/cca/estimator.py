@@ -13,7 +13,7 @@ from dxnv.engine.rows import Rows
 from dxnv.estimators.base import Estimator, warn_of_outliers
 from dxnv.estimators.cca.covariance import JointPass, Projection, joint_basis
 from dxnv.estimators.parameters import NONE, RULES, Rule, integer
-from dxnv.estimators.validation import checked_column, checked_rows
+from dxnv.estimators.validation import by_name, checked_column, checked_rows, column_names
 from dxnv.numerics.bases import BATCH_BYTES
 from dxnv.numerics.cca import CanonicalBasis
 from dxnv.numerics.matrices import Array, float_type
@@ -69,6 +69,9 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         "y_mean_": "y_mean_",
         "y_weights_": "y_weights_",
     }
+    _optional_attributes: ClassVar[dict[str, str]] = Estimator._optional_attributes | {
+        "y_names_": "y_names_"
+    }
 
     def __init__(
         self,
@@ -97,6 +100,9 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         """
         with self._fitting() as rng:
             X = checked_rows(self, X, reset=True)
+            self.__dict__.pop("y_names_", None)
+            if names := column_names(y):
+                self.y_names_ = names
             y = _checked_second_view(y)
             rows = Rows.of(X, second_view=y, names=self._column_names)
             n_first, n_second = X.shape[1], y.shape[1]
@@ -137,11 +143,13 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
     def transform(self, X: Any, y: Any = None) -> Any:
         """The canonical scores of `X`, or with `y` a pair for both views; lazy for lazy input.
 
-        The columns of `y` are matched by position, so they must be in the same order as in `fit`.
+        The columns of a data frame are matched by name, in both views.
         """
         scores = self._first_scores(X, quiet=False)
         if y is None:
             return scores
+        if hasattr(self, "y_names_"):
+            y = by_name(y, self.y_names_, "y")
         y = _checked_second_view(y)
         if y.shape[1] != len(self.y_mean_):
             raise UserError(f"y has {y.shape[1]} columns, but had {len(self.y_mean_)} in fit.")

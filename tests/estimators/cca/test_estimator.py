@@ -1,11 +1,14 @@
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.cross_decomposition import CCA
 
+import dxnv
 from dxnv import StreamingCCA
 from tests.support import oracles
 from tests.support.sources import cut, small_blocks
@@ -89,3 +92,17 @@ def test_lazy_views_chunked_differently_give_lazy_scores():
         assert isinstance(second, da.Array)
         scores = da.compute(first, second)
     assert_allclose(scores, StreamingCCA().fit(A, B).transform(A, B), atol=1e-9)
+
+
+@pytest.mark.parametrize("as_frame", [pd.DataFrame, pl.from_pandas, dd.from_pandas])
+def test_the_second_view_is_matched_by_name_also_after_saving(tmp_path, as_frame):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2))
+    y = pd.DataFrame(X * [1, 5] + rng.normal(size=(200, 2)), columns=["a", "b"])
+    model = StreamingCCA().fit(X, y)
+    expected = model.transform(X, y.to_numpy())[1]
+    dxnv.save(model, tmp_path / "model")
+    loaded = dxnv.load(tmp_path / "model")
+    assert_allclose(loaded.transform(X, as_frame(y[["b", "a"]]))[1], expected)
+    with pytest.raises(ValueError, match="y has no column 'b'"):
+        loaded.transform(X, as_frame(y.rename(columns={"b": "z"})))
