@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 from dxnv.formats.description import ReferenceSchema
+from dxnv.formats.matrices.npy import ArrayStream
 from dxnv.numerics.matrices import as_dense
 from dxnv.storage import writers
 from tests.support.tables import imported
@@ -28,6 +31,15 @@ def test_numpy_files_keep_their_values_and_type(tmp_path, form, save):
     found, y = imported(tmp_path / "rows")
     assert_array_equal(found, X, strict=True)
     assert y is None if save is np.save else y.tolist() == Y.tolist()
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_an_array_of_three_dimensions_is_streamed_in_either_order(tmp_path, order):
+    values = np.arange(60).reshape(5, 4, 3)
+    np.save(tmp_path / "cube.npy", np.asarray(values, order=order))
+    with (tmp_path / "cube.npy").open("rb") as file, ExitStack() as stack:
+        stream = ArrayStream(file, "cube.npy", stack)
+        assert_array_equal(np.concatenate([stream.take(2), stream.take(9)]), values)
 
 
 def test_a_target_is_a_column_or_an_array_of_names(tmp_path):

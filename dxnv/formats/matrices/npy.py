@@ -67,12 +67,13 @@ class ArrayStream:
         n_rows = self.shape[0] if self.shape else 1
         row_shape = self.shape[1:]
         count = min(count, n_rows - self._n_taken)
-        if self._is_fortran and len(self.shape) == 2:
-            rows = np.empty((count, *row_shape), self.dtype.newbyteorder("="))
-            for column in range(self.shape[1]):
+        if self._is_fortran:
+            rows = np.empty((count, self.row_size), self.dtype.newbyteorder("="))
+            for column in range(self.row_size):
                 first_value = column * n_rows + self._n_taken
                 self._file.seek(self._data_offset + first_value * self.dtype.itemsize)
                 rows[:, column] = self._read_values(count)
+            rows = rows.reshape(count, *row_shape, order="F")
         else:
             rows = self._read_values(count * self.row_size).reshape(count, *row_shape)
         self._n_taken += count
