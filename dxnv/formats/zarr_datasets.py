@@ -77,12 +77,15 @@ class ZarrDataset(StoredSource):
                 probed.append(name)
         members |= {path for path in probed if store.member(path) is not None}
         paths |= {path: path for path in sorted(members)}
-        aliases = dict.fromkeys(self.remembered.get("target", []), "y")
-        kept = {name: kept_array(at) for at, name in enumerate(self.record.get("kept", []))}
-        aliases = kept | aliases
-        aliases |= {self.record.get("groups"): "groups", self.remembered.get("id"): "id"}
+        aliases = [
+            *((name, "y") for name in self.remembered.get("target", [])),
+            (self.record.get("groups"), "groups"),
+            (self.remembered.get("id"), "id"),
+        ]
+        kept = [(name, kept_array(at)) for at, name in enumerate(self.record.get("kept", []))]
         arrays = store.manifest.arrays if store.manifest else []
-        return paths | {name: path for name, path in aliases.items() if name and path in arrays}
+        # A kept column may be a target whose labels were not stored.
+        return paths | {name: path for name, path in kept + aliases if name and path in arrays}
 
     def reader(self, name: str) -> Reader:
         assert self._store is not None
