@@ -10,7 +10,7 @@ from benchmarks import harness
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
 from dxnv.io.row_tables import Top
-from dxnv.numerics.predictors import RequestedOutputs
+from dxnv.numerics.block_prediction import RequestedOutputs
 from dxnv.storage.staging import TABLE, Destination
 
 

@@ -66,10 +66,15 @@ def missing_column_message(
     """The message for a column that is not among `names`. It offers a close, `likely` one."""
     if close := get_close_matches(name, names if likely is None else likely, n=1):
         return f"{place} has no column {name!r}. Did you mean {close[0]!r}?"
-    listed = ", ".join(map(repr, names[:_MOST_LISTED_COLUMNS]))
-    if len(names) > _MOST_LISTED_COLUMNS:
-        listed += f", and {len(names) - _MOST_LISTED_COLUMNS:,} more"
-    return f"{place} has no column {name!r}" + (f"; it has {listed}." if names else ".")
+    others = f"; it has {listed_columns(names)}" if names else ""
+    return f"{place} has no column {name!r}{others}."
+
+
+def listed_columns(names: Sequence[str]) -> str:
+    """The first few of these column `names`, each quoted, and a count of the rest."""
+    n_more = len(names) - _MOST_LISTED_COLUMNS
+    first = ", ".join(map(repr, names[:_MOST_LISTED_COLUMNS]))
+    return f"{first}, and {n_more:,} more" if n_more > 0 else first
 
 
 def listed(items: Sequence[str]) -> str:

@@ -50,10 +50,11 @@ def import_(
     store: Annotated[str, Argument(metavar="STORE", help="The dataset or graph store to write.")],
     *,
     like: Annotated[
-        str | None, Option(metavar="STORE", help="Give the features of this dataset or model.")
+        str | None,
+        Option(metavar="STORE", help="Encode the columns as this dataset or model does."),
     ] = None,
     groups: Annotated[
-        str | None, Option(metavar="COLUMN", help="Kept apart, for cross-validation by groups.")
+        str | None, Option(metavar="COLUMN", help="A column of groups, for cross-validation.")
     ] = None,
     keep: Keep = None,
     reading: "ReadOptions",
@@ -88,10 +89,10 @@ def import_(
 
 
 def inspect(
-    path: Annotated[str, Argument(metavar="PATH", help="A dataset, model, predictions or run.")],
+    path: Annotated[str, Argument(metavar="PATH", help="A path, pattern or URL.")],
     as_json: AsJson = False,
 ) -> None:
-    """Describe a dataset, a cube, rasters, a model, predictions or a run."""
+    """Describe a dataset, graphs, a cube, rasters, a model, predictions or a run."""
     from dxnv.pipeline.state import Run
     from dxnv.storage.errors import RefusedError
     from dxnv.storage.locations import absolute

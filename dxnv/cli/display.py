@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import groupby
 from typing import Any
 
 from dxnv._messages import readable
@@ -72,6 +73,9 @@ def _lines(facts: Mapping[Any, Any], indent: str = "") -> Iterator[str]:
         elif key == "class_counts":
             counts = [f"{name}: {count:,}" for name, count in value.items()]
             yield f"{indent}{key:<{width}}  {_text(counts)}"
+        elif key == "decisions":
+            yield f"{indent}{key}"
+            yield from _lines(_joining_long_runs(value), indent + "  ")
         elif not isinstance(value, Mapping):
             yield f"{indent}{key:<{width}}  {_fact_text(key, value)}"
         elif indent and "state" in value:  # A run's stage, which takes one line.
@@ -80,6 +84,29 @@ def _lines(facts: Mapping[Any, Any], indent: str = "") -> Iterator[str]:
         else:
             yield f"{indent}{key}"
             yield from _lines(value, indent + "  ")
+
+
+def _joining_long_runs(decisions: Mapping[str, str]) -> dict[str, str]:
+    """The columns' `decisions`, with one entry for each long run of equal ones: an embedding's."""
+    joined = {}
+    for decision, run in groupby(decisions, decisions.__getitem__):
+        names = list(run)
+        if len(names) > _MOST_ITEMS:
+            joined[f"{names[0]} to {names[-1]}"] = f"{decision} ({len(names):,} columns)"
+        else:
+            joined |= dict.fromkeys(names, decision)
+    return joined
+
+
+def with_intervals(bounds: Mapping[str, Any]) -> str | dict[str, str]:
+    """An `estimate` between its `lower` and `upper` bounds, as text; or one for each class."""
+    keys = "estimate", "lower", "upper"
+    if isinstance(bounds["estimate"], Mapping):
+        return {
+            name: str(with_intervals({key: bounds[key][name] for key in keys}))
+            for name in bounds["estimate"]
+        }
+    return "{} (from {} to {})".format(*(readable(bounds[key]) for key in keys))
 
 
 def _warning_lines(texts: list[str], indent: str) -> list[str]:

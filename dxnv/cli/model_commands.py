@@ -7,8 +7,9 @@ from typer import Argument, Option
 
 from dxnv._messages import UserError
 from dxnv.cli.computing import Computing
-from dxnv.cli.display import show, show_table
+from dxnv.cli.display import show, show_table, with_intervals
 from dxnv.cli.options import (
+    DATA_HELP,
     AsJson,
     Data,
     Keep,
@@ -33,7 +34,11 @@ _Class = Annotated[
 @_reads_and_computes
 def fit(
     method: Annotated[
-        str, Argument(metavar="METHOD", help="{auto,xnv,nystrom,falk}-{regressor,classifier}.")
+        str,
+        Argument(
+            metavar="METHOD",
+            help="{auto,xnv,nystrom,falk}-{regressor,classifier}. Start with auto.",
+        ),
     ],
     data: Data,
     model: Annotated[str, Argument(metavar="MODEL", help="Where to save the model.")],
@@ -85,20 +90,29 @@ def predict(
         bool, Option("--probability", help="Also write each class's probability.")
     ] = False,
     std: Annotated[
-        bool, Option("--std", help="Also write each error's standard deviation.")
+        bool, Option("--std", help="Also write each prediction's standard deviation.")
     ] = False,
     interval: Annotated[
-        float | None, Option(metavar="LEVEL", help="Also write bounds at this level, such as 0.9.")
+        float | None,
+        Option(metavar="LEVEL", help="Also write an interval at this level, such as 0.9."),
     ] = None,
     novelty: Annotated[
-        bool, Option("--novelty", help="Also write a value above 1 for rows far from all labels.")
+        bool,
+        Option(
+            "--novelty", help="Also write novelty: above 1, a row is unlike every labelled one."
+        ),
     ] = False,
     keep: Keep = None,
     top: Annotated[
         int | None, Option(metavar="N", help="Write only the best N rows, in order, as a table.")
     ] = None,
     goal: Annotated[
-        str | None, Option(metavar="max|min", help="Which rows are best.", show_default="max")
+        str | None,
+        Option(
+            metavar="max|min",
+            help="For --top: whether the highest or the lowest are best.",
+            show_default="max",
+        ),
     ] = None,
     label: _Class = None,
     reading: "ReadOptions",
@@ -113,7 +127,7 @@ def predict(
     from dxnv.io.models import load, reference_of
     from dxnv.io.predictions import claim_predictions
     from dxnv.io.row_tables import Top, check_model_goal, claim_table
-    from dxnv.numerics.predictors import RequestedOutputs
+    from dxnv.numerics.block_prediction import RequestedOutputs
     from dxnv.numerics.targets import class_names
     from dxnv.storage.staging import PARTIAL
 
@@ -144,25 +158,30 @@ def evaluate(
     data: Data,
     *,
     folds: Annotated[
-        int | None, Option(min=2, help="Cross-validate the model's settings on DATA instead.")
+        int | None,
+        Option(min=2, help="Cross-validate: refit the model's settings to this many folds."),
     ] = None,
     groups: Annotated[
         str | None,
         Option(
             metavar="NAME",
-            help="Cross-validate, keeping this column's groups whole; or `scaffold` or `polygon`.",
+            help="Cross-validate with each group in one fold: a column, `scaffold` or `polygon`.",
         ),
     ] = None,
     blocks: Annotated[
         float | None,
         Option(
-            metavar="SIZE", help="Cross-validate, keeping whole the map's squares of this side."
+            metavar="SIZE",
+            help="Cross-validate with each square of a map, of this side, in one fold.",
         ),
     ] = None,
     out: Annotated[
         str | None,
         Option(
-            "--output", "-o", metavar="FILE", help="A table of the labels, the most doubtful first."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write a table of the labels, the most doubtful first.",
         ),
     ] = None,
     unlabeled: Unlabeled = None,
@@ -203,23 +222,25 @@ def suggest(
     model: Annotated[
         str, Argument(metavar="MODEL", help="A saved model. Leave it out for the first batch.")
     ],
-    data: Annotated[
-        str | None,
-        Argument(metavar="DATA", help="A store, a cube, rasters or files: a path, pattern or URL."),
-    ] = None,
+    data: Annotated[str | None, Argument(metavar="DATA", help=DATA_HELP)] = None,
     *,
     count: Annotated[int, Option("-n", help="How many rows to suggest.")] = 50,
     goal: Annotated[
         str,
         Option(
             metavar="learn|max|min|random",
-            help="Rows that teach most, the likeliest hits, or a sample for `estimate`.",
+            help="Rows that teach most, the highest or lowest predictions, or a random sample.",
         ),
     ] = "learn",
     label: _Class = None,
     out: Annotated[
         str | None,
-        Option("--output", "-o", metavar="FILE", help="A table to write, instead of printing."),
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write the table to this file, instead of printing it.",
+        ),
     ] = None,
     reading: "ReadOptions",
     computing: Computing,
@@ -269,7 +290,7 @@ def estimate(
     model: Model,
     data: Data,
     *,
-    level: Annotated[float, Option(help="The confidence of the interval.")] = 0.95,
+    level: Annotated[float, Option(help="The interval's confidence level.")] = 0.95,
     unlabeled: Unlabeled = None,
     reading: "ReadOptions",
     computing: Computing,
@@ -281,7 +302,7 @@ def estimate(
     from dxnv.io import jobs
     from dxnv.io.inputs import Inputs
     from dxnv.io.models import load, reference_of
-    from dxnv.numerics.predictors import check_level
+    from dxnv.numerics.block_prediction import check_level
 
     check_level(level)
     fitted = load(model)
@@ -291,5 +312,8 @@ def estimate(
         computing.connect(given.n_bytes),
         given.opened(computing.scratch(model), classes=is_classifier(fitted)) as (source, others),
     ):
-        result = jobs.estimate(fitted, source, others, level)
-    show(result._record(), as_json=as_json)
+        facts = jobs.estimate(fitted, source, others, level)._record()
+    if not as_json:
+        facts |= {"estimate": with_intervals(facts), "total": with_intervals(facts["total"])}
+        del facts["lower"], facts["upper"]
+    show(facts, as_json=as_json)

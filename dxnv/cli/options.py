@@ -14,15 +14,14 @@ from dxnv._messages import UserError
 if TYPE_CHECKING:
     from dxnv.formats.read_options import ReadOptions
 
-Data = Annotated[
-    str, Argument(metavar="DATA", help="A store, a cube, rasters or files: a path, pattern or URL.")
-]
+DATA_HELP = "A store, a cube, rasters or files: a path, pattern or URL."
+Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
 Model = Annotated[str, Argument(metavar="MODEL", help="A saved model.")]
 Unlabeled = Annotated[
     str | None, Option("--unlabeled", metavar="DATA", help="More rows, without labels.")
 ]
 Keep = Annotated[
-    list[str] | None, Option(metavar="COLUMN", help="Carried to the predictions. Repeatable.")
+    list[str] | None, Option(metavar="COLUMN", help="A column to copy to the output. Repeatable.")
 ]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Compute on this dask scheduler's workers.")
@@ -52,7 +51,7 @@ def parse_settings(settings: list[str]) -> dict[str, Any]:
 def _parse_value(text: str) -> Any:
     try:
         return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except ValueError:  # No TOML, or an integer with more digits than Python converts.
         pass
     try:
         return float(text)  # TOML has no `.5` or `5.`.
@@ -103,16 +102,19 @@ def _repeatable(text: str, metavar: str = "COLUMN") -> Any:
 
 def reading_options(
     target: Annotated[
-        list[str] | None, _repeatable("The labels, by name, or by number from 1 (-1 is the last).")
+        list[str] | None,
+        _repeatable("The column of labels: a name, or a number from 1 (-1 is the last)."),
     ] = None,
     labels: Annotated[
         list[str] | None,
-        _repeatable("More labels: by id, row number or place on a map.", "FILE"),
+        _repeatable("A file of labels, by id, row number or place on a map.", "FILE"),
     ] = None,
-    id: Annotated[str | None, Option(metavar="COLUMN", help="Carried to the predictions.")] = None,
-    drop: Annotated[list[str] | None, _repeatable("Left out.")] = None,
+    id: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column that identifies each row.")
+    ] = None,
+    drop: Annotated[list[str] | None, _repeatable("A column to leave out.")] = None,
     text: Annotated[
-        list[str] | None, _repeatable("Read as categories, though it has numbers.")
+        list[str] | None, _repeatable("A column of numbers to read as categories.")
     ] = None,
     missing: Annotated[
         list[str] | None, _repeatable("A further value that means missing.", "VALUE")
@@ -121,23 +123,28 @@ def reading_options(
         list[str] | None, _repeatable("A value such as NA that does not mean missing.", "VALUE")
     ] = None,
     smiles: Annotated[
-        str | None, Option(metavar="COLUMN", help="Molecules, if the column is not named so.")
+        str | None,
+        Option(metavar="COLUMN", help="The column of molecules, if its name lacks 'smiles'."),
     ] = None,
     format: Annotated[
         str | None,
         Option(metavar="NAME", help="csv, parquet, libsvm, numpy, smiles, edges or tudataset."),
     ] = None,
     encoding: Annotated[
-        str | None, Option(metavar="NAME", help="That of text files, such as cp1251 or shift_jis.")
+        str | None, Option(metavar="NAME", help="The encoding of text files, such as cp1251.")
     ] = None,
     delimiter: Annotated[
-        str | None, Option(metavar="MARK", help="A character, tab or space.")
+        str | None, Option(metavar="MARK", help="Between cells: a character, tab or space.")
     ] = None,
-    decimal: Annotated[str | None, Option(metavar="MARK", help="A point or a comma.")] = None,
+    decimal: Annotated[
+        str | None, Option(metavar="MARK", help="The decimal mark: a point or a comma.")
+    ] = None,
     header: Annotated[
         bool | None, Option("--header/--no-header", help="Whether the first row has names.")
     ] = None,
-    skip_lines: Annotated[int | None, Option(metavar="N", help="Lines above the table.")] = None,
+    skip_lines: Annotated[
+        int | None, Option(metavar="N", help="Lines to skip above the table.")
+    ] = None,
     day_first: Annotated[
         bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.")
     ] = None,
@@ -154,7 +161,8 @@ def reading_options(
         bool | None, Option("--by-position", help="Match bands and dates in order, not by name.")
     ] = None,
     crs: Annotated[
-        str | None, Option("--crs", metavar="CRS", help="That of the labels, such as EPSG:32633.")
+        str | None,
+        Option("--crs", metavar="CRS", help="The CRS of the labels, such as EPSG:32633."),
     ] = None,
     tolerance: Annotated[
         list[str] | None,

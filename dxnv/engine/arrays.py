@@ -16,8 +16,8 @@ from dask.system import CPU_COUNT
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from dxnv.engine.execution import computed
 from dxnv.engine.memory import check_this_process
+from dxnv.engine.streaming import computed
 from dxnv.formats.columns.missing import Marks
 from dxnv.numerics.matrices import SPARSE_ENTRY_BYTES, Array, Matrix, as_dense
 from dxnv.storage.readers import ArrayReader, MappedReader, Reader, is_zarr_array

@@ -6,6 +6,7 @@ import sys
 import time
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -291,3 +292,32 @@ def _check_versions(client: "Client") -> None:
                 raise OSError(f"{differences[name]} Install the same version on both.")
     for difference in differences.values():
         warn(f"{difference} If tasks fail, install the same version.")
+
+
+@contextmanager
+def explaining_cluster_failures() -> Iterator[None]:
+    """Reword dask's errors for dead workers and lost connections.
+
+    They are matched by name, so that `distributed` need not be imported.
+    """
+    try:
+        yield
+    except Exception as error:
+        name = type(error).__name__
+        if name == "KilledWorker":
+            died = WorkersDiedError(
+                "Workers died repeatedly on one task, most likely for lack of memory. "
+                "Raise their memory limit, or use smaller chunks."
+            )
+            died.n_deaths += getattr(error, "allowed_failures", 0)
+            raise died from error
+        if name == "NoWorkerError":
+            raise OSError(
+                "The cluster had no running worker for longer than its scheduler's "
+                "no-workers-timeout. Start some, and run this again."
+            ) from error
+        if isinstance(error, CancelledError) or name in ("CommClosedError", "ClosedClientError"):
+            raise ConnectionError(
+                "The connection to the cluster was lost. Once it is back, run this again."
+            ) from error
+        raise

@@ -1,4 +1,4 @@
-"""Running tasks on the active dask client or on threads: tree reductions and ordered streams.
+"""Running tasks on the active dask client or on threads: tree reductions and parallel calls.
 
 Throughout, `title` labels the progress reports, and `in_process=True` keeps the work in this
 process even if a client is active. `futures.py` does the waiting on a cluster.
@@ -6,10 +6,8 @@ process even if a client is active. `futures.py` does the waiting on a cluster.
 
 import gc
 import uuid
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
@@ -20,22 +18,18 @@ from dask.delayed import Delayed
 from dask.typing import Key
 
 from dxnv.engine.blas import one_blas_thread
-from dxnv.engine.cluster import WorkersDiedError, ready_client
-from dxnv.engine.futures import check_imports, compute_on_cluster, pop_result, release
+from dxnv.engine.cluster import explaining_cluster_failures, ready_client
+from dxnv.engine.futures import compute_on_cluster
 from dxnv.engine.memory import fan_in, is_hosted, local_threads, release_free_memory
-from dxnv.engine.progress import has_listeners, report, reporting
+from dxnv.engine.progress import has_listeners, report
 
 if TYPE_CHECKING:
-    from distributed import Client, Future
+    from distributed import Client
 
 Value = TypeVar("Value")
 
 _MOST_TICKS = 1000
 """The most progress-tracking tasks in a pass, since each is more work for the scheduler."""
-_ITEMS_AHEAD_PER_THREAD = 3
-"""Items that `ordered_map` submits ahead. More keep workers busier, but hold more memory."""
-_WAVE_TASKS_PER_THREAD = 2
-"""`stream` runs this many tasks in one wave, and holds all their results."""
 _BATCHES_PER_THREAD = 4
 """`in_batches` aims at this many tasks. More even out the load, but add overhead."""
 
@@ -85,7 +79,7 @@ def tree_reduce(
             tracked = level
     report(title, 0, len(tasks))
     root = level[0]
-    client = _client(in_process)
+    client = client_for(in_process)
     if client is None:
         return _compute_here(root, tasks, title, scheduler=local_scheduler(in_process))
     with explaining_cluster_failures():
@@ -161,7 +155,7 @@ class Batched(Protocol):
 
 def in_batches(steps: Batched, count: int, title: str, *, in_process: bool = False) -> list[Any]:
     """The results of `count` jobs. If they are too few to fill the cores, each is split up."""
-    n_batches = _BATCHES_PER_THREAD * _count_threads(_client(in_process)) // count
+    n_batches = _BATCHES_PER_THREAD * count_threads(client_for(in_process)) // count
     if n_batches < 2:
         return collect(partial(_run_in_one_batch, steps), count, title, in_process=in_process)
     step = partial(dask.delayed(_call_method), constant(steps))
@@ -184,78 +178,7 @@ def _call_method(steps: Sealed[Batched], name: str, *arguments: Any) -> Any:
         return getattr(steps.value, name)(*arguments)
 
 
-def stream(tasks: Sequence[Delayed], title: str, *, in_process: bool = False) -> Iterator[Any]:
-    """Yield the results of `tasks` in order. They run in waves, so only a few are in memory."""
-    client = _client(in_process)
-    report(title, 0, len(tasks))
-    done = 0
-    while done < len(tasks):
-        # An adaptive cluster may have grown since the last wave.
-        wave = tasks[done : done + _WAVE_TASKS_PER_THREAD * _count_threads(client)]
-        with _future_queue() as futures:
-            if client:
-                if not done:
-                    check_imports(client, wave)
-                futures.extend(client.compute(wave))
-                results = [pop_result(futures) for _ in wave]
-            else:
-                results = dask.compute(*wave, scheduler=local_scheduler(in_process))
-        yield from results
-        done += len(wave)
-        report(title, done, len(tasks))
-
-
-def computed(collections: Any) -> Any:
-    """`dask.compute` for nested collections, with the same cluster checks as a pass."""
-    with reporting(None):
-        (values,) = stream([dask.delayed(collections)], "")
-    return values
-
-
-def ordered_map(
-    function: Callable[[Any], Any], items: Iterable[Any], title: str, *, in_process: bool = False
-) -> Iterator[Any]:
-    """`map(function, items)`, on the active client if there is one, and else in this thread.
-
-    Only a few items are under way at a time, so `items` may be too many for memory.
-    """
-    client = _client(in_process)
-    done = 0
-    report(title, 0, 0)
-    # In a variable, the generator and its futures would live as long as an error's traceback.
-    for result in _map_on_cluster(client, function, items) if client else map(function, items):
-        yield result
-        done += 1
-        report(title, done, 0)
-    report(title, done, done)
-
-
-def _map_on_cluster(
-    client: "Client", function: Callable[[Any], Any], items: Iterable[Any]
-) -> Iterator[Any]:
-    most_ahead = _ITEMS_AHEAD_PER_THREAD * _count_threads(client)
-    with _future_queue() as futures:
-        check_imports(client, function)
-        for item in items:
-            futures.append(client.submit(partial(function, item), pure=False))
-            if len(futures) > most_ahead:
-                yield pop_result(futures)
-        while futures:
-            yield pop_result(futures)
-
-
-@contextmanager
-def _future_queue() -> Iterator[deque["Future"]]:
-    """An empty queue for futures. Those that are still in it at the end are released."""
-    futures: deque[Future] = deque()
-    try:
-        with explaining_cluster_failures():
-            yield futures
-    finally:
-        release(futures)
-
-
-def _client(in_process: bool) -> "Client | None":
+def client_for(in_process: bool) -> "Client | None":
     return None if in_process else ready_client()
 
 
@@ -267,36 +190,7 @@ def local_scheduler(in_process: bool) -> Callable[..., Any] | None:
     return dask.threaded.get if in_process else None
 
 
-def _count_threads(client: "Client | None") -> int:
+def count_threads(client: "Client | None") -> int:
     """How many tasks can run at once, on the cluster or, without a `client`, in this process."""
     n_threads = sum(client.nthreads().values()) if client else local_threads()
     return max(n_threads, 1)
-
-
-@contextmanager
-def explaining_cluster_failures() -> Iterator[None]:
-    """Reword dask's errors for dead workers and lost connections.
-
-    They are matched by name, so that `distributed` need not be imported.
-    """
-    try:
-        yield
-    except Exception as error:
-        name = type(error).__name__
-        if name == "KilledWorker":
-            died = WorkersDiedError(
-                "Workers died repeatedly on one task, most likely for lack of memory. "
-                "Raise their memory limit, or use smaller chunks."
-            )
-            died.n_deaths += getattr(error, "allowed_failures", 0)
-            raise died from error
-        if name == "NoWorkerError":
-            raise OSError(
-                "The cluster had no running worker for longer than its scheduler's "
-                "no-workers-timeout. Start some, and run this again."
-            ) from error
-        if isinstance(error, CancelledError) or name in ("CommClosedError", "ClosedClientError"):
-            raise ConnectionError(
-                "The connection to the cluster was lost. Once it is back, run this again."
-            ) from error
-        raise

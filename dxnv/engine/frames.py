@@ -17,7 +17,8 @@ from dxnv.engine.arrays import (
     is_sparse,
     with_stored_chunks,
 )
-from dxnv.engine.execution import apply, constant, stream
+from dxnv.engine.execution import apply, constant
+from dxnv.engine.streaming import stream
 from dxnv.formats.columns.feature_encoding import Alignment, Encoding
 from dxnv.formats.tables.dataframes import (
     FrameEncoder,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dxnv._messages import UserError
-from dxnv.engine.execution import ordered_map
+from dxnv.engine.streaming import ordered_map
 from dxnv.formats.graphs.molecules import BATCH_ROWS, parse_smiles, report_invalid
 from dxnv.numerics.graph_arrays import GraphArrays, cut_by_weight, hashed, prefix_sums
 from dxnv.numerics.matrices import Array

@@ -15,9 +15,10 @@ from dask.delayed import Delayed
 from dxnv._messages import UserError
 from dxnv.engine import arrays
 from dxnv.engine.blas import one_blas_thread
-from dxnv.engine.execution import Sealed, computed, constant, tree_reduce
+from dxnv.engine.execution import Sealed, constant, tree_reduce
 from dxnv.engine.labels import LabelFormat, LabelPass
 from dxnv.engine.progress import reporting
+from dxnv.engine.streaming import computed
 from dxnv.numerics.blocks import Block, ColumnNames, Labels, count_missing
 from dxnv.numerics.matrices import Array, Matrix, as_matrix
 from dxnv.numerics.outliers import Outliers

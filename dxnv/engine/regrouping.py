@@ -28,6 +28,7 @@ from dxnv.engine import arrays, execution
 from dxnv.engine.cluster import active_client
 from dxnv.engine.rows import Rows
 from dxnv.engine.spill import Spilled
+from dxnv.engine.streaming import stream
 from dxnv.numerics.matrices import Array, as_matrix
 from dxnv.numerics.predictors import Router
 
@@ -246,7 +247,7 @@ def stream_regrouped(rows: Rows, steps: Queries, router: Router, title: str) -> 
                 *one.results, scheduler=execution.local_scheduler(in_process=True)
             )
         round_title = f"{title}, round {number} of {len(rounds)}"
-        for result in execution.stream(results, round_title, in_process=not client):
+        for result in stream(results, round_title, in_process=not client):
             yield result.load()
 
 

@@ -40,6 +40,7 @@ from dxnv.engine.memory import (
     release_free_memory,
 )
 from dxnv.engine.parts import Part, Step
+from dxnv.engine.streaming import stream
 from dxnv.numerics.blocks import Block, ColumnNames
 from dxnv.numerics.matrices import float_type
 from dxnv.numerics.outliers import Outliers
@@ -187,7 +188,7 @@ class Rows:
     def stream(self, step: Step, title: str) -> Iterator[Any]:
         """Run one pass, and yield each block's result in order, holding only a few at a time."""
         for part, offset in self._parts_with_offsets():
-            yield from execution.stream(part.tasks(step, offset), title, in_process=not part.lazy)
+            yield from stream(part.tasks(step, offset), title, in_process=not part.lazy)
 
     @property
     def shape(self) -> DataShape:

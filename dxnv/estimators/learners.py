@@ -21,6 +21,7 @@ from dxnv.estimators.suggestions import Picker
 from dxnv.estimators.validation import checked_column, checked_rows
 from dxnv.numerics.bandwidth import MINMAX_SHARES, median_heuristic_gamma
 from dxnv.numerics.bases import Landmarks, scaled
+from dxnv.numerics.block_prediction import RequestedOutputs, check_level
 from dxnv.numerics.blocks import HOW_TO_DECLARE
 from dxnv.numerics.coverage import Coverage
 from dxnv.numerics.kernels import COUNT_MIXTURE, Kernel
@@ -31,10 +32,8 @@ from dxnv.numerics.predictors import (
     Expansion,
     Predictor,
     Regression,
-    RequestedOutputs,
     Router,
     Scorer,
-    check_level,
     router_of,
 )
 from dxnv.numerics.randomness import fingerprints

@@ -59,8 +59,11 @@ def integer(least: int) -> Rule:
 
 
 def _is_number(value: Any) -> bool:
-    """Whether `value` is a finite real number, and not a boolean."""
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    """Whether `value` is a real number that a float can hold, and not a boolean."""
+    try:
+        return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    except OverflowError:  # An integer of hundreds of digits.
+        return False
 
 
 AUTO = one_of("auto")

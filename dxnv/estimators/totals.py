@@ -22,10 +22,10 @@ from dxnv.estimators.evaluation import (
 )
 from dxnv.estimators.graph_pipeline import check_refittable, final_learner
 from dxnv.estimators.learners import Learner
+from dxnv.numerics.block_prediction import check_level
 from dxnv.numerics.cross_fitting import CrossFitted, SumPass, Sums, random_folds
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.prediction_powered import margins, prediction_weight, sampling_faults
-from dxnv.numerics.predictors import check_level
 from dxnv.numerics.randomness import fingerprints
 from dxnv.numerics.sampling import Gathered, Sample
 from dxnv.numerics.targets import class_codes, class_names, distinct_classes
@@ -132,8 +132,12 @@ def estimate_rows(
     rows: Rows,
     level: float,
     other_faults: Callable[[Gathered], list[str]] | None = None,
+    name: str = "X",
 ) -> Estimate:
-    """`estimate`, for checked rows. `other_faults` gives further evidence of biased sampling."""
+    """`estimate`, for checked rows that messages call by `name`.
+
+    `other_faults` gives further evidence of biased sampling.
+    """
     level = check_level(level)
     as_given = gather_rows(learner, rows)  # pass 1
     gathered = without_wild_values(as_given)
@@ -161,7 +165,7 @@ def estimate_rows(
     cross_fitted, predictions = min(trials, key=lambda trial: (labels - trial[1]).var(axis=0).sum())
 
     sums = rows.reduce(SumPass(cross_fitted, classes), "Summing predictions")  # pass 2
-    for message in sums.screening.warnings("X", learner._column_names).values():
+    for message in sums.screening.warnings(name, learner._column_names).values():
         warn(message)
 
     with one_blas_thread():

@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dxnv._messages import UserError, listed, matches, warn
+from dxnv._messages import UserError, listed, listed_columns, matches, warn
 from dxnv.formats.columns.feature_encoding import BOOLEAN, Column
 from dxnv.formats.columns.roles import find_column
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.description import Place, Table
 from dxnv.formats.read_options import ReadOptions, option
-from dxnv.formats.text import excerpt
 from dxnv.numerics.matrices import Array
 from dxnv.storage.readers import Reader
 
@@ -173,7 +172,7 @@ def _label_positions(table: Table, keys: set[int], reading: ReadOptions) -> list
     fault = f"has no column {wanted!r}" if wanted else "does not show which column has the labels"
     raise UserError(
         f"{table.location} {fault}. Name it with {option('target')}. "
-        f"It has {excerpt(', '.join(names))}."
+        f"It has {listed_columns(names)}."
     )
 
 

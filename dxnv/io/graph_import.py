@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dxnv._messages import UserError
-from dxnv.engine.execution import ordered_map
+from dxnv.engine.streaming import ordered_map
 from dxnv.formats.columns.table_encoder import TableEncoder
 from dxnv.formats.description import Batch, Table
 from dxnv.formats.discovery import File

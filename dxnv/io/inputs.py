@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-from dxnv._messages import UserError, silenced
+from dxnv._messages import UserError, listed_columns, silenced
 from dxnv.formats.description import Description, ReferenceSchema
 from dxnv.formats.geo_files import rasters_among
 from dxnv.formats.read_options import DIALECT_OPTIONS, ReadOptions, option
-from dxnv.formats.text import excerpt
 from dxnv.io.datasets import Source, files_at
 from dxnv.io.importing import Files
 from dxnv.io.label_join import label_options, with_label_files
@@ -66,7 +65,7 @@ class Input:
             raise UserError(
                 f"Name the column of labels in {self.location} with {option('target')}, or their "
                 f"file with {option('labels')}. It has "
-                f"{excerpt(', '.join([*first.beside, *first.names]))}{lacking}."
+                f"{listed_columns([*first.beside, *first.names])}{lacking}."
             )
         return self
 

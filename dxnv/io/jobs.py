@@ -34,7 +34,7 @@ from dxnv.io.label_layout import Layout, sampling_faults
 from dxnv.io.models import write_model
 from dxnv.io.predictions import write_predictions
 from dxnv.io.row_tables import Top, best_rows, check_identifiable, doubts
-from dxnv.numerics.predictors import RequestedOutputs
+from dxnv.numerics.block_prediction import RequestedOutputs
 from dxnv.numerics.sampling import Gathered
 from dxnv.storage.scratch import Scratch
 from dxnv.storage.staging import PARTIAL, Destination
@@ -284,4 +284,6 @@ def estimate(model: FittedModel, data: Source, unlabelled: Source | None, level:
     """Estimate the target's mean, or each class's share, over the rows of both sets."""
     check_refittable(model)
     given = ModelRows.of(model, data, unlabelled)
-    return estimate_rows(given.learner, given.rows, level, partial(sampling_faults, given.sources))
+    name = " and ".join(source.name for source in (data, unlabelled) if source)
+    other_faults = partial(sampling_faults, given.sources)
+    return estimate_rows(given.learner, given.rows, level, other_faults, name)

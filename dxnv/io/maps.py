@@ -15,7 +15,7 @@ from dxnv.formats.cubes.gridded import GriddedSource, Region
 from dxnv.formats.description import Description
 from dxnv.formats.geo_files import GEOTIFF_SUFFIXES, require_geo
 from dxnv.numerics.matrices import Array
-from dxnv.storage.locations import refuse_overlap
+from dxnv.storage.overlap import refuse_overlap
 from dxnv.storage.readers import ArrayReader
 from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store

@@ -20,17 +20,11 @@ from dxnv.formats.read_options import option
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES, write_table
 from dxnv.io.datasets import Source
 from dxnv.io.maps import MapBands, is_map, write_map
+from dxnv.numerics.block_prediction import BlockNote, BlockPredictor, RequestedOutputs
 from dxnv.numerics.blocks import Block, ColumnNames
 from dxnv.numerics.coverage import Coverage
 from dxnv.numerics.matrices import Array, Matrix
-from dxnv.numerics.predictors import (
-    BlockNote,
-    BlockPredictor,
-    Classification,
-    Predictor,
-    RequestedOutputs,
-    router_of,
-)
+from dxnv.numerics.predictors import Classification, Predictor, router_of
 from dxnv.numerics.screening import Screening
 from dxnv.numerics.targets import class_names
 from dxnv.storage.locations import PathLike, absolute

@@ -24,8 +24,9 @@ from dxnv.formats.read_options import option
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES
 from dxnv.io.datasets import Source
 from dxnv.io.predictions import classes_of, kept_columns, table_columns
+from dxnv.numerics.block_prediction import BlockPredictor, RequestedOutputs
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.predictors import BlockPredictor, Regression, RequestedOutputs
+from dxnv.numerics.predictors import Regression
 from dxnv.numerics.sampling import Sample
 from dxnv.numerics.shortlist import LEARN, Goal, ShortlistPass
 from dxnv.numerics.targets import class_names

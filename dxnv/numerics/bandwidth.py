@@ -6,9 +6,8 @@ from functools import cache
 import numpy as np
 
 from dxnv.numerics.bases import Basis, FourierBasis, Landmarks, evaluate_scaled, scaled
-from dxnv.numerics.kernel_tiles import squared_norms
 from dxnv.numerics.kernels import Kernel, distance_parameters
-from dxnv.numerics.matrices import Matrix
+from dxnv.numerics.matrices import Matrix, squared_norms
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.ridge import Ridge, minimise
 from dxnv.numerics.scaling import Scaling

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from dxnv.numerics import kernel_tiles
+from dxnv.numerics import kernel_profiles, kernel_tiles
 from dxnv.numerics.fused import FusedSums, InputTransform
 from dxnv.numerics.kernel_tiles import Accumulator, KernelParameters, run_tiles
 from dxnv.numerics.kernels import Kernel
@@ -190,7 +190,7 @@ class FourierBasis(Basis):
     def kernel_parameters(self) -> KernelParameters:
         # The profile takes its argument in turns, not radians.
         return KernelParameters(
-            profile=kernel_tiles.FOURIER,
+            profile=kernel_profiles.FOURIER,
             degree=1,
             vectors=self.frequencies,
             slope=1 / (2 * np.pi),

@@ -12,9 +12,8 @@ from scipy import sparse
 
 from dxnv.numerics.bandwidth import PROBE_ROWS, median_heuristic_gamma
 from dxnv.numerics.bases import Landmarks, batches, evaluate_scaled
-from dxnv.numerics.kernel_tiles import squared_norms
 from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.matrices import Array, Matrix, rows_holding, stack
+from dxnv.numerics.matrices import Array, Matrix, rows_holding, squared_norms, stack
 from dxnv.numerics.randomness import first_copies
 from dxnv.numerics.scaling import ColumnStats
 from dxnv.numerics.warping import Warp, WarpedLandmarks

@@ -12,14 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dxnv.numerics.jit import compiled, subroutine, use_widest_vectors
-from dxnv.numerics.kernel_tiles import (
-    DECAY,
-    DEEPEST_DECAY,
-    LARGEST_DOUBLE,
-    LARGEST_SINGLE,
-    MATERN,
-    KernelParameters,
-)
+from dxnv.numerics.kernel_profiles import DECAY, DEEPEST_DECAY, MATERN
+from dxnv.numerics.kernel_tiles import LARGEST_DOUBLE, LARGEST_SINGLE, KernelParameters
 from dxnv.numerics.matrices import Array, as_matrix, read_only
 from dxnv.numerics.vectors import (
     absolute,

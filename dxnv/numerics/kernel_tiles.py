@@ -9,24 +9,16 @@ cache, so no rows x landmarks array exists unless the caller asks for one.
 
 import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
 from dxnv.numerics.jit import compiled, subroutine, use_widest_vectors
-from dxnv.numerics.matrices import Array, Matrix, aligned, as_dense, read_only
+from dxnv.numerics.kernel_profiles import DECAY, MATERN, Profile, apply_other_profile, decay, matern
+from dxnv.numerics.matrices import Array, Matrix, aligned, as_dense, read_only, squared_norms
 from dxnv.numerics.scaling import Scaling
-from dxnv.numerics.vectors import exp2_coefficients, interpolant
-
-# The profiles, as functions of the argument t.
-POWER = 0  # t ** degree
-DECAY = 1  # 2 ** -t
-MATERN = 2  # (a polynomial in r of this degree) * exp(-r), with r = sqrt(t)
-COSINE = 3  # t / |x|
-TANIMOTO = 4  # t / (x.x + l.l - t)
-FOURIER = 5  # cos(2 pi t)
 
 TILE_ROWS = 192
 """The rows in a tile. With `PANEL_COLUMNS`, few enough that the tile stays in cache."""
@@ -44,9 +36,6 @@ LARGEST_SINGLE = 1e15
 """Scaled values are clipped to this in float32. Beyond it, a squared norm would overflow."""
 LARGEST_DOUBLE = 1e150
 """The same bound for float64."""
-DEEPEST_DECAY = 60.0
-"""Decay stops at 2 ** -this, because smaller values would make slow subnormal products."""
-_LOG_2 = math.log(2)
 
 
 class KernelParameters(NamedTuple):
@@ -95,134 +84,6 @@ class Accumulator(NamedTuple):
     def weighted(cls, out: Array, *, weights: Array) -> "Accumulator":
         """Add `values @ weights.T` to `out` (rows x outputs). `weights` is outputs x functions."""
         return cls(out, buckets=np.arange(0), signs=np.empty(0), weights=weights)
-
-
-class _Profile(NamedTuple):
-    """The kernel's profile and the number of basis functions, as the compiled loops take them."""
-
-    kind: int
-    degree: int
-    manhattan: bool
-    n_functions: int
-
-
-# Polynomials that are about as exact as their type: 2 ** -t in t, and cos(2 pi t) in t ** 2.
-_EXP2_SINGLE = tuple(exp2_coefficients(32).astype(np.float32))
-_EXP2_DOUBLE = tuple(exp2_coefficients(64))
-_COS_COEFFICIENTS = tuple(
-    interpolant(lambda square: np.cos(2 * np.pi * np.sqrt(square)), 6, 0, 0.25).astype(np.float32)
-)
-
-
-@subroutine
-def _exp2_negative(t: Any) -> Any:
-    """2 ** -t for t in [0, 126]. It is a polynomial, which vectorises; libm does not."""
-    whole = np.rint(t)
-    f = t - whole
-    if isinstance(t, np.float32):
-        c = _EXP2_SINGLE
-        fraction = c[0] + f * (c[1] + f * (c[2] + f * (c[3] + f * (c[4] + f * c[5]))))
-        # The bits of the float32 2 ** -whole: a bias of 127, above 23 bits of significand.
-        exponent = np.int32((np.int32(127) - np.int32(whole)) << np.int32(23))
-        return fraction * exponent.view(np.float32)
-    d = _EXP2_DOUBLE
-    high = d[6] + f * (d[7] + f * (d[8] + f * (d[9] + f * (d[10] + f * (d[11] + f * d[12])))))
-    total = d[0] + f * (d[1] + f * (d[2] + f * (d[3] + f * (d[4] + f * (d[5] + f * high)))))
-    return total * np.int64((1023 - np.int64(np.int32(whole))) << 52).view(np.float64)
-
-
-@subroutine
-def decay(values: Array, rate: Any) -> None:
-    """Replace the vector `values` by `2 ** -(rate * values)`, down to `2 ** -DEEPEST_DECAY`.
-
-    `rate` has the values' type. Negative values count as 0.
-    """
-    use_widest_vectors()
-    zero = values.dtype.type(0)
-    deepest = values.dtype.type(DEEPEST_DECAY)
-    for j in range(values.size):
-        values[j] = _exp2_negative(min(max(rate * values[j], zero), deepest))
-
-
-@subroutine
-def _matern(values: Array, degree: int) -> None:
-    """Apply the `MATERN` profile to the vector `values`, in place."""
-    use_widest_vectors()
-    # Constants in the values' own type keep a float32 loop in float32.
-    cast = values.dtype.type
-    zero, one = cast(0), cast(1)
-    furthest = cast(DEEPEST_DECAY * _LOG_2)
-    # The polynomial is 1 + r + r ** 2 / 3, cut off at `degree`. Under fastmath, writing these two
-    # as conditionals changes the rounding in the loop.
-    linear = cast(degree >= 1)
-    quadratic = cast((degree >= 2) / 3)
-    to_base_2 = cast(1 / _LOG_2)
-    for j in range(values.size):
-        r = min(np.sqrt(max(values[j], zero)), furthest)
-        values[j] = (one + r * (linear + r * quadratic)) * _exp2_negative(r * to_base_2)
-
-
-@subroutine
-def mixed_matern(values: Array, gamma: np.float32, smoothness: np.float32) -> None:
-    """Replace the float32 squared distances `values` by `(1 + smoothness * r) * exp(-r)`.
-
-    `r` is `sqrt(gamma * values)`.
-    """
-    use_widest_vectors()
-    furthest, to_base_2 = np.float32(DEEPEST_DECAY * _LOG_2), np.float32(1 / _LOG_2)
-    for j in range(values.size):
-        r = min(np.sqrt(gamma * values[j]), furthest)
-        values[j] = (np.float32(1) + smoothness * r) * _exp2_negative(r * to_base_2)
-
-
-@subroutine
-def _fourier_features(values: Array) -> None:
-    """Apply the `FOURIER` profile to the vector `values`, in place."""
-    use_widest_vectors()
-    c = _COS_COEFFICIENTS
-    for j in range(values.size):
-        turn = values[j] - np.rint(values[j])
-        if isinstance(turn, np.float32):
-            s = turn * turn
-            values[j] = c[0] + s * (
-                c[1] + s * (c[2] + s * (c[3] + s * (c[4] + s * (c[5] + s * c[6]))))
-            )
-        else:
-            values[j] = np.cos(2 * np.pi * turn)
-
-
-@subroutine
-def _apply_other_profile(
-    profile: _Profile, values: Array, width: int, row_norms: Array, function_norms: Array
-) -> None:
-    """Apply a profile other than `DECAY` and `MATERN` to a flattened tile, in place.
-
-    The tile is rows x `width`. The norms are the squared ones of its rows and of its functions.
-    """
-    kind, degree = profile.kind, profile.degree
-    if kind == FOURIER:
-        _fourier_features(values)
-    elif kind != POWER:
-        for i in range(len(values) // width):
-            row, norm = values[i * width : (i + 1) * width], row_norms[i]
-            if kind == COSINE:
-                inverse = 1 / np.sqrt(norm) if norm > 0 else 0.0
-                for j in range(width):
-                    row[j] *= inverse
-            else:
-                for j in range(min(width, len(function_norms))):
-                    union = norm + function_norms[j] - row[j]
-                    row[j] = row[j] / union if union > 0 else 0
-    # The common degrees need no call of `pow`.
-    elif degree == 2:
-        for j in range(values.size):
-            values[j] *= values[j]
-    elif degree == 3:
-        for j in range(values.size):
-            values[j] *= values[j] * values[j]
-    elif degree != 1:
-        for j in range(values.size):
-            values[j] **= degree
 
 
 @subroutine
@@ -319,7 +180,7 @@ def _dense_tiles(
     scaling: Array,
     panels: Array,
     buffers: _Buffers,
-    profile: _Profile,
+    profile: Profile,
     function_norms: Array | None,
     sums: Array | None,
     accumulator: Accumulator,
@@ -346,10 +207,10 @@ def _dense_tiles(
             if profile.kind == DECAY:
                 decay(values, values.dtype.type(1))
             elif profile.kind == MATERN:
-                _matern(values, profile.degree)
+                matern(values, profile.degree)
             elif function_norms is not None:
                 norms = function_norms[left:]
-                _apply_other_profile(profile, values, panel_size, buffers.row_norms, norms)
+                apply_other_profile(profile, values, panel_size, buffers.row_norms, norms)
             if sums is not None:
                 _add_weighted(accumulator.out, top, tile, accumulator.weights[p], sums[:height])
             else:
@@ -400,7 +261,7 @@ def _position(columns: Array, column: int) -> int:
 def _sparse_rows(
     X: _Csr,
     index: _InvertedIndex,
-    profile: _Profile,
+    profile: Profile,
     function_norms: Array,
     accumulator: Accumulator,
 ) -> None:
@@ -444,10 +305,10 @@ def _sparse_rows(
         if profile.kind == DECAY:
             decay(values, 1.0)
         elif profile.kind == MATERN:
-            _matern(values, profile.degree)
+            matern(values, profile.degree)
         else:
             row_norms[0] = norm
-            _apply_other_profile(profile, values, n_functions, row_norms, function_norms)
+            apply_other_profile(profile, values, n_functions, row_norms, function_norms)
         if share:
             for j in range(n_functions):
                 union = l1_norm + index.l1_norms[j] - overlaps[j]
@@ -459,11 +320,6 @@ def _sparse_rows(
             for j in range(n_functions):
                 total += values[j] * weights[output, j]
             accumulator.out[row, output] += total
-
-
-def squared_norms(vectors: Matrix) -> Array:
-    """The squared Euclidean norm of each row, in float64."""
-    return np.asarray((vectors * vectors).sum(axis=1), dtype=np.float64)
 
 
 def _panels(parameters: KernelParameters, dtype: DTypeLike) -> Array:
@@ -555,7 +411,7 @@ def run_tiles(
     come. Sparse rows are always evaluated in float64: nothing centres them, and the index lookups
     cost more than the arithmetic.
     """
-    profile = _Profile(
+    profile = Profile(
         kind=parameters.profile,
         degree=parameters.degree,
         manhattan=parameters.manhattan,
@@ -568,7 +424,7 @@ def run_tiles(
 
 
 def _run_sparse(
-    X: Matrix, parameters: KernelParameters, profile: _Profile, accumulator: Accumulator
+    X: Matrix, parameters: KernelParameters, profile: Profile, accumulator: Accumulator
 ) -> None:
     rows = _plain_csr(sparse.csr_array(X))
     accumulator = _by_panel(
@@ -583,7 +439,7 @@ def _run_dense(
     scaling: Scaling,
     parameters: KernelParameters,
     *,
-    profile: _Profile,
+    profile: Profile,
     accumulator: Accumulator,
     dtype: DTypeLike,
 ) -> None:

@@ -9,9 +9,9 @@ from numpy.random import Generator
 from scipy import sparse
 
 from dxnv._messages import UserError
-from dxnv.numerics import kernel_tiles
-from dxnv.numerics.kernel_tiles import KernelParameters, squared_norms
-from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics import kernel_profiles
+from dxnv.numerics.kernel_tiles import KernelParameters
+from dxnv.numerics.matrices import Array, Matrix, squared_norms
 
 OVERFLOW_MESSAGE = (
     "The kernel's values overflow. Scale the columns (scale=True), or lower gamma or degree."
@@ -148,7 +148,7 @@ def distance_parameters(
     *,
     manhattan: bool,
     factor: float = 1,
-    profile: int = kernel_tiles.POWER,
+    profile: int = kernel_profiles.POWER,
     degree: int = 1,
 ) -> KernelParameters:
     """Kernel parameters for `profile(factor * distance)`, by L1 or squared L2 to each point.
@@ -185,7 +185,7 @@ def _exponential(kernel: Kernel, points: Matrix) -> KernelParameters:
         points,
         manhattan=kernel.family.manhattan,
         factor=kernel.gamma * _LOG2_E,
-        profile=kernel_tiles.DECAY,
+        profile=kernel_profiles.DECAY,
     )
 
 
@@ -195,29 +195,29 @@ def _matern(kernel: Kernel, points: Matrix) -> KernelParameters:
         points,
         manhattan=False,
         factor=4 * kernel.nu * kernel.gamma,
-        profile=kernel_tiles.MATERN,
+        profile=kernel_profiles.MATERN,
         degree=int(kernel.nu),
     )
 
 
 def _polynomial(kernel: Kernel, points: Matrix) -> KernelParameters:
     return _product_parameters(
-        points, kernel_tiles.POWER, degree=kernel.degree, slope=kernel.gamma, offset=kernel.coef0
+        points, kernel_profiles.POWER, degree=kernel.degree, slope=kernel.gamma, offset=kernel.coef0
     )
 
 
 def _linear(kernel: Kernel, points: Matrix) -> KernelParameters:
-    return _product_parameters(points, kernel_tiles.POWER)
+    return _product_parameters(points, kernel_profiles.POWER)
 
 
 def _cosine(kernel: Kernel, points: Matrix) -> KernelParameters:
     norms = np.sqrt(squared_norms(points))
     unit_vectors = sparse.diags_array(1 / np.where(norms > 0, norms, 1)) @ points
-    return _product_parameters(unit_vectors, kernel_tiles.COSINE)
+    return _product_parameters(unit_vectors, kernel_profiles.COSINE)
 
 
 def _tanimoto(kernel: Kernel, points: Matrix) -> KernelParameters:
-    return _product_parameters(points, kernel_tiles.TANIMOTO)
+    return _product_parameters(points, kernel_profiles.TANIMOTO)
 
 
 def _normal_spectrum(kernel: Kernel, shape: tuple[int, int], rng: Generator) -> Array:

@@ -46,6 +46,11 @@ def as_dense(X: Matrix) -> Array:
     return X.toarray() if sparse.issparse(X) else X
 
 
+def squared_norms(vectors: Matrix) -> Array:
+    """The squared Euclidean norm of each row, in float64."""
+    return np.asarray((vectors * vectors).sum(axis=1), dtype=np.float64)
+
+
 def rows_holding(X: Matrix, n_values: int) -> int:
     """The number of rows like `X`'s that hold `n_values` stored values, and at least 1."""
     per_row = X.nnz / max(X.shape[0], 1) if sparse.issparse(X) else X.shape[1]

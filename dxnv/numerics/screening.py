@@ -81,7 +81,7 @@ class Screening:
         found = {}
         if self.n_missing:
             found["missing"] = (
-                f"{self.n_missing:,} missing values (NaN) were imputed as in fit, in {place}."
+                f"{self.n_missing:,} missing values (NaN) in {place} were imputed, as in the fit."
             )
         if self.outliers:
             found["wild"] = (

@@ -15,10 +15,9 @@ from dxnv.storage.locations import (
     exists,
     is_file,
     names_in,
-    refuse_overlap,
-    refuse_wildcards,
     remove,
 )
+from dxnv.storage.overlap import refuse_overlap, refuse_wildcards
 from dxnv.storage.shared_access import signature
 from dxnv.storage.staging import OLD, PARTIAL
 

@@ -34,7 +34,7 @@ from dxnv.io.row_tables import RANDOM, Top, check_model_goal
 from dxnv.io.sklearn_datasets import SklearnDataset
 from dxnv.io.synthetic import Synthetic
 from dxnv.numerics.active_learning import MOST_SUGGESTED
-from dxnv.numerics.predictors import RequestedOutputs, check_level
+from dxnv.numerics.block_prediction import RequestedOutputs, check_level
 from dxnv.numerics.shortlist import LEARN, check_goal
 from dxnv.pipeline.state import TOP
 from dxnv.pipeline.toml_files import BACKSLASH_HINT, read_toml

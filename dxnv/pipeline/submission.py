@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dxnv._messages import UserError
-from dxnv.engine.cluster import checked_workers
+from dxnv.engine.cluster import checked_workers, explaining_cluster_failures
 from dxnv.engine.detached import detach
-from dxnv.engine.execution import explaining_cluster_failures
 from dxnv.engine.requirements import (
     lacking,
     require_on_scheduler,

@@ -45,4 +45,4 @@ def require_keys(found: Collection[str], required: Collection[str], place: str) 
     """Refuse a record that lacks any of the `required` keys."""
     missing = [repr(key) for key in required if key not in found]
     if missing:
-        raise UserError(f"{place} is not whole: it lacks {', '.join(missing)}.")
+        raise UserError(f"{place} is incomplete: it lacks {', '.join(missing)}.")

@@ -31,11 +31,10 @@ from dxnv.storage.locations import (
     names_in,
     opened,
     parent,
-    refuse_overlap,
     refuse_survivors,
-    refuse_wildcards,
     remove,
 )
+from dxnv.storage.overlap import refuse_overlap, refuse_wildcards
 from dxnv.storage.stores import open_node
 from dxnv.storage.urls import is_url
 

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
 import dxnv
+from dxnv.cli.display import with_intervals
 from dxnv.estimators import evaluation
 from tests.support.cubes import landscape, plots, write_cube
 from tests.support.stores import problem, write_group
@@ -99,6 +100,40 @@ def test_the_whole_loop_from_a_file_without_labels_to_a_shortlist_and_a_total(cl
     assert result["total"]["lower"] < scores.sum() < result["total"]["upper"]
     assert result["upper"] - result["lower"] < 0.6 * 2 * 2.7 * scores.std() / 40**0.5
     assert "no random sample" in cli("estimate m.zarr l.csv --labels hits.csv").err
+
+
+@pytest.mark.parametrize("data", ["t.csv", "t.zarr"])
+@pytest.mark.parametrize("method", ["nystrom-regressor", "nystrom-classifier"])
+def test_the_target_can_be_kept_beside_its_predictions(cli, method, data):
+    labels = Y if method == "nystrom-regressor" else np.where(np.isnan(Y), None, KINDS)
+    fit(cli, TABLE.assign(y=labels), method)
+    cli("import t.csv t.zarr --like m.zarr")
+    assert cli(f"predict m.zarr {data} p.csv --keep y").code == 0
+    pd.testing.assert_series_equal(pd.read_csv("p.csv")["y"], pd.read_csv("t.csv")["y"])
+
+
+@pytest.mark.parametrize("digits", [400, 5000])
+def test_a_parameter_too_large_for_a_float_is_refused(cli, digits):
+    TABLE.to_csv("t.csv", index=False)
+    ending = cli(f"fit nystrom-regressor t.csv m.zarr --target y --set gamma={'9' * digits}")
+    assert ending.code == 2
+    assert "'gamma' parameter of NystromRegressor must be" in ending.err
+
+
+def test_a_long_run_of_columns_that_are_read_alike_is_printed_in_one_line(cli):
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 25))).add_prefix("v")
+    wide.assign(town=["Ayr", "Bath"] * 15).to_csv("wide.csv", index=False)
+    lines = [" ".join(line.split()) for line in cli("import wide.csv w.zarr").out.splitlines()]
+    start = lines.index("decisions") + 1
+    assert lines[start : start + 2] == ["v0 to v24 number (25 columns)", "town category, 2 values"]
+    assert len(cli("inspect w.zarr --json").json["decisions"]) == 26
+
+
+def test_an_estimate_is_printed_with_its_interval_on_one_line():
+    bounds = {"estimate": 2.5, "lower": 2.0, "upper": 30_000.0}
+    assert with_intervals(bounds) == "2.5 (from 2 to 30,000)"
+    shares = {"estimate": {"a": 0.75}, "lower": {"a": 0.5}, "upper": {"a": 1.0}}
+    assert with_intervals(shares) == {"a": "0.75 (from 0.5 to 1)"}
 
 
 def test_a_first_batch_is_that_of_python_and_keeps_away_from_any_labels(cli):

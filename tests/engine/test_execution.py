@@ -5,8 +5,9 @@ import dask
 import pytest
 
 from dxnv.engine.cluster import active_client
-from dxnv.engine.execution import collect, delayed_calls, ordered_map, stream, tree_reduce
+from dxnv.engine.execution import collect, delayed_calls, tree_reduce
 from dxnv.engine.progress import reporting
+from dxnv.engine.streaming import ordered_map, stream
 from tests.support.clusters import forgets_every_task, until
 
 

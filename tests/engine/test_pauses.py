@@ -7,7 +7,8 @@ import pytest
 from distributed import Event, get_worker
 
 import dxnv
-from dxnv.engine.execution import collect, delayed_calls, ordered_map, stream, tree_reduce
+from dxnv.engine.execution import collect, delayed_calls, tree_reduce
+from dxnv.engine.streaming import ordered_map, stream
 from tests.support.clusters import check_workers, pause, threaded_cluster, until
 
 pytestmark = pytest.mark.slow

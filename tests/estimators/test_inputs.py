@@ -291,7 +291,7 @@ eager_and_lazy = pytest.mark.parametrize(
 @eager_and_lazy
 @pytest.mark.parametrize("learner", [XNVRegressor, NystromRegressor])
 @pytest.mark.parametrize("is_sparse", [False, True])
-@pytest.mark.filterwarnings("ignore:.*were imputed as in fit")
+@pytest.mark.filterwarnings("ignore:.*were imputed, as in the fit")
 def test_nan_is_imputed_and_counted(form, is_sparse, learner):
     holed = X.copy()
     holed[::10, 1] = np.nan

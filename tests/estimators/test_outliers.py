@@ -169,11 +169,11 @@ def test_nan_in_queries_gets_one_warning_and_keeps_lazy_input_lazy(model, y, met
     with heard() as messages, small_blocks():
         results_of(holding(np.nan))
         lazy = results_of(cut(holding(np.nan), [50]))
-    assert messages == ["5 missing values (NaN) were imputed as in fit, in X."]
+    assert messages == ["5 missing values (NaN) in X were imputed, as in the fit."]
     with heard() as messages:
         lazy.compute()
     (message,) = messages
-    assert "imputed as in fit, in a chunk of X" in message
+    assert "in a chunk of X were imputed" in message
 
 
 @pytest.mark.parametrize(

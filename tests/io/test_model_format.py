@@ -77,7 +77,7 @@ def test_a_cell_that_lacks_an_array_is_refused(tmp_path):
         arrays[name] = np.frombuffer(file.getbuffer(), "u1")
 
     path = saved_with_edit(dxnv.FaLKRegressor(40).fit(X, TRUTH), tmp_path, edit)
-    with pytest.raises(ValueError, match=r"cells\.0 is not whole: it lacks 'winners'"):
+    with pytest.raises(ValueError, match=r"cells\.0 is incomplete: it lacks 'winners'"):
         dxnv.load(path)
 
 
@@ -102,7 +102,7 @@ def test_an_attribute_that_the_user_added_is_kept(tmp_path):
 def test_a_model_that_would_not_load_is_not_saved(tmp_path):
     model = dxnv.NystromFeatures(5).fit(X)
     del model.features_
-    with pytest.raises(ValueError, match="NystromFeatures is not whole: it lacks 'features_'"):
+    with pytest.raises(ValueError, match="NystromFeatures is incomplete: it lacks 'features_'"):
         dxnv.save(model, tmp_path / "m")
     assert not list(tmp_path.iterdir())
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dxnv
 from dxnv.engine import arrays
 from dxnv.io.predictions import claim_predictions, write_predictions
-from dxnv.numerics.predictors import RequestedOutputs
+from dxnv.numerics.block_prediction import RequestedOutputs
 from dxnv.storage.writers import ArrayWriter
 from tests.support.stores import FAST, problem, snapshot
 

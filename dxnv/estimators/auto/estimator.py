@@ -168,7 +168,8 @@ class Auto(Learner):
         falk_wins = falk_loss < xnv_loss
         gain = 1 - min(xnv_loss, falk_loss) / (max(xnv_loss, falk_loss) or 1.0)
         loser = "xnv" if falk_wins else "falk"
-        reason = f"it had {gain:.0%} less error than {loser} on {-last.start:,} held-out labels"
+        lead = f"{gain:.0%}" if gain >= 0.01 else "slightly"
+        reason = f"it had {lead} less error than {loser} on {-last.start:,} held-out labels"
         if falk_wins:
             return replace(choice.rival, reason=reason), falk
         return replace(choice, reason=reason), xnv

@@ -138,7 +138,7 @@ class SettingsSearch:
             settings=best.applied_to(first_settings),
             n_neighbours=best.n_neighbours,
             held_out=held_out[best],
-            targets=Targets(targets.values[::stride], targets.weights[::stride]),
+            targets=targets.take(slice(None, None, stride)),
             model_bytes=model_bytes[best],
             is_shrunk=is_shrunk,
         )

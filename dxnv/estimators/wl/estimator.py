@@ -9,9 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from dxnv._messages import UserError, unknown, warn
 from dxnv.engine.arrays import from_reader, from_sparse_blocks
-from dxnv.engine.execution import stream
 from dxnv.engine.graphs import Graphs, as_graphs
 from dxnv.engine.memory import check_this_process
+from dxnv.engine.streaming import stream
 from dxnv.estimators.base import Estimator
 from dxnv.estimators.wl.hashing import Vectoriser, merge_vocabularies, vocabulary_of
 from dxnv.estimators.wl.relabelling import Relabelling

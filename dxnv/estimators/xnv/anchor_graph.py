@@ -16,8 +16,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from dxnv.numerics.jit import compiled
-from dxnv.numerics.kernel_tiles import squared_norms
-from dxnv.numerics.matrices import Array, Matrix, read_only
+from dxnv.numerics.matrices import Array, Matrix, read_only, squared_norms
 from dxnv.numerics.normal_equations import Examples
 from dxnv.numerics.ridge import Ridge
 from dxnv.numerics.warping import Warp

@@ -7,13 +7,12 @@ from functools import partial
 
 import pyarrow as pa
 
-from dxnv._messages import UserError, matches
+from dxnv._messages import UserError, listed_columns, matches
 from dxnv.formats.columns.roles import find_column, numbered
 from dxnv.formats.description import Batch, Table, default_names
 from dxnv.formats.discovery import File
 from dxnv.formats.graphs.molecules import parse_smiles
 from dxnv.formats.read_options import COLUMN_OPTIONS, ReadOptions, option
-from dxnv.formats.text import excerpt
 from dxnv.formats.text_chunks import read_chunks
 
 _SMI_NAME = re.compile(r"(?i)\.(smi|smiles)(\.\w+)?$")
@@ -107,6 +106,6 @@ def _smiles_column(table: Table, reading: ReadOptions) -> int:
         fault = "several columns" if found else "no column"
         raise UserError(
             f"{table.location} has {fault} {repr(name) if is_given else 'of SMILES'} among "
-            f"{excerpt(', '.join(table.names))}. Name one with {option('smiles')}."
+            f"{listed_columns(table.names)}. Name one with {option('smiles')}."
         )
     return found[0]

@@ -1,0 +1,98 @@
+"""Streaming the results of tasks in order, with only a few in memory at a time.
+
+`title` and `in_process` are as in `execution.py`.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import dask
+import dask.threaded
+from dask.delayed import Delayed
+
+from dxnv.engine.cluster import explaining_cluster_failures
+from dxnv.engine.execution import client_for, count_threads, local_scheduler
+from dxnv.engine.futures import check_imports, pop_result, release
+from dxnv.engine.progress import report, reporting
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+_ITEMS_AHEAD_PER_THREAD = 3
+"""Items that `ordered_map` submits ahead. More keep workers busier, but hold more memory."""
+_WAVE_TASKS_PER_THREAD = 2
+"""`stream` runs this many tasks in one wave, and holds all their results."""
+
+
+def stream(tasks: Sequence[Delayed], title: str, *, in_process: bool = False) -> Iterator[Any]:
+    """Yield the results of `tasks` in order. They run in waves, so only a few are in memory."""
+    client = client_for(in_process)
+    report(title, 0, len(tasks))
+    done = 0
+    while done < len(tasks):
+        # An adaptive cluster may have grown since the last wave.
+        wave = tasks[done : done + _WAVE_TASKS_PER_THREAD * count_threads(client)]
+        with _future_queue() as futures:
+            if client:
+                if not done:
+                    check_imports(client, wave)
+                futures.extend(client.compute(wave))
+                results = [pop_result(futures) for _ in wave]
+            else:
+                results = dask.compute(*wave, scheduler=local_scheduler(in_process))
+        yield from results
+        done += len(wave)
+        report(title, done, len(tasks))
+
+
+def computed(collections: Any) -> Any:
+    """`dask.compute` for nested collections, with the same cluster checks as a pass."""
+    with reporting(None):
+        (values,) = stream([dask.delayed(collections)], "")
+    return values
+
+
+def ordered_map(
+    function: Callable[[Any], Any], items: Iterable[Any], title: str, *, in_process: bool = False
+) -> Iterator[Any]:
+    """`map(function, items)`, on the active client if there is one, and else in this thread.
+
+    Only a few items are under way at a time, so `items` may be too many for memory.
+    """
+    client = client_for(in_process)
+    done = 0
+    report(title, 0, 0)
+    # In a variable, the generator and its futures would live as long as an error's traceback.
+    for result in _map_on_cluster(client, function, items) if client else map(function, items):
+        yield result
+        done += 1
+        report(title, done, 0)
+    report(title, done, done)
+
+
+def _map_on_cluster(
+    client: "Client", function: Callable[[Any], Any], items: Iterable[Any]
+) -> Iterator[Any]:
+    most_ahead = _ITEMS_AHEAD_PER_THREAD * count_threads(client)
+    with _future_queue() as futures:
+        check_imports(client, function)
+        for item in items:
+            futures.append(client.submit(partial(function, item), pure=False))
+            if len(futures) > most_ahead:
+                yield pop_result(futures)
+        while futures:
+            yield pop_result(futures)
+
+
+@contextmanager
+def _future_queue() -> Iterator[deque["Future"]]:
+    """An empty queue for futures. Those that are still in it at the end are released."""
+    futures: deque[Future] = deque()
+    try:
+        with explaining_cluster_failures():
+            yield futures
+    finally:
+        release(futures)
