@@ -14,6 +14,8 @@ from tests.support.stores import problem, write_group
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "dxnv"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+WALKTHROUGHS = sorted(ROOT.glob("docs/walkthroughs/*.md"))
+"""test_walkthroughs.py runs their examples, which follow on from one another."""
 
 
 def blocks(language):
@@ -61,7 +63,7 @@ def test_an_example_pipeline_is_valid(text):
     assert read_spec(tomllib.loads(text)).model.method in text
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES + WALKTHROUGHS, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page
@@ -71,6 +73,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 heading.lower().replace("`", "").replace(" ", "-") for heading in headings
             ]
+
+
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    for page in PAGES[1:] + WALKTHROUGHS:
+        assert f"({page.relative_to(ROOT).as_posix()})" in readme
 
 
 def test_the_source_files_that_the_docs_name_exist():
