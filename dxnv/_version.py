@@ -1,6 +1,6 @@
 """The versions of dxnv and of the libraries that shape its results."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _LIBRARIES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "zarr")
 EXTRAS = {

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
+from dxnv import __version__
 from dxnv.cli.main import app
 from dxnv.estimators.registry import METHODS
 from dxnv.io.file_formats import FORMATS
@@ -15,8 +16,10 @@ from tests.released.interface import breaks, describe, of_function
 RECORDS = sorted(Path(__file__).parent.glob("released/*.json"))
 
 
-def test_the_first_release_is_on_record():
-    assert "0.1.0" in [record.stem for record in RECORDS]
+@pytest.mark.parametrize("version", ["0.1.0", __version__])
+def test_a_release_has_its_interface_and_its_stores_on_record(version):
+    assert version in [record.stem for record in RECORDS]
+    assert Path(__file__).with_name("stored").joinpath(f"{version}.zip").exists()
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.stem)

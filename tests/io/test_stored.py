@@ -70,20 +70,10 @@ def files_in(folder):
     return {str(path.relative_to(folder)): path for path in paths}
 
 
-ADDED_KEYS = {
-    "parameters": {"prune", "metric", "local_model"},
-    "kernel": {"minmax_share", "column_weights"},
-    "spread": {"local", "reach"},
-    "local_models": {"smoothness", "additive"},
-}
-"""What formats 2 and 3 added, by the type or the key of the record that holds it."""
-
-
-def keys_in(value, name=None):
-    """The nested keys of some JSON, without its values and without the `ADDED_KEYS`."""
+def keys_in(value):
+    """The nested keys of some JSON, without its values."""
     if isinstance(value, dict):
-        added = ADDED_KEYS.get(value.get("type", name), ())
-        return {key: keys_in(part, key) for key, part in value.items() if key not in added}
+        return {key: keys_in(part) for key, part in value.items()}
     return [keys_in(part) for part in value] if isinstance(value, list) else None
 
 
@@ -94,9 +84,6 @@ def test_a_model_is_written_with_the_keys_of_the_last_release(unpacked, tmp_path
     old, new = files_in(released), files_in(tmp_path / "again")
     assert new.keys() == old.keys()
     records = [json.loads(files["zarr.json"].read_text())["attributes"] for files in (old, new)]
-    # The checksums are optional, and the last release passes over them.
-    records[1]["dxnv"]["attributes"].remove("dxnv_checksums")
-    del records[1]["dxnv_checksums"]
     assert keys_in(records[1]) == keys_in(records[0])
 
 

@@ -19,7 +19,9 @@ from typer.main import get_command
 
 import dxnv
 from dxnv.cli.main import app
+from dxnv.estimators.graph_pipeline import GraphPipeline
 from dxnv.estimators.registry import METHODS
+from dxnv.estimators.totals import Estimate
 from dxnv.io.file_formats import FORMATS
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.state import Run
@@ -37,7 +39,7 @@ def describe():
             entries |= of_class(public)
         elif callable(public):
             entries[f"{name}()"] = of_function(public)
-    entries |= of_class(Run)
+    entries |= of_class(Run) | of_class(Estimate) | of_class(GraphPipeline)
     entries["Run"]["named"] += list(inspect.signature(Run).parameters)
     entries |= of_commands(get_command(app), "$ dxnv")
     entries |= of_table(Spec, "pipeline")

@@ -35,6 +35,8 @@ def models(X, counts, table, graphs):
     few, seed = np.where(np.arange(len(y)) < 40, y, np.nan), {"random_state": 0}
     named = np.where(np.isnan(few), None, classes)
     features = dxnv.NystromFeatures(8, **seed), dxnv.FourierFeatures(8, **seed)
+    many = np.random.default_rng(2).normal(size=(2100, 3))
+    ridge = {"metric": "learned", "local_model": "ridge"}
     return {
         "rows-xnv-regressor": dxnv.XNVRegressor(8, **seed).fit(X, few),
         "table-xnv-classifier": dxnv.XNVClassifier(8, **seed).fit(table, named),
@@ -49,6 +51,13 @@ def models(X, counts, table, graphs):
         "graphs-learner": make_pipeline(
             dxnv.WeisfeilerLehman(n_features=2**24, edge_labels=True), dxnv.XNVRegressor(4, **seed)
         ).fit(graphs, graphs.target),
+        "rows-auto-regressor": dxnv.AutoRegressor(**seed).fit(X, few),
+        "table-auto-classifier": dxnv.AutoClassifier(**seed).fit(table, named),
+        "rows-auto-ridge": dxnv.AutoRegressor(**seed).fit(many, np.sin(2 * many[:, 0])),
+        "graphs-auto": dxnv.AutoRegressor(**seed).fit(graphs[:8], graphs.target[:8]),
+        "rows-xnv-pruned": dxnv.XNVRegressor(8, prune=5, **seed).fit(X, few),
+        "rows-nystrom-learned": dxnv.NystromRegressor(8, metric="learned", **seed).fit(X, y),
+        "rows-falk-ridge": dxnv.FaLKClassifier(60, **ridge, **seed).fit(X, y > 0),
     }
 
 
@@ -64,6 +73,7 @@ def write(folder, inputs):
     for words in (
         ["generate", "regression", "dataset-generated.zarr", "--rows", "12", "--labels", "5"],
         ["import", inputs / "table.csv", "dataset-table.zarr", "--target", "y", "--id", "key"],
+        ["import", inputs / "table.csv", "dataset-kept.zarr", "--target", "y", "--keep", "soil"],
         ["import", inputs / "sparse.svm", "dataset-sparse.zarr"],
         ["import", inputs / "molecules.csv", "graphs.zarr", "--target", "y"],
     ):
@@ -72,11 +82,24 @@ def write(folder, inputs):
     for name, model in models(X, sparse.csr_array(counts), table, graphs).items():
         dxnv.save(model, folder / f"{name}.zarr")
 
-    data = {"generate": {"kind": "regression", "rows": 100, "columns": 3, "labels": 15}}
-    model = {"method": "xnv-regressor", "n_components": 5}
-    dxnv.run({"output": RUN, "data": data, "model": model, "predict": {"interval": 0.9}})
-    fsspec.filesystem("memory").get(RUN, str(folder / "run"), recursive=True)
-    fsspec.filesystem("memory").rm(RUN, recursive=True)
+    data = {"generate": {"kind": "regression", "rows": 100, "columns": 3, "labels": 25}}
+    runs = {
+        "run": {
+            "model": {"method": "xnv-regressor", "n_components": 5},
+            "predict": {"interval": 0.9},
+        },
+        "run-auto": {
+            "model": {"method": "auto-regressor"},
+            "evaluate": {"output": "doubts.csv"},
+            "predict": {"novelty": True},
+            "suggest": {"n": 3},
+            "estimate": {},
+        },
+    }
+    for name, tables in runs.items():
+        dxnv.run({"output": RUN, "data": data, **tables})
+        fsspec.filesystem("memory").get(RUN, str(folder / name), recursive=True)
+        fsspec.filesystem("memory").rm(RUN, recursive=True)
 
     names = sorted(path.name for path in folder.iterdir() if path.is_dir())
     expected = {name: results_of(folder, name) for name in names}
