@@ -119,7 +119,7 @@ def test_table(cli):
     )
     rate = houses["town"].map({"Ayr": 2000, "Bath": 4000, "Cork": 3000})
     truth = (rate * houses["area"] * rng.lognormal(0, 0.1, 6000)).round()
-    is_known = rng.random(6000) < 0.4
+    is_known = rng.random(6000) < 0.5
     houses.assign(price=truth.where(is_known)).to_csv("houses.csv", index=False)
 
     results = follow(cli, "table", lambda table: truth[table["row"]].to_numpy())

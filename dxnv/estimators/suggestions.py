@@ -188,7 +188,7 @@ class Picker:
         )
         besides = MemoryEstimate(here=working_bytes(count), hint="lower n")
         besides = besides | memory if n_exploring else besides
-        found = self._unlabelled(rows, steps, "Looking for doubtful rows", besides)
+        found = self._unlabelled(rows, steps, "Looking for rows to label", besides)
         pool = replace(found.rows, X=without_outliers(found.rows.X))
         positions = greedy_variance_reduction(pool, variance, count - n_exploring)
         doubtful = replace(found.rows.take(positions), weights=None)

@@ -9,7 +9,7 @@ from dxnv.engine.rows import Rows
 from dxnv.numerics.sampling import Survey, Thinning
 
 _FEWEST_ROWS = 10_000
-"""The fewest rows that the first look reads, which give the columns' scales to about 1%."""
+"""The fewest rows that the survey reads, which give the columns' scales to about 1%."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ class Reading:
 
     @property
     def looks_at_all(self) -> bool:
-        """Whether the first look sees every row that the moments pass will."""
+        """Whether the survey sees every row that the moments pass will."""
         return len(self.first_look) == len(self.rows)
 
     def standing_for_all(self, survey: Survey) -> Survey:
-        """The first look's `survey`, with its row count replaced by that of all `rows`."""
+        """The survey's `survey`, with its row count replaced by that of all `rows`."""
         return replace(survey, used=Counter({0: len(self.rows)}))
 
     def moment_rows(self, survey: Survey) -> Rows:

@@ -59,7 +59,7 @@ class Watched(Counted):
 
 @pytest.fixture(scope="module")
 def unseen():
-    """The rows of the chunks that the first look leaves out, as (n_chunks, CHUNK_ROWS)."""
+    """The rows of the chunks that the survey leaves out, as (n_chunks, CHUNK_ROWS)."""
     rows = Watched(X)
     regressor().fit(rows.lazy, Y)
     once = sorted(chunk for chunk, count in rows.chunks.items() if count == 1)
