@@ -1,4 +1,4 @@
-"""The rows that XNV reads in its two passes: the survey, or *first look*, and the moments pass."""
+"""The rows that XNV reads in its two passes: the survey and the moments pass."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -52,7 +52,7 @@ class Reading:
         return len(self.first_look) == len(self.rows)
 
     def standing_for_all(self, survey: Survey) -> Survey:
-        """The survey's `survey`, with its row count replaced by that of all `rows`."""
+        """A `survey` of the sampled chunks, with its row count replaced by that of all `rows`."""
         return replace(survey, used=Counter({0: len(self.rows)}))
 
     def moment_rows(self, survey: Survey) -> Rows:
