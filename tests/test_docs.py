@@ -64,6 +64,7 @@ def test_an_example_pipeline_is_valid(text):
 
 
 @pytest.mark.parametrize("page", PAGES + WALKTHROUGHS, ids=lambda page: page.stem)
+@pytest.mark.slow
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page

@@ -45,6 +45,7 @@ def test_generate_fit_evaluate_predict_and_inspect(cli):
     assert "rows            4,000\n" in cli("inspect d.zarr").out
 
 
+@pytest.mark.slow
 def test_a_nystrom_model_is_fitted_and_cross_validated(cli):
     cli("generate spirals d.zarr --rows 1500")
     settings = "--set n_components=100 --set selection=margin-sampled --set variant=ensemble"
@@ -80,6 +81,7 @@ def test_an_error_on_a_worker_reaches_the_user_as_a_line(cli, scheduler):
     assert "the chunk X/c/1/0 is missing" in result.err.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_scores_say_how_they_were_obtained(cli, stores):
     assert "in-sample" in cli("evaluate m.zarr d.zarr").out
     assert cli("evaluate m.zarr d.zarr --folds 3 --json").json["evaluation"] == "cross-validation"
@@ -94,6 +96,7 @@ def test_a_saved_pipeline_predicts_and_is_inspected(cli, stores):
     assert list(cli("inspect both.zarr --json").json["steps"]) == list(model.named_steps)
 
 
+@pytest.mark.slow
 def test_a_run_is_inspected_from_its_folder(cli, stores):
     tables = '[data]\npath = "d.zarr"\n[model]\nmethod = "xnv-regressor"\nn_components = 5'
     Path("p.toml").write_text(f'output = "run"\n{tables}\ngamma = 1.0')

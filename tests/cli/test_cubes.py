@@ -37,6 +37,7 @@ def by_hand(cube, points):
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
 @pytest.mark.parametrize("stacked", [False, True], ids=["variables", "a dimension"])
+@pytest.mark.slow
 def test_predictions_have_the_cubes_shape_coordinates_crs_and_gaps(cli, cube, zarr_format, stacked):
     data = landscape()
     if stacked:
@@ -144,6 +145,7 @@ def test_a_wrong_request_is_named(cli, cube, flags, message):
     assert (result.code, message in result.err) == (2, True), result.err
 
 
+@pytest.mark.slow
 def test_a_run_records_its_misses_and_resumes_in_the_middle_of_a_map(cli, cube, monkeypatch):
     def stopping(storing, block):
         firsts.append(block.first)

@@ -29,6 +29,7 @@ def read(name="p.csv"):
     return pd.read_csv(name, dtype={"id": str})
 
 
+@pytest.mark.slow
 def test_a_new_file_in_another_form_and_order_is_predicted_with_its_ids(cli, expected):
     fitted = cli(f"fit xnv-regressor shops.csv m.zarr --target Sales --id key {SET} --json").json
     assert fitted["decisions"] == {
@@ -154,6 +155,7 @@ def test_a_model_of_plain_arrays_takes_a_table_by_position(cli):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix], ids=["dense", "sparse"])
+@pytest.mark.slow
 def test_anndata_opens_as_it_is(cli, form):
     X = problem()[0].astype(np.float32)
     kinds = pd.Categorical(np.where(np.arange(600) < 100, np.where(X[:, 0] > 0, "T", "B"), None))

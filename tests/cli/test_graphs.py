@@ -23,6 +23,7 @@ def _molecules(cli):
 
 
 @pytest.mark.usefixtures("_molecules")
+@pytest.mark.slow
 def test_classes_stay_aligned_with_the_rows_in_every_output(cli):
     imported = cli("import m.csv m.csv m.zarr --target end --json").json
     assert (imported["graphs"], imported["classes"]) == (60, ["N", "O"])

@@ -315,6 +315,7 @@ def test_a_cubes_doubts_top_rows_and_estimate_are_of_its_cells_with_data(cli):
 
 
 @pytest.mark.parametrize("data", ["l.csv", "l.zarr"])
+@pytest.mark.slow
 def test_each_scaffold_stays_in_one_fold(cli, data):
     LIBRARY.assign(ring=LIBRARY["smiles"].map(MurckoScaffoldSmiles)).to_csv("l.csv", index=False)
     cli("import l.csv l.zarr --target score")

@@ -296,6 +296,7 @@ def test_blocks_are_refused_for_a_table(cli):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.slow
 def test_a_run_writes_a_map_and_its_report_shows_one_and_names_blocks(cli):
     cells = clustered()
     shapes = [square(row, column, row + 1, column + 1) for row, column in zip(*cells, strict=True)]

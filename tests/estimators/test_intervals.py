@@ -33,6 +33,7 @@ def fitted(model, y, rows=X, n_labels=N_LABELS):
 
 
 @every_model
+@pytest.mark.slow
 def test_intervals_follow_noise_that_grows_with_the_prediction_or_with_another_column(model):
     causes = np.column_stack([TRUTH / 1.5, X[:, 2]])
     noise = 0.2 * np.exp(0.7 * causes)
@@ -51,6 +52,7 @@ def test_intervals_follow_noise_that_grows_with_the_prediction_or_with_another_c
 
 
 @every_model
+@pytest.mark.slow
 def test_even_noise_gets_even_widths_and_far_rows_the_targets_own(model):
     y = TRUTH + 0.2 * NOISE
     model = fitted(model, y, n_labels=1000)
@@ -76,6 +78,7 @@ def test_lazy_saved_and_command_line_results_are_the_same(cli, model):
 
 
 @pytest.mark.parametrize("selection", ["auto", "greedy"])
+@pytest.mark.slow
 def test_landmarks_that_were_chosen_for_the_labels_do_not_narrow_the_intervals(selection):
     rows = np.random.default_rng(1).normal(size=(5000, 8))
     y = np.sin(rows).prod(axis=1, where=np.arange(8) < 3)

@@ -26,6 +26,7 @@ def error(model, rows=X, y=Y, n_labels=1000):
 
 
 @every_model
+@pytest.mark.slow
 def test_useless_columns_no_longer_blur_the_kernel(model):
     assert error(model) < 0.015 < 0.1 < error(clone(model).set_params(metric="euclidean"))
 
@@ -40,6 +41,7 @@ def test_useless_columns_no_longer_blur_the_kernel(model):
     ids=MODELS,
 )
 @pytest.mark.parametrize("edges", [[0], [-0.5, 0.5]])
+@pytest.mark.slow
 def test_classes_gain_too_and_their_probabilities_are_calibrated(model, edges):
     y = np.digitize(Y, edges)
     probabilities = clone(model).fit(X[:1000], y[:1000]).predict_proba(X[1000:])
@@ -49,6 +51,7 @@ def test_classes_gain_too_and_their_probabilities_are_calibrated(model, edges):
 
 
 @every_model
+@pytest.mark.slow
 def test_units_offsets_constant_columns_and_holes_do_no_harm(model):
     rows = np.column_stack([X * np.logspace(-6, 6, 8) + 1e6, np.ones(2000), np.full(2000, np.nan)])
     rows[:1000:50, 5] = np.nan
@@ -57,6 +60,7 @@ def test_units_offsets_constant_columns_and_holes_do_no_harm(model):
 
 
 @every_model
+@pytest.mark.slow
 def test_chunks_change_nothing_and_no_pass_is_added(model):
     rows = np.where(np.arange(400)[:, None] == 7, np.nan, X[:400] + 100)
     counted = Counted(X[:400], 100)

@@ -38,6 +38,7 @@ def test_a_class_of_weight_zero_gets_no_landmark():
     [XNVClassifier(50), NystromClassifier(100, gamma=0.06, selection="margin")],
     ids=lambda model: type(model).__name__,
 )
+@pytest.mark.slow
 def test_a_class_of_eight_among_many_labels_is_recalled(model):
     y = np.r_[np.arange(20_000) % 3, [3] * 8]
     model.set_params(random_state=0).fit(blobs(y, 16, 0.4, seed=1), y)

@@ -263,6 +263,7 @@ def test_any_matrix_of_anndata_goes_with_obs_and_only_a_named_column_is_the_targ
         assert (found["names"], found["id"][1], found["y"][1]) == (names, "b", 1.5)
 
 
+@pytest.mark.slow
 def test_repeated_gene_names_will_do_in_the_same_order(cli):
     cells(y=[0.5, 1.5, 2.5, 3.5])
     cli("fit nystrom-regressor cells.zarr m.zarr --target y --set kernel=rbf")

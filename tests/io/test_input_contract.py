@@ -158,6 +158,7 @@ def test_every_option_is_in_the_table():
 
 
 @pytest.mark.parametrize("name", CONTAINERS)
+@pytest.mark.slow
 def test_every_option_is_applied_or_refused(folder, name, monkeypatch):
     monkeypatch.chdir(folder)
     usual = {"target": ["y"]} if name in LABELLED else {"format": "edges"}
@@ -258,6 +259,7 @@ def check_round(folder, seed, first, second, order, later_order):
     order=st.permutations("abcd"),
     later_order=st.permutations([*"abcd", "extra"]),
 )
+@pytest.mark.slow
 def test_any_container_and_order_of_columns_gives_the_same_predictions(
     tmp_path_factory, seed, first, second, order, later_order
 ):

@@ -77,6 +77,7 @@ def test_text_labels_join_boolean_classes():
 
 
 @pytest.mark.parametrize("kind", ["table.csv", "sparse-anndata.zarr", "molecules.csv"])
+@pytest.mark.slow
 def test_suggestions_on_a_library_are_filled_in_and_learned_from(cli, kind):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 2)), columns=["a", "b"])
     table = table.assign(key=[f"K{at}" for at in range(80)], y=table["a"] - table["b"])

@@ -87,6 +87,7 @@ def test_wide_rows_get_a_diagonal_metric(monkeypatch):
     assert warp(X).var(axis=0)[3] > 5.5
 
 
+@pytest.mark.slow
 def test_the_kernel_follows_the_labels_noise_and_smoothness():
     points, weights = X[:, :2].astype(np.float32), np.ones(1000)
     smooth = np.sin(points[:, :1])

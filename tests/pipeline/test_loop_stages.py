@@ -31,6 +31,7 @@ def pipeline(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("is_submitted", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_every_table_is_that_of_its_command(cli, pipeline, request, is_submitted):
     pipeline |= {
         "evaluate": {"output": "doubts.csv"},

@@ -93,6 +93,7 @@ def test_a_chart_has_round_ticks_around_its_points():
     ],
     ids=["smooth", "steps"],
 )
+@pytest.mark.slow
 def test_the_report_says_whether_gradient_boosting_does_better(y, verdict):
     page, found = run(TABLE.assign(y=y), "nystrom-regressor")
     assert {verdict, "Gradient boosting"} <= set(page.texts)
@@ -102,6 +103,7 @@ def test_the_report_says_whether_gradient_boosting_does_better(y, verdict):
 
 
 @pytest.mark.usefixtures("cli")
+@pytest.mark.slow
 def test_too_many_classes_are_not_boosted_and_the_report_says_so():
     page, found = run(TABLE.assign(y=np.arange(600) % 40), "nystrom-classifier")
     assert (found["boosting"], set(found["margins"])) == (None, {"accuracy", "balanced_accuracy"})

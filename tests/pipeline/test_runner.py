@@ -81,6 +81,7 @@ def test_running_again_changes_nothing_and_restores_only_what_is_missing(pipelin
 @pytest.mark.parametrize(
     ("error", "state"), [(OSError("disk full"), "failed"), (KeyboardInterrupt(), "cancelled")]
 )
+@pytest.mark.slow
 def test_a_stopped_run_says_so_and_resumes_without_a_flag(pipeline, monkeypatch, error, state):
     def stop(*_, **__):
         raise error
@@ -96,6 +97,7 @@ def test_a_stopped_run_says_so_and_resumes_without_a_flag(pipeline, monkeypatch,
 
 
 @pytest.mark.parametrize("change", ["data", "parameter", "method", "folds"])
+@pytest.mark.slow
 def test_a_change_never_gives_a_stale_result_and_needs_overwrite(pipeline, change):
     pipeline["model"] = MODEL | {"random_state": 0}
     first, before = dxnv.run(pipeline).metrics, snapshot(Path("run"))
@@ -123,6 +125,7 @@ def quick(pipeline, monkeypatch):
     return pipeline | {"evaluate": {"folds": 2}}
 
 
+@pytest.mark.slow
 def test_a_cube_is_refitted_if_a_change_of_groups_changes_its_features(quick, monkeypatch):
     cells = {"a": X[:, 0], "site": np.arange(600) % 3.0, "zone": np.arange(600) % 4.0, "t": TRUTH}
     variables = {name: (("y", "x"), values.reshape(20, 30)) for name, values in cells.items()}
@@ -270,6 +273,7 @@ def test_a_wrong_pipeline_is_refused_before_anything_is_written(pipeline, change
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.slow
 def test_paths_are_relative_to_the_file_however_it_was_saved(pipeline, encoding):
     Path("sub").mkdir()
     text = 'output = "größe"\n[data]\npath = "../data.zarr"\n[model]\nmethod = "xnv-regressor"\n'

@@ -105,6 +105,7 @@ def test_a_submitted_run_is_cancelled_and_its_tasks_stop(cli, client, pipeline):
     assert [path.name for path in Path("run").iterdir()] == ["run.json"]
 
 
+@pytest.mark.slow
 def test_a_second_run_is_refused_and_a_cancelled_one_resumes(cli, stuck):
     assert cli("status run --json").json["state"] == "running"
     second = cli("run p.toml --overwrite")

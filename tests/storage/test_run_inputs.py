@@ -15,6 +15,7 @@ MODEL = {"method": "nystrom-regressor", "n_components": 8, "gamma": 0.2, "select
 
 
 @pytest.mark.parametrize("is_of_the_release", [False, True])
+@pytest.mark.slow
 def test_a_run_is_kept_whether_or_not_it_counted_hidden_files(
     tmp_path, monkeypatch, is_of_the_release
 ):

@@ -57,6 +57,7 @@ def check_reading(cli, model, locate):
 @pytest.mark.usefixtures("_inputs")
 @pytest.mark.filterwarnings("error:.*absent")
 @pytest.mark.parametrize("absent", [404, 403])
+@pytest.mark.slow
 def test_a_web_server_needs_no_listings(cli, model, site, absent):
     site.absent = absent
     check_reading(cli, model, lambda name: f"{site.url}/in/{name}")
@@ -73,6 +74,7 @@ def test_a_web_server_needs_no_listings(cli, model, site, absent):
         "simplecache::{site}/in/{name}",
     ],
 )
+@pytest.mark.slow
 def test_chained_urls_are_read(cli, model, site, url):
     shutil.make_archive("in", "zip", "in")
     with tarfile.open("in.tar", "w") as archive:

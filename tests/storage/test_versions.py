@@ -33,6 +33,7 @@ def models():
     return small_model(0), small_model(1)
 
 
+@pytest.mark.slow
 def test_200_loads_during_overwrites_give_no_mixed_model(tmp_path, models):
     path, done = tmp_path / "m.zarr", threading.Event()
     answers = [model.predict(X).tobytes() for model in models]

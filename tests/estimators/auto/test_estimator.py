@@ -163,6 +163,7 @@ def test_graphs_are_taken_directly_and_the_saved_model_takes_them_too(cli):
 
 
 @pytest.mark.usefixtures("many_are_few")
+@pytest.mark.slow
 def test_commands_and_pipelines_say_what_was_chosen_and_why(cli):
     table = pd.DataFrame(X[:300], columns=list("abcd"))
     table.assign(kind=np.where(X[:300, 3] > 0, "p", "q"), y=Y[:300]).to_csv("t.csv", index=False)

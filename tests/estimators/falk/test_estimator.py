@@ -105,6 +105,7 @@ def test_each_routing_asks_the_models_that_it_names(routing):
 
 
 @pytest.mark.parametrize("routing", ROUTINGS)
+@pytest.mark.slow
 def test_many_cells_are_as_accurate_as_one(routing):
     one, many = (
         FaLKClassifier(200, routing=routing, cell_size=size, random_state=0) for size in (8000, 700)

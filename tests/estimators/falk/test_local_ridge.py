@@ -62,6 +62,7 @@ def test_held_out_scores_are_those_of_a_model_without_the_row(is_ridge):
         assert score == pytest.approx(scores(others, [row], np.array([-1]))[0], abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_additive_stage_catches_steps_that_the_kernel_smooths_over():
     rows = np.random.default_rng(1).uniform(size=(4000, 8))
     y = (np.floor(rows * 5) % 2).sum(axis=1)
@@ -83,6 +84,7 @@ def test_cells_a_store_workers_and_threads_give_one_model(client, tmp_path):
     assert [path.name[:6] for path in model.store.iterdir()] == ["cells-"]
 
 
+@pytest.mark.slow
 def test_copies_that_overfill_a_cell_still_give_honest_intervals():
     rows = np.where(np.arange(6000)[:, None] % 3, 0.0, X)
     y = np.sin(rows[:, 0]) + 0.2 * np.random.default_rng(1).normal(size=6000)
@@ -91,6 +93,7 @@ def test_copies_that_overfill_a_cell_still_give_honest_intervals():
     assert np.mean((lower <= y[4000:]) & (y[4000:] <= upper)) == pytest.approx(0.9, abs=0.04)
 
 
+@pytest.mark.slow
 def test_class_weights_move_the_boundary_and_a_weight_of_zero_drops_a_class():
     y = np.digitize(X[:1500, 0] + np.random.default_rng(1).normal(size=1500), [-1, 1])
 

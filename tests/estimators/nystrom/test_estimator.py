@@ -124,6 +124,7 @@ def test_kmeans_features_approximate_the_kernel_better():
 
 
 @either_way
+@pytest.mark.slow
 def test_fourier_features_go_through_the_same_ridge():
     model = NystromRegressor(60, variant="fourier", **FIXED).fit(X, Y)
     waves = model.predictor_.expansion.basis

@@ -126,6 +126,7 @@ def test_chunks_change_nothing_when_members_share_out_the_rows(monkeypatch, clas
     )
 
 
+@pytest.mark.slow
 def test_many_labels_are_all_used_and_calibrate_the_intervals():
     model = fitted(n_labels=2300)
     lower, upper = model.predict_interval(X[2300:], 0.8)

@@ -174,6 +174,7 @@ def test_kernels_replace_the_anchor_graph_and_a_rare_class_survives():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.slow
 def test_the_pruned_model_does_not_depend_on_chunks(dtype):
     rows, y = X.astype(dtype), np.where(np.arange(len(Y)) < N_LABELS, Y, np.nan)
     model = dxnv.XNVRegressor(random_state=0)

@@ -98,6 +98,7 @@ OPENERS = {
 
 
 @pytest.mark.parametrize("opener", OPENERS)
+@pytest.mark.slow
 def test_a_store_is_read_once_besides_its_labelled_chunks_and_a_sample(opener, store, chunk_reads):
     model = steady().fit(*OPENERS[opener](store))
     assert chunk_reads("X") == N_CHUNKS + N_LABELS + N_DRAWN
@@ -114,6 +115,7 @@ def test_the_command_reads_as_little(store, chunk_reads, cli):
         assert fitted.err.count(f"{title}: 100%") == 1
 
 
+@pytest.mark.slow
 def test_a_pipelines_fit_reads_as_little(store, chunk_reads, tmp_path, monkeypatch):
     fit, reads = jobs.fit, []
 
@@ -129,6 +131,7 @@ def test_a_pipelines_fit_reads_as_little(store, chunk_reads, tmp_path, monkeypat
     assert reads == [N_CHUNKS + N_LABELS + N_DRAWN]
 
 
+@pytest.mark.slow
 def test_a_sparse_store_is_sampled_in_runs_of_a_full_block(tmp_path, chunk_reads, monkeypatch):
     path = write_group(tmp_path / "d.zarr", sparse.csr_array(X), chunk_rows=3 * 600)
     monkeypatch.setattr(arrays, "BLOCK_BYTES", (8 + 16 * 3) * 600)
