@@ -32,7 +32,7 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
             f"{name} holds graphs, but {type(estimator).__name__} takes rows of numbers. A model "
             "for graphs starts with WeisfeilerLehman(n_features=2**24)."
         )
-    frame = None if _is_plain(X) else as_frame(empty_like(X) if is_lazy(X) else X)
+    frame = _frame_of(X)
     needs_encoding = frame is not None and _needs_encoding(frame, estimator, reset=reset)
     if needs_encoding and not is_lazy(X):
         X = frame
@@ -60,19 +60,23 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
     return X
 
 
-def column_names(values: Any) -> list[str] | None:
-    """The names of a data frame's columns. None for an array, or for columns that are numbered."""
-    frame = as_frame(empty_like(values) if is_lazy(values) else values)
-    is_named = frame is not None and any(isinstance(name, str) for name in frame.columns)
-    return _names(frame) if frame is not None and is_named else None
+def column_names(values: Any, known: list[str] | None = None) -> list[str] | None:
+    """A data frame's column names, if it has any. `known` is as for `_is_named`."""
+    frame = _frame_of(values)
+    return _names(frame) if frame is not None and _is_named(frame, known) else None
 
 
 def by_name(values: Any, names: list[str], name: str) -> Any:
     """A frame's numeric columns with these `names`, in that order. An array stays as it is."""
-    if column_names(values) in (None, names):
+    if column_names(values, names) in (None, names):
         return values
     frame = values if is_lazy(values) else as_frame(values)
     return encoded_frame(frame, Encoding.of_numbers(names), name)
+
+
+def _frame_of(X: Any) -> Frame | None:
+    """`X` as a frame, without its rows if it is lazy. None if it is no data frame."""
+    return None if _is_plain(X) else as_frame(empty_like(X) if is_lazy(X) else X)
 
 
 def _is_plain(X: Any) -> bool:
@@ -84,17 +88,23 @@ def _names(frame: Frame) -> list[str]:
     return [str(name) for name in frame.columns]
 
 
-def _needs_encoding(frame: Frame, estimator: BaseEstimator, *, reset: bool) -> bool:
-    """Whether a frame has named or non-numeric columns. Any other is treated as an array.
+def _is_named(frame: Frame, known: list[str] | None) -> bool:
+    """Whether a frame's headers are names. `known` has the names from `fit`, and is None in `fit`.
 
     Numeric headers, such as wavelengths, count as names in `fit` unless they are 0, 1, 2... After
-    `fit`, they count only if they include all the names that the estimator knows.
+    `fit`, they count only if they include all the `known` names.
     """
     if any(isinstance(name, str) for name in frame.columns):
         return True
-    known = estimator.encoding_.names if hasattr(estimator, "encoding_") else [None]
-    counts = frame.columns == list(range(len(frame.columns)))
-    is_named = not counts if reset else set(known) <= set(_names(frame))
+    if known is None:
+        return frame.columns != list(range(len(frame.columns)))
+    return bool(known) and set(known) <= set(_names(frame))
+
+
+def _needs_encoding(frame: Frame, estimator: BaseEstimator, *, reset: bool) -> bool:
+    """Whether a frame has named or non-numeric columns. Any other is treated as an array."""
+    known = estimator.encoding_.names if hasattr(estimator, "encoding_") else []
+    is_named = _is_named(frame, None if reset else known)
     return is_named or not all(map(is_numeric, frame.schema.values()))
 
 

@@ -106,3 +106,11 @@ def test_the_second_view_is_matched_by_name_also_after_saving(tmp_path, as_frame
     assert_allclose(loaded.transform(X, as_frame(y[["b", "a"]]))[1], expected)
     with pytest.raises(ValueError, match="y has no column 'b'"):
         loaded.transform(X, as_frame(y.rename(columns={"b": "z"})))
+
+
+def test_numeric_headers_of_the_second_view_are_names_as_those_of_the_first_are():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2))
+    y = pd.DataFrame(X * [1, 5] + rng.normal(size=(200, 2)), columns=[450, 550])
+    model = StreamingCCA().fit(X, y)
+    assert_allclose(model.transform(X, y[[550, 450]])[1], model.transform(X, y.to_numpy())[1])
