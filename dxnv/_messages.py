@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
+from importlib import import_module
 from typing import Any
 
 _MOST_LISTED_COLUMNS = 20
@@ -93,6 +94,20 @@ def readable(value: object) -> str:
 def install_hint(extra: str, package: str) -> str:
     """The sentence that says how to install `package`, which is in dxnv's optional `extra`."""
     return f'Run `pip install {package}`, or in the project\'s folder `pip install ".[{extra}]"`.'
+
+
+def require_extra(need: str, extra: str, packages: Sequence[str]) -> None:
+    """Raise unless these `packages` of an optional `extra` import. `need` names the operation."""
+    for package in packages:
+        try:
+            import_module(package)
+        except ImportError as error:
+            if not (isinstance(error, ModuleNotFoundError) and error.name == package):
+                raise OSError(
+                    f"{need} needs {package}, which is installed but fails to import: {error}"
+                ) from error
+            hint = install_hint(extra, " ".join(packages))
+            raise OSError(f"{need} needs the extra `{extra}`. {hint}") from error
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from importlib import import_module
 
-from dxnv._messages import install_hint, listed, warn
+from dxnv._messages import listed, require_extra, warn
 from dxnv.formats.discovery import File
 from dxnv.formats.unread import RASTER_START, VECTOR_START
 from dxnv.storage.locations import is_file
@@ -43,9 +43,7 @@ def has_geo(packages: Sequence[str] = _RASTER_PACKAGES) -> bool:
 
 def require_geo(need: str, packages: Sequence[str] = _RASTER_PACKAGES) -> None:
     """Raise an install hint if any of `packages` is missing. `need` names the operation."""
-    if not has_geo(packages):
-        hint = install_hint("geo", " ".join(GEO_PACKAGES))
-        raise OSError(f"{need} needs the extra `geo`. {hint}")
+    require_extra(need, "geo", packages)
 
 
 def _is_readable(file: File) -> bool:
