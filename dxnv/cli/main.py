@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import traceback
 from collections import Counter
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ from dxnv.cli import data_commands, model_commands, run_commands
 from dxnv.cli.display import showing_warnings, tell
 from dxnv.cli.notices import showing_notices
 from dxnv.cli.streams import ignoring_closed_streams
+from dxnv.storage.credentials import without_secrets
 from dxnv.storage.errors import OWN_FAULT, USER_ERRORS, rewording_errors
 
 _USER_ERROR = 2
@@ -83,11 +85,17 @@ for _command in (
     app.command(_command.__name__.rstrip("_"), cls=_Command)(_command)
 
 
+def _print_traceback(_: type[BaseException], error: BaseException, __: Any) -> None:
+    """As Python does for an uncaught exception, but without credentials: users report these."""
+    print(without_secrets("".join(traceback.format_exception(error))), end="", file=sys.stderr)
+
+
 @ignoring_closed_streams()
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's error exits with 2 and no traceback, unless DXNV_DEBUG is set."""
     # A batch system's stop signal then cleans up as Ctrl-C does.
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.excepthook = _print_traceback
     try:
         with showing_warnings(), showing_notices(), rewording_errors("go on"):
             app(arguments, prog_name="dxnv")

@@ -1,7 +1,6 @@
 """The arguments and options that several commands share."""
 
 import inspect
-import tomllib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from dxnv._messages import UserError
+from dxnv.storage.limits import limited_toml
 
 if TYPE_CHECKING:
     from dxnv.formats.read_options import ReadOptions
@@ -44,13 +44,15 @@ def parse_settings(settings: list[str]) -> dict[str, Any]:
         name, equals, text = (part.strip() for part in setting.partition("="))
         if not (name and equals):
             raise UserError(f"--set takes NAME=VALUE, such as n_components=500, not {setting!r}.")
-        parsed[name] = _PYTHON_WORDS.get(text.lower(), _parse_value(text))
+        parsed[name] = _PYTHON_WORDS.get(text.lower(), _parse_value(name, text))
     return parsed
 
 
-def _parse_value(text: str) -> Any:
+def _parse_value(name: str, text: str) -> Any:
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        return limited_toml(f"value = {text}", f"--set {name}")["value"]
+    except UserError:
+        raise
     except ValueError:  # No TOML, or an integer with more digits than Python converts.
         pass
     try:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
+from dxnv.storage.credentials import without_secrets
+
 
 class _Tolerant:
     """An unbuffered view of `stream`, which drops all text once a write has raised `ignored`."""
@@ -33,6 +35,14 @@ class _Tolerant:
         self.write("")
 
 
+class _Masked(_Tolerant):
+    """A stream that also hides credentials, whichever library's message or log has them."""
+
+    def write(self, text: str) -> int:
+        super().write(without_secrets(text))
+        return len(text)
+
+
 @contextmanager
 def ignoring_closed_streams() -> Iterator[None]:
     """The context of a command, which goes on when nobody reads its stdout or stderr.
@@ -42,7 +52,7 @@ def ignoring_closed_streams() -> Iterator[None]:
     with open(os.devnull, "w") as nowhere:
         # Python has None for a stream that was closed before it started.
         results: Any = _Tolerant(sys.stdout or nowhere, BrokenPipeError)
-        progress: Any = _Tolerant(sys.stderr or nowhere, OSError)
+        progress: Any = _Masked(sys.stderr or nowhere, OSError)
         with redirect_stdout(results), redirect_stderr(progress):
             try:
                 yield

@@ -12,7 +12,8 @@ from dxnv.formats.columns.roles import kept_array
 from dxnv.formats.description import StoredSource, default_names
 from dxnv.formats.read_options import ReadOptions
 from dxnv.storage.graph_store import GRAPH_STORE_KIND, GraphStore
-from dxnv.storage.readers import ArrayReader, MappedReader, Reader, is_zarr_array
+from dxnv.storage.limits import check_shape
+from dxnv.storage.readers import ArrayReader, CsrReader, MappedReader, Reader, is_zarr_array
 from dxnv.storage.stores import Store, is_store, kind_of, open_node
 
 _ANNDATA_MATRIX = re.compile(r"(.+?)[/\\]((?:layers|obsm)[/\\][^/\\]+|(?:raw[/\\])?X)")
@@ -96,6 +97,7 @@ class ZarrDataset(StoredSource):
                 f"X and {name} of {self.location} differ in length: X has {self._n_rows} rows, and "
                 f"{name} the shape {reader.shape}."
             )
+        check_shape(reader.shape, f"{name} of {self.location}")
         if hasattr(reader, "warn_of_absent_chunks"):
             reader.warn_of_absent_chunks()
         targets = self.remembered.get("target", [])
@@ -130,5 +132,6 @@ def _checked_rows(X: Any) -> Reader:
             f"{X.place} must be rows x columns of real numbers, but has shape {X.shape} and "
             f"type {X.dtype}."
         )
+    check_shape(X.shape, X.place, is_sparse=isinstance(X, CsrReader))
     X.warn_of_absent_chunks()
     return X

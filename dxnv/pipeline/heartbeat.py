@@ -11,6 +11,7 @@ from dxnv._messages import warn
 from dxnv.engine.progress import guarded_by, reporting
 from dxnv.pipeline.headway import Headway
 from dxnv.pipeline.state import ACTIVE, CANCEL, UNCLAIMED, Run, describe_error, ended
+from dxnv.storage.errors import failure
 from dxnv.storage.leases import Holder, Lease, holder_of, patience, renewal_seconds
 from dxnv.storage.locations import is_url, names_in, remove
 from dxnv.storage.small_files import write_atomically
@@ -177,10 +178,10 @@ class Attempt:
                 self._renew()
             except ReplacedError as error:
                 self._stop_error = error
-            except OSError as error:
-                # A fault in storage matters only once it has let the lease lapse.
+            except Exception as error:
+                # A fault in storage, of any type, matters only once it has let the lease lapse.
                 if time.time() - self._renewed_at > patience():
-                    self._stop_error = error
+                    self._stop_error = failure(f"renew the lease on {self.run.path}", error)
 
     def _renew(self) -> None:
         """Renew the lease, or raise `ReplacedError`. One listing also shows any cancellation."""

@@ -13,6 +13,7 @@ from dxnv.pipeline.spec import Spec, read_spec
 from dxnv.pipeline.stages import Stage
 from dxnv.pipeline.state import FINGERPRINT_KEY, Run, new_token, noting_warnings
 from dxnv.storage.change_detection import checked_afterwards
+from dxnv.storage.credentials import without_secrets
 from dxnv.storage.errors import rewording_errors
 from dxnv.storage.locations import PathLike
 
@@ -76,7 +77,7 @@ def initial_status(
     if plan.warnings:
         status["warnings"] = plan.warnings
     if scheduler is not None:
-        status["scheduler"] = scheduler
+        status["scheduler"] = without_secrets(scheduler)
     return status
 
 

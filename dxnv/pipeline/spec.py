@@ -38,7 +38,9 @@ from dxnv.numerics.block_prediction import RequestedOutputs, check_level
 from dxnv.numerics.shortlist import LEARN, check_goal
 from dxnv.pipeline.state import TOP
 from dxnv.pipeline.toml_files import BACKSLASH_HINT, read_toml
-from dxnv.storage.locations import PathLike, absolute
+from dxnv.storage.credentials import without_secrets
+from dxnv.storage.limits import check_nesting
+from dxnv.storage.locations import PathLike, absolute, writable
 
 
 def _located(path: Any, info: ValidationInfo) -> Any:
@@ -297,7 +299,7 @@ class Report(_Table):
 class Spec(_Table):
     """A checked pipeline, whose paths are all absolute."""
 
-    output: Location
+    output: Annotated[Location, AfterValidator(writable)]
     data: Data
     model: Model | None = None
     features: Features = Features()
@@ -374,6 +376,7 @@ def read_spec(pipeline: PathLike | Mapping[str, Any]) -> Spec:
         name = os.path.abspath(os.path.expanduser(pipeline))
         folder = os.path.dirname(name)
         tables = read_toml(name)
+    check_nesting(tables, name)
     try:
         return Spec.model_validate(tables, context=folder)
     except ValidationError as error:
@@ -383,7 +386,7 @@ def read_spec(pipeline: PathLike | Mapping[str, Any]) -> Spec:
             if isinstance(cause, Exception) and not isinstance(cause, UserError):
                 raise cause from None
         faults = " ".join(_describe(fault) for fault in error.errors())
-        raise UserError(f"{name} is not valid. {faults}") from None
+        raise UserError(without_secrets(f"{name} is not valid. {faults}")) from None
 
 
 def _describe(fault: Mapping[str, Any]) -> str:

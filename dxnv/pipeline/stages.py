@@ -9,7 +9,7 @@ from typing import Any
 from dxnv._messages import UserError
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import METHODS
-from dxnv.formats.tables.table_export import write_table
+from dxnv.formats.tables.table_export import TABLE_SUFFIXES, write_table
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
 from dxnv.io.maps import map_from_store
@@ -167,7 +167,10 @@ class Plan:
         """The destination of an output in the run's folder, for any stage but the data stage."""
         # `ResumePlan` has already refused to replace a finished result without --overwrite.
         kind = _STORE_KINDS.get(name, TABLE)
-        return Destination.claim(self.run._file(name), kind, overwrite=True)
+        is_editable = name.endswith(TABLE_SUFFIXES)
+        return Destination.claim(
+            self.run._file(name), kind, overwrite=True, is_editable=is_editable
+        )
 
     # The list of stages.
 
@@ -372,7 +375,7 @@ class Plan:
         else:
             jobs.predict(model, data, self._resumed_output(fingerprint), requested)
         for name in obsolete:
-            remove(self.run._file(name))
+            self.output(name).discard()
 
     def _resumed_output(self, fingerprint: str) -> Destination:
         """The predictions' destination, which resumes a partial store of this model and rows."""

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from dxnv._messages import UserError, hearing_warnings
-from dxnv.storage.errors import OWN_FAULT, USER_ERRORS, without_secrets
+from dxnv.storage.credentials import without_secrets
+from dxnv.storage.errors import OWN_FAULT, USER_ERRORS
 from dxnv.storage.integrity import FORMAT_VERSIONS, refuse_newer
 from dxnv.storage.leases import Holder, holder_of
 from dxnv.storage.locations import PathLike, absolute, child, exists, is_file

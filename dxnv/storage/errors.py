@@ -1,25 +1,28 @@
 """Rewording failures of disks and object stores, as errors that name the place and give a hint."""
 
 import errno
-import os
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dxnv._messages import UserError
+from dxnv.storage.credentials import without_secrets
 
 USER_ERRORS = (UserError, OSError, MemoryError)
 """The errors that a user can correct. Any other exception is a fault in dxnv."""
 OWN_FAULT = "This is a fault in dxnv, and not in your input. Please report it, with the traceback."
 
-_REMOTE_CLIENT_MODULES = ("aiobotocore", "aiohttp", "botocore")
-_SECRET_VARIABLE = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY")
+_REMOTE_CLIENT_MODULES = (
+    *("aiobotocore", "aiohttp", "botocore", "fsspec.exceptions"),
+    *("adlfs", "azure", "gcsfs", "google.api_core", "google.auth"),
+)
+_WITH_BUILTIN_ERRORS = ("adlfs", "gcsfs")
+"""These also report a server's answer as a plain `OSError`, `ValueError` or `RuntimeError`."""
 _NO_RANGES = re.compile(
     "The HTTP server doesn't appear to support range|Cannot seek streaming HTTP"
 )
 """fsspec's messages for a seek on an HTTP server that does not support range requests."""
-_SHORTEST_SECRET = 8
-"""Shorter values are not hidden, as they may occur in a message by chance."""
 
 
 class StorageError(OSError):
@@ -34,24 +37,22 @@ class ChangedError(StorageError):
     """An input was replaced or changed after it was opened."""
 
 
-def without_secrets(text: str) -> str:
-    """`text` with the environment's credentials hidden. A server may quote those it refused."""
-    for name, value in os.environ.items():
-        if _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_SECRET:
-            text = text.replace(value, "[hidden]")
-    return text
-
-
 def is_remote_failure(error: BaseException) -> bool:
     """Whether `error`, or its cause, comes from the client library of an object store."""
     modules = type(error).__module__, type(error.__cause__).__module__
-    return any(module.startswith(_REMOTE_CLIENT_MODULES) for module in modules)
+    if any(module.startswith(_REMOTE_CLIENT_MODULES) for module in modules):
+        return True
+    frames = traceback.walk_tb(error.__traceback__)
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames)
+    return any(package in _WITH_BUILTIN_ERRORS for package in packages)
 
 
 def is_refusal(error: BaseException) -> bool:
     """Whether `error` is an object store's or a web server's denial of a request."""
-    is_denied = isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
-    return is_denied and is_remote_failure(error)
+    codes = [vars(error).get(name) for name in ("status", "status_code", "code")]
+    is_denied = isinstance(error, PermissionError) or 401 in codes or 403 in codes
+    # gcsfs has only this word for a 403.
+    return (is_denied or str(error).startswith("Forbidden: ")) and is_remote_failure(error)
 
 
 def failure(action: str, error: BaseException) -> StorageError:
@@ -64,12 +65,14 @@ def failure(action: str, error: BaseException) -> StorageError:
             if action.startswith("read")
             else "In a bucket, writing needs s3:PutObject and s3:DeleteObject."
         )
-        hint = f" Check the address, and every machine's credentials and permissions. {needs}"
+        hint = " Check the address, and every machine's credentials and permissions."
+        if type(error.__cause__).__module__.startswith("botocore"):
+            hint += f" {needs}"
     elif is_remote_failure(error):
         hint = " Check the address, and the credentials in every machine's environment."
     elif getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         hint = " Free some space, or choose another output, and run again."
-    elif isinstance(error, PermissionError | NotImplementedError) and action.startswith("write"):
+    elif isinstance(error, PermissionError) and action.startswith("write"):
         hint = " Choose an output that you may write to."
     kind = RefusedError if is_refusal(error) else StorageError
     return kind(without_secrets(f"Cannot {action}: {cause.rstrip('.')}.{hint}"))
@@ -84,7 +87,7 @@ def rewording_errors(action: str) -> Iterator[None]:
     """
     try:
         yield
-    except (StorageError, FileExistsError):
+    except (StorageError, FileExistsError, UserError):
         raise
     except FileNotFoundError as error:
         if is_remote_failure(error) and action.startswith("write"):

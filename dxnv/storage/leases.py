@@ -1,7 +1,7 @@
 """Leases: locks on a folder that expire unless their holder renews them.
 
 A lease is a numbered file, and the highest number is the current lease. Each file is created only
-if it does not exist yet, which is atomic both on a disk and on S3.
+if it does not exist yet, which is atomic both on a disk and in an object store.
 """
 
 import json
@@ -18,7 +18,7 @@ import psutil
 from dxnv._messages import UserError
 from dxnv.storage.locations import child, make_folder, names_in, opened, remove
 from dxnv.storage.schema import Stored
-from dxnv.storage.small_files import write_atomically
+from dxnv.storage.small_files import read_bytes, write_atomically
 from dxnv.storage.urls import is_url
 
 _PREFIX = "lease-"
@@ -115,8 +115,8 @@ def _lease_numbers(names: list[str]) -> list[int]:
 
 def _read(place: str) -> bytes | None:
     """The content of a lease file, or None if it does not exist."""
-    with suppress(FileNotFoundError), opened(place) as (fs, path):
-        return bytes(fs.cat_file(path, start=0, end=_MOST_BYTES))
+    with suppress(FileNotFoundError):
+        return read_bytes(place, start=0, end=_MOST_BYTES)
     return None
 
 
@@ -174,7 +174,7 @@ def _holder(folder: str, number: int) -> Holder | None:
     content = _read(place)
     if content is None:
         return None
-    with suppress(ValueError, TypeError):
+    with suppress(ValueError, TypeError, RecursionError):
         return STORED_HOLDER.restore(json.loads(content), place)
     # The file has been created, and not filled yet.
     with suppress(FileNotFoundError), opened(place) as (fs, path):

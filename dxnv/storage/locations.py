@@ -3,8 +3,10 @@
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -12,6 +14,7 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from dxnv._messages import UserError
+from dxnv.storage.credentials import refuse_credentials
 from dxnv.storage.errors import RefusedError, StorageError, failure, rewording_errors
 from dxnv.storage.urls import CHAIN, around_path, is_cache, is_on_web, is_url, open_url, source_of
 
@@ -22,35 +25,31 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 DESKTOP_FILES = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini")
 """The files that macOS and Windows leave in a folder by themselves."""
-_PASSWORD = re.compile(r"://[^/]*:.*@")
-_QUERY = re.compile(r"\?(.*&)?[^/]*=|https?://.*\?.*=", re.IGNORECASE)
-"""Except over HTTP, a `?` with no `=` before the next `/` is a wildcard: `year=202?/month=1`."""
+_FILE_URL = re.compile("^(file://|local://(?=/))")
+_WRITABLE = ("abfs", "abfss", "az", "file", "gcs", "gs", "local", "memory", "s3", "s3a")
+"""The protocols that replace a file in one step, and can create one only if it is absent."""
+_BUSY_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+"""Seconds to wait before each retry of an operation on a file that another process has open."""
 
 
 def absolute(path: PathLike, base: PathLike = ".") -> str:
     """`path` as an absolute location, which does not depend on a worker's working directory."""
-    location = os.fspath(path).removeprefix("file://")
+    location = _FILE_URL.sub("", os.fspath(path))
     if not location:
         raise UserError("A path is empty.")
     if "\0" in location:
         raise UserError("A path holds a null character. Remove it.")
     if not is_url(location):
         return os.path.realpath(Path(base) / os.path.expanduser(location))
+    refuse_credentials(location)
     *outer, source = location.split(CHAIN)
-    if source.startswith("file://") and all(map(is_cache, outer)):
+    if _FILE_URL.match(source) and all(map(is_cache, outer)):
         return absolute(source, base)  # A local file needs no cache.
-    links = [
-        _checked_url(link) if is_url(link) or is_cache(link) else f"{link}://" for link in outer
-    ]
-    return CHAIN.join([*links, absolute(source, base) if outer else _checked_url(source)])
+    links = [_trimmed(link) if is_url(link) or is_cache(link) else f"{link}://" for link in outer]
+    return CHAIN.join([*links, absolute(source, base) if outer else _trimmed(source)])
 
 
-def _checked_url(url: str) -> str:
-    if _PASSWORD.search(url) or _QUERY.search(url):
-        raise UserError(
-            f"The {url.partition('://')[0]} URL holds a password or a query, which would "
-            "end up in logs and run files. Put credentials in the environment instead."
-        )
+def _trimmed(url: str) -> str:
     protocol, separator, path = url.partition("://")
     return protocol + separator + path.rstrip("/")
 
@@ -75,22 +74,33 @@ def filesystem(location: str) -> tuple[AbstractFileSystem, str]:
     return open_url(location) if is_url(location) else (LocalFileSystem(), location)
 
 
+def writable(location: str) -> str:
+    """An output's location without any caches, which would hide what others write there.
+
+    This refuses a file system on which dxnv cannot write safely, without connecting to it.
+    """
+    if not is_url(location):
+        return location
+    _, link, archive = around_path(location)
+    if archive or is_on_web(link):
+        raise UserError(
+            f"Cannot write {location}: an archive or a web server can only be read. Choose "
+            "another output."
+        )
+    if is_url(link) and (protocol := link.partition("://")[0]) not in _WRITABLE:
+        raise UserError(
+            f"Cannot write {location}: dxnv only reads {protocol}:// URLs, where it could not "
+            "replace or lock a file in one step. Write to a disk, S3, GCS or Azure, and copy the "
+            "output from there."
+        )
+    return link
+
+
 @contextmanager
 def opened(location: str, verb: str = "read") -> Iterator[tuple[AbstractFileSystem, str]]:
     """`filesystem(location)`, with failures in the `with` body reworded to name the location."""
-    if verb != "read" and is_url(location) and (around_path(location)[2] or is_on_web(location)):
-        raise UserError(
-            f"Cannot {verb} {location}: an archive or a web server can only be read. Choose "
-            "another output."
-        )
-    action = f"{verb} {location}"
-    with rewording_errors(action):
-        try:
-            yield filesystem(location)
-        except NotImplementedError as error:
-            if verb == "read":
-                raise
-            raise failure(action, NotImplementedError("its file system is read-only")) from error
+    with rewording_errors(f"{verb} {location}"):
+        yield filesystem(location if verb == "read" else writable(location))
 
 
 def info_of(location: str) -> dict[str, Any]:
@@ -161,13 +171,26 @@ def remove(location: str) -> None:
     """Remove a file or a whole folder, if it exists."""
     with opened(location, "remove") as (fs, path), suppress(FileNotFoundError):
         kind = info_of(location).get("type")
-        if kind == "file":
+        if not is_url(location):
+            when_free(partial(os.remove if kind == "file" else shutil.rmtree, path))
+        elif kind == "file":
             fs.rm_file(path)
-        elif not is_url(location):
-            shutil.rmtree(path)
         elif kind:
             fs.rm(path, recursive=True)
             refuse_survivors(location, files_below(fs, path))
+
+
+def when_free(operation: Callable[[], Any]) -> Any:
+    """Call an `operation` on a local file, and try again for a while if it is denied.
+
+    Windows denies replacing or removing a file that is being read, and reading one that is being
+    replaced.
+    """
+    for pause in _BUSY_PAUSES:
+        with suppress(PermissionError):
+            return operation()
+        time.sleep(pause)
+    return operation()
 
 
 def files_below(fs: AbstractFileSystem, path: str) -> set[str]:

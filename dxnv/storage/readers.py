@@ -20,8 +20,10 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 from dxnv._messages import UserError, warn
 from dxnv.numerics.matrices import SPARSE_ENTRY_BYTES, Array, Matrix
 from dxnv.storage.change_detection import checked_afterwards
+from dxnv.storage.credentials import without_secrets
 from dxnv.storage.errors import StorageError, failure, is_refusal, is_remote_failure
 from dxnv.storage.integrity import is_ours
+from dxnv.storage.limits import MOST_ROW_VALUES, check_chunks, check_shape, n_tiles
 from dxnv.storage.locations import child
 from dxnv.storage.url_store import UrlStore
 from dxnv.storage.urls import is_on_web
@@ -29,6 +31,8 @@ from dxnv.storage.versions import ArrayVersion, StoreVersion
 
 _CHUNK_KEY = re.compile(r"(c[./])?\d+([./]\d+)*")
 """The name of a chunk within its array, in zarr 2 (`0.1`) or zarr 3 (`c/0/1`)."""
+_CF_ENCODING = {"scale_factor", "add_offset", "_Unsigned", "valid_range", "valid_min", "valid_max"}
+"""The CF attributes that change what an array's numbers mean."""
 
 
 class Reader:
@@ -99,7 +103,7 @@ def _location_of(store: ZarrStore) -> str:
     if isinstance(store, UrlStore):
         return store.location
     if isinstance(store, FsspecStore):
-        return str(store.fs.unstrip_protocol(store.path))
+        return without_secrets(store.fs.unstrip_protocol(store.path))
     return str(store).removeprefix("file://")
 
 
@@ -151,7 +155,7 @@ def _count_chunks(array: zarr.Array) -> int | None:
 class ArrayReader(Reader):
     """A `Reader` of a zarr array. Text is read as objects. `place` is the array's location.
 
-    In an array that dxnv wrote, an absent chunk is an error. Numbers with a scale or an offset are
+    In an array that dxnv wrote, an absent chunk is an error. Numbers that CF would decode are
     refused. Neither rule applies with `in_cube`: xarray decodes a cube's arrays, and a manifest on
     one is only a copy, from predictions that xarray saved again.
 
@@ -172,13 +176,15 @@ class ArrayReader(Reader):
             array = _in_store(array, LocalStore(array.store.root.resolve(), read_only=True))
         location = _location_of(array.store)
         self.place = child(location, array.path) if array.path else location
+        check_chunks(array, self.place)
         self._version = ArrayVersion.of(array, self.place, version) if is_watched else None
         self._ours = not in_cube and is_ours(array, self.place)
         self.missing = self._blanks = [] if self._ours else _declared_missing(array)
-        if not in_cube and (found := {"scale_factor", "add_offset"} & set(array.attrs)):
+        if not in_cube and (found := _CF_ENCODING & set(array.attrs)):
             raise UserError(
-                f"{self.place} has the attribute {max(found)}, so its stored numbers are not its "
-                "values. Open the store that holds it as a cube, or decode it with xarray."
+                f"{self.place} has the attribute {max(found)}, so its stored numbers may not be "
+                "its values. Open the store that holds it as a cube, or decode it with xarray. If "
+                "they are its values, delete the attribute."
             )
         self._array = _in_store(array, _StrictStore(array.store)) if self._ours else array
         self.shape = array.shape
@@ -195,9 +201,7 @@ class ArrayReader(Reader):
         is_missing = pd.isna(array.fill_value) or array.fill_value in ("", *self._blanks)
         if self._ours or is_missing or (n_stored := _count_chunks(array)) is None:
             return
-        units = array.shards or array.chunks
-        grid = [math.ceil(size / unit) for size, unit in zip(self.shape, units, strict=True)]
-        expected = math.prod(grid)
+        expected = n_tiles(array, array.shards or array.chunks)
         absent = expected - n_stored
         if absent > 0:
             warn(
@@ -216,8 +220,11 @@ class ArrayReader(Reader):
         with self.unchanged(key):
             try:
                 values = np.asarray(self._array[key])
-            except MemoryError:
-                raise
+            except MemoryError as error:
+                raise MemoryError(
+                    f"There is too little memory to read {self.place}, whose chunks have the shape "
+                    f"{self._array.chunks}. Write it in smaller ones, or allow more memory."
+                ) from error
             except Exception as error:  # Each codec and store has exceptions of its own.
                 if is_remote_failure(error):
                     raise failure(f"read {self.place}", error) from error
@@ -298,6 +305,7 @@ class CsrReader(Reader):
             )
         self._data, self._indices, self._indptr = (ArrayReader(one, version) for one in arrays)
         self.shape = tuple(attributes["shape"])
+        check_shape(self.shape, place, is_sparse=True)
         self.dtype = self._data.dtype
         if self._indptr.shape != (self.shape[0] + 1,) or self._data.shape != self._indices.shape:
             raise UserError(f"The arrays of {place} do not fit its shape, {self.shape}.")
@@ -314,9 +322,19 @@ class CsrReader(Reader):
 
     def _rows(self, start: int, stop: int) -> Matrix:
         pointers = self._indptr[start : stop + 1]
+        place = f"Rows {start} to {stop - 1} of {self.place}"
+        check_pointers(pointers, place)
         span = slice(int(pointers[0]), int(pointers[-1]))
         parts = self._data[span], self._indices[span], pointers - pointers[0]
-        return checked_csr(parts, self.shape[1], f"Rows {start} to {stop - 1} of {self.place}")
+        return checked_csr(parts, self.shape[1], place)
+
+
+def check_pointers(pointers: Array, place: str) -> None:
+    """Refuse part of a CSR matrix's `indptr`, before the entries that it declares are read."""
+    if pointers.dtype.kind not in "iu" or pointers[0] < 0 or (pointers[1:] < pointers[:-1]).any():
+        raise UserError(f"{place} are not valid CSR: indptr must be integers that never fall.")
+    if np.diff(pointers).max(initial=0) > MOST_ROW_VALUES:
+        raise UserError(f"{place} exceed the limit of {MOST_ROW_VALUES:,} entries in a row.")
 
 
 def checked_csr(parts: tuple[Array, Array, Array], n_columns: int, place: str) -> Matrix:

@@ -15,7 +15,8 @@ from typing import Any, Self
 import numpy as np
 
 from dxnv.numerics.matrices import Array
-from dxnv.storage.locations import child, exists, make_folder, opened, remove
+from dxnv.storage.locations import child, exists, opened, remove
+from dxnv.storage.permissions import make_private_folder
 from dxnv.storage.small_files import write_atomically
 
 _MARKER_FILE = "scratch"
@@ -26,7 +27,7 @@ _ENTRY_BYTES = 3 * 8
 
 @dataclass(frozen=True)
 class Scratch:
-    """A temporary folder that all workers can see."""
+    """A temporary folder that all workers can see, and no other user."""
 
     location: str
 
@@ -35,7 +36,7 @@ class Scratch:
     def at(cls, prefix: str) -> Iterator[Self]:
         """Make a new folder, whose location starts with `prefix`, and remove it afterwards."""
         scratch = cls(prefix + secrets.token_hex(4))
-        make_folder(scratch.location)
+        make_private_folder(scratch.location)
         try:
             write_atomically(child(scratch.location, _MARKER_FILE), b"")
             yield scratch

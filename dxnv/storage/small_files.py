@@ -4,20 +4,33 @@ import json
 import os
 import secrets
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from dxnv.storage.locations import make_folder, opened, parent
-from dxnv.storage.urls import is_url
+from fsspec.implementations.local import LocalFileSystem
+
+from dxnv.storage.limits import check_nesting, refusing_deep_nesting
+from dxnv.storage.locations import make_folder, opened, parent, when_free
+from dxnv.storage.permissions import copy_permissions
+
+
+def read_bytes(location: str, **span: int) -> bytes:
+    """The content of a small file, or its bytes from `start` to `end`."""
+    with opened(location) as (fs, path):
+        read = partial(fs.cat_file, path, **span)
+        return bytes(when_free(read) if isinstance(fs, LocalFileSystem) else read())
 
 
 def read_record(location: str) -> Any:
     """The content of a JSON file."""
-    with opened(location) as (fs, path):
-        content = fs.cat_file(path)
-    try:
-        return json.loads(content)
-    except ValueError as error:
-        raise OSError(f"{location} is damaged: {error}") from error
+    content = read_bytes(location)
+    with refusing_deep_nesting(location):
+        try:
+            record = json.loads(content)
+        except ValueError as error:
+            raise OSError(f"{location} is damaged: {error}") from error
+    check_nesting(record, location)
+    return record
 
 
 def write_record(location: str, record: Any) -> None:
@@ -27,19 +40,25 @@ def write_record(location: str, record: Any) -> None:
 
 
 def write_atomically(location: str, *parts: bytes | memoryview) -> None:
-    """Write `parts` end to end as one file, atomically.
+    """Write `parts` end to end as one file, atomically. An earlier file's permissions are kept.
 
     On a disk, a temporary file is renamed. An object store replaces an object in one step anyway.
     """
     with opened(location, "write") as (fs, path):
-        if is_url(location):
+        if not isinstance(fs, LocalFileSystem):
             fs.pipe_file(path, b"".join(parts))
             return
         staging = f"{path}.partial-{secrets.token_hex(4)}"
+        is_new = not os.path.exists(path)
+        opener = partial(os.open, mode=0o666 if is_new else 0o600)
         try:
-            with open(staging, "wb") as file:
+            with open(staging, "xb", opener=opener) as file:
                 file.writelines(parts)
-            os.replace(staging, path)  # On Windows, fsspec's `mv` would copy over the file.
+            if not is_new:
+                with suppress(FileNotFoundError):
+                    copy_permissions(path, staging)
+            # On Windows, fsspec's `mv` would copy over the file.
+            when_free(partial(os.replace, staging, path))
         except BaseException:
             with suppress(OSError):
                 fs.rm_file(staging)

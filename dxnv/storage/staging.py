@@ -4,19 +4,25 @@ An output is written beside its destination and moved there once complete. Until
 destination is untouched.
 """
 
+import itertools
 import json
 import os
 import secrets
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import zarr
 from fsspec import AbstractFileSystem
 
 from dxnv._messages import UserError, warn
-from dxnv.storage.errors import StorageError, failure, rewording_errors, without_secrets
+from dxnv.storage import edits
+from dxnv.storage.credentials import without_secrets
+from dxnv.storage.errors import StorageError, failure, rewording_errors
 from dxnv.storage.integrity import KEY, declared_kind
 from dxnv.storage.locations import (
     DESKTOP_FILES,
@@ -27,14 +33,16 @@ from dxnv.storage.locations import (
     files_below,
     filesystem,
     is_file,
-    make_folder,
     names_in,
     opened,
     parent,
     refuse_survivors,
     remove,
+    size_of,
+    writable,
 )
 from dxnv.storage.overlap import refuse_overlap, refuse_wildcards
+from dxnv.storage.permissions import copy_permissions, make_private_folder, publish_store
 from dxnv.storage.stores import open_node
 from dxnv.storage.urls import is_url
 
@@ -44,6 +52,8 @@ OLD = ".old-"
 """While it is being replaced, an earlier output is renamed with this suffix and a token."""
 TABLE = "table"
 """The kind of an output that is a single file."""
+_RELAYS_AT_ONCE = 16
+"""How many files are copied through this machine at a time, to hide each request's latency."""
 
 
 @dataclass(frozen=True)
@@ -52,19 +62,28 @@ class Destination:
 
     With a `resume` key, an interrupted write is kept, and the next write with that key continues
     it. The key must therefore cover everything that the content depends on.
+
+    A table `is_editable` if a person may fill it in. What they have typed is never replaced.
     """
 
     location: str
     kind: str
     overwrite: bool
     resume: str | None = None
+    is_editable: bool = False
 
     @classmethod
     def claim(
-        cls, path: PathLike, kind: str, *, overwrite: bool, inputs: Iterable[PathLike] = ()
+        cls,
+        path: PathLike,
+        kind: str,
+        *,
+        overwrite: bool,
+        inputs: Iterable[PathLike] = (),
+        is_editable: bool = False,
     ) -> Self:
         """Check that `path` is safe to write to, and can be, before any work is done."""
-        destination = cls(absolute(path), kind, overwrite)
+        destination = cls(writable(absolute(path)), kind, overwrite, is_editable=is_editable)
         refuse_wildcards(destination.location)
         refuse_overlap(destination.location, map(absolute, inputs))
         destination._check_replaceable()
@@ -76,6 +95,11 @@ class Destination:
             return
         if self.kind != TABLE and not is_file(self.location) and not names_in(self.location):
             return  # An empty folder.
+        if self.kind == TABLE and is_file(self.location) and edits.is_edited(self.location):
+            raise FileExistsError(
+                f"{self.location} has been edited since dxnv wrote it, so dxnv will not replace "
+                "it. Move it elsewhere or delete it, or choose another output."
+            )
         if obstacle := self._obstacle():
             raise FileExistsError(
                 f"{self.location} {obstacle}, so dxnv will not replace it. "
@@ -112,50 +136,91 @@ class Destination:
 
     @contextmanager
     def staged(self) -> Iterator[str]:
-        """Yield a location to write to, and move it to the destination if no error is raised."""
-        staging = self.location + PARTIAL + (self.resume or secrets.token_hex(4))
-        make_folder(parent(self.location))
+        """Yield a location to write to, and move it to the destination if no error is raised.
+
+        On a disk, that is a private folder for a store, and a name within one for a table.
+        """
+        temporary = self.location + PARTIAL + (self.resume or secrets.token_hex(4))
+        staging = temporary
+        if self.kind == TABLE and not is_url(temporary):
+            staging = child(temporary, os.path.basename(self.location))
         try:
             with rewording_errors(f"write {self.location}"):
+                if not (self.resume and exists(temporary)):
+                    make_private_folder(temporary, for_workers=self.kind != TABLE)
                 yield staging
                 # Something may have appeared at the destination since it was claimed.
                 self._check_replaceable()
-                self._replace_with(staging)
+                replace_with = self._replace_table if self.kind == TABLE else self._replace_store
+                replace_with(staging)
         except BaseException:
             if not self.resume:
                 # Running tasks may make the removal fail, which must not hide the first error.
                 with suppress(OSError):
-                    remove(staging)
+                    remove(temporary)
             raise
+        self._remove_leftover(temporary)
 
-    def _replace_with(self, staging: str) -> None:
-        """Set any earlier store aside, move `staging` in, and only then remove the earlier one.
+    def discard(self) -> None:
+        """Remove the earlier output, with the same care as in replacing it."""
+        self._check_replaceable()
+        if self._may_be_edited():
+            self._keep_earlier()
+        remove(self.location)
+        edits.forget(self.location)
 
-        A table needs no setting aside, as one file replaces another in a single step.
-        """
+    def _replace_table(self, staging: str) -> None:
+        """Move `staging` in. One file replaces another in a single step."""
+        if not is_url(staging) and exists(self.location):
+            copy_permissions(self.location, staging)
+        must_keep = self._may_be_edited() and not edits.is_same(self.location, staging)
+        if self.is_editable:
+            edits.record(self.location, staging)
+        else:
+            edits.forget(self.location)
+        if must_keep:
+            self._keep_earlier()
+        _transfer(staging, self.location)
+
+    def _may_be_edited(self) -> bool:
+        """Whether there is an earlier table to fill in, with no checksum to tell if anyone has."""
+        has_earlier = self.is_editable and size_of(self.location) > 0
+        return has_earlier and not edits.is_recorded(self.location)
+
+    def _keep_earlier(self) -> None:
+        stem, suffix = os.path.splitext(self.location)
+        names = (f"{stem}.kept-{number}{suffix}" for number in itertools.count(1))
+        kept = next(name for name in names if not exists(name))
+        _transfer(self.location, kept)
+        warn(f"The earlier {self.location} may have been edited, and so is kept as {kept}.")
+
+    def _replace_store(self, staging: str) -> None:
+        """Set any earlier store aside, move `staging` in, and only then remove the earlier one."""
         old = self.location + OLD + secrets.token_hex(4)
-        replacing = self.kind != TABLE and bool(names_in(self.location))
-        if self.kind != TABLE and not replacing:
-            # Not every system lets a rename replace an empty folder.
-            with opened(self.location, "write") as (fs, path), suppress(OSError):
-                if not fs.async_impl:
-                    fs.rmdir(path)
-        if replacing:
+        is_replacing = bool(names_in(self.location))
+        if not is_url(staging):
+            publish_store(staging, self.location)
+            with suppress(OSError):
+                os.rmdir(self.location)  # Not every system lets a rename replace an empty folder.
+        if is_replacing:
             _transfer(self.location, old)
         try:
             _transfer(staging, self.location)
         except BaseException as error:
-            if replacing:
+            if is_replacing:
                 self._restore(old, error)
-            elif self.kind != TABLE and is_url(self.location):
+            elif is_url(self.location):
                 with suppress(OSError):
                     remove(self.location)  # It holds an incomplete copy.
             raise
-        for leftover in [old, staging] if replacing else [staging]:
-            try:
-                remove(leftover)
-            except OSError as error:
-                warn(f"{self.location} is complete, but {leftover} was left behind. {error}")
+        if is_replacing:
+            self._remove_leftover(old)
+
+    def _remove_leftover(self, leftover: str) -> None:
+        try:
+            remove(leftover)
+        except OSError as error:
+            warn(f"{self.location} is complete, but {leftover} was left behind. {error}")
 
     def _restore(self, old: str, cause: BaseException) -> None:
         """Put the earlier output back, or failing that say where it is."""
@@ -174,10 +239,8 @@ def check_writable(location: str) -> None:
     """Refuse an output that could not be staged and moved into place. Nothing is left behind."""
     suffix = PARTIAL + secrets.token_hex(4)
     if is_url(location):
-        with opened(location, "write") as (fs, _):
-            # An object store has no folders that could be absent.
-            probe = location + suffix if fs.async_impl else _probe_for(location, suffix)
-            path = filesystem(probe)[1]
+        with opened(location, "write") as (fs, path):
+            path += suffix
             # Removal is tried first, since a probe that cannot be removed would stay.
             with suppress(FileNotFoundError):
                 fs.rm_file(path)
@@ -201,7 +264,7 @@ def _probe_for(location: str, suffix: str) -> str:
     folder = parent(location)
     while not exists(folder):
         above = parent(folder)
-        if above == folder or above.endswith("://"):
+        if above == folder:
             break
         folder = above
     return child(folder, os.path.basename(location) + suffix)
@@ -214,12 +277,24 @@ def _transfer(source: str, destination: str) -> None:
         return
     fs, source_path = filesystem(source)
     _, target_path = filesystem(destination)
-    if not fs.async_impl and type(fs).mv is not AbstractFileSystem.mv:
-        fs.mv(source_path, target_path)  # SFTP, FTP and HDFS have a rename of their own.
-    elif is_file(source):
-        fs.cp_file(source_path, target_path)
-    else:
+    if not is_file(source):
         _copy_store(source, destination)
+    elif _copies_later(fs):
+        _relay(fs, source_path, target_path)
+    else:
+        fs.cp_file(source_path, target_path)
+
+
+def _copies_later(fs: AbstractFileSystem) -> bool:
+    """Whether a request to copy returns before the copy is made. Azure's may even fail later."""
+    return "abfs" in fs.protocol or "az" in fs.protocol
+
+
+def _relay(fs: AbstractFileSystem, source: str, target: str) -> None:
+    """Copy a remote file through this machine."""
+    with TemporaryDirectory(prefix="dxnv-") as folder:
+        fs.get_file(source, copy := os.path.join(folder, "copy"))
+        fs.put_file(copy, target)
 
 
 def _copy_store(location: str, destination: str) -> None:
@@ -244,5 +319,10 @@ def _copy_store(location: str, destination: str) -> None:
         refuse_survivors(destination, stale & files_below(fs, target))
     array_metadata = {name for name in names if name.endswith("/zarr.json")}
     for batch in filter(None, [array_metadata, names - array_metadata]):
-        fs.copy([source + name for name in batch], [target + name for name in batch])
+        sources, targets = [source + name for name in batch], [target + name for name in batch]
+        if _copies_later(fs):
+            with ThreadPoolExecutor(_RELAYS_AT_ONCE) as pool:
+                list(pool.map(partial(_relay, fs), sources, targets))
+        else:
+            fs.copy(sources, targets)
     fs.pipe_file(f"{target}/zarr.json", metadata)

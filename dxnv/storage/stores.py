@@ -1,6 +1,7 @@
 """Opening zarr stores for reading. Nothing here creates or changes anything."""
 
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,13 +17,21 @@ from dxnv.storage import integrity
 from dxnv.storage.change_detection import checked_afterwards
 from dxnv.storage.errors import RefusedError, rewording_errors
 from dxnv.storage.integrity import Manifest, declared_kind, read_manifest
+from dxnv.storage.limits import check_chunks, check_nesting, refusing_deep_nesting
 from dxnv.storage.listings import ZARR_NODE_FILES
 from dxnv.storage.locations import child, exists, is_file, listed_names, zarr_store
 from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader, MappedReader
 from dxnv.storage.urls import CHAIN
 from dxnv.storage.versions import StoreVersion
 
-_METADATA_ERRORS = (ValueError, TypeError, KeyError, AssertionError, AttributeError)
+_METADATA_ERRORS = (
+    ValueError,
+    TypeError,
+    KeyError,
+    AssertionError,
+    AttributeError,
+    ArithmeticError,
+)
 """What zarr raises for metadata that it cannot make sense of."""
 
 
@@ -36,10 +45,26 @@ def _resaved_hint(manifest: Manifest | None) -> str:
     )
 
 
-def _metadata_error(place: str, error: Exception) -> OSError:
-    if "codec" in f"{type(error).__name__} {error}".lower():
-        return OSError(f"{place} needs a codec that is not installed, or not registered: {error}")
-    return OSError(f"The metadata of {place} is damaged: {error}")
+@contextmanager
+def _reading_metadata(place: str) -> Iterator[None]:
+    """A context in which zarr's errors for the metadata at `place` become the user's."""
+    try:
+        with refusing_deep_nesting(f"The metadata of {place}"), rewording_errors(f"read {place}"):
+            yield
+    except UserError:
+        raise
+    except _METADATA_ERRORS as error:
+        if "codec" in f"{type(error).__name__} {error}".lower():
+            raise OSError(
+                f"{place} needs a codec that is not installed, or not registered: {error}"
+            ) from error
+        raise OSError(f"The metadata of {place} is damaged: {error}") from error
+
+
+def _check_limits(node: zarr.Group | zarr.Array, place: str) -> None:
+    check_nesting(node.metadata.attributes, f"The metadata of {place}")
+    if isinstance(node, zarr.Array):
+        check_chunks(node, place)
 
 
 def _holds_store(folder: str) -> bool:
@@ -91,21 +116,18 @@ def open_node(location: str, *, consolidated: bool | None = False) -> zarr.Group
     Consolidated metadata can be stale, and so is used only with `consolidated=None`.
     """
     location = _unzipped(location)
-    try:
-        with rewording_errors(f"read {location}"):
-            # Asking for one format at a time saves the requests for the other's files.
-            for zarr_format in 3, 2:
-                with suppress(FileNotFoundError, NotADirectoryError):
-                    return zarr.open(
-                        _zarr_store_at(location),
-                        mode="r",
-                        zarr_format=zarr_format,
-                        use_consolidated=consolidated,
-                    )
-    except UserError:
-        raise
-    except _METADATA_ERRORS as error:
-        raise _metadata_error(location, error) from error
+    with _reading_metadata(location):
+        # Asking for one format at a time saves the requests for the other's files.
+        for zarr_format in 3, 2:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                node = zarr.open(
+                    _zarr_store_at(location),
+                    mode="r",
+                    zarr_format=zarr_format,
+                    use_consolidated=consolidated,
+                )
+                _check_limits(node, location)
+                return node
     if not exists(location):
         raise FileNotFoundError(f"{location} does not exist.")
     if _holds_store(location):
@@ -203,11 +225,19 @@ class Store:
     def names(self, path: str = "") -> list[str]:
         """The names in the group at `path`, from a listing and from the metadata."""
         group: Any = self.member(path) if path else self.group
-        with rewording_errors(f"read {self.location}"):
+        with _reading_metadata(self.location):
             names = {*group.keys(), *group.attrs.get("column-order", [])}  # From AnnData.
         if self.manifest and not path:
             names |= {name.partition("/")[0] for name in self.manifest.arrays}
         return sorted(names)
+
+    def arrays(self) -> dict[str, zarr.Array]:
+        """The group's own arrays, by name."""
+        with _reading_metadata(self.location):
+            arrays = dict(self.group.arrays())
+        for name, array in arrays.items():
+            _check_limits(array, child(self.location, name))
+        return arrays
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -215,11 +245,10 @@ class Store:
 
     def member(self, name: str) -> zarr.Group | zarr.Array | None:
         """The array or subgroup `name`, or None if there is none."""
-        try:
-            with rewording_errors(f"read {self.location}"):
-                member = self.group.get(name)
-        except _METADATA_ERRORS as error:
-            raise _metadata_error(child(self.location, name), error) from error
+        place = child(self.location, name)
+        with _reading_metadata(place):
+            if (member := self.group.get(name)) is not None:
+                _check_limits(member, place)
         if member is None and self.manifest and name in self.manifest.arrays:
             with self.unchanged():
                 raise self._missing_error(name)
@@ -263,7 +292,8 @@ class Store:
             case "nullable-string-array" | "nullable-integer" | "nullable-boolean":
                 parts = self.reader(f"{name}/values"), self.reader(f"{name}/mask")
                 return MappedReader(_nullable, *parts)
-        return CsrReader(member, child(self.location, name), version)
+        with _reading_metadata(child(self.location, name)):
+            return CsrReader(member, child(self.location, name), version)
 
 
 def _nullable(values: Array, is_null: Array) -> Array:

@@ -4,9 +4,10 @@ A chained URL, such as `zip://a.csv::s3://bucket/b.zip`, is *links* joined by `:
 where the bytes are. Each earlier one is a cache, or a path within an archive.
 """
 
+import math
 import os
 import re
-from functools import cache
+import time
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -19,6 +20,11 @@ from dxnv.storage.errors import rewording_errors
 CHAIN = "::"
 _CACHES = ("blockcache", "cached", "filecache", "simplecache")
 _S3 = ("s3", "s3a")
+_SECONDS_WITHOUT_CREDENTIALS = 30
+"""How long a search that has twice found no AWS credentials is trusted. One can take seconds."""
+
+_aws_searches: dict[tuple[tuple[str, str], ...], tuple[bool, float]] = {}
+"""By the environment's AWS variables: whether credentials were found, and when that expires."""
 
 
 def is_url(location: str) -> bool:
@@ -94,9 +100,13 @@ def _options(protocol: str) -> dict[str, Any]:
     return options
 
 
-@cache
 def _has_aws_credentials(settings: tuple[tuple[str, str], ...]) -> bool:
-    """Whether botocore finds any. The search can take seconds, so it is cached by `settings`."""
+    """Whether botocore finds any. A failure may be transient, as a role's come over the network."""
     from botocore.session import Session  # type: ignore[import-untyped]
 
-    return Session().get_credentials() is not None
+    is_found, expiry = _aws_searches.get(settings, (False, -math.inf))
+    if time.monotonic() >= expiry:
+        is_found = Session().get_credentials() is not None
+        seconds = _SECONDS_WITHOUT_CREDENTIALS if settings in _aws_searches else 0
+        _aws_searches[settings] = is_found, math.inf if is_found else time.monotonic() + seconds
+    return is_found

@@ -86,7 +86,7 @@ class StoreVersion:
 
     def _stored_manifest(self) -> Any:
         content = sync(self.store.get(self.key, default_buffer_prototype()))
-        with suppress(KeyError, TypeError, ValueError):
+        with suppress(KeyError, TypeError, ValueError, RecursionError):
             return content and json.loads(content.to_bytes())["attributes"][KEY]
         return None
 

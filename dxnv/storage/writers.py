@@ -157,7 +157,7 @@ def put_array(location: str, name: str, values: Array) -> None:
 class StoreWriter:
     """Writes a `kind` of store: its arrays, its `attributes` and its manifest. See `writing`.
 
-    If the location exists already, the writer is `resuming`, and arrays that an earlier writer
+    If a store is there already, the writer is `resuming`, and arrays that an earlier writer
     added keep their chunks. Set `is_consolidated` to have consolidated metadata written too.
     """
 
@@ -168,7 +168,7 @@ class StoreWriter:
         self.attributes: dict[str, Any] = {}
         self._checksums: dict[str, str] = {}
         self._write_id = secrets.token_hex(8)
-        self.resuming = exists(location)
+        self.resuming = exists(child(location, "zarr.json"))
         self.is_consolidated = False
         make_folder(location)
         self.write_manifest(complete=False)

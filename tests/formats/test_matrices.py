@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack
 
 import numpy as np
@@ -38,7 +39,7 @@ def test_an_array_of_three_dimensions_is_streamed_in_either_order(tmp_path, orde
     values = np.arange(60).reshape(5, 4, 3)
     np.save(tmp_path / "cube.npy", np.asarray(values, order=order))
     with (tmp_path / "cube.npy").open("rb") as file, ExitStack() as stack:
-        stream = ArrayStream(file, "cube.npy", stack)
+        stream = ArrayStream(file, os.fstat(file.fileno()).st_size, "cube.npy", stack)
         assert_array_equal(np.concatenate([stream.take(2), stream.take(9)]), values)
 
 

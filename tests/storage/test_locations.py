@@ -35,7 +35,7 @@ def test_a_local_file_behind_a_cache_is_found(tmp_path, cache):
     ],
 )
 def test_credentials_in_a_url_are_refused_and_not_repeated(url):
-    with pytest.raises(ValueError, match=r"^The \w+ URL holds a password(?!.*hunter2)"):
+    with pytest.raises(ValueError, match=r"^The URL holds a password(?!.*hunter2)"):
         absolute(url)
 
 

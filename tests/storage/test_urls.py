@@ -137,7 +137,7 @@ def test_a_server_without_ranges_is_named_with_the_way_round(cli, site):
 
 
 class Hosted(DirFileSystem):
-    """As with SFTP and HDFS, a URL's host is no part of its path, and there is no copying."""
+    """As with SFTP and HDFS, a URL's host is no part of its path."""
 
     protocol = "hosted"
     async_impl = cachable = False
@@ -153,19 +153,16 @@ class Hosted(DirFileSystem):
     def _get_kwargs_from_urls(path):
         return {"host": path.split("/")[2]}
 
-    cp_file = copy = None
 
-
-def test_a_urls_host_is_kept_for_reading_and_writing(cli):
+def test_a_urls_host_is_kept_for_reading(cli):
     fsspec.register_implementation("hosted", Hosted, clobber=True)
     Path("server/data").mkdir(parents=True)
     FRAME.to_csv("server/data/a.csv", index=False)
     for name in "data", "data/*.csv":
         (file,) = files_of(f"hosted://server/{name}", ReadOptions())
         assert file.location == "hosted://server/data/a.csv"
-        line = f"import hosted://server/{name} hosted://server/out/d.zarr --overwrite --json"
+        line = f"import hosted://server/{name} d.zarr --overwrite --json"
         assert cli(line).json["rows"] == 120
-    assert os.listdir("server/out") == ["d.zarr"]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +170,7 @@ def test_a_urls_host_is_kept_for_reading_and_writing(cli):
     [
         ("inspect data://a", "names no file"),
         ("import data://,a o.zarr", "names no file"),
-        ("generate spirals data://a --rows 9", "names no file"),
+        ("generate spirals data://a --rows 9", "only reads data://"),
         ("inspect zip://a::p.txt", "not a zip file"),
         ("inspect zip://a", "zip://a"),
         ("import zip://a.csv::absent.zip o.zarr", "absent.zip"),

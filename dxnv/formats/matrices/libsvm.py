@@ -19,7 +19,10 @@ LARGEST_INDEX = 2**28
 _SNIFFED_LINES = 20
 """Lines that vote on whether a file is LIBSVM, so that one faulty line does not decide."""
 
-_LINE = re.compile(r"([+-]?[\d.]+\S*|(?i:nan))(\s+qid:\d+)?(\s+\d+:[^\s:,;]+)+\s*(#.*)?\s*")
+_LINE = re.compile(
+    r"(?:[+-]?[\d.]\S*+|(?i:nan))(?:\s+qid:\d+)?(?:\s++\d++:[^\s:,;#]++)++\s*+(?:#.*)?"
+)
+"""Possessive, so that a long line takes linear time, and no memory for backtracking."""
 _NO_LABEL = re.compile(rb"\n[ \t]*(?=\d+:)")
 
 

@@ -1,12 +1,14 @@
 """Reading NumPy's `.npy` and `.npz`, and SciPy's sparse `.npz`, a block of rows at a time."""
 
+import io
 import math
 import shutil
+import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,32 +20,57 @@ from dxnv.formats.description import MOST_COLUMNS, Batch, Table, default_names
 from dxnv.formats.discovery import File
 from dxnv.formats.text import DamagedError, reporting_damage
 from dxnv.numerics.matrices import SPARSE_ENTRY_BYTES, Array, Matrix
+from dxnv.storage.limits import MOST_ROW_VALUES, check_shape, check_size
 from dxnv.storage.locations import opened
-from dxnv.storage.readers import checked_csr
+from dxnv.storage.readers import check_pointers, checked_csr
 from dxnv.storage.writers import rows_per_chunk
 
 _POINTER_BYTES = 8
 _CSR_PARTS = ("data", "indices", "indptr", "format", "shape", "_is_array")
+_MOST_ROW_BYTES = 8 * MOST_ROW_VALUES
+"""The widest row of float64. It also bounds text, whose items may have any length."""
+_MOST_HEADER_BYTES = 2**14
+"""Above NumPy's own limit, which it applies only after reading all that a header declares."""
+_MOST_ARRAYS = 1000
+"""In one `.npz`. They are all open at once."""
+_MOST_BESIDE = 10 * MOST_COLUMNS
+"""The columns of the other arrays of an `.npz`, each of which gets a name."""
+
+
+def _read_header(file: IO[bytes], place: str) -> tuple[Any, ...]:
+    """An array's shape, whether it is in Fortran order, and its type. `file` moves to its data."""
+    start = io.BytesIO(file.read(_MOST_HEADER_BYTES))
+    try:
+        is_first_version = npy.read_magic(start) == (1, 0)
+        read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        header = read(start)
+    except Exception as error:  # The header is Python's syntax, whose parser has many exceptions.
+        cause = str(error)[:200] or "its header is nested too deeply"
+        raise UserError(f"{place} is not a NumPy array: {cause}.") from None
+    file.seek(start.tell())
+    return header
 
 
 class ArrayStream:
     """A sequential reader of one `.npy` array's rows. It never unpickles anything.
 
-    `place` names the array in messages. Any temporary file lasts until `stack` is closed.
+    `place` names the array in messages, and `n_bytes` is the size of its `file`. Any temporary file
+    lasts until `stack` is closed.
     """
 
-    def __init__(self, file: IO[bytes], place: str, stack: ExitStack) -> None:
+    def __init__(self, file: IO[bytes], n_bytes: int, place: str, stack: ExitStack) -> None:
         self.place = place
-        try:
-            if npy.read_magic(file) == (1, 0):
-                header = npy.read_array_header_1_0(file)
-            else:
-                header = npy.read_array_header_2_0(file)
-        except ValueError as error:
-            raise UserError(f"{place} is not a NumPy array: {error}.") from None
-        self.shape, self._is_fortran, self.dtype = header
-        if self.dtype.kind not in "biufSU":
+        self.shape, self._is_fortran, self.dtype = _read_header(file, place)
+        if self.dtype.kind not in "biufSU" or not self.dtype.itemsize:
             raise UserError(f"{place} holds {self.dtype}. Save plain numbers, or use Parquet.")
+        check_shape(self.shape, place)
+        self.row_size = math.prod(self.shape[1:])
+        row_bytes = self.row_size * self.dtype.itemsize
+        check_size(place, row_bytes, "bytes in a row", _MOST_ROW_BYTES, "Keep fewer columns.")
+        if math.prod(self.shape) * self.dtype.itemsize > n_bytes - file.tell():
+            raise DamagedError(
+                f"{place} is cut short: it is too small for its shape, {self.shape}."
+            )
         if self._is_fortran and isinstance(file, zipfile.ZipExtFile):
             # Seeking back in an archive would decompress it again from the start.
             copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -53,7 +80,6 @@ class ArrayStream:
         self._file = file
         self._data_offset = file.tell()
         self._n_taken = 0
-        self.row_size = math.prod(self.shape[1:])
 
     def _read_values(self, count: int) -> Array:
         """The next `count` values in the file, in native byte order."""
@@ -95,12 +121,19 @@ class NumpyTable(Table):
         with self._open() as streams:
             self._matrix = self._find_matrix(streams)
             self._shape = self._checked_shape(streams)
+            matrix_parts = [self._matrix] if self._matrix else _CSR_PARTS
+            widths = {
+                name: min(stream.row_size, MOST_COLUMNS)
+                for name, stream in streams.items()
+                if name not in matrix_parts
+            }
+            what, advice = "columns beside its matrix", "Save only the arrays that you need."
+            check_size(self.location, sum(widths.values()), what, _MOST_BESIDE, advice)
             # For each column beside the matrix: its array, and its place within that.
             self._items = {
-                f"{name}[{item}]" if stream.row_size > 1 else name: (name, item)
-                for name, stream in streams.items()
-                if name not in ([self._matrix] if self._matrix else _CSR_PARTS)
-                for item in range(min(stream.row_size, MOST_COLUMNS))
+                f"{name}[{item}]" if width > 1 else name: (name, item)
+                for name, width in widths.items()
+                for item in range(width)
             }
         self.names = default_names(self._shape[1]) if self._matrix else []
         self.beside = list(self._items)
@@ -112,17 +145,23 @@ class NumpyTable(Table):
         location = self.location
         with opened(location) as (fs, path), ExitStack() as stack, reporting_damage(location):
             file = stack.enter_context(fs.open(path, "rb"))
-            parts = {"X": file}
+            parts = {"X": (file, fs.size(path) or sys.maxsize)}  # A web server may give no size.
             if file.read(2) == b"PK":
                 archive = zipfile.ZipFile(file)
-                parts = {one.removesuffix(".npy"): archive.open(one) for one in archive.namelist()}
+                members = archive.infolist()
+                check_size(location, len(members), "arrays", _MOST_ARRAYS, "Stack them as X.")
+                parts = {
+                    one.filename.removesuffix(".npy"): (archive.open(one), one.file_size)
+                    for one in members
+                }
             file.seek(0)
-            yield {one: ArrayStream(parts[one], f"{one} in {location}", stack) for one in parts}
+            yield {one: ArrayStream(*parts[one], f"{one} in {location}", stack) for one in parts}
 
     def _find_matrix(self, streams: dict[str, ArrayStream]) -> str | None:
         """The name of the dense matrix, or None for a sparse one."""
         if {"format", "shape", "data"} <= set(streams):
-            if streams["format"].take(1).astype(str)[0] != "csr":
+            is_csr = streams["format"].take(1).tolist() in ([b"csr"], ["csr"])
+            if not (is_csr and {"indices", "indptr"} <= set(streams)):
                 raise UserError(f"{self.location} is not CSR. Save it after .tocsr().")
             return None
         matrices = [name for name, one in streams.items() if len(one.shape) == 2 and name != "y"]
@@ -141,6 +180,11 @@ class NumpyTable(Table):
                 f"{values.place} must be rows x columns of numbers, but has shape {shape} and "
                 f"type {values.dtype}."
             )
+        if not self._matrix:
+            check_shape(shape, self.location, is_sparse=True)
+            fitting = [values.shape[:1], values.shape[:1], (shape[0] + 1,)]
+            if [streams[name].shape for name in _CSR_PARTS[:3]] != fitting or not values.shape:
+                raise UserError(f"The arrays of {self.location} do not fit its shape, {shape}.")
         return shape
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
@@ -174,6 +218,7 @@ class NumpyTable(Table):
         pointers = indptr.take(1)
         for _ in range(0, n_rows, block_rows):
             pointers = np.append(pointers[-1], indptr.take(block_rows))
+            check_pointers(pointers, f"The rows of {self.location}")
             n_entries = int(pointers[-1] - pointers[0])
             parts = data.take(n_entries), indices.take(n_entries), pointers - pointers[0]
             yield checked_csr(parts, n_columns, f"The rows of {self.location}")
