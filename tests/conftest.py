@@ -2,13 +2,15 @@ import gc
 import json
 import os
 import shlex
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import dask
 import pandas as pd
 import pytest
-from distributed import Client
+from distributed import Client, Security
 from hypothesis import settings
 
 from dxnv.cli.main import main
@@ -45,7 +47,11 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def scheduler():
     """The address of two real worker processes on loopback. No client of theirs is active."""
-    with dask.config.set(CALM), local_client(workers=2, memory_limit="1GB") as client:
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(CALM))
+        # Tests join it by its address alone, so it has no keys.
+        with patch.object(Security, "temporary", Security):
+            client = stack.enter_context(local_client(workers=2, memory_limit="1GB"))
         address = client.scheduler.address
         client.close()
         yield address

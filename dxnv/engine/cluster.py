@@ -2,6 +2,8 @@
 
 import logging
 import math
+import os
+import re
 import sys
 import time
 import uuid
@@ -10,6 +12,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import dask
@@ -21,6 +24,7 @@ from dxnv._version import EXTRAS, __version__, versions
 from dxnv.engine.pauses import PauseWatch
 from dxnv.engine.progress import checkpoint
 from dxnv.engine.requirements import require_on_scheduler
+from dxnv.storage.permissions import other_user_checks
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -49,6 +53,16 @@ _ALLOCATOR = {
     "MALLOC_ARENA_MAX": 1,
 }
 
+_LOCAL_SETTINGS = {
+    # HTTP is not covered by the cluster's keys, and these pages would show any user its tasks.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    # Only a dashboard would show the profile, and on Python 3.11 it can freeze a worker.
+    "distributed.worker.profile.enabled": False,
+    # dask would close for good a worker that is found absent 15 s after its death.
+    "distributed.deploy.lost-worker-timeout": "365 days",
+}
+
 _MUST_MATCH_EXACTLY = ("dxnv", "dask", "distributed")
 """Of Python and the other packages, only the major and minor version are compared."""
 _our_versions = cache(versions)
@@ -68,6 +82,19 @@ def active_client() -> "Client | None":
     return owner if isinstance(owner, sys.modules["distributed"].Client) else None
 
 
+def _has_other_users() -> bool:
+    """Whether the active cluster's workers run as another user than this process does."""
+    if not (client := active_client()):
+        return False
+    with explaining_cluster_failures():
+        users = client.run(os.geteuid, on_error="ignore").values()
+        # Workers that have yet to start will most likely have their scheduler's user.
+        return set(users or [client.run_on_scheduler(os.geteuid)]) != {os.geteuid()}
+
+
+other_user_checks.append(_has_other_users)
+
+
 @dataclass(frozen=True)
 class Cluster:
     """Where to compute: a scheduler's address, or the size of a cluster on this machine."""
@@ -82,6 +109,18 @@ class Cluster:
                 "--workers and --memory-limit size a local cluster, so they do not go with "
                 "--scheduler."
             )
+        if re.search("[@?]", self.address or ""):
+            raise UserError(
+                "The scheduler's address holds a password, a token or a query, which would end up "
+                "in logs and run files. Give only its host and port, such as tls://host:8786."
+            )
+        if self.workers:
+            from distributed.system import MEMORY_LIMIT
+
+            if self.workers > (most := max(int(MEMORY_LIMIT / _LOWEST_MEMORY_LIMIT), 1)):
+                raise UserError(
+                    f"--workers can be at most {most} on this machine, as each needs 400MB."
+                )
         if self.memory_limit is not None:
             try:
                 enough = parse_bytes(self.memory_limit) >= _LOWEST_MEMORY_LIMIT
@@ -118,7 +157,7 @@ class Cluster:
                 yield f"the cluster at {address}"
             elif self._has_local_size or data_bytes >= CLUSTER_BYTES:
                 workers = self.workers or CPU_COUNT
-                stack.enter_context(local_client(workers, self.memory_limit or "auto"))
+                stack.enter_context(local_client(workers, self.memory_limit))
                 noun = "workers" if workers > 1 else "worker"
                 yield f"a LocalCluster of {workers} {noun}"
             else:
@@ -222,23 +261,30 @@ def checked_workers(client: "Client") -> Iterator[None]:
 
 
 @contextmanager
-def local_client(workers: int, memory_limit: str = "auto") -> Iterator["Client"]:
-    """A client of a new `LocalCluster` of one-thread processes, which listen on loopback alone."""
+def local_client(workers: int, memory_limit: str | None = None) -> Iterator["Client"]:
+    """A client of a new `LocalCluster` of one-thread processes, which no other user can reach.
+
+    They listen on loopback, and require a TLS key that is made for this cluster alone. Without a
+    `memory_limit`, they share the machine's memory equally.
+    """
     from distributed import Client, LocalCluster
+    from distributed.system import MEMORY_LIMIT
 
     environment = "distributed.nanny.pre-spawn-environ"
     is_default = dask.config.get(environment).get("MALLOC_TRIM_THRESHOLD_") == _DASK_TRIM_BYTES
     allocator = {f"{environment}.{name}": value for name, value in _ALLOCATOR.items()}
+    if chosen := dask.config.get("temporary-directory", None):
+        os.makedirs(chosen, exist_ok=True)
     with (
+        # dask's own folder is common to all users, and is put on the path of Python's imports.
+        TemporaryDirectory(prefix="dxnv-", dir=chosen, ignore_cleanup_errors=True) as private,
+        dask.config.set({"temporary-directory": private, **_LOCAL_SETTINGS}),
         dask.config.set(allocator if is_default else {}),
-        # Only a dashboard would show the profile, and on Python 3.11 it can freeze a worker.
-        dask.config.set({"distributed.worker.profile.enabled": False}),
-        # dask would close for good a worker that is found absent 15 s after its death.
-        dask.config.set({"distributed.deploy.lost-worker-timeout": "365 days"}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
-            memory_limit=memory_limit,
+            memory_limit=memory_limit or MEMORY_LIMIT // workers,
+            security=True,
             host="127.0.0.1",
             # Without this, the scheduler's HTTP server listens on every interface.
             dashboard_address="127.0.0.1:0",
