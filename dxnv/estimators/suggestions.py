@@ -27,6 +27,7 @@ from dxnv.numerics.randomness import fingerprints
 from dxnv.numerics.sampling import Gathered, GatherPass, Sample
 from dxnv.numerics.shortlist import Goal, Shortlist, ShortlistPass
 from dxnv.numerics.uncertainty import PosteriorVariance
+from dxnv.storage.limits import MOST_ROWS
 
 _SAMPLE_ROWS = 20_000
 """The sample that a batch is drawn from. It nearly always hits a cluster of 1 row in 5,000."""
@@ -39,13 +40,14 @@ _MOST_COVERED_ROWS = 2000
 _EXPLORING_SHARE = 1 / 3
 """The share of a classifier's batch that is chosen far from all labels, to find new classes."""
 _NONE_LEFT = "Every row already has a label, so there is none to suggest."
+_NO_DATA = "No row has any data."
 
 
 def check_count(count: Any, name: str = "n", most: int | None = None) -> int:
     """`count` as an int. It must be a whole number from 1 to `most`; errors call it `name`."""
     is_whole = isinstance(count, Integral) and not isinstance(count, bool)
-    if not is_whole or count < 1 or (most and count > most):
-        limits = f"from 1 to {most:,}" if most else "of 1 or more"
+    if not is_whole or not 1 <= count <= (most or MOST_ROWS):
+        limits = f"from 1 to {most or MOST_ROWS:,}"
         raise UserError(f"{name} must be a whole number {limits}, not {count!r}.")
     return int(count)
 
@@ -103,9 +105,15 @@ def first_batch(rows: Rows, n: Any, seed: int) -> Sample:
     rows.check_memory(memory)
     gathered = rows.reduce(gathering, "Sampling rows", memory.result)  # the one pass
     if not len(gathered.unlabelled):
-        raise UserError(_NONE_LEFT if gathered.n_labelled else "No row has any data.")
+        raise UserError(_NONE_LEFT if gathered.n_labelled else _NO_DATA)
     nothing = gathered.unlabelled.X[:0]
-    return _spread(gathered, count, seed, known=None, taken=nothing, skipped=fingerprints(nothing))
+    skipped = fingerprints(nothing)
+    batch = _spread(gathered, count, seed, known=None, taken=nothing, skipped=skipped)
+    if not len(batch):
+        # All are copies of labelled rows, as among a few categories. Their labels may still differ.
+        gathered = replace(gathered, labelled=gathered.labelled.take(np.arange(0)))
+        batch = _spread(gathered, count, seed, known=None, taken=nothing, skipped=skipped)
+    return batch
 
 
 def random_batch(rows: Rows, n: Any, seed: int) -> Sample:
@@ -211,8 +219,19 @@ class Picker:
     def _unlabelled(
         self, rows: Rows, steps: ShortlistPass, title: str, besides: MemoryEstimate
     ) -> Shortlist:
-        """`shortlist`, with an error if no unlabelled row is left."""
+        """`shortlist`, with an error if no unlabelled row is left.
+
+        Among a few categories, every row may be a copy of a labelled one. Another label still
+        averages out noise, so a second pass takes copies, if the labelled rows are known by `y`.
+        """
         found = shortlist(rows, steps, title, besides)  # the one pass
-        if not len(found.rows):
-            raise UserError(_NONE_LEFT)
-        return found
+        if len(found.rows):
+            return found
+        if not found.n_unlabelled:
+            raise UserError(_NONE_LEFT if found.n_labelled else _NO_DATA)
+        if found.n_labelled < self.n_fitted:
+            raise UserError(
+                "Every row has a label, or the same features as a labelled row that the model was "
+                "fitted to. To have such copies suggested, give all the labels, as y= or --labels."
+            )
+        return shortlist(rows, replace(steps, skipped=self.fitted[:0]), title, besides)

@@ -109,6 +109,7 @@ class Shortlist:
 
     rows: Sample
     n_labelled: int
+    n_unlabelled: int
     screening: Screening
     gathered: Gathered | None
 
@@ -142,7 +143,7 @@ class ShortlistPass:
         X = block.X if len(positions) == len(block) else block.X[positions]
         rows = Sample(np.zeros(len(positions)), X, numbers=block.first + positions)
         gathered = self.gathering.block(block) if self.gathering else None
-        return X, Shortlist(rows, len(block.labels), Screening.of(X), gathered)
+        return X, Shortlist(rows, len(block.labels), len(positions), Screening.of(X), gathered)
 
     def answer(self, X: Matrix) -> dict[str, Array]:
         measure = self.goal.values if self.goal else margin_uncertainty
@@ -164,6 +165,7 @@ class ShortlistPass:
         return Shortlist(
             rows=self._best(Sample.merge([part.rows for part in parts], n_rows)),
             n_labelled=sum(part.n_labelled for part in parts),
+            n_unlabelled=sum(part.n_unlabelled for part in parts),
             screening=Screening.merge([part.screening for part in parts]),
             gathered=self.gathering.merge(gathered) if self.gathering else None,
         )

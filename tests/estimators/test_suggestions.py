@@ -145,7 +145,7 @@ def test_thousands_of_fitted_rows_are_known_and_a_model_with_more_says_so(monkey
     [
         (Y, {"goal": "maximum"}, "Unknown goal 'maximum'"),
         (Y, {"label": 1}, "needs a classifier"),
-        (Y, {"goal": "max", "n": 0}, "whole number of 1 or more"),
+        (Y, {"goal": "max", "n": 0}, "whole number from 1 to"),
         (np.c_[Y, Y], {"goal": "max"}, "needs one target, and this model has 2"),
         (CLASSES, {"goal": "max"}, "Name that with --class"),
         (CLASSES, {"label": "hihg"}, "Unknown class 'hihg'. Did you mean 'high'"),
