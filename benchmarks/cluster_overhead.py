@@ -1,8 +1,12 @@
-"""What 10,000 blocks cost the scheduler. The blocks are tiny, but their tasks are the real ones."""
+"""What 10,000 blocks cost the scheduler, and what TLS costs a command's own cluster.
+
+Those blocks are tiny, but their tasks are the real ones.
+"""
 
 import logging
 import tempfile
 import time
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +15,7 @@ from unittest.mock import patch
 import cloudpickle
 import numpy as np
 import zarr
-from distributed import Client
+from distributed import Client, Security
 from distributed.deploy.subprocess import SubprocessCluster
 
 import dxnv
@@ -59,10 +63,8 @@ def measure(client: Client, name: str, n_blocks: int, work: Any) -> dict[str, An
     }
 
 
-def main() -> None:
-    sizes = (20,) if harness.chosen_mode(__doc__).quick else (10_000,)
-    harness.print_machine()
-    rows, loopback = [], {"dashboard_address": "127.0.0.1:0"}
+def scheduler_costs(n_blocks: int) -> list[dict[str, Any]]:
+    loopback = {"dashboard_address": "127.0.0.1:0"}
     with (
         tempfile.TemporaryDirectory() as folder,
         patch("dxnv.engine.arrays.block_rows", lambda *_: BLOCK_ROWS),
@@ -77,15 +79,54 @@ def main() -> None:
         ) as cluster,
         Client(cluster) as client,
     ):
-        for n_blocks in sizes:
-            data, model = write(Path(folder, str(n_blocks)), n_blocks), dxnv.XNVRegressor(20)
-            output = Destination.claim(f"{data.name}.zarr", "predictions", overwrite=False)
-            steps = {
-                "fit": partial(model.fit, data.X, data.y),
-                "predict": partial(jobs.predict, model, data, output),
-            }
-            rows += [measure(client, name, n_blocks, work) for name, work in steps.items()]
-    harness.print_table(rows)
+        data, model = write(Path(folder, str(n_blocks)), n_blocks), dxnv.XNVRegressor(20)
+        output = Destination.claim(f"{data.name}.zarr", "predictions", overwrite=False)
+        steps = {
+            "fit": partial(model.fit, data.X, data.y),
+            "predict": partial(jobs.predict, model, data, output),
+        }
+        return [measure(client, name, n_blocks, work) for name, work in steps.items()]
+
+
+def command_seconds(words: list[Any], *, is_secure: bool) -> float:
+    """A command's time on two local workers, with starting and closing them."""
+    with nullcontext() if is_secure else patch("dxnv.engine.keys.temporary_security", Security):
+        return harness.seconds(partial(harness.command, *words, "--workers", 2, "--overwrite"))
+
+
+def tls_costs(n_rows: int, repeats: int) -> list[dict[str, Any]]:
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        data, model = harness.write_dataset(Path(folder, "data"), n_rows), Path(folder, "model")
+        commands = [
+            ["fit", "auto-regressor", data, model, "--set", "random_state=0"],
+            ["predict", model, data, Path(folder, "predictions.zarr")],
+        ]
+        for words in commands:
+            if repeats > 1:
+                command_seconds(words, is_secure=True)  # This compiles, and fills the disk's cache.
+            pairs = [
+                [command_seconds(words, is_secure=is_secure) for is_secure in (False, True)]
+                for _ in range(repeats)
+            ]
+            plain, secure = np.median(pairs, axis=0)
+            rows.append(
+                {
+                    "Command": words[0],
+                    "Rows": f"{n_rows:,}",
+                    "Without TLS": f"{plain:.2f} s",
+                    "With TLS": f"{secure:.2f} s",
+                    "Cost": f"{secure / plain - 1:+.1%}",
+                }
+            )
+    return rows
+
+
+def main() -> None:
+    mode = harness.chosen_mode(__doc__)
+    harness.print_machine()
+    harness.print_table(tls_costs(*((2000, 1) if mode.quick else (10_000_000, 7))))
+    harness.print_table(scheduler_costs(20 if mode.quick else 10_000))
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def scheduler():
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(CALM))
         # Tests join it by its address alone, so it has no keys.
-        with patch.object(Security, "temporary", Security):
+        with patch("dxnv.engine.keys.temporary_security", Security):
             client = stack.enter_context(local_client(workers=2, memory_limit="1GB"))
         address = client.scheduler.address
         client.close()

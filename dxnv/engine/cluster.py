@@ -157,7 +157,13 @@ class Cluster:
                 yield f"the cluster at {address}"
             elif self._has_local_size or data_bytes >= CLUSTER_BYTES:
                 workers = self.workers or CPU_COUNT
-                stack.enter_context(local_client(workers, self.memory_limit))
+                try:
+                    stack.enter_context(local_client(workers, self.memory_limit))
+                except RuntimeError as error:  # dask's wrapper of any cause, such as a full disk.
+                    raise OSError(
+                        f"Cannot start local workers. {error}. Check the room in the temporary "
+                        "folder, or name another in the variable TMPDIR."
+                    ) from error
                 noun = "workers" if workers > 1 else "worker"
                 yield f"a LocalCluster of {workers} {noun}"
             else:
@@ -270,6 +276,8 @@ def local_client(workers: int, memory_limit: str | None = None) -> Iterator["Cli
     from distributed import Client, LocalCluster
     from distributed.system import MEMORY_LIMIT
 
+    from dxnv.engine.keys import temporary_security
+
     environment = "distributed.nanny.pre-spawn-environ"
     is_default = dask.config.get(environment).get("MALLOC_TRIM_THRESHOLD_") == _DASK_TRIM_BYTES
     allocator = {f"{environment}.{name}": value for name, value in _ALLOCATOR.items()}
@@ -284,7 +292,7 @@ def local_client(workers: int, memory_limit: str | None = None) -> Iterator["Cli
             n_workers=workers,
             threads_per_worker=1,
             memory_limit=memory_limit or MEMORY_LIMIT // workers,
-            security=True,
+            security=temporary_security(),
             host="127.0.0.1",
             # Without this, the scheduler's HTTP server listens on every interface.
             dashboard_address="127.0.0.1:0",

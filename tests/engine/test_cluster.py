@@ -1,16 +1,25 @@
+import asyncio
 import gc
+import os
 import socket
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
 
 import dask
 import dask.array as da
 import psutil
 import pytest
 import zarr
+from distributed import Security, rpc
+from distributed.system import MEMORY_LIMIT
 
 from dxnv import NystromFeatures, StreamingCCA, XNVClassifier, submit
 from dxnv.engine.cluster import Cluster, active_client, local_client
 from dxnv.engine.detached import detach
+from dxnv.engine.keys import temporary_security
+from dxnv.storage.scratch import Scratch
 from tests.support.clusters import check_workers, forgets_every_task, threaded_cluster, until
 
 
@@ -33,6 +42,46 @@ def test_a_local_cluster_listens_on_loopback_and_its_workers_need_no_scikit_lear
     assert "dxnv.estimators.xnv.views" in modules
     assert "sklearn" not in modules
     assert hosts == {"127.0.0.1"}
+
+
+@pytest.mark.slow
+def test_a_local_cluster_is_closed_to_other_users_and_has_all_the_memory():
+    async def ask(address, security):
+        arguments = security.get_connection_args("client")
+        async with rpc(address, connection_args=arguments, timeout=0.5) as server:
+            return await asyncio.wait_for(server.identity(), 2)
+
+    with local_client(workers=1) as client:
+        ((address, worker),) = client.scheduler_info()["workers"].items()
+        # This one trusts the cluster, so only the cluster can be the one to refuse.
+        stranger = temporary_security()
+        stranger.tls_ca_file = client.security.tls_ca_file
+        for server in client.scheduler.address, address, worker["nanny"]:
+            assert asyncio.run(ask(server, client.security))["type"]
+            for attempt in (server, stranger), (server.replace("tls", "tcp"), Security()):
+                with pytest.raises(OSError):  # noqa: PT011
+                    asyncio.run(ask(*attempt))
+        pages = {"json/identity.json": client.scheduler_info(), "health": worker}
+        for page, server in pages.items():
+            with closing(HTTPConnection("127.0.0.1", server["services"]["dashboard"])) as web:
+                web.request("GET", f"/{page}")
+                assert web.getresponse().status == 404
+        folder = Path(worker["local_directory"]).parents[1]
+        assert folder.stat().st_mode & 0o777 == 0o700
+        assert worker["memory_limit"] == MEMORY_LIMIT
+    assert not folder.exists()
+
+
+def test_a_temporary_folder_is_open_only_if_workers_run_as_another_user(tmp_path, monkeypatch):
+    def mode():
+        with Scratch.at(f"{tmp_path}/scratch-") as scratch:
+            return os.stat(scratch.location).st_mode
+
+    (tmp_path / "ordinary").mkdir()
+    with threaded_cluster(1) as client:
+        assert mode() & 0o777 == 0o700
+        monkeypatch.setattr(client, "run", lambda *_, **__: {"worker": os.geteuid() + 1})
+        assert mode() == (tmp_path / "ordinary").stat().st_mode
 
 
 def test_a_driver_stops_the_profiler_that_can_freeze_python_3_11():
@@ -74,6 +123,8 @@ def test_a_configured_scheduler_is_joined(scheduler):
     ("options", "message"),
     [
         ({"scheduler": "anywhere", "workers": 2}, "do not go with"),
+        ({"workers": 10**6}, "at most"),
+        ({"scheduler": "me:hunter2@host:8786"}, "^The scheduler's address holds(?!.*hunter2)"),
         ({"memory_limit": "plenty"}, "'plenty'"),
         ({"memory_limit": "10MB"}, "400MB or more"),
     ],
