@@ -95,7 +95,6 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's error exits with 2 and no traceback, unless DXNV_DEBUG is set."""
     # A batch system's stop signal then cleans up as Ctrl-C does.
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.excepthook = _print_traceback
     try:
         with showing_warnings(), showing_notices(), rewording_errors("go on"):
             app(arguments, prog_name="dxnv")
@@ -115,3 +114,4 @@ def main(arguments: list[str] | None = None) -> None:
         raise
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
+        sys.excepthook = _print_traceback  # Any earlier, typer would replace it.

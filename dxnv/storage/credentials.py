@@ -6,9 +6,9 @@ import re
 from dxnv._messages import UserError
 
 _HIDDEN = "[hidden]"
-_WITH_USER_NAMES = ("abfs", "abfss", "az", "ftp", "hdfs", "hf", "sftp", "smb", "ssh", "webhdfs")
-"""Protocols whose `name@` is a login or a container. With any other, it may be a token."""
-_NOT_A_LOGIN = "".join(rf"(?<!\b{protocol})" for protocol in _WITH_USER_NAMES)
+_WITH_NAMES = "abfs abfss az ftp hdfs hf sftp smb ssh tar webhdfs zip"
+"""Protocols whose `name@` is a login, a container or a file. With any other, it may be a token."""
+_NOT_A_LOGIN = "".join(rf"(?<!\b{protocol})" for protocol in _WITH_NAMES.split())
 
 _IN_A_LINK = re.compile(
     rf"""
@@ -43,12 +43,8 @@ _SHORTEST_SECRET = 8
 
 def refuse_credentials(url: str) -> None:
     """Refuse a URL that may hold a credential, without repeating it."""
-    links = url.split("::")
-    # The path within an archive, which comes first, may have an @ in it.
-    remote = [link for link in links[:-1] if not link.startswith(("zip://", "tar://"))] + links[-1:]
-    if _ACROSS_LINKS.search(url) or any(
-        _IN_A_LINK.search(link) for link in remote if "://" in link
-    ):
+    links = [link for link in url.split("::") if "://" in link]
+    if _ACROSS_LINKS.search(url) or any(map(_IN_A_LINK.search, links)):
         raise UserError(
             "The URL holds a password, a token or a query, which would end up in logs and run "
             "files. Put credentials in the environment instead, or download the file first."

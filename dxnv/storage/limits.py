@@ -86,9 +86,7 @@ def check_shape(shape: Sequence[Any], place: str, *, is_sparse: bool = False) ->
 
 def check_chunks(array: Any, place: str) -> None:
     """Refuse a zarr array whose chunks are too large or too many."""
-    if 0 in array.shape:
-        return
-    if 0 in array.chunks:
+    if 0 in array.chunks and 0 not in array.shape:
         raise UserError(f"{place} is damaged: it declares chunks of the shape {array.chunks}.")
     advice = "Write it again in chunks of about 8 MB."
     n_bytes = math.prod(array.chunks) * array.dtype.itemsize
@@ -100,4 +98,6 @@ def check_chunks(array: Any, place: str) -> None:
 
 def n_tiles(array: Any, sides: Sequence[int]) -> int:
     """How many chunks or shards with these `sides` cover a zarr array."""
+    if 0 in array.shape:
+        return 0
     return math.prod(-(-size // side) for size, side in zip(array.shape, sides, strict=True))

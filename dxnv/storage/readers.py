@@ -190,7 +190,7 @@ class ArrayReader(Reader):
         self.shape = array.shape
         is_text = array.dtype.kind in "OSTU"
         self.dtype = np.dtype(object) if is_text else array.dtype.newbyteorder("=")
-        self.chunk_rows = array.chunks[0] if array.ndim else 1
+        self.chunk_rows = max(array.chunks[0], 1) if array.ndim else 1
 
     def warn_of_absent_chunks(self) -> None:
         """Warn if an array that dxnv did not write lacks chunks, whose fill value looks like data.

@@ -275,6 +275,10 @@ class Store:
 
     def reader(self, name: str) -> Any:
         """A `Reader` of an array, or of AnnData's group for CSR, categories or nullable values."""
+        with _reading_metadata(child(self.location, name)):
+            return self._reader(name)
+
+    def _reader(self, name: str) -> Any:
         member = self.member(name)
         version = self.version if self.manifest else None
         if not isinstance(member, zarr.Group):
@@ -292,8 +296,7 @@ class Store:
             case "nullable-string-array" | "nullable-integer" | "nullable-boolean":
                 parts = self.reader(f"{name}/values"), self.reader(f"{name}/mask")
                 return MappedReader(_nullable, *parts)
-        with _reading_metadata(child(self.location, name)):
-            return CsrReader(member, child(self.location, name), version)
+        return CsrReader(member, child(self.location, name), version)
 
 
 def _nullable(values: Array, is_null: Array) -> Array:

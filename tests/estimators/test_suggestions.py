@@ -180,3 +180,15 @@ def test_a_loaded_model_for_graphs_has_its_learners_methods(cli):
         assert sorted(model.suggest(graphs, goal=goal)) == [*range(30, 45), 46]
     dxnv.save(model, "again.zarr")
     assert_array_equal(dxnv.load("again.zarr").novelty(graphs), model.novelty(graphs))
+
+
+@pytest.mark.parametrize("goal", ["learn", "max"])
+def test_among_few_categories_copies_of_labelled_rows_are_suggested(goal):
+    rows = np.tile([[0.0, 0], [0, 1], [1, 0], [1, 1]], (30, 1))
+    y = np.where(np.arange(120) < 20, rows @ [1, 2], np.nan)
+    model = dxnv.NystromRegressor(4, gamma=1.0, random_state=0).fit(rows, y)
+    chosen = model.suggest(rows, 10, y=y, goal=goal)
+    assert chosen.min() >= 20
+    assert sorted(chosen % 4) == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match="same features as a labelled row"):
+        model.suggest(rows, 10, goal=goal)
