@@ -49,8 +49,8 @@ def check_mappable(data: Description, name: str) -> Any:
     from dxnv.formats.geo.map_grid import MapGrid
 
     data.refuse_layers(use)
-    refuse_overlap(name, data.parts)
-    return MapGrid.of(data, use)
+    refuse_overlap(name, data.all_parts)
+    return MapGrid.of(data, use).in_crs_units()
 
 
 def class_numbers(classes: Sequence[Any]) -> dict[str, int]:

@@ -10,7 +10,7 @@ import fsspec
 import numpy as np
 import pandas as pd
 import pytest
-import rasterio
+import rasterio.shutil
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -178,6 +178,27 @@ def test_a_full_disk_leaves_no_map(cli):
     done = run_after(limit, "predict m.zarr scene.tif map.tif --probability")
     assert (done.returncode, sorted(os.listdir())) == (2, before)
     assert "Cannot write" in done.stderr
+
+
+@pytest.mark.parametrize("damage", ["cut short", "a hole", "no last tile"])
+def test_a_map_that_gdal_fails_to_write_in_silence_replaces_nothing(cli, monkeypatch, damage):
+    def failing(plain, packed, **options):
+        assert os.name != "posix" or Path(packed).parent.stat().st_mode & 0o077 == 0
+        if damage == "no last tile":
+            with rasterio.open(plain, "r+") as file:
+                file.write(np.full((1, 1, 1), file.nodata), window=((39, 40), (49, 50)))
+        copy(plain, packed, **options)
+        content = Path(packed).read_bytes()
+        rest = {"cut short": b"", "a hole": bytes(100)}.get(damage, content[-100:])
+        Path(packed).write_bytes(content[:-100] + rest)
+
+    fit(cli)
+    cli("predict m.zarr scene.tif map.tif")
+    before, content, copy = sorted(os.listdir()), Path("map.tif").read_bytes(), rasterio.shutil.copy
+    monkeypatch.setattr(rasterio.shutil, "copy", failing)
+    done = cli("predict m.zarr scene.tif map.tif --overwrite")
+    assert (done.code, "Cannot write" in done.err) == (2, True)
+    assert (sorted(os.listdir()), Path("map.tif").read_bytes()) == (before, content)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,9 +14,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
 from dxnv._messages import UserError
-from dxnv.formats.read_options import ReadOptions
+from dxnv.formats.description import ReferenceSchema
+from dxnv.formats.geo import raster_files, strips
 from dxnv.io.datasets import Source
-from tests.support.scenes import BANDS, NAMES, SHAPE, TRANSFORM, as_map, write_raster, write_vrt
+from tests.support.scenes import (
+    BANDS,
+    NAMES,
+    SHAPE,
+    TRANSFORM,
+    as_map,
+    bands_of,
+    follow_advice,
+    write_raster,
+    write_vrt,
+)
 
 PACKED = (BANDS * 1000).astype(np.int16)
 HOLE = np.indices(SHAPE).sum(axis=0) < 12
@@ -25,11 +37,6 @@ HOLE = np.indices(SHAPE).sum(axis=0) < 12
 def _small_tiles_in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("dxnv.formats.cubes.grid._MOST_CELLS", 300)
-
-
-def bands_of(path, reference=None, **options):
-    source = Source.open(path, ReadOptions(**options), reference)
-    return as_map(source, source.X.compute()).transpose(2, 0, 1)
 
 
 @pytest.mark.parametrize(
@@ -62,11 +69,47 @@ def test_a_nodata_that_float32_rounds_is_still_found():
     assert_array_equal(bands_of("a.tif"), np.where(HOLE, np.nan, BANDS))
 
 
-def test_a_mask_and_an_alpha_band_hide_all_bands_unless_that_band_is_named_as_data():
+@pytest.mark.parametrize("nodata", [-3.40282e38, -3.4028230607370965e38, -3.4e38, 0.1, 1e20])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_nodata_with_fewer_digits_than_the_pixels_is_matched_as_gdal_does(nodata, dtype):
+    fill = np.finfo(np.float32).min if nodata < 0 else np.nextafter(np.float32(nodata), np.inf)
+    write_raster("a.tif", np.where(HOLE, fill, BANDS).astype(dtype), nodata=nodata)
+    with rasterio.open("a.tif") as file:
+        assert_array_equal(bands_of("a.tif"), file.read(masked=True).filled(np.nan))
+
+
+def test_a_mask_hides_all_bands():
     assert_array_equal(bands_of(write_raster("a.tif", mask=~HOLE)), np.where(HOLE, np.nan, BANDS))
+
+
+@pytest.mark.parametrize(
+    ("n_bands", "dtype", "opaque"),
+    [(3, "uint8", 255), (3, "uint8", 1), (1, "uint8", 255), (5, "uint16", 65535), (3, "f4", 1)],
+)
+def test_an_alpha_band_is_a_mask_and_no_feature(n_bands, dtype, opaque):
+    alpha = np.where(HOLE, 0, opaque).astype(dtype)
+    alpha[-1] = max(opaque // 2, 1)  # A feathered edge.
+    values = (np.tile(PACKED, (2, 1, 1))[:n_bands] % 200).astype(dtype)
+    write_raster("a.tif", np.r_[values, [alpha]], alpha=n_bands + 1, nodata=7)
+    assert_array_equal(bands_of("a.tif"), np.where(HOLE | (values == 7), np.nan, values))
+
+
+def test_a_model_that_has_the_alpha_band_as_a_feature_still_gets_it():
     values = np.r_[PACKED % 200, [np.where(HOLE, 0, 255)]].astype(np.uint8)
-    assert_array_equal(bands_of(write_raster("b.tif", values)), np.where(HOLE, np.nan, values))
-    assert_array_equal(bands_of(write_raster("c.tif", values, ["b", "g", "r", "nir"])), values)
+    expected = np.where(HOLE, np.nan, values)
+    write_raster("bare.tif", values)
+    assert_array_equal(bands_of("bare.tif", ReferenceSchema(n_features=4)), expected)
+    assert_array_equal(bands_of("bare.tif", ReferenceSchema(n_features=3)), expected[:3])
+    write_raster("named.tif", values, ["r", "g", "b", "Alpha"])
+    known = Source.open(write_raster("a.tif", BANDS[:2], ["r", "Alpha"])).reference
+    assert_array_equal(bands_of("named.tif", known), expected[[0, 3]])
+
+
+def test_infrared_that_gdal_calls_alpha_is_a_feature_and_hides_no_water():
+    values = np.r_[PACKED % 200, np.where(HOLE, 0, PACKED[:1] % 256)].astype(np.uint8)
+    assert_array_equal(bands_of(write_raster("a.tif", values)), values)
+    values[3] = np.where(HOLE, 0, 255)
+    assert_array_equal(bands_of(write_raster("b.tif", values, ["b", "g", "r", "nir"])), values)
 
 
 def test_files_are_stacked_and_named_by_description_or_else_by_file():
@@ -97,26 +140,90 @@ def test_a_vrt_may_mix_types_and_notices_a_changed_or_absent_source():
         bands_of("stack.vrt")
 
 
+def test_a_tiff_of_several_pages_is_refused_with_the_way_to_split_it():
+    write_raster("a.tif", BANDS[0])
+    for band in BANDS[1:]:
+        write_raster("a.tif", band, APPEND_SUBDATASET="yes")
+    with pytest.raises(UserError, match=r"a\.tif has 3 pages") as refusal:
+        bands_of("a.tif")
+    follow_advice(refusal.value, "gdal_translate")
+    assert_array_equal(bands_of("page_*.tif"), BANDS)
+
+
+def test_the_advice_for_a_rotated_raster_keeps_its_values_and_adds_none():
+    turned = rasterio.Affine(10, 3, 465_000, 3, -10, 5_080_000)
+    write_raster(
+        "a.tif", np.full(SHAPE, 50, np.uint8), ["red"], scales=([2], [0]), transform=turned
+    )
+    with pytest.raises(UserError, match="rotated") as refusal:
+        bands_of("a.tif")
+    follow_advice(refusal.value, "gdalwarp")
+    assert_array_equal(np.unique(bands_of("aligned.tif", variables=["red"])), [100, np.nan])
+
+
 @pytest.mark.parametrize(
-    ("other", "shown"),
+    ("dtype", "interleave"), [("uint8", "pixel"), ("uint8", "band"), ("float32", "band")]
+)
+def test_one_strip_is_decoded_once_however_many_windows_read_it(dtype, interleave, monkeypatch):
+    def counting(dataset, planes, region):
+        stored = read_planes(dataset, planes, region)
+        sizes.extend(values.size for values in stored.values())
+        return stored
+
+    sizes, read_planes = [], raster_files.read_planes
+    monkeypatch.setattr(raster_files, "read_planes", counting)
+    monkeypatch.setattr(strips, "read_planes", counting)
+    monkeypatch.setattr(strips, "_SLAB_PIXELS", 2000)
+    # GDAL streams a strip of bytes if it has over 2,000 rows.
+    values = np.random.default_rng(0).integers(0, 9, (2, 2001, 3)).astype(dtype)
+    layout = {"blockysize": 2001, "compress": "deflate", "interleave": interleave}
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False):
+        write_raster("a.tif", values, mask=values[0] > 0, **layout)
+    assert_array_equal(bands_of("a.tif"), np.where(values[0] > 0, values, np.nan))
+    assert sum(sizes) == 3 * values[0].size
+    assert len(sizes) <= 12
+
+
+def test_without_its_copy_one_strip_is_read_directly_with_a_warning():
+    source = Source.open(write_raster("a.tif", BANDS[0], blockysize=SHAPE[0], compress="lzw"))
+    shutil.rmtree(source.gridded.copies.scratch.location)
+    with pytest.warns(UserWarning, match="decoded again .* TMPDIR"):
+        assert_array_equal(as_map(source, source.X.compute())[..., 0], BANDS[0])
+
+
+@pytest.mark.parametrize(
+    ("size", "message"),
     [
-        ({"transform": rasterio.Affine(10, 0, 465_005, 0, -10, 5_080_000)}, "465005"),
-        ({"transform": rasterio.Affine(20, 0, 465_000, 0, -20, 5_080_000)}, "20 x -20"),
-        ({"crs": "EPSG:32634"}, "EPSG:32634"),
-        ({"values": BANDS[:, 1:]}, "50 x 39"),
+        ({"width": 10**6, "height": 10**6, "blockysize": 100}, "1,000,000 x 1,000,000 cells"),
+        ({"width": 10**8, "height": 1}, "100,000,000 cells long"),
+        ({"count": 30_000}, "30,000 bands"),
+        ({"width": 30_000, "height": 30_000, "blockysize": 30_000}, "1,800,000,000 bytes"),
     ],
 )
-def test_another_grid_is_refused_with_both_grids_and_the_way_to_align_them(other, shown):
-    write_raster("a.tif")
-    write_raster("b.tif", **other)
-    with pytest.raises(UserError, match=f"{shown}.* against 50 x 40 .*EPSG:32633.*rio warp"):
-        Source.open("*.tif")
+def test_a_raster_that_declares_a_huge_size_is_refused(size, message):
+    profile = {"width": 2, "height": 2, "count": 1, "dtype": "uint16", "compress": "lzw"} | size
+    rasterio.open("a.tif", "w", transform=TRANSFORM, sparse_ok=True, **profile).close()
+    with pytest.raises(UserError, match=rf"a\.tif .*{message}.* the limit is"):
+        dxnv.open_dataset("a.tif")
 
 
-def test_grids_that_differ_only_by_rounding_are_one():
-    write_raster("a.tif")
-    write_raster("b.tif", transform=rasterio.Affine(10 + 1e-9, *TRANSFORM[1:6]))
-    assert len(bands_of("*.tif")) == 6
+def test_vrts_may_nest_but_not_without_end():
+    def nest(n_levels, n_uses=1):
+        for level in range(n_levels):
+            write_vrt(f"{level + 1}.vrt", [(f"{level}.vrt" if level else "a.tif", "Float32")])
+            text = Path(f"{level + 1}.vrt").read_text()
+            source = text[text.index("<SimpleSource>") : text.index("</VRTRasterBand>")]
+            Path(f"{level + 1}.vrt").write_text(text.replace(source, source * n_uses))
+        return f"{n_levels}.vrt"
+
+    write_raster("a.tif", BANDS[0])
+    assert_array_equal(bands_of(nest(3)), BANDS[:1])
+    parts = Source.open("3.vrt").gridded.all_parts
+    assert [Path(part).name for part in parts] == ["3.vrt", "2.vrt", "1.vrt", "a.tif"]
+    write_vrt("own.vrt", [("own.vrt", "Float32")])
+    for make in lambda: nest(9), lambda: nest(5, 30), lambda: "own.vrt":
+        with pytest.raises(UserError, match=r"vrt has a VRT that refers to itself, or is over"):
+            dxnv.open_dataset(make())
 
 
 def test_what_cannot_be_read_is_named():

@@ -1,14 +1,26 @@
 """A small scene as GeoTIFFs, and labels on it as tables and vector files."""
 
+import os
+import re
+import shlex
+import shutil
+import subprocess
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyogrio.raw
+import pytest
 import rasterio
 import shapely
 from pyproj import Transformer
+from rasterio.enums import ColorInterp
 from scipy.ndimage import gaussian_filter
+
+from dxnv.formats.read_options import ReadOptions
+from dxnv.io.datasets import Source
+from dxnv.io.inputs import Inputs
 
 CRS = "EPSG:32633"
 TRANSFORM = rasterio.Affine(10, 0, 465_000, 0, -10, 5_080_000)
@@ -27,7 +39,7 @@ COVER = np.array([10, 20, 40])[BANDS.argmax(axis=0)]
 BIOMASS = BANDS[1] - np.sin(BANDS[0])
 
 
-def write_raster(path, values=BANDS, names=None, *, scales=None, mask=None, **profile):
+def write_raster(path, values=BANDS, names=None, *, scales=None, mask=None, alpha=None, **profile):
     values = values.reshape(-1, *values.shape[-2:])
     count, height, width = values.shape
     profile = {"crs": CRS, "transform": TRANSFORM, "dtype": values.dtype} | profile
@@ -35,6 +47,10 @@ def write_raster(path, values=BANDS, names=None, *, scales=None, mask=None, **pr
         warnings.catch_warnings(action="ignore"),
         rasterio.open(path, "w", count=count, height=height, width=width, **profile) as file,
     ):
+        if alpha:
+            colours = [ColorInterp.gray, *[ColorInterp.undefined] * (count - 1)]
+            colours[alpha - 1] = ColorInterp.alpha
+            file.colorinterp = colours
         file.write(values)
         if names:
             file.descriptions = names
@@ -43,6 +59,23 @@ def write_raster(path, values=BANDS, names=None, *, scales=None, mask=None, **pr
         if mask is not None:
             file.write_mask(mask)
     return str(path)
+
+
+def write_tile(path, top, left, bottom, right, values=BANDS, names=None, **profile):
+    """These rows and columns of the scene, in their place."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    transform = rasterio.Affine(10, 0, TRANSFORM.c + 10 * left, 0, -10, TRANSFORM.f - 10 * top)
+    part = values[..., top:bottom, left:right]
+    return write_raster(path, part, names, transform=transform, **profile)
+
+
+def follow_advice(error, program):
+    """Run the command of GDAL's that a message advises. The test is skipped without it."""
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
+    words = shlex.split(re.search(f"`({program} [^`]*)`", str(error))[1])
+    subprocess.run(words, check=True, capture_output=True)
+    return words
 
 
 def write_vrt(path, sources):
@@ -118,6 +151,16 @@ def write_fields(path, crs=CRS):
     ]
     shapes = [square(row, column, row + 2, column + 2, crs) for row, column in corners]
     return write_vector(path, shapes, crs, cover=[COVER[corner] for corner in corners])
+
+
+def bands_of(path, reference=None, **options):
+    source = Source.open(path, ReadOptions(**options), reference)
+    return as_map(source, source.X.compute()).transpose(2, 0, 1)
+
+
+def labels_of(labels, data="scene.tif"):
+    with Inputs(data, ReadOptions(labels=[os.path.realpath(labels)])).opened("tmp-") as (source, _):
+        return as_map(source, source.labels[:])
 
 
 def as_map(source, values):

@@ -1,10 +1,14 @@
 """A cube's coordinates and CRS: reading them, and copying them into an output of its shape."""
 
+import re
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from dxnv._messages import silenced
+from dxnv.formats.cubes.gridded import EAST_NAMES, LATITUDE_NAMES, LONGITUDE_NAMES, NORTH_NAMES
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import zarr_store
 from dxnv.storage.writers import StoreWriter, compressors
@@ -24,10 +28,83 @@ _CRS_KEYS = ("crs_wkt", "spatial_ref", "crs", "proj:wkt2", "proj:code", "proj:ep
 _EVEN_SLACK = 0.01
 """The most that evenly spaced coordinates may deviate from a regular grid, in steps."""
 
+_LONGITUDE = re.compile(r"longitude|degrees?_?e(ast)?")
+_AXES = {
+    "X": rf"x|projection_x_\w+|grid_longitude|{_LONGITUDE.pattern}",
+    "Y": r"y|projection_y_\w+|grid_latitude|latitude|degrees?_?n(orth)?",
+    "other": r"z|t|up|down|time|\w+ since .*",
+}
+"""For each axis, the values of a coordinate's CF attributes that tell it."""
+
+_AXIS_NAMES = {
+    "X": "|".join([*EAST_NAMES, *LONGITUDE_NAMES, r"rlon|xc|x_\w+"]),
+    "Y": "|".join([*NORTH_NAMES, *LATITUDE_NAMES, r"rlat|yc|y_\w+"]),
+}
+"""The usual names of each axis, for a coordinate without such attributes."""
+
+
+def _told(dataset: Any, dim: str, *keys: str) -> list[str]:
+    """The values that the coordinate of `dim` has for these attributes, in lower case."""
+    attributes = dataset.variables[dim].attrs if dim in dataset.variables else {}
+    return [str(attributes[key]).strip().lower() for key in keys if key in attributes]
+
+
+def _axis_of(dataset: Any, dim: str) -> str | None:
+    told = _told(dataset, dim, "axis", "standard_name", "units", "positive")
+    for patterns, texts in (_AXES, told), (_AXIS_NAMES, [dim.lower()]):
+        for text in texts:
+            for axis, pattern in patterns.items():
+                if re.fullmatch(pattern, text):
+                    return axis
+    return None
+
+
+def map_dims(dataset: Any, dims: Sequence[str]) -> tuple[str, str] | None:
+    """The y and x among `dims`: by CF attributes, or by name, or else the last two with numbers."""
+    axes = {
+        dim: _axis_of(dataset, dim)
+        for dim in dims
+        if dim not in dataset.variables or dataset.variables[dim].dtype.kind in "iuf"
+    }
+    unknown = [dim for dim, axis in axes.items() if axis is None]
+    east, north = ([dim for dim in axes if axes[dim] == axis] for axis in "XY")
+    east = east or unknown[-1:]
+    north = north or [dim for dim in unknown if dim not in east][-1:]
+    return (north[0], east[0]) if north and east else None
+
+
+def is_true_longitude(dataset: Any, dim: str) -> bool:
+    """Whether `dim` is the Earth's longitude, and not that of a rotated pole or a distance."""
+    told = _told(dataset, dim, "standard_name", "units")
+    if any(re.match(r"grid_|projection_|k?m$", text) for text in told):
+        return False
+    return dim.lower() in LONGITUDE_NAMES or any(map(_LONGITUDE.fullmatch, told))
+
+
+def with_dates(values: Array) -> Array:
+    """Coordinates with the dates of a model's calendar, such as `noleap`, as ordinary ones.
+
+    If any has none, as 30 February has not, they are all text such as 2000-02-30.
+    """
+    if values.dtype.kind != "O" or not hasattr(next(values.flat, None), "calendar"):
+        return values
+    texts = np.array([date.isoformat() for date in values.flat]).reshape(values.shape)
+    with suppress(ValueError):
+        return texts.astype("datetime64[us]")
+    return texts.astype("U10") if np.char.endswith(texts, "T00:00:00").all() else texts
+
+
+def _grid_mapping(variable: Any, dims: Sequence[str]) -> str | None:
+    """The name of a variable's grid mapping. CF's long form, "utm: x y", may list several."""
+    stated = variable.encoding.get("grid_mapping") or variable.attrs.get("grid_mapping") or ""
+    pairs = re.findall(r"(\S+?)\s*:((?:\s+[^\s:]+(?=\s|$))*)", stated)
+    over_dims = [name for name, coordinates in pairs if set(coordinates.split()) & set(dims)]
+    return next(iter(over_dims), None) if pairs else stated or None
+
 
 def stated_crs(dataset: Any, feature: str) -> str | dict[str, Any] | None:
     """The CRS of the variable `feature`, as text or as the CF attributes of its grid mapping."""
-    names = [dataset[feature].encoding.get("grid_mapping"), *_CRS_NAMES]
+    names = [_grid_mapping(dataset[feature], dataset[feature].dims), *_CRS_NAMES]
     mappings = [dataset[name].attrs for name in names if name in dataset.variables]
     for attributes in *mappings, dataset[feature].attrs, dataset.attrs:
         if isinstance(by_gdal := attributes.get("_CRS"), dict):

@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 import zarr
 
-from dxnv._messages import UserError, ignoring, install_hint, matches, unknown, warn
+from dxnv._messages import UserError, matches, unknown, warn
 from dxnv.formats.columns.feature_encoding import Encoding
-from dxnv.formats.columns.missing import Marks
 from dxnv.formats.cubes import coordinates
 from dxnv.formats.cubes.copy_folder import CopyFolder
-from dxnv.formats.cubes.grid import GridIndex
+from dxnv.formats.cubes.decoding import ValidValues, decoded_variable, open_cube, with_marks
+from dxnv.formats.cubes.grid import GridIndex, refuse_huge_grid, refuse_long_axis
 from dxnv.formats.cubes.gridded import (
     GRID_OPTIONS,
+    LONGITUDE_NAMES,
     WGS84,
     GriddedSource,
     Region,
@@ -27,10 +28,10 @@ from dxnv.formats.cubes.gridded import (
     as_numbers,
 )
 from dxnv.formats.description import refuse_wide
+from dxnv.formats.geo_files import has_geo
 from dxnv.formats.read_options import ReadOptions, one_or_several, option
 from dxnv.numerics.matrices import Array
 from dxnv.storage.errors import failure
-from dxnv.storage.locations import zarr_store
 from dxnv.storage.readers import ArrayReader, dimensions_of
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import StoreWriter
@@ -44,37 +45,7 @@ def is_cube(store: Store) -> bool:
     X = store.member("X")
     if store.manifest or isinstance(X, zarr.Group) or (X is not None and X.ndim > 1):
         return False
-    return any(map(dimensions_of, store.group.array_values()))
-
-
-def _open_with_xarray(store: Store, reading: ReadOptions) -> tuple[Any, Any]:
-    """Two lazy xarray datasets of the store: the raw one, and the CF-decoded one."""
-    try:
-        import xarray
-    except ImportError as error:
-        hint = install_hint("cubes", "xarray")
-        raise OSError(f"{store.location} is a cube, which needs xarray. {hint}") from error
-    place = zarr_store(store.location, read_only=True)
-    try:
-        consolidated = store.group.metadata.consolidated_metadata is not None
-        raw = xarray.open_zarr(place, chunks=None, consolidated=consolidated, decode_cf=False)
-        for name, variable in raw.data_vars.items():
-            if variable.dtype.kind in "iuf" and variable.ndim:
-                reader = ArrayReader(store.array(name), in_cube=True, is_watched=False)
-                marks = Marks.of(reading, reader.missing)
-                variable.attrs.pop("_FillValue", None)
-                variable.attrs["missing_value"] = marks.numbers_as(variable.dtype)
-        return raw, _decoded(raw)
-    except (KeyError, ValueError) as error:
-        raise UserError(f"xarray cannot open the cube {store.location}: {error}") from error
-
-
-def _decoded(raw: Any) -> Any:
-    """A dataset, decoded lazily. xarray masks the missing marks before it unpacks the values."""
-    import xarray
-
-    with ignoring(Warning):  # xarray warns of a variable with several missing marks.
-        return xarray.decode_cf(raw, decode_coords="all", decode_timedelta=False)
+    return any(map(dimensions_of, store.arrays().values()))
 
 
 @dataclass(frozen=True)
@@ -82,13 +53,14 @@ class CubeReader(TileReader):
     """A reader of xarray `variables` as rows, with fill values and packing decoded.
 
     A variable that lacks some of the grid's `dims` is broadcast along them. The readers in
-    `watched` notice if a variable's array changes.
+    `watched` notice if a variable's array changes. `valid` has any variable's valid values.
     """
 
     location: str
     variables: dict[str, Any]
     dims: tuple[str, ...]
     watched: dict[str, ArrayReader]
+    valid: dict[str, ValidValues]
 
     def _read_tile(self, region: Region, tile: Array) -> None:
         spans = dict(zip(self.dims, region, strict=True))
@@ -98,6 +70,8 @@ class CubeReader(TileReader):
             feature_dims = sorted(dim for dim in part.dims if dim not in spans)
             values = part.set_dims([*self.dims, *feature_dims]).values
             values = values.reshape(*values.shape[: len(self.dims)], -1)
+            if name in self.valid:
+                values = self.valid[name].applied_to(values)
             n_features = values.shape[-1]
             tile[..., first_feature : first_feature + n_features] = values
             first_feature += n_features
@@ -131,7 +105,9 @@ class Cube(GriddedSource):
         self.location = store.location
         self._store = store
         self._watched: dict[str, ArrayReader] = {}
-        self._raw, dataset = _open_with_xarray(store, reading)
+        self._valid: dict[str, ValidValues] = {}
+        self._reading = reading
+        self._raw, dataset = open_cube(store)
         self.dataset = dataset
         self.copies = CopyFolder()
         self.beside = sorted(map(str, dataset.variables))
@@ -141,28 +117,42 @@ class Cube(GriddedSource):
             [dim for dim in dataset[name].dims if dim not in feature_dims] for name in features
         ]
         self.dims = tuple(sorted(grids, key=len, reverse=True)[0])
+        self.map_dims = coordinates.map_dims(dataset, self.dims)
+        sizes = [[dataset[name].sizes.get(dim, 1) for dim in feature_dims] for name in features]
+        refuse_wide(sum(map(math.prod, sizes)), self.location)
         self.names = [
             one for name in features for one in _feature_names(dataset[name], feature_dims)
         ]
-        refuse_wide(len(self.names), self.location)
         self.encoding = Encoding.of_numbers(self.names)
         chosen = ReadOptions(variables=features, feature_dim=one_or_several(feature_dims))
         self.remembered = chosen.remembered()
-        variables = {name: self._numbers(name, feature_dims) for name in features}
+        stored = {name: self._marked(name, reading, feature_dims) for name in features}
+        variables = {name: decoded_variable(one) for name, one in stored.items()}
         dtype = np.result_type(np.float32, *(one.dtype for one in variables.values()))
-        self.grid = _grid_index(dataset, features, self.dims, dtype.itemsize * len(self.names))
-        variables = {name: self._by_tile(name, one) for name, one in variables.items()}
-        shape = (math.prod(self.grid.shape), len(self.names))
+        self.grid = _grid_index(self, features, dtype.itemsize * len(self.names))
         self.X = CubeReader(
-            self.grid, shape, dtype, self.location, variables, self.dims, watched=self._watched
+            self.grid,
+            (math.prod(self.grid.shape), len(self.names)),
+            dtype,
+            location=self.location,
+            variables={name: self._by_tile(name, one) for name, one in stored.items()},
+            dims=self.dims,
+            watched=self._watched,
+            valid=self._valid,
         )
 
     def reader(self, name: str) -> CubeReader:
-        variables = {name: self._by_tile(name, self._numbers(name))}
+        # The user's marks may be classes, unless the values are packed.
+        is_packed = self._raw[name].attrs.keys() & {"scale_factor", "add_offset"}
+        reading = self._reading if is_packed else replace(self._reading, missing=[])
+        variables = {name: self._by_tile(name, self._marked(name, reading))}
         return replace(self.X, variables=variables, shape=self.X.shape[:1], dtype=np.dtype(float))
 
-    def _numbers(self, name: str, feature_dims: Sequence[str] = ()) -> Any:
-        """The variable `name`, checked to be numeric and on the grid, and watched for changes."""
+    def _marked(self, name: str, reading: ReadOptions, feature_dims: Sequence[str] = ()) -> Any:
+        """The raw variable `name`, with all its marks as its `missing_value`.
+
+        It is checked to be numeric and on the grid, and is watched for changes.
+        """
         variable = self.dataset[name].variable
         is_on_grid = self.dims and set(variable.dims) <= {*self.dims, *feature_dims}
         if variable.dtype.kind not in "biuf" or not is_on_grid:
@@ -174,33 +164,35 @@ class Cube(GriddedSource):
         if name not in self._watched:
             self._watched[name] = ArrayReader(self._store.array(name), in_cube=True)
         self._watched[name].warn_of_absent_chunks()
-        return variable
+        stored = self._raw.variables[name].to_base_variable()
+        if variable.dtype.kind == "b":
+            return stored
+        if valid := ValidValues.of(stored, reading, f"The variable {name!r} of {self.location}"):
+            self._valid[name] = valid
+        return with_marks(stored, self._watched[name].missing, reading)
 
-    def _by_tile(self, name: str, variable: Any) -> Any:
-        """`variable`, or one that reads through a rechunked copy if that is faster for tiles."""
+    def _by_tile(self, name: str, stored: Any) -> Any:
+        """`stored`, decoded. It is read through a rechunked copy if that is faster for tiles."""
         from dxnv.formats.cubes.rechunking import suited_to_tiles  # This needs xarray.
 
         # A number, since a variable's name may not be a valid file name.
         file_name = str(self.beside.index(name))
-        stored = self._raw.variables[name]
         copied = suited_to_tiles(stored, file_name, self.dims, grid=self.grid, folder=self.copies)
-        if copied is None:
-            return variable
-        # Under a dimension's name, xarray would make it an index and load it whole.
-        key = f"copy of {name}"
-        return _decoded(type(self._raw)({key: copied})).variables[key]
+        return decoded_variable(stored if copied is None else copied)
 
     def coordinate(self, dim: str) -> Array:
         """The coordinate values along a dimension. One that has none counts from 0."""
-        return np.asarray(self.dataset[dim].values)
+        return coordinates.with_dates(np.asarray(self.dataset[dim].values))
 
     def cells_holding(self, dim: str, points: Array) -> Array | None:
         """Each point's cell by the CF bounds of `dim`. A point on a border is in the upper cell."""
         name = self.dataset[dim].encoding.get("bounds")
         if name not in self.dataset.variables:
             return None
-        bounds = as_numbers(self.dataset[name].transpose(dim, ...).values)
-        lower, upper = np.sort(bounds, axis=1).T
+        bounds = coordinates.with_dates(self.dataset[name].transpose(dim, ...).values)
+        if bounds.dtype.kind == "U":
+            return None
+        lower, upper = np.sort(as_numbers(bounds), axis=1).T
         order = np.argsort(lower, kind="stable")
         cells = order[(np.searchsorted(lower[order], points, side="right") - 1).clip(min=0)]
         return np.where((lower[cells] <= points) & (points <= upper[cells]), cells, -1)
@@ -208,7 +200,33 @@ class Cube(GriddedSource):
     @cached_property
     def crs(self) -> str | dict[str, Any] | None:
         stated = coordinates.stated_crs(self.dataset, next(iter(self.X.variables)))
-        return stated or (WGS84 if self.has_degrees else None)
+        if not stated and self.map_dims:
+            return WGS84 if coordinates.is_true_longitude(self.dataset, self.map_dims[1]) else None
+        return stated
+
+    @property
+    def has_degrees(self) -> bool:
+        east = self.map_dims[1] if self.map_dims else ""
+        return east.lower() in LONGITUDE_NAMES and coordinates.is_true_longitude(self.dataset, east)
+
+    def is_longitude(self, dim: str) -> bool:
+        if coordinates.is_true_longitude(self.dataset, dim):
+            return True
+        if not (self.map_dims and dim == self.map_dims[1] and self.crs and has_geo()):
+            return False
+        from dxnv.formats.geo.map_grid import parsed_crs
+
+        crs = parsed_crs(self.crs)
+        return bool(crs and crs.is_geographic)
+
+    def map_units(self) -> list[str]:
+        for dim in self.map_dims or ():
+            if dim not in self.dataset.variables:
+                raise UserError(
+                    f"{self.location} states a CRS, but no coordinates for {dim!r}, so its cells "
+                    "cannot be placed. Add them with xarray's `assign_coords`."
+                )
+        return [str(self.dataset[dim].attrs.get("units", "")) for dim in self.map_dims or ()]
 
     @cached_property
     def transform(self) -> Transform | None:
@@ -290,12 +308,13 @@ def _feature_names(variable: Any, feature_dims: list[str]) -> list[str]:
     return [f"{variable.name}{index}" for index in indices]
 
 
-def _grid_index(
-    dataset: Any, features: list[str], dims: tuple[str, ...], row_bytes: int
-) -> GridIndex:
+def _grid_index(cube: Cube, features: list[str], row_bytes: int) -> GridIndex:
     """The grid's tiling, aligned with the chunks of the largest variable."""
-    largest = max((dataset[name] for name in features), key=lambda variable: variable.size)
+    largest = max((cube.dataset[name] for name in features), key=lambda variable: variable.size)
     chunk_sides = dict(zip(largest.dims, largest.encoding["chunks"], strict=True))
-    chunks = tuple(chunk_sides.get(dim, 1) for dim in dims)
-    shape = tuple(int(dataset.sizes[dim]) for dim in dims)
+    chunks = tuple(chunk_sides.get(dim, 1) for dim in cube.dims)
+    shape = tuple(int(cube.dataset.sizes[dim]) for dim in cube.dims)
+    refuse_huge_grid(shape, cube.location, row_bytes)
+    for dim in cube.map_dims or ():
+        refuse_long_axis(cube.dataset.sizes[dim], f"The dimension {dim!r} of {cube.location}")
     return GridIndex.for_tasks(shape, chunks, row_bytes)

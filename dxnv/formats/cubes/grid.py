@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from dxnv._messages import UserError
 from dxnv.numerics.matrices import Array
 
 _TILE_BYTES = 2**25
@@ -24,6 +25,32 @@ _FEWEST_CELLS = 2**14
 
 _CHUNK_SLACK = 2
 """A chunk up to this many times a tile's limit stays whole, as each part would decode it all."""
+
+_MOST_GRID_CELLS = 10**11
+"""All the land of a continent at 10 m. The list of a job's tasks must fit in memory."""
+
+_MOST_GRID_BYTES = 10**13
+"""Bounds the tasks where features are many."""
+
+_MOST_COORDINATES = 5 * 10**7
+"""The coordinates along an axis are held in memory."""
+
+
+def refuse_huge_grid(shape: tuple[int, ...], place: str, row_bytes: int = 0) -> None:
+    """Raise if a grid has more cells, or more bytes of features, than the limits."""
+    n_cells = math.prod(shape)
+    if n_cells > _MOST_GRID_CELLS or n_cells * row_bytes > _MOST_GRID_BYTES:
+        raise UserError(
+            f"{place} has {' x '.join(f'{side:,}' for side in shape)} cells, and the limit is "
+            f"{_MOST_GRID_CELLS:,}, or {_MOST_GRID_BYTES // 10**12} TB of features. Give it a "
+            "region at a time."
+        )
+
+
+def refuse_long_axis(size: int, place: str) -> None:
+    """Raise if an axis has more coordinates than the limit."""
+    if size > _MOST_COORDINATES:
+        raise UserError(f"{place} is {size:,} cells long, and the limit is {_MOST_COORDINATES:,}.")
 
 
 @dataclass(frozen=True)

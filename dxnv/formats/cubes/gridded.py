@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,16 +77,20 @@ class TileReader(Reader):
 class GriddedSource(StoredSource):
     """A source with a row for each cell of a `grid` over the dimensions `dims`.
 
+    `map_dims` are its y and its x, if it has them.
     `package` is the library that workers need to read it, and `copies` their folder for temporary
-    copies. `parts` are all the files that it reads, such as a VRT's sources.
+    copies. `all_parts` are all the files that it reads, through any VRTs. `parts` are those among
+    them that it names directly, without the sidecars that a GIS writes.
     """
 
     X: TileReader
     dims: tuple[str, ...]
+    map_dims: tuple[str, str] | None
     grid: GridIndex
     package: str
     copies: CopyFolder
     parts: Sequence[str] = ()
+    all_parts: Sequence[str] = ()
 
     @property
     def crs(self) -> str | dict[str, Any] | None:
@@ -111,15 +114,9 @@ class GriddedSource(StoredSource):
         """Write the coordinates and the CRS. Returns the CF attributes that point to them."""
         raise NotImplementedError
 
-    @cached_property
-    def map_dims(self) -> tuple[str, str] | None:
-        """The y and x dimensions: found by name, or else the last two with numeric coordinates."""
-        numeric = [dim for dim in self.dims if self.coordinate(dim).dtype.kind in "iuf"]
-        north = [dim for dim in numeric if dim.lower() in (*NORTH_NAMES, *LATITUDE_NAMES)]
-        east = [dim for dim in numeric if dim.lower() in (*EAST_NAMES, *LONGITUDE_NAMES)]
-        if north and east:
-            return north[0], east[0]
-        return (numeric[-2], numeric[-1]) if len(numeric) >= 2 else None
+    def map_units(self) -> list[str]:
+        """The units that the `map_dims` state, which need not be those of the `crs`."""
+        return []
 
     @property
     def other_dims(self) -> list[str]:
@@ -133,11 +130,12 @@ class GriddedSource(StoredSource):
 
     @property
     def has_degrees(self) -> bool:
-        """Whether the `map_dims` are named as latitude and longitude."""
-        return bool(self.map_dims and self.map_dims[1].lower() in LONGITUDE_NAMES)
+        """Whether the `map_dims` are latitude and longitude, and are named so."""
+        return False
 
     def is_longitude(self, dim: str) -> bool:
-        return dim.lower() in LONGITUDE_NAMES
+        """Whether the coordinates along `dim` repeat every 360 degrees."""
+        raise NotImplementedError
 
     def refuse_layers(self, use: str) -> None:
         """Raise if the grid has several layers, such as dates. `use` names the operation."""

@@ -1,23 +1,24 @@
 """Raster files on one grid as a source, read in place, with a row for each pixel."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 
-from dxnv._messages import UserError, matches, missing_column_message
+from dxnv._messages import UserError, matches, missing_column_message, warn
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.columns.roles import find_column, numbered
 from dxnv.formats.cubes.copy_folder import CopyFolder
-from dxnv.formats.cubes.grid import GridIndex
+from dxnv.formats.cubes.grid import GridIndex, refuse_huge_grid
 from dxnv.formats.cubes.gridded import GRID_OPTIONS, GriddedSource, Region, TileReader, Transform
-from dxnv.formats.description import refuse_wide
-from dxnv.formats.geo.map_grid import MapGrid
-from dxnv.formats.geo.raster_files import Band, RasterFile
+from dxnv.formats.description import ReferenceSchema, refuse_wide
+from dxnv.formats.geo.gdal_files import Folders
+from dxnv.formats.geo.map_grid import Extent, MapGrid
+from dxnv.formats.geo.mosaic import Layer, Piece, arranged, band_names, refuse_unaligned
+from dxnv.formats.geo.raster_files import Band, Plane, RasterFile
+from dxnv.formats.geo.strips import StripCopy, has_long_strips
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.numerics.matrices import Array
 from dxnv.storage.writers import StoreWriter
@@ -25,56 +26,98 @@ from dxnv.storage.writers import StoreWriter
 _GRID_MAPPING = "spatial_ref"
 """The name that rioxarray gives the variable that holds a CRS."""
 
+_FEWEST_MOSAIC_ROWS = 128
+"""A task reads at least this many rows of a mosaic, since a lower window would span more files."""
+
 
 @dataclass(frozen=True)
 class RasterReader(TileReader):
-    """A reader of `bands` as columns. Each comes with the position of its file among `files`."""
+    """A reader of `bands` as columns. Each comes with the position of its layer among `layers`.
 
-    files: list[RasterFile]
+    `map_axes` are the grid's axes of rows and of columns. Any other axis has one cell.
+    """
+
+    layers: list[Layer]
     bands: list[tuple[int, Band]]
+    copies: CopyFolder
+    map_axes: Sequence[int] = (0, 1)
+
+    def __post_init__(self) -> None:
+        files = (piece.file for layer in self.layers for piece in layer.pieces)
+        if any(has_long_strips(file, self.grid.tile) for file in files):
+            self.copies.prepare()
 
     def _read_tile(self, region: Region, tile: Array) -> None:
+        rows, columns = (region[axis] for axis in self.map_axes)
+        extent = Extent(rows.start, columns.start, rows.stop, columns.stop)
         # Filling whole bands and transposing once is quicker than filling the tile with strides.
-        planes = np.empty((len(self.bands), *tile.shape[:2]), self.dtype)
+        planes = np.empty((len(self.bands), *extent.shape), self.dtype)
         for number in sorted({number for number, _ in self.bands}):
-            columns = [at for at, (file, _) in enumerate(self.bands) if file == number]
-            bands = [self.bands[at][1] for at in columns]
-            self.files[number].read(bands, region, [planes[at] for at in columns])
-        tile[:] = planes.transpose(1, 2, 0)
+            chosen = [at for at, (layer, _) in enumerate(self.bands) if layer == number]
+            positions = [self.bands[at][1].number - 1 for at in chosen]
+            self.layers[number].read(positions, extent, [planes[at] for at in chosen], self._stored)
+        np.moveaxis(tile, self.map_axes, [-3, -2])[:] = planes.transpose(1, 2, 0)
+
+    def _stored(
+        self, file: RasterFile, planes: Sequence[Plane], window: Region
+    ) -> Mapping[Plane, Array]:
+        if has_long_strips(file, self.grid.tile):
+            n_rows = self.grid.tile[self.map_axes[0]]
+            return StripCopy(file, self.copies, n_rows).stored(planes, window)
+        return file.stored(planes, window)
 
 
 class Raster(GriddedSource):
-    """The bands of the files at `locations`, stacked in that order. Any band may be the target."""
+    """The bands of the files at `locations`, stacked in that order. Any band may be the target.
+
+    An alpha band is a feature only if the user names it, or the `reference` has it.
+    """
 
     X: RasterReader
-    dims = ("y", "x")
+    dims = map_dims = ("y", "x")
     package = "rasterio"
     options = GRID_OPTIONS
 
-    def __init__(self, location: str, locations: Sequence[str], reading: ReadOptions) -> None:
+    def __init__(
+        self,
+        location: str,
+        locations: Sequence[str],
+        reading: ReadOptions,
+        reference: ReferenceSchema | None = None,
+    ) -> None:
         self.location = location
         self.copies = CopyFolder()
-        self.files = [RasterFile.of(one, reading) for one in locations]
-        self.parts = [listing.location for file in self.files for listing in file.versions]
-        self.map_grid = map_grid = self.files[0].map_grid
-        for file in self.files[1:]:
-            map_grid.refuse_other(file.map_grid)
-        self._bands = [(at, band) for at, file in enumerate(self.files) for band in file.bands]
-        self.beside = _band_names(self.files)
+        folders = Folders()
+        files = [RasterFile.of(one, reading, folders) for one in locations]
+        self.parts = [part for file in files for part in (file.location, *file.named)]
+        self.all_parts = [part for file in files for part in file.all_parts]
+        self.map_grid, layers = arranged(files, location)
+        self._bands = [(at, band) for at, layer in enumerate(layers) for band in layer.bands]
+        self.beside = band_names(layers)
         refuse_wide(len(self.beside), location)
+        self.has_header = len(layers) > 1 or any(band.description for _, band in self._bands)
 
-        features = self._choose_bands(reading)
+        features = self._choose_bands(reading, reference or ReferenceSchema())
         self.names = [self.beside[at] for at in features]
-        self.has_header = len(self.files) > 1 or any(band.description for _, band in self._bands)
         self.encoding = Encoding.of_numbers(self.names) if self.has_header else None
         bands = [self._bands[at] for at in features]
-        dtype = np.result_type(np.float32, *{band.dtype for _, band in bands})
-        chunks = max(self.files, key=lambda file: len(file.bands)).chunks
-        self.grid = GridIndex.for_tasks(map_grid.shape, chunks, dtype.itemsize * len(bands))
-        shape = (math.prod(map_grid.shape), len(bands))
-        self.X = RasterReader(self.grid, shape, dtype, self.files, bands)
+        types = {
+            piece.file.bands[band.number - 1].dtype
+            for at, band in bands
+            for piece in layers[at].pieces
+        }
+        dtype = np.result_type(np.float32, *types)
+        main = max(layers, key=lambda layer: len(layer.bands))
+        rows, columns = main.pieces[0].file.chunks
+        if len(main.pieces) > 1:
+            rows *= math.ceil(_FEWEST_MOSAIC_ROWS / rows)
+        sides, row_bytes = self.map_grid.shape, dtype.itemsize * len(bands)
+        refuse_huge_grid(sides, location, row_bytes)
+        self.grid = GridIndex.for_tasks(sides, (rows, columns), row_bytes)
+        shape = (math.prod(sides), len(bands))
+        self.X = RasterReader(self.grid, shape, dtype, layers, bands, self.copies)
 
-    def _choose_bands(self, reading: ReadOptions) -> list[int]:
+    def _choose_bands(self, reading: ReadOptions, reference: ReferenceSchema) -> list[int]:
         """The positions of the bands that are features."""
         names = self.beside
         others = [*reading.target, *reading.drop, *filter(None, [reading.groups])]
@@ -85,14 +128,28 @@ class Raster(GriddedSource):
                 self.location, reading.variables[found.index([])], names
             )
             raise UserError(f"{message} It was named by {option('variables')}.")
-        chosen = [at for one in found for at in one] if found and all(found) else range(len(names))
-        if features := [at for at in chosen if at not in unwanted]:
-            return features
-        raise UserError(f"{self.location} has no band left to learn from.")
+        is_named = found and all(found)
+        chosen = [at for one in found for at in one] if is_named else range(len(names))
+        features = [at for at in chosen if at not in unwanted]
+        known = reference.encoding
+        if not is_named and len(features) != (known.n_features if known else reference.n_features):
+            needed = known.names if known and self.has_header else []
+            features = [
+                at for at in features if not self._bands[at][1].is_alpha or names[at] in needed
+            ]
+        if not features:
+            raise UserError(f"{self.location} has no band left to learn from.")
+        return features
 
     def reader(self, name: str) -> RasterReader:
-        bands = [self._bands[self.beside.index(name)]]
-        return replace(self.X, shape=self.X.shape[:1], dtype=np.dtype(float), bands=bands)
+        at, band = self._bands[self.beside.index(name)]
+        return replace(
+            self.X,
+            shape=self.X.shape[:1],
+            dtype=np.dtype(float),
+            layers=[self.X.layers[at].as_labels()],
+            bands=[(0, band)],
+        )
 
     @property
     def crs(self) -> str | None:
@@ -131,49 +188,45 @@ class Raster(GriddedSource):
 
 
 def label_bands(file: RasterFile, source: GriddedSource, reading: ReadOptions) -> RasterReader:
-    """A reader of a label raster on the grid of `source`, in the same row order as `source`.
+    """A reader of a label raster that lies on any part of the grid of `source`, in its row order.
 
     It reads the file's only band, or those that `reading.target` names or numbers.
     """
     use = f"Taking labels from {file.location}"
-    MapGrid.of(source, use).refuse_other(file.map_grid)
+    grid = MapGrid.of(source, use).in_crs_units()
     source.refuse_layers(use)
-    if source.map_axes != sorted(source.map_axes):
-        raise UserError(f"{use} needs y before x, among the dimensions of {source.location}.")
-    names = [band.description for band in file.bands]
-    found = [
-        find_column(name, names, file.location) or numbered(name, len(names), from_start=True)
-        for name in reading.target
-    ]
-    if len(names) > 1 and not (found and all(found)):
-        raise UserError(
-            f"{file.location} has {len(names)} bands. Name that of the labels with "
-            f"{option('target')}, by its description or its number."
+    whole = Extent(0, 0, *grid.shape)
+    # The labels may use longitudes of -180 to 180 and the grid 0 to 360, or the reverse.
+    turns = (0, -360, 360) if grid.crs and grid.crs.is_geographic else (0,)
+    places = [place for turn in turns if (place := grid.placement(file.map_grid, turn))]
+    if not places or (grid.transform.is_identity and places[0].extent != whole):
+        refuse_unaligned(file, grid, whole)
+    layer = Layer.of("", [Piece(file, place) for place in places]).as_labels()
+    if not layer.overlapping(whole):
+        warn(
+            f"{file.location} gives no labels, as it lies outside {source.location}. It has "
+            f"{file.map_grid}, against {grid}."
         )
-    positions = [at for one in found for at in one] if len(names) > 1 else [0]
-    tile = tuple(source.grid.tile[axis] for axis in source.map_axes)
+    names = [band.description for band in layer.bands]
+    positions = [at for at, band in enumerate(layer.bands) if not band.is_alpha]
+    if len(positions) != 1:
+        found = [
+            find_column(name, names, file.location) or numbered(name, len(names), from_start=True)
+            for name in reading.target
+        ]
+        if not (found and all(found)):
+            raise UserError(
+                f"{file.location} has {len(names)} bands. Name that of the labels with "
+                f"{option('target')}, by its description or its number."
+            )
+        positions = [at for one in found for at in one]
     n_rows = source.X.shape[0]
-    shape = (n_rows, len(positions)) if len(positions) > 1 else (n_rows,)
-    bands = [(0, file.bands[at]) for at in positions]
-    return RasterReader(GridIndex(file.map_grid.shape, tile), shape, np.dtype(float), [file], bands)
-
-
-def _band_names(files: Sequence[RasterFile]) -> list[str]:
-    """Each band's name: its description or, if that is not unique in a stack, its file's name."""
-    if len(files) == 1:
-        return [band.description or f"band_{band.number}" for band in files[0].bands]
-    n_files = Counter(text for file in files for text in {band.description for band in file.bands})
-    paths = [PurePosixPath(file.location.replace("\\", "/")) for file in files]
-    stems = [path.stem for path in paths]
-    if len(set(stems)) < len(stems):  # As with a folder for each date.
-        stems = [f"{path.parent.name}/{path.stem}" for path in paths]
-    names = []
-    for file, stem in zip(files, stems, strict=True):
-        for band in file.bands:
-            if band.description and n_files[band.description] == 1:
-                names.append(band.description)
-            elif len(file.bands) == 1:
-                names.append(stem)
-            else:
-                names.append(f"{stem}[{band.description or band.number}]")
-    return names
+    return RasterReader(
+        source.grid,
+        (n_rows, len(positions)) if len(positions) > 1 else (n_rows,),
+        np.dtype(float),
+        layers=[layer],
+        bands=[(0, layer.bands[at]) for at in positions],
+        copies=source.copies,
+        map_axes=source.map_axes,
+    )
