@@ -127,7 +127,8 @@ class Graphs:
     def from_smiles(cls, strings: Iterable[str], *, target: Any = None) -> "Graphs":
         """Molecules, parsed by RDKit on the active dask client if there is one.
 
-        A string that cannot be parsed is reported, and keeps its place as a graph without nodes.
+        A salt gives its parent molecule. A string that cannot be parsed is reported, and keeps its
+        place as a graph without nodes.
         """
         texts = [strings] if isinstance(strings, str) else list(strings)
         batches = [texts[start : start + BATCH_ROWS] for start in range(0, len(texts), BATCH_ROWS)]
@@ -236,11 +237,12 @@ class Graphs:
         bounds = cut_by_weight(self._arrays.sizes, self._span.start, self._span.stop, most)
         return [range(start, stop) for start, stop in pairwise(bounds)] or [self._span]
 
-    def _source(self, *, edge_labels: bool) -> GraphArrays:
-        """`_arrays` for all graphs, even those outside `_span`, with or without edge labels."""
+    def _source(self, *, edge_labels: bool, whole: bool = False) -> GraphArrays:
+        """`_arrays` for all graphs, even those outside `_span`, with or without these fields."""
         if edge_labels and not self.has_edge_labels:
             raise UserError("edge_labels=True, but these graphs have no edge labels.")
-        return self._arrays if edge_labels else replace(self._arrays, edge_labels=None)
+        arrays = self._arrays if whole else replace(self._arrays, whole=None)
+        return arrays if edge_labels else replace(arrays, edge_labels=None)
 
 
 def are_graphs(value: Any) -> bool:

@@ -1,5 +1,7 @@
 """`read_graphs`: a graph store, or a file of graphs or molecules, as `Graphs`."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dxnv._messages import UserError, unknown
@@ -10,11 +12,12 @@ from dxnv.formats.graphs.edge_lists import EdgeList, graph_from_edges
 from dxnv.formats.graphs.smiles_tables import is_smi_file
 from dxnv.formats.read_options import ReadOptions
 from dxnv.io.file_formats import FORMATS, format_of
+from dxnv.io.graph_import import graph_blocks
 from dxnv.io.importing import Files
 from dxnv.io.inputs import checked_options
 from dxnv.numerics.graph_arrays import GraphArrays
 from dxnv.storage.graph_store import GraphStore
-from dxnv.storage.locations import PathLike, absolute
+from dxnv.storage.locations import PathLike, absolute, size_of
 from dxnv.storage.stores import is_store
 
 
@@ -49,16 +52,17 @@ def read_graphs(
         raise UserError(unknown("format", str(format), names))
     reading = ReadOptions(target=[target] if target else [], smiles=smiles)
     found = files_of(location, reading)
+    largest = max(found, key=lambda file: size_of(file.location))  # A part may be empty.
     # A file that is known to hold graphs need only start like an edge list.
-    if not (format or target or smiles or is_smi_file(found[0])) and EdgeList(found[0]).is_possible:
+    if not (format or target or smiles or is_smi_file(largest)) and EdgeList(largest).is_possible:
         format = "edges"
-    format = format or format_of(found[0])
+    format = format or format_of(largest)
     if format not in names:
         raise UserError(
             f"{location} has no column named SMILES, and does not start like an edge list. Name "
             "the column with smiles=, or pass format='edges'."
         )
-    files = Files(found, FORMATS[format], reading, ReferenceSchema())
+    files = Files.of(found, replace(reading, format=format), ReferenceSchema())
     with unchanged(found):
         checked_options(reading, [files.first], has_files=True)
         return _in_memory(files, format)
@@ -70,7 +74,7 @@ def _in_memory(files: Files, format: str) -> Graphs:
         ids = np.concatenate([ids for _, ids in graphs])
         return Graphs._of(GraphArrays.join([arrays for arrays, _ in graphs]), None, ids)
     encoder = files.encoder()
-    arrays = GraphArrays.join([batch.block for batch in encoder.batches()])
+    arrays = GraphArrays.join(list(graph_blocks(encoder)))
     encoder.conclude()
     y = encoder.targets.values()
     if format == "tudataset" and y is not None and y.dtype.kind == "f" and (y % 1 == 0).all():

@@ -16,6 +16,7 @@ from dxnv.formats.graphs import molecules
 from dxnv.formats.graphs.edge_lists import EdgeList, write_graph
 from dxnv.formats.graphs.smiles_tables import molecule_column
 from dxnv.formats.text import excerpt
+from dxnv.numerics.graph_arrays import GraphArrays
 from dxnv.storage.graph_store import GraphWriter
 from dxnv.storage.scratch import Scratch
 from dxnv.storage.writers import StoreWriter
@@ -25,11 +26,13 @@ class MoleculeTable(Table):
     """A table with a molecule in each row, as SMILES. Its other columns are never features."""
 
     has_block = has_graphs = True
+    first_invalid = ""
 
     def __init__(self, file: File, expected: Sequence[str] = ()) -> None:
         self._table, self._smiles = molecule_column(file, expected)
         for name in "location", "names", "has_header", "is_typed", "decimal", "may_group_by_points":
             setattr(self, name, getattr(self._table, name))
+        self.is_vague = self._table.is_vague
         self.options = {*self._table.options, "smiles"} - {"day_first"}
         self.remembered = {"smiles": self.names[self._smiles]}
         others = [at for at, name in enumerate(self.names) if name and at != self._smiles]
@@ -59,17 +62,27 @@ class MoleculeTable(Table):
             n_rows += len(block)
             n_invalid += len(invalid)
             yield replace(batch, block=block)
-        if n_invalid == n_rows:
-            first = f"; the first is {examples[0]}" if examples else ""
-            raise UserError(f"{self.location} has no SMILES that can be parsed{first}.")
+        self.first_invalid = examples[0] if examples else ""
         molecules.report_invalid(examples, n_invalid, n_rows, self.location)
+
+
+def graph_blocks(encoder: TableEncoder) -> Iterator[GraphArrays]:
+    """The graphs of all the encoder's tables, block by block. Some table must have a valid one."""
+    has_valid = False
+    for batch in encoder.batches():
+        has_valid = has_valid or batch.block.valid.any()
+        yield batch.block
+    first = encoder.first
+    if not has_valid and isinstance(first, MoleculeTable):
+        example = f"; the first is {first.first_invalid}" if first.first_invalid else ""
+        raise UserError(f"{first.location} has no SMILES that can be parsed{example}.")
 
 
 def write_graphs(store: StoreWriter, encoder: TableEncoder) -> None:
     """Write many small graphs, block by block."""
     writer = GraphWriter(store)
-    for batch in encoder.batches():
-        writer.add(batch.block)
+    for block in graph_blocks(encoder):
+        writer.add(block)
     writer.finish()
 
 

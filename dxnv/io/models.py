@@ -16,6 +16,7 @@ from dxnv.engine.progress import checkpoint
 from dxnv.estimators.base import Estimator
 from dxnv.estimators.graph_pipeline import FittedModel, GraphPipeline, pipeline_of
 from dxnv.estimators.registry import ESTIMATORS
+from dxnv.estimators.wl.relabelling import LEGACY, PARENT
 from dxnv.formats.columns.missing import kept_words
 from dxnv.formats.description import ReferenceSchema
 from dxnv.io.model_format import decode, encode
@@ -29,6 +30,8 @@ _EMPTY_STEPS = (None, "passthrough")
 """scikit-learn's two ways to leave out a step of a `Pipeline`."""
 _CONFIGURATION = "configuration"
 """The stored key of an estimator's `_Configuration`. One without any has no such key."""
+_MOLECULES = "molecules"
+"""The parameter of graph features that says how SMILES are read. A store without it has LEGACY."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,10 @@ def _record(model: FittedModel, prefix: str, store: StoreWriter) -> dict[str, An
     parameters = model.get_params()
     if isinstance(parameters.get("random_state"), np.random.RandomState | np.random.Generator):
         parameters["random_state"] = None
+    parameters = _without_legacy(parameters)
     fitted = _fitted_attributes(model)
+    if features := fitted.get("graph_features_"):
+        fitted["graph_features_"] = _without_legacy({_MOLECULES: PARENT} | features)
     record = {
         "class": type(model).__name__,
         "parameters": _encode_each(parameters, prefix, store),
@@ -93,6 +99,12 @@ def _record(model: FittedModel, prefix: str, store: StoreWriter) -> dict[str, An
     if configuration.output or configuration.requests:
         record[_CONFIGURATION] = _STORED_CONFIGURATION.record(configuration)
     return record
+
+
+def _without_legacy(parameters: dict[str, Any]) -> dict[str, Any]:
+    if parameters.get(_MOLECULES) == LEGACY:
+        return {name: value for name, value in parameters.items() if name != _MOLECULES}
+    return parameters
 
 
 def _configuration_of(model: Estimator) -> _Configuration:
@@ -182,12 +194,16 @@ def _restore(record: dict[str, Any], store: Store) -> FittedModel:
         raise _unknown_content_error(store, unknown[0])
     if "prune" in cls().get_params():
         parameters.setdefault("prune", False)  # Models of format 1 lack it, and are unpruned.
+    if cls._takes_graphs:
+        parameters.setdefault(_MOLECULES, LEGACY)
     model = cls(**parameters)
     place = f"The {record['class']} in {store.location}"
     require_keys(record["fitted"], model._stored_attributes, place)
     names = _attribute_names(model)
     for key, value in record["fitted"].items():
         setattr(model, names.get(key, key), decode(value, store))
+    if features := getattr(model, "graph_features_", None):
+        features.setdefault(_MOLECULES, LEGACY)
     if _CONFIGURATION in record:
         _configure(model, _STORED_CONFIGURATION.restore(record[_CONFIGURATION], place))
     return model

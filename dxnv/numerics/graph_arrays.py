@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -48,6 +48,10 @@ def hashed(labels: Iterable[Any]) -> Array:
         return known[text]
 
     return np.fromiter(map(hash_of, labels), np.uint64)
+
+
+NO_BOND_ORDER = hashed([0])[0]
+"""The edge label of a bond that has no order, such as `~` in a SMILES."""
 
 
 def no_labels(count: int) -> Array:
@@ -108,6 +112,9 @@ class GraphArrays:
         The neighbour at the far end, numbered within its own graph.
     edge_labels : (edge ends,) or None
         Hashes, from `hashed`.
+    whole : GraphArrays or None
+        As many graphs again. Each valid one is a molecule as it was written, such as a salt whose
+        parent the other fields hold.
     """
 
     offsets: Any
@@ -117,6 +124,7 @@ class GraphArrays:
     node_labels: Any
     indices: Any
     edge_labels: Any = None
+    whole: "GraphArrays | None" = None
 
     def __len__(self) -> int:
         return int(self.valid.shape[0])
@@ -161,6 +169,13 @@ class GraphArrays:
         )
 
     @classmethod
+    def invalid(cls, count: int) -> "GraphArrays":
+        """`count` invalid graphs, which can be joined to graphs that have edge labels."""
+        offsets, no_edges = np.zeros(count + 1, np.int64), np.empty((0, 2), int)
+        graphs = cls.from_edges(offsets, no_edges, node_labels=None, edge_labels=no_labels(0))
+        return replace(graphs, valid=np.zeros(count, bool))
+
+    @classmethod
     def join(cls, parts: Sequence["GraphArrays"]) -> "GraphArrays":
         """The graphs of all `parts`, in order."""
         if not parts:
@@ -169,11 +184,14 @@ class GraphArrays:
             )
         if len({part.edge_labels is None for part in parts}) > 1:
             raise UserError("Some of the graphs have edge labels and some have none.")
-        joined: dict[str, Array] = {}
+        joined: dict[str, Any] = {}
         for name, first in vars(parts[0]).items():
             values = [getattr(part, name) for part in parts]
             if name in PREFIX_SUM_FIELDS:
                 joined[name] = prefix_sums(np.concatenate([np.diff(part) for part in values]))
+            elif name == "whole":
+                if any(values):
+                    joined[name] = cls.join([one.whole or cls.invalid(len(one)) for one in parts])
             elif first is not None:
                 joined[name] = np.concatenate(values)
         return cls(**joined)
@@ -196,6 +214,7 @@ class GraphArrays:
             node_labels=self.node_labels[nodes],
             indices=self.indices[edges],
             edge_labels=None if self.edge_labels is None else self.edge_labels[edges],
+            whole=None if self.whole is None else self.whole.span(start, stop),
         )
 
     def take(self, graphs: Array) -> "GraphArrays":
@@ -210,6 +229,24 @@ class GraphArrays:
             node_labels=self.node_labels[nodes],
             indices=self.indices[edges],
             edge_labels=None if self.edge_labels is None else self.edge_labels[edges],
+            whole=None if self.whole is None else self.whole.take(graphs),
+        )
+
+    def replacing(self, graphs: Array, others: "GraphArrays") -> "GraphArrays":
+        """A copy with `others` in place of the graphs with these numbers."""
+        chosen = np.arange(len(self))
+        chosen[graphs] = len(self) + np.arange(len(others))
+        return self.join([self, others]).take(chosen)
+
+    def with_edges(self, is_kept: Array) -> "GraphArrays":
+        """A copy that has only the edge ends in this mask."""
+        n_kept_before = prefix_sums(is_kept)
+        return replace(
+            self,
+            edge_offsets=n_kept_before[self.edge_offsets],
+            indptr=n_kept_before[self.indptr],
+            indices=self.indices[is_kept],
+            edge_labels=None if self.edge_labels is None else self.edge_labels[is_kept],
         )
 
 

@@ -23,7 +23,11 @@ STORED_GRAPHS = Stored(
     node_labels="node_labels",
     indices="indices",
     edge_labels="edge_labels",
-)
+).adding(whole="whole")
+_WHOLE = "whole_"
+"""How the names of the arrays of `GraphArrays.whole` start."""
+_FILLED_GRAPHS = 2**20
+"""Bounds the memory of filling in those arrays for the molecules before the first salt."""
 _PREFIX_SUM_KEYS = [
     key for key, name in STORED_GRAPHS.attributes.items() if name in PREFIX_SUM_FIELDS
 ]
@@ -45,8 +49,13 @@ class GraphStore:
         if store.manifest is None:
             raise UserError(f"{location} is not a graph store. `dxnv import` writes those.")
         readers = {name: store.reader(name) for name in store.manifest.arrays}
-        found = {key: readers[key] for key in STORED_GRAPHS.attributes if key in readers}
-        arrays = STORED_GRAPHS.restore({"edge_labels": None} | found, location)
+
+        def restored(prefix: str, whole: GraphArrays | None) -> GraphArrays:
+            keys = [key for key in STORED_GRAPHS.attributes if prefix + key in readers]
+            found = {key: readers[prefix + key] for key in keys}
+            return STORED_GRAPHS.restore({"edge_labels": None, **found, "whole": whole}, location)
+
+        arrays = restored("", restored(_WHOLE, None) if f"{_WHOLE}valid" in readers else None)
         return cls(store, arrays, y=readers.get("y"), node_ids=readers.get("node_ids"))
 
 
@@ -57,8 +66,11 @@ class GraphWriter:
     piece at a time, and then `end_graph`.
     """
 
-    def __init__(self, store: StoreWriter) -> None:
+    def __init__(self, store: StoreWriter, prefix: str = "") -> None:
         self._store = store
+        self._prefix = prefix
+        self._n_graphs = 0
+        self._whole: GraphWriter | None = None
         self._arrays: dict[str, Appender] = {}
         self._totals = dict.fromkeys(_PREFIX_SUM_KEYS, 0)
         for name in _PREFIX_SUM_KEYS:
@@ -66,7 +78,7 @@ class GraphWriter:
 
     def _append(self, name: str, values: Array) -> None:
         if name not in self._arrays:
-            self._arrays[name] = Appender(self._store, name)
+            self._arrays[name] = Appender(self._store, self._prefix + name)
         self._arrays[name].append(values)
 
     def _append_totals(self, name: str, counts: Array) -> None:
@@ -79,8 +91,15 @@ class GraphWriter:
         for name, values in STORED_GRAPHS.record(graphs).items():
             if name in _PREFIX_SUM_KEYS:
                 self._append_totals(name, np.diff(values))
-            elif values is not None:
+            elif isinstance(values, np.ndarray):
                 self._append(name, values)
+        if graphs.whole and not self._whole:
+            self._whole = GraphWriter(self._store, _WHOLE)
+            for start in range(0, self._n_graphs, _FILLED_GRAPHS):
+                self._whole.add(GraphArrays.invalid(min(_FILLED_GRAPHS, self._n_graphs - start)))
+        if self._whole:
+            self._whole.add(graphs.whole or GraphArrays.invalid(len(graphs)))
+        self._n_graphs += len(graphs)
 
     def add_edges(self, indices: Array) -> None:
         """Append the next piece of one graph's CSR `indices`."""
@@ -98,6 +117,8 @@ class GraphWriter:
 
     def finish(self) -> None:
         """Write what is still buffered, and check that all edges have labels or none has."""
+        if self._whole:
+            self._whole.finish()
         sizes = {name: array.finish() for name, array in self._arrays.items()}
         n_edge_ends = sizes["indices"]
         if "edge_labels" in sizes and sizes["edge_labels"] != n_edge_ends:

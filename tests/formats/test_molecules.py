@@ -1,5 +1,7 @@
 """Parsed molecules equal those of the plain reader, whose labels stored models know."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,7 +25,8 @@ VALID = {
     "metals": "N->[Fe] [Pt]<-N CN(C)(C)[Fe] C1=CC=CC=N1[Cu] c1ccccn1->[Cu] [Mo]$[Mo] C[Mg]Br "
     "N1CCN->[Cu]<-1 CC1=[O+][Cu-3]2([O+]=C(C)C1)[O+]=C(C)CC(C)=[O+]2",
     "cleaned up": "CN(=O)=O C1=CC=CC=C1N(=O)=O CN=N#N O=n1ccccc1 C=P(=O)C OCl(=O)(=O)=O OI(=O)=O",
-    "dummies": "* *C [*:1]CC[2*] *1ccccc1 [#0]C C~C",
+    "dummies": "* *C [*:1]CC[2*] *1ccccc1 [#0]C",
+    "no order": "C~C N~[Pt](~N)(Cl)Cl C1CCCC~1 c1ccccc1~O.Cl",
     "numbers": "[#6][#7] [CH3:7]O C%10CC%10 C%(123)CC%(123) C=1CCC1 C12C3C4C1C5C2C3C45",
     "salts": "[Na+].[Cl-] CC(=O)[O-].[K+].O C1.C1 Cl.Cl.NCCN B.Br.I",
 }
@@ -37,6 +40,7 @@ EXTENDED = [
     "CO[H].O |$;;;$|",
     "*C |$_R1;$|",
     "CC ||",
+    "CO[H]O=C |H:2.2|",
     " CCO\n",
 ]
 INVALID = [
@@ -48,6 +52,9 @@ INVALID = [
 
 def assert_as_plain(strings):
     found, expected = parse_smiles(strings), plain_graphs(strings)
+    if found.whole:
+        rows = np.flatnonzero(found.whole.valid)
+        found = replace(found, whole=None).replacing(rows, found.whole.take(rows))
     for name, values in vars(expected).items():
         assert_array_equal(getattr(found, name), values, err_msg=name, strict=True)
     return found

@@ -231,8 +231,8 @@ def test_a_raster_of_labels_must_be_on_the_grid_and_later_files_count_over_it():
         joined("cover.tif", write_vector("p.gpkg", [square(0, 0, 2, 2)], c=[5])), expected
     )
 
-    with pytest.raises(UserError, match=r"not on the grid .*rio warp"):
-        joined(write_raster("small.tif", BANDS[0, 1:]))
+    with pytest.raises(UserError, match=r"not on the grid .*gdalwarp"):
+        joined(write_raster("moved.tif", BANDS[0], crs="EPSG:23033"))
     with pytest.raises(UserError, match="has 3 bands"):
         joined(write_raster("three.tif"))
     assert_array_equal(joined("three.tif", target=["2"]), BANDS[1])

@@ -9,7 +9,7 @@ from dxnv.numerics.graph_arrays import GraphArrays, hashed, prefix_sums
 
 
 def plain_graphs(strings):
-    """The graphs that stored models were fitted on."""
+    """The molecules as they are written, with every fragment."""
     options = Chem.SmilesParserParams()
     options.parseName = False
     sizes, atom_labels, ends, bond_orders = [], [], [np.empty((0, 2), int)], []
@@ -20,8 +20,9 @@ def plain_graphs(strings):
             sizes.append(molecule.GetNumAtoms() if molecule else 0)
             if sizes[-1]:
                 adjacency = Chem.GetAdjacencyMatrix(molecule, useBO=True)
-                ends.append(np.argwhere(adjacency) + len(atom_labels))
-                bond_orders += adjacency[adjacency != 0].tolist()
+                is_bond = Chem.GetAdjacencyMatrix(molecule, force=True) != 0
+                ends.append(np.argwhere(is_bond) + len(atom_labels))
+                bond_orders += np.maximum(adjacency, adjacency.T)[is_bond].tolist()
                 atom_labels += map(_atom_label, molecule.GetAtoms())
     graphs = GraphArrays.from_edges(
         prefix_sums(sizes), np.concatenate(ends), hashed(atom_labels), hashed(bond_orders)

@@ -13,8 +13,9 @@ from dxnv.engine.graphs import Graphs, as_graphs
 from dxnv.engine.memory import check_this_process
 from dxnv.engine.streaming import stream
 from dxnv.estimators.base import Estimator
+from dxnv.estimators.parameters import RULES, one_of
 from dxnv.estimators.wl.hashing import Vectoriser, merge_vocabularies, vocabulary_of
-from dxnv.estimators.wl.relabelling import Relabelling
+from dxnv.estimators.wl.relabelling import LEGACY, PARENT, WHOLE, Relabelling
 from dxnv.numerics.matrices import Array, stack, summed
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.staging import Destination
@@ -42,6 +43,10 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         still count in a graph's norm.
     edge_labels : bool, default=False
         Pair each neighbour's label with that of the edge to it.
+    molecules : {"parent", "whole", "legacy"}, default="parent"
+        What a SMILES stands for. "whole" keeps its counter-ions, solvents and charges, for a
+        property that depends on them. A model from dxnv 0.2.0 or earlier has "legacy", which is
+        "whole" without the bonds that have no order.
     partition_size : int or "auto", default="auto"
         A graph with more nodes and edge ends than this is cut into partitions, which exchange
         labels in each round. "auto" is what a task can relabel in 150 MB, which is a few
@@ -69,6 +74,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
     """
 
     _takes_graphs = True
+    _rules = RULES | {"molecules": one_of(PARENT, WHOLE, LEGACY)}
     _stored_attributes: ClassVar[dict[str, str]] = {
         "n_features_out_": "n_features_out_",
         "vocabulary_": "vocabulary_",
@@ -80,12 +86,14 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         n_features: int | None = None,
         edge_labels: bool = False,
         *,
+        molecules: str = PARENT,
         partition_size: int | str = "auto",
         store: PathLike | None = None,
     ) -> None:
         self.n_iter = n_iter
         self.n_features = n_features
         self.edge_labels = edge_labels
+        self.molecules = molecules
         self.partition_size = partition_size
         self.store = store
 
@@ -111,6 +119,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
             graphs,
             int(self.n_iter),
             edge_labels=self.edge_labels,
+            molecules=self.molecules,
             partition_size=size,
             store=absolute(self.store) if self.store else None,
         )

@@ -8,7 +8,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,7 +20,7 @@ from dxnv.engine.graphs import BLOCK_SIZE, Graphs
 from dxnv.engine.memory import CPU_COUNT, Blocks, check_job
 from dxnv.estimators.wl.hashing import LabelCounts, add_neighbours, labels_by_round, next_labels
 from dxnv.estimators.wl.wl_memory import GraphShape, wl_memory
-from dxnv.numerics.graph_arrays import GraphArrays, cut_by_weight, prefix_sums
+from dxnv.numerics.graph_arrays import NO_BOND_ORDER, GraphArrays, cut_by_weight, prefix_sums
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import child
 from dxnv.storage.scratch import Scratch
@@ -32,6 +32,9 @@ _LEAST_BLOCK_SIZE = 2**17
 """The smallest block made just to occupy all the cores, since each task has an overhead."""
 
 _LABEL_TYPE = np.dtype(np.uint64)
+
+PARENT, WHOLE, LEGACY = "parent", "whole", "legacy"
+"""The ways to read a molecule, which `WeisfeilerLehman` describes."""
 
 Result = TypeVar("Result")
 Finish = Callable[[LabelCounts], Result]
@@ -116,6 +119,7 @@ class _Blocks:
     arrays: GraphArrays
     spans: list[range]
     n_iter: int
+    molecules: str
 
     def labels_by_round(self, number: int) -> Array:
         """One block's labels, (n_iter + 1, n_nodes)."""
@@ -126,7 +130,16 @@ class _Blocks:
         return finish(LabelCounts.of_graphs(self._read(number), self.n_iter))
 
     def _read(self, number: int) -> GraphArrays:
-        return self.arrays.span(self.spans[number].start, self.spans[number].stop)
+        block = self.arrays.span(self.spans[number].start, self.spans[number].stop)
+        if block.whole is None:
+            return block
+        rows = np.flatnonzero(block.whole.valid)
+        whole = block.whole.take(rows)
+        if self.molecules == LEGACY:
+            whole = whole.with_edges(whole.edge_labels != NO_BOND_ORDER)
+        if block.edge_labels is None:
+            whole = replace(whole, edge_labels=None)
+        return replace(block, whole=None).replacing(rows, whole)
 
 
 class Relabelling:
@@ -142,6 +155,7 @@ class Relabelling:
         n_iter: int,
         *,
         edge_labels: bool,
+        molecules: str = PARENT,
         partition_size: int | None = None,
         store: str | None = None,
     ) -> None:
@@ -155,7 +169,8 @@ class Relabelling:
         block_size = min(partition_size, BLOCK_SIZE, self.shape.affordable_size)
         block_size = min(block_size, max(size_per_core, _LEAST_BLOCK_SIZE))
         self.spans = graphs._blocks(block_size)
-        self._blocks = _Blocks(graphs._source(edge_labels=edge_labels), self.spans, n_iter)
+        arrays = graphs._source(edge_labels=edge_labels, whole=molecules != PARENT)
+        self._blocks = _Blocks(arrays, self.spans, n_iter, molecules)
         # A graph that is larger than a block is a task of its own, or else its partitions are.
         largest = max((self._size_of(span) for span in self.spans if len(span) == 1), default=0)
         self.task_size = max(block_size, min(largest, partition_size))
@@ -209,6 +224,8 @@ class Relabelling:
 
     def _is_large(self, span: range) -> bool:
         """Whether this block is one graph that must be partitioned."""
+        if self._blocks.arrays.whole is not None:
+            return False  # Partitions would read the parent. A molecule always fits in a task.
         return len(span) == 1 and self._size_of(span) > self._partition_size
 
     def _size_of(self, graph: range) -> int:

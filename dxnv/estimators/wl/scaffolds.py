@@ -34,17 +34,7 @@ def scaffold_hashes(graphs: GraphArrays) -> Array:
         is_kept[targets[is_kept[sources] & (graphs.edge_labels == _DOUBLE_BOND)]] = True
 
     # The other atoms stay as lone nodes, whose labels are left out of the sums.
-    edges = np.flatnonzero(is_kept[sources] & is_kept[targets])
-    indptr = prefix_sums(np.bincount(sources[edges], minlength=n_nodes))
-    scaffolds = GraphArrays(
-        offsets=graphs.offsets,
-        edge_offsets=indptr[graphs.offsets],
-        valid=graphs.valid,
-        indptr=indptr,
-        node_labels=graphs.node_labels,
-        indices=graphs.indices[edges],
-        edge_labels=None if graphs.edge_labels is None else graphs.edge_labels[edges],
-    )
+    scaffolds = graphs.with_edges(is_kept[sources] & is_kept[targets])
     labels = np.where(is_kept, labels_by_round(scaffolds, _ROUNDS)[-1], np.uint64(0))
     return np.diff(prefix_sums(labels.view(np.int64))[graphs.offsets])
 

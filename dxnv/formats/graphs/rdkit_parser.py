@@ -1,7 +1,7 @@
 """Atom labels and bond orders from RDKit, skipping the parsing steps that do not affect them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
@@ -9,11 +9,16 @@ import numpy as np
 from rdkit import Chem
 from scipy import sparse
 
+from dxnv.formats.graphs.giants import MOST_RING_ATOMS, refuse_giant
+from dxnv.formats.graphs.salts import parent_of
 from dxnv.numerics.graph_arrays import cut_by_weight, prefix_sums
 from dxnv.numerics.matrices import Array
 
 _GROUP_CHARACTERS = 2000
 """The most text that is parsed together, which keeps its dense adjacency matrices within 32 MB."""
+
+_NO_ORDER = np.inf
+"""Stands in for the order 0 of a bond such as `~`, which a sparse matrix would drop."""
 
 _UNKNOWN = "?"
 """A placeholder for an atom whose label must be looked up in RDKit."""
@@ -54,7 +59,7 @@ class Molecules:
     atom_labels : (atoms,)
         As `_atom_label` writes them.
     bond_orders : (atoms, atoms)
-        Symmetric, with sorted indices.
+        Symmetric, with sorted indices. A bond without an order is an explicit 0.
     """
 
     offsets: Array
@@ -64,6 +69,20 @@ class Molecules:
 
 def parse(strings: Sequence[str]) -> Molecules:
     """The atoms and bonds that `Chem.MolFromSmiles` gives for each of `strings`."""
+    for text in strings:
+        if len(text) > MOST_RING_ATOMS:
+            refuse_giant(text, _SYNTAX_ONLY)
+    return _parse_in_groups(strings, _parse_group)
+
+
+def parse_parents(strings: Sequence[str]) -> Molecules:
+    """The atoms and bonds of each one's parent molecule. There are none unless it is a salt."""
+    return _parse_in_groups(strings, _parse_parents)
+
+
+def _parse_in_groups(
+    strings: Sequence[str], parse_group: Callable[[Sequence[str]], tuple[list[Chem.Mol], list[str]]]
+) -> Molecules:
     lengths = prefix_sums(list(map(len, strings)))
     cuts = cut_by_weight(lambda a, b: lengths[a : b + 1], 0, len(strings), _GROUP_CHARACTERS)
     sizes: list[int] = []
@@ -71,18 +90,47 @@ def parse(strings: Sequence[str]) -> Molecules:
     cells, orders = [np.empty(0, np.int64)], [np.empty(0)]
     n_cells = 0
     for start, stop in pairwise(cuts):
-        labels, matrices = _parse_group(strings[start:stop])
-        sizes += map(len, matrices)
-        atom_labels += labels
-        flat = np.concatenate(matrices, axis=None)
-        bonded = np.flatnonzero(flat != 0)
+        molecules, spellings = parse_group(strings[start:stop])
+        sizes += map(len, spellings)
+        atom_labels += chain.from_iterable(map(_atom_labels, molecules, spellings))
+        text = "".join(strings[start:stop])
+        # Only `~` and CXSMILES extensions give bonds without an order.
+        suits_matrices = len(text) <= _GROUP_CHARACTERS and "~" not in text and "|" not in text
+        bonded, values = (_bonds_in_matrices if suits_matrices else _bonds_one_by_one)(molecules)
         cells.append(n_cells + bonded)
-        orders.append(flat[bonded])
-        n_cells += flat.size
+        orders.append(values)
+        n_cells += sum(size * size for size in sizes[start:])
     offsets = prefix_sums(sizes)
     bonds = _block_diagonal(offsets, np.concatenate(cells), np.concatenate(orders))
     # RDKit lists a dative bond from one end only.
-    return Molecules(offsets, atom_labels, bonds.maximum(bonds.T))
+    bonds = bonds.maximum(bonds.T)
+    bonds.data[bonds.data == _NO_ORDER] = 0
+    return Molecules(offsets, atom_labels, bonds)
+
+
+def _bonds_in_matrices(molecules: list[Chem.Mol]) -> tuple[Array, Array]:
+    """The bonds' cells, as `_block_diagonal` takes them, and their orders."""
+    matrices = [Chem.GetAdjacencyMatrix(molecule, useBO=True) for molecule in molecules]
+    flat = np.concatenate(matrices, axis=None)
+    bonded = np.flatnonzero(flat != 0)
+    return bonded, flat[bonded]
+
+
+def _bonds_one_by_one(molecules: list[Chem.Mol]) -> tuple[Array, Array]:
+    """The same, more slowly, but in linear memory and with the bonds that have no order."""
+    cells, orders = [], []
+    first_cell = 0
+    for molecule in molecules:
+        size = molecule.GetNumAtoms()
+        for at in range(size):
+            atom = molecule.GetAtomWithIdx(at)
+            for bond in atom.GetBonds():
+                if bond.GetEndAtomIdx() == at:  # The end at which a dative bond counts.
+                    cells.append(first_cell + at * size + bond.GetBeginAtomIdx())
+                    orders.append(bond.GetValenceContrib(atom) or _NO_ORDER)
+        first_cell += size * size
+    rising = np.argsort(cells)
+    return np.array(cells, np.int64)[rising], np.array(orders, float)[rising]
 
 
 def _block_diagonal(offsets: Array, cells: Array, values: Array) -> sparse.csr_array:
@@ -98,8 +146,8 @@ def _block_diagonal(offsets: Array, cells: Array, values: Array) -> sparse.csr_a
     return sparse.csr_array((values, places), shape=(offsets[-1], offsets[-1]))
 
 
-def _parse_group(strings: Sequence[str]) -> tuple[list[str], list[Array]]:
-    """The labels of all the atoms, and each molecule's square matrix of bond orders."""
+def _parse_group(strings: Sequence[str]) -> tuple[list[Chem.Mol], list[str]]:
+    """The molecules, and their spellings as `_atom_labels` takes them."""
     # Taking each step for the whole group keeps that step's code in the CPU's cache.
     spellings = [_LONG_ATOM.sub(_UNKNOWN, text).translate(_TO_ELEMENTS) for text in strings]
     molecules = []
@@ -109,8 +157,12 @@ def _parse_group(strings: Sequence[str]) -> tuple[list[str], list[Array]]:
             molecule = Chem.MolFromSmiles(text, _WHOLE_PARSE) or Chem.Mol()
             spellings[at] = _UNKNOWN * molecule.GetNumAtoms()
         molecules.append(molecule)
-    labels = list(chain.from_iterable(map(_atom_labels, molecules, spellings)))
-    return labels, [Chem.GetAdjacencyMatrix(molecule, useBO=True) for molecule in molecules]
+    return molecules, spellings
+
+
+def _parse_parents(strings: Sequence[str]) -> tuple[list[Chem.Mol], list[str]]:
+    parents = [parent_of(molecule) or Chem.Mol() for molecule in _parse_group(strings)[0]]
+    return parents, [_UNKNOWN * parent.GetNumAtoms() for parent in parents]
 
 
 def _parse_plain(text: str, n_atoms: int) -> Chem.Mol | None:
@@ -138,8 +190,9 @@ def _atom_labels(molecule: Chem.Mol, spelling: str) -> list[str]:
         labels[at] = labels[at].lower()
     for (at,) in molecule.GetSubstructMatches(_CHARGED, _EVERY_MATCH):
         labels[at] = _UNKNOWN
+    at = 0
     for _ in range(labels.count(_UNKNOWN)):
-        at = labels.index(_UNKNOWN)
+        at = labels.index(_UNKNOWN, at)
         labels[at] = _atom_label(molecule.GetAtomWithIdx(at))
     return labels
 
