@@ -1,16 +1,22 @@
-"""Ten times the work, for cubes chunked by time, stored FaLK models and many wide files."""
+"""Ten times the work, for the inputs whose cost could most easily grow faster than their size."""
 
+import logging
+import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import dask.array as da
+import fsspec
 import numpy as np
 import pandas as pd
+import rasterio
 import zarr
+from moto.server import ThreadedMotoServer
 
 import dxnv
 from benchmarks import harness
@@ -25,6 +31,7 @@ TIME_STEPS, CUBE_WIDTH = 96, 1000
 FALK_COLUMNS, FALK_CHUNK_ROWS = 500, 16_000
 FILE_COLUMNS, FILE_ROWS = 768, 50
 PARQUET_FILES = 10
+RASTER_BANDS = 3
 
 Job = Callable[[], Any]
 
@@ -100,6 +107,82 @@ def parquet_job(folder: Path, n_columns: int) -> Job:
     return import_job(folder, "parquet", PARQUET_FILES, n_columns)
 
 
+def write_scene(path: Path, n_pixels: int, *, is_tiled: bool) -> str:
+    side = round(n_pixels**0.5)
+    values = np.random.default_rng(0).integers(0, 30, (RASTER_BANDS, side, side), dtype="u1")
+    profile = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 5e5, 0, -10, 5e6)}
+    profile |= {"tiled": True} if is_tiled else {"blockysize": side}
+    profile |= {"count": RASTER_BANDS, "dtype": "uint8", "compress": "deflate", "zlevel": 1}
+    with rasterio.open(path, "w", width=side, height=side, **profile) as file:
+        file.write(values)
+    return str(path)
+
+
+def read_once(location: str) -> None:
+    dxnv.open_dataset(location)[0].sum().compute()
+
+
+def strip_job(folder: Path, n_pixels: int) -> Job:
+    return partial(read_once, write_scene(folder / "scene.tif", n_pixels, is_tiled=False))
+
+
+def s3_job(folder: Path, n_pixels: int) -> Job:
+    url = f"s3://scenes/{n_pixels}.tif"
+    fsspec.filesystem("s3").put_file(
+        write_scene(folder / "scene.tif", n_pixels, is_tiled=True), url
+    )
+    return partial(read_once, url)
+
+
+@contextmanager
+def mock_s3() -> Iterator[None]:
+    """moto's server on loopback, which this process and those that it starts take for S3."""
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_S3"))]:
+        del os.environ[name]
+    os.environ.update(
+        AWS_ENDPOINT_URL="http://{}:{}".format(*server.get_host_and_port()),
+        AWS_ACCESS_KEY_ID="mock",
+        AWS_SECRET_ACCESS_KEY="mock",
+        AWS_EC2_METADATA_DISABLED="true",
+    )
+    try:
+        fsspec.filesystem("s3").mkdir("scenes")
+        yield
+    finally:
+        server.stop()
+
+
+def costs(warm_up: Job, job: Job, repeats: int) -> tuple[float, int]:
+    """The median CPU time of a job, and this process's peak memory."""
+    warm_up()
+    times = []
+    for _ in range(repeats):
+        start = time.process_time()
+        job()
+        times.append(time.process_time() - start)
+    return float(np.median(times)), harness.peak_bytes()
+
+
+def compare_memory(
+    name: str, make: Callable[[Path, int], Job], size: int, repeats: int
+) -> dict[str, str]:
+    """CPU time and peak memory at `size` and at ten times that, each in a process of its own."""
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        pair = make(Path(first), size), make(Path(second), 10 * size)
+        small, large = (harness.in_fresh_process(costs, pair[0], job, repeats) for job in pair)
+    return {
+        "Work": name.format(size),
+        "CPU time": f"{small[0]:.2f} s",
+        "Ten times the size": f"{large[0]:.2f} s",
+        "Ratio": f"{large[0] / small[0]:.1f}x",
+        "Peak memory": f"{small[1] / 1e6:,.0f} MB",
+        "At ten times": f"{large[1] / 1e6:,.0f} MB",
+    }
+
+
 def compare(name: str, make: Callable[[Path, int], Job], size: int, repeats: int) -> dict[str, str]:
     """The median times at `size` and at ten times that, once the loops are compiled."""
     processor_times: dict[str, list[float]] = {"small": [], "large": []}
@@ -134,6 +217,12 @@ def main() -> None:
         ("Importing Parquet files of {:,} columns", parquet_job, 10 if quick else 400),
     ]
     harness.print_table(compare(*case, repeats=1 if quick else 3) for case in cases)
+    cases = [
+        ("Reading one strip of {:,} pixels", strip_job, 10_000 if quick else 10_000_000),
+        ("Reading {:,} pixels from S3", s3_job, 10_000 if quick else 4_000_000),
+    ]
+    with mock_s3():
+        harness.print_table(compare_memory(*case, repeats=1 if quick else 3) for case in cases)
 
 
 if __name__ == "__main__":

@@ -83,6 +83,7 @@ def in_units(units, length):
     return ("x", X / length, {"units": units}), ("y", Y / length, {"units": units})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -126,6 +127,13 @@ def test_a_map_that_could_not_be_placed_is_refused(cli, arguments, message):
     write_scene(*arguments)
     done = cli("predict m.zarr c.zarr map.tif")
     assert (done.code, message in done.err) == (2, True), done.err
+
+
+def test_a_curved_grid_gives_no_geotiff(cli):
+    write_scene(("x", X), ("y", Y), {})
+    curved = xr.open_zarr("c.zarr", consolidated=False).assign_coords(lon=(("y", "x"), BANDS[0]))
+    curved.to_zarr("curved.zarr", consolidated=False)
+    assert "evenly spaced" in cli("predict m.zarr curved.zarr map.tif").err
 
 
 def test_a_crs_that_geotiff_cannot_hold_goes_beside_the_map(cli):

@@ -69,11 +69,11 @@ def write_tile(path, top, left, bottom, right, values=BANDS, names=None, **profi
     return write_raster(path, part, names, transform=transform, **profile)
 
 
-def follow_advice(error, program):
-    """Run the command of GDAL's that a message advises. The test is skipped without it."""
+def follow_advice(error, program, number=-1):
+    """Run a command of GDAL's that a message advises. The test is skipped without it."""
     if not shutil.which(program):
         pytest.skip(f"{program} is not installed")
-    words = shlex.split(re.search(f"`({program} [^`]*)`", str(error))[1])
+    words = shlex.split(re.findall(f"`({program} [^`]*)`", str(error))[number])
     subprocess.run(words, check=True, capture_output=True)
     return words
 

@@ -81,6 +81,12 @@ def is_true_longitude(dataset: Any, dim: str) -> bool:
     return dim.lower() in LONGITUDE_NAMES or any(map(_LONGITUDE.fullmatch, told))
 
 
+def is_curved(dataset: Any, map_dims: Sequence[str]) -> bool:
+    """Whether a longitude is given for each cell, as for a swath or an ocean model's grid."""
+    names = [name for name, one in dataset.coords.items() if set(map_dims) <= set(one.dims)]
+    return any(is_true_longitude(dataset, name) for name in names)
+
+
 def with_dates(values: Array) -> Array:
     """Coordinates with the dates of a model's calendar, such as `noleap`, as ordinary ones.
 

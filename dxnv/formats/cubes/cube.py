@@ -232,6 +232,8 @@ class Cube(GriddedSource):
     def transform(self) -> Transform | None:
         if not self.map_dims:
             return None
+        if not self.crs and coordinates.is_curved(self.dataset, self.map_dims):
+            return None
         north, east = (coordinates.edge_and_step(self.coordinate(dim)) for dim in self.map_dims)
         return (east[1], 0, east[0], 0, north[1], north[0]) if north and east else None
 

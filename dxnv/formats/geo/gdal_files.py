@@ -99,6 +99,8 @@ class _Ranges(io.RawIOBase):
 
 
 class _File(io.BufferedReader):
+    raw: _Ranges
+
     def get_byte_ranges(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
         return self.raw.fetch(offsets, [sum(span) for span in zip(offsets, sizes, strict=True)])
 
@@ -212,7 +214,7 @@ def world_file(location: str, folders: Folders) -> tuple[str, rasterio.Affine] |
         if sibling.lower() in wanted:
             found = child(parent(location), sibling)
             with opened(found) as (fs, path):
-                text = fs.cat_file(path, 0, min(folders.size(found), _READ_AHEAD_BYTES))
+                text = fs.cat_file(path, start=0, end=min(folders.size(found), _READ_AHEAD_BYTES))
             try:
                 a, d, b, e, x, y = map(float, text.replace(b",", b".").split()[:6])
             except ValueError:

@@ -105,7 +105,8 @@ def _crs_and_unit(source: GriddedSource) -> tuple[CRS | None, float]:
 
 def _in_crs_units(units: str, crs: CRS, source: GriddedSource) -> float:
     """How many of the units of `crs` make one of these CF `units`, such as "km" or "100 m"."""
-    count, name = re.fullmatch(r"(\d+\.?\d*)?\s*(.*)", units.strip().lower(), re.DOTALL).groups()
+    count, name = re.findall(r"(\d+\.?\d*)?\s*(.*)", units.strip().lower())[0]
+    name = re.sub(r"[ _](east|north)$|^(unknown|none)$", "", name)
     metres = [length for pattern, length in _METRES.items() if re.fullmatch(pattern, name)]
     if name.startswith("rad") and (height := crs.to_cf().get("perspective_point_height")):
         metres = [height]  # A geostationary satellite's scan angles.
@@ -264,7 +265,7 @@ class MapGrid:
             pair = [crs.to_2d() for crs in (other.crs, self.crs)]
             if pair[0].ellipsoid == pair[1].ellipsoid:
                 # A TOWGS84 clause is one of several ways to WGS 84, and moves no pixel.
-                pair = [crs.source_crs if crs.is_bound else crs for crs in pair]
+                pair = [(crs.is_bound and crs.source_crs) or crs for crs in pair]
             try:
                 x, y = reprojected(x, y, *pair)
             except UserError:

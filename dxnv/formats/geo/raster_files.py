@@ -121,7 +121,7 @@ def planes_of(bands: Sequence[Band]) -> list[Plane]:
 def read_planes(dataset: Any, planes: Sequence[Plane], region: Region) -> dict[Plane, Array]:
     """A window of these planes of a rasterio dataset."""
     window, dtypes = Window.from_slices(*region), dataset.dtypes
-    stored = {}
+    stored: dict[Plane, Array] = {}
     numbers = [plane.number for plane in planes if not plane.is_mask]
     for dtype in {dtypes[number - 1] for number in numbers}:  # Those of a VRT may differ.
         alike = [number for number in numbers if dtypes[number - 1] == dtype]
@@ -159,8 +159,8 @@ class RasterFile:
             if dataset.driver == "GTiff" and (pages := dataset.subdatasets):
                 raise UserError(
                     f"{location} has {len(pages):,} pages, each an image of its own. Give each a "
-                    f"file with `gdal_translate -sds {location} page.tif`, and then give the "
-                    'pattern "page_*.tif", or the one page that you want.'
+                    f"file with `gdal_translate -sds {_as_argument(location)} page.tif`, and then "
+                    'give the pattern "page_*.tif", or the one page that you want.'
                 )
             transform, is_local = dataset.transform, not is_url(location)
             if transform.is_identity and not is_local and (world := world_file(location, folders)):
@@ -211,22 +211,28 @@ class RasterFile:
         with self.opened() as dataset:
             return read_planes(dataset, planes, region)
 
-    def warp_advice(self, grid: MapGrid | None = None) -> str:
-        """The end of a sentence, with the command that resamples it onto `grid` or an upright one.
-
-        Without a float type and a nodata, gdalwarp fills what the file does not cover with zeros.
-        """
+    def warp_options(self) -> str:
+        """The options with which gdalwarp keeps its values, and fills no gap with zeros."""
         (file,) = with_true_alpha([self])
         dtype = np.result_type(np.float32, *{band.dtype for band in file.bands})
-        words = ["gdalwarp", *(grid.warp_options() if grid else [])]
-        words += ["-ot", dtype.name.title(), "-dstnodata", "nan"]
-        words += [] if any(band.is_alpha for band in file.bands) else ["-nosrcalpha"]
-        source = "LOCAL_COPY.tif" if is_url(self.location) else self.location
-        words += [f'"{source}"' if " " in source else source, "aligned.tif"]
+        alpha = "" if any(band.is_alpha for band in file.bands) else " -nosrcalpha"
+        return f"-ot {dtype.name.title()} -dstnodata nan{alpha}"
+
+    def warp_advice(self, grid: MapGrid | None = None) -> str:
+        """The end of a sentence, with the command that puts it on `grid` or an upright one."""
+        words = [*(grid.warp_options() if grid else []), self.warp_options()]
         return (
-            f"`{' '.join(words)}`, and put aligned.tif in its place. That keeps classes as they "
-            "are. For measurements, add `-r bilinear`."
+            f"`gdalwarp {' '.join(words)} {_as_argument(self.location)} aligned.tif`, and put "
+            "aligned.tif in its place. That keeps classes as they are. For measurements, add "
+            "`-r bilinear`."
         )
+
+
+def _as_argument(location: str) -> str:
+    """A raster's location in a command of GDAL's, whose programs do not take fsspec's URLs."""
+    if is_url(location):
+        return "LOCAL_COPY.tif"
+    return f'"{location}"' if " " in location else location
 
 
 def _without_views(files: list[str]) -> list[str]:

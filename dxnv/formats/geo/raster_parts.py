@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import unescape
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from rasterio.enums import Interleaving
@@ -57,11 +57,11 @@ class Parts:
     n_levels: int = 0
 
     @classmethod
-    def of(cls, dataset: Any, location: str, folders: Folders) -> Self:
+    def of(cls, dataset: Any, location: str, folders: Folders) -> "Parts":
         """Those of the rasterio `dataset` at `location`. Raises if any is over a limit."""
-        known: dict[str, Self] = {}
+        known: dict[str, Parts] = {}
 
-        def explore(dataset: Any, trail: list[str]) -> Self:
+        def explore(dataset: Any, trail: list[str]) -> "Parts":
             _refuse_huge(dataset, trail[-1])
             files = files_of(dataset, trail[-1])
             if dataset.driver != "VRT":
