@@ -24,8 +24,8 @@ from dxnv.formats.tables.dataframes import (
     FrameEncoder,
     FrameSummary,
     as_frame,
-    is_numeric,
     learn_encoding,
+    needs_values,
 )
 from dxnv.numerics.matrices import Array, float_type
 
@@ -56,11 +56,11 @@ class Encoded:
 def encoding_of(frame: Any, name: str) -> Encoding:
     """Learn how the columns of a frame become features. `name` is for errors.
 
-    A dask frame costs one pass, to find its categories, unless all its columns are numbers.
+    A dask frame costs one pass, to find its categories, unless it has only numbers and no ids.
     """
     if is_dask_frame(frame):
         form = as_frame(frame._meta)
-        if form is not None and not all(map(is_numeric, form.schema.values())):
+        if form is not None and needs_values(form):
             tasks = [dask.delayed(FrameSummary)(one, name) for one in frame.to_delayed()]
             return learn_encoding(stream(tasks, "Finding categories"), name)
         frame = frame._meta

@@ -22,7 +22,7 @@ _MIXED_MESSAGE = "y mixes text and numbers. Give every label in one of the two."
 class LabelFormat:
     """How to read `y`: as class names if `classes` is true, and else as real targets.
 
-    NaN, None, empty text and masked entries mean that a row has no label. So does the value
+    NaN, None, blank text and masked entries mean that a row has no label. So does the value
     `unlabelled`, such as -1, if one is given: as a number or as text.
     """
 
@@ -59,7 +59,10 @@ class LabelFormat:
             import pandas as pd
 
             present = ~pd.isna(values)
-            present[present] = values[present] != ""
+            distinct = pd.unique(values[present])
+            blanks = [one for one in distinct if isinstance(one, str) and not one.strip()]
+            for blank in blanks:
+                present[present] = values[present] != blank
         else:
             complex_data = " Complex data not supported." if values.dtype.kind == "c" else ""
             raise UserError(f"y must hold real numbers or text, not {y.dtype}.{complex_data}")

@@ -23,7 +23,7 @@ from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.outliers import all_without_outliers
 from dxnv.numerics.sampling import Gathered, GatherPass, Sample
 from dxnv.numerics.scoring import Errors, Hits
-from dxnv.numerics.targets import class_codes, distinct_classes
+from dxnv.numerics.targets import class_codes, distinct_classes, respelled
 
 _DEFAULT_FOLDS = 5
 """As in scikit-learn's cross-validation."""
@@ -131,7 +131,14 @@ def gather_rows(learner: Learner, rows: Rows) -> Gathered:
     gathered = rows.reduce(gather_pass, "Gathering labels", _SAMPLE_BYTES if shape.is_sparse else 0)
     if gathered.n_lost:
         warn(f"Labels on rows that have no data were left out: {gathered.n_lost:,}.")
-    return gathered
+    return _respelled(gathered, learner.classes_) if is_classifier(learner) else gathered
+
+
+def _respelled(gathered: Gathered, known: Any = ()) -> Gathered:
+    sample = gathered.labelled
+    if sample.y is None:
+        return gathered
+    return replace(gathered, labelled=replace(sample, y=respelled(sample.y, known)))
 
 
 def _gathered_rows(shape: DataShape) -> tuple[int, int]:
@@ -221,7 +228,7 @@ def without_wild_values(gathered: Gathered) -> Gathered:
 
 def cross_validate_sample(learner: Learner, gathered: Gathered, folds: int | None) -> Scored:
     """Cross-validate a learner's settings: refit for each fold, and score the pooled results."""
-    gathered = without_wild_values(gathered)
+    gathered = _respelled(without_wild_values(gathered))
     sample = gathered.labelled
     if len(sample) < _FEWEST_LABELS:
         raise TooFewLabelsError(
@@ -287,6 +294,8 @@ def fit_fold(
     if classes is not None and (train.y == train.y[0]).all():
         # A classifier refuses a single class, which is then the only possible prediction.
         return FoldModel(None, has_class=classes == train.y[0])
+    if classes is not None and learner.unlabeled_value is None:
+        learner.set_params(unlabeled_value="")  # The fit to all the rows took any -1 for a class.
     # The fit to all the rows has already given any warning.
     with silenced(), reporting(None):
         learner.fit(train.X, train.y, X_unlabeled=unlabelled)
@@ -295,5 +304,5 @@ def fit_fold(
 
 def as_fold_model(learner: Learner, classes: Array | None) -> FoldModel:
     """A fitted learner's predictor, with a column of probabilities for each of `classes`."""
-    has_class = None if classes is None else class_codes(learner.classes_, classes) >= 0
+    has_class = None if classes is None else np.isin(classes, learner.classes_)
     return FoldModel(learner.predictor_, has_class)

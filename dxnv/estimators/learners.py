@@ -1,7 +1,6 @@
 """The base classes of regressors and classifiers: reading labels, predicting and scoring."""
 
 from abc import abstractmethod
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -9,16 +8,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from dxnv._messages import UserError, plain_spelling, warn
+from dxnv._messages import UserError, warn
 from dxnv.engine.graphs import valid_rows
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.regrouping import reduce_routed
 from dxnv.engine.rows import Rows
 from dxnv.estimators.base import KernelEstimator
+from dxnv.estimators.class_checks import refuse_alike_codes, refuse_uncertain_minus_one
 from dxnv.estimators.metrics import accuracy, r2
 from dxnv.estimators.suggestions import Picker
-from dxnv.estimators.validation import checked_column, checked_rows
+from dxnv.estimators.validation import checked_column, checked_rows, without_total
 from dxnv.numerics.bandwidth import MINMAX_SHARES, median_heuristic_gamma
 from dxnv.numerics.bases import Landmarks, scaled
 from dxnv.numerics.block_prediction import RequestedOutputs, check_level
@@ -41,6 +41,7 @@ from dxnv.numerics.sampling import Sample, Survey
 from dxnv.numerics.scoring import Errors, Hits, ScorePass, Tally
 from dxnv.numerics.screening import Screening
 from dxnv.numerics.shortlist import LEARN, Goal
+from dxnv.numerics.spellings import spelling_key, warn_of_spellings
 from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding
 from dxnv.numerics.uncertainty import MOST_KNOWN_ROWS, ErrorModel, HeldOut, PosteriorVariance
 
@@ -56,8 +57,6 @@ _USUAL_NOISE = 0.1
 """The noise-to-signal variance ratio that `suggest` assumes if the method fitted none."""
 _LEAST_TARGET_RANGE = 1e-150
 """The variance of a target with a smaller range would underflow float64."""
-_MOST_LISTED_SPELLINGS = 10
-"""Sets of classes that a warning about their spelling lists, to keep it readable."""
 
 
 class Learner(KernelEstimator):
@@ -95,6 +94,8 @@ class Learner(KernelEstimator):
         """
         with self._fitting() as rng:
             X = checked_rows(self, X, reset=True)
+            if hasattr(self, "encoding_") and not self._label_format.classes:
+                X, y, sample_weight = without_total(X, y, sample_weight)
             if X_unlabeled is not None:
                 X_unlabeled = checked_rows(self, X_unlabeled, reset=False, name="X_unlabeled")
             self._fit(self._rows(X, y, sample_weight, X_unlabeled=X_unlabeled), rng)
@@ -365,18 +366,12 @@ class Classifier(ClassifierMixin, Learner):
             raise UserError(
                 f"y has only one class, {counts.names[0].item()!r}. Label rows of two or more."
             )
-        self._warn_of_minus_one(counts)
-        _warn_of_spellings(counts)
+        if self.unlabeled_value is None:
+            refuse_uncertain_minus_one(survey)
+        if counts.names.dtype.kind == "U":
+            refuse_alike_codes(counts.names.tolist())
+            warn_of_spellings(counts.usual, "y")
         self._class_sizes = counts.sizes
-
-    def _warn_of_minus_one(self, counts: ClassCounts) -> None:
-        """Warn if -1 looks like scikit-learn's marker for unlabelled rows."""
-        commonest = counts.names[counts.weights.argmax()].item()
-        if self.unlabeled_value is None and len(counts.names) > 2 and commonest in (-1, "-1"):
-            warn(
-                "-1 is the commonest label, and is being learned as a class. If it marks "
-                "unlabelled rows, pass unlabeled_value=-1."
-            )
 
     def _class_weights(self, counts: ClassCounts) -> Array:
         """The weight of each class, in the order of `counts.names`."""
@@ -384,11 +379,13 @@ class Classifier(ClassifierMixin, Learner):
             return counts.weights.mean() / counts.weights
         given: Mapping[Any, float] = self.class_weight or {}
         weights = np.ones(len(counts.names))
+        by_key = {spelling_key(key): key for key in given if isinstance(key, str)}
         unused = set(given)
         n_named = 0
         for code, name in enumerate(counts.names.tolist()):
             # The keys of JSON and TOML tables are always text.
             as_text = str(name).removesuffix(".0") if isinstance(name, float) else str(name)
+            as_text = as_text if as_text in given else by_key.get(spelling_key(as_text), as_text)
             weights[code] = given.get(name, given.get(as_text, 1.0))
             if name in given or as_text in given:
                 n_named += 1
@@ -443,20 +440,3 @@ def check_target_range(labelled: Sample, least: float) -> None:
     for spread in np.atleast_1d(np.ptp(labelled.y, axis=0)).tolist():
         if 0 < spread < least:
             raise UserError(f"y varies by only {spread:.2g}, which is too small to fit. Rescale y.")
-
-
-def _warn_of_spellings(counts: ClassCounts) -> None:
-    """Warn of text classes that differ only in case, spacing or the like: "Sandal" and "sandal"."""
-    if counts.names.dtype.kind != "U":
-        return
-    spellings = defaultdict(list)
-    for name, size in zip(counts.names.tolist(), counts.sizes.tolist(), strict=True):
-        spellings[plain_spelling(name)].append(f"{name!r} ({size:,})")
-    alike = [" and ".join(names) for names in spellings.values() if len(names) > 1]
-    if len(alike) > _MOST_LISTED_SPELLINGS:
-        alike[_MOST_LISTED_SPELLINGS:] = [f"and {len(alike) - _MOST_LISTED_SPELLINGS:,} more"]
-    if alike:
-        warn(
-            "These classes, with their numbers of labels, differ only in spelling but are being "
-            f"learned apart: {'; '.join(alike)}. If they are the same, spell them alike."
-        )

@@ -16,6 +16,9 @@ import numpy as np
 from dxnv._messages import UserError
 from dxnv.numerics.kernels import KERNELS
 
+_LARGEST_COUNT = 2**32
+"""Above any count that a job could use, and far enough below 2**63 for products of counts."""
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -50,12 +53,14 @@ def one_of(*options: str | float | None) -> Rule:
     )
 
 
-def integer(least: int) -> Rule:
-    """The rule that a value is an integer of at least `least`. Booleans are refused."""
-    return Rule(
-        f"an integer of at least {least}",
-        lambda value: isinstance(value, Integral) and _is_number(value) and int(value) >= least,
-    )
+def integer(least: int, most: float = _LARGEST_COUNT) -> Rule:
+    """The rule that a value is an integer from `least` to `most`. Booleans are refused."""
+    bound = f" and at most {most:,}" if most < math.inf else ""
+
+    def allows(value: Any) -> bool:
+        return isinstance(value, Integral) and _is_number(value) and least <= int(value) <= most
+
+    return Rule(f"an integer of at least {least}{bound}", allows)
 
 
 def _is_number(value: Any) -> bool:
@@ -90,20 +95,20 @@ RULES = {
     "cca_ridge": NOT_NEGATIVE,
     "class_weight": NONE | one_of("balanced") | _WEIGHTS,
     "coef0": NOT_NEGATIVE,
-    "degree": integer(1),
+    "degree": integer(1, 1000),
     "edge_labels": _FLAG,
     "first_components": AUTO | integer(1),
     "gamma": AUTO | POSITIVE,
     "kernel": one_of("auto", *KERNELS),
-    "max_unlabeled": NONE | integer(0),
+    "max_unlabeled": NONE | integer(0, 2**62),
     "metric": one_of("euclidean", "learned"),
     "n_components": integer(1),
     "n_features": NONE | integer(1),
-    "n_iter": integer(0),
+    "n_iter": integer(0, 1000),
     "nu": one_of(0.5, 1.5, 2.5),
-    "partition_size": AUTO | integer(1),
+    "partition_size": AUTO | integer(1, 2**62),
     "prune": AUTO | _OFF | integer(1),
-    "random_state": NONE | integer(0) | _GENERATOR,
+    "random_state": NONE | integer(0, math.inf) | _GENERATOR,
     "scale": _FLAG,
     "selection": one_of("auto", "uniform"),
     "store": NONE | Rule("a path or URL", lambda value: isinstance(value, str | os.PathLike)),

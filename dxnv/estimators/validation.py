@@ -16,7 +16,11 @@ from dxnv.engine.arrays import as_dask, as_objects, empty_like, is_lazy, is_spar
 from dxnv.engine.frames import Encoded, encoded_frame, encoding_of, realigned
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.columns.feature_encoding import Encoding
-from dxnv.formats.tables.dataframes import Frame, as_frame, is_numeric
+from dxnv.formats.columns.totals import MOST_SHEET_ROWS, sums_the_rest
+from dxnv.formats.tables.dataframes import Frame, as_frame, is_numeric, item_names
+
+_FIRST_ROWS = 100
+"""The rows that show whether a series holds vectors. Some may be missing."""
 
 
 def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "X") -> Any:
@@ -32,6 +36,7 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
             f"{name} holds graphs, but {type(estimator).__name__} takes rows of numbers. A model "
             "for graphs starts with WeisfeilerLehman(n_features=2**24)."
         )
+    X = _framed_if_vectors(X)
     frame = _frame_of(X)
     needs_encoding = frame is not None and _needs_encoding(frame, estimator, reset=reset)
     if needs_encoding and not is_lazy(X):
@@ -44,7 +49,7 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
         X = realigned(X.X, X.encoding, encoding, X.name) if encoding else X.X
     elif needs_encoding:
         # A model that was fitted to an array knows no names, and takes each column as a number.
-        X = encoded_frame(X, encoding or Encoding.of_numbers(_names(frame)), name)
+        X = encoded_frame(X, encoding or Encoding.of_numbers(item_names(frame)), name)
     X = _checked_matrix(estimator, X, name)
     if reset and not encoding:
         estimator.n_features_in_ = X.shape[1]
@@ -58,6 +63,35 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
             message += " Its columns were encoded, so pass a frame with their names."
         raise UserError(message)
     return X
+
+
+def _framed_if_vectors(X: Any) -> Any:
+    """A series of vectors, such as embeddings, as a frame of that one column."""
+    if type(X) is np.ndarray and X.dtype.kind == "O" and X.ndim == 1:
+        series = pd.Series(X)
+    elif hasattr(X, "to_frame") and len(X.shape) == 1 and not is_lazy(X):
+        series = X
+    else:
+        return X
+    has_vectors = any(np.ndim(item) == 1 for item in series.head(_FIRST_ROWS))
+    return series.to_frame() if has_vectors else X
+
+
+def without_total(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+    """A frame's features `X` and its targets, less a last row that holds the sums of the others."""
+    given = X, y, sample_weight
+    if y is None or any(map(is_lazy, given)) or not 0 < X.shape[0] <= MOST_SHEET_ROWS:
+        return given
+    targets = checked_column(y, "y", most_dimensions=2)
+    if targets.dtype.kind not in "iuf" or len(targets) != len(X):
+        return given
+    targets = np.ma.filled(targets.astype(float), np.nan).reshape(len(X), -1)
+    # The targets alone rule out nearly every frame, at little cost.
+    if not (sums_the_rest(np.tile(targets, 2)) and sums_the_rest(np.c_[X, targets])):
+        return given
+    warn("The last row of X and y was left out, since it is the total of the others.")
+    weights = None if sample_weight is None else np.asarray(sample_weight)[:-1]
+    return X[:-1], targets[:-1].reshape(-1, *np.shape(y)[1:]), weights
 
 
 def column_names(values: Any, known: list[str] | None = None) -> list[str] | None:

@@ -110,6 +110,8 @@ class Table(Description):
         The decimal separator that the user named or the first rows show, or None.
     may_group_by_points
         Whether 1.200 might mean 1200, as it does in many files delimited by semicolons.
+    may_have_totals
+        Whether rows that sum up others are looked for, and left out.
     shapes
         For a vector file, a shapely geometry or None for each row.
     crs, default_crs
@@ -120,6 +122,7 @@ class Table(Description):
     is_vague = False
     decimal: str | None = None
     may_group_by_points = False
+    may_have_totals = False
     shapes: Array | None = None
     crs: str | None = None
     default_crs: str | None = None

@@ -12,6 +12,7 @@ from dxnv.formats.description import Table
 from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.delimited import DelimitedTable
 from dxnv.formats.tables.parquet import ParquetTable
+from dxnv.formats.tables.workbooks import Sheet, WorkbookTable, is_workbook, read_sheets
 from dxnv.formats.text import ZIP_MAGIC, open_bytes, reporting_damage, zip_members
 from dxnv.formats.text_chunks import first_lines
 from dxnv.formats.unread import refuse_unread_file, refuse_versioned_table
@@ -55,12 +56,14 @@ class File:
 
     @cached_property
     def container(self) -> str:
-        """One of "tudataset", "parquet", "numpy" and "text". Raises for an unsupported format."""
+        """One of "tudataset", "parquet", "workbook", "numpy" and "text". Raises for any other."""
         if not is_file(self.location):
             return "tudataset"
         start, members = self.head
         if start.startswith(b"PAR1"):
             return "parquet"
+        if is_workbook(start, members):
+            return "workbook"
         if start.startswith(b"\x93NUMPY") or any(name.endswith(".npy") for name in members):
             return "numpy"
         if any(name.endswith(TUDATASET_EDGES) for name in members):
@@ -75,13 +78,20 @@ class File:
         """Its first lines, or none if it is not text."""
         return first_lines(self.location, self.reading) if self.container == "text" else []
 
+    @cached_property
+    def _sheets(self) -> list[Sheet]:
+        return read_sheets(self.location)
+
     def table(self, expected: Sequence[str] = ()) -> Table:
         """Open it as a table. Column names that are `expected` help to recognise a header."""
         reading = self.reading
         if reading.format == "parquet" or (self.container == "parquet" and reading.format != "csv"):
             return ParquetTable(self.location, self.folders, expected)
         named = [*reading.target, reading.id, reading.smiles, *reading.drop, *expected]
-        return DelimitedTable(self.location, reading, [name for name in named if name])
+        names = [name for name in named if name]
+        if reading.format == "excel" or (self.container == "workbook" and reading.format != "csv"):
+            return WorkbookTable(self.location, self._sheets, reading, names)
+        return DelimitedTable(self.location, reading, names)
 
 
 def _natural_sort_key(name: str) -> list[str | int]:

@@ -1,21 +1,29 @@
 """Reading a label file, matching its rows to the data's, and overlaying its labels on `y`."""
 
 import re
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dxnv._messages import UserError, listed, listed_columns, matches, warn
 from dxnv.formats.columns.feature_encoding import BOOLEAN, Column
+from dxnv.formats.columns.missing import Marks, as_labels
+from dxnv.formats.columns.numbers import Numbers
 from dxnv.formats.columns.roles import find_column
 from dxnv.formats.columns.target_columns import TargetColumns
+from dxnv.formats.columns.totals import Totals
 from dxnv.formats.description import Place, Table
+from dxnv.formats.discovery import File
 from dxnv.formats.read_options import ReadOptions, option
+from dxnv.formats.resaved import is_same_date, is_same_number
+from dxnv.formats.tables.unsplit import UNSPLIT_HEADER, UnsplitTable
 from dxnv.numerics.matrices import Array
-from dxnv.storage.readers import Reader
+from dxnv.storage.readers import MappedReader, Reader
 
 ROW = "row"
 """The name of a label file's column of row numbers."""
@@ -24,14 +32,29 @@ LABEL = "label"
 """The name of a label file's column of labels, where that is not the target's own."""
 
 DOUBT = "doubt"
-_MODEL_OUTPUT = re.compile(rf"{DOUBT}_?|(prediction|probability)(_.*)?")
+_MODEL_OUTPUT = re.compile(rf"(?i){DOUBT}_?|(prediction|probability)(_.*)?")
 """The columns that dxnv writes beside the labels, to help whoever fills them in."""
 
-_SCANNED_ROWS = 2**20
-"""Bounds how many of the data's ids are in memory while the labels are matched to them."""
+_LARGEST_ROW = 2**53
+"""Larger numbers are not exact as floats."""
 
-_WHOLE_FLOAT = r"^(-?\d+)\.0$"
-"""An integer id as a spreadsheet or pandas may have saved it."""
+
+def label_table(file: File, expected: Sequence[str] = ()) -> Table:
+    """Open a label file as a table. Column names that are `expected` help to find its header."""
+    if file.lines and UNSPLIT_HEADER.fullmatch(file.lines[0]) and not file.reading.delimiter:
+        as_cells = replace(file.reading, delimiter=";", header=False, skip_lines=0)
+        return UnsplitTable(replace(file, reading=as_cells).table())
+    return file.table([*expected, LABEL])
+
+
+def without_point(ids: pa.Array) -> pa.Array:
+    """Ids as trimmed text, with 12.0 written as 12, as a spreadsheet or pandas may have had it."""
+    if pa.types.is_floating(ids.type):  # Arrow would give a long one an exponent.
+        ids = pa.array(
+            [None if one != one else repr(one) for one in ids.fill_null(np.nan).tolist()]
+        )
+    texts = pc.utf8_trim_whitespace(ids.cast(pa.string()).fill_null(""))
+    return pc.replace_substring_regex(texts, r"^(-?\d+)\.0$", r"\1")
 
 
 @dataclass(frozen=True)
@@ -53,24 +76,34 @@ class LabelFile:
 
     @classmethod
     def read(
-        cls, table: Table, key_positions: dict[str, int], reading: ReadOptions, *, is_text: bool
+        cls,
+        table: Table,
+        key_positions: dict[str, int],
+        reading: ReadOptions,
+        *,
+        is_text: bool,
+        is_dense: bool = True,
     ) -> Self:
-        """Read a table's labels, and its keys, which are at `key_positions`."""
+        """Read a table's labels, and its keys, which are at `key_positions`.
+
+        `is_text` and `is_dense` describe the data's labels and its features.
+        """
         positions = _label_positions(table, set(key_positions.values()), reading)
         names = [table.names[at] for at in positions]
         targets = TargetColumns(
             names, reading, is_text=is_text or any(matches(names, reading.text))
         )
-        for reader in targets.readers:
-            reader.begin(table)
-        batches = list(table.batches(sorted({*positions, *key_positions.values()}), set()))
+        targets.begin(table)
+        totals = Totals(table)
+        wanted = sorted({*positions, *key_positions.values()})
+        batches = [one for one in map(totals.without, table.batches(wanted, set())) if one.n_rows]
+        totals.report()
         for batch in batches:
             targets.add([batch.columns[at] for at in positions], batch.place)
+        targets.conclude(features_have_zeros=is_dense, is_label_file=True)
         values = targets.values()
         if values is None:
             raise UserError(f"{table.location} has no labels. Fill some in, or leave the file out.")
-        for doubt in targets.readers[0].doubts():
-            warn(doubt)
         labelled = np.flatnonzero(~pd.isna(values).reshape(len(values), -1).all(axis=1))
         starts = np.cumsum([0, *(batch.n_rows for batch in batches)])
 
@@ -93,13 +126,17 @@ class LabelFile:
         )
 
     def values_like(self, y: Reader | None) -> Array:
-        """The labels, checked to be of the same kind as `y`. For a boolean `y`, text is parsed."""
+        """The labels, with each class that the earlier labels `y` have written as they have it."""
         values = self.values
-        if y and y.classes and isinstance(y.classes[0], bool):
-            codes = Column("", BOOLEAN).codes_of([str(value) for value in values])
-            values = codes if np.isnan(codes).any() else (codes > 0).astype(object)
-        refuse_other_kind(values, y, self.table.location)
-        return values
+        if y and y.shape[1:] != values.shape[1:]:
+            refuse_other_kind(values, y, self.table.location)
+        if not y or values.dtype.kind != "O":
+            return values
+        codes, classes = pd.factorize(values)
+        known = y.classes if y.dtype.kind == "O" else None
+        if y.dtype.kind != "O" and all(str(one).lower() in ("true", "false") for one in classes):
+            return Column("", BOOLEAN).codes_of([str(one) for one in classes])[codes]
+        return np.array(_as_known(list(classes), known or []), object)[codes]
 
     def report_misses(self, missed: Array, fault: str, hint: str) -> None:
         """Warn of the labels in the mask `missed`, which match no row. Raise if all are missed."""
@@ -114,28 +151,19 @@ class LabelFile:
 
     def texts(self, key: str) -> list[str]:
         """The join column `key` as trimmed text, with 12.0 written as 12."""
-        texts = self.keys[key].cast(pa.string()).to_pylist()
-        return [re.sub(_WHOLE_FLOAT, r"\1", (text or "").strip()) for text in texts]
+        return list(without_point(self.keys[key]).to_pylist())
 
     def row_numbers(self) -> Array:
-        """Each label's row number, or -1 if it has none. 18 digits always fit in int64."""
-        texts = self.texts(ROW) if ROW in self.keys else [""] * len(self.values)
-        return np.array([int(text) if re.fullmatch(r"\d{1,18}", text) else -1 for text in texts])
-
-    def rows_with_ids(self, ids: Reader) -> pd.Series:
-        """The data's row numbers that match each label's id, indexed by label. Reads `ids` once."""
-        are_integers = ids.dtype.kind in "iu"
-        wanted = pd.DataFrame({"id": self.texts("id")}).query("id != ''").reset_index(names="label")
-        if are_integers:
-            wanted = wanted[wanted["id"].str.fullmatch(r"-?\d{1,18}")].astype({"id": np.int64})
-        found = []
-        for start in range(0, ids.shape[0], _SCANNED_ROWS):
-            block = pd.Series(ids[start : start + _SCANNED_ROWS], name="id")
-            if not are_integers:
-                block = block.astype(str).str.replace(_WHOLE_FLOAT, r"\1", regex=True)
-            block.index += start
-            found.append(block[block.isin(wanted["id"])].reset_index().merge(wanted, on="id"))
-        return pd.concat(found).set_index("label")["index"]
+        """Each label's row number, or -1 if it has none."""
+        if ROW not in self.keys:
+            return np.full(len(self.values), -1)
+        texts = pc.utf8_normalize(without_point(self.keys[ROW]), "NFKC")
+        numbers = Numbers.of(texts)
+        # 1.200 has a separator of thousands, unless every number has three empty decimals.
+        has_decimals = pc.all(pc.match_substring_regex(texts, "[.,]000$")).as_py()
+        rows = (np.fmin if has_decimals else np.fmax)(numbers.usual, numbers.other)
+        is_whole = (rows >= 0) & (rows < _LARGEST_ROW) & (rows == np.floor(rows))
+        return np.where(is_whole, rows, -1).astype(np.int64)
 
     def refuse_conflicts(self, rows: pd.Series) -> None:
         """Raise if two different labels are for one of these `rows`, which are indexed by label."""
@@ -144,6 +172,30 @@ class LabelFile:
         if clash := distinct.index[distinct.duplicated("row", keep=False)].tolist():
             places = f"on {self.place(clash[0])} and on {self.place(clash[1])}"
             raise UserError(f"One row has two different labels, {places}.")
+
+
+def _are_booleans(classes: list[Any] | None) -> bool:
+    return bool(classes) and all(isinstance(one, bool) for one in classes or ())
+
+
+def _as_known(classes: list[Any], known: list[Any]) -> list[Any]:
+    """A later file's `classes`, each replaced by the `known` class that it stands for, if any."""
+    truths = Column("", BOOLEAN).codes_of([str(one) for one in (*known, *classes)])
+    if known and not np.isnan(truths).any():
+        by_truth = dict(zip(truths.tolist(), known, strict=False))
+        are_booleans = _are_booleans(known)
+        pairs = zip(truths[len(known) :].tolist(), classes, strict=True)
+        return [bool(code) if are_booleans else by_truth.get(code, str(one)) for code, one in pairs]
+    texts = [str(one) for one in classes]
+    absent = sorted({str(one) for one in known} - set(texts))
+    # Only such classes can have been changed into something that is spelt otherwise.
+    fragile = [one for one in absent if re.fullmatch(r"\d+[-/.]\d+", one)]
+
+    def original(text: str) -> str:
+        found = [one for one in fragile if is_same_number(one, text) or is_same_date(one, text)]
+        return found[0] if len(found) == 1 and text not in known else text
+
+    return [original(text) for text in texts]
 
 
 def refuse_other_kind(new: Array | Reader, y: Reader | None, location: str) -> None:
@@ -161,7 +213,9 @@ def _label_positions(table: Table, keys: set[int], reading: ReadOptions) -> list
     found = [find_column(name, names, table.location) for name in reading.target]
     if found and all(found):
         return [at for positions in found for at in positions]
-    others = sorted({at for at, name in enumerate(names) if name not in ("", ROW, "id")} - keys)
+    others = sorted(
+        {at for at, name in enumerate(names) if name.lower() not in ("", ROW, "id")} - keys
+    )
     others = [at for at in others if not _MODEL_OUTPUT.fullmatch(names[at])] or others
     # If the user gave the target by name, and not by number, only `label` may replace it.
     is_named = not all(name.lstrip("-").isdigit() for name in reading.given().get("target", []))
@@ -176,21 +230,35 @@ def _label_positions(table: Table, keys: set[int], reading: ReadOptions) -> list
     )
 
 
+def _as_words(y: Array) -> Array:
+    """Labels that are numbers, or true and false, as text."""
+    if y.dtype.kind == "O":
+        return np.where(pd.isna(y), y, y.astype(str).astype(object))
+    return as_labels([Marks([], [])], y, is_text=True)
+
+
 class LabelOverlay(Reader):
     """A reader of `y` that has `values` in these `rows`, and elsewhere any labels of `base`."""
 
     def __init__(self, rows: Array, values: Array, n_rows: int, base: Reader | None) -> None:
         self._positions, firsts = np.unique(rows, return_index=True)
         self._values = values[firsts]
-        self._base = base
+        self.base = base
+        self._earlier = base
         self.shape = (n_rows, *values.shape[1:])
         self.dtype = values.dtype
-        if base:
-            self.chunk_rows, self.classes = base.chunk_rows, base.classes
+        self.chunk_rows, self.classes = (base.chunk_rows, base.classes) if base else (1, None)
+        if self.dtype.kind == "O":
+            classes = [*(self.classes or ()), *pd.unique(values)]
+            if not _are_booleans(classes):
+                if base and (base.dtype.kind != "O" or _are_booleans(base.classes)):
+                    self._earlier = MappedReader(_as_words, base)  # A word has joined them.
+                classes = [str(one) for one in classes]
+            self.classes = sorted(set(classes))
 
     def _rows(self, start: int, stop: int) -> Array:
         y = np.empty((stop - start, *self.shape[1:]), self.dtype)
-        y[:] = self._base[start:stop] if self._base else None
+        y[:] = self._earlier[start:stop] if self._earlier else None
         span = slice(*np.searchsorted(self._positions, [start, stop]))
         y[self._positions[span] - start] = self._values[span]
         return y

@@ -27,7 +27,9 @@ _EXCERPT_LENGTH = 60
 """Characters of a user's text that a message quotes: enough to recognise a line by."""
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-"""What chardet chooses from. A table has too few words for it to tell the older encodings apart."""
+_LATIN_PAGES = ("cp1250", "cp1252", "cp1254")
+_OTHER_PAGES = ("cp932", "cp949", "cp1251", "cp1253", "cp1255", "gb18030")
+"""What chardet chooses from. Given more, it garbles short Western and Japanese tables."""
 
 _DAMAGE_ERRORS = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
@@ -45,8 +47,6 @@ def zip_members(archive: zipfile.ZipFile) -> list[str]:
 def _open_only_member(raw: IO[bytes], location: str) -> IO[bytes]:
     archive = zipfile.ZipFile(raw)
     names = zip_members(archive)
-    if "[Content_Types].xml" in names or "content.xml" in names:
-        raise UserError(f"{location} is an Excel or OpenDocument spreadsheet. Save it as CSV.")
     if len(names) != 1:
         raise UserError(f"{location} holds {len(names)} files, where one was expected. Unpack it.")
     return archive.open(names[0])
@@ -84,18 +84,30 @@ def open_bytes(location: str) -> Iterator[IO[bytes]]:
 
 
 def _encoding_of(sample: bytes, place: str, reading: ReadOptions) -> str:
-    """The encoding of `sample`: a detected UTF, or else `reading.encoding`, or Windows-1252."""
-    found = chardet.detect(sample, max_bytes=len(sample), include_encodings=[*_UNICODE, "cp1252"])
-    if found["encoding"] is None and b"\0" in sample:
+    """The encoding that chardet finds. Unless that is Unicode, `reading.encoding` comes first."""
+    candidates = [*_UNICODE, *_LATIN_PAGES, *_OTHER_PAGES]
+    found = chardet.detect(sample, max_bytes=len(sample), include_encodings=candidates)["encoding"]
+    if found is None:
         raise UserError(
-            f"{place} is not text, since it has a zero byte. dxnv reads CSV, TSV, Parquet, LIBSVM, "
-            "NumPy and zarr."
+            f"{place} is not text, or else name its encoding with {option('encoding')}. dxnv reads "
+            "CSV, TSV, Excel, Parquet, LIBSVM, NumPy and zarr."
         )
-    if str(found["encoding"]).lower().startswith("utf"):
-        return str(found["encoding"])
-    if not reading.encoding:
-        warn(f"{place} was read as Windows-1252. If it is not, pass {option('encoding')}.")
-    return reading.encoding or "cp1252"
+    found = codecs.lookup(found).name
+    if found.startswith("utf"):
+        return found
+    if reading.encoding:
+        return reading.encoding
+    if found in _LATIN_PAGES:
+        for byte in sorted(set(sample)):
+            own, western = (bytes([byte]).decode(one, "replace") for one in (found, "cp1252"))
+            if own != western:
+                raise UserError(
+                    f"{place} has a letter that is {own!r} in {found}, and {western!r} in cp1252, "
+                    "the code page of Western Europe. Name its encoding with "
+                    f"{option('encoding')}, or save it as UTF-8."
+                )
+    warn(f"{place} was read as {found}. If it is not, pass {option('encoding')}.")
+    return found
 
 
 def decoded(

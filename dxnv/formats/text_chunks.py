@@ -38,7 +38,10 @@ _SAMPLE_CHARACTERS = 2**18
 """Ends the sample sooner if its lines are long."""
 
 _FEWEST_SAMPLE_LINES = 12
-"""The sample has this many lines however long they are, to hold titles, a header and some rows."""
+"""The sample has this many lines even if they are long, to hold titles, a header and some rows."""
+
+_MOST_SAMPLE_CHARACTERS = 2**23
+"""Ends the sample in any case. It is several lines of the widest table."""
 
 _QUOTE = ord('"')
 _SPACE = ord(" ")
@@ -114,7 +117,7 @@ def first_lines(location: str, reading: ReadOptions, skip_lines: int = 0) -> lis
             lines.append(line)
             n_characters += len(line)
             is_large = n_characters >= _SAMPLE_CHARACTERS and len(lines) >= _FEWEST_SAMPLE_LINES
-            if is_large or len(lines) >= _SAMPLE_LINES:
+            if is_large or len(lines) >= _SAMPLE_LINES or n_characters >= _MOST_SAMPLE_CHARACTERS:
                 return lines
     return lines
 

@@ -27,7 +27,6 @@ _FILES = (
         "a JPEG 2000 or ERDAS raster",
         "Convert it to GeoTIFF, or stack such files with `gdalbuildvrt -separate`.",
     ),
-    (rb"\xd0\xcf\x11\xe0", "an Excel workbook", "Save it as CSV."),
     (rb"ARROW1\0|FEA1\0", "Feather or Arrow IPC", _TO_PARQUET.format("pandas.read_feather")),
     (rb"ORC[\0-\x08\x0b\x0e-\x1f]|ORC\n[\0-\x1f]", "ORC", _TO_PARQUET.format("pandas.read_orc")),
     (rb"Obj\x01", "Avro", "Save it as Parquet, with polars or Spark."),

@@ -12,6 +12,7 @@ from dxnv.engine.empty_rows import drop_empty_rows, has_data
 from dxnv.engine.frames import Encoded, realigned
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.columns.feature_encoding import NUMBER, Encoding
+from dxnv.formats.columns.label_marks import LabelMarks
 from dxnv.formats.columns.matrix_features import MatrixFeatures
 from dxnv.formats.columns.missing import Marks, as_labels, kept_words
 from dxnv.formats.columns.roles import Roles
@@ -66,7 +67,9 @@ def files_at(location: str, reading: ReadOptions) -> list[File]:
     return [] if is_store(location) or location.endswith(".zarr") else files_of(location, reading)
 
 
-def raster_at(location: str, reading: ReadOptions) -> GriddedSource | None:
+def raster_at(
+    location: str, reading: ReadOptions, reference: ReferenceSchema | None = None
+) -> GriddedSource | None:
     """The stack of the rasters that `location` names, if it names any."""
     try:
         files = files_at(location, reading)
@@ -77,7 +80,7 @@ def raster_at(location: str, reading: ReadOptions) -> GriddedSource | None:
     require_geo(f"Reading the raster {location}")
     from dxnv.formats.geo.rasters import Raster
 
-    return Raster(location, stack_of(files, reading.labels), reading)
+    return Raster(location, stack_of(files, reading.labels), reading, reference)
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,7 @@ class Source:
         """Open a store of any kind, or rasters. Label files are not joined yet."""
         location = absolute(path)
         reading = reading or ReadOptions()
-        if raster := raster_at(location, reading):
+        if raster := raster_at(location, reading, reference):
             return cls._of(raster, location, reading, reference)
         store = cube_store_at(location)
         if not store:
@@ -143,11 +146,17 @@ class Source:
             own = own.allowing_absent("groups")  # The label files may have them.
         roles = Roles.of(stored, own, reference)
         # An import has already applied its missing marks, which might match encoded values.
-        marks_of = partial(Marks.of, reading, applied=stored.remembered.get("missing", ()))
+        applied = stored.remembered.get("missing", ())
         declared = stored.X.missing if stored.X else ()
-        features = MatrixFeatures(stored, roles, reading, marks_of(declared))
+        features = MatrixFeatures(stored, roles, reading, Marks.of(reading, declared, applied))
         targets = [stored.reader(name) for name in roles.target_names]
-        marks = [marks_of(target.missing) for target in targets]
+        X, encoding = _lazy_rows(stored, features), features.encoding
+        marks = [
+            LabelMarks.of(name, reading, applied).of_array(
+                target.missing, is_for_features=_is_dense(X)
+            )
+            for name, target in zip(roles.target_names, targets, strict=True)
+        ]
         to_labels = partial(as_labels, marks, is_text=roles.has_text_target)
         ids = {role: stored.reader(roles.names[at]) for role, at in roles.ids.items()}
         carried = {roles.names[at]: _column_reader(stored, roles, at) for at in roles.kept}
@@ -158,7 +167,6 @@ class Source:
         if resolved.target == ["y"] and "target" in stored.declared:
             resolved = replace(resolved, target=[])  # An import knows the column's own name.
         kept = kept_words(targets[0].classes if targets else None)
-        X, encoding = _lazy_rows(stored, features), features.encoding
         if isinstance(stored, GriddedSource) and reference:
             X, encoding = _with_bands_of(reference, X, encoding, location, reading)
         return cls(
@@ -184,6 +192,11 @@ class Source:
     def gridded(self) -> GriddedSource | None:
         """`stored` if that is a cube or a raster, else None."""
         return self.stored if isinstance(self.stored, GriddedSource) else None
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the rows store their zeros, which a missing mark may then apply to."""
+        return _is_dense(self.X)
 
     @property
     def has_text_labels(self) -> bool:
@@ -258,6 +271,10 @@ class Source:
         if self.gridded:
             return self.gridded.coordinates_at(rows)
         return {"id": self.ids.take(rows)} if self.ids else {}
+
+
+def _is_dense(X: Any) -> bool:
+    return not (isinstance(X, Graphs) or is_sparse(X))
 
 
 def _lazy_rows(stored: ZarrDataset | GriddedSource, features: MatrixFeatures) -> Any:

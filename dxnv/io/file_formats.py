@@ -57,7 +57,7 @@ def _is_edge_list(file: File) -> bool:
 def _has_molecules(file: File) -> bool:
     """Whether `file` is a table with a SMILES column that the user has given no other role."""
     reading = file.reading
-    if file.container not in ("text", "parquet") or is_libsvm(file):
+    if file.container not in ("text", "parquet", "workbook") or is_libsvm(file):
         return False
     if is_smi_file(file) or reading.smiles:
         return True
@@ -69,6 +69,7 @@ def _has_molecules(file: File) -> bool:
 FORMATS = {
     "csv": FileFormat(_has_container("text"), File.table, write_columns),
     "parquet": FileFormat(_has_container("parquet"), File.table, write_columns),
+    "excel": FileFormat(_has_container("workbook"), File.table, write_columns),
     "libsvm": FileFormat(is_libsvm, LibsvmTable, write_libsvm),
     "numpy": FileFormat(_has_container("numpy"), NumpyTable, write_arrays),
     "smiles": FileFormat(

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from dxnv._messages import UserError
 from dxnv.engine.progress import report
+from dxnv.formats.columns.missing import kept_words
 from dxnv.formats.columns.table_encoder import TableEncoder
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.description import ReferenceSchema, Table
@@ -59,9 +60,11 @@ class Files:
     @classmethod
     def of(cls, files: list[File], reading: ReadOptions, reference: ReferenceSchema) -> Self:
         """Detect the format that `files` share. `reading` must already inherit the reference's."""
-        # One file stands for all those with its suffix.
-        by_suffix = {file.location.rpartition(".")[2]: file for file in files}
-        sniffed = [files[0], *by_suffix.values()][:_MOST_SNIFFED_FILES]
+        sizes = {file.location: size_of(file.location) for file in files}
+        # The largest file stands for all those with its suffix, since a part may have no rows.
+        by_size = sorted(files, key=lambda file: sizes[file.location])
+        by_suffix = {file.location.rpartition(".")[2]: file for file in by_size}
+        sniffed = [*by_suffix.values()][:_MOST_SNIFFED_FILES]
         is_rows = reference.n_features is not None
         formats = {reading.format or format_of(file, is_rows=is_rows): file for file in sniffed}
         if len(formats) > 1:
@@ -71,6 +74,8 @@ class Files:
                 f"{option('format')}."
             )
         (name,) = formats
+        if name not in ("edges", "tudataset"):  # An empty edge list is a graph, and keeps its row.
+            files = [file for file in files if sizes[file.location] or file.head[0]] or files
         return cls(files, FORMATS[name], reading, reference)
 
     @property
@@ -133,7 +138,9 @@ def _add_labels(store: StoreWriter, reading: ReadOptions, name: str) -> None:
     for start in range(0, len(source), size):
         columns = y[start : start + size].reshape(-1, len(names)).T
         targets.add([pa.array(column) for column in columns], str)
+    targets.conclude()
     store.discard("y")
     targets.write(store)
-    store.attributes["reading"] = targets.remembering(ReadOptions(**source.options)).remembered()
+    options = ReadOptions(**source.options).inheriting(kept_words(targets.classes))
+    store.attributes["reading"] = targets.remembering(options).remembered()
     store.attributes["columns"] = list((source.decisions | targets.describe()).items())

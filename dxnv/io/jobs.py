@@ -33,13 +33,13 @@ from dxnv.io.datasets import Source
 from dxnv.io.label_layout import Layout, sampling_faults
 from dxnv.io.models import write_model
 from dxnv.io.predictions import write_predictions
-from dxnv.io.row_tables import Top, best_rows, check_identifiable, doubts
+from dxnv.io.row_tables import Top, best_rows, check_identifiable, write_doubts
 from dxnv.numerics.block_prediction import RequestedOutputs
 from dxnv.numerics.sampling import Gathered
 from dxnv.storage.scratch import Scratch
 from dxnv.storage.staging import PARTIAL, Destination
 
-GRAPH_SETTINGS = ("n_iter", "n_features", "edge_labels")
+GRAPH_SETTINGS = ("n_iter", "n_features", "edge_labels", "molecules")
 """The parameters that belong to the Weisfeiler-Lehman step before the learner."""
 _STORE_BYTES = 2**22
 """Data of this size gets a temporary store. Smaller data is not worth the trip through storage."""
@@ -236,7 +236,7 @@ class ModelRows:
 
     def write_doubts(self, scored: Scored, output: Destination) -> None:
         """Write the labelled rows with their held-out predictions, the most doubtful first."""
-        write_table(output, [doubts(self.learner, self.rows, scored, self.sources)])
+        write_doubts(output, self.learner, self.rows, scored, self.sources)
 
 
 def _groups_of(data: Source, X: Any) -> Any:

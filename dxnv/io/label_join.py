@@ -6,24 +6,28 @@ Labels for a cube or a raster are joined by `grid_labels.py`.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from dxnv._messages import UserError, warn
+from dxnv.formats.columns.missing import kept_words
 from dxnv.formats.columns.roles import find_column
 from dxnv.formats.cubes.gridded import GriddedSource
 from dxnv.formats.description import Description, Table
 from dxnv.formats.discovery import File, files_of, unchanged
 from dxnv.formats.geo_files import without_sidecars
-from dxnv.formats.label_files import ROW, LabelFile, LabelOverlay
+from dxnv.formats.label_files import ROW, LabelFile, LabelOverlay, label_table
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.io.datasets import Source
 from dxnv.io.grid_labels import GridJoin, grid_label_options
-from dxnv.numerics.matrices import Array
+from dxnv.io.id_matching import IdMatch, refuse_changed_ids
+from dxnv.storage.readers import Reader
 
 _KEY_NAMES = (ROW, "id")
+
+_MOST_CHANCE = 1e-3
+"""Row numbers are the data's if those of a larger second set would so seldom all be that low."""
 
 
 def _label_files(reading: ReadOptions) -> list[File]:
@@ -36,7 +40,7 @@ def label_options(reading: ReadOptions, data: Description) -> set[str]:
     if isinstance(data, GriddedSource):
         usable = {name for file in files for name in grid_label_options(file)}
     else:
-        usable = {name for file in files for name in file.table(_KEY_NAMES).options}
+        usable = {name for file in files for name in label_table(file, _KEY_NAMES).options}
     return {"labels", *usable} - {"id", "groups", "keep", "drop"}
 
 
@@ -55,9 +59,12 @@ def with_label_files(
     files = _label_files(reading)
     with unchanged(files):
         for file in files:
-            options = sources[0].options
-            join = on_grids if sources[0].gridded else partial(_join_by_key, reading)
-            sources, targets = join(file, sources)
+            options, y = sources[0].options, sources[0].labels
+            own = reading.inheriting(kept_words(y.classes if y else None))
+            if sources[0].gridded:
+                sources, targets = replace(on_grids, reading=own)(file, sources)
+            else:
+                sources, targets = _join_by_key(own, file, sources)
             target = reading.target or options.get("target", targets)
             sources[0] = replace(sources[0], options=options | {"target": target})
     return sources
@@ -68,15 +75,17 @@ def _join_by_key(
 ) -> tuple[list[Source], list[str]]:
     """The sources with a file's labels, joined by id or row number; and its targets' names."""
     data, sources = sources[0], list(sources)
-    table = file.table(_KEY_NAMES)
+    table = label_table(file, _KEY_NAMES)
     keys = _key_positions(table, sources, reading)
-    labels = LabelFile.read(table, keys, reading, is_text=data.has_text_labels)
+    labels = LabelFile.read(
+        table, keys, reading, is_text=data.has_text_labels, is_dense=data.is_dense
+    )
     values = labels.values_like(data.labels)
     for at, match in _matches(labels, sources).items():
         labels.refuse_conflicts(match)
         source = sources[at]
         # The data always gets a reader of labels, even an empty one, to give their dtype.
-        if len(match) or source is data:
+        if len(match) or source is data or source.labels:
             rows = match.to_numpy(np.int64)
             y = LabelOverlay(rows, values[match.index], len(source), source.labels)
             sources[at] = replace(source, labels=y)
@@ -101,45 +110,40 @@ def _key_positions(table: Table, sources: list[Source], reading: ReadOptions) ->
 
 
 def _matches(labels: LabelFile, sources: list[Source]) -> dict[int, pd.Series]:
-    """Give each label to the likeliest source that has a row for it, and report the others."""
+    """For each source, by its position, the rows that the labels are for."""
     has_ids = "id" in labels.keys and any(source.ids for source in sources)
-    candidates = _by_id(labels, sources) if has_ids else _by_row_number(labels, sources)
-    missed = np.ones(len(labels.values), bool)
-    matches = {0: pd.Series(np.arange(0))}
-    for at, match in candidates.items():
-        matches[at] = match[missed[match.index]]
-        missed[match.index] = False
-    labels.report_misses(missed, "have an id that is not in the data", "Check the ids.")
-    return matches
+    matches = _by_id(labels, sources) if has_ids else _by_row_number(labels, sources)
+    return {at: matches.get(at, pd.Series(np.arange(0))) for at in range(len(sources))}
 
 
 def _by_id(labels: LabelFile, sources: list[Source]) -> dict[int, pd.Series]:
-    """Match by id, the likeliest source first, since two sets may use the same ids.
+    """Give each label to the likeliest source that has its id, and report the others.
 
-    That is the source with more of the file's ids. A tie goes to the one whose row numbers agree
-    with the file's, which `suggest` wrote.
+    Two sets may use the same ids. A label then goes to the one that has its id at its row number,
+    or else to the one with more of the file's ids.
     """
-    matches = {at: labels.rows_with_ids(one.ids) for at, one in enumerate(sources) if one.ids}
-    rows = labels.row_numbers()
-    matches = {at: _resolve_shared_ids(one, rows) for at, one in matches.items()}
-    fits = {at: (one.index.nunique(), sum(rows[one.index] == one)) for at, one in matches.items()}
-    if len(fits) > 1 and fits[0] == fits[1] and matches[0].index.isin(matches[1].index).any():
-        reason = f"Its ids are in {sources[1].name} too. For other rows, use other ids."
-        _report_ambiguity(
-            labels, sources[0], matches[0].to_numpy() if fits[0][1] else rows[:0], reason
-        )
-    return {at: matches[at] for at in sorted(fits, key=fits.__getitem__, reverse=True)}
-
-
-def _resolve_shared_ids(match: pd.Series, rows: Array) -> pd.Series:
-    """Match labels that share an id, such as repeated measurements, by row number too.
-
-    `rows` has the row number that the file gives each label. A number is ignored if that row has
-    another id.
-    """
-    is_own = pd.Series(rows[match.index] == match.to_numpy(), match.index)
-    has_own = is_own.groupby(level=0).transform("any")
-    return match[(is_own | ~(has_own & match.duplicated(keep=False))).to_numpy(bool)]
+    found = {at: IdMatch.of(labels, one.ids) for at, one in enumerate(sources) if one.ids}
+    fits = {at: (one.rows.index.nunique(), one.agrees.sum()) for at, one in found.items()}
+    agrees = np.any([one.agrees for one in found.values()], axis=0)
+    if len(fits) > 1 and fits[0] == fits[1]:
+        shared = found[0].rows.index.intersection(found[1].rows.index)
+        if (found[0].agrees[shared] == found[1].agrees[shared]).any():
+            _refuse_either(labels, sources, "Its ids are in both. For other rows, use other ids")
+    missed = np.ones(len(labels.values), bool)
+    matches = {}
+    for at in sorted(fits, key=fits.__getitem__, reverse=True):
+        match = found[at]
+        matches[at] = match.rows[(missed & (match.agrees | ~agrees))[match.rows.index]]
+        taken = np.isin(np.arange(len(missed)), matches[at].index)
+        match.check(labels, taken, sources[at].name)
+        missed &= ~taken
+    if agrees[~missed].all():  # Nothing shows that the row numbers are out of date.
+        for at, match in found.items():
+            for label in np.flatnonzero(missed & ~pd.isna(match.own))[:1]:
+                match.refuse(labels, label, sources[at].name)
+    refuse_changed_ids(labels, missed)
+    labels.report_misses(missed, "have an id that is not in the data", "Check the ids.")
+    return matches
 
 
 def _by_row_number(labels: LabelFile, sources: list[Source]) -> dict[int, pd.Series]:
@@ -157,23 +161,31 @@ def _by_row_number(labels: LabelFile, sources: list[Source]) -> dict[int, pd.Ser
         warn(f"{labels.table.location} has rows beyond {data.name}, so it labels {other.name}.")
         return {1: pd.Series(rows)}
     if other is not data and rows.max() < len(other):
-        _report_ambiguity(labels, data, rows, f"Its rows could count {other.name} too. {fix}")
-    elif "id" in labels.keys:
-        _report_ambiguity(
-            labels, data, rows, f"It has ids, but the data has none to check them by. {fix}"
-        )
+        chance = min(len(data) / len(other), 1) ** len(rows)
+        if chance > _MOST_CHANCE or (data.labels and not pd.isna(data.labels.take(rows)).all()):
+            _refuse_either(labels, sources, f"Its rows could count either. {fix.rstrip('.')}")
+    if "id" in labels.keys and data.labels:
+        reason = f"It has ids, but the data has none to check them by. {fix}"
+        if not pd.isna(data.labels.take(rows)).all():
+            raise UserError(
+                f"It is not certain that {labels.table.location} labels {data.name}. {reason}"
+            )
+        warn(f"{labels.table.location} was taken to label {data.name}. {reason}")
     return {0: pd.Series(rows)}
 
 
-def _report_ambiguity(labels: LabelFile, data: Source, rows: Array, reason: str) -> None:
-    """Handle a label file that may be for other rows than those of `data`.
+def _has_own_labels(y: Reader | None) -> bool:
+    """Whether `y` has labels that are not from a label file."""
+    while isinstance(y, LabelOverlay):
+        y = y.base
+    return y is not None
 
-    This raises if the file would replace existing labels, and otherwise warns. Data without any
-    labels gets neither, since it was evidently given to be labelled.
-    """
-    if data.labels and not pd.isna(data.labels.take(rows)).all():
+
+def _refuse_either(labels: LabelFile, sources: list[Source], reason: str) -> None:
+    """Refuse a file that fits both sets, unless the data was evidently given to be labelled."""
+    data, other = sources
+    if _has_own_labels(data.labels):
         raise UserError(
-            f"It is not certain that {labels.table.location} labels {data.name}. {reason}"
+            f"It is not certain whether {labels.table.location} labels {data.name} or "
+            f"{other.name}. {reason}; or first join the file to its set, by `dxnv import --labels`."
         )
-    if data.labels:
-        warn(f"{labels.table.location} was taken to label {data.name}. {reason}")

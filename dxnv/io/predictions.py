@@ -17,7 +17,7 @@ from dxnv.formats.cubes.grid import GridIndex
 from dxnv.formats.cubes.gridded import GriddedSource
 from dxnv.formats.geo_files import GEOTIFF_SUFFIXES
 from dxnv.formats.read_options import option
-from dxnv.formats.tables.table_export import TABLE_SUFFIXES, write_table
+from dxnv.formats.tables.table_export import TABLE_SUFFIXES, check_table_size, write_table
 from dxnv.io.datasets import Source
 from dxnv.io.maps import MapBands, is_map, write_map
 from dxnv.numerics.block_prediction import BlockNote, BlockPredictor, RequestedOutputs
@@ -44,7 +44,7 @@ def claim_predictions(
     """The destination for predictions: a store or a single file, as the suffix of `path` says."""
     name = absolute(path).lower()
     if not name.endswith((".zarr", *TABLE_SUFFIXES, *GEOTIFF_SUFFIXES)):
-        raise UserError(f"The output {path} must end in .zarr, .parquet, .csv or .tif.")
+        raise UserError(f"The output {path} must end in .zarr, .parquet, .csv, .xlsx or .tif.")
     kind = "predictions" if name.endswith(".zarr") else TABLE
     return Destination.claim(path, kind, overwrite=overwrite, inputs=inputs)
 
@@ -257,6 +257,7 @@ def _write_table(
     block_predictor: BlockPredictor, rows: Rows, output: Destination, source: Source | None
 ) -> list[Screening]:
     """Stream the blocks' results to one table. Returns their missing and wild values."""
+    check_table_size(output, len(rows))
     classes = classes_of(block_predictor.predictor)
     kept = kept_columns(source, block_predictor) if source else {}
     screenings: list[Screening] = []

@@ -21,7 +21,7 @@ from dxnv.formats.cubes.points import DEGREES
 from dxnv.formats.geo_files import has_geo
 from dxnv.formats.label_files import DOUBT, LABEL, ROW
 from dxnv.formats.read_options import option
-from dxnv.formats.tables.table_export import TABLE_SUFFIXES
+from dxnv.formats.tables.table_export import TABLE_SUFFIXES, write_table
 from dxnv.io.datasets import Source
 from dxnv.io.predictions import classes_of, kept_columns, table_columns
 from dxnv.numerics.block_prediction import BlockPredictor, RequestedOutputs
@@ -43,9 +43,9 @@ def claim_table(path: str, *, overwrite: bool, inputs: Iterable[PathLike]) -> De
     """The destination for one of these tables."""
     if not path.lower().endswith(TABLE_SUFFIXES):
         raise UserError(
-            f"The output {path} is a table of rows, so it must end in .csv or .parquet."
+            f"The output {path} is a table of rows, so it must end in .csv, .xlsx or .parquet."
         )
-    return Destination.claim(path, TABLE, overwrite=overwrite, inputs=inputs)
+    return Destination.claim(path, TABLE, overwrite=overwrite, inputs=inputs, is_editable=True)
 
 
 @dataclass(frozen=True)
@@ -130,8 +130,20 @@ def suggestions(
     return _to_fill_in(columns, names)
 
 
-def doubts(learner: Learner, rows: Rows, scored: Scored, sources: Sequence[Source]) -> Columns:
-    """The labelled `rows` with their held-out predictions, the most doubtful first.
+def write_suggestions(
+    output: Destination, columns: Columns, model: FittedModel | None, data: Source
+) -> None:
+    """Write a table of suggestions. A workbook offers the known classes for its last column."""
+    classes = data.labels.classes if data.labels else None
+    if model is not None:
+        classes = class_names(np.asarray(getattr(model, "classes_", [])))
+    write_table(output, [columns], {list(columns)[-1]: classes} if classes else None)
+
+
+def write_doubts(
+    output: Destination, learner: Learner, rows: Rows, scored: Scored, sources: Sequence[Source]
+) -> None:
+    """Write the labelled `rows` with their held-out predictions, the most doubtful first.
 
     Row numbers run on through the `sources`: the data, then any second set that has labels.
     """
@@ -145,7 +157,8 @@ def doubts(learner: Learner, rows: Rows, scored: Scored, sources: Sequence[Sourc
     names = [LABEL] if names[0] in columns and len(names) == 1 else names
     columns |= dict(zip(names, labels.reshape(len(labels), -1).T, strict=True))
     found = table_columns({"prediction": review.predictions}, classes) | {DOUBT: review.doubts}
-    return columns | _apart_from(names, found)
+    choices = {names[0]: classes} if classes else None
+    write_table(output, [columns | _apart_from(names, found)], choices)
 
 
 def check_identifiable(sources: Sequence[Source]) -> None:

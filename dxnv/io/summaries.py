@@ -147,7 +147,7 @@ def _labels_summary(y: Reader | None) -> dict[str, Any]:
 
 def _cube_summary(store: Store) -> dict[str, Any]:
     variables = {}
-    for name, array in sorted(store.group.arrays()):
+    for name, array in sorted(store.arrays().items()):
         sides = zip(dimensions_of(array) or (), array.shape, strict=False)
         variables[name] = [f"{dim}={size}" for dim, size in sides]
     return {"variables": variables}

@@ -13,6 +13,7 @@ from dxnv._messages import UserError, unknown
 from dxnv.engine.execution import collect
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import stratified_rows
+from dxnv.storage.limits import MOST_ROWS
 from dxnv.storage.staging import Destination
 from dxnv.storage.writers import ArrayWriter, rows_per_chunk, writing
 
@@ -24,8 +25,6 @@ _SENSOR_NOISE = 0.02
 """The standard deviation of each column's own noise. The `noise` option is the target's."""
 _MOST_CHUNK_ROWS = 2**18
 """Gives narrow data enough chunks for all workers. Changing it changes the rows of a seed."""
-_MOST_ROWS = 10**13
-"""Far beyond any disk, so that a larger request is refused as a mistake."""
 _MOST_COLUMNS = 1_000_000
 """Bounds a task's memory, since a chunk holds at least one whole row."""
 _LARGEST_SEED = 2**62
@@ -106,7 +105,7 @@ class Synthetic:
         if self.kind not in PROBLEMS:
             raise UserError(unknown("kind of data", self.kind, PROBLEMS))
         least_columns = PROBLEMS[self.kind].least_columns
-        _check_range("rows", self.rows, least=1, most=_MOST_ROWS)
+        _check_range("rows", self.rows, least=1, most=MOST_ROWS)
         _check_range("columns", self.n_columns, least=least_columns, most=_MOST_COLUMNS)
         _check_range("labels", self.n_labels, least=0, most=self.rows)
         _check_range("seed", self.seed, least=0, most=_LARGEST_SEED)

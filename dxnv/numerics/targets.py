@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from dxnv._messages import UserError
 from dxnv.numerics.blocks import Labels
 from dxnv.numerics.matrices import Array, stack
+from dxnv.numerics.spellings import spelling_key, usual_spellings
 
 MOST_CLASSES = 10_000
 """More distinct labels are taken to be measurements. Each class costs a column of targets."""
@@ -25,13 +27,49 @@ def distinct_classes(values: Array) -> tuple[Array, Array]:
     return np.array(list(positions), str), codes
 
 
+def respelled(values: Array, known: Sequence[Any] = ()) -> Array:
+    """Labels with one spelling for each class: one of the `known`, or else its commonest."""
+    if values.dtype.kind != "O":
+        return values
+    texts, codes = distinct_classes(values)
+    counts = dict(zip(texts.tolist(), np.bincount(codes).tolist(), strict=True))
+    usual = usual_spellings(counts, [name for name in known if isinstance(name, str)])
+    return np.array(list(usual.values()), object)[codes]
+
+
 @dataclass(frozen=True)
 class ClassCounts:
-    """The sorted distinct classes, and the number of labels and total sample weight of each."""
+    """The sorted classes' `names`, with the `sizes` and total sample `weights` of each.
 
-    names: Array
-    sizes: Array
-    weights: Array
+    The fields count each distinct spelling, since the commonest is known only after the last merge.
+    """
+
+    spellings: Array
+    spelling_sizes: Array
+    spelling_weights: Array
+
+    @cached_property
+    def usual(self) -> dict[Any, Any]:
+        """The class that each spelling stands for."""
+        counts = dict(zip(self.spellings.tolist(), self.spelling_sizes.tolist(), strict=True))
+        is_text = self.spellings.dtype.kind == "U"
+        return usual_spellings(counts) if is_text else {name: name for name in counts}
+
+    @cached_property
+    def _classes(self) -> tuple[Array, Array]:
+        return distinct_classes(np.array(list(self.usual.values()), self.spellings.dtype))
+
+    @property
+    def names(self) -> Array:
+        return self._classes[0]
+
+    @property
+    def sizes(self) -> Array:
+        return np.bincount(self._classes[1], self.spelling_sizes).astype(np.int64)
+
+    @property
+    def weights(self) -> Array:
+        return np.bincount(self._classes[1], self.spelling_weights)
 
     @classmethod
     def of(cls, labels: Labels) -> Self:
@@ -39,13 +77,13 @@ class ClassCounts:
 
     @classmethod
     def merge(cls, parts: Sequence[Self]) -> Self:
-        is_text = [part.names.dtype.kind == "U" for part in parts if part.names.size]
+        is_text = [part.spellings.dtype.kind == "U" for part in parts if part.spellings.size]
         if any(is_text) and not all(is_text):
             raise UserError("y mixes text and numbers. Give every class in one of the two.")
         return cls._tally(
-            stack([part.names for part in parts]),
-            stack([part.sizes for part in parts]),
-            stack([part.weights for part in parts]),
+            stack([part.spellings for part in parts]),
+            stack([part.spelling_sizes for part in parts]),
+            stack([part.spelling_weights for part in parts]),
         )
 
     @classmethod
@@ -66,7 +104,10 @@ def class_names(classes: Array) -> list[Any]:
 
 
 def class_codes(names: Array, values: Array) -> Array:
-    """Each value's class code: its position in the sorted `names`, or -1 if it is not there."""
+    """Each value's class code: its position in the sorted `names`, or -1 if it is not there.
+
+    A text that is not among them may be another spelling of one.
+    """
     if values.dtype.kind == "O":
         distinct, positions = distinct_classes(values)
         return class_codes(names, distinct)[positions]
@@ -79,7 +120,12 @@ def class_codes(names: Array, values: Array) -> Array:
         # An empty array may have a dtype that cannot be compared with the names'.
         values = names[:0]
     codes = np.minimum(np.searchsorted(names, values), len(names) - 1)
-    return np.where(names[codes] == values, codes, -1)
+    codes = np.where(names[codes] == values, codes, -1)
+    if names.dtype.kind == "U" and (is_new := codes < 0).any():
+        by_key = {spelling_key(name): code for code, name in enumerate(names.tolist())}
+        texts, positions = np.unique(values[is_new], return_inverse=True)
+        codes[is_new] = np.take([by_key.get(spelling_key(one), -1) for one in texts], positions)
+    return codes
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ import json
 import os
 import unicodedata
 import uuid
-from contextlib import suppress
 from pathlib import Path
 
 import anndata
@@ -84,8 +83,7 @@ def test_another_encoding_is_named_and_then_remembered(cli, encoding, word):
     ]
     if encoding != "iso2022_jp":  # That one cannot be told from ASCII.
         assert read("t.csv", like=reference_at("d.zarr"))["y"][0] == word
-        with pytest.warns(UserWarning, match="read as Windows-1252"), suppress(OSError):
-            read("t.csv", target=["y"])
+        assert read("t.csv", target=["y"])["y"][0] == word
 
 
 def test_the_encoding_does_not_garble_a_label_file_in_utf8():
@@ -134,17 +132,8 @@ def test_a_word_is_missing_only_in_untyped_text():
         "NA",
     ]
     frame.to_csv("t.csv", index=False)
-    with pytest.warns(
-        UserWarning, match=r"target 'region', 'NA' was read as no label.*--not-missing"
-    ):
-        assert read("t.csv", target=["region"])["y"].tolist() == [
-            "EU",
-            None,
-            "APAC",
-            None,
-            None,
-            "EU",
-        ]
+    without = [None if region == "NA" else region for region in REGIONS]
+    assert read("t.csv", target=["region"], missing=["NA"])["y"].tolist() == without
     assert read("t.csv", target=["region"], not_missing=["NA"])["y"].tolist() == REGIONS
 
 
@@ -414,21 +403,16 @@ def test_numbers_are_names_unless_they_only_count_the_columns():
 PLOTS = "region,area,mass\n" + "".join(f"{'AB'[at % 2]},{10 + at},{2 * at}\n" for at in range(8))
 
 
-@pytest.mark.parametrize("last", ["Total,108,56", "GRAND TOTAL:,,56", ",108,56", "Итого,108,56"])
-def test_a_row_of_totals_gets_a_warning(last):
-    with pytest.warns(UserWarning, match=r"line 10 of .* looks like a total"):
-        assert len(read(saved(f"{PLOTS}{last}\n"), target=["mass"])["X"]) == 9
-
-
 @pytest.mark.filterwarnings("error")
 def test_a_plain_table_gets_no_warning():
     assert len(read(saved(PLOTS), target=["mass"])["X"]) == 8
 
 
 @pytest.mark.parametrize("other", ["köln", "Köln.", "Ｋöln"])  # noqa: RUF001
-def test_two_spellings_of_a_category_get_a_warning_and_match_a_models(cli, other):
-    with pytest.warns(UserWarning, match=r"column 'town', 'Köln' and .* are two categories"):
-        read(saved(f"town\nKöln\n{other}\nKöln\n"), header=True)
+def test_two_spellings_of_a_category_are_one_and_match_a_models(cli, other):
+    with pytest.warns(UserWarning, match=r"column 'town', some spellings were read as one"):
+        found = read(saved(f"town\nKöln\n{other}\nBonn\nKöln\n"), header=True)
+    assert found["X"].tolist() == [[0, 1], [0, 1], [1, 0], [0, 1]]
     saved("town\nKöln\nBonn\nKöln\n")
     cli("import t.csv d.zarr")
     assert read(saved(f"town\n{other}\n"), like=reference_at("d.zarr"))["X"].tolist() == [[0, 1]]
@@ -453,10 +437,10 @@ def test_numbers_among_mostly_messages_are_not_categories(text):
     )
 
 
-def test_numbers_that_follow_a_megabyte_of_text_get_a_warning(monkeypatch):
+def test_numbers_that_follow_a_megabyte_of_text_are_no_categories(monkeypatch):
     monkeypatch.setattr(text_chunks, "FIRST_CHUNK_BYTES", 100)
     saved("a,b\n" + "1,failed\n" * 30 + "".join(f"1,{at}.5\n" for at in range(12)))
-    with pytest.warns(UserWarning, match=r"'b' was read as categories.*'failed'"):
+    with pytest.raises(UserError, match=r"column 'b'.*'failed'.*--missing"):
         read("t.csv")
 
 

@@ -36,7 +36,7 @@ TABLE = pd.DataFrame(
 )
 FEATURES = TABLE[["a", "b"]].to_numpy()
 
-TABLES = {"table.csv", "table.parquet"}
+TABLES = {"table.csv", "table.parquet", "table.xlsx"}
 DELIMITED = {"table.csv", "molecules.csv"}
 MOLECULES = {"molecules.csv", "molecules.smi"}
 CUBES = {"cube.zarr", "bands.zarr"}
@@ -123,8 +123,8 @@ OPTIONS = {
     "encoding": ("utf-16", TEXT, MISREAD),
     "delimiter": ("|", DELIMITED, MISREAD),
     "decimal": (",", TABLES | MOLECULES, MISREAD),
-    "header": (False, MOLECULES | DELIMITED, MISREAD),
-    "skip_lines": (2, DELIMITED, MISREAD),
+    "header": (False, MOLECULES | DELIMITED | {"table.xlsx"}, MISREAD),
+    "skip_lines": (2, DELIMITED | {"table.xlsx"}, MISREAD),
     "day_first": (True, TABLES, UNCHANGED),
     "first_index": (0, {"rows.svm"}, counts_from_zero),
     "variables": (["b"], GRIDS, has_only_b),
@@ -171,7 +171,7 @@ def test_every_option_is_applied_or_refused(folder, name, monkeypatch):
         if name not in applying:
             with pytest.raises(UserError, match=re.escape(f"--{option.replace('_', '-')} (")):
                 read(name, **options)
-        elif check is UNCHANGED or (option, name) == ("decimal", "table.parquet"):
+        elif check is UNCHANGED or (option == "decimal" and name in TABLES - DELIMITED):
             has_the_target(read(name, **options), name)
         elif check is MISREAD:
             with pytest.raises((UserError, OSError)):
@@ -209,7 +209,15 @@ FRAMES = {
     "arrow batch": pa.RecordBatch.from_pandas,
     "xarray": xr.DataArray,
 }
-NAMED = ["table.csv", "table.parquet", "imported.zarr", "anndata.zarr", "cube.zarr", "scene.tif"]
+NAMED = [
+    "table.csv",
+    "table.xlsx",
+    "table.parquet",
+    "imported.zarr",
+    "anndata.zarr",
+    "cube.zarr",
+    "scene.tif",
+]
 
 
 def fitted(container, table, path):

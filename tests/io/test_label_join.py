@@ -45,22 +45,26 @@ def test_ids_that_both_sets_use_go_to_the_one_that_fits_the_whole_file():
     assert join("id,y\n1,7\n4,8\n", **counters) == [[1, 2, 3], [0, 7, 0, 0, 8]]
     found = join("row,id,y\n0,c,7\n", keys=list("abc"), library_keys=list("cbaxy"))
     assert found == [[1, 2, 3], [7, 0, 0, 0, 0]]
-    with pytest.warns(
-        UserWarning, match=r"taken to label .*measured.csv. Its ids are in .*library"
-    ):
-        assert join("id,y\n1,7\n", **counters) == [[1, 7, 3], None]
-    with pytest.raises(UserError, match=r"not certain that .*other ids"):
-        join("row,id,y\n1,1,7\n", **counters)
+    for either in "id,y\n1,7\n", "row,id,y\n1,1,7\n":
+        with pytest.raises(UserError, match=r"not certain whether .*other ids"):
+            join(either, **counters)
 
 
 def test_a_row_number_is_used_only_if_it_is_clear_what_it_counts():
     with pytest.warns(UserWarning, match=r"rows beyond .*measured.csv, so it labels .*library.csv"):
         assert join("row,y\n1,7\n4,8\n") == [[1, 2, 3], [0, 7, 0, 0, 8]]
-    with pytest.raises(UserError, match=r"not certain that.*--id"):
-        join("row,y\n1,7\n")
-    with pytest.warns(UserWarning, match="could count"):
-        assert join("row,y\n1,7\n", y=[1, NAN, 3]) == [[1, 7, 3], None]
+    for y in [1, 2, 3], [1, NAN, 3]:
+        with pytest.raises(UserError, match=r"not certain whether.*--id"):
+            join("row,y\n1,7\n", y=y)
     assert join("row,y\n1,7\n", y=[NAN] * 3) == [[0, 7, 0], None]
+
+
+def test_low_row_numbers_are_the_datas_beside_a_far_larger_set():
+    Path("t.csv").write_text("a,y\n1,5\n2,\n3,\n")
+    pd.DataFrame({"a": range(500)}).to_csv("library.csv", index=False)
+    Path("l.csv").write_text("row,y\n1,6\n2,7\n")
+    data, library = read("t.csv", "library.csv", target=["y"], labels=["l.csv"])
+    assert (data["y"].tolist(), library["y"]) == ([5, 6, 7], None)
 
 
 def test_suggestions_for_another_set_never_replace_labels_by_their_row_numbers():

@@ -40,6 +40,10 @@ def _parquet(table, path):
     table.to_parquet(path)
 
 
+def _workbook(table, path):
+    table.to_excel(path, index=False)
+
+
 def _npz(table, path):
     np.savez(path, **_arrays(table))
 
@@ -128,6 +132,7 @@ def _edges(table, path):
 CONTAINERS = {
     "table.csv": _csv,
     "table.parquet": _parquet,
+    "table.xlsx": _workbook,
     "arrays.npz": _npz,
     "rows.svm": _libsvm,
     "dataset.zarr": _zarr,

@@ -1,7 +1,7 @@
 """Parsing one column of a table, batch by batch, and learning its encoding as features."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Sized
 from typing import NoReturn
 
 import numpy as np
@@ -11,17 +11,18 @@ import pyarrow.compute as pc
 from dxnv._messages import UserError
 from dxnv.formats.columns.arrow_types import kind_of, numbers_of
 from dxnv.formats.columns.dates import Dates, days_of
-from dxnv.formats.columns.doubts import category_doubts
 from dxnv.formats.columns.feature_encoding import BOOLEAN, CATEGORY, DATE, NUMBER, TIME, Column
+from dxnv.formats.columns.id_columns import is_id_name
 from dxnv.formats.columns.missing import MISSING, MISSING_AMONG_NUMBERS, Marks
 from dxnv.formats.columns.numbers import Numbers, as_floats, as_mask, is_among
 from dxnv.formats.columns.plain_numbers import PlainNumbers
 from dxnv.formats.columns.text_columns import Texts
-from dxnv.formats.columns.type_inference import infer_kind
+from dxnv.formats.columns.type_inference import are_vectors, infer_kind
 from dxnv.formats.description import Place, Table
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.text import excerpt
 from dxnv.numerics.matrices import Array
+from dxnv.numerics.spellings import usual_spellings, warn_of_spellings
 
 MOST_CATEGORIES = 100_000
 """Bounds the memory that counting a column's distinct values takes."""
@@ -35,7 +36,7 @@ _FEWEST_UNIQUE = 5
 _MOSTLY_UNIQUE = 0.9
 """Text that is distinct in over this share of its rows is names or ids, and not categories."""
 
-_BOOLEAN_WORDS = {"false", "no", "true", "yes"}
+BOOLEAN_WORDS = {"false", "no", "true", "yes"}
 
 _PARSED_AS = {BOOLEAN: CATEGORY, TIME: DATE}
 """Booleans are parsed as categories and times as dates. `column` tells them apart at the end."""
@@ -55,6 +56,8 @@ class ColumnReader:
     is_target
         Whether it is a target. A target is never read as dates, and a few words among its numbers
         are an error rather than classes.
+    undecided
+        The words for missing values that stay as they are among classes, for the caller to judge.
 
     Attributes
     ----------
@@ -66,6 +69,10 @@ class ColumnReader:
         Whether it has so many distinct values that it is left out, and need not be read further.
     n_present, n_unseen
         The number of values that are not missing, and of those that are no `known` category.
+    has_empty_cells
+        Whether a cell was empty, in a column of categories or before its kind was known.
+    marks_found
+        The words and the user's marks that were read as missing.
     """
 
     def __init__(
@@ -76,6 +83,7 @@ class ColumnReader:
         *,
         is_text: bool = False,
         is_target: bool = False,
+        undecided: Collection[str] = (),
     ) -> None:
         self.name = name
         self._reading = reading
@@ -91,10 +99,16 @@ class ColumnReader:
         self.n_unseen = 0
         self._n_rows = 0
         self._category_counts: Counter[str] = Counter()
+        self._usual: dict[str, str] = {}
         self._has_times = False
         self._day_first = reading.day_first
         self._marks = Marks.of(reading)
-        self._words_read_as_missing: set[str] = set()
+        self._undecided = undecided
+        self._may_be_id = is_id_name(name) and not (known or is_target)
+        self._ids = np.empty(0)
+        self._n_ids = 0
+        self.has_empty_cells = False
+        self.marks_found: set[str | float] = set()
         self._clean_cache: dict[str, str | None] = {}
         self.begin(None)
 
@@ -169,7 +183,9 @@ class ColumnReader:
             days = Dates.of(pa.array(self._marks.words)).read(self._day_first)
             return np.where(np.isin(values, days), np.nan, values)
         stored = arrow_type.to_pandas_dtype() if pa.types.is_floating(arrow_type) else None
-        return np.where(self._marks.found_in(values, stored), np.nan, values)
+        is_mark = self._marks.found_in(values, stored)
+        self.marks_found.update(np.unique(values[is_mark]).tolist())
+        return np.where(is_mark, np.nan, values)
 
     def _parse(self, array: pa.Array, place: Place) -> Array | Texts:
         if pa.types.is_dictionary(array.type):
@@ -179,6 +195,7 @@ class ColumnReader:
         kind = kind_of(array.type)
         self.fits_float32 &= pa.types.is_floating(array.type) and array.type.bit_width < 64
         if array.null_count == len(array):
+            self.has_empty_cells = True
             return np.full(len(array), np.nan)
         if pa.types.is_boolean(array.type) and self.kind == NUMBER:
             return as_floats(array)
@@ -207,14 +224,33 @@ class ColumnReader:
         """The texts with missing marks set to null and, except in a target, in Unicode NFC."""
         if not self._is_target:  # macOS may write an accented letter as two code points.
             texts = Texts(pc.utf8_normalize(texts.values, "NFC"), texts.indices)
-        texts = texts.without(is_among(texts.values, ["", *self._marks.words]))
-        is_word = as_mask(pc.is_in(texts.values, pa.array(self._missing_words, pa.string())))
-        self._words_read_as_missing.update(texts.values.filter(is_word).to_pylist())
-        return texts.without(is_word)
+        is_empty = as_mask(pc.equal(texts.values, ""))
+        self.has_empty_cells |= bool(is_empty.any())
+        words = [word for word in self._missing_words if word not in self._undecided]
+        is_mark = as_mask(pc.is_in(texts.values, pa.array(words, pa.string())))
+        is_mark |= is_among(texts.values, self._marks.words)
+        self.marks_found.update(texts.values.filter(is_mark).to_pylist())
+        return texts.without(is_empty | is_mark)
+
+    def _infer_kind(self, texts: Texts, place: Place) -> None:
+        undecided = [word for word in self._missing_words if word in self._undecided]
+        is_undecided = as_mask(pc.is_in(texts.values, pa.array(undecided, pa.string())))
+        certain = texts.without(is_undecided)
+        self.kind = infer_kind(certain, self._reading.not_missing, is_target=self._is_target)
+        if self.kind is None:
+            self.marks_found.update(texts.values.filter(is_undecided).to_pylist())
+        if self.kind == CATEGORY and not self._is_target and are_vectors(certain):
+            row, text = texts.first_of(certain.present)
+            raise UserError(
+                f"The column {self.name!r} holds lists of numbers as text, such as {excerpt(text)} "
+                f"on {place(row)}. To learn from them, as from embeddings, make them real lists, "
+                "as `frame[column].map(json.loads)` does, and save the frame as Parquet. Or leave "
+                f"the column out with {option('drop')}."
+            )
 
     def _parse_texts(self, texts: Texts, place: Place) -> Array | Texts:
         if self.kind is None:
-            self.kind = infer_kind(texts, self._reading.not_missing, is_target=self._is_target)
+            self._infer_kind(texts, place)
         if self.kind == CATEGORY:
             return texts
         if self.kind is None:
@@ -250,6 +286,12 @@ class ColumnReader:
     def _parse_dates(self, texts: Texts, place: Place) -> Array:
         """Parse `texts.values` as days. The first batch to show day or month first fixes that."""
         dates = Dates.of(texts.values)
+        if dates.lack_century.any():
+            row, text = texts.first_of(dates.lack_century)
+            raise UserError(
+                f"In the column {self.name!r}, {text!r} on {place(row)} could be in this century "
+                "or the last. Write the years with four digits."
+            )
         n_month_first, n_day_first = dates.votes()
         if self._day_first is None and n_month_first + n_day_first:
             self._day_first = n_day_first >= n_month_first
@@ -277,6 +319,11 @@ class ColumnReader:
         self.n_present += int(np.count_nonzero(finite) if counts is None else counts[finite].sum())
         if self.kind == DATE and (values % 1 > 0).any():
             self._has_times = True
+        if self._may_be_id and self._n_ids < MOST_CATEGORIES:
+            present = values[finite][:MOST_CATEGORIES]
+            self._may_be_id = self.kind == NUMBER and not (present % 1).any()
+            self._ids = np.union1d(self._ids, present)
+            self._n_ids += len(present) if counts is None else counts[finite][: len(present)].sum()
 
     def _count_texts(self, texts: Texts, place: Place, counts: Array | None) -> None:
         tally = np.bincount(texts.indices, weights=counts, minlength=len(texts.values))
@@ -290,7 +337,7 @@ class ColumnReader:
         for name, count in zip(texts.values.drop_null().to_pylist(), tally.tolist(), strict=True):
             self._category_counts[name] += count
         if len(self._category_counts) > MOST_CATEGORIES:
-            if self._is_target or not self._is_mostly_unique():
+            if self._is_target or not self._is_mostly_unique(self._category_counts, self.n_present):
                 raise UserError(
                     f"The column {self.name!r} has over {MOST_CATEGORIES:,} categories, which is "
                     f"the limit, by {place(len(texts.indices) - 1)}. Leave it out with "
@@ -307,12 +354,25 @@ class ColumnReader:
             self._refuse(place(row), excerpt(text), "is neither true nor false")
         self.n_unseen += int(unseen.sum())
 
-    def _is_mostly_unique(self) -> bool:
+    def _is_mostly_unique(self, distinct: Sized, n_values: int) -> bool:
         """Whether nearly every row has its own value, as with names and ids."""
-        n_distinct = len(self._category_counts)
-        if n_distinct > KEPT_CATEGORIES and n_distinct > _MOSTLY_UNIQUE * self.n_present:
+        if len(distinct) > KEPT_CATEGORIES and len(distinct) > _MOSTLY_UNIQUE * n_values:
             return True
-        return n_distinct == self.n_present and n_distinct >= _FEWEST_UNIQUE and not self._is_text
+        return len(distinct) == n_values >= _FEWEST_UNIQUE and not self._is_text
+
+    def _spellings(self) -> dict[str, str]:
+        """The spelling that stands for each category. It is the same for any order of the rows."""
+        if len(self._usual) != len(self._category_counts):  # Most batches bring no new one.
+            self._usual = usual_spellings(dict.fromkeys(self._category_counts, 1))
+        return self._usual
+
+    def _categories(self) -> Counter[str]:
+        """The count of each category, over all its spellings."""
+        usual = self._spellings()
+        counts: Counter[str] = Counter()
+        for name, count in self._category_counts.items():
+            counts[usual[name]] += count
+        return counts
 
     def column(self) -> Column | str:
         """The column's encoding, by the values so far; or the reason why it is left out."""
@@ -323,26 +383,28 @@ class ColumnReader:
         if self.kind == DATE:
             return Column(self.name, TIME if self._has_times else DATE, day_first=self._day_first)
         if self.kind == NUMBER:
-            return Column(self.name)
-        if self.is_unique_text or self._is_mostly_unique():
+            is_id = self._may_be_id and self._is_mostly_unique(self._ids, self._n_ids)
+            return "it is an id, with another number in each row" if is_id else Column(self.name)
+        if self.is_unique_text or self._is_mostly_unique(self._category_counts, self.n_present):
             return "its text differs from row to row"
-        counts = self._category_counts
-        if all(name.casefold() in _BOOLEAN_WORDS for name in counts):
+        counts = self._categories()
+        if all(name.casefold() in BOOLEAN_WORDS for name in counts):
             return Column(self.name, BOOLEAN)
         commonest = sorted(counts, key=lambda name: (-counts[name], name))[:KEPT_CATEGORIES]
         return Column(self.name, CATEGORY, sorted(commonest))
 
-    def doubts(self) -> Iterator[str]:
-        """Warnings about the values so far."""
-        if self._is_target and self.kind == CATEGORY and self._words_read_as_missing:
-            word = min(self._words_read_as_missing)
-            yield (
-                f"In the target {self.name!r}, {word!r} was read as no label. If it is a class, "
-                f"pass {option('not_missing')} with that value."
-            )
+    def conclude(self) -> None:
+        """After a feature's last batch: name joined spellings, and refuse numbers among text."""
         column = self.column()
-        if isinstance(column, Column) and column.kind == CATEGORY and not self._is_target:
-            yield from category_doubts(self.name, self._category_counts, is_text=self._is_text)
+        if self._known or isinstance(column, str) or column.kind != CATEGORY:
+            return
+        warn_of_spellings(self._spellings(), f"the column {self.name!r}")
+        counts = self._category_counts
+        texts = Texts(pa.array(list(counts), pa.string()), np.arange(len(counts)))
+        kind = infer_kind(texts, (), is_target=False, counts=np.array(list(counts.values())))
+        if kind == NUMBER and not self._is_text:
+            word = list(counts)[Numbers.of(texts.values).found.argmin()]
+            self._refuse("its first rows", excerpt(word), "is not a number like the later ones")
 
     def describe(self) -> str:
         """A summary of the column for the user, such as "number, decimal comma, 3 missing"."""
@@ -351,7 +413,7 @@ class ColumnReader:
             return f"left out: {column}"
         facts = [column.kind]
         if column.categories is not None:
-            n_kept, n_seen = len(column.categories), len(self._category_counts)
+            n_kept, n_seen = len(column.categories), len(self._categories())
             some = f"the {n_kept} commonest of {n_seen:,}" if n_seen > n_kept else n_kept
             facts.append(f"{some} values")
         if self.kind == NUMBER and self._decimal == ",":

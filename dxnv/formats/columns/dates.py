@@ -1,8 +1,9 @@
 """Parsing dates and times in their common formats, from Arrow text to days since 1970."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import product
 from typing import Self
 
@@ -59,6 +60,15 @@ _TIME_FORMATS = (
     *(f" {time}{zone}" for time in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f") for zone in ("", "%z")),
 )
 
+_IN_EITHER_CENTURY = rf"^(\d\d? \d\d?|\d\d? {_MONTH}|{_MONTH} \d\d?) ([3-5]\d|6[0-8])( |$)"
+"""A normalised date whose year is 30 to 68. It is as likely a birth's as a loan's last payment's.
+
+Earlier years of two digits are in this century, and later ones in the last.
+"""
+
+_FAR_YEAR = re.compile(r"\b(0\d|1[0-6]|2[2-9]|[3-9]\d)\d\d\b")
+"""A year that may be outside the range of pandas 2, which is 1677 to 2262."""
+
 _MOST_MISSES = 20
 """Parsing gives up after this many texts that fit no format, since each tries every format."""
 
@@ -81,6 +91,13 @@ def _format_of(text: str, date_formats: tuple[str, ...]) -> str | None:
     return None
 
 
+def _far_days(text: str, time_format: str) -> float:
+    with suppress(ValueError):
+        time = datetime.strptime(text, time_format)
+        return time.replace(tzinfo=time.tzinfo or UTC).timestamp() / _TICKS_PER_DAY["s"]
+    return np.nan
+
+
 def _parse(texts: Array, chosen: Array, date_formats: tuple[str, ...]) -> Array:
     """The days of the texts in the mask `chosen`, and NaN for all others and for failures.
 
@@ -94,6 +111,9 @@ def _parse(texts: Array, chosen: Array, date_formats: tuple[str, ...]) -> Array:
         if shown := _format_of(texts[first], date_formats):
             times = pd.to_datetime(texts[pending], format=shown, errors="coerce", utc=True)
             days[pending] = days_of(pa.array(times))
+            for at in pending[np.isnan(days[pending])]:
+                if _FAR_YEAR.search(texts[at]):
+                    days[at] = _far_days(texts[at], shown)
         if np.isnan(days[first]):
             n_misses += 1
         pending = rest[np.isnan(days[rest])]
@@ -105,16 +125,18 @@ class Dates(TwoReadings):
     """Texts parsed as days since 1970: `usual` with the month first, and `other` the day first.
 
     `alike` is a mask of the texts that look like dates, even if no such day exists.
+    `lack_century` masks those whose year of two digits could be in this century or the last.
     """
 
     alike: Array
+    lack_century: Array
 
     @classmethod
     def of(cls, texts: pa.Array) -> Self:
         """Parse trimmed texts."""
         with suppress(pa.ArrowInvalid):  # The fast path, for ISO 8601.
             days = days_of(texts.cast(pa.timestamp("us")))
-            return cls(days, days, ~np.isnan(days))
+            return cls(days, days, alike=~np.isnan(days), lack_century=np.zeros(len(days), bool))
         texts = pc.replace_substring_regex(texts, _WEEKDAY, "")
         in_either_order = as_mask(pc.match_substring_regex(texts, _IN_EITHER_ORDER))
         in_one_order = as_mask(pc.match_substring_regex(texts, _IN_ONE_ORDER))
@@ -127,4 +149,5 @@ class Dates(TwoReadings):
             np.where(in_either_order, _parse(normalised, in_either_order, formats), days)
             for formats in (_MONTH_FIRST_FORMATS, _DAY_FIRST_FORMATS)
         )
-        return cls(month_first, day_first, alike)
+        lack_century = alike & as_mask(pc.match_substring_regex(texts, _IN_EITHER_CENTURY))
+        return cls(month_first, day_first, alike=alike, lack_century=lack_century)

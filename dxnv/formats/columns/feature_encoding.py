@@ -15,6 +15,7 @@ from scipy import sparse
 
 from dxnv._messages import UserError, matches, missing_column_message, plain_spelling, warn
 from dxnv.numerics.matrices import Array, Matrix, float_type
+from dxnv.numerics.spellings import spelling_key
 from dxnv.storage.schema import Stored
 
 # The kinds of column. Models and datasets store these words.
@@ -62,13 +63,18 @@ class Column:
             return _BOOLEAN_CODES
         exact = {name: float(at) for at, name in enumerate(self.categories or ())}
         # Reversed, so that the first wins among categories that differ only in spelling.
-        return {plain_spelling(name): code for name, code in reversed(exact.items())} | exact
+        pairs = list(reversed(exact.items()))
+        keys = {spelling_key(name): code for name, code in pairs}
+        return keys | {plain_spelling(name): code for name, code in pairs} | exact
 
     def codes_of(self, texts: list[str]) -> Array:
-        """Each text's code, or NaN. Without an exact match, its `plain_spelling` is looked up."""
+        """Each text's code, or NaN. Without an exact match, another spelling will do."""
         codes = self._codes_by_text
-        spellings = (text if text in codes else plain_spelling(text) for text in texts)
-        return np.array([codes.get(text, np.nan) for text in spellings], float)
+
+        def code_of(text: str) -> float:
+            return codes.get(plain_spelling(text), codes.get(spelling_key(text), np.nan))
+
+        return np.array([codes[text] if text in codes else code_of(text) for text in texts], float)
 
     def expand(self, codes: Array, out: Array) -> None:
         """Write the features of `codes` (n_rows,) into `out` (n_rows, n_features).

@@ -1,5 +1,6 @@
 """Columns that are stored beside the features: ids, groups, and those named by `--keep`."""
 
+import re
 import tempfile
 import weakref
 from contextlib import suppress
@@ -12,6 +13,17 @@ from dxnv.storage.writers import Appender, StoreWriter
 
 _HELD_BYTES = 2**24
 """A spool stays in memory up to this size, so that a small import needs no temporary file."""
+
+_ID_NAME = re.compile(
+    r"(?i:\W*(.*[\W_])?(id|uid|idx|key)|id[\W_].*|#|index|level_0|nr|no\.?|row|serial|[of]id"
+    r"|(row|object|record|sample|case|obs|item|line|serial|s|sl|sr|lfd)[\W_]*"
+    r"(id|index|names?|num|number|no|nr)\.?)|.*[a-z]I[dD]"
+)
+
+
+def is_id_name(name: str) -> bool:
+    """Whether a column is named as ids and row counters are: `id`, `PassengerId` or `row_no`."""
+    return bool(_ID_NAME.fullmatch(name))
 
 
 def spool_for(owner: object) -> IO[bytes]:

@@ -48,6 +48,12 @@ class Marks:
         numbers = [*_numbers_among(words, reading), *(one for one in declared if one not in kept)]
         return cls(words, numbers)
 
+    @property
+    def plain_words(self) -> list[str]:
+        """The `words` that are no numbers, which a parser of numbers must be told of."""
+        is_number = Numbers.of(pa.array([word.strip() for word in self.words], pa.string())).found
+        return [word for word, numeric in zip(self.words, is_number, strict=True) if not numeric]
+
     def __bool__(self) -> bool:
         return bool(self.words or self.numbers)
 

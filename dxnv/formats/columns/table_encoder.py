@@ -11,7 +11,6 @@ from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError, listed, matches, warn
 from dxnv.formats.columns.column_reader import ColumnReader
-from dxnv.formats.columns.doubts import TotalsFinder
 from dxnv.formats.columns.feature_encoding import CATEGORY, NUMBER, Column, Encoding
 from dxnv.formats.columns.id_columns import IdColumn
 from dxnv.formats.columns.matrix_features import MatrixFeatures
@@ -20,6 +19,7 @@ from dxnv.formats.columns.plain_numbers import plain_numbers
 from dxnv.formats.columns.roles import DROPPED, UNWANTED, Roles
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.columns.text_columns import Texts
+from dxnv.formats.columns.totals import NAME_COLUMNS, Totals
 from dxnv.formats.description import Batch, ReferenceSchema, Table
 from dxnv.formats.read_options import ReadOptions
 from dxnv.numerics.graph_arrays import GraphArrays
@@ -61,7 +61,7 @@ def _read_features(
         if reader.kind in (None, NUMBER) and pa.types.is_string(batch.columns[at].type)
     }
     # A summary's columns differ in length, and are short anyway.
-    plain = {} if batch.counts else plain_numbers(texts, table.decimal or ".", marks.words)
+    plain = {} if batch.counts else plain_numbers(texts, table.decimal or ".", marks.plain_words)
     return {
         at: reader.read(batch.columns[at], batch.place, batch.counts.get(at), plain.get(at))
         for at, reader in readers.items()
@@ -100,6 +100,7 @@ class TableEncoder:
             role: IdColumn(keeps_floats=role not in roles.ids) for role in roles.carried
         }
         self._unread: dict[str, str] = {}
+        self._has_zero_mark = False
 
     def _roles_in(self, table: Table) -> Roles:
         """The roles in a later `table`, which needs the first's features, targets and ids."""
@@ -123,25 +124,32 @@ class TableEncoder:
             roles = self._roles_in(table)
             readers = {roles.features[name]: reader for name, reader in self._readers.items()}
             all_readers = readers | dict(zip(roles.targets, self.targets.readers, strict=True))
-            for reader in all_readers.values():
+            for reader in readers.values():
                 reader.begin(table)
+            self.targets.begin(table)
             marks = Marks.of(self.reading)
             matrix = MatrixFeatures(table, roles, self.reading, marks) if table.has_block else None
-            totals = TotalsFinder()
+            totals = Totals(table)
             numeric: set[int] = set()
-            for batch in table.batches(sorted({*all_readers, *roles.carried.values()}), numeric):
+            wanted = {*all_readers, *roles.carried.values()}
+            if not (table.is_typed or table.has_block):
+                wanted.update(range(min(NAME_COLUMNS, len(table.names))))
+            for batch in map(totals.without, table.batches(sorted(wanted), numeric)):
+                if not batch.n_rows:
+                    continue
                 values = _read_features(batch, readers, table, marks) | self._collect(batch, roles)
-                numbers = {at: one for at, one in values.items() if all_readers[at].kind == NUMBER}
-                if not table.is_typed:
-                    totals.add(batch, numbers)
+                totals.add(
+                    {at: one for at, one in values.items() if all_readers[at].kind == NUMBER}
+                )
+                if matrix and not self._has_zero_mark and 0 in marks.numbers:
+                    self._has_zero_mark = isinstance(batch.block, np.ndarray) and 0 in batch.block
                 ready = {at for at, reader in all_readers.items() if reader.takes_numbers}
                 numeric.intersection_update(ready)
                 numeric.update(ready - set(roles.carried.values()))
                 features = {one.name: values[at] for at, one in readers.items() if at in values}
                 self.tick()
                 yield ParsedBatch(batch.n_rows, features, matrix(batch.block) if matrix else None)
-            for doubt in totals.doubts():
-                warn(doubt)
+            totals.report()
 
     def _collect(self, batch: Batch, roles: Roles) -> dict[int, Any]:
         """Store a batch's ids and labels, and return the labels. An invalid graph gets none."""
@@ -161,7 +169,7 @@ class TableEncoder:
         return TableSchema(Encoding(list(columns.values()), self.roles.names), dtype)
 
     def conclude(self) -> None:
-        """Warn about the columns, after the last batch. Raise if none of them is a feature."""
+        """Settle the columns, after the last batch. Raise if none of them is a feature."""
         place = self.first.location
         reasons = self.roles.left_out | self._unread
         for name, reader in self._readers.items():
@@ -183,9 +191,10 @@ class TableEncoder:
                 f"Some rows of {place} have a category that is new or rare, and so counts as none "
                 f"of the known ones: {listed(unseen)}."
             )
-        for reader in *readers, *self.targets.readers:
-            for doubt in reader.doubts():
-                warn(doubt)
+        for reader in readers:
+            reader.conclude()
+        has_zeros = self._has_zero_mark or any({0, "0"} & one.marks_found for one in readers)
+        self.targets.conclude(features_have_zeros=has_zeros)
 
     def write_beside(self, store: StoreWriter) -> None:
         """Write all but the features: labels, ids, kept columns, options and column summaries."""

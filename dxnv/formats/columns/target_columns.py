@@ -1,92 +1,179 @@
 """Collecting a table's labels, which are numbers or classes."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 
-from dxnv._messages import UserError
-from dxnv.formats.columns.column_reader import ColumnReader
+from dxnv._messages import UserError, listed, warn
+from dxnv.formats.columns.column_reader import BOOLEAN_WORDS, ColumnReader
 from dxnv.formats.columns.feature_encoding import CATEGORY
 from dxnv.formats.columns.id_columns import spool_for
+from dxnv.formats.columns.label_marks import LabelMarks
+from dxnv.formats.columns.numbers import Numbers
 from dxnv.formats.columns.text_columns import Texts
-from dxnv.formats.description import Place
-from dxnv.formats.read_options import ReadOptions
+from dxnv.formats.description import Place, Table
+from dxnv.formats.read_options import ReadOptions, option
 from dxnv.numerics.matrices import Array
+from dxnv.numerics.spellings import spelling_key, usual_spellings, warn_of_spellings
 from dxnv.numerics.targets import MOST_CLASSES
 from dxnv.storage.writers import StoreWriter, rows_per_chunk
+
+_CLASS_LIKE = ("NA", "na", "NAT", "nat")
+"""The words for a missing value that are also names of classes, such as North America's."""
+
+_LEAST_PLAIN_MARK = 999
+"""A mark of this size, such as -9999, is plainly no label, and so needs no warning."""
+
+_TWO_CAPITALS = re.compile("[A-Z]{2}")
 
 
 class TargetColumns:
     """Collects one column of classes, or any number of numeric targets, batch by batch.
 
     Labels are spooled to a temporary file, since their kind and classes are known only after the
-    last row. Call either `values` or `write`, once. With `is_text`, even numbers are classes.
+    last row. Call `conclude`, and then either `values` or `write`, once. With `is_text`, even
+    numbers are classes.
     """
 
     def __init__(
         self, names: Sequence[str], reading: ReadOptions, *, is_text: bool = False
     ) -> None:
+        self._marks = [LabelMarks.of(name, reading) for name in names]
         self.readers = [
-            ColumnReader(name, reading, is_text=is_text, is_target=True) for name in names
+            ColumnReader(
+                one.name, one.reading, is_text=is_text, is_target=True, undecided=_CLASS_LIKE
+            )
+            for one in self._marks
         ]
         self._file = spool_for(self)
         self._row_shape = (len(names),) if len(names) > 1 else ()
         self._row_bytes = np.dtype(np.float64).itemsize * len(names)
-        self._class_codes: dict[str, int] = {}
+        self._codes: dict[str, int] = {}
+        self._counts: Counter[str] = Counter()
+        self._usual: dict[str, str] = {}
         self._n_rows = 0
+        self._n_zeros = np.zeros(len(names), int)
+        self._removes_zero = np.zeros(len(names), bool)
+        self._n_labels = np.zeros(len(names), int)
         self._are_booleans = False
+        self._is_typed = True
+
+    def begin(self, table: Table) -> None:
+        """Start on a new table."""
+        self._is_typed &= table.is_typed
+        for reader in self.readers:
+            reader.begin(table)
 
     def add(self, arrays: Sequence[pa.Array], place: Place) -> list[Array]:
         """Append the next rows, given as one array for each target. Returns them as numbers."""
         columns = []
-        for reader, array in zip(self.readers, arrays, strict=True):
+        for at, (reader, array) in enumerate(zip(self.readers, arrays, strict=True)):
             values = reader.read(array, place)
             self._are_booleans |= pa.types.is_boolean(array.type)
             if isinstance(values, Texts):
-                if len(self.readers) > 1:
-                    raise UserError(
-                        f"Several targets must all be numbers, and {reader.name!r} is not."
-                    )
-                values = values.mapped(self._assign_codes)
-                if len(self._class_codes) > MOST_CLASSES:
-                    raise UserError(
-                        f"The target {reader.name!r} has over {MOST_CLASSES:,} classes, which is "
-                        f"the limit, by {place(len(array) - 1)}."
-                    )
+                values = self._coded(values, reader.name, place)
+            else:
+                self._n_zeros[at] += np.count_nonzero(values == 0)
             columns.append(values)
         if columns:
             self._file.write(np.column_stack(columns).tobytes())
             self._n_rows += len(arrays[0])
         return columns
 
-    def _assign_codes(self, names: list[str]) -> Array:
-        """The classes' provisional codes, which count them in order of appearance."""
-        codes = self._class_codes
-        return np.array([codes.setdefault(name, len(codes)) for name in names], float)
+    def _coded(self, texts: Texts, name: str, place: Place) -> Array:
+        """Each row's provisional code. Those count the spellings in order of appearance."""
+        if len(self.readers) > 1:
+            raise UserError(f"Several targets must all be numbers, and {name!r} is not.")
+        tally = np.bincount(texts.indices, minlength=len(texts.values))[texts.present]
+        for text, count in zip(texts.values.drop_null().to_pylist(), tally.tolist(), strict=True):
+            self._codes.setdefault(text, len(self._codes))
+            self._counts[text] += count
+        if len(self._codes) > MOST_CLASSES:
+            raise UserError(
+                f"The target {name!r} has over {MOST_CLASSES:,} classes, which is the limit, by "
+                f"{place(len(texts.indices) - 1)}."
+            )
+        return texts.mapped(lambda names: np.array([self._codes[one] for one in names], float))
+
+    def conclude(self, *, features_have_zeros: bool = False, is_label_file: bool = False) -> None:
+        """After the last row, settle which values are labels, and each class's spelling."""
+        if self._counts and not self._is_typed:
+            self._settle_words()
+        zeros = [text for text in self._counts if spelling_key(text) == "0"]
+        self._n_zeros += sum(self._counts[text] for text in zeros)
+        for at, (reader, marks) in enumerate(zip(self.readers, self._marks, strict=True)):
+            if marks.zeros and self._n_zeros[at]:
+                self._removes_zero[at] = marks.removes_zero(
+                    is_for_features=features_have_zeros,
+                    has_other_mark=is_label_file or reader.n_present < self._n_rows,
+                )
+            self._n_labels[at] = reader.n_present - self._removes_zero[at] * self._n_zeros[at]
+            _warn_of_marks(reader, marks)
+        if self._counts:
+            for text in zeros if self._removes_zero[0] else ():
+                del self._counts[text]
+            self._n_labels[0] = self._counts.total()
+            self._usual = usual_spellings(self._counts)
+            warn_of_spellings(self._usual, f"the target {self.readers[0].name!r}")
+
+    def _settle_words(self) -> None:
+        """Decide whether a word such as NA is a class: it is if empty cells mean no label."""
+        (reader,), (marks,) = self.readers, self._marks
+        words = [word for word in _CLASS_LIKE if word in (*self._counts, *reader.marks_found)]
+        words = [word for word in words if word not in marks.reading.not_missing]
+        words = [
+            word for word in words if word.upper() not in map(str.upper, marks.reading.missing)
+        ]
+        others = [text for text in self._counts if text not in words]
+        are_names = any(
+            any(map(str.isalpha, text)) and text.casefold() not in BOOLEAN_WORDS for text in others
+        )
+        for word in words:
+            is_class = are_names and reader.has_empty_cells
+            if is_class and word not in reader.marks_found:
+                warn(
+                    f"In the target {reader.name!r}, {word!r} was read as a class, since empty "
+                    "cells mark the unlabelled rows. If it means no label, pass "
+                    f"{option('missing')} {word}."
+                )
+            elif is_class or (word == "NA" and any(map(_TWO_CAPITALS.fullmatch, others))):
+                raise UserError(
+                    f"In the target {reader.name!r}, {word!r} could be a class or mean no label. "
+                    f"Pass {option('not_missing')} {word} for a class, or else --missing {word}."
+                )
+            else:
+                del self._counts[word]
+                reader.marks_found.add(word)
 
     @property
     def has_labels(self) -> bool:
-        return any(reader.n_present for reader in self.readers)
+        return bool(self._n_labels.any())
 
     @property
     def classes(self) -> list[str] | list[bool] | None:
         """The sorted classes, or None if the targets are numbers."""
         if not self.readers or self.readers[0].kind != CATEGORY:
             return None
-        names = sorted(self._class_codes)
-        return [name == "true" for name in names] if self._are_booleans else names
+        names = sorted(set(self._usual.values()))
+        return [name.casefold() == "true" for name in names] if self._are_booleans else names
 
     def _chunks(self, chunk_rows: int) -> Iterator[Array]:
         """The labels: numbers, with NaN if missing; or positions in `classes`, with -1."""
-        ranks = np.argsort(np.argsort(np.array(list(self._class_codes), object)))
-        final_codes = np.append(ranks, -1)  # The index -1 finds the code -1.
+        ranks = {name: at for at, name in enumerate(sorted(set(self._usual.values())))}
+        final_codes = [ranks[self._usual[one]] if one in self._usual else -1 for one in self._codes]
         self._file.seek(0)
         while content := self._file.read(chunk_rows * self._row_bytes):
-            values = np.frombuffer(content).reshape(-1, *self._row_shape)
-            if self._class_codes:
-                values = final_codes[np.nan_to_num(values, nan=-1).astype(np.intp)].astype(np.int32)
+            values: Array = np.frombuffer(content).reshape(-1, *self._row_shape)
+            if self._codes:
+                codes = np.nan_to_num(values, nan=-1).astype(np.intp)
+                values = np.array([*final_codes, -1], np.int32)[codes]  # The index -1 finds -1.
+            elif self._removes_zero.any():
+                values = np.where((values == 0) & self._removes_zero, np.nan, values)
             yield values
         self._file.close()
 
@@ -112,13 +199,36 @@ class TargetColumns:
             writer.write(number * chunk_rows, values)
 
     def remembering(self, reading: ReadOptions) -> ReadOptions:
-        """`reading` with a target of classes added to `text`, so that later files give classes."""
+        """`reading` with what was settled here, so that later files' labels are read alike."""
+        settled: dict[str, list[str]] = {"missing": [], "not_missing": []}
+        for marks, n_zeros, removes in zip(
+            self._marks, self._n_zeros, self._removes_zero, strict=True
+        ):
+            if n_zeros:
+                marked = [f"{marks.name}={zero}" for zero in marks.zeros]
+                settled["missing" if removes else "not_missing"] += marked
+        reading = reading.inheriting(settled)
         text = sorted({*reading.text, *reading.target})
         return replace(reading, text=text) if self.classes else reading
 
     def describe(self) -> dict[str, str]:
         """What each target was found to hold, in words, by its name."""
-        kind = f"{len(self._class_codes):,} classes" if self._class_codes else "number"
-        return {
-            reader.name: f"target: {kind}, {reader.n_present:,} labels" for reader in self.readers
-        }
+        kind = f"{len(self.classes):,} classes" if self.classes else "number"
+        pairs = zip(self.readers, self._n_labels, strict=True)
+        return {reader.name: f"target: {kind}, {count:,} labels" for reader, count in pairs}
+
+
+def _warn_of_marks(reader: ColumnReader, marks: LabelMarks) -> None:
+    """Name the values that were read as no label, and that might have been real ones."""
+    found = sorted({str(one).removesuffix(".0") for one in reader.marks_found} - {*marks.own})
+    if not found:
+        return
+    numbers = Numbers.of(pa.array(found)).usual
+    may_be_real = np.where(
+        np.isnan(numbers), reader.kind == CATEGORY, abs(numbers) < _LEAST_PLAIN_MARK
+    )
+    if texts := list(compress(found, may_be_real)):
+        warn(
+            f"In the target {reader.name!r}, {listed(list(map(repr, texts)))} was read as no "
+            f"label. If it is a real one, pass {option('not_missing')} {reader.name}={texts[0]}."
+        )

@@ -18,14 +18,34 @@ _MOST_NUMBERED_CATEGORIES = 20
 _MOST_NUMBERS_AMONG_WORDS = 5
 """A column that is mostly words needs more distinct numbers than this to count as numeric."""
 
+_VOTING_TEXTS = 20
+"""Enough to tell a column of vectors by."""
+
 _BOUND = r"^[<>≤≥~]"
 """The start of a censored or approximate measurement, such as <0.01."""
 
+_NUMBER = r"(np\.\w+\()?[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\)?"
+_FRACTION = r"(np\.\w+\()?[-+]?\d*\.\d+([eE][-+]?\d+)?\)?"
+_VECTOR = (
+    rf"^(\w+\()?[\[{{]+\s*{_FRACTION}([,;\s]+{_NUMBER}){{2}}"
+    rf"|^(\w+\()?[\[{{(]*\s*{_NUMBER}([,;|\s]+({_NUMBER}|\.\.\.)){{7,}}[\s,]*([\]}})]|$)"
+)
+"""A printed list of numbers. It takes more numbers to tell one if it has no square brackets."""
 
-def infer_kind(texts: Texts, not_missing: Sequence[str], *, is_target: bool) -> str | None:
+
+def are_vectors(texts: Texts) -> bool:
+    """Whether most of a column's distinct texts are lists of numbers, such as embeddings."""
+    values = texts.values.drop_null()[:_VOTING_TEXTS]
+    return bool(2 * as_mask(pc.match_substring_regex(values, _VECTOR)).sum() > len(values))
+
+
+def infer_kind(
+    texts: Texts, not_missing: Sequence[str], *, is_target: bool, counts: Array | None = None
+) -> str | None:
     """NUMBER, DATE or CATEGORY, as most rows suggest; or None if all rows might be missing.
 
-    A target is never a DATE, and for it the words in `not_missing` count as values.
+    A target is never a DATE, and for it the words in `not_missing` count as values. With
+    `counts`, each text stands for that many rows.
     """
     kept = not_missing if is_target else []
     is_blank = is_among(texts.values, MISSING_AMONG_NUMBERS) & ~is_among(texts.values, kept)
@@ -33,7 +53,7 @@ def infer_kind(texts: Texts, not_missing: Sequence[str], *, is_target: bool) -> 
     if not filled.any():
         # A word such as "none" is then a category, though a dash is not.
         return CATEGORY if as_mask(pc.utf8_is_alpha(texts.values)).any() else None
-    counts = np.bincount(texts.indices, minlength=len(filled))
+    counts = np.bincount(texts.indices, counts, len(filled))
     if _is_numeric(texts, filled, counts, is_target=is_target):
         return NUMBER
     n_dates = 0 if is_target else counts[Dates.of(texts.values).found].sum()

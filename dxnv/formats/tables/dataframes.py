@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from dxnv._messages import UserError
 from dxnv.formats.columns.arrow_types import as_text, kind_of
 from dxnv.formats.columns.feature_encoding import BOOLEAN, NUMBER, Encoding, find_features
+from dxnv.formats.columns.id_columns import is_id_name
 from dxnv.formats.columns.table_encoder import TableEncoder
 from dxnv.formats.description import Batch, Place, ReferenceSchema, Table, default_name
 from dxnv.formats.read_options import ReadOptions
@@ -24,6 +25,9 @@ Frame = Any
 """A narwhals `DataFrame`."""
 
 _WITHIN_FLOAT32 = (nw.Float32, nw.Int16, nw.UInt16, nw.Int8, nw.UInt8, nw.Boolean)
+
+_TYPED_ROWS = 1000
+"""Enough rows to show the length of a column's lists."""
 
 
 def as_frame(X: Any) -> Frame | None:
@@ -72,10 +76,24 @@ class _FrameTable(ArrowTable):
         return lambda row: f"the row of {self.location} with index {self._index[first_row + row]}"
 
 
+def item_names(frame: Frame) -> list[str]:
+    """A frame's column names, with one for each item of a column of lists."""
+    if all(map(is_numeric, frame.schema.dtypes())):
+        return [str(column) for column in frame.columns]
+    return _FrameTable(frame.head(_TYPED_ROWS), "X").names
+
+
+def needs_values(frame: Frame) -> bool:
+    """Whether a frame's encoding depends on its values, and not only on its columns' types."""
+    names = map(str, frame.columns)
+    return not all(map(is_numeric, frame.schema.dtypes())) or any(map(is_id_name, names))
+
+
 class FrameSummary(Table):
     """A frame's distinct values and their counts, which are enough to learn its encoding from.
 
-    A numeric column's encoding depends only on its type, so its values are replaced by a single 0.
+    A numeric column's encoding depends only on its type, so its values are replaced by a single 0,
+    unless it is named like an id.
     """
 
     def __init__(self, native: Any, name: str) -> None:
@@ -85,21 +103,29 @@ class FrameSummary(Table):
         if all(map(is_numeric, dtypes)):
             self.names = [str(column) for column in frame.columns]
             values = [pa.array([True if one == nw.Boolean else 0.0]) for one in dtypes]
-            self.summaries: list[Any] = [(dict(enumerate(values)), {})]
+            ids = {at: _to_arrow(frame[:, at]) for at in _id_positions(self.names) if len(frame)}
+            self.summaries: list[Any] = [_summary(dict(enumerate(values)) | ids, self.names)]
         else:
             table = _FrameTable(frame, name)
             self.names = table.names
-            self.summaries = list(map(_summary, table.batches(range(len(self.names)), set())))
+            batches = table.batches(range(len(self.names)), set())
+            self.summaries = [_summary(batch.columns, self.names) for batch in batches]
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
         for values, counts in self.summaries:
             yield Batch(values, 1, lambda _: f"a row of {self.location}", counts=counts)
 
 
-def _summary(batch: Batch) -> tuple[dict[int, pa.Array], dict[int, Array]]:
-    columns, counts = dict(batch.columns), {}
-    for at, array in batch.columns.items():
-        if kind_of(array.type) == NUMBER:
+def _id_positions(names: Sequence[str]) -> list[int]:
+    return [at for at, name in enumerate(names) if is_id_name(name)]
+
+
+def _summary(
+    arrays: dict[int, pa.Array], names: Sequence[str]
+) -> tuple[dict[int, pa.Array], dict[int, Array]]:
+    columns, counts = dict(arrays), {}
+    for at, array in arrays.items():
+        if kind_of(array.type) == NUMBER and not is_id_name(names[at]):
             columns[at] = pa.array([0.0])
         elif not pa.types.is_nested(array.type):
             tally = pc.value_counts(array)
@@ -163,6 +189,8 @@ class FrameEncoder:
             floats = nw.Float32 if self.dtype == np.float32 else nw.Float64
             if any(dtype != floats for dtype in frame.schema.dtypes()):
                 frame = frame.select(nw.all().cast(floats))
+            if frame.implementation.is_pandas():  # narwhals would leave pd.NA among objects.
+                return np.asarray(frame.to_native().to_numpy(self.dtype, na_value=np.nan))
             return np.asarray(frame.to_numpy(), self.dtype)
         table = _FrameTable(frame, self.name, self.encoding.names)
         encoder = TableEncoder(table, [table], ReadOptions(), ReferenceSchema(self.encoding))

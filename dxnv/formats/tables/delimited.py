@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from dxnv._messages import UserError, warn
-from dxnv.formats.columns.missing import MISSING
+from dxnv._messages import UserError
+from dxnv.formats.columns.missing import MISSING, Marks
 from dxnv.formats.description import Batch, Table
 from dxnv.formats.read_options import COLUMN_OPTIONS, DIALECT_OPTIONS, ReadOptions, option
 from dxnv.formats.tables.dialects import Dialect, Record, parse_records
@@ -32,6 +32,7 @@ class DelimitedTable(Table):
     """A delimited text file as a `Table`. Names that are `expected` help to find its header."""
 
     is_typed = False
+    may_have_totals = True
     options = (*COLUMN_OPTIONS, *DIALECT_OPTIONS, "day_first", "encoding")
 
     def __init__(self, location: str, reading: ReadOptions, expected: Sequence[str] = ()) -> None:
@@ -42,10 +43,10 @@ class DelimitedTable(Table):
         self.has_header = self._dialect.has_header
         self.decimal = self._dialect.decimal
         self.may_group_by_points = self._dialect.delimiter == ";"
-        self._null_values = ["", *MISSING, *reading.missing]
+        self._null_values = ["", *MISSING, *Marks.of(reading).plain_words]
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
-        self._warn_of_titles()
+        self._dialect.warn_of_titles(self.location)
         chunks = read_chunks(
             self.location,
             self._reading,
@@ -55,17 +56,6 @@ class DelimitedTable(Table):
         )
         batches = parse_in_parallel(partial(self._parse, wanted, numeric), chunks)
         return (batch for batch in batches if batch.n_rows)
-
-    def _warn_of_titles(self) -> None:
-        # A line such as "sep=;" only tells Excel the delimiter.
-        titles = [title for title in self._dialect.titles if not title.startswith("sep=")]
-        if titles:
-            lines, were = ("lines", "were") if len(titles) > 1 else ("line", "was")
-            warn(
-                f"{len(titles)} {lines} above the table in {self.location}, "
-                f"from {excerpt(titles[0])} on, {were} left out. To choose, pass "
-                f"{option('skip_lines')}."
-            )
 
     def _parse(self, wanted: Sequence[int], numeric: set[int], chunk: TextChunk) -> Batch:
         table = self._try_arrow(chunk.text, numeric) if chunk.tidy_quotes else None

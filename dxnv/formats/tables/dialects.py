@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,19 +12,24 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from dxnv._messages import UserError, matches
+from dxnv._messages import UserError, matches, warn
 from dxnv.formats.columns.dates import Dates
 from dxnv.formats.columns.missing import MISSING_AMONG_NUMBERS
 from dxnv.formats.columns.numbers import Numbers, is_among
 from dxnv.formats.columns.text_columns import Texts
-from dxnv.formats.description import default_names, refuse_wide
-from dxnv.formats.read_options import ReadOptions
+from dxnv.formats.description import MOST_COLUMNS, default_names, refuse_wide
+from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.text import LONGEST_LINE, excerpt
 from dxnv.formats.text_chunks import first_lines
 from dxnv.numerics.matrices import Array
 
 _DELIMITERS = "\t;|,"
-"""The earlier wins a tie. The comma is last, since it also occurs within numbers and text."""
+"""The comma is last, since it also occurs within numbers and text."""
+
+_QUOTED = re.compile(r'"[^"]*+"')
+
+_TYPED_ROWS = 20
+"""The rows whose numbers and dates settle a tie between delimiters."""
 
 _FEWEST_ROWS_FOR_RANGE = 5
 """With fewer rows, a column's range is too uncertain to tell whether its first row is a header."""
@@ -70,21 +76,51 @@ def _usual_field_count(rows: Sequence[Record]) -> tuple[int, int]:
     return usual, counts[usual]
 
 
-def _sniff_delimiter(text: str) -> str:
+def _refuse_wide_lines(lines: Sequence[str], delimiters: str, location: str) -> None:
+    """Refuse a table that is too wide by counting delimiters, since parsing it would take long."""
+    for line in lines:
+        if len(line) > MOST_COLUMNS:
+            bare = _QUOTED.sub("", line)
+            # With a decimal comma, the earlier delimiter is the true one.
+            count = next(filter(None, map(bare.count, delimiters)), 0) or len(bare.split()) - 1
+            refuse_wide(count + 1, location)
+
+
+def _break_tie(rows: dict[str, list[Record]], location: str) -> str:
+    """Of delimiters that split the `rows` equally well, the one that sets numbers apart."""
+
+    def n_typed(delimiter: str) -> int:
+        last = rows[delimiter][-_TYPED_ROWS:]
+        return int(_Sample.of(last, _usual_field_count(last)[0], ()).is_typed.sum())
+
+    first, *others = rows
+    best = max(others, key=n_typed)
+    if first == "\t" or n_typed(first) >= max(n_typed(best), 1):
+        return first
+    if n_typed(best) and not n_typed(first):
+        return best
+    raise UserError(
+        f"The cells of {location} could be separated by {first!r} or by {best!r}. Say which with "
+        f"{option('delimiter')}."
+    )
+
+
+def _sniff_delimiter(text: str, location: str) -> str:
     """The delimiter that splits most rows into the same number of fields."""
 
     @cache
+    def records(delimiter: str) -> list[Record]:
+        return list(parse_records(text, delimiter)) if delimiter in text else []
+
     def n_agreeing(delimiter: str) -> int:
-        if delimiter not in text:
-            return 0
-        n_fields, n_rows = _usual_field_count(list(parse_records(text, delimiter)))
+        n_fields, n_rows = _usual_field_count(records(delimiter))
         return n_rows if n_fields > 1 else 0
 
-    best = max(_DELIMITERS, key=n_agreeing)
-    if n_agreeing(best):
-        return best
+    if most := max(map(n_agreeing, _DELIMITERS)):
+        tied = {one: records(one) for one in _DELIMITERS if n_agreeing(one) == most}
+        return _break_tie(tied, location) if len(tied) > 1 else next(iter(tied))
     # Names and dates contain spaces too, so a space is the delimiter only between numbers.
-    rows = list(parse_records(text, " "))
+    rows = records(" ")
     last = rows[-1].fields if rows else []
     if len(last) > 1 and Numbers.of(pa.array(last)).found.sum() > 1 and n_agreeing(" "):
         return " "
@@ -155,9 +191,23 @@ class Dialect:
     def sniff(cls, location: str, reading: ReadOptions, expected: Sequence[str] = ()) -> Self:
         """Infer all that `reading` leaves open. A first row with an `expected` name is a header."""
         n_skipped = reading.skip_lines or 0
-        text = "".join(first_lines(location, reading, n_skipped))
-        delimiter = reading.delimiter_character or _sniff_delimiter(text)
+        lines = first_lines(location, reading, n_skipped)
+        _refuse_wide_lines(lines, reading.delimiter_character or _DELIMITERS, location)
+        text = "".join(lines)
+        delimiter = reading.delimiter_character or _sniff_delimiter(text, location)
         rows = list(parse_records(text, delimiter, n_skipped + 1))
+        return cls.of(rows, delimiter, location, reading, expected)
+
+    @classmethod
+    def of(
+        cls,
+        rows: Sequence[Record],
+        delimiter: str,
+        location: str,
+        reading: ReadOptions,
+        expected: Sequence[str],
+    ) -> Self:
+        """Find the titles, the header and the decimal separator in a table's first `rows`."""
         if not rows:
             raise UserError(f"{location} has no rows.")
         n_columns, _ = _usual_field_count(rows)
@@ -188,6 +238,16 @@ class Dialect:
             titles=titles,
             decimal=reading.decimal or sample.decimal(),
         )
+
+    def warn_of_titles(self, location: str) -> None:
+        # A line such as "sep=;" only tells Excel the delimiter.
+        titles = [title for title in self.titles if not title.startswith("sep=")]
+        if titles:
+            lines, were = ("lines", "were") if len(titles) > 1 else ("line", "was")
+            warn(
+                f"{len(titles)} {lines} above the table in {location}, from {excerpt(titles[0])} "
+                f"on, {were} left out. To choose, pass {option('skip_lines')}."
+            )
 
 
 def _count_titles(sample: _Sample, n_columns: int) -> int:

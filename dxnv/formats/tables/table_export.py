@@ -1,6 +1,6 @@
-"""Writing columns to CSV and Parquet, a batch at a time."""
+"""Writing columns to CSV, Parquet and Excel, a batch at a time."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import filesystem
 from dxnv.storage.staging import Destination
 
-TABLE_SUFFIXES = (".csv", ".parquet")
+TABLE_SUFFIXES = (".csv", ".parquet", ".xlsx")
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
@@ -55,16 +55,37 @@ def as_records(batch: Mapping[str, Array]) -> list[dict[str, Any]]:
     return list(pa.table(columns).to_pylist())
 
 
-def write_table(output: Destination, batches: Iterable[Mapping[str, Array]]) -> None:
-    """Write one or more `batches` of the same named columns. Masked entries are left empty."""
+def check_table_size(output: Destination, n_rows: int) -> None:
+    """Refuse more rows than the format of `output` holds, before they are computed."""
+    if output.location.lower().endswith(".xlsx"):
+        from dxnv.formats.tables.workbook_export import check_fits
+
+        check_fits(n_rows)
+
+
+def write_table(
+    output: Destination,
+    batches: Iterable[Mapping[str, Array]],
+    choices: Mapping[str, Sequence[Any]] | None = None,
+) -> None:
+    """Write one or more `batches` of the same named columns. Masked entries are left empty.
+
+    `choices` has the values that a workbook offers for a column, by its name.
+    """
+    name = output.location.lower()
     with output.staged() as location:
         fs, path = filesystem(location)
         with fs.open(path, "wb") as file:
-            if output.location.lower().endswith(".csv"):
+            if name.endswith(".csv"):
                 for number, batch in enumerate(batches):
                     file.write(as_csv(batch, header=number == 0))
                 return
             tables = (pa.table(dict(batch)) for batch in batches)
+            if name.endswith(".xlsx"):
+                from dxnv.formats.tables.workbook_export import write_workbook
+
+                write_workbook(file, tables, choices or {})
+                return
             first = next(tables)
             with parquet.ParquetWriter(file, first.schema) as writer:
                 writer.write_table(first)
