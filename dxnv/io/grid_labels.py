@@ -10,7 +10,7 @@ from dxnv._messages import UserError, missing_column_message, silenced, warn
 from dxnv.formats.columns.missing import Marks, as_labels
 from dxnv.formats.columns.roles import find_column
 from dxnv.formats.cubes.gridded import GriddedSource
-from dxnv.formats.cubes.points import Locator, Placed, coordinate_positions, merge_by_grid_cell
+from dxnv.formats.cubes.points import Locator, Placed, coordinate_positions, merge_by_place
 from dxnv.formats.description import Table
 from dxnv.formats.discovery import File
 from dxnv.formats.geo_files import GEO_PACKAGES, is_raster, is_vector, require_geo
@@ -30,7 +30,7 @@ def _table_of(file: File) -> Table:
     require_geo(f"Reading {file.location}", GEO_PACKAGES)
     from dxnv.formats.geo.vector_files import VectorTable
 
-    return VectorTable(file.location, file.reading)
+    return VectorTable(file)
 
 
 def grid_label_options(file: File) -> list[str]:
@@ -83,11 +83,12 @@ class GridJoin:
                 source = replace(source, labels=lay(source.labels, values, classes=self.classes))
                 if groups is not None:
                     with silenced():
-                        source = replace(source, groups=lay(source.groups, groups, classes=True))
+                        source = replace(
+                            source, groups=lay(source.groups, groups, classes=True, keeps_ties=True)
+                        )
                 sources[at] = source
         if missed.any():
-            cause = Locator(labels, data.gridded, self.reading).likely_cause(missed)
-            labels.report_misses(missed, f"are not near any cell of {data.name}", cause)
+            Locator(labels, data.gridded, self.reading).report_misses(missed, data.name)
         return sources, labels.targets
 
     def _read(self, table: Table, data: Source) -> LabelFile:
@@ -144,51 +145,70 @@ class GridJoin:
         return [replace(data, labels=_over(data.labels, y)), *others], names
 
 
+def _layers(placed: Placed, source: GriddedSource, chosen: Array) -> Array:
+    """The `chosen` labels' indices (n_other_axes, n_chosen) along the axes besides the map's."""
+    return np.delete(placed.indices, source.map_axes, axis=0)[:, chosen]
+
+
 def _warn_of_conflicts(labels: LabelFile, placed: Placed, source: GriddedSource) -> None:
     chosen = placed.with_shapes
     if len(chosen) < 2:
         return
-    from dxnv.formats.geo.shape_labels import conflicts
+    from dxnv.formats.geo.shape_labels import conflicts, first_copies
 
+    chosen = chosen[np.unique(first_copies(placed.shapes[chosen], _layers(placed, source, chosen)))]
     table = pd.DataFrame(labels.values[chosen])
     codes = table.groupby(list(table), dropna=False).ngroup().to_numpy()
-    layers = np.delete(placed.indices, source.map_axes, axis=0)[:, chosen]
-    pairs = chosen[conflicts(placed.shapes[chosen], codes, layers)]
+    pairs, are_all = conflicts(placed.shapes[chosen], codes, _layers(placed, source, chosen))
     if pairs.size:
+        example = " and ".join(map(labels.place, chosen[pairs[:, 0]]))
+        count = f"{pairs.shape[1]:,}" if are_all else f"at least {pairs.shape[1]:,}"
         warn(
-            f"Polygons with different labels overlap in {pairs.shape[1]:,} places, such as "
-            f"{' and '.join(map(labels.place, pairs[:, 0]))}. There, the smaller one counts."
+            f"Polygons with different labels overlap in {count} places, such as {example}. There, "
+            "the smaller one counts."
         )
 
 
 def _laid_over(
-    source: GriddedSource, placed: Placed, base: Reader | None, values: Array, *, classes: bool
+    source: GriddedSource,
+    placed: Placed,
+    base: Reader | None,
+    values: Array,
+    *,
+    classes: bool,
+    keeps_ties: bool = False,
 ) -> Reader:
     """A reader of `base`, with `values` in the cells where their labels were `placed`.
 
-    A polygon that covers a cell's centre overrides a point or a smaller polygon within the cell.
+    A point overrides a polygon that covers its cell's centre, which overrides one within the cell.
     """
-    n_rows = source.X.shape[0]
-    is_point = ~placed.missed & pd.isna(placed.shapes)
-    rows = source.grid.rows_of(placed.indices[:, is_point])
-    y: Reader = LabelOverlay(
-        *merge_by_grid_cell(rows, values[is_point], classes=classes), n_rows, base
-    )
-    if not (chosen := placed.with_shapes).size:
-        return y
-    from dxnv.formats.geo.shape_labels import ShapeReader
+    merge = partial(merge_by_place, classes=classes, keeps_ties=keeps_ties)
 
-    layers = np.delete(placed.indices, source.map_axes, axis=0)[:, chosen]
-    shapes = ShapeReader(
-        source.grid,
-        y.shape,
-        y.dtype,
-        shapes=placed.shapes[chosen],
-        values=values[chosen],
-        map_axes=source.map_axes,
-        layers=layers,
-    )
-    return _over(y, shapes)
+    def in_single_cells(are_chosen: Array, under: Reader | None) -> Reader:
+        rows = source.grid.rows_of(placed.indices[:, are_chosen])
+        return LabelOverlay(*merge(rows, values[are_chosen]), source.X.shape[0], under)
+
+    are_points = ~placed.missed & placed.are_points
+    if (are_points == ~placed.missed).all():
+        return in_single_cells(are_points, base)
+    from dxnv.formats.geo.shape_labels import ShapeReader, first_copies
+
+    y = in_single_cells(~placed.missed & ~are_points & pd.isna(placed.shapes), base)
+    if (chosen := placed.with_shapes).size:
+        firsts = first_copies(placed.shapes[chosen], _layers(placed, source, chosen))
+        chosen, merged = merge(chosen[firsts], values[chosen], are_cells=False)
+    if chosen.size:
+        shapes = ShapeReader(
+            source.grid,
+            y.shape,
+            y.dtype,
+            shapes=placed.shapes[chosen],
+            values=merged,
+            map_axes=source.map_axes,
+            layers=_layers(placed, source, chosen),
+        )
+        y = _over(y, shapes)
+    return in_single_cells(are_points, y) if are_points.any() else y
 
 
 def _over(base: Reader | None, top: Reader) -> Reader:

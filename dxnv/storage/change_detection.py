@@ -46,7 +46,8 @@ def refuse_changes(listings: Iterable[Listing]) -> None:
     for listing in listings:
         now = set(Listing.of(listing.location).entries)
         for entry in listing.visible():
-            if entry not in now:
+            # SQLite's readers write to this index, of a GeoPackage that is open elsewhere.
+            if entry not in now and not entry.path.endswith("-shm"):
                 raise ChangedError(
                     f"{listing.location_of(entry)} changed while it was being read, so old and new "
                     "rows may be mixed. Read it again once it is complete."

@@ -1,6 +1,7 @@
 """Finding the grid cells of labelled points and polygons, in whatever CRS they were given."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from dxnv._messages import UserError, unknown, warn
 from dxnv.formats.columns.column_reader import ColumnReader
 from dxnv.formats.columns.feature_encoding import DATE, NUMBER, Column
 from dxnv.formats.columns.roles import find_column
+from dxnv.formats.cubes.coordinate_pairs import Points
 from dxnv.formats.cubes.gridded import (
     EAST_NAMES,
     LATITUDE_NAMES,
@@ -80,10 +82,12 @@ class Placed:
 
     `indices` (n_dims, n_labels) has each label's cell, with a -1 if it is off the grid. `shapes`
     (n_labels,) has None for a label of one cell, and otherwise its geometry in pixel coordinates.
+    `are_points` (n_labels,) is False for the latter, and for polygons that are within one cell.
     """
 
     indices: Array
     shapes: Array
+    are_points: Array
 
     @property
     def missed(self) -> Array:
@@ -105,22 +109,80 @@ class Locator:
     is_swapped: bool = False
 
     def place(self) -> Placed:
-        """The labels' cells. Of two pairs of coordinates, the first that hits the grid is used."""
+        """The labels' cells."""
         indices = np.zeros((len(self.source.dims), len(self.labels.values)), np.int64)
         for axis, dim in enumerate(self.source.dims):
             if dim in self.source.other_dims and dim in self.labels.keys:
                 indices[axis] = self._indices_by_key(dim)
-        placed = Placed(indices, np.full(indices.shape[1], None))
+        placed = Placed(indices, np.full(indices.shape[1], None), np.ones(indices.shape[1], bool))
         if self.labels.table.shapes is not None:
             return self._place_shapes(placed)
-        for keys, crs in self._pairs():
-            x, y = (
-                self._numbers(key, dim) for key, dim in zip(keys, self._east_north, strict=True)
-            )
-            indices[self.source.map_axes] = self._map_indices(*self._projection(crs)(x, y))
-            if not placed.missed.all():
-                break
+        if self.source.map_dims:
+            indices[self.source.map_axes] = self._map_indices(*self._positions())
         return placed
+
+    def _positions(self) -> Array:
+        """Each label's x and y (2, n_labels) on the grid, from either pair of coordinates."""
+        (keys, crs), *others = self._pairs()
+        first = self._points(keys, crs)
+        if not others:
+            if keys == DEGREES and crs and not self.is_swapped:
+                self._warn_of_rounding(first)
+            return first.positions
+        try:
+            second = self._points(*others[0])
+        except (UserError, OSError):  # The grid may have no CRS, or the columns may be text.
+            is_needed = ~first.are_given & (np.array(self.labels.texts(others[0][0][0])) != "")
+            if is_needed.any() or not self._hit(first):
+                raise
+            return first.positions
+        # A pair that never hits the grid is in some other CRS.
+        if not self._hit(second) or not self._hit(first):
+            return second.positions if self._hit(second) else first.positions
+        sides, is_longitude = self._cell_sides, self.source.is_longitude(self._east_north[0])
+        differ = first.contradict(second, sides, is_longitude=is_longitude)
+        differ &= self._are_on_grid(first) | self._are_on_grid(second)
+        if differ.any() and not self.is_swapped:
+            names = [
+                " and ".join(map(self.labels.key_names.get, one)) for one in (keys, others[0][0])
+            ]
+            raise UserError(
+                f"For {differ.sum():,} labels, such as {self.labels.place(int(differ.argmax()))}, "
+                f"{names[0]} give another place than {names[1]}. Clear the wrong pair in those "
+                "rows, or delete its columns."
+            )
+        is_rounded = first.in_cells(sides) > np.maximum(second.in_cells(sides), 0.5)
+        return np.where(is_rounded | ~first.are_given, second.positions, first.positions)
+
+    def _points(self, keys: Pair, crs: str | None) -> Points:
+        return Points.of(self._coordinates(keys), self._projection(crs))
+
+    def _coordinates(self, keys: Pair) -> Array:
+        return np.array(list(map(self._numbers, keys, self._east_north)))
+
+    def _are_on_grid(self, points: Points) -> Array:
+        return np.asarray(self._map_indices(*points.positions).min(axis=0) >= 0)
+
+    def _hit(self, points: Points) -> bool:
+        return bool(self._are_on_grid(points).any())
+
+    @property
+    def _cell_sides(self) -> Array:
+        """The longest step (2, 1) between cells in x and in y. One cell alone has no bounds."""
+        steps = [
+            np.abs(np.diff(self.source.coordinate(dim).astype(float))) for dim in self._east_north
+        ]
+        return np.array([[one.max() if one.size else np.inf] for one in steps])
+
+    def _warn_of_rounding(self, points: Points) -> None:
+        """Plots may truly lie at round degrees, so these are used as they stand."""
+        slack = points.in_cells(self._cell_sides)[self._are_on_grid(points)]
+        is_projected = not self.source.is_longitude(self._east_north[0])
+        if is_projected and slack.size and (least := slack.min()) > 1:
+            warn(
+                f"The longitudes and latitudes in {self.labels.table.location} have few decimals. "
+                f"If they were rounded, a label may be {least:,.0f} cells from its place."
+            )
 
     @property
     def _east_north(self) -> tuple[str, ...]:
@@ -128,8 +190,6 @@ class Locator:
 
     def _pairs(self) -> Iterator[tuple[Pair, str | None]]:
         """The table's pairs of coordinates, the likelier first. A CRS of None is the grid's own."""
-        if not self.source.map_dims:
-            return
         own = _own_pair(self.source)
         pairs = [pair for pair in (_PLANAR, DEGREES) if set(pair) <= self.labels.keys.keys()]
         pairs = pairs or [own]  # A grid that is one cell wide needs no coordinate along that.
@@ -164,7 +224,9 @@ class Locator:
         cells[:, points] = self._map_indices(*project(*shape_labels.inner_points(shapes[points]).T))
         if others.size:
             grid = MapGrid.of(self.source, f"Placing the polygons of {table.location}")
-            parts = shape_labels.on_grid(shapes[others], grid, project)
+            turn = shape_labels.columns_in_a_turn(self.source, grid)
+            parts = shape_labels.on_grid(shapes[others], grid, project, turn)
+            placed.are_points[others] = False
             others, parts = others[pd.notna(parts)], parts[pd.notna(parts)]
             inner = shape_labels.inner_points(parts)[:, ::-1].astype(np.int64)
             cells[:, others] = np.minimum(inner, np.array(grid.shape) - 1).T
@@ -180,7 +242,9 @@ class Locator:
             return np.full(len(self.labels.values), float(centres[0]))
         kind = DATE if centres.dtype.kind == "M" else NUMBER
         name = self.labels.key_names[key]
-        reader = ColumnReader(name, self.reading, Column(name, kind))
+        # `--missing 0` is for a scene's fill, and not for the equator or Greenwich.
+        marks = [mark for mark in self.reading.missing if mark.strip("-.0") or "0" not in mark]
+        reader = ColumnReader(name, replace(self.reading, missing=marks), Column(name, kind))
         reader.begin(self.labels.table)
         return np.asarray(reader.read(self.labels.keys[key], self.labels.place), float)
 
@@ -219,7 +283,33 @@ class Locator:
             raise UserError(unknown("dimension in the tolerance", next(iter(unknown_dims)), dims))
         return given.get(dim)
 
-    def likely_cause(self, missed: Array) -> str:
+    def report_misses(self, missed: Array, name: str) -> None:
+        """Report the labels in the mask `missed`, which are not on the grid of this `name`."""
+        are_blank = missed & self._are_blank()
+        if (are_blank == missed).all():
+            self.labels.report_misses(missed, "have blank coordinates", "Fill those in.")
+            return
+        hint = self._likely_cause(missed & ~are_blank)
+        if are_blank.any():
+            example = self.labels.place(int(are_blank.argmax()))
+            hint = f"{are_blank.sum():,} have blank coordinates, such as {example}. {hint}"
+        self.labels.report_misses(missed, f"are not near any cell of {name}", hint)
+
+    def _are_blank(self) -> Array:
+        """A mask of the labels that have no shape, no whole pair of coordinates, or no date."""
+        are_blank = np.zeros(len(self.labels.values), bool)
+        if (shapes := self.labels.table.shapes) is not None:
+            are_blank[:] = [not shape for shape in shapes[self.labels.lines]]
+        elif self.source.map_dims:
+            are_blank[:] = True
+            for keys, _ in self._pairs():
+                with suppress(UserError):  # A pair that is not used may be text.
+                    are_blank &= np.isnan(self._coordinates(keys)).any(axis=0)
+        for dim in self.labels.keys.keys() & self.source.other_dims:
+            are_blank |= np.array(self.labels.texts(dim)) == ""
+        return are_blank
+
+    def _likely_cause(self, missed: Array) -> str:
         """A hint for the user on why the labels in the mask `missed` are off the grid."""
         if not self.source.map_dims:
             return f"Check that they use its coordinates, or widen {option('tolerance')}."
@@ -260,16 +350,42 @@ def _nearest(centres: Array, points: Array, tolerance: float | None) -> Array:
     return np.where(np.abs(points - centres[nearest]) <= farthest, order[nearest], -1)
 
 
-def merge_by_grid_cell(rows: Array, values: Array, *, classes: bool) -> tuple[Array, Array]:
-    """The distinct `rows`, each with the mean of its points' `values`, or their commonest class."""
-    distinct = np.unique(rows)
-    if len(distinct) == len(rows):
-        return rows, values
-    groups = pd.DataFrame(values).groupby(rows)
+def merge_by_place(
+    places: Array, values: Array, *, classes: bool, keeps_ties: bool, are_cells: bool = True
+) -> tuple[Array, Array]:
+    """The distinct `places`, each with the mean of its labels' `values`, or their commonest class.
+
+    A place with two equally common classes is left out, unless it `keeps_ties`. Places are
+    a grid's rows if they `are_cells`, and otherwise stand for polygons.
+    """
+    distinct, codes = np.unique(places, return_inverse=True)
+    if len(distinct) == len(places):
+        return places, values
+    table = pd.DataFrame(values)
     is_class = classes or values.dtype.kind == "O"
-    merged = groups.agg(lambda group: group.mode()[0]) if is_class else groups.mean()
-    warn(
-        f"{len(rows):,} points fall in only {len(distinct):,} cells. Those that share one give it "
-        f"their {'commonest class' if is_class else 'mean'}."
-    )
-    return distinct, merged.to_numpy(values.dtype).reshape(-1, *values.shape[1:])
+    if is_class:
+        merged = np.column_stack([_commonest(codes, table[at], keeps_ties) for at in table])
+    else:
+        merged = table.groupby(codes).mean().to_numpy()
+    is_kept = pd.notna(merged).any(axis=1)
+    if are_cells or (table.groupby(codes).nunique() > 1).any(axis=None):
+        sharing = (
+            "points fall in only {:,} cells" if are_cells else "polygons have only {:,} outlines"
+        )
+        ties = "" if is_kept.all() else f" {np.sum(~is_kept):,} with a tie were left unlabelled."
+        warn(
+            f"{len(places):,} {sharing.format(len(distinct))}. Those that share one give it their "
+            f"{'commonest class' if is_class else 'mean'}.{ties}"
+        )
+    return distinct[is_kept], merged[is_kept].astype(values.dtype).reshape(-1, *values.shape[1:])
+
+
+def _commonest(places: Array, labels: pd.Series, keeps_ties: bool) -> Array:
+    """The commonest of the `labels` at each of the `places`, which count from 0; or else None."""
+    codes, names = pd.factorize(labels)
+    votes = pd.DataFrame({"place": places, "code": codes})[codes >= 0].value_counts(sort=False)
+    leaders = votes[votes == votes.groupby("place").transform("max")].index.to_frame(index=False)
+    winners = leaders.drop_duplicates("place", keep="first" if keeps_ties else False)
+    commonest = np.full(places.max() + 1, None)
+    commonest[winners["place"]] = np.asarray(names, object)[winners["code"]]
+    return commonest

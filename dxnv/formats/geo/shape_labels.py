@@ -11,13 +11,25 @@ from rasterio import Affine
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.features import rasterize
 
-from dxnv._messages import ignoring
-from dxnv.formats.cubes.gridded import Projection, Region, TileReader
-from dxnv.formats.geo.map_grid import MapGrid
+from dxnv._messages import UserError, ignoring
+from dxnv.formats.cubes.gridded import GriddedSource, Projection, Region, TileReader
+from dxnv.formats.geo.map_grid import MapGrid, projection_onto
 from dxnv.numerics.matrices import Array
 
 _MOST_SEARCHED_CELLS = 2**20
 """A polygon whose bounding box has more cells than this is assumed to contain a cell's centre."""
+
+_ACROSS_THE_SEAM = 350 / 360, 1 - 1e-8
+"""An edge that spans such a share of all longitudes goes the short way, as in GDAL.
+
+One that spans them all is the side of a polygon around the world.
+"""
+
+_NEIGHBOURS, _INTERSECTED, _QUERIED = 64, 5, 64
+"""The search for overlaps stops after this many neighbours, and intersections, for each shape.
+
+It queries the neighbours of this many shapes at a time.
+"""
 
 
 def points_and_others(shapes: Array) -> tuple[Array, Array]:
@@ -26,13 +38,80 @@ def points_and_others(shapes: Array) -> tuple[Array, Array]:
     return np.flatnonzero(n_coordinates == 1), np.flatnonzero(n_coordinates > 1)
 
 
-def on_grid(shapes: Array, grid: MapGrid, project: Projection) -> Array:
-    """Each shape, reprojected to pixel coordinates and clipped to the grid; or None if outside."""
+def columns_in_a_turn(source: GriddedSource, grid: MapGrid) -> float | None:
+    """How many columns go once around the Earth, if x is longitude or in proportion to it."""
+    assert source.map_dims
+    if source.is_longitude(source.map_dims[1]):
+        return 360 / abs(grid.transform.a)
+    if not (grid.crs and grid.crs.is_projected and grid.crs.geodetic_crs):
+        return None
+    project = projection_onto(source, grid.crs.geodetic_crs.to_wkt())
+    x, _ = project(np.array([10.0, 11, 10, 11]), np.array([0.0, 0, 60, 60]))
+    at_equator, in_north = np.abs(x[1::2] - x[::2])
+    return 360 * at_equator / abs(grid.transform.a) if np.isclose(at_equator, in_north) else None
+
+
+def on_grid(shapes: Array, grid: MapGrid, project: Projection, turn: float | None) -> Array:
+    """Each shape, reprojected to pixel coordinates and clipped to the grid; or None if outside.
+
+    Columns repeat after `turn`, if that is given.
+    """
     points, owners = shapely.get_coordinates(shapes, return_index=True)
     cells = grid.in_cells(*project(*points.T))
-    shapes = shapely.set_coordinates(shapely.force_2d(shapes), np.nan_to_num(cells))
-    shapes[owners[np.isnan(cells).any(axis=1)]] = None
+    is_unplaced = ~np.isfinite(cells).all(axis=1)
+    cells[is_unplaced] = 0
+    if turn:
+        edges = np.flatnonzero((np.abs(np.diff(cells[:, 0])) > turn / 2) & (np.diff(owners) == 0))
+        edges = edges[~np.isin(owners[edges], owners[is_unplaced])]
+        middles = grid.in_cells(*project(*((points[edges] + points[edges + 1]) / 2).T))[:, 0]
+        turns = _turns(cells[:, 0] / turn, owners, edges, middles / turn)
+        _refuse_open_rings(np.c_[owners, points], turns, owners[edges])
+        cells[:, 0] += turn * turns
+    shapes = shapely.set_coordinates(shapely.force_2d(shapes), cells)
+    shapes[owners[is_unplaced]] = None
     shapes = shapely.make_valid(shapes, method="structure")
+    if not turn:
+        return _clipped(shapes, grid)
+    # Once a shape starts within the first turn, what lies past that turn belongs at its start.
+    n_turns = np.floor(np.nan_to_num(shapely.bounds(shapes)[:, 0]) / turn)
+    parts, rest = (_clipped(_shifted(shapes, -turn * n), grid) for n in (n_turns, n_turns + 1))
+    has_both = shapely.is_geometry(parts) & shapely.is_geometry(rest)
+    parts[has_both] = shapely.union(parts[has_both], rest[has_both])
+    return np.where(shapely.is_geometry(parts), parts, rest)
+
+
+def _turns(x: Array, owners: Array, edges: Array, middles: Array) -> Array:
+    """The whole turns to add to each vertex's `x`, in turns, so that no shape is torn at the seam.
+
+    `edges` are the vertices that start a step of over half a turn, and `middles` the x halfway.
+    """
+    starts, ends = x[edges], x[edges + 1]
+    spans = np.abs(ends - starts)
+    is_torn = np.abs(middles - (starts + ends) / 2) > spans / 4
+    is_torn |= (spans > _ACROSS_THE_SEAM[0]) & (spans < _ACROSS_THE_SEAM[1])
+    steps = np.zeros(len(x))
+    steps[edges[is_torn] + 1] = np.sign(starts - ends)[is_torn]
+    turns = steps.cumsum()
+    return np.asarray(turns - turns[np.searchsorted(owners, owners)])
+
+
+def _refuse_open_rings(vertices: Array, turns: Array, suspects: Array) -> None:
+    """Raise if a ring comes back to its first vertex a turn later. `vertices` are (owner, x, y)."""
+    chosen = np.c_[vertices, turns][np.isin(vertices[:, 0], suspects)]
+    if len(np.unique(chosen, axis=0)) > len(np.unique(chosen[:, :-1], axis=0)):
+        raise UserError(
+            "A polygon of the labels goes around a pole, and so has no outline on a grid of "
+            "longitudes. Draw it in longitude and latitude, from -180 to 180 and up to the pole."
+        )
+
+
+def _shifted(shapes: Array, columns: Array) -> Array:
+    points, owners = shapely.get_coordinates(shapes, return_index=True)
+    points[:, 0] += columns[owners]
+    return np.asarray(shapely.set_coordinates(shapes.copy(), points))
+
+
+def _clipped(shapes: Array, grid: MapGrid) -> Array:
     height, width = grid.shape
     parts = shapely.intersection(shapes, shapely.box(0, 0, width, height))
     # A polygon that only touches the grid's edge leaves a line there.
@@ -70,16 +149,34 @@ def are_within_a_cell(shapes: Array) -> Array:
     return are_small
 
 
-def conflicts(shapes: Array, labels: Array, layers: Array) -> Array:
-    """The pairs (2, n_pairs) of shapes that overlap by half a cell or more, and differ in label.
+def first_copies(shapes: Array, layers: Array) -> Array:
+    """For each shape, the position of the first that is the same and in the same layer.
 
-    `labels` are codes. `layers` (n_other_axes, n_shapes) has their indices along any other axes.
+    `layers` (n_other_axes, n_shapes) has their indices along any other axes.
     """
-    pairs = shapely.STRtree(shapes).query(shapes)
-    first, second = pairs
-    is_rival = (labels[first] != labels[second]) & (layers[:, first] == layers[:, second]).all(0)
-    pairs = pairs[:, is_rival & (first < second)]
-    return np.asarray(pairs[:, shapely.area(shapely.intersection(*shapes[pairs])) >= 0.5])
+    keys = zip(shapely.to_wkb(shapely.normalize(shapes)), *layers, strict=True)
+    firsts: dict[object, int] = {}
+    return np.array([firsts.setdefault(key, at) for at, key in enumerate(keys)])
+
+
+def conflicts(shapes: Array, labels: Array, layers: Array) -> tuple[Array, bool]:
+    """Pairs (2, n_pairs) of shapes that overlap by half a cell or more, and differ in label.
+
+    Also whether those are all, since the search takes only linear time. `labels` are codes, and
+    `layers` is as for `first_copies`.
+    """
+    tree, n_shapes = shapely.STRtree(shapes), len(shapes)
+    rivals, n_neighbours, stop = [], 0, 0
+    while stop < n_shapes and n_neighbours < _NEIGHBOURS * n_shapes:
+        start, stop = stop, stop + _QUERIED
+        first, second = pairs = tree.query(shapes[start:stop]) + np.array([[start], [0]])
+        is_rival = (labels[first] != labels[second]) & (first < second)
+        rivals.append(pairs[:, is_rival & (layers[:, first] == layers[:, second]).all(axis=0)])
+        n_neighbours += len(first)
+    pairs = np.hstack(rivals)
+    is_complete = stop >= n_shapes and pairs.shape[1] <= _INTERSECTED * n_shapes
+    pairs = pairs[:, : _INTERSECTED * n_shapes]
+    return pairs[:, shapely.area(shapely.intersection(*shapes[pairs])) >= 0.5], is_complete
 
 
 @dataclass(frozen=True)
@@ -87,7 +184,7 @@ class ShapeReader(TileReader):
     """A reader that rasterises `shapes`: a cell gets the value of the shape around its centre.
 
     Other cells get NaN, or None among text. Where shapes overlap, the smaller one counts.
-    `map_axes` are the grid's axes of rows and of columns, and `layers` is as for `conflicts`.
+    `map_axes` are the grid's axes of rows and of columns, and `layers` is as for `first_copies`.
     """
 
     shapes: Array
