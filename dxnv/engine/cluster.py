@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import cache
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import dask
 from dask.system import CPU_COUNT
@@ -66,6 +67,7 @@ _LOCAL_SETTINGS = {
 _MUST_MATCH_EXACTLY = ("dxnv", "dask", "distributed")
 """Of Python and the other packages, only the major and minor version are compared."""
 _our_versions = cache(versions)
+_worker_users: WeakKeyDictionary["Client", set[int]] = WeakKeyDictionary()
 
 
 class WorkersDiedError(OSError):
@@ -84,12 +86,20 @@ def active_client() -> "Client | None":
 
 def _has_other_users() -> bool:
     """Whether the active cluster's workers run as another user than this process does."""
-    if not (client := active_client()):
+    client = active_client()
+    if not client or client.asynchronous or client.status != "running":
         return False
-    with explaining_cluster_failures():
-        users = client.run(os.geteuid, on_error="ignore").values()
-        # Workers that have yet to start will most likely have their scheduler's user.
-        return set(users or [client.run_on_scheduler(os.geteuid)]) != {os.geteuid()}
+    try:
+        return _users_of(client) != {os.geteuid()}
+    except OSError:  # A cluster that has gone must not keep a model from being saved.
+        return False
+
+
+def _users_of(client: "Client") -> set[int]:
+    if not _worker_users.get(client):
+        _worker_users[client] = set(client.run(os.geteuid, on_error="ignore").values())
+    # Workers that have yet to start will most likely have their scheduler's user.
+    return _worker_users[client] or {client.run_on_scheduler(os.geteuid)}
 
 
 other_user_checks.append(_has_other_users)

@@ -249,7 +249,7 @@ def check_writable(location: str) -> None:
         return
     try:
         probe = _probe_for(location, suffix)
-        os.mkdir(probe)
+        os.mkdir(probe, 0o700)
         os.rmdir(probe)
     except OSError as error:
         raise failure(f"write {location}", error) from error

@@ -78,8 +78,9 @@ def test_a_temporary_folder_is_open_only_if_workers_run_as_another_user(tmp_path
             return os.stat(scratch.location).st_mode
 
     (tmp_path / "ordinary").mkdir()
-    with threaded_cluster(1) as client:
+    with threaded_cluster(1):
         assert mode() & 0o777 == 0o700
+    with threaded_cluster(1) as client:
         monkeypatch.setattr(client, "run", lambda *_, **__: {"worker": os.geteuid() + 1})
         assert mode() == (tmp_path / "ordinary").stat().st_mode
 

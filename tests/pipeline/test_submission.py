@@ -172,7 +172,7 @@ def test_a_dry_run_gives_stages_passes_and_memory_and_writes_nothing(cli, schedu
             {"model": {"method": "xnv-regressor", "n_components": 3000}},
             "needs about .* on each worker",
         ),
-        ({"output": "s3://key:hunter2@bucket/run"}, "The s3 URL holds a password(?!.*hunter2)"),
+        ({"output": "s3://key:hunter2@bucket/run"}, "The URL holds a password(?!.*hunter2)"),
     ],
 )
 def test_what_the_workers_cannot_do_is_refused_before_work_starts(
