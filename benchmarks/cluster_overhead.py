@@ -4,9 +4,10 @@ Those blocks are tiny, but their tasks are the real ones.
 """
 
 import logging
+import subprocess
+import sys
 import tempfile
 import time
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from unittest.mock import patch
 import cloudpickle
 import numpy as np
 import zarr
-from distributed import Client, Security
+from distributed import Client
 from distributed.deploy.subprocess import SubprocessCluster
 
 import dxnv
@@ -26,6 +27,10 @@ from dxnv.io.datasets import Source
 from dxnv.storage.staging import Destination
 
 BLOCK_ROWS = 256
+WITHOUT_KEYS = """
+import sys, types
+sys.modules["dxnv.engine.keys"] = types.SimpleNamespace(temporary_security=lambda: None)
+"""
 
 
 def counters(dask_scheduler: Any) -> np.ndarray:
@@ -89,9 +94,10 @@ def scheduler_costs(n_blocks: int) -> list[dict[str, Any]]:
 
 
 def command_seconds(words: list[Any], *, is_secure: bool) -> float:
-    """A command's time on two local workers, with starting and closing them."""
-    with nullcontext() if is_secure else patch("dxnv.engine.keys.temporary_security", Security):
-        return harness.seconds(partial(harness.command, *words, "--workers", 2, "--overwrite"))
+    """The time of a whole command on two local workers, in a process of its own."""
+    program = ("" if is_secure else WITHOUT_KEYS) + "from dxnv.cli.main import main; main()"
+    command = [sys.executable, "-c", program, *words, "--workers", "2", "--overwrite"]
+    return harness.seconds(partial(subprocess.run, command, check=True, capture_output=True))
 
 
 def tls_costs(n_rows: int, repeats: int) -> list[dict[str, Any]]:
@@ -125,7 +131,7 @@ def tls_costs(n_rows: int, repeats: int) -> list[dict[str, Any]]:
 def main() -> None:
     mode = harness.chosen_mode(__doc__)
     harness.print_machine()
-    harness.print_table(tls_costs(*((2000, 1) if mode.quick else (10_000_000, 7))))
+    harness.print_table(tls_costs(*((500, 1) if mode.quick else (10_000_000, 7))))
     harness.print_table(scheduler_costs(20 if mode.quick else 10_000))
 
 
