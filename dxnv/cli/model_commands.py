@@ -84,7 +84,7 @@ def fit(
 def predict(
     model: Model,
     data: Data,
-    out: Annotated[str, Argument(metavar="OUT", help="A .zarr, .parquet, .csv or .tif to write.")],
+    out: Annotated[str, Argument(metavar="OUT", help="A .zarr, .parquet, .csv, .xlsx or .tif.")],
     *,
     probability: Annotated[
         bool, Option("--probability", help="Also write each class's probability.")
@@ -181,7 +181,7 @@ def evaluate(
             "--output",
             "-o",
             metavar="FILE",
-            help="Write a table of the labels, the most doubtful first.",
+            help="Write the labels, the most doubtful first, to a .csv, .xlsx or .parquet.",
         ),
     ] = None,
     unlabeled: Unlabeled = None,
@@ -239,7 +239,7 @@ def suggest(
             "--output",
             "-o",
             metavar="FILE",
-            help="Write the table to this file, instead of printing it.",
+            help="Write the table to a .csv, .xlsx or .parquet, instead of printing it.",
         ),
     ] = None,
     reading: "ReadOptions",
@@ -251,7 +251,7 @@ def suggest(
 
     For the first batch, there is no model yet: dxnv suggest DATA
     """
-    from dxnv.formats.tables.table_export import as_csv, as_records, write_table
+    from dxnv.formats.tables.table_export import as_csv, as_records
     from dxnv.io import row_tables
     from dxnv.io.inputs import Inputs
     from dxnv.io.models import load, reference_of
@@ -276,7 +276,7 @@ def suggest(
         else:
             columns = row_tables.suggestions(fitted, source, count, goal, label)
     if output:
-        write_table(output, [columns])
+        row_tables.write_suggestions(output, columns, fitted, source)
         first_column = next(iter(columns.values()))
         show({"path": output.location, "rows": len(first_column)}, as_json=as_json)
     elif as_json:

@@ -119,10 +119,11 @@ def reading_options(
         list[str] | None, _repeatable("A column of numbers to read as categories.")
     ] = None,
     missing: Annotated[
-        list[str] | None, _repeatable("A further value that means missing.", "VALUE")
+        list[str] | None, _repeatable("A further value that means missing.", "[TARGET=]VALUE")
     ] = None,
     not_missing: Annotated[
-        list[str] | None, _repeatable("A value such as NA that does not mean missing.", "VALUE")
+        list[str] | None,
+        _repeatable("A value such as NA that does not mean missing.", "[TARGET=]VALUE"),
     ] = None,
     smiles: Annotated[
         str | None,
@@ -130,7 +131,9 @@ def reading_options(
     ] = None,
     format: Annotated[
         str | None,
-        Option(metavar="NAME", help="csv, parquet, libsvm, numpy, smiles, edges or tudataset."),
+        Option(
+            metavar="NAME", help="csv, parquet, excel, libsvm, numpy, smiles, edges or tudataset."
+        ),
     ] = None,
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="The encoding of text files, such as cp1251.")

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import fields
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -183,6 +183,7 @@ class Features(_Table):
     n_iter: int | None = Field(default=None, ge=0)
     n_features: int | None = Field(default=None, ge=1)
     edge_labels: bool | None = None
+    molecules: Literal["parent", "whole", "legacy"] | None = None
 
 
 class Model(_Table):

@@ -9,12 +9,12 @@ from typing import Any
 from dxnv._messages import UserError
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import METHODS
-from dxnv.formats.tables.table_export import TABLE_SUFFIXES, write_table
+from dxnv.formats.tables.table_export import TABLE_SUFFIXES
 from dxnv.io import jobs
 from dxnv.io.datasets import Source
 from dxnv.io.maps import map_from_store
 from dxnv.io.models import final_class_name, load, reference_of
-from dxnv.io.row_tables import RANDOM, first_suggestions, suggestions
+from dxnv.io.row_tables import RANDOM, first_suggestions, suggestions, write_suggestions
 from dxnv.pipeline.demand import MemoryDemand
 from dxnv.pipeline.diagnosis import assess
 from dxnv.pipeline.fingerprints import Fingerprints, fingerprint_of
@@ -393,12 +393,12 @@ class Plan:
     def _suggest(self) -> None:
         options, data = self.spec.suggest, self._rows_to_predict()
         assert options
-        if self.spec.model and options.goal != RANDOM:
-            model = load(self.run._file(MODEL))
+        model = load(self.run._file(MODEL)) if self.spec.model else None
+        if model is not None and options.goal != RANDOM:
             columns = suggestions(model, data, options.n, options.goal, options.label)
         else:
             columns = first_suggestions(data, options.n, options.goal, self.seed)
-        write_table(self.output(options.output), [columns])
+        write_suggestions(self.output(options.output), columns, model, data)
 
     def _estimate(self) -> None:
         assert self.spec.estimate
