@@ -159,15 +159,16 @@ def test_two_dates_with_nearly_the_same_extent_are_no_mosaic():
     assert_array_equal(bands_of("*.tif")[:, 2:38, 2:48], np.r_[BANDS, BANDS + 1][:, 2:38, 2:48])
 
 
-def test_the_advice_to_join_tiles_that_mostly_overlap_leaves_their_gaps_empty():
-    packed = {"values": np.ones((3, *SHAPE), np.int16), "names": NAMES}
-    write_tile("a.tif", 0, 0, 38, 48, scales=([2] * 3, [0] * 3), **packed)
-    packed["values"] *= 3
-    write_tile("b.tif", 2, 2, 40, 50, scales=([2] * 3, [0] * 3), **packed)
+@pytest.mark.parametrize(("scale", "program"), [(1, "gdalwarp"), (2, "gdalbuildvrt")])
+def test_the_advice_to_join_tiles_that_mostly_overlap_leaves_their_gaps_empty(scale, program):
+    ones, scales = np.ones((3, *SHAPE), np.int16), ([scale] * 3, [0] * 3)
+    write_tile("a.tif", 0, 0, 38, 48, ones, NAMES, scales=scales)
+    write_tile("b.tif", 2, 2, 40, 50, 3 * ones, NAMES, scales=scales)
     with pytest.raises(UserError, match="mostly the same ground") as refusal:
         Source.open("*.tif")
-    follow_advice(str(refusal.value).replace("FILES", "a.tif b.tif"), "gdalwarp", 0)
-    assert_array_equal(np.unique(bands_of("mosaic.tif", variables=["nir"])), [2, 6, np.nan])
+    follow_advice(str(refusal.value).replace("FILES", "a.tif b.tif"), program, 0)
+    found = bands_of("mosaic.*", variables=["nir"])
+    assert_array_equal(np.unique(found), [scale, 3 * scale, np.nan])
 
 
 def test_tiles_with_other_bands_or_far_apart_are_refused():

@@ -68,6 +68,13 @@ def test_a_vrt_finds_its_sources_in_other_folders_and_within_an_archive(uploaded
         assert_array_equal(bands_of(url), BANDS[:1])
 
 
+def test_a_small_file_is_read_from_a_server_that_ignores_ranges(uploaded, monkeypatch):
+    write_raster("a.tif", np.tile(BANDS, (2, 1, 1)), tiled=True, blockxsize=16, blockysize=16)
+    cat_file, url = MemoryFileSystem.cat_file, uploaded()
+    monkeypatch.setattr(MemoryFileSystem, "cat_file", lambda fs, path, *_, **__: cat_file(fs, path))
+    assert_array_equal(bands_of(f"{url}/a.tif")[3:], BANDS)
+
+
 def test_a_file_that_is_cut_short_is_an_error(uploaded):
     write_raster("a.tif", tiled=True, blockxsize=16, blockysize=16)
     os.truncate("a.tif", os.path.getsize("a.tif") // 2)

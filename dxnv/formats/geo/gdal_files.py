@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import rasterio
@@ -105,6 +106,17 @@ class _File(io.BufferedReader):
         return self.raw.fetch(offsets, [sum(span) for span in zip(offsets, sizes, strict=True)])
 
 
+def _checked_range(size: int, answer: bytes | Exception, start: int, stop: int) -> bytes:
+    """The bytes from `start` to `stop` of a file of this `size`, from its file system's answer."""
+    if isinstance(answer, Exception):
+        raise answer
+    if len(answer) == size <= _STREAM_BYTES:
+        answer = answer[start:stop]  # A simple web server sends the whole file.
+    if len(answer) != stop - start:
+        raise OSError("it is cut short, or its server cannot send parts of it. Give a local copy")
+    return answer
+
+
 class _Opener(MultiByteRangeResourceContainer):
     """The files around the URL `location`, as rasterio gives them to GDAL.
 
@@ -149,16 +161,11 @@ class _Opener(MultiByteRangeResourceContainer):
         def fetch(starts: list[int], stops: list[int]) -> list[bytes]:
             with self._noting_failure(path), opened(location) as (fs, name):
                 parts = fs.cat_ranges([name] * len(starts), starts, stops, on_error="raise")
-                for part, start, stop in zip(parts, starts, stops, strict=True):
-                    if isinstance(part, Exception):
-                        raise part
-                    if len(part) != stop - start:
-                        raise OSError("it is cut short, or its server cannot send a part of it")
-                return list(parts)
+                return [*map(partial(_checked_range, size), parts, starts, stops)]
             return [b""] * len(starts)
 
-        location = self.location_of(path)
-        return _File(_Ranges(fetch, self.size(path)), self._read_ahead)
+        location, size = self.location_of(path), self.size(path)
+        return _File(_Ranges(fetch, size), self._read_ahead)
 
     def isfile(self, path: str) -> bool:
         return bool(self.size(path))

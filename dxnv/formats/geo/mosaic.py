@@ -212,9 +212,9 @@ def _check_overlaps(layer: Layer, grid: MapGrid) -> None:
                 raise UserError(
                     f"{pair} cover mostly the same ground, with other values and other extents: "
                     f"{piece.file.map_grid}, against {other.file.map_grid}. If they are tiles of "
-                    f"one image, join them with `gdalwarp {piece.file.warp_options()} FILES "
-                    "mosaic.tif`. If they are different bands or dates, the first must span the "
-                    f"whole scene. {_how_to_align(piece.file, grid)}"
+                    f"one image, join them with `{piece.file.join_advice()}`, and give that. If "
+                    "they are different bands or dates, the first must span the whole scene. "
+                    f"{_how_to_align(piece.file, grid)}"
                 )
         elif n_unchecked:
             n_unchecked -= 1

@@ -95,18 +95,18 @@ class Band:
         return Plane(self.number) in self.masks
 
     @property
-    def _is_packed(self) -> bool:
+    def is_packed(self) -> bool:
         return (self.scale, self.offset) != (1, 0)
 
     def as_labels(self) -> Self:
         """A copy that keeps the user's marks as values, since they may be classes."""
-        return self if self._is_packed else replace(self, user_marks=np.empty(0))
+        return self if self.is_packed else replace(self, user_marks=np.empty(0))
 
     def decode(self, stored: Mapping[Plane, Array], out: Array) -> None:
         """Write the `stored` values into the floats `out`, with NaN for those that are missing."""
         values = stored[Plane(self.number)]
         with np.errstate(over="ignore"):  # A nodata near the largest float may be scaled past it.
-            out[:] = values * np.float64(self.scale) + self.offset if self._is_packed else values
+            out[:] = values * np.float64(self.scale) + self.offset if self.is_packed else values
         for mark in *self.marks, *self.user_marks:
             out[values == mark] = np.nan
         for mask in self.masks:
@@ -211,16 +211,22 @@ class RasterFile:
         with self.opened() as dataset:
             return read_planes(dataset, planes, region)
 
-    def warp_options(self) -> str:
+    def _warp_options(self) -> str:
         """The options with which gdalwarp keeps its values, and fills no gap with zeros."""
         (file,) = with_true_alpha([self])
         dtype = np.result_type(np.float32, *{band.dtype for band in file.bands})
         alpha = "" if any(band.is_alpha for band in file.bands) else " -nosrcalpha"
         return f"-ot {dtype.name.title()} -dstnodata nan{alpha}"
 
+    def join_advice(self) -> str:
+        """The command that joins it with other tiles. Of several files, gdalwarp keeps no scale."""
+        if any(band.is_packed for band in self.bands):
+            return "gdalbuildvrt -addalpha mosaic.vrt FILES"
+        return f"gdalwarp {self._warp_options()} FILES mosaic.tif"
+
     def warp_advice(self, grid: MapGrid | None = None) -> str:
         """The end of a sentence, with the command that puts it on `grid` or an upright one."""
-        words = [*(grid.warp_options() if grid else []), self.warp_options()]
+        words = [*(grid.warp_options() if grid else []), self._warp_options()]
         return (
             f"`gdalwarp {' '.join(words)} {_as_argument(self.location)} aligned.tif`, and put "
             "aligned.tif in its place. That keeps classes as they are. For measurements, add "
