@@ -140,11 +140,6 @@ def vector_parts(location: str) -> list[str]:
     return [stem + (one.upper() if suffix.isupper() else one) + archive for one in endings]
 
 
-def shapefile_parts(location: str) -> list[str]:
-    """The sidecar files of the shapefile at `location`, or none for any other file."""
-    return vector_parts(location) if location.endswith((".shp", ".SHP")) else []
-
-
 def rasters_among(files: list[File]) -> list[str]:
     """The locations of the rasters among the `files` of a path, folder or pattern."""
     if len(files) == 1:

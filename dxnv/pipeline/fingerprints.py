@@ -3,18 +3,12 @@
 Runs store these hashes. Any change in what is hashed makes every earlier run look stale.
 """
 
-import hashlib
-import json
 from dataclasses import dataclass
 from typing import Any
 
+from dxnv.pipeline.input_fingerprints import InputFingerprints, fingerprint_of
 from dxnv.pipeline.sources import DATA, Sources
 from dxnv.pipeline.spec import Spec
-
-
-def fingerprint_of(*facts: Any) -> str:
-    """The SHA-256 of `facts` as JSON."""
-    return hashlib.sha256(json.dumps(facts, default=str, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -28,17 +22,12 @@ class Fingerprints:
     ----------
     parameters
         All the estimator's parameters as JSON values, including the run's seed.
-    inputs
-        The content fingerprint of each input, by its path.
-    parts
-        By an input's path, those of the further files that it refers to, such as a VRT's sources.
     """
 
     spec: Spec
     sources: Sources
     parameters: dict[str, Any]
-    inputs: dict[str, str]
-    parts: dict[str, list[str]]
+    inputs: InputFingerprints
 
     def imports(self) -> dict[str, str]:
         """Each import's fingerprint, by role. It depends on its own files and on `[data]`."""
@@ -56,13 +45,13 @@ class Fingerprints:
     def data(self) -> str:
         sources = self.sources
         has_label_files = bool(self.spec.data.labels)
-        contents = {role: self.inputs[path] for role, path in sources.paths.items()}
+        contents = {role: self.inputs.listed[path] for role, path in sources.paths.items()}
         contents_read = [contents.get(role) for role in sources.staged]  # None for a made set.
         kept = self._kept_columns(sources.predicted)
         return fingerprint_of(self._data_settings(), has_label_files, contents_read, *kept)
 
     def fit(self) -> str:
-        label_files = [self._content(path) for path in self.spec.data.labels]
+        label_files = [self.inputs[path] for path in self.spec.data.labels]
         defaults = type(self.spec.model.learner())().get_params() if self.spec.model else {}
         changed = {key: value for key, value in self.parameters.items() if value != defaults[key]}
         features = self._settings("features")
@@ -73,13 +62,8 @@ class Fingerprints:
         return fingerprint_of(self.fit(), self._settings(table))
 
     def suggest(self) -> str:
-        rows = self.spec.predict.path and self._content(self.spec.predict.path)
+        rows = self.spec.predict.path and self.inputs[self.spec.predict.path]
         return fingerprint_of(self.fit(), rows, self._settings("suggest"))
-
-    def _content(self, path: str) -> str:
-        """The fingerprint of an input together with its `parts`."""
-        own, parts = self.inputs[path], self.parts[path]
-        return fingerprint_of(own, *parts) if parts else own
 
     def _kept_columns(self, role: str) -> list[str]:
         """The `predict.keep` columns, if this set is both imported and predicted."""
@@ -91,7 +75,7 @@ class Fingerprints:
         settings = getattr(self.spec, table).model_dump(exclude_defaults=True)
         for key in "path", "unlabeled":
             if key in settings:
-                settings[key] = self._content(settings[key])
+                settings[key] = self.inputs[settings[key]]
         return settings or None
 
     def _data_settings(self) -> dict[str, Any]:

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from dxnv._messages import UserError
+from dxnv.pipeline.input_fingerprints import InputFingerprints
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.stages import Plan, Stage
-from dxnv.pipeline.state import FINGERPRINT_KEY, PREDICTIONS, Run
+from dxnv.pipeline.state import FINGERPRINT_KEY, MODEL, PREDICTIONS, STATE, Run
 from dxnv.storage.change_detection import content_fingerprint
 from dxnv.storage.locations import (
+    child,
     exists,
     is_file,
     names_in,
@@ -68,7 +70,7 @@ class ResumePlan:
             plan.seed = earlier["seed"]
         if earlier:
             _refuse_lookalike_files(plan, earlier["pipeline"])
-            _count_hidden_files_as_before(plan, earlier["stages"])
+            _fingerprint_as_before(plan, earlier["stages"])
         stages = plan.stages()
         kept = _kept_stages(stages, plan.run, earlier, overwrite=overwrite)
         return cls(plan, stages, earlier=earlier, kept=kept, overwrite=overwrite)
@@ -121,26 +123,18 @@ class ResumePlan:
         return facts
 
 
-def _count_hidden_files_as_before(plan: Plan, records: dict[str, Any]) -> None:
-    """Include hidden files in the plan's fingerprints, if that matches more stored `records`.
-
-    The fingerprints in a run of dxnv 0.1.0 include them.
-    """
+def _fingerprint_as_before(plan: Plan, records: dict[str, Any]) -> None:
+    """Fingerprint the inputs as an earlier dxnv did, if that matches more stored `records`."""
     recorded = {record.get(FINGERPRINT_KEY) for record in records.values()} - {None}
 
-    def n_stale() -> int:
+    def n_stale(inputs: InputFingerprints) -> int:
+        plan.input_fingerprints = inputs
         return len(recorded - {stage.fingerprint for stage in plan.stages()})
 
-    if not (n_stale_without := n_stale()):
-        return
-    without = plan.input_fingerprints
-    plan.input_fingerprints = {
-        path: content_fingerprint(path, with_hidden=True) for path in without
-    }
-    if n_stale() < n_stale_without:
-        plan.counts_hidden_files = True
-    else:
-        plan.input_fingerprints = without
+    if n_stale(current := plan.input_fingerprints):
+        model = child(plan.run._file(MODEL), "zarr.json")
+        earlier = current.as_before(model if exists(model) else plan.run._file(STATE))
+        plan.input_fingerprints = min([current, *earlier], key=n_stale)
 
 
 def _paths_by_key(tables: dict[str, Any]) -> dict[str, str]:
@@ -163,7 +157,7 @@ def _refuse_lookalike_files(plan: Plan, earlier_tables: dict[str, Any]) -> None:
         earlier = earlier_paths.get(key, path)
         if earlier == path or not os.path.isfile(earlier):
             continue
-        looks_alike = content_fingerprint(earlier) == plan.input_fingerprints[path]
+        looks_alike = content_fingerprint(earlier) == plan.input_fingerprints.listed[path]
         if looks_alike and signature(earlier) != signature(path):
             raise UserError(
                 f"{key} is now {path}, which has the size and modification time of {earlier}, so "

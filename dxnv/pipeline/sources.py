@@ -10,7 +10,6 @@ from dxnv.engine.graphs import Graphs
 from dxnv.formats.cubes.cube import Cube
 from dxnv.formats.cubes.gridded import GriddedSource
 from dxnv.formats.description import Description
-from dxnv.formats.geo_files import shapefile_parts
 from dxnv.formats.read_options import ReadOptions
 from dxnv.io.datasets import Source
 from dxnv.io.importing import Files
@@ -78,7 +77,7 @@ class Sources:
         return {role: Input.of(path, self._reading(role)) for role, path in self.paths.items()}
 
     @cached_property
-    def _label_options(self) -> ReadOptions:
+    def label_options(self) -> ReadOptions:
         """The options for label files. Any option that applies to no data set is refused."""
         sources = list(self.descriptions.values())
         return checked_options(self._reading(DATA), sources, has_files=DATA in self.imported)
@@ -97,14 +96,6 @@ class Sources:
         is_raster = isinstance(rows, GriddedSource) and not isinstance(rows, Cube)
         wanted = self.spec.map or (Map() if is_raster and not self.spec.predict.top else None)
         return wanted.output if wanted else None
-
-    def parts_of(self, path: str) -> list[str]:
-        """The further files that an input is read from: a VRT's sources, or a shapefile's parts."""
-        parts = shapefile_parts(path)
-        for role, source in self.descriptions.items():
-            if self.paths.get(role) == path and isinstance(source, GriddedSource):
-                parts += [part for part in source.parts if part != path]
-        return list(dict.fromkeys(parts))
 
     @property
     def imported(self) -> list[str]:
@@ -157,7 +148,7 @@ class Sources:
         roles = [DATA, UNLABELLED] if UNLABELLED in self.paths else [DATA]
         if role in roles and not self._joined and all(map(self._is_ready, roles)):
             sources = [self._unjoined(one) for one in roles]
-            joined = with_label_files(sources, self._label_options, classes=self.spec.has_classes)
+            joined = with_label_files(sources, self.label_options, classes=self.spec.has_classes)
             self._joined = dict(zip(roles, joined, strict=True))
         return self._joined.get(role, source)
 
@@ -184,7 +175,7 @@ class Sources:
 
     def check(self) -> int:
         """Refuse what would otherwise fail in a late stage, and return the data's size in bytes."""
-        has_label_files = bool(self._label_options.labels)
+        has_label_files = bool(self.label_options.labels)
         stores = {role: self.open(role) for role in self.paths if role not in self.imported}
         files = {role: given.files for role, given in self.inputs.items() if given.files}
         for role in (DATA, TEST) if self.spec.model else ():

@@ -17,7 +17,8 @@ from dxnv.io.models import final_class_name, load, reference_of
 from dxnv.io.row_tables import RANDOM, first_suggestions, suggestions, write_suggestions
 from dxnv.pipeline.demand import MemoryDemand
 from dxnv.pipeline.diagnosis import assess
-from dxnv.pipeline.fingerprints import Fingerprints, fingerprint_of
+from dxnv.pipeline.fingerprints import Fingerprints
+from dxnv.pipeline.input_fingerprints import InputFingerprints, fingerprint_of
 from dxnv.pipeline.report import write_report
 from dxnv.pipeline.sources import DATA, PREDICT, TEST, Sources
 from dxnv.pipeline.spec import Spec, as_json_values
@@ -91,11 +92,7 @@ class Plan:
     warnings
         The warnings from opening the inputs.
     input_fingerprints
-        The fingerprint of each input's content, by its path.
-    part_fingerprints
-        Likewise, those of the further files that it is read from, such as a VRT's sources.
-    counts_hidden_files
-        Whether `input_fingerprints` cover hidden files, as those in a run of dxnv 0.1.0 do.
+        The fingerprints of the inputs' content.
     """
 
     spec: Spec
@@ -103,9 +100,7 @@ class Plan:
     seed: int
     n_bytes: int = 0
     warnings: list[str] = field(default_factory=list)
-    input_fingerprints: dict[str, str] = field(default_factory=dict)
-    part_fingerprints: dict[str, list[str]] = field(default_factory=dict)
-    counts_hidden_files: bool = False
+    input_fingerprints: InputFingerprints = field(init=False)
 
     @cached_property
     def sources(self) -> Sources:
@@ -122,15 +117,11 @@ class Plan:
 
     def check_inputs(self) -> None:
         """Fingerprint the inputs, and refuse those that would make a late stage fail."""
-        # This comes before the first read, so that any change from then on is noticed.
-        self.input_fingerprints = {path: content_fingerprint(path) for path in self.spec.inputs}
         with noting_warnings() as noted:
+            # This comes before the first read, so that any change from then on is noticed.
+            self.input_fingerprints = InputFingerprints.of(self.sources)
             self.n_bytes = self.sources.check()
         self.warnings = noted
-        self.part_fingerprints = {
-            path: [content_fingerprint(part) for part in self.sources.parts_of(path)]
-            for path in self.spec.inputs
-        }
 
     @property
     def _fingerprints(self) -> Fingerprints:
@@ -140,17 +131,11 @@ class Plan:
             self.sources,
             parameters=self.parameters,
             inputs=self.input_fingerprints,
-            parts=self.part_fingerprints,
         )
 
     def refuse_changed_inputs(self) -> None:
         """Raise if an input has changed since `check_inputs`."""
-        for path, fingerprint in self.input_fingerprints.items():
-            if content_fingerprint(path, with_hidden=self.counts_hidden_files) != fingerprint:
-                raise OSError(
-                    f"{path} changed while the run was reading it, so the results may mix old "
-                    "and new rows. Run again with --overwrite (overwrite=True)."
-                )
+        self.input_fingerprints.refuse_changes()
 
     def copying_cubes(self) -> AbstractContextManager[None]:
         """A context that puts cubes' temporary copies in the run's folder.

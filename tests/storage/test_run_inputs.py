@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import dxnv
-from dxnv.pipeline import stages
+from dxnv.pipeline import input_fingerprints
 from dxnv.storage.change_detection import content_fingerprint
 from dxnv.storage.shared_access import signature
 from tests.support.stores import problem, snapshot, write_dataset, write_group
@@ -25,7 +25,7 @@ def test_a_run_is_kept_whether_or_not_it_counted_hidden_files(
     with monkeypatch.context() as release:
         if is_of_the_release:
             release.setattr(
-                stages,
+                input_fingerprints,
                 "content_fingerprint",
                 lambda path, **_: content_fingerprint(path, with_hidden=True),
             )

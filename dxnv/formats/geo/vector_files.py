@@ -1,5 +1,6 @@
 """A vector file as a table of attributes, with a shape for each row."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -66,11 +67,18 @@ class VectorTable(ArrowTable):
             self.crs = layer.crs
         if layer.driver == _SHAPEFILE:
             self.options = (*ArrowTable.options, "encoding")
-        self.attributes, self.shapes = layer.attributes, layer.shapes
-        super().__init__(file.location, self.attributes.schema, ())
+        self._table, self.shapes = layer.attributes, layer.shapes
+        super().__init__(file.location, self._table.schema, ())
+
+    def digest(self) -> str:
+        """A hash of what was read, whichever files it came from."""
+        digest = hashlib.sha256(repr((self.crs, self._table.to_pydict())).encode())
+        for shape in shapely.to_wkb(self.shapes):
+            digest.update(shape or b"\0")
+        return digest.hexdigest()
 
     def _read(self, fields: list[int], n_rows: int) -> Iterator[pa.RecordBatch]:
-        yield from self.attributes.select(fields).to_batches(n_rows)
+        yield from self._table.select(fields).to_batches(n_rows)
 
     def place_from(self, first_row: int) -> Place:
         return lambda row: f"feature {first_row + row + 1} of {self.location}"
