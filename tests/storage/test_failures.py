@@ -43,6 +43,7 @@ def room_for(n_bytes):
         "predict m.zarr d.zarr out.csv",
         "predict m.zarr d.zarr out.parquet",
         "suggest d.zarr --goal random -o out.csv",
+        "suggest d.zarr --goal random -o out.xlsx",
     ],
 )
 def test_a_full_disk_leaves_the_earlier_output(cli, tmp_path, line):
@@ -54,7 +55,7 @@ def test_a_full_disk_leaves_the_earlier_output(cli, tmp_path, line):
     files = [*tmp_path.glob("out*"), *tmp_path.glob("out*/**/*")]
     largest = max(file.stat().st_size for file in files if file.is_file())
     before = snapshot(tmp_path)
-    with room_for(largest - 10):
+    with room_for(largest - 20):
         result = cli(f"{line} --overwrite")
     assert (result.code, "Free some space" in result.err) == (2, True), result.err
     assert snapshot(tmp_path) == before
