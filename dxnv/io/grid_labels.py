@@ -7,14 +7,22 @@ import numpy as np
 import pandas as pd
 
 from dxnv._messages import UserError, missing_column_message, silenced, warn
-from dxnv.formats.columns.missing import Marks, as_labels
+from dxnv.formats.columns.label_marks import LabelMarks
+from dxnv.formats.columns.missing import as_labels
 from dxnv.formats.columns.roles import find_column
 from dxnv.formats.cubes.gridded import GriddedSource
-from dxnv.formats.cubes.points import Locator, Placed, coordinate_positions, merge_by_place
+from dxnv.formats.cubes.points import (
+    COORDINATE_NAMES,
+    Locator,
+    Placed,
+    coordinate_positions,
+    label_columns,
+    merge_by_place,
+)
 from dxnv.formats.description import Table
 from dxnv.formats.discovery import File
 from dxnv.formats.geo_files import GEO_PACKAGES, is_raster, is_vector, require_geo
-from dxnv.formats.label_files import LABEL, LabelFile, LabelOverlay, refuse_other_kind
+from dxnv.formats.label_files import LABEL, LabelFile, LabelOverlay, label_table, refuse_other_kind
 from dxnv.formats.read_options import POLYGON, ReadOptions, option
 from dxnv.io.datasets import Source
 from dxnv.numerics.matrices import Array
@@ -26,7 +34,7 @@ _GROUPS = "the groups"
 
 def _table_of(file: File) -> Table:
     if not is_vector(file):
-        return file.table()
+        return label_table(file, COORDINATE_NAMES)
     require_geo(f"Reading {file.location}", GEO_PACKAGES)
     from dxnv.formats.geo.vector_files import VectorTable
 
@@ -140,7 +148,10 @@ class GridJoin:
         is_text = data.has_text_labels or bool(
             {*names, *self.reading.target} & {*self.reading.text}
         )
-        y = MappedReader(partial(as_labels, [Marks.of(self.reading)], is_text=is_text), bands)
+        # The reader has made NaN of the file's own nodata and masks.
+        declared = [np.nan] if any(len(band.marks) or band.masks for _, band in bands.bands) else []
+        marks = LabelMarks.of(names[0], self.reading).of_array(declared, is_for_features=True)
+        y = MappedReader(partial(as_labels, [marks], is_text=is_text), bands)
         refuse_other_kind(y, data.labels, location)
         return [replace(data, labels=_over(data.labels, y)), *others], names
 
@@ -157,7 +168,7 @@ def _warn_of_conflicts(labels: LabelFile, placed: Placed, source: GriddedSource)
     from dxnv.formats.geo.shape_labels import conflicts, first_copies
 
     chosen = chosen[np.unique(first_copies(placed.shapes[chosen], _layers(placed, source, chosen)))]
-    table = pd.DataFrame(labels.values[chosen])
+    table = label_columns(labels.values[chosen])
     codes = table.groupby(list(table), dropna=False).ngroup().to_numpy()
     pairs, are_all = conflicts(placed.shapes[chosen], codes, _layers(placed, source, chosen))
     if pairs.size:
@@ -193,7 +204,9 @@ def _laid_over(
         return in_single_cells(are_points, base)
     from dxnv.formats.geo.shape_labels import ShapeReader, first_copies
 
-    y = in_single_cells(~placed.missed & ~are_points & pd.isna(placed.shapes), base)
+    # This labels no row, but joins the polygons' classes to those of `base`.
+    y: Reader = LabelOverlay(np.full(len(values), -1), values, source.X.shape[0], base)
+    y = in_single_cells(~placed.missed & ~are_points & pd.isna(placed.shapes), y)
     if (chosen := placed.with_shapes).size:
         firsts = first_copies(placed.shapes[chosen], _layers(placed, source, chosen))
         chosen, merged = merge(chosen[firsts], values[chosen], are_cells=False)

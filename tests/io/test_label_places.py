@@ -25,7 +25,7 @@ from tests.support.scenes import (
     xy,
 )
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [pytest.mark.filterwarnings("error::UserWarning"), pytest.mark.usefixtures("cli")]
 
 DEGREES = "EPSG:4326"
 CELLS = scattered(30)
@@ -160,6 +160,13 @@ def test_a_tie_between_classes_in_one_cell_labels_nothing():
     assert found[0, :2].tolist() == [None, "b"]
 
 
+def test_the_spellings_of_a_class_vote_together():
+    x, y = xy([0.5] * 3, [0.5] * 3)
+    with pytest.warns(UserWarning, match="commonest class.$"):
+        found = from_table(pd.DataFrame({"x": x, "y": y, "cover": ["ash", "oak", "Oak"]}))
+    assert found[0, 0].lower() == "oak"
+
+
 def test_copies_of_a_polygon_give_it_their_mean():
     shapes = [square(0, 0, 2, 2), square(5, 5, 6, 6), square(0, 0, 2, 2).reverse()]
     with pytest.warns(UserWarning, match="3 polygons have only 2 outlines"):
@@ -178,3 +185,22 @@ def test_the_overlaps_of_a_heap_of_polygons_are_not_all_counted():
     with pytest.warns(UserWarning, match="overlap in at least 500 places"):
         found = labels_from(write_vector("p.gpkg", shapes, cover=np.arange(100)))
     assert found[0, 0] == 0
+
+
+@pytest.mark.parametrize(
+    ("fields", "points", "expected"),
+    [
+        ([1, 2], ["1", "other"], {"1": 5, "2": 4, "other": 1}),
+        ([True, False], ["TRUE", "FALSE"], {True: 5, False: 5}),
+    ],
+)
+def test_polygons_and_then_a_workbook_share_their_classes(fields, points, expected):
+    write_vector("p.gpkg", [square(0, 0, 2, 2), square(5, 5, 7, 7)], cover=fields)
+    x, y = xy([20.5, 21.5], [20.5, 21.5])
+    with pd.ExcelWriter("p.xlsx") as book:
+        pd.DataFrame({"notes": ["Sunny"]}).to_excel(book, sheet_name="About", index=False)
+        pd.DataFrame({"x": x, "y": y, "cover": points}).to_excel(book, index=False)
+    reading = ReadOptions(labels=[absolute("p.gpkg"), absolute("p.xlsx")])
+    inputs = Inputs(write_raster("scene.tif"), reading)
+    with pytest.warns(UserWarning, match="not 'About'"), inputs.opened("scratch-") as (source, _):
+        assert pd.Series(source.labels[:]).value_counts().to_dict() == expected

@@ -222,7 +222,8 @@ def _decoded(column: pa.Array, encoding: str) -> Array:
     """The shapes in a column of WKB, or of GeoArrow's nested lists of x and y."""
     if encoding == "WKB":
         return np.asarray(shapely.from_wkb(column.to_numpy(False), on_invalid="fix"))
-    items, offsets = column, []
+    items = column
+    offsets: list[Array] = []
     while not pa.types.is_struct(items.type):
         offsets.insert(0, items.offsets.to_numpy())
         items = items.values
