@@ -13,7 +13,7 @@ from tests.support.stores import problem, write_group
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "dxnv"
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 WALKTHROUGHS = sorted(ROOT.glob("docs/walkthroughs/*.md"))
 """test_walkthroughs.py runs their examples, which follow on from one another."""
 

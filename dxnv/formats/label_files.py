@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from dxnv._messages import UserError, listed, listed_columns, matches, warn
 from dxnv.formats.columns.feature_encoding import BOOLEAN, Column
 from dxnv.formats.columns.missing import Marks, as_labels
-from dxnv.formats.columns.numbers import Numbers
+from dxnv.formats.columns.numbers import Numbers, as_mask
 from dxnv.formats.columns.roles import find_column
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.columns.totals import Totals
@@ -45,6 +45,15 @@ def label_table(file: File, expected: Sequence[str] = ()) -> Table:
         as_cells = replace(file.reading, delimiter=";", header=False, skip_lines=0)
         return UnsplitTable(replace(file, reading=as_cells).table())
     return file.table([*expected, LABEL])
+
+
+def whole_numbers(texts: pa.Array) -> Array:
+    """Texts as numbers, or NaN. As they should be whole, 1.200 is taken for 1200 and not 1.2."""
+    numbers = Numbers.of(texts)
+    has_decimals = as_mask(pc.match_substring(texts, "e", ignore_case=True))
+    has_decimals = has_decimals | as_mask(pc.match_substring_regex(texts, "[.,]000$")).all()
+    readings = numbers.usual, numbers.other
+    return np.where(has_decimals, np.fmin(*readings), np.fmax(*readings))
 
 
 def without_point(ids: pa.Array) -> pa.Array:
@@ -158,10 +167,7 @@ class LabelFile:
         if ROW not in self.keys:
             return np.full(len(self.values), -1)
         texts = pc.utf8_normalize(without_point(self.keys[ROW]), "NFKC")
-        numbers = Numbers.of(texts)
-        # 1.200 has a separator of thousands, unless every number has three empty decimals.
-        has_decimals = pc.all(pc.match_substring_regex(texts, "[.,]000$")).as_py()
-        rows = (np.fmin if has_decimals else np.fmax)(numbers.usual, numbers.other)
+        rows = whole_numbers(texts)
         is_whole = (rows >= 0) & (rows < _LARGEST_ROW) & (rows == np.floor(rows))
         return np.where(is_whole, rows, -1).astype(np.int64)
 

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from dxnv._messages import UserError, warn
 from dxnv.formats import resaved
-from dxnv.formats.columns.numbers import Numbers, as_mask
-from dxnv.formats.label_files import ROW, LabelFile, without_point
+from dxnv.formats.columns.numbers import as_mask
+from dxnv.formats.label_files import ROW, LabelFile, whole_numbers, without_point
 from dxnv.numerics.matrices import Array
 from dxnv.storage.readers import Reader
 
@@ -122,9 +122,8 @@ def _was_changed(original: str, saved: str, *, is_known: bool) -> bool:
 def _saved_keys(texts: Array) -> Array:
     """The `numeric_keys` of those of a file's ids that a spreadsheet may have written."""
     array = pa.array(texts, pa.string())
-    numbers = Numbers.of(array)
     keys = resaved.numeric_keys(array)
-    keys = np.where(np.isnan(keys), np.fmax(numbers.usual, numbers.other), keys)  # As in 1,234.
+    keys = np.where(np.isnan(keys), whole_numbers(array), keys)  # As in 1,234.
     patterns = resaved.ROUNDED.pattern, rf"\d{{{resaved.DIGITS}}}0*[1-9]\d*"
     return np.where(
         as_mask(pc.match_substring_regex(array, f"^({'|'.join(patterns)})$")), np.nan, keys

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from dxnv._messages import UserError, warn
+from dxnv._messages import UserError, missing_column_message, warn
 from dxnv.formats.columns.missing import kept_words
 from dxnv.formats.columns.roles import find_column
 from dxnv.formats.cubes.gridded import GriddedSource
@@ -57,6 +57,8 @@ def with_label_files(
     groups = None if sources[0].groups else reading.groups
     on_grids = GridJoin(reading, classes, groups)
     files = _label_files(reading)
+    stored = sources[0].stored
+    known = [*stored.names, *stored.beside, *sources[0].options.get("text", [])]
     with unchanged(files):
         for file in files:
             options, y = sources[0].options, sources[0].labels
@@ -67,6 +69,12 @@ def with_label_files(
                 sources, targets = _join_by_key(own, file, sources)
             target = reading.target or options.get("target", targets)
             sources[0] = replace(sources[0], options=options | {"target": target})
+            known += [*targets, *target]
+    if files and reading.requires("text"):
+        named = [name for name in reading.text if not name.lstrip("-").isdigit()]
+        for name in (one for one in named if not find_column(one, [*{*known}], "")):
+            message = missing_column_message(sources[0].name, name, known)
+            raise UserError(f"{message} It was named by {option('text')}.")
     return sources
 
 

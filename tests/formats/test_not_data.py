@@ -253,3 +253,19 @@ def test_parquet_may_hold_a_long_text_but_not_repeat_it_endlessly(monkeypatch):
     with pytest.raises(UserError, match=r"'t' repeats long texts.*often.parquet.*--drop"):
         read("often.parquet")
     assert read("often.parquet", drop=["t"])["names"] == ["a"]
+
+
+# Options.
+
+
+@pytest.mark.parametrize("container", ["scene.tif", "cube.zarr", "bands.zarr"])
+def test_text_for_a_grids_feature_or_for_no_column_is_refused(container):
+    table = pd.DataFrame({"a": [1.0, 2, 3, 4], "b": [1.0, 1, 2, 2], "y": [1.0, 2, 1, 2]})
+    CONTAINERS[container](table, container)
+    labels = [saved("north,east,x,y,kind\n0,0,0,0,7\n")]
+    name = "image" if container == "bands.zarr" else "b"
+    with pytest.raises(UserError, match="cannot make categories"):
+        read(container, target=["kind"], labels=labels, text=[name])
+    with pytest.raises(UserError, match=r"no column 'soil'.*--text"):
+        read(container, target=["kind"], labels=labels, text=["soil"])
+    assert read(container, target=["kind"], labels=labels, text=["kind"])["y"][0] == "7"

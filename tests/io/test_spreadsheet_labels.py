@@ -98,7 +98,9 @@ def test_without_row_numbers_a_changed_id_is_found_or_refused():
             joined(ids, [(saved, "oak"), ("x", "ash")], "id,label")
 
 
-@pytest.mark.parametrize("rows", ["7 1200", "7.0 1200.0", "7 1,200", "7 1.200", "7.000 1200.000"])
+@pytest.mark.parametrize(
+    "rows", ["7 1200", "7.0 1200.0", "7 1,200", "7 1.200", "7e0 1.200E+03", "7.000 1200.000"]
+)
 def test_row_numbers_may_have_any_format(rows):
     lines = zip(rows.split(), ["oak", "ash"], strict=True)
     assert joined(range(1300), lines, "row,label") == {7: "oak", 1200: "ash"}

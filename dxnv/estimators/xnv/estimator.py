@@ -541,6 +541,7 @@ class XNVClassifier(Classifier, XNV):
         more="""
     unlabeled_value : label, optional
         A label that marks unlabelled rows, as NaN and None do. -1 also matches the text "-1".
+        Give "" to say that -1 is a class, where it could be either.
     class_weight : dict or "balanced", optional
         A weight for each class, which multiplies the sample weights. "balanced" gives every class
         the same total weight.""",

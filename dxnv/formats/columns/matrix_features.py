@@ -29,12 +29,14 @@ class MatrixFeatures:
         others = {*roles.targets, *roles.ids.values()}
         kept = [one for at, one in enumerate(given.columns) if at not in others]
         kept = [_without(marks, one) for one in kept if one.name not in roles.left_out]
-        text = {source.names[at] for at in roles.text if at < len(source.names)}
-        wrong = [one.name for one in kept if one.name in text and one.categories is None]
+        text = {roles.names[at] for at in roles.text - others}
+        numbers = [one.name for one in kept if one.categories is None]
+        wrong = [name for name in numbers if {name, name.partition("[")[0]} & text]
         if wrong and reading.requires("text"):
             raise UserError(
                 f"{option('text')} cannot make categories of {wrong[0]!r}, since "
-                f"{source.location} holds a matrix. Give it as CSV or Parquet."
+                f"{source.location} is read as numbers. Give each category a column or a band of "
+                f"its own, with 0 and 1, or leave it out with {option('drop')}."
             )
         wanted = Encoding(kept, given.source)
         self.encoding = source.encoding and wanted
