@@ -166,8 +166,7 @@ class LabelFile:
         """Each label's row number, or -1 if it has none."""
         if ROW not in self.keys:
             return np.full(len(self.values), -1)
-        texts = pc.utf8_normalize(without_point(self.keys[ROW]), "NFKC")
-        rows = whole_numbers(texts)
+        rows = whole_numbers(without_point(self.keys[ROW]))
         is_whole = (rows >= 0) & (rows < _LARGEST_ROW) & (rows == np.floor(rows))
         return np.where(is_whole, rows, -1).astype(np.int64)
 

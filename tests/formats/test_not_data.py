@@ -209,6 +209,11 @@ def test_two_delimiters_that_fit_alike_are_named():
         read(saved("Heat,Action|Crime,long\nBig,Drama|Comedy,short\n"))
 
 
+def test_a_copied_table_may_keep_its_code_fence_and_full_width_digits():
+    wide = "12.5".translate({at: at + 0xFEE0 for at in range(33, 127)})
+    assert read(saved(f"```csv\na,b\n{wide},1\n3,2\n```\n"))["X"].tolist() == [[12.5, 1], [3, 2]]
+
+
 def days(*dates):
     return (np.array(dates, "M8[D]") - np.datetime64("1970-01-01")).astype(float)
 

@@ -15,6 +15,9 @@ _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _THOUSANDS_SEPARATORS = f"{_SPACES}'\N{RIGHT SINGLE QUOTATION MARK}"
 """Besides whichever of the point and the comma is not the decimal separator."""
 
+_FULL_WIDTH_DIGIT = "[\N{FULLWIDTH DIGIT ZERO}-\N{FULLWIDTH DIGIT NINE}]"
+"""As East Asian keyboards type them. Other text is not normalised, or 10² would become 102."""
+
 _NORMALISATIONS = (
     ("\N{MINUS SIGN}", "-"),
     (f"[{_SPACES}]*[$€£¥][{_SPACES}]*|[{_SPACES}]*%$", ""),  # Currency and percent signs.
@@ -88,6 +91,9 @@ class Numbers(TwoReadings):
         if pc.all(pc.match_substring_regex(texts, r"^-?\d{1,18}$")).as_py():
             integers = as_floats(texts.cast(pa.int64()))
             return cls(integers, integers)
+        if not pc.all(pc.string_is_ascii(texts)).as_py():
+            is_wide = pc.match_substring_regex(texts, _FULL_WIDTH_DIGIT)
+            texts = pc.if_else(is_wide, pc.utf8_normalize(texts, "NFKC"), texts)
         scale = np.where(as_mask(pc.ends_with(texts, "%")), 100.0, 1.0)
         for pattern, replacement in _NORMALISATIONS:
             texts = pc.replace_substring_regex(texts, pattern, replacement)

@@ -28,6 +28,9 @@ _DELIMITERS = "\t;|,"
 
 _QUOTED = re.compile(r'"[^"]*+"')
 
+_CODE_FENCE = "```"
+"""The lines around a table that was copied from a chat or a README. They count as blank."""
+
 _TYPED_ROWS = 20
 """The rows whose numbers and dates settle a tie between delimiters."""
 
@@ -62,7 +65,7 @@ def parse_records(
     try:
         for row in reader:
             fields = list(map(str.strip, row))
-            if any(fields):
+            if any(fields) and not (len(fields) == 1 and fields[0].startswith(_CODE_FENCE)):
                 yield Record(start, first_line + reader.line_num - 1, fields)
             start = first_line + reader.line_num
     except csv.Error as error:
