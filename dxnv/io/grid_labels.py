@@ -16,7 +16,6 @@ from dxnv.formats.cubes.points import (
     Locator,
     Placed,
     coordinate_positions,
-    label_columns,
     merge_by_place,
 )
 from dxnv.formats.description import Table
@@ -168,7 +167,7 @@ def _warn_of_conflicts(labels: LabelFile, placed: Placed, source: GriddedSource)
     from dxnv.formats.geo.shape_labels import conflicts, first_copies
 
     chosen = chosen[np.unique(first_copies(placed.shapes[chosen], _layers(placed, source, chosen)))]
-    table = label_columns(labels.values[chosen])
+    table = pd.DataFrame(labels.values[chosen])
     codes = table.groupby(list(table), dropna=False).ngroup().to_numpy()
     pairs, are_all = conflicts(placed.shapes[chosen], codes, _layers(placed, source, chosen))
     if pairs.size:

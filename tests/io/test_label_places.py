@@ -160,13 +160,6 @@ def test_a_tie_between_classes_in_one_cell_labels_nothing():
     assert found[0, :2].tolist() == [None, "b"]
 
 
-def test_the_spellings_of_a_class_vote_together():
-    x, y = xy([0.5] * 3, [0.5] * 3)
-    with pytest.warns(UserWarning, match="commonest class.$"):
-        found = from_table(pd.DataFrame({"x": x, "y": y, "cover": ["ash", "oak", "Oak"]}))
-    assert found[0, 0].lower() == "oak"
-
-
 def test_copies_of_a_polygon_give_it_their_mean():
     shapes = [square(0, 0, 2, 2), square(5, 5, 6, 6), square(0, 0, 2, 2).reverse()]
     with pytest.warns(UserWarning, match="3 polygons have only 2 outlines"):

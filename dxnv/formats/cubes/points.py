@@ -1,6 +1,5 @@
 """Finding the grid cells of labelled points and polygons, in whatever CRS they were given."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -28,7 +27,6 @@ from dxnv.formats.geo_files import require_geo
 from dxnv.formats.label_files import LabelFile
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.spellings import usual_spellings
 
 _ALIASES = (LONGITUDE_NAMES, LATITUDE_NAMES, EAST_NAMES, NORTH_NAMES, ("time", "date", "datetime"))
 COORDINATE_NAMES = [name for names in _ALIASES for name in names]
@@ -354,15 +352,6 @@ def _nearest(centres: Array, points: Array, tolerance: float | None) -> Array:
     return np.where(np.abs(points - centres[nearest]) <= farthest, order[nearest], -1)
 
 
-def label_columns(values: Array) -> pd.DataFrame:
-    """Labels as a column for each target, with each class in one spelling, so that they compare."""
-    table = pd.DataFrame(values)
-    if values.dtype.kind != "O":
-        return table
-    usual = usual_spellings(Counter(one for one in values.flat if isinstance(one, str)))
-    return table.map(lambda label: usual.get(label, label))
-
-
 def merge_by_place(
     places: Array, values: Array, *, classes: bool, keeps_ties: bool, are_cells: bool = True
 ) -> tuple[Array, Array]:
@@ -374,7 +363,7 @@ def merge_by_place(
     distinct, codes = np.unique(places, return_inverse=True)
     if len(distinct) == len(places):
         return places, values
-    table = label_columns(values)
+    table = pd.DataFrame(values)
     is_class = classes or values.dtype.kind == "O"
     if is_class:
         merged = np.column_stack([_commonest(codes, table[at], keeps_ties) for at in table])
