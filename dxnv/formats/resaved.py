@@ -29,6 +29,8 @@ DATED = re.compile(
 """A date or a time as a spreadsheet saves it, in any language."""
 
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?"
+_GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+"""A number whose point separates thousands, in many languages."""
 _MONTHS = {name.lower(): number for number, name in enumerate(month_abbr) if name}
 _DATE_LIKE = re.compile(
     rf"(?i)\d+([-/.: ]\d+){{1,2}}|(\d+[- ]?)?({'|'.join(_MONTHS)})[a-z]*[- ]?\d*"
@@ -45,8 +47,8 @@ def numeric_keys(texts: pa.Array) -> Array:
 
 def is_same_number(original: str, saved: str) -> bool:
     """Whether `saved` is the number `original`, in another format or with fewer digits."""
-    if not re.fullmatch(_NUMBER, original):
-        return False
+    if not re.fullmatch(_NUMBER, original) or _GROUPED.fullmatch(original):
+        return _share_a_reading(original, saved)
     if re.fullmatch(r"\d+", saved):
         lost = max(len(saved.lstrip("0")) - DIGITS, 0)
         is_cut = lost > 0 and saved.endswith("0" * lost)
@@ -57,8 +59,16 @@ def is_same_number(original: str, saved: str) -> bool:
         return abs(Decimal(original) - shown) <= Decimal(10) ** last_digit
     if re.fullmatch(_NUMBER, saved) and math.isclose(float(original), float(saved), rel_tol=1e-10):
         return True
-    numbers = Numbers.of(pa.array([saved]))
-    return float(original) in (numbers.usual[0], numbers.other[0])
+    return _share_a_reading(original, saved)
+
+
+def _share_a_reading(original: str, saved: str) -> bool:
+    """Whether two texts such as (12) and -12 are one number, with a decimal point or comma."""
+    if any(map(str.isalpha, original)) and not re.fullmatch(_NUMBER, original):
+        return False
+    numbers = Numbers.of(pa.array([original, saved]))
+    first, second = np.c_[numbers.usual, numbers.other]
+    return bool(np.isin(first, second).any())
 
 
 def _date_parts(text: str) -> list[int]:

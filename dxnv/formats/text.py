@@ -106,7 +106,9 @@ def _encoding_of(sample: bytes, place: str, reading: ReadOptions) -> str:
                     "the code page of Western Europe. Name its encoding with "
                     f"{option('encoding')}, or save it as UTF-8."
                 )
-    warn(f"{place} was read as {found}. If it is not, pass {option('encoding')}.")
+    lines = sample.decode(found, "replace").splitlines()
+    example = excerpt(next((line for line in lines if not line.isascii()), ""))
+    warn(f"{place} was read as {found}, as in {example}. If wrongly, pass {option('encoding')}.")
     return found
 
 

@@ -10,8 +10,11 @@ _TO_PARQUET = "Open it with {}, and save it with to_parquet."
 _TO_SMILES = "Convert it to a table of SMILES, with RDKit or Open Babel."
 _TO_CUBE = "Open it with {}, and save it with to_zarr."
 
-RASTER_START = rb"II[*+]\0|MM\0[*+]|(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<VRTDataset"
-"""How a TIFF or a VRT starts."""
+RASTER_START = (
+    rb"II[*+]\0|MM\0[*+]|\0\0\0\x0cjP  |EHFA_HEADER_TAG"
+    rb"|(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<VRTDataset"
+)
+"""How a TIFF, a JPEG 2000 or ERDAS raster, or a VRT starts."""
 
 VECTOR_START = (
     rb"(?s)SQLite format 3\0.{52}GP|\0\0\x27\x0a"
@@ -22,11 +25,6 @@ VECTOR_START = (
 _FILES = (
     (rb"\x89HDF", "HDF5, such as .h5ad or NetCDF", "Save it as zarr, with anndata or xarray."),
     (rb"CDF[\x01\x02\x05]|GRIB..[\0-\x1f]", "NetCDF or GRIB", _TO_CUBE.format("xarray")),
-    (
-        rb"\0\0\0\x0cjP  |EHFA_HEADER_TAG",
-        "a JPEG 2000 or ERDAS raster",
-        "Convert it to GeoTIFF, or stack such files with `gdalbuildvrt -separate`.",
-    ),
     (rb"ARROW1\0|FEA1\0", "Feather or Arrow IPC", _TO_PARQUET.format("pandas.read_feather")),
     (rb"ORC[\0-\x08\x0b\x0e-\x1f]|ORC\n[\0-\x1f]", "ORC", _TO_PARQUET.format("pandas.read_orc")),
     (rb"Obj\x01", "Avro", "Save it as Parquet, with polars or Spark."),
@@ -59,7 +57,7 @@ def refuse_unread_file(location: str, start: bytes) -> None:
     """Raise if a file's first decompressed bytes, `start`, show a known unsupported format."""
     if re.match(RASTER_START, start):
         raise UserError(
-            f"{location} is a GeoTIFF or VRT, which is read in place and needs no import. Give it "
+            f"{location} is a raster, which is read in place and needs no import. Give it "
             "unpacked, as DATA or as the labels of a raster on its grid."
         )
     if re.match(VECTOR_START, start):

@@ -1,8 +1,10 @@
 """Writing a table as an Excel workbook that is ready to be filled in."""
 
+import io
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from tempfile import TemporaryDirectory
+from traceback import clear_frames
 from typing import IO, Any
 
 import pyarrow as pa
@@ -47,8 +49,9 @@ def write_workbook(
     file: IO[bytes], tables: Iterable[pa.Table], choices: Mapping[str, Sequence[Any]]
 ) -> None:
     """Write `tables` as one sheet. A column that is named in `choices` gets a drop-down list."""
+    content = io.BytesIO()  # After a failed write, xlsxwriter would go on using the file.
     with TemporaryDirectory(prefix="dxnv-") as folder:
-        book = xlsxwriter.Workbook(file, _OPTIONS | {"tmpdir": folder})
+        book = xlsxwriter.Workbook(content, _OPTIONS | {"tmpdir": folder})
         sheet = book.add_worksheet("rows")
         as_text = book.add_format({"num_format": "@"})
         tables = iter(tables)
@@ -77,7 +80,9 @@ def write_workbook(
         try:
             book.close()
         except FileCreateError as error:
+            clear_frames(error.args[0].__traceback__)  # Closes its archive while that is possible.
             raise error.args[0] from None
+    file.write(content.getbuffer())
 
 
 def _add_list(book: Any, sheet: Any, column: int, n_rows: int, values: Sequence[Any]) -> None:
