@@ -179,7 +179,10 @@ class ArrayReader(Reader):
         check_chunks(array, self.place)
         self._version = ArrayVersion.of(array, self.place, version) if is_watched else None
         self._ours = not in_cube and is_ours(array, self.place)
-        self.missing = self._blanks = [] if self._ours else _declared_missing(array)
+        try:
+            self.missing = self._blanks = [] if self._ours else _declared_missing(array)
+        except (ValueError, OverflowError, struct.error) as error:
+            raise UserError(f"The no-data value of {self.place} is damaged: {error}.") from error
         if not in_cube and (found := _CF_ENCODING & set(array.attrs)):
             raise UserError(
                 f"{self.place} has the attribute {max(found)}, so its stored numbers may not be "
