@@ -173,7 +173,7 @@ def test_one_strip_is_decoded_once_however_many_windows_read_it(dtype, interleav
     sizes, read_planes = [], raster_files.read_planes
     monkeypatch.setattr(raster_files, "read_planes", counting)
     monkeypatch.setattr(strips, "read_planes", counting)
-    monkeypatch.setattr(strips, "_SLAB_PIXELS", 2000)
+    monkeypatch.setattr(strips, "_SLAB_VALUES", 4000)
     # GDAL streams a strip of bytes if it has over 2,000 rows.
     values = np.random.default_rng(0).integers(0, 9, (2, 2001, 3)).astype(dtype)
     layout = {"blockysize": 2001, "compress": "deflate", "interleave": interleave}

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import rasterio
 from rasterio.enums import Interleaving
 
 from dxnv._messages import warn
@@ -24,8 +25,11 @@ from dxnv.storage.locations import child, exists
 _MOST_REREADS = 3
 """No copy is made up to this ratio of a strip's pixels to a window's, as it would save nothing."""
 
-_SLAB_PIXELS = 2**22
-"""A scratch file holds about this many pixels of one plane, in groups of a window's rows."""
+_SLAB_VALUES = 2**24
+"""This many are decoded at once. Each plane's share is a file, in groups of a window's rows."""
+
+_CACHE_BYTES = 2**25
+"""GDAL's cache while it copies. By default it would fill 5% of the machine's memory."""
 
 _LOCKS = [threading.Lock() for _ in range(64)]
 """A file's location picks one of these, so that two threads do not both copy it."""
@@ -46,7 +50,8 @@ class StripCopy:
 
     @property
     def _slab_rows(self) -> int:
-        wanted = max(self.file.parts.block_rows, _SLAB_PIXELS / self.file.map_grid.shape[1])
+        row_values = self.file.map_grid.shape[1] * len(self.file.bands)
+        wanted = max(self.file.parts.block_rows, _SLAB_VALUES / row_values)
         return math.ceil(wanted / self.n_rows) * self.n_rows
 
     def _name(self, plane: Plane, row: int) -> str:
@@ -91,7 +96,10 @@ class StripCopy:
     def _copy(self, planes: list[Plane]) -> None:
         if not planes:
             return
-        with self.file.opened(is_streamed=True) as dataset:
+        with (
+            rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES),
+            self.file.opened(is_streamed=True) as dataset,
+        ):
             # A strip can only be decoded forwards, so planes that do not share strips take turns.
             is_shared = dataset.interleaving == Interleaving.pixel
             together = [plane for plane in planes if is_shared and not plane.is_mask]
