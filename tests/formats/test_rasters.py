@@ -54,6 +54,14 @@ def test_every_layout_gives_the_same_pixels(profile):
     assert_array_equal(bands_of(write_raster("a.tif", **profile)), BANDS)
 
 
+@pytest.mark.parametrize(
+    ("name", "profile"),
+    [("a.jp2", {"driver": "JP2OpenJPEG", "reversible": True, "quality": 100}), ("a.img", {})],
+)
+def test_jpeg_2000_and_erdas_are_read_as_they_are(name, profile):
+    assert_array_equal(bands_of(write_raster(name, PACKED, **profile)), PACKED)
+
+
 def test_nodata_is_masked_before_the_scale_is_applied():
     values = np.where(HOLE & (np.arange(3) == 1)[:, None, None], -9999, PACKED).astype(np.int16)
     write_raster("a.tif", values, nodata=-9999, scales=([1e-3, 2e-3, 1], [0, 5, 0]))
