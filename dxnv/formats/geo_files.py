@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 
 import pyarrow.parquet
 
 from dxnv._messages import listed, require_extra, warn
-from dxnv.formats.discovery import File
+from dxnv.formats.discovery import File, files_of
 from dxnv.formats.text import reporting_damage
 from dxnv.formats.unread import RASTER_START, VECTOR_START
 from dxnv.storage.locations import is_file, opened, parent
@@ -33,7 +34,7 @@ _RASTER_PACKAGES = ("rasterio", "pyproj")
 GEO_PACKAGES = (*_RASTER_PACKAGES, "pyogrio", "shapely")
 """The packages of the extra `geo`."""
 
-_RASTER_SUFFIXES = (*GEOTIFF_SUFFIXES, ".vrt")
+_RASTER_SUFFIXES = (*GEOTIFF_SUFFIXES, ".vrt", ".jp2", ".img")
 _VECTOR_SUFFIXES = (
     *(".gpkg", ".geojson", ".geojsonl", ".geojsons", ".topojson", ".shp", ".fgb", ".kml", ".kmz"),
     *(".gml", ".gpx", ".gdb", ".mif", ".sqlite", ".dxf", ".dgn", ".gmt", ".e00", ".pbf", ".mvt"),
@@ -44,7 +45,19 @@ _UNLIKE_A_TABLE = rb"(?i)(\xef\xbb\xbf)?\s*(<[?\w]|\{\s*\"|!table|SQLite format 
 _SIDECAR_SUFFIXES = (
     *VIEWER_SUFFIXES,
     *_VECTOR_PARTS[".shp"],
-    *(".msk", ".tfw", ".qml", ".qix", ".qmd", ".sbn", ".sbx", ".shp.xml", ".tif.xml"),
+    *(
+        ".msk",
+        ".tfw",
+        ".tifw",
+        ".wld",
+        ".qml",
+        ".qix",
+        ".qmd",
+        ".sbn",
+        ".sbx",
+        ".shp.xml",
+        ".tif.xml",
+    ),
     *(".gpkg-wal", ".gpkg-shm", ".gpkg-journal"),
 )
 _IN_GEODATABASE = re.compile(r"(?i)(?<=\.gdb)/.*")
@@ -147,9 +160,13 @@ def rasters_among(files: list[File]) -> list[str]:
     return [file.location for file in files if file.location.lower().endswith(_RASTER_SUFFIXES)]
 
 
-def stack_of(files: list[File], labels: Sequence[str]) -> list[str]:
-    """The rasters to stack as bands: all but the `labels`. Warns of files that are not rasters."""
+def stack_of(files: list[File], label_paths: Sequence[str]) -> list[str]:
+    """The rasters to stack as bands: all but the labels. Warns of files that are not rasters."""
     rasters = rasters_among(files)
+    labels: set[str] = set()
+    for path in label_paths:  # Each may be a folder or a pattern.
+        with suppress(FileNotFoundError):
+            labels |= {file.location for file in without_sidecars(files_of(path, files[0].reading))}
     stack = [location for location in rasters if location not in labels] or rasters
     others = {file.location for file in without_sidecars(files)} - {*rasters, *labels}
     if others:

@@ -246,6 +246,14 @@ def test_a_raster_of_labels_is_never_a_feature_too():
             assert_array_equal(as_map(source, source.labels[:]), COVER)
 
 
+@pytest.mark.parametrize("labels", ["cover", "cover/*.tif"])
+def test_nor_is_one_that_a_folder_or_a_pattern_names(labels):
+    Path("cover").mkdir()
+    write_raster("cover/tile.tif", COVER.astype(np.uint8))
+    with Inputs(".", ReadOptions(labels=[os.path.realpath(labels)])).opened("s-") as (source, _):
+        assert source.encoding.names == list(NAMES)
+
+
 def test_groups_come_from_a_column_of_each_file_or_from_the_polygon():
     shapes = [square(0, 0, 2, 2), square(5, 5, 7, 7), square(9, 9, 11, 11)]
     write_vector("p.gpkg", shapes, truth=[1, 1, 2], farm=["a", "b", "a"])

@@ -1,6 +1,7 @@
-"""The limits on a molecule's size, beyond which RDKit takes minutes and gigabytes."""
+"""Polymers and proteins, which RDKit parses in quadratic time: their pieces, and their limits."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 from rdkit import Chem
@@ -12,23 +13,52 @@ from dxnv.formats.text import excerpt
 from dxnv.numerics.matrices import Array
 
 _MOST_ATOMS = 30_000
-"""Three times an antibody. RDKit's time grows with the square of the number of rings."""
+"""Three times an antibody. One that cannot be cut into pieces takes RDKit several seconds."""
 
-MOST_RING_ATOMS = 2_000
+_MOST_RING_ATOMS = 2_000
 """The most atoms in one system of joined rings. RDKit's memory grows with their square."""
 
+PIECE_CHARACTERS = 500
+"""A longer SMILES is cut into pieces of about this length."""
+
 _ATOM = re.compile(r"\[[^\[\]]*\]|[BCNOPSFIbcnops*]")
+_STRUCTURE = re.compile(r"\[[^\[\]]*\]|%\(\d{1,5}\)|%\d\d|[\d()]|(?<=[\w)\]])C(?!l)")
+"""An atom in brackets, a ring closure, a branch, or a carbon after an unwritten single bond."""
+_NEEDS_THE_WHOLE = re.compile(r"\s|\[H\][/\\]|[/\\]\[H\]")
+"""CXSMILES extensions number the atoms, and RDKit keeps a hydrogen if it fixes a geometry."""
 
 
-def refuse_giant(text: str, syntax_only: Chem.SmilesParserParams) -> None:
-    """Raise if a SMILES is beyond a limit. `syntax_only` is for a parse that seeks no rings."""
+def pieces_of(text: str, syntax_only: Chem.SmilesParserParams) -> list[str]:
+    """A SMILES, cut at single bonds of its main chain, with a carbon to cap each end that was cut.
+
+    Raises if it is beyond a limit. `syntax_only` is for a parse that seeks no rings.
+    """
     if (n_atoms := _ATOM.subn("", text.partition(" ")[0])[1]) > _MOST_ATOMS:
-        fault = f"{n_atoms:,} atoms, and the limit is {_MOST_ATOMS:,}"
-    elif (size := _largest_ring_system(Chem.MolFromSmiles(text, syntax_only))) > MOST_RING_ATOMS:
-        fault = f"{size:,} atoms in one system of rings, and the limit is {MOST_RING_ATOMS:,}"
-    else:
-        return
-    raise UserError(
+        raise _too_large(text, f"{n_atoms:,} atoms, and the limit is {_MOST_ATOMS:,}")
+    cuts, depth = [0], 0
+    open_rings: set[int] = set()
+    for token in _STRUCTURE.finditer("" if _NEEDS_THE_WHOLE.search(text) else text):
+        if token[0] in "()":
+            depth += 1 if token[0] == "(" else -1
+        elif token[0] == "C":
+            if not (depth or open_rings) and token.start() >= cuts[-1] + PIECE_CHARACTERS:
+                cuts.append(token.start())
+        elif not token[0].startswith("["):
+            open_rings ^= {int(token[0].strip("%()"))}
+    # The carbon after a cut caps the piece before it.
+    spans = pairwise([*cuts, len(text)])
+    pieces = [("C" if start else "") + text[start : stop + 1] for start, stop in spans]
+    for piece in pieces:
+        is_long = len(piece) > _MOST_RING_ATOMS
+        size = _largest_ring_system(Chem.MolFromSmiles(piece, syntax_only)) if is_long else 0
+        if size > _MOST_RING_ATOMS:
+            fault = f"{size:,} atoms in one system of rings, and the limit is {_MOST_RING_ATOMS:,}"
+            raise _too_large(text, fault)
+    return pieces
+
+
+def _too_large(text: str, fault: str) -> UserError:
+    return UserError(
         f"The SMILES {excerpt(text)} has {fault}. Leave it out, or give a polymer by fewer units."
     )
 

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise
 
 import numpy as np
 from rdkit import Chem
 from scipy import sparse
 
-from dxnv.formats.graphs.giants import MOST_RING_ATOMS, refuse_giant
+from dxnv.formats.graphs.giants import PIECE_CHARACTERS, pieces_of
 from dxnv.formats.graphs.salts import parent_of
 from dxnv.numerics.graph_arrays import cut_by_weight, prefix_sums
 from dxnv.numerics.matrices import Array
@@ -69,10 +69,35 @@ class Molecules:
 
 def parse(strings: Sequence[str]) -> Molecules:
     """The atoms and bonds that `Chem.MolFromSmiles` gives for each of `strings`."""
-    for text in strings:
-        if len(text) > MOST_RING_ATOMS:
-            refuse_giant(text, _SYNTAX_ONLY)
-    return _parse_in_groups(strings, _parse_group)
+    if max(map(len, strings), default=0) <= PIECE_CHARACTERS:
+        return _parse_in_groups(strings, _parse_group)
+    pieces = [
+        pieces_of(text, _SYNTAX_ONLY) if len(text) > PIECE_CHARACTERS else [text]
+        for text in strings
+    ]
+    parsed = _parse_in_groups(list(chain.from_iterable(pieces)), _parse_group)
+    return _rejoined(parsed, prefix_sums(list(map(len, pieces))))
+
+
+def _rejoined(pieces: Molecules, firsts: Array) -> Molecules:
+    """The molecules whose `pieces_of` start at `firsts`. One invalid piece makes one invalid."""
+    sizes = np.diff(pieces.offsets)
+    is_valid = np.repeat(np.minimum.reduceat(sizes, firsts[:-1]) > 0, np.diff(firsts))
+    starts = pieces.offsets[np.setdiff1d(np.flatnonzero(is_valid), firsts)]
+    # A cap that ends a piece is the next one's second atom. A cap that starts one is dropped.
+    has_bonds = np.repeat(is_valid, sizes)
+    has_bonds[starts] = False
+    is_kept = has_bonds.copy()
+    is_kept[starts - 1] = False
+    numbers = prefix_sums(is_kept)
+    bonds = pieces.bond_orders.tocoo()
+    chosen = has_bonds[bonds.row] & has_bonds[bonds.col]
+    places = numbers[bonds.row[chosen]], numbers[bonds.col[chosen]]
+    return Molecules(
+        numbers[pieces.offsets[firsts]],
+        list(compress(pieces.atom_labels, is_kept)),
+        sparse.csr_array((bonds.data[chosen], places), shape=(numbers[-1], numbers[-1])),
+    )
 
 
 def parse_parents(strings: Sequence[str]) -> Molecules:
@@ -100,6 +125,7 @@ def _parse_in_groups(
         cells.append(n_cells + bonded)
         orders.append(values)
         n_cells += sum(size * size for size in sizes[start:])
+        del molecules  # The next group then reuses their memory, which is in the CPU's cache.
     offsets = prefix_sums(sizes)
     bonds = _block_diagonal(offsets, np.concatenate(cells), np.concatenate(orders))
     # RDKit lists a dative bond from one end only.

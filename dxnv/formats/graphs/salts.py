@@ -100,10 +100,11 @@ def parent_of(molecule: Chem.Mol) -> Chem.Mol | None:
     ions = _DISCONNECTOR.Disconnect(molecule)
     if len(Chem.GetMolFrags(ions)) == 1:
         return None
-    parent = _joined([one for one in _fragments(ions) if one.HasSubstructMatch(_ORGANIC)])
+    fragments = [one for one in _fragments(ions) if one.HasSubstructMatch(_ORGANIC)]
     for remover in _REMOVERS:
-        parent = remover.remove(parent)
-    fragments = [_UNCHARGER.uncharge(one) for one in _fragments(parent)]
+        if len(fragments) > 1:
+            fragments = _fragments(remover.remove(_joined(fragments)))
+    fragments = [_UNCHARGER.uncharge(one) for one in fragments]
     least = _LEAST_SHARE * max(one.GetNumHeavyAtoms() for one in fragments)
     kept = [one for one in fragments if one.GetNumHeavyAtoms() >= least]
     if len(kept) > 1:
