@@ -1,7 +1,6 @@
 """Rows and columns that are not data are left out, and those that only look like it are kept."""
 
 import gzip
-import json
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -138,11 +137,14 @@ def test_vectors_as_text_are_refused(printed):
     assert read("t.csv", drop=["v"])["names"] == ["a"]
 
 
-def test_the_advice_for_vectors_as_text_works():
-    pd.DataFrame({"v": VECTORS.tolist()}).to_csv("t.csv", index=False)
+@pytest.mark.parametrize("vectors", [VECTORS.tolist(), list(VECTORS)])
+def test_the_advice_for_vectors_as_text_works(vectors):
+    pd.DataFrame({"v": vectors, "a": 1}).to_csv("t.csv", index=False)
+    with pytest.raises(UserError) as refusal:
+        read("t.csv")
     frame = pd.read_csv("t.csv")
-    frame.assign(v=frame["v"].map(json.loads)).to_parquet("t.parquet")
-    assert_array_equal(read("t.parquet")["X"], VECTORS)
+    frame.assign(v=eval(str(refusal.value).split("`")[1])).to_parquet("t.parquet")
+    assert_array_equal(read("t.parquet")["X"][:, :-1], VECTORS)
 
 
 @pytest.mark.parametrize(

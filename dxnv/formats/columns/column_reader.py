@@ -243,8 +243,9 @@ class ColumnReader:
             row, text = texts.first_of(certain.present)
             raise UserError(
                 f"The column {self.name!r} holds lists of numbers as text, such as {excerpt(text)} "
-                f"on {place(row)}. To learn from them, as from embeddings, make them real lists, "
-                "as `frame[column].map(json.loads)` does, and save the frame as Parquet. Or leave "
+                f"on {place(row)}. To learn from them, as from embeddings, make them arrays, and "
+                f"save the frame as Parquet: `frame[{self.name!r}].str.strip('[]')"
+                ".str.replace(',', ' ').map(lambda text: np.array(text.split(), float))`. Or leave "
                 f"the column out with {option('drop')}."
             )
 
