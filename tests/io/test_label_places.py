@@ -88,6 +88,17 @@ def test_a_field_across_the_seam_is_no_stripe_on_a_mercator_grid():
     assert found.any(axis=0).nonzero()[0].tolist() == list(range(39, 50))
 
 
+@pytest.mark.parametrize("east", [180.1, -179.9])
+def test_a_field_that_a_sinusoidal_grid_tears_is_refused_and_works_when_split(east):
+    grid = {"crs": "ESRI:54008", "transform": Affine(5000, 0, 19_100_000, 0, -5000, -1_700_000)}
+    write_vector("p.gpkg", [shapely.box(179.9, -16.5, east, -16)], DEGREES, cover=[1])
+    with pytest.raises(UserError, match="Split it there"):
+        labels_from("p.gpkg", grid)
+    halves = shapely.box(179.9, -16.5, 180, -16) | shapely.box(-180, -16.5, -179.9, -16)
+    found = labels_from(write_vector("split.gpkg", [halves], DEGREES, cover=[1]), grid)
+    assert 20 <= (found == 1).sum() <= 28
+
+
 def test_a_polygon_around_a_pole_is_refused_and_works_in_degrees():
     write_vector("p.gpkg", [shapely.Point(0, 0).buffer(1e6)], "EPSG:3413", cover=[1])
     with pytest.raises(UserError, match="around a pole"):

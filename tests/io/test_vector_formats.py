@@ -79,6 +79,14 @@ def test_a_format_is_read_alone_by_its_folder_in_a_zip_and_at_a_url(name, driver
     assert sorted(os.listdir("outer/inner")) == before
 
 
+def test_a_path_may_have_the_marks_of_a_url():
+    write("in/f.shp")
+    os.rename("in", "done!")
+    os.rename(write("f.gpkg"), "f;2!.gpkg")
+    for path in "done!/f.shp", "f;2!.gpkg":
+        assert_array_equal(labels_from(path), EXPECTED)
+
+
 def test_gml_without_a_schema_gets_no_file_beside_it():
     os.remove(write("in/f.gml").replace(".gml", ".xsd"))
     assert_array_equal(labels_from("in/f.gml"), EXPECTED)

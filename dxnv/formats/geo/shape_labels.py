@@ -25,6 +25,9 @@ _ACROSS_THE_SEAM = 350 / 360, 1 - 1e-8
 One that spans them all is the side of a polygon around the world.
 """
 
+_LONGEST_EDGE = 1e7
+"""A projection may have torn an edge that spans more metres than this, a quarter of the equator."""
+
 _NEIGHBOURS, _INTERSECTED, _QUERIED = 64, 5, 64
 """The search for overlaps stops after this many neighbours, and intersections, for each shape.
 
@@ -54,45 +57,50 @@ def columns_in_a_turn(source: GriddedSource, grid: MapGrid) -> float | None:
 def on_grid(shapes: Array, grid: MapGrid, project: Projection, turn: float | None) -> Array:
     """Each shape, reprojected to pixel coordinates and clipped to the grid; or None if outside.
 
-    Columns repeat after `turn`, if that is given.
+    Columns repeat after `turn`, if that is given. An edge is *torn* if it should cross that seam,
+    but spans the map instead.
     """
     points, owners = shapely.get_coordinates(shapes, return_index=True)
     cells = grid.in_cells(*project(*points.T))
     is_unplaced = ~np.isfinite(cells).all(axis=1)
     cells[is_unplaced] = 0
+    longest = turn / 2 if turn else _LONGEST_EDGE / abs(grid.transform.a * grid.unit)
+    edges = np.flatnonzero((np.abs(np.diff(cells[:, 0])) > longest) & (np.diff(owners) == 0))
+    edges = edges[~np.isin(owners[edges], owners[is_unplaced])]
+    starts, ends = cells[edges, 0], cells[edges + 1, 0]
+    middles = grid.in_cells(*project(*((points[edges] + points[edges + 1]) / 2).T))[:, 0]
+    spans = np.abs(ends - starts)
+    shares = spans / turn if turn else np.abs(points[edges, 0] - points[edges + 1, 0]) / 360
+    is_torn = np.abs(middles - (starts + ends) / 2) > spans / 4
+    is_torn |= (shares > _ACROSS_THE_SEAM[0]) & (shares < _ACROSS_THE_SEAM[1])
+    torn = edges[is_torn]
     if turn:
-        edges = np.flatnonzero((np.abs(np.diff(cells[:, 0])) > turn / 2) & (np.diff(owners) == 0))
-        edges = edges[~np.isin(owners[edges], owners[is_unplaced])]
-        middles = grid.in_cells(*project(*((points[edges] + points[edges + 1]) / 2).T))[:, 0]
-        turns = _turns(cells[:, 0] / turn, owners, edges, middles / turn)
-        _refuse_open_rings(np.c_[owners, points], turns, owners[edges])
+        steps = np.zeros(len(cells))
+        steps[torn + 1] = np.sign(starts - ends)[is_torn]
+        turns = steps.cumsum()
+        turns -= turns[np.searchsorted(owners, owners)]
+        _refuse_open_rings(np.c_[owners, points], turns, owners[torn])
         cells[:, 0] += turn * turns
     shapes = shapely.set_coordinates(shapely.force_2d(shapes), cells)
     shapes[owners[is_unplaced]] = None
     shapes = shapely.make_valid(shapes, method="structure")
     if not turn:
-        return _clipped(shapes, grid)
+        parts = _clipped(shapes, grid)
+        if torn.size:  # The step from a ring's repeated first vertex only leads to the next ring.
+            firsts = np.unique(np.c_[owners, points], axis=0, return_index=True)[1]
+            torn = np.intersect1d(torn, firsts)
+        if shapely.is_geometry(parts[owners[torn]]).any():
+            raise UserError(
+                f"A polygon of the labels crosses the edge of the projection of {grid.location}, "
+                "which is usually at 180 degrees. Split it there into two."
+            )
+        return parts
     # Once a shape starts within the first turn, what lies past that turn belongs at its start.
     n_turns = np.floor(np.nan_to_num(shapely.bounds(shapes)[:, 0]) / turn)
     parts, rest = (_clipped(_shifted(shapes, -turn * n), grid) for n in (n_turns, n_turns + 1))
     has_both = shapely.is_geometry(parts) & shapely.is_geometry(rest)
     parts[has_both] = shapely.union(parts[has_both], rest[has_both])
     return np.where(shapely.is_geometry(parts), parts, rest)
-
-
-def _turns(x: Array, owners: Array, edges: Array, middles: Array) -> Array:
-    """The whole turns to add to each vertex's `x`, in turns, so that no shape is torn at the seam.
-
-    `edges` are the vertices that start a step of over half a turn, and `middles` the x halfway.
-    """
-    starts, ends = x[edges], x[edges + 1]
-    spans = np.abs(ends - starts)
-    is_torn = np.abs(middles - (starts + ends) / 2) > spans / 4
-    is_torn |= (spans > _ACROSS_THE_SEAM[0]) & (spans < _ACROSS_THE_SEAM[1])
-    steps = np.zeros(len(x))
-    steps[edges[is_torn] + 1] = np.sign(starts - ends)[is_torn]
-    turns = steps.cumsum()
-    return np.asarray(turns - turns[np.searchsorted(owners, owners)])
 
 
 def _refuse_open_rings(vertices: Array, turns: Array, suspects: Array) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -33,6 +34,9 @@ from dxnv.storage.urls import is_url
 
 _SHAPEFILE = "ESRI Shapefile"
 
+_URL_MARKS = re.compile("[!;]")
+"""pyogrio cuts a path at these, as if it were a URL, so such a file is copied as a URL is."""
+
 _OPEN_OPTIONS = {"WRITE_GFS": "NO", "DOWNLOAD_SCHEMA": "NO"}
 """For GML, GDAL would write a schema beside the file, and fetch any that it names."""
 
@@ -60,6 +64,8 @@ class VectorTable(ArrowTable):
     def __init__(self, file: File) -> None:
         metadata = geoparquet_metadata(file)
         layer = _geoparquet_layer(file.location, metadata) if metadata else _layer_of_labels(file)
+        if not layer.attributes.num_columns:
+            raise UserError(f"{file.location} has no attributes. A shapefile's are in its .dbf.")
         stated = parsed_crs(layer.crs)
         if layer.driver.startswith("GeoJSON") and layer.crs in (WGS84, "EPSG:4979"):
             self.default_crs = WGS84
@@ -125,14 +131,14 @@ def _layer_of_labels(file: File) -> _Layer:
 @contextmanager
 def _local_path(location: str) -> Iterator[str]:
     """A path for GDAL. A URL is copied through fsspec, with its sidecars or its folder's files."""
-    if not is_url(location):
+    if not (is_url(location) or _URL_MARKS.search(location)):
         yield location
         return
     with TemporaryDirectory(prefix="dxnv-") as folder:
 
         def fetch(part: str, into: str) -> str:
             with opened(part) as (fs, path):
-                copy = os.path.join(into, os.path.basename(path))
+                copy = os.path.join(into, _URL_MARKS.sub("_", os.path.basename(path)))
                 fs.get_file(path, copy)
             return copy
 
@@ -165,7 +171,7 @@ def _layers_in(source: str) -> Iterator[dict[str, Any]]:
             if type(error) is DataLayerError:  # There are no more layers.
                 return
             raise
-        if facts["geometry_type"]:
+        if facts["geometry_type"] and facts["features"]:  # An unknown count is -1.
             yield facts | {"source": source, "number": number}
 
 
