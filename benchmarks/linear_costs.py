@@ -14,17 +14,20 @@ import dask.array as da
 import fsspec
 import numpy as np
 import pandas as pd
+import pyogrio.raw
 import rasterio
+import shapely
 import zarr
 from moto.server import ThreadedMotoServer
 
 import dxnv
 from benchmarks import harness
+from dxnv._messages import silenced
 from dxnv.estimators.falk import cell_store
 from dxnv.formats.read_options import ReadOptions
 from dxnv.io import jobs
 from dxnv.io.importing import Files
-from dxnv.io.inputs import Input
+from dxnv.io.inputs import Input, Inputs
 from dxnv.storage.staging import PARTIAL, Destination
 
 TIME_STEPS, CUBE_WIDTH = 96, 1000
@@ -134,6 +137,35 @@ def s3_job(folder: Path, n_pixels: int) -> Job:
     return partial(read_once, url)
 
 
+def join_labels(folder: Path) -> None:
+    reading = ReadOptions(labels=[str(folder / "fields.gpkg")])
+    with silenced(), Inputs(folder / "scene.tif", reading).opened(f"{folder}/") as (source, _):
+        source.y.compute()
+
+
+def overlap_job(folder: Path, n_polygons: int) -> Job:
+    """Label a scene by squares of four classes, most of which overlap."""
+    write_scene(folder / "scene.tif", 100 * 100, is_tiled=True)
+    east, south = np.random.default_rng(0).uniform(0, 500, (2, n_polygons))
+    x, y = 5e5 + east, 5e6 - 450 - south
+    squares = shapely.to_wkb(shapely.box(x, y, x + 450, y + 450))
+    classes = [np.arange(n_polygons) % 4]
+    pyogrio.raw.write(
+        folder / "fields.gpkg",
+        squares,
+        classes,
+        ["cover"],
+        geometry_type="Polygon",
+        crs="EPSG:32633",
+    )
+    return partial(join_labels, folder)
+
+
+def polymer_job(folder: Path, n_atoms: int) -> Job:
+    """Parse polystyrene, which has a ring in every eight atoms."""
+    return partial(dxnv.Graphs.from_smiles, "CC(c1ccccc1)" * (n_atoms // 8))
+
+
 @contextmanager
 def mock_s3() -> Iterator[None]:
     """moto's server on loopback, which this process and those that it starts take for S3."""
@@ -220,6 +252,8 @@ def main() -> None:
     cases = [
         ("Reading one strip of {:,} pixels", strip_job, 10_000 if quick else 10_000_000),
         ("Reading {:,} pixels from S3", s3_job, 10_000 if quick else 4_000_000),
+        ("Labelling by {:,} overlapping polygons", overlap_job, 20 if quick else 2000),
+        ("Parsing a SMILES of {:,} atoms", polymer_job, 100 if quick else 2400),
     ]
     with mock_s3():
         harness.print_table(compare_memory(*case, repeats=1 if quick else 3) for case in cases)
