@@ -30,7 +30,7 @@ FORMAT_VERSIONS = {
     "dataset": 1,
     "graphs": 1,
     "kernel": 1,
-    "model": 3,
+    "model": 4,
     "node labels": 1,
     "predictions": 1,
     "run": 1,

@@ -109,12 +109,12 @@ def test_a_model_that_would_not_load_is_not_saved(tmp_path):
 
 def test_a_new_version_of_one_kind_leaves_the_others_readable(cli, regressor, monkeypatch):
     with monkeypatch.context() as later:
-        later.setitem(FORMAT_VERSIONS, "model", 4)
+        later.setitem(FORMAT_VERSIONS, "model", 5)
         dxnv.save(regressor, "m.zarr")
         assert cli("generate regression d.zarr --rows 20").code == 0
     assert zarr.open_group("d.zarr").attrs["dxnv"]["format_version"] == 1
     assert len(dxnv.open_dataset("d.zarr")[0]) == 20
-    with pytest.raises(ValueError, match="has format version 4, and this dxnv reads up to 3"):
+    with pytest.raises(ValueError, match="has format version 5, and this dxnv reads up to 4"):
         dxnv.load("m.zarr")
 
 
