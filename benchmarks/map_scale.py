@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import dask
 import numpy as np
 import pandas as pd
 import rasterio
@@ -71,10 +72,14 @@ def fit_and_map(scene: Path) -> dict[str, float]:
         "Fit": ("fit", "auto-classifier", scene, model, *settings, *shared),
         "Map": ("predict", model, scene, out, *shared),
     }
-    return {
-        name: harness.seconds(lambda words=words: harness.command(*words))
-        for name, words in commands.items()
-    }
+    keys = get_client().security
+    tls = {"ca-file": keys.tls_ca_file}
+    tls["client"] = {"cert": keys.tls_client_cert, "key": keys.tls_client_key}
+    with dask.config.set({"distributed.comm.tls": dask.config.get("distributed.comm.tls") | tls}):
+        return {
+            name: harness.seconds(lambda words=words: harness.command(*words))
+            for name, words in commands.items()
+        }
 
 
 def measure(scene: Path, warm: Path | None) -> dict[str, Any]:

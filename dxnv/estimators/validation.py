@@ -16,7 +16,7 @@ from dxnv.engine.arrays import as_dask, as_objects, empty_like, is_lazy, is_spar
 from dxnv.engine.frames import Encoded, encoded_frame, encoding_of, realigned
 from dxnv.engine.graphs import Graphs
 from dxnv.formats.columns.feature_encoding import Encoding
-from dxnv.formats.columns.totals import MOST_SHEET_ROWS, sums_the_rest
+from dxnv.formats.columns.total_rows import MOST_SHEET_ROWS, sums_the_rest
 from dxnv.formats.tables.dataframes import Frame, as_frame, is_numeric, item_names
 
 _FIRST_ROWS = 100

@@ -16,7 +16,7 @@ from dxnv.formats.columns.missing import Marks, as_labels
 from dxnv.formats.columns.numbers import Numbers, as_mask
 from dxnv.formats.columns.roles import find_column
 from dxnv.formats.columns.target_columns import TargetColumns
-from dxnv.formats.columns.totals import Totals
+from dxnv.formats.columns.total_rows import Totals
 from dxnv.formats.description import Place, Table
 from dxnv.formats.discovery import File
 from dxnv.formats.read_options import ReadOptions, option

@@ -213,7 +213,7 @@ def test_kept_columns_and_novelty_run_row_for_row(cli, data, out):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("predict m.zarr t.csv p.zarr --top 5", "must end in .csv or .parquet"),
+        ("predict m.zarr t.csv p.zarr --top 5", "must end in .csv, .xlsx or .parquet"),
         ("predict m.zarr t.csv p.csv --top 0", "whole number from 1 to"),
         ("predict m.zarr t.csv p.csv --goal min", "ranks the rows for --top"),
         ("predict m.zarr t.csv p.csv --top 5 --goal learn", "is 'max' or 'min'"),

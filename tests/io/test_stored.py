@@ -61,7 +61,7 @@ def test_a_newer_format_is_refused(cli, unpacked, name, file):
     path.write_text(json.dumps(record))
     refusal = cli("inspect newer")
     assert refusal.code == 2
-    newest = 3 if name in MODELS else 1
+    newest = 4 if name in MODELS else 1
     assert f"has format version 99, and this dxnv reads up to {newest}. Upgrade" in refusal.err
 
 

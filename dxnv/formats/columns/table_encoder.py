@@ -19,7 +19,7 @@ from dxnv.formats.columns.plain_numbers import plain_numbers
 from dxnv.formats.columns.roles import DROPPED, UNWANTED, Roles
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.columns.text_columns import Texts
-from dxnv.formats.columns.totals import NAME_COLUMNS, Totals
+from dxnv.formats.columns.total_rows import NAME_COLUMNS, Totals
 from dxnv.formats.description import Batch, ReferenceSchema, Table
 from dxnv.formats.read_options import ReadOptions
 from dxnv.numerics.graph_arrays import GraphArrays

@@ -191,7 +191,7 @@ def test_suggestions_are_doubtful_distinct_unlabelled_and_free_of_chunks():
     y[chosen] = 1
     assert not set(model.suggest(rows, 20, y=y)) & set(chosen)
     assert len(model.suggest(rows[35:45], 20)) == 5
-    for call, message in ((rows, 0), "from 1 to 2,000"), ((rows[:40], 5), "already has a label"):
+    for call, message in ((rows, 0), "from 1 to 2,000"), ((rows[:40], 5), "Every row has a label"):
         with pytest.raises(ValueError, match=message):
             model.suggest(*call)
 

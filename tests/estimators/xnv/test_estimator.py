@@ -195,24 +195,24 @@ def test_class_weights_are_sample_weights(class_weight):
     assert_allclose(weighted.decision_function(X), expected, atol=1e-6)
 
 
-def test_minus_one_is_a_class_unless_declared_and_looks_suspect_as_the_majority():
+def test_minus_one_as_the_majority_must_be_declared():
     X, y, truth = problem()
     y = np.where(np.isnan(y), -1, truth > 0)
-    with pytest.warns(UserWarning, match="unlabeled_value=-1") as caught:
-        assert classifier(5, gamma=1.0).fit(X, y).classes_.tolist() == [-1, 0, 1]
-    assert len(caught) == 1
+    with pytest.raises(ValueError, match="unlabeled_value=-1"):
+        classifier(5, gamma=1.0).fit(X, y)
     model = classifier(5, unlabeled_value=-1).fit(X, y)
     assert (model.classes_.tolist(), model.n_labeled_) == ([0, 1], 100)
     assert model.score(X, y) == np.mean(model.predict(X[:100]) == y[:100])
 
 
-def test_classes_that_differ_only_in_spelling_get_one_warning_with_their_counts():
+def test_classes_that_differ_only_in_spelling_are_joined_with_one_warning():
     X, _, _ = problem(80)
     y = np.repeat(["sandal", "Sandal", "boot", "boot.", "bag"], [30, 2, 27, 1, 20])
-    with pytest.warns(UserWarning, match="only in spelling") as caught:
-        classifier(5, gamma=1.0).fit(X, y, sample_weight=np.full(80, 0.5))
+    with pytest.warns(UserWarning, match="read as one") as caught:
+        model = classifier(5, gamma=1.0).fit(X, y, sample_weight=np.full(80, 0.5))
+    assert model.classes_.tolist() == ["bag", "boot", "sandal"]
     (message,) = [str(one.message) for one in caught]
-    assert "'Sandal' (2) and 'sandal' (30); 'boot' (27) and 'boot.' (1). If" in message
+    assert "'boot.' as 'boot'; 'Sandal' as 'sandal'." in message
 
 
 def test_a_true_minus_one_among_nan_is_a_label():
