@@ -151,9 +151,10 @@ class Source:
         features = MatrixFeatures(stored, roles, reading, Marks.of(reading, declared, applied))
         targets = [stored.reader(name) for name in roles.target_names]
         X, encoding = _lazy_rows(stored, features), features.encoding
+        dense, sizes = (stored.X, X.chunks[0]) if _is_dense(X) else (None, ())
         marks = [
             LabelMarks.of(name, reading, applied).of_array(
-                target.missing, is_for_features=_is_dense(X)
+                target, dense, sizes, has_own_mark=bool(target.missing)
             )
             for name, target in zip(roles.target_names, targets, strict=True)
         ]

@@ -147,9 +147,10 @@ class GridJoin:
         is_text = data.has_text_labels or bool(
             {*names, *self.reading.target} & {*self.reading.text}
         )
-        # The reader has made NaN of the file's own nodata and masks.
-        declared = [np.nan] if any(len(band.marks) or band.masks for _, band in bands.bands) else []
-        marks = LabelMarks.of(names[0], self.reading).of_array(declared, is_for_features=True)
+        has_own_mark = any(len(band.marks) or band.masks for _, band in bands.bands)
+        marks = LabelMarks.of(names[0], self.reading).of_array(
+            bands, data.gridded.X, data.X.chunks[0], has_own_mark=has_own_mark
+        )
         y = MappedReader(partial(as_labels, [marks], is_text=is_text), bands)
         refuse_other_kind(y, data.labels, location)
         return [replace(data, labels=_over(data.labels, y)), *others], names

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-DESKTOP_FILES = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini")
-"""The files that macOS and Windows leave in a folder by themselves."""
+DESKTOP_FILES = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|~\$.*")
+"""The files that macOS, Windows and an open Excel leave in a folder by themselves."""
 _FILE_URL = re.compile("^(file://|local://(?=/))")
 _WRITABLE = ("abfs", "abfss", "az", "file", "gcs", "gs", "local", "memory", "s3", "s3a")
 """The protocols that replace a file in one step, and can create one only if it is absent."""

@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -146,11 +147,40 @@ def test_another_mark_that_removes_labels_says_so():
     assert_array_equal(np.c_[found["X"], found["y"]], [[NAN, 255], [2, 1]])
 
 
-@pytest.mark.parametrize(("nodata", "expected"), [(9, [0, 1, NAN]), (None, [NAN, 1, 9])])
-def test_a_raster_of_labels_keeps_class_0_if_it_has_a_mark_of_its_own(nodata, expected):
+def test_a_raster_of_labels_keeps_class_0_if_it_has_a_mark_of_its_own():
     write_raster("scene.tif", np.array([[[3, 4, 0]]], "u1"))
-    write_raster("labels.tif", np.array([[[0, 1, 9]]], "u1"), nodata=nodata)
-    assert_array_equal(read("scene.tif", labels=["labels.tif"], missing=["0"])["y"], expected)
+    write_raster("labels.tif", np.array([[[0, 1, 9]]], "u1"), nodata=9)
+    assert_array_equal(read("scene.tif", labels=["labels.tif"], missing=["0"])["y"], [0, 1, NAN])
+
+
+@pytest.mark.parametrize("kind", ["label raster", "band", "cube", "array"])
+def test_a_mark_of_0_must_be_settled_if_stored_features_and_labels_both_have_it(kind):
+    def y_of(features, labels, **options):
+        values = np.array([[features], [labels]], "u1")
+        options = {"missing": ["0"], "target": ["label"]} | options
+        if kind == "label raster":
+            write_raster("scene.tif", values[:1])
+            write_raster("labels.tif", values[1:])
+            return read("scene.tif", labels=["labels.tif"], **options)["y"]
+        if kind == "band":
+            write_raster("scene.tif", values, names=["a", "label"])
+            return read("scene.tif", **options)["y"]
+        if kind == "cube":
+            bands = {"a": values[0], "b": values[0], "label": values[1]}
+            cube = xr.Dataset({name: (("y", "x"), band) for name, band in bands.items()})
+            cube.to_zarr("d.zarr", mode="w")
+        else:
+            group = zarr.open_group("d.zarr", mode="w")
+            group["X"], group["label"] = values[0].T, values[1, 0]
+        return read("d.zarr", **options)["y"]
+
+    assert_array_equal(y_of([3, 4, 5], [0, 1, 2]), [NAN, 1, 2])
+    assert_array_equal(y_of([3, 4, 0], [3, 1, 2]), [3, 1, 2])
+    both = [3, 4, 0], [0, 1, 2]
+    with pytest.raises(UserError, match=r"--not-missing label=0.*--missing label=0"):
+        y_of(*both)
+    assert_array_equal(y_of(*both, not_missing=["label=0"]), [0, 1, 2])
+    assert_array_equal(y_of(*both, missing=["0", "label=0"]), [NAN, 1, 2])
 
 
 @pytest.mark.parametrize("share", [0.3, 0.9])

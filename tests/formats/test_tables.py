@@ -90,6 +90,7 @@ def test_parquet_gives_the_same_features(tmp_path, layout):
     else:
         (path := tmp_path / "parts").mkdir()
         (path / "_SUCCESS").touch()
+        (path / "~$open.xlsx").write_bytes(b"\x04user")
         for number in range(12):
             part = table[10 * number : 10 * number + 10]
             part[list(table)[:: 1 - 2 * (number % 2)]].to_parquet(

@@ -82,18 +82,27 @@ def test_an_error_names_the_sheets_own_row():
 
 
 def test_a_damaged_or_huge_workbook_is_refused_by_its_name(monkeypatch):
-    book = book_of(t=ROWS)
+    book_of(t=ROWS)
     content = Path("t.xlsx").read_bytes()
     Path("cut.xlsx").write_bytes(content[:-50])
     with zipfile.ZipFile("hollow.xlsx", "w") as archive:
         archive.writestr("xl/workbook.xml", "<")
-    book["t"]["XFD1048576"] = 1
-    book.save("far.xlsx")
-    for name in "cut", "hollow", "far":
+    for name in "cut", "hollow":
         with pytest.raises(OSError, match=f"{name}.xlsx"):
             read(f"{name}.xlsx")
     monkeypatch.setattr(workbooks, "_MOST_BYTES", 1000)
     with pytest.raises(UserError, match=r"t.xlsx has .* once unpacked"):
+        read("t.xlsx")
+
+
+def test_a_far_cell_is_refused_if_it_has_a_value_and_ignored_if_only_a_style():
+    book = book_of(t=ROWS)
+    book["t"]["AB1048576"].number_format = "0.0"
+    book.save("t.xlsx")
+    assert read("t.xlsx", target=["y"])["y"].tolist() == ["oak", "ash"]
+    book["t"]["AB1048576"] = " "
+    book.save("t.xlsx")
+    with pytest.raises(UserError, match="reaches column AB and row 1,048,576"):
         read("t.xlsx")
 
 

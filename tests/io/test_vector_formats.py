@@ -157,7 +157,8 @@ def test_what_gdal_cannot_read_is_named():
     Path("f.json").write_text('{"plots": 3}')
     os.remove(write("f.shp").replace(".shp", ".shx"))
     Path("f.gpkg").write_bytes(Path(write("whole.gpkg")).read_bytes()[:5000])
-    for path in "f.json", "f.shp", "f.gpkg":
+    os.truncate(write("cut.shp"), os.path.getsize("cut.shp") - 20)
+    for path in "f.json", "f.shp", "f.gpkg", "cut.shp":
         with pytest.raises(UserError, match=f"GDAL cannot read .*{path}"):
             labels_from(path)
 

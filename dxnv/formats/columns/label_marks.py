@@ -3,13 +3,21 @@
 `--missing price=0` or `--not-missing price=0` settles a mark for the target `price` alone.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Self
+
+import numpy as np
 
 from dxnv._messages import UserError, matches, warn
 from dxnv.formats.columns.missing import Marks
 from dxnv.formats.read_options import ReadOptions, option
+from dxnv.storage.readers import Reader
+
+_SAMPLED_BLOCKS = 16
+"""Features are searched for a fill of 0 in this many blocks. A fill is never rare."""
 
 
 def _for_target(words: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -65,18 +73,24 @@ class LabelMarks:
         )
         return False
 
-    def of_array(self, declared: Sequence[float], *, is_for_features: bool) -> Marks:
-        """The marks for a stored array or a band, whose own no-data values are `declared`.
+    def of_array(
+        self, labels: Reader, features: Reader | None, sizes: Sequence[int], *, has_own_mark: bool
+    ) -> Marks:
+        """The marks for `labels` in a stored array or a band, beside any dense `features`.
 
-        Its values are read only later. Without a mark of its own it needs one, so 0 applies.
+        Only a mark of 0 makes this read them, in blocks of these `sizes`. `has_own_mark` is whether
+        the labels declare a no-data value or have a mask.
         """
         zeros = self.zeros
-        if zeros and is_for_features and declared:
-            self.removes_zero(is_for_features=True, has_other_mark=True)
-            zeros = []
-        elif zeros and is_for_features:
-            warn(
-                f"A label of 0 in {self.name!r} is read as no label. If it is real, add "
-                f"--not-missing {self.name}=0."
-            )
-        return Marks.of(replace(self.reading, missing=[*self.reading.missing, *zeros]), declared)
+        if zeros and features:
+            spans = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+            sample = [*spans[:: math.ceil(len(spans) / _SAMPLED_BLOCKS) or 1], *spans[-1:]]
+            is_zero = Marks.of(ReadOptions(missing=zeros)).found_in
+            # A grid's reader has already made NaN of its marks.
+            blocks = (np.nan_to_num(features[at]) for at in sample)
+            if has_own_mark or any(is_zero(block).any() for block in blocks):
+                if any(is_zero(labels[at]).any() for at in spans):
+                    self.removes_zero(is_for_features=True, has_other_mark=has_own_mark)
+                zeros = []
+        missing = [*self.reading.missing, *zeros]
+        return Marks.of(replace(self.reading, missing=missing), labels.missing)

@@ -185,6 +185,8 @@ def _read_layer(facts: dict[str, Any], reading: ReadOptions) -> _Layer:
         datetime_as_string=True,
         **_OPEN_OPTIONS,
     )
+    if facts["driver"] == _SHAPEFILE and None in shapes:
+        _refuse_short_shapefile(facts["source"])
     arrays = []
     for values, dtype in zip(columns, found["dtypes"], strict=True):
         array = pa.array(values, from_pandas=True)
@@ -198,6 +200,14 @@ def _read_layer(facts: dict[str, Any], reading: ReadOptions) -> _Layer:
         shapely.from_wkb(shapes, on_invalid="fix"),
         found["crs"],
     )
+
+
+def _refuse_short_shapefile(path: str) -> None:
+    """Refuse a .shp that is shorter than its header says. GDAL gives its lost shapes as blank."""
+    if path.lower().endswith(".shp") and os.path.isfile(path):
+        n_words = int(np.fromfile(path, ">u4", count=1, offset=24)[0])
+        if os.path.getsize(path) < 2 * n_words:
+            raise DataLayerError("its .shp is cut short")
 
 
 def _has_labels(layer: _Layer, reading: ReadOptions) -> bool:

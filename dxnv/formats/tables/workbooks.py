@@ -4,6 +4,7 @@ A sheet's cells become the text that a CSV file would hold, so both follow the s
 """
 
 import io
+import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from typing import Any
 
 import pyarrow as pa
 import python_calamine as calamine
+from xlsxwriter.utility import xl_cell_to_rowcol
 
 from dxnv._messages import UserError, listed_columns, matches, warn
 from dxnv.formats.description import Batch, Table
@@ -29,6 +31,12 @@ _OPEN_DOCUMENT = "content.xml"
 
 _MOST_BYTES = 2**31
 """Of an unpacked workbook, since a sheet is read whole. A million rows of 50 numbers take less."""
+
+_MOST_EMPTY_CELLS = 10_000_000
+"""Between a sheet's first and last values. Each takes 32 bytes, as a full one does."""
+
+_DECLARED_CORNER = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,7})"')
+_FULL_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"[^>/]*>')
 
 _BATCH_CELLS = 2**18
 """Bounds the cells that are held as Python objects, and those that decide a column's kind."""
@@ -88,15 +96,44 @@ class Sheet:
         return [Record(number, number, [_text(cell, ".") for cell in row]) for number, row in rows]
 
 
+def _n_cells_up_to(letters: bytes, row: bytes) -> int:
+    """The size of the range from A1 to the cell with these column `letters`, in this `row`."""
+    return int(row) * (xl_cell_to_rowcol(f"{letters.decode()}1")[1] + 1)
+
+
+def _refuse_stray_cells(archive: zipfile.ZipFile, location: str) -> None:
+    """Refuse an .xlsx sheet whose values lie so far apart that the gap would fill the memory."""
+    for member in archive.infolist():
+        if not member.filename.startswith("xl/worksheets/"):
+            continue
+        with archive.open(member) as file:
+            start = file.read(io.DEFAULT_BUFFER_SIZE)
+            corner = _DECLARED_CORNER.search(start)
+            # A full cell takes over 20 bytes. The declared range includes those with only a style.
+            most = _MOST_EMPTY_CELLS + member.file_size // 20
+            if not corner or _n_cells_up_to(*corner.groups()) <= most:
+                continue
+            cells = _FULL_CELL.findall(start + file.read())
+        letters = max((cell[0] for cell in cells), key=lambda one: (len(one), one), default=b"A")
+        if cells and _n_cells_up_to(letters, cells[-1][1]) > most:
+            raise UserError(
+                f"A sheet of {location} reaches column {letters.decode()} and row "
+                f"{int(cells[-1][1]):,}, and so has over {_MOST_EMPTY_CELLS:,} empty cells, which "
+                "is the limit. Delete the stray cells beyond its table, or save it as CSV."
+            )
+
+
 def read_sheets(location: str) -> list[Sheet]:
     """A workbook's visible sheets that are not empty."""
     with opened(location) as (fs, path), reporting_damage(location):
         content = fs.cat_file(path)
-        is_zipped = content.startswith(ZIP_MAGIC)
-        members = zipfile.ZipFile(io.BytesIO(content)).infolist() if is_zipped else []
-    n_bytes = sum(member.file_size for member in members)
-    check_size(location, n_bytes, "bytes once unpacked", _MOST_BYTES, "Save it as CSV.")
-    has_merges = all(member.filename != _OPEN_DOCUMENT for member in members)
+        has_merges = True
+        if content.startswith(ZIP_MAGIC):
+            archive = zipfile.ZipFile(io.BytesIO(content))
+            n_bytes = sum(member.file_size for member in archive.infolist())
+            check_size(location, n_bytes, "bytes once unpacked", _MOST_BYTES, "Save it as CSV.")
+            _refuse_stray_cells(archive, location)
+            has_merges = _OPEN_DOCUMENT not in archive.namelist()
     sheets = []
     try:
         book = calamine.load_workbook(io.BytesIO(content))
