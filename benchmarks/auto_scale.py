@@ -6,7 +6,7 @@ from typing import Any
 
 import dxnv
 from benchmarks import harness
-from dxnv.io.synthetic import Synthetic
+from dxnv.data.synthetic import Synthetic
 from dxnv.storage.staging import Destination
 
 COLUMNS, NOISE = 16, 0.1

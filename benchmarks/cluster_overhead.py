@@ -21,15 +21,15 @@ from distributed.deploy.subprocess import SubprocessCluster
 
 import dxnv
 from benchmarks import harness
+from dxnv.data.dataset import Dataset
 from dxnv.engine.progress import reporting
-from dxnv.io import jobs
-from dxnv.io.datasets import Source
+from dxnv.jobs import fitting as jobs
 from dxnv.storage.staging import Destination
 
 BLOCK_ROWS = 256
 WITHOUT_KEYS = """
 import sys, types
-sys.modules["dxnv.engine.keys"] = types.SimpleNamespace(temporary_security=lambda: None)
+sys.modules["dxnv.engine.clusters.keys"] = types.SimpleNamespace(temporary_security=lambda: None)
 """
 
 
@@ -37,13 +37,13 @@ def counters(dask_scheduler: Any) -> np.ndarray:
     return np.array([time.process_time(), dask_scheduler.n_tasks])
 
 
-def write(path: Path, n_blocks: int) -> Source:
+def write(path: Path, n_blocks: int) -> Dataset:
     X = np.random.default_rng(0).normal(size=(n_blocks * BLOCK_ROWS, 4)).astype("f4")
     y = np.where(np.arange(len(X)) < harness.LABELS, np.sin(X[:, 0]), np.nan)
     group = zarr.create_group(path)
     group.create_array("X", data=X, chunks=(BLOCK_ROWS, 4))
     group.create_array("y", data=y, chunks=(BLOCK_ROWS,), fill_value=np.nan)
-    return Source.open(path)
+    return Dataset.open(path)
 
 
 def measure(client: Client, name: str, n_blocks: int, work: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from distributed import get_client
 
 import dxnv
 from benchmarks import harness
-from dxnv.io.synthetic import Synthetic
+from dxnv.data.synthetic import Synthetic
 from dxnv.storage.staging import Destination
 
 COLUMNS = 64

@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 
 import dxnv
 from benchmarks import harness
-from dxnv.io.synthetic import PROBLEMS
+from dxnv.data.synthetic import PROBLEMS
 
 SETS = ("checkerboard", "ijcnn1", "covertype_50k", "letter", "cod_rna")
 TEST_ROWS = 20_000

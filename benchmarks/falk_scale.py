@@ -6,7 +6,7 @@ from typing import Any
 
 import dxnv
 from benchmarks import harness
-from dxnv.io.synthetic import Synthetic
+from dxnv.data.synthetic import Synthetic
 from dxnv.storage.staging import Destination
 
 # Rows, columns and workers. Columns after the second are noise.

@@ -25,9 +25,9 @@ import zarr
 from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_info
 
-from dxnv.engine.cluster import local_client
+from dxnv.data.synthetic import PROBLEMS
+from dxnv.engine.clusters.cluster import local_client
 from dxnv.engine.execution import collect
-from dxnv.io.synthetic import PROBLEMS
 from dxnv.numerics.randomness import stratified_rows
 
 COLUMNS, LABELS, CHUNK_ROWS = 32, 200, 50_000

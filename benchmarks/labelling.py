@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 import dxnv
 from benchmarks import harness
 from benchmarks.harness import CLASSIFICATION, REGRESSION
-from dxnv.estimators.evaluation import cross_validate_sample, gather_rows
-from dxnv.estimators.label_review import review_labels
+from dxnv.jobs.cross_validation import cross_validate_sample, gather_rows
+from dxnv.jobs.label_review import review_labels
 
 MANY_CLASSES = ("letter", "optdigits", "pendigits", "satimage", "shuttle", "usps")
 MOST_ROWS, MOST_TEST_ROWS = 15_000, 5000

@@ -23,11 +23,11 @@ from moto.server import ThreadedMotoServer
 import dxnv
 from benchmarks import harness
 from dxnv._messages import silenced
+from dxnv.data.importing import Files
+from dxnv.data.opening import Input, Inputs
 from dxnv.estimators.falk import cell_store
 from dxnv.formats.read_options import ReadOptions
-from dxnv.io import jobs
-from dxnv.io.importing import Files
-from dxnv.io.inputs import Input, Inputs
+from dxnv.jobs import fitting as jobs
 from dxnv.storage.staging import PARTIAL, Destination
 
 TIME_STEPS, CUBE_WIDTH = 96, 1000

@@ -7,10 +7,10 @@ from typing import Any
 
 import dxnv
 from benchmarks import harness
-from dxnv.io import jobs
-from dxnv.io.datasets import Source
-from dxnv.io.row_tables import Top
-from dxnv.numerics.block_prediction import RequestedOutputs
+from dxnv.data.dataset import Dataset
+from dxnv.inference.block_prediction import RequestedOutputs
+from dxnv.jobs import fitting as jobs
+from dxnv.jobs.row_tables import Top
 from dxnv.storage.staging import TABLE, Destination
 
 
@@ -19,7 +19,7 @@ def measure(path: Path) -> dict[str, Any]:
     output = Destination.claim(path.with_name("top.csv"), TABLE, overwrite=True)
     with harness.small_workers() as peaks:
         model = dxnv.AutoRegressor(random_state=0).fit(X, y)
-        write_top = partial(jobs.predict, model, Source.open(path), output)
+        write_top = partial(jobs.predict, model, Dataset.open(path), output)
         works = {
             "Predict": lambda: model.predict(X).sum().compute(),
             "First batch": partial(dxnv.suggest, X, 100, random_state=0),

@@ -88,7 +88,7 @@ def measure(scene: Path, warm: Path | None) -> dict[str, Any]:
             fit_and_map(warm)
         times = fit_and_map(scene)
     return (
-        {"Source": scene.suffix, "Both": sum(times.values())}
+        {"Dataset": scene.suffix, "Both": sum(times.values())}
         | {name: f"{seconds:.1f} s" for name, seconds in times.items()}
         | {f"{name.title()} peak": f"{peak / 1e6:.0f} MB" for name, peak in peaks.items()}
     )

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from benchmarks import harness
+from dxnv.data.importing import Files
 from dxnv.formats.read_options import ReadOptions
-from dxnv.io.importing import Files
 from dxnv.storage.locations import remove
 from dxnv.storage.staging import Destination
 

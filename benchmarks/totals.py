@@ -10,7 +10,7 @@ from scipy import stats
 import dxnv
 from benchmarks import harness
 from benchmarks.harness import CLASSIFICATION, REGRESSION
-from dxnv.numerics.prediction_powered import sampling_faults
+from dxnv.inference.prediction_powered import sampling_faults
 
 N_LABELS, MOST_ROWS, N_SEEDS, FIRST_SEED = 200, 20_000, 12, 100
 LEVEL = 0.95

@@ -17,12 +17,12 @@ from sklearn.pipeline import make_pipeline
 
 import dxnv
 from benchmarks import harness
+from dxnv.data.dataset import Dataset
+from dxnv.data.importing import Files
 from dxnv.engine.execution import constant
 from dxnv.formats.graphs.edge_lists import write_graph
 from dxnv.formats.read_options import ReadOptions
-from dxnv.io import jobs
-from dxnv.io.datasets import Source
-from dxnv.io.importing import Files
+from dxnv.jobs import fitting as jobs
 from dxnv.storage.graph_store import GraphWriter
 from dxnv.storage.scratch import Scratch
 from dxnv.storage.staging import Destination
@@ -63,7 +63,7 @@ def molecules(folder: Path, most: int | None) -> list[dict[str, Any]]:
         output = Destination.claim(folder / "graphs", "graphs", overwrite=False)
         files = Files.find([str(folder / "library.csv")], ReadOptions())
         ours["import"] = harness.seconds(partial(files.write, output))
-        source = Source.open(output.location)
+        source = Dataset.open(output.location)
         output = Destination.claim(folder / "scores", "predictions", overwrite=False)
         ours["score"] = harness.seconds(partial(jobs.predict, model, source, output))
         ours["import and score"] = ours["import"] + ours["score"]

@@ -10,11 +10,11 @@ from sklearn.semi_supervised import LabelSpreading
 
 import dxnv
 from dxnv.estimators.xnv.kernel_learning import LearnedKernel
-from dxnv.numerics.gaussian_process import GaussianProcess
-from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.normal_equations import Examples
+from dxnv.numerics.kernels.kernels import Kernel
+from dxnv.numerics.kernels.warping import Warp
+from dxnv.numerics.solvers.gaussian_process import GaussianProcess
+from dxnv.numerics.solvers.normal_equations import Examples
 from dxnv.numerics.targets import Targets
-from dxnv.numerics.warping import Warp
 
 ALPHAS = np.logspace(-8, 2, 41)
 LANDMARKS, SPREAD_ROWS, EXACT_ROWS = 200, 5000, 1000

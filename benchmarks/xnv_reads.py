@@ -18,8 +18,8 @@ from distributed import get_client
 
 import dxnv
 from benchmarks import harness
+from dxnv.data.synthetic import PROBLEMS
 from dxnv.engine.execution import collect
-from dxnv.io.synthetic import PROBLEMS
 
 CAP = 100_000
 CHUNKS_PER_WRITE = 50

@@ -13,9 +13,9 @@ from sklearn.kernel_approximation import Nystroem
 
 import dxnv
 from benchmarks import harness
-from dxnv.engine.cluster import local_client
+from dxnv.engine.clusters.cluster import local_client
 from dxnv.numerics.jit import compiled
-from dxnv.numerics.kernel_tiles import PANEL_COLUMNS, TILE_ROWS
+from dxnv.numerics.kernels.kernel_tiles import PANEL_COLUMNS, TILE_ROWS
 from dxnv.numerics.matrices import aligned
 
 GAMMA = 1 / (2 * harness.COLUMNS)

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any
 from dxnv._version import __version__
 
 if TYPE_CHECKING:
-    from dxnv.engine.graphs import Graphs
+    from dxnv.data.dataset import open_dataset
+    from dxnv.data.graph_files import read_graphs
+    from dxnv.data.graphs import Graphs
     from dxnv.estimators.auto.estimator import AutoClassifier, AutoRegressor
     from dxnv.estimators.cca.estimator import StreamingCCA
     from dxnv.estimators.falk.estimator import FaLKClassifier, FaLKRegressor
-    from dxnv.estimators.first_batch import suggest
     from dxnv.estimators.nystrom.estimator import NystromClassifier, NystromRegressor
     from dxnv.estimators.nystrom.features import FourierFeatures, NystromFeatures
-    from dxnv.estimators.totals import estimate
     from dxnv.estimators.wl.estimator import WeisfeilerLehman
     from dxnv.estimators.wl.graph_kernels import wl_distinguishes, wl_kernel
     from dxnv.estimators.xnv.estimator import XNVClassifier, XNVRegressor
-    from dxnv.io.datasets import open_dataset
-    from dxnv.io.graph_files import read_graphs
-    from dxnv.io.models import load, save
+    from dxnv.jobs.estimating import estimate
+    from dxnv.jobs.models import load, save
+    from dxnv.jobs.suggesting import suggest
     from dxnv.pipeline.runner import run
     from dxnv.pipeline.submission import submit
 
@@ -60,7 +60,7 @@ _MODULES = {
     "FaLKClassifier": "estimators.falk.estimator",
     "FaLKRegressor": "estimators.falk.estimator",
     "FourierFeatures": "estimators.nystrom.features",
-    "Graphs": "engine.graphs",
+    "Graphs": "data.graphs",
     "NystromClassifier": "estimators.nystrom.estimator",
     "NystromFeatures": "estimators.nystrom.features",
     "NystromRegressor": "estimators.nystrom.estimator",
@@ -68,14 +68,14 @@ _MODULES = {
     "WeisfeilerLehman": "estimators.wl.estimator",
     "XNVClassifier": "estimators.xnv.estimator",
     "XNVRegressor": "estimators.xnv.estimator",
-    "estimate": "estimators.totals",
-    "load": "io.models",
-    "open_dataset": "io.datasets",
-    "read_graphs": "io.graph_files",
+    "estimate": "jobs.estimating",
+    "load": "jobs.models",
+    "open_dataset": "data.dataset",
+    "read_graphs": "data.graph_files",
     "run": "pipeline.runner",
-    "save": "io.models",
+    "save": "jobs.models",
     "submit": "pipeline.submission",
-    "suggest": "estimators.first_batch",
+    "suggest": "jobs.suggesting",
     "wl_distinguishes": "estimators.wl.graph_kernels",
     "wl_kernel": "estimators.wl.graph_kernels",
 }

@@ -14,7 +14,7 @@ from distributed import Client, Security
 from hypothesis import settings
 
 from dxnv.cli.main import main
-from dxnv.engine.cluster import active_client, local_client
+from dxnv.engine.clusters.cluster import active_client, local_client
 
 # The shared cluster is idle for most tests, and should leave them the cores.
 CALM = {"distributed.admin.tick.interval": "1s", "distributed.admin.system-monitor.interval": "5s"}
@@ -50,7 +50,7 @@ def scheduler():
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(CALM))
         # Tests join it by its address alone, so it has no keys.
-        with patch("dxnv.engine.keys.temporary_security", Security):
+        with patch("dxnv.engine.clusters.keys.temporary_security", Security):
             client = stack.enter_context(local_client(workers=2, memory_limit="1GB"))
         address = client.scheduler.address
         client.close()

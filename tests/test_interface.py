@@ -9,8 +9,8 @@ from typer.main import get_command
 
 from dxnv import __version__
 from dxnv.cli.main import app
+from dxnv.data.file_formats import FORMATS
 from dxnv.estimators.registry import METHODS
-from dxnv.io.file_formats import FORMATS
 from tests.released.interface import breaks, describe, of_function
 
 RECORDS = sorted(Path(__file__).parent.glob("released/*.json"))

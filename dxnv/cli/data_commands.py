@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from dxnv.cli.computing import Computing
 from dxnv.cli.display import show
-from dxnv.cli.options import AsJson, Keep, Overwrite, reading_options, with_options
+from dxnv.cli.options import AsJson, Computing, Keep, Overwrite, reading_options, with_options
 
 if TYPE_CHECKING:
     from dxnv.formats.read_options import ReadOptions
@@ -28,7 +27,7 @@ def generate(
     as_json: AsJson = False,
 ) -> None:
     """Write a synthetic dataset of any size."""
-    from dxnv.io.synthetic import Synthetic
+    from dxnv.data.synthetic import Synthetic
     from dxnv.storage.staging import Destination
 
     data = Synthetic(kind, rows, columns=columns, labels=labels, noise=noise, seed=seed)
@@ -65,9 +64,10 @@ def import_(
     """Turn files into a store, and print what was decided for each column."""
     from dataclasses import replace
 
-    from dxnv.io.importing import Files
-    from dxnv.io.inputs import checked_options, reference_at
-    from dxnv.io.summaries import store_summary
+    from dxnv.data.importing import Files
+    from dxnv.data.opening import checked_options
+    from dxnv.jobs.models import reference_at
+    from dxnv.jobs.summaries import store_summary
     from dxnv.storage.locations import absolute
     from dxnv.storage.staging import Destination
 
@@ -93,7 +93,7 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Describe a dataset, graphs, a cube, rasters, a model, predictions or a run."""
-    from dxnv.pipeline.state import Run
+    from dxnv.pipeline.run_folder import Run
     from dxnv.storage.errors import RefusedError
     from dxnv.storage.locations import absolute
 
@@ -105,6 +105,6 @@ def inspect(
     if is_run:
         show(run._summary(), as_json=as_json)
     else:
-        from dxnv.io.summaries import store_summary
+        from dxnv.jobs.summaries import store_summary
 
         show(store_summary(path), as_json=as_json)

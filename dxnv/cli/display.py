@@ -1,16 +1,20 @@
 """Results on stdout; progress, warnings and errors on stderr. Users' text is never markup."""
 
 import json
+import logging
+import os
 import sys
 import time
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import cache, partial
 from itertools import groupby
-from typing import Any
+from typing import Any, TextIO
 
 from dxnv._messages import readable
 from dxnv.engine.progress import Listener
+from dxnv.storage.credentials import without_secrets
 
 _MOST_ITEMS = 20
 """Items of a list that are printed, to keep its line short. JSON has them all."""
@@ -172,3 +176,102 @@ def progress() -> Iterator[Listener]:
             bars.update(bars.task_ids[-1], completed=done, total=total or None)
 
         yield listen
+
+
+_TOPIC = "dxnv-notices"
+"""The topic of the scheduler's events under which workers publish their notices."""
+
+_logger = logging.getLogger("dxnv")
+
+
+class _Handler(logging.Handler):
+    """Passes each distinct message to `deliver`, once."""
+
+    def __init__(self, deliver: Callable[[str], None]) -> None:
+        super().__init__()
+        self._deliver_once = cache(deliver)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._deliver_once(record.getMessage())
+
+
+@contextmanager
+def showing_notices() -> Iterator[None]:
+    """The context of a command, in which each distinct notice is printed once."""
+    handler, level = _Handler(tell), _logger.level
+    _logger.addHandler(handler)
+    _logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        _logger.setLevel(level)
+        _logger.removeHandler(handler)
+
+
+def relay_notices(client: Any) -> None:
+    """Log the notices of a dask client's workers in this process too, for as long as it is open."""
+    client.subscribe_topic(_TOPIC, _log_event)
+    client.run(_publish_notices, on_error="ignore")
+
+
+def _log_event(event: tuple[float, str]) -> None:
+    _, message = event
+    _logger.info(message)
+
+
+def _publish_notices(dask_worker: Any) -> None:
+    # An earlier command may have used this worker.
+    if not any(isinstance(handler, _Handler) for handler in _logger.handlers):
+        _logger.addHandler(_Handler(partial(dask_worker.log_event, _TOPIC)))
+        _logger.setLevel(logging.INFO)
+
+
+class _Tolerant:
+    """An unbuffered view of `stream`, which drops all text once a write has raised `ignored`."""
+
+    def __init__(self, stream: TextIO, ignored: type[OSError]) -> None:
+        self._stream = stream
+        self._ignored = ignored
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError as error:
+            # Python flushes what is left at exit, and workers inherit the descriptor.
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+            if not isinstance(error, self._ignored):
+                raise
+        return len(text)
+
+    def flush(self) -> None:
+        self.write("")
+
+
+class _Masked(_Tolerant):
+    """A stream that also hides credentials, whichever library's message or log has them."""
+
+    def write(self, text: str) -> int:
+        super().write(without_secrets(text))
+        return len(text)
+
+
+@contextmanager
+def ignoring_closed_streams() -> Iterator[None]:
+    """The context of a command, which goes on when nobody reads its stdout or stderr.
+
+    Progress may be lost for any reason. A result that cannot be written to a file is an error.
+    """
+    with open(os.devnull, "w") as nowhere:
+        # Python has None for a stream that was closed before it started.
+        results: Any = _Tolerant(sys.stdout or nowhere, BrokenPipeError)
+        progress: Any = _Masked(sys.stderr or nowhere, OSError)
+        with redirect_stdout(results), redirect_stderr(progress):
+            try:
+                yield
+            finally:
+                progress.flush()

@@ -13,9 +13,7 @@ from typer.core import TyperCommand
 from dxnv._messages import UserError
 from dxnv._version import __version__
 from dxnv.cli import data_commands, model_commands, run_commands
-from dxnv.cli.display import showing_warnings, tell
-from dxnv.cli.notices import showing_notices
-from dxnv.cli.streams import ignoring_closed_streams
+from dxnv.cli.display import ignoring_closed_streams, showing_notices, showing_warnings, tell
 from dxnv.storage.credentials import without_secrets
 from dxnv.storage.errors import OWN_FAULT, USER_ERRORS, rewording_errors
 

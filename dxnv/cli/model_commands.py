@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from dxnv._messages import UserError
-from dxnv.cli.computing import Computing
 from dxnv.cli.display import show, show_table, with_intervals
 from dxnv.cli.options import (
     DATA_HELP,
     AsJson,
+    Computing,
     Data,
     Keep,
     Model,
@@ -56,10 +56,10 @@ def fit(
     """Fit a model to data, and save it."""
     from sklearn.base import is_classifier
 
+    from dxnv.data.opening import Inputs
     from dxnv.estimators.registry import build
-    from dxnv.io import jobs
-    from dxnv.io.inputs import Inputs
-    from dxnv.io.summaries import model_summary
+    from dxnv.jobs import fitting as jobs
+    from dxnv.jobs.summaries import model_summary
     from dxnv.storage.staging import PARTIAL, Destination
 
     parameters = parse_settings(settings or [])
@@ -121,13 +121,13 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Write a prediction for every row, or for the best rows."""
-    from dxnv.io import jobs
-    from dxnv.io.inputs import Inputs
-    from dxnv.io.maps import check_mappable, class_numbers, is_map
-    from dxnv.io.models import load, reference_of
-    from dxnv.io.predictions import claim_predictions
-    from dxnv.io.row_tables import Top, check_model_goal, claim_table
-    from dxnv.numerics.block_prediction import RequestedOutputs
+    from dxnv.data.opening import Inputs
+    from dxnv.inference.block_prediction import RequestedOutputs
+    from dxnv.jobs import fitting as jobs
+    from dxnv.jobs.maps import check_mappable, class_numbers, is_map
+    from dxnv.jobs.models import load, reference_of
+    from dxnv.jobs.predictions import claim_predictions
+    from dxnv.jobs.row_tables import Top, check_model_goal, claim_table
     from dxnv.numerics.targets import class_names
     from dxnv.storage.staging import PARTIAL
 
@@ -193,11 +193,11 @@ def evaluate(
     """Score a model on labelled rows, and find doubtful labels."""
     from sklearn.base import is_classifier
 
-    from dxnv.io import jobs
-    from dxnv.io.inputs import Inputs
-    from dxnv.io.label_layout import check_blocks
-    from dxnv.io.models import load, reference_of
-    from dxnv.io.row_tables import claim_table
+    from dxnv.data.opening import Inputs
+    from dxnv.jobs import fitting as jobs
+    from dxnv.jobs.label_layout import check_blocks
+    from dxnv.jobs.models import load, reference_of
+    from dxnv.jobs.row_tables import claim_table
 
     if unlabeled and not (folds or groups or blocks or out):
         raise UserError("--unlabeled is for cross-validation. Add --folds, or leave it out.")
@@ -251,10 +251,10 @@ def suggest(
 
     For the first batch, there is no model yet: dxnv suggest DATA
     """
+    from dxnv.data.opening import Inputs
     from dxnv.formats.tables.table_export import as_csv, as_records
-    from dxnv.io import row_tables
-    from dxnv.io.inputs import Inputs
-    from dxnv.io.models import load, reference_of
+    from dxnv.jobs import row_tables
+    from dxnv.jobs.models import load, reference_of
     from dxnv.storage.locations import absolute
     from dxnv.storage.stores import is_store, kind_of
 
@@ -299,10 +299,10 @@ def estimate(
     """Estimate the mean over all rows, or each class's share, from randomly chosen labels."""
     from sklearn.base import is_classifier
 
-    from dxnv.io import jobs
-    from dxnv.io.inputs import Inputs
-    from dxnv.io.models import load, reference_of
-    from dxnv.numerics.block_prediction import check_level
+    from dxnv.data.opening import Inputs
+    from dxnv.inference.block_prediction import check_level
+    from dxnv.jobs import fitting as jobs
+    from dxnv.jobs.models import load, reference_of
 
     check_level(level)
     fitted = load(model)

@@ -1,14 +1,16 @@
 """The arguments and options that several commands share."""
 
 import inspect
-from collections.abc import Callable
-from contextlib import suppress
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from dxnv._messages import UserError
+from dxnv.cli.display import progress, relay_notices, tell
 from dxnv.storage.limits import limited_toml
 
 if TYPE_CHECKING:
@@ -176,8 +178,8 @@ def reading_options(
 ) -> "ReadOptions":
     """The options for reading files, as a group for `with_options`."""
     given = dict(locals())  # This comes first, while the parameters are the only local names.
+    from dxnv.data.file_formats import check_format
     from dxnv.formats.read_options import ReadOptions, one_or_several
-    from dxnv.io.file_formats import check_format
     from dxnv.storage.locations import absolute
 
     check_format(format)
@@ -197,3 +199,46 @@ def _parse_tolerance(texts: list[str]) -> float | dict[str, float]:
         if len(texts) == 1:
             return distances[""]
     raise UserError("--tolerance takes one distance, or DIM=DISTANCE for each dimension.")
+
+
+class Computing:
+    """A command's cluster. The constructor's parameters are its options, checked at once."""
+
+    def __init__(
+        self,
+        scheduler: Scheduler = None,
+        workers: Annotated[
+            int | None, Option(min=1, help="Workers of a local cluster.", show_default="one a core")
+        ] = None,
+        memory_limit: Annotated[
+            str | None, Option(metavar="SIZE", help="Memory for each local worker, such as 2GB.")
+        ] = None,
+    ) -> None:
+        from dxnv.engine.clusters.cluster import Cluster
+
+        self._cluster = Cluster(scheduler, workers, memory_limit)
+
+    @contextmanager
+    def connect(self, data_bytes: int) -> Iterator[None]:
+        """Join or start a cluster that suits `data_bytes` of data, and show progress."""
+        from dxnv.engine.clusters.cluster import active_client
+        from dxnv.engine.progress import reporting
+
+        with self._cluster.connect(data_bytes) as place:
+            tell(f"Computing on {place}.")
+            if client := active_client():
+                relay_notices(client)
+            with progress() as listener, reporting(listener):
+                yield
+
+    def scratch(self, shared: str) -> str:
+        """The prefix of a temporary folder, for a command that imports files but has no output.
+
+        With a scheduler, it is beside `shared`, a path that other machines can see too.
+        """
+        from dxnv.storage.locations import absolute
+        from dxnv.storage.staging import PARTIAL
+
+        if self._cluster.address:
+            return absolute(shared) + PARTIAL
+        return f"{absolute(tempfile.gettempdir())}/dxnv-"

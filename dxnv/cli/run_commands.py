@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from dxnv._messages import UserError
-from dxnv.cli.computing import Computing
 from dxnv.cli.display import show, tell
 from dxnv.cli.options import (
     AsJson,
+    Computing,
     DryRun,
     Overwrite,
     Pipeline,
@@ -52,7 +52,7 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Give a pipeline to a running cluster, which goes on with it after this command ends."""
-    from dxnv.engine.cluster import Cluster, joined
+    from dxnv.engine.clusters.cluster import Cluster, joined
     from dxnv.pipeline.resume import ResumePlan
     from dxnv.pipeline.spec import read_spec
     from dxnv.pipeline.submission import check_cluster, hand_over
@@ -82,7 +82,7 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show a run's state, stages, progress and errors."""
-    from dxnv.pipeline.state import ACTIVE, Run
+    from dxnv.pipeline.run_folder import ACTIVE, Run
 
     found = Run._at(folder)
     last_line = ""
@@ -111,7 +111,7 @@ def _progress_line(status: dict[str, Any]) -> str:
 
 def cancel(folder: RunFolder, as_json: AsJson = False) -> None:
     """Stop a run, and wait until it has stopped. Running it again resumes it."""
-    from dxnv.pipeline.state import Run
+    from dxnv.pipeline.run_folder import Run
 
     found = Run._at(folder)
     found.cancel()

@@ -18,8 +18,8 @@ from dask.delayed import Delayed
 from dask.typing import Key
 
 from dxnv.engine.blas import one_blas_thread
-from dxnv.engine.cluster import explaining_cluster_failures, ready_client
-from dxnv.engine.futures import compute_on_cluster
+from dxnv.engine.clusters.cluster import explaining_cluster_failures, ready_client
+from dxnv.engine.clusters.futures import compute_on_cluster
 from dxnv.engine.memory import fan_in, is_hosted, local_threads, release_free_memory
 from dxnv.engine.progress import has_listeners, report
 

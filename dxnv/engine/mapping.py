@@ -15,10 +15,10 @@ from dxnv.engine import arrays, execution
 from dxnv.engine.parts import Part
 from dxnv.engine.regrouping import Answers, Regrouping, at_once, reduce_routed
 from dxnv.engine.rows import Rows, tile_type
+from dxnv.inference.predictors import Router
 from dxnv.numerics.blocks import Block, ColumnNames, count_missing
 from dxnv.numerics.matrices import Array, Matrix, as_matrix
-from dxnv.numerics.predictors import Router
-from dxnv.numerics.screening import Screening
+from dxnv.numerics.survey.screening import Screening
 
 RowFunction = Callable[[Matrix, Any], Array]
 """Maps rows, and the float type for their kernel tiles, to a result for each row."""

@@ -5,6 +5,9 @@ or for a detached job a worker. Each method has a pure function from a `DataShap
 `MemoryEstimate`, which `benchmarks/memory_projection.py` checks against measured peaks.
 """
 
+import ctypes
+import platform
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,11 +15,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import dask
+import psutil
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
 from dxnv._messages import UserError
-from dxnv.engine.heap import trim_heap
 from dxnv.numerics.targets import ClassCounts
 
 if TYPE_CHECKING:
@@ -279,3 +282,39 @@ def check_this_process(needed: int, hint: str) -> None:
             f"This job needs about {format_bytes(needed)} of memory, but {name} has "
             f"{format_bytes(limit)}. {', or '.join(filter(None, remedies))}."
         )
+
+
+_CROWDED_SHARE = 0.65
+"""Below this share of the memory limit, free pages are kept, which saves page faults."""
+_GROWTH_BYTES = 2**23
+"""Above that share, the heap is trimmed each time that the process has grown by this much."""
+_POLL_SECONDS = 0.02
+
+
+def trim_heap() -> None:
+    """Release the heap's free pages, which glibc keeps and dask counts towards a worker's limit."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+@contextmanager
+def trimming_heap_near(memory_limit: int | None) -> Iterator[None]:
+    """Release the free pages, from a thread, whenever this process nears `memory_limit`."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        process, lowest = psutil.Process(), 0
+        while memory_limit and not ended.wait(_POLL_SECONDS):
+            resident = process.memory_info().rss
+            lowest = min(lowest, resident)
+            if resident > max(_CROWDED_SHARE * memory_limit, lowest + _GROWTH_BYTES):
+                trim_heap()
+                lowest = process.memory_info().rss
+
+    watcher = threading.Thread(target=watch, name="dxnv-heap", daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        watcher.join()

@@ -20,9 +20,9 @@ from dxnv.engine.labels import LabelFormat, LabelPass
 from dxnv.engine.progress import reporting
 from dxnv.engine.streaming import computed
 from dxnv.numerics.blocks import Block, ColumnNames, Labels, count_missing
+from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.matrices import Array, Matrix, as_matrix
-from dxnv.numerics.outliers import Outliers
-from dxnv.numerics.warping import Warp
+from dxnv.numerics.survey.outliers import Outliers
 
 Step = Callable[[Block], Any]
 """What a pass computes from one block."""

@@ -12,12 +12,16 @@ Unlike `shuffle.py`, this is all one dask graph, so it can stay lazy and needs n
 
 import math
 import operator
+import pickle
 import sys
+import tempfile
+import threading
 import uuid
+import weakref
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import dask
 import numpy as np
@@ -25,12 +29,71 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
 from dxnv.engine import arrays, execution
-from dxnv.engine.cluster import active_client
+from dxnv.engine.clusters.cluster import active_client
 from dxnv.engine.rows import Rows
-from dxnv.engine.spill import Spilled
 from dxnv.engine.streaming import stream
+from dxnv.inference.predictors import Router
 from dxnv.numerics.matrices import Array, as_matrix
-from dxnv.numerics.predictors import Router
+from dxnv.storage.errors import StorageError
+
+Value = TypeVar("Value")
+
+_FILE_BYTES = 2**27
+"""Values share a file up to this size, which keeps the open files few."""
+
+
+class _SpillFile:
+    """An unnamed temporary file, which is deleted with its last value or with its process."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        self.n_bytes = 0
+        weakref.finalize(self, self.file.close)
+
+
+_files: weakref.WeakSet[_SpillFile] = weakref.WeakSet()
+_lock = threading.Lock()
+
+
+class Spilled(Generic[Value]):
+    """A value in a temporary file of this process.
+
+    If dask moves it to another worker, its bytes go along, into a file there. So workers need not
+    share any storage.
+    """
+
+    def __init__(self, value: Value) -> None:
+        self.__setstate__(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+
+    def load(self) -> Value:
+        return pickle.loads(self.__getstate__())
+
+    def __setstate__(self, content: bytes) -> None:
+        try:
+            with _lock:
+                with_room = (one for one in _files if one.n_bytes < _FILE_BYTES)
+                self._home = home = next(with_room, None) or _SpillFile()
+                _files.add(home)
+                self._start, self._n_bytes = home.n_bytes, len(content)
+                home.n_bytes += len(content)
+                home.file.seek(self._start)
+                home.file.write(content)
+                home.file.flush()
+        except OSError as error:
+            raise StorageError(
+                f"Cannot write a temporary file: {error}. Free some space, or name another folder "
+                "in the variable TMPDIR, on every machine that computes."
+            ) from error
+
+    def __getstate__(self) -> bytes:
+        with _lock:
+            self._home.file.seek(self._start)
+            return self._home.file.read(self._n_bytes)
+
+    def __sizeof__(self) -> int:
+        """The pickled size, by which dask places tasks and limits each transfer."""
+        return self._n_bytes
+
 
 Answers = dict[str, Array]
 """Named arrays, each with an entry for each query."""

@@ -29,7 +29,7 @@ from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError
 from dxnv.engine import arrays, execution
-from dxnv.engine.cluster import ready_client
+from dxnv.engine.clusters.cluster import ready_client
 from dxnv.engine.labels import LabelCountPass, LabelFormat
 from dxnv.engine.memory import (
     Blocks,
@@ -42,9 +42,9 @@ from dxnv.engine.memory import (
 from dxnv.engine.parts import Part, Step
 from dxnv.engine.streaming import stream
 from dxnv.numerics.blocks import Block, ColumnNames
+from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.matrices import float_type
-from dxnv.numerics.outliers import Outliers
-from dxnv.numerics.warping import Warp
+from dxnv.numerics.survey.outliers import Outliers
 
 Result = TypeVar("Result")
 

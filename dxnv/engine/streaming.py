@@ -13,9 +13,9 @@ import dask
 import dask.threaded
 from dask.delayed import Delayed
 
-from dxnv.engine.cluster import explaining_cluster_failures
+from dxnv.engine.clusters.cluster import explaining_cluster_failures
+from dxnv.engine.clusters.futures import check_imports, pop_result, release
 from dxnv.engine.execution import client_for, count_threads, local_scheduler
-from dxnv.engine.futures import check_imports, pop_result, release
 from dxnv.engine.progress import report, reporting
 
 if TYPE_CHECKING:

@@ -21,15 +21,15 @@ from dxnv.engine.memory import DataShape, MemoryEstimate, check_this_process
 from dxnv.engine.rows import Pass, Result, Rows
 from dxnv.estimators.parameters import RULES, Rule
 from dxnv.estimators.validation import checked_rows
-from dxnv.numerics.bandwidth import PROBE_ROWS, bandwidth_fault, median_heuristic_gamma
-from dxnv.numerics.bases import scaled
+from dxnv.estimators.xnv.fences import FencedPass, Fences, Verdict
+from dxnv.inference.predictors import Router
 from dxnv.numerics.blocks import HOW_TO_DECLARE, ColumnNames, column_name
-from dxnv.numerics.fences import FencedPass, Fences, Verdict
-from dxnv.numerics.kernels import KERNELS, Kernel
-from dxnv.numerics.outliers import Outliers, marked_entries
-from dxnv.numerics.predictors import Router
-from dxnv.numerics.sampling import Survey, SurveyPass
-from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.kernels.bases import scaled
+from dxnv.numerics.kernels.kernels import KERNELS, Kernel
+from dxnv.numerics.solvers.bandwidth import PROBE_ROWS, bandwidth_fault, median_heuristic_gamma
+from dxnv.numerics.survey.outliers import Outliers, marked_entries
+from dxnv.numerics.survey.sampling import Survey, SurveyPass
+from dxnv.numerics.survey.scaling import Scaling
 
 
 class Estimator(BaseEstimator):

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from dxnv._messages import UserError, plain_spelling
-from dxnv.numerics.bases import scaled
-from dxnv.numerics.sampling import Survey
+from dxnv.numerics.kernels.bases import scaled
+from dxnv.numerics.survey.sampling import Survey
 from dxnv.numerics.targets import class_codes
 
 _FEWEST_ALPHABET_PAIRS = 10

@@ -8,11 +8,11 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metaestimators import available_if
 
 from dxnv._messages import UserError
-from dxnv.engine.graphs import valid_rows
+from dxnv.data.graphs import valid_rows
 from dxnv.estimators.base import Estimator
 from dxnv.estimators.learners import Learner
+from dxnv.inference.shortlist import LEARN, Goal
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.shortlist import LEARN, Goal
 
 FittedModel: TypeAlias = Estimator | Pipeline
 """What a model store holds: a dxnv estimator, or a scikit-learn `Pipeline` of them."""

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from dxnv._messages import UserError, warn
-from dxnv.engine.graphs import valid_rows
+from dxnv.data.graphs import valid_rows
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.regrouping import reduce_routed
@@ -19,14 +19,9 @@ from dxnv.estimators.class_checks import refuse_alike_codes, refuse_uncertain_mi
 from dxnv.estimators.metrics import accuracy, r2
 from dxnv.estimators.suggestions import Picker
 from dxnv.estimators.validation import checked_column, checked_rows, without_total
-from dxnv.numerics.bandwidth import MINMAX_SHARES, median_heuristic_gamma
-from dxnv.numerics.bases import Landmarks, scaled
-from dxnv.numerics.block_prediction import RequestedOutputs, check_level
-from dxnv.numerics.blocks import HOW_TO_DECLARE
-from dxnv.numerics.coverage import Coverage
-from dxnv.numerics.kernels import COUNT_MIXTURE, Kernel
-from dxnv.numerics.matrices import Array, rows_holding, stack
-from dxnv.numerics.predictors import (
+from dxnv.inference.block_prediction import RequestedOutputs, check_level
+from dxnv.inference.coverage import Coverage
+from dxnv.inference.predictors import (
     Classification,
     Ensemble,
     Expansion,
@@ -36,14 +31,19 @@ from dxnv.numerics.predictors import (
     Scorer,
     router_of,
 )
+from dxnv.inference.scoring import Errors, Hits, ScorePass, Tally
+from dxnv.inference.shortlist import LEARN, Goal
+from dxnv.inference.uncertainty import MOST_KNOWN_ROWS, ErrorModel, HeldOut, PosteriorVariance
+from dxnv.numerics.blocks import HOW_TO_DECLARE
+from dxnv.numerics.kernels.bases import Landmarks, scaled
+from dxnv.numerics.kernels.kernels import COUNT_MIXTURE, Kernel
+from dxnv.numerics.matrices import Array, rows_holding, stack
 from dxnv.numerics.randomness import fingerprints
-from dxnv.numerics.sampling import Sample, Survey
-from dxnv.numerics.scoring import Errors, Hits, ScorePass, Tally
-from dxnv.numerics.screening import Screening
-from dxnv.numerics.shortlist import LEARN, Goal
+from dxnv.numerics.solvers.bandwidth import MINMAX_SHARES, median_heuristic_gamma
 from dxnv.numerics.spellings import spelling_key, warn_of_spellings
+from dxnv.numerics.survey.sampling import Sample, Survey
+from dxnv.numerics.survey.screening import Screening
 from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding
-from dxnv.numerics.uncertainty import MOST_KNOWN_ROWS, ErrorModel, HeldOut, PosteriorVariance
 
 _FINGERPRINTED_ROWS = 25_000
 """The most labelled rows whose hashes a model keeps, at 8 bytes each."""

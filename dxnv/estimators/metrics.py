@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from dxnv.numerics.sampling import Sample
-from dxnv.numerics.scoring import Errors, Hits
+from dxnv.inference.scoring import Errors, Hits
+from dxnv.numerics.survey.sampling import Sample
 
 
 def r2(errors: Errors) -> float:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from dxnv._messages import UserError
-from dxnv.numerics.kernels import KERNELS
+from dxnv.numerics.kernels.kernels import KERNELS
 
 _LARGEST_COUNT = 2**32
 """Above any count that a job could use, and far enough below 2**63 for products of counts."""

@@ -1,10 +1,10 @@
 """Memory estimates for the steps that several methods share. Each method sums its own total."""
 
 from dxnv.engine.memory import DataShape, MemoryEstimate
-from dxnv.numerics.bandwidth import TUNING_FUNCTIONS
-from dxnv.numerics.histograms import Bins
-from dxnv.numerics.normal_equations import LabelledProducts
-from dxnv.numerics.ridge import Ridge
+from dxnv.numerics.solvers.bandwidth import TUNING_FUNCTIONS
+from dxnv.numerics.solvers.normal_equations import LabelledProducts
+from dxnv.numerics.solvers.ridge import Ridge
+from dxnv.numerics.survey.histograms import Bins
 
 _FREQUENCY_COPIES = 4
 """Copies of the Fourier frequencies that a task makes, as it lays them out for its tiles."""

@@ -11,22 +11,22 @@ from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.regrouping import reduce_routed
 from dxnv.engine.rows import Rows
-from dxnv.numerics.active_learning import (
+from dxnv.inference.active_learning import (
     MOST_SUGGESTED,
     greedy_variance_reduction,
     pool_size,
     spread_rows,
     working_bytes,
 )
-from dxnv.numerics.bases import Landmarks
-from dxnv.numerics.coverage import Coverage, neutral_space
+from dxnv.inference.coverage import Coverage, neutral_space
+from dxnv.inference.predictors import Classification, Predictor, router_of
+from dxnv.inference.shortlist import Goal, Shortlist, ShortlistPass
+from dxnv.inference.uncertainty import PosteriorVariance
+from dxnv.numerics.kernels.bases import Landmarks
 from dxnv.numerics.matrices import Array, Matrix, stack
-from dxnv.numerics.outliers import all_without_outliers, without_outliers
-from dxnv.numerics.predictors import Classification, Predictor, router_of
 from dxnv.numerics.randomness import fingerprints
-from dxnv.numerics.sampling import Gathered, GatherPass, Sample
-from dxnv.numerics.shortlist import Goal, Shortlist, ShortlistPass
-from dxnv.numerics.uncertainty import PosteriorVariance
+from dxnv.numerics.survey.outliers import all_without_outliers, without_outliers
+from dxnv.numerics.survey.sampling import Gathered, GatherPass, Sample
 from dxnv.storage.limits import MOST_ROWS
 
 _SAMPLE_ROWS = 20_000

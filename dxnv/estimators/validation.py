@@ -12,9 +12,9 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array
 
 from dxnv._messages import UserError, warn
+from dxnv.data.graphs import Graphs
 from dxnv.engine.arrays import as_dask, as_objects, empty_like, is_lazy, is_sparse
 from dxnv.engine.frames import Encoded, encoded_frame, encoding_of, realigned
-from dxnv.engine.graphs import Graphs
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.columns.total_rows import MOST_SHEET_ROWS, sums_the_rest
 from dxnv.formats.tables.dataframes import Frame, as_frame, is_numeric, item_names

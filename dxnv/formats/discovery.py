@@ -16,8 +16,7 @@ from dxnv.formats.tables.workbooks import Sheet, WorkbookTable, is_workbook, rea
 from dxnv.formats.text import ZIP_MAGIC, open_bytes, reporting_damage, zip_members
 from dxnv.formats.text_chunks import first_lines
 from dxnv.formats.unread import refuse_unread_file, refuse_versioned_table
-from dxnv.storage.change_detection import checked_afterwards, refuse_changes
-from dxnv.storage.listings import Listing
+from dxnv.storage.listings import Listing, checked_afterwards, refuse_changes
 from dxnv.storage.locations import exists, is_file, opened, size_of
 
 TUDATASET_EDGES = "_A.txt"

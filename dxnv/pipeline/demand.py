@@ -9,8 +9,10 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 
 from dxnv._messages import UserError
+from dxnv.data.dataset import Dataset
+from dxnv.data.graphs import Graphs
+from dxnv.data.synthetic import PROBLEMS, Synthetic
 from dxnv.engine.arrays import block_rows
-from dxnv.engine.graphs import Graphs
 from dxnv.engine.memory import (
     Blocks,
     DataShape,
@@ -20,13 +22,11 @@ from dxnv.engine.memory import (
     worker_limit,
 )
 from dxnv.engine.rows import Rows
-from dxnv.estimators.evaluation import cross_validation_memory
 from dxnv.estimators.falk.cell_store import HELD_MODEL_BYTES
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.wl.wl_memory import wl_memory
-from dxnv.io import jobs
-from dxnv.io.datasets import Source
-from dxnv.io.synthetic import PROBLEMS, Synthetic
+from dxnv.jobs import fitting as jobs
+from dxnv.jobs.cross_validation import cross_validation_memory
 from dxnv.pipeline.sources import DATA, UNLABELLED, Sources
 from dxnv.pipeline.spec import Spec
 
@@ -139,7 +139,7 @@ def _generated_shape(synthetic: Synthetic, n_classes: int) -> DataShape:
     )
 
 
-def _with_labels(shape: DataShape, learner: Learner, data: Source) -> tuple[DataShape, DataShape]:
+def _with_labels(shape: DataShape, learner: Learner, data: Dataset) -> tuple[DataShape, DataShape]:
     """`shape` with the fewest labels that `data` can have, and with the most."""
     labels = data.labels
     n_classes = 0

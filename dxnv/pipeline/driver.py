@@ -7,12 +7,11 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from dxnv.engine.cluster import WorkersDiedError
-from dxnv.engine.detached import is_leaving
-from dxnv.engine.requirements import lacking
-from dxnv.pipeline.headway import Headway
-from dxnv.pipeline.heartbeat import Attempt, ReplacedError
-from dxnv.pipeline.state import ACTIVE, Run, ended
+from dxnv.engine.clusters.cluster import WorkersDiedError
+from dxnv.engine.clusters.detached import is_leaving
+from dxnv.engine.clusters.requirements import lacking
+from dxnv.pipeline.heartbeat import Attempt, Headway, ReplacedError
+from dxnv.pipeline.run_folder import ACTIVE, Run, ended
 from dxnv.storage.errors import USER_ERRORS
 from dxnv.storage.leases import Holder, Lease, holder_of
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-from dxnv.formats.cubes.gridded import GriddedSource
 from dxnv.formats.discovery import File, files_of
 from dxnv.formats.geo_files import (
     GEO_PACKAGES,
@@ -17,8 +16,9 @@ from dxnv.formats.geo_files import (
     vector_parts,
     without_sidecars,
 )
+from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.pipeline.sources import DATA, Sources
-from dxnv.storage.change_detection import content_fingerprint
+from dxnv.storage.listings import content_fingerprint
 from dxnv.storage.locations import opened, size_of
 
 

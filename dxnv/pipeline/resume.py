@@ -8,10 +8,10 @@ from typing import Any, Self
 
 from dxnv._messages import UserError
 from dxnv.pipeline.input_fingerprints import InputFingerprints
+from dxnv.pipeline.run_folder import FINGERPRINT_KEY, MODEL, PREDICTIONS, STATE, Run
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.stages import Plan, Stage
-from dxnv.pipeline.state import FINGERPRINT_KEY, MODEL, PREDICTIONS, STATE, Run
-from dxnv.storage.change_detection import content_fingerprint
+from dxnv.storage.listings import content_fingerprint
 from dxnv.storage.locations import (
     child,
     exists,
@@ -19,9 +19,8 @@ from dxnv.storage.locations import (
     names_in,
     remove,
 )
-from dxnv.storage.overlap import refuse_overlap, refuse_wildcards
 from dxnv.storage.shared_access import signature
-from dxnv.storage.staging import OLD, PARTIAL
+from dxnv.storage.staging import OLD, PARTIAL, refuse_overlap, refuse_wildcards
 
 _SEED_BITS = 31
 """A seed that is drawn for a run fits a signed 32-bit integer."""

@@ -9,12 +9,12 @@ from dxnv._version import versions
 from dxnv.engine.progress import checkpoint
 from dxnv.pipeline.heartbeat import Attempt, take_lease
 from dxnv.pipeline.resume import ResumePlan
+from dxnv.pipeline.run_folder import FINGERPRINT_KEY, Run, new_token, noting_warnings
 from dxnv.pipeline.spec import Spec, read_spec
 from dxnv.pipeline.stages import Stage
-from dxnv.pipeline.state import FINGERPRINT_KEY, Run, new_token, noting_warnings
-from dxnv.storage.change_detection import checked_afterwards
 from dxnv.storage.credentials import without_secrets
 from dxnv.storage.errors import rewording_errors
+from dxnv.storage.listings import checked_afterwards
 from dxnv.storage.locations import PathLike
 
 Connect = Callable[[int], AbstractContextManager[Any]]

@@ -6,19 +6,19 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from dxnv._messages import UserError
-from dxnv.engine.graphs import Graphs
+from dxnv.data.dataset import Dataset
+from dxnv.data.graphs import Graphs
+from dxnv.data.importing import Files
+from dxnv.data.label_join import with_label_files
+from dxnv.data.opening import Input, checked_options
 from dxnv.formats.cubes.cube import Cube
-from dxnv.formats.cubes.gridded import GriddedSource
 from dxnv.formats.description import Description
+from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.formats.read_options import ReadOptions
-from dxnv.io.datasets import Source
-from dxnv.io.importing import Files
-from dxnv.io.inputs import Input, checked_options
-from dxnv.io.label_join import with_label_files
-from dxnv.io.label_layout import check_blocks
-from dxnv.io.maps import check_mappable
+from dxnv.jobs.label_layout import check_blocks
+from dxnv.jobs.maps import check_mappable
+from dxnv.pipeline.run_folder import FINGERPRINT_KEY, Run
 from dxnv.pipeline.spec import Map, Spec
-from dxnv.pipeline.state import FINGERPRINT_KEY, Run
 from dxnv.storage.graph_store import GRAPH_STORE_KIND
 from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store
@@ -41,8 +41,8 @@ class Sources:
 
     spec: Spec
     run: Run
-    _opened: dict[str, Source] = field(default_factory=dict)
-    _joined: dict[str, Source] = field(default_factory=dict)
+    _opened: dict[str, Dataset] = field(default_factory=dict)
+    _joined: dict[str, Dataset] = field(default_factory=dict)
     _written: set[str] = field(default_factory=set)
 
     @cached_property
@@ -133,13 +133,13 @@ class Sources:
         path = self._location(role) if role in self.made else self.paths[role]
         return Input.of(path, self._reading(role), reference)
 
-    def _unjoined(self, role: str) -> Source:
+    def _unjoined(self, role: str) -> Dataset:
         """Open a data set, once, without the label files."""
         if role not in self._opened:
             self._opened[role] = self._input(role).open(self._location(role))
         return self._opened[role]
 
-    def open(self, role: str) -> Source:
+    def open(self, role: str) -> Dataset:
         """Open a data set, once. One that is imported or made must have been written.
 
         The label files are joined once both the data and any unlabelled set exist.
@@ -165,7 +165,7 @@ class Sources:
         """Whether the set is sure to exist: it has been written, or it needs no data stage."""
         return role in self._written or role not in self.staged
 
-    def training(self) -> tuple[Source, Source | None]:
+    def training(self) -> tuple[Dataset, Dataset | None]:
         """The training data and any unlabelled set. Call it only after the data stage.
 
         It marks that stage's stores as written, since a resumed run skips the stage.
@@ -198,7 +198,7 @@ class Sources:
             n_bytes += generate.data().n_bytes
         return n_bytes
 
-    def _check_columns(self, stores: dict[str, Source], files: dict[str, Files]) -> None:
+    def _check_columns(self, stores: dict[str, Dataset], files: dict[str, Files]) -> None:
         """Refuse sets that differ in their number of columns, or of which only some are graphs.
 
         Columns that have names are matched by those later, so their number does not count.

@@ -4,9 +4,12 @@ import json
 import math
 import os
 import re
+import tomllib
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import fields
 from functools import partial
+from itertools import repeat
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -23,23 +26,23 @@ from pydantic import (
 from sklearn.base import is_classifier
 
 from dxnv._messages import UserError, unknown
+from dxnv.data.file_formats import check_format
+from dxnv.data.sklearn_datasets import SklearnDataset
+from dxnv.data.synthetic import Synthetic
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import build
 from dxnv.estimators.suggestions import check_count
 from dxnv.formats.geo_files import GEOTIFF_SUFFIXES
 from dxnv.formats.read_options import INTERNAL_FIELDS, OTHER_TABLES, ReadOptions, one_or_several
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES
-from dxnv.io.file_formats import check_format
-from dxnv.io.row_tables import RANDOM, Top, check_model_goal
-from dxnv.io.sklearn_datasets import SklearnDataset
-from dxnv.io.synthetic import Synthetic
-from dxnv.numerics.active_learning import MOST_SUGGESTED
-from dxnv.numerics.block_prediction import RequestedOutputs, check_level
-from dxnv.numerics.shortlist import LEARN, check_goal
-from dxnv.pipeline.state import TOP
-from dxnv.pipeline.toml_files import BACKSLASH_HINT, read_toml
+from dxnv.formats.text import decoded
+from dxnv.inference.active_learning import MOST_SUGGESTED
+from dxnv.inference.block_prediction import RequestedOutputs, check_level
+from dxnv.inference.shortlist import LEARN, check_goal
+from dxnv.jobs.row_tables import RANDOM, Top, check_model_goal
+from dxnv.pipeline.run_folder import TOP
 from dxnv.storage.credentials import without_secrets
-from dxnv.storage.limits import check_nesting
+from dxnv.storage.limits import check_nesting, check_size, limited_toml
 from dxnv.storage.locations import PathLike, absolute, writable
 
 
@@ -399,3 +402,53 @@ def _describe(fault: Mapping[str, Any]) -> str:
         return f"In {place}: {fault['ctx']['error']}" if place else str(fault["ctx"]["error"])
     expected = "should be a table" if fault["type"] == "model_type" else fault["msg"]
     return f"{place} {expected.removeprefix('Input ')}, not {fault['input']!r}."
+
+
+BACKSLASH_HINT = (
+    "In double quotes, a backslash starts an escape. Write a path in single quotes, or with "
+    "forward slashes."
+)
+_MOST_BYTES = 2**22
+"""Room to name every column of the widest table."""
+
+
+def read_toml(path: str) -> dict[str, Any]:
+    """The tables of the TOML file at `path`."""
+    if not os.path.isfile(path):
+        raise FileNotFoundError(without_secrets(f"There is no pipeline file at {path}."))
+    check_size(path, os.path.getsize(path), "bytes", _MOST_BYTES, "Is it a pipeline?")
+    with open(path, "rb") as file:
+        text = b"".join(decoded(file, path, ReadOptions(), sizes=repeat(-1)))
+    return _parse_toml(text.decode(), path)
+
+
+def _parse_toml(text: str, path: str) -> dict[str, Any]:
+    try:
+        return limited_toml(text, path)
+    except tomllib.TOMLDecodeError as error:
+        # Before Python 3.14, only the message has the line. It has none at the end of the text.
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1 if place else -1]
+        sentences = [f"{path} is not valid TOML: {error}.", *_typing_hints(line)]
+        raise UserError(" ".join(sentences)) from None
+    except UserError:
+        raise
+    except ValueError:  # tomllib lets Python's limit on an integer's digits escape.
+        raise UserError(f"{path} is not valid TOML: an integer has too many digits.") from None
+
+
+def _typing_hints(line: str) -> list[str]:
+    """Hints for a line of invalid TOML: a Windows path, or text pasted from a word processor."""
+    hints = []
+    if re.search(r'"[^"]*\\', line):
+        hints.append(BACKSLASH_HINT)
+    if re.search("[\u2018-\u201f]", line):
+        hints.append("The line has curly quotes. Use straight ones, \" or '.")
+    for character in dict.fromkeys(line):
+        if character != " " and unicodedata.category(character) in ("Zs", "Cf"):
+            name = unicodedata.name(character).lower()
+            hints.append(
+                f"The line has an invisible character, U+{ord(character):04X} ({name}). Delete "
+                "it, or type a plain space."
+            )
+    return hints

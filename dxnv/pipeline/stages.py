@@ -7,22 +7,18 @@ from functools import cached_property, partial
 from typing import Any
 
 from dxnv._messages import UserError
+from dxnv.data.dataset import Dataset
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import METHODS
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES
-from dxnv.io import jobs
-from dxnv.io.datasets import Source
-from dxnv.io.maps import map_from_store
-from dxnv.io.models import final_class_name, load, reference_of
-from dxnv.io.row_tables import RANDOM, first_suggestions, suggestions, write_suggestions
+from dxnv.jobs import fitting as jobs
+from dxnv.jobs.maps import map_from_store
+from dxnv.jobs.models import final_class_name, load, reference_of
+from dxnv.jobs.row_tables import RANDOM, first_suggestions, suggestions, write_suggestions
 from dxnv.pipeline.demand import MemoryDemand
-from dxnv.pipeline.diagnosis import assess
 from dxnv.pipeline.fingerprints import Fingerprints
 from dxnv.pipeline.input_fingerprints import InputFingerprints, fingerprint_of
-from dxnv.pipeline.report import write_report
-from dxnv.pipeline.sources import DATA, PREDICT, TEST, Sources
-from dxnv.pipeline.spec import Spec, as_json_values
-from dxnv.pipeline.state import (
+from dxnv.pipeline.run_folder import (
     DIAGNOSIS,
     ESTIMATE,
     FINGERPRINT_KEY,
@@ -35,8 +31,12 @@ from dxnv.pipeline.state import (
     method_of,
     noting_warnings,
 )
-from dxnv.storage.change_detection import content_fingerprint
+from dxnv.pipeline.sources import DATA, PREDICT, TEST, Sources
+from dxnv.pipeline.spec import Spec, as_json_values
+from dxnv.report.diagnosis import assess
+from dxnv.report.report import write_report
 from dxnv.storage.errors import StorageError
+from dxnv.storage.listings import content_fingerprint
 from dxnv.storage.locations import exists, names_in, remove
 from dxnv.storage.small_files import write_record
 from dxnv.storage.staging import PARTIAL, TABLE, Destination
@@ -339,7 +339,7 @@ class Plan:
         write_record(self.run._file(DIAGNOSIS), diagnosis)
         write_record(self.run._file(METRICS), evaluation.record())
 
-    def _test_set(self) -> Source:
+    def _test_set(self) -> Dataset:
         """The test set. It is imported again if the label files now name another target."""
         sources = self.sources
         if TEST in sources.imported and self.spec.data.labels and not self.spec.data.target:
@@ -391,6 +391,6 @@ class Plan:
         result = jobs.estimate(model, *self.sources.training(), self.spec.estimate.level)
         write_record(self.run._file(ESTIMATE), result._record())
 
-    def _rows_to_predict(self) -> Source:
+    def _rows_to_predict(self) -> Dataset:
         self.sources.training()  # The data is opened first, so that another set is read like it.
         return self.sources.open(self.sources.predicted)

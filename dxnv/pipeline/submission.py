@@ -6,23 +6,23 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dxnv._messages import UserError
-from dxnv.engine.cluster import checked_workers, explaining_cluster_failures
-from dxnv.engine.detached import detach
-from dxnv.engine.requirements import (
+from dxnv.data.file_formats import FORMATS
+from dxnv.engine.clusters.cluster import checked_workers, explaining_cluster_failures
+from dxnv.engine.clusters.detached import detach
+from dxnv.engine.clusters.requirements import (
     lacking,
     require_on_scheduler,
     require_on_workers,
     run_on_workers,
 )
-from dxnv.formats.cubes.gridded import GriddedSource
 from dxnv.formats.geo_files import GEO_PACKAGES
-from dxnv.io.file_formats import FORMATS
+from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.pipeline.driver import drive, tend
 from dxnv.pipeline.heartbeat import Attempt, take_lease
 from dxnv.pipeline.resume import ResumePlan
+from dxnv.pipeline.run_folder import Run, describe_error, new_token, poll_seconds
 from dxnv.pipeline.runner import initial_status
 from dxnv.pipeline.spec import read_spec
-from dxnv.pipeline.state import Run, describe_error, new_token, poll_seconds
 from dxnv.storage.errors import USER_ERRORS
 from dxnv.storage.leases import Lease
 from dxnv.storage.locations import PathLike

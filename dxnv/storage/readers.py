@@ -19,11 +19,11 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from dxnv._messages import UserError, warn
 from dxnv.numerics.matrices import SPARSE_ENTRY_BYTES, Array, Matrix
-from dxnv.storage.change_detection import checked_afterwards
 from dxnv.storage.credentials import without_secrets
 from dxnv.storage.errors import StorageError, failure, is_refusal, is_remote_failure
 from dxnv.storage.integrity import is_ours
 from dxnv.storage.limits import MOST_ROW_VALUES, check_chunks, check_shape, n_tiles
+from dxnv.storage.listings import checked_afterwards
 from dxnv.storage.locations import child
 from dxnv.storage.url_store import UrlStore
 from dxnv.storage.urls import is_on_web

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from glob import has_magic
 
-from dxnv.storage.change_detection import content_fingerprint
+from dxnv.storage.listings import content_fingerprint
 from dxnv.storage.locations import (
     child,
     exists,

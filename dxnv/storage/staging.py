@@ -7,12 +7,16 @@ destination is untouched.
 import itertools
 import json
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from functools import partial
+from glob import has_magic
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
@@ -41,10 +45,9 @@ from dxnv.storage.locations import (
     size_of,
     writable,
 )
-from dxnv.storage.overlap import refuse_overlap, refuse_wildcards
 from dxnv.storage.permissions import copy_permissions, make_private_folder, publish_store
 from dxnv.storage.stores import open_node
-from dxnv.storage.urls import is_url
+from dxnv.storage.urls import is_url, source_of
 
 PARTIAL = ".partial-"
 """An output is written under its destination's name, this suffix and a token."""
@@ -326,3 +329,58 @@ def _copy_store(location: str, destination: str) -> None:
         else:
             fs.copy(sources, targets)
     fs.pipe_file(f"{target}/zarr.json", metadata)
+
+
+def _respelled(location: str, other: str) -> str:
+    """`location`, with the folders that it shares with `other` in the letter case of `other`.
+
+    On macOS and Windows, names that differ in case may be one file, which only `samefile` detects.
+    """
+    if is_url(location) or is_url(other):
+        return location
+    parts, other_parts = Path(location).parts, Path(other).parts
+    for count in range(min(len(parts), len(other_parts)), 0, -1):
+        with suppress(OSError):
+            if os.path.samefile(Path(*parts[:count]), Path(*other_parts[:count])):
+                return str(Path(*other_parts[:count], *parts[count:]))
+    return location
+
+
+def _contains(outer: str, inner: str) -> bool:
+    """Whether `inner` is `outer`, or lies within it."""
+    outer_parts = Path(outer).parts
+    return Path(inner).parts[: len(outer_parts)] == outer_parts
+
+
+def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
+    """Refuse an output that is an input, lies in one, contains one, or matches its pattern."""
+    for source in map(source_of, inputs):
+        target = _respelled(source_of(output), source)
+        if has_magic(source) and fnmatch(target, source):
+            raise UserError(
+                f"The output {output} matches the input {source}. Choose another output."
+            )
+        if source == target:
+            relation = "is"
+        elif _contains(source, target):
+            relation = "lies in"
+        elif _contains(target, source):
+            relation = "contains"
+        else:
+            continue
+        raise UserError(
+            f"The output {output} {relation} the input {source}. Choose another output."
+        )
+
+
+def refuse_wildcards(output: str) -> None:
+    """Refuse an output URL with wildcards in its path.
+
+    fsspec would expand them when it removes the output, and delete every other match too.
+    """
+    if not is_url(output):
+        return
+    host_and_path = output.partition("://")[2]
+    path = host_and_path.partition("/")[2]
+    if re.search(r"[*?[]", path):
+        raise UserError(f"The output {output} has *, ? or [ in its name. Choose another output.")

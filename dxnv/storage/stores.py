@@ -14,11 +14,10 @@ from zarr.storage import LocalStore
 from dxnv._messages import UserError
 from dxnv.numerics.matrices import Array
 from dxnv.storage import integrity
-from dxnv.storage.change_detection import checked_afterwards
 from dxnv.storage.errors import RefusedError, rewording_errors
 from dxnv.storage.integrity import Manifest, declared_kind, read_manifest
 from dxnv.storage.limits import check_chunks, check_nesting, refusing_deep_nesting
-from dxnv.storage.listings import ZARR_NODE_FILES
+from dxnv.storage.listings import ZARR_NODE_FILES, checked_afterwards
 from dxnv.storage.locations import child, exists, is_file, listed_names, zarr_store
 from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader, MappedReader
 from dxnv.storage.urls import CHAIN

@@ -56,7 +56,7 @@ def test_a_nystrom_model_is_fitted_and_cross_validated(cli):
 
 def test_falk_is_given_a_store_that_is_gone_once_the_model_is_saved(cli, scheduler, monkeypatch):
     cli("generate spirals d.zarr --rows 20000")
-    monkeypatch.setattr("dxnv.io.jobs._STORE_BYTES", 1000)
+    monkeypatch.setattr("dxnv.jobs.fitting._STORE_BYTES", 1000)
     monkeypatch.setattr("dxnv.estimators.falk.estimator.HELD_BYTES", 1000)
     line = f"fit falk-classifier d.zarr m.zarr --set cell_size=6000 --scheduler {scheduler} --json"
     assert cli(line).json["cells"] > 3
@@ -155,7 +155,7 @@ def test_a_users_error_exits_2_with_one_line_and_changes_nothing(cli, stores, li
 
 
 def test_a_scheduler_that_does_not_answer_is_named(cli, stores, monkeypatch):
-    monkeypatch.setattr("dxnv.engine.cluster._CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("dxnv.engine.clusters.cluster._CONNECT_SECONDS", 0.2)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
 from dxnv.engine import arrays
-from dxnv.io import predictions
+from dxnv.jobs import predictions
 from tests.support.cubes import BANDS, landscape, plots, write_cube
 from tests.support.stores import FAST
 
@@ -65,7 +65,7 @@ def test_predictions_have_the_cubes_shape_coordinates_crs_and_gaps(cli, cube, za
 
 
 def test_classes_go_through_many_tiles_on_workers(cli, cube, scheduler, monkeypatch):
-    monkeypatch.setattr("dxnv.formats.cubes.grid._MOST_CELLS", 200)
+    monkeypatch.setattr("dxnv.formats.grids.grid._MOST_CELLS", 200)
     points = plots(cube)
     points.assign(biomass=np.where(points["biomass"] > 0, "forest", "open")).to_csv("plots.csv")
     there = f"--scheduler {scheduler}"
@@ -155,7 +155,7 @@ def test_a_run_records_its_misses_and_resumes_in_the_middle_of_a_map(cli, cube, 
 
     firsts, store = [], predictions._PredictionWriter.__call__
     monkeypatch.setattr(predictions._PredictionWriter, "__call__", stopping)
-    monkeypatch.setattr("dxnv.formats.cubes.grid._MOST_CELLS", 200)
+    monkeypatch.setattr("dxnv.formats.grids.grid._MOST_CELLS", 200)
     monkeypatch.setattr(arrays, "_FEWEST_BLOCK_ROWS", 1)
     Path("plots.csv").write_text(Path("plots.csv").read_text() + "0,0,1\n")
     tables = {"output": "run", "data": {"path": "cube.zarr", "labels": "plots.csv"}}

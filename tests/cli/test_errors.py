@@ -8,12 +8,12 @@ from unittest.mock import MagicMock, Mock
 import pytest
 
 from dxnv._messages import UserError, warn
+from dxnv.data.synthetic import Synthetic
 from dxnv.engine.execution import collect
-from dxnv.io import jobs
-from dxnv.io.synthetic import Synthetic
+from dxnv.jobs import fitting as jobs
 from dxnv.pipeline import spec, stages, submission
 from dxnv.pipeline.resume import ResumePlan
-from dxnv.pipeline.state import Run
+from dxnv.pipeline.run_folder import Run
 from dxnv.storage.errors import OWN_FAULT
 
 PIPELINE = """

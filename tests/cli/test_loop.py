@@ -13,7 +13,7 @@ from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
 import dxnv
 from dxnv.cli.display import with_intervals
-from dxnv.estimators import evaluation
+from dxnv.jobs import cross_validation as evaluation
 from tests.support.cubes import landscape, plots, write_cube
 from tests.support.stores import problem, write_group
 

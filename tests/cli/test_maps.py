@@ -15,8 +15,8 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
-from dxnv.estimators import evaluation
-from dxnv.io.maps import MapBands
+from dxnv.jobs import cross_validation as evaluation
+from dxnv.jobs.maps import MapBands
 from tests.support.scenes import (
     BANDS,
     BIOMASS,
@@ -43,7 +43,7 @@ MODEL = {"method": "nystrom-classifier", "n_components": 40, "kernel": "rbf", "r
 
 @pytest.fixture(autouse=True)
 def _scene(cli, monkeypatch):
-    monkeypatch.setattr("dxnv.formats.cubes.grid._MOST_CELLS", 600)
+    monkeypatch.setattr("dxnv.formats.grids.grid._MOST_CELLS", 600)
     values = np.where(SEA, np.nan, BANDS)
     write_raster("scene.tif", values, NAMES, tiled=True, blockxsize=16, blockysize=16)
     plots(scattered()).to_csv("cover.csv", index=False)
@@ -269,7 +269,7 @@ def held_out(monkeypatch):
         return iter(sets)
 
     monkeypatch.setattr(evaluation, "_test_sets", noting)
-    monkeypatch.setattr("dxnv.formats.cubes.grid._MOST_CELLS", COVER.size)  # Rows are in C order.
+    monkeypatch.setattr("dxnv.formats.grids.grid._MOST_CELLS", COVER.size)  # Rows are in C order.
     return found
 
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from dxnv.cli.notices import relay_notices, showing_notices
+from dxnv.cli.display import relay_notices, showing_notices
 from tests.support.clusters import ROOT, until
 
 

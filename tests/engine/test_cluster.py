@@ -16,9 +16,9 @@ from distributed import Security, rpc
 from distributed.system import MEMORY_LIMIT
 
 from dxnv import NystromFeatures, StreamingCCA, XNVClassifier, submit
-from dxnv.engine.cluster import Cluster, active_client, local_client
-from dxnv.engine.detached import detach
-from dxnv.engine.keys import temporary_security
+from dxnv.engine.clusters.cluster import Cluster, active_client, local_client
+from dxnv.engine.clusters.detached import detach
+from dxnv.engine.clusters.keys import temporary_security
 from dxnv.storage.scratch import Scratch
 from tests.support.clusters import check_workers, forgets_every_task, threaded_cluster, until
 

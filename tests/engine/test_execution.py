@@ -4,7 +4,7 @@ import time
 import dask
 import pytest
 
-from dxnv.engine.cluster import active_client
+from dxnv.engine.clusters.cluster import active_client
 from dxnv.engine.execution import collect, delayed_calls, tree_reduce
 from dxnv.engine.progress import reporting
 from dxnv.engine.streaming import ordered_map, stream

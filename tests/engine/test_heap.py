@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from dxnv.engine import heap
+from dxnv.engine import memory as heap
 
 
 @pytest.mark.parametrize(("limit", "is_trimmed"), [(10**6, True), (10**15, False), (None, False)])

@@ -17,7 +17,7 @@ from dxnv import (
 )
 from dxnv.engine.arrays import block_rows
 from dxnv.engine.memory import Blocks, DataShape, Host, driver_limit, hosted_by
-from dxnv.estimators.evaluation import cross_validation_memory
+from dxnv.jobs.cross_validation import cross_validation_memory
 
 LEARNERS = pytest.mark.parametrize(
     "learner",

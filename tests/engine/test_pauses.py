@@ -18,8 +18,8 @@ CAUSE = r"paused every worker for lack of memory.* of its 9.54 MiB"
 
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
-    monkeypatch.setattr("dxnv.engine.pauses._LOOK_SECONDS", 0.05)
-    monkeypatch.setattr("dxnv.engine.pauses._PAUSED_SECONDS", 0.3)
+    monkeypatch.setattr("dxnv.engine.clusters.pauses._LOOK_SECONDS", 0.05)
+    monkeypatch.setattr("dxnv.engine.clusters.pauses._PAUSED_SECONDS", 0.3)
 
 
 def statuses(client):
@@ -40,7 +40,7 @@ def test_nothing_waits_for_ever_on_workers_that_are_all_out_of_memory():
 
 
 def test_a_run_whose_only_worker_pauses_fails_with_the_cause(tmp_path, monkeypatch):
-    monkeypatch.setattr("dxnv.engine.pauses._HELD_SECONDS", 0.3)
+    monkeypatch.setattr("dxnv.engine.clusters.pauses._HELD_SECONDS", 0.3)
     tables = {
         "output": tmp_path / "run",
         "data": {"generate": {"kind": "regression", "rows": 500, "labels": 50}},

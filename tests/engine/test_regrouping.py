@@ -10,10 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from dxnv.engine import arrays, regrouping, spill
+from dxnv.engine import arrays, regrouping
+from dxnv.engine import regrouping as spill
 from dxnv.engine.mapping import map_rows
-from dxnv.engine.spill import Spilled
-from dxnv.numerics.predictors import Router
+from dxnv.engine.regrouping import Spilled
+from dxnv.inference.predictors import Router
 from tests.support.sources import Counted, cut
 
 N_GROUPS = 6

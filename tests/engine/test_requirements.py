@@ -12,9 +12,9 @@ from distributed import Client
 
 import dxnv
 from dxnv._version import versions
-from dxnv.engine import cluster
+from dxnv.engine.clusters import cluster
+from dxnv.engine.clusters.requirements import modules_in
 from dxnv.engine.execution import delayed_calls
-from dxnv.engine.requirements import modules_in
 from tests.support.clusters import (
     LOOPBACK,
     Processes,

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
 from dxnv._messages import UserError
-from dxnv.io.inputs import reference_at
+from dxnv.jobs.models import reference_at
 from tests.support.containers import read
 from tests.support.scenes import write_raster
 

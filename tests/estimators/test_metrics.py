@@ -6,7 +6,7 @@ from dxnv import XNVClassifier, XNVRegressor
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.rows import Rows
 from dxnv.estimators.metrics import all_scores
-from dxnv.numerics.scoring import ScorePass
+from dxnv.inference.scoring import ScorePass
 from tests.support.sources import cut, small_blocks
 
 rng = np.random.default_rng(0)

@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import dxnv
-from dxnv.numerics.coverage import Coverage
+from dxnv.inference.coverage import Coverage
 from tests.support import oracles
 from tests.support.stores import FAST, problem
 

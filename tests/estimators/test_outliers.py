@@ -20,8 +20,8 @@ from dxnv import (
     XNVClassifier,
     XNVRegressor,
 )
-from dxnv.estimators.evaluation import cross_validate_sample, gather_rows
 from dxnv.estimators.nystrom import estimator as nystrom
+from dxnv.jobs.cross_validation import cross_validate_sample, gather_rows
 from tests.support.sources import Counted, cut, small_blocks
 
 X = np.random.default_rng(0).normal(size=(120, 3))

@@ -10,10 +10,10 @@ from scipy.spatial.distance import cdist
 
 import dxnv
 from dxnv.estimators import learners
-from dxnv.numerics import active_learning
-from dxnv.numerics.bases import Landmarks
-from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.scaling import Scaling
+from dxnv.inference import active_learning
+from dxnv.numerics.kernels.bases import Landmarks
+from dxnv.numerics.kernels.kernels import Kernel
+from dxnv.numerics.survey.scaling import Scaling
 from tests.support.sources import Counted, cut, small_blocks
 from tests.support.stores import FAST, problem
 

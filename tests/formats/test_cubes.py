@@ -13,10 +13,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from zarr.storage import LocalStore
 
 import dxnv
+from dxnv.data.dataset import Dataset
 from dxnv.formats.cubes import rechunking
-from dxnv.formats.cubes.grid import GridIndex
+from dxnv.formats.grids.grid import GridIndex
 from dxnv.formats.read_options import ReadOptions
-from dxnv.io.datasets import Source
 from dxnv.storage.scratch import Scratch
 
 
@@ -52,7 +52,7 @@ def chunk_reads(monkeypatch, tmp_path):
 
     reads, get = Counter(), LocalStore.get
     monkeypatch.setattr(LocalStore, "get", counting)
-    monkeypatch.setattr("dxnv.formats.cubes.grid._MOST_CELLS", 60)
+    monkeypatch.setattr("dxnv.formats.grids.grid._MOST_CELLS", 60)
     monkeypatch.setattr(rechunking, "_SLAB_BYTES", 5000)
     return reads
 
@@ -62,7 +62,7 @@ def write(path, **chunks):
     data = xr.Dataset(dict.fromkeys(chunks, (("time", "y", "x"), VALUES, PACKING)))
     encoding = {name: {"chunks": sides} for name, sides in chunks.items()}
     data.to_zarr(path, consolidated=False, encoding=encoding)
-    return Source.open(path, ReadOptions(feature_dim="time"))
+    return Dataset.open(path, ReadOptions(feature_dim="time"))
 
 
 def rot(chunk):

@@ -10,10 +10,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dxnv import Graphs, read_graphs
+from dxnv.data.importing import Files
 from dxnv.formats import text_chunks
 from dxnv.formats.graphs import edge_lists, molecules
 from dxnv.formats.read_options import ReadOptions
-from dxnv.io.importing import Files
 from dxnv.storage import writers
 from dxnv.storage.staging import Destination
 from tests.support.graphs import labelled, random_graphs, stored

@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from dxnv._messages import UserError
+from dxnv.data.importing import Files
 from dxnv.formats import text_chunks
 from dxnv.formats.columns.column_reader import ColumnReader
-from dxnv.formats.columns.plain_numbers import plain_numbers
+from dxnv.formats.columns.missing import MISSING_AMONG_NUMBERS
+from dxnv.formats.columns.numbers import plain_numbers
 from dxnv.formats.description import Table
 from dxnv.formats.read_options import ReadOptions
-from dxnv.io.importing import Files
 from dxnv.storage.staging import Destination
 
 RNG = np.random.default_rng(0)
@@ -113,7 +114,8 @@ def test_columns_parsed_together_equal_those_parsed_alone(batches, decimal, has_
             for texts in batches:
                 array = pa.array(texts, pa.string())
                 is_tried = together and reader.kind in (None, "number")
-                plain = plain_numbers({0: array} if is_tried else {}, decimal or ".", ["-999"])
+                missing = [*MISSING_AMONG_NUMBERS, "-999"]
+                plain = plain_numbers({0: array} if is_tried else {}, decimal or ".", missing)
                 values = reader.read(array, str, plain=plain.get(0))
                 found.append(
                     values + 0 if isinstance(values, np.ndarray) else values.values.tolist()

@@ -28,7 +28,7 @@ from dxnv._messages import UserError
 from dxnv.formats import text_chunks
 from dxnv.formats.description import ReferenceSchema
 from dxnv.formats.tables.table_export import as_csv
-from dxnv.io.inputs import reference_at
+from dxnv.jobs.models import reference_at
 from tests.support.containers import read
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

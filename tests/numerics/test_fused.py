@@ -8,11 +8,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from dxnv.numerics.bases import Landmarks
-from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.predictors import Expansion
-from dxnv.numerics.scaling import Scaling
-from dxnv.numerics.warping import QuantileMap, Warp, WarpedLandmarks
+from dxnv.inference.predictors import Expansion
+from dxnv.numerics.kernels.bases import Landmarks
+from dxnv.numerics.kernels.kernels import Kernel
+from dxnv.numerics.kernels.warping import QuantileMap, Warp, WarpedLandmarks
+from dxnv.numerics.survey.scaling import Scaling
 from tests.support import oracles
 
 KERNELS = [

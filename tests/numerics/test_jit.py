@@ -111,6 +111,6 @@ def test_a_cache_that_cannot_be_written_is_done_without(load, tmp_path):
 
 def test_the_cache_of_another_release_is_not_used(load, monkeypatch):
     load()(3)
-    monkeypatch.setattr("dxnv.numerics.compile_cache.__version__", "99")
+    monkeypatch.setattr("dxnv.numerics.jit.__version__", "99")
     doubled = load()
     assert (doubled(3), doubled.stats.cache_hits.total()) == (6, 0)

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from dxnv.numerics.bases import FourierBasis, Landmarks
-from dxnv.numerics.kernel_tiles import PANEL_COLUMNS, TILE_ROWS
-from dxnv.numerics.kernels import KERNELS, Kernel
-from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.kernels.bases import FourierBasis, Landmarks
+from dxnv.numerics.kernels.kernel_tiles import PANEL_COLUMNS, TILE_ROWS
+from dxnv.numerics.kernels.kernels import KERNELS, Kernel
+from dxnv.numerics.survey.scaling import Scaling
 from tests.support import oracles
 
 VARIANTS = [

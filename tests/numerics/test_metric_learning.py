@@ -6,10 +6,16 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from dxnv.engine.blas import one_blas_thread
-from dxnv.numerics import metric_learning
-from dxnv.numerics.metric_descent import LocalKernel, Metric, MetricDescent, Patch, _Variables
-from dxnv.numerics.metric_learning import ColumnForms, learn_kernel, learn_metric
-from dxnv.numerics.normal_equations import Examples
+from dxnv.numerics.solvers import metric_learning
+from dxnv.numerics.solvers.metric_descent import (
+    LocalKernel,
+    Metric,
+    MetricDescent,
+    Patch,
+    _Variables,
+)
+from dxnv.numerics.solvers.metric_learning import ColumnForms, learn_kernel, learn_metric
+from dxnv.numerics.solvers.normal_equations import Examples
 from dxnv.numerics.targets import Targets
 
 RNG = np.random.default_rng(0)

@@ -1,11 +1,11 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from dxnv.numerics.bases import Landmarks
 from dxnv.numerics.blocks import Block, Labels
-from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.normal_equations import LabelledProducts
-from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.kernels.bases import Landmarks
+from dxnv.numerics.kernels.kernels import Kernel
+from dxnv.numerics.solvers.normal_equations import LabelledProducts
+from dxnv.numerics.survey.scaling import Scaling
 from dxnv.numerics.targets import ClassCoding
 
 

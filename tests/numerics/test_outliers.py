@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from dxnv.numerics.histograms import Bins
-from dxnv.numerics.outliers import Outliers, marked_entries, without_outliers
+from dxnv.numerics.survey.histograms import Bins
+from dxnv.numerics.survey.outliers import Outliers, marked_entries, without_outliers
 
 COLUMNS = {
     "normal": lambda rng, n: rng.normal(size=n),

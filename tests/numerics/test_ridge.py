@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from dxnv.numerics.ridge import NormalEquations, Ridge, minimise
+from dxnv.numerics.solvers.ridge import NormalEquations, Ridge, minimise
 from tests.support import oracles
 
 

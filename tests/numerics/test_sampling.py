@@ -9,7 +9,7 @@ from scipy import sparse
 
 from dxnv.numerics.blocks import Block, Labels
 from dxnv.numerics.randomness import row_keys
-from dxnv.numerics.sampling import GatherPass, Sample, SurveyPass
+from dxnv.numerics.survey.sampling import GatherPass, Sample, SurveyPass
 
 NUMBERS = np.arange(1000)
 LABELLED = NUMBERS[::10]

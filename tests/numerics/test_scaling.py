@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from dxnv.numerics.scaling import ColumnStats
+from dxnv.numerics.survey.scaling import ColumnStats
 
 
 @given(st.lists(st.integers(0, 100), max_size=5), st.sampled_from([0, 1e9]))

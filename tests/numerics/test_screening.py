@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from dxnv.numerics.histograms import Bins
-from dxnv.numerics.outliers import Outliers
-from dxnv.numerics.screening import Screening, _suspect_columns
+from dxnv.numerics.survey.histograms import Bins
+from dxnv.numerics.survey.outliers import Outliers
+from dxnv.numerics.survey.screening import Screening, _suspect_columns
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

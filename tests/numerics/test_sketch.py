@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from dxnv.numerics.sketch import Sketch
+from dxnv.numerics.solvers.sketch import Sketch
 
 X = np.random.default_rng(0).normal(2, 1, (500, 3))
 cuts = st.lists(st.integers(0, len(X)), max_size=6).map(lambda cuts: [0, *sorted(cuts), len(X)])

@@ -10,7 +10,7 @@ from distributed import Client
 from numpy.testing import assert_allclose
 
 import dxnv
-from dxnv.pipeline.state import ACTIVE
+from dxnv.pipeline.run_folder import ACTIVE
 from dxnv.storage.leases import holder_of
 from tests.support.clusters import Processes, forgets_every_task, pause, until
 from tests.support.gates import use_small_blocks

@@ -23,7 +23,7 @@ from moto.server import ThreadedMotoServer
 from numpy.testing import assert_allclose
 
 import dxnv
-from dxnv.pipeline.state import Run
+from dxnv.pipeline.run_folder import Run
 from dxnv.storage.leases import Lease
 from dxnv.storage.staging import Destination
 from dxnv.storage.writers import writing
@@ -128,7 +128,7 @@ def test_a_job_on_s3_outlives_its_client_and_writes_no_secret(hosts, s3, bucket,
 
 @pytest.mark.usefixtures("_trusted")
 def test_falk_keeps_its_cells_on_s3(cli, hosts, s3, bucket, monkeypatch):
-    monkeypatch.setattr("dxnv.io.jobs._STORE_BYTES", 1000)
+    monkeypatch.setattr("dxnv.jobs.fitting._STORE_BYTES", 1000)
     monkeypatch.setattr("dxnv.estimators.falk.estimator.HELD_BYTES", 1000)
     cli(f"generate spirals {bucket}/d.zarr --rows 6000")
     options = f"--set cell_size=4000 --set C=10 --set gamma=50 --scheduler {hosts.address} --json"

@@ -10,8 +10,8 @@ import zarr
 from numpy.testing import assert_allclose
 
 import dxnv
-from dxnv.pipeline.headway import MOST_DEATHS, Headway
-from dxnv.pipeline.state import ACTIVE
+from dxnv.pipeline.heartbeat import MOST_DEATHS, Headway
+from dxnv.pipeline.run_folder import ACTIVE
 from dxnv.storage.leases import Lease, holder_of
 from tests.support.clusters import forking_workers, pause, threaded_cluster, until
 from tests.support.gates import use_small_blocks, with_most_deaths
@@ -67,7 +67,7 @@ class Job:
 @pytest.fixture
 def job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dxnv.engine.detached._TEND_SECONDS", 0.2)
+    monkeypatch.setattr("dxnv.engine.clusters.detached._TEND_SECONDS", 0.2)
     use_small_blocks(monkeypatch.setattr)
     with threaded_cluster(0) as client, forking_workers(client, tmp_path) as start:
         yield Job(client, start)
@@ -141,7 +141,7 @@ def test_a_task_that_dask_drops_counts_as_its_four_deaths(job, most_deaths, monk
 
 @pytest.mark.slow
 def test_a_job_that_only_paused_workers_could_resume_fails_with_that_cause(job, monkeypatch):
-    monkeypatch.setattr("dxnv.engine.pauses._HELD_SECONDS", 0.5)
+    monkeypatch.setattr("dxnv.engine.clusters.pauses._HELD_SECONDS", 0.5)
     job.hold("SurveyPass")
     driver = job.worker()
     job.submit()

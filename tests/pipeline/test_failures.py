@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from dxnv.pipeline.state import Run
+from dxnv.pipeline.run_folder import Run
 from tests.support.clusters import until
 
 pytestmark = [
@@ -52,7 +52,7 @@ def test_a_signal_cancels_the_run_and_leaves_no_process_and_nothing_partial(tmp_
 ON_A_SMALL_DISK = """
 import json, os, dxnv
 from pathlib import Path
-from dxnv.pipeline.state import Run
+from dxnv.pipeline.run_folder import Run
 from tests.support.stores import snapshot
 
 def attempt(**options):

@@ -16,7 +16,7 @@ from werkzeug.serving import make_server
 
 from dxnv._messages import silenced, warn
 from dxnv.pipeline.heartbeat import Attempt
-from dxnv.pipeline.state import Run, noting_warnings
+from dxnv.pipeline.run_folder import Run, noting_warnings
 from dxnv.storage.leases import Lease, holder_of
 
 
@@ -122,7 +122,7 @@ def test_renewing_takes_three_requests_and_waiting_reads_only_the_record(
         bucket.requests.clear()
         return 0
 
-    monkeypatch.setattr("dxnv.pipeline.state.poll_seconds", end_the_run)
+    monkeypatch.setattr("dxnv.pipeline.run_folder.poll_seconds", end_the_run)
     run.wait()
     assert {path.rpartition("/")[2] for _, path in bucket.requests} == {"run.json"}
 

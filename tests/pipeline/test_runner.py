@@ -11,10 +11,10 @@ import zarr
 from numpy.testing import assert_allclose
 
 import dxnv
-from dxnv.io import jobs
+from dxnv.jobs import fitting as jobs
 from dxnv.pipeline import stages
-from dxnv.pipeline.diagnosis import Diagnosis
-from dxnv.pipeline.state import Run
+from dxnv.pipeline.run_folder import Run
+from dxnv.report.diagnosis import Diagnosis
 from tests.support.stores import FAST, problem, snapshot, write_group
 
 X, TRUTH, Y = problem()

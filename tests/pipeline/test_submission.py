@@ -10,11 +10,11 @@ from numpy.testing import assert_allclose
 
 import dxnv
 from dxnv._version import versions
-from dxnv.engine import cluster
+from dxnv.engine.clusters import cluster
 from dxnv.engine.progress import checkpoint
-from dxnv.io import jobs
+from dxnv.jobs import fitting as jobs
 from dxnv.pipeline.heartbeat import take_lease
-from dxnv.pipeline.state import Run
+from dxnv.pipeline.run_folder import Run
 from dxnv.storage.leases import Lease, holder_of
 from tests.support.clusters import until
 from tests.support.stores import FAST, problem, snapshot, write_group

@@ -19,12 +19,12 @@ from typer.main import get_command
 
 import dxnv
 from dxnv.cli.main import app
+from dxnv.data.file_formats import FORMATS
 from dxnv.estimators.graph_pipeline import GraphPipeline
 from dxnv.estimators.registry import METHODS
-from dxnv.estimators.totals import Estimate
-from dxnv.io.file_formats import FORMATS
+from dxnv.jobs.estimating import Estimate
+from dxnv.pipeline.run_folder import Run
 from dxnv.pipeline.spec import Spec
-from dxnv.pipeline.state import Run
 
 # What scikit-learn gives every estimator is its own to keep. These depend on our choice of mixins.
 FROM_MIXINS = ("fit_transform", "get_feature_names_out", "set_output")

@@ -15,7 +15,7 @@ from fsspec.registry import _registry
 
 import dxnv
 from dxnv.pipeline.heartbeat import Attempt, take_lease
-from dxnv.pipeline.state import Run
+from dxnv.pipeline.run_folder import Run
 from dxnv.storage import urls
 from dxnv.storage.leases import Lease
 from dxnv.storage.small_files import read_record, write_record

@@ -6,7 +6,7 @@ import pytest
 from dxnv.formats.discovery import files_of
 from dxnv.formats.read_options import ReadOptions
 from dxnv.storage.locations import absolute
-from dxnv.storage.overlap import refuse_overlap
+from dxnv.storage.staging import refuse_overlap
 
 
 @pytest.mark.parametrize(

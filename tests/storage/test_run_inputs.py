@@ -6,7 +6,7 @@ import pytest
 
 import dxnv
 from dxnv.pipeline import input_fingerprints
-from dxnv.storage.change_detection import content_fingerprint
+from dxnv.storage.listings import content_fingerprint
 from dxnv.storage.shared_access import signature
 from tests.support.stores import problem, snapshot, write_dataset, write_group
 

@@ -10,7 +10,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import dxnv
-from dxnv.storage.change_detection import content_fingerprint
+from dxnv.storage.listings import content_fingerprint
 from dxnv.storage.locations import exists
 from dxnv.storage.readers import ArrayReader
 from dxnv.storage.staging import Destination

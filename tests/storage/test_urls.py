@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 import dxnv
 from dxnv.formats.discovery import files_of
 from dxnv.formats.read_options import ReadOptions
-from dxnv.storage.change_detection import content_fingerprint
+from dxnv.storage.listings import content_fingerprint
 from dxnv.storage.locations import absolute, child, parent
 from tests.support.stores import problem, small_model, snapshot, write_dataset, write_group
 

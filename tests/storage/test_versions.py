@@ -18,8 +18,8 @@ from scipy import sparse
 import dxnv
 from dxnv.formats.columns.table_encoder import TableEncoder
 from dxnv.formats.label_files import LabelFile
-from dxnv.io import model_format
-from dxnv.storage.change_detection import content_fingerprint
+from dxnv.jobs import model_format
+from dxnv.storage.listings import content_fingerprint
 from dxnv.storage.stores import Store
 from tests.support.stores import as_released, problem, small_model, write_dataset, write_group
 

@@ -15,7 +15,7 @@ import dask
 import psutil
 from distributed import Client, LocalCluster, Status, Worker
 
-from dxnv.engine.cluster import checked_workers
+from dxnv.engine.clusters.cluster import checked_workers
 
 ROOT = Path(__file__).parents[2]
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

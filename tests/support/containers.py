@@ -12,9 +12,9 @@ from rasterio import Affine
 from scipy import sparse
 
 import dxnv
+from dxnv.data.importing import Files
+from dxnv.data.opening import Inputs
 from dxnv.formats.read_options import ReadOptions
-from dxnv.io.importing import Files
-from dxnv.io.inputs import Inputs
 from dxnv.numerics.matrices import as_dense
 from dxnv.storage.staging import Destination
 from tests.support.scenes import write_raster

@@ -12,9 +12,10 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from dxnv.engine import arrays, detached, parts
+from dxnv.engine import arrays, parts
+from dxnv.engine.clusters import detached
 from dxnv.estimators.wl import relabelling
-from dxnv.pipeline import headway
+from dxnv.pipeline import heartbeat as headway
 
 
 def use_small_blocks(assign=setattr):

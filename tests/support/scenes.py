@@ -18,9 +18,9 @@ from pyproj import Transformer
 from rasterio.enums import ColorInterp
 from scipy.ndimage import gaussian_filter
 
+from dxnv.data.dataset import Dataset
+from dxnv.data.opening import Inputs
 from dxnv.formats.read_options import ReadOptions
-from dxnv.io.datasets import Source
-from dxnv.io.inputs import Inputs
 
 CRS = "EPSG:32633"
 TRANSFORM = rasterio.Affine(10, 0, 465_000, 0, -10, 5_080_000)
@@ -154,7 +154,7 @@ def write_fields(path, crs=CRS):
 
 
 def bands_of(path, reference=None, **options):
-    source = Source.open(path, ReadOptions(**options), reference)
+    source = Dataset.open(path, ReadOptions(**options), reference)
     return as_map(source, source.X.compute()).transpose(2, 0, 1)
 
 

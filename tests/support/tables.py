@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 import dxnv
+from dxnv.data.importing import Files
 from dxnv.formats.read_options import ReadOptions
-from dxnv.io.importing import Files
 from dxnv.storage.staging import Destination
 
 TOWNS = ["Köln", "Paris, TX", 'the "Hub"', "semi;colon", "two\nlines"]

@@ -8,9 +8,9 @@ import numpy as np
 
 from dxnv.engine.memory import DataShape
 from dxnv.estimators.falk.falk_memory import HELD_BYTES, MOST_COLUMNS, held_bytes
-from dxnv.numerics.bandwidth import TUNING_ROWS
-from dxnv.numerics.predictors import Classification, Predictor, per_class
-from dxnv.numerics.uncertainty import HeldOut
+from dxnv.inference.predictors import Classification, Predictor, per_class
+from dxnv.inference.uncertainty import HeldOut
+from dxnv.numerics.solvers.bandwidth import TUNING_ROWS
 
 _FEW_LABELS = 400
 """Up to this many labels, XNV uses them all as landmarks, and is nearly always the best."""

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from dxnv._messages import warn
+from dxnv.data.graphs import Graphs, are_graphs, as_graphs
 from dxnv.engine.arrays import dense_rows, is_sparse
-from dxnv.engine.graphs import Graphs, are_graphs, as_graphs
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.auto.choice import Choice, choose, held_out_loss

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from dxnv.numerics.bases import batches
 from dxnv.numerics.blocks import Block, count_missing
-from dxnv.numerics.cca import CanonicalBasis, View, canonical_basis
+from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, Matrix, as_dense, as_matrix, zero_overflows
-from dxnv.numerics.outliers import Outliers
-from dxnv.numerics.scaling import ColumnStats, Scaling
-from dxnv.numerics.sketch import Moments, Sketch
+from dxnv.numerics.solvers.cca import CanonicalBasis, View, canonical_basis
+from dxnv.numerics.solvers.sketch import Moments, Sketch
+from dxnv.numerics.survey.outliers import Outliers
+from dxnv.numerics.survey.scaling import ColumnStats, Scaling
 
 _CUT_OFF = 1e-12
 """Directions with less than this fraction of the largest variance are dropped.

@@ -14,13 +14,13 @@ from dxnv.estimators.base import Estimator, warn_of_outliers
 from dxnv.estimators.cca.covariance import JointPass, Projection, joint_basis
 from dxnv.estimators.parameters import NONE, RULES, Rule, integer
 from dxnv.estimators.validation import by_name, checked_column, checked_rows, column_names
-from dxnv.numerics.bases import BATCH_BYTES
-from dxnv.numerics.cca import CanonicalBasis
+from dxnv.numerics.kernels.bases import BATCH_BYTES
 from dxnv.numerics.matrices import Array, float_type
-from dxnv.numerics.outliers import Outliers
 from dxnv.numerics.randomness import draw_seed
-from dxnv.numerics.scaling import ColumnStats
-from dxnv.numerics.sketch import Sketch
+from dxnv.numerics.solvers.cca import CanonicalBasis
+from dxnv.numerics.solvers.sketch import Sketch
+from dxnv.numerics.survey.outliers import Outliers
+from dxnv.numerics.survey.scaling import ColumnStats
 
 _SOLVER_COPIES = 6
 """Arrays the size of the moments to allow for, while the CCA is solved."""

@@ -6,12 +6,12 @@ It captures sharp steps in single columns, which a kernel smooths over, and it p
 import numpy as np
 from scipy.linalg import solve
 
-from dxnv.numerics.additive import Additive, Ramps
-from dxnv.numerics.bases import batches
+from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, stack
-from dxnv.numerics.metric_descent import LocalKernel, Patch, nearest_rows
-from dxnv.numerics.normal_equations import Examples
-from dxnv.numerics.ridge import NormalEquations
+from dxnv.numerics.solvers.additive import Additive, Ramps
+from dxnv.numerics.solvers.metric_descent import LocalKernel, Patch, nearest_rows
+from dxnv.numerics.solvers.normal_equations import Examples
+from dxnv.numerics.solvers.ridge import NormalEquations
 from dxnv.numerics.targets import Targets
 
 _MOST_KNOTS = 100

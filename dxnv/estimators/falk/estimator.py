@@ -48,18 +48,18 @@ from dxnv.estimators.parameters import (
     integer,
     one_of,
 )
-from dxnv.numerics.bandwidth import PROBE_ROWS, bandwidth_fault, median_heuristic_gamma
-from dxnv.numerics.coverage import Coverage
-from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.metric_learning import metric_sample_rows
-from dxnv.numerics.normal_equations import Examples, weighty
-from dxnv.numerics.predictors import Classification
+from dxnv.inference.coverage import Coverage
+from dxnv.inference.predictors import Classification
+from dxnv.inference.uncertainty import HeldOut
+from dxnv.numerics.kernels.kernels import Kernel
+from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.randomness import draw_seed
-from dxnv.numerics.sampling import Sample, Survey, SurveyPass
-from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.solvers.bandwidth import PROBE_ROWS, bandwidth_fault, median_heuristic_gamma
+from dxnv.numerics.solvers.metric_learning import metric_sample_rows
+from dxnv.numerics.solvers.normal_equations import Examples, weighty
+from dxnv.numerics.survey.sampling import Sample, Survey, SurveyPass
+from dxnv.numerics.survey.scaling import Scaling
 from dxnv.numerics.targets import ClassCoding, Coding
-from dxnv.numerics.uncertainty import HeldOut
-from dxnv.numerics.warping import Warp
 from dxnv.storage.locations import PathLike, absolute, child
 from dxnv.storage.scratch import Scratch
 from dxnv.storage.staging import check_writable

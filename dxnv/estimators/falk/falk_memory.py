@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.estimators.falk.partition import example_type
 from dxnv.estimators.projections import sample_bytes, survey_memory
-from dxnv.numerics.bandwidth import PROBE_ROWS
-from dxnv.numerics.metric_learning import metric_bytes
+from dxnv.numerics.solvers.bandwidth import PROBE_ROWS
+from dxnv.numerics.solvers.metric_learning import metric_bytes
 
 MOST_COLUMNS = 1000
 """Wider rows are refused: they are held dense, and every neighbour search reads all columns."""

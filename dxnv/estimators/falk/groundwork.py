@@ -5,22 +5,22 @@ from typing import Self
 
 from dxnv.estimators.falk.additive_stage import additive_stage
 from dxnv.estimators.falk.partition import as_points
-from dxnv.numerics.additive import Additive
+from dxnv.inference.uncertainty import HeldOut
+from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.metric_descent import LocalKernel
-from dxnv.numerics.metric_learning import (
+from dxnv.numerics.solvers.additive import Additive
+from dxnv.numerics.solvers.metric_descent import LocalKernel
+from dxnv.numerics.solvers.metric_learning import (
     learn_kernel,
     learn_metric,
     metric_sample_rows,
     n_validation_rows,
     steady_mean,
 )
-from dxnv.numerics.normal_equations import Examples, weighty
-from dxnv.numerics.sampling import Sample
-from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.solvers.normal_equations import Examples, weighty
+from dxnv.numerics.survey.sampling import Sample
+from dxnv.numerics.survey.scaling import Scaling
 from dxnv.numerics.targets import ClassCoding, Coding, RealCoding
-from dxnv.numerics.uncertainty import HeldOut
-from dxnv.numerics.warping import Warp
 
 _MOST_FOLDED_ROWS = 2000
 """The most validation rows on which an SVM's prediction intervals are calibrated."""

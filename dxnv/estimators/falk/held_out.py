@@ -22,7 +22,7 @@ from dxnv.estimators.falk.svm_training import (
     train,
 )
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.sampling import Sample
+from dxnv.numerics.survey.sampling import Sample
 
 _LEAST_FOLDS = 5
 """A fold holds out at most `1 / _LEAST_FOLDS` of all the labelled rows."""

@@ -17,7 +17,7 @@ from dxnv.estimators.falk.smo import Polynomial, kernel_row
 from dxnv.estimators.falk.svm import LocalSVMs
 from dxnv.estimators.falk.svm_training import Questions, SVMSettings, TrainedBatch, UntrainedModels
 from dxnv.numerics.jit import compiled
-from dxnv.numerics.kernels import OVERFLOW_MESSAGE
+from dxnv.numerics.kernels.kernels import OVERFLOW_MESSAGE
 from dxnv.numerics.matrices import Array
 
 _PENALTY_STEP = 4.0

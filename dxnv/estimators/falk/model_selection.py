@@ -23,8 +23,8 @@ from dxnv.estimators.falk.trials import (
     TrialScoring,
     greedy_search,
 )
+from dxnv.inference.predictors import row_losses
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.predictors import row_losses
 from dxnv.numerics.targets import ClassCoding, Targets
 
 _MOST_CELLS = 8

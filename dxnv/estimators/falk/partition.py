@@ -10,15 +10,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dxnv.numerics.additive import Additive
-from dxnv.numerics.bases import batches
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.jit import compiled
+from dxnv.numerics.kernels.bases import batches
+from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.matrices import Array, read_only
 from dxnv.numerics.randomness import row_keys
-from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.solvers.additive import Additive
+from dxnv.numerics.survey.scaling import Scaling
 from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, class_codes
-from dxnv.numerics.warping import Warp
 
 SAMPLED_PER_CELL = 400
 """Sampled rows per full cell, in the sample on which the partition is planned."""

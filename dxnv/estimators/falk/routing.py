@@ -11,11 +11,11 @@ from numpy.typing import DTypeLike
 from dxnv.estimators.falk.neighbours import best_centres, leaves_of, nearest
 from dxnv.estimators.falk.partition import Partition, as_points, order_by_cell
 from dxnv.estimators.falk.svm import LocalSVMs, Routes
-from dxnv.numerics.additive import Additive
+from dxnv.inference.predictors import Router
+from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.matrices import Array, zero_overflows
-from dxnv.numerics.predictors import Router
-from dxnv.numerics.scaling import Scaling
-from dxnv.numerics.warping import Warp
+from dxnv.numerics.solvers.additive import Additive
+from dxnv.numerics.survey.scaling import Scaling
 
 ROUTINGS = ("blend", "point", "centre")
 

@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dxnv.numerics.jit import compiled, subroutine, use_widest_vectors
-from dxnv.numerics.kernel_profiles import decay, mixed_matern
+from dxnv.numerics.kernels.kernel_profiles import decay, mixed_matern
 from dxnv.numerics.matrices import Array
 
 TOLERANCE = 1e-3

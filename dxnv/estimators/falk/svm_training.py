@@ -13,7 +13,7 @@ from dxnv.estimators.falk.smo import Polynomial, Problems, Solutions, solve
 from dxnv.estimators.falk.svm import UNANIMOUS, LocalSVMs, Routes
 from dxnv.numerics.graph_arrays import prefix_sums
 from dxnv.numerics.jit import compiled
-from dxnv.numerics.kernels import OVERFLOW_MESSAGE
+from dxnv.numerics.kernels.kernels import OVERFLOW_MESSAGE
 from dxnv.numerics.matrices import Array
 
 _LEAST_VARIANCE = 1e-30

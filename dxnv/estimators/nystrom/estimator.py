@@ -25,19 +25,23 @@ from dxnv.estimators.nystrom.nystrom_memory import NystromSizes, nystrom_memory
 from dxnv.estimators.nystrom.training import TrainedModel, Trainer
 from dxnv.estimators.nystrom.variants import VARIANTS
 from dxnv.estimators.parameters import RULES, Rule, one_of
-from dxnv.numerics.bandwidth import PROBE_ROWS, TUNING_ROWS, tuning_rows
-from dxnv.numerics.bases import Landmarks, scaled
-from dxnv.numerics.coverage import Coverage
-from dxnv.numerics.kernels import Kernel
+from dxnv.inference.coverage import Coverage
+from dxnv.inference.predictors import Expansion
+from dxnv.inference.uncertainty import HeldOut
+from dxnv.numerics.kernels.bases import Landmarks, scaled
+from dxnv.numerics.kernels.kernels import Kernel
+from dxnv.numerics.kernels.warping import Warp, WarpedLandmarks
 from dxnv.numerics.matrices import Array, Matrix
-from dxnv.numerics.metric_learning import learn_metric, metric_sample_rows, n_validation_rows
-from dxnv.numerics.normal_equations import Examples, weighty
-from dxnv.numerics.predictors import Expansion
 from dxnv.numerics.randomness import draw_seed
-from dxnv.numerics.sampling import Survey, SurveyPass
-from dxnv.numerics.scaling import Scaling
-from dxnv.numerics.uncertainty import HeldOut
-from dxnv.numerics.warping import Warp, WarpedLandmarks
+from dxnv.numerics.solvers.bandwidth import PROBE_ROWS, TUNING_ROWS, tuning_rows
+from dxnv.numerics.solvers.metric_learning import (
+    learn_metric,
+    metric_sample_rows,
+    n_validation_rows,
+)
+from dxnv.numerics.solvers.normal_equations import Examples, weighty
+from dxnv.numerics.survey.sampling import Survey, SurveyPass
+from dxnv.numerics.survey.scaling import Scaling
 
 _LABELLED_SAMPLE_ROWS = 25_000
 """The most labelled rows that pass 1 samples. If it gets them all, the data is not read again."""

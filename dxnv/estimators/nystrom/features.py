@@ -15,14 +15,14 @@ from dxnv.estimators.nystrom.variants import VARIANTS, WeightSpace
 from dxnv.estimators.parameters import RULES, Rule, one_of
 from dxnv.estimators.projections import fourier_memory, sample_bytes, survey_memory
 from dxnv.estimators.validation import checked_rows
-from dxnv.numerics.bandwidth import PROBE_ROWS
-from dxnv.numerics.bases import FourierBasis, Landmarks, scaled
-from dxnv.numerics.kernels import Kernel
+from dxnv.inference.predictors import FeatureMap
+from dxnv.numerics.kernels.bases import FourierBasis, Landmarks, scaled
+from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.matrices import Matrix, float_type
-from dxnv.numerics.predictors import FeatureMap
 from dxnv.numerics.randomness import draw_seed
-from dxnv.numerics.sampling import SurveyPass
-from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.solvers.bandwidth import PROBE_ROWS
+from dxnv.numerics.survey.sampling import SurveyPass
+from dxnv.numerics.survey.scaling import Scaling
 
 _WHITENING_MATRICES = 5
 """Landmarks x landmarks matrices that the memory estimate allows for whitening."""

@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from dxnv.estimators.nystrom.training import Trainer
-from dxnv.numerics.bandwidth import tuned_kernel
-from dxnv.numerics.bases import Basis, FourierBasis, Landmarks, scaled
-from dxnv.numerics.kernels import Kernel
+from dxnv.numerics.kernels.bases import Basis, FourierBasis, Landmarks, scaled
+from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.matrices import Matrix
-from dxnv.numerics.ridge import descend
-from dxnv.numerics.sampling import Survey
-from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.solvers.bandwidth import tuned_kernel
+from dxnv.numerics.solvers.ridge import descend
+from dxnv.numerics.survey.sampling import Survey
+from dxnv.numerics.survey.scaling import Scaling
 
 _COARSE_FUNCTIONS = 200
 """The most basis functions in the grid search, which fits many models."""

@@ -8,11 +8,11 @@ from scipy.linalg import blas
 from dxnv.engine.blas import blas_threads_for
 from dxnv.estimators.nystrom.margins import NO_VALIDATION_ROWS, RANKINGS, MarginPass, RankedRows
 from dxnv.estimators.nystrom.training import TrainedModel, Trainer
-from dxnv.numerics.bases import Basis, Landmarks, batches, evaluate_scaled
+from dxnv.inference.predictors import Expansion, row_losses
+from dxnv.numerics.kernels.bases import Basis, Landmarks, batches, evaluate_scaled
 from dxnv.numerics.matrices import Array, Matrix, stack
-from dxnv.numerics.normal_equations import Examples, weighty
-from dxnv.numerics.predictors import Expansion, row_losses
-from dxnv.numerics.sampling import Sample
+from dxnv.numerics.solvers.normal_equations import Examples, weighty
+from dxnv.numerics.survey.sampling import Sample
 
 UNSUPERVISED = ("uniform", "kmeans")
 """The selections that need no labels, and so no first model."""

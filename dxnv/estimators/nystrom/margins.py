@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dxnv.numerics.bases import batches, scaled
+from dxnv.inference.predictors import Expansion
 from dxnv.numerics.blocks import Block
+from dxnv.numerics.kernels.bases import batches, scaled
 from dxnv.numerics.matrices import Array, Matrix, stack
-from dxnv.numerics.predictors import Expansion
 from dxnv.numerics.randomness import fingerprints, row_keys
 from dxnv.numerics.targets import ClassCoding, Coding
 

@@ -10,9 +10,9 @@ from dxnv.estimators.projections import (
     sample_bytes,
     survey_memory,
 )
-from dxnv.numerics.bandwidth import tuning_rows
-from dxnv.numerics.metric_learning import metric_bytes, metric_sample_rows
-from dxnv.numerics.ridge import Ridge
+from dxnv.numerics.solvers.bandwidth import tuning_rows
+from dxnv.numerics.solvers.metric_learning import metric_bytes, metric_sample_rows
+from dxnv.numerics.solvers.ridge import Ridge
 
 _POOLED_SELECTIONS = 4
 """The greedy selection pools the candidates of the uniform, k-means and two margin selections."""

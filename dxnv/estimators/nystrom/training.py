@@ -14,15 +14,15 @@ from dxnv.engine.labels import LabelFormat
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
 from dxnv.estimators.nystrom.variants import WeightSpace
-from dxnv.numerics.bandwidth import tuning_rows
-from dxnv.numerics.bases import Basis
+from dxnv.inference.predictors import Expansion
 from dxnv.numerics.blocks import Block
-from dxnv.numerics.kernels import OVERFLOW_MESSAGE
+from dxnv.numerics.kernels.bases import Basis
+from dxnv.numerics.kernels.kernels import OVERFLOW_MESSAGE
 from dxnv.numerics.matrices import Array, as_matrix
-from dxnv.numerics.normal_equations import Examples, LabelledProducts
-from dxnv.numerics.predictors import Expansion
-from dxnv.numerics.ridge import NormalEquations, Ridge, RidgeFit, descend
-from dxnv.numerics.sampling import Sample
+from dxnv.numerics.solvers.bandwidth import tuning_rows
+from dxnv.numerics.solvers.normal_equations import Examples, LabelledProducts
+from dxnv.numerics.solvers.ridge import NormalEquations, Ridge, RidgeFit, descend
+from dxnv.numerics.survey.sampling import Sample
 from dxnv.numerics.targets import ClassCoding, Coding
 
 _ORIGIN_ROWS = 256

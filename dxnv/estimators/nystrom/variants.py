@@ -9,9 +9,9 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg import block_diag
 
-from dxnv.numerics.bases import Basis
+from dxnv.numerics.kernels.bases import Basis
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.whitening import inverse_root
+from dxnv.numerics.solvers.whitening import inverse_root
 
 VARIANTS = ("standard", "ensemble", "randomized")
 

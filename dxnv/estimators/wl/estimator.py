@@ -8,8 +8,8 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from dxnv._messages import UserError, unknown, warn
+from dxnv.data.graphs import Graphs, as_graphs
 from dxnv.engine.arrays import from_reader, from_sparse_blocks
-from dxnv.engine.graphs import Graphs, as_graphs
 from dxnv.engine.memory import check_this_process
 from dxnv.engine.streaming import stream
 from dxnv.estimators.base import Estimator

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from dxnv.data.graphs import Graphs
 from dxnv.engine.arrays import in_square_blocks
 from dxnv.engine.execution import collect
-from dxnv.engine.graphs import Graphs
 from dxnv.engine.memory import CPU_COUNT
 from dxnv.estimators.wl.hashing import LabelCounts, factorise
 from dxnv.estimators.wl.relabelling import Relabelling

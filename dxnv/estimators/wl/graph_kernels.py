@@ -3,7 +3,7 @@
 from typing import Any
 
 from dxnv._messages import UserError
-from dxnv.engine.graphs import Graphs, as_graphs
+from dxnv.data.graphs import Graphs, as_graphs
 from dxnv.engine.memory import check_this_process
 from dxnv.estimators.parameters import RULES, one_of
 from dxnv.estimators.wl.gram import GRAPH_KERNELS, Gram, counts_of, gram_in_memory, gram_in_store

@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dxnv.engine.cluster import ready_client
+from dxnv.data.graphs import BLOCK_SIZE, Graphs
+from dxnv.engine.clusters.cluster import ready_client
 from dxnv.engine.execution import collect, delayed_calls, tree_reduce
-from dxnv.engine.graphs import BLOCK_SIZE, Graphs
 from dxnv.engine.memory import CPU_COUNT, Blocks, check_job
 from dxnv.estimators.wl.hashing import LabelCounts, add_neighbours, labels_by_round, next_labels
 from dxnv.estimators.wl.wl_memory import GraphShape, wl_memory

@@ -16,10 +16,10 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from dxnv.numerics.jit import compiled
+from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.matrices import Array, Matrix, read_only, squared_norms
-from dxnv.numerics.normal_equations import Examples
-from dxnv.numerics.ridge import Ridge
-from dxnv.numerics.warping import Warp
+from dxnv.numerics.solvers.normal_equations import Examples
+from dxnv.numerics.solvers.ridge import Ridge
 
 N_NEAREST = 8
 """The nearest anchors that each row is joined to. More give a smoother and denser graph."""

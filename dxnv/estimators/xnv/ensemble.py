@@ -10,14 +10,14 @@ from dxnv.estimators.xnv.anchor_graph import N_NEAREST, AnchorGraphModel, Anchor
 from dxnv.estimators.xnv.kernel_learning import Candidates, stacking_weights
 from dxnv.estimators.xnv.pruning import pruned
 from dxnv.estimators.xnv.views import CanonicalFit, Views
-from dxnv.numerics.bases import Landmarks
+from dxnv.inference.predictors import Ensemble, Expansion
+from dxnv.inference.uncertainty import ErrorModel, HeldOut, PosteriorVariance, best_floors
+from dxnv.numerics.kernels.bases import Landmarks
+from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.matrices import Array, Matrix
-from dxnv.numerics.normal_equations import Examples
-from dxnv.numerics.predictors import Ensemble, Expansion
-from dxnv.numerics.sampling import Survey
+from dxnv.numerics.solvers.normal_equations import Examples
+from dxnv.numerics.survey.sampling import Survey
 from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
-from dxnv.numerics.uncertainty import ErrorModel, HeldOut, PosteriorVariance, best_floors
-from dxnv.numerics.warping import Warp
 
 ANCHOR_GRAPH = "local"
 """The anchor graph's name in `member_weights_`."""

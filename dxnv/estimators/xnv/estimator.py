@@ -17,6 +17,7 @@ from dxnv.estimators.kmeans import ROWS_PER_CLUSTER
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.xnv import pruning
 from dxnv.estimators.xnv.ensemble import KernelFit, Members, Stacked, place_anchors
+from dxnv.estimators.xnv.fences import Fences
 from dxnv.estimators.xnv.kernel_learning import FEWEST_LABELS, QUANTILES, Candidates, starting_warps
 from dxnv.estimators.xnv.reading import Reading
 from dxnv.estimators.xnv.views import (
@@ -28,27 +29,26 @@ from dxnv.estimators.xnv.views import (
     canonical_ridge,
 )
 from dxnv.estimators.xnv.xnv_memory import XNVSizes, xnv_memory
-from dxnv.numerics.bandwidth import (
+from dxnv.inference.coverage import Coverage
+from dxnv.inference.predictors import Expansion
+from dxnv.inference.uncertainty import MOST_KNOWN_ROWS, HeldOut, PosteriorVariance
+from dxnv.numerics.kernels.bases import FourierBasis, Landmarks, scaled
+from dxnv.numerics.kernels.kernels import Kernel
+from dxnv.numerics.kernels.warping import WarpedLandmarks
+from dxnv.numerics.matrices import Matrix, stack
+from dxnv.numerics.randomness import draw_seed
+from dxnv.numerics.solvers.bandwidth import (
     PROBE_ROWS,
     TUNING_ROWS,
     median_heuristic_gamma,
     tuned_kernel,
     tuning_rows,
 )
-from dxnv.numerics.bases import FourierBasis, Landmarks, scaled
-from dxnv.numerics.coverage import Coverage
-from dxnv.numerics.fences import Fences
-from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.matrices import Matrix, stack
-from dxnv.numerics.normal_equations import Examples, LabelledProducts, weighty
-from dxnv.numerics.predictors import Expansion
-from dxnv.numerics.randomness import draw_seed
-from dxnv.numerics.ridge import Ridge
-from dxnv.numerics.sampling import Sample, Survey, SurveyPass
-from dxnv.numerics.sketch import Sketch
+from dxnv.numerics.solvers.normal_equations import Examples, LabelledProducts, weighty
+from dxnv.numerics.solvers.ridge import Ridge
+from dxnv.numerics.solvers.sketch import Sketch
+from dxnv.numerics.survey.sampling import Sample, Survey, SurveyPass
 from dxnv.numerics.targets import RealCoding
-from dxnv.numerics.uncertainty import MOST_KNOWN_ROWS, HeldOut, PosteriorVariance
-from dxnv.numerics.warping import WarpedLandmarks
 
 _MOST_SHARED_LANDMARKS = 1000
 """Bounds the labelled rows that join both views, since the moments grow with their square."""

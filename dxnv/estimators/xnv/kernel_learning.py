@@ -7,18 +7,18 @@ from typing import Self
 import numpy as np
 from scipy.optimize import nnls
 
-from dxnv.numerics.gaussian_process import (
+from dxnv.numerics.kernels.kernels import Kernel
+from dxnv.numerics.kernels.warping import Warp, WarpedLandmarks
+from dxnv.numerics.matrices import Array
+from dxnv.numerics.solvers.gaussian_process import (
     GaussianProcess,
     Hyperparameters,
     fit_laplacian,
     fourth_root,
 )
-from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.matrices import Array
-from dxnv.numerics.normal_equations import Examples
-from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.solvers.normal_equations import Examples
+from dxnv.numerics.survey.scaling import Scaling
 from dxnv.numerics.targets import Targets
-from dxnv.numerics.warping import Warp, WarpedLandmarks
 
 # The candidates' names in `member_weights_`.
 ISOTROPIC = "isotropic"

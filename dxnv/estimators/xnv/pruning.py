@@ -16,12 +16,12 @@ import numpy as np
 from scipy.linalg import blas, solve_triangular
 
 from dxnv.estimators.xnv.anchor_graph import AnchorGraphModel
-from dxnv.numerics.bases import Landmarks, batches
+from dxnv.inference.predictors import Ensemble, Expansion
+from dxnv.inference.uncertainty import PosteriorVariance
+from dxnv.numerics.kernels.bases import Landmarks, batches
+from dxnv.numerics.kernels.warping import WarpedLandmarks
 from dxnv.numerics.matrices import Array, Matrix, stack
-from dxnv.numerics.predictors import Ensemble, Expansion
-from dxnv.numerics.uncertainty import PosteriorVariance
-from dxnv.numerics.warping import WarpedLandmarks
-from dxnv.numerics.whitening import ridged_whitening
+from dxnv.numerics.solvers.whitening import ridged_whitening
 
 _SAMPLE_ROWS = 2000
 """Sampled rows that pruning uses. More make the fit slower, and no better on the benchmarks."""

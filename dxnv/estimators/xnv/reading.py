@@ -6,7 +6,7 @@ from typing import Self
 
 from dxnv.engine.chunk_sample import ChunkSampler
 from dxnv.engine.rows import Rows
-from dxnv.numerics.sampling import Survey, Thinning
+from dxnv.numerics.survey.sampling import Survey, Thinning
 
 _FEWEST_ROWS = 10_000
 """The fewest rows that the survey reads, which give the columns' scales to about 1%."""

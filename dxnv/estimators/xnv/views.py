@@ -13,17 +13,17 @@ from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError
 from dxnv.estimators.xnv.anchor_graph import Anchors
-from dxnv.numerics.bases import Basis, FourierBasis, Landmarks
 from dxnv.numerics.blocks import Block
-from dxnv.numerics.cca import CanonicalBasis, View, canonical_basis
-from dxnv.numerics.kernels import OVERFLOW_MESSAGE
+from dxnv.numerics.kernels.bases import Basis, FourierBasis, Landmarks
+from dxnv.numerics.kernels.kernels import OVERFLOW_MESSAGE
 from dxnv.numerics.matrices import Array, Matrix, stack, summed
-from dxnv.numerics.normal_equations import LabelledProducts
 from dxnv.numerics.randomness import row_keys
-from dxnv.numerics.ridge import NormalEquations, Ridge, RidgeFit, minimise
-from dxnv.numerics.sampling import ThinnedRows
-from dxnv.numerics.sketch import Moments, Sketch
-from dxnv.numerics.whitening import feature_whitening
+from dxnv.numerics.solvers.cca import CanonicalBasis, View, canonical_basis
+from dxnv.numerics.solvers.normal_equations import LabelledProducts
+from dxnv.numerics.solvers.ridge import NormalEquations, Ridge, RidgeFit, minimise
+from dxnv.numerics.solvers.sketch import Moments, Sketch
+from dxnv.numerics.solvers.whitening import feature_whitening
+from dxnv.numerics.survey.sampling import ThinnedRows
 
 _SMALLEST_PENALTY = 1e-10
 """A perfectly correlated direction has no canonical penalty, and the solver needs some."""

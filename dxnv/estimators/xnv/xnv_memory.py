@@ -13,10 +13,10 @@ from dxnv.estimators.projections import (
     tile_bytes,
 )
 from dxnv.estimators.xnv import pruning
-from dxnv.numerics.bandwidth import TUNING_ROWS
-from dxnv.numerics.bases import BATCH_BYTES
-from dxnv.numerics.ridge import Ridge
-from dxnv.numerics.sketch import Sketch
+from dxnv.numerics.kernels.bases import BATCH_BYTES
+from dxnv.numerics.solvers.bandwidth import TUNING_ROWS
+from dxnv.numerics.solvers.ridge import Ridge
+from dxnv.numerics.solvers.sketch import Sketch
 
 _CCA_MATRICES = 9
 """Matrices of a view's size that CCA holds: whitenings, their cross product, and LAPACK's space."""

@@ -1,6 +1,6 @@
 """Parsing numbers from Arrow text, with decimal commas, thousands separators and currency signs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -98,3 +98,43 @@ class Numbers(TwoReadings):
         for pattern, replacement in _NORMALISATIONS:
             texts = pc.replace_substring_regex(texts, pattern, replacement)
         return cls(_parse(texts, ".") / scale, _parse(texts, ",") / scale)
+
+
+@dataclass(frozen=True)
+class PlainNumbers:
+    """A column's `values` (n_rows,), NaN where missing, and whether any has a decimal separator.
+
+    Such columns are parsed many at once. Type inference takes dozens of calls to Arrow for each
+    column, which would dominate the import of a wide table that comes as many small files.
+    """
+
+    values: Array
+    has_mark: bool
+
+
+def plain_numbers(
+    columns: Mapping[int, pa.Array], decimal: str, missing: Iterable[str]
+) -> dict[int, PlainNumbers]:
+    """Parse those of the equally long `columns` that hold only missing values and simple numbers.
+
+    A simple number is like -1.5e3. `missing` has further words that mean missing.
+    """
+    if not columns:
+        return {}
+    texts = pc.utf8_trim_whitespace(pa.concat_arrays(list(columns.values())).fill_null(""))
+    is_missing = is_among(texts, missing)
+    pattern = rf"^-?\d+([{decimal}]\d+)?([eE][+-]?\d+)?$"
+    is_number = as_mask(pc.match_substring_regex(texts, pattern)) & ~is_missing
+    has_mark = as_mask(pc.match_substring(texts, decimal)) & is_number
+    numbers = texts.filter(is_number)
+    values = np.full(len(texts), np.nan)
+    values[is_number] = as_floats(pc.replace_substring(numbers, decimal, "."))
+
+    shape = len(columns), len(texts) // len(columns)
+    is_plain = is_number | is_missing
+    by_column = (one.reshape(shape) for one in (values, is_plain, has_mark))
+    return {
+        at: PlainNumbers(parsed, has_mark=bool(marked.any()))
+        for at, parsed, plain, marked in zip(columns, *by_column, strict=True)
+        if plain.all()
+    }

@@ -14,8 +14,8 @@ from dxnv.formats.columns.column_reader import ColumnReader
 from dxnv.formats.columns.feature_encoding import CATEGORY, NUMBER, Column, Encoding
 from dxnv.formats.columns.id_columns import IdColumn
 from dxnv.formats.columns.matrix_features import MatrixFeatures
-from dxnv.formats.columns.missing import Marks
-from dxnv.formats.columns.plain_numbers import plain_numbers
+from dxnv.formats.columns.missing import MISSING_AMONG_NUMBERS, Marks
+from dxnv.formats.columns.numbers import plain_numbers
 from dxnv.formats.columns.roles import DROPPED, UNWANTED, Roles
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.columns.text_columns import Texts
@@ -60,8 +60,9 @@ def _read_features(
         for at, reader in readers.items()
         if reader.kind in (None, NUMBER) and pa.types.is_string(batch.columns[at].type)
     }
+    missing = [*MISSING_AMONG_NUMBERS, *marks.plain_words]
     # A summary's columns differ in length, and are short anyway.
-    plain = {} if batch.counts else plain_numbers(texts, table.decimal or ".", marks.plain_words)
+    plain = {} if batch.counts else plain_numbers(texts, table.decimal or ".", missing)
     return {
         at: reader.read(batch.columns[at], batch.place, batch.counts.get(at), plain.get(at))
         for at, reader in readers.items()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dxnv._messages import silenced
-from dxnv.formats.cubes.gridded import EAST_NAMES, LATITUDE_NAMES, LONGITUDE_NAMES, NORTH_NAMES
+from dxnv.formats.grids.gridded import EAST_NAMES, LATITUDE_NAMES, LONGITUDE_NAMES, NORTH_NAMES
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import zarr_store
 from dxnv.storage.writers import StoreWriter, compressors

@@ -14,10 +14,12 @@ import zarr
 from dxnv._messages import UserError, matches, unknown, warn
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.cubes import coordinates
-from dxnv.formats.cubes.copy_folder import CopyFolder
 from dxnv.formats.cubes.decoding import ValidValues, decoded_variable, open_cube, with_marks
-from dxnv.formats.cubes.grid import GridIndex, refuse_huge_grid, refuse_long_axis
-from dxnv.formats.cubes.gridded import (
+from dxnv.formats.description import refuse_wide
+from dxnv.formats.geo_files import has_geo
+from dxnv.formats.grids.copy_folder import CopyFolder
+from dxnv.formats.grids.grid import GridIndex, refuse_huge_grid, refuse_long_axis
+from dxnv.formats.grids.gridded import (
     GRID_OPTIONS,
     LONGITUDE_NAMES,
     WGS84,
@@ -27,8 +29,6 @@ from dxnv.formats.cubes.gridded import (
     Transform,
     as_numbers,
 )
-from dxnv.formats.description import refuse_wide
-from dxnv.formats.geo_files import has_geo
 from dxnv.formats.read_options import ReadOptions, one_or_several, option
 from dxnv.numerics.matrices import Array
 from dxnv.storage.errors import failure

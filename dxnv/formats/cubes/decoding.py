@@ -9,7 +9,7 @@ import numpy as np
 
 from dxnv._messages import UserError, ignoring, require_extra
 from dxnv.formats.columns.missing import Marks
-from dxnv.formats.cubes.grid import refuse_long_axis
+from dxnv.formats.grids.grid import refuse_long_axis
 from dxnv.formats.read_options import ReadOptions
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import zarr_store

@@ -18,9 +18,9 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from dxnv._messages import warn
-from dxnv.formats.cubes.copy_folder import CopyFolder
-from dxnv.formats.cubes.grid import GridIndex
-from dxnv.formats.cubes.gridded import Region
+from dxnv.formats.grids.copy_folder import CopyFolder
+from dxnv.formats.grids.grid import GridIndex
+from dxnv.formats.grids.gridded import Region
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import child, exists
 from dxnv.storage.scratch import Scratch

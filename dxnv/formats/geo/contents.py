@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import rasterio
 
 from dxnv.formats.geo.gdal_files import Folders, open_raster
-from dxnv.storage.change_detection import content_fingerprint
+from dxnv.storage.listings import content_fingerprint
 
 _AUXILIARY = ".aux.xml"
 
@@ -54,6 +54,6 @@ def _plain_vrt(location: str, folders: Folders) -> str:
     for element in root.iter():
         element[:] = [child for child in element if child.tag not in _FOR_DISPLAY]
         text = (element.text or "").strip()
-        text = posixpath.basename(text) if element.tag.startswith("Source") else text
+        text = posixpath.basename(text) if element.tag.startswith("Dataset") else text
         words.append((element.tag, sorted(element.items()), text))
     return repr(words)

@@ -20,9 +20,9 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
 from dxnv._messages import ignoring, warn
-from dxnv.formats.cubes.gridded import Region
 from dxnv.formats.geo.map_grid import MapGrid
 from dxnv.formats.geo_files import VIEWER_SUFFIXES
+from dxnv.formats.grids.gridded import Region
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import opened, remove
 from dxnv.storage.permissions import copy_permissions

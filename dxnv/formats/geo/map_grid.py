@@ -14,7 +14,7 @@ from pyproj.exceptions import ProjError
 from rasterio import Affine
 
 from dxnv._messages import UserError
-from dxnv.formats.cubes.gridded import WGS84, GriddedSource, Projection, Region
+from dxnv.formats.grids.gridded import WGS84, GriddedSource, Projection, Region
 from dxnv.formats.read_options import option
 from dxnv.numerics.matrices import Array
 

@@ -12,9 +12,9 @@ from typing import NoReturn, Self
 import numpy as np
 
 from dxnv._messages import UserError, warn
-from dxnv.formats.cubes.gridded import Region
 from dxnv.formats.geo.map_grid import Extent, MapGrid, Placement
 from dxnv.formats.geo.raster_files import Band, Plane, RasterFile, planes_of, with_true_alpha
+from dxnv.formats.grids.gridded import Region
 from dxnv.numerics.matrices import Array
 
 _COMPARED_SIDE, _COMPARED_BANDS = 256, 16

@@ -13,16 +13,15 @@ from rasterio.windows import Window
 
 from dxnv._messages import UserError
 from dxnv.formats.columns.missing import Marks
-from dxnv.formats.cubes.grid import refuse_huge_grid, refuse_long_axis
-from dxnv.formats.cubes.gridded import Region
 from dxnv.formats.geo.gdal_files import Folders, files_of, open_raster, world_file
 from dxnv.formats.geo.map_grid import MapGrid, parsed_crs
 from dxnv.formats.geo.raster_parts import Parts
 from dxnv.formats.geo_files import VIEWER_SUFFIXES
+from dxnv.formats.grids.grid import refuse_huge_grid, refuse_long_axis
+from dxnv.formats.grids.gridded import Region
 from dxnv.formats.read_options import ReadOptions
 from dxnv.numerics.matrices import Array
-from dxnv.storage.change_detection import checked_afterwards, refuse_changes
-from dxnv.storage.listings import Listing
+from dxnv.storage.listings import Listing, checked_afterwards, refuse_changes
 from dxnv.storage.urls import is_url
 
 _ALPHA_NAME = re.compile(r"alpha|mask|transparen|opacity", re.IGNORECASE)

@@ -10,15 +10,15 @@ import numpy as np
 from dxnv._messages import UserError, matches, missing_column_message, warn
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.columns.roles import find_column, numbered
-from dxnv.formats.cubes.copy_folder import CopyFolder
-from dxnv.formats.cubes.grid import GridIndex, refuse_huge_grid
-from dxnv.formats.cubes.gridded import GRID_OPTIONS, GriddedSource, Region, TileReader, Transform
 from dxnv.formats.description import ReferenceSchema, refuse_wide
 from dxnv.formats.geo.gdal_files import Folders
 from dxnv.formats.geo.map_grid import Extent, MapGrid
 from dxnv.formats.geo.mosaic import Layer, Piece, arranged, band_names, refuse_unaligned
 from dxnv.formats.geo.raster_files import Band, Plane, RasterFile
 from dxnv.formats.geo.strips import StripCopy, has_long_strips
+from dxnv.formats.grids.copy_folder import CopyFolder
+from dxnv.formats.grids.grid import GridIndex, refuse_huge_grid
+from dxnv.formats.grids.gridded import GRID_OPTIONS, GriddedSource, Region, TileReader, Transform
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.numerics.matrices import Array
 from dxnv.storage.writers import StoreWriter

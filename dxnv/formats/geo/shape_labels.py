@@ -12,8 +12,8 @@ from rasterio.errors import NotGeoreferencedWarning
 from rasterio.features import rasterize
 
 from dxnv._messages import UserError, ignoring
-from dxnv.formats.cubes.gridded import GriddedSource, Projection, Region, TileReader
 from dxnv.formats.geo.map_grid import MapGrid, projection_onto
+from dxnv.formats.grids.gridded import GriddedSource, Projection, Region, TileReader
 from dxnv.numerics.matrices import Array
 
 _MOST_SEARCHED_CELLS = 2**20

@@ -16,9 +16,9 @@ import rasterio
 from rasterio.enums import Interleaving
 
 from dxnv._messages import warn
-from dxnv.formats.cubes.copy_folder import CopyFolder
-from dxnv.formats.cubes.gridded import Region
 from dxnv.formats.geo.raster_files import Plane, RasterFile, read_planes
+from dxnv.formats.grids.copy_folder import CopyFolder
+from dxnv.formats.grids.gridded import Region
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import child, exists
 

@@ -19,11 +19,11 @@ import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from dxnv._messages import UserError, listed_columns, matches, silenced
-from dxnv.formats.cubes.gridded import WGS84
 from dxnv.formats.description import Place
 from dxnv.formats.discovery import File
 from dxnv.formats.geo.map_grid import parsed_crs
 from dxnv.formats.geo_files import geoparquet_metadata, vector_parts, vectors_among
+from dxnv.formats.grids.gridded import WGS84
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.formats.tables.arrow_table import ArrowTable
 from dxnv.formats.text import reporting_damage

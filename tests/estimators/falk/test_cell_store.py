@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dxnv
 from dxnv.engine import arrays
 from dxnv.estimators.falk import cell_store
-from dxnv.io import predictions
-from dxnv.io.predictions import claim_predictions, write_predictions
+from dxnv.jobs import predictions
+from dxnv.jobs.predictions import claim_predictions, write_predictions
 from dxnv.storage.staging import Destination
 
 RNG = np.random.default_rng(0)

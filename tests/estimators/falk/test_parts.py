@@ -16,7 +16,7 @@ from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan
 from dxnv.estimators.falk.smo import Problems, solve
 from dxnv.estimators.falk.svm_training import SVMSettings
 from dxnv.numerics.blocks import Block, Labels
-from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.survey.scaling import Scaling
 from dxnv.numerics.targets import RealCoding
 
 

@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.spatial.distance import pdist
 
 from dxnv import FourierFeatures, NystromFeatures
-from dxnv.numerics.kernels import KERNELS
+from dxnv.numerics.kernels.kernels import KERNELS
 from tests.support import oracles
 
 X = np.random.default_rng(0).normal(2, 3, (120, 3))

@@ -3,12 +3,12 @@ from numpy.testing import assert_allclose
 
 from dxnv.estimators.nystrom.landmark_selection import forward_selection
 from dxnv.estimators.nystrom.margins import MarginPass
-from dxnv.numerics.bases import Landmarks
+from dxnv.inference.predictors import Expansion
 from dxnv.numerics.blocks import Block, Labels
-from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.predictors import Expansion
-from dxnv.numerics.ridge import descend
-from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.kernels.bases import Landmarks
+from dxnv.numerics.kernels.kernels import Kernel
+from dxnv.numerics.solvers.ridge import descend
+from dxnv.numerics.survey.scaling import Scaling
 from dxnv.numerics.targets import RealCoding
 
 

@@ -13,11 +13,11 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 import dxnv
 from dxnv.estimators.xnv import estimator as xnv
 from dxnv.estimators.xnv.kernel_learning import LearnedKernel, stacking_weights
-from dxnv.numerics.gaussian_process import GaussianProcess, Hyperparameters
-from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.normal_equations import Examples
+from dxnv.numerics.kernels.kernels import Kernel
+from dxnv.numerics.kernels.warping import QuantileMap, Warp
+from dxnv.numerics.solvers.gaussian_process import GaussianProcess, Hyperparameters
+from dxnv.numerics.solvers.normal_equations import Examples
 from dxnv.numerics.targets import Targets
-from dxnv.numerics.warping import QuantileMap, Warp
 from tests.support.sources import small_blocks
 
 RNG = np.random.default_rng(0)

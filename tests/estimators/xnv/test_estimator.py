@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 
 from dxnv import XNVClassifier, XNVRegressor
 from dxnv.estimators.xnv.views import Views
-from dxnv.numerics.kernels import KERNELS
+from dxnv.numerics.kernels.kernels import KERNELS
 from tests.support import oracles
 
 PAPER = {

@@ -10,9 +10,9 @@ from sklearn.base import clone
 import dxnv
 from dxnv.estimators.xnv.anchor_graph import AnchorGraphModel
 from dxnv.estimators.xnv.pruning import _RIDGE, _Candidates
-from dxnv.numerics.bases import Landmarks
-from dxnv.numerics.kernels import Kernel
-from dxnv.numerics.scaling import Scaling
+from dxnv.numerics.kernels.bases import Landmarks
+from dxnv.numerics.kernels.kernels import Kernel
+from dxnv.numerics.survey.scaling import Scaling
 from tests.support import oracles
 
 N_LABELS = 120

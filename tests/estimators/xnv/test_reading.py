@@ -17,7 +17,7 @@ from zarr.storage import LocalStore
 import dxnv
 from dxnv import XNVClassifier, XNVRegressor
 from dxnv.engine import arrays, parts
-from dxnv.io import jobs
+from dxnv.jobs import fitting as jobs
 from tests.estimators.test_outliers import heard
 from tests.support.sources import Counted
 from tests.support.stores import write_group

@@ -1,0 +1,1 @@
+"""`Dataset`, and the reading, importing and joining of labels that give one."""

@@ -1,0 +1,1 @@
+"""Starting, joining and checking dask clusters, and jobs that outlive their client."""

@@ -1,0 +1,1 @@
+"""What a fitted model gives: predictions, intervals, novelty, scores, shortlists and totals."""

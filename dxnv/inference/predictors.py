@@ -1,0 +1,295 @@
+"""Fitted models, and the predictions, probabilities and losses that they give."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.optimize import minimize_scalar
+from scipy.special import expit, log_softmax
+
+from dxnv.numerics.kernels.bases import Basis, FusedLoops, batches
+from dxnv.numerics.matrices import Array, Matrix, zero_overflows
+from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
+
+# The most that float32 tiles may add to a prediction, as a share of the targets' deviation.
+_ROUNDING_ALLOWED = 1e-3
+# Calibration smooths the true classes by this many pseudo-counts, as in Platt (1999).
+_PRIOR_ROWS = 2
+# The natural logarithm of the inverse temperature stays in here, so that it is always finite.
+_LOG_INVERSE_TEMPERATURE_BOUNDS = (-3, 5)
+# The search for that logarithm stops at this precision. It is cheap, so it can be tight.
+_CALIBRATION_TOLERANCE = 1e-8
+# The smoothed 0-1 loss falls over this share of the mean absolute margin. More gives a loss with
+# less noise, but further from the error rate.
+_MARGIN_SMOOTHING = 0.05
+
+
+class Scorer(Protocol):
+    """A fitted function from raw rows to rows x `n_outputs` real values.
+
+    It computes kernels in `dtype` where it can.
+    """
+
+    @property
+    def n_outputs(self) -> int: ...
+
+    def __call__(self, X: Matrix, dtype: DTypeLike) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Router:
+    """Routes rows to the `n_groups` parts of a model that is too large to hold in memory.
+
+    Such a scorer has one as its attribute `router`. `groups_of(X)` gives each row's part,
+    (n_rows,). `release(group)` frees a part's memory, until a row needs it again.
+    """
+
+    groups_of: Callable[[Array], Array]
+    n_groups: int
+    release: Callable[[int], None]
+
+
+class Uncertainty(Protocol):
+    """A model of a regressor's errors."""
+
+    def std(self, X: Matrix, predictions: Array, dtype: DTypeLike) -> Array:
+        """The standard deviation of the errors of `predictions`. Both are rows x targets."""
+
+    def conformal_quantile(self, level: float) -> Array:
+        """For each target, the half-length in standard deviations that covers `level` of rows."""
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A kernel expansion: `basis(x) @ weights + intercept`.
+
+    `weights` is functions x outputs. `needs_float64` marks weights so large, with opposite signs,
+    that they would turn float32's rounding into more than a thousandth of the targets' standard
+    deviation.
+    """
+
+    basis: Basis
+    weights: Array
+    intercept: Array
+    needs_float64: bool
+
+    @classmethod
+    def of(cls, basis: Basis, weights: Array, intercept: Array, values: Array) -> Self:
+        """Build an expansion, and set `needs_float64` from an estimate of float32's rounding.
+
+        `values` (rows x functions) are the basis values at typical rows. The targets must have a
+        standard deviation of about 1.
+        """
+        rms_values = np.sqrt((values**2).mean(axis=0))[:, None]
+        rounding = np.finfo(np.float32).eps * np.linalg.norm(rms_values * weights, axis=0).max()
+        return cls(basis, weights, intercept, needs_float64=bool(rounding > _ROUNDING_ALLOWED))
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.intercept)
+
+    def times(self, factor: float) -> Self:
+        """The expansion with its outputs multiplied by `factor`."""
+        return replace(self, weights=self.weights * factor, intercept=self.intercept * factor)
+
+    def decoded(self, coding: RealCoding) -> Self:
+        """The expansion that predicts in the units of `y`, and not standardised targets."""
+        intercept = self.intercept * coding.scale + coding.mean
+        return replace(self, weights=self.weights * coding.scale, intercept=intercept)
+
+    @cached_property
+    def _fused(self) -> FusedLoops:
+        return FusedLoops(self.basis, self.weights)
+
+    def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
+        dtype = np.float64 if self.needs_float64 else dtype
+        fused = self._fused[dtype] if isinstance(X, np.ndarray) else None
+        # The fused loop has only bounded kernels, which cannot overflow.
+        outputs = fused(X) if fused else zero_overflows(self.basis.combine(X, self.weights, dtype))
+        outputs += self.intercept
+        return outputs
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The sum of several scorers. Each member's stacking weight is already multiplied into it."""
+
+    members: list[Any]
+
+    @property
+    def n_outputs(self) -> int:
+        return int(self.members[0].n_outputs)
+
+    def decoded(self, coding: RealCoding) -> Self:
+        """The ensemble that predicts in the units of `y`. Every member must have `decoded`."""
+        # Each member adds back an equal share of the mean.
+        share = replace(coding, mean=coding.mean / len(self.members))
+        return replace(self, members=[member.decoded(share) for member in self.members])
+
+    def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
+        outputs = self.members[0](X, dtype)
+        for member in self.members[1:]:
+            outputs += member(X, dtype)
+        return np.asarray(outputs)
+
+
+@dataclass(frozen=True)
+class FeatureMap:
+    """An explicit feature map: `basis(x) @ mixing`.
+
+    `mixing` is functions x features, or a number that scales every function.
+    """
+
+    basis: Basis
+    mixing: Array | float
+
+    @property
+    def n_features(self) -> int:
+        """The number of features."""
+        return self.mixing.shape[1] if isinstance(self.mixing, np.ndarray) else len(self.basis)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
+        features = np.empty((X.shape[0], self.n_features), X.dtype)
+        for span in batches(X.shape[0], len(self.basis)):
+            features[span] = np.dot(self.basis.values(X[span], dtype), self.mixing)
+        return zero_overflows(features)
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A fitted regressor, with a model of its errors. Stores older than format 3 may lack that.
+
+    Results have the shape that `y` had: a vector if `flat`, and otherwise rows x targets.
+    """
+
+    expansion: Scorer
+    flat: bool
+    error_model: Uncertainty | None = None
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape of one row's prediction."""
+        return () if self.flat else (self.expansion.n_outputs,)
+
+    def predict(self, X: Matrix, dtype: DTypeLike) -> Array:
+        return self.expansion(X, dtype).reshape(X.shape[0], *self.row_shape)
+
+    def with_std(self, X: Matrix, dtype: DTypeLike) -> Array:
+        """Each row's predictions, and then their standard deviations, as rows x (2 * targets)."""
+        assert self.error_model is not None
+        predictions = self.expansion(X, dtype)
+        return np.hstack([predictions, self.error_model.std(X, predictions, dtype)])
+
+    def apart(self, with_std: Any) -> tuple[Any, Any]:
+        """Split a result of `with_std`, lazy or not, into predictions and standard deviations."""
+        if self.flat:
+            return with_std[:, 0], with_std[:, 1]
+        return with_std[:, : self.expansion.n_outputs], with_std[:, self.expansion.n_outputs :]
+
+    def conformal_quantile(self, level: float) -> Array:
+        """For each target, the factor on `std` that gives an interval with coverage `level`."""
+        assert self.error_model is not None
+        return self.error_model.conformal_quantile(level).reshape(self.row_shape)
+
+
+def per_class(scores: Array) -> Array:
+    """Scores as rows x classes. The one column of a binary problem becomes `[-score, score]`."""
+    return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+
+
+@dataclass(frozen=True)
+class Classification:
+    """A fitted classifier, which predicts the class with the highest score. `classes` is sorted.
+
+    Its probabilities are the softmax of the scores times `inverse_temperature`.
+    """
+
+    expansion: Scorer
+    classes: Array
+    inverse_temperature: float
+
+    @classmethod
+    def calibrated(
+        cls, expansion: Scorer, classes: Array, held_out: Array, targets: Targets
+    ) -> Self:
+        """A classifier whose inverse temperature minimises the log loss of held-out scores.
+
+        `held_out` (rows x outputs) are the leave-one-out scores of the rows with these `targets`.
+        Labels are smoothed as in Platt (1999), so that a few separable ones give no certainty.
+        """
+        scores = per_class(held_out)
+        is_true_class = per_class(targets.values) > 0
+        n_rows = len(is_true_class)
+        prior = _PRIOR_ROWS / len(classes)
+        truth = np.where(is_true_class, n_rows + prior, prior) / (n_rows + _PRIOR_ROWS)
+
+        def log_loss(log_inverse_temperature: float) -> float:
+            log_probabilities = log_softmax(np.exp(log_inverse_temperature) * scores, axis=1)
+            losses = -(truth * log_probabilities).sum(axis=1)
+            return float(np.average(losses, weights=targets.weights))
+
+        best = minimize_scalar(
+            log_loss,
+            bounds=_LOG_INVERSE_TEMPERATURE_BOUNDS,
+            method="bounded",
+            options={"xatol": _CALIBRATION_TOLERANCE},
+        )
+        return cls(expansion, classes, inverse_temperature=float(np.exp(best.x)))
+
+    @property
+    def score_shape(self) -> tuple[int, ...]:
+        """The shape of one row's scores. Two classes share one score."""
+        return () if len(self.classes) == 2 else self.classes.shape
+
+    def scores(self, X: Matrix, dtype: DTypeLike) -> Array:
+        """The decision function: rows x classes, or for two classes the second's score alone."""
+        return self.expansion(X, dtype).reshape(X.shape[0], *self.score_shape)
+
+    def probabilities(self, X: Matrix, dtype: DTypeLike) -> Array:
+        """The probabilities, as rows x classes."""
+        return self.probabilities_of(self.expansion(X, dtype))
+
+    def probabilities_of(self, outputs: Array) -> Array:
+        """The probabilities for the scorer's `outputs`, which are overwritten to save memory."""
+        values = per_class(outputs)
+        values -= values.max(axis=1, keepdims=True)
+        values *= self.inverse_temperature
+        np.exp(values, out=values)
+        values /= values.sum(axis=1, keepdims=True)
+        return values
+
+    def codes(self, X: Matrix, dtype: DTypeLike) -> Array:
+        """Each row's predicted class, as its position in `classes`."""
+        codes = np.empty(X.shape[0], np.int32)
+        for span in batches(X.shape[0], len(self.classes)):
+            codes[span] = per_class(self.expansion(X[span], dtype)).argmax(axis=1)
+        return codes
+
+    def predict(self, X: Matrix, dtype: DTypeLike) -> Array:
+        return self.classes[self.codes(X, dtype)]
+
+
+Predictor = Regression | Classification
+
+
+def router_of(predictor: Predictor) -> Router | None:
+    """The router of a model that is loaded in parts, or None for one that is held whole."""
+    return getattr(predictor.expansion, "router", None)
+
+
+def row_losses(outputs: Array, targets: Targets, coding: Coding) -> Array:
+    """Each row's loss, from `outputs` of rows x outputs: squared error, or a smoothed 0-1 loss.
+
+    The second is a sigmoid of the true class's margin, so that near misses add less noise.
+    """
+    if not isinstance(coding, ClassCoding):
+        return ((outputs - targets.values) ** 2).mean(axis=1)
+    scores = per_class(outputs)
+    is_true_class = per_class(targets.values) > 0
+    margins = scores[is_true_class] - np.where(is_true_class, -np.inf, scores).max(axis=1)
+    smoothing = _MARGIN_SMOOTHING * np.abs(margins).mean() or 1.0
+    return expit(-margins / smoothing)

@@ -1,0 +1,172 @@
+"""The scoring pass, and the mergeable sums that metrics are computed from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dxnv._messages import UserError
+from dxnv.inference.predictors import Predictor, Regression
+from dxnv.numerics.blocks import Block, Labels, count_missing
+from dxnv.numerics.kernels.bases import batches
+from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.randomness import fingerprints, row_keys
+from dxnv.numerics.survey.sampling import Sample, smallest_keys
+from dxnv.numerics.targets import ClassCounts, class_codes
+
+RANKED_VALUES = 2_000_000
+"""The most probabilities sampled for ROC AUC and average precision, which need all at once."""
+
+
+@dataclass(frozen=True)
+class Errors:
+    """A regressor's weighted error sums. Each array has a value for each target.
+
+    `weight` is the rows' total weight, `mean` that of `y`, and `variation` the total sum of squares
+    about it. `squared` and `absolute` sum the errors.
+    """
+
+    weight: float
+    mean: Array
+    variation: Array
+    squared: Array
+    absolute: Array
+
+    @classmethod
+    def of(cls, labels: Labels, predictions: Array) -> "Errors":
+        """The sums for `predictions`, which have a row for each of the `labels`."""
+        y = labels.values.reshape(len(labels), -1)
+        weights = labels.weights
+        predictions = predictions.reshape(len(labels), -1)
+        if y.shape != predictions.shape:
+            raise UserError(
+                f"y has {y.shape[1]} targets, but the model predicts {predictions.shape[1]}."
+            )
+        # Averaging about the first value keeps a constant target's variation exactly 0.
+        mean = y[0] + np.average(y - y[0], axis=0, weights=weights)
+        errors = y - predictions
+        return cls(
+            weight=weights.sum(),
+            mean=mean,
+            variation=weights @ (y - mean) ** 2,
+            squared=weights @ errors**2,
+            absolute=weights @ np.abs(errors),
+        )
+
+    @classmethod
+    def merge(cls, parts: Sequence["Errors"]) -> "Errors":
+        weights = np.array([part.weight for part in parts])
+        means = np.array([part.mean for part in parts])
+        mean = means[0] + np.average(means - means[0], axis=0, weights=weights)
+        between = weights @ (means - mean) ** 2
+        return cls(
+            weight=weights.sum(),
+            mean=mean,
+            variation=between + np.sum([part.variation for part in parts], axis=0),
+            squared=np.sum([part.squared for part in parts], axis=0),
+            absolute=np.sum([part.absolute for part in parts], axis=0),
+        )
+
+
+@dataclass(frozen=True)
+class Hits:
+    """A classifier's weighted counts: of each true class, and of its correctly predicted rows.
+
+    `ranked` samples the rows for ranking metrics: its `X` holds their probabilities, and its `y`
+    their true codes.
+    """
+
+    classes: ClassCounts
+    correct: ClassCounts
+    ranked: Sample
+
+    @classmethod
+    def of(cls, labels: Labels, classes: Array, probabilities: Array, first: int = 0) -> "Hits":
+        """The counts for `probabilities` (labels x classes), in a block that starts at `first`."""
+        codes = class_codes(classes, labels.values)
+        hit_weights = np.where(codes == probabilities.argmax(axis=1), labels.weights, 0)
+        keys = row_keys(first + labels.positions, 0)
+        all_rows = Sample(keys, X=probabilities, y=codes, weights=labels.weights)
+        return cls(
+            classes=ClassCounts.of(labels),
+            correct=ClassCounts.of(replace(labels, weights=hit_weights)),
+            ranked=all_rows.take(smallest_keys(keys, RANKED_VALUES // len(classes))),
+        )
+
+    @classmethod
+    def merge(cls, parts: Sequence["Hits"]) -> "Hits":
+        size = RANKED_VALUES // parts[0].ranked.X.shape[1]
+        return cls(
+            classes=ClassCounts.merge([part.classes for part in parts]),
+            correct=ClassCounts.merge([part.correct for part in parts]),
+            ranked=Sample.merge([part.ranked for part in parts], size),
+        )
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The result of the scoring pass over `n_rows` labelled rows. Without any, `outcome` is None.
+
+    `n_recognised` counts the rows that match a fingerprint of the model's training rows, and
+    `n_missing` the NaN in all of them.
+    """
+
+    n_rows: int
+    n_recognised: int
+    n_missing: int
+    outcome: Errors | Hits | None
+
+
+@dataclass(frozen=True)
+class ScorePass:
+    """The pass that predicts the labelled rows, and sums their errors or correct predictions.
+
+    `known` holds the fingerprints of the model's training rows, if they are to be recognised.
+    """
+
+    predictor: Predictor
+    dtype: DTypeLike
+    known: Array | None = None
+
+    def block(self, block: Block) -> Tally:
+        tally = Tally(n_rows=0, n_recognised=0, n_missing=0, outcome=None)
+        n_dense_columns = block.X.shape[1] if isinstance(block.X, np.ndarray) else 1
+        labels = block.labels
+        for span in batches(len(labels), n_dense_columns + self.predictor.expansion.n_outputs):
+            X, note = self.ask(replace(block, labels=labels.take(span)))
+            tally = self.merge([tally, self.finish(note, self.answer(X))])
+        return tally
+
+    def ask(self, block: Block) -> tuple[Matrix, tuple[int, Labels, Tally]]:
+        """The block's labelled rows, and the note (first row number, labels, counts)."""
+        X = block.X[block.labels.positions]
+        n_recognised = 0 if self.known is None else np.isin(fingerprints(X), self.known).sum()
+        n_missing = count_missing(X, "X", first=None) if block.n_missing else 0
+        counts = Tally(X.shape[0], int(n_recognised), n_missing=n_missing, outcome=None)
+        return X, (block.first, block.labels, counts)
+
+    def answer(self, X: Matrix) -> dict[str, Array]:
+        if isinstance(self.predictor, Regression):
+            return {"outputs": self.predictor.predict(X, self.dtype)}
+        return {"outputs": self.predictor.probabilities(X, self.dtype)}
+
+    def finish(self, note: tuple[int, Labels, Tally], answers: dict[str, Array]) -> Tally:
+        first, labels, counts = note
+        if not len(labels):
+            return counts
+        if isinstance(self.predictor, Regression):
+            return replace(counts, outcome=Errors.of(labels, answers["outputs"]))
+        hits = Hits.of(labels, self.predictor.classes, answers["outputs"], first=first)
+        return replace(counts, outcome=hits)
+
+    def merge(self, parts: Sequence[Tally]) -> Tally:
+        # They are all `Errors` or all `Hits`.
+        outcomes: list[Any] = [part.outcome for part in parts if part.outcome]
+        return Tally(
+            n_rows=sum(part.n_rows for part in parts),
+            n_recognised=sum(part.n_recognised for part in parts),
+            n_missing=sum(part.n_missing for part in parts),
+            outcome=type(outcomes[0]).merge(outcomes) if outcomes else None,
+        )

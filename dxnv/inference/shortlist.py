@@ -1,0 +1,184 @@
+"""The pass that shortlists rows by a model: those predicted highest or lowest, or least sure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dxnv._messages import UserError, matches, unknown
+from dxnv.inference.predictors import Classification, Predictor
+from dxnv.numerics.blocks import Block
+from dxnv.numerics.kernels.bases import batches
+from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.randomness import fingerprints, first_copies, row_keys
+from dxnv.numerics.survey.sampling import Gathered, GatherPass, Sample, smallest_keys
+from dxnv.numerics.survey.screening import Screening
+from dxnv.numerics.targets import class_names
+
+LEARN = "learn"
+_GOALS = (LEARN, "max", "min")
+_LEAST_UNCERTAINTY = 1e-12
+"""Keeps every row's chance of being drawn above zero."""
+
+
+def check_goal(goal: Any, label: Any, *, is_classifier: bool) -> None:
+    """Refuse a `goal`, with any class `label`, that such a model cannot seek."""
+    if goal not in _GOALS:
+        raise UserError(unknown("goal", str(goal), _GOALS))
+    if label is not None and not is_classifier:
+        raise UserError(
+            f"Seeking the class {label!r} needs a classifier, and this model is a regressor. Its "
+            "goal may be 'max' or 'min'."
+        )
+    if label is None and is_classifier and goal != LEARN:
+        raise UserError(
+            "A classifier ranks rows by the probability of one class. Name that with --class "
+            "(label=, or in a pipeline the key class)."
+        )
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The ranking of a shortlist: the highest values first, or the lowest.
+
+    The value is the prediction, or the probability of the class with this `code`.
+    """
+
+    is_highest: bool
+    code: int | None = None
+
+    @classmethod
+    def of(cls, predictor: Predictor, goal: Any, label: Any) -> Self | None:
+        """Parse a user's `goal` and class `label`. None is "learn"; a class alone is "max"."""
+        check_goal(goal, label, is_classifier=isinstance(predictor, Classification))
+        if goal == LEARN and label is None:
+            return None
+        if isinstance(predictor, Classification):
+            return cls(goal != "min", _class_code(predictor.classes, label))
+        if (n_targets := predictor.expansion.n_outputs) > 1:
+            raise UserError(
+                f"The goal {goal!r} needs one target, and this model has {n_targets}. Fit a model "
+                "to the one that matters, or to a score that combines them."
+            )
+        return cls(goal == "max")
+
+    def values(self, predictor: Predictor, X: Matrix, dtype: DTypeLike) -> Array:
+        """Each row's value, (n_rows,)."""
+        if not isinstance(predictor, Classification):
+            return predictor.expansion(X, dtype)[:, 0]
+        values = np.empty(X.shape[0])
+        for span in batches(X.shape[0], len(predictor.classes)):
+            values[span] = predictor.probabilities(X[span], dtype)[:, self.code]
+        return values
+
+    def keys(self, values: Array) -> Array:
+        """Sort keys for these `values`, with the best smallest."""
+        return -values if self.is_highest else values
+
+
+def _class_code(classes: Array, label: Any) -> int:
+    """The position of `label` among `classes`. It may be given as text, as on a command line."""
+    names = class_names(classes)
+    if label in names:
+        return names.index(label)
+    texts = [str(name) for name in names]
+    (found,) = matches([str(label)], texts)
+    if len(found) != 1:
+        raise UserError(unknown("class", str(label), texts))
+    return found[0]
+
+
+def margin_uncertainty(predictor: Predictor, X: Matrix, dtype: DTypeLike) -> Array:
+    """Each row's second-highest class probability over its highest. For a regressor, all ones."""
+    uncertainties = np.ones(X.shape[0])
+    if isinstance(predictor, Classification):
+        for span in batches(X.shape[0], len(predictor.classes)):
+            second, first = np.sort(predictor.probabilities(X[span], dtype), axis=1)[:, -2:].T
+            uncertainties[span] = second / first
+    return np.maximum(uncertainties, _LEAST_UNCERTAINTY)
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """The result of `ShortlistPass`: the chosen `rows`, best first, with counts and samples.
+
+    Rows that were drawn by their uncertainties have those as their weights.
+    """
+
+    rows: Sample
+    n_labelled: int
+    n_unlabelled: int
+    screening: Screening
+    gathered: Gathered | None
+
+
+@dataclass(frozen=True)
+class ShortlistPass:
+    """The pass that finds the `size` valid, unlabelled rows that best meet a `goal`.
+
+    Without a goal, it draws them at random in proportion to their margin uncertainty. It skips rows
+    whose fingerprints are in `skipped`, and with `is_distinct` any later copies of a row. A
+    `gathering` pass, if given, runs on the same blocks. `ask`, `answer` and `finish` let a model
+    with a `Router` regroup the rows.
+    """
+
+    predictor: Predictor
+    goal: Goal | None
+    size: int
+    dtype: DTypeLike
+    seed: int = 0
+    skipped: Array = field(default_factory=lambda: np.empty(0, np.uint64))
+    is_distinct: bool = False
+    gathering: GatherPass | None = None
+
+    def block(self, block: Block) -> Shortlist:
+        X, note = self.ask(block)
+        return self.finish(note, self.answer(X))
+
+    def ask(self, block: Block) -> tuple[Matrix, Shortlist]:
+        """The eligible rows, and the block's result with all of them in it."""
+        positions = block.unlabelled_positions()
+        X = block.X if len(positions) == len(block) else block.X[positions]
+        rows = Sample(np.zeros(len(positions)), X, numbers=block.first + positions)
+        gathered = self.gathering.block(block) if self.gathering else None
+        return X, Shortlist(rows, len(block.labels), len(positions), Screening.of(X), gathered)
+
+    def answer(self, X: Matrix) -> dict[str, Array]:
+        measure = self.goal.values if self.goal else margin_uncertainty
+        return {"values": measure(self.predictor, X, self.dtype)}
+
+    def finish(self, note: Shortlist, answers: dict[str, Array]) -> Shortlist:
+        values = answers["values"]
+        if self.goal:
+            rows = replace(note.rows, keys=self.goal.keys(values))
+        else:
+            # Weighted sampling without replacement, by the keys of Efraimidis and Spirakis (2006).
+            keys = -np.log1p(-row_keys(note.rows.numbers, self.seed)) / values
+            rows = replace(note.rows, keys=keys, weights=values)
+        return replace(note, rows=self._best(rows))
+
+    def merge(self, parts: Sequence[Shortlist]) -> Shortlist:
+        n_rows = sum(len(part.rows) for part in parts) if self.is_distinct else self.size
+        gathered = [part.gathered for part in parts if part.gathered]
+        return Shortlist(
+            rows=self._best(Sample.merge([part.rows for part in parts], n_rows)),
+            n_labelled=sum(part.n_labelled for part in parts),
+            n_unlabelled=sum(part.n_unlabelled for part in parts),
+            screening=Screening.merge([part.screening for part in parts]),
+            gathered=self.gathering.merge(gathered) if self.gathering else None,
+        )
+
+    def _best(self, rows: Sample) -> Sample:
+        """The best `size` rows that are not skipped. Hashing is slow, so it starts at the top."""
+        count = self.size
+        while True:
+            best = rows.take(smallest_keys(rows.keys, count))
+            if self.is_distinct:
+                best = best.take(first_copies(best.X))
+            if self.skipped.size:
+                best = best.take(np.flatnonzero(~np.isin(fingerprints(best.X), self.skipped)))
+            if len(best) >= self.size or count >= len(rows):
+                return best.take(np.arange(min(len(best), self.size)))
+            count *= 2

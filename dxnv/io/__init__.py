@@ -1,1 +1,0 @@
-"""Operations on whole stores: import, open, generate, save, load, inspect and predict."""

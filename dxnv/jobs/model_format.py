@@ -1,0 +1,155 @@
+"""The stored schema of models: each value inside one, as JSON beside named arrays.
+
+Only the classes in `SCHEMA` can come out of a store, so loading runs no stored code. An estimator
+lists its own fitted attributes, in `_stored_attributes`.
+"""
+
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dxnv._messages import UserError
+from dxnv.estimators.falk.cell_store import open_cells, save_cells
+from dxnv.estimators.falk.partition import Partition
+from dxnv.estimators.falk.routing import Cells, LocalModels
+from dxnv.estimators.xnv.anchor_graph import AnchorGraphModel, Anchors
+from dxnv.formats.columns.feature_encoding import STORED_COLUMN, STORED_ENCODING
+from dxnv.inference.coverage import Coverage
+from dxnv.inference.predictors import Classification, Ensemble, Expansion, FeatureMap, Regression
+from dxnv.inference.uncertainty import ErrorModel, PosteriorVariance
+from dxnv.numerics.kernels.bases import FourierBasis, Landmarks
+from dxnv.numerics.kernels.kernels import Kernel
+from dxnv.numerics.kernels.warping import QuantileMap, Warp, WarpedLandmarks
+from dxnv.numerics.solvers.additive import Additive
+from dxnv.numerics.survey.scaling import Scaling
+from dxnv.storage.locations import child
+from dxnv.storage.schema import Stored
+from dxnv.storage.stores import Store, read_whole
+from dxnv.storage.writers import StoreWriter
+
+SCHEMA: dict[str, Stored[Any]] = {
+    # What the methods share.
+    "additive": Stored(
+        Additive, mean="mean", knots="knots", values="values", intercept="intercept"
+    ),
+    "blend": Stored(Ensemble, members="members"),
+    "classification": Stored(
+        Classification, expansion="expansion", classes="classes", sharpness="inverse_temperature"
+    ),
+    "column": STORED_COLUMN,
+    "coverage": Stored(Coverage, known="known", radius="radius"),
+    "encoding": STORED_ENCODING,
+    "expansion": Stored(
+        Expansion,
+        basis="basis",
+        weights="weights",
+        intercept="intercept",
+        needs_float64="needs_float64",
+    ),
+    "feature_map": Stored(FeatureMap, basis="basis", mixing="mixing"),
+    "kernel": Stored(
+        Kernel, name="name", gamma="gamma", degree="degree", coef0="coef0", nu="nu"
+    ).adding(minmax_share="minmax_share", column_weights="column_weights"),
+    "landmarks": Stored(Landmarks, scaling="scaling", kernel="kernel", points="points"),
+    "regression": Stored(Regression, expansion="expansion", flat="flat", spread="error_model"),
+    "scaling": Stored(Scaling, mean="mean", centre="centre", scale="scale"),
+    "waves": Stored(FourierBasis, scaling="scaling", frequencies="frequencies", phases="phases"),
+    "lens": Stored(Warp, mean="mean", slopes="slopes", ranks="quantiles", mixing="mixing"),
+    "lens_landmarks": Stored(
+        WarpedLandmarks, scaling="scaling", kernel="kernel", points="points", lens="warp"
+    ),
+    "novelty": Stored(PosteriorVariance, known="known", noise="noise"),
+    "ranks": Stored(QuantileMap, middle="median", sharpness="inverse_spread", curves="curves"),
+    "spread": Stored(
+        ErrorModel,
+        novelty="variance",
+        floors="floors",
+        factors="factors",
+        scales="scales",
+        sizes="conformal_scores",
+    ).adding(local="local", reach="reach"),
+    # XNV.
+    "anchors": Stored(Anchors, lens="warp", points="points"),
+    "spreading": Stored(AnchorGraphModel, anchors="anchors", values="values"),
+    # FaLK-SVM. Its cells have their tables in `cell_store`.
+    "local_models": Stored(
+        LocalModels,
+        scaling="scaling",
+        partition="partition",
+        cells="cells",
+        routing="routing",
+        degree="degree",
+        coef0="coef0",
+        n_scores="n_scores",
+        n_outputs="n_outputs",
+    ).adding(smoothness="smoothness", additive="additive"),
+    "partition": Stored(Partition, normals="normals", levels="thresholds", children="children"),
+}
+"""For each type tag in a model's JSON: its class, and the attribute that each stored key holds."""
+
+_TAGS = {stored.cls: tag for tag, stored in SCHEMA.items()}
+_CSR_PARTS = ("data", "indices", "indptr")
+
+
+def encode(value: Any, name: str, store: StoreWriter) -> Any:
+    """JSON for `value`. Its arrays go into `store`, under names that begin with `name`."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"type": "float", "value": repr(value)}
+    if isinstance(value, bool | int | float | str | None):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple):
+        return [encode(item, f"{name}.{at}", store) for at, item in enumerate(value)]
+    if isinstance(value, Mapping):
+        return {"type": "dict", "items": encode(list(value.items()), name, store)}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OU":
+        return {"type": "text", "values": value.tolist(), "objects": value.dtype.kind == "O"}
+    if isinstance(value, np.ndarray):
+        store.put(name, value)
+        return {"type": "array", "name": name}
+    if sparse.issparse(value):
+        value = sparse.csr_array(value)
+        parts = {part: encode(getattr(value, part), f"{name}.{part}", store) for part in _CSR_PARTS}
+        return {"type": "csr", "shape": [int(size) for size in value.shape], **parts}
+    if isinstance(value, Cells):
+        return {"type": "cells", **save_cells(value, name, store)}
+    if type(value) not in _TAGS:
+        raise UserError(f"Cannot save {name}: a model cannot hold a {type(value).__name__}.")
+    tag = _TAGS[type(value)]
+    record = SCHEMA[tag].record(value)
+    parts = {key: encode(part, f"{name}.{key}", store) for key, part in record.items()}
+    return {"type": tag, **parts}
+
+
+def decode(record: Any, store: Store) -> Any:
+    """The value that `encode` made this JSON from, with its arrays read from `store`."""
+    if isinstance(record, list):
+        return [decode(item, store) for item in record]
+    if not isinstance(record, dict):
+        return record
+    parts = {name: decode(part, store) for name, part in record.items() if name != "type"}
+    match record["type"]:
+        case "float":
+            return float(parts["value"])
+        case "dict":
+            return dict(parts["items"])
+        case "text":
+            return np.array(parts["values"], dtype=object if parts["objects"] else str)
+        case "array":
+            name = parts["name"]
+            return read_whole(child(store.location, name), store.checksums.get(name))
+        case "cells":
+            return open_cells(store, parts)
+        case "csr":
+            arrays = tuple(parts[part] for part in _CSR_PARTS)
+            matrix = sparse.csr_array(arrays, shape=tuple(parts["shape"]))
+            matrix.check_format(full_check=True)
+            return matrix
+    return SCHEMA[record["type"]].restore(parts, f"A {record['type']!r} in {store.location}")

@@ -1,0 +1,171 @@
+"""Plain facts about a store, for `dxnv inspect` and the other commands' results."""
+
+from typing import Any
+
+import pandas as pd
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+
+from dxnv.data.dataset import Dataset, cube_store_at, raster_at
+from dxnv.engine.arrays import block_rows
+from dxnv.estimators.graph_pipeline import FittedModel
+from dxnv.formats.read_options import ReadOptions
+from dxnv.jobs.models import load
+from dxnv.numerics.targets import class_names
+from dxnv.storage.graph_store import GRAPH_STORE_KIND, GraphStore
+from dxnv.storage.locations import PathLike, absolute
+from dxnv.storage.readers import CsrReader, Reader, dimensions_of
+from dxnv.storage.stores import Store, kind_of
+
+_FITTED_FACTS = {
+    "method": "method_",
+    "rows": "n_samples_seen_",
+    "columns": "n_features_in_",
+    "features": "n_features_out_",
+    "labels": "n_labeled_",
+    "imputed": "n_imputed_",
+    "kernel": "kernel_",
+    "selection": "selection_",
+    "gamma": "gamma_",
+    "gamma_factor": "gamma_factor_",
+    "C": "C_",
+    "local_models": "n_models_",
+    "cells": "n_cells_",
+    "alpha": "alpha_",
+    "canonical_weight": "canonical_weight_",
+}
+"""For each key of a model's summary, the fitted attribute that it shows if the model has it."""
+_MOST_LISTED_ARRAYS = 20
+"""Keeps the summary short for a store with very many arrays, such as FaLK's store of cells."""
+
+
+def store_summary(path: PathLike) -> dict[str, Any]:
+    """The kind, path and main facts of any store, as JSON values."""
+    location = absolute(path)
+    if raster := raster_at(location, ReadOptions()):
+        return {"kind": "raster", "path": location, **_raster_summary(raster)}
+    if not kind_of(location):
+        return _summary(location, None)
+    store = Store.open(location)
+    with store.unchanged():
+        return _summary(location, store)
+
+
+def _summary(location: str, store: Store | None) -> dict[str, Any]:
+    """`store` is the one at `location`, if dxnv wrote that."""
+    manifest = store.manifest if store else None
+    kind = manifest.kind if manifest else "dataset"
+    if kind == "model":
+        model = load(location)
+        facts = model_summary(model) | {"parameters": _parameters(model)}
+    elif store and kind == "predictions":
+        facts = _predictions_summary(store)
+    elif kind == GRAPH_STORE_KIND:
+        facts = _graphs_summary(GraphStore.open(location))
+    elif store and manifest and kind != "dataset":
+        facts = {"arrays": manifest.arrays[:_MOST_LISTED_ARRAYS]}
+    elif cube_store := cube_store_at(location):
+        kind = "cube"
+        facts = _cube_summary(cube_store)
+    else:
+        facts = _dataset_summary(Dataset.open(location))
+    if store and "columns" in store.attributes:
+        facts["decisions"] = dict(store.attributes["columns"])
+    if manifest:
+        facts["format_version"] = manifest.format_version
+    return {"kind": kind, "path": location, **facts}
+
+
+def model_summary(model: FittedModel) -> dict[str, Any]:
+    """A model's class, sizes and chosen settings. A `Pipeline` gives those of each step."""
+    if isinstance(model, Pipeline):
+        steps = {name: model_summary(step) for name, step in model.steps if hasattr(step, "fit")}
+        return {"class": "Pipeline", "steps": steps}
+    facts: dict[str, Any] = {"class": type(model).__name__}
+    for key, attribute in _FITTED_FACTS.items():
+        value = getattr(model, attribute, None)
+        if value is not None:
+            facts[key] = value
+    member_weights = getattr(model, "member_weights_", {})
+    if len(member_weights) > 1:
+        facts["members"] = member_weights
+    if is_classifier(model):
+        facts["classes"] = class_names(model.classes_)
+        if hasattr(model, "_class_sizes"):
+            sizes = model._class_sizes.tolist()
+            facts["class_counts"] = dict(zip(facts["classes"], sizes, strict=True))
+    return facts
+
+
+def _parameters(model: FittedModel) -> dict[str, Any]:
+    return {name: value for name, value in model.get_params().items() if _is_plain(value)}
+
+
+def _is_plain(value: object) -> bool:
+    return isinstance(value, bool | int | float | str | dict | None)
+
+
+def _predictions_summary(store: Store) -> dict[str, Any]:
+    assert store.manifest is not None
+    facts = {"rows": store.array("prediction").shape[0], "arrays": store.manifest.arrays}
+    if classes := store.classes("prediction"):
+        facts["classes"] = classes
+    return facts
+
+
+def _graphs_summary(graphs: GraphStore) -> dict[str, Any]:
+    arrays = graphs.arrays
+    facts: dict[str, Any] = {
+        "graphs": len(arrays),
+        "invalid": int((~arrays.valid[:]).sum()),
+        "nodes": arrays.node_labels.shape[0],
+        "edge_ends": arrays.indices.shape[0],
+        "edge_labels": arrays.edge_labels is not None,
+    }
+    return facts | _labels_summary(graphs.y)
+
+
+def _dataset_summary(dataset: Dataset) -> dict[str, Any]:
+    X = dataset.stored.X
+    assert X is not None
+    facts: dict[str, Any] = {"rows": X.shape[0], "columns": X.shape[1], "dtype": X.dtype.name}
+    if isinstance(X, CsrReader):
+        facts["sparse"] = True
+    else:
+        facts["chunk_rows"] = X.chunk_rows
+    return facts | _labels_summary(dataset.labels)
+
+
+def _labels_summary(y: Reader | None) -> dict[str, Any]:
+    if y is None:
+        return {"labels": 0}
+    facts: dict[str, Any] = {"labels": _count_labels(y)}
+    if y.classes:
+        facts["classes"] = y.classes
+    return facts
+
+
+def _cube_summary(store: Store) -> dict[str, Any]:
+    variables = {}
+    for name, array in sorted(store.arrays().items()):
+        sides = zip(dimensions_of(array) or (), array.shape, strict=False)
+        variables[name] = [f"{dim}={size}" for dim, size in sides]
+    return {"variables": variables}
+
+
+def _raster_summary(raster: Any) -> dict[str, Any]:
+    return {"grid": str(raster.map_grid), "columns": len(raster.names), "bands": raster.names}
+
+
+def _count_labels(y: Reader) -> int:
+    """The number of rows with a value for any target. `y` is read in blocks of whole chunks."""
+    step = max(block_rows(y.shape[0], y.row_bytes) // y.chunk_rows, 1) * y.chunk_rows
+    count = 0
+    for first in range(0, y.shape[0], step):
+        values = y[first : first + step]
+        missing = pd.isna(values)
+        if values.dtype.kind == "O":
+            missing |= values == ""
+        is_unlabelled = missing.reshape(len(values), -1).all(axis=1)
+        count += int((~is_unlabelled).sum())
+    return count

@@ -1,0 +1,1 @@
+"""Kernels, and the loops that evaluate them. Start with `kernels.py`."""

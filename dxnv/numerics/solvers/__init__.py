@@ -1,0 +1,1 @@
+"""Ridge regression, CCA, Gaussian processes, and the learning of bandwidths and metrics."""

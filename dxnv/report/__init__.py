@@ -1,0 +1,1 @@
+"""A run's report: its figures, and the page that shows them. Start with `report.py`."""

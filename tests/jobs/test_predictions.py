@@ -1,0 +1,92 @@
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dxnv
+from dxnv.engine import arrays
+from dxnv.inference.block_prediction import RequestedOutputs
+from dxnv.jobs.predictions import claim_predictions, write_predictions
+from dxnv.storage.writers import ArrayWriter
+from tests.support.stores import FAST, problem, snapshot
+
+X, TRUTH, Y = problem()
+CODES = np.digitize(TRUTH, [-0.5, 0.5])
+READERS = {"csv": pd.read_csv, "parquet": pd.read_parquet}
+
+
+@pytest.fixture(autouse=True)
+def _small_blocks(monkeypatch):
+    monkeypatch.setattr(arrays, "_FEWEST_BLOCK_ROWS", 64)
+
+
+def write(model, path, rows=X, **options):
+    output = claim_predictions(path, overwrite=True, inputs=[])
+    rows = da.from_array(rows, chunks=((5, 0, 251, 44, 300), (2, 1)))
+    assert write_predictions(model.predictor_, rows, output, RequestedOutputs(**options)) == 600
+    return path
+
+
+@pytest.mark.parametrize("y", [Y, np.c_[Y, 1e9 + Y]], ids=["one target", "two"])
+def test_a_store_holds_a_prediction_for_each_row_in_order(tmp_path, y):
+    model = dxnv.XNVRegressor(**FAST).fit(X, y)
+    stored = zarr.open_group(write(model, tmp_path / "p.zarr"), mode="r")["prediction"]
+    assert stored.nchunks > 1
+    assert_allclose(stored[:], model.predict(X), rtol=0, atol=1e-6)
+
+
+def test_workers_write_the_same_store(tmp_path, client, monkeypatch):
+    monkeypatch.delattr(ArrayWriter, "write")  # Now only other processes can write a chunk.
+    model = dxnv.XNVRegressor(**FAST).fit(X, Y)
+    stored = zarr.open_group(write(model, tmp_path / "p.zarr"), mode="r")["prediction"]
+    assert_allclose(stored[:], model.predict(X), atol=1e-9)
+
+
+def test_classes_are_stored_as_codes_with_their_names(tmp_path):
+    model = dxnv.XNVClassifier(**FAST).fit(X, np.array(["z", "m", "a"])[CODES])
+    group = zarr.open_group(write(model, tmp_path / "p.zarr", probability=True), mode="r")
+    assert group.attrs["classes"] == group["prediction"].attrs["classes"] == ["a", "m", "z"]
+    assert_array_equal(model.classes_[group["prediction"][:]], model.predict(X))
+    assert_allclose(group["probability"][:], model.predict_proba(X))
+
+
+@pytest.mark.parametrize("suffix", READERS)
+def test_a_table_has_a_column_for_each_target(tmp_path, suffix):
+    model = dxnv.XNVRegressor(**FAST).fit(X, np.c_[Y, -Y])
+    table = READERS[suffix](write(model, tmp_path / f"p.{suffix}"))
+    assert list(table) == ["prediction_0", "prediction_1"]
+    assert_allclose(table, model.predict(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("suffix", READERS)
+def test_a_table_holds_the_users_own_labels(tmp_path, suffix):
+    model = dxnv.XNVClassifier(**FAST).fit(X, np.where(np.isnan(Y), np.nan, 10 * CODES - 2))
+    table = READERS[suffix](write(model, tmp_path / f"p.{suffix}", probability=True))
+    assert list(table) == ["prediction", "probability_-2", "probability_8", "probability_18"]
+    assert_array_equal(table["prediction"], model.predict(X).astype(int), strict=True)
+
+
+def test_labels_stay_text_in_a_spreadsheet_and_unchanged_in_parquet(tmp_path):
+    names = ["=1+1", "-5", 'a,"b"\nc']
+    model = dxnv.XNVClassifier(**FAST).fit(X, np.array(names)[CODES])
+    assert set(pd.read_csv(write(model, tmp_path / "p.csv"))["prediction"]) == {"'=1+1", *names[1:]}
+    assert set(pd.read_parquet(write(model, tmp_path / "p.parquet"))["prediction"]) == set(names)
+
+
+@pytest.mark.parametrize("name", ["p.zarr", "p.csv"])
+def test_imputed_values_are_counted_and_a_failure_keeps_the_old_output(tmp_path, name):
+    model, rows = dxnv.XNVRegressor(**FAST).fit(X, Y), X.copy()
+    rows[[3, 400], 1] = np.nan
+    rows[7, 0] = -9999
+    with (
+        pytest.warns(UserWarning, match="2 missing values"),
+        pytest.warns(UserWarning, match="column 0 .* has 1, such as -9999"),
+    ):
+        write(model, tmp_path / name, rows)
+    before = snapshot(tmp_path)
+    rows[590, 2] = np.inf
+    with pytest.raises(ValueError, match="row 590, column 2"):
+        write(model, tmp_path / name, rows)
+    assert snapshot(tmp_path) == before
