@@ -22,9 +22,13 @@ from dxnv.formats.geo_files import without_sidecars
 from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.formats.label_files import ROW, LabelFile, LabelOverlay, label_table
 from dxnv.formats.read_options import ReadOptions, option
+from dxnv.numerics.randomness import fingerprints
 from dxnv.storage.readers import Reader
 
 _KEY_NAMES = (ROW, "id")
+
+_COMPARED_ROWS = 20
+"""Enough rows to show that the ids which two sets share are of the same items."""
 
 _MOST_CHANCE = 1e-3
 """Row numbers are the data's if those of a larger second set would so seldom all be that low."""
@@ -135,7 +139,10 @@ def _by_id(labels: LabelFile, sources: list[Dataset]) -> dict[int, pd.Series]:
     agrees = np.any([one.agrees for one in found.values()], axis=0)
     if len(fits) > 1 and fits[0] == fits[1]:
         shared = found[0].rows.index.intersection(found[1].rows.index)
-        if (found[0].agrees[shared] == found[1].agrees[shared]).any():
+        unsure = shared[found[0].agrees[shared] == found[1].agrees[shared]]
+        if len(unsure) and not _are_same_rows(
+            sources, [one.rows[unsure] for one in found.values()]
+        ):
             _refuse_either(labels, sources, "Its ids are in both. For other rows, use other ids")
     missed = np.ones(len(labels.values), bool)
     matches = {}
@@ -152,6 +159,16 @@ def _by_id(labels: LabelFile, sources: list[Dataset]) -> dict[int, pd.Series]:
     refuse_changed_ids(labels, missed)
     labels.report_misses(missed, "have an id that is not in the data", "Check the ids.")
     return matches
+
+
+def _are_same_rows(sources: list[Dataset], matches: list[pd.Series]) -> bool:
+    """Whether both sets have equal features in the first of their matched rows."""
+    hashes = []
+    for source, match in zip(sources, matches, strict=True):
+        if not (X := source.stored.X):
+            return False
+        hashes.append([fingerprints(X[row : row + 1])[0] for row in match.iloc[:_COMPARED_ROWS]])
+    return hashes[0] == hashes[1]
 
 
 def _by_row_number(labels: LabelFile, sources: list[Dataset]) -> dict[int, pd.Series]:

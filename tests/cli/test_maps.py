@@ -346,7 +346,8 @@ def test_a_run_writes_a_map_and_its_report_shows_one_and_names_blocks(cli):
     assert (run.metrics["blocks"], run.metrics["notes"]) == (100, [])
     assert "whole squares, 100 on a side" in Path("run/report.html").read_text()
     # Editing a shapefile's attributes changes only the file beside the one that is named.
-    Path("plots.dbf").write_bytes(Path("plots.dbf").read_bytes())
+    write_vector("other.shp", shapes, cover=COVER[cells][::-1])
+    Path("plots.dbf").write_bytes(Path("other.dbf").read_bytes())
     with pytest.raises(FileExistsError, match="other data or settings"):
         dxnv.run(tables | {"evaluate": {"blocks": 100}})
 

@@ -26,7 +26,7 @@ def join(labels, *, y=(1, 2, 3), keys=None, library_keys=None):
     """The labels of three measured rows and of a library of five, after the file `labels`."""
     for name, table, ids in [
         ("measured.csv", pd.DataFrame({"a": range(3), "y": y}), keys),
-        ("library.csv", pd.DataFrame({"a": range(5)}), library_keys),
+        ("library.csv", pd.DataFrame({"a": range(5, 10)}), library_keys),
     ]:
         (table.assign(key=ids) if ids else table).to_csv(name, index=False)
     Path("labels.csv").write_text(labels)
