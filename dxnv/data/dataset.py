@@ -1,193 +1,108 @@
-"""Opening datasets, graph stores, cubes and rasters as lazy rows, with each column in its role."""
+"""`Dataset`: rows, with all that is known of them. Every estimator and job works on one."""
 
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self
-
-import numpy as np
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
 
 from dxnv._messages import UserError, warn
 from dxnv.data.graphs import Graphs
-from dxnv.engine.arrays import from_reader, is_sparse
-from dxnv.engine.empty_rows import drop_empty_rows, has_data
-from dxnv.engine.frames import Encoded, realigned
-from dxnv.formats.columns.feature_encoding import NUMBER, Encoding
-from dxnv.formats.columns.label_marks import LabelMarks
-from dxnv.formats.columns.matrix_features import MatrixFeatures
-from dxnv.formats.columns.missing import Marks, as_labels, kept_words
-from dxnv.formats.columns.roles import Roles
-from dxnv.formats.cubes.cube import Cube, is_cube
-from dxnv.formats.description import ReferenceSchema
-from dxnv.formats.discovery import File, files_of
-from dxnv.formats.geo_files import rasters_among, require_geo, stack_of
+from dxnv.engine.arrays import from_reader, is_sparse, joined
+from dxnv.engine.empty_rows import all_valid, valid_rows_of
+from dxnv.engine.labels import LabelFormat
+from dxnv.engine.rows import Rows
+from dxnv.engine.tags import tagged
+from dxnv.formats.columns.feature_encoding import Encoding
+from dxnv.formats.description import ReferenceSchema, StoredSource
 from dxnv.formats.grids.gridded import GriddedSource
-from dxnv.formats.read_options import ReadOptions, option
-from dxnv.formats.zarr_datasets import ZarrDataset
-from dxnv.numerics.matrices import Array, Matrix, as_dense
-from dxnv.storage.locations import PathLike, absolute
-from dxnv.storage.readers import MappedReader, Reader, is_zarr_array
-from dxnv.storage.stores import Store, is_store, open_node
+from dxnv.formats.read_options import option
+from dxnv.numerics.blocks import ColumnNames
+from dxnv.numerics.matrices import Array
+from dxnv.storage.locations import PathLike
+from dxnv.storage.readers import Reader
 
 _GRAPH_ITEM_BYTES = 16
 """The bytes counted for each node or edge end, to compare a graph store's size with rows'."""
 
 
-def open_dataset(path: PathLike) -> tuple[Any, Any]:
-    """Open a zarr dataset, a cube or rasters lazily.
+class Origin(Protocol):
+    """What `read` was given. It owns any temporary store, and can read the data again."""
 
-    Parameters
-    ----------
-    path : path or URL
-        A zarr group, v2 or v3, with `X` and optionally `y`; or a bare two-dimensional array; or a
-        cube, whose cells are then the rows. Or rasters, as a GeoTIFF, a VRT, or a folder or
-        pattern of them on one grid, whose pixels are the rows and whose bands the columns.
+    @property
+    def paths(self) -> list[str]:
+        """The files and stores that the data comes from, which no output may replace."""
 
-    Returns
-    -------
-    X : dask array of shape (n_rows, n_columns)
-        Its chunks are CSR matrices if the store is sparse. Estimators match its columns by
-        name, if the store has names.
-    y : dask array, or None if the store has no `y`
-        Class codes are read as their names. An unlabelled row is NaN, or None among text.
-    """
-    source = Dataset.open(path)
-    if isinstance(source.X, Graphs):
-        raise UserError(f"{source.name} is a graph store. Open it with read_graphs.")
-    return source.rows.as_array() if source.encoding else source.X, source.y
+    @property
+    def is_copied(self) -> bool:
+        """Whether the rows lie in a temporary store."""
+
+    def suited(
+        self, data: "Dataset", like: ReferenceSchema | None, *, has_classes: bool, **options: Any
+    ) -> "Dataset": ...
+
+    def save(self, path: PathLike, *, overwrite: bool) -> None: ...
+
+    def close(self) -> None: ...
 
 
-def cube_store_at(location: str) -> Store | None:
-    """The store at `location` if it holds a cube, else None."""
-    store = None if is_zarr_array(open_node(location)) else Store.open(location)
-    return store if store and is_cube(store) else None
-
-
-def files_at(location: str, reading: ReadOptions) -> list[File]:
-    """The files that `location` names. A store has none."""
-    return [] if is_store(location) or location.endswith(".zarr") else files_of(location, reading)
-
-
-def raster_at(
-    location: str, reading: ReadOptions, reference: ReferenceSchema | None = None
-) -> GriddedSource | None:
-    """The stack of the rasters that `location` names, if it names any."""
-    try:
-        files = files_at(location, reading)
-    except FileNotFoundError:
-        return None
-    if not rasters_among(files):
-        return None
-    require_geo(f"Reading the raster {location}")
-    from dxnv.formats.geo.rasters import Raster
-
-    return Raster(location, stack_of(files, reading.labels), reading, reference)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """An opened dataset, graph store, cube or raster: lazy rows, with their labels and ids.
+    """Rows, with their labels, ids, column names and any grid. `read` gives one.
+
+    Every estimator and job takes it in place of `X` and `y`. Rows without data, such as a raster's
+    nodata cells and SMILES that cannot be parsed, keep their places, and are neither fitted,
+    predicted nor counted. As a context manager, it closes on leaving.
 
     Attributes
     ----------
-    name
-        What messages call it. For imported files, this is their own location.
-    stored
-        The description of the store or the rasters, which gives the readers.
-    X : dask array of shape (n_rows, n_columns), or Graphs
-    labels, ids, groups
-        Readers of an entry for each row.
-    kept
-        By name, readers of the `--keep` columns, which are copied to the predictions.
-    encoding
-        How named columns became features, if that is known.
-    options
-        The remembered `ReadOptions`, which a model keeps for reading later files.
+    X : dask array of shape (n_rows, n_features), or Graphs
+    y : dask array, or None if there are no labels
+        An unlabelled row is NaN, or None among text.
+    feature_names : list of str, or None if the columns have no names
     """
 
-    name: str
-    stored: ZarrDataset | GriddedSource
     X: Any
-    labels: Reader | None
-    ids: Reader | None
-    groups: Reader | None
-    kept: dict[str, Reader]
-    encoding: Encoding | None
-    options: dict[str, Any]
+    labels: Any = None  # Like `groups`, a `Reader` or any array, with an entry for each row.
+    name: str = "X"  # What messages call it.
+    weights: Any = None
+    valid: Any = None  # A mask of the rows that have data. None means all.
+    groups: Any = None
+    ids: Reader | None = None
+    kept: dict[str, Reader] = field(default_factory=dict)  # Columns to copy to the predictions.
+    encoding: Encoding | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # Those that a model remembers.
+    unlabelled: "Dataset | None" = None  # A second set, of which label files may label some rows.
+    stored: StoredSource | None = None
+    origin: Origin | None = None
+    store: str | None = None  # A temporary folder, for an estimator that has no `store`.
 
-    @classmethod
-    def open(
-        cls,
-        path: PathLike,
-        reading: ReadOptions | None = None,
-        reference: ReferenceSchema | None = None,
-    ) -> Self:
-        """Open a store of any kind, or rasters. Label files are not joined yet."""
-        location = absolute(path)
-        reading = reading or ReadOptions()
-        if raster := raster_at(location, reading, reference):
-            return cls._of(raster, location, reading, reference)
-        store = cube_store_at(location)
-        if not store:
-            return cls._of(ZarrDataset(location, reading), location, reading, reference)
-        # A cube's coordinates are read now and its cells later, both from the same version.
-        with store.unchanged():
-            return cls._of(Cube(store, reading), location, reading, reference)
+    @property
+    def y(self) -> Any:
+        return self._lazily(self.labels)
 
-    @classmethod
-    def _of(
-        cls,
-        stored: ZarrDataset | GriddedSource,
-        location: str,
-        reading: ReadOptions,
-        reference: ReferenceSchema | None,
-    ) -> Self:
-        own = reading.for_own_columns()
-        if isinstance(stored, GriddedSource) and reading.labels:
-            own = own.allowing_absent("groups")  # The label files may have them.
-        roles = Roles.of(stored, own, reference)
-        # An import has already applied its missing marks, which might match encoded values.
-        applied = stored.remembered.get("missing", ())
-        declared = stored.X.missing if stored.X else ()
-        features = MatrixFeatures(stored, roles, reading, Marks.of(reading, declared, applied))
-        targets = [stored.reader(name) for name in roles.target_names]
-        X, encoding = _lazy_rows(stored, features), features.encoding
-        dense, sizes = (stored.X, X.chunks[0]) if _is_dense(X) else (None, ())
-        marks = [
-            LabelMarks.of(name, reading, applied).of_array(
-                target, dense, sizes, has_own_mark=bool(target.missing)
-            )
-            for name, target in zip(roles.target_names, targets, strict=True)
-        ]
-        to_labels = partial(as_labels, marks, is_text=roles.has_text_target)
-        ids = {role: stored.reader(roles.names[at]) for role, at in roles.ids.items()}
-        carried = {roles.names[at]: _column_reader(stored, roles, at) for at in roles.kept}
-        for role, reader in *ids.items(), *(("keep", one) for one in carried.values()):
-            if reader.ndim != 1:
-                raise UserError(f"{option(role)} needs one value for each row, not {reader.shape}.")
-        resolved = roles.resolved(reading)
-        if resolved.target == ["y"] and "target" in stored.declared:
-            resolved = replace(resolved, target=[])  # An import knows the column's own name.
-        kept = kept_words(targets[0].classes if targets else None)
-        if isinstance(stored, GriddedSource) and reference:
-            X, encoding = _with_bands_of(reference, X, encoding, location, reading)
-        return cls(
-            name=location,
-            stored=stored,
-            X=X,
-            labels=MappedReader(to_labels, *targets) if targets else None,
-            ids=ids.get("id"),
-            groups=ids.get("groups"),
-            kept=carried,
-            encoding=encoding,
-            options=resolved.inheriting(stored.remembered).inheriting(kept).remembered(),
-        )
+    @property
+    def feature_names(self) -> list[str] | None:
+        return list(self.encoding.features) if self.encoding else None
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the rows and their labels as a store, as `dxnv import` does."""
+        assert self.origin
+        self.origin.save(path, overwrite=overwrite)
+
+    def close(self) -> None:
+        """Remove any temporary store. Otherwise that happens once nothing uses it."""
+        if self.origin:
+            self.origin.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def __len__(self) -> int:
         return int(self.X.shape[0])
 
     def __bool__(self) -> bool:
-        # Otherwise `__len__` would make a source without rows look like no source.
-        return True
+        return True  # Even without rows.
 
     @property
     def gridded(self) -> GriddedSource | None:
@@ -197,43 +112,24 @@ class Dataset:
     @property
     def is_dense(self) -> bool:
         """Whether the rows store their zeros, which a missing mark may then apply to."""
-        return _is_dense(self.X)
+        return not (isinstance(self.X, Graphs) or is_sparse(self.X))
 
     @property
     def has_text_labels(self) -> bool:
-        return bool(self.labels and self.labels.dtype.kind == "O")
+        return self.labels is not None and self.labels.dtype.kind == "O"
 
     @property
     def n_bytes(self) -> int:
-        """The data's size, which decides whether it needs a cluster or shared storage."""
+        """A stored set's size, which decides whether it needs a cluster or shared storage."""
+        assert self.stored
         if self.stored.X is None:
             return int(_GRAPH_ITEM_BYTES * (self.X.n_nodes + self.X.n_edge_ends))
         return len(self) * self.stored.X.row_bytes
 
     @property
-    def valid(self) -> Any:
-        """A dask array that is False for each row that can have no prediction, or None."""
-        if isinstance(self.stored, GriddedSource):
-            return has_data(self.X)
-        return from_reader(self.stored.graphs.arrays.valid) if self.stored.graphs else None
-
-    def lazily(self, reader: Reader | None) -> Any:
-        """`reader` as a dask array, in blocks that suit those of `X`."""
-        if reader is None:
-            return None
-        if self.gridded:
-            return from_reader(reader, sizes=self.X.chunks[0])
-        return from_reader(reader, None if isinstance(self.X, Graphs) else self.X)
-
-    @property
-    def y(self) -> Any:
-        """The labels as a dask array, or None."""
-        return self.lazily(self.labels)
-
-    @property
-    def rows(self) -> Any:
-        """`X` as an estimator takes it: with its encoding, so that columns are matched by name."""
-        return Encoded(self.X, self.encoding, self.name) if self.encoding else self.X
+    def column_names(self) -> ColumnNames:
+        """For messages: the user's column behind each feature, if the columns have names."""
+        return self.encoding.columns_of_features if self.encoding else None
 
     @property
     def reference(self) -> ReferenceSchema:
@@ -244,28 +140,14 @@ class Dataset:
 
     @property
     def decisions(self) -> dict[str, str]:
-        """How the import treated each column, in words."""
-        return dict(self.stored.record.get("columns", []))
+        """How an import treated each column, in words."""
+        return dict(self.stored.record.get("columns", [])) if self.stored else {}
 
-    def with_labels(self) -> Self:
-        """Return this source, or raise `UserError` if it has no labels."""
-        if self.labels is None:
-            raise UserError(
-                f"{self.name} has no labels: it has no array named y, and no target with a value. "
-                f"Name their column with {option('target')}, or their file with {option('labels')}."
-            )
-        return self
-
-    def without_empty_cells(self) -> tuple[Any, Any]:
-        """`rows` and `y` without a grid's empty cells. Counting those costs one pass."""
-        if not self.gridded:
-            return self.rows, self.y
-        X, y, n_lost = drop_empty_rows(self.X, self.y)
-        if not X.shape[0]:
-            raise UserError(f"No cell of {self.name} has any data.")
-        if n_lost:
-            warn(f"Labels on cells of {self.name} that have no data were left out: {n_lost:,}.")
-        return replace(self, X=X).rows, y
+    @property
+    def labelled_sets(self) -> list["Dataset"]:
+        """This set, and the second one if that has labels. Row numbers run on through them."""
+        other = self.unlabelled
+        return [self, other] if other and other.labels is not None else [self]
 
     def identifiers(self, rows: Array) -> dict[str, Array]:
         """The columns that identify these row numbers: a grid's coordinates, or any ids."""
@@ -273,69 +155,77 @@ class Dataset:
             return self.gridded.coordinates_at(rows)
         return {"id": self.ids.take(rows)} if self.ids else {}
 
+    def suited(
+        self, like: ReferenceSchema | None, *, has_classes: bool = False, **options: Any
+    ) -> "Dataset":
+        """The data as a command would read it for a model: `like` it, and with these `options`.
 
-def _is_dense(X: Any) -> bool:
-    return not (isinstance(X, Graphs) or is_sparse(X))
+        It is read again only if that could make a difference.
+        """
+        if not self.origin:
+            return self
+        return self.origin.suited(self, like, has_classes=has_classes, **options)
 
-
-def _lazy_rows(stored: ZarrDataset | GriddedSource, features: MatrixFeatures) -> Any:
-    if isinstance(stored, ZarrDataset) and stored.graphs:
-        return Graphs._of(stored.graphs.arrays, stored.graphs.y, stored.graphs.node_ids)
-    assert stored.X is not None
-    X = stored.X if features.changes_nothing else MappedReader(features, stored.X)
-    sizes = np.diff(stored.grid.starts).tolist() if isinstance(stored, GriddedSource) else None
-    return from_reader(X, sizes=sizes)
-
-
-def _with_bands_of(
-    reference: ReferenceSchema, X: Any, encoding: Encoding | None, name: str, reading: ReadOptions
-) -> tuple[Any, Encoding | None]:
-    """A grid's features and their encoding, matched to the `reference` by name or by position.
-
-    This is done on opening, so that only the bands in use decide whether a cell is empty.
-    """
-    wanted, n_wanted = reference.encoding, reference.n_features
-    n_wanted = wanted.n_features if wanted else n_wanted
-    counts = f"{name} has {X.shape[1]:,} features, where {n_wanted or 0:,} are needed."
-    if encoding and wanted and not reading.by_position:
-        try:
-            return realigned(X, encoding, wanted, name), wanted
-        except UserError as error:
-            need = "" if X.shape[1] == n_wanted else f" That needs as many, and {counts}"
+    def with_labels(self) -> Self:
+        """Return this dataset, or raise `UserError` if it has no labels."""
+        if self.labels is None:
             raise UserError(
-                f"{error} If it has the same bands under other names or dates, as another year's "
-                f"scene does, match them in order with {option('by_position')}.{need}"
-            ) from None
-    if n_wanted not in (None, X.shape[1]):
-        raise UserError(
-            f"{counts} They are matched by position, so choose them with {option('variables')} or "
-            f"{option('drop')}."
-        )
-    if encoding and wanted:
-        known = set(wanted.names)
-        pairs = zip(encoding.features, wanted.features, strict=True)
-        if moved := [(own, other) for own, other in pairs if own != other and own in known]:
-            warn(
-                f"By position, {moved[0][0]!r} of {name} is taken for {moved[0][1]!r}, though both "
-                f"were features before. Check its order, and set it with {option('variables')}."
+                f"{self.name} has no labels: it has no array named y, and no target with a value. "
+                f"Name their column with {option('target')}, or their file with {option('labels')}."
             )
-    return X, wanted or encoding
+        return self
 
+    def without_invalid_rows(self) -> Self:
+        """Both sets without the rows that have no data, as a fit takes them. That costs a pass."""
+        other = self.unlabelled and self.unlabelled.without_invalid_rows()
+        if self.valid is None:
+            return replace(self, unlabelled=other)
+        given = {"y": self.y, "sample_weight": self.weights}
+        X, arrays, n_lost = valid_rows_of(self.X, given, self.valid)
+        row = "cell" if self.gridded else "row"
+        if not X.shape[0]:
+            raise UserError(f"No {row} of {self.name} has any data.")
+        if n_lost:
+            warn(f"Labels on {row}s of {self.name} that have no data were left out: {n_lost:,}.")
+        y, weights = arrays.get("y"), arrays.get("sample_weight")
+        return replace(self, X=X, labels=y, weights=weights, valid=None, unlabelled=other)
 
-def _column_reader(stored: ZarrDataset | GriddedSource, roles: Roles, at: int) -> Reader:
-    """A reader of one stored column: an array beside the features, or a numeric feature."""
-    name = roles.names[at]
-    if at >= len(stored.names):
-        return stored.reader(name)
-    assert stored.X is not None
-    column, span = list((stored.encoding or Encoding.of_numbers(list(stored.names))).spans())[at]
-    if column.kind != NUMBER:
-        raise UserError(
-            f"{stored.location} has {name!r} only as encoded features. To carry it, name it with "
-            "`dxnv import --keep`."
+    def rows(self, label_format: LabelFormat | None = None, *, with_groups: bool = False) -> Rows:
+        """Both sets as blocks, for a pass. Labels are read only if there is a `label_format`."""
+        sets = self.labelled_sets if label_format else [self]
+        other = self.unlabelled if len(sets) == 1 else None
+        masks = [one.valid for one in sets]
+        if any(mask is not None for mask in masks):
+            masks = [all_valid(one.X) if one.valid is None else one.valid for one in sets]
+        return Rows.of(
+            joined([one.X for one in sets]),
+            joined([one.y for one in sets]) if label_format else None,
+            label_format,
+            sample_weight=self.weights,
+            groups=joined([one._lazily(one.groups) for one in sets]) if with_groups else None,
+            valid=joined(masks),
+            X_unlabeled=other.X if other else None,
+            valid_unlabeled=other.valid if other else None,
+            names=self.column_names,
         )
-    return MappedReader(partial(_column_of, span), stored.X)
 
+    def with_features(self, X: Any) -> Self:
+        """The same rows with other features, such as a transformer's."""
+        return replace(self, X=X, labels=self.y, encoding=None, origin=None)
 
-def _column_of(span: slice, X: Matrix) -> Array:
-    return as_dense(X[:, span])[:, 0].copy()
+    def as_array(self) -> Any:
+        """`X` with this dataset as its tag, so that an estimator can find it again."""
+        return tagged(self.X, replace(self, X=None, origin=None))
+
+    def of_rows(self, key: Any) -> "Dataset":
+        """The tag for some rows of a tagged array."""
+        valid = None if self.valid is None else self.valid[key]
+        return Dataset(None, name=self.name, valid=valid, encoding=self.encoding)
+
+    def _lazily(self, values: Any) -> Any:
+        """A reader as a dask array, in blocks that suit those of `X`. An array stays as it is."""
+        if not isinstance(values, Reader):
+            return values
+        if self.gridded:
+            return from_reader(values, sizes=self.X.chunks[0])
+        return from_reader(values, self.X if hasattr(self.X, "chunks") else None)

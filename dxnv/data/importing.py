@@ -9,8 +9,8 @@ from typing import Self
 import pyarrow as pa
 
 from dxnv._messages import UserError
-from dxnv.data.dataset import Dataset
 from dxnv.data.file_formats import FORMATS, FileFormat, format_of
+from dxnv.data.in_place import open_in_place
 from dxnv.data.label_join import with_label_files
 from dxnv.engine.progress import report
 from dxnv.formats.columns.missing import kept_words
@@ -130,7 +130,7 @@ class Files:
 def _add_labels(store: StoreWriter, reading: ReadOptions, name: str) -> None:
     """Rewrite the store's `y` with the label files' labels merged into it."""
     store.finish()
-    (source,) = with_label_files([replace(Dataset.open(store.location), name=name)], reading)
+    (source,) = with_label_files([replace(open_in_place(store.location), name=name)], reading)
     y, names = source.labels, source.options["target"]
     assert y is not None
     targets = TargetColumns(names, ReadOptions(), is_text=y.dtype.kind == "O")

@@ -16,6 +16,7 @@ from dask.system import CPU_COUNT
 from numpy.typing import DTypeLike
 from scipy import sparse
 
+from dxnv._messages import UserError
 from dxnv.engine.memory import check_this_process
 from dxnv.engine.streaming import computed
 from dxnv.formats.columns.missing import Marks
@@ -105,6 +106,25 @@ def split_chunks(X: da.Array, most_rows: int) -> da.Array:
     for size in X.chunks[0]:
         sizes += [min(most_rows, size - start) for start in range(0, size or 1, most_rows)]
     return X.rechunk({0: tuple(sizes)})
+
+
+def alongside(array: Any, X: da.Array) -> da.Array:
+    """An array with an entry for each row of `X`, as a dask array in the same blocks."""
+    chunks = (X.chunks[0], *array.shape[1:])
+    if is_lazy(array):
+        return da.asanyarray(array).rechunk(chunks)
+    return da.from_array(array, chunks, name=False)
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """Concatenate lazy arrays of rows or labels. A single one, or None, is returned as it is."""
+    if len(parts) == 1 or parts[0] is None:
+        return parts[0]
+    if len({(part.shape[1:], is_sparse(part)) for part in parts}) > 1:
+        raise UserError("The data and the unlabelled rows differ in their columns, or in sparsity.")
+    return with_stored_chunks(
+        da.concatenate(parts), lambda: da.concatenate([*map(in_stored_chunks, parts)])
+    )
 
 
 def dense_rows(X: Any) -> Array | da.Array:

@@ -1,12 +1,15 @@
-"""Dropping rows that are all NaN, as a cube's pixels are over the sea or under clouds."""
+"""Rows without data, as a cube's pixels are over the sea or under clouds: finding and dropping."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 
+from dxnv.engine import arrays
 from dxnv.engine.execution import chained, tree_reduce
+from dxnv.engine.parts import check_lengths
 from dxnv.numerics.matrices import Array
 
 
@@ -19,21 +22,37 @@ def _has_data(X: Array) -> Array | np.bool:
     return ~np.isnan(X).all(axis=1)
 
 
-def drop_empty_rows(X: da.Array, y: da.Array | None) -> tuple[da.Array, da.Array | None, int]:
-    """`X` and `y` without the empty rows, and the number of labels that were dropped with those.
+def all_valid(X: da.Array) -> da.Array:
+    """A lazy mask that is True for every row of `X`."""
+    return da.ones(X.shape[0], dtype=bool, chunks=X.chunks[:1])
 
-    The arrays stay lazy, but finding their chunk sizes takes one pass.
+
+def valid_rows_of(
+    X: Any, row_arrays: dict[str, Any], valid: Any
+) -> tuple[Any, dict[str, Any], int]:
+    """The `valid` rows of `X` and of any `row_arrays`, and the number of labels "y" among the rest.
+
+    Lazy arrays stay lazy, but finding their chunk sizes takes one pass.
     """
-    present = has_data(X)
-    blocks = [array.to_delayed().ravel() for array in (present, y) if array is not None]
+    given = {key: one for key, one in row_arrays.items() if one is not None} | {"valid": valid}
+    given = arrays.with_known_sizes({"X": X, **given})
+    X = given.pop("X")
+    check_lengths("X", X.shape[0], given)
+    if not arrays.is_lazy(X):
+        given = {key: np.asanyarray(one) for key, one in given.items()}
+        (count,) = _count_block(given["valid"], given.get("y"))
+        kept = {key: one[given["valid"]] for key, one in given.items()}
+        return X[given["valid"]], kept, count.n_dropped_labels
+    aligned = {key: arrays.alongside(one, X) for key, one in given.items()}
+    blocks = [aligned[key].to_delayed().ravel() for key in ("valid", "y") if key in aligned]
     tasks = [dask.delayed(_count_block)(*chunks) for chunks in zip(*blocks, strict=True)]
-    counts = tree_reduce(tasks, chained, "Finding empty cells")
+    counts = tree_reduce(tasks, chained, "Finding rows without data")
     sizes = tuple(count.n_kept_rows for count in counts)
     if sizes == X.chunks[0]:
-        return X, y, 0
-    kept_X = _kept_rows(X, present, sizes)
-    kept_y = None if y is None else _kept_rows(y, present, sizes)
-    return kept_X, kept_y, sum(count.n_dropped_labels for count in counts)
+        return X, given, 0
+    kept = {key: _kept_rows(one, aligned["valid"], sizes) for key, one in aligned.items()}
+    n_lost = sum(count.n_dropped_labels for count in counts)
+    return _kept_rows(X, aligned["valid"], sizes), kept, n_lost
 
 
 @dataclass(frozen=True)

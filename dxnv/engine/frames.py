@@ -1,6 +1,5 @@
 """Encoding data frames, in memory or in dask, and matching stored features to a model's by name."""
 
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -8,13 +7,11 @@ import dask
 import dask.array as da
 from dask.delayed import Delayed
 
-from dxnv._messages import UserError
 from dxnv.engine.arrays import (
     BLOCK_BYTES,
     from_unsized_blocks,
     in_stored_chunks,
     is_dask_frame,
-    is_sparse,
     with_stored_chunks,
 )
 from dxnv.engine.execution import apply, constant
@@ -28,29 +25,6 @@ from dxnv.formats.tables.dataframes import (
     needs_values,
 )
 from dxnv.numerics.matrices import Array, float_type
-
-
-@dataclass(frozen=True)
-class Encoded:
-    """Lazy features `X`, with the encoding that made them from the columns of the input `name`."""
-
-    X: Any
-    encoding: Encoding
-    name: str
-
-    def as_array(self) -> da.Array:
-        """`X`, tagged with its encoding and name so that `Encoded.of` can recover them.
-
-        Arrays that are derived from it do not inherit the tag.
-        """
-        self.X.named_columns = (self.X.name, self.encoding, self.name)
-        return self.X
-
-    @staticmethod
-    def of(X: Any) -> "Encoded | None":
-        """The `Encoded` whose `as_array` gave `X`, or None for any other input."""
-        key, *fields = vars(X).get("named_columns", [None]) if isinstance(X, da.Array) else [None]
-        return Encoded(X, *fields) if key and key == X.name else None
 
 
 def encoding_of(frame: Any, name: str) -> Encoding:
@@ -92,18 +66,3 @@ def _aligned(alignment: Delayed, given: Encoding, wanted: Encoding, X: da.Array)
         X = X.rechunk({0: most_rows})  # Categories can make the rows far wider.
     chunks = (X.chunks[0], (wanted.n_features,))
     return da.map_blocks(apply, alignment, X, chunks=chunks, meta=X._meta.astype(dtype))
-
-
-def joined(first: Any, second: Any) -> Any:
-    """Concatenate two lazy arrays of rows or labels. Named columns are matched to the first's."""
-    if isinstance(first, Encoded):
-        if isinstance(second, Encoded):
-            second = realigned(second.X, second.encoding, first.encoding, second.name)
-        return replace(first, X=joined(first.X, second))
-    second = second.X if isinstance(second, Encoded) else second
-    if first.shape[1:] != second.shape[1:] or is_sparse(first) != is_sparse(second):
-        raise UserError("The data and the unlabelled rows differ in their columns, or in sparsity.")
-    return with_stored_chunks(
-        da.concatenate([first, second]),
-        lambda: da.concatenate([in_stored_chunks(first), in_stored_chunks(second)]),
-    )

@@ -101,7 +101,7 @@ class Part:
         row_arrays = _prepare_row_arrays(row_arrays, X if lazy else None)
         row_arrays = arrays.with_known_sizes({"X": X, **row_arrays})
         X = row_arrays.pop("X")
-        _check_lengths(name, X.shape[0], row_arrays)
+        check_lengths(name, X.shape[0], row_arrays)
 
         labels = Labels.none()
         labels_are_lazy = any(arrays.is_lazy(row_arrays.get(key)) for key in _LABEL_ARRAYS)
@@ -144,13 +144,7 @@ class Part:
 
     def _in_chunks_of(self, X: da.Array) -> Self:
         """The same part with a rechunked `X`, whose chunks become the blocks of every array."""
-        row_arrays = {}
-        for key, array in self.row_arrays.items():
-            chunks = (X.chunks[0], *array.shape[1:])
-            if arrays.is_lazy(array):
-                row_arrays[key] = da.asanyarray(array).rechunk(chunks)
-            else:
-                row_arrays[key] = da.from_array(array, chunks, name=False)
+        row_arrays = {key: arrays.alongside(array, X) for key, array in self.row_arrays.items()}
         return replace(self, X=X, sizes=X.chunks[0], row_arrays=row_arrays)
 
     def without_labels(self) -> Self:
@@ -352,7 +346,8 @@ def _prepare_row_arrays(row_arrays: dict[str, Any], lazy_X: da.Array | None) -> 
     return given
 
 
-def _check_lengths(name: str, n_rows: int, row_arrays: dict[str, Any]) -> None:
+def check_lengths(name: str, n_rows: int, row_arrays: dict[str, Any]) -> None:
+    """Refuse `row_arrays` that lack an entry for each of the rows of the matrix `name`."""
     for key, array in row_arrays.items():
         if array.shape[0] != n_rows:
             argument = _argument_name(key)

@@ -7,7 +7,7 @@ from typing import Any
 
 from dxnv._messages import UserError
 from dxnv.formats.columns.feature_encoding import Encoding
-from dxnv.formats.read_options import COLUMN_OPTIONS
+from dxnv.formats.read_options import COLUMN_OPTIONS, ReadOptions
 from dxnv.numerics.matrices import Array
 from dxnv.storage.readers import Reader
 
@@ -151,6 +151,19 @@ class ReferenceSchema:
     options: dict[str, Any] = field(default_factory=dict)
     n_features: int | None = None
     is_sparse: bool | None = None
+
+    def is_like(self, other: "ReferenceSchema") -> bool:
+        """Whether the data that has this schema would be no different if read like `other`."""
+        own = ReadOptions(**self.options)
+        if own.inheriting(other.options).remembered() != own.remembered():
+            return False
+        if self.encoding and other.encoding:
+            return self.encoding.columns == other.encoding.columns
+        return (
+            self.n_features == other.n_features
+            and other.is_sparse in (None, self.is_sparse)
+            and not other.encoding
+        )
 
 
 def refuse_wide(count: int, place: str) -> None:

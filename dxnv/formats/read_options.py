@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
-from dxnv._messages import UserError
+from dxnv._messages import UserError, unknown
 
 INTERNAL_FIELDS = ("inherited", "optional", "is_labelled")
 """The fields of `ReadOptions` that dxnv sets, and a user cannot."""
@@ -35,6 +35,12 @@ def option(name: str) -> str:
     """How a message names an option, for the command line and for a pipeline."""
     table = OTHER_TABLES.get(name, "data")
     return f"--{name.replace('_', '-')} ({table}.{name})"
+
+
+def listed(value: Any) -> list[Any]:
+    """A value as a list of names, so that one name needs no brackets and a number no quotes."""
+    values = value if isinstance(value, list | tuple) else [value]
+    return [str(one) if type(one) in (int, float) else one for one in values]
 
 
 def one_or_several(names: list[str] | None) -> str | list[str] | None:
@@ -84,6 +90,24 @@ class ReadOptions:
     inherited: frozenset[str] = frozenset()
     optional: frozenset[str] = frozenset()
     is_labelled: bool = True
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        """The options that a Python caller named, with their types checked."""
+        from pydantic import TypeAdapter, ValidationError
+
+        types: Any = {one.name: one.type for one in fields(cls) if one.name not in INTERNAL_FIELDS}
+        checked = {}
+        for name, value in options.items():
+            if name not in types:
+                raise UserError(unknown("option", name, [*types, "like", "unlabeled"]))
+            if value is not None:
+                checked[name] = listed(value) if types[name] == list[str] else value
+                try:
+                    TypeAdapter(types[name]).validate_python(checked[name], strict=True)
+                except ValidationError as error:
+                    raise UserError(f"{name}={value!r}: {error.errors()[0]['msg']}.") from None
+        return cls(**checked)
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

@@ -34,6 +34,7 @@ class ZarrDataset(StoredSource):
         self.has_graphs = self.graphs is not None
         self._store, matrix = (self.graphs.store, "") if self.graphs else _find_matrix(location)
         store = self._store
+        self.version = store.version if store else None
         self.record = store.attributes if store and store.manifest else {}
         self.remembered = self.record.get("reading", {})
         if self.graphs:

@@ -131,6 +131,11 @@ class Encoding:
         """The names of the features."""
         return [name for column in self.columns for name in column.features]
 
+    @cached_property
+    def columns_of_features(self) -> list[str]:
+        """For each feature, the name of its column."""
+        return [column.name for column in self.columns for _ in column.features]
+
     @property
     def n_features(self) -> int:
         return len(self.features)
