@@ -93,17 +93,17 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Describe a dataset, graphs, a cube, rasters, a model, predictions or a run."""
-    from dxnv.pipeline.run_folder import Run
+    from dxnv.pipeline.run_folder import RunFolder
     from dxnv.storage.errors import RefusedError
     from dxnv.storage.locations import absolute
 
-    run = Run(absolute(path))
+    folder = RunFolder(absolute(path))
     is_run = False
     # A bucket that cannot be listed refuses to say that a file is absent.
     with suppress(RefusedError):
-        is_run = run._started
+        is_run = folder.has_record()
     if is_run:
-        show(run._summary(), as_json=as_json)
+        show(folder.summary(), as_json=as_json)
     else:
         from dxnv.jobs.summaries import store_summary
 

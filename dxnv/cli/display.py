@@ -1,4 +1,8 @@
-"""Results on stdout; progress, warnings and errors on stderr. Users' text is never markup."""
+"""What a command prints: results on stdout; progress, notices, warnings and errors on stderr.
+
+A notice is what dxnv logs at the level INFO, here or on a worker. Users' text is never markup, and
+a command goes on when its streams have lost their reader.
+"""
 
 import json
 import logging
@@ -20,7 +24,10 @@ _MOST_ITEMS = 20
 """Items of a list that are printed, to keep its line short. JSON has them all."""
 _SECONDS_BETWEEN_LINES = 10
 """Shows that a long pass is alive, without flooding a log file."""
+_TOPIC = "dxnv-notices"
+"""The topic of the scheduler's events under which workers publish their notices."""
 
+_logger = logging.getLogger("dxnv")
 _shown_warnings: set[str] = set()
 """What this command has warned of. Python's own record is reset whenever a filter changes."""
 
@@ -33,27 +40,6 @@ def _printable(text: str) -> str:
 def tell(message: str) -> None:
     """Print a message on stderr, as one line."""
     print(_printable(message.strip().replace("\n", " ")), file=sys.stderr)
-
-
-def _is_new_warning(text: str) -> bool:
-    """Whether `text` has yet to be shown. From now on it counts as shown."""
-    is_new = text not in _shown_warnings
-    _shown_warnings.add(text)
-    return is_new
-
-
-@contextmanager
-def showing_warnings() -> Iterator[None]:
-    """The context of a command, in which each distinct warning is printed once, as one line."""
-
-    def show_warning(message: Warning | str, *_: Any) -> None:
-        if _is_new_warning(str(message)):
-            tell(f"warning: {message}")
-
-    _shown_warnings.clear()
-    with warnings.catch_warnings():
-        warnings.showwarning = show_warning  # type: ignore[assignment]
-        yield
 
 
 def show(facts: Mapping[str, Any], *, as_json: bool) -> None:
@@ -178,13 +164,28 @@ def progress() -> Iterator[Listener]:
         yield listen
 
 
-_TOPIC = "dxnv-notices"
-"""The topic of the scheduler's events under which workers publish their notices."""
+def _is_new_warning(text: str) -> bool:
+    """Whether `text` has yet to be shown. From now on it counts as shown."""
+    is_new = text not in _shown_warnings
+    _shown_warnings.add(text)
+    return is_new
 
-_logger = logging.getLogger("dxnv")
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """The context of a command, in which each distinct warning is printed once, as one line."""
+
+    def show_warning(message: Warning | str, *_: Any) -> None:
+        if _is_new_warning(str(message)):
+            tell(f"warning: {message}")
+
+    _shown_warnings.clear()
+    with warnings.catch_warnings():
+        warnings.showwarning = show_warning  # type: ignore[assignment]
+        yield
 
 
-class _Handler(logging.Handler):
+class _NoticeHandler(logging.Handler):
     """Passes each distinct message to `deliver`, once."""
 
     def __init__(self, deliver: Callable[[str], None]) -> None:
@@ -198,7 +199,7 @@ class _Handler(logging.Handler):
 @contextmanager
 def showing_notices() -> Iterator[None]:
     """The context of a command, in which each distinct notice is printed once."""
-    handler, level = _Handler(tell), _logger.level
+    handler, level = _NoticeHandler(tell), _logger.level
     _logger.addHandler(handler)
     _logger.setLevel(logging.INFO)
     try:
@@ -209,7 +210,10 @@ def showing_notices() -> Iterator[None]:
 
 
 def relay_notices(client: Any) -> None:
-    """Log the notices of a dask client's workers in this process too, for as long as it is open."""
+    """Log the notices of a dask client's workers in this process too, for as long as it is open.
+
+    `Client.forward_logging` would echo each notice for ever if a worker shares this process.
+    """
     client.subscribe_topic(_TOPIC, _log_event)
     client.run(_publish_notices, on_error="ignore")
 
@@ -221,8 +225,8 @@ def _log_event(event: tuple[float, str]) -> None:
 
 def _publish_notices(dask_worker: Any) -> None:
     # An earlier command may have used this worker.
-    if not any(isinstance(handler, _Handler) for handler in _logger.handlers):
-        _logger.addHandler(_Handler(partial(dask_worker.log_event, _TOPIC)))
+    if not any(isinstance(handler, _NoticeHandler) for handler in _logger.handlers):
+        _logger.addHandler(_NoticeHandler(partial(dask_worker.log_event, _TOPIC)))
         _logger.setLevel(logging.INFO)
 
 

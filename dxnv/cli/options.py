@@ -30,7 +30,7 @@ Scheduler = Annotated[
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
 Pipeline = Annotated[str, Argument(metavar="PIPELINE", help="A pipeline's TOML file.")]
-RunFolder = Annotated[str, Argument(metavar="RUN", help="A run's folder: a path or a URL.")]
+RunPath = Annotated[str, Argument(metavar="RUN", help="A run's folder: a path or a URL.")]
 DryRun = Annotated[
     bool, Option("--dry-run", help="Only print the stages, passes and projected memory.")
 ]

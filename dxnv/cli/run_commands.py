@@ -13,7 +13,7 @@ from dxnv.cli.options import (
     DryRun,
     Overwrite,
     Pipeline,
-    RunFolder,
+    RunPath,
     Scheduler,
     with_options,
 )
@@ -41,7 +41,7 @@ def run(
         show(ResumePlan.of(spec, overwrite=overwrite).preview(), as_json=as_json)
     else:
         finished = execute(spec, overwrite=overwrite, connect=computing.connect)
-        show(finished._summary(), as_json=as_json)
+        show(finished.summary(), as_json=as_json)
 
 
 def submit(
@@ -70,29 +70,29 @@ def submit(
                 check_cluster(resume_plan, client)
             else:
                 hand_over(resume_plan, client)
-                tell(f"Submitted. Follow it with: dxnv status {resume_plan.run.path} --watch")
-    show(resume_plan.preview() if dry_run else resume_plan.run._summary(), as_json=as_json)
+                tell(f"Submitted. Follow it with: dxnv status {resume_plan.folder.path} --watch")
+    show(resume_plan.preview() if dry_run else resume_plan.folder.summary(), as_json=as_json)
 
 
 def status(
-    folder: RunFolder,
+    folder: RunPath,
     watch: Annotated[
         bool, Option("--watch", help="Follow the run to its end; exit with 1 unless it is done.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show a run's state, stages, progress and errors."""
-    from dxnv.pipeline.run_folder import ACTIVE, Run
+    from dxnv.pipeline.run_folder import ACTIVE, RunFolder
 
-    found = Run._at(folder)
+    found = RunFolder.at(folder)
     last_line = ""
-    while watch and (latest := found.status)["state"] in ACTIVE:
+    while watch and (latest := found.status())["state"] in ACTIVE:
         line = _progress_line(latest)
         if line != last_line:
             tell(line)
             last_line = line
         time.sleep(_WATCH_SECONDS)
-    summary = found._summary()
+    summary = found.summary()
     show(summary, as_json=as_json)
     if watch and summary["state"] != "done":
         raise Exit(1)
@@ -109,10 +109,11 @@ def _progress_line(status: dict[str, Any]) -> str:
     return ": ".join(parts)
 
 
-def cancel(folder: RunFolder, as_json: AsJson = False) -> None:
+def cancel(folder: RunPath, as_json: AsJson = False) -> None:
     """Stop a run, and wait until it has stopped. Running it again resumes it."""
-    from dxnv.pipeline.run_folder import Run
+    from dxnv.pipeline.run_folder import RunFolder
 
-    found = Run._at(folder)
+    found = RunFolder.at(folder)
     found.cancel()
-    show(found.wait()._summary(), as_json=as_json)
+    found.wait()
+    show(found.summary(), as_json=as_json)

@@ -137,20 +137,20 @@ class MemoryEstimate:
         merging = (min(fan_in(self.result), n_blocks) + 1) * self.result
         return max(computing, merging, self.blockless)
 
-    def pass_bytes(self, blocks: "Blocks", n_threads: int) -> int:
+    def pass_bytes(self, blocks: "BlockSizes", n_threads: int) -> int:
         """The peak of a process that runs a pass's tasks on `n_threads` threads."""
         n_running = min(n_threads, blocks.count)
         n_waiting = min(_WAITING_RESULTS, blocks.count - n_running)
         return n_running * self.task_bytes(blocks.size, blocks.count) + n_waiting * self.result
 
-    def driver_bytes(self, blocks: "Blocks | None", n_threads: int) -> int:
+    def driver_bytes(self, blocks: "BlockSizes | None", n_threads: int) -> int:
         """The peak of the driver. With `blocks`, it runs their tasks too."""
         alone = self.here + (n_threads - 1) * self.per_thread
         return max(alone, self.held + self.pass_bytes(blocks, n_threads)) if blocks else alone
 
 
 @dataclass(frozen=True)
-class Blocks:
+class BlockSizes:
     """The blocks that a pass reads: the largest one's `size` in bytes, and their `count`."""
 
     size: int
@@ -215,13 +215,13 @@ def _workers_of(client: "Client") -> list[Host]:
     ]
 
 
-def _hint(estimate: MemoryEstimate, blocks: Blocks) -> str:
+def _hint(estimate: MemoryEstimate, blocks: BlockSizes) -> str:
     """The advice for reducing the tasks' memory: smaller chunks, or the method's own hint."""
     blocks_dominate = 2 * blocks.size > estimate.task_bytes(blocks.size, blocks.count) / 2
     return "use smaller chunks" if blocks_dominate or not estimate.hint else estimate.hint
 
 
-def check_job(estimate: MemoryEstimate, blocks: Blocks, client: "Client | None") -> None:
+def check_job(estimate: MemoryEstimate, blocks: BlockSizes, client: "Client | None") -> None:
     """Refuse a job that is too large for this process, its driver, or for a worker of `client`."""
     if client:
         _check_workers(estimate, blocks, client)
@@ -229,7 +229,7 @@ def check_job(estimate: MemoryEstimate, blocks: Blocks, client: "Client | None")
     _check_driving(estimate, blocks if runs_tasks else None)
 
 
-def check_detached_job(estimate: MemoryEstimate, blocks: Blocks, client: "Client") -> None:
+def check_detached_job(estimate: MemoryEstimate, blocks: BlockSizes, client: "Client") -> None:
     """Refuse a job unless every worker can both run its tasks and drive it, as any may have to."""
     _check_workers(estimate, blocks, client)
     for worker in _workers_of(client):
@@ -237,7 +237,7 @@ def check_detached_job(estimate: MemoryEstimate, blocks: Blocks, client: "Client
             _check_driving(estimate, blocks)
 
 
-def _check_workers(estimate: MemoryEstimate, blocks: Blocks, client: "Client") -> None:
+def _check_workers(estimate: MemoryEstimate, blocks: BlockSizes, client: "Client") -> None:
     for worker in _workers_of(client):
         limit = worker.memory_limit
         needed = worker_limit(estimate.pass_bytes(blocks, worker.n_threads))
@@ -251,7 +251,7 @@ def _check_workers(estimate: MemoryEstimate, blocks: Blocks, client: "Client") -
             )
 
 
-def _check_driving(estimate: MemoryEstimate, blocks: Blocks | None) -> None:
+def _check_driving(estimate: MemoryEstimate, blocks: BlockSizes | None) -> None:
     n_threads = local_threads()
     needed = estimate.driver_bytes(blocks, n_threads)
     hint = estimate.hint

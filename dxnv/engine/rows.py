@@ -32,7 +32,7 @@ from dxnv.engine import arrays, execution
 from dxnv.engine.clusters.cluster import ready_client
 from dxnv.engine.labels import LabelCountPass, LabelFormat
 from dxnv.engine.memory import (
-    Blocks,
+    BlockSizes,
     DataShape,
     MemoryEstimate,
     check_job,
@@ -235,10 +235,10 @@ class Rows:
         shape = self.counted_shape() if is_large and len(self.parts[0].sizes) > 1 else None
         return shape.n_labelled if shape else 0
 
-    def blocks(self, shape: DataShape) -> Blocks:
+    def blocks(self, shape: DataShape) -> BlockSizes:
         """The size and number of the blocks, for rows of this `shape`."""
         count = max(len(part.sizes) for part in self.parts)
-        return Blocks(shape.block_bytes(self.block_rows), count)
+        return BlockSizes(shape.block_bytes(self.block_rows), count)
 
     def check_memory(self, estimate: MemoryEstimate, shape: DataShape | None = None) -> None:
         """Refuse a job whose tasks or driver cannot fit. `shape` is what a survey has found."""

@@ -11,7 +11,7 @@ from sklearn.model_selection import GroupKFold
 
 from dxnv._messages import UserError, silenced, warn
 from dxnv.engine.blas import one_blas_thread
-from dxnv.engine.memory import Blocks, DataShape, MemoryEstimate
+from dxnv.engine.memory import BlockSizes, DataShape, MemoryEstimate
 from dxnv.engine.progress import report, reporting
 from dxnv.engine.rows import Rows, tile_type
 from dxnv.estimators.learners import Learner
@@ -160,7 +160,7 @@ def cross_validation_memory(learner: Learner, shape: DataShape) -> MemoryEstimat
     n_gathered = n_labelled + n_unlabelled
     # A fit reads rows in memory where they are, so its blocks take nothing.
     fitting = MemoryEstimate(
-        here=fit.driver_bytes(Blocks(size=0, count=1), n_threads=1),
+        here=fit.driver_bytes(BlockSizes(size=0, count=1), n_threads=1),
         per_thread=fit.per_thread,
         hint=fit.hint,
     )

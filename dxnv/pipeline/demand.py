@@ -14,7 +14,7 @@ from dxnv.data.graphs import Graphs
 from dxnv.data.synthetic import PROBLEMS, Synthetic
 from dxnv.engine.arrays import block_rows
 from dxnv.engine.memory import (
-    Blocks,
+    BlockSizes,
     DataShape,
     MemoryEstimate,
     check_detached_job,
@@ -47,7 +47,7 @@ class _Need:
     """The memory of a job, and the blocks that its tasks read."""
 
     estimate: MemoryEstimate
-    blocks: Blocks
+    blocks: BlockSizes
 
 
 @dataclass(frozen=True)
@@ -109,13 +109,13 @@ class MemoryDemand:
 def _need(
     learner: Learner,
     shape: DataShape,
-    blocks: Blocks | None = None,
+    blocks: BlockSizes | None = None,
     besides: MemoryEstimate | None = None,
 ) -> _Need:
     """The peak memory of fit, evaluate and predict. `blocks` defaults to a new store's."""
     if blocks is None:
         size = block_rows(shape.n_rows, shape.row_bytes)
-        blocks = Blocks(shape.block_bytes(size), math.ceil(shape.n_rows / size))
+        blocks = BlockSizes(shape.block_bytes(size), math.ceil(shape.n_rows / size))
     if "store" in learner.get_params() and jobs.gets_store(
         shape.n_rows, shape.n_rows * shape.row_bytes
     ):

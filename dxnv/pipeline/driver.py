@@ -11,7 +11,7 @@ from dxnv.engine.clusters.cluster import WorkersDiedError
 from dxnv.engine.clusters.detached import is_leaving
 from dxnv.engine.clusters.requirements import lacking
 from dxnv.pipeline.heartbeat import Attempt, Headway, ReplacedError
-from dxnv.pipeline.run_folder import ACTIVE, Run, ended
+from dxnv.pipeline.run_folder import ACTIVE, RunFolder, ended
 from dxnv.storage.errors import USER_ERRORS
 from dxnv.storage.leases import Holder, Lease, holder_of
 
@@ -41,43 +41,44 @@ def drive(job_json: str) -> None:
 def tend(job_json: str, obstacle: OSError | None) -> None:
     """Renew the lease of a job that waits for a worker, or fail its run with `obstacle`."""
     job = json.loads(job_json)
-    run = Run(job["tables"]["output"])
+    folder = RunFolder(job["tables"]["output"])
     if obstacle is None:
-        holder = _holder_for(run, job["token"])
-        if holder and not run._is_cancelled(holder.token):
-            Lease(run.path, holder).renew()
+        holder = _holder_for(folder, job["token"])
+        if holder and not folder.is_cancelled(holder.token):
+            Lease(folder.path, holder).renew()
     elif attempt := _take_over(job):
         with attempt.holding_lease():
             attempt.record_failure(obstacle)
 
 
-def _holder_for(run: Run, token: str) -> Holder | None:
+def _holder_for(folder: RunFolder, token: str) -> Holder | None:
     """The lease's holder, unless the job `token` has ended or the run was submitted anew."""
-    holder = holder_of(run.path)
+    holder = holder_of(folder.path)
     # A driver that died as it took the lease has left one with no token.
     if not holder or holder.token not in (token, ""):
         return None
-    return holder if run._record().get("token") == token else None
+    return holder if folder.record().get("token") == token else None
 
 
 def _take_over(job: dict[str, Any]) -> Attempt | None:
     """Take the lease from the submitter, or from a driver that has died, and count that death."""
-    run = Run(job["tables"]["output"])
-    while holder := _holder_for(run, job["token"]):
+    folder = RunFolder(job["tables"]["output"])
+    while holder := _holder_for(folder, job["token"]):
         headway = Headway.after(holder.news)
         if isinstance(holder.news, dict):  # The submitter's news is `UNCLAIMED`.
             headway.deaths += 1
-        if lease := Lease.take(run.path, job["token"], holder, news={"headway": asdict(headway)}):
-            return Attempt(run, lease, headway)
+        news = {"headway": asdict(headway)}
+        if lease := Lease.take(folder.path, job["token"], holder, news=news):
+            return Attempt(folder, lease, headway)
     return None
 
 
 def _finish(job: dict[str, Any], attempt: Attempt) -> None:
     """Run the stages that are left, and start again whenever dask gives up on a task."""
-    status = attempt.run._record()
+    status = attempt.folder.record()
     if status["state"] not in ACTIVE:
         return
-    if attempt.run._is_cancelled(attempt.token):
+    if attempt.folder.is_cancelled(attempt.token):
         attempt.record(ended(status, "cancelled"))
         return
     attempt.headway.raise_if_stuck()

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from dxnv._messages import warn
 from dxnv.engine.progress import guarded_by, reporting
-from dxnv.pipeline.run_folder import ACTIVE, CANCEL, UNCLAIMED, Run, describe_error, ended
+from dxnv.pipeline.run_folder import ACTIVE, CANCEL, UNCLAIMED, RunFolder, describe_error, ended
 from dxnv.storage.errors import failure
 from dxnv.storage.leases import Holder, Lease, holder_of, patience, renewal_seconds
 from dxnv.storage.locations import is_url, names_in, remove
@@ -101,34 +101,34 @@ class ReplacedError(OSError):
     """Another run has taken the lease from this one."""
 
 
-def _is_free(run: Run, holder: Holder | None, token: str) -> bool:
-    return holder is None or holder.token == token or run._has_stopped(holder, restarts=False)
+def _is_free(folder: RunFolder, holder: Holder | None, token: str) -> bool:
+    return holder is None or holder.token == token or folder.has_stopped(holder, restarts=False)
 
 
-def take_lease(run: Run, token: str) -> Lease:
+def take_lease(folder: RunFolder, token: str) -> Lease:
     """Take the lease on the run's folder for the job `token`.
 
     This waits for a silent holder's lease to lapse, and raises if the holder renews it.
     """
-    first_holder = holder_of(run.path)
+    first_holder = holder_of(folder.path)
     start = time.monotonic()
     has_warned = False
     while True:
-        holder = holder_of(run.path)
+        holder = holder_of(folder.path)
         waited = time.monotonic() - start
-        if _is_free(run, holder, token):
-            if lease := Lease.take(run.path, token, holder):
+        if _is_free(folder, holder, token):
+            if lease := Lease.take(folder.path, token, holder):
                 return lease
         elif holder and (holder != first_holder or holder.news == UNCLAIMED):
             # The lease has been renewed since we first looked, or its job is queued on a cluster.
             raise FileExistsError(
-                f"Another run is already writing to {run.path}. Wait for it, stop it with "
+                f"Another run is already writing to {folder.path}. Wait for it, stop it with "
                 "`dxnv cancel`, or choose another output."
             )
         elif holder and not has_warned and waited > _QUIET_WAIT_SHARE * holder.patience:
             has_warned = True
             warn(
-                f"An earlier run in {run.path} has gone silent. Waiting up to "
+                f"An earlier run in {folder.path} has gone silent. Waiting up to "
                 f"{holder.patience:g} s, to be sure that it has ended."
             )
         time.sleep(renewal_seconds() / _POLLS_PER_RENEWAL)
@@ -140,8 +140,8 @@ class Attempt:
     `headway` is the progress that earlier attempts at the same job made.
     """
 
-    def __init__(self, run: Run, lease: Lease, headway: Headway | None = None) -> None:
-        self.run = run
+    def __init__(self, folder: RunFolder, lease: Lease, headway: Headway | None = None) -> None:
+        self.folder = folder
         self.headway = headway or Headway()
         self._follows_a_death = self.headway.deaths > 0
         self._lease = lease
@@ -167,8 +167,8 @@ class Attempt:
         heartbeat = threading.Thread(target=self._keep_beating, name="dxnv-lease", daemon=True)
         heartbeat.start()
         try:
-            if not is_url(self.run.path):
-                write_atomically(self.run._file(_RESERVE), bytes(_RESERVE_BYTES))
+            if not is_url(self.folder.path):
+                write_atomically(self.folder.file(_RESERVE), bytes(_RESERVE_BYTES))
             with guarded_by(self._raise_if_stopped), reporting(self._note_progress):
                 yield
         finally:
@@ -176,8 +176,8 @@ class Attempt:
             heartbeat.join()
             with suppress(OSError):
                 if not self._is_passed_on and self._lease.is_held():
-                    remove(self.run._file(_RESERVE))
-                    remove(self.run._file(CANCEL))
+                    remove(self.folder.file(_RESERVE))
+                    remove(self.folder.file(CANCEL))
                     self._lease.release()
 
     def pass_on(self, *, unclaimed: bool) -> None:
@@ -199,18 +199,18 @@ class Attempt:
         self._progress = {}
         with self._lock:
             self._renew()
-        self.run._write(status)
+        self.folder.write(status)
 
     def record_failure(self, error: BaseException) -> None:
         """Record that `error` has ended the run, if the run is still ours and storage allows."""
         with suppress(OSError):
             if not self._lease.is_held():
                 return
-            status = self.run._record()
+            status = self.folder.record()
             if status["state"] not in ACTIVE:
                 return
             # On a full disk, this makes room for the record.
-            remove(self.run._file(_RESERVE))
+            remove(self.folder.file(_RESERVE))
             if isinstance(error, KeyboardInterrupt | CancelledError):
                 self.record(ended(status, "cancelled"))
             else:
@@ -246,14 +246,16 @@ class Attempt:
             except Exception as error:
                 # A fault in storage, of any type, matters only once it has let the lease lapse.
                 if time.time() - self._renewed_at > patience():
-                    self._stop_error = failure(f"renew the lease on {self.run.path}", error)
+                    self._stop_error = failure(f"renew the lease on {self.folder.path}", error)
 
     def _renew(self) -> None:
         """Renew the lease, or raise `ReplacedError`. One listing also shows any cancellation."""
-        names = names_in(self.run.path)
+        names = names_in(self.folder.path)
         if not self._lease.is_held(names):
-            raise ReplacedError(f"Another run has taken over {self.run.path}, so this one stopped.")
-        if CANCEL in names and self.run._is_cancelled(self.token):
-            self._stop_error = CancelledError(f"The run {self.run.path} was cancelled.")
+            raise ReplacedError(
+                f"Another run has taken over {self.folder.path}, so this one stopped."
+            )
+        if CANCEL in names and self.folder.is_cancelled(self.token):
+            self._stop_error = CancelledError(f"The run {self.folder.path} was cancelled.")
         self._lease.renew(news=self._progress | {"headway": asdict(self.headway)})
         self._renewed_at = time.time()

@@ -3,22 +3,15 @@
 import os
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from dxnv._messages import UserError
-from dxnv.pipeline.input_fingerprints import InputFingerprints
-from dxnv.pipeline.run_folder import FINGERPRINT_KEY, MODEL, PREDICTIONS, STATE, Run
+from dxnv.pipeline.run_folder import FINGERPRINT_KEY, MODEL, PREDICTIONS, STATE, RunFolder
 from dxnv.pipeline.spec import Spec
 from dxnv.pipeline.stages import Plan, Stage
 from dxnv.storage.listings import content_fingerprint
-from dxnv.storage.locations import (
-    child,
-    exists,
-    is_file,
-    names_in,
-    remove,
-)
+from dxnv.storage.locations import child, exists, is_file, names_in, remove
 from dxnv.storage.shared_access import signature
 from dxnv.storage.staging import OLD, PARTIAL, refuse_overlap, refuse_wildcards
 
@@ -52,9 +45,7 @@ class ResumePlan:
         refuse_overlap(spec.output, spec.inputs)
         if is_file(spec.output):
             raise FileExistsError(f"The output {spec.output} is a file. A run needs a folder.")
-        plan = Plan(spec, Run(spec.output), seed=secrets.randbits(_SEED_BITS))
-        plan.check_inputs()
-        return cls._from(plan, overwrite=overwrite)
+        return cls._from(Plan.of(spec, seed=secrets.randbits(_SEED_BITS)), overwrite=overwrite)
 
     def refreshed(self) -> Self:
         """Read the folder again, since another run may have changed it before we took the lease."""
@@ -62,21 +53,21 @@ class ResumePlan:
 
     @classmethod
     def _from(cls, plan: Plan, *, overwrite: bool) -> Self:
-        earlier = plan.run._record() if plan.run._started else None
+        earlier = plan.folder.record() if plan.folder.has_record() else None
         if plan.spec.model and plan.spec.model.seed is not None:
-            plan.seed = plan.spec.model.seed
+            plan = replace(plan, seed=plan.spec.model.seed)
         elif earlier:
-            plan.seed = earlier["seed"]
+            plan = replace(plan, seed=earlier["seed"])
         if earlier:
             _refuse_lookalike_files(plan, earlier["pipeline"])
-            _fingerprint_as_before(plan, earlier["stages"])
+            plan = _fingerprinted_as_before(plan, earlier["stages"])
         stages = plan.stages()
-        kept = _kept_stages(stages, plan.run, earlier, overwrite=overwrite)
+        kept = _kept_stages(stages, plan.folder, earlier, overwrite=overwrite)
         return cls(plan, stages, earlier=earlier, kept=kept, overwrite=overwrite)
 
     @property
-    def run(self) -> Run:
-        return self.plan.run
+    def folder(self) -> RunFolder:
+        return self.plan.folder
 
     @property
     def is_done(self) -> bool:
@@ -102,11 +93,11 @@ class ResumePlan:
             prefixes = [name + PARTIAL for name in outputs if name != PREDICTIONS]
         else:
             prefixes = [name + suffix for name in outputs for suffix in (PARTIAL, OLD)]
-        for name in names_in(self.run.path):
+        for name in names_in(self.folder.path):
             if name.startswith(tuple(prefixes)):
                 # A dead driver's last tasks may still be writing there.
                 with suppress(OSError):
-                    remove(self.run._file(name))
+                    remove(self.folder.file(name))
 
     def preview(self) -> dict[str, Any]:
         """What `--dry-run` prints: the stages, their passes and the fit's projected memory."""
@@ -116,24 +107,24 @@ class ResumePlan:
                 stages[stage.name] = {"state": "kept", "passes": 0}
             else:
                 stages[stage.name] = {"state": "to run", "passes": stage.passes}
-        facts = {"path": self.run.path, "stages": stages, "data_bytes": self.plan.n_bytes}
+        facts = {"path": self.folder.path, "stages": stages, "data_bytes": self.plan.n_bytes}
         if self.plan.spec.model:
             facts["projected_memory"] = self.plan.memory_demand().limits()
         return facts
 
 
-def _fingerprint_as_before(plan: Plan, records: dict[str, Any]) -> None:
-    """Fingerprint the inputs as an earlier dxnv did, if that matches more stored `records`."""
+def _fingerprinted_as_before(plan: Plan, records: dict[str, Any]) -> Plan:
+    """`plan` with the fingerprints that an earlier dxnv took, if they match more `records`."""
     recorded = {record.get(FINGERPRINT_KEY) for record in records.values()} - {None}
 
-    def n_stale(inputs: InputFingerprints) -> int:
-        plan.input_fingerprints = inputs
-        return len(recorded - {stage.fingerprint for stage in plan.stages()})
+    def n_stale(candidate: Plan) -> int:
+        return len(recorded - {stage.fingerprint for stage in candidate.stages()})
 
-    if n_stale(current := plan.input_fingerprints):
-        model = child(plan.run._file(MODEL), "zarr.json")
-        earlier = current.as_before(model if exists(model) else plan.run._file(STATE))
-        plan.input_fingerprints = min([current, *earlier], key=n_stale)
+    if not n_stale(plan):
+        return plan
+    model = child(plan.folder.file(MODEL), "zarr.json")
+    earlier = plan.input_fingerprints.as_before(model if exists(model) else plan.folder.file(STATE))
+    return min([plan, *(replace(plan, input_fingerprints=one) for one in earlier)], key=n_stale)
 
 
 def _paths_by_key(tables: dict[str, Any]) -> dict[str, str]:
@@ -165,7 +156,7 @@ def _refuse_lookalike_files(plan: Plan, earlier_tables: dict[str, Any]) -> None:
 
 
 def _kept_stages(
-    stages: list[Stage], run: Run, earlier: dict[str, Any] | None, *, overwrite: bool
+    stages: list[Stage], folder: RunFolder, earlier: dict[str, Any] | None, *, overwrite: bool
 ) -> dict[str, Any]:
     """The earlier records of the stages that need not run again, by name.
 
@@ -173,10 +164,10 @@ def _kept_stages(
     """
     kept: dict[str, Any] = {}
     for stage in stages:
-        present = [name for name in stage.outputs if exists(run._file(name))]
+        present = [name for name in stage.outputs if exists(folder.file(name))]
         if present and earlier is None and not overwrite:
             raise FileExistsError(
-                f"{run._file(present[0])} exists, and no run made it. To replace it, pass "
+                f"{folder.file(present[0])} exists, and no run made it. To replace it, pass "
                 "--overwrite (overwrite=True)."
             )
         record = earlier["stages"].get(stage.name, {}) if earlier else {}
@@ -185,7 +176,7 @@ def _kept_stages(
         if record.get(FINGERPRINT_KEY) != stage.fingerprint or stage.is_stale:
             if stage.is_result and not overwrite:
                 raise FileExistsError(
-                    f"{run._file(present[0])} was made from other data or settings. To redo what "
+                    f"{folder.file(present[0])} was made from other data or settings. To redo what "
                     "has changed, pass --overwrite (overwrite=True); to keep it, choose another "
                     "output."
                 )

@@ -55,43 +55,10 @@ class Run:
 
     path: str
 
-    @classmethod
-    def _at(cls, path: PathLike) -> Self:
-        """The run in the folder `path`, which must hold one."""
-        run = cls(absolute(path))
-        if not run._started:
-            raise FileNotFoundError(f"{run.path} is not a run's folder: it has no {STATE}.")
-        return run
-
-    def _file(self, name: str) -> str:
-        return child(self.path, name)
-
-    @property
-    def _started(self) -> bool:
-        return is_file(self._file(STATE))
-
     @property
     def status(self) -> dict[str, Any]:
         """The state, stages, progress and any error; and the seed, pipeline and versions."""
-        return self._poll(None)[0]
-
-    def _poll(self, holder: Holder | None) -> tuple[dict[str, Any], Holder | None]:
-        """Read the status and the lease's holder. A given `holder` is reused until it lapses."""
-        # The holder may be out of date, and a run may begin or end between the two reads.
-        for _ in range(3 if holder else 2):
-            status = self._record()
-            if status["state"] not in ACTIVE:
-                return status, None
-            if not holder or holder.news == UNCLAIMED or holder.token != status.get("token"):
-                holder = holder_of(self.path)
-            if holder and not self._has_stopped(holder, restarts="scheduler" in status):
-                if isinstance(holder.news, dict) and "progress" in holder.news:
-                    status["progress"] = holder.news["progress"]
-                return status, holder
-            silent, holder = holder, None
-        if self._is_cancelled(status.get("token")):
-            return ended(status, "cancelled"), None
-        return ended(status, "failed", _silence_message(silent, status)), None
+        return RunFolder(self.path).status()
 
     @property
     def state(self) -> str:
@@ -101,11 +68,65 @@ class Run:
     @property
     def metrics(self) -> dict[str, Any] | None:
         """The scores, once this run's evaluate stage is done."""
-        done = self._record()["stages"].get("evaluate", {}).get("state") == "done"
-        return read_record(self._file(METRICS)) if done and exists(self._file(METRICS)) else None
+        return RunFolder(self.path).metrics()
 
     def wait(self, timeout: float | None = None) -> Self:
         """Return once the run is done, failed or cancelled, or raise `TimeoutError`."""
+        RunFolder(self.path).wait(timeout)
+        return self
+
+    def cancel(self) -> None:
+        """Ask the run to stop. What it has finished is kept, and running it again resumes."""
+        RunFolder(self.path).cancel()
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """The files in a run's folder: its record, its lease and any request to cancel it."""
+
+    path: str
+
+    @classmethod
+    def at(cls, path: PathLike) -> Self:
+        """The run in the folder `path`, which must hold one."""
+        folder = cls(absolute(path))
+        if not folder.has_record():
+            raise FileNotFoundError(f"{folder.path} is not a run's folder: it has no {STATE}.")
+        return folder
+
+    def file(self, name: str) -> str:
+        return child(self.path, name)
+
+    def has_record(self) -> bool:
+        return is_file(self.file(STATE))
+
+    def status(self) -> dict[str, Any]:
+        """The record, with the lease's progress. An active run without a live lease has ended."""
+        return self._poll(None)[0]
+
+    def _poll(self, holder: Holder | None) -> tuple[dict[str, Any], Holder | None]:
+        """Read the status and the lease's holder. A given `holder` is reused until it lapses."""
+        # The holder may be out of date, and a run may begin or end between the two reads.
+        for _ in range(3 if holder else 2):
+            status = self.record()
+            if status["state"] not in ACTIVE:
+                return status, None
+            if not holder or holder.news == UNCLAIMED or holder.token != status.get("token"):
+                holder = holder_of(self.path)
+            if holder and not self.has_stopped(holder, restarts="scheduler" in status):
+                if isinstance(holder.news, dict) and "progress" in holder.news:
+                    status["progress"] = holder.news["progress"]
+                return status, holder
+            silent, holder = holder, None
+        if self.is_cancelled(status.get("token")):
+            return ended(status, "cancelled"), None
+        return ended(status, "failed", _silence_message(silent, status)), None
+
+    def metrics(self) -> dict[str, Any] | None:
+        done = self.record()["stages"].get("evaluate", {}).get("state") == "done"
+        return read_record(self.file(METRICS)) if done and exists(self.file(METRICS)) else None
+
+    def wait(self, timeout: float | None = None) -> None:
         start = time.monotonic()
         status, holder = self._poll(None)
         while (state := status["state"]) in ACTIVE:
@@ -114,57 +135,55 @@ class Run:
                 raise TimeoutError(f"The run {self.path} is still {state} after {timeout:g} s.")
             time.sleep(min(poll_seconds(waited), math.inf if timeout is None else timeout - waited))
             status, holder = self._poll(holder)
-        return self
 
     def cancel(self) -> None:
-        """Ask the run to stop. What it has finished is kept, and running it again resumes."""
-        record = self._record()
+        record = self.record()
         if record["state"] in ACTIVE:
-            write_record(self._file(CANCEL), {"token": record.get("token")})
+            write_record(self.file(CANCEL), {"token": record.get("token")})
 
-    def _is_cancelled(self, token: str | None) -> bool:
+    def is_cancelled(self, token: str | None) -> bool:
         """Whether there is a request to cancel the job `token`."""
         with suppress(FileNotFoundError):
-            return bool(read_record(self._file(CANCEL)) == {"token": token})
+            return bool(read_record(self.file(CANCEL)) == {"token": token})
         return False
 
-    def _has_stopped(self, holder: Holder, *, restarts: bool) -> bool:
+    def has_stopped(self, holder: Holder, *, restarts: bool) -> bool:
         """Whether the lease's holder has ended without releasing it.
 
         A submitted job `restarts` on another worker, so the death of its process does not end it.
         """
-        if holder.news == UNCLAIMED and self._is_cancelled(holder.token):
+        if holder.news == UNCLAIMED and self.is_cancelled(holder.token):
             return True
         return holder.lapsed or (not restarts and holder.known_dead)
 
-    def _record(self) -> dict[str, Any]:
+    def record(self) -> dict[str, Any]:
         """The record as it was last written. Unlike `status`, it takes no account of the lease."""
-        status = read_record(self._file(STATE))
+        status = read_record(self.file(STATE))
         if not isinstance(status, dict) or status.get("kind") != "run":
-            raise UserError(f"{self._file(STATE)} is not the state of a dxnv run.")
+            raise UserError(f"{self.file(STATE)} is not the state of a dxnv run.")
         if isinstance(status.get("format_version"), int):
             refuse_newer("run", status["format_version"], self.path)
         if not _is_complete(status):
             raise OSError(
-                f"{self._file(STATE)} is damaged, or was edited. Restore it, or delete it and run "
+                f"{self.file(STATE)} is damaged, or was edited. Restore it, or delete it and run "
                 "the pipeline again with --overwrite (overwrite=True)."
             )
         return status
 
-    def _write(self, status: dict[str, Any]) -> None:
+    def write(self, status: dict[str, Any]) -> None:
         header = {"kind": "run", "format_version": FORMAT_VERSIONS["run"]}
-        write_record(self._file(STATE), header | status)
+        write_record(self.file(STATE), header | status)
 
-    def _summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
         """What the commands print of a run."""
-        status = self.status
+        status = self.status()
         stages = {
             name: {key: stage[key] for key in ("state", "seconds", "warnings") if key in stage}
             for name, stage in status["stages"].items()
         }
         keys = ["kind", "state", "error", "warnings", "progress", "seed", "scheduler"]
         facts = {key: status[key] for key in keys if key in status}
-        return {**facts, "path": self.path, "stages": stages, "metrics": self.metrics}
+        return {**facts, "path": self.path, "stages": stages, "metrics": self.metrics()}
 
 
 def method_of(tables: dict[str, Any]) -> str | None:

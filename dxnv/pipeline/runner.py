@@ -9,7 +9,7 @@ from dxnv._version import versions
 from dxnv.engine.progress import checkpoint
 from dxnv.pipeline.heartbeat import Attempt, take_lease
 from dxnv.pipeline.resume import ResumePlan
-from dxnv.pipeline.run_folder import FINGERPRINT_KEY, Run, new_token, noting_warnings
+from dxnv.pipeline.run_folder import FINGERPRINT_KEY, Run, RunFolder, new_token, noting_warnings
 from dxnv.pipeline.spec import Spec, read_spec
 from dxnv.pipeline.stages import Stage
 from dxnv.storage.credentials import without_secrets
@@ -39,14 +39,14 @@ def run(pipeline: PathLike | Mapping[str, Any], *, overwrite: bool = False) -> R
         With the attributes `path`, `state`, `status` and `metrics`. A stage that fails raises its
         error, which the run's folder records too.
     """
-    return execute(read_spec(pipeline), overwrite=overwrite, connect=nullcontext)
+    return Run(execute(read_spec(pipeline), overwrite=overwrite, connect=nullcontext).path)
 
 
-def execute(spec: Spec, *, overwrite: bool, connect: Connect) -> Run:
+def execute(spec: Spec, *, overwrite: bool, connect: Connect) -> RunFolder:
     """Run a checked pipeline from this process. `connect` is called only if there is work left."""
     resume_plan = ResumePlan.of(spec, overwrite=overwrite)
     if not resume_plan.is_done:
-        attempt = Attempt(resume_plan.run, take_lease(resume_plan.run, new_token()))
+        attempt = Attempt(resume_plan.folder, take_lease(resume_plan.folder, new_token()))
         with attempt.holding_lease():
             resume_plan = resume_plan.refreshed()
             resume_plan.check_outputs()
@@ -56,7 +56,7 @@ def execute(spec: Spec, *, overwrite: bool, connect: Connect) -> Run:
                 except BaseException as error:
                     attempt.record_failure(error)
                     raise
-    return resume_plan.run
+    return resume_plan.folder
 
 
 def initial_status(
@@ -84,11 +84,11 @@ def initial_status(
 def run_stages(resume_plan: ResumePlan, attempt: Attempt, *, scheduler: str | None = None) -> None:
     """Run the stages that are left, and record the run as done. The caller records a failure."""
     status = initial_status(resume_plan, attempt, "running", scheduler)
-    with rewording_errors(f"go on with {resume_plan.run.path}"):
+    with rewording_errors(f"go on with {resume_plan.folder.path}"):
         attempt.record(status)
         resume_plan.remove_leftovers(keep_resumable=True)
         plan = resume_plan.plan
-        with checked_afterwards(plan.refuse_changed_inputs), plan.copying_cubes():
+        with checked_afterwards(plan.input_fingerprints.refuse_changes), plan.copying_cubes():
             for stage in resume_plan.stages:
                 if stage.name not in resume_plan.kept:
                     _run_stage(stage, attempt, status)

@@ -17,7 +17,7 @@ from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.formats.read_options import ReadOptions
 from dxnv.jobs.label_layout import check_blocks
 from dxnv.jobs.maps import check_mappable
-from dxnv.pipeline.run_folder import FINGERPRINT_KEY, Run
+from dxnv.pipeline.run_folder import FINGERPRINT_KEY, RunFolder
 from dxnv.pipeline.spec import Map, Spec
 from dxnv.storage.graph_store import GRAPH_STORE_KIND
 from dxnv.storage.staging import Destination
@@ -40,7 +40,7 @@ class Sources:
     """
 
     spec: Spec
-    run: Run
+    folder: RunFolder
     _opened: dict[str, Dataset] = field(default_factory=dict)
     _joined: dict[str, Dataset] = field(default_factory=dict)
     _written: set[str] = field(default_factory=set)
@@ -119,7 +119,7 @@ class Sources:
         return f"{role}.zarr"
 
     def _location(self, role: str) -> str:
-        return self.run._file(self.store_name(role))
+        return self.folder.file(self.store_name(role))
 
     def _output(self, role: str, kind: str = "dataset") -> Destination:
         return Destination.claim(self._location(role), kind, overwrite=True)
@@ -189,7 +189,7 @@ class Sources:
         self._check_columns(stores, files)
         check_blocks(self.spec.evaluate.blocks, self.spec.evaluate.groups, self.descriptions[DATA])
         if self.map_name:
-            check_mappable(self.descriptions[self.predicted], self.run._file(self.map_name))
+            check_mappable(self.descriptions[self.predicted], self.folder.file(self.map_name))
         if self.spec.evaluate.groups and DATA in self.made:
             raise UserError("evaluate.groups needs a data.path that has that array or column.")
         n_bytes = sum(source.n_bytes for source in stores.values())

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
@@ -15,6 +15,7 @@ from dxnv.jobs import fitting as jobs
 from dxnv.jobs.maps import map_from_store
 from dxnv.jobs.models import final_class_name, load, reference_of
 from dxnv.jobs.row_tables import RANDOM, first_suggestions, suggestions, write_suggestions
+from dxnv.jobs.summaries import model_summary
 from dxnv.pipeline.demand import MemoryDemand
 from dxnv.pipeline.fingerprints import Fingerprints
 from dxnv.pipeline.input_fingerprints import InputFingerprints, fingerprint_of
@@ -27,18 +28,18 @@ from dxnv.pipeline.run_folder import (
     PREDICTIONS,
     REPORT,
     TOP,
-    Run,
+    RunFolder,
     method_of,
     noting_warnings,
 )
 from dxnv.pipeline.sources import DATA, PREDICT, TEST, Sources
 from dxnv.pipeline.spec import Spec, as_json_values
 from dxnv.report.diagnosis import assess
-from dxnv.report.report import write_report
+from dxnv.report.report import render_report
 from dxnv.storage.errors import StorageError
 from dxnv.storage.listings import content_fingerprint
 from dxnv.storage.locations import exists, names_in, remove
-from dxnv.storage.small_files import write_record
+from dxnv.storage.small_files import read_record, write_atomically, write_record
 from dxnv.storage.staging import PARTIAL, TABLE, Destination
 from dxnv.storage.stores import open_node
 
@@ -79,11 +80,9 @@ class Stage:
     is_stale: bool = False
 
 
-@dataclass
+@dataclass(frozen=True)
 class Plan:
     """A pipeline bound to a run's folder and a seed. It lists the stages, and does their work.
-
-    `check_inputs` must be called first, and fills in the other attributes.
 
     Attributes
     ----------
@@ -96,15 +95,25 @@ class Plan:
     """
 
     spec: Spec
-    run: Run
+    folder: RunFolder
     seed: int
-    n_bytes: int = 0
-    warnings: list[str] = field(default_factory=list)
-    input_fingerprints: InputFingerprints = field(init=False)
+    sources: Sources
+    n_bytes: int
+    warnings: list[str]
+    input_fingerprints: InputFingerprints
 
-    @cached_property
-    def sources(self) -> Sources:
-        return Sources(self.spec, self.run)
+    @classmethod
+    def of(cls, spec: Spec, seed: int) -> Self:
+        """Fingerprint the inputs, and refuse those that would make a late stage fail."""
+        folder = RunFolder(spec.output)
+        sources = Sources(spec, folder)
+        with noting_warnings() as noted:
+            # This comes before the first read, so that any change from then on is noticed.
+            inputs = InputFingerprints.of(sources)
+            n_bytes = sources.check()
+        return cls(
+            spec, folder, seed, sources, n_bytes=n_bytes, warnings=noted, input_fingerprints=inputs
+        )
 
     def _learner(self) -> Learner:
         assert self.spec.model
@@ -115,34 +124,16 @@ class Plan:
         """All the estimator's parameters as JSON values, with the defaults."""
         return as_json_values(self._learner().get_params()) if self.spec.model else {}
 
-    def check_inputs(self) -> None:
-        """Fingerprint the inputs, and refuse those that would make a late stage fail."""
-        with noting_warnings() as noted:
-            # This comes before the first read, so that any change from then on is noticed.
-            self.input_fingerprints = InputFingerprints.of(self.sources)
-            self.n_bytes = self.sources.check()
-        self.warnings = noted
-
-    @property
+    @cached_property
     def _fingerprints(self) -> Fingerprints:
-        # Not cached, since resuming a run may change the seed and the inputs' fingerprints.
-        return Fingerprints(
-            self.spec,
-            self.sources,
-            parameters=self.parameters,
-            inputs=self.input_fingerprints,
-        )
-
-    def refuse_changed_inputs(self) -> None:
-        """Raise if an input has changed since `check_inputs`."""
-        self.input_fingerprints.refuse_changes()
+        return Fingerprints(self.spec, self.sources, self.parameters, self.input_fingerprints)
 
     def copying_cubes(self) -> AbstractContextManager[None]:
         """A context that puts cubes' temporary copies in the run's folder.
 
         They are named like a partial model, so that a later run removes any that are left.
         """
-        return self.sources.copying_cubes(self.run._file(MODEL) + PARTIAL)
+        return self.sources.copying_cubes(self.folder.file(MODEL) + PARTIAL)
 
     def memory_demand(self) -> MemoryDemand:
         """The run's projected memory, from as much as is known before any stage has run."""
@@ -154,7 +145,7 @@ class Plan:
         kind = _STORE_KINDS.get(name, TABLE)
         is_editable = name.endswith(TABLE_SUFFIXES)
         return Destination.claim(
-            self.run._file(name), kind, overwrite=True, is_editable=is_editable
+            self.folder.file(name), kind, overwrite=True, is_editable=is_editable
         )
 
     # The list of stages.
@@ -189,7 +180,7 @@ class Plan:
         doubts = [self.spec.evaluate.output] if self.spec.evaluate.output else []
         # The predict stage replaces an earlier output of its other kind too.
         wanted, other = (TOP, PREDICTIONS) if self.spec.predict.top else (PREDICTIONS, TOP)
-        obsolete = [other] if exists(self.run._file(other)) else []
+        obsolete = [other] if exists(self.folder.file(other)) else []
         stages = [
             Stage(
                 name="fit",
@@ -257,13 +248,12 @@ class Plan:
         )
 
     def _report_stage(self) -> Stage:
-        title = self.spec.report.title
         optional = ["estimate"] if self.spec.estimate else []
         return Stage(
             name="report",
-            work=partial(write_report, self.run, title),
+            work=self._report,
             outputs=[REPORT],
-            fingerprint=fingerprint_of(title, *optional),
+            fingerprint=fingerprint_of(self.spec.report.title, *optional),
             passes=0,
             follows=("evaluate", "predict", *optional),
             is_result=False,
@@ -272,7 +262,7 @@ class Plan:
     def _stored_attributes(self, name: str) -> dict[str, Any]:
         """The attributes of a store in the run's folder. Empty if it is absent or damaged."""
         try:
-            return open_node(self.run._file(name)).attrs.asdict()
+            return open_node(self.folder.file(name)).attrs.asdict()
         except StorageError:
             raise
         except (OSError, UserError):
@@ -287,19 +277,20 @@ class Plan:
         method = self.spec.model.method if self.spec.model else None
         if method and (fitted := final_class_name(self._stored_attributes(MODEL))):
             return fitted != METHODS[method].__name__
-        return self.run._started and method_of(self.run._record()["pipeline"]) != method
+        return self.folder.has_record() and method_of(self.folder.record()["pipeline"]) != method
 
     def _has_other_features(self) -> bool:
         """Whether a change of `evaluate.groups` has changed a grid's features since the fit.
 
         A band or variable that gives the groups is not a feature, which the fingerprints miss.
         """
-        if not (self.run._started and self._fits_a_grid() and self._stored_attributes(MODEL)):
+        folder = self.folder
+        if not (folder.has_record() and self._fits_a_grid() and self._stored_attributes(MODEL)):
             return False
-        recorded = self.run._record()["pipeline"].get("evaluate", {})
+        recorded = folder.record()["pipeline"].get("evaluate", {})
         if recorded.get("groups") == self.spec.evaluate.groups:
             return False
-        fitted, given = reference_of(load(self.run._file(MODEL))), self.sources.open(DATA).reference
+        fitted, given = reference_of(load(folder.file(MODEL))), self.sources.open(DATA).reference
         return (fitted.encoding, fitted.n_features) != (given.encoding, given.n_features)
 
     def _stale_imports(self) -> list[str]:
@@ -323,7 +314,7 @@ class Plan:
         jobs.fit(self._learner(), data, unlabelled, output=output, features=features)
 
     def _evaluate(self) -> None:
-        model = load(self.run._file(MODEL))
+        model = load(self.folder.file(MODEL))
         options = self.spec.evaluate
         sources = self.sources
         has_test = options.path or (TEST in sources.made and not options.asks_for_folds)
@@ -336,8 +327,8 @@ class Plan:
             blocks=options.blocks,
             output=self.output(options.output) if options.output else None,
         )
-        write_record(self.run._file(DIAGNOSIS), diagnosis)
-        write_record(self.run._file(METRICS), evaluation.record())
+        write_record(self.folder.file(DIAGNOSIS), diagnosis)
+        write_record(self.folder.file(METRICS), evaluation.record())
 
     def _test_set(self) -> Dataset:
         """The test set. It is imported again if the label files now name another target."""
@@ -346,13 +337,13 @@ class Plan:
             name = sources.store_name(TEST)
             imported_target = self._stored_attributes(name).get("reading", {}).get("target")
             if imported_target != sources.open(DATA).options.get("target"):
-                remove(self.run._file(name))
+                remove(self.folder.file(name))
                 sources.write(self._fingerprints.imports())
         return sources.open(TEST)
 
     def _predict(self, fingerprint: str, obsolete: list[str]) -> None:
         """Write all the predictions or only the top rows, and remove the `obsolete` outputs."""
-        model = load(self.run._file(MODEL))
+        model = load(self.folder.file(MODEL))
         data = self._rows_to_predict()
         requested = self.spec.predict.requested()
         if best := self.spec.predict.best():
@@ -364,21 +355,21 @@ class Plan:
 
     def _resumed_output(self, fingerprint: str) -> Destination:
         """The predictions' destination, which resumes a partial store of this model and rows."""
-        model_fingerprint = content_fingerprint(self.run._file(MODEL))
+        model_fingerprint = content_fingerprint(self.folder.file(MODEL))
         resume_key = fingerprint_of(fingerprint, model_fingerprint)[:_RESUME_KEY_LENGTH]
-        for name in names_in(self.run.path):
+        for name in names_in(self.folder.path):
             if name.startswith(PREDICTIONS + PARTIAL) and not name.endswith(resume_key):
-                remove(self.run._file(name))
+                remove(self.folder.file(name))
         return replace(self.output(PREDICTIONS), resume=resume_key)
 
     def _map(self, name: str) -> None:
-        predictions = self.run._file(PREDICTIONS)
+        predictions = self.folder.file(PREDICTIONS)
         map_from_store(predictions, self._rows_to_predict().stored, self.output(name))
 
     def _suggest(self) -> None:
         options, data = self.spec.suggest, self._rows_to_predict()
         assert options
-        model = load(self.run._file(MODEL)) if self.spec.model else None
+        model = load(self.folder.file(MODEL)) if self.spec.model else None
         if model is not None and options.goal != RANDOM:
             columns = suggestions(model, data, options.n, options.goal, options.label)
         else:
@@ -387,9 +378,21 @@ class Plan:
 
     def _estimate(self) -> None:
         assert self.spec.estimate
-        model = load(self.run._file(MODEL))
+        model = load(self.folder.file(MODEL))
         result = jobs.estimate(model, *self.sources.training(), self.spec.estimate.level)
-        write_record(self.run._file(ESTIMATE), result._record())
+        write_record(self.folder.file(ESTIMATE), result._record())
+
+    def _report(self) -> None:
+        folder = self.folder
+        page = render_report(
+            self.spec.report.title or folder.path.rpartition("/")[2],
+            model=model_summary(load(folder.file(MODEL))),
+            diagnosis=read_record(folder.file(DIAGNOSIS)),
+            status=folder.record(),
+            estimate=read_record(folder.file(ESTIMATE)) if self.spec.estimate else None,
+            metrics=read_record(folder.file(METRICS)),
+        )
+        write_atomically(folder.file(REPORT), page.encode(errors="replace"))
 
     def _rows_to_predict(self) -> Dataset:
         self.sources.training()  # The data is opened first, so that another set is read like it.

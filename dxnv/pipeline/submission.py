@@ -56,7 +56,7 @@ def submit(pipeline: PathLike | Mapping[str, Any], client: Any, *, overwrite: bo
     if not resume_plan.is_done:
         with checked_workers(client):
             hand_over(resume_plan, client)
-    return resume_plan.run
+    return Run(resume_plan.folder.path)
 
 
 def check_cluster(resume_plan: ResumePlan, client: Any) -> None:
@@ -103,12 +103,12 @@ def _check_on_workers(client: Any, check: Callable[..., Any], *arguments: Any) -
 def hand_over(resume_plan: ResumePlan, client: Any) -> None:
     """Check the cluster, record the run as queued, and have a worker `drive` it."""
     check_cluster(resume_plan, client)
-    run = resume_plan.run
+    folder = resume_plan.folder
     token = new_token()
-    with signed(run.path) as sign:
-        _check_on_workers(client, check_output, run.path, sign)
-    lease = take_lease(run, token)
-    attempt = Attempt(run, lease)
+    with signed(folder.path) as sign:
+        _check_on_workers(client, check_output, folder.path, sign)
+    lease = take_lease(folder, token)
+    attempt = Attempt(folder, lease)
     with attempt.holding_lease():
         resume_plan = resume_plan.refreshed()
         resume_plan.check_outputs()

@@ -2,16 +2,13 @@
 
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 from jinja2 import Environment, StrictUndefined, Template
 
 from dxnv._messages import readable
-from dxnv.jobs.models import load
-from dxnv.jobs.summaries import model_summary
-from dxnv.pipeline.run_folder import DIAGNOSIS, ESTIMATE, METRICS, MODEL, REPORT, Run
 from dxnv.report.charts import chart
 from dxnv.report.small_map import outline
-from dxnv.storage.small_files import read_record, write_atomically
 
 _SCORE_TITLES = {
     "r2": "R²",
@@ -45,19 +42,23 @@ def _template() -> Template:
     return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
 
 
-def write_report(run: Run, title: str | None) -> None:
-    """Render the report from the model, scores and figures in the run's folder."""
-    model = model_summary(load(run._file(MODEL)))
-    diagnosis = read_record(run._file(DIAGNOSIS))
-    status = run._record()
-    page = _template().render(
-        name=title or run.path.rpartition("/")[2],
+def render_report(
+    name: str,
+    *,
+    model: dict[str, Any],
+    status: dict[str, Any],
+    metrics: dict[str, Any],
+    diagnosis: dict[str, Any],
+    estimate: dict[str, Any] | None,
+) -> str:
+    """The page, from the `model`'s summary and the records in the run's folder."""
+    return _template().render(
+        name=name,
         status=status,
-        estimate=read_record(run._file(ESTIMATE)) if "estimate" in status["stages"] else None,
+        estimate=estimate,
         model=model.get("steps", {}).get("learner", model),
-        metrics=read_record(run._file(METRICS)),
+        metrics=metrics,
         diagnosis=diagnosis,
         correlations=list(enumerate(diagnosis.get("correlations", ()), start=1)),
         scores=_SCORE_TITLES,
     )
-    write_atomically(run._file(REPORT), page.encode(errors="replace"))

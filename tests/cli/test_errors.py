@@ -65,8 +65,7 @@ def test_a_command_prints_a_warning_once(cli, monkeypatch):
     def work(*_):
         warn("Mind the gap.")
 
-    monkeypatch.setattr(stages, "write_report", work)
-    for name in "_fit", "_evaluate", "_predict":
+    for name in "_fit", "_evaluate", "_predict", "_report":
         monkeypatch.setattr(stages.Plan, name, work)
     with warnings.catch_warnings(action="always"):
         for line in "run p.toml", "status run":

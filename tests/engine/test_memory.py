@@ -16,7 +16,7 @@ from dxnv import (
     XNVRegressor,
 )
 from dxnv.engine.arrays import block_rows
-from dxnv.engine.memory import Blocks, DataShape, Host, driver_limit, hosted_by
+from dxnv.engine.memory import BlockSizes, DataShape, Host, driver_limit, hosted_by
 from dxnv.jobs.cross_validation import cross_validation_memory
 
 LEARNERS = pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def needed(learner, n_rows, n_columns, **labels):
     """The limit of a worker that fits and cross-validates alone, with every row labelled."""
     shape = replace(DataShape(n_rows, n_columns, 4 * n_columns, n_labelled=n_rows), **labels)
     size = block_rows(n_rows, shape.row_bytes)
-    blocks = Blocks(shape.block_bytes(size), -(-n_rows // size))
+    blocks = BlockSizes(shape.block_bytes(size), -(-n_rows // size))
     estimate = learner._memory_estimate(shape) | cross_validation_memory(learner, shape)
     return driver_limit(estimate.driver_bytes(blocks, n_threads=1))
 

@@ -10,7 +10,7 @@ from distributed import Client
 from numpy.testing import assert_allclose
 
 import dxnv
-from dxnv.pipeline.run_folder import ACTIVE
+from dxnv.pipeline.run_folder import ACTIVE, RunFolder
 from dxnv.storage.leases import holder_of
 from tests.support.clusters import Processes, forgets_every_task, pause, until
 from tests.support.gates import use_small_blocks
@@ -71,7 +71,7 @@ def test_no_death_changes_a_result(tmp_path, monkeypatch):
         (tmp_path / "next").replace(tmp_path / "hold")
 
     def all_are_held():
-        assert not [run.status for run in runs.values() if "error" in run._record()]
+        assert not [run.status for run in runs.values() if "error" in RunFolder(run.path).record()]
         steps = (tmp_path / "hold").read_text().split()
         return sum(len(list(held.glob(f"{step}-*"))) for step in steps) >= len(jobs)
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import dxnv
 from dxnv.pipeline.heartbeat import MOST_DEATHS, Headway
-from dxnv.pipeline.run_folder import ACTIVE
+from dxnv.pipeline.run_folder import ACTIVE, RunFolder
 from dxnv.storage.leases import Lease, holder_of
 from tests.support.clusters import forking_workers, pause, threaded_cluster, until
 from tests.support.gates import use_small_blocks, with_most_deaths
@@ -40,7 +40,7 @@ class Job:
         self.run = dxnv.submit(self.tables, self.client)
 
     def has_ended(self):
-        return self.run._record()["state"] not in ACTIVE
+        return RunFolder(self.run.path).record()["state"] not in ACTIVE
 
     def hold(self, step):
         Path("next").write_text(step)
@@ -109,7 +109,7 @@ def test_a_run_that_always_dies_at_one_point_fails_and_names_it(job):
             break
         n_deaths += 1
         worker = job.worker(most_deaths=3)
-    status = job.run._record()
+    status = RunFolder(job.run.path).record()
     assert (status["state"], status["stages"]["fit"]["state"]) == ("failed", "failed")
     assert "3 times while the run got no further, the last in the fit stage" in status["error"]
     assert "memory limit" in status["error"]

@@ -16,7 +16,7 @@ from werkzeug.serving import make_server
 
 from dxnv._messages import silenced, warn
 from dxnv.pipeline.heartbeat import Attempt
-from dxnv.pipeline.run_folder import Run, noting_warnings
+from dxnv.pipeline.run_folder import RunFolder, noting_warnings
 from dxnv.storage.leases import Lease, holder_of
 
 
@@ -107,7 +107,7 @@ def test_renewing_takes_three_requests_and_waiting_reads_only_the_record(
     bucket, folder, monkeypatch
 ):
     monkeypatch.setenv("DXNV_LEASE_SECONDS", "600")
-    run = Run(folder)
+    run = RunFolder(folder)
     attempt = Attempt(run, Lease.take(folder, "job", None))
     status = {"state": "running", "token": "job", "seed": 0}
     status["pipeline"] = {"model": {"method": "xnv-regressor"}}
@@ -118,7 +118,7 @@ def test_renewing_takes_three_requests_and_waiting_reads_only_the_record(
     assert [method for method, _ in bucket.requests] == ["LIST", "GET", "PUT"]
 
     def end_the_run(_):
-        run._write(status | {"state": "done"})
+        run.write(status | {"state": "done"})
         bucket.requests.clear()
         return 0
 

@@ -120,7 +120,7 @@ def quick(pipeline, monkeypatch):
     """A pipeline whose report has no figures to compute."""
     monkeypatch.setattr(Diagnosis, "record", lambda _: {})
     monkeypatch.setattr(
-        stages, "write_report", lambda run, _: Path(run.path, "report.html").touch()
+        stages.Plan, "_report", lambda plan: Path(plan.folder.path, "report.html").touch()
     )
     return pipeline | {"evaluate": {"folds": 2}}
 

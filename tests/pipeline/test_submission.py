@@ -14,7 +14,7 @@ from dxnv.engine.clusters import cluster
 from dxnv.engine.progress import checkpoint
 from dxnv.jobs import fitting as jobs
 from dxnv.pipeline.heartbeat import take_lease
-from dxnv.pipeline.run_folder import Run
+from dxnv.pipeline.run_folder import Run, RunFolder
 from dxnv.storage.leases import Lease, holder_of
 from tests.support.clusters import until
 from tests.support.stores import FAST, problem, snapshot, write_group
@@ -131,7 +131,7 @@ def test_a_run_that_has_lost_its_lease_stops_and_writes_nothing(stuck):
 def test_a_silent_run_on_another_machine_is_waited_out(pipeline):
     Lease.take("run", "far away", None).renew(machine="elsewhere", patience=3)
     with pytest.warns(UserWarning, match="has gone silent"):
-        take_lease(Run("run"), "ours").release()
+        take_lease(RunFolder("run"), "ours").release()
     assert dxnv.run(pipeline).state == "done"
 
 

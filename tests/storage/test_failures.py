@@ -15,7 +15,7 @@ from fsspec.registry import _registry
 
 import dxnv
 from dxnv.pipeline.heartbeat import Attempt, take_lease
-from dxnv.pipeline.run_folder import Run
+from dxnv.pipeline.run_folder import RunFolder
 from dxnv.storage import urls
 from dxnv.storage.leases import Lease
 from dxnv.storage.small_files import read_record, write_record
@@ -138,7 +138,7 @@ def test_no_error_ends_the_heartbeat(tmp_path, monkeypatch):
 
     monkeypatch.setenv("DXNV_LEASE_SECONDS", "0.3")
     monkeypatch.setattr(Lease, "renew", renew)
-    run, deadline = Run(str(tmp_path)), time.monotonic() + 20
+    run, deadline = RunFolder(str(tmp_path)), time.monotonic() + 20
     with Attempt(run, take_lease(run, "job")).holding_lease():
         while len(beats) < 3:
             assert time.monotonic() < deadline

@@ -17,7 +17,7 @@ import numpy as np
 from dxnv.data.graphs import BLOCK_SIZE, Graphs
 from dxnv.engine.clusters.cluster import ready_client
 from dxnv.engine.execution import collect, delayed_calls, tree_reduce
-from dxnv.engine.memory import CPU_COUNT, Blocks, check_job
+from dxnv.engine.memory import CPU_COUNT, BlockSizes, check_job
 from dxnv.estimators.wl.hashing import LabelCounts, add_neighbours, labels_by_round, next_labels
 from dxnv.estimators.wl.wl_memory import GraphShape, wl_memory
 from dxnv.numerics.graph_arrays import NO_BOND_ORDER, GraphArrays, cut_by_weight, prefix_sums
@@ -220,7 +220,7 @@ class Relabelling:
     def _check_memory(self) -> None:
         n_tasks = self.shape.feature_blocks(self.task_size).count
         client = None if self.in_process else ready_client()
-        check_job(wl_memory(self.shape, self.task_size), Blocks(0, n_tasks), client)
+        check_job(wl_memory(self.shape, self.task_size), BlockSizes(0, n_tasks), client)
 
     def _is_large(self, span: range) -> bool:
         """Whether this block is one graph that must be partitioned."""

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from dxnv.engine.memory import Blocks, DataShape, MemoryEstimate
+from dxnv.engine.memory import BlockSizes, DataShape, MemoryEstimate
 from dxnv.numerics.matrices import SPARSE_ENTRY_BYTES
 
 _BYTES_PER_LABEL = 44
@@ -47,10 +47,10 @@ class GraphShape:
         """The usual size of all the graphs' features."""
         return int(_DISTINCT_SHARE * SPARSE_ENTRY_BYTES * self.n_rounds * self.n_nodes)
 
-    def feature_blocks(self, task_size: int) -> Blocks:
+    def feature_blocks(self, task_size: int) -> BlockSizes:
         """The blocks of features that tasks of this size give."""
         count = math.ceil(self.size / task_size)
-        return Blocks(self.feature_bytes // count, count)
+        return BlockSizes(self.feature_bytes // count, count)
 
     def feature_shape(self, n_features: int) -> DataShape:
         """The shape of the features, as a learner sees it."""
