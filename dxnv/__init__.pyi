@@ -1,8 +1,10 @@
 """The public names. `lazy_loader` reads this file too, so its imports must stay relative."""
 
 from ._version import __version__ as __version__
-from .data.dataset import open_dataset as open_dataset
-from .data.graph_files import read_graphs as read_graphs
+from .data.dataset import Dataset as Dataset
+from .data.opening import open_dataset as open_dataset
+from .data.opening import read as read
+from .data.opening import read_graphs as read_graphs
 from .data.graphs import Graphs as Graphs
 from .estimators.auto.estimator import AutoClassifier as AutoClassifier
 from .estimators.auto.estimator import AutoRegressor as AutoRegressor

@@ -117,10 +117,16 @@ class _Origin:
             data.close()
 
 
-def as_dataset(X: Any, y: Any = None, weights: Any = None) -> Dataset:
-    """Any `X` that an estimator takes, as a `Dataset`. A given `y` replaces its own labels."""
+def as_dataset(
+    X: Any, y: Any = None, weights: Any = None, *, like: Any = None, has_classes: bool = False
+) -> Dataset:
+    """Any `X` that an estimator takes, as a `Dataset`. A given `y` replaces its own labels.
+
+    `like` is the fitted model that the rows are for, if any. An array is only wrapped.
+    """
     if isinstance(X, Dataset):
-        data = X
+        reference = reference_of(like) if like is not None and X.origin else None
+        data = X.suited(reference, has_classes=has_classes)
     elif tag := tag_of(X):
         data = replace(tag, X=X)
     elif are_graphs(X):

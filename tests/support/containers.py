@@ -152,11 +152,9 @@ CONTAINERS = {
 
 
 def read(path, unlabelled=None, like=None, **options):
-    """What a command reads from `path`, in memory. With `unlabelled`, a list of both sets."""
-    options["labels"] = [str(Path(name).resolve()) for name in options.get("labels", [])]
-    inputs = Inputs(path, ReadOptions(**options), like, unlabelled)
-    with inputs.opened(f"{Path(path).resolve().parent}/scratch-") as sources:
-        found = [_in_memory(source) for source in sources if source]
+    """What is read from `path`, in memory. With `unlabelled`, a list of both sets."""
+    with dxnv.read(path, like=like, unlabeled=unlabelled, **options) as data:
+        found = [_in_memory(one) for one in (data, data.unlabelled) if one]
     return found if unlabelled else found[0]
 
 
