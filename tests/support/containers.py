@@ -12,11 +12,7 @@ from rasterio import Affine
 from scipy import sparse
 
 import dxnv
-from dxnv.data.importing import Files
-from dxnv.data.opening import Inputs
-from dxnv.formats.read_options import ReadOptions
 from dxnv.numerics.matrices import as_dense
-from dxnv.storage.staging import Destination
 from tests.support.scenes import write_raster
 
 BESIDE = ["y", "key", "site"]
@@ -60,10 +56,14 @@ def _zarr(table, path):
         group.create_array(name, data=values, config={"write_empty_chunks": True})
 
 
+def _import(file, path):
+    with dxnv.read(file, target="y", id="key", groups="site") as data:
+        data.save(path)
+
+
 def _imported(table, path):
     _parquet(table, file := f"{path}.parquet")
-    roles = ReadOptions(target=["y"], id="key", groups="site")
-    Files.find([file], roles).write(Destination.claim(path, "dataset", overwrite=False))
+    _import(file, path)
 
 
 def _anndata(table, path, form=np.asarray):
@@ -114,8 +114,7 @@ def _smi(table, path):
 
 def _graph_store(table, path):
     _molecules(table[BESIDE], file := f"{path}.csv")
-    roles = ReadOptions(target=["y"], id="key", groups="site")
-    Files.find([file], roles).write(Destination.claim(path, "graphs", overwrite=False))
+    _import(file, path)
 
 
 def _tudataset(table, path):

@@ -1,6 +1,5 @@
 """A small scene as GeoTIFFs, and labels on it as tables and vector files."""
 
-import os
 import re
 import shlex
 import shutil
@@ -18,9 +17,7 @@ from pyproj import Transformer
 from rasterio.enums import ColorInterp
 from scipy.ndimage import gaussian_filter
 
-from dxnv.data.dataset import Dataset
-from dxnv.data.opening import Inputs
-from dxnv.formats.read_options import ReadOptions
+import dxnv
 
 CRS = "EPSG:32633"
 TRANSFORM = rasterio.Affine(10, 0, 465_000, 0, -10, 5_080_000)
@@ -154,12 +151,12 @@ def write_fields(path, crs=CRS):
 
 
 def bands_of(path, reference=None, **options):
-    source = Dataset.open(path, ReadOptions(**options), reference)
+    source = dxnv.read(path, like=reference, **options)
     return as_map(source, source.X.compute()).transpose(2, 0, 1)
 
 
 def labels_of(labels, data="scene.tif"):
-    with Inputs(data, ReadOptions(labels=[os.path.realpath(labels)])).opened("tmp-") as (source, _):
+    with dxnv.read(data, labels=labels) as source:
         return as_map(source, source.labels[:])
 
 

@@ -11,9 +11,6 @@ import numpy as np
 import pandas as pd
 
 import dxnv
-from dxnv.data.importing import Files
-from dxnv.formats.read_options import ReadOptions
-from dxnv.storage.staging import Destination
 
 TOWNS = ["Köln", "Paris, TX", 'the "Hub"', "semi;colon", "two\nlines"]
 DATE_FORMS = [
@@ -113,9 +110,6 @@ class Form:
 
 
 def imported(path, reference=None, **options):
-    """X and y, through a store beside the file."""
-    output = Destination.claim(
-        f"{str(path).replace('*', '')}-store.zarr", "dataset", overwrite=True
-    )
-    Files.find([str(path)], ReadOptions(**options), reference).write(output)
-    return [None if part is None else part.compute() for part in dxnv.open_dataset(output.location)]
+    """X and y, in memory. `reference` is a model, a dataset or a store's path."""
+    with dxnv.read(path, like=reference, **options) as data:
+        return [None if part is None else part.compute() for part in (data.X, data.y)]
