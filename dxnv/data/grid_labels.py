@@ -132,11 +132,7 @@ class GridJoin:
         self, location: str, data: Dataset, others: list[Dataset]
     ) -> tuple[list[Dataset], list[str]]:
         """Join a raster of labels. It labels only the data, and must be on the data's grid."""
-        if self.groups:
-            raise UserError(
-                f"{location} is a raster, and has no column {self.groups!r} for "
-                f"{option('groups')}. Use --blocks (evaluate.blocks), or a band of the data."
-            )
+        self.refuse_groups(f"{location} is a raster")
         require_geo(f"Reading the raster {location}")
         from dxnv.formats.geo.raster_files import RasterFile
         from dxnv.formats.geo.rasters import label_bands
@@ -144,16 +140,34 @@ class GridJoin:
         assert data.gridded
         bands = label_bands(RasterFile.of(location, self.reading), data.gridded, self.reading)
         names = [band.description or LABEL for _, band in bands.bands]
+        has_own_mark = any(len(band.marks) or band.masks for _, band in bands.bands)
+        return [
+            self.with_bands(data, bands, names, location, has_own_mark=has_own_mark),
+            *others,
+        ], names
+
+    def refuse_groups(self, reason: str) -> None:
+        """Refuse labels that have no columns, for this `reason`, if one is wanted for groups."""
+        if self.groups:
+            raise UserError(
+                f"{reason}, and has no column {self.groups!r} for {option('groups')}. Use --blocks "
+                "(evaluate.blocks), or a band of the data."
+            )
+
+    def with_bands(
+        self, data: Dataset, bands: Reader, names: list[str], location: str, *, has_own_mark: bool
+    ) -> Dataset:
+        """`data` with the labels in `bands`, which have these `names` and a value for each cell."""
+        assert data.gridded
         is_text = data.has_text_labels or bool(
             {*names, *self.reading.target} & {*self.reading.text}
         )
-        has_own_mark = any(len(band.marks) or band.masks for _, band in bands.bands)
         marks = LabelMarks.of(names[0], self.reading).of_array(
             bands, data.gridded.X, data.X.chunks[0], has_own_mark=has_own_mark
         )
         y = MappedReader(partial(as_labels, [marks], is_text=is_text), bands)
         refuse_other_kind(y, data.labels, location)
-        return [replace(data, labels=_over(data.labels, y)), *others], names
+        return replace(data, labels=_over(data.labels, y))
 
 
 def _layers(placed: Placed, source: GriddedSource, chosen: Array) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -12,6 +12,7 @@ from dxnv._messages import UserError
 from dxnv.data.file_formats import FORMATS, FileFormat, format_of
 from dxnv.data.in_place import open_in_place
 from dxnv.data.label_join import with_label_files
+from dxnv.data.objects import HeldFile
 from dxnv.engine.progress import report
 from dxnv.formats.columns.missing import kept_words
 from dxnv.formats.columns.table_encoder import TableEncoder
@@ -20,7 +21,6 @@ from dxnv.formats.description import ReferenceSchema, Table
 from dxnv.formats.discovery import File, files_of, unchanged
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.storage.graph_store import GRAPH_STORE_KIND
-from dxnv.storage.locations import size_of
 from dxnv.storage.staging import Destination
 from dxnv.storage.stores import is_store
 from dxnv.storage.writers import StoreWriter, rows_per_chunk, writing
@@ -60,7 +60,7 @@ class Files:
     @classmethod
     def of(cls, files: list[File], reading: ReadOptions, reference: ReferenceSchema) -> Self:
         """Detect the format that `files` share. `reading` must already inherit the reference's."""
-        sizes = {file.location: size_of(file.location) for file in files}
+        sizes = {file.location: file.size for file in files}
         # The largest file stands for all those with its suffix, since a part may have no rows.
         by_size = sorted(files, key=lambda file: sizes[file.location])
         by_suffix = {file.location.rpartition(".")[2]: file for file in by_size}
@@ -74,6 +74,9 @@ class Files:
                 f"{option('format')}."
             )
         (name,) = formats
+        if isinstance(files[0], HeldFile) and name != "smiles":
+            opener: Any = HeldFile.table
+            return cls(files, replace(FORMATS[name], open=opener), reading, reference)
         if name not in ("edges", "tudataset"):  # An empty edge list is a graph, and keeps its row.
             files = [file for file in files if sizes[file.location] or file.head[0]] or files
         return cls(files, FORMATS[name], reading, reference)
@@ -86,7 +89,7 @@ class Files:
     @property
     def n_bytes(self) -> int:
         """Their size, weighted by the cost of parsing so that it compares with bytes of rows."""
-        return sum(size_of(file.location) for file in self.files) * (self.format.worker_cost or 1)
+        return sum(file.size for file in self.files) * (self.format.worker_cost or 1)
 
     @cached_property
     def first(self) -> Table:

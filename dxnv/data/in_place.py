@@ -18,6 +18,7 @@ from dxnv.formats.columns.matrix_features import MatrixFeatures
 from dxnv.formats.columns.missing import Marks, as_labels, kept_words
 from dxnv.formats.columns.roles import Roles
 from dxnv.formats.cubes.cube import Cube, is_cube
+from dxnv.formats.cubes.xarrays import HeldCube
 from dxnv.formats.description import ReferenceSchema
 from dxnv.formats.discovery import File, files_of
 from dxnv.formats.geo_files import rasters_among, require_geo, stack_of
@@ -58,13 +59,15 @@ def raster_at(
 
 
 def open_in_place(
-    path: PathLike,
+    path: PathLike | HeldCube,
     reading: ReadOptions | None = None,
     reference: ReferenceSchema | None = None,
 ) -> Dataset:
-    """Open a store of any kind, or rasters. Label files are not joined yet."""
-    location = absolute(path)
+    """Open a store of any kind, rasters or an xarray grid. Label files are not joined yet."""
     reading = reading or ReadOptions()
+    if isinstance(path, HeldCube):
+        return _dataset_of(Cube(path, reading, reference), path.location, reading, reference)
+    location = absolute(path)
     if raster := raster_at(location, reading, reference):
         return _dataset_of(raster, location, reading, reference)
     store = cube_store_at(location)
@@ -72,7 +75,7 @@ def open_in_place(
         return _dataset_of(ZarrDataset(location, reading), location, reading, reference)
     # A cube's coordinates are read now and its cells later, both from the same version.
     with store.unchanged():
-        return _dataset_of(Cube(store, reading), location, reading, reference)
+        return _dataset_of(Cube(store, reading, reference), location, reading, reference)
 
 
 def _dataset_of(

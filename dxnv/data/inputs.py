@@ -12,6 +12,8 @@ from dxnv.data.dataset import Dataset
 from dxnv.data.importing import Files
 from dxnv.data.in_place import files_at, open_in_place
 from dxnv.data.label_join import label_options, with_label_files
+from dxnv.data.objects import Held, HeldFile, as_source
+from dxnv.formats.cubes.xarrays import HeldCube
 from dxnv.formats.description import Description, ReferenceSchema
 from dxnv.formats.geo_files import rasters_among
 from dxnv.formats.read_options import DIALECT_OPTIONS, ReadOptions, option
@@ -30,7 +32,7 @@ class Input:
     Attributes
     ----------
     source
-        A path, pattern or URL, or a list of those to import.
+        A path, pattern or URL, or a list of those to import; or any object that `read` takes.
     options
         The reading options as the user gave them.
     reference
@@ -51,14 +53,21 @@ class Input:
     connect: Connect = nullcontext
     scratch: str | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "source", as_source(self.source))
+        if self.unlabelled is not None:
+            object.__setattr__(self, "unlabelled", as_source(self.unlabelled, "unlabelled"))
+
     @cached_property
     def _locations(self) -> list[str]:
+        if isinstance(self.source, Held | HeldCube):
+            return []
         return [*map(absolute, self.source if isinstance(self.source, list) else [self.source])]
 
     @property
     def location(self) -> str:
         """What messages call it."""
-        return self._locations[0]
+        return self._locations[0] if self._locations else self.source.location
 
     @property
     def paths(self) -> list[str]:
@@ -66,8 +75,12 @@ class Input:
         return [
             *self._locations,
             *(self._second.paths if self._second else ()),
-            *self.options.labels,
+            *self.label_paths,
         ]
+
+    @property
+    def label_paths(self) -> list[str]:
+        return [one for one in self.options.labels if one not in self.options.held_labels]
 
     @cached_property
     def reading(self) -> ReadOptions:
@@ -77,6 +90,11 @@ class Input:
     @cached_property
     def files(self) -> Files | None:
         reference = self.reference or ReferenceSchema()
+        if isinstance(self.source, HeldCube):
+            return None
+        if isinstance(self.source, Held):
+            file = HeldFile(self.location, self.reading, held=self.source, reference=reference)
+            return Files.of([file], self.reading, reference)
         if isinstance(self.source, list):
             return Files.find(self._locations, self.reading, reference)
         found = files_at(self.location, self.reading)
@@ -113,9 +131,8 @@ class Input:
         """The options for the label files. Any option that applies to nothing is refused."""
         sources = [one.description for one in (self, self._second) if one]
         has_model = self.reference is not None
-        return checked_options(
-            self.reading, sources, has_files=bool(self.files), has_model=has_model
-        )
+        has_files = bool(self.files and self._locations)
+        return checked_options(self.reading, sources, has_files=has_files, has_model=has_model)
 
     def with_labels(self) -> Self:
         """Return this input, or refuse files that have no labels before their slow import."""
@@ -132,7 +149,9 @@ class Input:
     def open(self, imported: str | None) -> Dataset:
         """Open the store itself, or for files the store `imported` that they were written to."""
         if not self.files or not imported:
-            return open_in_place(self.location, self.reading, self.reference)
+            return open_in_place(
+                self.location if self._locations else self.source, self.reading, self.reference
+            )
         # The import has applied every option.
         kept = self.files.encoder().roles.kept_names if self.reading.keep else []
         reading = ReadOptions(
@@ -177,6 +196,8 @@ class Input:
         """Import it, and return the store's location. That may not replace it, nor the `others`."""
         if self._second:
             raise UserError("A store holds one set. Read the unlabelled rows alone, and save them.")
+        if isinstance(self.source, HeldCube):
+            raise UserError("A grid is read in place. Save it with xarray's `to_zarr`.")
         files = self.files or Files.find(self._locations, self.reading)  # This refuses a store.
         labels = checked_options(self.reading, [files.first], has_files=True)
         inputs = [*self.paths, *others]

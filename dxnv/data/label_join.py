@@ -14,13 +14,14 @@ from dxnv._messages import UserError, missing_column_message, warn
 from dxnv.data.dataset import Dataset
 from dxnv.data.grid_labels import GridJoin, grid_label_options
 from dxnv.data.id_matching import IdMatch, refuse_changed_ids
+from dxnv.data.label_objects import HeldLabels
 from dxnv.formats.columns.missing import kept_words
 from dxnv.formats.columns.roles import find_column
 from dxnv.formats.description import Description, Table
 from dxnv.formats.discovery import File, files_of, unchanged
 from dxnv.formats.geo_files import without_sidecars
 from dxnv.formats.grids.gridded import GriddedSource
-from dxnv.formats.label_files import ROW, LabelFile, LabelOverlay, label_table
+from dxnv.formats.label_files import LABEL, ROW, LabelFile, LabelOverlay, label_table
 from dxnv.formats.read_options import ReadOptions, option
 from dxnv.numerics.randomness import fingerprints
 from dxnv.storage.readers import Reader
@@ -34,13 +35,18 @@ _MOST_CHANCE = 1e-3
 """Row numbers are the data's if those of a larger second set would so seldom all be that low."""
 
 
-def _label_files(reading: ReadOptions) -> list[File]:
-    return [file for path in reading.labels for file in without_sidecars(files_of(path, reading))]
+def _label_files(reading: ReadOptions) -> list[File | HeldLabels]:
+    found: list[File | HeldLabels] = []
+    for path in reading.labels:
+        held = reading.held_labels.get(path)
+        found += [held] if held else without_sidecars(files_of(path, reading))
+    return found
 
 
 def label_options(reading: ReadOptions, data: Description) -> set[str]:
     """The reading options that apply to the files `reading.labels`, as labels of `data`."""
-    files = _label_files(reading)
+    given = [one for one in _label_files(reading) if isinstance(one, File) or one.is_frame]
+    files = [one if isinstance(one, File) else one.as_file(reading) for one in given]
     if isinstance(data, GriddedSource):
         usable = {name for file in files for name in grid_label_options(file)}
     else:
@@ -62,12 +68,15 @@ def with_label_files(
     on_grids = GridJoin(reading, classes, groups)
     files = _label_files(reading)
     stored = sources[0].stored
+    assert stored
     known = [*stored.names, *stored.beside, *sources[0].options.get("text", [])]
-    with unchanged(files):
+    with unchanged(file for file in files if isinstance(file, File)):
         for file in files:
             options, y = sources[0].options, sources[0].labels
             own = reading.inheriting(kept_words(y.classes if y else None))
-            if sources[0].gridded:
+            if isinstance(file, HeldLabels):
+                sources, targets = _join_held(replace(on_grids, reading=own), file, sources)
+            elif sources[0].gridded:
                 sources, targets = replace(on_grids, reading=own)(file, sources)
             else:
                 sources, targets = _join_by_key(own, file, sources)
@@ -82,6 +91,32 @@ def with_label_files(
     return sources
 
 
+def _join_held(
+    on_grids: GridJoin, held: HeldLabels, sources: list[Dataset]
+) -> tuple[list[Dataset], list[str]]:
+    """Join an object as a file. An array, or rows that an index gives, label only the data."""
+    reading, (data, *others) = on_grids.reading, sources
+    if held.is_frame:
+        file = held.as_file(reading)
+        if data.gridded:
+            return on_grids(file, sources)
+        if _key_positions(file.table(), sources, reading):
+            return _join_by_key(reading, file, sources)
+        frame = held.by_index(sources)
+        if ROW not in frame:
+            return _join_by_key(reading, held.as_file(reading, frame), sources)
+    else:
+        on_grids.refuse_groups(f"What was given as {held.name} is an array")
+        if data.gridded and (band := held.as_band(data.gridded)):
+            names = [str(held.value.name or LABEL)]
+            data = on_grids.with_bands(data, band, names, held.name, has_own_mark=True)
+            return [data, *others], names
+        frame = held.by_row(data, reading.target)
+        reading = replace(reading, target=[*frame.columns.drop(ROW)])
+    (data,), targets = _join_by_key(reading, held.as_file(reading, frame), [data])
+    return [data, *others], targets
+
+
 def _join_by_key(
     reading: ReadOptions, file: File, sources: list[Dataset]
 ) -> tuple[list[Dataset], list[str]]:
@@ -89,6 +124,11 @@ def _join_by_key(
     data, sources = sources[0], list(sources)
     table = label_table(file, _KEY_NAMES)
     keys = _key_positions(table, sources, reading)
+    if not keys:
+        raise UserError(
+            f"{table.location} does not say which rows its labels are for. It needs a column "
+            f"{ROW!r} with row numbers from 0. For ids, name the data's with {option('id')}."
+        )
     labels = LabelFile.read(
         table, keys, reading, is_text=data.has_text_labels, is_dense=data.is_dense
     )
@@ -105,7 +145,7 @@ def _join_by_key(
 
 
 def _key_positions(table: Table, sources: list[Dataset], reading: ReadOptions) -> dict[str, int]:
-    """The table's columns that say which rows its labels are for."""
+    """The table's columns that say which rows its labels are for, or none if they do not."""
     id_names = [*filter(None, [reading.id, *(one.options.get("id") for one in sources)]), "id"]
     keys = {
         key: at
@@ -113,12 +153,7 @@ def _key_positions(table: Table, sources: list[Dataset], reading: ReadOptions) -
         for name in reversed(names)  # The first one that the table has wins.
         for at in find_column(name, table.names, table.location)
     }
-    if not (ROW in keys or ("id" in keys and any(one.ids for one in sources))):
-        raise UserError(
-            f"{table.location} does not say which rows its labels are for. It needs a column "
-            f"{ROW!r} with row numbers from 0. For ids, name the data's with {option('id')}."
-        )
-    return keys
+    return keys if ROW in keys or ("id" in keys and any(one.ids for one in sources)) else {}
 
 
 def _matches(labels: LabelFile, sources: list[Dataset]) -> dict[int, pd.Series]:
@@ -165,7 +200,7 @@ def _are_same_rows(sources: list[Dataset], matches: list[pd.Series]) -> bool:
     """Whether both sets have equal features in the first of their matched rows."""
     hashes = []
     for source, match in zip(sources, matches, strict=True):
-        if not (X := source.stored.X):
+        if not (X := source.stored and source.stored.X):
             return False
         hashes.append([fingerprints(X[row : row + 1])[0] for row in match.iloc[:_COMPARED_ROWS]])
     return hashes[0] == hashes[1]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dxnv._messages import UserError, unknown
 from dxnv.data.dataset import Dataset
@@ -15,13 +16,20 @@ from dxnv.data.graphs import Graphs, are_graphs, as_graphs
 from dxnv.data.importing import Files
 from dxnv.data.in_place import open_in_place
 from dxnv.data.inputs import Input, checked_options
+from dxnv.data.label_objects import with_labels
+from dxnv.data.objects import as_source
 from dxnv.data.references import reference_of
+from dxnv.engine.arrays import is_dask_frame
+from dxnv.engine.streaming import computed
 from dxnv.engine.tags import tag_of
+from dxnv.formats.columns.feature_encoding import Encoding
+from dxnv.formats.cubes.xarrays import NamedColumns, is_grid, is_xarray, on_grid
 from dxnv.formats.description import ReferenceSchema
 from dxnv.formats.discovery import files_of, unchanged
 from dxnv.formats.graphs.edge_lists import EdgeList, graph_from_edges
-from dxnv.formats.graphs.smiles_tables import is_smi_file
-from dxnv.formats.read_options import ReadOptions, listed
+from dxnv.formats.graphs.smiles_tables import is_smi_file, smiles_columns
+from dxnv.formats.read_options import ReadOptions
+from dxnv.formats.tables.dataframes import Frame, as_frame, is_numeric
 from dxnv.formats.zarr_datasets import ZarrDataset
 from dxnv.numerics.graph_arrays import GraphArrays
 from dxnv.storage.graph_store import GraphStore
@@ -33,19 +41,21 @@ from dxnv.storage.stores import is_store
 def read(source: Any, *, like: Any = None, **options: Any) -> Dataset:
     """Read data by the rules of the commands, for any estimator or job.
 
-    Stores, cubes and rasters are read in place. Anything else is imported to a temporary store,
-    which the workers of any cluster must be able to see.
+    Stores, cubes, rasters and xarray's grids are read in place. Anything else is imported to a
+    temporary store, which the workers of any cluster must be able to see.
 
     Parameters
     ----------
     source
-        A path, pattern or URL, as for a command's DATA, or a list of files.
+        A path, pattern or URL, as for a command's DATA, or a list of files. Or a data frame, an
+        array, an xarray `DataArray` or `Dataset`, or `Graphs`, each read as its file would be.
     like : a fitted model or a dataset, optional
         Read the columns as it did, and inherit its options. Without this, a model that needs the
         data read otherwise reads it again.
     **options
         The keys of a pipeline's `[data]`, such as `target`, `id`, `labels` and `unlabeled`; and
-        `groups` and `keep`, as for `dxnv import`.
+        `groups` and `keep`, as for `dxnv import`. `labels` may also be a frame, a `GeoDataFrame`, a
+        series, a `DataArray`, or an array with an entry for each row.
 
     Examples
     --------
@@ -58,7 +68,7 @@ def read(source: Any, *, like: Any = None, **options: Any) -> Dataset:
     reading = ReadOptions.of(options)
     check_format(reading.format)
     if labels is not None:
-        reading = replace(reading, labels=[*map(absolute, listed(labels))])
+        reading = with_labels(reading, labels, source)
     reference = None if like is None else reference_of(like)
     return _Origin(Input(source, reading, reference, unlabelled)).read()
 
@@ -70,7 +80,7 @@ class _Origin:
         self._given = given
         self.paths = given.paths
         self.is_copied = bool(given.files)
-        self._listings = [*map(Listing.of, given.paths if given.files else given.options.labels)]
+        self._listings = [*map(Listing.of, given.paths if given.files else given.label_paths)]
         self._stack = ExitStack()
         self._rereads: list[tuple[Any, Dataset]] = []
         self._is_closed = False
@@ -122,7 +132,8 @@ def as_dataset(
 ) -> Dataset:
     """Any `X` that an estimator takes, as a `Dataset`. A given `y` replaces its own labels.
 
-    `like` is the fitted model that the rows are for, if any. An array is only wrapped.
+    `like` is the fitted model that the rows are for, if any. An array is only wrapped. A frame
+    of molecules and an xarray object are read as `read` reads them.
     """
     if isinstance(X, Dataset):
         reference = reference_of(like) if like is not None and X.origin else None
@@ -133,9 +144,74 @@ def as_dataset(
         graphs = as_graphs(X)
         valid = graphs.valid
         data = Dataset(graphs, valid=None if valid.all() else valid)
+    elif is_xarray(X):
+        return _of_xarray(X, y, weights, like)
+    elif _has_smiles(X) and (like is None or reference_of(like).n_features is None):
+        data = read(X, like=like)
+        data = data if is_dask_frame(X) else _loaded(data)
     else:
         return Dataset(X, y, weights=weights)
     return replace(data, labels=data.labels if y is None else y, weights=weights)
+
+
+def _column_names(X: Any) -> Any:
+    """The names in a frame or a series of any library, far sooner than narwhals finds them."""
+    kind = type(X)
+    if hasattr(kind, "column_names"):  # Arrow's `columns` are arrays.
+        return X.column_names
+    if hasattr(kind, "collect") and hasattr(kind, "collect_schema"):  # polars warns of `columns`.
+        return X.collect_schema().names()
+    if hasattr(kind, "columns"):
+        return X.columns.tolist() if isinstance(X.columns, pd.Index) else X.columns
+    return [getattr(X, "name", "")] if hasattr(kind, "to_frame") else []
+
+
+def _has_smiles(X: Any) -> bool:
+    """Whether `X` is a frame or a series with a column of text that is named as SMILES are."""
+    if "smiles" not in str(_column_names(X)).lower():
+        return False
+    form = X._meta if is_dask_frame(X) else X
+    frame: Frame = as_frame(form if hasattr(type(form), "columns") else form.to_frame())
+    dtypes = frame.schema.dtypes()
+    return any(not is_numeric(dtypes[at]) for at in smiles_columns([*map(str, frame.columns)]))
+
+
+def _of_xarray(X: Any, y: Any, weights: Any, like: Any) -> Dataset:
+    """An xarray object, with its rows in C order. They are lazy only if it is."""
+    if is_grid(X):
+        data = read(replace(as_source(X), in_c_order=True), like=like)
+        y, weights = _flattened(y, data, "y"), _flattened(weights, data, "sample_weight")
+        data = data if X.chunks else _loaded(data)
+        return replace(data, labels=data.labels if y is None else y, weights=weights)
+    reference = ReferenceSchema() if like is None else reference_of(like)
+    columns = NamedColumns.of(X, ReadOptions(), reference)
+    y, weights = (one.data if is_xarray(one) else one for one in (y, weights))
+    rows, names = columns.array.data, columns.names
+    if X.chunks:
+        return Dataset(
+            rows, y, weights=weights, encoding=Encoding.of_numbers(names) if names else None
+        )
+    return Dataset(pd.DataFrame(rows, columns=names, copy=False), y, weights=weights)
+
+
+def _flattened(values: Any, data: Dataset, name: str) -> Any:
+    """`values` with an entry for each row of `data`, if they have the shape of its grid."""
+    assert data.gridded
+    shape = data.gridded.grid.shape
+    if is_xarray(values) and (values.ndim > 1 or len(shape) == 1):
+        values = on_grid(values, data.gridded, name).data
+    if getattr(values, "shape", ())[: len(shape)] != shape or len(shape) == 1:
+        return values
+    return values.reshape(len(data), *values.shape[len(shape) :])
+
+
+def _loaded(data: Dataset) -> Dataset:
+    """`data` in memory, so that what was given in memory has its results there too."""
+    with data:
+        X = data.X[np.arange(len(data))] if isinstance(data.X, Graphs) else data.X
+        X, y, valid = computed([X, data.y, data.valid])
+    valid = None if valid.all() else valid
+    return replace(data, X=X, labels=y, valid=valid, ids=None, stored=data.gridded, origin=None)
 
 
 def open_dataset(path: PathLike) -> tuple[Any, Any]:

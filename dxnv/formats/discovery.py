@@ -39,6 +39,10 @@ class File:
     folders: tuple[str, ...] = ()
     listing: Listing | None = field(default=None, repr=False, compare=False)
 
+    @property
+    def size(self) -> int:
+        return size_of(self.location)
+
     @cached_property
     def head(self) -> tuple[bytes, list[str]]:
         """Its first bytes, and the names of its members if it is a zip archive."""

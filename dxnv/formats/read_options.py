@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from dxnv._messages import UserError, unknown
 
-INTERNAL_FIELDS = ("inherited", "optional", "is_labelled")
+INTERNAL_FIELDS = ("inherited", "optional", "is_labelled", "held_labels")
 """The fields of `ReadOptions` that dxnv sets, and a user cannot."""
 
 COLUMN_OPTIONS = ("target", "id", "groups", "keep", "drop", "text", "missing", "not_missing")
@@ -52,7 +52,7 @@ def one_or_several(names: list[str] | None) -> str | list[str] | None:
 class ReadOptions:
     """How to read a data set: its columns' roles, and what its files do not show themselves.
 
-    docs/data.md describes each option. Three fields are not options:
+    docs/data.md describes each option. Four fields are not options:
 
     Attributes
     ----------
@@ -62,6 +62,8 @@ class ReadOptions:
         The options, besides inherited ones, that may name columns which do not exist.
     is_labelled
         False for rows whose labels are not to be read.
+    held_labels
+        The Python objects that some of `labels` name, in place of files.
     """
 
     target: list[str] = field(default_factory=list)
@@ -90,6 +92,7 @@ class ReadOptions:
     inherited: frozenset[str] = frozenset()
     optional: frozenset[str] = frozenset()
     is_labelled: bool = True
+    held_labels: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
@@ -97,7 +100,7 @@ class ReadOptions:
         from pydantic import TypeAdapter, ValidationError
 
         types: Any = {one.name: one.type for one in fields(cls) if one.name not in INTERNAL_FIELDS}
-        checked = {}
+        checked: dict[str, Any] = {}
         for name, value in options.items():
             if name not in types:
                 raise UserError(unknown("option", name, [*types, "like", "unlabeled"]))

@@ -1,7 +1,6 @@
 """Points, polygons and rasters as the labels of a raster or a cube."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -16,9 +15,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from pyproj import CRS as ProjCRS
 
+import dxnv
 from dxnv._messages import UserError
-from dxnv.data.opening import Inputs
-from dxnv.formats.read_options import ReadOptions
 from tests.support.scenes import (
     BANDS,
     COVER,
@@ -48,8 +46,7 @@ def _scene_in_small_tiles(tmp_path, monkeypatch):
 
 
 def joined(*labels, data="scene.tif", column="labels", **options):
-    reading = ReadOptions(labels=[os.path.realpath(name) for name in labels], **options)
-    with Inputs(data, reading).opened("scratch-") as (source, _):
+    with dxnv.read(data, labels=labels, **options) as source:
         return as_map(source, getattr(source, column)[:])
 
 
@@ -240,8 +237,8 @@ def test_a_raster_of_labels_must_be_on_the_grid_and_later_files_count_over_it():
 
 def test_a_raster_of_labels_is_never_a_feature_too():
     write_raster("cover.tif", COVER.astype(np.uint8))
-    for options in {"labels": [os.path.realpath("cover.tif")]}, {"target": ["cover"]}:
-        with Inputs("*.tif", ReadOptions(**options)).opened("scratch-") as (source, _):
+    for options in {"labels": "cover.tif"}, {"target": ["cover"]}:
+        with dxnv.read("*.tif", **options) as source:
             assert source.encoding.names == list(NAMES)
             assert_array_equal(as_map(source, source.labels[:]), COVER)
 
@@ -250,7 +247,7 @@ def test_a_raster_of_labels_is_never_a_feature_too():
 def test_nor_is_one_that_a_folder_or_a_pattern_names(labels):
     Path("cover").mkdir()
     write_raster("cover/tile.tif", COVER.astype(np.uint8))
-    with Inputs(".", ReadOptions(labels=[os.path.realpath(labels)])).opened("s-") as (source, _):
+    with dxnv.read(".", labels=labels) as source:
         assert source.encoding.names == list(NAMES)
 
 

@@ -16,11 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
 from dxnv._messages import UserError
-from dxnv.data.opening import Inputs
 from dxnv.formats.read_options import INTERNAL_FIELDS, ReadOptions
-from dxnv.jobs import fitting as jobs
-from dxnv.jobs.models import reference_of
-from dxnv.jobs.predictions import claim_predictions
 from tests.support.containers import CONTAINERS, read
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -226,21 +222,16 @@ def fitted(container, table, path):
         return learner.fit(FRAMES[container](table.drop(columns=["y", "key", "site"])), table["y"])
     CONTAINERS[container](table, path)
     ids = {} if container in GRIDS else {"id": "key", "groups": "site"}
-    with Inputs(path, ReadOptions(target=["y"], **ids)).opened(f"{path}-") as (source, _):
-        return learner.fit(source.rows, source.y)
+    with dxnv.read(path, target="y", **ids) as data:
+        return learner.fit(data)
 
 
 def predictions(model, container, table, path):
     if container in FRAMES:
         return np.asarray(model.predict(FRAMES[container](table)))
     CONTAINERS[container](table, path)
-    output = claim_predictions(f"{path}-out.parquet", overwrite=False, inputs=[])
-    with Inputs(path, ReadOptions().without_labels(), reference_of(model)).opened(f"{path}-") as (
-        source,
-        _,
-    ):
-        jobs.predict(model, source, output)
-    return pd.read_parquet(output.location)["prediction"]
+    dxnv.predict(model, path, f"{path}-out.parquet")
+    return pd.read_parquet(f"{path}-out.parquet")["prediction"]
 
 
 def random_table(seed):

@@ -8,10 +8,8 @@ from numpy.testing import assert_array_equal
 from pyproj import Transformer
 from rasterio import Affine
 
+import dxnv
 from dxnv._messages import UserError
-from dxnv.data.opening import Inputs
-from dxnv.formats.read_options import ReadOptions
-from dxnv.storage.locations import absolute
 from tests.support.scenes import (
     COVER,
     CRS,
@@ -35,8 +33,7 @@ EXPECTED[CELLS] = COVER[CELLS]
 
 def labels_from(path, grid=None, **options):
     write_raster("scene.tif", **(grid or {}))
-    reading = ReadOptions(labels=[absolute(path)], **options)
-    with Inputs("scene.tif", reading).opened("scratch-") as (source, _):
+    with dxnv.read("scene.tif", labels=path, **options) as source:
         return as_map(source, source.labels[:])
 
 
@@ -204,7 +201,6 @@ def test_polygons_and_then_a_workbook_share_their_classes(fields, points, expect
     with pd.ExcelWriter("p.xlsx") as book:
         pd.DataFrame({"notes": ["Sunny"]}).to_excel(book, sheet_name="About", index=False)
         pd.DataFrame({"x": x, "y": y, "cover": points}).to_excel(book, index=False)
-    reading = ReadOptions(labels=[absolute("p.gpkg"), absolute("p.xlsx")])
-    inputs = Inputs(write_raster("scene.tif"), reading)
-    with pytest.warns(UserWarning, match="not 'About'"), inputs.opened("scratch-") as (source, _):
-        assert pd.Series(source.labels[:]).value_counts().to_dict() == expected
+    with pytest.warns(UserWarning, match="not 'About'"):
+        source = dxnv.read(write_raster("scene.tif"), labels=["p.gpkg", "p.xlsx"])
+    assert pd.Series(source.labels[:]).value_counts().to_dict() == expected

@@ -20,10 +20,8 @@ import shapely
 from numpy.testing import assert_array_equal
 from pyproj import CRS as ProjCRS
 
+import dxnv
 from dxnv._messages import UserError
-from dxnv.data.opening import Inputs
-from dxnv.formats.read_options import ReadOptions
-from dxnv.storage.locations import absolute
 from tests.support.scenes import CRS, SHAPE, as_map, square, write_raster, write_vector, xy
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -40,8 +38,7 @@ def _scene(cli):
 
 
 def labels_from(path, target="cover"):
-    reading = ReadOptions(labels=[absolute(path)], target=[target])
-    with Inputs("scene.tif", reading).opened("scratch-") as (source, _):
+    with dxnv.read("scene.tif", labels=path, target=target) as source:
         return as_map(source, source.labels[:])
 
 

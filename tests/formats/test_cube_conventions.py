@@ -12,8 +12,6 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
-from dxnv.data.dataset import Dataset
-from dxnv.formats.read_options import ReadOptions
 from tests.support.scenes import (
     BANDS,
     COVER,
@@ -57,14 +55,14 @@ def write_row(values, attributes):
 )
 def test_marks_and_valid_ranges_apply_to_features_and_targets(dtype, stored, attributes, expected):
     write_row(np.array(stored, dtype), attributes)
-    source = Dataset.open("c.zarr", ReadOptions(target=["t"]))
+    source = dxnv.read("c.zarr", target="t")
     assert_allclose(source.X.compute().T, [expected, expected], rtol=1e-6)
     assert_allclose(source.y.compute(), expected, rtol=1e-6)
 
 
 def test_a_code_outside_the_valid_range_can_be_kept():
     write_row(np.array([5, 250, 254], "u1"), {"valid_range": [0, 100], "scale_factor": 0.5})
-    source = Dataset.open("c.zarr", ReadOptions(not_missing=["250"]))
+    source = dxnv.read("c.zarr", not_missing=250)
     assert_array_equal(source.X.compute()[:, 0], [2.5, 125, NAN])
 
 

@@ -13,10 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from zarr.storage import LocalStore
 
 import dxnv
-from dxnv.data.dataset import Dataset
 from dxnv.formats.cubes import rechunking
 from dxnv.formats.grids.grid import GridIndex
-from dxnv.formats.read_options import ReadOptions
 from dxnv.storage.scratch import Scratch
 
 
@@ -62,7 +60,7 @@ def write(path, **chunks):
     data = xr.Dataset(dict.fromkeys(chunks, (("time", "y", "x"), VALUES, PACKING)))
     encoding = {name: {"chunks": sides} for name, sides in chunks.items()}
     data.to_zarr(path, consolidated=False, encoding=encoding)
-    return Dataset.open(path, ReadOptions(feature_dim="time"))
+    return dxnv.read(path, feature_dim="time")
 
 
 def rot(chunk):

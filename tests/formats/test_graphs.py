@@ -1,6 +1,7 @@
 import gzip
 import os
 import shutil
+import warnings
 from unittest import mock
 
 import networkx as nx
@@ -9,13 +10,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+import dxnv
 from dxnv import Graphs, read_graphs
-from dxnv.data.importing import Files
 from dxnv.formats import text_chunks
 from dxnv.formats.graphs import edge_lists, molecules
-from dxnv.formats.read_options import ReadOptions
 from dxnv.storage import writers
-from dxnv.storage.staging import Destination
 from tests.support.graphs import labelled, random_graphs, stored
 
 
@@ -28,10 +27,9 @@ def assert_same(found, expected):
 @pytest.fixture(params=["memory", "store"])
 def read(request, tmp_path):
     def imported(path, **options):
-        output = Destination.claim(tmp_path / "imported.zarr", "graphs", overwrite=True)
-        options["target"] = [options["target"]] if "target" in options else []
-        Files.find([str(path)], ReadOptions(**options)).write(output)
-        return read_graphs(output.location)
+        with dxnv.read(path, **options) as data, warnings.catch_warnings(action="ignore"):
+            data.save(tmp_path / "imported.zarr", overwrite=True)
+        return read_graphs(tmp_path / "imported.zarr")
 
     with (
         mock.patch.object(writers, "_CHUNK_ROWS", 16),

@@ -7,20 +7,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+import dxnv
 from dxnv._messages import UserError
-from dxnv.data.importing import Files
 from dxnv.formats import text_chunks
 from dxnv.formats.columns.column_reader import ColumnReader
 from dxnv.formats.columns.missing import MISSING_AMONG_NUMBERS
 from dxnv.formats.columns.numbers import plain_numbers
 from dxnv.formats.description import Table
 from dxnv.formats.read_options import ReadOptions
-from dxnv.storage.staging import Destination
 
 RNG = np.random.default_rng(0)
 WHOLE = pd.DataFrame(RNG.integers(-99, 99, (40, 30))).add_prefix("c")
@@ -28,9 +26,8 @@ FRACTIONS = (WHOLE / 4).mask(RNG.random(WHOLE.shape) < 0.1)
 
 
 def imported(folder, **options):
-    output = Destination(f"{folder}.zarr", "dataset", overwrite=False)
-    Files.find([str(folder)], ReadOptions(**options)).write(output)
-    return zarr.open_array(f"{output.location}/X", mode="r")[:]
+    with dxnv.read(folder, **options) as data:
+        return data.X.compute()
 
 
 def in_files(table, folder, **form):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
-from dxnv.formats.description import ReferenceSchema
+import dxnv
 from dxnv.formats.matrices.npy import ArrayStream
 from dxnv.numerics.matrices import as_dense
 from dxnv.storage import writers
@@ -82,8 +82,10 @@ def test_libsvm_is_sparse_only_when_its_rows_are(tmp_path_factory, seed, density
 
 def test_libsvm_takes_the_width_and_first_index_of_what_it_is_like(tmp_path):
     (tmp_path / "t").write_text("1 1:5\n2 2:6 9:1\n")
+    (tmp_path / "earlier").write_text("1 0:1 1:1 2:1 3:1\n")
+    earlier = dxnv.read(tmp_path / "earlier")
     with pytest.warns(UserWarning, match="indices up to 9. Those above 3"):
-        found, _ = imported(tmp_path / "t", ReferenceSchema(None, {"first_index": 0}, 4, False))
+        found, _ = imported(tmp_path / "t", earlier)
     assert found.tolist() == [[0, 5, 0, 0], [0, 0, 6, 0]]
 
 

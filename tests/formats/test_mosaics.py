@@ -9,8 +9,8 @@ import pytest
 import rasterio.warp
 from numpy.testing import assert_array_equal
 
+import dxnv
 from dxnv._messages import UserError
-from dxnv.data.dataset import Dataset
 from tests.support.scenes import (
     BANDS,
     COVER,
@@ -55,7 +55,7 @@ def test_one_grid_in_other_words_is_one_grid(first, second):
     write_raster("a.tif", BANDS[:1], crs=first)
     write_raster("b.tif", BANDS[1:], crs=second)
     assert_array_equal(bands_of("*.tif"), BANDS)
-    assert "VERT" not in Dataset.open("*.tif").gridded.crs
+    assert "VERT" not in dxnv.read("*.tif").gridded.crs
     assert_array_equal(labels_of("a.tif", "b.tif"), BANDS[0])
 
 
@@ -82,7 +82,7 @@ def test_another_grid_is_refused_with_advice_that_keeps_its_values_and_adds_none
     values[3] = np.arange(50) % 5 * 2
     write_raster("b.tif", values, scales=([0.5] * 4, [0] * 4), **other)
     with pytest.raises(UserError, match=f"b.tif is not on .*{shown}.* against 50 x 40") as refusal:
-        Dataset.open("?.tif")
+        dxnv.read("?.tif")
     follow_advice(refusal.value, "gdalwarp")
     os.replace("aligned.tif", "b.tif")
     found = bands_of("?.tif")
@@ -97,7 +97,7 @@ def test_a_tile_in_another_zone_is_advised_to_keep_its_own_extent():
     place = rasterio.Affine(10, 0, east[0][0], 0, -10, east[1][0])
     write_raster("b.tif", np.ones((3, 40, 25), np.int16), crs="EPSG:32634", transform=place)
     with pytest.raises(UserError, match="EPSG:32634") as refusal:
-        Dataset.open("?.tif")
+        dxnv.read("?.tif")
     follow_advice(refusal.value, "gdalwarp")
     os.replace("aligned.tif", "b.tif")
     with warnings.catch_warnings(action="ignore"):  # The two overlap a little.
@@ -109,9 +109,9 @@ def test_tiles_of_any_size_are_one_scene_and_a_gap_is_empty(names):
     for name, extent in QUARTERS.items():
         write_tile(f"scene/{9 - int(name[0])}{name}.tif", *extent, names=names)
     assert_array_equal(bands_of("scene"), BANDS)
-    scene = Dataset.open("scene")
+    scene = dxnv.read("scene")
     assert scene.gridded.transform == TRANSFORM[:6]
-    assert scene.encoding == Dataset.open(write_raster("whole.tif", names=names)).encoding
+    assert scene.encoding == dxnv.read(write_raster("whole.tif", names=names)).encoding
     os.remove("scene/90_0.tif")
     expected = BANDS.copy()
     expected[:, :25, :32] = np.nan
@@ -132,7 +132,7 @@ def test_tiles_of_several_bands_are_told_apart_by_their_paths(pattern):
     for (tile, extent), (at, band) in product(QUARTERS.items(), enumerate(["1", "2"])):
         write_tile(f"scene/{pattern.format(band=band, tile=tile)}.tif", *extent, BANDS[at])
     write_raster("scene/zenith.tif", BANDS[2])
-    assert Dataset.open("scene").encoding.names == ["1", "2", "zenith"]
+    assert dxnv.read("scene").encoding.names == ["1", "2", "zenith"]
     assert_array_equal(bands_of("scene"), BANDS)
 
 
@@ -153,7 +153,7 @@ def test_two_dates_with_nearly_the_same_extent_are_no_mosaic():
     write_tile("may.tif", 2, 2, 40, 50, BANDS + 1, NAMES)
     for name, cause in ("june.tif", "mostly the same ground"), ("may.tif", "same extent"):
         with pytest.raises(UserError, match=cause) as refusal:
-            Dataset.open("*.tif")
+            dxnv.read("*.tif")
         assert follow_advice(refusal.value, "gdalwarp")[-2].endswith(name)
         os.replace("aligned.tif", name)
     assert_array_equal(bands_of("*.tif")[:, 2:38, 2:48], np.r_[BANDS, BANDS + 1][:, 2:38, 2:48])
@@ -165,7 +165,7 @@ def test_the_advice_to_join_tiles_that_mostly_overlap_leaves_their_gaps_empty(sc
     write_tile("a.tif", 0, 0, 38, 48, ones, NAMES, scales=scales)
     write_tile("b.tif", 2, 2, 40, 50, 3 * ones, NAMES, scales=scales)
     with pytest.raises(UserError, match="mostly the same ground") as refusal:
-        Dataset.open("*.tif")
+        dxnv.read("*.tif")
     follow_advice(str(refusal.value).replace("FILES", "a.tif b.tif"), program, 0)
     found = bands_of("mosaic.*", variables=["nir"])
     assert_array_equal(np.unique(found), [scale, 3 * scale, np.nan])
@@ -175,10 +175,10 @@ def test_tiles_with_other_bands_or_far_apart_are_refused():
     write_tile("a.tif", 0, 0, 40, 25, names=NAMES)
     write_tile("b.tif", 0, 25, 40, 50, BANDS[:2], NAMES[:2])
     with pytest.raises(UserError, match="every tile needs the same bands"):
-        Dataset.open("*.tif")
+        dxnv.read("*.tif")
     write_raster("b.tif", names=NAMES, transform=rasterio.Affine(10, 0, 9e5, 0, -10, 4e6))
     with pytest.raises(UserError, match="too far apart"):
-        Dataset.open("*.tif")
+        dxnv.read("*.tif")
 
 
 def test_a_tile_of_open_water_takes_its_infrared_for_what_the_others_do():

@@ -11,7 +11,6 @@ from fsspec.implementations.memory import MemoryFileSystem
 from numpy.testing import assert_array_equal
 
 import dxnv
-from dxnv.data.dataset import Dataset
 from tests.support.scenes import BANDS, NAMES, TRANSFORM, bands_of, write_raster, write_vrt
 
 HOLE = BANDS[0] > 1
@@ -42,7 +41,7 @@ def test_a_world_file_a_mask_and_an_aux_xml_are_read(uploaded, monkeypatch, can_
         monkeypatch.setattr("dxnv.formats.geo.gdal_files.listed_names", lambda folder: [])
     url = f"{uploaded()}/a.tif"
     assert_array_equal(bands_of(url), np.where(HOLE, np.nan, BANDS))
-    scene, local = Dataset.open(url).gridded, Dataset.open("a.tif").gridded
+    scene, local = dxnv.read(url).gridded, dxnv.read("a.tif").gridded
     assert (scene.transform, scene.crs, scene.names) == (TRANSFORM[:6], local.crs, list(NAMES))
 
 

@@ -14,8 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
 from dxnv._messages import UserError
-from dxnv.data.dataset import Dataset
-from dxnv.formats.description import ReferenceSchema
 from dxnv.formats.geo import raster_files, strips
 from tests.support.scenes import (
     BANDS,
@@ -106,10 +104,10 @@ def test_a_model_that_has_the_alpha_band_as_a_feature_still_gets_it():
     values = np.r_[PACKED % 200, [np.where(HOLE, 0, 255)]].astype(np.uint8)
     expected = np.where(HOLE, np.nan, values)
     write_raster("bare.tif", values)
-    assert_array_equal(bands_of("bare.tif", ReferenceSchema(n_features=4)), expected)
-    assert_array_equal(bands_of("bare.tif", ReferenceSchema(n_features=3)), expected[:3])
+    assert_array_equal(bands_of("bare.tif", dxnv.read(np.ones((1, 4)))), expected)
+    assert_array_equal(bands_of("bare.tif", dxnv.read(np.ones((1, 3)))), expected[:3])
     write_raster("named.tif", values, ["r", "g", "b", "Alpha"])
-    known = Dataset.open(write_raster("a.tif", BANDS[:2], ["r", "Alpha"])).reference
+    known = dxnv.read(write_raster("a.tif", BANDS[:2], ["r", "Alpha"]))
     assert_array_equal(bands_of("named.tif", known), expected[[0, 3]])
 
 
@@ -129,7 +127,7 @@ def test_files_are_stacked_and_named_by_description_or_else_by_file():
     Path("scene/B2.tif.aux.xml").write_text("<PAMDataset/>")
     Path("scene/notes.txt").write_text("Cloudy.")
     with pytest.warns(UserWarning, match=r"not rasters: \S*notes.txt\.$"):
-        names = Dataset.open("scene").encoding.names
+        names = dxnv.read("scene").encoding.names
     assert names == ["B2", "thermal", "june[red]", "nir", "may[red]", "may[2]"]
     assert_array_equal(bands_of("scene/B*.[tT][iI][fF]"), [BANDS[0], PACKED[1]])
 
@@ -193,7 +191,7 @@ def test_one_strip_is_decoded_once_however_many_windows_read_it(dtype, interleav
 
 
 def test_without_its_copy_one_strip_is_read_directly_with_a_warning():
-    source = Dataset.open(write_raster("a.tif", BANDS[0], blockysize=SHAPE[0], compress="lzw"))
+    source = dxnv.read(write_raster("a.tif", BANDS[0], blockysize=SHAPE[0], compress="lzw"))
     shutil.rmtree(source.gridded.copies.scratch.location)
     with pytest.warns(UserWarning, match="decoded again .* TMPDIR"):
         assert_array_equal(as_map(source, source.X.compute())[..., 0], BANDS[0])
@@ -226,7 +224,7 @@ def test_vrts_may_nest_but_not_without_end():
 
     write_raster("a.tif", BANDS[0])
     assert_array_equal(bands_of(nest(3)), BANDS[:1])
-    parts = Dataset.open("3.vrt").gridded.all_parts
+    parts = dxnv.read("3.vrt").gridded.all_parts
     assert [Path(part).name for part in parts] == ["3.vrt", "2.vrt", "1.vrt", "a.tif"]
     write_vrt("own.vrt", [("own.vrt", "Float32")])
     for make in lambda: nest(9), lambda: nest(5, 30), lambda: "own.vrt":
@@ -252,7 +250,7 @@ def test_a_raster_is_known_by_its_content_too_and_is_read_from_a_url():
     assert_array_equal(bands_of("scene.dat"), BANDS)
     fsspec.filesystem("memory").pipe_file("/rasters/a.tif", content)
     assert_array_equal(bands_of("memory://rasters/a.tif"), BANDS)
-    reader = Dataset.open("memory://rasters/a.tif").stored.X
+    reader = dxnv.read("memory://rasters/a.tif").stored.X
     read_alone = reader[:]
     with ThreadPoolExecutor(6) as threads:
         for rows in threads.map(lambda _: reader[:], range(60)):
@@ -260,13 +258,13 @@ def test_a_raster_is_known_by_its_content_too_and_is_read_from_a_url():
 
 
 def test_the_reader_goes_to_workers_without_any_pixels():
-    reader = Dataset.open(write_raster("a.tif")).stored.X
+    reader = dxnv.read(write_raster("a.tif")).stored.X
     assert len(pickle.dumps(reader)) < BANDS.nbytes / 4
     assert_array_equal(pickle.loads(pickle.dumps(reader))[250:900], reader[:][250:900])
 
 
 def test_bands_are_matched_by_name_and_by_position_only_if_asked_or_nameless():
-    known = Dataset.open(write_raster("a.tif", names=NAMES)).reference
+    known = dxnv.read(write_raster("a.tif", names=NAMES))
     write_raster("mixed.tif", BANDS[[2, 0, 1, 1]], ["SWIR", "red", "extra", "nir"])
     assert_array_equal(bands_of("mixed.tif", known), BANDS)
     assert_array_equal(bands_of(write_raster("bare.tif"), known), BANDS)
@@ -282,7 +280,7 @@ def test_bands_are_matched_by_name_and_by_position_only_if_asked_or_nameless():
 
 
 def test_a_pixel_is_empty_if_it_lacks_all_the_bands_that_the_model_uses():
-    known = Dataset.open(write_raster("a.tif", BANDS[:2], NAMES[:2])).reference
+    known = dxnv.read(write_raster("a.tif", BANDS[:2], NAMES[:2]))
     values = np.r_[np.where(HOLE, np.nan, BANDS[:2]), BANDS[2:]]
-    source = Dataset.open(write_raster("b.tif", values, NAMES), reference=known)
+    source = dxnv.read(write_raster("b.tif", values, NAMES), like=known)
     assert_array_equal(as_map(source, source.valid.compute()), ~HOLE)

@@ -28,7 +28,6 @@ from dxnv._messages import UserError
 from dxnv.formats import text_chunks
 from dxnv.formats.description import ReferenceSchema
 from dxnv.formats.tables.table_export import as_csv
-from dxnv.jobs.models import reference_at
 from tests.support.containers import read
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -82,7 +81,7 @@ def test_another_encoding_is_named_and_then_remembered(cli, encoding, word):
         word,
     ]
     if encoding != "iso2022_jp":  # That one cannot be told from ASCII.
-        assert read("t.csv", like=reference_at("d.zarr"))["y"][0] == word
+        assert read("t.csv", like="d.zarr")["y"][0] == word
         assert read("t.csv", target=["y"])["y"][0] == word
 
 
@@ -147,7 +146,7 @@ def test_a_known_class_or_category_is_not_missing_in_later_text(cli):
     parquet(zone=REGIONS, region=REGIONS)
     cli("import t.parquet d.zarr --target region")
     pd.read_parquet("t.parquet").assign(a=1).to_csv("t.csv", index=False)
-    found = read("t.csv", like=reference_at("d.zarr"))
+    found = read("t.csv", like="d.zarr")
     assert found["y"].tolist() == REGIONS
     assert_array_equal(found["X"], read("d.zarr")["X"])
     assert read("d.zarr", labels=[saved("row,region\n4,NA\n", "l.csv")])["y"][4] == "NA"
@@ -415,7 +414,7 @@ def test_two_spellings_of_a_category_are_one_and_match_a_models(cli, other):
     assert found["X"].tolist() == [[0, 1], [0, 1], [1, 0], [0, 1]]
     saved("town\nKöln\nBonn\nKöln\n")
     cli("import t.csv d.zarr")
-    assert read(saved(f"town\n{other}\n"), like=reference_at("d.zarr"))["X"].tolist() == [[0, 1]]
+    assert read(saved(f"town\n{other}\n"), like="d.zarr")["X"].tolist() == [[0, 1]]
 
 
 def test_an_accent_is_the_same_in_one_character_or_two():

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+import dxnv
 from dxnv.formats import text, text_chunks
 from dxnv.formats.columns import column_reader, target_columns
 from dxnv.formats.description import MOST_COLUMNS
@@ -159,10 +160,8 @@ def test_what_shows_only_in_the_last_row_is_read(read, tmp_path):
     X, y = read(f"n,kind,late,y,key\n{MANY}0.5,c,7,oak,007\n", target=["y"], id="key")
     assert_array_equal(X[-2:], [[399, 0, 1, 0, np.nan], [0.5, 0, 0, 1, 7]])
     assert (len(X), y[-2:].tolist()) == (401, [None, "oak"])
-    assert zarr.open_array(tmp_path / "t.csv-store.zarr/id", mode="r")[-2:].tolist() == [
-        "399",
-        "007",
-    ]
+    dxnv.read(tmp_path / "t.csv", target="y", id="key").save(tmp_path / "t.zarr")
+    assert zarr.open_array(tmp_path / "t.zarr/id", mode="r")[-2:].tolist() == ["399", "007"]
 
 
 @pytest.mark.usefixtures("small_chunks")

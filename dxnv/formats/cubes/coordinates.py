@@ -73,6 +73,11 @@ def map_dims(dataset: Any, dims: Sequence[str]) -> tuple[str, str] | None:
     return (north[0], east[0]) if north and east else None
 
 
+def are_map_axes(dataset: Any, dims: Sequence[Any]) -> bool:
+    """Whether `dims` are a y and an x, by their CF attributes or their names."""
+    return sorted(_axis_of(dataset, str(dim)) or "" for dim in dims) == ["X", "Y"]
+
+
 def is_true_longitude(dataset: Any, dim: str) -> bool:
     """Whether `dim` is the Earth's longitude, and not that of a rotated pole or a distance."""
     told = _told(dataset, dim, "standard_name", "units")
@@ -174,7 +179,7 @@ def _for_writing(original: Any) -> Any:
     """A copy of an xarray variable, with checksums. It keeps its chunks, so each is read once."""
     encoding = original.encoding
     variable = original.copy()
-    if variable.ndim > 1:
+    if variable.ndim > 1 and "chunks" in encoding:
         variable = variable.chunk(dict(zip(variable.dims, encoding["chunks"], strict=False)))
     if "bounds" in encoding:
         variable.attrs["bounds"] = encoding["bounds"]

@@ -1,7 +1,8 @@
-"""Reading a zarr store that xarray wrote, in place, with a row for each grid cell."""
+"""Reading an xarray object, or a zarr store of one, in place, with a row for each grid cell."""
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -14,8 +15,17 @@ import zarr
 from dxnv._messages import UserError, matches, unknown, warn
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.cubes import coordinates
-from dxnv.formats.cubes.decoding import ValidValues, decoded_variable, open_cube, with_marks
-from dxnv.formats.description import refuse_wide
+from dxnv.formats.cubes.decoding import (
+    ValidValues,
+    declared_marks,
+    decoded_variable,
+    loaded,
+    open_cube,
+    open_held,
+    with_marks,
+)
+from dxnv.formats.cubes.xarrays import FEATURE_DIMS, HeldCube, band_names
+from dxnv.formats.description import ReferenceSchema, refuse_wide
 from dxnv.formats.geo_files import has_geo
 from dxnv.formats.grids.copy_folder import CopyFolder
 from dxnv.formats.grids.grid import GridIndex, refuse_huge_grid, refuse_long_axis
@@ -35,9 +45,6 @@ from dxnv.storage.errors import failure
 from dxnv.storage.readers import ArrayReader, dimensions_of
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import StoreWriter
-
-_FEATURE_DIMS = ("band", "bands", "channel", "feature", "features", "variable", "wavelength")
-"""A dimension with one of these names holds the features, unless the user names another."""
 
 
 def is_cube(store: Store) -> bool:
@@ -80,9 +87,9 @@ class CubeReader(TileReader):
         """The part of a variable within these spans of the grid, in memory."""
         variable = self.variables[name]
         region = tuple(spans.get(dim, slice(None)) for dim in variable.dims)
-        with self.watched[name].unchanged(region):
+        with self.watched[name].unchanged(region) if self.watched else nullcontext():
             try:
-                return variable[region].load()
+                return loaded(variable[region])
             except MemoryError:
                 raise
             except Exception as error:  # Each codec and store has exceptions of its own.
@@ -101,13 +108,18 @@ class Cube(GriddedSource):
     package = "xarray"
     options = (*GRID_OPTIONS, "feature_dim")
 
-    def __init__(self, store: Store, reading: ReadOptions) -> None:
+    def __init__(
+        self,
+        store: Store | HeldCube,
+        reading: ReadOptions,
+        reference: ReferenceSchema | None = None,
+    ) -> None:
         self.location = store.location
         self._store = store
         self._watched: dict[str, ArrayReader] = {}
         self._valid: dict[str, ValidValues] = {}
-        self._reading = reading
-        self._raw, dataset = open_cube(store)
+        self._raw, dataset = open_cube(store) if isinstance(store, Store) else open_held(store)
+        self._reading = reading = _without_absent(reading, dataset)
         self.dataset = dataset
         self.copies = CopyFolder()
         self.beside = sorted(map(str, dataset.variables))
@@ -123,13 +135,18 @@ class Cube(GriddedSource):
         self.names = [
             one for name in features for one in _feature_names(dataset[name], feature_dims)
         ]
+        if len(features) == len(feature_dims) == 1:
+            array, like = dataset[features[0]], reference or ReferenceSchema()
+            self.names = band_names(array, feature_dims[0], like, is_bare=False)
         self.encoding = Encoding.of_numbers(self.names)
         chosen = ReadOptions(variables=features, feature_dim=one_or_several(feature_dims))
         self.remembered = chosen.remembered()
         stored = {name: self._marked(name, reading, feature_dims) for name in features}
         variables = {name: decoded_variable(one) for name, one in stored.items()}
         dtype = np.result_type(np.float32, *(one.dtype for one in variables.values()))
-        self.grid = _grid_index(self, features, dtype.itemsize * len(self.names))
+        in_c_order = isinstance(store, HeldCube) and store.in_c_order
+        row_bytes = dtype.itemsize * len(self.names)
+        self.grid = _grid_index(self, features, row_bytes, in_c_order=in_c_order)
         self.X = CubeReader(
             self.grid,
             (math.prod(self.grid.shape), len(self.names)),
@@ -161,15 +178,20 @@ class Cube(GriddedSource):
                 f"dimensions {variable.dims}, where numbers over {self.dims} are needed. Choose "
                 f"others with {option('variables')}."
             )
-        if name not in self._watched:
-            self._watched[name] = ArrayReader(self._store.array(name), in_cube=True)
-        self._watched[name].warn_of_absent_chunks()
         stored = self._raw.variables[name].to_base_variable()
+        if isinstance(self._store, HeldCube):
+            declared: Sequence[float] = declared_marks(stored)
+            stored.encoding.setdefault("chunks", stored.shape)  # A coordinate has none.
+        else:
+            if name not in self._watched:
+                self._watched[name] = ArrayReader(self._store.array(name), in_cube=True)
+            self._watched[name].warn_of_absent_chunks()
+            declared = self._watched[name].missing
         if variable.dtype.kind == "b":
             return stored
         if valid := ValidValues.of(stored, reading, f"The variable {name!r} of {self.location}"):
             self._valid[name] = valid
-        return with_marks(stored, self._watched[name].missing, reading)
+        return with_marks(stored, declared, reading)
 
     def _by_tile(self, name: str, stored: Any) -> Any:
         """`stored`, decoded. It is read through a rechunked copy if that is faster for tiles."""
@@ -241,6 +263,17 @@ class Cube(GriddedSource):
         return coordinates.write(self.dataset, self.dims, next(iter(self.X.variables)), store)
 
 
+def _without_absent(reading: ReadOptions, dataset: Any) -> ReadOptions:
+    """`reading` without a model's variables or dimensions, if this cube is laid out otherwise."""
+    if not reading.requires("variables") and not any(matches(reading.variables, [*dataset])):
+        reading = replace(reading, variables=[])
+    if not reading.requires("feature_dim") and not any(
+        matches(reading.feature_dims, [*dataset.dims])
+    ):
+        reading = replace(reading, feature_dim=None)
+    return reading
+
+
 def _choose_variables(cube: Cube, reading: ReadOptions) -> list[str]:
     """The variables that are features. Targets and dropped variables do not affect the grid."""
     known = list(cube.beside)
@@ -289,9 +322,10 @@ def _feature_dims(
         if [] in found:
             raise UserError(unknown("dimension", wanted[found.index([])], dims))
         return sorted({dims[at] for at, *_ in found})
-    if usual := [dim for dim in dims if dim.lower() in _FEATURE_DIMS]:
+    if usual := [dim for dim in dims if dim.lower() in FEATURE_DIMS]:
         return usual[:1]
-    if len(features) == 1 and len(dims) > 1 and not reading.variables:
+    is_map = coordinates.are_map_axes(dataset, dims) and set(dims) <= set(dataset.coords)
+    if len(features) == 1 and len(dims) > 1 and not (reading.variables or is_map):
         raise UserError(
             f"{location} has one variable, {features[0]!r}, over {', '.join(dims)}. Name the "
             f"dimension that holds the features with {option('feature_dim')}; or if it is the "
@@ -310,11 +344,11 @@ def _feature_names(variable: Any, feature_dims: list[str]) -> list[str]:
     return [f"{variable.name}{index}" for index in indices]
 
 
-def _grid_index(cube: Cube, features: list[str], row_bytes: int) -> GridIndex:
-    """The grid's tiling, aligned with the chunks of the largest variable."""
+def _grid_index(cube: Cube, features: list[str], row_bytes: int, *, in_c_order: bool) -> GridIndex:
+    """The grid's tiling, aligned with the chunks of the largest variable unless `in_c_order`."""
     largest = max((cube.dataset[name] for name in features), key=lambda variable: variable.size)
     chunk_sides = dict(zip(largest.dims, largest.encoding["chunks"], strict=True))
-    chunks = tuple(chunk_sides.get(dim, 1) for dim in cube.dims)
+    chunks = tuple(1 if in_c_order else chunk_sides.get(dim, 1) for dim in cube.dims)
     shape = tuple(int(cube.dataset.sizes[dim]) for dim in cube.dims)
     refuse_huge_grid(shape, cube.location, row_bytes)
     for dim in cube.map_dims or ():

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from dxnv._messages import UserError, ignoring, require_extra
 from dxnv.formats.columns.missing import Marks
+from dxnv.formats.cubes.xarrays import HeldCube
 from dxnv.formats.grids.grid import refuse_long_axis
 from dxnv.formats.read_options import ReadOptions
 from dxnv.numerics.matrices import Array
@@ -39,6 +41,32 @@ def open_cube(store: Store) -> tuple[Any, Any]:
     except (KeyError, ValueError) as error:
         cause = str(error).partition(" Try opening")[0]  # That advice is for xarray's own callers.
         raise UserError(f"xarray cannot open the cube {store.location}: {cause}") from error
+
+
+def open_held(held: HeldCube) -> tuple[Any, Any]:
+    """Like `open_cube`, for an xarray object. Its chunks are dask's, or else single values."""
+    raw = held.dataset.copy()
+    for variable in raw.data_vars.values():
+        chunks = variable.data.chunksize if variable.chunks else (1,) * variable.ndim
+        variable.encoding["chunks"] = chunks
+        for key in variable.attrs:  # xarray decodes no attribute that is in the encoding too.
+            variable.encoding.pop(key, None)
+    try:
+        return raw, _decoded(raw)
+    except (KeyError, ValueError) as error:
+        raise UserError(f"xarray cannot decode {held.location}: {error}") from error
+
+
+def declared_marks(variable: Any) -> list[float]:
+    """The no-data values in the attributes of an xarray variable."""
+    marks = [variable.attrs.get(key) for key in ("_FillValue", "missing_value", "nodata")]
+    numbers = pd.to_numeric(np.hstack([np.array(one, object) for one in marks]), errors="coerce")
+    return [float(number) for number in numbers if number == number]
+
+
+def loaded(variable: Any) -> Any:
+    """An xarray variable in memory. A task reads it, so any dask array is computed right there."""
+    return variable.compute(scheduler="synchronous")
 
 
 def _decoded(raw: Any) -> Any:
@@ -95,6 +123,10 @@ class ValidValues:
         """Those of a raw variable, if it has a `valid_range`, a `valid_min` or a `valid_max`."""
         if not variable.attrs.keys() & {"valid_range", "valid_min", "valid_max"}:
             return None
+        if packing := {key: variable.encoding[key] for key in _PACKING if key in variable.encoding}:
+            # xarray has unpacked the values, but the attribute still bounds the packed ones.
+            packed = np.empty(0, variable.encoding.get("dtype", variable.dtype))
+            variable = type(variable)("n", packed, variable.attrs | packing)
         kept = _kept(variable, reading)
         kept = kept.astype(np.int64) if variable.dtype.kind in "iu" else kept
         numbers = np.r_[_valid_range(variable, place), kept.astype(variable.dtype)]

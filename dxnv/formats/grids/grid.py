@@ -102,6 +102,12 @@ class GridIndex:
         """The number of tiles along each axis."""
         return tuple(map(len, self._sides))
 
+    @property
+    def is_in_c_order(self) -> bool:
+        """Whether the rows are in the order of the flattened grid."""
+        first = next((axis for axis, side in enumerate(self.tile) if side > 1), len(self.tile))
+        return self.tile[first + 1 :] == self.shape[first + 1 :]
+
     @cached_property
     def starts(self) -> Array:
         """The row offsets (n_tiles + 1,): each tile's first row, and then the number of rows."""

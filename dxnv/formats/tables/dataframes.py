@@ -1,6 +1,6 @@
 """Data frames of any library as tables, through narwhals and Arrow."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Self
@@ -74,6 +74,42 @@ class _FrameTable(ArrowTable):
         if self._index is None:
             return super().place_from(first_row)
         return lambda row: f"the row of {self.location} with index {self._index[first_row + row]}"
+
+
+class PartedTable(ArrowTable):
+    """The frames that `parts` yields as one `Table`, which reads as their Parquet file would.
+
+    So a pandas index that has a name is a column, but not a feature.
+    """
+
+    may_have_totals = True
+
+    def __init__(
+        self, parts: Callable[[], Iterator[Frame]], name: str, expected: Sequence[str]
+    ) -> None:
+        self._parts = parts
+        first = next(filter(len, parts()), None)
+        if first is None:
+            raise UserError(f"There are no rows in {name}.")
+        columns = _columns_and_index(first)
+        schema = pa.schema([(str(one.name), _to_arrow(one).type) for one in columns])
+        super().__init__(name, schema, expected)
+        index = range(len(self.names) - len(columns) + len(first.columns), len(self.names))
+        self.left_out = dict.fromkeys(index, "it is the data frame's index")
+
+    def _read(self, fields: list[int], n_rows: int) -> Iterator[pa.RecordBatch]:
+        for part in self._parts():
+            columns = _columns_and_index(part)
+            rows = pa.record_batch({str(at): _to_arrow(columns[at]) for at in fields})
+            yield from (rows.slice(start, n_rows) for start in range(0, len(rows), n_rows))
+
+
+def _columns_and_index(frame: Frame) -> list[Any]:
+    """A frame's columns, and then each level of its index that has a name of its own."""
+    index: Any = nw.maybe_get_index(frame)
+    names = [one for one in getattr(index, "names", ()) if one not in (None, *frame.columns)]
+    levels = [index.get_level_values(name).to_series() for name in names]
+    return [*frame.iter_columns(), *(nw.from_native(one, series_only=True) for one in levels)]
 
 
 def item_names(frame: Frame) -> list[str]:
