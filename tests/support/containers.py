@@ -154,7 +154,7 @@ def read(path, unlabelled=None, like=None, **options):
     """What is read from `path`, in memory. With `unlabelled`, a list of both sets."""
     with dxnv.read(path, like=like, unlabeled=unlabelled, **options) as data:
         found = [_in_memory(one) for one in (data, data.unlabelled) if one]
-    return found if unlabelled else found[0]
+    return found[0] if unlabelled is None else found
 
 
 def _in_memory(source):
