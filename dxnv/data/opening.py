@@ -20,7 +20,6 @@ from dxnv.data.label_objects import with_labels
 from dxnv.data.objects import as_source
 from dxnv.data.references import reference_of
 from dxnv.engine.arrays import is_dask_frame
-from dxnv.engine.streaming import computed
 from dxnv.engine.tags import tag_of
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.cubes.xarrays import NamedColumns, is_grid, is_xarray, on_grid
@@ -208,8 +207,12 @@ def _flattened(values: Any, data: Dataset, name: str) -> Any:
 def _loaded(data: Dataset) -> Dataset:
     """`data` in memory, so that what was given in memory has its results there too."""
     with data:
-        X = data.X[np.arange(len(data))] if isinstance(data.X, Graphs) else data.X
-        X, y, valid = computed([X, data.y, data.valid])
+        y = data.labels[:] if data.labels else None
+        if isinstance(data.X, Graphs):
+            X, valid = data.X[np.arange(len(data))], data.X.valid
+        else:
+            X = data.X.compute(scheduler="synchronous")  # A cluster would only send it back.
+            valid = ~np.isnan(X).all(axis=1)
     valid = None if valid.all() else valid
     return replace(data, X=X, labels=y, valid=valid, ids=None, stored=data.gridded, origin=None)
 

@@ -198,6 +198,8 @@ def test_lazy_rows_are_never_in_memory_whole(form):
         (np.array([["a"]]), {}, "rows x columns of numbers"),
         (np.ones((2, 2)), {"smiles": "a"}, "does not apply to the array"),
         (xr.DataArray(np.ones((2, 2, 2))), {}, "feature-dim"),
+        (xr.Dataset({"a": ("n", np.ones(0))}), {}, "no cells"),
+        (FEATURES, {"like": FEATURES}, "A fitted model or a dataset is needed"),
         (xr.DataArray(np.ones((2, 2))), {"feature_dim": "band"}, "Unknown dimension"),
         (xr.Dataset({"a": ("n", [1, 2])}), {"id": "a"}, "does not apply to the xarray Dataset"),
         (FEATURES, {"labels": {0: 1}}, "labels cannot be of the type dict"),
@@ -290,6 +292,8 @@ def test_a_grid_is_read_as_its_cube(kind):
 def test_selected_bands_keep_their_names_and_a_map_is_one_feature():
     assert dxnv.read(scene().sel(band=[3, 1])).feature_names == ["swir", "red"]
     assert dxnv.read(NAMED.rename("image")).feature_names[0] == "image[red]"
+    bare = scene().drop_attrs().drop_vars("band")
+    assert dxnv.read(bare, like=dxnv.read(NAMED)).feature_names == list(NAMES)
     assert dxnv.read(layer(BIOMASS).rename("height")).feature_names == ["height"]
 
 

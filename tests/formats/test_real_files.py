@@ -26,7 +26,6 @@ from scipy import sparse
 import dxnv
 from dxnv._messages import UserError
 from dxnv.formats import text_chunks
-from dxnv.formats.description import ReferenceSchema
 from dxnv.formats.tables.table_export import as_csv
 from tests.support.containers import read
 
@@ -484,7 +483,7 @@ def test_every_molecule_keeps_its_row_and_its_id(name, content, options):
 
 
 def test_a_model_of_molecules_reads_a_bare_list_of_them():
-    like = ReferenceSchema(options={"smiles": "smiles"})
+    like = dxnv.read(saved("smiles\nCC\n"))
     assert read(saved("CCCCCC\nCCO\nCN\n", "t.txt"), like=like)["X"].tolist() == [0, 6, 9, 11]
 
 

@@ -129,6 +129,8 @@ class Cube(GriddedSource):
             [dim for dim in dataset[name].dims if dim not in feature_dims] for name in features
         ]
         self.dims = tuple(sorted(grids, key=len, reverse=True)[0])
+        if not all(dataset[name].size for name in features):
+            raise UserError(f"There are no cells in {self.location}.")
         self.map_dims = coordinates.map_dims(dataset, self.dims)
         sizes = [[dataset[name].sizes.get(dim, 1) for dim in feature_dims] for name in features]
         refuse_wide(sum(map(math.prod, sizes)), self.location)

@@ -66,7 +66,12 @@ def declared_marks(variable: Any) -> list[float]:
 
 def loaded(variable: Any) -> Any:
     """An xarray variable in memory. A task reads it, so any dask array is computed right there."""
-    return variable.compute(scheduler="synchronous")
+    try:
+        return variable.compute(scheduler="synchronous")
+    except ValueError:
+        if not variable.chunks:
+            raise
+        return variable.compute()  # Only a cluster's own scheduler can fetch persisted chunks.
 
 
 def _decoded(raw: Any) -> Any:

@@ -74,9 +74,12 @@ def band_names(array: Any, dim: str, reference: ReferenceSchema, *, is_bare: boo
     if isinstance(listed, list | tuple) and all(listed) and steps.dtype.kind in "iu":
         # The attribute still lists every band after some were selected, so go by their numbers.
         positions = steps - 1 if steps.all() else steps
-        if positions.min() >= 0 and positions.max() < len(set(listed)) == len(listed):
+        is_known = steps.all() or len(steps) == len(listed)
+        if is_known and positions.min() >= 0 and positions.max() < len(set(listed)) == len(listed):
             described = [str(listed[at]) for at in positions]
     wanted = reference.encoding.names if reference.encoding else []
+    if is_unnamed and not described and dim not in array.coords and len(wanted) == len(steps):
+        return wanted  # It has no names, so its bands are matched by position.
     stem = wanted[0].partition("[")[0] if wanted and is_unnamed else array.name
     full = [f"{stem}[{label}]" for label in labels]
     usual = described or (labels if is_bare or is_unnamed else full)
