@@ -116,6 +116,15 @@ def alongside(array: Any, X: da.Array) -> da.Array:
     return da.from_array(array, chunks, name=False)
 
 
+def as_one_column(array: da.Array) -> da.Array:
+    """A 1d array as a column. `map_blocks` would otherwise align it with a matrix's columns."""
+    return array.map_blocks(_as_column, new_axis=1, meta=np.empty((0, 0), array.dtype))
+
+
+def _as_column(chunk: Array) -> Array:
+    return chunk[:, None]
+
+
 def joined(parts: Sequence[Any]) -> Any:
     """Concatenate lazy arrays of rows or labels. A single one, or None, is returned as it is."""
     if len(parts) == 1 or parts[0] is None:

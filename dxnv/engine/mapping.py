@@ -1,8 +1,8 @@
-"""Applying a function to every row, as `predict` and `transform` do. Lazy input stays lazy."""
+"""The one prediction pass: a function of every row, as a reduction, a stream or an array."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,173 +13,237 @@ from numpy.typing import DTypeLike
 from dxnv._messages import warn
 from dxnv.engine import arrays, execution
 from dxnv.engine.parts import Part
-from dxnv.engine.regrouping import Answers, Regrouping, at_once, reduce_routed
+from dxnv.engine.regrouping import Regrouping, reduce_regrouped, stream_regrouped
 from dxnv.engine.rows import Rows, tile_type
+from dxnv.inference.block_prediction import Answered, Answers, RowTypes, answer_bytes
 from dxnv.inference.predictors import Router
-from dxnv.numerics.blocks import Block, ColumnNames, count_missing
+from dxnv.numerics.blocks import Block, ColumnNames, Labels, count_missing
+from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, Matrix, as_matrix
 from dxnv.numerics.survey.screening import Screening
-
-RowFunction = Callable[[Matrix, Any], Array]
-"""Maps rows, and the float type for their kernel tiles, to a result for each row."""
 
 _MOST_DIRECT_ROWS = 16
 """Up to this many rows in memory are mapped directly, as a pass would cost more than the work."""
 _MOST_RESULT_BLOCKS = 2
 """A chunk is split if its results would take more than this many times `BLOCK_BYTES`."""
+_NO_LABELS = Labels.none()
+
+Merge = Callable[[Sequence[Any]], Any]
+
+
+@dataclass(frozen=True)
+class RowMap:
+    """A pass that applies `function` to some rows of each block, and gives its answers to `step`.
+
+    A `function` that loads its model in parts has a `router`, and the rows are then regrouped.
+
+    Attributes
+    ----------
+    select
+        Gives the positions of the rows to ask about, or None for all.
+    keeps_rows
+        Whether `step` needs the block's `X`, which regrouping must then spill twice.
+    screen
+        Finds the missing and wild values of those rows, given the first one's number if known.
+    """
+
+    function: Callable[[Matrix], Answers]
+    step: Callable[[Answered], Any]
+    select: Callable[[Block], Array | None] = Block.valid_positions
+    keeps_rows: bool = False
+    screen: Callable[..., Screening] = Screening.of
+
+    @property
+    def _router(self) -> Router | None:
+        return getattr(self.function, "router", None)
+
+    def reduce(
+        self,
+        rows: Rows,
+        merge: Merge,
+        title: str,
+        *,
+        result_bytes: int = 0,
+        skipped: Container[int] = (),
+        row_values: int = 0,
+    ) -> Any:
+        """The merged results of all the blocks whose numbers are not `skipped`.
+
+        With `row_values`, the values that a row takes to answer, `step` may get a block in parts.
+        """
+        if router := self._router:
+            rows = rows.in_equal_blocks(8 * row_values) if row_values else rows
+            found = reduce_regrouped(rows, self, router, merge=merge, title=title, skipped=skipped)
+            return merge(found)
+        if skipped:
+            return merge(rows.each(self, title, skipped))
+        block = partial(self._in_parts, merge, row_values) if row_values else self
+        return rows.reduce(_Pass(block, merge), title, result_bytes)
+
+    def stream(self, rows: Rows, title: str) -> Iterator[Any]:
+        """Each block's result, in order. Only a few are held at a time."""
+        if router := self._router:
+            return stream_regrouped(rows, self, router, title)
+        return rows.stream(self, title)
+
+    def __call__(self, block: Block) -> Any:
+        return self._at(block, self.select(block))
+
+    def _at(self, block: Block, positions: Array | None) -> Any:
+        X, asked = self._asked(block, positions)
+        return self.finish(asked, self.function(X))
+
+    def _in_parts(self, merge: Merge, row_values: int, block: Block) -> Any:
+        positions = self.select(block)
+        assert positions is not None
+        results: list[Any] = []
+        for span in [*batches(len(positions), row_values)] or [slice(0)]:
+            results = [merge([*results, self._at(block, positions[span])])]
+        return results[0]
+
+    def _asked(self, block: Block, positions: Array | None) -> tuple[Matrix, Answered]:
+        if positions is not None and len(positions) == len(block):
+            positions = None
+        X = block.X if positions is None else block.X[positions]
+        screening = self.screen(X, first=block.first if positions is None else None)
+        if not self.keeps_rows:
+            block = replace(block, X=np.empty((len(block), 0)))
+        return X, Answered(block, positions, screening, {})
+
+    def ask(self, block: Block) -> tuple[Matrix, Answered]:
+        """The rows to answer, and all else that `finish` needs."""
+        return self._asked(block, self.select(block))
+
+    def finish(self, asked: Answered, answers: Answers) -> Any:
+        return self.step(Answered(asked.block, asked.positions, asked.screening, answers))
+
+
+@dataclass(frozen=True)
+class _Pass:
+    block: Callable[[Block], Any]
+    merge: Merge
 
 
 def map_rows(
     X: Any,
-    function: RowFunction,
-    row_shape: tuple[int, ...],
-    dtype: DTypeLike,
+    function: Callable[[Matrix], Answers],
+    row_types: RowTypes,
     *,
+    valid: Any = None,
     name: str = "X",
     names: ColumnNames = None,
     quiet: bool = False,
-    find_router: Callable[[], Router | None] = lambda: None,
-) -> Any:
-    """`function` of every row, as an array (n_rows, *row_shape) of `dtype`.
+) -> dict[str, Any]:
+    """The answers for every `valid` row: NumPy arrays for `X` in memory, and else dask arrays.
 
-    That is a NumPy array for `X` in memory, and else a dask array. Unless `quiet`, missing and wild
-    values get a warning each: at once, or when a lazy chunk that holds some is computed. Messages
-    call the matrix `name`, and its columns `names`. If `function` loads its model in parts,
-    `find_router` returns the `Router` that regroups the rows. It is not called for very few rows.
+    Unless `quiet`, missing and wild values get a warning each: at once, or when a lazy chunk that
+    holds some is computed. Messages call the matrix `name`, and its columns `names`.
     """
-    is_lazy = arrays.is_lazy(X)
-    X = arrays.as_dask(X) if is_lazy else X
-    row_map = _RowMap(function, tile_type(X.shape[0], X.dtype), name, names=names, quiet=quiet)
-    if is_lazy:
-        return _map_lazily(X, row_map, row_shape, np.dtype(dtype), find_router())
-    out = np.empty((X.shape[0], *row_shape), dtype)
+    screen = partial(_only_refuse_infinity if quiet else Screening.of, name=name, names=names)
+    if arrays.is_lazy(X):
+        row_map = RowMap(function, _ChunkStep(name, names), screen=screen)
+        return _map_lazily(arrays.as_dask(X), valid, row_map, row_types)
+    out = {key: np.empty(X.shape[0], row_type) for key, row_type in row_types.items()}
+    row_map = RowMap(function, partial(_fill, out), screen=screen)
     if X.shape[0] <= _MOST_DIRECT_ROWS:
-        X = as_matrix(X)
-        screening = row_map.screen(X, first=0)
-        out[:] = function(X, row_map.tile_type)
+        screening = row_map(Block(0, as_matrix(X), _NO_LABELS, valid=valid))
     else:
-        rows = Rows((Part.of(name, X, {}, names=names),)).in_equal_blocks(out[:1].nbytes)
-        screening = reduce_routed(rows, _FillPass(row_map, out), find_router(), "Predicting")
+        rows = Rows((Part.of(name, X, {"valid": valid}, names=names),))
+        rows = rows.in_equal_blocks(answer_bytes(row_types))
+        screening = row_map.reduce(rows, Screening.merge, "Predicting")
     for message in screening.warnings(name, names).values():
         warn(message)
     return out
 
 
-@dataclass(frozen=True)
-class _RowMap:
-    """The arguments of `map_rows` that every block needs, and the float type for kernel tiles."""
+def transformed(
+    X: Any, function: Callable[[Matrix, Any], Array], n_features: int, dtype: DTypeLike, **more: Any
+) -> Any:
+    """`map_rows` for a transformer's `function` of rows and of the float type for kernel tiles."""
+    features = partial(_features, function, tile_type(X.shape[0], X.dtype))
+    return map_rows(X, features, {"features": np.dtype((dtype, (n_features,)))}, **more)["features"]
 
-    function: RowFunction
-    tile_type: DTypeLike
+
+def _features(function: Callable[[Matrix, Any], Array], dtype: DTypeLike, X: Matrix) -> Answers:
+    return {"features": function(X, dtype)}
+
+
+def _only_refuse_infinity(X: Matrix, name: str, first: int | None, names: ColumnNames) -> Screening:
+    count_missing(X, name, first, names)
+    return Screening()
+
+
+def _fill(out: Answers, answered: Answered) -> Screening:
+    """Write a block's answers straight into `out`, which the threads of a pass share."""
+    first = answered.block.first
+    for key, values in answered.for_every_row().items():
+        out[key][first : first + len(values)] = values
+    return answered.screening
+
+
+@dataclass(frozen=True)
+class _ChunkStep:
+    """The step of a lazy map. `warned` has the chunk that gave each warning in this process."""
+
     name: str
     names: ColumnNames
-    quiet: bool
-
-    def screen(self, X: Matrix, first: int | None) -> Screening:
-        """Refuse infinity in the block that starts at row `first`, and find values to warn of."""
-        if self.quiet:
-            count_missing(X, self.name, first, self.names)
-            return Screening()
-        return Screening.of(X, self.name, first, self.names)
-
-    def answer(self, X: Matrix) -> Answers:
-        return {"results": self.function(X, self.tile_type)}
-
-
-@dataclass(frozen=True)
-class _FillPass:
-    """A pass over rows in memory, whose threads write their results straight into `out`."""
-
-    row_map: _RowMap
-    out: Array
-
-    def block(self, block: Block) -> Screening:
-        return at_once(self, block)
-
-    def ask(self, block: Block) -> tuple[Matrix, tuple[int, Screening]]:
-        return block.X, (block.first, self.row_map.screen(block.X, block.first))
-
-    def answer(self, X: Matrix) -> Answers:
-        return self.row_map.answer(X)
-
-    def finish(self, note: tuple[int, Screening], answers: Answers) -> Screening:
-        first, screening = note
-        self.out[first : first + len(answers["results"])] = answers["results"]
-        return screening
-
-    def merge(self, parts: Sequence[Screening]) -> Screening:
-        return Screening.merge(parts)
-
-
-@dataclass(frozen=True)
-class _MapJob:
-    """The `Queries` steps of a lazy map, which take (chunk number, rows).
-
-    `starts` has each chunk's first row, or NaN if that is unknown. `warned` maps each kind of
-    warning to the chunk that gave it, so that a process gives it only once.
-    """
-
-    row_map: _RowMap
-    starts: Array
     warned: dict[str, int] = field(default_factory=dict)
 
-    def ask(self, chunk: tuple[int, Matrix]) -> tuple[Matrix, None]:
-        number, X = chunk
-        first = None if math.isnan(self.starts[number]) else int(self.starts[number])
-        screening = self.row_map.screen(X, first)
-        place = f"a chunk of {self.row_map.name}"
-        for kind, message in screening.warnings(place, self.row_map.names).items():
-            if self.warned.setdefault(kind, number) == number:
+    def __call__(self, answered: Answered) -> Answers:
+        place, chunk = f"a chunk of {self.name}", answered.block.first
+        for kind, message in answered.screening.warnings(place, self.names).items():
+            if self.warned.setdefault(kind, chunk) == chunk:
                 warn(f"{message} Other chunks may have more.")
-        return X, None
-
-    def answer(self, X: Matrix) -> Answers:
-        return self.row_map.answer(X)
-
-    def finish(self, note: None, answers: Answers) -> Array:
-        """The chunk's results, which always have two axes."""
-        results = answers["results"]
-        return results[:, None] if results.ndim == 1 else results
+        return answered.for_every_row()
 
 
-def _map_lazily(
-    X: da.Array,
-    row_map: _RowMap,
-    row_shape: tuple[int, ...],
-    dtype: np.dtype[Any],
-    router: Router | None,
-) -> da.Array:
-    # Narrower results are counted as float64.
-    result_row_bytes = max(dtype.itemsize, 8) * math.prod(row_shape)
-    most_rows = max(_MOST_RESULT_BLOCKS * arrays.BLOCK_BYTES // result_row_bytes, 1)
-    if not math.isnan(X.shape[0]) and max(X.chunks[0]) > most_rows:
-        X = arrays.split_chunks(X, most_rows)
-    job = _MapJob(row_map, starts=np.cumsum([0, *X.chunks[0]]))
-    chunks = (X.chunks[0], row_shape or (1,))
-    meta = np.empty((0, 0), dtype)
-    if router:
-        results = _map_regrouped(X, Regrouping.of(X, job, router), chunks, meta)
+def _map_lazily(X: da.Array, valid: Any, row_map: RowMap, row_types: RowTypes) -> dict[str, Any]:
+    if math.isnan(X.shape[0]):
+        # Chunks of unknown size are told apart by their numbers, which messages must not cite.
+        starts = np.arange(X.numblocks[0])
+        row_map = replace(row_map, screen=partial(_without_first, row_map.screen))
     else:
-        step = execution.constant(partial(at_once, job))
-        results = da.map_blocks(_map_block, step, X, chunks=chunks, meta=meta)
-    if row_shape:
-        return results
-    # `map_blocks` would copy each block of `X` to drop an axis, so the results lose theirs later.
-    return da.blockwise(_only_column, "i", results, "ij", meta=np.empty(0, dtype))
+        most_rows = max(_MOST_RESULT_BLOCKS * arrays.BLOCK_BYTES // answer_bytes(row_types), 1)
+        X = arrays.split_chunks(X, most_rows) if max(X.chunks[0]) > most_rows else X
+        starts = np.cumsum([0, *X.chunks[0]])
+    router = row_map._router
+    regrouping = Regrouping.of(X, row_map, router) if router else None
+    run = execution.constant(
+        partial(_run_chunk, regrouping.send if regrouping else row_map, starts)
+    )
+    masks = [] if valid is None else [arrays.as_one_column(arrays.alongside(valid, X))]
+    chunks, meta = ((1,) * X.numblocks[0], (1,)), np.empty((0, 0), object)
+    answers = da.map_blocks(_chunk_task, run, X, *masks, chunks=(1, 1), meta=meta)
+    if regrouping:  # Computing any one chunk then computes its round.
+        rounds = regrouping.rounds(list(answers.to_delayed().flat), X.chunks[0])
+        answers = arrays.from_blocks([task for one in rounds for task in one.results], chunks, meta)
+    return {
+        key: da.blockwise(
+            partial(_answer_named, key),
+            "ik"[: 1 + row_type.ndim],
+            answers,
+            "ij",
+            adjust_chunks={"i": X.chunks[0]},
+            new_axes=dict(zip("k", row_type.shape, strict=False)),
+            meta=np.empty((0,) * (1 + row_type.ndim), row_type.base),
+        )
+        for key, row_type in row_types.items()
+    }
 
 
-def _map_regrouped(X: da.Array, regrouping: Regrouping, chunks: Any, meta: Array) -> da.Array:
-    """The results for `X`, in these `chunks`. Computing any one of them computes its round."""
-    send = execution.constant(regrouping.send)
-    sent = da.map_blocks(_map_block, send, X, chunks=(1, 1), meta=np.empty((0, 0), object))
-    rounds = regrouping.rounds(list(sent.to_delayed().flat), X.chunks[0])
-    return arrays.from_blocks([task for one in rounds for task in one.results], chunks, meta)
+def _without_first(screen: Callable[..., Screening], X: Matrix, first: int | None) -> Screening:
+    return screen(X, first=None)
 
 
-def _only_column(blocks: list[Array]) -> Array:
-    return blocks[0][:, 0]
+def _chunk_task(run: Any, X: Matrix, valid: Array | None = None, block_id: Any = None) -> Any:
+    return execution.apply(run, block_id[0], X, None if valid is None else valid[:, 0])
 
 
-def _map_block(step: execution.Sealed[Callable[..., Any]], X: Matrix, block_id: Any = None) -> Any:
-    """The task that runs `step` on one numbered chunk."""
-    return execution.apply(step, (block_id[0], as_matrix(X)))
+def _run_chunk(
+    step: Callable[[Block], Any], starts: Array, number: int, X: Matrix, valid: Array | None
+) -> Any:
+    return step(Block(int(starts[number]), as_matrix(X), _NO_LABELS, valid=valid))
+
+
+def _answer_named(key: str, blocks: list[Answers]) -> Array:
+    return blocks[0][key]

@@ -224,10 +224,10 @@ class Part:
             # With dask's `delayed_pure` set, calls of one name would otherwise share a key.
             calls = self.calls(step, offset)
             return [dask.delayed(call, name="block", pure=False)() for call in calls]
-        # `map_blocks` aligns the last axes, so a 1d array would be matched with the columns of X.
         is_1d = {key: array.ndim == 1 for key, array in self.row_arrays.items()}
         matrices = [
-            _as_one_column(array) if is_1d[key] else array for key, array in self.row_arrays.items()
+            arrays.as_one_column(array) if is_1d[key] else array
+            for key, array in self.row_arrays.items()
         ]
         results = da.map_blocks(
             _run_lazy,
@@ -324,14 +324,6 @@ def _run_lazy(
         key: chunk[:, 0] if is_1d[key] else chunk for key, chunk in zip(is_1d, chunks, strict=True)
     }
     return job.value.run(block_id[0], X, row_arrays)
-
-
-def _as_one_column(array: da.Array) -> da.Array:
-    return array.map_blocks(_as_column, new_axis=1, meta=np.empty((0, 0), array.dtype))
-
-
-def _as_column(chunk: Array) -> Array:
-    return chunk[:, None]
 
 
 def _prepare_row_arrays(row_arrays: dict[str, Any], lazy_X: da.Array | None) -> dict[str, Any]:

@@ -32,7 +32,9 @@ from dxnv.engine import arrays, execution
 from dxnv.engine.clusters.cluster import active_client
 from dxnv.engine.rows import Rows
 from dxnv.engine.streaming import stream
+from dxnv.inference.block_prediction import Answered, Answers
 from dxnv.inference.predictors import Router
+from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array, as_matrix
 from dxnv.storage.errors import StorageError
 
@@ -95,9 +97,6 @@ class Spilled(Generic[Value]):
         return self._n_bytes
 
 
-Answers = dict[str, Array]
-"""Named arrays, each with an entry for each query."""
-
 _ROUND_BLOCKS_PER_GROUP = 4
 """Sets a round's size. More reload the model less, but use more disk and lose more on failure."""
 _MOST_LANES = 32
@@ -109,22 +108,14 @@ _MOST_DIRECT_GROUPS = 2
 
 
 class Queries(Protocol):
-    """A block's work in three steps, of which only the second needs the model."""
+    """A block's work in three steps, of which only the second needs the model. See `RowMap`."""
 
-    def ask(self, block: Any) -> tuple[Array, Any]:
-        """The dense rows to predict, and a note with everything else that `finish` needs."""
+    def ask(self, block: Block) -> tuple[Array, Answered]: ...
 
-    def answer(self, X: Array) -> Answers:
-        """The model's outputs for any rows. A row's outputs must not depend on the other rows."""
+    @property
+    def function(self) -> Callable[[Array], Answers]: ...
 
-    def finish(self, note: Any, answers: Answers) -> Any:
-        """The block's result, from the note of `ask` and the answers to its rows."""
-
-
-def at_once(steps: Queries, block: Any) -> Any:
-    """The block's result, without regrouping."""
-    X, note = steps.ask(block)
-    return steps.finish(note, steps.answer(X))
+    def finish(self, asked: Answered, answers: Answers) -> Any: ...
 
 
 class _Piece(NamedTuple):
@@ -141,7 +132,7 @@ class _Receipt(NamedTuple):
     the block was answered without regrouping.
     """
 
-    note: Any
+    note: Answered
     order: Array
     answers: Answers
 
@@ -168,7 +159,7 @@ class Regrouping:
     @classmethod
     def of(cls, X: Any, steps: Queries, router: Router) -> "Regrouping":
         """The regrouping for `X`, with `block_rows` from the sizes of its rows and answers."""
-        no_answers = steps.answer(as_matrix(arrays.empty_like(X))).values()
+        no_answers = steps.function(as_matrix(arrays.empty_like(X))).values()
         answer_bytes = sum(one.itemsize * math.prod(one.shape[1:]) for one in no_answers)
         row_bytes = max(arrays.row_bytes(X), answer_bytes)
         return cls(steps, router, block_rows=arrays.block_rows(sys.maxsize, row_bytes))
@@ -177,14 +168,14 @@ class Regrouping:
     def _n_lanes(self) -> int:
         return min(self.router.n_groups, _MOST_LANES)
 
-    def send(self, block: Any) -> tuple[Any, ...]:
+    def send(self, block: Block) -> tuple[Any, ...]:
         """A block's first task. It gives each lane's spilled queries by group, and a receipt."""
         X, note = self.steps.ask(block)
         groups = self.router.groups_of(X)
         present, counts = np.unique(groups, return_counts=True)
         lanes: list[dict[int, _Piece]] = [{} for _ in range(self._n_lanes)]
         if len(present) <= _MOST_DIRECT_GROUPS:
-            return *lanes, Spilled(_Receipt(note, np.arange(0), self.steps.answer(X)))
+            return *lanes, Spilled(_Receipt(note, np.arange(0), self.steps.function(X)))
         order = np.argsort(groups, kind="stable")
         rows_by_group = np.split(order, np.cumsum(counts)[:-1])
         for group, rows in zip(present.tolist(), rows_by_group, strict=True):
@@ -197,7 +188,7 @@ class Regrouping:
         for group in sorted({group for block in blocks for group in block}):
             pieces = {at: block[group] for at, block in enumerate(blocks) if group in block}
             for batch in self._batches(pieces):
-                answers = self.steps.answer(
+                answers = self.steps.function(
                     np.concatenate([pieces[at].rows.load() for at in batch])
                 )
                 start = 0
@@ -283,16 +274,6 @@ def reduce_regrouped(
         return []
     merge_lists = partial(_merged, merge)
     return list(execution.tree_reduce(tasks, merge_lists, title, in_process=not part.lazy))
-
-
-def reduce_routed(
-    rows: Rows, steps: Any, router: Router | None, title: str, result_bytes: int = 0
-) -> Any:
-    """Run `steps`, which are both a `Pass` and `Queries`. With a `router`, rows are regrouped."""
-    if not router:
-        return rows.reduce(steps, title, result_bytes)
-    (result,) = reduce_regrouped(rows, steps, router, merge=steps.merge, title=title)
-    return result
 
 
 def stream_regrouped(rows: Rows, steps: Queries, router: Router, title: str) -> Iterator[Any]:

@@ -1,7 +1,6 @@
-"""The outputs that a user asks of a model, and their computation for one block of rows."""
+"""The outputs that a model can give, and their computation for one block of rows."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +8,19 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError
-from dxnv.inference.predictors import Classification, Predictor, Regression
+from dxnv.inference.predictors import Classification, Predictor, Regression, Router, router_of
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.survey.screening import Screening
+
+Answers = dict[str, Array]
+"""Named arrays, each with an entry for each row that a model was asked about."""
+
+RowTypes = dict[str, np.dtype[Any]]
+"""The type of one row of each answer, which includes its shape."""
+
+_ERRORS = frozenset(["std", "lower", "upper"])
+"""The outputs that need a model of the errors."""
 
 
 @dataclass(frozen=True)
@@ -26,126 +34,127 @@ class RequestedOutputs:
 
     @property
     def names(self) -> list[str]:
-        """The names of the arrays that a regressor gives besides "prediction"."""
-        names = []
-        if self.std:
-            names.append("std")
-        if self.level is not None:
-            names += ["lower", "upper"]
-        return names
+        """The names of all the output's arrays, in order."""
+        has_interval = self.level is not None
+        wanted = {"prediction": True, "probability": self.probability, "std": self.std}
+        wanted |= {"lower": has_interval, "upper": has_interval, "novelty": self.novelty}
+        return [name for name, is_wanted in wanted.items() if is_wanted]
 
-    def check(self, *, is_classifier: bool, has_error_model: bool = True) -> None:
+    def check(self, *, is_classifier: bool) -> None:
         """Raise a `UserError` if such a model cannot give these outputs."""
         if self.probability and not is_classifier:
             raise UserError("Probabilities need a classifier, and this model is a regressor.")
-        if self.names and is_classifier:
+        if is_classifier and _ERRORS.intersection(self.names):
             raise UserError(
                 "A std or an interval needs a regressor. For a classifier, ask for probabilities."
-            )
-        if self.names and not has_error_model:
-            raise UserError(
-                "This model was fitted by an earlier dxnv, which kept none of its errors. For a "
-                "std or an interval, fit it again."
             )
         if self.level is not None:
             check_level(self.level)
 
 
 @dataclass(frozen=True)
-class Predicted:
-    """One block's output arrays by name, and the missing and wild values in its rows."""
+class Answered:
+    """A `block`, with a model's `answers` for its rows at `positions`, or for all if that is None.
 
-    arrays: dict[str, Array]
+    `screening` has those rows' missing and wild values.
+    """
+
+    block: Block
+    positions: Array | None
     screening: Screening
+    answers: Answers
 
-
-@dataclass(frozen=True)
-class BlockNote:
-    """What is kept of a block while its rows are predicted. `valid` is None if all of them are."""
-
-    first: int
-    valid: Array | None
-    screening: Screening
+    def for_every_row(self) -> Answers:
+        """The answers in their rows' places. The other rows get NaN, None or the class code -1."""
+        if self.positions is None:
+            return self.answers
+        arrays = {}
+        for name, values in self.answers.items():
+            blank = {"f": np.nan, "O": None}.get(values.dtype.kind, -1)
+            arrays[name] = np.full((len(self.block), *values.shape[1:]), blank, values.dtype)
+            arrays[name][self.positions] = values
+        return arrays
 
 
 @dataclass(frozen=True)
 class BlockPredictor:
-    """Computes the requested outputs for a block, as `ask`, `answer` and `finish` steps.
+    """Computes the outputs with these `names` for any rows, with kernels in `dtype`.
 
-    Classes are given as their codes. An invalid row gets NaN, or the class code -1. `coverage`, if
-    given, computes the novelty.
+    A regressor has "prediction", "std", and "lower" and "upper" at a `level`. A classifier has
+    "prediction" as codes, "class", "score" and "probability". Either has "novelty", given that.
     """
 
     predictor: Predictor
-    requested: RequestedOutputs
+    names: Collection[str]
     dtype: DTypeLike
-    coverage: Callable[[Matrix], Array] | None = None
+    level: float | None = None
+    novelty: Callable[[Matrix], Array] | None = None
 
     def __post_init__(self) -> None:
-        has_error_model = (
-            isinstance(self.predictor, Regression) and self.predictor.error_model is not None
-        )
-        is_classifier = not isinstance(self.predictor, Regression)
-        self.requested.check(is_classifier=is_classifier, has_error_model=has_error_model)
+        if _ERRORS.intersection(self.names) and not getattr(self.predictor, "error_model", None):
+            raise UserError(
+                "This model was fitted by an earlier dxnv, which kept none of its errors. For a "
+                "std or an interval, fit it again."
+            )
 
     @property
-    def row_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The shape of one row of each output array, by name."""
-        shapes: dict[str, tuple[int, ...]] = {"prediction": ()}
-        if isinstance(self.predictor, Regression):
-            shapes = dict.fromkeys(["prediction", *self.requested.names], self.predictor.row_shape)
-        elif self.requested.probability:
-            shapes["probability"] = self.predictor.classes.shape
-        return shapes | ({"novelty": ()} if self.coverage else {})
+    def router(self) -> Router | None:
+        return None if set(self.names) == {"novelty"} else router_of(self.predictor)
+
+    @property
+    def row_types(self) -> RowTypes:
+        predictor = self.predictor
+        types: dict[str, Any] = {"novelty": float}
+        if isinstance(predictor, Regression):
+            types |= dict.fromkeys(["prediction", *_ERRORS], (float, predictor.row_shape))
+        else:
+            types |= {"prediction": np.int32, "class": predictor.classes.dtype}
+            types["score"] = (float, predictor.score_shape)
+            types["probability"] = (float, predictor.classes.shape)
+        return {name: np.dtype(types[name]) for name in self.names}
 
     @property
     def row_bytes(self) -> int:
-        """The size of all one row's outputs, as float64."""
-        return 8 * sum(math.prod(shape) for shape in self.row_shapes.values())
+        return answer_bytes(self.row_types)
 
-    def ask(self, block: Block) -> tuple[Matrix, BlockNote]:
-        """The block's valid rows, and what `finish` needs."""
-        valid = None if block.valid is None or block.valid.all() else block.valid
-        X = block.X if valid is None else block.X[np.flatnonzero(valid)]
-        return X, BlockNote(block.first, valid, Screening.of(X))
-
-    def answer(self, X: Matrix) -> dict[str, Array]:
-        """The outputs of any rows, by name."""
+    def __call__(self, X: Matrix) -> Answers:
         if isinstance(self.predictor, Regression):
-            arrays = self._regression_arrays(self.predictor, X)
+            found = self._of_regression(self.predictor, X)
         else:
-            arrays = self._class_arrays(self.predictor, X)
-        return arrays | ({"novelty": self.coverage(X)} if self.coverage else {})
+            found = self._of_classification(self.predictor, X)
+        if self.novelty:
+            found["novelty"] = self.novelty(X)
+        return {name: found[name] for name in self.names}
 
-    def _class_arrays(self, classification: Classification, X: Matrix) -> dict[str, Array]:
-        if not self.requested.probability:
-            return {"prediction": classification.codes(X, self.dtype)}
-        probabilities = classification.probabilities(X, self.dtype)
-        return {"prediction": probabilities.argmax(axis=1), "probability": probabilities}
+    def _of_classification(self, classification: Classification, X: Matrix) -> Answers:
+        found = {}
+        if "probability" in self.names:
+            found["probability"] = classification.probabilities(X, self.dtype)
+            if "prediction" in self.names:
+                found["prediction"] = found["probability"].argmax(axis=1)
+        elif "prediction" in self.names:
+            found["prediction"] = classification.codes(X, self.dtype)
+        if "class" in self.names:
+            found["class"] = classification.predict(X, self.dtype)
+        if "score" in self.names:
+            found["score"] = classification.scores(X, self.dtype)
+        return found
 
-    def _regression_arrays(self, regression: Regression, X: Matrix) -> dict[str, Array]:
-        if not self.requested.names:
-            return {"prediction": regression.predict(X, self.dtype)}
-        predictions, std = regression.apart(regression.with_std(X, self.dtype))
-        arrays = {"prediction": predictions}
-        if self.requested.std:
-            arrays["std"] = std
-        if self.requested.level is not None:
-            half_lengths = std * regression.conformal_quantile(self.requested.level)
-            arrays["lower"] = predictions - half_lengths
-            arrays["upper"] = predictions + half_lengths
-        return arrays
+    def _of_regression(self, regression: Regression, X: Matrix) -> Answers:
+        if not _ERRORS.intersection(self.names):
+            is_wanted = "prediction" in self.names
+            return {"prediction": regression.predict(X, self.dtype)} if is_wanted else {}
+        predictions, std = regression.with_std(X, self.dtype)
+        found = {"prediction": predictions, "std": std}
+        if self.level is not None:
+            margins = std * regression.conformal_quantile(self.level)
+            found |= {"lower": predictions - margins, "upper": predictions + margins}
+        return found
 
-    def finish(self, note: BlockNote, answers: dict[str, Array]) -> Predicted:
-        """The block's outputs, from those of its valid rows."""
-        if note.valid is None:
-            return Predicted(answers, note.screening)
-        arrays = {}
-        for name, values in answers.items():
-            fill_value = np.nan if values.dtype.kind == "f" else -1
-            arrays[name] = np.full((len(note.valid), *values.shape[1:]), fill_value, values.dtype)
-            arrays[name][note.valid] = values
-        return Predicted(arrays, note.screening)
+
+def answer_bytes(row_types: RowTypes) -> int:
+    """The size of all one row's answers. Narrower values are counted as float64."""
+    return sum(max(one.base.itemsize, 8) * int(np.prod(one.shape)) for one in row_types.values())
 
 
 def check_level(level: Any) -> float:

@@ -178,17 +178,12 @@ class Regression:
     def predict(self, X: Matrix, dtype: DTypeLike) -> Array:
         return self.expansion(X, dtype).reshape(X.shape[0], *self.row_shape)
 
-    def with_std(self, X: Matrix, dtype: DTypeLike) -> Array:
-        """Each row's predictions, and then their standard deviations, as rows x (2 * targets)."""
+    def with_std(self, X: Matrix, dtype: DTypeLike) -> tuple[Array, Array]:
+        """The predictions, and their standard deviations in the same shape."""
         assert self.error_model is not None
-        predictions = self.expansion(X, dtype)
-        return np.hstack([predictions, self.error_model.std(X, predictions, dtype)])
-
-    def apart(self, with_std: Any) -> tuple[Any, Any]:
-        """Split a result of `with_std`, lazy or not, into predictions and standard deviations."""
-        if self.flat:
-            return with_std[:, 0], with_std[:, 1]
-        return with_std[:, : self.expansion.n_outputs], with_std[:, self.expansion.n_outputs :]
+        predictions, shape = self.expansion(X, dtype), (X.shape[0], *self.row_shape)
+        std = self.error_model.std(X, predictions, dtype)
+        return predictions.reshape(shape), std.reshape(shape)
 
     def conformal_quantile(self, level: float) -> Array:
         """For each target, the factor on `std` that gives an interval with coverage `level`."""

@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError
-from dxnv.inference.predictors import Predictor, Regression
-from dxnv.numerics.blocks import Block, Labels, count_missing
-from dxnv.numerics.kernels.bases import batches
-from dxnv.numerics.matrices import Array, Matrix
+from dxnv.inference.block_prediction import Answered
+from dxnv.numerics.blocks import Block, Labels
+from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import fingerprints, row_keys
 from dxnv.numerics.survey.sampling import Sample, smallest_keys
 from dxnv.numerics.targets import ClassCounts, class_codes
@@ -121,45 +119,37 @@ class Tally:
 
 @dataclass(frozen=True)
 class ScorePass:
-    """The pass that predicts the labelled rows, and sums their errors or correct predictions.
+    """The steps that sum the errors, or the correct predictions, of each block's labelled rows.
 
-    `known` holds the fingerprints of the model's training rows, if they are to be recognised.
+    A regressor has no `classes`. `known` holds the fingerprints of the model's training rows, if
+    they are to be recognised.
     """
 
-    predictor: Predictor
-    dtype: DTypeLike
+    classes: Array | None
     known: Array | None = None
 
-    def block(self, block: Block) -> Tally:
-        tally = Tally(n_rows=0, n_recognised=0, n_missing=0, outcome=None)
-        n_dense_columns = block.X.shape[1] if isinstance(block.X, np.ndarray) else 1
-        labels = block.labels
-        for span in batches(len(labels), n_dense_columns + self.predictor.expansion.n_outputs):
-            X, note = self.ask(replace(block, labels=labels.take(span)))
-            tally = self.merge([tally, self.finish(note, self.answer(X))])
-        return tally
+    @property
+    def output(self) -> str:
+        """The name of the model's output that is scored."""
+        return "prediction" if self.classes is None else "probability"
 
-    def ask(self, block: Block) -> tuple[Matrix, tuple[int, Labels, Tally]]:
-        """The block's labelled rows, and the note (first row number, labels, counts)."""
-        X = block.X[block.labels.positions]
-        n_recognised = 0 if self.known is None else np.isin(fingerprints(X), self.known).sum()
-        n_missing = count_missing(X, "X", first=None) if block.n_missing else 0
-        counts = Tally(X.shape[0], int(n_recognised), n_missing=n_missing, outcome=None)
-        return X, (block.first, block.labels, counts)
+    def select(self, block: Block) -> Array:
+        return block.labels.positions
 
-    def answer(self, X: Matrix) -> dict[str, Array]:
-        if isinstance(self.predictor, Regression):
-            return {"outputs": self.predictor.predict(X, self.dtype)}
-        return {"outputs": self.predictor.probabilities(X, self.dtype)}
-
-    def finish(self, note: tuple[int, Labels, Tally], answers: dict[str, Array]) -> Tally:
-        first, labels, counts = note
+    def block(self, answered: Answered) -> Tally:
+        block, outputs = answered.block, answered.answers[self.output]
+        labels, X = block.labels, block.X
+        if answered.positions is not None:
+            labels = labels.take(np.searchsorted(labels.positions, answered.positions))
+        n_known = 0
+        if self.known is not None:
+            n_known = int(np.isin(fingerprints(X[labels.positions]), self.known).sum())
+        tally = Tally(len(labels), n_known, answered.screening.n_missing, outcome=None)
         if not len(labels):
-            return counts
-        if isinstance(self.predictor, Regression):
-            return replace(counts, outcome=Errors.of(labels, answers["outputs"]))
-        hits = Hits.of(labels, self.predictor.classes, answers["outputs"], first=first)
-        return replace(counts, outcome=hits)
+            return tally
+        if self.classes is None:
+            return replace(tally, outcome=Errors.of(labels, outputs))
+        return replace(tally, outcome=Hits.of(labels, self.classes, outputs, first=block.first))
 
     def merge(self, parts: Sequence[Tally]) -> Tally:
         # They are all `Errors` or all `Hits`.

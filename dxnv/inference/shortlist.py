@@ -1,15 +1,15 @@
 """The pass that shortlists rows by a model: those predicted highest or lowest, or least sure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError, matches, unknown
-from dxnv.inference.predictors import Classification, Predictor
-from dxnv.numerics.blocks import Block
+from dxnv.inference.block_prediction import Answered, Answers
+from dxnv.inference.predictors import Classification, Predictor, Router, router_of
 from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.randomness import fingerprints, first_copies, row_keys
@@ -120,8 +120,7 @@ class ShortlistPass:
 
     Without a goal, it draws them at random in proportion to their margin uncertainty. It skips rows
     whose fingerprints are in `skipped`, and with `is_distinct` any later copies of a row. A
-    `gathering` pass, if given, runs on the same blocks. `ask`, `answer` and `finish` let a model
-    with a `Router` regroup the rows.
+    `gathering` pass, if given, runs on the same blocks.
     """
 
     predictor: Predictor
@@ -133,31 +132,32 @@ class ShortlistPass:
     is_distinct: bool = False
     gathering: GatherPass | None = None
 
-    def block(self, block: Block) -> Shortlist:
-        X, note = self.ask(block)
-        return self.finish(note, self.answer(X))
+    @property
+    def router(self) -> Router | None:
+        return router_of(self.predictor)
 
-    def ask(self, block: Block) -> tuple[Matrix, Shortlist]:
-        """The eligible rows, and the block's result with all of them in it."""
-        positions = block.unlabelled_positions()
-        X = block.X if len(positions) == len(block) else block.X[positions]
-        rows = Sample(np.zeros(len(positions)), X, numbers=block.first + positions)
-        gathered = self.gathering.block(block) if self.gathering else None
-        return X, Shortlist(rows, len(block.labels), len(positions), Screening.of(X), gathered)
-
-    def answer(self, X: Matrix) -> dict[str, Array]:
+    def __call__(self, X: Matrix) -> Answers:
+        """The values that rank the rows."""
         measure = self.goal.values if self.goal else margin_uncertainty
         return {"values": measure(self.predictor, X, self.dtype)}
 
-    def finish(self, note: Shortlist, answers: dict[str, Array]) -> Shortlist:
-        values = answers["values"]
+    def block(self, answered: Answered) -> Shortlist:
+        block, positions, values = answered.block, answered.positions, answered.answers["values"]
+        X = block.X if positions is None else block.X[positions]
+        numbers = block.first + (np.arange(len(block)) if positions is None else positions)
         if self.goal:
-            rows = replace(note.rows, keys=self.goal.keys(values))
+            rows = Sample(self.goal.keys(values), X, numbers=numbers)
         else:
             # Weighted sampling without replacement, by the keys of Efraimidis and Spirakis (2006).
-            keys = -np.log1p(-row_keys(note.rows.numbers, self.seed)) / values
-            rows = replace(note.rows, keys=keys, weights=values)
-        return replace(note, rows=self._best(rows))
+            keys = -np.log1p(-row_keys(numbers, self.seed)) / values
+            rows = Sample(keys, X, weights=values, numbers=numbers)
+        return Shortlist(
+            rows=self._best(rows),
+            n_labelled=len(block.labels),
+            n_unlabelled=len(values),
+            screening=answered.screening,
+            gathered=self.gathering.block(block) if self.gathering else None,
+        )
 
     def merge(self, parts: Sequence[Shortlist]) -> Shortlist:
         n_rows = sum(len(part.rows) for part in parts) if self.is_distinct else self.size

@@ -66,6 +66,10 @@ class Block:
     def __len__(self) -> int:
         return int(self.X.shape[0])
 
+    def valid_positions(self) -> Array | None:
+        """The positions of the valid rows, or None if the block has no mask."""
+        return None if self.valid is None else np.flatnonzero(self.valid)
+
     def unlabelled_positions(self) -> Array:
         """The positions of the valid rows that have no label."""
         is_wanted = np.ones(len(self), bool) if self.valid is None else self.valid.copy()
