@@ -3,6 +3,7 @@
 import ast
 import sys
 from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import grimp
@@ -33,6 +34,13 @@ def test_the_lowest_layers_need_few_libraries(part, allowed):
     imported = graph.find_upstream_modules(part, as_package=True)
     libraries = {name.partition(".")[0] for name in imported} - {"dxnv"}
     assert libraries - sys.stdlib_module_names == allowed
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports within functions and under TYPE_CHECKING count too. `prepare` names any circle."""
+    graph = grimp.build_graph("dxnv", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    TopologicalSorter(imports).prepare()
 
 
 def test_a_folder_imports_nothing_by_itself():

@@ -1,4 +1,4 @@
-"""Projecting a job's memory before it runs, and refusing one that cannot fit.
+"""Projecting a job's memory before it runs, refusing one that cannot fit, and trimming the heap.
 
 The *driver* is the process that starts the passes and solves with their results: the user's own,
 or for a detached job a worker. Each method has a pure function from a `DataShape` to a
@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Self
 
 import dask
@@ -41,6 +41,13 @@ _WAITING_RESULTS = 2
 """Finished results assumed to be waiting for a merge. dask spills any more to disk."""
 _BYTES_BESIDE_A_ROW = 24
 """The position, label and weight of a row, which together can outweigh a narrow row."""
+
+_CROWDED_SHARE = 0.65
+"""Below this share of the memory limit, free pages are kept, which saves page faults."""
+_GROWTH_BYTES = 2**23
+"""Above that share, the heap is trimmed each time that the process has grown by this much."""
+_POLL_SECONDS = 0.02
+"""The interval at which the size of the process is checked."""
 
 
 def fan_in(result_bytes: int) -> int:
@@ -88,6 +95,14 @@ class DataShape:
 
 
 @dataclass(frozen=True)
+class BlockSizes:
+    """The blocks that a pass reads: the largest one's `size` in bytes, and their `count`."""
+
+    size: int
+    count: int
+
+
+@dataclass(frozen=True)
 class MemoryEstimate:
     """The memory that a job needs besides the program itself, in bytes.
 
@@ -119,16 +134,9 @@ class MemoryEstimate:
     def __or__(self, other: "MemoryEstimate") -> "MemoryEstimate":
         """An estimate that covers either step, with the hint of the larger."""
         larger = max(self, other, key=lambda estimate: max(estimate.task_bytes(0), estimate.here))
-        return MemoryEstimate(
-            working=max(self.working, other.working),
-            result=max(self.result, other.result),
-            hint=larger.hint,
-            here=max(self.here, other.here),
-            per_thread=max(self.per_thread, other.per_thread),
-            held=max(self.held, other.held),
-            blockless=max(self.blockless, other.blockless),
-            model=max(self.model, other.model),
-        )
+        names = [field.name for field in fields(self) if field.name != "hint"]
+        peaks = {name: max(getattr(self, name), getattr(other, name)) for name in names}
+        return replace(larger, **peaks)
 
     def task_bytes(self, block_bytes: int, n_blocks: int = 1) -> int:
         """The peak of one task, whether it computes a block's result or merges results."""
@@ -137,24 +145,16 @@ class MemoryEstimate:
         merging = (min(fan_in(self.result), n_blocks) + 1) * self.result
         return max(computing, merging, self.blockless)
 
-    def pass_bytes(self, blocks: "BlockSizes", n_threads: int) -> int:
+    def pass_bytes(self, blocks: BlockSizes, n_threads: int) -> int:
         """The peak of a process that runs a pass's tasks on `n_threads` threads."""
         n_running = min(n_threads, blocks.count)
         n_waiting = min(_WAITING_RESULTS, blocks.count - n_running)
         return n_running * self.task_bytes(blocks.size, blocks.count) + n_waiting * self.result
 
-    def driver_bytes(self, blocks: "BlockSizes | None", n_threads: int) -> int:
+    def driver_bytes(self, blocks: BlockSizes | None, n_threads: int) -> int:
         """The peak of the driver. With `blocks`, it runs their tasks too."""
         alone = self.here + (n_threads - 1) * self.per_thread
         return max(alone, self.held + self.pass_bytes(blocks, n_threads)) if blocks else alone
-
-
-@dataclass(frozen=True)
-class BlockSizes:
-    """The blocks that a pass reads: the largest one's `size` in bytes, and their `count`."""
-
-    size: int
-    count: int
 
 
 def worker_limit(n_bytes: int) -> int:
@@ -192,12 +192,6 @@ def hosted_by(host: Host) -> Iterator[None]:
 def is_hosted() -> bool:
     """Whether this is a worker that drives a job."""
     return _host.get() is not None
-
-
-def release_free_memory(result_bytes: int = 0) -> None:
-    """Trim the heap on a worker that drives a job, and anywhere after a pass with large results."""
-    if is_hosted() or result_bytes > _LARGE_RESULT_BYTES:
-        trim_heap()
 
 
 def local_threads() -> int:
@@ -284,17 +278,16 @@ def check_this_process(needed: int, hint: str) -> None:
         )
 
 
-_CROWDED_SHARE = 0.65
-"""Below this share of the memory limit, free pages are kept, which saves page faults."""
-_GROWTH_BYTES = 2**23
-"""Above that share, the heap is trimmed each time that the process has grown by this much."""
-_POLL_SECONDS = 0.02
-
-
-def trim_heap() -> None:
+def _trim_heap() -> None:
     """Release the heap's free pages, which glibc keeps and dask counts towards a worker's limit."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def release_free_memory(result_bytes: int = 0) -> None:
+    """Trim the heap on a worker that drives a job, and anywhere after a pass with large results."""
+    if is_hosted() or result_bytes > _LARGE_RESULT_BYTES:
+        _trim_heap()
 
 
 @contextmanager
@@ -308,7 +301,7 @@ def trimming_heap_near(memory_limit: int | None) -> Iterator[None]:
             resident = process.memory_info().rss
             lowest = min(lowest, resident)
             if resident > max(_CROWDED_SHARE * memory_limit, lowest + _GROWTH_BYTES):
-                trim_heap()
+                _trim_heap()
                 lowest = process.memory_info().rss
 
     watcher = threading.Thread(target=watch, name="dxnv-heap", daemon=True)

@@ -1,4 +1,7 @@
-"""Holding a run's lease: taking it, renewing it by a heartbeat, and noticing a cancellation."""
+"""An attempt at a run: it takes the lease, renews it by a heartbeat, and notices a cancellation.
+
+The lease also carries the job's headway, by which a job that keeps killing workers is given up.
+"""
 
 import threading
 import time
@@ -11,12 +14,31 @@ from dxnv._messages import warn
 from dxnv.engine.progress import guarded_by, reporting
 from dxnv.pipeline.run_folder import ACTIVE, CANCEL, UNCLAIMED, RunFolder, describe_error, ended
 from dxnv.storage.errors import failure
-from dxnv.storage.leases import Holder, Lease, holder_of, patience, renewal_seconds
-from dxnv.storage.locations import is_url, names_in, remove
+from dxnv.storage.leases import Lease, holder_of, patience, renewal_seconds
+from dxnv.storage.locations import names_in, remove
 from dxnv.storage.small_files import write_atomically
+from dxnv.storage.urls import is_url
 
-MOST_DEATHS = 10
+_MOST_DEATHS = 10
 """Worker deaths without any progress that fail a run. Chance alone seldom gives so many."""
+_RESERVE = "lease-reserve"
+"""A file that only takes up space. On a full disk, removing it makes room to record the failure."""
+_RESERVE_BYTES = 2**16
+"""Enough for a run's record and its lease."""
+_QUEUE_SECONDS = 600
+"""The lease timeout of a job that no worker has started. Only the scheduler may renew it."""
+_POLLS_PER_RENEWAL = 4
+"""Polls of another run's lease for each renewal interval, so that a renewal is soon seen."""
+_QUIET_WAIT_SHARE = 0.2
+"""The share of a lease's timeout to wait before warning. A live holder has renewed by then."""
+
+
+class CancelledError(InterruptedError):
+    """The user has cancelled the run."""
+
+
+class ReplacedError(OSError):
+    """Another run has taken the lease from this one."""
 
 
 @dataclass
@@ -72,37 +94,13 @@ class Headway:
 
     def raise_if_stuck(self) -> None:
         """Raise `OSError` if too many workers have died since the last progress."""
-        if self.deaths >= MOST_DEATHS:
+        if self.deaths >= _MOST_DEATHS:
             raise OSError(
                 f"Workers died or left {self.deaths} times while the run got no further, the last "
                 f"{self.place}. Most likely they ran out of memory: see their logs, and raise "
                 "their memory limit or use smaller chunks. If their time ran out, give them enough "
                 "for the whole stage. Submit the run again to resume."
             )
-
-
-_RESERVE = "lease-reserve"
-"""A file that only takes up space. On a full disk, removing it makes room to record the failure."""
-_RESERVE_BYTES = 2**16
-"""Enough for a run's record and its lease."""
-_QUEUE_SECONDS = 600
-"""The lease timeout of a job that no worker has started. Only the scheduler may renew it."""
-_POLLS_PER_RENEWAL = 4
-"""Polls of another run's lease for each renewal interval, so that a renewal is soon seen."""
-_QUIET_WAIT_SHARE = 0.2
-"""The share of a lease's timeout to wait before warning. A live holder has renewed by then."""
-
-
-class CancelledError(InterruptedError):
-    """The user has cancelled the run."""
-
-
-class ReplacedError(OSError):
-    """Another run has taken the lease from this one."""
-
-
-def _is_free(folder: RunFolder, holder: Holder | None, token: str) -> bool:
-    return holder is None or holder.token == token or folder.has_stopped(holder, restarts=False)
 
 
 def take_lease(folder: RunFolder, token: str) -> Lease:
@@ -116,16 +114,16 @@ def take_lease(folder: RunFolder, token: str) -> Lease:
     while True:
         holder = holder_of(folder.path)
         waited = time.monotonic() - start
-        if _is_free(folder, holder, token):
+        if not holder or holder.token == token or folder.has_stopped(holder, restarts=False):
             if lease := Lease.take(folder.path, token, holder):
                 return lease
-        elif holder and (holder != first_holder or holder.news == UNCLAIMED):
+        elif holder != first_holder or holder.news == UNCLAIMED:
             # The lease has been renewed since we first looked, or its job is queued on a cluster.
             raise FileExistsError(
                 f"Another run is already writing to {folder.path}. Wait for it, stop it with "
                 "`dxnv cancel`, or choose another output."
             )
-        elif holder and not has_warned and waited > _QUIET_WAIT_SHARE * holder.patience:
+        elif not has_warned and waited > _QUIET_WAIT_SHARE * holder.patience:
             has_warned = True
             warn(
                 f"An earlier run in {folder.path} has gone silent. Waiting up to "

@@ -25,9 +25,9 @@ from dxnv.storage.urls import is_on_web, is_url
 
 ZARR_NODE_FILES = ("zarr.json", ".zgroup", ".zarray")
 """The files that make a folder a zarr group or array, in format 3 or 2."""
-ZARR_METADATA = (*ZARR_NODE_FILES, ".zattrs")
+_ZARR_METADATA = (*ZARR_NODE_FILES, ".zattrs")
 """The files that describe one group or array."""
-ALL_ZARR_METADATA = (*ZARR_METADATA, ".zmetadata")
+ALL_ZARR_METADATA = (*_ZARR_METADATA, ".zmetadata")
 """Those, and format 2's consolidated metadata."""
 _VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "created", "Last-Modified", "CRC")
 """Keys of a file's version in fsspec's `info`, best first. An identical upload keeps its ETag."""
@@ -82,7 +82,7 @@ class Listing:
 
     def visible(self) -> list[Entry]:
         """The entries that hold data: all but folder markers and hidden files like .DS_Store."""
-        is_store = any(entry.parts[0] in ZARR_METADATA for entry in self.entries if entry.parts)
+        is_store = any(entry.parts[0] in _ZARR_METADATA for entry in self.entries if entry.parts)
         return [
             entry
             for entry in self.entries
@@ -111,7 +111,7 @@ def _without_listing(location: str, path: str, info: dict[str, Any]) -> dict[str
     found = {}
     if (not info or is_on_web(location)) and not listed_names(location):
         for part in _DATASET_PARTS:
-            for name in ZARR_METADATA:
+            for name in _ZARR_METADATA:
                 with suppress(RefusedError):
                     if facts := info_of(child(location, part + name)):
                         found[f"{path}/{part}{name}"] = facts
@@ -164,7 +164,7 @@ def content_fingerprint(location: str, *, with_hidden: bool = False) -> str:
         for entry in sorted(listing.entries if with_hidden else listing.visible()):
             facts = entry.path.removeprefix(path), entry.size, str(entry.version)
             digest.update(repr(facts).encode())
-            if not is_url(location) and entry.path.endswith(ZARR_METADATA):
+            if not is_url(location) and entry.path.endswith(_ZARR_METADATA):
                 digest.update(fs.cat_file(entry.path))
     return digest.hexdigest()
 

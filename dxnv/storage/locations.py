@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
@@ -17,9 +17,6 @@ from dxnv._messages import UserError
 from dxnv.storage.credentials import refuse_credentials
 from dxnv.storage.errors import RefusedError, StorageError, failure, rewording_errors
 from dxnv.storage.urls import CHAIN, around_path, is_cache, is_on_web, is_url, open_url, source_of
-
-if TYPE_CHECKING:
-    from zarr.abc.store import Store as ZarrStore
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -205,12 +202,3 @@ def refuse_survivors(folder: str, names: Collection[str]) -> None:
             f"Cannot remove {folder}{min(names)}: the server did not delete it. Check the "
             "permission s3:DeleteObject, and any retention rule."
         )
-
-
-def zarr_store(location: str, *, read_only: bool = False) -> "Path | ZarrStore":
-    """`location` as a store for zarr, which would take a string with `::` in it for a URL."""
-    if not is_url(location):
-        return Path(location)
-    from dxnv.storage.url_store import UrlStore
-
-    return UrlStore(location, read_only=read_only)

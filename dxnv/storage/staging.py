@@ -1,7 +1,8 @@
 """Staged writes, which replace an output without any risk of losing the earlier one.
 
 An output is written beside its destination and moved there once complete. Until then the
-destination is untouched.
+destination is untouched. Before any work, an output is refused if it overlaps an input, cannot be
+written, or holds something that must not be replaced.
 """
 
 import itertools
@@ -39,7 +40,6 @@ from dxnv.storage.locations import (
     is_file,
     names_in,
     opened,
-    parent,
     refuse_survivors,
     remove,
     size_of,
@@ -238,6 +238,53 @@ class Destination:
             remove(old)
 
 
+def _respelled(location: str, other: str) -> str:
+    """`location`, with the folders that it shares with `other` in the letter case of `other`.
+
+    On macOS and Windows, names that differ in case may be one file, which only `samefile` detects.
+    """
+    if is_url(location) or is_url(other):
+        return location
+    parts, other_parts = Path(location).parts, Path(other).parts
+    for count in range(min(len(parts), len(other_parts)), 0, -1):
+        with suppress(OSError):
+            if os.path.samefile(Path(*parts[:count]), Path(*other_parts[:count])):
+                return str(Path(*other_parts[:count], *parts[count:]))
+    return location
+
+
+def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
+    """Refuse an output that is an input, lies in one, contains one, or matches its pattern."""
+    for source in map(source_of, inputs):
+        target = _respelled(source_of(output), source)
+        if has_magic(source) and fnmatch(target, source):
+            raise UserError(
+                f"The output {output} matches the input {source}. Choose another output."
+            )
+        if source == target:
+            relation = "is"
+        elif Path(target).is_relative_to(source):
+            relation = "lies in"
+        elif Path(source).is_relative_to(target):
+            relation = "contains"
+        else:
+            continue
+        raise UserError(
+            f"The output {output} {relation} the input {source}. Choose another output."
+        )
+
+
+def refuse_wildcards(output: str) -> None:
+    """Refuse an output URL with wildcards in its path.
+
+    fsspec would expand them when it removes the output, and delete every other match too.
+    """
+    host_and_path = output.partition("://")[2]
+    path = host_and_path.partition("/")[2]
+    if is_url(output) and re.search(r"[*?[]", path):
+        raise UserError(f"The output {output} has *, ? or [ in its name. Choose another output.")
+
+
 def check_writable(location: str) -> None:
     """Refuse an output that could not be staged and moved into place. Nothing is left behind."""
     suffix = PARTIAL + secrets.token_hex(4)
@@ -251,7 +298,8 @@ def check_writable(location: str) -> None:
             fs.rm_file(path)
         return
     try:
-        probe = _probe_for(location, suffix)
+        ancestors = (folder for folder in map(str, Path(location).parents) if exists(folder))
+        probe = child(next(ancestors, Path(location).anchor), os.path.basename(location) + suffix)
         os.mkdir(probe, 0o700)
         os.rmdir(probe)
     except OSError as error:
@@ -260,17 +308,6 @@ def check_writable(location: str) -> None:
         raise OSError(f"{location} is a mount point, which cannot be replaced. Write within it.")
     if os.path.isdir(location) and not os.access(location, os.W_OK):
         raise OSError(f"{location} is write-protected. Allow writing, or choose another output.")
-
-
-def _probe_for(location: str, suffix: str) -> str:
-    """A path for a test write: `location`'s name and `suffix`, in its nearest existing ancestor."""
-    folder = parent(location)
-    while not exists(folder):
-        above = parent(folder)
-        if above == folder:
-            break
-        folder = above
-    return child(folder, os.path.basename(location) + suffix)
 
 
 def _transfer(source: str, destination: str) -> None:
@@ -329,58 +366,3 @@ def _copy_store(location: str, destination: str) -> None:
         else:
             fs.copy(sources, targets)
     fs.pipe_file(f"{target}/zarr.json", metadata)
-
-
-def _respelled(location: str, other: str) -> str:
-    """`location`, with the folders that it shares with `other` in the letter case of `other`.
-
-    On macOS and Windows, names that differ in case may be one file, which only `samefile` detects.
-    """
-    if is_url(location) or is_url(other):
-        return location
-    parts, other_parts = Path(location).parts, Path(other).parts
-    for count in range(min(len(parts), len(other_parts)), 0, -1):
-        with suppress(OSError):
-            if os.path.samefile(Path(*parts[:count]), Path(*other_parts[:count])):
-                return str(Path(*other_parts[:count], *parts[count:]))
-    return location
-
-
-def _contains(outer: str, inner: str) -> bool:
-    """Whether `inner` is `outer`, or lies within it."""
-    outer_parts = Path(outer).parts
-    return Path(inner).parts[: len(outer_parts)] == outer_parts
-
-
-def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
-    """Refuse an output that is an input, lies in one, contains one, or matches its pattern."""
-    for source in map(source_of, inputs):
-        target = _respelled(source_of(output), source)
-        if has_magic(source) and fnmatch(target, source):
-            raise UserError(
-                f"The output {output} matches the input {source}. Choose another output."
-            )
-        if source == target:
-            relation = "is"
-        elif _contains(source, target):
-            relation = "lies in"
-        elif _contains(target, source):
-            relation = "contains"
-        else:
-            continue
-        raise UserError(
-            f"The output {output} {relation} the input {source}. Choose another output."
-        )
-
-
-def refuse_wildcards(output: str) -> None:
-    """Refuse an output URL with wildcards in its path.
-
-    fsspec would expand them when it removes the output, and delete every other match too.
-    """
-    if not is_url(output):
-        return
-    host_and_path = output.partition("://")[2]
-    path = host_and_path.partition("/")[2]
-    if re.search(r"[*?[]", path):
-        raise UserError(f"The output {output} has *, ? or [ in its name. Choose another output.")

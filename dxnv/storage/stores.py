@@ -18,8 +18,9 @@ from dxnv.storage.errors import RefusedError, rewording_errors
 from dxnv.storage.integrity import Manifest, declared_kind, read_manifest
 from dxnv.storage.limits import check_chunks, check_nesting, refusing_deep_nesting
 from dxnv.storage.listings import ZARR_NODE_FILES, checked_afterwards
-from dxnv.storage.locations import child, exists, is_file, listed_names, zarr_store
+from dxnv.storage.locations import child, exists, is_file, listed_names
 from dxnv.storage.readers import ArrayReader, ClassReader, CsrReader, MappedReader
+from dxnv.storage.url_store import zarr_store
 from dxnv.storage.urls import CHAIN
 from dxnv.storage.versions import StoreVersion
 

@@ -1,8 +1,9 @@
-"""A zarr store for a URL, which also works without permission to list the bucket."""
+"""The zarr store for a location. A URL's also works without permission to list the bucket."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
@@ -10,7 +11,7 @@ from zarr.storage import FsspecStore
 
 from dxnv.storage.errors import is_refusal
 from dxnv.storage.listings import ALL_ZARR_METADATA
-from dxnv.storage.urls import CHAIN, around_path, open_url
+from dxnv.storage.urls import CHAIN, around_path, is_url, open_url
 
 
 class UrlStore(FsspecStore):
@@ -52,3 +53,8 @@ class UrlStore(FsspecStore):
         except Exception as error:
             if not is_refusal(error):
                 raise
+
+
+def zarr_store(location: str, *, read_only: bool = False) -> Path | UrlStore:
+    """`location` as a store for zarr, which would take a string with `::` in it for a URL."""
+    return UrlStore(location, read_only=read_only) if is_url(location) else Path(location)

@@ -21,10 +21,11 @@ from dxnv._messages import ignoring
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.storage import integrity
 from dxnv.storage.errors import rewording_errors
-from dxnv.storage.locations import child, exists, make_folder, remove, zarr_store
+from dxnv.storage.locations import child, exists, make_folder, remove
 from dxnv.storage.readers import ArrayReader
 from dxnv.storage.small_files import write_atomically
 from dxnv.storage.staging import PARTIAL, Destination
+from dxnv.storage.url_store import zarr_store
 
 CHUNK_BYTES = 2**23
 """The target size of a chunk. Larger ones mean fewer files, but are read and written whole."""

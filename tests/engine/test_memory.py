@@ -1,3 +1,4 @@
+import threading
 from dataclasses import replace
 
 import dask.array as da
@@ -15,6 +16,7 @@ from dxnv import (
     XNVClassifier,
     XNVRegressor,
 )
+from dxnv.engine import memory
 from dxnv.engine.arrays import block_rows
 from dxnv.engine.memory import BlockSizes, DataShape, Host, driver_limit, hosted_by
 from dxnv.jobs.cross_validation import cross_validation_memory
@@ -64,9 +66,13 @@ def needed(learner, n_rows, n_columns, **labels):
 @LEARNERS
 @pytest.mark.parametrize("n_rows", [10**4, 10**6])
 @pytest.mark.parametrize(("n_columns", "n_classes"), [(4, 2), (768, 2), (32, 1000)])
-def test_the_defaults_are_accepted_by_a_worker_of_1_gb(learner, n_rows, n_columns, n_classes):
-    if not (isinstance(learner, FaLKClassifier) and n_columns == 768):
-        assert needed(learner, n_rows, n_columns, n_classes=n_classes) <= 1e9
+def test_the_defaults_are_accepted_by_a_worker_of_1_gb(
+    learner, n_rows, n_columns, n_classes, request
+):
+    if isinstance(learner, FaLKClassifier) and (n_rows, n_columns) == (10**6, 768):
+        reason = "FaLK's projection for a million rows of 768 columns is above the limit."
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+    assert needed(learner, n_rows, n_columns, n_classes=n_classes) <= 1e9
 
 
 @LEARNERS
@@ -100,3 +106,12 @@ def test_partitions_too_large_for_the_driver_are_refused_and_automatic_ones_are_
         assert WeisfeilerLehman(40, n_features=8).fit_transform(graph).sum() == 41 * 200_000
         with pytest.raises(ValueError, match="lower partition_size"):
             WeisfeilerLehman(40, n_features=8, partition_size=10**6).fit_transform(graph)
+
+
+@pytest.mark.parametrize(("limit", "is_trimmed"), [(10**6, True), (10**15, False), (None, False)])
+def test_the_heap_is_trimmed_only_near_the_limit(monkeypatch, limit, is_trimmed):
+    trimmed = threading.Event()
+    monkeypatch.setattr(memory, "_trim_heap", trimmed.set)
+    with memory.trimming_heap_near(limit):
+        assert trimmed.wait(30 if is_trimmed else 0.1) == is_trimmed
+    assert "dxnv-heap" not in [thread.name for thread in threading.enumerate()]

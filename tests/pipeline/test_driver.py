@@ -1,7 +1,5 @@
 """Submitted runs whose worker processes die, leave or pause: they go on, or end with the cause."""
 
-import json
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +8,7 @@ import zarr
 from numpy.testing import assert_allclose
 
 import dxnv
-from dxnv.pipeline.heartbeat import MOST_DEATHS, Headway
+from dxnv.pipeline.heartbeat import _MOST_DEATHS
 from dxnv.pipeline.run_folder import ACTIVE, RunFolder
 from dxnv.storage.leases import Lease, holder_of
 from tests.support.clusters import forking_workers, pause, threaded_cluster, until
@@ -33,7 +31,7 @@ class Job:
         }
         Path("held").mkdir()
 
-    def worker(self, most_deaths=MOST_DEATHS):
+    def worker(self, most_deaths=_MOST_DEATHS):
         return self._start(partial(with_most_deaths, most_deaths))
 
     def submit(self):
@@ -153,30 +151,3 @@ def test_a_job_that_only_paused_workers_could_resume_fails_with_that_cause(job, 
     job.kill(driver)
     until(job.has_ended)
     assert job.run.status["error"].startswith("Every worker is paused")
-
-
-def restarted(headway):
-    news = json.loads(json.dumps({"headway": asdict(headway)}))
-    later = Headway.after(news)
-    later.deaths += 1
-    return later
-
-
-def test_repeating_a_stage_is_no_headway_until_it_gets_further():
-    headway = Headway()
-    for last_block, deaths in [(5, 0), (5, 1), (3, 2), (6, 0)]:
-        headway = restarted(headway)
-        headway.begin_stage("fit", 0)
-        for title, blocks in [("Surveying", 9), ("Summing", last_block)]:
-            for done in range(blocks + 1):
-                headway.note_pass(title, done, 9)
-        assert headway.deaths == deaths
-
-
-def test_a_resumed_prediction_makes_headway_by_having_fewer_blocks_left():
-    headway = Headway()
-    for left in range(100, 0, -2):
-        headway = restarted(headway)
-        headway.begin_stage("predict", 2)
-        headway.note_pass("Predicting", 0, left)
-        assert headway.deaths == 0

@@ -1,11 +1,12 @@
-"""A run's lease on S3, with its faults and its requests; and each run's own warnings."""
+"""A run's lease on S3, with its faults and its requests; each run's own warnings; and headway."""
 
+import json
 import logging
 import os
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 import fsspec
 import pytest
@@ -15,7 +16,7 @@ from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
 from dxnv._messages import silenced, warn
-from dxnv.pipeline.heartbeat import Attempt
+from dxnv.pipeline.heartbeat import Attempt, Headway
 from dxnv.pipeline.run_folder import RunFolder, noting_warnings
 from dxnv.storage.leases import Lease, holder_of
 
@@ -163,3 +164,30 @@ def test_runs_that_share_a_process_keep_their_own_warnings(recwarn):
         runs = [pool.submit(first), pool.submit(second)]
     assert [run.result() for run in runs] == [["both", "first"], ["both", "a library's"]]
     assert "first" in [str(shown.message) for shown in recwarn]
+
+
+def restarted(headway):
+    news = json.loads(json.dumps({"headway": asdict(headway)}))
+    later = Headway.after(news)
+    later.deaths += 1
+    return later
+
+
+def test_repeating_a_stage_is_no_headway_until_it_gets_further():
+    headway = Headway()
+    for last_block, deaths in [(5, 0), (5, 1), (3, 2), (6, 0)]:
+        headway = restarted(headway)
+        headway.begin_stage("fit", 0)
+        for title, blocks in [("Surveying", 9), ("Summing", last_block)]:
+            for done in range(blocks + 1):
+                headway.note_pass(title, done, 9)
+        assert headway.deaths == deaths
+
+
+def test_a_resumed_prediction_makes_headway_by_having_fewer_blocks_left():
+    headway = Headway()
+    for left in range(100, 0, -2):
+        headway = restarted(headway)
+        headway.begin_stage("predict", 2)
+        headway.note_pass("Predicting", 0, left)
+        assert headway.deaths == 0

@@ -6,7 +6,6 @@ import pytest
 from dxnv.formats.discovery import files_of
 from dxnv.formats.read_options import ReadOptions
 from dxnv.storage.locations import absolute
-from dxnv.storage.staging import refuse_overlap
 
 
 @pytest.mark.parametrize(
@@ -37,28 +36,6 @@ def test_a_local_file_behind_a_cache_is_found(tmp_path, cache):
 def test_credentials_in_a_url_are_refused_and_not_repeated(url):
     with pytest.raises(ValueError, match=r"^The URL holds a password(?!.*hunter2)"):
         absolute(url)
-
-
-@pytest.mark.parametrize(
-    ("output", "source", "relation"),
-    [
-        ("DATA/A.csv", "data/a.csv", "is"),
-        ("Data/out.zarr", "data", "lies in"),
-        ("DATA", "data/a.csv", "contains"),
-        ("Data/p.csv", "data/*.csv", "matches"),
-    ],
-)
-def test_case_hides_no_overlap_on_a_disk_that_ignores_it(
-    tmp_path, monkeypatch, output, source, relation
-):
-    (tmp_path / "data").mkdir()
-    (tmp_path / "data/a.csv").touch()
-    is_sensitive = not (tmp_path / "DATA").exists()
-    if is_sensitive:
-        refuse_overlap(f"{tmp_path}/{output}", [f"{tmp_path}/{source}"])
-        monkeypatch.setattr(os.path, "samefile", lambda a, b: str(a).lower() == str(b).lower())
-    with pytest.raises(ValueError, match=f" {relation} the input "):
-        refuse_overlap(f"{tmp_path}/{output}", [f"{tmp_path}/{source}"])
 
 
 def test_partitions_and_hidden_files_are_found_between_backslashes(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import zarr
 
 import dxnv
 from dxnv.storage.small_files import read_record, write_record
-from dxnv.storage.staging import TABLE, Destination
+from dxnv.storage.staging import TABLE, Destination, refuse_overlap
 from dxnv.storage.writers import writing
 from tests.support.stores import snapshot, write_group
 
@@ -87,6 +87,28 @@ def test_an_output_that_overlaps_an_input_is_refused(tmp_path, output, relation,
     (tmp_path / "link").symlink_to(tmp_path / "a/in")
     with pytest.raises(ValueError, match=f" {relation} the input "):
         Destination.claim(f"{tmp_path}/{output}", kind, overwrite=True, inputs=[tmp_path / "a/in"])
+
+
+@pytest.mark.parametrize(
+    ("output", "source", "relation"),
+    [
+        ("DATA/A.csv", "data/a.csv", "is"),
+        ("Data/out.zarr", "data", "lies in"),
+        ("DATA", "data/a.csv", "contains"),
+        ("Data/p.csv", "data/*.csv", "matches"),
+    ],
+)
+def test_case_hides_no_overlap_on_a_disk_that_ignores_it(
+    tmp_path, monkeypatch, output, source, relation
+):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/a.csv").touch()
+    is_sensitive = not (tmp_path / "DATA").exists()
+    if is_sensitive:
+        refuse_overlap(f"{tmp_path}/{output}", [f"{tmp_path}/{source}"])
+        monkeypatch.setattr(os.path, "samefile", lambda a, b: str(a).lower() == str(b).lower())
+    with pytest.raises(ValueError, match=f" {relation} the input "):
+        refuse_overlap(f"{tmp_path}/{output}", [f"{tmp_path}/{source}"])
 
 
 def test_an_interrupted_write_keeps_the_earlier_output_and_leaves_nothing(tmp_path):

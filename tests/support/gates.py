@@ -15,7 +15,7 @@ from pathlib import Path
 from dxnv.engine import arrays, parts
 from dxnv.engine.clusters import detached
 from dxnv.estimators.wl import relabelling
-from dxnv.pipeline import heartbeat as headway
+from dxnv.pipeline import heartbeat
 
 
 def use_small_blocks(assign=setattr):
@@ -40,7 +40,7 @@ def _wait(name):
 
 def with_most_deaths(number):
     dask_setup(None)
-    headway.MOST_DEATHS = number
+    heartbeat._MOST_DEATHS = number
 
 
 def without(*packages):

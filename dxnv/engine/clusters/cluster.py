@@ -30,7 +30,7 @@ from dxnv.storage.permissions import other_user_checks
 if TYPE_CHECKING:
     from distributed import Client
 
-CLUSTER_BYTES = 2**26
+_CLUSTER_BYTES = 2**26
 """Smaller data runs on threads, which finish it before a local cluster could start."""
 _CONNECT_SECONDS = 10
 """How long a scheduler may take to answer, and so how long a wrong address goes unnoticed."""
@@ -165,7 +165,7 @@ class Cluster:
             if address := self.address:
                 stack.enter_context(joined(address))
                 yield f"the cluster at {address}"
-            elif self._has_local_size or data_bytes >= CLUSTER_BYTES:
+            elif self._has_local_size or data_bytes >= _CLUSTER_BYTES:
                 workers = self.workers or CPU_COUNT
                 try:
                     stack.enter_context(local_client(workers, self.memory_limit))
@@ -221,7 +221,7 @@ def _running_workers(client: "Client") -> list[bool]:
 
 
 @contextmanager
-def holding_a_worker(client: "Client", seconds: float = math.inf) -> Iterator[None]:
+def _holding_a_worker(client: "Client", seconds: float = math.inf) -> Iterator[None]:
     """Wait up to `seconds` for a running worker, and keep the cluster from scaling down to none.
 
     An adaptive cluster starts a worker only for a task, and keeps one while it holds a result. So
@@ -256,7 +256,7 @@ def ready_client() -> "Client | None":
     if client:
         require_on_scheduler(client, ["dxnv"])
         if not client.nthreads():
-            with holding_a_worker(client):
+            with _holding_a_worker(client):
                 pass
     return client
 
@@ -271,7 +271,7 @@ def checked_workers(client: "Client") -> Iterator[None]:
             f"The scheduler at {client.scheduler.address} has dxnv {theirs}, but this machine has "
             f"{__version__}. Install the same version on both."
         )
-    with holding_a_worker(client, worker_seconds()):
+    with _holding_a_worker(client, worker_seconds()):
         _check_versions(client)
         yield
 
@@ -316,14 +316,10 @@ def local_client(workers: int, memory_limit: str | None = None) -> Iterator["Cli
         yield client
 
 
-def _major_and_minor(version: str | None) -> list[str]:
-    return (version or "").split(".")[:2]
-
-
 def _versions_match(package: str, ours: str | None, theirs: str | None) -> bool:
     if package in _MUST_MATCH_EXACTLY:
         return theirs == ours
-    return _major_and_minor(theirs) == _major_and_minor(ours)
+    return (theirs or "").split(".")[:2] == (ours or "").split(".")[:2]
 
 
 def _check_versions(client: "Client") -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from dxnv._messages import silenced
 from dxnv.formats.grids.gridded import EAST_NAMES, LATITUDE_NAMES, LONGITUDE_NAMES, NORTH_NAMES
 from dxnv.numerics.matrices import Array
-from dxnv.storage.locations import zarr_store
+from dxnv.storage.url_store import zarr_store
 from dxnv.storage.writers import StoreWriter, compressors
 
 _CRS_NAMES = ("crs", "spatial_ref", "proj", "grid_mapping")

@@ -12,9 +12,9 @@ from dxnv.formats.columns.missing import Marks
 from dxnv.formats.grids.grid import refuse_long_axis
 from dxnv.formats.read_options import ReadOptions
 from dxnv.numerics.matrices import Array
-from dxnv.storage.locations import zarr_store
 from dxnv.storage.readers import dimensions_of
 from dxnv.storage.stores import Store
+from dxnv.storage.url_store import zarr_store
 
 _PACKING = ("scale_factor", "add_offset", "_Unsigned")
 """The attributes that turn a variable's stored numbers into its values."""
