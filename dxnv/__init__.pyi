@@ -21,6 +21,8 @@ from .estimators.wl.graph_kernels import wl_kernel as wl_kernel
 from .estimators.xnv.estimator import XNVClassifier as XNVClassifier
 from .estimators.xnv.estimator import XNVRegressor as XNVRegressor
 from .jobs.estimating import estimate as estimate
+from .jobs.evaluating import evaluate as evaluate
+from .jobs.predicting import predict as predict
 from .jobs.models import load as load
 from .jobs.models import save as save
 from .jobs.suggesting import suggest as suggest

@@ -1,6 +1,7 @@
 """The commands that make and describe stores."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -62,30 +63,15 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Turn files into a store, and print what was decided for each column."""
-    from dataclasses import replace
-
-    from dxnv.data.importing import Files
-    from dxnv.data.opening import checked_options
-    from dxnv.jobs.models import reference_at
+    from dxnv.data.references import reference_of
+    from dxnv.jobs.models import model_or_path
     from dxnv.jobs.summaries import store_summary
-    from dxnv.storage.locations import absolute
-    from dxnv.storage.staging import Destination
 
-    reference = reference_at(like) if like else None
-    source = Files.find(
-        [absolute(file) for file in files],
-        replace(reading, groups=groups, keep=keep or []),
-        reference,
-    )
-    for_labels = checked_options(source.reading, [source.first], has_files=True)
-    inputs = [*files, *reading.labels]
+    given = computing.input(files, replace(reading, groups=groups, keep=keep or []))
     if like:
-        inputs.append(like)
-    output = Destination.claim(store, source.kind, overwrite=overwrite, inputs=inputs)
-    # Most formats are parsed in this process, and give a cluster nothing to do.
-    with computing.connect(source.n_bytes if source.format.worker_cost else 0):
-        source.write(output, labels=for_labels)
-    show(store_summary(output.location), as_json=as_json)
+        given = replace(given, reference=reference_of(model_or_path(like)))
+    location = given.save(store, overwrite=overwrite, others=[like] if like else [])
+    show(store_summary(location), as_json=as_json)
 
 
 def inspect(

@@ -16,12 +16,10 @@ from functools import cache, partial
 from itertools import groupby
 from typing import Any, TextIO
 
-from dxnv._messages import readable
+from dxnv._display import as_lines, joining_long_runs, printable
 from dxnv.engine.progress import Listener
 from dxnv.storage.credentials import without_secrets
 
-_MOST_ITEMS = 20
-"""Items of a list that are printed, to keep its line short. JSON has them all."""
 _SECONDS_BETWEEN_LINES = 10
 """Shows that a long pass is alive, without flooding a log file."""
 _TOPIC = "dxnv-notices"
@@ -32,99 +30,49 @@ _shown_warnings: set[str] = set()
 """What this command has warned of. Python's own record is reset whenever a filter changes."""
 
 
-def _printable(text: str) -> str:
-    """`text` with control characters escaped, so that no label or path can drive the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
 def tell(message: str) -> None:
     """Print a message on stderr, as one line."""
-    print(_printable(message.strip().replace("\n", " ")), file=sys.stderr)
+    print(printable(message.strip().replace("\n", " ")), file=sys.stderr)
 
 
 def show(facts: Mapping[str, Any], *, as_json: bool) -> None:
     """Print a command's result on stdout, as JSON or as aligned lines of keys and values."""
-    print(json.dumps(facts, indent=2) if as_json else "\n".join(_lines(facts)))
+    print(json.dumps(facts, indent=2) if as_json else "\n".join(as_lines(_worded("", facts))))
 
 
 def show_table(text: str) -> None:
     """Print CSV text on stdout. Control characters are escaped only for a terminal."""
-    lines = map(_printable, text.split("\n")) if sys.stdout.isatty() else [text]
+    lines = map(printable, text.split("\n")) if sys.stdout.isatty() else [text]
     print("\n".join(lines), end="")
 
 
-def _lines(facts: Mapping[Any, Any], indent: str = "") -> Iterator[str]:
-    """A line for each fact that has a value. A nested mapping is indented under its key."""
-    facts = {_printable(str(key)): value for key, value in facts.items() if value not in ([], None)}
-    width = max(map(len, facts), default=0)
-    for key, value in facts.items():
-        if key == "warnings" and isinstance(value, list):
-            yield from _warning_lines(value, indent)
-        elif key == "class_counts":
-            counts = [f"{name}: {count:,}" for name, count in value.items()]
-            yield f"{indent}{key:<{width}}  {_text(counts)}"
-        elif key == "decisions":
-            yield f"{indent}{key}"
-            yield from _lines(_joining_long_runs(value), indent + "  ")
-        elif not isinstance(value, Mapping):
-            yield f"{indent}{key:<{width}}  {_fact_text(key, value)}"
-        elif indent and "state" in value:  # A run's stage, which takes one line.
-            yield f"{indent}{key:<{width}}  {_stage_text(value)}"
-            yield from _warning_lines(value.get("warnings", []), indent + "  ")
-        else:
-            yield f"{indent}{key}"
-            yield from _lines(value, indent + "  ")
-
-
-def _joining_long_runs(decisions: Mapping[str, str]) -> dict[str, str]:
-    """The columns' `decisions`, with one entry for each long run of equal ones: an embedding's."""
-    joined = {}
-    for decision, run in groupby(decisions, decisions.__getitem__):
-        names = list(run)
-        if len(names) > _MOST_ITEMS:
-            joined[f"{names[0]} to {names[-1]}"] = f"{decision} ({len(names):,} columns)"
-        else:
-            joined |= dict.fromkeys(names, decision)
-    return joined
-
-
-def with_intervals(bounds: Mapping[str, Any]) -> str | dict[str, str]:
-    """An `estimate` between its `lower` and `upper` bounds, as text; or one for each class."""
-    keys = "estimate", "lower", "upper"
-    if isinstance(bounds["estimate"], Mapping):
-        return {
-            name: str(with_intervals({key: bounds[key][name] for key in keys}))
-            for name in bounds["estimate"]
-        }
-    return "{} (from {} to {})".format(*(readable(bounds[key]) for key in keys))
-
-
-def _warning_lines(texts: list[str], indent: str) -> list[str]:
-    return [f"{indent}warning: {_text(text)}" for text in texts if _is_new_warning(text)]
-
-
-def _fact_text(key: str, value: Any) -> str:
-    if key.endswith("_bytes"):
+def _worded(key: str, value: Any) -> Any:
+    """A fact that JSON gives in full, as it is printed."""
+    if key == "decisions":
+        return joining_long_runs(value)
+    if key == "class_counts":
+        return [f"{name}: {count:,}" for name, count in value.items()]
+    if key == "stages":
+        warned = [text for stage in value.values() for text in stage.get("warnings", [])]
+        texts = {name: _stage_text(stage) for name, stage in value.items()}
+        return texts | {"warnings": _worded("warnings", warned)}
+    if isinstance(value, Mapping):
+        return {name: _worded(str(name), one) for name, one in value.items()}
+    if key == "warnings" and isinstance(value, list):
+        return list(filter(_is_new_warning, value))
+    if key.endswith("_bytes") and isinstance(value, int):
         return f"{value / 1e6:,.0f} MB"
-    if key in ("seed", "random_state"):
-        return str(value)  # Without thousands separators, so that it can be copied.
-    return _text(value)
+    # A seed has no thousands separators, so that it can be copied.
+    return str(value) if key in ("seed", "random_state") and value is not None else value
 
 
 def _stage_text(stage: Mapping[str, Any]) -> str:
-    text = _text(stage["state"])
+    text = str(stage["state"])
     if "seconds" in stage:
         text += f" in {stage['seconds']:g} s"
     if passes := stage.get("passes"):
         text += f", at most {passes} {'passes' if passes > 1 else 'pass'}"
     return text
-
-
-def _text(value: object) -> str:
-    if isinstance(value, list):
-        more = f", and {len(value) - _MOST_ITEMS:,} more" if len(value) > _MOST_ITEMS else ""
-        return _printable(", ".join(map(str, value[:_MOST_ITEMS]))) + more
-    return _printable(readable(value))
 
 
 class _ProgressLog:

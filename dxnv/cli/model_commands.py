@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+import dxnv
 from dxnv._messages import UserError
-from dxnv.cli.display import show, show_table, with_intervals
+from dxnv.cli.display import show, show_table
 from dxnv.cli.options import (
     DATA_HELP,
     AsJson,
@@ -54,30 +55,16 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit a model to data, and save it."""
-    from sklearn.base import is_classifier
-
-    from dxnv.data.opening import Inputs
     from dxnv.estimators.registry import build
-    from dxnv.jobs import fitting as jobs
+    from dxnv.jobs import fitting
     from dxnv.jobs.summaries import model_summary
-    from dxnv.storage.staging import PARTIAL, Destination
 
     parameters = parse_settings(settings or [])
-    features = {name: parameters.pop(name) for name in jobs.GRAPH_SETTINGS if name in parameters}
-    learner = build(method, parameters)
-    inputs = [path for path in [data, unlabeled, *reading.labels] if path]
-    output = Destination.claim(model, "model", overwrite=overwrite, inputs=inputs)
-    given = Inputs(data, reading, unlabelled=unlabeled)
-    given.data.with_labels()
-    with (
-        computing.connect(given.n_bytes),
-        given.opened(output.location + PARTIAL, classes=is_classifier(learner)) as (source, others),
-    ):
-        fitted = jobs.fit(learner, source, others, output=output, features=features)
-    facts = {"path": output.location, **model_summary(fitted)}
-    if given.data.files and source.decisions:
-        facts["decisions"] = source.decisions
-    show(facts, as_json=as_json)
+    features = {name: parameters.pop(name) for name in fitting.GRAPH_SETTINGS if name in parameters}
+    learner, given = build(method, parameters), computing.input(data, reading, unlabelled=unlabeled)
+    saved = fitting.fit(learner, given, model, features=features, overwrite=overwrite)
+    decisions = {"decisions": saved.decisions} if saved.decisions else {}
+    show({"path": saved.path, **model_summary(saved.model), **decisions}, as_json=as_json)
 
 
 @_reads_and_computes
@@ -121,35 +108,21 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Write a prediction for every row, or for the best rows."""
-    from dxnv.data.opening import Inputs
-    from dxnv.inference.block_prediction import RequestedOutputs
-    from dxnv.jobs import fitting as jobs
-    from dxnv.jobs.maps import check_mappable, class_numbers, is_map
-    from dxnv.jobs.models import load, reference_of
-    from dxnv.jobs.predictions import claim_predictions
-    from dxnv.jobs.row_tables import Top, check_model_goal, claim_table
-    from dxnv.numerics.targets import class_names
-    from dxnv.storage.staging import PARTIAL
-
-    best = Top.of(top, goal, label)
-    claim = claim_table if best else claim_predictions
-    output = claim(out, overwrite=overwrite, inputs=[model, data])
-    fitted = load(model)
-    if best:
-        check_model_goal(fitted, best.goal, best.label)
-    given = Inputs(data, replace(reading.without_labels(), keep=keep or []), reference_of(fitted))
-    if is_map(output):
-        check_mappable(given.data.description, output.location)
-    requested = RequestedOutputs(probability=probability, std=std, level=interval, novelty=novelty)
-    scratch = output.location + PARTIAL
-    with computing.connect(given.n_bytes), given.opened(scratch) as (source, _):
-        n_rows = jobs.predict(fitted, source, output, requested, best)
-    facts: dict[str, Any] = {"path": output.location, "rows": n_rows}
-    if is_map(output) and hasattr(fitted, "classes_"):
-        numbers = class_numbers(class_names(fitted.classes_))
-        if any(name != str(number) for name, number in numbers.items()):
-            facts["classes"] = numbers
-    show(facts, as_json=as_json)
+    written = dxnv.predict(
+        model,
+        computing.input(data, reading),
+        out,
+        probability=probability,
+        std=std,
+        interval=interval,
+        novelty=novelty,
+        keep=keep,
+        top=top,
+        goal=goal,
+        label=label,
+        overwrite=overwrite,
+    )
+    show(written.facts(), as_json=as_json)
 
 
 @_reads_and_computes
@@ -191,30 +164,13 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a model on labelled rows, and find doubtful labels."""
-    from sklearn.base import is_classifier
-
-    from dxnv.data.opening import Inputs
-    from dxnv.jobs import fitting as jobs
-    from dxnv.jobs.label_layout import check_blocks
-    from dxnv.jobs.models import load, reference_of
-    from dxnv.jobs.row_tables import claim_table
-
     if unlabeled and not (folds or groups or blocks or out):
         raise UserError("--unlabeled is for cross-validation. Add --folds, or leave it out.")
-    inputs = [path for path in [model, data, unlabeled, *reading.labels] if path]
-    output = claim_table(out, overwrite=overwrite, inputs=inputs) if out else None
-    fitted = load(model)
-    given = Inputs(data, replace(reading, groups=groups), reference_of(fitted), unlabeled)
-    given.data.with_labels()
-    check_blocks(blocks, groups, given.data.description)
-    with (
-        computing.connect(given.n_bytes),
-        given.opened(computing.scratch(model), classes=is_classifier(fitted)) as (source, others),
-    ):
-        evaluation = jobs.evaluate(
-            fitted, source, others, folds=folds, groups=groups, blocks=blocks, output=output
-        )
-    show(evaluation.record() | ({"path": output.location} if output else {}), as_json=as_json)
+    given = computing.input(data, reading, unlabelled=unlabeled, beside=model)
+    evaluation = dxnv.evaluate(
+        model, given, folds=folds, groups=groups, blocks=blocks, output=out, overwrite=overwrite
+    )
+    show(evaluation.facts(), as_json=as_json)
 
 
 @_reads_and_computes
@@ -251,38 +207,24 @@ def suggest(
 
     For the first batch, there is no model yet: dxnv suggest DATA
     """
-    from dxnv.data.opening import Inputs
     from dxnv.formats.tables.table_export import as_csv, as_records
-    from dxnv.jobs import row_tables
-    from dxnv.jobs.models import load, reference_of
-    from dxnv.storage.locations import absolute
-    from dxnv.storage.stores import is_store, kind_of
+    from dxnv.jobs.suggesting import suggestions
 
-    inputs = [path for path in [model, data, *reading.labels] if path]
-    output = row_tables.claim_table(out, overwrite=overwrite, inputs=inputs) if out else None
-    if data is None:  # The one argument is the data.
-        row_tables.check_model_goal(None, goal, label)
-        if is_store(absolute(model)) and kind_of(absolute(model)) == "model":
-            raise UserError(f"{model} is a model. Name the DATA to suggest rows of after it.")
-        fitted = None
-        given = Inputs(model, reading.allowing_absent("target"))
-    else:
-        fitted = load(model)
-        row_tables.check_model_goal(fitted, goal, label)
-        given = Inputs(data, reading, reference_of(fitted))
-    with computing.connect(given.n_bytes), given.opened(computing.scratch(model)) as (source, _):
-        if fitted is None:
-            columns = row_tables.first_suggestions(source, count, goal)
-        else:
-            columns = row_tables.suggestions(fitted, source, count, goal, label)
-    if output:
-        row_tables.write_suggestions(output, columns, fitted, source)
-        first_column = next(iter(columns.values()))
-        show({"path": output.location, "rows": len(first_column)}, as_json=as_json)
+    found = suggestions(
+        computing.input(data or model, reading, beside=model),
+        count,
+        model=model if data else None,
+        goal=goal,
+        label=label,
+        output=out,
+        overwrite=overwrite,
+    )
+    if found.path:
+        show({"path": found.path, "rows": len(found.rows)}, as_json=as_json)
     elif as_json:
-        show({"suggestions": as_records(columns)}, as_json=True)
+        show({"suggestions": as_records(found.table)}, as_json=True)
     else:
-        show_table(as_csv(columns).decode())
+        show_table(as_csv(found.table).decode())
 
 
 @_reads_and_computes
@@ -297,23 +239,6 @@ def estimate(
     as_json: AsJson = False,
 ) -> None:
     """Estimate the mean over all rows, or each class's share, from randomly chosen labels."""
-    from sklearn.base import is_classifier
-
-    from dxnv.data.opening import Inputs
-    from dxnv.inference.block_prediction import check_level
-    from dxnv.jobs import fitting as jobs
-    from dxnv.jobs.models import load, reference_of
-
-    check_level(level)
-    fitted = load(model)
-    given = Inputs(data, reading, reference_of(fitted), unlabeled)
-    given.data.with_labels()
-    with (
-        computing.connect(given.n_bytes),
-        given.opened(computing.scratch(model), classes=is_classifier(fitted)) as (source, others),
-    ):
-        facts = jobs.estimate(fitted, source, others, level)._record()
-    if not as_json:
-        facts |= {"estimate": with_intervals(facts), "total": with_intervals(facts["total"])}
-        del facts["lower"], facts["upper"]
-    show(facts, as_json=as_json)
+    given = computing.input(data, reading, unlabelled=unlabeled, beside=model)
+    result = dxnv.estimate(model, given, level=level)
+    show(result.record() if as_json else result.facts(), as_json=as_json)

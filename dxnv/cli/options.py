@@ -14,6 +14,7 @@ from dxnv.cli.display import progress, relay_notices, tell
 from dxnv.storage.limits import limited_toml
 
 if TYPE_CHECKING:
+    from dxnv.data.inputs import Input
     from dxnv.formats.read_options import ReadOptions
 
 DATA_HELP = "A store, a cube, rasters or files: a path, pattern or URL."
@@ -231,14 +232,21 @@ class Computing:
             with progress() as listener, reporting(listener):
                 yield
 
-    def scratch(self, shared: str) -> str:
-        """The prefix of a temporary folder, for a command that imports files but has no output.
+    def input(
+        self,
+        source: Any,
+        reading: "ReadOptions",
+        *,
+        unlabelled: str | None = None,
+        beside: str = "",
+    ) -> "Input":
+        """A command's data, to be opened on this cluster.
 
-        With a scheduler, it is beside `shared`, a path that other machines can see too.
+        With a scheduler, temporary folders lie `beside` a path that other machines can see too.
         """
+        from dxnv.data.inputs import Input
         from dxnv.storage.locations import absolute
         from dxnv.storage.staging import PARTIAL
 
-        if self._cluster.address:
-            return absolute(shared) + PARTIAL
-        return f"{absolute(tempfile.gettempdir())}/dxnv-"
+        scratch = absolute(beside) + PARTIAL if beside and self._cluster.address else None
+        return Input(source, reading, unlabelled=unlabelled, connect=self.connect, scratch=scratch)

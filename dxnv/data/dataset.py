@@ -144,6 +144,11 @@ class Dataset:
         return dict(self.stored.record.get("columns", [])) if self.stored else {}
 
     @property
+    def alone(self) -> Self:
+        """This set, without any second one."""
+        return replace(self, unlabelled=None) if self.unlabelled else self
+
+    @property
     def labelled_sets(self) -> list["Dataset"]:
         """This set, and the second one if that has labels. Row numbers run on through them."""
         other = self.unlabelled

@@ -59,6 +59,13 @@ class Description:
     options: Collection[str] = COLUMN_OPTIONS
     remembered: Mapping[str, Any] = {}
 
+    @staticmethod
+    def of(name: str) -> "Description":
+        """The description of rows of which only a `name` is known."""
+        described = Description()
+        described.location = name
+        return described
+
 
 class StoredSource(Description):
     """A source that workers read in place: a zarr dataset, AnnData, graphs or a grid.

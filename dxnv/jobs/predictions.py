@@ -12,14 +12,14 @@ from dxnv._messages import UserError, warn
 from dxnv.data.dataset import Dataset
 from dxnv.engine.execution import collect
 from dxnv.engine.memory import MemoryEstimate
-from dxnv.engine.regrouping import Answers, at_once, reduce_regrouped, stream_regrouped
+from dxnv.engine.mapping import RowMap
 from dxnv.engine.rows import Rows
 from dxnv.formats.geo_files import GEOTIFF_SUFFIXES
 from dxnv.formats.grids.grid import GridIndex
 from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.formats.read_options import option
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES, check_table_size, write_table
-from dxnv.inference.block_prediction import BlockNote, BlockPredictor, RequestedOutputs
+from dxnv.inference.block_prediction import Answered, BlockPredictor
 from dxnv.inference.coverage import Coverage
 from dxnv.inference.predictors import Classification, Predictor, router_of
 from dxnv.jobs.maps import MapBands, is_map, write_map
@@ -51,34 +51,24 @@ def claim_predictions(
 
 @dataclass(frozen=True)
 class _PredictionWriter:
-    """The task that predicts a block of rows and writes the results to a store.
+    """The step that writes a block's predictions to a store.
 
     Each tile of `grid` is one chunk of every array, and each block is whole tiles.
     `block_starts` (n_blocks + 1,) has each block's first row, and then the number of rows. The
     columns that are `carried` are copied beside the predictions.
     """
 
-    block_predictor: BlockPredictor
     writers: dict[str, ArrayWriter]
     grid: GridIndex
     carried: dict[str, Reader]
     block_starts: Array
 
-    def __call__(self, block: Block) -> Screening:
-        return at_once(self, block)
-
-    def ask(self, block: Block) -> tuple[Matrix, BlockNote]:
-        return self.block_predictor.ask(block)
-
-    def answer(self, X: Matrix) -> Answers:
-        return self.block_predictor.answer(X)
-
-    def finish(self, note: BlockNote, answers: Answers) -> Screening:
-        """Write the block's predictions, and return its missing and wild values."""
-        predicted = self.block_predictor.finish(note, answers)
-        first = note.first
-        stop = first + len(predicted.arrays["prediction"])
-        arrays = predicted.arrays | {name: one[first:stop] for name, one in self.carried.items()}
+    def __call__(self, answered: Answered) -> Screening:
+        """Write a block's predictions, and return its missing and wild values."""
+        first = answered.block.first
+        stop = first + len(answered.block)
+        arrays = answered.for_every_row()
+        arrays |= {name: reader[first:stop] for name, reader in self.carried.items()}
         for rows, region in self.grid.covering(first, stop):
             corner = [span.start for span in region]
             tile_shape = tuple(span.stop - span.start for span in region)
@@ -86,7 +76,7 @@ class _PredictionWriter:
             for name, values in arrays.items():
                 tile = values[in_block].reshape(tile_shape + values.shape[1:])
                 self.writers[name].write(corner[0], tile, *corner[1:])
-        return predicted.screening
+        return answered.screening
 
     def is_written(self, number: int) -> bool:
         """Whether an earlier attempt left every chunk of block `number` intact."""
@@ -99,12 +89,11 @@ class _PredictionWriter:
 
 
 def kept_columns(
-    source: Dataset, block_predictor: BlockPredictor, others: Sequence[str] = ()
+    source: Dataset, outputs: BlockPredictor, others: Sequence[str] = ()
 ) -> dict[str, Reader]:
     """Readers of the `--keep` columns. A name that an output or `others` has is refused."""
-    shapes = block_predictor.row_shapes
-    no_rows = {name: np.empty((0, *shape), int) for name, shape in shapes.items()}
-    taken = {*shapes, *table_columns(no_rows, classes_of(block_predictor.predictor)), *others}
+    no_rows = {name: np.empty(0, row_type) for name, row_type in outputs.row_types.items()}
+    taken = {*no_rows, *table_columns(no_rows, classes_of(outputs.predictor)), *others}
     kept = dict(source.kept)
     if source.ids and source.options.get("id", "id") == "id":
         kept.pop("id", None)  # It is written anyway.
@@ -119,97 +108,69 @@ def kept_columns(
 
 
 def write_predictions(
-    predictor: Predictor,
-    X: Any,
-    output: Destination,
-    requested: RequestedOutputs | None = None,
-    source: Dataset | None = None,
-    names: ColumnNames = None,
-    coverage: Coverage | None = None,
-) -> int:
-    """Predict in one pass, and return the number of rows.
-
-    `source` is where `X` came from, and messages call its columns by their `names`. A `coverage`
-    adds each row's novelty.
-    """
-    rows = Rows.of(X, valid=source.valid if source else None, names=names)
-    block_predictor = BlockPredictor(
-        predictor, requested or RequestedOutputs(), rows.tile_type, coverage
-    )
-    row_bytes = block_predictor.row_bytes
+    outputs: BlockPredictor, source: Dataset, rows: Rows, output: Destination
+) -> None:
+    """Write the `outputs` for the `rows` of `source`, in one pass."""
+    row_bytes = outputs.row_bytes
     write = _write_map if is_map(output) else _write_table if output.kind == TABLE else _write_store
-    if write is _write_table and isinstance(predictor, Classification):
-        row_bytes += predictor.classes.itemsize  # A table spells out each row's class.
+    if write is _write_table and isinstance(outputs.predictor, Classification):
+        row_bytes += outputs.predictor.classes.itemsize  # A table spells out each row's class.
     # A block must be whole chunks of the output. A grid's blocks already are.
-    if not (source and source.gridded):
+    if not source.gridded:
         rows = rows.in_equal_blocks(row_bytes)
     rows.check_memory(MemoryEstimate(working=_OUTPUT_COPIES * row_bytes * rows.block_rows))
-    screening = Screening.merge(write(block_predictor, rows, output, source))
-    for message in screening.warnings(source.name if source else "X", names).values():
+    screening = Screening.merge(write(outputs, rows, output, source))
+    for message in screening.warnings(source.name, source.column_names).values():
         warn(message)
-    return len(rows)
 
 
 def _write_store(
-    block_predictor: BlockPredictor, rows: Rows, output: Destination, source: Dataset | None
+    outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
 ) -> list[Screening]:
     """Have the tasks write their own chunks. Returns the blocks' missing and wild values."""
-    cube = source.gridded if source else None
-    carried = kept_columns(source, block_predictor) if source else {}
+    cube, carried = source.gridded, kept_columns(source, outputs)
     for name in carried:
         if not _ARRAY_NAME.fullmatch(name):
             raise UserError(
                 f"{option('keep')} cannot carry {name!r} to a store, where no array may have that "
                 "name. Rename it in the data, or write .parquet or .csv."
             )
-    if source and source.ids:
+    if source.ids:
         carried["id"] = source.ids
     grid = cube.grid if cube else GridIndex((len(rows),), (rows.block_rows,))
     with writing(output) as store:
-        writers = _add_arrays(store, block_predictor, grid, cube)
+        writers = _add_arrays(store, outputs, grid, cube)
         for name, reader in carried.items():
             writers[name] = store.add(name, grid.shape, reader.dtype, chunks=grid.tile)
         block_sizes = rows.parts[0].sizes
-        task = _PredictionWriter(
-            block_predictor,
-            writers,
-            grid,
-            carried=carried,
-            block_starts=np.cumsum([0, *block_sizes]),
-        )
+        task = _PredictionWriter(writers, grid, carried, np.cumsum([0, *block_sizes]))
         n_to_check = len(block_sizes) if store.resuming else 0
         is_written = collect(task.is_written, n_to_check, "Finding finished chunks")
         skipped = set(np.flatnonzero(is_written).tolist())
-        if router := router_of(block_predictor.predictor):
-            return reduce_regrouped(
-                rows, task, router, merge=Screening.merge, title="Predicting", skipped=skipped
-            )
-        return rows.each(task, "Predicting", skipped=skipped)
+        return [RowMap(outputs, task).reduce(rows, Screening.merge, "Predicting", skipped=skipped)]
 
 
 def _add_arrays(
-    store: StoreWriter, block_predictor: BlockPredictor, grid: GridIndex, cube: GriddedSource | None
+    store: StoreWriter, outputs: BlockPredictor, grid: GridIndex, cube: GriddedSource | None
 ) -> dict[str, ArrayWriter]:
     """Create an array for each output. With a grid, xarray can open them on its coordinates."""
     coordinate_attributes = cube.write_coordinates(store) if cube else {}
-    classes = classes_of(block_predictor.predictor)
+    classes = classes_of(outputs.predictor)
     last_dim = "class" if classes else "target"
     writers = {}
-    for name, row_shape in block_predictor.row_shapes.items():
-        attributes = dict(coordinate_attributes)
-        dtype = "f8"
+    for name, row_type in outputs.row_types.items():
+        attributes, row_shape = dict(coordinate_attributes), row_type.shape
         if name == "prediction" and classes:
-            dtype = "i4"
             store.attributes["classes"] = attributes["classes"] = classes
             if cube:
                 # xarray masks by this attribute, and not by zarr's own fill value.
                 attributes["_FillValue"] = -1
         if name in ("lower", "upper"):
-            attributes["level"] = block_predictor.requested.level
+            attributes["level"] = outputs.level
         writers[name] = store.add(
             name,
             grid.shape + row_shape,
-            dtype,
+            row_type.base,
             chunks=grid.tile + row_shape,
             attributes=attributes,
             dims=(*cube.dims, *[last_dim] * len(row_shape)) if cube else None,
@@ -227,45 +188,45 @@ def classes_of(predictor: Predictor) -> list[Any]:
 
 
 def _in_order(
-    block_predictor: BlockPredictor, rows: Rows, screenings: list[Screening]
+    outputs: BlockPredictor, rows: Rows, screenings: list[Screening]
 ) -> Iterator[tuple[int, dict[str, Array]]]:
     """Yield each block's first row and outputs, and append its `Screening` to `screenings`."""
-    if router := router_of(block_predictor.predictor):
-        results = stream_regrouped(rows, block_predictor, router, "Predicting")
-    else:
-        results = rows.stream(partial(at_once, block_predictor), "Predicting")
-    first = 0
-    for predicted in results:
-        screenings.append(predicted.screening)
-        yield first, predicted.arrays
-        first += len(predicted.arrays["prediction"])
+    for first, arrays, screening in RowMap(outputs, _placed).stream(rows, "Predicting"):
+        screenings.append(screening)
+        yield first, arrays
+
+
+def _placed(answered: Answered) -> tuple[int, dict[str, Array], Screening]:
+    return answered.block.first, answered.for_every_row(), answered.screening
 
 
 def _write_map(
-    block_predictor: BlockPredictor, rows: Rows, output: Destination, source: Dataset | None
+    outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
 ) -> list[Screening]:
     """Stream the blocks' results to a GeoTIFF. Returns their missing and wild values."""
-    assert source is not None
+    assert source.gridded
     screenings: list[Screening] = []
-    classes = classes_of(block_predictor.predictor)
-    bands = MapBands(block_predictor.row_shapes, classes, block_predictor.requested.level)
-    write_map(source.stored, bands, _in_order(block_predictor, rows, screenings), output)
+    classes = classes_of(outputs.predictor)
+    bands = MapBands(
+        {name: one.shape for name, one in outputs.row_types.items()}, classes, outputs.level
+    )
+    write_map(source.gridded, bands, _in_order(outputs, rows, screenings), output)
     return screenings
 
 
 def _write_table(
-    block_predictor: BlockPredictor, rows: Rows, output: Destination, source: Dataset | None
+    outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
 ) -> list[Screening]:
     """Stream the blocks' results to one table. Returns their missing and wild values."""
     check_table_size(output, len(rows))
-    classes = classes_of(block_predictor.predictor)
-    kept = kept_columns(source, block_predictor) if source else {}
+    classes = classes_of(outputs.predictor)
+    kept = kept_columns(source, outputs)
     screenings: list[Screening] = []
 
     def batches() -> Iterator[dict[str, Array]]:
-        for first, arrays in _in_order(block_predictor, rows, screenings):
+        for first, arrays in _in_order(outputs, rows, screenings):
             stop = first + len(arrays["prediction"])
-            identifiers = source.identifiers(np.arange(first, stop)) if source else {}
+            identifiers = source.identifiers(np.arange(first, stop))
             carried = {name: reader[first:stop] for name, reader in kept.items()}
             yield identifiers | carried | table_columns(arrays, classes)
 

@@ -1,37 +1,79 @@
-"""`dxnv.suggest`: the first rows to label, when there is no model yet."""
+"""`dxnv.suggest`: the rows to label next, with a model or without, and the table to fill in."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dxnv.data.graphs import are_graphs, as_graphs, valid_rows
-from dxnv.engine.labels import LabelFormat
-from dxnv.engine.rows import Rows
-from dxnv.estimators.auto.estimator import as_rows, default_graph_features
-from dxnv.estimators.base import Estimator
-from dxnv.estimators.suggestions import first_batch, random_batch
-from dxnv.estimators.validation import checked_rows
+from dxnv._messages import UserError
+from dxnv.data.dataset import Dataset
+from dxnv.data.inputs import Input
+from dxnv.estimators.fitted import features_of, learner_of
+from dxnv.estimators.first_batch import FirstBatch
+from dxnv.formats.label_files import LABEL
+from dxnv.formats.tables.table_export import write_table
+from dxnv.inference.shortlist import LEARN, Goal
+from dxnv.jobs.arguments import as_rows, claimed, loaded, opened
+from dxnv.jobs.predictions import classes_of
+from dxnv.jobs.row_tables import (
+    Columns,
+    apart_from,
+    claim_table,
+    identifiers,
+    ranking_name,
+    target_names,
+)
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.randomness import draw_seed
+from dxnv.storage.stores import is_store, kind_of
+
+RANDOM = "random"
+"""The goal of a random sample, which needs no model."""
 
 
-def suggest(X: Any, n: int = 50, *, random_state: Any = None) -> Array:
-    """Choose the first rows to label, spread over all the data, small clusters included.
+@dataclass(frozen=True)
+class Suggestions:
+    """Suggested `rows`, by their positions and as a `table`, which is written at any `path`."""
 
-    It reads `X` once. Once these have labels, use a fitted model's `suggest` for the next batch.
+    rows: Array
+    table: Columns
+    path: str | None
+
+
+def suggest(
+    X: Any,
+    n: int = 50,
+    *,
+    model: Any = None,
+    goal: str = LEARN,
+    label: Any = None,
+    output: Any = None,
+    overwrite: bool = False,
+    random_state: Any = None,
+) -> Array:
+    """Choose the rows to label next, as `dxnv suggest` does. It reads the data once.
+
+    Without a model they are spread over all the data, small clusters included. Rows that have a
+    label or no data are skipped.
 
     Parameters
     ----------
-    X : rows of any kind that `fit` takes, or graphs
+    X : a `Dataset`, a path, rows of any kind that `fit` takes, or graphs
     n : int, default=50
-        At most 2,000. Fewer are returned if `X` has too few distinct rows.
+        At most 2,000 for the goal "learn". Fewer are returned if `X` has too few distinct rows.
+    model : a fitted model or the path of a saved one, optional
+    goal, label
+        As for a model's `suggest`. Without a model, "random" draws a sample for `estimate`.
+    output : path or URL, optional
+        A .csv, .xlsx or .parquet for the table to fill in, with the rows' ids or coordinates.
+    overwrite : bool, default=False
     random_state : int, generator or None, default=None
-        With an integer, the rows do not depend on chunks or workers.
+        Only without a model. With an integer, the rows do not depend on chunks or workers. None
+        gives a `Dataset` or a path the command's rows, and anything else new ones.
 
     Returns
     -------
     rows : ndarray of int
-        Positions in `X`, the most useful first. They are not a random sample.
+        Positions in `X`, the most useful first. Only the goal "random" gives a random sample.
 
     Examples
     --------
@@ -42,27 +84,70 @@ def suggest(X: Any, n: int = 50, *, random_state: Any = None) -> Array:
     >>> bool(dxnv.suggest(X, 10, random_state=0).min() < 15)
     True
     """
-    return FirstBatch(random_state).rows_of(X, n)
+    options = {"goal": goal, "label": label, "random_state": random_state}
+    return suggestions(X, n, model=model, output=output, overwrite=overwrite, **options).rows
 
 
-class FirstBatch(Estimator):
-    """A minimal estimator, so that `suggest` checks its input and seed as `fit` does."""
+def check_goal_without_model(goal: str, label: Any, *, has_model: bool) -> None:
+    """Refuse a goal or a class that needs a model and has none, or the reverse."""
+    if goal == RANDOM and (has_model or label is not None):
+        raise UserError("Random rows take no model and no class. Leave those out.")
+    if not has_model and (goal not in (LEARN, RANDOM) or label is not None):
+        raise UserError(
+            "Without a model, the goal is 'learn' or 'random', and there is no class to seek. "
+            "Label a first batch, and fit a model to that."
+        )
 
-    def __init__(self, random_state: Any = None) -> None:
-        self.random_state = random_state
 
-    def rows_of(
-        self, X: Any, n: int, *, y: Any = None, valid: Any = None, is_random: bool = False
-    ) -> Array:
-        """`suggest`, among the `valid` rows. It keeps away from rows labelled in the lazy `y`.
+def suggestions(
+    X: Any,
+    n: int,
+    *,
+    model: Any,
+    goal: str,
+    label: Any,
+    output: Any,
+    overwrite: bool = False,
+    random_state: Any = None,
+) -> Suggestions:
+    """`suggest`, with the table. For the goals "max" and "min", that has each row's value too."""
+    check_goal_without_model(goal, label, has_model=model is not None)
+    if model is not None and random_state is not None:
+        raise UserError("A model suggests by its own seed. Leave out random_state.")
+    given, model = model, loaded(model)
+    data = as_rows(X, None, model)
+    destination = output and claimed(claim_table, output, given, data, overwrite)
+    if isinstance(data, Input) and model is None:
+        if is_store(data.location) and kind_of(data.location) == "model":
+            raise UserError(
+                f"{data.location} is a model. Name the DATA to suggest rows of after it."
+            )
+        data = replace(data, options=data.options.allowing_absent("target"))  # It is to fill in.
+    if random_state is None and (isinstance(data, Input) or data.origin):
+        random_state = 0
+    learner = None if model is None else learner_of(model)
+    sought = learner and Goal.of(learner.predictor_, goal, label)
+    with opened(data, model) as dataset:
+        dataset, values = dataset.alone, {}
+        if learner is None:
+            rows = FirstBatch(random_state).rows_of(dataset, n, is_random=goal == RANDOM)
+            names = dataset.options.get("target") or [LABEL]
+            classes = getattr(dataset.labels, "classes", None)
+        else:
+            chosen = learner.fitted_.suggested(features_of(model, dataset), n, sought)
+            rows, names = np.asarray(chosen.numbers), target_names(learner)
+            classes = classes_of(learner.predictor_)
+            if sought:
+                values = {ranking_name(learner.predictor_, sought): sought.keys(chosen.keys)}
+        table = _to_fill_in(dataset, rows, apart_from(names, values), names)
+    if destination:
+        write_table(destination, [table], {list(table)[-1]: classes} if classes else None)
+    return Suggestions(rows, table, destination.location if destination else None)
 
-        With `is_random`, the result is a uniform random sample, which may include labelled rows.
-        """
-        with self._fitting() as rng:
-            X = as_graphs(X) if are_graphs(X) else X
-            valid = valid_rows(X) if valid is None else valid
-            X = checked_rows(self, as_rows(X, default_graph_features(X)), reset=True)
-            label_format = None if y is None else LabelFormat(classes=y.dtype.kind == "O")
-            rows = Rows.of(X, y, label_format, valid=valid, names=self._column_names)
-            batch = random_batch if is_random else first_batch
-            return np.asarray(batch(rows, n, draw_seed(rng)).numbers)
+
+def _to_fill_in(data: Dataset, rows: Array, values: Columns, targets: list[str]) -> Columns:
+    """The table of these `rows` and their `values`, with an empty column for each target."""
+    columns = identifiers(data, rows) | values
+    return columns | {
+        LABEL if name in columns else name: np.ma.masked_all(len(rows)) for name in targets
+    }

@@ -10,7 +10,7 @@ from dxnv.data.dataset import Dataset
 from dxnv.data.graphs import Graphs
 from dxnv.data.importing import Files
 from dxnv.data.label_join import with_label_files
-from dxnv.data.opening import Input, checked_options
+from dxnv.data.inputs import Input, checked_options
 from dxnv.formats.cubes.cube import Cube
 from dxnv.formats.description import Description
 from dxnv.formats.grids.gridded import GriddedSource
@@ -74,7 +74,7 @@ class Sources:
     @cached_property
     def inputs(self) -> dict[str, Input]:
         """What each of `paths` names: a store, or files."""
-        return {role: Input.of(path, self._reading(role)) for role, path in self.paths.items()}
+        return {role: Input(path, self._reading(role)) for role, path in self.paths.items()}
 
     @cached_property
     def label_options(self) -> ReadOptions:
@@ -85,8 +85,7 @@ class Sources:
     @cached_property
     def descriptions(self) -> dict[str, Description]:
         """What is known of the data and of each other path before the data stage, by role."""
-        made = Description()
-        made.location = "data that the pipeline makes"
+        made = Description.of("data that the pipeline makes")
         return {DATA: made} | {role: given.description for role, given in self.inputs.items()}
 
     @property
@@ -131,7 +130,7 @@ class Sources:
             # A test set's target may be known by the label files' name for it.
             reference = (self.open(DATA) if role == TEST else self._unjoined(DATA)).reference
         path = self._location(role) if role in self.made else self.paths[role]
-        return Input.of(path, self._reading(role), reference)
+        return Input(path, self._reading(role), reference)
 
     def _unjoined(self, role: str) -> Dataset:
         """Open a data set, once, without the label files."""
@@ -165,13 +164,14 @@ class Sources:
         """Whether the set is sure to exist: it has been written, or it needs no data stage."""
         return role in self._written or role not in self.staged
 
-    def training(self) -> tuple[Dataset, Dataset | None]:
-        """The training data and any unlabelled set. Call it only after the data stage.
+    def training(self) -> Dataset:
+        """The training data with any unlabelled set. Call it only after the data stage.
 
         It marks that stage's stores as written, since a resumed run skips the stage.
         """
         self._written.update(self.staged)
-        return self.open(DATA), self.open(UNLABELLED) if UNLABELLED in self.paths else None
+        other = self.open(UNLABELLED) if UNLABELLED in self.paths else None
+        return replace(self.open(DATA), unlabelled=other)
 
     def check(self) -> int:
         """Refuse what would otherwise fail in a late stage, and return the data's size in bytes."""

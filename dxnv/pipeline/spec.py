@@ -33,13 +33,20 @@ from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import build
 from dxnv.estimators.suggestions import check_count
 from dxnv.formats.geo_files import GEOTIFF_SUFFIXES
-from dxnv.formats.read_options import INTERNAL_FIELDS, OTHER_TABLES, ReadOptions, one_or_several
+from dxnv.formats.read_options import (
+    INTERNAL_FIELDS,
+    OTHER_TABLES,
+    ReadOptions,
+    listed,
+    one_or_several,
+)
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES
 from dxnv.formats.text import decoded
 from dxnv.inference.active_learning import MOST_SUGGESTED
 from dxnv.inference.block_prediction import RequestedOutputs, check_level
 from dxnv.inference.shortlist import LEARN, check_goal
-from dxnv.jobs.row_tables import RANDOM, Top, check_model_goal
+from dxnv.jobs.predicting import Top
+from dxnv.jobs.suggesting import RANDOM, check_goal_without_model
 from dxnv.pipeline.run_folder import TOP
 from dxnv.storage.credentials import without_secrets
 from dxnv.storage.limits import check_nesting, check_size, limited_toml
@@ -60,12 +67,6 @@ def _located(path: Any, info: ValidationInfo) -> Any:
     return location
 
 
-def _listed(value: Any) -> list[Any]:
-    """A value as a list of names, so that one name needs no brackets and a number no quotes."""
-    values = value if isinstance(value, list | tuple) else [value]
-    return [str(one) if type(one) in (int, float) else one for one in values]
-
-
 def _unwrap_single(value: str | list[str] | None) -> str | list[str] | None:
     return one_or_several(value) if isinstance(value, list) else value
 
@@ -80,7 +81,7 @@ def _file_name(suffixes: tuple[str, ...], name: str) -> str:
 TableName = Annotated[str, AfterValidator(partial(_file_name, TABLE_SUFFIXES))]
 MapName = Annotated[str, AfterValidator(partial(_file_name, GEOTIFF_SUFFIXES))]
 Location = Annotated[str, BeforeValidator(_located)]
-Names = Annotated[list[str], BeforeValidator(_listed)]
+Names = Annotated[list[str], BeforeValidator(listed)]
 
 
 class _Table(BaseModel):
@@ -162,7 +163,7 @@ class Data(_reading_table()):  # type: ignore[misc]
     sklearn: Sklearn | None = None
     unlabeled: Location | None = None
     feature_dim: Annotated[str | list[str] | None, AfterValidator(_unwrap_single)] = None
-    labels: Annotated[list[Location], BeforeValidator(_listed)] = Field(default=[])
+    labels: Annotated[list[Location], BeforeValidator(listed)] = Field(default=[])
 
     def check(self) -> None:
         origins = [one for one in (self.path, self.generate, self.sklearn) if one is not None]
@@ -276,7 +277,7 @@ class Suggest(_table_with_class()):  # type: ignore[misc]
 
     def check(self) -> None:
         if self.goal == RANDOM:
-            check_model_goal(None, self.goal, self.label)
+            check_goal_without_model(self.goal, self.label, has_model=False)
         is_to_learn = self.goal == LEARN and self.label is None
         check_count(self.n, most=MOST_SUGGESTED if is_to_learn else None)
 

@@ -8,13 +8,18 @@ from typing import Any, Self
 
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
-from dxnv.estimators.learners import Learner
+from dxnv.estimators.learners import Learner, most_passes
 from dxnv.estimators.registry import METHODS
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES
-from dxnv.jobs import fitting as jobs
+from dxnv.jobs.cross_validation import DEFAULT_FOLDS, Evaluation, TooFewLabelsError
+from dxnv.jobs.estimating import estimate
+from dxnv.jobs.evaluating import evaluate
+from dxnv.jobs.fitting import fit
+from dxnv.jobs.predicting import predict
+from dxnv.data.references import reference_of
 from dxnv.jobs.maps import map_from_store
-from dxnv.jobs.models import final_class_name, load, reference_of
-from dxnv.jobs.row_tables import RANDOM, first_suggestions, suggestions, write_suggestions
+from dxnv.jobs.models import final_class_name, load
+from dxnv.jobs.suggesting import RANDOM, suggest
 from dxnv.jobs.summaries import model_summary
 from dxnv.pipeline.demand import MemoryDemand
 from dxnv.pipeline.fingerprints import Fingerprints
@@ -34,7 +39,7 @@ from dxnv.pipeline.run_folder import (
 )
 from dxnv.pipeline.sources import DATA, PREDICT, TEST, Sources
 from dxnv.pipeline.spec import Spec, as_json_values
-from dxnv.report.diagnosis import assess
+from dxnv.report.diagnosis import diagnose
 from dxnv.report.report import render_report
 from dxnv.storage.errors import StorageError
 from dxnv.storage.listings import content_fingerprint
@@ -187,7 +192,7 @@ class Plan:
                 work=self._fit,
                 outputs=[MODEL],
                 fingerprint=fingerprints.fit(),
-                passes=self._learner()._most_passes + counting_passes,
+                passes=most_passes(self._learner()) + counting_passes,
             ),
             Stage(
                 name="evaluate",
@@ -309,24 +314,27 @@ class Plan:
 
     def _fit(self) -> None:
         features = self.spec.features.model_dump(exclude_none=True)
-        data, unlabelled = self.sources.training()
-        output = self.output(MODEL)
-        jobs.fit(self._learner(), data, unlabelled, output=output, features=features)
+        fit(self._learner(), self.sources.training(), self.output(MODEL), features=features)
 
     def _evaluate(self) -> None:
-        model = load(self.folder.file(MODEL))
-        options = self.spec.evaluate
-        sources = self.sources
-        has_test = options.path or (TEST in sources.made and not options.asks_for_folds)
-        evaluation, diagnosis = assess(
-            model,
-            *sources.training(),
-            test=self._test_set() if has_test else None,
-            folds=options.folds,
-            groups=options.groups,
-            blocks=options.blocks,
-            output=self.output(options.output) if options.output else None,
-        )
+        model, options = load(self.folder.file(MODEL)), self.spec.evaluate
+        training = self.sources.training()
+        has_test = options.path or (TEST in self.sources.made and not options.asks_for_folds)
+        test = self._test_set() if has_test else None
+        try:
+            evaluation = evaluate(
+                model,
+                test or training,
+                folds=None if test else options.folds or DEFAULT_FOLDS,
+                groups=options.groups,
+                blocks=options.blocks,
+                output=options.output and self.output(options.output),
+            )
+            diagnosis = diagnose(model, evaluation, training, test)
+        except TooFewLabelsError as error:
+            if options.output:
+                raise
+            evaluation, diagnosis = Evaluation("none", 0, scores={}, notes=[str(error)]), {}
         write_record(self.folder.file(DIAGNOSIS), diagnosis)
         write_record(self.folder.file(METRICS), evaluation.record())
 
@@ -343,13 +351,12 @@ class Plan:
 
     def _predict(self, fingerprint: str, obsolete: list[str]) -> None:
         """Write all the predictions or only the top rows, and remove the `obsolete` outputs."""
-        model = load(self.folder.file(MODEL))
-        data = self._rows_to_predict()
-        requested = self.spec.predict.requested()
-        if best := self.spec.predict.best():
-            jobs.predict(model, data, self.output(TOP), requested, best)
-        else:
-            jobs.predict(model, data, self._resumed_output(fingerprint), requested)
+        data, options = (
+            self._rows_to_predict(),
+            self.spec.predict.model_dump(exclude={"path", "keep"}),
+        )
+        output = self.output(TOP) if options["top"] else self._resumed_output(fingerprint)
+        predict(self.folder.file(MODEL), data, output, label=options.pop("class"), **options)
         for name in obsolete:
             self.output(name).discard()
 
@@ -364,23 +371,27 @@ class Plan:
 
     def _map(self, name: str) -> None:
         predictions = self.folder.file(PREDICTIONS)
-        map_from_store(predictions, self._rows_to_predict().stored, self.output(name))
+        map_from_store(predictions, self._rows_to_predict().gridded, self.output(name))
 
     def _suggest(self) -> None:
         options, data = self.spec.suggest, self._rows_to_predict()
         assert options
-        model = load(self.folder.file(MODEL)) if self.spec.model else None
-        if model is not None and options.goal != RANDOM:
-            columns = suggestions(model, data, options.n, options.goal, options.label)
-        else:
-            columns = first_suggestions(data, options.n, options.goal, self.seed)
-        write_suggestions(self.output(options.output), columns, model, data)
+        has_model = self.spec.model and options.goal != RANDOM
+        suggest(
+            data,
+            options.n,
+            model=self.folder.file(MODEL) if has_model else None,
+            goal=options.goal,
+            label=options.label,
+            output=self.output(options.output),
+            random_state=None if has_model else self.seed,
+        )
 
     def _estimate(self) -> None:
         assert self.spec.estimate
-        model = load(self.folder.file(MODEL))
-        result = jobs.estimate(model, *self.sources.training(), self.spec.estimate.level)
-        write_record(self.folder.file(ESTIMATE), result._record())
+        level = self.spec.estimate.level
+        result = estimate(self.folder.file(MODEL), self.sources.training(), level=level)
+        write_record(self.folder.file(ESTIMATE), result.record())
 
     def _report(self) -> None:
         folder = self.folder
