@@ -1,4 +1,4 @@
-"""The estimators' base classes: parameter checks, seeding, the first pass and the kernel."""
+"""The estimators' base classes: parameter checks, seeding and the kernel."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -14,21 +14,20 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from dxnv._messages import UserError, warn
-from dxnv.engine.arrays import is_lazy, row_bytes
+from dxnv.engine.arrays import is_lazy
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.mapping import RowFunction, map_rows
 from dxnv.engine.memory import DataShape, MemoryEstimate, check_this_process
-from dxnv.engine.rows import Pass, Result, Rows
+from dxnv.engine.rows import Rows
 from dxnv.estimators.parameters import RULES, Rule
+from dxnv.estimators.surveying import surveyed_shape
 from dxnv.estimators.validation import checked_rows
-from dxnv.estimators.xnv.fences import FencedPass, Fences, Verdict
 from dxnv.inference.predictors import Router
-from dxnv.numerics.blocks import HOW_TO_DECLARE, ColumnNames, column_name
+from dxnv.numerics.blocks import ColumnNames
 from dxnv.numerics.kernels.bases import scaled
 from dxnv.numerics.kernels.kernels import KERNELS, Kernel
 from dxnv.numerics.solvers.bandwidth import PROBE_ROWS, bandwidth_fault, median_heuristic_gamma
-from dxnv.numerics.survey.outliers import Outliers, marked_entries
-from dxnv.numerics.survey.sampling import Survey, SurveyPass
+from dxnv.numerics.survey.sampling import Survey
 from dxnv.numerics.survey.scaling import Scaling
 
 
@@ -36,18 +35,8 @@ class Estimator(BaseEstimator):
     """The base of all estimators. Fitted attributes end in `_`, and `save` stores them."""
 
     _rules: ClassVar[Mapping[str, Rule]] = RULES
-    _stored_attributes: ClassVar[dict[str, str]] = {
-        "n_features_in_": "n_features_in_",
-        "n_samples_seen_": "n_samples_seen_",
-        "n_imputed_": "n_imputed_",
-    }
-    """The attributes that every fit sets, as stored key -> attribute. The keys must not change."""
-    _optional_attributes: ClassVar[dict[str, str]] = {
-        "encoding_": "encoding_",
-        "feature_names_in_": "feature_names_in_",
-        "reading_": "reading_",
-    }
-    """Likewise, the attributes that are set only by a fit to named columns or to files."""
+    _stored_keys: ClassVar[tuple[str, ...]] = ("n_features_in_", "n_samples_seen_", "n_imputed_")
+    """What every fit gives, by the names that it is stored under. These must not change."""
 
     # Commands and pipelines ask these, and `hasattr` and `is_classifier`, but never test a class.
     _takes_graphs = False
@@ -91,21 +80,11 @@ class Estimator(BaseEstimator):
             raise
 
     @property
-    def _n_columns(self) -> int:
-        """The number of columns that the kernel sees, after any encoding."""
-        return int(self.encoding_.n_features if hasattr(self, "encoding_") else self.n_features_in_)
-
-    @property
     def _column_names(self) -> ColumnNames:
         """The name of the user's column behind each encoded column, if the columns have names."""
         if not hasattr(self, "encoding_"):
             return None
         return [column.name for column in self.encoding_.columns for _ in column.features]
-
-    @property
-    def _seed(self) -> int:
-        """The seed for work after a fit: `random_state` if that is an integer, else 0."""
-        return int(self.random_state) % 2**62 if isinstance(self.random_state, Integral) else 0
 
     def _new_rows(self, X: Any) -> Any:
         """`X`, checked against the columns that the estimator was fitted to."""
@@ -145,61 +124,26 @@ class Estimator(BaseEstimator):
         """The router that regroups queries, if the model is too large to load whole."""
         return None
 
-    def _record_rows(
-        self, n_rows: int, n_missing: int, n_wild: int, *, is_sparse: bool = False
-    ) -> None:
-        """Set `n_samples_seen_` and `n_imputed_`, and warn of any NaN."""
-        self.n_samples_seen_ = n_rows
-        self.n_imputed_ = n_missing + n_wild
-        if n_missing:
-            filler = "0" if is_sparse else "their columns' means"
-            warn(f"{n_missing:,} missing values (NaN) were imputed with {filler}.")
+
+def seed_of(estimator: Estimator) -> int:
+    """The seed for work after a fit: `random_state` if that is an integer, else 0."""
+    seed = estimator.random_state
+    return int(seed) % 2**62 if isinstance(seed, Integral) else 0
 
 
-def warn_of_outliers(outliers: Outliers, name: str, names: ColumnNames) -> None:
-    """Warn of any wild values in the matrix `name` that the fit treated as missing."""
-    if outliers:
-        warn(
-            f"The fit treated wild values in {name} as missing: {outliers.listed(names)}. "
-            f"{HOW_TO_DECLARE} If they are true values, take the column's logarithm."
-        )
+def stored_keys(estimator: Estimator) -> tuple[str, ...]:
+    """The keys that a stored model of this class must have."""
+    return estimator._stored_keys
 
 
-def _warn_of_verdict(verdict: Verdict, names: ColumnNames) -> None:
-    """Warn of the wild values that a fenced pass treated as missing, clipped or used."""
-    warn_of_outliers(verdict.blanked, "X", names)
-    if verdict.cut_back:
-        warn(
-            "The fit cut wild values in X back to near the others: "
-            f"{verdict.cut_back.listed(names)}. {HOW_TO_DECLARE}"
-        )
-    if verdict.used:
-        warn(
-            "The fit took wild values in X for true ones, as the chunks that it sampled hold many, "
-            f"and they may ruin the model: {verdict.used.listed(names)}. {HOW_TO_DECLARE}"
-        )
-
-
-def _warn_of_sparse_marks(survey: Survey, names: ColumnNames) -> None:
-    """Warn if the sampled sparse rows hold a missing-value mark, such as -9999."""
-    for X in survey.labelled.X, survey.sample.X:
-        entries = marked_entries(X)
-        if entries.size:
-            column = column_name(int(X.indices[entries[0]]), names)
-            warn(
-                f"X holds the wild value {X.data[entries[0]]:g} in {column}. Sparse rows are used "
-                f"as they are, so it may ruin the model. {HOW_TO_DECLARE}"
-            )
-            return
+def needs_dense_rows(estimator: Estimator) -> bool:
+    return estimator._needs_dense_rows
 
 
 class KernelEstimator(Estimator, ABC):
     """An estimator with the parameters `kernel`, `gamma` and `scale`."""
 
-    _stored_attributes: ClassVar[dict[str, str]] = Estimator._stored_attributes | {
-        "kernel_": "kernel_",
-        "gamma_": "gamma_",
-    }
+    _stored_keys = (*Estimator._stored_keys, "kernel_", "gamma_")
 
     @abstractmethod
     def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
@@ -228,77 +172,6 @@ class KernelEstimator(Estimator, ABC):
             kernel = replace(kernel, degree=int(self.degree), coef0=float(self.coef0))
         return kernel if self.gamma == "auto" else replace(kernel, gamma=float(self.gamma))
 
-    def _kernel_for_data(self, kernel: Kernel, survey: Survey, *, fourier: bool) -> Kernel:
-        """The kernel to use: `_count_kernel` for sparse counts such as graph features, or `kernel`.
-
-        The first is taken only if the parameters `kernel` and `gamma` are both "auto".
-        """
-        is_automatic = self.kernel == "auto" and self.gamma == "auto"
-        is_sparse = survey.columns is None
-        if fourier or not is_automatic or not is_sparse:
-            return kernel
-        values = survey.sample.X.data
-        are_counts = values.size > 0 and ((values >= 0) & (values == np.floor(values))).all()
-        return self._count_kernel(survey) if are_counts else kernel
-
-    def _count_kernel(self, survey: Survey) -> Kernel:
-        """The default kernel for sparse counts. A transformer has no labels to tune one with."""
-        return Kernel("tanimoto")
-
-    def _survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:
-        """Run the first pass, for column statistics and samples of rows, and record its counts.
-
-        Wild values are NaN in the result. Later passes must read `rows.without_outliers`.
-        """
-        survey = self._checked(self._raw_survey(rows, survey_pass))
-        warn_of_outliers(survey.outliers, "X", self._column_names)
-        self._record_rows(
-            survey.n_rows, survey.n_missing, len(survey.outliers), is_sparse=rows.is_sparse
-        )
-        return survey
-
-    def _survey_sample(self, sample: Rows, survey_pass: SurveyPass) -> tuple[Survey, Fences | None]:
-        """Survey only a `sample` of the rows. For dense rows, also return fences for the rest.
-
-        `_fenced_pass` later records the counts and warns of missing and wild values.
-        """
-        survey = self._raw_survey(sample, survey_pass)
-        return self._checked(survey), Fences.of(survey.columns) if survey.columns else None
-
-    def _fenced_pass(
-        self, rows: Rows, steps: Pass[Result], title: str, fences: Fences | None, result_bytes: int
-    ) -> Result:
-        """Run a pass that `fences` guard against wild values, and record its counts.
-
-        It is for rows of which the survey saw only a sample.
-        """
-        fenced = rows.reduce(FencedPass(steps.block, steps.merge, fences), title, result_bytes)
-        n_wild = 0
-        if fences:
-            verdict = fences.verdict(fenced.census)
-            _warn_of_verdict(verdict, self._column_names)
-            n_wild = len(verdict.blanked) + len(verdict.cut_back)
-        self._record_rows(len(rows), fenced.census.n_missing, n_wild, is_sparse=rows.is_sparse)
-        return fenced.result
-
-    def _raw_survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:
-        """Run the survey pass and record the labels, with any wild values still in place."""
-        survey = rows.reduce(survey_pass, "Sampling rows")
-        self._record_labels(survey)
-        return survey
-
-    def _checked(self, survey: Survey) -> Survey:
-        """`survey` with its wild values set to NaN. Values too large to square are refused."""
-        survey = survey.without_outliers()
-        if survey.columns is None:
-            _warn_of_sparse_marks(survey, self._column_names)
-        else:
-            survey.columns.check_squares("X", self._column_names)
-        return survey
-
-    def _record_labels(self, survey: Survey) -> None:
-        """Check and record the labelled rows, as they were given. A transformer has none."""
-
     def _scaling(self, survey: Survey, kernel: Kernel) -> Scaling | None:
         """How columns are centred and scaled before the kernel. None for sparse rows."""
         if survey.columns is None:
@@ -306,13 +179,18 @@ class KernelEstimator(Estimator, ABC):
         # Centring changes no distance, and keeps large offsets out of float32.
         return survey.columns.scaling(centre=self.scale or kernel.stationary, scale=self.scale)
 
-    def _with_typical_bandwidth(
-        self, kernel: Kernel, survey: Survey, scaling: Scaling | None
+    def _kernel_for_data(
+        self, kernel: Kernel, survey: Survey, scaling: Scaling | None, *, fourier: bool
     ) -> Kernel:
         """`kernel`, with an automatic `gamma` set by the median heuristic.
 
-        A `gamma` that the user gave is kept, with a warning if it is useless for these rows.
+        Sparse counts, such as graph features, get `_count_kernel` if `kernel` and `gamma` are both
+        "auto". A `gamma` that the user gave is kept, with a warning if it is useless here.
         """
+        if self.kernel == self.gamma == "auto" and survey.columns is None and not fourier:
+            values = survey.sample.X.data
+            if values.size and ((values >= 0) & (values == np.floor(values))).all():
+                kernel = self._count_kernel(survey)
         if not kernel.has_bandwidth:
             return kernel
         points = scaled(survey.sample.X[:PROBE_ROWS], scaling)
@@ -325,13 +203,11 @@ class KernelEstimator(Estimator, ABC):
             )
         return kernel
 
-    def _record_kernel(self, kernel: Kernel) -> None:
-        """Set `kernel_` and `gamma_`, which is None for a kernel without a bandwidth."""
-        self.kernel_ = kernel.title
-        self.gamma_ = kernel.gamma if kernel.has_bandwidth else None
+    def _count_kernel(self, survey: Survey) -> Kernel:
+        """The default kernel for sparse counts. A transformer has no labels to tune one with."""
+        return Kernel("tanimoto")
 
 
-def surveyed_shape(rows: Rows, survey: Survey) -> DataShape:
-    """The shape of `rows`, updated with the label counts and row size that `survey` found."""
-    shape = rows.shape.with_labels(survey.n_labelled, survey.classes)
-    return replace(shape, row_bytes=max(shape.row_bytes, row_bytes(survey.sample.X)))
+def kernel_attributes(kernel: Kernel) -> dict[str, Any]:
+    """`kernel_` and `gamma_`, which is None for a kernel without a bandwidth."""
+    return {"kernel_": kernel.title, "gamma_": kernel.gamma if kernel.has_bandwidth else None}

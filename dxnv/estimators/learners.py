@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -12,49 +12,42 @@ from dxnv._messages import UserError, warn
 from dxnv.data.graphs import valid_rows
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.mapping import map_rows
+from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.regrouping import reduce_routed
 from dxnv.engine.rows import Rows
-from dxnv.estimators.base import KernelEstimator
+from dxnv.estimators.base import KernelEstimator, seed_of
 from dxnv.estimators.class_checks import refuse_alike_codes, refuse_uncertain_minus_one
+from dxnv.estimators.fitted import Fitted
 from dxnv.estimators.metrics import accuracy, r2
 from dxnv.estimators.suggestions import Picker
+from dxnv.estimators.surveying import count_attributes
 from dxnv.estimators.validation import checked_column, checked_rows, without_total
 from dxnv.inference.block_prediction import RequestedOutputs, check_level
 from dxnv.inference.coverage import Coverage
 from dxnv.inference.predictors import (
-    Classification,
-    Ensemble,
-    Expansion,
     Predictor,
-    Regression,
     Router,
-    Scorer,
     router_of,
 )
 from dxnv.inference.scoring import Errors, Hits, ScorePass, Tally
 from dxnv.inference.shortlist import LEARN, Goal
-from dxnv.inference.uncertainty import MOST_KNOWN_ROWS, ErrorModel, HeldOut, PosteriorVariance
+from dxnv.inference.uncertainty import HeldOut, PosteriorVariance
 from dxnv.numerics.blocks import HOW_TO_DECLARE
-from dxnv.numerics.kernels.bases import Landmarks, scaled
-from dxnv.numerics.kernels.kernels import COUNT_MIXTURE, Kernel
+from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.matrices import Array, rows_holding, stack
 from dxnv.numerics.randomness import fingerprints
-from dxnv.numerics.solvers.bandwidth import MINMAX_SHARES, median_heuristic_gamma
+from dxnv.numerics.solvers.bandwidth import MINMAX_SHARES
 from dxnv.numerics.spellings import spelling_key, warn_of_spellings
-from dxnv.numerics.survey.sampling import Sample, Survey
+from dxnv.numerics.survey.sampling import Sample, Survey, SurveyPass
 from dxnv.numerics.survey.screening import Screening
 from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding
 
 _FINGERPRINTED_ROWS = 25_000
 """The most labelled rows whose hashes a model keeps, at 8 bytes each."""
-_KNOWN_ROWS = 100
-"""The labelled rows that an error model keeps, to measure a query's distance from the labels."""
 _WEIGHING_ROWS = 500
 """The most rows from each sample that set the column weights of the kernel for sparse counts."""
 _WEIGHING_VALUES = 2**16
 """The most non-zero counts in those rows, since the model stores a weight for each column."""
-_USUAL_NOISE = 0.1
-"""The noise-to-signal variance ratio that `suggest` assumes if the method fitted none."""
 _LEAST_TARGET_RANGE = 1e-150
 """The variance of a target with a smaller range would underflow float64."""
 
@@ -66,16 +59,13 @@ class Learner(KernelEstimator):
     label.
     """
 
-    predictor_: Predictor
-    coverage_: Coverage
-    _stored_attributes: ClassVar[dict[str, str]] = KernelEstimator._stored_attributes | {
-        "n_labeled_": "n_labeled_",
-        "fingerprints_": "fingerprints_",
-        "predictor_": "predictor_",
-    }
-    _optional_attributes: ClassVar[dict[str, str]] = KernelEstimator._optional_attributes | {
-        "coverage_": "coverage_"  # Models from before format 3 lack it.
-    }
+    fitted_: Fitted
+    _stored_keys = (*KernelEstimator._stored_keys, "n_labeled_", "fingerprints_", "predictor_")
+
+    @property
+    def predictor_(self) -> Any:
+        """The fitted function: a regressor's `Regression`, or a classifier's `Classification`."""
+        return self.fitted_.predictor
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None) -> Self:
         """Fit the model to partly or fully labelled rows.
@@ -98,7 +88,7 @@ class Learner(KernelEstimator):
                 X, y, sample_weight = without_total(X, y, sample_weight)
             if X_unlabeled is not None:
                 X_unlabeled = checked_rows(self, X_unlabeled, reset=False, name="X_unlabeled")
-            self._fit(self._rows(X, y, sample_weight, X_unlabeled=X_unlabeled), rng)
+            publish(self, self._fit(self._rows(X, y, sample_weight, X_unlabeled=X_unlabeled), rng))
         return self
 
     def novelty(self, X: Any) -> Any:
@@ -109,7 +99,7 @@ class Learner(KernelEstimator):
         and the model's scores say little about its accuracy there.
         """
         X = self._new_rows(X)
-        return map_rows(X, self._coverage(), (), np.float64, names=self._column_names)
+        return map_rows(X, self.fitted_.checked_novelty(), (), np.float64, names=self._column_names)
 
     def suggest(
         self, X: Any, n: int = 50, *, y: Any = None, goal: str = LEARN, label: Any = None
@@ -145,33 +135,18 @@ class Learner(KernelEstimator):
             rows = Rows.of(X, valid=valid, names=self._column_names)
         else:
             rows = self._rows(X, y, valid=valid)
-        picker = Picker(self.predictor_, self.fingerprints_, self.n_labeled_, self._seed)
+        fitted = self.fitted_
+        picker = Picker(fitted.predictor, fitted.fingerprints, fitted.n_labelled, fitted.seed)
         if goal:
             return picker.likeliest_hits(rows, n, goal)
-        return picker.most_informative(rows, n, self._posterior(), getattr(self, "coverage_", None))
-
-    def _coverage(self) -> Coverage:
-        """`coverage_`, with a clear error for a model from dxnv 0.1.0, which lacks it."""
-        if not hasattr(self, "coverage_"):
-            raise UserError(
-                "This model was fitted by an earlier dxnv, which did not record what its labels "
-                "cover. Fit it again."
-            )
-        return self.coverage_
-
-    def _posterior(self) -> PosteriorVariance:
-        """The posterior variance that active learning reduces. XNV fits its own, as `novelty_`."""
-        if hasattr(self, "novelty_"):
-            return self.novelty_
-        return PosteriorVariance(self._coverage().known.take(slice(MOST_KNOWN_ROWS)), _USUAL_NOISE)
+        return picker.most_informative(rows, n, fitted.posterior(), fitted.novelty)
 
     @abstractmethod
-    def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
-        """Run the method's algorithm on checked rows, and set `predictor_` and `coverage_`."""
+    def _fit(self, rows: Rows, rng: np.random.Generator) -> Fitted:
+        """Run the method's algorithm on checked rows. It sets nothing on the estimator."""
 
     @property
     def _most_passes(self) -> int:
-        """The most times that `fit` reads the data."""
         return 2
 
     def _count_kernel(self, survey: Survey) -> Kernel:
@@ -190,23 +165,8 @@ class Learner(KernelEstimator):
         """The map from labels to the real targets of a least-squares problem."""
 
     @abstractmethod
-    def _predictor(
-        self,
-        scorer: Scorer,
-        survey: Survey,
-        held_out: HeldOut,
-        error_model: ErrorModel | None = None,
-    ) -> Predictor:
-        """The fitted model, with its probabilities or its intervals calibrated on `held_out`.
-
-        A regressor's `scorer` predicts in the units of `y`. Without an `error_model`, a default one
-        is fitted.
-        """
-
-    def _decoded(self, expansion: Expansion | Ensemble, survey: Survey) -> Scorer:
-        """`expansion` rescaled to predict in the units of `y`. A classifier's is unchanged."""
-        coding = self._coding(survey)
-        return expansion.decoded(coding) if isinstance(coding, RealCoding) else expansion
+    def _check_labels(self, survey: Survey) -> None:
+        """Refuse labels that cannot be fitted, and warn of doubtful ones."""
 
     def _rows(self, X: Any, y: Any, sample_weight: Any = None, **others: Any) -> Rows:
         """The row source for a checked `X`, with its labels. `others` go to `Rows.of`."""
@@ -220,8 +180,9 @@ class Learner(KernelEstimator):
         names = self._column_names
         return Rows.of(X, y, self._label_format, sample_weight=sample_weight, names=names, **others)
 
-    def _record_labels(self, survey: Survey) -> None:
-        """Refuse fewer than two labels, and set `n_labeled_` and `fingerprints_`."""
+    def _survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:
+        """Run the first pass, and check the labels. Any wild values are still in place."""
+        survey = rows.reduce(survey_pass, "Sampling rows")
         if survey.n_labelled == 0:
             raise UserError(
                 "y has no labels: every entry is missing, or has a sample weight of zero. "
@@ -229,9 +190,33 @@ class Learner(KernelEstimator):
             )
         if survey.n_labelled == 1:
             raise UserError("y has only 1 sample with a label. Label at least two rows.")
-        self.n_labeled_ = survey.n_labelled
-        # Evaluation and `suggest` recognise the training rows by these hashes.
-        self.fingerprints_ = fingerprints(survey.labelled.X[:_FINGERPRINTED_ROWS])
+        self._check_labels(survey)
+        return replace(survey, fingerprints=fingerprints(survey.labelled.X[:_FINGERPRINTED_ROWS]))
+
+    def _fitted(
+        self,
+        survey: Survey,
+        predictor: Predictor,
+        attributes: dict[str, Any],
+        *,
+        novelty: Coverage,
+        held_out: HeldOut | None,
+        variance: PosteriorVariance | None = None,
+    ) -> Fitted:
+        """What a method has fitted, together with what the `survey` found of its data."""
+        assert survey.fingerprints is not None
+        return Fitted(
+            predictor=predictor,
+            novelty=novelty,
+            variance=variance,
+            fingerprints=survey.fingerprints,
+            n_labelled=survey.n_labelled,
+            class_sizes=survey.classes.sizes if survey.classes else None,
+            held_out=held_out,
+            attributes={**count_attributes(survey), "n_labeled_": survey.n_labelled, **attributes},
+            label_format=self._label_format,
+            seed=seed_of(self),
+        )
 
     def _router(self) -> Router | None:
         return router_of(self.predictor_)
@@ -254,10 +239,31 @@ class Learner(KernelEstimator):
         return tally.outcome
 
 
+def publish(learner: Learner, fitted: Fitted) -> None:
+    """Set `fitted_` and the public attributes, in place of those of any earlier fit."""
+    if hasattr(learner, "fitted_"):
+        for name in learner.fitted_.attributes:
+            learner.__dict__.pop(name, None)
+    learner.__dict__.update(fitted.attributes, fitted_=replace(fitted, held_out=None))
+
+
+def memory_estimate(learner: Learner, shape: DataShape) -> MemoryEstimate:
+    """The memory that `fit` takes for data of this shape."""
+    return learner._memory_estimate(shape)
+
+
+def most_passes(learner: Learner) -> int:
+    """The most times that `fit` reads the data."""
+    return learner._most_passes
+
+
+def label_format(learner: Learner) -> LabelFormat:
+    """How `y` is read: as classes or real values, and what marks an unlabelled row."""
+    return learner._label_format
+
+
 class Regressor(RegressorMixin, Learner):
     """A learner of one or more real targets."""
-
-    predictor_: Regression
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -272,8 +278,7 @@ class Regressor(RegressorMixin, Learner):
         assert survey.labelled.y is not None
         return RealCoding.of(survey.labelled.y)
 
-    def _record_labels(self, survey: Survey) -> None:
-        super()._record_labels(survey)
+    def _check_labels(self, survey: Survey) -> None:
         check_target_range(survey.labelled, _LEAST_TARGET_RANGE)
         assert survey.targets is not None
         if outliers := survey.targets.outliers():
@@ -283,28 +288,6 @@ class Regressor(RegressorMixin, Learner):
                 f"Wild labels in y were fitted as they are, and may ruin the model: {listed}. "
                 f"{HOW_TO_DECLARE}"
             )
-
-    def _predictor(
-        self,
-        scorer: Scorer,
-        survey: Survey,
-        held_out: HeldOut,
-        error_model: ErrorModel | None = None,
-    ) -> Regression:
-        assert survey.labelled.y is not None
-        error_model = error_model or self._error_model(survey, held_out)
-        return Regression(scorer, flat=survey.labelled.y.ndim == 1, error_model=error_model)
-
-    def _error_model(self, survey: Survey, held_out: HeldOut) -> ErrorModel:
-        """The default error model, whose variance grows with the distance from labelled rows."""
-        scaling = survey.columns.scaling(centre=True, scale=True) if survey.columns else None
-        points = scaled(held_out.X[:_KNOWN_ROWS], scaling)
-        kernel = Kernel("tanimoto" if self.kernel_ in ("tanimoto", COUNT_MIXTURE) else "matern")
-        if kernel.has_bandwidth:
-            kernel = replace(kernel, gamma=median_heuristic_gamma(kernel, points))
-        variance = PosteriorVariance.of(Landmarks(scaling, kernel, points), held_out.targets)
-        coding = self._coding(survey)
-        return ErrorModel.calibrated(variance, variance.held_out(held_out.X), held_out, coding)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predictions of shape (n_rows,) or (n_rows, n_targets); a dask array for lazy `X`.
@@ -338,12 +321,13 @@ class Regressor(RegressorMixin, Learner):
         return r2(outcome)
 
 
+@dataclass(eq=False, repr=False)
 class Classifier(ClassifierMixin, Learner):
-    """A learner of classes, with the parameters `unlabeled_value` and `class_weight`."""
+    """A learner of classes."""
 
-    predictor_: Classification
-    _class_sizes: Array
-    """The number of labels of each class. It is not stored, so a loaded model lacks it."""
+    _: KW_ONLY
+    unlabeled_value: Any = None
+    class_weight: dict[Any, float] | str | None = None
 
     @property
     def classes_(self) -> Array:
@@ -358,8 +342,7 @@ class Classifier(ClassifierMixin, Learner):
         assert survey.classes is not None
         return ClassCoding(survey.classes.names, self._class_weights(survey.classes))
 
-    def _record_labels(self, survey: Survey) -> None:
-        super()._record_labels(survey)
+    def _check_labels(self, survey: Survey) -> None:
         counts = survey.classes
         assert counts is not None
         if len(counts.names) < 2:
@@ -371,13 +354,12 @@ class Classifier(ClassifierMixin, Learner):
         if counts.names.dtype.kind == "U":
             refuse_alike_codes(counts.names.tolist())
             warn_of_spellings(counts.usual, "y")
-        self._class_sizes = counts.sizes
 
     def _class_weights(self, counts: ClassCounts) -> Array:
         """The weight of each class, in the order of `counts.names`."""
         if self.class_weight == "balanced":
             return counts.weights.mean() / counts.weights
-        given: Mapping[Any, float] = self.class_weight or {}
+        given = self.class_weight if isinstance(self.class_weight, Mapping) else {}
         weights = np.ones(len(counts.names))
         by_key = {spelling_key(key): key for key in given if isinstance(key, str)}
         unused = set(given)
@@ -399,18 +381,6 @@ class Classifier(ClassifierMixin, Learner):
         if np.count_nonzero(weights) < 2:
             raise UserError("class_weight must leave at least two classes a weight above zero.")
         return weights
-
-    def _predictor(
-        self,
-        scorer: Scorer,
-        survey: Survey,
-        held_out: HeldOut,
-        error_model: ErrorModel | None = None,
-    ) -> Classification:
-        assert survey.classes is not None
-        return Classification.calibrated(
-            scorer, survey.classes.names, held_out=held_out.outputs, targets=held_out.targets
-        )
 
     def predict(self, X: Any) -> Any:
         """The class of each row; a dask array for lazy `X`."""

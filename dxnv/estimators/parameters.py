@@ -1,7 +1,8 @@
 """Rules for the values of estimators' parameters.
 
-A name means the same in every estimator, so there is one table, `RULES`. An estimator adds to it,
-or overrides an entry, in its own `_rules`.
+Most names allow the same values in every estimator, so there is one table, `RULES`. An estimator
+adds to it, or overrides an entry, in its own `_rules`. A name's meaning may still differ: XNV sets
+`alpha` against the mean squared error, and Nyström against the sum.
 """
 
 import math
@@ -61,6 +62,11 @@ def integer(least: int, most: float = _LARGEST_COUNT) -> Rule:
         return isinstance(value, Integral) and _is_number(value) and least <= int(value) <= most
 
     return Rule(f"an integer of at least {least}{bound}", allows)
+
+
+def unless_auto(value: float | str) -> float | None:
+    """A parameter's number, or None for "auto"."""
+    return None if value == "auto" else float(value)
 
 
 def _is_number(value: Any) -> bool:

@@ -10,8 +10,8 @@ from dxnv.inference.predictors import Classification, Predictor
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, Matrix
-from dxnv.numerics.randomness import row_keys
 from dxnv.numerics.survey.screening import Screening
+from dxnv.numerics.survey.splits import random_folds
 from dxnv.numerics.targets import class_codes
 
 
@@ -36,11 +36,6 @@ class FoldModel:
         else:
             probabilities[:, self.has_class] = 1
         return probabilities
-
-
-def random_folds(numbers: Array, n_folds: int, seed: int) -> Array:
-    """The fold of each of the rows with these global `numbers`, labelled or not."""
-    return (row_keys(numbers, seed) * n_folds).astype(np.intp)
 
 
 @dataclass(frozen=True)

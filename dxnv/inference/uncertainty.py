@@ -14,6 +14,7 @@ from dxnv.numerics.kernels.bases import FusedLoops, Landmarks, batches
 from dxnv.numerics.matrices import Array, Matrix, as_dense
 from dxnv.numerics.solvers.additive import Additive, Ramps
 from dxnv.numerics.solvers.gaussian_process import fit_noise
+from dxnv.numerics.solvers.normal_equations import Examples
 from dxnv.numerics.solvers.whitening import ridged_whitening
 from dxnv.numerics.targets import RealCoding, Targets
 
@@ -33,20 +34,24 @@ _FURTHEST_REACH = 0.9
 class HeldOut:
     """Labelled rows `X`, and a model's `outputs` for them as if it had not been fitted to them.
 
-    `outputs` is (n_rows, n_outputs), in the units of the coded `targets`.
+    `outputs` is (n_rows, n_outputs), in the units of the coded `targets`. `numbers` are the rows'
+    positions in all the data.
     """
 
     X: Matrix
     targets: Targets
+    numbers: Array
     outputs: Array
 
-    def __len__(self) -> int:
-        return len(self.outputs)
+    @classmethod
+    def of(cls, examples: Examples, outputs: Array) -> Self:
+        return cls(examples.X, examples.targets, examples.numbers, outputs)
 
-    def take(self, rows: slice) -> Self:
-        return replace(
-            self, X=self.X[rows], targets=self.targets.take(rows), outputs=self.outputs[rows]
-        )
+    def shared_with(self, other: "HeldOut") -> "HeldOut":
+        """The rows that `other` holds out too."""
+        rows = np.flatnonzero(np.isin(self.numbers, other.numbers))
+        targets = self.targets.take(rows)
+        return HeldOut(self.X[rows], targets, self.numbers[rows], self.outputs[rows])
 
 
 @dataclass(frozen=True)

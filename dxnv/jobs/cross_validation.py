@@ -1,26 +1,26 @@
 """Model evaluation: held-out, in-sample or cross-validated scores, each labelled as such."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import GroupKFold
 
 from dxnv._messages import UserError, silenced, warn
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.memory import Blocks, DataShape, MemoryEstimate
 from dxnv.engine.progress import report, reporting
 from dxnv.engine.rows import Rows, tile_type
-from dxnv.estimators.learners import Learner
+from dxnv.estimators.base import seed_of
+from dxnv.estimators.learners import Learner, memory_estimate
 from dxnv.estimators.metrics import all_scores
 from dxnv.estimators.projections import survey_memory
 from dxnv.inference.cross_fitting import FoldModel
 from dxnv.inference.scoring import Errors, Hits
 from dxnv.numerics.blocks import Labels
 from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.survey import splits
 from dxnv.numerics.survey.outliers import all_without_outliers
 from dxnv.numerics.survey.sampling import Gathered, GatherPass, Sample
 from dxnv.numerics.targets import class_codes, distinct_classes, respelled
@@ -76,7 +76,7 @@ class TooFewLabelsError(UserError):
 
 def score_rows(learner: Learner, X: Any, y: Any) -> Evaluation:
     """Score a fitted learner in one pass, and detect rows that were in its training data."""
-    training_hashes = learner.fingerprints_
+    training_hashes = learner.fitted_.fingerprints
     tally = learner._tally(learner._rows(learner._new_rows(X), y), training_hashes)
     assert tally.outcome is not None
     # The hashes are those of a uniform sample of the training rows, so the matches scale up.
@@ -122,7 +122,7 @@ def gather_rows(learner: Learner, rows: Rows) -> Gathered:
         unlabelled_size,
         most_bytes=_SAMPLE_BYTES,
         fewest=_FEWEST_GATHERED,
-        seed=learner._seed,
+        seed=seed_of(learner),
         n_labelled=n_labelled,
         n_unlabelled=n_labelled and len(rows) - n_labelled,
     )
@@ -156,7 +156,7 @@ def cross_validation_memory(learner: Learner, shape: DataShape) -> MemoryEstimat
     n_unlabelled = min(shape.n_rows - shape.n_labelled, most_unlabelled)
     n_trained = n_labelled * (_DEFAULT_FOLDS - 1) // _DEFAULT_FOLDS
     fold = replace(shape, n_rows=n_trained + n_unlabelled, n_labelled=n_trained)
-    fit = in_memory_clone(learner)._memory_estimate(fold)
+    fit = memory_estimate(in_memory_clone(learner), fold)
     n_gathered = n_labelled + n_unlabelled
     # A fit reads rows in memory where they are, so its blocks take nothing.
     fitting = MemoryEstimate(
@@ -172,7 +172,7 @@ def cross_validation_memory(learner: Learner, shape: DataShape) -> MemoryEstimat
 
 def in_memory_clone(learner: Learner) -> Learner:
     """An unfitted clone with a fixed seed and no `store`."""
-    learner = clone(learner).set_params(random_state=learner._seed)
+    learner = clone(learner).set_params(random_state=seed_of(learner))
     return learner.set_params(store=None) if "store" in learner.get_params() else learner
 
 
@@ -236,21 +236,27 @@ def cross_validate_sample(learner: Learner, gathered: Gathered, folds: int | Non
         )
     assert sample.y is not None
     classes = distinct_classes(sample.y)[0] if is_classifier(learner) else None
-    test_sets = list(_test_sets(sample, folds or _DEFAULT_FOLDS, stratify=classes is not None))
+    if sample.groups is not None and pd.isna(sample.groups).any():
+        raise UserError("Some labelled rows have no group. Give each of them one.")
+    test_sets = splits.folds(sample, folds or _DEFAULT_FOLDS, stratify=classes is not None)
     n_folds = len(test_sets)
-    predictions = np.empty(sample.y.shape if classes is None else (len(sample), len(classes)))
-    for number, test in enumerate(test_sets):
-        report("Cross-validating", number, n_folds)
+    model = None
+
+    def predict(training: Array, test: Array) -> Array:
+        nonlocal model
         model = None  # The last fold's is freed before the next is fitted.
         model = fit_fold(
-            in_memory_clone(learner),
-            sample.take(np.delete(np.arange(len(sample)), test)),
-            gathered.unlabelled.X,
-            classes,
+            in_memory_clone(learner), sample.take(training), gathered.unlabelled.X, classes
         )
-        predictions[test] = predict_fold(model, sample.X[test])
+        return predict_fold(model, sample.X[test])
+
+    predictions = splits.out_of_fold(
+        test_sets,
+        predict,
+        row_shape=sample.y.shape[1:] if classes is None else classes.shape,
+        progress=lambda n_done: report("Cross-validating", n_done, n_folds),
+    )
     assert model is not None
-    report("Cross-validating", n_folds, n_folds)
 
     notes = []
     if len(sample) < gathered.n_labelled:
@@ -263,21 +269,6 @@ def cross_validate_sample(learner: Learner, gathered: Gathered, folds: int | Non
         "cross-validation", n_rows=len(sample), scores=scores, notes=notes, folds=n_folds
     )
     return Scored(evaluation, sample, gathered.n_labelled, predictions, classes, model, test_sets)
-
-
-def _test_sets(sample: Sample, folds: int, *, stratify: bool) -> Iterator[Array]:
-    """The positions that each fold holds out. A `Sample` is already in random order."""
-    assert sample.y is not None
-    if sample.groups is None:
-        order = np.argsort(sample.y, kind="stable") if stratify else np.arange(len(sample))
-        return (order[fold::folds] for fold in range(min(folds, len(sample))))
-    groups, names = pd.factorize(sample.groups)
-    if (groups < 0).any():
-        raise UserError("Some labelled rows have no group. Give each of them one.")
-    if len(names) < 2:
-        raise UserError("The labelled rows are all in one group, so none can be held out.")
-    splitter = GroupKFold(min(folds, len(names)))
-    return (test for _, test in splitter.split(groups, groups=groups))
 
 
 def predict_fold(model: FoldModel, X: Matrix) -> Array:

@@ -12,11 +12,13 @@ from dxnv.data.graphs import valid_rows
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
-from dxnv.estimators.graph_pipeline import check_refittable, final_learner
+from dxnv.estimators.base import seed_of
+from dxnv.estimators.fitted import check_refittable, final_learner
 from dxnv.estimators.learners import Learner
 from dxnv.inference.block_prediction import check_level
-from dxnv.inference.cross_fitting import CrossFitted, SumPass, Sums, random_folds
+from dxnv.inference.cross_fitting import CrossFitted, SumPass, Sums
 from dxnv.inference.prediction_powered import margins, prediction_weight, sampling_faults
+from dxnv.inference.predictors import router_of
 from dxnv.jobs.cross_validation import (
     as_fold_model,
     cross_validation_memory,
@@ -28,6 +30,7 @@ from dxnv.jobs.cross_validation import (
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import fingerprints
 from dxnv.numerics.survey.sampling import Gathered, Sample
+from dxnv.numerics.survey.splits import random_folds
 from dxnv.numerics.targets import class_codes, class_names, distinct_classes
 
 _N_FOLDS = 5
@@ -165,7 +168,7 @@ def estimate_rows(
     cross_fitted, predictions = min(trials, key=lambda trial: (labels - trial[1]).var(axis=0).sum())
 
     sums = rows.reduce(SumPass(cross_fitted, classes), "Summing predictions")  # pass 2
-    for message in sums.screening.warnings(name, learner._column_names).values():
+    for message in sums.screening.warnings(name, rows.parts[0].names).values():
         warn(message)
 
     with one_blas_thread():
@@ -220,13 +223,14 @@ def _all_classes(learner: Learner, y: Array) -> Array | None:
 def _is_independent(learner: Learner, sample: Sample) -> bool:
     """Whether the fitted learner can be used unchanged, since it was not trained on `sample`."""
     assert sample.y is not None
-    is_alike = is_classifier(learner) or sample.y[0].size == learner.predictor_.expansion.n_outputs
+    fitted = learner.fitted_
+    is_alike = is_classifier(learner) or sample.y[0].size == fitted.predictor.expansion.n_outputs
     # With hashes of only some training rows, an overlap with a small sample could go unseen.
-    knows_its_rows = len(learner.fingerprints_) == learner.n_labeled_
-    if not (is_alike and knows_its_rows and hasattr(learner, "coverage_")) or learner._router():
+    knows_its_rows = len(fitted.fingerprints) == fitted.n_labelled
+    if not (is_alike and knows_its_rows and fitted.novelty) or router_of(fitted.predictor):
         return False
-    is_seen = np.isin(fingerprints(sample.X), learner.fingerprints_)
-    is_seen |= learner.coverage_(sample.X) < _COPY_NOVELTY
+    is_seen = np.isin(fingerprints(sample.X), fitted.fingerprints)
+    is_seen |= fitted.novelty(sample.X) < _COPY_NOVELTY
     return bool(is_seen.mean() <= _MOST_SEEN_SHARE)
 
 
@@ -234,7 +238,7 @@ def _cross_fitted(
     learner: Learner, gathered: Gathered, classes: Array | None, n_outputs: int, dtype: Any
 ) -> CrossFitted:
     """Cross-fitting: for each fold, a clone of the learner fitted to the other folds' labels."""
-    seed = learner._seed + 1  # `gather_rows` used `_seed` itself.
+    seed = seed_of(learner) + 1  # `gather_rows` used the seed itself.
     folds = random_folds(gathered.labelled.numbers, _N_FOLDS, seed)
     models = []
     for fold in range(_N_FOLDS):

@@ -1,7 +1,7 @@
 """The stored schema of models: each value inside one, as JSON beside named arrays.
 
 Only the classes in `SCHEMA` can come out of a store, so loading runs no stored code. An estimator
-lists its own fitted attributes, in `_stored_attributes`.
+lists its own fitted attributes, in `_stored_keys`.
 """
 
 import math

@@ -14,8 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
 from dxnv.engine.progress import checkpoint
-from dxnv.estimators.base import Estimator
-from dxnv.estimators.graph_pipeline import FittedModel, GraphPipeline, pipeline_of
+from dxnv.estimators.base import Estimator, needs_dense_rows, seed_of, stored_keys
+from dxnv.estimators.fitted import (
+    EMPTY_STEPS,
+    Fitted,
+    FittedModel,
+    GraphPipeline,
+    pipeline_of,
+    steps_of,
+)
+from dxnv.estimators.learners import Learner, label_format, publish
 from dxnv.estimators.registry import ESTIMATORS
 from dxnv.estimators.wl.relabelling import LEGACY, PARENT
 from dxnv.formats.columns.missing import kept_words
@@ -27,8 +35,15 @@ from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store, kind_of
 from dxnv.storage.writers import StoreWriter, writing
 
-_EMPTY_STEPS = (None, "passthrough")
-"""scikit-learn's two ways to leave out a step of a `Pipeline`."""
+_FITTED_FIELDS = {
+    "predictor_": "predictor",
+    "coverage_": "novelty",
+    "novelty_": "variance",
+    "fingerprints_": "fingerprints",
+}
+"""The field of a learner's `Fitted` that each stored key holds. Other keys are attributes."""
+_INPUT_KEYS = ("encoding_", "feature_names_in_", "n_features_in_", "reading_", "graph_features_")
+"""The attributes that describe how rows are read, which are no part of a `Fitted`."""
 _CONFIGURATION = "configuration"
 """The stored key of an estimator's `_Configuration`. One without any has no such key."""
 _MOLECULES = "molecules"
@@ -131,7 +146,7 @@ def _configure(model: Estimator, configuration: _Configuration) -> None:
 def _pipeline_record(pipeline: Pipeline, prefix: str, store: StoreWriter) -> dict[str, Any]:
     steps = []
     for number, (name, step) in enumerate(pipeline.steps):
-        record = step if step in _EMPTY_STEPS else _record(step, f"{prefix}step{number}.", store)
+        record = step if step in EMPTY_STEPS else _record(step, f"{prefix}step{number}.", store)
         steps.append([name, record])
     parameters = {"transform_input": pipeline.transform_input}
     return {"class": "Pipeline", "parameters": parameters, "steps": steps}
@@ -142,18 +157,27 @@ def _encode_each(values: Mapping[str, Any], prefix: str, store: StoreWriter) -> 
 
 
 def _fitted_attributes(model: Estimator) -> dict[str, Any]:
-    """The fitted attributes, by stored key. One that the user added keeps its name."""
-    keys = {name: key for key, name in _attribute_names(model).items()}
-    fitted = {
-        keys.get(name, name): value for name, value in vars(model).items() if name.endswith("_")
-    }
-    require_keys(fitted, model._stored_attributes, f"The {type(model).__name__}")
-    return fitted
+    """The fitted attributes and any that the user added, by stored key."""
+    values = {name: value for name, value in vars(model).items() if name.endswith("_")}
+    if fitted := values.pop("fitted_", None):
+        parts = {key: getattr(fitted, name) for key, name in _FITTED_FIELDS.items()}
+        values |= {key: part for key, part in parts.items() if part is not None}
+    require_keys(values, stored_keys(model), f"The {type(model).__name__}")
+    return values
 
 
-def _attribute_names(model: Estimator) -> dict[str, str]:
-    """The attribute that each stored key holds."""
-    return model._stored_attributes | model._optional_attributes
+def _restore_fitted(learner: Learner, values: dict[str, Any]) -> None:
+    """The inverse of `_fitted_attributes`. A model from before format 3 has no "coverage_"."""
+    parts = {name: values.pop(key, None) for key, name in _FITTED_FIELDS.items()}
+    learner.__dict__.update(values)
+    fitted = Fitted(
+        **parts,
+        n_labelled=values["n_labeled_"],
+        attributes={key: value for key, value in values.items() if key not in _INPUT_KEYS},
+        label_format=label_format(learner),
+        seed=seed_of(learner),
+    )
+    publish(learner, fitted)
 
 
 def load(path: PathLike) -> Any:
@@ -186,7 +210,7 @@ def _restore(record: dict[str, Any], store: Store) -> FittedModel:
     parameters = {name: decode(value, store) for name, value in record["parameters"].items()}
     if record["class"] == "Pipeline":
         steps = [
-            (name, step if step in _EMPTY_STEPS else _restore(step, store))
+            (name, step if step in EMPTY_STEPS else _restore(step, store))
             for name, step in record["steps"]
         ]
         return pipeline_of(steps, transform_input=parameters["transform_input"])
@@ -195,14 +219,16 @@ def _restore(record: dict[str, Any], store: Store) -> FittedModel:
         raise _unknown_content_error(store, unknown[0])
     if "prune" in cls().get_params():
         parameters.setdefault("prune", False)  # Models of format 1 lack it, and are unpruned.
-    if cls._takes_graphs:
+    if _MOLECULES in cls().get_params():
         parameters.setdefault(_MOLECULES, LEGACY)
     model = cls(**parameters)
     place = f"The {record['class']} in {store.location}"
-    require_keys(record["fitted"], model._stored_attributes, place)
-    names = _attribute_names(model)
-    for key, value in record["fitted"].items():
-        setattr(model, names.get(key, key), decode(value, store))
+    require_keys(record["fitted"], stored_keys(model), place)
+    values = {key: decode(value, store) for key, value in record["fitted"].items()}
+    if isinstance(model, Learner):
+        _restore_fitted(model, values)
+    else:
+        model.__dict__.update(values)
     if features := getattr(model, "graph_features_", None):
         features.setdefault(_MOLECULES, LEGACY)
     if _CONFIGURATION in record:
@@ -214,24 +240,21 @@ def final_class_name(record: Mapping[str, Any]) -> str | None:
     """The class of a stored model, or of its last step, from the store's attributes alone."""
     if record.get("class") == "Pipeline":
         _, last = record["steps"][-1]
-        return None if last in _EMPTY_STEPS else final_class_name(last)
+        return None if last in EMPTY_STEPS else final_class_name(last)
     return record.get("class")
 
 
 def reference_of(model: FittedModel) -> ReferenceSchema:
     """The schema that new data must match to be given to `model`."""
-    first = last = model
-    while isinstance(first, Pipeline):
-        first = next(step for _, step in first.steps if step not in _EMPTY_STEPS)
-    while isinstance(last, Pipeline):
-        last = last[-1]
+    steps = steps_of(model)
+    first, last = steps[0], steps[-1]
     takes_graphs = hasattr(first, "graph_features_")
     return ReferenceSchema(
         encoding=getattr(first, "encoding_", None),
         options=kept_words(list(getattr(last, "classes_", ()))) | getattr(last, "reading_", {}),
         n_features=None if takes_graphs else getattr(first, "n_features_in_", None),
         # None leaves the rows as the files have them.
-        is_sparse=False if first._needs_dense_rows else None,
+        is_sparse=False if needs_dense_rows(first) else None,
     )
 
 

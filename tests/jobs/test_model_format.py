@@ -81,13 +81,9 @@ def test_a_cell_that_lacks_an_array_is_refused(tmp_path):
         dxnv.load(path)
 
 
-def test_a_renamed_attribute_is_stored_under_its_old_key(tmp_path, regressor, monkeypatch):
+def test_a_loaded_model_is_stored_again_unchanged(tmp_path, regressor):
     dxnv.save(regressor, tmp_path / "before")
-    table = dxnv.XNVRegressor._stored_attributes | {"alpha_": "ridge_"}
-    monkeypatch.setattr(dxnv.XNVRegressor, "_stored_attributes", table)
-    loaded = dxnv.load(tmp_path / "before")
-    assert loaded.ridge_ == regressor.alpha_
-    dxnv.save(loaded, tmp_path / "after")
+    dxnv.save(dxnv.load(tmp_path / "before"), tmp_path / "after")
     before, after = ((tmp_path / name / "zarr.json").read_bytes() for name in ("before", "after"))
     assert after == before
 

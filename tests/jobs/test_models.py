@@ -13,7 +13,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dxnv
-from dxnv.estimators.graph_pipeline import final_learner
+from dxnv.estimators.base import stored_keys
+from dxnv.estimators.fitted import final_learner
 from dxnv.jobs import models
 from dxnv.storage.staging import Destination
 from dxnv.storage.writers import writing
@@ -61,11 +62,11 @@ def test_a_loaded_model_answers_exactly_as_the_saved_one(tmp_path, case):
             expected = getattr(model, method)(rows)
             assert_array_equal(getattr(loaded, method)(rows), expected, strict=True)
     if not isinstance(model, Pipeline):
-        assert vars(loaded).keys() == vars(model).keys() - {"_class_sizes"}
+        assert vars(loaded).keys() == vars(model).keys()
         np.testing.assert_equal(loaded.get_params(), model.get_params())
-        fitted = {name for name in vars(model) if name.endswith("_")}
-        optional = set(model._optional_attributes.values())
-        assert fitted - optional == set(model._stored_attributes.values())
+        stored = json.loads((tmp_path / "m" / "zarr.json").read_text())["attributes"]["fitted"]
+        optional = {"coverage_", "encoding_", "feature_names_in_"}
+        assert stored.keys() - optional == set(stored_keys(model))
 
 
 def test_a_loaded_model_still_checks_column_names(tmp_path):

@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import dxnv
-from dxnv.inference.cross_fitting import random_folds
 from dxnv.inference.prediction_powered import margins, sampling_faults
 from dxnv.jobs import cross_validation as evaluation
+from dxnv.numerics.survey.splits import random_folds
 from tests.support.sources import Counted, cut, small_blocks
 from tests.support.stores import FAST, problem
 

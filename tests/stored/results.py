@@ -35,9 +35,10 @@ def _of_model(model, X):
     if getattr(getattr(model, "predictor_", None), "error_model", True) is None:
         names = ("predict",)  # Before format 3, only XNV had intervals.
     found = {name: getattr(model, name)(X) for name in names if hasattr(model, name)}
-    if hasattr(model, "coverage_"):  # Format 3 added it. Before, only XNV could suggest.
+    fitted = getattr(model, "fitted_", None)
+    if fitted and fitted.novelty:  # Format 3 added it. Before, only XNV could suggest.
         found["novelty"] = model.novelty(X)
-    if hasattr(model, "coverage_") or hasattr(model, "novelty_"):
+    if fitted and (fitted.novelty or fitted.variance):
         found["suggest"] = model.suggest(X, 3)
     return found
 

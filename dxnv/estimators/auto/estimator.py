@@ -1,7 +1,6 @@
 """The estimators that choose a method. `choice.py` has their rules."""
 
-from collections.abc import Container
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.auto.choice import Choice, choose, held_out_loss
 from dxnv.estimators.falk.estimator import FaLK, FaLKClassifier, FaLKRegressor
+from dxnv.estimators.fitted import Fitted
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.nystrom.estimator import NystromClassifier, NystromRegressor
 from dxnv.estimators.wl.estimator import WIDE_HASH_FEATURES, WeisfeilerLehman
@@ -22,10 +22,6 @@ from dxnv.storage.locations import PathLike
 
 _MOST_DENSIFIED_COLUMNS = 200
 """Sparse rows of no more columns are made dense, so that every method can take them."""
-_INPUT_ATTRIBUTES = ("encoding_", "feature_names_in_", "n_features_in_")
-"""The attributes that describe the columns, which `fit` sets before it chooses a method."""
-_SURVEY_ATTRIBUTES = ("n_samples_seen_", "n_labeled_", "n_imputed_", "fingerprints_")
-"""The attributes that describe the data, which XNV's rival copies in place of its own survey."""
 
 _DOCUMENTATION = """{summary}
 
@@ -84,20 +80,16 @@ def as_rows(X: Any, features: dict[str, Any] | None, store: PathLike | None = No
     return dense_rows(X) if is_narrow else X
 
 
+@dataclass(eq=False, repr=False)
 class Auto(Learner):
     """The base of `AutoRegressor` and `AutoClassifier`: chooses a method, and delegates to it."""
 
     _methods: ClassVar[dict[str, type[Learner]]]
-    _stored_attributes: ClassVar[dict[str, str]] = Learner._stored_attributes | {
-        "method_": "method_"
-    }
-    _optional_attributes: ClassVar[dict[str, str]] = Learner._optional_attributes | {
-        "graph_features_": "graph_features_"
-    }
+    _stored_keys = (*Learner._stored_keys, "method_")
 
-    def __init__(self, random_state: Any = None, *, store: PathLike | None = None) -> None:
-        self.random_state = random_state
-        self.store = store
+    random_state: Any = None
+    _: KW_ONLY
+    store: PathLike | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None) -> Self:
         """Choose a method and fit it. Arguments are as for `XNVRegressor.fit`, or graphs."""
@@ -105,6 +97,7 @@ class Auto(Learner):
         features = default_graph_features(X)
         X, X_unlabeled = (as_rows(one, features, self.store) for one in (X, X_unlabeled))
         super().fit(X, y, sample_weight, X_unlabeled=X_unlabeled)
+        self.__dict__.pop("graph_features_", None)
         if features:
             self.graph_features_ = features
         return self
@@ -113,24 +106,18 @@ class Auto(Learner):
         X = super()._new_rows(as_rows(X, getattr(self, "graph_features_", None), self.store))
         return dense_rows(X) if is_sparse(X) and self.method_.startswith("falk") else X
 
-    def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            if name not in _INPUT_ATTRIBUTES:
-                delattr(self, name)  # An earlier fit may have chosen another method.
+    def _fit(self, rows: Rows, rng: np.random.Generator) -> Fitted:
         choice = self._choice(rows.counted_shape_at_any_cost())
         if choice.lacks_store:
             warn(
                 f"The method is {choice}. For a more accurate model, pass store=, a folder or URL "
                 "that all workers share."
             )
-        learner = self._learner(choice)
         if choice.rival:
-            assert isinstance(learner, XNV)
-            choice, learner = self._better(learner, choice, rows, rng)
+            choice, fitted = self._better(choice, choice.rival, rows, rng)
         else:
-            learner._fit(rows, rng)
-        _copy_attributes(vars(learner).keys() - learner.get_params().keys(), learner, self)
-        self.method_ = str(choice)
+            fitted = self._learner(choice)._fit(rows, rng)
+        return replace(fitted, attributes=fitted.attributes | {"method_": str(choice)})
 
     def _choice(self, shape: DataShape) -> Choice:
         def driver_bytes(choice: Choice) -> int:
@@ -140,38 +127,35 @@ class Auto(Learner):
         return choose(shape, has_store=bool(self.store), driver_bytes=driver_bytes)
 
     def _learner(self, choice: Choice) -> Learner:
-        """The chosen method's estimator, ready for `_fit`."""
+        """The chosen method's estimator, with this one's parameters."""
         learner = self._methods[choice.method](**choice.parameters)
         shared = self.get_params().keys() & learner.get_params().keys()
-        learner.set_params(**{name: getattr(self, name) for name in shared})
-        _copy_attributes(_INPUT_ATTRIBUTES, self, learner)
-        return learner
+        return learner.set_params(**{name: getattr(self, name) for name in shared})
 
     def _better(
-        self, xnv: XNV, choice: Choice, rows: Rows, rng: np.random.Generator
-    ) -> tuple[Choice, Learner]:
-        """Fit `xnv`, then its rival on XNV's labelled sample, and return the better of the two."""
-        survey, xnv_held_out = xnv._fit_validated(rows, rng)
-        assert choice.rival
-        falk = self._learner(choice.rival).set_params(store=None)
-        assert isinstance(falk, FaLK)
-        _copy_attributes((*_SURVEY_ATTRIBUTES, "_class_sizes"), xnv, falk)
+        self, choice: Choice, rival: Choice, rows: Rows, rng: np.random.Generator
+    ) -> tuple[Choice, Fitted]:
+        """Fit XNV, then FaLK on XNV's labelled sample, and return the better of the two."""
+        first, second = self._learner(choice), self._learner(rival).set_params(store=None)
+        assert isinstance(first, XNV)
+        assert isinstance(second, FaLK)
+        xnv, survey = first._fit_with_survey(rows, rng)
         sample = survey.labelled
         labelled = Rows.of(sample.X, sample.y, self._label_format, sample_weight=sample.weights)
-        falk_held_out = falk._fit_surveyed(labelled, survey, draw_seed(rng))
-        assert falk_held_out
+        falk = second._fit_surveyed(labelled, survey, draw_seed(rng))
 
-        # Both hold out the sample's last rows.
-        last = slice(-min(len(xnv_held_out), len(falk_held_out)), None)
-        xnv_loss = held_out_loss(xnv.predictor_, xnv_held_out.take(last))
-        falk_loss = held_out_loss(falk.predictor_, falk_held_out.take(last))
+        assert xnv.held_out
+        assert falk.held_out
+        shared = xnv.held_out.shared_with(falk.held_out)
+        xnv_loss = held_out_loss(xnv.predictor, shared)
+        falk_loss = held_out_loss(falk.predictor, falk.held_out.shared_with(shared))
         falk_wins = falk_loss < xnv_loss
         gain = 1 - min(xnv_loss, falk_loss) / (max(xnv_loss, falk_loss) or 1.0)
         loser = "xnv" if falk_wins else "falk"
         lead = f"{gain:.0%}" if gain >= 0.01 else "slightly"
-        reason = f"it had {lead} less error than {loser} on {-last.start:,} held-out labels"
+        reason = f"it had {lead} less error than {loser} on {len(shared.numbers):,} held-out labels"
         if falk_wins:
-            return replace(choice.rival, reason=reason), falk
+            return replace(rival, reason=reason), falk
         return replace(choice, reason=reason), xnv
 
     @property
@@ -189,12 +173,6 @@ class Auto(Learner):
         return replace(estimate, hint=f"use {choice.method} in place of auto, and {estimate.hint}")
 
 
-def _copy_attributes(names: Container[str], source: Learner, target: Learner) -> None:
-    for name, value in vars(source).items():
-        if name in names:
-            setattr(target, name, value)
-
-
 class AutoRegressor(Regressor, Auto):
     __doc__ = _DOCUMENTATION.format(
         summary="Kernel regression by whichever of dxnv's methods suits the data.",
@@ -209,6 +187,7 @@ class AutoRegressor(Regressor, Auto):
     }
 
 
+@dataclass(eq=False, repr=False)
 class AutoClassifier(Classifier, Auto):
     __doc__ = _DOCUMENTATION.format(
         summary="Kernel classification by whichever of dxnv's methods suits the data.",
@@ -223,15 +202,3 @@ class AutoClassifier(Classifier, Auto):
         "nystrom": NystromClassifier,
         "falk": FaLKClassifier,
     }
-
-    def __init__(
-        self,
-        random_state: Any = None,
-        *,
-        store: PathLike | None = None,
-        unlabeled_value: Any = None,
-        class_weight: dict[Any, float] | str | None = None,
-    ) -> None:
-        super().__init__(random_state, store=store)
-        self.unlabeled_value = unlabeled_value
-        self.class_weight = class_weight

@@ -1,6 +1,6 @@
 """Canonical correlation analysis in one pass."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,14 +10,14 @@ from dxnv._messages import UserError
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
-from dxnv.estimators.base import Estimator, warn_of_outliers
+from dxnv.estimators.base import Estimator
 from dxnv.estimators.cca.covariance import JointPass, Projection, joint_basis
 from dxnv.estimators.parameters import NONE, RULES, Rule, integer
+from dxnv.estimators.surveying import warn_of_missing, warn_of_outliers
 from dxnv.estimators.validation import by_name, checked_column, checked_rows, column_names
 from dxnv.numerics.kernels.bases import BATCH_BYTES
-from dxnv.numerics.matrices import Array, float_type
+from dxnv.numerics.matrices import float_type
 from dxnv.numerics.randomness import draw_seed
-from dxnv.numerics.solvers.cca import CanonicalBasis
 from dxnv.numerics.solvers.sketch import Sketch
 from dxnv.numerics.survey.outliers import Outliers
 from dxnv.numerics.survey.scaling import ColumnStats
@@ -26,6 +26,7 @@ _SOLVER_COPIES = 6
 """Arrays the size of the moments to allow for, while the CCA is solved."""
 
 
+@dataclass(eq=False, repr=False)
 class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Canonical correlation analysis between two sets of columns, in one pass over the rows.
 
@@ -62,29 +63,16 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
     """
 
     _rules: ClassVar[dict[str, Rule]] = RULES | {"n_components": NONE | integer(1)}
-    _stored_attributes: ClassVar[dict[str, str]] = Estimator._stored_attributes | {
-        "correlations_": "correlations_",
-        "x_mean_": "x_mean_",
-        "x_weights_": "x_weights_",
-        "y_mean_": "y_mean_",
-        "y_weights_": "y_weights_",
-    }
-    _optional_attributes: ClassVar[dict[str, str]] = Estimator._optional_attributes | {
-        "y_names_": "y_names_"
-    }
+    _stored_keys = (
+        *Estimator._stored_keys,
+        *("correlations_", "x_mean_", "x_weights_", "y_mean_", "y_weights_"),
+    )
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        cca: str = "exact",
-        cca_ridge: float = 0.0,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        self.cca = cca
-        self.cca_ridge = cca_ridge
-        self.random_state = random_state
+    n_components: int | None = None
+    _: KW_ONLY
+    cca: str = "exact"
+    cca_ridge: float = 0.0
+    random_state: Any = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -119,12 +107,16 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
             if joint.n_missing or outliers:
                 imputing_pass = replace(joint_pass, mean=columns.mean, outliers=outliers)
                 joint = rows.reduce(imputing_pass, "Imputing")  # pass 2
-            self._record_rows(len(rows), joint.n_missing, len(outliers))
+            warn_of_missing(joint.n_missing)
+            self.n_samples_seen_ = len(rows)
+            self.n_imputed_ = joint.n_missing + len(outliers)
 
             # 2. Whiten each view, and decompose their cross-covariance.
             n_pairs = min(self.n_components or n_first, n_first, n_second)
             basis = joint_basis(joint, n_first, ridge=self.cca_ridge, n_pairs=n_pairs)
-            self._record_basis(basis, joint.columns.mean, n_first)
+            self.x_mean_, self.y_mean_ = np.split(joint.columns.mean, [n_first])
+            self.x_weights_, self.y_weights_ = basis.first, basis.second
+            self.correlations_ = basis.correlations
         return self
 
     def _check_views(self, columns: ColumnStats, outliers: Outliers, n_first: int) -> None:
@@ -133,12 +125,6 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         for name, names, start, stop in views:
             columns.check_squares(name, names, slice(start, stop))
             warn_of_outliers(outliers.within(start, stop), name, names)
-
-    def _record_basis(self, basis: CanonicalBasis, joint_mean: Array, n_first: int) -> None:
-        self.x_mean_, self.y_mean_ = np.split(joint_mean, [n_first])
-        self.x_weights_ = basis.first
-        self.y_weights_ = basis.second
-        self.correlations_ = basis.correlations
 
     def transform(self, X: Any, y: Any = None) -> Any:
         """The canonical scores of `X`, or with `y` a pair for both views; lazy for lazy input.

@@ -6,7 +6,7 @@ Space is partitioned into *cells*, each small enough for one task. A cell is cov
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +18,7 @@ from dxnv.engine.memory import DataShape, MemoryEstimate, is_hosted
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
 from dxnv.engine.shuffle import shuffle
-from dxnv.estimators.base import surveyed_shape
+from dxnv.estimators.calibration import calibrated
 from dxnv.estimators.falk.cell_training import CellTraining, TrainedCell
 from dxnv.estimators.falk.cover import CellIndex, SpatialSort
 from dxnv.estimators.falk.falk_memory import (
@@ -37,6 +37,7 @@ from dxnv.estimators.falk.model_selection import ChosenSettings, SettingsSearch
 from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan, as_points
 from dxnv.estimators.falk.routing import ROUTINGS, Cells, LocalModels
 from dxnv.estimators.falk.svm_training import SVMSettings
+from dxnv.estimators.fitted import Fitted
 from dxnv.estimators.learners import Classifier, Learner, Regressor, check_target_range
 from dxnv.estimators.parameters import (
     AUTO,
@@ -48,9 +49,9 @@ from dxnv.estimators.parameters import (
     integer,
     one_of,
 )
+from dxnv.estimators.surveying import cleaned, surveyed_shape
 from dxnv.inference.coverage import Coverage
-from dxnv.inference.predictors import Classification
-from dxnv.inference.uncertainty import HeldOut
+from dxnv.inference.predictors import Classification, Predictor
 from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.randomness import draw_seed
@@ -154,6 +155,7 @@ _DOCUMENTATION = """{summary}
     """
 
 
+@dataclass(eq=False, repr=False)
 class FaLK(Learner):
     """FaLK-SVM's parameters and fit, which the regressor and the classifier share."""
 
@@ -167,46 +169,26 @@ class FaLK(Learner):
         "n_neighbors": AUTO | integer(2),
         "routing": one_of(*ROUTINGS),
     }
-    _stored_attributes: ClassVar[dict[str, str]] = Learner._stored_attributes | {
-        "C_": "C_",
-        "gamma_factor_": "gamma_factor_",
-        "n_cells_": "n_cells_",
-        "n_models_": "n_models_",
-        "n_neighbors_": "n_neighbors_",
-    }
+    _stored_keys = (
+        *Learner._stored_keys,
+        *("C_", "gamma_factor_", "n_cells_", "n_models_", "n_neighbors_"),
+    )
 
-    def __init__(
-        self,
-        n_neighbors: int | str = 1000,
-        coverage: float = 0.5,
-        C: float | str = "auto",
-        gamma: float | str = "auto",
-        routing: str = "blend",
-        cell_size: int | str = "auto",
-        store: PathLike | None = None,
-        *,
-        metric: str = "euclidean",
-        local_model: str = "svm",
-        kernel: str = "auto",
-        scale: bool = True,
-        random_state: Any = None,
-        degree: int = 3,
-        coef0: float = 1.0,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.coverage = coverage
-        self.C = C
-        self.gamma = gamma
-        self.routing = routing
-        self.cell_size = cell_size
-        self.store = store
-        self.metric = metric
-        self.local_model = local_model
-        self.kernel = kernel
-        self.scale = scale
-        self.random_state = random_state
-        self.degree = degree
-        self.coef0 = coef0
+    n_neighbors: int | str = 1000
+    coverage: float = 0.5
+    C: float | str = "auto"
+    gamma: float | str = "auto"
+    routing: str = "blend"
+    cell_size: int | str = "auto"
+    store: PathLike | None = None
+    _: KW_ONLY
+    metric: str = "euclidean"
+    local_model: str = "svm"
+    kernel: str = "auto"
+    scale: bool = True
+    random_state: Any = None
+    degree: int = 3
+    coef0: float = 1.0
 
     @property
     def _needs_dense_rows(self) -> bool:
@@ -214,12 +196,12 @@ class FaLK(Learner):
 
     def _new_rows(self, X: Any) -> Any:
         X = super()._new_rows(X)
-        self._refuse_unsuitable(is_sparse(X))
+        self._refuse_unsuitable(is_sparse(X), X.shape[1])
         return X
 
-    def _refuse_unsuitable(self, sparse: bool) -> None:
-        if sparse or self._n_columns > MOST_COLUMNS:
-            found = "sparse rows" if sparse else f"{self._n_columns:,} columns"
+    def _refuse_unsuitable(self, sparse: bool, n_columns: int) -> None:
+        if sparse or n_columns > MOST_COLUMNS:
+            found = "sparse rows" if sparse else f"{n_columns:,} columns"
             raise UserError(
                 f"{type(self).__name__} needs dense rows of at most {MOST_COLUMNS:,} columns, but "
                 f"X has {found}. Use NystromClassifier or NystromRegressor."
@@ -235,112 +217,121 @@ class FaLK(Learner):
         return self.local_model == "ridge"
 
     @property
-    def _learns_from_sample(self) -> bool:
-        """Whether a metric or a local ridge kernel is learned before the cells are planned."""
-        return self._is_ridge or self.metric == "learned"
+    def _translation_invariant(self) -> bool:
+        """Whether points may be centred: always, except for a polynomial with a given gamma."""
+        return self.kernel != "polynomial" or self.gamma == "auto"
 
-    @property
-    def _folder(self) -> str | None:
-        return absolute(self.store) if self.store else None
-
-    def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
-        self._refuse_unsuitable(rows.is_sparse)
+    def _fit(self, rows: Rows, rng: np.random.Generator) -> Fitted:
+        shape = rows.shape
+        self._refuse_unsuitable(shape.is_sparse, shape.n_columns)
         self._check_memory(rows)
-        if self._folder:
-            check_writable(child(self._folder, "cells"))
-        seed = draw_seed(rng)
-        survey = self._survey(rows, self._survey_pass(rows, seed))  # pass 1
-        self._fit_surveyed(rows.without_outliers(survey.outliers), survey, seed)
+        if self.store:
+            check_writable(child(absolute(self.store), "cells"))
+        if len(rows) > FEWEST_CELL_ROWS:
+            shape = rows.counted_shape() or shape  # Many classes make the cells smaller.
+        survey_pass = SurveyPass(
+            n_rows=shape.n_rows,
+            sample_size=PROBE_ROWS,
+            labelled_size=self._sizes(shape).n_sampled,
+            count_classes=self._label_format.classes,
+            seed=draw_seed(rng),
+            n_labelled=shape.n_labelled,
+        )
+        survey = cleaned(self._survey(rows, survey_pass), rows)  # pass 1
+        return self._fit_surveyed(rows.without_outliers(survey.outliers), survey, survey_pass.seed)
 
-    def _fit_surveyed(self, rows: Rows, survey: Survey, seed: int) -> HeldOut | None:
-        """The rest of the fit, after pass 1. Returns any validation rows' predictions."""
+    def _fit_surveyed(self, rows: Rows, survey: Survey, seed: int) -> Fitted:
+        """The rest of the fit, after pass 1."""
         shape = surveyed_shape(rows, survey)
+        sizes = self._sizes(shape)
         coding = self._coding(survey)
         # `sample` lacks the rows without weight, and so will the cells.
         sample = weighty(survey.labelled, coding)
         _check_magnitudes(sample, coding)
         n_rows = survey.n_labelled * len(sample) // len(survey.labelled)
-        self._check_store(replace(shape, n_labelled=n_rows))
+        folder = absolute(self.store) if self.store else None
+        if not folder:
+            _check_held_size(replace(shape, n_labelled=n_rows))
         self._check_memory(rows, survey)
 
         # On a sample of the labelled rows, learn any metric, and partition space into cells.
-        groundwork = self._groundwork(survey)
+        groundwork = self._groundwork(survey, coding, sizes)
         learned = groundwork.scaling if isinstance(groundwork.scaling, Warp) else None
-        self.coverage_ = Coverage.of(sample.X, survey.sample.X, learned)
-        cell_size = self._cell_size(shape)
+        novelty = Coverage.of(sample.X, survey.sample.X, learned)
         plan = CellPlan.from_sample(
             sample.X,
             scaling=groundwork.scaling,
             coding=coding,
             n_rows=n_rows,
-            cell_size=cell_size,
+            cell_size=sizes.cell_size,
             seed=seed + 2,  # The survey's two samples took `seed` and `seed + 1`.
         )
         plan = replace(plan, additive=groundwork.additive)
-        self._warn_of_bandwidth(survey, plan.scaling)
-        validation = self._validation_rows(groundwork, plan)
+        kernel_name = self.kernel
+        if kernel_name == "auto":
+            kernel_name = "matern" if self._is_ridge else "rbf"
+        if self.gamma != "auto" and kernel_name in ("matern", "rbf"):
+            _warn_of_bandwidth(kernel_name, float(self.gamma), survey, plan.scaling)
+        validation = None  # SVM classifiers calibrate on the trials instead.
+        if self._is_ridge or not self._label_format.classes:
+            validation = ValidationRows.of(groundwork.validation, plan)
 
         # Sort the rows into their cells, choose the settings, and cover each cell with models.
         # Without a store, every worker would get all the rows. A worker that also drives the fit
         # has no room for that copy.
-        folder = self._folder
         in_process = plan.n_rows < _CLUSTER_ROWS or (is_hosted() and not folder)
         with Scratch.at(child(folder, "scratch-")) if folder else nullcontext() as scratch:
-            cell_index = self._sort_into_cells(rows, plan, scratch, cell_size, seed)  # pass 2
-            search = SettingsSearch(cell_index, plan, sample.X, in_process=in_process)
-            chosen = self._choose_settings(search, self._first_settings(sample, plan, groundwork))
-            # The trials have shown how large the local models are.
-            sizes = replace(
-                self._sizes(shape), n_neighbours=chosen.n_neighbours, model_bytes=chosen.model_bytes
+            cell_index = _sort_into_cells(rows, plan, scratch, sizes.cell_size, seed)  # pass 2
+            first = self._first_settings(sample, plan, groundwork)
+            chosen = SettingsSearch(cell_index, plan, sample.X, in_process=in_process).select(
+                first,
+                n_neighbours=sizes.n_neighbours,
+                coverage=self.coverage,
+                routing=self.routing,
+                tuned=self._tuned,
+                may_shrink=first.classification and sizes.n_neighbours == _FIRST_NEIGHBOURS,
             )
+            # The trials have shown how large the local models are.
+            sizes = replace(sizes, n_neighbours=chosen.n_neighbours, model_bytes=chosen.model_bytes)
             rows.check_memory(falk_memory(shape, sizes), shape)
             training = CellTraining(
                 cell_index,
                 chosen.settings,
                 n_neighbours=chosen.n_neighbours,
-                coverage=float(self.coverage),
-                routing=self._routing(chosen),
+                coverage=sizes.coverage,
+                routing=chosen.routing,
                 validation=validation,
             )
             cells, trained = training.run(folder, in_process=in_process)
+        _warn_of_convergence(trained)
 
-        self._record_training(trained)
-        self._record_settings(chosen)
-        models = self._local_models(cells, plan, chosen)
-        if validation is None:
-            assert survey.classes is not None
-            names = survey.classes.names
-            self.predictor_ = Classification.calibrated(
-                models, names, chosen.held_out, chosen.targets
-            )
-            return None
-        scores = validation.in_order([cell.held_out for cell in trained])
-        held_out = groundwork.held_out(scores, plan.coding)
-        self.predictor_ = self._predictor(models, survey, held_out)
-        return held_out
+        # Calibrate the probabilities or the intervals.
+        models = _local_models(cells, plan, chosen)
+        held_out = None
+        predictor: Predictor
+        if validation:
+            scores = validation.in_order([cell.held_out for cell in trained])
+            held_out = groundwork.held_out(scores, coding)
+            predictor = calibrated(models, held_out, survey, coding, kernel_name=kernel_name)
+        else:
+            assert isinstance(coding, ClassCoding)
+            names = coding.names
+            predictor = Classification.calibrated(models, names, chosen.held_out, chosen.targets)
+        attributes = _attributes(kernel_name, chosen, trained)
+        return self._fitted(survey, predictor, attributes, novelty=novelty, held_out=held_out)
 
-    def _survey_pass(self, rows: Rows, seed: int) -> SurveyPass:
-        shape = rows.shape
-        if len(rows) > FEWEST_CELL_ROWS:
-            shape = rows.counted_shape() or shape  # Many classes make the cells smaller.
-        return SurveyPass(
-            n_rows=shape.n_rows,
-            sample_size=PROBE_ROWS,
-            labelled_size=self._sizes(shape).n_sampled,
-            count_classes=self._label_format.classes,
-            thinning=None,
-            seed=seed,
-            n_labelled=shape.n_labelled,
-        )
-
-    def _groundwork(self, survey: Survey) -> Groundwork:
-        scaling = self._column_scaling(survey)
-        if not self._learns_from_sample:
+    def _groundwork(self, survey: Survey, coding: Coding, sizes: FaLKSizes) -> Groundwork:
+        assert survey.columns is not None
+        centre = self.scale or self._translation_invariant
+        scaling = survey.columns.scaling(centre=centre, scale=self.scale)
+        # Standardising would let a rare category outweigh every other column.
+        scaling = replace(scaling, scale=np.where(survey.columns.are_binary(), 1.0, scaling.scale))
+        if not sizes.n_learned:
             return Groundwork.euclidean(survey.labelled, scaling)
         report("Learning from a sample", 0, 1)
         groundwork = Groundwork.learn(
             survey.labelled,
-            self._coding(survey),
+            coding,
             scaling,
             learns_metric=self.metric == "learned",
             is_ridge=self._is_ridge,
@@ -349,52 +340,19 @@ class FaLK(Learner):
         report("Learning from a sample", 1, 1)
         return groundwork
 
-    def _validation_rows(self, groundwork: Groundwork, plan: CellPlan) -> ValidationRows | None:
-        """The rows to calibrate on. None for SVM classifiers, which calibrate on the trials."""
-        if self._label_format.classes and not self._is_ridge:
-            return None
-        return ValidationRows.of(groundwork.validation, plan)
-
-    def _cell_size(self, shape: DataShape) -> int:
-        if self.cell_size != "auto":
-            return int(self.cell_size)
-        size = automatic_cell_rows(shape)
-        if self._is_ridge:
-            size = min(size, ridge_cell_rows(shape, self._first_n_neighbours, self.coverage))
-        return size
-
-    @property
-    def _translation_invariant(self) -> bool:
-        """Whether points may be centred: always, except for a polynomial with a given gamma."""
-        return self.kernel != "polynomial" or self.gamma == "auto"
-
-    def _column_scaling(self, survey: Survey) -> Scaling:
-        assert survey.columns is not None
-        centre = self.scale or self._translation_invariant
-        scaling = survey.columns.scaling(centre=centre, scale=self.scale)
-        # Standardising would let a rare category outweigh every other column.
-        binary = survey.columns.are_binary()
-        return Scaling(scaling.mean, scaling.centre, np.where(binary, 1.0, scaling.scale))
-
-    def _check_store(self, shape: DataShape) -> None:
-        n_bytes = held_bytes(shape)
-        if n_bytes > HELD_BYTES and not self.store:
-            raise UserError(
-                f"The labelled rows take {n_bytes / 1e6:,.0f} MB, and a model may be several times "
-                f"that. Above {HELD_BYTES / 1e6:.0f} MB, pass store=, a folder or URL that all "
-                "workers share."
-            )
-
     def _sizes(self, shape: DataShape) -> FaLKSizes:
         """The sizes of the sample, cells and neighbourhoods for data of this shape."""
-        cell_size = self._cell_size(shape)
+        n_neighbours = _FIRST_NEIGHBOURS if self.n_neighbors == "auto" else int(self.n_neighbors)
+        cell_size = automatic_cell_rows(shape) if self.cell_size == "auto" else int(self.cell_size)
+        if self.cell_size == "auto" and self._is_ridge:
+            cell_size = min(cell_size, ridge_cell_rows(shape, n_neighbours, self.coverage))
         n_learned = 0
-        if self._learns_from_sample:
+        if self._is_ridge or self.metric == "learned":
             n_learned = metric_sample_rows(shape.n_columns, shape.n_outputs)
         return FaLKSizes(
             n_sampled=max(SAMPLED_PER_CELL * shape.n_rows // cell_size, _FEWEST_SAMPLED, n_learned),
             cell_size=cell_size,
-            n_neighbours=self._first_n_neighbours,
+            n_neighbours=n_neighbours,
             coverage=float(self.coverage),
             is_stored=bool(self.store),
             is_ridge=self._is_ridge,
@@ -404,68 +362,13 @@ class FaLK(Learner):
     def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
         return falk_memory(shape, self._sizes(shape))
 
-    def _warn_of_bandwidth(self, survey: Survey, scaling: Scaling | Warp) -> None:
-        """Warn if a given gamma is too large even for the distances between neighbours.
-
-        Neighbours are far closer than sampled rows, so gamma is first lowered to match the sample.
-        """
-        if self.gamma == "auto" or self.kernel not in ("auto", "rbf"):
-            return
-        squared_distance_ratio = (survey.n_labelled / len(survey.sample)) ** (2 / self._n_columns)
-        kernel = Kernel("rbf", float(self.gamma) / max(squared_distance_ratio, 1))
-        if self._kernel_name == "matern":
-            kernel = Kernel("matern", kernel.gamma / 2, nu=0.5)
-        points = as_points(survey.sample.X, scaling).astype(np.float64)
-        if kernel.gamma > median_heuristic_gamma(kernel, points):
-            fault = bandwidth_fault(kernel, points)
-            if fault:
-                warn(f"gamma={self.gamma:g} is {fault}. Use gamma='auto'.")
-
-    def _sort_into_cells(
-        self, rows: Rows, plan: CellPlan, scratch: Scratch | None, cell_size: int, seed: int
-    ) -> CellIndex:
-        groups = shuffle(
-            rows.without_X_unlabeled(),
-            sort=plan.sort,
-            arrange=SpatialSort(seed),
-            record=plan.record,
-            n_groups=len(plan.partition),
-            scratch=scratch,
-        )
-        return CellIndex(groups, np.array(groups.summaries), cell_size)
-
-    def _choose_settings(self, search: SettingsSearch, first: SVMSettings) -> ChosenSettings:
-        """Cross-validate those of `C`, `gamma` and `n_neighbors` that are "auto"."""
+    @property
+    def _tuned(self) -> set[str]:
+        """The settings to cross-validate: those of `C`, `gamma` and the size that are "auto"."""
         given = {"C": self.C, "n_neighbours": self.n_neighbors}
         if self.kernel != "linear":
             given["gamma"] = self.gamma
-        n_neighbours = self._first_n_neighbours
-        chosen = search.select(
-            first,
-            n_neighbours=n_neighbours,
-            coverage=self.coverage,
-            tuned={name for name, value in given.items() if value == "auto"},
-            may_shrink=first.classification and n_neighbours == _FIRST_NEIGHBOURS,
-        )
-        if chosen.is_shrunk:
-            warn(
-                f"Neighbourhoods of {n_neighbours:,} rows hold so many classes that the model "
-                f"would be very large, so the fit used n_neighbors={chosen.n_neighbours} and "
-                f"routing={self._routing(chosen)!r}. To prevent that, give FaLK another "
-                "n_neighbors."
-            )
-        return chosen
-
-    def _routing(self, chosen: ChosenSettings) -> str:
-        """The routing to use. Shrunk neighbourhoods use "point" in place of "blend".
-
-        Among so many classes, a blend would ask models that have never seen the query's class.
-        """
-        return "point" if chosen.is_shrunk and self.routing == "blend" else self.routing
-
-    @property
-    def _first_n_neighbours(self) -> int:
-        return _FIRST_NEIGHBOURS if self.n_neighbors == "auto" else int(self.n_neighbors)
+        return {name for name, value in given.items() if value == "auto"}
 
     def _first_settings(
         self, sample: Sample, plan: CellPlan, groundwork: Groundwork
@@ -503,43 +406,87 @@ class FaLK(Learner):
             smoothness=learned.smoothness if learned and is_matern else None,
         )
 
-    def _record_training(self, trained: Sequence[TrainedCell]) -> None:
-        self.n_cells_ = len(trained)
-        self.n_models_ = sum(cell.n_models for cell in trained)
-        if n_unconverged := sum(cell.n_unconverged for cell in trained):
-            warn(
-                f"{n_unconverged:,} machines of the {self.n_models_:,} local models stopped short "
-                "of their optimum. Lower C, or scale the columns (scale=True).",
-                ConvergenceWarning,
-            )
 
-    def _local_models(self, cells: Cells, plan: CellPlan, chosen: ChosenSettings) -> LocalModels:
-        return LocalModels(
-            scaling=plan.scaling,
-            partition=plan.partition,
-            cells=cells,
-            routing=self._routing(chosen),
-            degree=chosen.settings.degree,
-            coef0=chosen.settings.coef0,
-            n_scores=plan.n_scores,
-            n_outputs=len(plan.coding),
-            smoothness=chosen.settings.smoothness,
-            additive=plan.additive,
+def _check_held_size(shape: DataShape) -> None:
+    n_bytes = held_bytes(shape)
+    if n_bytes > HELD_BYTES:
+        raise UserError(
+            f"The labelled rows take {n_bytes / 1e6:,.0f} MB, and a model may be several times "
+            f"that. Above {HELD_BYTES / 1e6:.0f} MB, pass store=, a folder or URL that all "
+            "workers share."
         )
 
-    @property
-    def _kernel_name(self) -> str:
-        automatic = "matern" if self._is_ridge else "rbf"
-        return automatic if self.kernel == "auto" else self.kernel
 
-    def _record_settings(self, chosen: ChosenSettings) -> None:
-        settings = chosen.settings
-        self.kernel_ = self._kernel_name
-        self.n_neighbors_ = chosen.n_neighbours
-        self.C_ = settings.C
-        has_gamma = self.kernel != "linear"
-        self.gamma_ = settings.gamma if has_gamma and not settings.relative_gamma else None
-        self.gamma_factor_ = settings.gamma if has_gamma and settings.relative_gamma else None
+def _warn_of_bandwidth(name: str, gamma: float, survey: Survey, scaling: Scaling | Warp) -> None:
+    """Warn if a given gamma is too large even for the distances between neighbours.
+
+    Neighbours are far closer than sampled rows, so gamma is first lowered to match the sample.
+    """
+    sample = survey.sample.X
+    squared_distance_ratio = (survey.n_labelled / len(sample)) ** (2 / sample.shape[1])
+    kernel = Kernel("rbf", gamma / max(squared_distance_ratio, 1))
+    if name == "matern":
+        kernel = Kernel("matern", kernel.gamma / 2, nu=0.5)
+    points = as_points(sample, scaling).astype(np.float64)
+    if kernel.gamma > median_heuristic_gamma(kernel, points):
+        fault = bandwidth_fault(kernel, points)
+        if fault:
+            warn(f"gamma={gamma:g} is {fault}. Use gamma='auto'.")
+
+
+def _sort_into_cells(
+    rows: Rows, plan: CellPlan, scratch: Scratch | None, cell_size: int, seed: int
+) -> CellIndex:
+    groups = shuffle(
+        rows.without_X_unlabeled(),
+        sort=plan.sort,
+        arrange=SpatialSort(seed),
+        record=plan.record,
+        n_groups=len(plan.partition),
+        scratch=scratch,
+    )
+    return CellIndex(groups, np.array(groups.summaries), cell_size)
+
+
+def _warn_of_convergence(trained: Sequence[TrainedCell]) -> None:
+    if n_unconverged := sum(cell.n_unconverged for cell in trained):
+        n_models = sum(cell.n_models for cell in trained)
+        warn(
+            f"{n_unconverged:,} machines of the {n_models:,} local models stopped short "
+            "of their optimum. Lower C, or scale the columns (scale=True).",
+            ConvergenceWarning,
+        )
+
+
+def _local_models(cells: Cells, plan: CellPlan, chosen: ChosenSettings) -> LocalModels:
+    return LocalModels(
+        scaling=plan.scaling,
+        partition=plan.partition,
+        cells=cells,
+        routing=chosen.routing,
+        degree=chosen.settings.degree,
+        coef0=chosen.settings.coef0,
+        n_scores=plan.n_scores,
+        n_outputs=len(plan.coding),
+        smoothness=chosen.settings.smoothness,
+        additive=plan.additive,
+    )
+
+
+def _attributes(
+    kernel_name: str, chosen: ChosenSettings, trained: Sequence[TrainedCell]
+) -> dict[str, Any]:
+    settings = chosen.settings
+    gamma = None if kernel_name == "linear" else settings.gamma
+    return {
+        "n_cells_": len(trained),
+        "n_models_": sum(cell.n_models for cell in trained),
+        "kernel_": kernel_name,
+        "n_neighbors_": chosen.n_neighbours,
+        "C_": settings.C,
+        "gamma_": None if settings.relative_gamma else gamma,
+        "gamma_factor_": gamma if settings.relative_gamma else None,
+    }
 
 
 def _check_magnitudes(sample: Sample, coding: Coding) -> None:
@@ -554,6 +501,7 @@ def _check_magnitudes(sample: Sample, coding: Coding) -> None:
         )
 
 
+@dataclass(eq=False, repr=False)
 class FaLKRegressor(Regressor, FaLK):
     __doc__ = _DOCUMENTATION.format(
         summary="Local support vector regression, for many rows of few columns.",
@@ -565,44 +513,11 @@ class FaLKRegressor(Regressor, FaLK):
         truth="np.sin(3 * X[:, 0]) * X[:, 1]",
     )
 
-    def __init__(
-        self,
-        n_neighbors: int | str = 1000,
-        coverage: float = 0.5,
-        C: float | str = "auto",
-        gamma: float | str = "auto",
-        routing: str = "blend",
-        cell_size: int | str = "auto",
-        store: PathLike | None = None,
-        *,
-        epsilon: float | str = "auto",
-        metric: str = "euclidean",
-        local_model: str = "svm",
-        kernel: str = "auto",
-        scale: bool = True,
-        random_state: Any = None,
-        degree: int = 3,
-        coef0: float = 1.0,
-    ) -> None:
-        super().__init__(
-            n_neighbors=n_neighbors,
-            coverage=coverage,
-            C=C,
-            gamma=gamma,
-            routing=routing,
-            cell_size=cell_size,
-            store=store,
-            metric=metric,
-            local_model=local_model,
-            kernel=kernel,
-            scale=scale,
-            random_state=random_state,
-            degree=degree,
-            coef0=coef0,
-        )
-        self.epsilon = epsilon
+    _: KW_ONLY
+    epsilon: float | str = "auto"
 
 
+@dataclass(eq=False, repr=False)
 class FaLKClassifier(Classifier, FaLK):
     __doc__ = _DOCUMENTATION.format(
         summary="Local support vector classification, for many rows of few columns.",
@@ -612,42 +527,3 @@ class FaLKClassifier(Classifier, FaLK):
         name="FaLKClassifier",
         truth="np.floor(X).sum(axis=1) % 2",
     )
-
-    def __init__(
-        self,
-        n_neighbors: int | str = 1000,
-        coverage: float = 0.5,
-        C: float | str = "auto",
-        gamma: float | str = "auto",
-        routing: str = "blend",
-        cell_size: int | str = "auto",
-        store: PathLike | None = None,
-        *,
-        unlabeled_value: Any = None,
-        class_weight: dict[Any, float] | str | None = None,
-        metric: str = "euclidean",
-        local_model: str = "svm",
-        kernel: str = "auto",
-        scale: bool = True,
-        random_state: Any = None,
-        degree: int = 3,
-        coef0: float = 1.0,
-    ) -> None:
-        super().__init__(
-            n_neighbors=n_neighbors,
-            coverage=coverage,
-            C=C,
-            gamma=gamma,
-            routing=routing,
-            cell_size=cell_size,
-            store=store,
-            metric=metric,
-            local_model=local_model,
-            kernel=kernel,
-            scale=scale,
-            random_state=random_state,
-            degree=degree,
-            coef0=coef0,
-        )
-        self.unlabeled_value = unlabeled_value
-        self.class_weight = class_weight

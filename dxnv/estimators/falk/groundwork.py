@@ -14,12 +14,12 @@ from dxnv.numerics.solvers.metric_learning import (
     learn_kernel,
     learn_metric,
     metric_sample_rows,
-    n_validation_rows,
     steady_mean,
 )
 from dxnv.numerics.solvers.normal_equations import Examples, weighty
 from dxnv.numerics.survey.sampling import Sample
 from dxnv.numerics.survey.scaling import Scaling
+from dxnv.numerics.survey.splits import holdout, validation_size
 from dxnv.numerics.targets import ClassCoding, Coding, RealCoding
 
 _MOST_FOLDED_ROWS = 2000
@@ -42,7 +42,7 @@ class Groundwork:
     @classmethod
     def euclidean(cls, labelled: Sample, scaling: Scaling) -> Self:
         """The groundwork of the paper's method, which learns nothing beforehand."""
-        return cls(scaling, validation=labelled.take(slice(_MOST_FOLDED_ROWS)))
+        return cls(scaling, validation=labelled.take(holdout(labelled, _MOST_FOLDED_ROWS).test))
 
     @classmethod
     def learn(
@@ -58,10 +58,10 @@ class Groundwork:
         """Learn from a uniform `labelled` sample. `scaling` is used unless a metric is learned."""
         n_rows = metric_sample_rows(len(scaling.mean), len(coding))
         sample = weighty(labelled, coding).take(slice(n_rows))
-        n_training = len(sample) - n_validation_rows(len(sample))
-        is_split = n_training < len(sample)
-        held_back = sample.take(slice(n_training, None)) if is_split else sample
-        training = Examples.of(sample, coding, n_training)
+        n_held_back = validation_size(sample)
+        split = holdout(sample, n_held_back, last=True)
+        held_back = sample.take(split.test)
+        training = Examples.of(sample.take(split.training), coding)
         validation = Examples.of(held_back, coding)
 
         if learns_metric:
@@ -71,7 +71,7 @@ class Groundwork:
             kernel = learn_kernel(as_points(training.X, scaling), training.targets)
             found = cls(scaling, held_back, kernel)
         has_many_classes = isinstance(coding, ClassCoding) and len(coding) > 1
-        if not found.kernel or has_many_classes or not is_split:
+        if not found.kernel or has_many_classes or not n_held_back:
             return found
 
         additive = additive_stage(
@@ -93,4 +93,4 @@ class Groundwork:
             outputs = outputs + self.additive(validation.X)
         if isinstance(coding, RealCoding):
             outputs = coding.encode(outputs, validation.targets.weights).values
-        return HeldOut(validation.X, validation.targets, outputs)
+        return HeldOut.of(validation, outputs)

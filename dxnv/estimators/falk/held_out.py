@@ -23,6 +23,7 @@ from dxnv.estimators.falk.svm_training import (
 )
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.survey.sampling import Sample
+from dxnv.numerics.survey.splits import dealt_folds
 
 _LEAST_FOLDS = 5
 """A fold holds out at most `1 / _LEAST_FOLDS` of all the labelled rows."""
@@ -49,7 +50,7 @@ class ValidationRows:
         examples = plan.examples(sample.X, sample.y, sample.weights)
         cells = plan.partition.cells_of(points_of(examples))
         n_folds = math.ceil(_LEAST_FOLDS * len(sample) / plan.n_rows)
-        return cls(examples, cells, np.arange(len(sample)) % n_folds, plan.n_scores)
+        return cls(examples, cells, dealt_folds(sample, n_folds), plan.n_scores)
 
     def in_order(self, by_cell: Sequence[Array | None]) -> Array:
         """Gather the scores from each cell into the order of these rows, (n_rows, n_scores)."""

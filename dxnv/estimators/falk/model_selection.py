@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dxnv._messages import warn
 from dxnv.engine.execution import collect
 from dxnv.estimators.falk.cover import CellIndex
 from dxnv.estimators.falk.falk_memory import MOST_TRIAL_SCORES, USUAL_INNER_ROWS
@@ -61,10 +62,10 @@ class ChosenSettings:
 
     settings: SVMSettings
     n_neighbours: int
+    routing: str
     held_out: Array  # (n_rows, n_outputs): some rows' scores under these settings
     targets: Targets  # those rows' coded targets
     model_bytes: int  # the mean size of the trials' local models
-    is_shrunk: bool  # whether neighbourhoods were halved for holding too many classes
 
 
 def _size_for_classes(trials: Sequence[Trial], size: int) -> int:
@@ -91,6 +92,7 @@ class SettingsSearch:
         *,
         n_neighbours: int,
         coverage: float,
+        routing: str,
         tuned: set[str],
         may_shrink: bool,
     ) -> ChosenSettings:
@@ -102,8 +104,14 @@ class SettingsSearch:
         sizes = NEIGHBOURHOOD_SIZES if "n_neighbours" in tuned else [n_neighbours]
         trials = self._draw_trials(sizes, n_inner=max(round(coverage * min(sizes)), 2))
         fewer = _size_for_classes(trials, n_neighbours) if may_shrink else n_neighbours
-        is_shrunk = fewer < n_neighbours
-        if is_shrunk:
+        if fewer < n_neighbours:
+            # Among so many classes, a blend would ask models that never saw the query's class.
+            routing = "point" if routing == "blend" else routing
+            warn(
+                f"Neighbourhoods of {n_neighbours:,} rows hold so many classes that the model "
+                f"would be very large, so the fit used n_neighbors={fewer} and "
+                f"routing={routing!r}. To prevent that, give FaLK another n_neighbors."
+            )
             n_neighbours, tuned = fewer, tuned - {"n_neighbours"}
             trials = self._draw_trials([fewer], n_inner=max(round(coverage * fewer), 2))
         if len(trials[0].examples) <= min(sizes):
@@ -137,10 +145,10 @@ class SettingsSearch:
         return ChosenSettings(
             settings=best.applied_to(first_settings),
             n_neighbours=best.n_neighbours,
+            routing=routing,
             held_out=held_out[best],
             targets=targets.take(slice(None, None, stride)),
             model_bytes=model_bytes[best],
-            is_shrunk=is_shrunk,
         )
 
     def _draw_trials(self, sizes: Sequence[int], n_inner: int) -> list[Trial]:

@@ -17,6 +17,7 @@ from dxnv.estimators.falk.partition import points_of, take_examples
 from dxnv.estimators.falk.svm import UNANIMOUS, Routes
 from dxnv.estimators.falk.svm_training import SVMSettings
 from dxnv.numerics.matrices import Array
+from dxnv.numerics.survey.splits import dealt_folds
 
 NEIGHBOURHOOD_SIZES = (500, 1000, 2000, 4000)
 """What `n_neighbors="auto"` chooses among. Each is twice the last, which is one step."""
@@ -98,7 +99,7 @@ class Trial:
             scores[:, int(codes[0])] = UNANIMOUS
             return Validated(scores, model_bytes=0)
         n_folds = min(_FOLDS, self.n_inner)
-        fold_of = rows % n_folds
+        fold_of = dealt_folds(rows, n_folds)
         outer = rows >= self.n_inner
         training_rows = [rows[outer | (fold_of != fold)] for fold in range(n_folds)]
         points = points_of(self.examples)

@@ -1,6 +1,6 @@
 """Supervised Nyström: ridge regression on landmarks that the labels help to choose."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +9,9 @@ from dxnv._messages import UserError
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
-from dxnv.estimators.base import surveyed_shape
+from dxnv.estimators.base import kernel_attributes
+from dxnv.estimators.calibration import calibrated
+from dxnv.estimators.fitted import Fitted
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER, cluster_centres
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.nystrom.gamma_search import random_basis, search_gamma
@@ -24,7 +26,8 @@ from dxnv.estimators.nystrom.landmark_selection import (
 from dxnv.estimators.nystrom.nystrom_memory import NystromSizes, nystrom_memory
 from dxnv.estimators.nystrom.training import TrainedModel, Trainer
 from dxnv.estimators.nystrom.variants import VARIANTS
-from dxnv.estimators.parameters import RULES, Rule, one_of
+from dxnv.estimators.parameters import RULES, Rule, one_of, unless_auto
+from dxnv.estimators.surveying import cleaned, surveyed_shape
 from dxnv.inference.coverage import Coverage
 from dxnv.inference.predictors import Expansion
 from dxnv.inference.uncertainty import HeldOut
@@ -34,14 +37,12 @@ from dxnv.numerics.kernels.warping import Warp, WarpedLandmarks
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.solvers.bandwidth import PROBE_ROWS, TUNING_ROWS, tuning_rows
-from dxnv.numerics.solvers.metric_learning import (
-    learn_metric,
-    metric_sample_rows,
-    n_validation_rows,
-)
+from dxnv.numerics.solvers.metric_learning import learn_metric, metric_sample_rows
 from dxnv.numerics.solvers.normal_equations import Examples, weighty
 from dxnv.numerics.survey.sampling import Survey, SurveyPass
 from dxnv.numerics.survey.scaling import Scaling
+from dxnv.numerics.survey.splits import Split, holdout, validation_size
+from dxnv.numerics.targets import Coding, RealCoding
 
 _LABELLED_SAMPLE_ROWS = 25_000
 """The most labelled rows that pass 1 samples. If it gets them all, the data is not read again."""
@@ -121,50 +122,30 @@ _DOCUMENTATION = """{summary}
     """
 
 
+@dataclass(eq=False, repr=False)
 class _Nystrom(Learner):
     """The parameters and the fit that the Nyström regressor and classifier share."""
 
-    selection_losses_: dict[str, float]
     _rules: ClassVar[dict[str, Rule]] = RULES | {
         "selection": one_of("auto", *SELECTIONS),
         "variant": one_of(*VARIANTS, "fourier"),
     }
-    _stored_attributes: ClassVar[dict[str, str]] = Learner._stored_attributes | {
-        "alpha_": "alpha_",
-        "selection_": "selection_",
-        "selection_losses_": "selection_losses_",
-    }
+    _stored_keys = (*Learner._stored_keys, "alpha_", "selection_", "selection_losses_")
 
-    def __init__(
-        self,
-        n_components: int = 1000,
-        kernel: str = "auto",
-        gamma: float | str = "auto",
-        alpha: float | str = "auto",
-        variant: str = "standard",
-        selection: str = "auto",
-        scale: bool = True,
-        random_state: Any = None,
-        *,
-        metric: str = "euclidean",
-        first_components: int | str = "auto",
-        degree: int = 3,
-        coef0: float = 1.0,
-        nu: float = 1.5,
-    ) -> None:
-        self.n_components = n_components
-        self.kernel = kernel
-        self.gamma = gamma
-        self.alpha = alpha
-        self.variant = variant
-        self.selection = selection
-        self.scale = scale
-        self.random_state = random_state
-        self.metric = metric
-        self.first_components = first_components
-        self.degree = degree
-        self.coef0 = coef0
-        self.nu = nu
+    n_components: int = 1000
+    kernel: str = "auto"
+    gamma: float | str = "auto"
+    alpha: float | str = "auto"
+    variant: str = "standard"
+    selection: str = "auto"
+    scale: bool = True
+    random_state: Any = None
+    _: KW_ONLY
+    metric: str = "euclidean"
+    first_components: int | str = "auto"
+    degree: int = 3
+    coef0: float = 1.0
+    nu: float = 1.5
 
     @property
     def _needs_dense_rows(self) -> bool:
@@ -180,7 +161,7 @@ class _Nystrom(Learner):
         if self._is_fourier and self.metric == "learned":
             raise UserError("metric='learned' needs landmarks, and variant='fourier' has none.")
 
-    def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
+    def _fit(self, rows: Rows, rng: np.random.Generator) -> Fitted:
         """Survey the rows, fit a first model, select landmarks by its errors, and refit.
 
         If pass 1's sample holds every labelled row, the other passes read only that sample.
@@ -191,19 +172,33 @@ class _Nystrom(Learner):
         self._check_memory(rows)
 
         # Sample the rows, and choose the kernel on the samples.
-        survey_pass = self._survey_pass(rows, draw_seed(rng))
-        survey = self._survey(rows, survey_pass)  # pass 1
+        sizes = self._sizes(rows.shape)
+        survey_pass = SurveyPass(
+            n_rows=len(rows),
+            sample_size=sizes.n_sampled,
+            labelled_size=sizes.n_labelled,
+            count_classes=self._label_format.classes,
+            seed=draw_seed(rng),
+            n_labelled=rows.n_labelled_for_sample(sizes.n_labelled),
+        )
+        survey = cleaned(self._survey(rows, survey_pass), rows)  # pass 1
         self._check_memory(rows, survey)
         rows = rows.without_outliers(survey.outliers)
-        as_given = weighty(survey.labelled, self._coding(survey))
-        warp = self._learned_warp(survey) if self.metric == "learned" else None
-        self.coverage_ = Coverage.of(as_given.X, survey.sample.X, warp)
+        coding = self._coding(survey)
+        as_given = weighty(survey.labelled, coding)
+        split = holdout(as_given, validation_size(as_given))
+        scaling, warp = self._scaling(survey, kernel), None
+        if self.metric == "learned":
+            n_columns = as_given.X.shape[1]
+            tuning = as_given.take(slice(metric_sample_rows(n_columns, len(coding))))
+            split = holdout(tuning, validation_size(tuning))
+            warp = _learned_warp(Examples.of(tuning, coding), split, survey, scale=self.scale)
+            scaling = Scaling.identity(n_columns)
+        novelty = Coverage.of(as_given.X, survey.sample.X, warp)
         if warp:
             rows, survey = rows.warped(warp), _warped(survey, warp)
-        trainer = self._trainer(rows, survey, draw_seed(rng))
-        kernel = self._kernel_for_data(kernel, survey, fourier=self._is_fourier)
-        scaling = Scaling.identity(self._n_columns) if warp else self._scaling(survey, kernel)
-        kernel = self._with_typical_bandwidth(kernel, survey, scaling)
+        trainer = self._trainer(rows, survey, coding, draw_seed(rng))
+        kernel = self._kernel_for_data(kernel, survey, scaling, fourier=self._is_fourier)
         alpha_guess = trainer.alpha
         if kernel.has_bandwidth and self.gamma == "auto":
             kernel, alpha_guess = search_gamma(
@@ -214,11 +209,10 @@ class _Nystrom(Learner):
                 n_components=self.n_components,
                 fourier=self._is_fourier,
             )
-        self._record_kernel(kernel)
 
         # Choose the basis. A supervised selection ranks the rows by a first model's errors.
-        selection = self._feasible_selection(trainer)
-        centres = self._centres(kernel, scaling, survey, selection)
+        selection = self._feasible_selection(survey.n_labelled, trainer)
+        centres = _centres(kernel, scaling, survey.sample.X, selection, count=self.n_components)
         n_pooled = self._sizes(surveyed_shape(rows, survey)).n_pooled
         n_sampled = self.n_components
         if selection not in UNSUPERVISED:
@@ -250,65 +244,30 @@ class _Nystrom(Learner):
                 n_pooled=n_pooled,
             )
             chosen = selector.choose(selection)  # pass 3
-        self.selection_ = chosen.selection
-        self.selection_losses_ = chosen.losses
 
-        # Fit the final model to every label.
+        # Fit the final model to every label, and calibrate it on leave-one-out predictions.
         model = trainer.fit(chosen.basis, "Fitting", alpha_guess)  # pass 4
-        self.alpha_ = model.alpha
         expansion = model.expansion
         if warp:
             basis = WarpedLandmarks(**vars(expansion.basis), warp=warp)
             expansion = replace(expansion, basis=basis)
-        outputs = self._held_out_outputs(model, chosen, selector, len(as_given))
-        examples = Examples.of(as_given, trainer.coding, len(outputs))
-        held_out = HeldOut(examples.X, examples.targets, outputs)
-        self.predictor_ = self._predictor(self._decoded(expansion, survey), survey, held_out)
+        if isinstance(coding, RealCoding):
+            expansion = expansion.decoded(coding)
+        # Leave-one-out errors are optimistic at rows that helped to choose the metric or the
+        # landmarks. The latter matters only for intervals, and not if every row is a landmark.
+        if selector and isinstance(coding, RealCoding) and survey.n_labelled > self.n_components:
+            outputs = _unseen_outputs(model, chosen, selector, split)
+        else:
+            outputs = model.held_out[split.test] if warp else model.held_out
+        held_out = HeldOut.of(Examples.of(as_given, coding, len(outputs)), outputs)
+        predictor = calibrated(expansion, held_out, survey, coding, kernel_name=kernel.title)
 
-    def _learned_warp(self, survey: Survey) -> Warp:
-        """Learn the metric, holding out the labelled sample's first rows for validation."""
-        assert survey.columns is not None
-        coding = self._coding(survey)
-        n_rows = metric_sample_rows(self._n_columns, len(coding))
-        examples = Examples.of(survey.labelled, coding, n_rows)
-        n_held_back = n_validation_rows(len(examples.X))
-        report("Learning the metric", 0, 1)
-        metric = learn_metric(
-            training=examples.take(slice(n_held_back, None)),
-            validation=examples.take(slice(n_held_back or None)),
-            mean=survey.columns.mean,
-            scale=self.scale,
-            local=False,
-        )
-        report("Learning the metric", 1, 1)
-        return metric.warp
-
-    def _held_out_outputs(
-        self,
-        model: TrainedModel,
-        chosen: ChosenBasis,
-        selector: LandmarkSelector | None,
-        n_sampled: int,
-    ) -> Array:
-        """Leave-one-out predictions to calibrate on, for the labelled sample's first rows.
-
-        Leave-one-out errors are optimistic at rows that helped to choose the metric or the
-        landmarks, so those rows are left out. For landmarks this is done only for regression
-        intervals, and not if every row is a landmark.
-        """
-        if self.metric == "learned":
-            n_learned = metric_sample_rows(self._n_columns, model.expansion.n_outputs)
-            n_sampled = min(n_sampled, n_learned)
-        n_unseen = n_validation_rows(n_sampled) or None
-        is_regression = not self._label_format.classes
-        if not (selector and is_regression and self.n_labeled_ > self.n_components):
-            return model.held_out[: n_unseen if self.metric == "learned" else None]
-        if selector.has_all_labels and not chosen.losses:
-            # Only "auto" holds rows back, so the selection is repeated without them.
-            others = selector.labelled.take(slice(n_unseen, None))
-            landmarks = selector.chosen_among(others, chosen.selection)
-            model = replace(selector.trainer, alpha=model.alpha).fit(landmarks, "Validating")
-        return model.held_out[:n_unseen]
+        attributes = kernel_attributes(kernel) | {
+            "selection_": chosen.selection,
+            "selection_losses_": chosen.losses,
+            "alpha_": model.alpha,
+        }
+        return self._fitted(survey, predictor, attributes, novelty=novelty, held_out=held_out)
 
     @property
     def components_(self) -> Matrix:
@@ -329,13 +288,6 @@ class _Nystrom(Learner):
     def _is_supervised(self) -> bool:
         """Whether the labels may help to choose landmarks."""
         return not self._is_fourier and self.selection not in UNSUPERVISED
-
-    @property
-    def _may_be_greedy(self) -> bool:
-        """Whether the greedy selection may run, alone or as a candidate of "auto"."""
-        if self.selection == "auto":
-            return self._is_supervised and self.n_components <= MOST_GREEDY_LANDMARKS
-        return self._is_supervised and self.selection == "greedy"
 
     @property
     def _n_first_landmarks(self) -> int:
@@ -366,7 +318,8 @@ class _Nystrom(Learner):
             n_labelled = max(n_labelled, _LABELS_PER_LANDMARK * self.n_components)
 
         n_pooled = 0
-        if self._may_be_greedy:
+        tries_greedy = self.selection == "auto" and self.n_components <= MOST_GREEDY_LANDMARKS
+        if self._is_supervised and (tries_greedy or self.selection == "greedy"):
             n_pooled = pooled_per_selection(self.n_components, n_dense_columns + shape.n_outputs)
         return NystromSizes(
             n_sampled=n_sampled,
@@ -380,32 +333,8 @@ class _Nystrom(Learner):
     def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
         return nystrom_memory(shape, self._sizes(shape))
 
-    def _survey_pass(self, rows: Rows, seed: int) -> SurveyPass:
-        """The first pass, with samples large enough for every later step."""
-        sizes = self._sizes(rows.shape)
-        return SurveyPass(
-            n_rows=len(rows),
-            sample_size=sizes.n_sampled,
-            labelled_size=sizes.n_labelled,
-            count_classes=self._label_format.classes,
-            thinning=None,
-            seed=seed,
-            n_labelled=rows.n_labelled_for_sample(sizes.n_labelled),
-        )
-
-    def _centres(
-        self, kernel: Kernel, scaling: Scaling | None, survey: Survey, selection: str
-    ) -> Landmarks | None:
-        """k-means centres of the sample, or None if `selection` does not use them."""
-        too_wide = scaling is None and self.n_components * self._n_columns > _MOST_CENTRE_VALUES
-        if selection not in _CLUSTERING or (too_wide and selection != "kmeans"):
-            return None
-        points = cluster_centres(scaled(survey.sample.X, scaling), self.n_components)
-        return Landmarks(scaling, kernel, points)
-
-    def _trainer(self, rows: Rows, survey: Survey, seed: int) -> Trainer:
+    def _trainer(self, rows: Rows, survey: Survey, coding: Coding, seed: int) -> Trainer:
         """The ridge trainer for all labelled rows, which works in memory if the sample has them."""
-        coding = self._coding(survey)
         trainer = Trainer(
             rows=rows.without_X_unlabeled(),
             examples=Examples.of(survey.labelled, coding, tuning_rows(len(coding))),
@@ -413,22 +342,53 @@ class _Nystrom(Learner):
             dtype=rows.tile_type,
             variant="standard" if self._is_fourier else self.variant,
             least_rank=max(self.n_components // 2, 1),
-            alpha=None if self.alpha == "auto" else float(self.alpha),
+            alpha=unless_auto(self.alpha),
             seed=seed,
         )
         return trainer.on_sample(survey.labelled) if survey.has_all_labels else trainer
 
-    def _feasible_selection(self, trainer: Trainer) -> str:
+    def _feasible_selection(self, n_labelled: int, trainer: Trainer) -> str:
         """The selection to run. It stays "auto" only if comparing them is possible and can help."""
         if self._is_fourier:
             return "uniform"
         if self.selection != "auto":
             return self.selection
-        if self.n_labeled_ <= self.n_components:
+        if n_labelled <= self.n_components:
             # Every labelled row is then a landmark, which is exact kernel ridge regression.
             return "margin"
         n_examples = len(trainer.examples.targets.weights)
         return "auto" if n_examples >= _FEWEST_LABELS_TO_COMPARE else "uniform"
+
+
+def _learned_warp(examples: Examples, split: Split, survey: Survey, *, scale: bool) -> Warp:
+    assert survey.columns is not None
+    report("Learning the metric", 0, 1)
+    training, validation = examples.take(split.training), examples.take(split.test)
+    metric = learn_metric(training, validation, survey.columns.mean, scale=scale, local=False)
+    report("Learning the metric", 1, 1)
+    return metric.warp
+
+
+def _centres(
+    kernel: Kernel, scaling: Scaling | None, sample: Matrix, selection: str, *, count: int
+) -> Landmarks | None:
+    """`count` k-means centres of the sample, or None if `selection` does not use them."""
+    too_wide = scaling is None and count * sample.shape[1] > _MOST_CENTRE_VALUES
+    if selection not in _CLUSTERING or (too_wide and selection != "kmeans"):
+        return None
+    return Landmarks(scaling, kernel, cluster_centres(scaled(sample, scaling), count))
+
+
+def _unseen_outputs(
+    model: TrainedModel, chosen: ChosenBasis, selector: LandmarkSelector, split: Split
+) -> Array:
+    """Leave-one-out predictions for the held-out rows, by landmarks that they did not choose."""
+    if selector.has_all_labels and not chosen.losses:
+        # Only "auto" holds rows back, so the selection is repeated without them.
+        others = selector.labelled.take(split.training)
+        landmarks = selector.chosen_among(others, chosen.selection)
+        model = replace(selector.trainer, alpha=model.alpha).fit(landmarks, "Validating")
+    return model.held_out[split.test]
 
 
 def _warped(survey: Survey, warp: Warp) -> Survey:
@@ -448,6 +408,7 @@ class NystromRegressor(Regressor, _Nystrom):
     )
 
 
+@dataclass(eq=False, repr=False)
 class NystromClassifier(Classifier, _Nystrom):
     __doc__ = _DOCUMENTATION.format(
         summary="Kernel classification on a few landmarks, by ridge on one-versus-rest codes.",
@@ -457,40 +418,3 @@ class NystromClassifier(Classifier, _Nystrom):
         name="NystromClassifier",
         truth="np.hypot(*X.T) > 1",
     )
-
-    def __init__(
-        self,
-        n_components: int = 1000,
-        kernel: str = "auto",
-        gamma: float | str = "auto",
-        alpha: float | str = "auto",
-        variant: str = "standard",
-        selection: str = "auto",
-        scale: bool = True,
-        random_state: Any = None,
-        *,
-        unlabeled_value: Any = None,
-        class_weight: dict[Any, float] | str | None = None,
-        metric: str = "euclidean",
-        first_components: int | str = "auto",
-        degree: int = 3,
-        coef0: float = 1.0,
-        nu: float = 1.5,
-    ) -> None:
-        super().__init__(
-            n_components=n_components,
-            kernel=kernel,
-            gamma=gamma,
-            alpha=alpha,
-            variant=variant,
-            selection=selection,
-            scale=scale,
-            random_state=random_state,
-            metric=metric,
-            first_components=first_components,
-            degree=degree,
-            coef0=coef0,
-            nu=nu,
-        )
-        self.unlabeled_value = unlabeled_value
-        self.class_weight = class_weight

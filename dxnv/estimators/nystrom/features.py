@@ -1,6 +1,7 @@
 """Nyström features and random Fourier features, as scikit-learn transformers."""
 
 from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,11 +10,12 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from dxnv.engine.blas import blas_threads_for
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.rows import Rows
-from dxnv.estimators.base import KernelEstimator
+from dxnv.estimators.base import KernelEstimator, kernel_attributes
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER, cluster_centres
 from dxnv.estimators.nystrom.variants import VARIANTS, WeightSpace
 from dxnv.estimators.parameters import RULES, Rule, one_of
 from dxnv.estimators.projections import fourier_memory, sample_bytes, survey_memory
+from dxnv.estimators.surveying import cleaned, count_attributes
 from dxnv.estimators.validation import checked_rows
 from dxnv.inference.predictors import FeatureMap
 from dxnv.numerics.kernels.bases import FourierBasis, Landmarks, scaled
@@ -33,9 +35,7 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
 
     _is_fourier = False
     features_: FeatureMap
-    _stored_attributes: ClassVar[dict[str, str]] = KernelEstimator._stored_attributes | {
-        "features_": "features_"
-    }
+    _stored_keys = (*KernelEstimator._stored_keys, "features_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -50,13 +50,18 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
             rows = Rows.of(X, names=self._column_names)
             self._check_memory(rows)
 
-            survey = self._survey(rows, self._survey_pass(rows, draw_seed(rng)))  # pass 1
+            survey_pass = SurveyPass(
+                n_rows=len(rows),
+                sample_size=max(self._sample_size, PROBE_ROWS),
+                labelled_size=0,
+                count_classes=False,
+                seed=draw_seed(rng),
+            )
+            survey = cleaned(rows.reduce(survey_pass, "Sampling rows"), rows)  # the one pass
 
-            kernel = self._kernel_for_data(kernel, survey, fourier=self._is_fourier)
             scaling = self._scaling(survey, kernel)
-            kernel = self._with_typical_bandwidth(kernel, survey, scaling)
-            self._record_kernel(kernel)
-
+            kernel = self._kernel_for_data(kernel, survey, scaling, fourier=self._is_fourier)
+            self.__dict__.update(count_attributes(survey) | kernel_attributes(kernel))
             self.features_ = self._feature_map(
                 kernel, scaling, survey.sample.X, seed=draw_seed(rng)
             )
@@ -70,17 +75,6 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     def _survey_memory(self, shape: DataShape) -> MemoryEstimate:
         n_sampled = max(self._sample_size, PROBE_ROWS)
         return survey_memory(shape, sample_bytes(shape, n_sampled=n_sampled, n_labelled=0))
-
-    def _survey_pass(self, rows: Rows, seed: int) -> SurveyPass:
-        """The only pass, which samples rows for the bandwidth and for any landmarks."""
-        return SurveyPass(
-            n_rows=len(rows),
-            sample_size=max(self._sample_size, PROBE_ROWS),
-            labelled_size=0,
-            count_classes=False,
-            thinning=None,
-            seed=seed,
-        )
 
     @abstractmethod
     def _feature_map(
@@ -106,6 +100,7 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         return self.features_.n_features
 
 
+@dataclass(eq=False, repr=False)
 class NystromFeatures(_Features):
     """Nyström features of a kernel (Williams and Seeger 2001).
 
@@ -144,30 +139,17 @@ class NystromFeatures(_Features):
         "variant": one_of(*VARIANTS),
     }
 
-    def __init__(
-        self,
-        n_components: int = 200,
-        kernel: str = "auto",
-        gamma: float | str = "auto",
-        *,
-        variant: str = "standard",
-        selection: str = "uniform",
-        scale: bool = True,
-        random_state: Any = None,
-        degree: int = 3,
-        coef0: float = 1.0,
-        nu: float = 1.5,
-    ) -> None:
-        self.n_components = n_components
-        self.kernel = kernel
-        self.gamma = gamma
-        self.variant = variant
-        self.selection = selection
-        self.scale = scale
-        self.random_state = random_state
-        self.degree = degree
-        self.coef0 = coef0
-        self.nu = nu
+    n_components: int = 200
+    kernel: str = "auto"
+    gamma: float | str = "auto"
+    _: KW_ONLY
+    variant: str = "standard"
+    selection: str = "uniform"
+    scale: bool = True
+    random_state: Any = None
+    degree: int = 3
+    coef0: float = 1.0
+    nu: float = 1.5
 
     @property
     def _sample_size(self) -> int:
@@ -197,6 +179,7 @@ class NystromFeatures(_Features):
         return self.features_.basis.in_raw_units()
 
 
+@dataclass(eq=False, repr=False)
 class FourierFeatures(_Features):
     """Random Fourier features of a stationary kernel (Rahimi and Recht 2007).
 
@@ -219,22 +202,13 @@ class FourierFeatures(_Features):
 
     _is_fourier = True
 
-    def __init__(
-        self,
-        n_components: int = 200,
-        kernel: str = "auto",
-        gamma: float | str = "auto",
-        *,
-        scale: bool = True,
-        random_state: Any = None,
-        nu: float = 1.5,
-    ) -> None:
-        self.n_components = n_components
-        self.kernel = kernel
-        self.gamma = gamma
-        self.scale = scale
-        self.random_state = random_state
-        self.nu = nu
+    n_components: int = 200
+    kernel: str = "auto"
+    gamma: float | str = "auto"
+    _: KW_ONLY
+    scale: bool = True
+    random_state: Any = None
+    nu: float = 1.5
 
     def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
         return self._survey_memory(shape) | fourier_memory(self.n_components, shape.n_columns)
@@ -243,6 +217,6 @@ class FourierFeatures(_Features):
         self, kernel: Kernel, scaling: Scaling | None, sample: Matrix, seed: int
     ) -> FeatureMap:
         basis = FourierBasis.draw(
-            scaling, kernel, count=self.n_components, n_columns=self._n_columns, seed=seed
+            scaling, kernel, count=self.n_components, n_columns=sample.shape[1], seed=seed
         )
         return FeatureMap(basis, float(np.sqrt(2 / len(basis))))

@@ -13,6 +13,7 @@ from dxnv.numerics.kernels.bases import Basis, Landmarks, batches, evaluate_scal
 from dxnv.numerics.matrices import Array, Matrix, stack
 from dxnv.numerics.solvers.normal_equations import Examples, weighty
 from dxnv.numerics.survey.sampling import Sample
+from dxnv.numerics.survey.splits import holdout, validation_size
 
 UNSUPERVISED = ("uniform", "kmeans")
 """The selections that need no labels, and so no first model."""
@@ -29,8 +30,6 @@ _WIDE_POOL_COLUMNS = 300
 _WIDE_POOL_SHARE = 0.65
 """The factor by which it shrinks, so that a default fit runs on a 1 GB worker."""
 
-_VALIDATION_SHARE = 0.2
-"""The share of the labelled sample on which "auto" compares selections. The rest fits them."""
 _MOST_VALIDATION_ROWS = 5000
 """The most validation rows. They cost time, and cannot be ranked as landmarks."""
 _LOSS_COPIES = 4
@@ -105,10 +104,9 @@ class LandmarkSelector:
         Those rows are never ranked, and no candidate is fitted to them.
         """
         usable = weighty(self.labelled, self.trainer.coding)
-        n_validation = min(int(_VALIDATION_SHARE * len(usable)), _MOST_VALIDATION_ROWS)
+        split = holdout(usable, validation_size(usable, _MOST_VALIDATION_ROWS))
+        training, validation = usable.take(split.training), usable.take(split.test)
         # A sample is in key order, so one key tells the validation rows from all the others.
-        validation = usable.take(slice(n_validation))
-        training = usable.take(slice(n_validation, None))
         candidates = self._candidates(
             training,
             greedy=self.count <= MOST_GREEDY_LANDMARKS,

@@ -1,6 +1,7 @@
 """Weisfeiler-Lehman subtree features, as a transformer."""
 
-from typing import Any, ClassVar, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,7 @@ WIDE_HASH_FEATURES = 2**24
 """An `n_features` so large that two molecules almost never share a hashed column by chance."""
 
 
+@dataclass(eq=False, repr=False)
 class WeisfeilerLehman(TransformerMixin, Estimator):
     """Weisfeiler-Lehman subtree features: each graph's counts of node labels, over all rounds.
 
@@ -75,27 +77,15 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
 
     _takes_graphs = True
     _rules = RULES | {"molecules": one_of(PARENT, WHOLE, LEGACY)}
-    _stored_attributes: ClassVar[dict[str, str]] = {
-        "n_features_out_": "n_features_out_",
-        "vocabulary_": "vocabulary_",
-    }
+    _stored_keys = ("n_features_out_", "vocabulary_")
 
-    def __init__(
-        self,
-        n_iter: int = 3,
-        n_features: int | None = None,
-        edge_labels: bool = False,
-        *,
-        molecules: str = PARENT,
-        partition_size: int | str = "auto",
-        store: PathLike | None = None,
-    ) -> None:
-        self.n_iter = n_iter
-        self.n_features = n_features
-        self.edge_labels = edge_labels
-        self.molecules = molecules
-        self.partition_size = partition_size
-        self.store = store
+    n_iter: int = 3
+    n_features: int | None = None
+    edge_labels: bool = False
+    _: KW_ONLY
+    molecules: str = PARENT
+    partition_size: int | str = "auto"
+    store: PathLike | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -111,22 +101,9 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
             warn(f"WeisfeilerLehman's features stay a sparse matrix, not a {transform} frame.")
         return self
 
-    def _relabelling(self, graphs: Graphs) -> Relabelling:
-        """Check the parameters, and plan the relabelling of `graphs` without running it."""
-        self._check_parameters()
-        size = None if self.partition_size == "auto" else int(self.partition_size)
-        return Relabelling(
-            graphs,
-            int(self.n_iter),
-            edge_labels=self.edge_labels,
-            molecules=self.molecules,
-            partition_size=size,
-            store=absolute(self.store) if self.store else None,
-        )
-
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the features' columns. `X` is `Graphs`, and `y` is ignored."""
-        relabelling = self._relabelling(as_graphs(X))
+        relabelling = relabelling_of(self, as_graphs(X))
         if self.n_features is not None:
             # A hash gives each label its column, so there is nothing to learn, and no pass.
             self.vocabulary_ = None
@@ -153,7 +130,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
     def transform(self, X: Any) -> Any:
         """Label counts as CSR, (n_graphs, n_features_out_); a dask array for stored graphs."""
         vectoriser = self._vectoriser()
-        relabelling = self._relabelling(as_graphs(X))
+        relabelling = relabelling_of(self, as_graphs(X))
         if relabelling.in_process:
             return relabelling.reduce(
                 vectoriser, merge_partitions=summed, merge_blocks=stack, title="Counting labels"
@@ -166,7 +143,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         """Store the features, and any targets, as a dataset that `open_dataset` reads."""
         vectoriser = self._vectoriser()
         graphs = as_graphs(X)
-        relabelling = self._relabelling(graphs)
+        relabelling = relabelling_of(self, graphs)
         with writing(Destination.claim(out, "dataset", overwrite=overwrite)) as store:
             matrix = CsrAppender(store, "X", vectoriser.n_features)
             tasks = relabelling.tasks(vectoriser, merge_partitions=summed)
@@ -184,7 +161,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         dask array. This needs no `fit`.
         """
         graphs = as_graphs(X)
-        parts = (part.T for part in self._relabelling(graphs).labels_by_round())
+        parts = (part.T for part in relabelling_of(self, graphs).labels_by_round())
         if out is None:
             # A label takes 8 bytes in its part, and 8 more once the parts are joined.
             check_this_process(16 * graphs.n_nodes * (self.n_iter + 1), "pass out=")
@@ -196,6 +173,19 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
                 labels.append(part)
             labels.finish()
         return from_reader(Store.open(output.location).reader("labels"))
+
+
+def relabelling_of(step: WeisfeilerLehman, graphs: Graphs) -> Relabelling:
+    """Check the step's parameters, and plan its relabelling of `graphs` without running it."""
+    step._check_parameters()
+    return Relabelling(
+        graphs,
+        int(step.n_iter),
+        edge_labels=step.edge_labels,
+        molecules=step.molecules,
+        partition_size=None if step.partition_size == "auto" else int(step.partition_size),
+        store=absolute(step.store) if step.store else None,
+    )
 
 
 def _storable_target(target: Array) -> tuple[Array, list[Any] | None]:

@@ -1,23 +1,23 @@
 """Stacking an XNV model's *members*, which are its kernels and any anchor graph, into one model."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from dxnv.estimators.kmeans import cluster_centres
 from dxnv.estimators.xnv.anchor_graph import N_NEAREST, AnchorGraphModel, Anchors
 from dxnv.estimators.xnv.kernel_learning import Candidates, stacking_weights
-from dxnv.estimators.xnv.pruning import pruned
-from dxnv.estimators.xnv.views import CanonicalFit, Views
-from dxnv.inference.predictors import Ensemble, Expansion
+from dxnv.estimators.xnv.pruning import pruned, pruned_variance
+from dxnv.estimators.xnv.views import KernelFit, Views
+from dxnv.inference.predictors import Classification, Ensemble, Expansion, Predictor, Regression
 from dxnv.inference.uncertainty import ErrorModel, HeldOut, PosteriorVariance, best_floors
 from dxnv.numerics.kernels.bases import Landmarks
 from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.solvers.normal_equations import Examples
 from dxnv.numerics.survey.sampling import Survey
-from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
+from dxnv.numerics.targets import ClassCoding, Coding
 
 ANCHOR_GRAPH = "local"
 """The anchor graph's name in `member_weights_`."""
@@ -29,63 +29,56 @@ _N_TUNED_PARAMETERS = 3
 
 
 @dataclass(frozen=True)
-class KernelFit:
-    """One kernel's fitted model, with the CCA's correlations and the ridge fit behind it."""
-
-    expansion: Expansion
-    correlations: Array
-    canonical_fit: CanonicalFit
-
-
-@dataclass(frozen=True)
 class Stacked:
     """The weighted sum of the members, with held-out predictions to calibrate it on.
 
-    `held_out` and `targets.values` are (n_validation_rows, n_outputs), for the examples at
-    `validation_rows`. The predictions' squared errors are too small by a factor of `optimism`,
-    which may differ by output.
+    `held_out` is for the `examples` at `validation_rows`. Its squared errors are too small by a
+    factor of `optimism`, which may differ by output.
     """
 
     weights: dict[str, float]
     model: Expansion | Ensemble
+    examples: Examples
     validation_rows: slice
-    targets: Targets
-    held_out: Array
+    held_out: HeldOut
     optimism: Array | float
 
-    def pruned(self, examples: Examples, sample: Matrix, coding: Coding, count: int | None) -> Self:
+    def pruned(self, sample: Matrix, coding: Coding, count: int | None) -> Self:
         """The model pruned to `count` landmarks, or for None to as few as agree on `sample`."""
-        squares = (self.targets.values - self.held_out) ** 2
+        targets = self.held_out.targets
+        squares = (targets.values - self.held_out.outputs) ** 2
         result = pruned(
             self.model,
-            labelled=examples.X,
+            labelled=self.examples.X,
             sample=sample,
-            errors=np.average(squares, axis=0, weights=self.targets.weights) * self.optimism,
+            errors=np.average(squares, axis=0, weights=targets.weights) * self.optimism,
             pooled=isinstance(coding, ClassCoding),
             count=count,
         )
         return replace(self, model=result.model, optimism=self.optimism * (1 + result.disagreement))
 
-    def validated(self, examples: Examples) -> HeldOut:
-        """The validation rows, with their held-out predictions."""
-        return HeldOut(examples.X[self.validation_rows], self.targets, self.held_out)
+    def calibrated(
+        self, variance: PosteriorVariance, survey: Survey, coding: Coding, *, prunes: bool
+    ) -> Predictor:
+        """The model, with probabilities or intervals. If it `prunes`, so does its `variance`."""
+        held_out = self.held_out
+        if isinstance(coding, ClassCoding):
+            return Classification.calibrated(
+                self.model, coding.names, held_out.outputs, held_out.targets
+            )
+        if prunes:
+            variance = pruned_variance(variance, self._plain_std, survey.sample.X)
+        variances = variance.held_out(self.examples.X)[self.validation_rows]
+        error_model = ErrorModel.calibrated(variance, variances, held_out, coding, self.optimism)
+        return Regression(self.model.decoded(coding), survey.has_flat_labels, error_model)
 
-    def error_model(
-        self, variance: PosteriorVariance, examples: Examples, coding: RealCoding
-    ) -> ErrorModel:
-        """A regressor's error model, calibrated on the held-out errors."""
-        variances = variance.held_out(examples.X)[self.validation_rows]
-        return ErrorModel.calibrated(
-            variance, variances, self.validated(examples), coding, optimism=self.optimism
-        )
-
-    def plain_std(self, variance: PosteriorVariance, X: Matrix, examples: Examples) -> Array:
+    def _plain_std(self, variance: PosteriorVariance, X: Matrix) -> Array:
         """The error's standard deviation at `X`, (n_rows, n_targets), from `variance` alone.
 
         It is a quick stand-in for the full error model, by which pruned variances are compared.
         """
-        errors = self.targets.values - self.held_out
-        variances = variance.held_out(examples.X)[self.validation_rows]
+        errors = self.held_out.targets.values - self.held_out.outputs
+        variances = variance.held_out(self.examples.X)[self.validation_rows]
         floors = best_floors(variances, errors)
         factors = (errors**2 / (floors + variances[:, None])).mean(axis=0) + 1e-24
         return np.sqrt(factors * (floors + variance(X)[:, None]))
@@ -96,11 +89,13 @@ class Members:
     """An XNV model's members before they are fitted: some kernels, and perhaps an anchor graph.
 
     `views` has each kernel's views by name, heaviest first. `variance_kernel` is the kernel of the
-    posterior variance. `candidates` is None unless the kernels were learned.
+    posterior variance. `attributes` has the fitted model's `kernel_` and `gamma_`. `candidates` is
+    None unless the kernels were learned.
     """
 
     views: dict[str, Views]
     variance_kernel: Landmarks
+    attributes: dict[str, Any]
     candidates: Candidates | None = None
     anchors: Anchors | None = None
 
@@ -113,7 +108,7 @@ class Members:
         """Fit any anchor graph, and weight all the members by their held-out predictions."""
         candidates = self.candidates
         validation_rows = candidates.validation_rows if candidates else slice(None)
-        targets = examples.take(validation_rows).targets
+        validation = examples.take(validation_rows)
 
         models: dict[str, Expansion | AnchorGraphModel] = {}
         held_out: dict[str, Array] = {}
@@ -123,13 +118,13 @@ class Members:
                 # The kernel was learned on these rows, so leave-one-out errors are far too small.
                 held_out[name] = candidates.held_out[name]
             else:
-                held_out[name] = fit.canonical_fit.ridge_fit.held_out[validation_rows]
+                held_out[name] = fit.held_out[validation_rows]
         if self.anchors and adjacency is not None:
             graph_fit = self.anchors.fit(adjacency, examples)
             models[ANCHOR_GRAPH] = graph_fit.model
             held_out[ANCHOR_GRAPH] = graph_fit.held_out[validation_rows]
 
-        all_weights = stacking_weights(list(held_out.values()), targets).tolist()
+        all_weights = stacking_weights(list(held_out.values()), validation.targets).tolist()
         weights = {name: weight for name, weight in zip(models, all_weights, strict=True) if weight}
         weighted = [models[name].times(weight) for name, weight in weights.items()]
         predictions = np.sum([weight * held_out[name] for name, weight in weights.items()], axis=0)
@@ -145,9 +140,9 @@ class Members:
         return Stacked(
             weights=weights,
             model=model,
+            examples=examples,
             validation_rows=validation_rows,
-            targets=targets,
-            held_out=predictions,
+            held_out=HeldOut.of(validation, predictions),
             optimism=optimism,
         )
 

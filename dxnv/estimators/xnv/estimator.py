@@ -1,41 +1,41 @@
-"""The Correlated Nyström Views estimators. `XNV._fit_validated` is the algorithm."""
+"""The Correlated Nyström Views estimators. `XNV._fit_with_survey` is the algorithm."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError
-from dxnv.engine.blas import blas_threads_for
 from dxnv.engine.execution import collect
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
-from dxnv.estimators.base import surveyed_shape
+from dxnv.estimators.base import kernel_attributes
+from dxnv.estimators.fitted import Fitted
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER
 from dxnv.estimators.learners import Classifier, Learner, Regressor
+from dxnv.estimators.parameters import unless_auto
+from dxnv.estimators.surveying import surveyed_shape
 from dxnv.estimators.xnv import pruning
-from dxnv.estimators.xnv.ensemble import KernelFit, Members, Stacked, place_anchors
-from dxnv.estimators.xnv.fences import Fences
+from dxnv.estimators.xnv.ensemble import Members, place_anchors
 from dxnv.estimators.xnv.kernel_learning import FEWEST_LABELS, QUANTILES, Candidates, starting_warps
-from dxnv.estimators.xnv.reading import Reading
+from dxnv.estimators.xnv.rows_to_read import RowsToRead
 from dxnv.estimators.xnv.views import (
-    CanonicalFeatures,
     KernelPlan,
     MomentPass,
-    ViewMoments,
     Views,
+    canonical_features,
     canonical_ridge,
 )
 from dxnv.estimators.xnv.xnv_memory import XNVSizes, xnv_memory
 from dxnv.inference.coverage import Coverage
-from dxnv.inference.predictors import Expansion
-from dxnv.inference.uncertainty import MOST_KNOWN_ROWS, HeldOut, PosteriorVariance
+from dxnv.inference.uncertainty import MOST_KNOWN_ROWS, PosteriorVariance
 from dxnv.numerics.kernels.bases import FourierBasis, Landmarks, scaled
 from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.kernels.warping import WarpedLandmarks
-from dxnv.numerics.matrices import Matrix, stack
+from dxnv.numerics.matrices import stack
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.solvers.bandwidth import (
     PROBE_ROWS,
@@ -45,10 +45,9 @@ from dxnv.numerics.solvers.bandwidth import (
     tuning_rows,
 )
 from dxnv.numerics.solvers.normal_equations import Examples, LabelledProducts, weighty
-from dxnv.numerics.solvers.ridge import Ridge
 from dxnv.numerics.solvers.sketch import Sketch
-from dxnv.numerics.survey.sampling import Sample, Survey, SurveyPass
-from dxnv.numerics.targets import RealCoding
+from dxnv.numerics.survey.sampling import Sample, Survey, SurveyPass, ThinnedRows
+from dxnv.numerics.targets import Coding
 
 _MOST_SHARED_LANDMARKS = 1000
 """Bounds the labelled rows that join both views, since the moments grow with their square."""
@@ -149,369 +148,279 @@ _DOCUMENTATION = """{summary}
     """
 
 
+@dataclass(eq=False, repr=False)
 class XNV(Learner):
     """The fit that `XNVRegressor` and `XNVClassifier` share."""
 
-    _stored_attributes: ClassVar[dict[str, str]] = Learner._stored_attributes | {
-        "alpha_": "alpha_",
-        "canonical_weight_": "canonical_weight_",
-        "correlations_": "correlations_",
-        "member_weights_": "member_weights_",
-        "novelty_": "novelty_",
-    }
+    _stored_keys = (
+        *Learner._stored_keys,
+        *("alpha_", "canonical_weight_", "correlations_", "member_weights_", "novelty_"),
+    )
 
-    def __init__(
-        self,
-        n_components: int = 200,
-        kernel: str = "auto",
-        gamma: float | str = "auto",
-        alpha: float | str = "auto",
-        views: str = "nystrom",
-        selection: str = "auto",
-        cca: str = "randomized",
-        scale: bool = True,
-        random_state: Any = None,
-        *,
-        degree: int = 3,
-        coef0: float = 1.0,
-        nu: float = 1.5,
-        cca_ridge: float = 1e-5,
-        canonical_weight: float | str = "auto",
-        average_views: bool = True,
-        max_unlabeled: int | None = None,
-        prune: int | str = "auto",
-    ) -> None:
-        self.n_components = n_components
-        self.kernel = kernel
-        self.gamma = gamma
-        self.alpha = alpha
-        self.views = views
-        self.selection = selection
-        self.cca = cca
-        self.scale = scale
-        self.random_state = random_state
-        self.degree = degree
-        self.coef0 = coef0
-        self.nu = nu
-        self.cca_ridge = cca_ridge
-        self.canonical_weight = canonical_weight
-        self.average_views = average_views
-        self.max_unlabeled = max_unlabeled
-        self.prune = prune
+    n_components: int = 200
+    kernel: str = "auto"
+    gamma: float | str = "auto"
+    alpha: float | str = "auto"
+    views: str = "nystrom"
+    selection: str = "auto"
+    cca: str = "randomized"
+    scale: bool = True
+    random_state: Any = None
+    _: KW_ONLY
+    degree: int = 3
+    coef0: float = 1.0
+    nu: float = 1.5
+    cca_ridge: float = 1e-5
+    canonical_weight: float | str = "auto"
+    average_views: bool = True
+    max_unlabeled: int | None = None
+    prune: int | str = "auto"
 
-    def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
-        self._fit_validated(rows, rng)
+    def _fit(self, rows: Rows, rng: np.random.Generator) -> Fitted:
+        return self._fit_with_survey(rows, rng)[0]
 
-    def _fit_validated(self, rows: Rows, rng: np.random.Generator) -> tuple[Survey, HeldOut]:
-        """Fit the model. Returns the survey, and held-out predictions for its last labels."""
-        kernel = self._kernel("rbf" if self._is_fourier else "matern", fourier=self._is_fourier)
-        if self._is_fourier and self._n_kept:
+    def _fit_with_survey(self, rows: Rows, rng: np.random.Generator) -> tuple[Fitted, Survey]:
+        """Fit the model, and also return the survey, from which a rival method can be fitted."""
+        sizes = self._sizes(rows.shape)
+        kernel = self._kernel("rbf" if sizes.is_fourier else "matern", fourier=sizes.is_fourier)
+        if sizes.is_fourier and sizes.n_kept:
             raise UserError(f"prune={self.prune} needs landmarks, and Fourier views have none.")
         self._check_memory(rows)
 
         # 1. Sample the rows and the labels. If there are many chunks, only some are read.
         seed = draw_seed(rng)
-        reading = Reading.plan(
+        to_read = RowsToRead.plan(
             rows,
-            sample_size=self._sample_size(rows.shape),
-            n_anchors=self._n_anchors,
+            sample_size=sizes.n_sampled,
+            n_anchors=sizes.n_anchors,
             max_unlabeled=self.max_unlabeled,
             seed=seed,
         )
-        survey_pass = self._survey_pass(reading, seed)
-        survey, fences = self._first_look(reading, survey_pass)
-        self._check_memory(reading.rows, survey)
+        survey_pass = _survey_pass(to_read, sizes, seed, has_classes=self._label_format.classes)
+        survey, fences = to_read.cleaned(self._survey(to_read.first_look, survey_pass))
+        self._check_memory(to_read.rows, survey)
         sizes = self._sizes(surveyed_shape(rows, survey))
         survey = replace(survey, labelled=survey.labelled.take(slice(sizes.n_examples)))
-        labelled = self._rare_classes_first(survey, survey_pass.stratified_size)
-        examples = Examples.of(labelled, self._coding(survey))
+        coding = self._coding(survey)
+        labelled = _rare_classes_first(survey, coding, survey_pass.stratified_size)
+        examples = Examples.of(labelled, coding)
 
         # 2. Choose the kernels, and draw two views for each.
-        is_dense = survey.columns is not None
-        if self._may_learn_kernels and is_dense and len(examples.X) >= FEWEST_LABELS:
-            members = self._learned_kernels(kernel, survey, examples, sizes.n_kernels)
+        if sizes.learns_kernels and len(labelled) >= FEWEST_LABELS:
+            members = self._learned_kernels(kernel, survey, labelled, sizes)
         else:
-            members = self._one_kernel(kernel, survey, examples, seed=draw_seed(rng))
+            members = self._one_kernel(kernel, survey, examples, sizes, seed=draw_seed(rng))
 
         # 3. Sum the views' second moments over all rows, labelled or not.
-        moment_pass = self._moment_pass(
-            members, survey, examples, rows=rows, survey_pass=survey_pass, seed=draw_seed(rng)
+        moment_pass = _moment_pass(
+            members,
+            survey,
+            examples,
+            coding=coding,
+            thinned_rows=survey_pass.thinned_rows(survey),
+            dtype=rows.tile_type,
+            exact=self.cca == "exact",
+            seed=draw_seed(rng),
         )
-        moments = self._moments(reading, moment_pass, survey, fences)  # the one full pass
+        moments, survey = to_read.moments(moment_pass, survey, fences)  # the one full pass
 
         # 4. For each kernel, CCA between its views, and then canonical ridge on the labels.
-        correlate = partial(self._canonical_features, moment_pass, moments)
+        correlate = partial(
+            canonical_features,
+            moment_pass.kernels,
+            moments,
+            ridge=self.cca_ridge,
+            average=self.average_views,
+        )
         features = collect(correlate, len(members.views), "Solving CCA", in_process=True)
         adjacency = moments.adjacency
         del correlate, moments  # With many classes, the next step needs their memory.
-        regress = partial(self._canonical_ridge, features, examples)
-        kernel_fits = collect(regress, len(features), "Solving", in_process=True)
-        self._record_leading_kernel(kernel_fits[0])
+        regress = partial(
+            canonical_ridge,
+            features,
+            examples,
+            cca_ridge=self.cca_ridge,
+            canonical_weight=unless_auto(self.canonical_weight),
+            alpha=unless_auto(self.alpha),
+        )
+        fits = collect(regress, len(features), "Solving", in_process=True)
         del regress, features
 
         # 5. Stack the members, prune them, and calibrate the model on held-out predictions.
-        stacked = members.stacked(kernel_fits, adjacency, examples)
-        if self._prunes(survey):
-            stacked = stacked.pruned(examples, survey.sample.X, self._coding(survey), self._n_kept)
-        self._calibrate(stacked, survey, examples, variance_kernel=members.variance_kernel)
-        return replace(survey, labelled=labelled), stacked.validated(examples)
+        stacked = members.stacked(fits, adjacency, examples)
+        prunes = bool(self.prune)
+        if self.prune == "auto":  # It prunes only ensembles, so a single kernel stays the paper's.
+            prunes = bool(members.candidates) and len(survey.sample) >= pruning.FEWEST_SAMPLE_ROWS
+        if prunes:
+            stacked = stacked.pruned(survey.sample.X, coding, sizes.n_kept)
+        known = members.variance_kernel.with_landmarks(examples.X[:MOST_KNOWN_ROWS])
+        warp = known.warp if isinstance(known, WarpedLandmarks) else None
+        novelty = Coverage.of(examples.X, survey.sample.X, warp)
+        variance = PosteriorVariance.of(known, examples.targets)
+        predictor = stacked.calibrated(variance, survey, coding, prunes=prunes)
 
-    def _sample_size(self, shape: DataShape) -> int:
-        """The rows to sample: enough for the landmarks, warps, anchors and pruning."""
-        sample_size = max(2 * self.n_components, PROBE_ROWS)
-        if self._may_learn_kernels and not shape.is_sparse:
-            wanted = max(_WARP_ROWS, pruning.sample_rows(None), ROWS_PER_CLUSTER * self._n_anchors)
-            sample_size = max(sample_size, min(wanted, _MOST_SAMPLED_VALUES // shape.n_columns))
-        n_functions = 2 * self.n_components + self._n_shared_landmarks
-        n_landmarks = self._most_kernels(n_functions, n_outputs=1) * n_functions
-        if self._n_kept and self._n_kept < n_landmarks:
-            sample_size = max(sample_size, pruning.sample_rows(self._n_kept))
-        return sample_size
-
-    def _survey_pass(self, reading: Reading, seed: int) -> SurveyPass:
-        return SurveyPass(
-            n_rows=len(reading.first_look),
-            sample_size=self._sample_size(reading.rows.shape),
-            labelled_size=TUNING_ROWS,
-            count_classes=self._label_format.classes,
-            thinning=reading.thinning,
-            seed=seed,
-            stratified_size=self._n_shared_landmarks // 2 if self._label_format.classes else 0,
-            n_labelled=reading.first_look.n_labelled_for_sample(TUNING_ROWS),
+        attributes = members.attributes | {
+            "correlations_": fits[0].correlations,
+            "alpha_": fits[0].alpha,
+            "canonical_weight_": fits[0].canonical_weight,
+            "member_weights_": stacked.weights,
+        }
+        fitted = self._fitted(
+            survey,
+            predictor,
+            attributes,
+            novelty=novelty,
+            held_out=stacked.held_out,
+            variance=variance,
         )
-
-    def _first_look(
-        self, reading: Reading, survey_pass: SurveyPass
-    ) -> tuple[Survey, Fences | None]:
-        """Run the survey. If it reads only some of the dense rows, return fences for the rest."""
-        if reading.looks_at_all:
-            return self._survey(reading.rows, survey_pass), None
-        survey, fences = self._survey_sample(reading.first_look, survey_pass)
-        return reading.standing_for_all(survey), fences
-
-    def _rare_classes_first(self, survey: Survey, n_stratified: int) -> Sample:
-        """The labelled sample, with rare classes near its start, where kernels are learned."""
-        coding = self._coding(survey)
-        stratified = weighty(survey.stratified, coding).take(slice(n_stratified))
-        return weighty(survey.labelled, coding).starting_with(stratified, 2 * n_stratified)
-
-    def _moments(
-        self, reading: Reading, moment_pass: MomentPass, survey: Survey, fences: Fences | None
-    ) -> ViewMoments:
-        rows, title = reading.moment_rows(survey), "Correlating views"
-        if reading.looks_at_all:
-            return rows.reduce(moment_pass, title, moment_pass.result_bytes)
-        return self._fenced_pass(rows, moment_pass, title, fences, moment_pass.result_bytes)
+        return fitted, replace(survey, labelled=labelled)
 
     def _learned_kernels(
-        self, kernel: Kernel, survey: Survey, examples: Examples, most: int
+        self, kernel: Kernel, survey: Survey, labelled: Sample, sizes: XNVSizes
     ) -> Members:
         """The best few learned kernels, and an anchor graph where one can help."""
-        scaling = self._scaling(survey, kernel)
+        scaling, coding = self._scaling(survey, kernel), self._coding(survey)
         assert scaling is not None
-        warps = starting_warps(scaling, stack([survey.sample.X, examples.X]), scale=self.scale)
+        warps = starting_warps(scaling, stack([survey.sample.X, labelled.X]), scale=self.scale)
         progress = partial(report, "Learning kernels")
-        learned = Candidates.learn(warps, examples, nu=kernel.nu, progress=progress)
-        kept = learned.best(examples, most)
-        shared = self._shared_landmarks(survey)
-        views = {
-            name: self._nystrom_views(basis, survey, shared) for name, basis in kept.bases.items()
-        }
-        self.kernel_ = "ensemble"
-        self.gamma_ = None
-        heaviest = next(iter(kept.bases.values()))
-        anchors = place_anchors(warps[QUANTILES], survey, self._n_anchors)
-        return Members(views, variance_kernel=heaviest, candidates=kept, anchors=anchors)
+        learned = Candidates.learn(warps, labelled, coding, nu=kernel.nu, progress=progress)
+        kept = learned.best(Examples.of(labelled, coding), sizes.n_kernels)
+        bases = kept.bases
+        return Members(
+            views={name: _nystrom_views(bases[name], survey, coding, sizes) for name in bases},
+            variance_kernel=next(iter(bases.values())),
+            attributes={"kernel_": "ensemble", "gamma_": None},
+            candidates=kept,
+            anchors=place_anchors(warps[QUANTILES], survey, sizes.n_anchors),
+        )
 
-    def _one_kernel(self, kernel: Kernel, survey: Survey, examples: Examples, seed: int) -> Members:
+    def _one_kernel(
+        self, kernel: Kernel, survey: Survey, examples: Examples, sizes: XNVSizes, seed: int
+    ) -> Members:
         """A single member, whose bandwidth is tuned unless `gamma` is given."""
-        fourier = self._is_fourier
-        n_drawn = 2 * self.n_components
-        kernel = self._kernel_for_data(kernel, survey, fourier=fourier)
+        fourier, count = sizes.is_fourier, sizes.n_drawn
         scaling = self._scaling(survey, kernel)
-        kernel = self._with_typical_bandwidth(kernel, survey, scaling)
+        kernel = self._kernel_for_data(kernel, survey, scaling, fourier=fourier)
         if kernel.has_bandwidth and self.gamma == "auto":
-            kernel = tuned_kernel(
-                kernel, scaling, examples, count=n_drawn, fourier=fourier, seed=seed
-            )
-        self._record_kernel(kernel)
+            kernel = tuned_kernel(kernel, scaling, examples, count, fourier=fourier, seed=seed)
 
         probe = Landmarks(scaling, kernel, scaled(survey.sample.X[:PROBE_ROWS], scaling))
         if fourier:
-            basis = FourierBasis.draw(
-                scaling, kernel, count=n_drawn, n_columns=self._n_columns, seed=seed
-            )
+            n_columns = examples.X.shape[1]
+            basis = FourierBasis.draw(scaling, kernel, count=count, n_columns=n_columns, seed=seed)
             views = Views.fourier(basis)
         else:
-            views = self._nystrom_views(probe, survey, self._shared_landmarks(survey))
-        return Members({kernel.title: views}, variance_kernel=_with_unit_diagonal(probe))
-
-    def _nystrom_views(self, kernel: Landmarks, survey: Survey, shared: Matrix) -> Views:
-        drawn = survey.sample.X[: 2 * self.n_components]
-        return Views.nystrom(kernel, drawn, shared=shared)
-
-    def _shared_landmarks(self, survey: Survey) -> Matrix:
-        """The labelled rows that join both views: a uniform sample, and some of every class."""
-        coding = self._coding(survey)
-        labelled, stratified = weighty(survey.labelled, coding), weighty(survey.stratified, coding)
-        count = max(self._n_shared_landmarks, len(stratified))
-        return labelled.starting_with(stratified, count).X[:count]
-
-    def _moment_pass(
-        self,
-        members: Members,
-        survey: Survey,
-        examples: Examples,
-        *,
-        rows: Rows,
-        survey_pass: SurveyPass,
-        seed: int,
-    ) -> MomentPass:
-        """The moments pass. It sums the normal equations too, if the survey missed some labels."""
-        stride = max(min(len(members), survey.n_rows // _FEWEST_ROWS_PER_MEMBER), 1)
-        exact = self.cca == "exact"
-        plans = []
-        for views in members.views.values():
-            labelled = None
-            if not survey.has_all_labels:
-                values = views.basis.values(examples.X)
-                labelled = LabelledProducts.about(
-                    views.basis, self._coding(survey), values, dtype=rows.tile_type
-                )
-            sketch = Sketch.plan(survey.n_rows // stride, len(views.basis), exact=exact, seed=seed)
-            plans.append(KernelPlan(views, sketch, labelled))
-        return MomentPass(
-            kernels=plans,
-            anchors=members.anchors,
-            stride=stride,
-            thinned_rows=survey_pass.thinned_rows(survey),
-            dtype=rows.tile_type,
-            seed=seed + 2,  # Independent of the sketch's.
-        )
-
-    def _canonical_features(
-        self, moment_pass: MomentPass, moments: ViewMoments, member: int
-    ) -> CanonicalFeatures:
-        """CCA between the views of one kernel."""
-        plan = moment_pass.kernels[member]
-        with blas_threads_for(len(plan.views.basis)):
-            canonical = plan.views.canonical_basis(moments.views[member], self.cca_ridge)
-        projection = plan.views.projection(canonical, average=self.average_views)
-        equations = None
-        if plan.labelled:
-            products = moments.labelled_products[member]
-            equations = plan.labelled.normal_equations(products).projected(projection)
-        return CanonicalFeatures(plan.views, projection, canonical.correlations, equations)
-
-    def _canonical_ridge(
-        self, features: list[CanonicalFeatures], examples: Examples, member: int
-    ) -> KernelFit:
-        """Ridge on one kernel's canonical features, as a weight for each basis function."""
-        views, projection, correlations, equations = features[member]
-        values = views.basis.values(examples.X)
-        targets = examples.targets
-        fit = canonical_ridge(
-            Ridge(values @ projection, targets.values, targets.weights, equations=equations),
-            correlations,
-            cca_ridge=self.cca_ridge,
-            canonical_weight=_unless_auto(self.canonical_weight),
-            alpha=_unless_auto(self.alpha),
-        )
-        used = slice(None) if self.average_views else views.first
-        expansion = Expansion.of(
-            views.basis.take(used),
-            weights=projection[used] @ fit.ridge_fit.coefficients,
-            intercept=fit.ridge_fit.intercept,
-            values=values[:, used],
-        )
-        return KernelFit(expansion, correlations, fit)
-
-    def _record_leading_kernel(self, fit: KernelFit) -> None:
-        self.correlations_ = fit.correlations
-        self.alpha_ = fit.canonical_fit.alpha
-        self.canonical_weight_ = fit.canonical_fit.canonical_weight
-
-    def _calibrate(
-        self, stacked: Stacked, survey: Survey, examples: Examples, variance_kernel: Landmarks
-    ) -> None:
-        """Set `predictor_`, with calibrated probabilities or an error model, and `coverage_`."""
-        self.member_weights_ = stacked.weights
-        learned = variance_kernel.warp if isinstance(variance_kernel, WarpedLandmarks) else None
-        self.coverage_ = Coverage.of(examples.X, survey.sample.X, learned)
-        known = variance_kernel.with_landmarks(examples.X[:MOST_KNOWN_ROWS])
-        self.novelty_ = variance = PosteriorVariance.of(known, examples.targets)
-        coding = self._coding(survey)
-        error_model = None
-        if isinstance(coding, RealCoding):
-            if self._prunes(survey):
-                std = partial(stacked.plain_std, examples=examples)
-                variance = pruning.pruned_variance(variance, std, survey.sample.X)
-            error_model = stacked.error_model(variance, examples, coding)
-        scorer = self._decoded(stacked.model, survey)
-        self.predictor_ = self._predictor(scorer, survey, stacked.validated(examples), error_model)
-
-    def _prunes(self, survey: Survey) -> bool:
-        """Whether to prune. "auto" prunes only ensembles, so a single kernel stays the paper's."""
-        if self.prune != "auto":
-            return bool(self.prune)
-        return self.kernel_ == "ensemble" and len(survey.sample) >= pruning.FEWEST_SAMPLE_ROWS
-
-    @property
-    def _n_kept(self) -> int | None:
-        """The number of landmarks to prune to, or None if `prune` is "auto" or False."""
-        return None if self.prune == "auto" else int(self.prune) or None
-
-    @property
-    def _is_fourier(self) -> bool:
-        return self.views == "fourier"
-
-    @property
-    def _may_learn_kernels(self) -> bool:
-        """Whether the parameters allow learned kernels. Those also need dense rows and labels."""
-        return self.kernel == "auto" and self.gamma == "auto" and self.views == "nystrom"
-
-    @property
-    def _n_shared_landmarks(self) -> int:
-        """The most labelled rows that become landmarks of both views."""
-        if self.selection == "auto" and self.views == "nystrom":
-            return min(2 * self.n_components, _MOST_SHARED_LANDMARKS)
-        return 0
-
-    @property
-    def _n_anchors(self) -> int:
-        """The most anchors. A regressor has none, since they gain nothing on the benchmark data."""
-        if self._may_learn_kernels and self._label_format.classes:
-            return min(int(_ANCHORS_PER_COMPONENT * self.n_components), _MOST_ANCHORS)
-        return 0
-
-    def _most_kernels(self, n_functions: int, n_outputs: int) -> int:
-        """The most kernels in the model, which is fewer for many landmarks or outputs."""
-        if not self._may_learn_kernels:
-            return 1
-        by_moments = _MOMENT_BYTES // Sketch.result_bytes(n_functions)
-        by_weights = _MOST_WEIGHTS // (n_functions * n_outputs)
-        return max(min(by_moments, by_weights, _MOST_KERNELS), 1)
+            views = _nystrom_views(probe, survey, self._coding(survey), sizes)
+        return Members({kernel.title: views}, _with_unit_diagonal(probe), kernel_attributes(kernel))
 
     def _sizes(self, shape: DataShape) -> XNVSizes:
         """The sizes of the samples, bases and members for data of this shape."""
+        has_landmarks = self.views == "nystrom"
+        may_learn = self.kernel == self.gamma == "auto" and has_landmarks
+        learns_kernels = may_learn and not shape.is_sparse
         n_drawn = 2 * self.n_components
-        n_shared = self._n_shared_landmarks and max(self._n_shared_landmarks, shape.n_classes)
-        learns_kernels = self._may_learn_kernels and not shape.is_sparse
-        n_kernels = self._most_kernels(n_drawn + n_shared, shape.n_outputs) if learns_kernels else 1
+        n_kept = None if self.prune == "auto" else int(self.prune) or None
+        n_shared = most_shared = n_anchors = 0
+        if self.selection == "auto" and has_landmarks:
+            n_shared = min(n_drawn, _MOST_SHARED_LANDMARKS)
+            most_shared = max(n_shared, shape.n_classes)
+        # A regressor has no anchors, since they gain nothing on the benchmark data.
+        if learns_kernels and self._label_format.classes:
+            n_anchors = min(int(_ANCHORS_PER_COMPONENT * self.n_components), _MOST_ANCHORS)
+
+        # The sample must be enough for the landmarks, warps, anchors and pruning.
+        n_sampled = max(n_drawn, PROBE_ROWS)
+        n_kernels = 1
+        if learns_kernels:
+            wanted = max(_WARP_ROWS, pruning.sample_rows(None), ROWS_PER_CLUSTER * n_anchors)
+            n_sampled = max(n_sampled, min(wanted, _MOST_SAMPLED_VALUES // shape.n_columns))
+            n_kernels = _most_kernels(n_drawn + most_shared, shape.n_outputs)
+        n_functions = n_drawn + n_shared
+        n_landmarks = n_functions * (_most_kernels(n_functions, n_outputs=1) if may_learn else 1)
+        if n_kept and n_kept < n_landmarks:
+            n_sampled = max(n_sampled, pruning.sample_rows(n_kept))
         return XNVSizes(
-            n_sampled=self._sample_size(shape),
+            n_sampled=n_sampled,
             n_examples=tuning_rows(shape.n_outputs),
             n_drawn=n_drawn,
             n_shared=n_shared,
+            most_shared=most_shared,
             n_kernels=n_kernels,
-            n_anchors=self._n_anchors if learns_kernels else 0,
-            n_kept=self._n_kept,
+            n_anchors=n_anchors,
+            n_kept=n_kept,
             learns_kernels=learns_kernels,
-            is_fourier=self._is_fourier,
+            is_fourier=not has_landmarks,
         )
 
     def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
         return xnv_memory(shape, self._sizes(shape))
+
+
+def _most_kernels(n_functions: int, n_outputs: int) -> int:
+    """The most learned kernels in the model, which is fewer for many landmarks or outputs."""
+    by_moments = _MOMENT_BYTES // Sketch.result_bytes(n_functions)
+    by_weights = _MOST_WEIGHTS // (n_functions * n_outputs)
+    return max(min(by_moments, by_weights, _MOST_KERNELS), 1)
+
+
+def _survey_pass(
+    to_read: RowsToRead, sizes: XNVSizes, seed: int, *, has_classes: bool
+) -> SurveyPass:
+    return SurveyPass(
+        n_rows=len(to_read.first_look),
+        sample_size=sizes.n_sampled,
+        labelled_size=TUNING_ROWS,
+        count_classes=has_classes,
+        thinning=to_read.thinning,
+        seed=seed,
+        stratified_size=sizes.n_shared // 2 if has_classes else 0,
+        n_labelled=to_read.first_look.n_labelled_for_sample(TUNING_ROWS),
+    )
+
+
+def _rare_classes_first(survey: Survey, coding: Coding, n_stratified: int) -> Sample:
+    """The labelled sample, with rare classes near its start, where kernels are learned."""
+    stratified = weighty(survey.stratified, coding).take(slice(n_stratified))
+    return weighty(survey.labelled, coding).starting_with(stratified, 2 * n_stratified)
+
+
+def _nystrom_views(kernel: Landmarks, survey: Survey, coding: Coding, sizes: XNVSizes) -> Views:
+    """Views that share labelled landmarks: a uniform sample, and some of every class."""
+    labelled, stratified = weighty(survey.labelled, coding), weighty(survey.stratified, coding)
+    count = max(sizes.n_shared, len(stratified))
+    shared = labelled.starting_with(stratified, count).X[:count]
+    return Views.nystrom(kernel, survey.sample.X[: sizes.n_drawn], shared=shared)
+
+
+def _moment_pass(
+    members: Members,
+    survey: Survey,
+    examples: Examples,
+    *,
+    coding: Coding,
+    thinned_rows: ThinnedRows,
+    dtype: DTypeLike,
+    exact: bool,
+    seed: int,
+) -> MomentPass:
+    """The moments pass. It sums the normal equations too, if the survey missed some labels."""
+    stride = max(min(len(members), survey.n_rows // _FEWEST_ROWS_PER_MEMBER), 1)
+    plans = []
+    for views in members.views.values():
+        labelled = None
+        if not survey.has_all_labels:
+            values = views.basis.values(examples.X)
+            labelled = LabelledProducts.about(views.basis, coding, values, dtype)
+        sketch = Sketch.plan(survey.n_rows // stride, len(views.basis), exact=exact, seed=seed)
+        plans.append(KernelPlan(views, sketch, labelled))
+    return MomentPass(
+        kernels=plans,
+        anchors=members.anchors,
+        stride=stride,
+        thinned_rows=thinned_rows,
+        dtype=dtype,
+        seed=seed + 2,  # Independent of the sketch's.
+    )
 
 
 def _with_unit_diagonal(basis: Landmarks) -> Landmarks:
@@ -520,10 +429,6 @@ def _with_unit_diagonal(basis: Landmarks) -> Landmarks:
         return basis
     gamma = median_heuristic_gamma(Kernel("matern"), basis.points)
     return replace(basis, kernel=Kernel("matern", gamma))
-
-
-def _unless_auto(value: float | str) -> float | None:
-    return None if value == "auto" else float(value)
 
 
 class XNVRegressor(Regressor, XNV):
@@ -535,6 +440,7 @@ class XNVRegressor(Regressor, XNV):
     )
 
 
+@dataclass(eq=False, repr=False)
 class XNVClassifier(Classifier, XNV):
     __doc__ = _DOCUMENTATION.format(
         summary="Semi-supervised kernel classification, by least squares on one-versus-rest codes.",
@@ -548,48 +454,3 @@ class XNVClassifier(Classifier, XNV):
         name="XNVClassifier",
         truth="np.hypot(*X.T) > 1",
     )
-
-    def __init__(
-        self,
-        n_components: int = 200,
-        kernel: str = "auto",
-        gamma: float | str = "auto",
-        alpha: float | str = "auto",
-        views: str = "nystrom",
-        selection: str = "auto",
-        cca: str = "randomized",
-        scale: bool = True,
-        random_state: Any = None,
-        *,
-        unlabeled_value: Any = None,
-        class_weight: dict[Any, float] | str | None = None,
-        degree: int = 3,
-        coef0: float = 1.0,
-        nu: float = 1.5,
-        cca_ridge: float = 1e-5,
-        canonical_weight: float | str = "auto",
-        average_views: bool = True,
-        max_unlabeled: int | None = None,
-        prune: int | str = "auto",
-    ) -> None:
-        super().__init__(
-            n_components=n_components,
-            kernel=kernel,
-            gamma=gamma,
-            alpha=alpha,
-            views=views,
-            selection=selection,
-            cca=cca,
-            scale=scale,
-            random_state=random_state,
-            degree=degree,
-            coef0=coef0,
-            nu=nu,
-            cca_ridge=cca_ridge,
-            canonical_weight=canonical_weight,
-            average_views=average_views,
-            max_unlabeled=max_unlabeled,
-            prune=prune,
-        )
-        self.unlabeled_value = unlabeled_value
-        self.class_weight = class_weight

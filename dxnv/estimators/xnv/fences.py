@@ -11,7 +11,9 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from dxnv.numerics.blocks import Block
+from dxnv._messages import warn
+from dxnv.estimators.surveying import warn_of_outliers
+from dxnv.numerics.blocks import HOW_TO_DECLARE, Block, ColumnNames
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.survey.outliers import (
     Outliers,
@@ -63,19 +65,6 @@ class Census:
             blanked=Outliers.merge([part.blanked for part in parts]),
             columns=ColumnStats.merge(columns) if columns else None,
         )
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """The wild values of all rows, grouped by how the pass treated them.
-
-    `blanked` became NaN, and `cut_back` were clipped. `used` were left unchanged, because they were
-    common enough in the sample to look ordinary.
-    """
-
-    blanked: Outliers
-    cut_back: Outliers
-    used: Outliers
 
 
 @dataclass(frozen=True)
@@ -143,8 +132,11 @@ class Fences:
         low, high = float(self.seen.low[column]), float(self.seen.high[column])
         return WildColumn(column, wild.size, float(wild[0]), low=low, high=high)
 
-    def verdict(self, census: Census) -> Verdict:
-        """Classify the pass's wild values, using the histograms of all rows."""
+    def replaced(self, census: Census, names: ColumnNames) -> Outliers:
+        """The wild values that the pass blanked or clipped, judged by the histograms of all rows.
+
+        It warns of them, and of those that were common enough in the sample to be used unchanged.
+        """
         assert census.columns is not None
         cut_back: list[WildColumn] = []
         used: list[WildColumn] = []
@@ -152,7 +144,19 @@ class Fences:
             low, high = self.seen.low[wild.column], self.seen.high[wild.column]
             was_sampled = low < high and (low < wild.low or high > wild.high)
             (used if was_sampled else cut_back).append(wild)
-        return Verdict(census.blanked, Outliers(tuple(cut_back)), used=Outliers(tuple(used)))
+        warn_of_outliers(census.blanked, "X", names)
+        if cut_back:
+            warn(
+                "The fit cut wild values in X back to near the others: "
+                f"{Outliers(tuple(cut_back)).listed(names)}. {HOW_TO_DECLARE}"
+            )
+        if used:
+            warn(
+                "The fit took wild values in X for true ones, as the chunks that it sampled hold "
+                f"many, and they may ruin the model: {Outliers(tuple(used)).listed(names)}. "
+                f"{HOW_TO_DECLARE}"
+            )
+        return Outliers.merge([census.blanked, Outliers(tuple(cut_back))])
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,10 @@ from dxnv.numerics.solvers.gaussian_process import (
     fourth_root,
 )
 from dxnv.numerics.solvers.normal_equations import Examples
+from dxnv.numerics.survey.sampling import Sample
 from dxnv.numerics.survey.scaling import Scaling
-from dxnv.numerics.targets import Targets
+from dxnv.numerics.survey.splits import folds, holdout, out_of_fold
+from dxnv.numerics.targets import Coding, Targets
 
 # The candidates' names in `member_weights_`.
 ISOTROPIC = "isotropic"
@@ -188,38 +190,44 @@ class Candidates:
     def learn(
         cls,
         warps: dict[str, Warp],
-        examples: Examples,
+        labelled: Sample,
+        coding: Coding,
         nu: float,
         progress: Callable[[int, int], None],
     ) -> Self:
-        """Learn and validate every candidate, from `starting_warps` and `examples` in random order.
+        """Learn and validate every candidate, from `starting_warps` and rows that all have weight.
 
         `progress` is called with the number of steps done, and their total.
         """
-        n_rows = len(examples.X)
-        cross_validate = n_rows <= _MOST_CROSS_VALIDATED_ROWS
+        examples = Examples.of(labelled, coding)
+        cross_validate = len(labelled) <= _MOST_CROSS_VALIDATED_ROWS
         n_steps = 1 + _N_FOLDS if cross_validate else 1
         progress(0, n_steps)
-        training = examples if cross_validate else examples.take(slice(_N_TRAINING_ROWS))
+        n_held_out = 0 if cross_validate else len(labelled) - _N_TRAINING_ROWS
+        split = holdout(labelled, n_held_out, last=True)
+        training = examples.take(split.training)
         learner = _KernelLearner.of(warps, training, nu)
         kernels = learner.learn(training)
         bases = {name: kernel.basis for name, kernel in kernels.items()}
-        progress(1, n_steps)
 
-        if not cross_validate:
-            validation_rows = slice(_N_TRAINING_ROWS, None)
-            X = examples.X[validation_rows]
+        def predict(others: Array, test: Array) -> Array:
+            known = examples.take(others)
+            refitted = learner.learn(known).values()
+            return np.stack([one.predict(known, examples.X[test]) for one in refitted], axis=1)
+
+        if cross_validate:
+            outputs = out_of_fold(
+                folds(labelled, _N_FOLDS),
+                predict,
+                row_shape=(len(kernels), len(coding)),
+                progress=lambda n_done: progress(1 + n_done, n_steps),
+            )
+            held_out = {name: outputs[:, number] for number, name in enumerate(kernels)}
+        else:
+            progress(1, n_steps)
+            X = examples.X[split.test]
             held_out = {name: kernel.predict(training, X) for name, kernel in kernels.items()}
-            return cls(bases, held_out, validation_rows)
-
-        held_out = {name: np.empty_like(examples.targets.values) for name in kernels}
-        for fold in range(_N_FOLDS):
-            fold_rows = slice(fold, None, _N_FOLDS)
-            others = examples.take(np.flatnonzero(np.arange(n_rows) % _N_FOLDS != fold))
-            for name, kernel in learner.learn(others).items():
-                held_out[name][fold_rows] = kernel.predict(others, examples.X[fold_rows])
-            progress(fold + 2, n_steps)
-        return cls(bases, held_out, validation_rows=slice(0, None))
+        return cls(bases, held_out, validation_rows=split.test)
 
     def best(self, examples: Examples, most: int) -> Self:
         """Up to `most` kernels, by descending stacking weight. Those of tiny weight are dropped."""

@@ -12,15 +12,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError
+from dxnv.engine.blas import blas_threads_for
 from dxnv.estimators.xnv.anchor_graph import Anchors
+from dxnv.inference.predictors import Expansion
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.kernels.bases import Basis, FourierBasis, Landmarks
 from dxnv.numerics.kernels.kernels import OVERFLOW_MESSAGE
 from dxnv.numerics.matrices import Array, Matrix, stack, summed
 from dxnv.numerics.randomness import row_keys
 from dxnv.numerics.solvers.cca import CanonicalBasis, View, canonical_basis
-from dxnv.numerics.solvers.normal_equations import LabelledProducts
-from dxnv.numerics.solvers.ridge import NormalEquations, Ridge, RidgeFit, minimise
+from dxnv.numerics.solvers.normal_equations import Examples, LabelledProducts
+from dxnv.numerics.solvers.ridge import NormalEquations, Ridge, minimise
 from dxnv.numerics.solvers.sketch import Moments, Sketch
 from dxnv.numerics.solvers.whitening import feature_whitening
 from dxnv.numerics.survey.sampling import ThinnedRows
@@ -74,18 +76,6 @@ class Views:
             for span in (self.first, self.second)
         )
         return canonical_basis(covariance, first, second, ridge=ridge)
-
-    def projection(self, canonical: CanonicalBasis, *, average: bool) -> Array:
-        """The matrix from basis values to canonical features, (len(basis), n_directions).
-
-        The features are the first view's, or with `average` the mean of both views'.
-        """
-        projection = np.zeros((len(self.basis), len(canonical.correlations)))
-        projection[self.first] = canonical.first
-        if average:
-            projection[self.second] += canonical.second
-            projection /= 2
-        return projection
 
 
 @dataclass(frozen=True)
@@ -191,38 +181,68 @@ class MomentPass:
 class CanonicalFeatures(NamedTuple):
     """One kernel's CCA result: the `projection` of its basis onto the canonical directions.
 
-    `equations` are the normal equations of all labelled rows in these features. They are None if
-    the sample of examples holds every label.
+    The projection takes the basis functions at `used`. `equations` are the normal equations of all
+    labelled rows in these features. They are None if the sample of examples holds every label.
     """
 
-    views: Views
+    basis: Basis
+    used: slice
     projection: Array
     correlations: Array
     equations: NormalEquations | None
 
 
-@dataclass(frozen=True)
-class CanonicalFit:
-    """A canonical ridge regression, and the two penalties that it used."""
+def canonical_features(
+    plans: list[KernelPlan], moments: ViewMoments, member: int, *, ridge: float, average: bool
+) -> CanonicalFeatures:
+    """CCA between one kernel's views. The features are the first's, or with `average` the mean."""
+    views, labelled = plans[member].views, plans[member].labelled
+    with blas_threads_for(len(views.basis)):
+        canonical = views.canonical_basis(moments.views[member], ridge)
+    projection = np.zeros((len(views.basis), len(canonical.correlations)))
+    projection[views.first] = canonical.first
+    if average:
+        projection[views.second] += canonical.second
+        projection /= 2
+    equations = None
+    if labelled:
+        products = moments.labelled_products[member]
+        equations = labelled.normal_equations(products).projected(projection)
+    used = slice(None) if average else views.first
+    return CanonicalFeatures(views.basis, used, projection, canonical.correlations, equations)
 
-    ridge_fit: RidgeFit
+
+@dataclass(frozen=True)
+class KernelFit:
+    """One kernel's fitted model, with the CCA's correlations and the two penalties that it used.
+
+    `held_out`, (n_examples, n_outputs), has its leave-one-out predictions.
+    """
+
+    expansion: Expansion
+    held_out: Array
+    correlations: Array
     canonical_weight: float
     alpha: float
 
 
 def canonical_ridge(
-    ridge: Ridge,
-    correlations: Array,
+    features: list[CanonicalFeatures],
+    examples: Examples,
+    member: int,
     *,
     cca_ridge: float,
     canonical_weight: float | None,
     alpha: float | None,
-) -> CanonicalFit:
-    """Ridge with the penalty `canonical_weight * (1 - c) / c + alpha` on each direction.
+) -> KernelFit:
+    """Ridge on one kernel's features, with the penalty `canonical_weight * (1 - c) / c + alpha`.
 
-    `correlations`, (n_directions,), are the `c`. The paper has a weight of 1. A weight or an
-    `alpha` of None is chosen by leave-one-out error, the weight first.
+    `c` is each direction's correlation. The paper has a weight of 1. A weight or an `alpha` of None
+    is chosen by leave-one-out error, the weight first.
     """
+    basis, used, projection, correlations, equations = features[member]
+    values, targets = basis.values(examples.X), examples.targets
+    ridge = Ridge(values @ projection, targets.values, targets.weights, equations=equations)
     disagreement = (1 - correlations) / correlations
 
     def penalties(weight: float, alpha: float) -> Array:
@@ -248,4 +268,6 @@ def canonical_ridge(
             f"alpha={alpha:g} and canonical_weight={canonical_weight:g} are too small for a "
             "stable fit. Raise one, or leave it 'auto'."
         )
-    return CanonicalFit(fit, canonical_weight, alpha)
+    weights = projection[used] @ fit.coefficients
+    expansion = Expansion.of(basis.take(used), weights, fit.intercept, values=values[:, used])
+    return KernelFit(expansion, fit.held_out, correlations, canonical_weight, alpha)

@@ -36,6 +36,7 @@ class XNVSizes:
         The rows in the samples of all rows and of labelled rows.
     n_drawn, n_shared
         The basis functions that the two views divide, and the labelled landmarks that they share.
+        Every class has one of the latter, so many classes raise `n_shared` to `most_shared`.
     n_kernels, n_anchors
         The kernels in the model, and the anchors of its graph.
     n_kept
@@ -46,6 +47,7 @@ class XNVSizes:
     n_examples: int
     n_drawn: int
     n_shared: int
+    most_shared: int
     n_kernels: int
     n_anchors: int
     n_kept: int | None
@@ -58,7 +60,7 @@ def xnv_memory(shape: DataShape, sizes: XNVSizes) -> MemoryEstimate:
     n_outputs = shape.n_outputs
     n_examples = min(sizes.n_examples, shape.n_labelled)
     n_drawn = sizes.n_drawn if sizes.is_fourier else min(sizes.n_drawn, shape.n_rows)
-    n_functions = n_drawn + min(sizes.n_shared, shape.n_labelled)
+    n_functions = n_drawn + min(sizes.most_shared, shape.n_labelled)
     n_landmarks = sizes.n_kernels * n_functions
     n_directions = n_functions - n_drawn // 2
 

@@ -17,12 +17,6 @@ from dxnv.numerics.solvers.metric_descent import PATCH_ROWS, LocalKernel, Metric
 from dxnv.numerics.solvers.normal_equations import Examples
 from dxnv.numerics.targets import Targets
 
-_FEWEST_LABELS = 20
-"""With fewer labels, none are held back for validation."""
-_VALIDATION_SHARE = 0.2
-"""The share of the labelled sample that is held back."""
-_MOST_VALIDATION_ROWS = 2000
-"""The most validation rows: enough to choose among candidates and to calibrate intervals."""
 _MOST_ROWS = 22_000
 """Bounds the labelled rows that a metric is learned and validated on."""
 _MOST_VALUES = 2**21
@@ -44,13 +38,6 @@ _MEAN_DIGITS = 6
 def metric_sample_rows(n_columns: int, n_outputs: int) -> int:
     """The labelled rows to sample, for learning a metric and validating it."""
     return min(max(_MOST_VALUES // (n_columns + n_outputs), _FEWEST_SAMPLED), _MOST_ROWS)
-
-
-def n_validation_rows(n_sampled: int) -> int:
-    """The rows of a labelled sample to hold back from learning."""
-    if n_sampled < _FEWEST_LABELS:
-        return 0
-    return min(int(_VALIDATION_SHARE * n_sampled), _MOST_VALIDATION_ROWS)
 
 
 def metric_bytes(n_rows: int, n_columns: int, n_outputs: int) -> int:

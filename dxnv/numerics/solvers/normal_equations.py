@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -30,10 +30,14 @@ def weighty(sample: Sample, coding: Coding) -> Sample:
 
 @dataclass(frozen=True)
 class Examples:
-    """A sample of labelled rows with non-zero weight: raw rows `X`, and their coded `targets`."""
+    """A sample of labelled rows with non-zero weight: raw rows `X`, and their coded `targets`.
+
+    `numbers` are as in a `Sample`.
+    """
 
     X: Matrix
     targets: Targets
+    numbers: Any = None
 
     @classmethod
     def of(cls, sample: Sample, coding: Coding, most: int | None = None) -> "Examples":
@@ -41,10 +45,11 @@ class Examples:
         sample = weighty(sample, coding).take(slice(most))
         assert sample.y is not None
         assert sample.weights is not None
-        return cls(sample.X, coding.encode(sample.y, sample.weights))
+        return cls(sample.X, coding.encode(sample.y, sample.weights), sample.numbers)
 
     def take(self, rows: Array | slice) -> "Examples":
-        return Examples(self.X[rows], self.targets.take(rows))
+        numbers = None if self.numbers is None else self.numbers[rows]
+        return Examples(self.X[rows], self.targets.take(rows), numbers)
 
 
 @dataclass(frozen=True)

@@ -199,7 +199,7 @@ class Survey:
     them, and `labelled` from those with labels. `stratified`, if it was asked for, has a few rows
     of every class. `columns` is None for sparse rows. The labels are described by `classes`, or by
     `targets` if they are real values. `outliers` are the wild values that have been taken out of
-    `columns` and the samples.
+    `columns` and the samples. A learner adds the `fingerprints` of labelled rows, as given.
     """
 
     used: Counter[int]
@@ -212,6 +212,7 @@ class Survey:
     labelled: Sample
     stratified: Sample
     outliers: Outliers = field(default_factory=Outliers)
+    fingerprints: Array | None = None
 
     @property
     def n_rows(self) -> int:
@@ -221,6 +222,11 @@ class Survey:
     def has_all_labels(self) -> bool:
         """Whether the labelled sample holds every labelled row."""
         return len(self.labelled) == self.n_labelled
+
+    @property
+    def has_flat_labels(self) -> bool:
+        """Whether `y` is (n_rows,), and not (n_rows, n_targets)."""
+        return self.labelled.y is not None and self.labelled.y.ndim == 1
 
     def without_outliers(self) -> "Survey":
         """The survey that the rows would have given with NaN in place of their wild values."""
@@ -250,8 +256,8 @@ class SurveyPass:
     sample_size: int
     labelled_size: int
     count_classes: bool
-    thinning: Thinning | None
     seed: int
+    thinning: Thinning | None = None
     stratified_size: int = 0
     n_labelled: int = 0
 

@@ -20,6 +20,7 @@ from sklearn.svm import SVC
 import dxnv
 from dxnv import Graphs, WeisfeilerLehman, wl_distinguishes, wl_kernel
 from dxnv.estimators.wl import gram, relabelling
+from dxnv.estimators.wl.estimator import relabelling_of
 from tests.support import oracles
 from tests.support.graphs import labelled, random_graphs, stored
 
@@ -105,7 +106,7 @@ def test_enron_in_sixteen_partitions_on_workers_equals_one(public_data, tmp_path
     assert (graph.n_nodes, graph.n_edge_ends) == (36_692, 367_662)
     lazy, whole = stored(graph, tmp_path / "enron"), WeisfeilerLehman()
     parted = WeisfeilerLehman(partition_size=25_500, store=tmp_path / "scratch")
-    with parted._relabelling(lazy)._partitioned(0) as parts:
+    with relabelling_of(parted, lazy)._partitioned(0) as parts:
         assert len(parts) == 16
     assert same(parted.fit_transform(lazy).compute(), whole.fit_transform(graph))
     assert_array_equal(parted.node_labels(lazy), whole.node_labels(graph))

@@ -198,7 +198,7 @@ def test_suggestions_are_doubtful_distinct_unlabelled_and_free_of_chunks():
 
 def test_each_suggestion_lowers_the_variance_most():
     model, pool = fitted(rows=X[:, :2], n_labels=10, kernel="rbf", gamma=1.0), X[10:60, :2]
-    known, noise, chosen = model.novelty_.known, model.novelty_.noise, []
+    known, noise, chosen = model.fitted_.variance.known, model.fitted_.variance.noise, []
 
     def variance_left(extra):
         basis = known.with_landmarks(np.r_[X[:10, :2], pool[extra]])

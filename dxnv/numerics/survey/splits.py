@@ -1,0 +1,100 @@
+"""Holding rows out: a single split, folds, and out-of-fold predictions.
+
+A `Sample` is in random order, so a split takes its rows by position.
+"""
+
+from collections.abc import Callable, Sequence, Sized
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dxnv._messages import UserError
+from dxnv.numerics.matrices import Array
+from dxnv.numerics.randomness import row_keys
+from dxnv.numerics.survey.sampling import Sample
+
+_FEWEST_LABELS = 20
+"""With fewer labels, none are held back for validation."""
+_VALIDATION_SHARE = 0.2
+"""The share of a labelled sample that is held back."""
+_MOST_VALIDATION_ROWS = 2000
+"""Enough validation rows to choose among candidates and to calibrate intervals."""
+
+
+class Split(NamedTuple):
+    """The positions in a sample of the rows to fit to, and of those that are held out."""
+
+    training: slice
+    test: slice
+
+
+def validation_size(sample: Sample, most: int = _MOST_VALIDATION_ROWS) -> int:
+    """The usual number of a labelled sample's rows to hold out. It is 0 if they are very few."""
+    return min(int(_VALIDATION_SHARE * len(sample)), most) if len(sample) >= _FEWEST_LABELS else 0
+
+
+def holdout(sample: Sample, count: int, *, last: bool = False) -> Split:
+    """Hold out the sample's first `count` rows, or its `last`. For 0, both sides have every row."""
+    if not count:
+        return Split(training=slice(None), test=slice(None))
+    if last:
+        return Split(training=slice(len(sample) - count), test=slice(len(sample) - count, None))
+    return Split(training=slice(count, None), test=slice(count))
+
+
+def folds(sample: Sample, n_folds: int, *, stratify: bool = False) -> list[Array]:
+    """The positions that each of up to `n_folds` folds holds out.
+
+    If the sample has groups, each is held out whole. Otherwise `stratify` spreads every class
+    evenly over the folds.
+    """
+    if sample.groups is not None:
+        return _grouped_folds(sample.groups.tolist(), n_folds)
+    assert sample.y is not None
+    order = np.argsort(sample.y, kind="stable") if stratify else np.arange(len(sample))
+    return [order[fold::n_folds] for fold in range(min(n_folds, len(sample)))]
+
+
+def _grouped_folds(groups: list[Any], n_folds: int) -> list[Array]:
+    """As in scikit-learn's `GroupKFold`: the largest group left goes to the smallest fold."""
+    code_of = {name: code for code, name in enumerate(dict.fromkeys(groups))}
+    if len(code_of) < 2:
+        raise UserError("The labelled rows are all in one group, so none can be held out.")
+    codes = np.array([code_of[name] for name in groups])
+    group_sizes = np.bincount(codes)
+    fold_sizes = np.zeros(min(n_folds, len(code_of)))
+    fold_of = np.empty(len(code_of), np.intp)
+    for code in np.argsort(group_sizes, kind="stable")[::-1]:
+        fold_of[code] = fold_sizes.argmin()
+        fold_sizes[fold_of[code]] += group_sizes[code]
+    return [np.flatnonzero(fold_of[codes] == fold) for fold in range(len(fold_sizes))]
+
+
+def dealt_folds(rows: Sized, n_folds: int) -> Array:
+    """The fold of each of `rows`, dealt in turn, so that any run of them is divided evenly."""
+    return np.arange(len(rows)) % n_folds
+
+
+def random_folds(numbers: Array, n_folds: int, seed: int) -> Array:
+    """The fold of each of the rows with these global `numbers`, whether sampled or not."""
+    return (row_keys(numbers, seed) * n_folds).astype(np.intp)
+
+
+def out_of_fold(
+    test_sets: Sequence[Array],
+    predict: Callable[[Array, Array], Array],
+    row_shape: tuple[int, ...],
+    progress: Callable[[int], None],
+) -> Array:
+    """Each row's prediction by a model fitted without its fold, (n_rows, *row_shape).
+
+    `predict(training, test)` fits to the first positions, and predicts at the second. `progress` is
+    called with the number of folds done.
+    """
+    rows = np.arange(sum(map(len, test_sets)))
+    predictions = np.empty((len(rows), *row_shape))
+    for number, test in enumerate(test_sets):
+        progress(number)
+        predictions[test] = predict(np.delete(rows, test), test)
+    progress(len(test_sets))
+    return predictions
