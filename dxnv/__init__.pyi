@@ -2,10 +2,10 @@
 
 from ._version import __version__ as __version__
 from .data.dataset import Dataset as Dataset
+from .data.graphs import Graphs as Graphs
 from .data.opening import open_dataset as open_dataset
 from .data.opening import read as read
 from .data.opening import read_graphs as read_graphs
-from .data.graphs import Graphs as Graphs
 from .estimators.auto.estimator import AutoClassifier as AutoClassifier
 from .estimators.auto.estimator import AutoRegressor as AutoRegressor
 from .estimators.cca.estimator import StreamingCCA as StreamingCCA
@@ -22,9 +22,9 @@ from .estimators.xnv.estimator import XNVClassifier as XNVClassifier
 from .estimators.xnv.estimator import XNVRegressor as XNVRegressor
 from .jobs.estimating import estimate as estimate
 from .jobs.evaluating import evaluate as evaluate
-from .jobs.predicting import predict as predict
 from .jobs.models import load as load
 from .jobs.models import save as save
+from .jobs.predicting import predict as predict
 from .jobs.suggesting import suggest as suggest
 from .pipeline.runner import run as run
 from .pipeline.submission import submit as submit

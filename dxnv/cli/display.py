@@ -13,7 +13,6 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import cache, partial
-from itertools import groupby
 from typing import Any, TextIO
 
 from dxnv._display import as_lines, joining_long_runs, printable

@@ -1,7 +1,6 @@
 """The arguments and options that several commands share."""
 
 import inspect
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps

@@ -1,11 +1,16 @@
 """`Dataset`: rows, with all that is known of them. Every estimator and job works on one."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
+import pandas as pd
+
+from dxnv._display import Shown, first_items, joining_long_runs
 from dxnv._messages import UserError, warn
 from dxnv.data.graphs import Graphs
-from dxnv.engine.arrays import from_reader, is_sparse, joined
+from dxnv.engine.arrays import block_rows, from_reader, is_sparse, joined
 from dxnv.engine.empty_rows import all_valid, valid_rows_of
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.rows import Rows
@@ -13,12 +18,14 @@ from dxnv.engine.tags import tagged
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.description import ReferenceSchema, StoredSource
 from dxnv.formats.grids.gridded import GriddedSource
-from dxnv.formats.read_options import option
+from dxnv.formats.read_options import ReadOptions, option
 from dxnv.numerics.blocks import ColumnNames
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import PathLike
 from dxnv.storage.readers import Reader
 
+_MOST_COUNTED = 10**7
+"""A larger dataset is shown without its number of labels, which would take long to count."""
 _GRAPH_ITEM_BYTES = 16
 """The bytes counted for each node or edge end, to compare a graph store's size with rows'."""
 
@@ -31,8 +38,7 @@ class Origin(Protocol):
         """The files and stores that the data comes from, which no output may replace."""
 
     @property
-    def is_copied(self) -> bool:
-        """Whether the rows lie in a temporary store."""
+    def options(self) -> ReadOptions: ...
 
     def suited(
         self, data: "Dataset", like: ReferenceSchema | None, *, has_classes: bool, **options: Any
@@ -44,7 +50,7 @@ class Origin(Protocol):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Dataset:
+class Dataset(Shown):
     """Rows, with their labels, ids, column names and any grid. `read` gives one.
 
     Every estimator and job takes it in place of `X` and `y`. Rows without data, such as a raster's
@@ -72,6 +78,7 @@ class Dataset:
     unlabelled: "Dataset | None" = None  # A second set, of which label files may label some rows.
     stored: StoredSource | None = None
     origin: Origin | None = None
+    is_temporary: bool = False  # Whether the rows end with `close`, so results cannot be lazy.
     store: str | None = None  # A temporary folder, for an estimator that has no `store`.
 
     @property
@@ -91,6 +98,27 @@ class Dataset:
         """Remove any temporary store. Otherwise that happens once nothing uses it."""
         if self.origin:
             self.origin.close()
+
+    def facts(self) -> dict[str, Any]:
+        grid, are_graphs = self.gridded, isinstance(self.X, Graphs)
+        facts: dict[str, Any] = {"source": self.name, "graphs" if are_graphs else "rows": len(self)}
+        if grid:
+            sides = zip(grid.dims, grid.grid.shape, strict=True)
+            facts["grid"] = [f"{dim}={size}" for dim, size in sides]
+        if not are_graphs:
+            facts["features"] = self.X.shape[1]
+        facts["target"] = self.options.get("target")
+        if self.labels is None:
+            facts["labels"] = 0
+        elif isinstance(self.labels, Reader):
+            facts["classes"] = self.labels.classes
+            # Counting takes a read, which is no longer possible after `close`.
+            with suppress(OSError):
+                facts["labels"] = count_labels(self.labels) if len(self) < _MOST_COUNTED else None
+        columns = first_items(joining_long_runs(self.decisions))
+        facts["columns"] = columns or (self.encoding.names if self.encoding else None)
+        other = self.unlabelled
+        return facts | {"unlabelled": other and f"{len(other):,} rows of {other.name}"}
 
     def __enter__(self) -> Self:
         return self
@@ -180,6 +208,10 @@ class Dataset:
             )
         return self
 
+    def without_labels(self) -> Self:
+        other = self.unlabelled and self.unlabelled.without_labels()
+        return replace(self, labels=None, unlabelled=other)
+
     def without_invalid_rows(self) -> Self:
         """Both sets without the rows that have no data, as a fit takes them. That costs a pass."""
         other = self.unlabelled and self.unlabelled.without_invalid_rows()
@@ -214,12 +246,15 @@ class Dataset:
             names=self.column_names,
         )
 
-    def with_features(self, X: Any) -> Self:
-        """The same rows with other features, such as a transformer's."""
-        return replace(self, X=X, labels=self.y, encoding=None, origin=None)
+    def transformed(self, features: Callable[["Dataset"], Any]) -> Self:
+        """Both sets, with the `features` of each in place of its `X`."""
+        other = self.unlabelled and self.unlabelled.transformed(features)
+        return replace(self, X=features(self.alone), encoding=None, unlabelled=other, origin=None)
 
     def as_array(self) -> Any:
-        """`X` with this dataset as its tag, so that an estimator can find it again."""
+        """`X`, tagged with all else that is known, so that an estimator can find that again."""
+        if self.labels is None and self.valid is None and not (self.stored or self.encoding):
+            return self.X
         return tagged(self.X, replace(self, X=None, origin=None))
 
     def of_rows(self, key: Any) -> "Dataset":
@@ -234,3 +269,17 @@ class Dataset:
         if self.gridded:
             return from_reader(values, sizes=self.X.chunks[0])
         return from_reader(values, self.X if hasattr(self.X, "chunks") else None)
+
+
+def count_labels(y: Reader) -> int:
+    """The number of rows with a value for any target. `y` is read in blocks of whole chunks."""
+    step = max(block_rows(y.shape[0], y.row_bytes) // y.chunk_rows, 1) * y.chunk_rows
+    count = 0
+    for first in range(0, y.shape[0], step):
+        values = y[first : first + step]
+        missing = pd.isna(values)
+        if values.dtype.kind == "O":
+            missing |= values == ""
+        is_unlabelled = missing.reshape(len(values), -1).all(axis=1)
+        count += int((~is_unlabelled).sum())
+    return count

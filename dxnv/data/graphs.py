@@ -251,12 +251,6 @@ def are_graphs(value: Any) -> bool:
     return isinstance(first, Graphs) or _is_networkx(first)
 
 
-def valid_rows(X: Any) -> Array | None:
-    """For `Graphs` of which some could not be parsed, the mask of the others. Otherwise None."""
-    valid = X.valid if isinstance(X, Graphs) else None
-    return None if valid is None or valid.all() else valid
-
-
 def as_graphs(graphs: Any) -> Graphs:
     """`Graphs` from `Graphs`, a list of them, or networkx graphs with their labels in "label"."""
     if isinstance(graphs, Graphs):
@@ -269,7 +263,7 @@ def as_graphs(graphs: Any) -> Graphs:
         return Graphs._of(GraphArrays.join(spans), target, node_ids)
     if _is_networkx(graphs) or (is_list and all(map(_is_networkx, graphs))):
         return Graphs.from_networkx(graphs)
-    found = "rows" if hasattr(graphs, "encoding") else f"a {type(graphs).__name__}"
+    found = "rows" if getattr(graphs, "ndim", 0) == 2 else f"a {type(graphs).__name__}"
     raise UserError(
         f"Expected graphs, but got {found}. They come from read_graphs, "
         "Graphs.from_networkx, Graphs.from_smiles or `dxnv import`."

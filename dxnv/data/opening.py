@@ -68,7 +68,7 @@ class _Origin:
 
     def __init__(self, given: Input) -> None:
         self._given = given
-        self.paths = given.paths
+        self.paths, self.options = given.paths, given.options
         self.is_copied = bool(given.files)
         self._listings = [*map(Listing.of, given.paths if given.files else given.options.labels)]
         self._stack = ExitStack()
@@ -84,7 +84,7 @@ class _Origin:
         versions = [one.version for one in stored if isinstance(one, ZarrDataset) and one.version]
         weakref.finalize(versions[0] if versions else self, self._stack.close)
         X = replace(data, labels=None, unlabelled=None).as_array()
-        return replace(data, X=X, origin=self)
+        return replace(data, X=X, origin=self, is_temporary=self.is_copied)
 
     def suited(
         self, data: Dataset, like: ReferenceSchema | None, *, has_classes: bool, **options: Any

@@ -12,14 +12,15 @@ from numpy.typing import DTypeLike
 
 from dxnv._messages import warn
 from dxnv.engine import arrays, execution
+from dxnv.engine.memory import check_this_process
 from dxnv.engine.parts import Part
 from dxnv.engine.regrouping import Regrouping, reduce_regrouped, stream_regrouped
 from dxnv.engine.rows import Rows, tile_type
-from dxnv.inference.block_prediction import Answered, Answers, RowTypes, answer_bytes
+from dxnv.inference.block_prediction import Answered, Answers, Placed, RowTypes, answer_bytes
 from dxnv.inference.predictors import Router
 from dxnv.numerics.blocks import Block, ColumnNames, Labels, count_missing
 from dxnv.numerics.kernels.bases import batches
-from dxnv.numerics.matrices import Array, Matrix, as_matrix
+from dxnv.numerics.matrices import Array, Matrix, as_matrix, float_type
 from dxnv.numerics.survey.screening import Screening
 
 _MOST_DIRECT_ROWS = 16
@@ -133,35 +134,46 @@ def map_rows(
     name: str = "X",
     names: ColumnNames = None,
     quiet: bool = False,
+    eager: bool = False,
 ) -> dict[str, Any]:
-    """The answers for every `valid` row: NumPy arrays for `X` in memory, and else dask arrays.
+    """The answers for every `valid` row: NumPy arrays if `eager` or `X` is in memory, else dask's.
 
     Unless `quiet`, missing and wild values get a warning each: at once, or when a lazy chunk that
     holds some is computed. Messages call the matrix `name`, and its columns `names`.
     """
     screen = partial(_only_refuse_infinity if quiet else Screening.of, name=name, names=names)
-    if arrays.is_lazy(X):
+    is_lazy = arrays.is_lazy(X)
+    if is_lazy and not eager:
         row_map = RowMap(function, _ChunkStep(name, names), screen=screen)
         return _map_lazily(arrays.as_dask(X), valid, row_map, row_types)
+    if is_lazy:
+        check_this_process(X.shape[0] * answer_bytes(row_types), "write them with dxnv.predict")
     out = {key: np.empty(X.shape[0], row_type) for key, row_type in row_types.items()}
-    row_map = RowMap(function, partial(_fill, out), screen=screen)
-    if X.shape[0] <= _MOST_DIRECT_ROWS:
-        screening = row_map(Block(0, as_matrix(X), _NO_LABELS, valid=valid))
+    row_map = RowMap(function, Answered.placed, screen=screen)
+    if X.shape[0] <= _MOST_DIRECT_ROWS and not is_lazy:
+        screening = _fill(out, row_map(Block(0, as_matrix(X), _NO_LABELS, valid=valid)))
     else:
         rows = Rows((Part.of(name, X, {"valid": valid}, names=names),))
         rows = rows.in_equal_blocks(answer_bytes(row_types))
-        screening = row_map.reduce(rows, Screening.merge, "Predicting")
+        if is_lazy:
+            screening = Screening.merge(
+                [_fill(out, one) for one in row_map.stream(rows, "Predicting")]
+            )
+        else:  # The threads of this pass share `out`.
+            row_map = replace(row_map, step=lambda answered: _fill(out, answered.placed()))
+            screening = row_map.reduce(rows, Screening.merge, "Predicting")
     for message in screening.warnings(name, names).values():
         warn(message)
     return out
 
 
 def transformed(
-    X: Any, function: Callable[[Matrix, Any], Array], n_features: int, dtype: DTypeLike, **more: Any
+    X: Any, function: Callable[[Matrix, Any], Array], n_features: int, **options: Any
 ) -> Any:
     """`map_rows` for a transformer's `function` of rows and of the float type for kernel tiles."""
     features = partial(_features, function, tile_type(X.shape[0], X.dtype))
-    return map_rows(X, features, {"features": np.dtype((dtype, (n_features,)))}, **more)["features"]
+    row_types = {"features": np.dtype((float_type(X.dtype), (n_features,)))}
+    return map_rows(X, features, row_types, **options)["features"]
 
 
 def _features(function: Callable[[Matrix, Any], Array], dtype: DTypeLike, X: Matrix) -> Answers:
@@ -173,12 +185,10 @@ def _only_refuse_infinity(X: Matrix, name: str, first: int | None, names: Column
     return Screening()
 
 
-def _fill(out: Answers, answered: Answered) -> Screening:
-    """Write a block's answers straight into `out`, which the threads of a pass share."""
-    first = answered.block.first
-    for key, values in answered.for_every_row().items():
-        out[key][first : first + len(values)] = values
-    return answered.screening
+def _fill(out: Answers, placed: Placed) -> Screening:
+    for key, values in placed.answers.items():
+        out[key][placed.first : placed.first + len(values)] = values
+    return placed.screening
 
 
 @dataclass(frozen=True)
@@ -194,7 +204,7 @@ class _ChunkStep:
         for kind, message in answered.screening.warnings(place, self.names).items():
             if self.warned.setdefault(kind, chunk) == chunk:
                 warn(f"{message} Other chunks may have more.")
-        return answered.for_every_row()
+        return answered.placed().answers
 
 
 def _map_lazily(X: da.Array, valid: Any, row_map: RowMap, row_types: RowTypes) -> dict[str, Any]:

@@ -8,22 +8,21 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from dxnv._messages import UserError, warn
+from dxnv.data.dataset import Dataset
+from dxnv.data.opening import as_dataset
 from dxnv.engine.arrays import is_lazy
 from dxnv.engine.blas import one_blas_thread
-from dxnv.engine.mapping import RowFunction, map_rows
+from dxnv.engine.mapping import transformed
 from dxnv.engine.memory import DataShape, MemoryEstimate, check_this_process
 from dxnv.engine.rows import Rows
 from dxnv.estimators.parameters import RULES, Rule
 from dxnv.estimators.surveying import surveyed_shape
-from dxnv.estimators.validation import checked_rows
-from dxnv.inference.predictors import Router
-from dxnv.numerics.blocks import ColumnNames
+from dxnv.estimators.validation import as_records, checked_rows
 from dxnv.numerics.kernels.bases import scaled
 from dxnv.numerics.kernels.kernels import KERNELS, Kernel
 from dxnv.numerics.solvers.bandwidth import PROBE_ROWS, bandwidth_fault, median_heuristic_gamma
@@ -38,7 +37,8 @@ class Estimator(BaseEstimator):
     _stored_keys: ClassVar[tuple[str, ...]] = ("n_features_in_", "n_samples_seen_", "n_imputed_")
     """What every fit gives, by the names that it is stored under. These must not change."""
 
-    # Commands and pipelines ask these, and `hasattr` and `is_classifier`, but never test a class.
+    _has_classes = False
+    """`is_classifier`, without the time that scikit-learn takes to find that out."""
     _takes_graphs = False
     """Whether `X` is a collection of graphs, and not rows of numbers."""
 
@@ -79,20 +79,47 @@ class Estimator(BaseEstimator):
             self.__dict__ = before
             raise
 
-    @property
-    def _column_names(self) -> ColumnNames:
-        """The name of the user's column behind each encoded column, if the columns have names."""
-        if not hasattr(self, "encoding_"):
-            return None
-        return [column.name for column in self.encoding_.columns for _ in column.features]
+    def _dataset(
+        self, X: Any, y: Any = None, weights: Any = None, *, reset: bool = False, name: str = "X"
+    ) -> Dataset:
+        """Any `X` as checked rows of numbers, with the columns that the estimator was fitted to.
 
-    def _new_rows(self, X: Any) -> Any:
-        """`X`, checked against the columns that the estimator was fitted to."""
-        check_is_fitted(self)
-        X = checked_rows(self, X, reset=False)
-        if is_lazy(X) and hasattr(self, "set_output"):
-            self._check_lazy_output(X.shape[0])
-        return X
+        With `reset`, as in `fit`, those columns are recorded instead.
+        """
+        if not reset:
+            check_is_fitted(self)
+        if not isinstance(X, np.ndarray):
+            X = as_records(X, [] if reset else self._input_names)
+        like = None if reset else self
+        data = as_dataset(X, y, weights, like=like, has_classes=self._has_classes)
+        data = self._as_rows(data, reset=reset)
+        data = checked_rows(self, data, reset=reset, name=name, is_array=not isinstance(X, Dataset))
+        if data.unlabelled:
+            return replace(data, unlabelled=self._dataset(data.unlabelled, name="X_unlabeled"))
+        return data
+
+    @property
+    def _input_names(self) -> list[str]:
+        """The names of the columns that the estimator was fitted to, if it knows any."""
+        if hasattr(self, "graph_features_"):
+            return [getattr(self, "reading_", {}).get("smiles", "smiles")]
+        return self.encoding_.names if hasattr(self, "encoding_") else []
+
+    def _as_rows(self, data: Dataset, *, reset: bool) -> Dataset:
+        """`data` as the kind of rows that this estimator works on."""
+        return data
+
+    def _transformed(self, X: Any, function: Any, *, quiet: bool) -> Any:
+        """A transformer's `function` of every row. Its result carries what is known of them."""
+        data = self._dataset(X)
+        if is_lazy(data.X):
+            self._check_lazy_output(data.X.shape[0])
+
+        def features(one: Dataset) -> Any:
+            options = {"valid": one.valid, "names": one.column_names, "quiet": quiet}
+            return transformed(one.X, function, self._n_features_out, **options)
+
+        return data.transformed(features).as_array()
 
     def _check_lazy_output(self, n_rows: float) -> None:
         """Warn if `set_output` will load a lazy result whole, and refuse one that cannot fit."""
@@ -105,25 +132,6 @@ class Estimator(BaseEstimator):
             check_this_process(8 * int(n_rows) * self._n_features_out, hint)
         warn(f"A {container} frame loads every row into memory. To keep them lazy, {hint}.")
 
-    def _map_rows(
-        self,
-        X: Any,
-        function: RowFunction,
-        row_shape: tuple[int, ...],
-        dtype: DTypeLike,
-        *,
-        quiet: bool = False,
-    ) -> Any:
-        """`map_rows` for checked rows, whose messages use the columns' names."""
-        names = self._column_names
-        return map_rows(
-            X, function, row_shape, dtype, names=names, quiet=quiet, find_router=self._router
-        )
-
-    def _router(self) -> Router | None:
-        """The router that regroups queries, if the model is too large to load whole."""
-        return None
-
 
 def seed_of(estimator: Estimator) -> int:
     """The seed for work after a fit: `random_state` if that is an integer, else 0."""
@@ -134,10 +142,6 @@ def seed_of(estimator: Estimator) -> int:
 def stored_keys(estimator: Estimator) -> tuple[str, ...]:
     """The keys that a stored model of this class must have."""
     return estimator._stored_keys
-
-
-def needs_dense_rows(estimator: Estimator) -> bool:
-    return estimator._needs_dense_rows
 
 
 class KernelEstimator(Estimator, ABC):

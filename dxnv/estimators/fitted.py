@@ -1,28 +1,37 @@
 """The result of a learner's fit, and scikit-learn pipelines as models."""
 
+from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from dxnv._messages import UserError
-from dxnv.data.graphs import valid_rows
+from dxnv.data.dataset import Dataset
+from dxnv.data.opening import as_dataset
+from dxnv.data.references import steps_of
 from dxnv.engine.labels import LabelFormat
+from dxnv.engine.mapping import RowMap
 from dxnv.estimators.base import Estimator
+from dxnv.estimators.suggestions import Picker
+from dxnv.inference.block_prediction import BlockPredictor
 from dxnv.inference.coverage import Coverage
 from dxnv.inference.predictors import Predictor
+from dxnv.inference.scoring import ScorePass, Tally
 from dxnv.inference.shortlist import LEARN, Goal
 from dxnv.inference.uncertainty import MOST_KNOWN_ROWS, HeldOut, PosteriorVariance
 from dxnv.numerics.matrices import Array
+from dxnv.numerics.survey.sampling import Sample
 
 FittedModel: TypeAlias = Estimator | Pipeline
 """What a model store holds: a dxnv estimator, or a scikit-learn `Pipeline` of them."""
 
-EMPTY_STEPS = (None, "passthrough")
-"""scikit-learn's two ways to leave out a step of a `Pipeline`."""
 _USUAL_NOISE = 0.1
 """The noise-to-signal variance ratio that `suggest` assumes if the method fitted none."""
 
@@ -69,12 +78,37 @@ class Fitted:
             )
         return self.novelty
 
-    def posterior(self) -> PosteriorVariance:
-        """`variance`, or else one on the labelled rows that `novelty` knows."""
-        if self.variance is not None:
-            return self.variance
-        known = self.checked_novelty().known
-        return PosteriorVariance(known.take(slice(MOST_KNOWN_ROWS)), _USUAL_NOISE)
+    def outputs(
+        self, names: Collection[str], dtype: DTypeLike, level: float | None = None
+    ) -> BlockPredictor:
+        """The function that gives the outputs with these `names`, for any block of rows."""
+        novelty = self.checked_novelty() if "novelty" in names else None
+        return BlockPredictor(self.predictor, names, dtype, level=level, novelty=novelty)
+
+    def tally(self, data: Dataset, *, finds_training_rows: bool = False) -> Tally:
+        """Run the scoring pass over the labelled rows of checked `data`."""
+        rows = data.without_invalid_rows().rows(self.label_format)
+        classes = getattr(self.predictor, "classes", None)
+        steps = ScorePass(classes, self.fingerprints if finds_training_rows else None)
+        outputs = self.outputs([steps.output], rows.tile_type)
+        scoring = RowMap(outputs, steps.block, steps.select, keeps_rows=finds_training_rows)
+        row_values = self.predictor.expansion.n_outputs + (1 if rows.is_sparse else data.X.shape[1])
+        tally: Tally = scoring.reduce(rows, steps.merge, "Scoring", row_values=row_values)
+        if not tally.n_rows:
+            raise UserError("y has no labels to score against.")
+        return tally
+
+    def suggested(self, data: Dataset, n: int, goal: Goal | None) -> Sample:
+        """The `n` unlabelled rows of checked `data` that best meet a `goal`, or that teach most."""
+        rows = data.rows(None if data.labels is None else self.label_format)
+        picker = Picker(self.predictor, self.fingerprints, self.n_labelled, self.seed)
+        if goal:
+            return picker.likeliest_hits(rows, n, goal)
+        variance = self.variance
+        if variance is None:
+            known = self.checked_novelty().known.take(slice(MOST_KNOWN_ROWS))
+            variance = PosteriorVariance(known, _USUAL_NOISE)
+        return picker.most_informative(rows, n, variance, self.novelty)
 
 
 class GraphPipeline(Pipeline):
@@ -82,22 +116,18 @@ class GraphPipeline(Pipeline):
 
     def novelty(self, X: Any) -> Any:
         """The learner's `novelty`, for graphs."""
-        learner, rows = final_learner(self, X)
-        return learner.novelty(rows)
+        return self[-1].novelty(features_of(self, X))
 
     def suggest(
         self, X: Any, n: int = 50, *, y: Any = None, goal: str = LEARN, label: Any = None
     ) -> Array:
         """The learner's `suggest`, for graphs. Invalid graphs are skipped."""
-        learner, rows = final_learner(self, X)
-        sought = Goal.of(learner.predictor_, goal, label)
-        return np.asarray(learner._suggest(rows, n, sought, y=y, valid=valid_rows(X)).numbers)
+        return np.asarray(self[-1].suggest(features_of(self, X), n, y=y, goal=goal, label=label))
 
     @available_if(lambda pipeline: hasattr(pipeline[-1], "predict_interval"))
     def predict_interval(self, X: Any, level: float = 0.9) -> Any:
         """The regressor's `predict_interval`, for graphs."""
-        learner, rows = final_learner(self, X)
-        return learner.predict_interval(rows, level)
+        return self[-1].predict_interval(features_of(self, X), level)
 
 
 def pipeline_of(steps: list[tuple[str, Any]], **parameters: Any) -> Pipeline:
@@ -112,24 +142,36 @@ def is_learner(model: Any) -> bool:
     return isinstance(model, Estimator) and hasattr(model, "predict")
 
 
-def steps_of(model: Any) -> list[Any]:
-    """The estimators in any nested `Pipeline`, in order and without empty steps; else `[model]`."""
-    if not isinstance(model, Pipeline):
-        return [model]
-    return [inner for _, step in model.steps if step not in EMPTY_STEPS for inner in steps_of(step)]
+def learner_of(model: FittedModel) -> Any:
+    """The last step of `model`, which must be a fitted learner."""
+    last = (steps_of(model) or [model])[-1]
+    if not hasattr(last, "predict"):
+        raise UserError(f"The model is a {type(last).__name__}, which does not predict.")
+    if not is_learner(last):
+        raise UserError(f"The model is a {type(last).__name__}, and not one of dxnv's learners.")
+    check_is_fitted(last)
+    return last
 
 
-def final_learner(model: FittedModel, X: Any) -> tuple[Any, Any]:
-    """The last step of `model`, which must be a learner, and `X` transformed for that step."""
-    *earlier, model = steps_of(model) or [model]
-    if earlier:
+def features_of(model: FittedModel, X: Any) -> Dataset:
+    """Any `X`, as the checked rows and labels that the last step of `model` takes."""
+    learner = learner_of(model)
+    data = as_dataset(X, like=model)
+    for step in deepcopy(steps_of(model)[:-1]):
         # A data frame, which the user may have set as the output, would hold every row.
-        X = make_pipeline(*deepcopy(earlier)).set_output(transform="default").transform(X)
-    if not hasattr(model, "predict"):
-        raise UserError(f"The model is a {type(model).__name__}, which does not predict.")
-    if not is_learner(model):
-        raise UserError(f"The model is a {type(model).__name__}, and not one of dxnv's learners.")
-    return model, model._new_rows(X)
+        step = make_pipeline(step).set_output(transform="default")[0]
+        if data.encoding and not isinstance(step, Estimator):
+            raise UserError(
+                f"A {type(step).__name__} cannot match the columns of {data.name} by name. Give "
+                "this Pipeline a frame, through its own methods."
+            )
+        data = data.transformed(partial(_transformed_by, step))
+    data = learner._queries(data)
+    return data if data.labels is None else learner._labelled(data)
+
+
+def _transformed_by(step: Any, data: Dataset) -> Any:
+    return step.transform(data if isinstance(step, Estimator) else data.X)
 
 
 def check_refittable(model: Any) -> None:

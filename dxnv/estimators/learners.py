@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -9,27 +10,24 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from dxnv._messages import UserError, warn
-from dxnv.data.graphs import valid_rows
+from dxnv.data.dataset import Dataset
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.memory import DataShape, MemoryEstimate
-from dxnv.engine.regrouping import reduce_routed
-from dxnv.engine.rows import Rows
+from dxnv.engine.rows import Rows, tile_type
 from dxnv.estimators.base import KernelEstimator, seed_of
 from dxnv.estimators.class_checks import refuse_alike_codes, refuse_uncertain_minus_one
 from dxnv.estimators.fitted import Fitted
 from dxnv.estimators.metrics import accuracy, r2
-from dxnv.estimators.suggestions import Picker
 from dxnv.estimators.surveying import count_attributes
-from dxnv.estimators.validation import checked_column, checked_rows, without_total
-from dxnv.inference.block_prediction import RequestedOutputs, check_level
+from dxnv.estimators.validation import checked_column, without_total
+from dxnv.estimators.wl.estimator import with_graph_features
+from dxnv.inference.block_prediction import check_level
 from dxnv.inference.coverage import Coverage
 from dxnv.inference.predictors import (
     Predictor,
-    Router,
-    router_of,
 )
-from dxnv.inference.scoring import Errors, Hits, ScorePass, Tally
+from dxnv.inference.scoring import Errors, Hits
 from dxnv.inference.shortlist import LEARN, Goal
 from dxnv.inference.uncertainty import HeldOut, PosteriorVariance
 from dxnv.numerics.blocks import HOW_TO_DECLARE
@@ -41,6 +39,7 @@ from dxnv.numerics.spellings import spelling_key, warn_of_spellings
 from dxnv.numerics.survey.sampling import Sample, Survey, SurveyPass
 from dxnv.numerics.survey.screening import Screening
 from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding
+from dxnv.storage.readers import Reader
 
 _FINGERPRINTED_ROWS = 25_000
 """The most labelled rows whose hashes a model keeps, at 8 bytes each."""
@@ -67,29 +66,74 @@ class Learner(KernelEstimator):
         """The fitted function: a regressor's `Regression`, or a classifier's `Classification`."""
         return self.fitted_.predictor
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_unlabeled: Any = None
+    ) -> Self:
         """Fit the model to partly or fully labelled rows.
 
         Parameters
         ----------
-        X : NumPy, SciPy sparse, a data frame, dask or zarr, of shape (n_rows, n_columns)
+        X : a `Dataset`, graphs, or NumPy, SciPy sparse, a data frame, dask or zarr rows
             NaN is imputed with its column's mean, or with 0 in sparse rows. In dense rows, a few
             wild values, such as -9999 among values near 1, are imputed too. Both give a warning.
         y : array-like of shape (n_rows,), or (n_rows, n_targets) for a regressor
-            NaN, None, empty text or a masked entry marks an unlabelled row.
+            NaN, None, empty text or a masked entry marks an unlabelled row. A `Dataset` needs none.
         sample_weight : array-like of shape (n_rows,), optional
             Weights of the labelled rows. A row of weight 0 counts as unlabelled.
         X_unlabeled : like X, optional
             More rows, all unlabelled.
         """
         with self._fitting() as rng:
-            X = checked_rows(self, X, reset=True)
-            if hasattr(self, "encoding_") and not self._label_format.classes:
-                X, y, sample_weight = without_total(X, y, sample_weight)
+            data = self._dataset(X, y, sample_weight, reset=True)
+            data = self._labelled(self._trainable(data))
             if X_unlabeled is not None:
-                X_unlabeled = checked_rows(self, X_unlabeled, reset=False, name="X_unlabeled")
-            publish(self, self._fit(self._rows(X, y, sample_weight, X_unlabeled=X_unlabeled), rng))
+                if data.unlabelled:
+                    raise UserError(
+                        "The dataset has unlabelled rows already. Leave out X_unlabeled."
+                    )
+                other = self._dataset(X_unlabeled, name="X_unlabeled").alone.without_labels()
+                data = replace(data, unlabelled=other)
+            rows = data.without_invalid_rows().rows(self._label_format)
+            lacks_store = data.store and getattr(self, "store", "") is None
+            method = copy(self).set_params(store=data.store) if lacks_store else self
+            publish(self, method._fit(rows, rng))
         return self
+
+    def _as_rows(self, data: Dataset, *, reset: bool) -> Dataset:
+        return with_graph_features(self, data, reset=reset)
+
+    def _trainable(self, data: Dataset) -> Dataset:
+        """`data`, less any row that is not to be fitted, and unless its labels do not suit."""
+        return data
+
+    def _labelled(self, data: Dataset) -> Dataset:
+        """`data`, with its labels and any weights checked."""
+        if data.labels is None and not data.stored:
+            raise UserError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        y = checked_column(data.with_labels().y, "y", most_dimensions=1 if self._has_classes else 2)
+        weights = None if data.weights is None else checked_column(data.weights, "sample_weight")
+        return replace(data, labels=y, weights=weights)
+
+    def _queries(self, X: Any, y: Any = None, weights: Any = None) -> Dataset:
+        """Any `X`, as the rows that the fitted method takes."""
+        data = self._checked_for_method(self._dataset(X, y, weights))
+        other = data.unlabelled
+        return replace(data, unlabelled=self._checked_for_method(other)) if other else data
+
+    def _checked_for_method(self, data: Dataset) -> Dataset:
+        return data
+
+    def _outputs(self, X: Any, *names: str, level: float | None = None) -> Any:
+        """The outputs with these `names` for every row of `X`: one array, or a tuple of several."""
+        data = self._queries(X)
+        outputs = self.fitted_.outputs(names, tile_type(data.X.shape[0], data.X.dtype), level)
+        if data.valid is not None and "class" in names:
+            outputs = replace(outputs, predictor=self.predictor_.allowing_no_class())
+        options = {"valid": data.valid, "names": data.column_names, "eager": data.is_temporary}
+        arrays = tuple(map_rows(data.X, outputs, outputs.row_types, **options).values())
+        return arrays if len(names) > 1 else arrays[0]
 
     def novelty(self, X: Any) -> Any:
         """Each row's distance from the labelled data, (n_rows,); a dask array for lazy `X`.
@@ -98,8 +142,7 @@ class Learner(KernelEstimator):
         usual among the labelled rows themselves. Above 1, a row is outside what the labels cover,
         and the model's scores say little about its accuracy there.
         """
-        X = self._new_rows(X)
-        return map_rows(X, self.fitted_.checked_novelty(), (), np.float64, names=self._column_names)
+        return self._outputs(X, "novelty")
 
     def suggest(
         self, X: Any, n: int = 50, *, y: Any = None, goal: str = LEARN, label: Any = None
@@ -125,21 +168,10 @@ class Learner(KernelEstimator):
         rows : ndarray of int
             Positions in `X`, the most useful first.
         """
-        rows = self._new_rows(X)
+        data = self._queries(X, y).alone
+        data = data if data.labels is None else self._labelled(data)
         sought = Goal.of(self.predictor_, goal, label)
-        return np.asarray(self._suggest(rows, n, sought, y=y, valid=valid_rows(X)).numbers)
-
-    def _suggest(self, X: Any, n: int, goal: Goal | None, *, y: Any, valid: Any) -> Sample:
-        """`suggest`, for rows that are already checked. It skips those where `valid` is False."""
-        if y is None:
-            rows = Rows.of(X, valid=valid, names=self._column_names)
-        else:
-            rows = self._rows(X, y, valid=valid)
-        fitted = self.fitted_
-        picker = Picker(fitted.predictor, fitted.fingerprints, fitted.n_labelled, fitted.seed)
-        if goal:
-            return picker.likeliest_hits(rows, n, goal)
-        return picker.most_informative(rows, n, fitted.posterior(), fitted.novelty)
+        return np.asarray(self.fitted_.suggested(data, n, sought).numbers)
 
     @abstractmethod
     def _fit(self, rows: Rows, rng: np.random.Generator) -> Fitted:
@@ -167,18 +199,6 @@ class Learner(KernelEstimator):
     @abstractmethod
     def _check_labels(self, survey: Survey) -> None:
         """Refuse labels that cannot be fitted, and warn of doubtful ones."""
-
-    def _rows(self, X: Any, y: Any, sample_weight: Any = None, **others: Any) -> Rows:
-        """The row source for a checked `X`, with its labels. `others` go to `Rows.of`."""
-        if y is None:
-            raise UserError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        y = checked_column(y, "y", most_dimensions=1 if self._label_format.classes else 2)
-        if sample_weight is not None:
-            sample_weight = checked_column(sample_weight, "sample_weight")
-        names = self._column_names
-        return Rows.of(X, y, self._label_format, sample_weight=sample_weight, names=names, **others)
 
     def _survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:
         """Run the first pass, and check the labels. Any wild values are still in place."""
@@ -218,23 +238,11 @@ class Learner(KernelEstimator):
             seed=seed_of(self),
         )
 
-    def _router(self) -> Router | None:
-        return router_of(self.predictor_)
-
-    def _tally(self, rows: Rows, training_hashes: Array | None = None) -> Tally:
-        """Run the scoring pass. It also counts the rows whose hash is among `training_hashes`."""
-        steps = ScorePass(self.predictor_, rows.tile_type, training_hashes)
-        if router := self._router():
-            rows = rows.in_equal_blocks(8 * self.predictor_.expansion.n_outputs)
-        tally: Tally = reduce_routed(rows, steps, router, "Scoring")
-        if not tally.n_rows:
-            raise UserError("y has no labels to score against.")
-        return tally
-
     def _outcome(self, X: Any, y: Any, sample_weight: Any) -> Errors | Hits | None:
         """The sums that `score` needs, with a warning of any NaN in the labelled rows."""
-        tally = self._tally(self._rows(self._new_rows(X), y, sample_weight))
-        for message in Screening(tally.n_missing).warnings("X", self._column_names).values():
+        data = self._labelled(self._queries(X, y, sample_weight).alone)
+        tally = self.fitted_.tally(data)
+        for message in Screening(tally.n_missing).warnings("X", data.column_names).values():
             warn(message)
         return tally.outcome
 
@@ -274,6 +282,19 @@ class Regressor(RegressorMixin, Learner):
     def _label_format(self) -> LabelFormat:
         return LabelFormat(classes=False)
 
+    def _trainable(self, data: Dataset) -> Dataset:
+        y = data.labels
+        if data.stored and isinstance(y, Reader):
+            if data.has_text_labels or (y.classes and "target" in data.stored.declared):
+                example = f", such as {y.classes[-1]!r}" if y.classes else ""
+                raise UserError(
+                    f"The labels of {data.name} are classes{example}. Use a classifier."
+                )
+        elif data.encoding:
+            X, y, weights = without_total(data.X, y, data.weights)
+            return replace(data, X=X, labels=y, weights=weights)
+        return data
+
     def _coding(self, survey: Survey) -> RealCoding:
         assert survey.labelled.y is not None
         return RealCoding.of(survey.labelled.y)
@@ -294,27 +315,18 @@ class Regressor(RegressorMixin, Learner):
 
         With `return_std`, also each prediction's error standard deviation, noise included.
         """
-        X = self._new_rows(X)
-        predictor = self.predictor_
-        if not return_std:
-            return self._map_rows(X, predictor.predict, predictor.row_shape, np.float64)
-        RequestedOutputs(std=True).check(
-            is_classifier=False, has_error_model=predictor.error_model is not None
+        return (
+            self._outputs(X, "prediction", "std") if return_std else self._outputs(X, "prediction")
         )
-        row_shape = (2 * predictor.expansion.n_outputs,)
-        return predictor.apart(self._map_rows(X, predictor.with_std, row_shape, np.float64))
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Any, Any]:
         """Conformal prediction intervals, as `(lower, upper)`, each shaped like `predict(X)`.
 
         They cover the true value for about `level` of rows drawn like the labelled ones.
         """
-        level = check_level(level)
-        values, std = self.predict(X, return_std=True)
-        margins = std * self.predictor_.conformal_quantile(level)
-        return values - margins, values + margins
+        return self._outputs(X, "lower", "upper", level=check_level(level))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R² over the labelled rows, averaged over targets."""
         outcome = self._outcome(X, y, sample_weight)
         assert isinstance(outcome, Errors)
@@ -328,6 +340,8 @@ class Classifier(ClassifierMixin, Learner):
     _: KW_ONLY
     unlabeled_value: Any = None
     class_weight: dict[Any, float] | str | None = None
+
+    _has_classes = True
 
     @property
     def classes_(self) -> Array:
@@ -383,21 +397,18 @@ class Classifier(ClassifierMixin, Learner):
         return weights
 
     def predict(self, X: Any) -> Any:
-        """The class of each row; a dask array for lazy `X`."""
-        X = self._new_rows(X)
-        return self._map_rows(X, self.predictor_.predict, (), self.classes_.dtype)
+        """The class of each row; a dask array for lazy `X`. A row without data gets NaN or None."""
+        return self._outputs(X, "class")
 
     def decision_function(self, X: Any) -> Any:
         """One-versus-rest scores, (n_rows, n_classes); for two classes, the second's, (n_rows,)."""
-        X = self._new_rows(X)
-        return self._map_rows(X, self.predictor_.scores, self.predictor_.score_shape, np.float64)
+        return self._outputs(X, "score")
 
     def predict_proba(self, X: Any) -> Any:
         """Class probabilities, (n_rows, n_classes), from a softmax fitted to held-out scores."""
-        X = self._new_rows(X)
-        return self._map_rows(X, self.predictor_.probabilities, self.classes_.shape, np.float64)
+        return self._outputs(X, "probability")
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy over the labelled rows."""
         outcome = self._outcome(X, y, sample_weight)
         assert isinstance(outcome, Hits)

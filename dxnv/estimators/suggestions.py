@@ -8,8 +8,8 @@ import numpy as np
 
 from dxnv._messages import UserError, warn
 from dxnv.engine.blas import one_blas_thread
+from dxnv.engine.mapping import RowMap
 from dxnv.engine.memory import MemoryEstimate
-from dxnv.engine.regrouping import reduce_routed
 from dxnv.engine.rows import Rows
 from dxnv.inference.active_learning import (
     MOST_SUGGESTED,
@@ -19,9 +19,10 @@ from dxnv.inference.active_learning import (
     working_bytes,
 )
 from dxnv.inference.coverage import Coverage, neutral_space
-from dxnv.inference.predictors import Classification, Predictor, router_of
+from dxnv.inference.predictors import Classification, Predictor
 from dxnv.inference.shortlist import Goal, Shortlist, ShortlistPass
 from dxnv.inference.uncertainty import PosteriorVariance
+from dxnv.numerics.blocks import Block
 from dxnv.numerics.kernels.bases import Landmarks
 from dxnv.numerics.matrices import Array, Matrix, stack
 from dxnv.numerics.randomness import fingerprints
@@ -135,7 +136,8 @@ def shortlist(
     """
     n_bytes = min(steps.size, len(rows)) * rows.row_bytes + besides.result
     rows.check_memory(replace(besides, result=n_bytes, here=besides.here + 2 * n_bytes))
-    found: Shortlist = reduce_routed(rows, steps, router_of(steps.predictor), title, n_bytes)
+    ranking = RowMap(steps, steps.block, Block.unlabelled_positions, keeps_rows=True)
+    found: Shortlist = ranking.reduce(rows, steps.merge, title, result_bytes=n_bytes)
     if steps.goal:  # A wild value may put its row first.
         for message in found.screening.warnings(name, rows.parts[0].names).values():
             warn(message)

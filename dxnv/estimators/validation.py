@@ -3,6 +3,8 @@
 Lazy arrays are not read here. Their values are checked block by block, during a pass.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,12 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array
 
-from dxnv._messages import UserError, warn
+from dxnv._messages import UserError, matches, warn
+from dxnv.data.dataset import Dataset
 from dxnv.data.graphs import Graphs
-from dxnv.engine.arrays import as_dask, as_objects, empty_like, is_lazy, is_sparse
-from dxnv.engine.frames import Encoded, encoded_frame, encoding_of, realigned
+from dxnv.engine.arrays import alongside, as_dask, as_objects, empty_like, is_lazy, is_sparse
+from dxnv.engine.empty_rows import has_data
+from dxnv.engine.frames import encoded_frame, encoding_of, realigned
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.columns.total_rows import MOST_SHEET_ROWS, sums_the_rest
 from dxnv.formats.tables.dataframes import Frame, as_frame, is_numeric, item_names
@@ -23,30 +27,34 @@ _FIRST_ROWS = 100
 """The rows that show whether a series holds vectors. Some may be missing."""
 
 
-def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "X") -> Any:
-    """`X` as a NumPy, CSR or dask matrix of numbers, with any data frame encoded.
+def checked_rows(
+    estimator: BaseEstimator, data: Dataset, *, reset: bool, name: str, is_array: bool
+) -> Dataset:
+    """`data`, with its `X` as a NumPy, CSR or dask matrix of numbers. A data frame is encoded.
 
     With `reset`, as in `fit`, the columns are recorded on `estimator`. Otherwise they are matched
-    to the recorded ones by name, or else counted. `name` is what errors call `X`.
+    to the recorded ones by name, or else counted. `name` is what errors call `X`, and `is_array`
+    whether the user gave that and not a `Dataset`.
 
     An array given to a model that has an encoding must hold the encoded features.
     """
-    if isinstance(X, Graphs):
+    if isinstance(data.X, Graphs):
         raise UserError(
-            f"{name} holds graphs, but {type(estimator).__name__} takes rows of numbers. A model "
-            "for graphs starts with WeisfeilerLehman(n_features=2**24)."
+            f"{name} holds graphs, but this {type(estimator).__name__} takes rows of numbers. "
+            "WeisfeilerLehman(n_features=2**24) makes rows of graphs."
         )
-    X = _framed_if_vectors(X)
+    X, valid = _framed_if_vectors(data.X), data.valid
     frame = _frame_of(X)
     needs_encoding = frame is not None and _needs_encoding(frame, estimator, reset=reset)
     if needs_encoding and not is_lazy(X):
         X = frame
     if reset:
-        _record_encoding(estimator, X, needs_encoding=needs_encoding)
-    X = Encoded.of(X) or X
+        _record_columns(estimator, data, X if needs_encoding else None, is_array=is_array)
     encoding = getattr(estimator, "encoding_", None)
-    if isinstance(X, Encoded):
-        X = realigned(X.X, X.encoding, encoding, X.name) if encoding else X.X
+    if data.encoding and encoding and data.encoding.features != encoding.features:
+        X = realigned(X, data.encoding, encoding, data.name)
+        # A cell may have data only in bands that the model does not use.
+        valid = None if valid is None else alongside(valid, X) & has_data(X)
     elif needs_encoding:
         # A model that was fitted to an array knows no names, and takes each column as a number.
         X = encoded_frame(X, encoding or Encoding.of_numbers(item_names(frame)), name)
@@ -62,7 +70,20 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, name: str = "
         if n_expected != estimator.n_features_in_:
             message += " Its columns were encoded, so pass a frame with their names."
         raise UserError(message)
-    return X
+    if X is data.X and encoding is data.encoding:
+        return data
+    return replace(data, X=X, valid=valid, encoding=encoding)
+
+
+def as_records(X: Any, names: Sequence[str]) -> Any:
+    """Dicts as a frame, and likewise a series that is one row with any of these column `names`."""
+    if isinstance(X, pd.Series) and X.index.inferred_type == "string":
+        stems = {name.partition("[")[0] for name in names}
+        X = X.to_dict() if any(matches([*stems], [*X.index])) else X
+    if isinstance(X, dict):
+        is_one_row = any(np.ndim(value) == 0 for value in X.values())
+        return pd.DataFrame([X] if is_one_row else X)
+    return pd.DataFrame(X) if isinstance(X, list) and X and isinstance(X[0], dict) else X
 
 
 def _framed_if_vectors(X: Any) -> Any:
@@ -142,15 +163,17 @@ def _needs_encoding(frame: Frame, estimator: BaseEstimator, *, reset: bool) -> b
     return is_named or not all(map(is_numeric, frame.schema.values()))
 
 
-def _record_encoding(estimator: BaseEstimator, X: Any, *, needs_encoding: bool) -> None:
-    """Forget the columns of any earlier fit, and record those of `X` if it has an encoding."""
+def _record_columns(estimator: BaseEstimator, data: Dataset, frame: Any, *, is_array: bool) -> None:
+    """Forget the columns of any earlier fit, and record those of `data`, or of its `frame`."""
     for attribute in "encoding_", "feature_names_in_", "reading_":
         vars(estimator).pop(attribute, None)
-    if encoded := X if isinstance(X, Encoded) else Encoded.of(X):
-        estimator.encoding_ = encoded.encoding
-        names = encoded.encoding.names if encoded is X else encoded.encoding.features
-    elif needs_encoding:
-        estimator.encoding_ = encoding_of(X, "X")
+    if data.stored:
+        estimator.reading_ = data.options
+    if data.encoding:
+        estimator.encoding_ = data.encoding
+        names = data.encoding.features if is_array else data.encoding.names
+    elif frame is not None:
+        estimator.encoding_ = encoding_of(frame, "X")
         names = estimator.encoding_.source
     else:
         return

@@ -53,6 +53,15 @@ class RequestedOutputs:
 
 
 @dataclass(frozen=True)
+class Placed:
+    """The `answers` for every row of the block that starts at row `first`."""
+
+    first: int
+    answers: Answers
+    screening: Screening
+
+
+@dataclass(frozen=True)
 class Answered:
     """A `block`, with a model's `answers` for its rows at `positions`, or for all if that is None.
 
@@ -64,16 +73,14 @@ class Answered:
     screening: Screening
     answers: Answers
 
-    def for_every_row(self) -> Answers:
+    def placed(self) -> Placed:
         """The answers in their rows' places. The other rows get NaN, None or the class code -1."""
-        if self.positions is None:
-            return self.answers
-        arrays = {}
-        for name, values in self.answers.items():
+        arrays = dict(self.answers)
+        for name, values in self.answers.items() if self.positions is not None else ():
             blank = {"f": np.nan, "O": None}.get(values.dtype.kind, -1)
             arrays[name] = np.full((len(self.block), *values.shape[1:]), blank, values.dtype)
             arrays[name][self.positions] = values
-        return arrays
+        return Placed(self.block.first, arrays, self.screening)
 
 
 @dataclass(frozen=True)

@@ -267,6 +267,12 @@ class Classification:
     def predict(self, X: Matrix, dtype: DTypeLike) -> Array:
         return self.classes[self.codes(X, dtype)]
 
+    def allowing_no_class(self) -> Self:
+        """The same classifier, whose `classes` have a type that can also hold NaN or None."""
+        classes = self.classes
+        are_exact = classes.dtype.kind in "iuf" and np.abs(classes).max() < 2**53
+        return replace(self, classes=classes.astype(float if are_exact else object))
+
 
 Predictor = Regression | Classification
 

@@ -1,13 +1,15 @@
 """Model evaluation: held-out, in-sample or cross-validated scores, each labelled as such."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
 
+from dxnv._display import Shown
 from dxnv._messages import UserError, silenced, warn
+from dxnv.data.dataset import Dataset
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.memory import BlockSizes, DataShape, MemoryEstimate
 from dxnv.engine.progress import report, reporting
@@ -25,7 +27,7 @@ from dxnv.numerics.survey.outliers import all_without_outliers
 from dxnv.numerics.survey.sampling import Gathered, GatherPass, Sample
 from dxnv.numerics.targets import class_codes, distinct_classes, respelled
 
-_DEFAULT_FOLDS = 5
+DEFAULT_FOLDS = 5
 """As in scikit-learn's cross-validation."""
 _FEWEST_LABELS = 4
 """With this many, even two folds leave each fit the two labels that it needs."""
@@ -46,12 +48,38 @@ _IN_SAMPLE_SHARE = 0.5
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """A model's scores on `n_rows` labelled rows, with any caveats in `notes`.
+class Scored:
+    """Held-out `predictions` for a `sample` of labelled rows, as the `gathered` ones are scored.
 
-    `kind` is "held-out", "in-sample" or "cross-validation". Only cross-validation has `folds`. If
-    it is spatial, `blocks` is the side of the squares that were held out whole. `seen_share`
-    estimates the share of the rows that were in the training data.
+    The predictions are values if `classes` is None, else probabilities, (n_rows, n_classes). Any
+    `model` predicts the rows outside the sample. In a cross-validation, `test_sets` has the
+    positions in `sample` that each fold held out.
+    """
+
+    gathered: Gathered
+    sample: Sample
+    predictions: Array
+    classes: Array | None
+    model: FoldModel | None
+    test_sets: list[Array] | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(Shown):
+    """A model's scores, and how they were measured.
+
+    Attributes
+    ----------
+    scores : dict
+        "r2", "rmse" and "mae"; or "accuracy", "balanced_accuracy", "roc_auc" and
+        "average_precision". One that is undefined is None.
+    kind : {"held-out", "in-sample", "cross-validation"}
+    n_rows : int
+        The labelled rows that were scored.
+    folds, blocks
+        For cross-validation: the number of folds, and the side of any squares held out whole.
+    notes : list of str
+        Any caveats.
     """
 
     kind: str
@@ -60,7 +88,12 @@ class Evaluation:
     notes: list[str] = field(default_factory=list)
     folds: int | None = None
     blocks: float | None = None
-    seen_share: float = 0.0
+    seen_share: float = 0.0  # An estimate of the share of the rows that the model was fitted to.
+    path: str | None = None  # That of any table of doubtful labels.
+    scored: Scored | None = field(default=None, compare=False)
+
+    def facts(self) -> dict[str, Any]:
+        return self.record() | ({"path": self.path} if self.path else {})
 
     def record(self) -> dict[str, Any]:
         """The evaluation as one flat dict, for JSON and for tables."""
@@ -74,10 +107,10 @@ class TooFewLabelsError(UserError):
     """There are too few labelled rows to cross-validate."""
 
 
-def score_rows(learner: Learner, X: Any, y: Any) -> Evaluation:
+def score_rows(learner: Learner, data: Dataset) -> Evaluation:
     """Score a fitted learner in one pass, and detect rows that were in its training data."""
     training_hashes = learner.fitted_.fingerprints
-    tally = learner._tally(learner._rows(learner._new_rows(X), y), training_hashes)
+    tally = learner.fitted_.tally(data, finds_training_rows=True)
     assert tally.outcome is not None
     # The hashes are those of a uniform sample of the training rows, so the matches scale up.
     n_seen = tally.n_recognised * learner.n_labeled_ / len(training_hashes)
@@ -154,7 +187,7 @@ def cross_validation_memory(learner: Learner, shape: DataShape) -> MemoryEstimat
     most_labelled, most_unlabelled = _gathered_rows(shape)
     n_labelled = min(shape.n_labelled, most_labelled)
     n_unlabelled = min(shape.n_rows - shape.n_labelled, most_unlabelled)
-    n_trained = n_labelled * (_DEFAULT_FOLDS - 1) // _DEFAULT_FOLDS
+    n_trained = n_labelled * (DEFAULT_FOLDS - 1) // DEFAULT_FOLDS
     fold = replace(shape, n_rows=n_trained + n_unlabelled, n_labelled=n_trained)
     fit = memory_estimate(in_memory_clone(learner), fold)
     n_gathered = n_labelled + n_unlabelled
@@ -189,31 +222,15 @@ def outcome_of(rows: Sample, predictions: Array, classes: Array | None) -> Error
     return Hits.of(labels, classes, predictions)
 
 
-class Scored(NamedTuple):
-    """An evaluation, with a `sample` of its `n_labelled` rows and their held-out `predictions`.
-
-    The predictions are values if `classes` is None, else probabilities, (n_rows, n_classes).
-    `model` predicts the rows outside the sample. In a cross-validation, `test_sets` has the
-    positions in `sample` that each fold held out.
-    """
-
-    evaluation: Evaluation
-    sample: Sample
-    n_labelled: int
-    predictions: Array
-    classes: Array | None
-    model: FoldModel
-    test_sets: list[Array] | None = None
-
-
-def predict_sample(learner: Learner, gathered: Gathered, evaluation: Evaluation) -> Scored:
-    """Add the learner's predictions for the `gathered` rows to a test set's `evaluation`."""
+def predict_sample(learner: Learner, gathered: Gathered) -> Scored:
+    """The learner's own predictions for the `gathered` rows of a test set."""
     classes = learner.classes_ if is_classifier(learner) else None
-    model = as_fold_model(learner, classes)
     predict = learner.predict if classes is None else learner.predict_proba
     with silenced():
         predictions = predict(gathered.labelled.X)
-    return Scored(evaluation, gathered.labelled, gathered.n_labelled, predictions, classes, model)
+    return Scored(
+        gathered, gathered.labelled, predictions, classes, as_fold_model(learner, classes)
+    )
 
 
 def without_wild_values(gathered: Gathered) -> Gathered:
@@ -226,9 +243,9 @@ def without_wild_values(gathered: Gathered) -> Gathered:
     )
 
 
-def cross_validate_sample(learner: Learner, gathered: Gathered, folds: int | None) -> Scored:
+def cross_validate_sample(learner: Learner, as_given: Gathered, folds: int | None) -> Evaluation:
     """Cross-validate a learner's settings: refit for each fold, and score the pooled results."""
-    gathered = _respelled(without_wild_values(gathered))
+    gathered = _respelled(without_wild_values(as_given))
     sample = gathered.labelled
     if len(sample) < _FEWEST_LABELS:
         raise TooFewLabelsError(
@@ -238,7 +255,7 @@ def cross_validate_sample(learner: Learner, gathered: Gathered, folds: int | Non
     classes = distinct_classes(sample.y)[0] if is_classifier(learner) else None
     if sample.groups is not None and pd.isna(sample.groups).any():
         raise UserError("Some labelled rows have no group. Give each of them one.")
-    test_sets = splits.folds(sample, folds or _DEFAULT_FOLDS, stratify=classes is not None)
+    test_sets = splits.folds(sample, folds or DEFAULT_FOLDS, stratify=classes is not None)
     n_folds = len(test_sets)
     model = None
 
@@ -265,10 +282,8 @@ def cross_validate_sample(learner: Learner, gathered: Gathered, folds: int | Non
             "rows, so the model itself, which used them all, may do better."
         )
     scores = all_scores(outcome_of(sample, predictions, classes))
-    evaluation = Evaluation(
-        "cross-validation", n_rows=len(sample), scores=scores, notes=notes, folds=n_folds
-    )
-    return Scored(evaluation, sample, gathered.n_labelled, predictions, classes, model, test_sets)
+    scored = Scored(as_given, sample, predictions, classes, model, test_sets)
+    return Evaluation("cross-validation", len(sample), scores, notes, folds=n_folds, scored=scored)
 
 
 def predict_fold(model: FoldModel, X: Matrix) -> Array:

@@ -1,24 +1,25 @@
 """`dxnv.estimate`: a population's mean or class shares, by prediction-powered inference."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
-from dxnv._messages import UserError, warn
-from dxnv.data.graphs import valid_rows
+from dxnv._display import Shown
+from dxnv._messages import UserError, readable, warn
+from dxnv.data.dataset import Dataset
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.progress import report
-from dxnv.engine.rows import Rows
 from dxnv.estimators.base import seed_of
-from dxnv.estimators.fitted import check_refittable, final_learner
+from dxnv.estimators.fitted import check_refittable, features_of, learner_of
 from dxnv.estimators.learners import Learner
 from dxnv.inference.block_prediction import check_level
 from dxnv.inference.cross_fitting import CrossFitted, SumPass, Sums
 from dxnv.inference.prediction_powered import margins, prediction_weight, sampling_faults
 from dxnv.inference.predictors import router_of
+from dxnv.jobs.arguments import as_rows, loaded, opened
 from dxnv.jobs.cross_validation import (
     as_fold_model,
     cross_validation_memory,
@@ -27,6 +28,7 @@ from dxnv.jobs.cross_validation import (
     in_memory_clone,
     without_wild_values,
 )
+from dxnv.jobs.label_layout import spatial_faults
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import fingerprints
 from dxnv.numerics.survey.sampling import Gathered, Sample
@@ -47,8 +49,8 @@ _PROBED_ROWS = 1000
 _ASSUMPTION = "The interval holds only if the labelled rows were drawn at random from all the rows."
 
 
-@dataclass(frozen=True)
-class Estimate:
+@dataclass(frozen=True, repr=False)
+class Estimate(Shown):
     """An estimated mean, with its confidence interval. Multiply by `n_rows` for the total.
 
     Attributes
@@ -74,7 +76,7 @@ class Estimate:
     n_labels: int
     notes: list[str]
 
-    def _record(self) -> dict[str, Any]:
+    def record(self) -> dict[str, Any]:
         """The estimate as JSON values. Shares are keyed by class."""
 
         def bounds(factor: int) -> dict[str, Any]:
@@ -88,8 +90,24 @@ class Estimate:
         facts = {"level": self.level, "rows": self.n_rows, "labels": self.n_labels}
         return {**bounds(1), **facts, "total": bounds(self.n_rows), "notes": self.notes}
 
+    def facts(self) -> dict[str, Any]:
+        facts = self.record()
+        facts |= {"estimate": _with_intervals(facts), "total": _with_intervals(facts["total"])}
+        return {key: value for key, value in facts.items() if key not in ("lower", "upper")}
 
-def estimate(model: Any, X: Any, y: Any, level: float = 0.95) -> Estimate:
+
+def _with_intervals(bounds: Mapping[str, Any]) -> str | dict[str, str]:
+    """An `estimate` between its `lower` and `upper` bounds, as text; or one for each class."""
+    keys = "estimate", "lower", "upper"
+    if isinstance(bounds["estimate"], Mapping):
+        return {
+            name: str(_with_intervals({key: bounds[key][name] for key in keys}))
+            for name in bounds["estimate"]
+        }
+    return "{} (from {} to {})".format(*(readable(bounds[key]) for key in keys))
+
+
+def estimate(model: Any, X: Any, y: Any = None, level: float = 0.95) -> Estimate:
     """The mean of `y` over all rows, or each class's share, by prediction-powered inference.
 
     It is the mean prediction, corrected by the mean error at the labelled rows. The better the
@@ -99,12 +117,13 @@ def estimate(model: Any, X: Any, y: Any, level: float = 0.95) -> Estimate:
 
     Parameters
     ----------
-    model : a fitted learner, or a model for graphs
+    model : a fitted model, or the path of a saved one
         Clones of it are cross-fitted on five folds, so it may have been trained on these labels. If
         it was trained on other rows, the model itself is used when its error is lower.
-    X : rows of any kind that `model` takes
+    X : a `Dataset`, a path, or rows of any kind that `model` takes
+        The mean is over the rows that have data, and over any second set that a `Dataset` has.
     y : array-like of shape (n_rows,) or (n_rows, n_targets)
-        With unlabelled rows marked as for `fit`. It needs 20 labels or more.
+        With unlabelled rows marked as for `fit`; a `Dataset` has its own. 20 labels are needed.
     level : float, default=0.95
         The confidence level of the interval.
 
@@ -125,23 +144,16 @@ def estimate(model: Any, X: Any, y: Any, level: float = 0.95) -> Estimate:
     >>> bool(result.lower < truth.mean() < result.upper < result.lower + 0.1)
     True
     """
+    level, model = check_level(level), loaded(model)
     check_refittable(model)
-    learner, rows = final_learner(model, X)
-    return estimate_rows(learner, learner._rows(rows, y, valid=valid_rows(X)), level)
+    learner = learner_of(model)
+    with opened(as_rows(X, y, model), model, needs_labels=True) as data:
+        return _estimate(learner, features_of(model, data), level)
 
 
-def estimate_rows(
-    learner: Learner,
-    rows: Rows,
-    level: float,
-    other_faults: Callable[[Gathered], list[str]] | None = None,
-    name: str = "X",
-) -> Estimate:
-    """`estimate`, for checked rows that messages call by `name`.
-
-    `other_faults` gives further evidence of biased sampling.
-    """
-    level = check_level(level)
+def _estimate(learner: Learner, data: Dataset, level: float) -> Estimate:
+    rows = data.rows(learner.fitted_.label_format)
+    name = " and ".join(one.name for one in (data, data.unlabelled) if one)
     as_given = gather_rows(learner, rows)  # pass 1
     gathered = without_wild_values(as_given)
     sample, others = gathered.labelled, gathered.unlabelled.take(slice(_PROBED_ROWS))
@@ -168,7 +180,7 @@ def estimate_rows(
     cross_fitted, predictions = min(trials, key=lambda trial: (labels - trial[1]).var(axis=0).sum())
 
     sums = rows.reduce(SumPass(cross_fitted, classes), "Summing predictions")  # pass 2
-    for message in sums.screening.warnings(name, rows.parts[0].names).values():
+    for message in sums.screening.warnings(name, data.column_names).values():
         warn(message)
 
     with one_blas_thread():
@@ -195,7 +207,7 @@ def estimate_rows(
     if classes is not None:
         bounds = bounds.clip(0, 1)
         bounds[0] = (bounds[0] / bounds[0].sum()).clip(bounds[1], bounds[2])
-    doubts = _doubts(faults + (other_faults(gathered) if other_faults else []), sums)
+    doubts = _doubts(faults + spatial_faults(data.labelled_sets, gathered), sums)
     for doubt in doubts:
         warn(doubt)
     is_single = classes is None and sample.y.ndim == 1

@@ -148,7 +148,7 @@ class Layout:
         )
 
 
-def sampling_faults(sources: Sequence[Dataset], gathered: Gathered) -> list[str]:
+def spatial_faults(sources: Sequence[Dataset], gathered: Gathered) -> list[str]:
     """Spatial evidence, in words, that the labels are not a random sample."""
     layout = Layout.of(gathered, sources)
     clustering = layout.clustering() if layout and len(layout.unlabelled) else None

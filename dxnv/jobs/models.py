@@ -12,22 +12,18 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from dxnv._messages import UserError
-from dxnv.data.dataset import Dataset
+from dxnv.data.references import EMPTY_STEPS
 from dxnv.engine.progress import checkpoint
-from dxnv.estimators.base import Estimator, needs_dense_rows, seed_of, stored_keys
+from dxnv.estimators.base import Estimator, seed_of, stored_keys
 from dxnv.estimators.fitted import (
-    EMPTY_STEPS,
     Fitted,
     FittedModel,
     GraphPipeline,
     pipeline_of,
-    steps_of,
 )
 from dxnv.estimators.learners import Learner, label_format, publish
 from dxnv.estimators.registry import ESTIMATORS
 from dxnv.estimators.wl.relabelling import LEGACY, PARENT
-from dxnv.formats.columns.missing import kept_words
-from dxnv.formats.description import ReferenceSchema
 from dxnv.jobs.model_format import decode, encode
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.schema import Stored, require_keys
@@ -244,23 +240,6 @@ def final_class_name(record: Mapping[str, Any]) -> str | None:
     return record.get("class")
 
 
-def reference_of(model: FittedModel) -> ReferenceSchema:
-    """The schema that new data must match to be given to `model`."""
-    steps = steps_of(model)
-    first, last = steps[0], steps[-1]
-    takes_graphs = hasattr(first, "graph_features_")
-    return ReferenceSchema(
-        encoding=getattr(first, "encoding_", None),
-        options=kept_words(list(getattr(last, "classes_", ()))) | getattr(last, "reading_", {}),
-        n_features=None if takes_graphs else getattr(first, "n_features_in_", None),
-        # None leaves the rows as the files have them.
-        is_sparse=False if needs_dense_rows(first) else None,
-    )
-
-
-def reference_at(path: PathLike) -> ReferenceSchema:
-    """The schema that files need to match the dataset, graph store or model at `path`."""
-    location = absolute(path)
-    if kind_of(location) == "model":
-        return reference_of(load(location))
-    return Dataset.open(location).reference
+def model_or_path(path: str) -> Any:
+    """The model that is saved at `path`, or else that path, which is then of other data."""
+    return load(path) if kind_of(absolute(path)) == "model" else path

@@ -33,7 +33,7 @@ from dxnv.jobs.row_tables import Columns, claim_table, identifiers, ranking_name
 
 @dataclass(frozen=True, repr=False)
 class Written(Shown):
-    """Predictions for `n_rows` at `path`. On a map, `classes` has each class's number, if it differs."""
+    """Predictions for `n_rows` at `path`. On a map, `classes` has any renumbered classes."""
 
     path: str
     n_rows: int
@@ -133,7 +133,9 @@ def predict(
             write_table(output, [columns])
             return Written(output.location, len(next(iter(columns.values()))))
         rows = features.rows()
-        write_predictions(fitted.outputs(requested, rows.tile_type), features, rows, output)
+        write_predictions(
+            fitted.outputs(requested.names, rows.tile_type, requested.level), features, rows, output
+        )
     numbers = class_numbers(classes_of(fitted.predictor)) if is_map(output) else {}
     are_renumbered = any(name != str(number) for name, number in numbers.items())
     return Written(output.location, len(rows), numbers if are_renumbered else None)
@@ -144,7 +146,7 @@ def _best_rows(
 ) -> Columns:
     """The best rows in order, labelled or not. Only they get the `requested` outputs."""
     rows, ranked_by = data.rows(), ranking_name(fitted.predictor, goal)
-    outputs = fitted.outputs(requested, rows.tile_type)
+    outputs = fitted.outputs(requested.names, rows.tile_type, requested.level)
     kept = kept_columns(data, outputs, [ROW, ranked_by])
     steps = ShortlistPass(fitted.predictor, goal, count, rows.tile_type)
     besides = MemoryEstimate(here=2 * min(count, len(rows)) * outputs.row_bytes, hint="lower --top")

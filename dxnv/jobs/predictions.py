@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,8 @@ import numpy as np
 from dxnv._messages import UserError, warn
 from dxnv.data.dataset import Dataset
 from dxnv.engine.execution import collect
-from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.mapping import RowMap
+from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.formats.geo_files import GEOTIFF_SUFFIXES
 from dxnv.formats.grids.grid import GridIndex
@@ -20,11 +19,9 @@ from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.formats.read_options import option
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES, check_table_size, write_table
 from dxnv.inference.block_prediction import Answered, BlockPredictor
-from dxnv.inference.coverage import Coverage
-from dxnv.inference.predictors import Classification, Predictor, router_of
+from dxnv.inference.predictors import Classification, Predictor
 from dxnv.jobs.maps import MapBands, is_map, write_map
-from dxnv.numerics.blocks import Block, ColumnNames
-from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.matrices import Array
 from dxnv.numerics.survey.screening import Screening
 from dxnv.numerics.targets import class_names
 from dxnv.storage.locations import PathLike, absolute
@@ -67,7 +64,7 @@ class _PredictionWriter:
         """Write a block's predictions, and return its missing and wild values."""
         first = answered.block.first
         stop = first + len(answered.block)
-        arrays = answered.for_every_row()
+        arrays = answered.placed().answers
         arrays |= {name: reader[first:stop] for name, reader in self.carried.items()}
         for rows, region in self.grid.covering(first, stop):
             corner = [span.start for span in region]
@@ -191,13 +188,9 @@ def _in_order(
     outputs: BlockPredictor, rows: Rows, screenings: list[Screening]
 ) -> Iterator[tuple[int, dict[str, Array]]]:
     """Yield each block's first row and outputs, and append its `Screening` to `screenings`."""
-    for first, arrays, screening in RowMap(outputs, _placed).stream(rows, "Predicting"):
-        screenings.append(screening)
-        yield first, arrays
-
-
-def _placed(answered: Answered) -> tuple[int, dict[str, Array], Screening]:
-    return answered.block.first, answered.for_every_row(), answered.screening
+    for placed in RowMap(outputs, Answered.placed).stream(rows, "Predicting"):
+        screenings.append(placed.screening)
+        yield placed.first, placed.answers
 
 
 def _write_map(

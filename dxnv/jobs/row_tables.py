@@ -1,35 +1,21 @@
 """What the tables of chosen rows share: suggestions, top predictions and doubtful labels."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
-from dxnv.engine.memory import MemoryEstimate
-from dxnv.engine.rows import Rows
-from dxnv.estimators.graph_pipeline import FittedModel, final_learner
 from dxnv.estimators.learners import Learner
-from dxnv.estimators.suggestions import check_count, shortlist
 from dxnv.formats.geo_files import has_geo
 from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.formats.grids.points import DEGREES
-from dxnv.formats.label_files import DOUBT, LABEL, ROW
-from dxnv.formats.read_options import option
-from dxnv.formats.tables.table_export import TABLE_SUFFIXES, write_table
-from dxnv.inference.block_prediction import BlockPredictor, RequestedOutputs
+from dxnv.formats.label_files import LABEL, ROW
+from dxnv.formats.tables.table_export import TABLE_SUFFIXES
 from dxnv.inference.predictors import Predictor, Regression
-from dxnv.inference.shortlist import LEARN, Goal, ShortlistPass
-from dxnv.jobs.cross_validation import Scored
-from dxnv.jobs.label_review import review_labels
-from dxnv.jobs.predictions import classes_of, kept_columns, table_columns
-from dxnv.jobs.suggesting import FirstBatch
+from dxnv.inference.shortlist import Goal
+from dxnv.jobs.predictions import classes_of
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.survey.sampling import Sample
-from dxnv.numerics.targets import class_names
 from dxnv.storage.locations import PathLike
 from dxnv.storage.staging import TABLE, Destination
 
@@ -43,17 +29,6 @@ def claim_table(path: PathLike, *, overwrite: bool, inputs: Iterable[PathLike]) 
             f"The output {path} is a table of rows, so it must end in .csv, .xlsx or .parquet."
         )
     return Destination.claim(path, TABLE, overwrite=overwrite, inputs=inputs, is_editable=True)
-
-
-def check_identifiable(sources: Sequence[Dataset]) -> None:
-    """Refuse labelled sets whose rows one table could not tell apart."""
-    data, *others = sources
-    for other in others:
-        if not (data.ids and other.ids) and not (data.gridded and other.gridded):
-            raise UserError(
-                f"Both {data.name} and {other.name} have labels, so a row's number would not say "
-                f"which it is in. Name a column of ids with {option('id')}."
-            )
 
 
 def identifiers(data: Dataset, rows: Array) -> Columns:

@@ -8,8 +8,8 @@ import numpy as np
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
 from dxnv.data.inputs import Input
-from dxnv.estimators.fitted import features_of, learner_of
 from dxnv.estimators.first_batch import FirstBatch
+from dxnv.estimators.fitted import features_of, learner_of
 from dxnv.formats.label_files import LABEL
 from dxnv.formats.tables.table_export import write_table
 from dxnv.inference.shortlist import LEARN, Goal

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from dxnv.data.dataset import Dataset, cube_store_at, raster_at
-from dxnv.engine.arrays import block_rows
-from dxnv.estimators.graph_pipeline import FittedModel
+from dxnv.data.dataset import Dataset, count_labels
+from dxnv.data.in_place import cube_store_at, open_in_place, raster_at
+from dxnv.estimators.fitted import FittedModel
 from dxnv.formats.read_options import ReadOptions
 from dxnv.jobs.models import load
 from dxnv.numerics.targets import class_names
@@ -68,7 +67,7 @@ def _summary(location: str, store: Store | None) -> dict[str, Any]:
         kind = "cube"
         facts = _cube_summary(cube_store)
     else:
-        facts = _dataset_summary(Dataset.open(location))
+        facts = _dataset_summary(open_in_place(location))
     if store and "columns" in store.attributes:
         facts["decisions"] = dict(store.attributes["columns"])
     if manifest:
@@ -91,9 +90,8 @@ def model_summary(model: FittedModel) -> dict[str, Any]:
         facts["members"] = member_weights
     if is_classifier(model):
         facts["classes"] = class_names(model.classes_)
-        if hasattr(model, "_class_sizes"):
-            sizes = model._class_sizes.tolist()
-            facts["class_counts"] = dict(zip(facts["classes"], sizes, strict=True))
+        if (sizes := model.fitted_.class_sizes) is not None:
+            facts["class_counts"] = dict(zip(facts["classes"], sizes.tolist(), strict=True))
     return facts
 
 
@@ -126,7 +124,7 @@ def _graphs_summary(graphs: GraphStore) -> dict[str, Any]:
 
 
 def _dataset_summary(dataset: Dataset) -> dict[str, Any]:
-    X = dataset.stored.X
+    X = dataset.stored.X if dataset.stored else None
     assert X is not None
     facts: dict[str, Any] = {"rows": X.shape[0], "columns": X.shape[1], "dtype": X.dtype.name}
     if isinstance(X, CsrReader):
@@ -139,7 +137,7 @@ def _dataset_summary(dataset: Dataset) -> dict[str, Any]:
 def _labels_summary(y: Reader | None) -> dict[str, Any]:
     if y is None:
         return {"labels": 0}
-    facts: dict[str, Any] = {"labels": _count_labels(y)}
+    facts: dict[str, Any] = {"labels": count_labels(y)}
     if y.classes:
         facts["classes"] = y.classes
     return facts
@@ -155,17 +153,3 @@ def _cube_summary(store: Store) -> dict[str, Any]:
 
 def _raster_summary(raster: Any) -> dict[str, Any]:
     return {"grid": str(raster.map_grid), "columns": len(raster.names), "bands": raster.names}
-
-
-def _count_labels(y: Reader) -> int:
-    """The number of rows with a value for any target. `y` is read in blocks of whole chunks."""
-    step = max(block_rows(y.shape[0], y.row_bytes) // y.chunk_rows, 1) * y.chunk_rows
-    count = 0
-    for first in range(0, y.shape[0], step):
-        values = y[first : first + step]
-        missing = pd.isna(values)
-        if values.dtype.kind == "O":
-            missing |= values == ""
-        is_unlabelled = missing.reshape(len(values), -1).all(axis=1)
-        count += int((~is_unlabelled).sum())
-    return count

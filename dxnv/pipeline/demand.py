@@ -23,10 +23,11 @@ from dxnv.engine.memory import (
 )
 from dxnv.engine.rows import Rows
 from dxnv.estimators.falk.cell_store import HELD_MODEL_BYTES
-from dxnv.estimators.learners import Learner
+from dxnv.estimators.learners import Learner, label_format, memory_estimate
+from dxnv.estimators.wl.estimator import relabelling_of
 from dxnv.estimators.wl.wl_memory import wl_memory
-from dxnv.jobs import fitting as jobs
 from dxnv.jobs.cross_validation import cross_validation_memory
+from dxnv.jobs.fitting import gets_store, graph_step_for
 from dxnv.pipeline.sources import DATA, UNLABELLED, Sources
 from dxnv.pipeline.spec import Spec
 
@@ -76,9 +77,9 @@ class MemoryDemand:
         data = sources.open(DATA)
         unlabelled = sources.open(UNLABELLED) if spec.data.unlabeled else None
         features = spec.features.model_dump(exclude_none=True)
-        graph_step = jobs.graph_step_for(data, features) if isinstance(data.X, Graphs) else None
+        graph_step = graph_step_for(data, features) if isinstance(data.X, Graphs) else None
         if graph_step:
-            relabelling = graph_step._relabelling(data.X)
+            relabelling = relabelling_of(graph_step, data.X)
             shape = relabelling.shape.feature_shape(graph_step.n_features_out_)
             blocks = relabelling.shape.feature_blocks(relabelling.task_size)
             besides = wl_memory(relabelling.shape, relabelling.task_size)
@@ -116,11 +117,9 @@ def _need(
     if blocks is None:
         size = block_rows(shape.n_rows, shape.row_bytes)
         blocks = BlockSizes(shape.block_bytes(size), math.ceil(shape.n_rows / size))
-    if "store" in learner.get_params() and jobs.gets_store(
-        shape.n_rows, shape.n_rows * shape.row_bytes
-    ):
+    if "store" in learner.get_params() and gets_store(shape.n_rows, shape.n_rows * shape.row_bytes):
         learner = clone(learner).set_params(store="temporary")  # Only whether it is set matters.
-    fitting = learner._memory_estimate(shape)
+    fitting = memory_estimate(learner, shape)
     evaluating = cross_validation_memory(learner, shape)
     loaded_bytes = fitting.model if fitting.model <= HELD_MODEL_BYTES else 0
     evaluating = replace(evaluating, here=evaluating.here + loaded_bytes)
@@ -150,7 +149,7 @@ def _with_labels(shape: DataShape, learner: Learner, data: Dataset) -> tuple[Dat
     if labels and len(data) <= _MOST_COUNTED_ROWS:
         with suppress(UserError):  # The fit will say what is wrong with the labels.
             no_columns = np.empty((len(data), 0), np.float32)
-            counted = Rows.of(no_columns, labels[:], learner._label_format).counted_shape()
+            counted = Rows.of(no_columns, labels[:], label_format(learner)).counted_shape()
             assert counted is not None
             most = replace(most, n_labelled=counted.n_labelled, n_classes=counted.n_classes)
             return most, most

@@ -9,8 +9,8 @@ from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
 from dxnv.data.graphs import Graphs
 from dxnv.data.importing import Files
-from dxnv.data.label_join import with_label_files
 from dxnv.data.inputs import Input, checked_options
+from dxnv.data.label_join import with_label_files
 from dxnv.formats.cubes.cube import Cube
 from dxnv.formats.description import Description
 from dxnv.formats.grids.gridded import GriddedSource

@@ -336,7 +336,7 @@ class Spec(_Table):
         """Without a model, a pipeline can only suggest the first rows to label."""
         if not self.suggest or self.model_fields_set - {"output", "data", "model", "suggest"}:
             raise UserError("model is missing. Only [data] and [suggest] can do without one.")
-        check_model_goal(None, self.suggest.goal, self.suggest.label)
+        check_goal_without_model(self.suggest.goal, self.suggest.label, has_model=False)
 
     @property
     def has_classes(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
+from dxnv.data.references import reference_of
 from dxnv.estimators.learners import Learner, most_passes
 from dxnv.estimators.registry import METHODS
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES
@@ -15,10 +16,9 @@ from dxnv.jobs.cross_validation import DEFAULT_FOLDS, Evaluation, TooFewLabelsEr
 from dxnv.jobs.estimating import estimate
 from dxnv.jobs.evaluating import evaluate
 from dxnv.jobs.fitting import fit
-from dxnv.jobs.predicting import predict
-from dxnv.data.references import reference_of
 from dxnv.jobs.maps import map_from_store
 from dxnv.jobs.models import final_class_name, load
+from dxnv.jobs.predicting import predict
 from dxnv.jobs.suggesting import RANDOM, suggest
 from dxnv.jobs.summaries import model_summary
 from dxnv.pipeline.demand import MemoryDemand

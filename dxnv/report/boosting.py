@@ -11,6 +11,7 @@ from dxnv.engine.memory import local_threads
 from dxnv.engine.progress import report
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.survey.sampling import Sample
+from dxnv.numerics.survey.splits import out_of_fold
 from dxnv.numerics.targets import class_codes
 
 _MOST_OUTPUTS = 30
@@ -39,13 +40,13 @@ def boosted_folds(
     sample: Sample, test_sets: Sequence[Array], classes: Array | None, seed: int
 ) -> Array:
     """The out-of-fold predictions of `sample`, as `boosted` gives them."""
-    parts = []
-    for number, test in enumerate(test_sets):
-        report("Comparing with gradient boosting", number, len(test_sets))
-        train = sample.take(np.delete(np.arange(len(sample)), test))
-        parts.append(boosted(train, sample.X[test], classes, seed))
-    report("Comparing with gradient boosting", len(test_sets), len(test_sets))
-    return np.concatenate(parts)[np.argsort(np.concatenate(test_sets))]
+    assert sample.y is not None
+    return out_of_fold(
+        test_sets,
+        lambda training, test: boosted(sample.take(training), sample.X[test], classes, seed),
+        row_shape=sample.y.shape[1:] if classes is None else classes.shape,
+        progress=lambda n_done: report("Comparing with gradient boosting", n_done, len(test_sets)),
+    )
 
 
 def boosted(train: Sample, X: Matrix, classes: Array | None, seed: int) -> Array:

@@ -1,7 +1,7 @@
 """The figures in a run's report: its scores, and diagnostics from samples in memory."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,22 +11,19 @@ from scipy import sparse
 from dxnv._messages import UserError, silenced
 from dxnv.data.dataset import Dataset
 from dxnv.engine.progress import report
-from dxnv.estimators.graph_pipeline import FittedModel
+from dxnv.estimators.fitted import FittedModel, features_of, learner_of
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.metrics import all_scores
 from dxnv.inference.coverage import Coverage
-from dxnv.jobs import fitting as jobs
 from dxnv.jobs.cross_validation import (
     Evaluation,
-    TooFewLabelsError,
     fit_fold,
+    gather_rows,
     in_memory_clone,
     outcome_of,
     predict_fold,
     predict_sample,
 )
-from dxnv.jobs.fitting import ModelRows
-from dxnv.jobs.row_tables import check_identifiable
 from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, as_matrix, stack
 from dxnv.numerics.survey.outliers import without_outliers
@@ -35,7 +32,6 @@ from dxnv.numerics.targets import class_names, distinct_classes
 from dxnv.report.boosting import boosted, boosted_folds, can_boost
 from dxnv.report.error_bars import Jackknife
 from dxnv.report.small_map import map_record
-from dxnv.storage.staging import Destination
 
 _MOST_POINTS = 1000
 """Points in the plot of predicted against true. Each adds to the size of the page."""
@@ -124,7 +120,7 @@ class Diagnosis:
         "lead" is boosting's advantage in accuracy or RMSE. It is negative if the model wins.
         """
         own = Jackknife.of(self.scored, self.predictions, self.classes)
-        train, seed = self.training.labelled, self.learner._seed
+        train, seed = self.training.labelled, self.learner.fitted_.seed
         if not can_boost(train.X, n_outputs=self.predictions[0].size):
             return {"margins": own.margins(), "boosting": None}
         if self.test_sets:
@@ -244,8 +240,8 @@ class Diagnosis:
         if labelled.groups is None:
             is_test = np.arange(len(labelled)) >= size
         else:
-            test_groups = np.unique(labelled.groups)[:: self.evaluation.folds]
-            is_test = np.isin(labelled.groups, test_groups)
+            assert self.test_sets
+            is_test = np.isin(np.arange(len(labelled)), self.test_sets[0])
         train = labelled.take(np.flatnonzero(~is_test)[:size])
         test = labelled.take(np.flatnonzero(is_test))
         return train, test
@@ -255,55 +251,31 @@ class Diagnosis:
         unlabelled = self.training.unlabelled.X[:_MOST_COMPARED_ROWS]
         if not unlabelled.shape[0]:
             return None
-        coverage = getattr(self.learner, "coverage_", None)  # A model from dxnv 0.1.0 has none.
-        coverage = coverage or Coverage.of(self.training.labelled.X, unlabelled)
+        coverage = self.learner.fitted_.novelty or Coverage.of(self.training.labelled.X, unlabelled)
         return {"share": float(np.mean(coverage(unlabelled) > 1)), "rows": unlabelled.shape[0]}
 
 
-def assess(
-    model: FittedModel,
-    data: Dataset,
-    unlabelled: Dataset | None,
-    *,
-    test: Dataset | None,
-    folds: int | None,
-    groups: str | None,
-    blocks: float | None,
-    output: Destination | None,
-) -> tuple[Evaluation, dict[str, Any]]:
-    """The model's scores and the report's figures: on `test`, or else by cross-validation.
+def diagnose(
+    model: FittedModel, evaluation: Evaluation, training: Dataset, test: Dataset | None
+) -> dict[str, Any]:
+    """The report's figures for an `evaluation` of the model: on `test`, or else on `training`."""
+    learner = learner_of(model)
 
-    If `output` is given, the table of label doubts is written there.
-    """
-    given = ModelRows.of(model, data, unlabelled, groups)
-    learner, training = given.learner, given.gathered()
-    if test:
-        given = ModelRows.of(model, test)
-        scored = predict_sample(learner, given.gathered(), jobs.score(model, test))
-    else:
-        if output:
-            check_identifiable(given.sources)
-        try:
-            scored = given.cross_validate(training, folds, blocks)
-        except TooFewLabelsError as error:
-            if output:
-                raise
-            return Evaluation(kind="none", n_rows=0, scores={}, notes=[str(error)]), {}
-        # The figures use the same groups or spatial blocks as the folds.
-        training = replace(
-            training, labelled=replace(training.labelled, groups=scored.sample.groups)
-        )
-    if output:
-        given.write_doubts(scored, output)
+    def gathered(data: Dataset) -> Gathered:
+        return gather_rows(learner, features_of(model, data).rows(learner.fitted_.label_format))
+
+    scored = evaluation.scored or predict_sample(learner, gathered(test or training))
+    # After cross-validation, the figures use the same rows, and the same groups or squares.
+    data = (test or training) if evaluation.folds else training
+    samples = scored.gathered if evaluation.folds else gathered(training)
     diagnosis = Diagnosis(
         learner,
-        scored.evaluation,
-        training,
+        evaluation,
+        samples,
         scored=scored.sample,
         predictions=scored.predictions,
         classes=scored.classes,
         test_sets=scored.test_sets,
     )
-    del scored  # It holds a fold's model, and the figures need that memory.
-    small_map = {"map": map_record(learner, training, data.gridded)} if data.gridded else {}
-    return diagnosis.evaluation, small_map | diagnosis.record()
+    small_map = {"map": map_record(learner, samples, data.gridded)} if data.gridded else {}
+    return small_map | diagnosis.record()

@@ -67,7 +67,7 @@ def map_record(learner: Learner, gathered: Gathered, data: GriddedSource) -> dic
     X = np.concatenate([labelled.X, unlabelled.X])[shown]
     with silenced():
         codes, keys = _coloured(learner, X)
-        is_outside = learner.novelty(X) > 1 if hasattr(learner, "coverage_") else np.zeros(len(X))
+        is_outside = learner.novelty(X) > 1 if learner.fitted_.novelty else np.zeros(len(X))
     coverage = np.where(is_outside, 2, 1)[positions]
     label_pixels = np.ravel_multi_index((cells[: len(labelled)] * size // shape).T, size)
     coverage[label_pixels], is_blank[label_pixels] = 0, False

@@ -20,7 +20,7 @@ from typer.main import get_command
 import dxnv
 from dxnv.cli.main import app
 from dxnv.data.file_formats import FORMATS
-from dxnv.estimators.graph_pipeline import GraphPipeline
+from dxnv.estimators.fitted import GraphPipeline
 from dxnv.estimators.registry import METHODS
 from dxnv.jobs.estimating import Estimate
 from dxnv.pipeline.run_folder import Run

@@ -1,12 +1,14 @@
 """The estimators that choose a method. `choice.py` has their rules."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Self
+from html import escape
+from typing import Any, ClassVar
 
 import numpy as np
 
+from dxnv._display import as_html, as_lines
 from dxnv._messages import warn
-from dxnv.data.graphs import Graphs, are_graphs, as_graphs
+from dxnv.data.dataset import Dataset
 from dxnv.engine.arrays import dense_rows, is_sparse
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.rows import Rows
@@ -15,9 +17,9 @@ from dxnv.estimators.falk.estimator import FaLK, FaLKClassifier, FaLKRegressor
 from dxnv.estimators.fitted import Fitted
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.nystrom.estimator import NystromClassifier, NystromRegressor
-from dxnv.estimators.wl.estimator import WIDE_HASH_FEATURES, WeisfeilerLehman
 from dxnv.estimators.xnv.estimator import XNV, XNVClassifier, XNVRegressor
 from dxnv.numerics.randomness import draw_seed
+from dxnv.numerics.targets import class_names
 from dxnv.storage.locations import PathLike
 
 _MOST_DENSIFIED_COLUMNS = 200
@@ -30,15 +32,13 @@ _DOCUMENTATION = """{summary}
     400 to 2,000 labels, it fits both XNV and FaLK, and keeps the one with less held-out error.
     `fit` counts the labels, and then reads the data as the chosen method does: at most four times.
 
-    `X` may also be graphs, which become `WeisfeilerLehman` features.
-
     Parameters
     ----------
     random_state : int, generator or None, default=None
         As for `XNVRegressor`.
     store : path or URL, optional
-        As for `FaLKRegressor`, if that is chosen. Without one, if the labelled rows take over
-        134 MB, the smaller and less accurate Nyström model is used, with a warning.{more}
+        As for `FaLKRegressor`, if that is chosen. Without one, if FaLK would need it,
+        the smaller and less accurate Nyström model is used, with a warning.{more}
 
     Attributes
     ----------
@@ -62,22 +62,11 @@ _DOCUMENTATION = """{summary}
     """
 
 
-def default_graph_features(X: Any) -> dict[str, Any] | None:
-    """The default `WeisfeilerLehman` parameters for a learner, or None if `X` is not `Graphs`."""
-    if not isinstance(X, Graphs):
-        return None
-    return {"n_features": WIDE_HASH_FEATURES, "edge_labels": X.has_edge_labels}
-
-
-def as_rows(X: Any, features: dict[str, Any] | None, store: PathLike | None = None) -> Any:
-    """`X` as rows for a method. Narrow sparse rows become dense.
-
-    Graphs become `WeisfeilerLehman` features, with the parameters in `features`.
-    """
-    if features and are_graphs(X):
-        return WeisfeilerLehman(store=store, **features).fit(X).transform(X)
+def narrow_as_dense(data: Dataset) -> Dataset:
+    """`data`, with sparse rows of few columns made dense."""
+    X = data.X
     is_narrow = is_sparse(X) and X.ndim == 2 and X.shape[1] <= _MOST_DENSIFIED_COLUMNS
-    return dense_rows(X) if is_narrow else X
+    return replace(data, X=dense_rows(X)) if is_narrow else data
 
 
 @dataclass(eq=False, repr=False)
@@ -91,20 +80,39 @@ class Auto(Learner):
     _: KW_ONLY
     store: PathLike | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None) -> Self:
-        """Choose a method and fit it. Arguments are as for `XNVRegressor.fit`, or graphs."""
-        X = as_graphs(X) if are_graphs(X) else X
-        features = default_graph_features(X)
-        X, X_unlabeled = (as_rows(one, features, self.store) for one in (X, X_unlabeled))
-        super().fit(X, y, sample_weight, X_unlabeled=X_unlabeled)
-        self.__dict__.pop("graph_features_", None)
-        if features:
-            self.graph_features_ = features
-        return self
+    def _as_rows(self, data: Dataset, *, reset: bool) -> Dataset:
+        return narrow_as_dense(super()._as_rows(data, reset=reset))
 
-    def _new_rows(self, X: Any) -> Any:
-        X = super()._new_rows(as_rows(X, getattr(self, "graph_features_", None), self.store))
-        return dense_rows(X) if is_sparse(X) and self.method_.startswith("falk") else X
+    def _checked_for_method(self, data: Dataset) -> Dataset:
+        needs_dense_rows = is_sparse(data.X) and self.method_.startswith("falk")
+        return replace(data, X=dense_rows(data.X)) if needs_dense_rows else data
+
+    def _facts(self) -> dict[str, Any]:
+        classes, sizes = getattr(self, "classes_", None), self.fitted_.class_sizes
+        names = None if classes is None else class_names(classes)
+        if names and sizes is not None:
+            names = [f"{name}: {size:,}" for name, size in zip(names, sizes.tolist(), strict=True)]
+        return {
+            "method": self.method_,
+            "target": getattr(self, "reading_", {}).get("target"),
+            "labels": f"{self.n_labeled_:,} of {self.n_samples_seen_:,} rows",
+            "classes": names,
+            "columns": "graphs"
+            if hasattr(self, "graph_features_")
+            else self._input_names or self.n_features_in_,
+            "imputed values": self.n_imputed_ or None,
+        }
+
+    def __repr__(self, *args: Any, **kwargs: Any) -> str:
+        lines = as_lines(self._facts(), "  ") if hasattr(self, "fitted_") else ()
+        return "\n".join([super().__repr__(*args, **kwargs), *lines])
+
+    def _repr_html_(self) -> str:
+        facts = as_html(self._facts()) if hasattr(self, "fitted_") else ""
+        return f"<strong>{escape(super().__repr__())}</strong>{facts}"
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> Fitted:
         choice = self._choice(rows.counted_shape_at_any_cost())

@@ -5,18 +5,19 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
 from dxnv._messages import UserError
-from dxnv.engine.mapping import map_rows
+from dxnv.engine.mapping import transformed
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.base import Estimator
 from dxnv.estimators.cca.covariance import JointPass, Projection, joint_basis
 from dxnv.estimators.parameters import NONE, RULES, Rule, integer
 from dxnv.estimators.surveying import warn_of_missing, warn_of_outliers
-from dxnv.estimators.validation import by_name, checked_column, checked_rows, column_names
+from dxnv.estimators.validation import by_name, checked_column, column_names
+from dxnv.numerics.blocks import ColumnNames
 from dxnv.numerics.kernels.bases import BATCH_BYTES
-from dxnv.numerics.matrices import float_type
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.solvers.sketch import Sketch
 from dxnv.numerics.survey.outliers import Outliers
@@ -87,13 +88,13 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         `X` is (n_rows, n_columns), and `y` is (n_rows,) or (n_rows, n_other_columns).
         """
         with self._fitting() as rng:
-            X = checked_rows(self, X, reset=True)
+            data = self._dataset(X, reset=True).alone
             self.__dict__.pop("y_names_", None)
             if names := column_names(y):
                 self.y_names_ = names
-            y = _checked_second_view(y)
-            rows = Rows.of(X, second_view=y, names=self._column_names)
-            n_first, n_second = X.shape[1], y.shape[1]
+            data = replace(data, labels=_checked_second_view(y)).without_invalid_rows()
+            rows = Rows.of(data.X, second_view=data.y, names=data.column_names)
+            n_first, n_second = data.X.shape[1], data.y.shape[1]
             _check_size(rows, n_first + n_second)
 
             # 1. Sum the second moments of [X, y]. NaN can be imputed only once the means are known.
@@ -103,7 +104,7 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
             joint = rows.reduce(joint_pass, "Correlating views")  # pass 1
             outliers = joint.columns.outliers()
             columns = joint.columns.without(outliers)
-            self._check_views(columns, outliers, n_first)
+            _check_views(columns, outliers, n_first, data.column_names)
             if joint.n_missing or outliers:
                 imputing_pass = replace(joint_pass, mean=columns.mean, outliers=outliers)
                 joint = rows.reduce(imputing_pass, "Imputing")  # pass 2
@@ -119,13 +120,6 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
             self.correlations_ = basis.correlations
         return self
 
-    def _check_views(self, columns: ColumnStats, outliers: Outliers, n_first: int) -> None:
-        """Refuse values too large to square, and warn of wild ones, by view and column."""
-        views = [("X", self._column_names, 0, n_first), ("y", None, n_first, columns.n_columns)]
-        for name, names, start, stop in views:
-            columns.check_squares(name, names, slice(start, stop))
-            warn_of_outliers(outliers.within(start, stop), name, names)
-
     def transform(self, X: Any, y: Any = None) -> Any:
         """The canonical scores of `X`, or with `y` a pair for both views; lazy for lazy input.
 
@@ -140,22 +134,29 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         if y.shape[1] != len(self.y_mean_):
             raise UserError(f"y has {y.shape[1]} columns, but had {len(self.y_mean_)} in fit.")
         projection = Projection(self.y_mean_, self.y_weights_)
-        row_shape = (self._n_features_out,)
-        return scores, map_rows(y, projection, row_shape, float_type(y.dtype), name="y")
+        return scores, transformed(y, projection, self._n_features_out, name="y")
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """`fit`, and then the scores of `X`, without repeating the warnings about it."""
         return self.fit(X, y)._first_scores(X, quiet=True)
 
     def _first_scores(self, X: Any, *, quiet: bool) -> Any:
-        X = self._new_rows(X)
-        projection = Projection(self.x_mean_, self.x_weights_)
-        row_shape = (self._n_features_out,)
-        return self._map_rows(X, projection, row_shape, float_type(X.dtype), quiet=quiet)
+        check_is_fitted(self)
+        return self._transformed(X, Projection(self.x_mean_, self.x_weights_), quiet=quiet)
 
     @property
     def _n_features_out(self) -> int:
         return len(self.correlations_)
+
+
+def _check_views(
+    columns: ColumnStats, outliers: Outliers, n_first: int, x_names: ColumnNames
+) -> None:
+    """Refuse values too large to square, and warn of wild ones, by view and column."""
+    views = [("X", x_names, 0, n_first), ("y", None, n_first, columns.n_columns)]
+    for name, names, start, stop in views:
+        columns.check_squares(name, names, slice(start, stop))
+        warn_of_outliers(outliers.within(start, stop), name, names)
 
 
 def _check_size(rows: Rows, n_columns: int) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from dxnv._messages import UserError, warn
+from dxnv.data.dataset import Dataset
 from dxnv.engine.arrays import is_sparse
 from dxnv.engine.memory import DataShape, MemoryEstimate, is_hosted
 from dxnv.engine.progress import report
@@ -194,10 +195,9 @@ class FaLK(Learner):
     def _needs_dense_rows(self) -> bool:
         return True
 
-    def _new_rows(self, X: Any) -> Any:
-        X = super()._new_rows(X)
-        self._refuse_unsuitable(is_sparse(X), X.shape[1])
-        return X
+    def _checked_for_method(self, data: Dataset) -> Dataset:
+        self._refuse_unsuitable(is_sparse(data.X), data.X.shape[1])
+        return data
 
     def _refuse_unsuitable(self, sparse: bool, n_columns: int) -> None:
         if sparse or n_columns > MOST_COLUMNS:

@@ -6,21 +6,20 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
 from dxnv.engine.blas import blas_threads_for
 from dxnv.engine.memory import DataShape, MemoryEstimate
-from dxnv.engine.rows import Rows
 from dxnv.estimators.base import KernelEstimator, kernel_attributes
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER, cluster_centres
 from dxnv.estimators.nystrom.variants import VARIANTS, WeightSpace
 from dxnv.estimators.parameters import RULES, Rule, one_of
 from dxnv.estimators.projections import fourier_memory, sample_bytes, survey_memory
 from dxnv.estimators.surveying import cleaned, count_attributes
-from dxnv.estimators.validation import checked_rows
 from dxnv.inference.predictors import FeatureMap
 from dxnv.numerics.kernels.bases import FourierBasis, Landmarks, scaled
 from dxnv.numerics.kernels.kernels import Kernel
-from dxnv.numerics.matrices import Matrix, float_type
+from dxnv.numerics.matrices import Matrix
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.solvers.bandwidth import PROBE_ROWS
 from dxnv.numerics.survey.sampling import SurveyPass
@@ -46,8 +45,7 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         """Read `X` once, for its columns' scales and a sample of its rows. `y` is ignored."""
         with self._fitting() as rng:
             kernel = self._kernel("rbf", fourier=self._is_fourier)
-            X = checked_rows(self, X, reset=True)
-            rows = Rows.of(X, names=self._column_names)
+            rows = self._dataset(X, reset=True).without_labels().without_invalid_rows().rows()
             self._check_memory(rows)
 
             survey_pass = SurveyPass(
@@ -84,16 +82,12 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
 
     def transform(self, X: Any) -> Any:
         """Features whose dot products approximate the kernel; a dask array for lazy `X`."""
-        return self._features_of(X, quiet=False)
+        check_is_fitted(self)
+        return self._transformed(X, self.features_, quiet=False)
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """`fit` and then `transform`, which does not repeat the warnings about `X`."""
-        return self.fit(X)._features_of(X, quiet=True)
-
-    def _features_of(self, X: Any, *, quiet: bool) -> Any:
-        X = self._new_rows(X)
-        row_shape = (self._n_features_out,)
-        return self._map_rows(X, self.features_, row_shape, float_type(X.dtype), quiet=quiet)
+        return self.fit(X)._transformed(X, self.features_, quiet=True)
 
     @property
     def _n_features_out(self) -> int:

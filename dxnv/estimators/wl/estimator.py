@@ -9,7 +9,9 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from dxnv._messages import UserError, unknown, warn
-from dxnv.data.graphs import Graphs, as_graphs
+from dxnv.data.dataset import Dataset
+from dxnv.data.graphs import Graphs, are_graphs, as_graphs
+from dxnv.data.opening import as_dataset
 from dxnv.engine.arrays import from_reader, from_sparse_blocks
 from dxnv.engine.memory import check_this_process
 from dxnv.engine.streaming import stream
@@ -23,7 +25,7 @@ from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import Appender, CsrAppender, writing
 
-WIDE_HASH_FEATURES = 2**24
+_WIDE_HASH_FEATURES = 2**24
 """An `n_features` so large that two molecules almost never share a hashed column by chance."""
 
 
@@ -103,7 +105,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the features' columns. `X` is `Graphs`, and `y` is ignored."""
-        relabelling = relabelling_of(self, as_graphs(X))
+        relabelling = relabelling_of(self, graphs_of(X))
         if self.n_features is not None:
             # A hash gives each label its column, so there is nothing to learn, and no pass.
             self.vocabulary_ = None
@@ -129,8 +131,12 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
 
     def transform(self, X: Any) -> Any:
         """Label counts as CSR, (n_graphs, n_features_out_); a dask array for stored graphs."""
+        check_is_fitted(self)
+        return as_dataset(X).transformed(self._counts).as_array()
+
+    def _counts(self, data: Dataset) -> Any:
         vectoriser = self._vectoriser()
-        relabelling = relabelling_of(self, as_graphs(X))
+        relabelling = relabelling_of(self, as_graphs(data.X), data.store)
         if relabelling.in_process:
             return relabelling.reduce(
                 vectoriser, merge_partitions=summed, merge_blocks=stack, title="Counting labels"
@@ -142,7 +148,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
     def write_features(self, X: Any, out: PathLike, *, overwrite: bool = False) -> None:
         """Store the features, and any targets, as a dataset that `open_dataset` reads."""
         vectoriser = self._vectoriser()
-        graphs = as_graphs(X)
+        graphs = graphs_of(X)
         relabelling = relabelling_of(self, graphs)
         with writing(Destination.claim(out, "dataset", overwrite=overwrite)) as store:
             matrix = CsrAppender(store, "X", vectoriser.n_features)
@@ -160,7 +166,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         With `out`, they are written there as the array `labels` of a zarr group, and returned as a
         dask array. This needs no `fit`.
         """
-        graphs = as_graphs(X)
+        graphs = graphs_of(X)
         parts = (part.T for part in relabelling_of(self, graphs).labels_by_round())
         if out is None:
             # A label takes 8 bytes in its part, and 8 more once the parts are joined.
@@ -175,8 +181,34 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         return from_reader(Store.open(output.location).reader("labels"))
 
 
-def relabelling_of(step: WeisfeilerLehman, graphs: Graphs) -> Relabelling:
-    """Check the step's parameters, and plan its relabelling of `graphs` without running it."""
+def graphs_of(X: Any) -> Graphs:
+    """The graphs of a `Dataset` or of a frame with SMILES, or any that `as_graphs` takes."""
+    return as_graphs(X if are_graphs(X) else as_dataset(X).X)
+
+
+def default_graph_features(graphs: Graphs) -> dict[str, Any]:
+    """The parameters of the `WeisfeilerLehman` features that a learner takes by default."""
+    return {"n_features": _WIDE_HASH_FEATURES, "edge_labels": graphs.has_edge_labels}
+
+
+def with_graph_features(estimator: Estimator, data: Dataset, *, reset: bool) -> Dataset:
+    """`data`, with any graphs made rows. With `reset`, the `estimator` records how."""
+    has_graphs = isinstance(data.X, Graphs)
+    if reset:
+        vars(estimator).pop("graph_features_", None)
+        if has_graphs:
+            estimator.graph_features_ = default_graph_features(data.X)
+    if not (has_graphs and hasattr(estimator, "graph_features_")):
+        return data
+    step = WeisfeilerLehman(store=getattr(estimator, "store", None), **estimator.graph_features_)
+    return data.transformed(step.fit(data.X)._counts)
+
+
+def relabelling_of(step: WeisfeilerLehman, graphs: Graphs, store: str | None = None) -> Relabelling:
+    """Check the step's parameters, and plan its relabelling of `graphs` without running it.
+
+    `store` serves if the step has none of its own.
+    """
     step._check_parameters()
     return Relabelling(
         graphs,
@@ -184,7 +216,7 @@ def relabelling_of(step: WeisfeilerLehman, graphs: Graphs) -> Relabelling:
         edge_labels=step.edge_labels,
         molecules=step.molecules,
         partition_size=None if step.partition_size == "auto" else int(step.partition_size),
-        store=absolute(step.store) if step.store else None,
+        store=absolute(step.store) if step.store else store,
     )
 
 

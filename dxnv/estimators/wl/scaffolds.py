@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dxnv.data.graphs import Graphs
 from dxnv.estimators.wl.hashing import labels_by_round
 from dxnv.numerics.graph_arrays import GraphArrays, hashed, prefix_sums
 from dxnv.numerics.matrices import Array
@@ -44,8 +45,8 @@ class ScaffoldReader(Reader):
 
     dtype = np.dtype(np.int64)
 
-    def __init__(self, graphs: GraphArrays) -> None:
-        self._graphs = graphs
+    def __init__(self, graphs: Graphs) -> None:
+        self._graphs = graphs._arrays
         self.shape = (len(graphs),)
 
     def _rows(self, start: int, stop: int) -> Array:
