@@ -1,5 +1,6 @@
 """What scikit-learn and its users expect of every estimator."""
 
+import copy
 import doctest
 import pickle
 
@@ -111,6 +112,7 @@ def test_clones_and_pickles_predict_alike():
     model = XNVRegressor(10, random_state=0).fit(X, Y)
     assert_array_equal(clone(model).fit(X, Y).predict(X), model.predict(X))
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+    assert_array_equal(copy.deepcopy(model).predict(X), model.predict(X))
 
 
 def test_pipeline_passes_nan_labels_through():

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 import dxnv
 from dxnv.estimators.base import stored_keys
-from dxnv.estimators.fitted import final_learner
+from dxnv.estimators.fitted import final_learner, steps_of
 from dxnv.jobs import models
 from dxnv.storage.staging import Destination
 from dxnv.storage.writers import writing
@@ -67,6 +67,22 @@ def test_a_loaded_model_answers_exactly_as_the_saved_one(tmp_path, case):
         stored = json.loads((tmp_path / "m" / "zarr.json").read_text())["attributes"]["fitted"]
         optional = {"coverage_", "encoding_", "feature_names_in_"}
         assert stored.keys() - optional == set(stored_keys(model))
+
+
+def test_a_refit_forgets_what_a_loaded_model_had(tmp_path):
+    dxnv.save(dxnv.AutoRegressor(0).fit(FRAME, Y), tmp_path / "m")
+    model = dxnv.load(tmp_path / "m")
+    counts = sparse.csr_array(np.tile(CODES[:, None], (2, 201)))
+    model.fit(counts, np.tile(TRUTH, 2))
+    assert model.method_.startswith("nystrom")
+    assert (model.n_features_in_, hasattr(model, "correlations_")) == (201, False)
+    assert not hasattr(model, "feature_names_in_")
+
+
+def test_nested_pipelines_are_unwrapped_without_their_empty_steps():
+    first, last = dxnv.NystromFeatures(), dxnv.XNVRegressor()
+    nested = make_pipeline("passthrough", make_pipeline(first, None), make_pipeline(last))
+    assert (steps_of(nested), steps_of(last)) == ([first, last], [last])
 
 
 def test_a_loaded_model_still_checks_column_names(tmp_path):

@@ -14,7 +14,7 @@ from dxnv.estimators.calibration import calibrated
 from dxnv.estimators.fitted import Fitted
 from dxnv.estimators.kmeans import ROWS_PER_CLUSTER, cluster_centres
 from dxnv.estimators.learners import Classifier, Learner, Regressor
-from dxnv.estimators.nystrom.gamma_search import random_basis, search_gamma
+from dxnv.estimators.nystrom.gamma_search import search_gamma
 from dxnv.estimators.nystrom.landmark_selection import (
     MOST_GREEDY_LANDMARKS,
     SELECTIONS,
@@ -31,7 +31,7 @@ from dxnv.estimators.surveying import cleaned, surveyed_shape
 from dxnv.inference.coverage import Coverage
 from dxnv.inference.predictors import Expansion
 from dxnv.inference.uncertainty import HeldOut
-from dxnv.numerics.kernels.bases import Landmarks, scaled
+from dxnv.numerics.kernels.bases import Landmarks, random_basis, scaled
 from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.kernels.warping import Warp, WarpedLandmarks
 from dxnv.numerics.matrices import Array, Matrix

@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from dxnv.estimators.nystrom.training import Trainer
-from dxnv.numerics.kernels.bases import Basis, FourierBasis, Landmarks, scaled
+from dxnv.numerics.kernels.bases import random_basis
 from dxnv.numerics.kernels.kernels import Kernel
-from dxnv.numerics.matrices import Matrix
 from dxnv.numerics.solvers.bandwidth import tuned_kernel
 from dxnv.numerics.solvers.ridge import descend
 from dxnv.numerics.survey.sampling import Survey
@@ -21,27 +20,11 @@ _MOST_GAMMA_DOUBLINGS = 6
 """The local search doubles or halves gamma at most this many times."""
 
 
-class _Trial(NamedTuple):
-    """The leave-one-out loss under one bandwidth, and the alpha that gave it."""
-
-    loss: float
-    alpha: float
-
-
 class Tuned(NamedTuple):
     """The kernel with its bandwidth chosen, and a good alpha for it."""
 
     kernel: Kernel
     alpha_guess: float
-
-
-def random_basis(
-    kernel: Kernel, scaling: Scaling | None, sample: Matrix, *, count: int, fourier: bool, seed: int
-) -> Basis:
-    """`count` random Fourier features, or up to that many rows of `sample` as landmarks."""
-    if fourier:
-        return FourierBasis.draw(scaling, kernel, count=count, n_columns=sample.shape[1], seed=seed)
-    return Landmarks(scaling, kernel, scaled(sample[:count], scaling))
 
 
 def search_gamma(
@@ -68,17 +51,18 @@ def search_gamma(
     )
     sample_trainer = trainer.on_sample(survey.labelled.take(slice(_REFINING_ROWS)))
     count = min(n_components, _REFINING_FUNCTIONS)
-    trials: dict[float, _Trial] = {}
+    losses: dict[float, float] = {}
+    alphas: dict[float, float] = {}
 
     def loss(doublings: float) -> float:
         candidate = coarse.with_gamma_times(2**doublings)
         basis = random_basis(
             candidate, scaling, survey.sample.X, count=count, fourier=fourier, seed=trainer.seed
         )
-        best_alpha = min(trials.values(), key=lambda trial: trial.loss).alpha if trials else None
+        best_alpha = alphas[min(losses, key=lambda tried: losses[tried])] if losses else None
         model = sample_trainer.fit(basis, "Choosing gamma", best_alpha)
-        trials[doublings] = _Trial(model.loss, model.alpha)
+        losses[doublings], alphas[doublings] = model.loss, model.alpha
         return model.loss
 
     best = descend(loss, start=0, step=1, max_steps=_MOST_GAMMA_DOUBLINGS, halvings=0)
-    return Tuned(coarse.with_gamma_times(2**best), trials[best].alpha)
+    return Tuned(coarse.with_gamma_times(2**best), alphas[best])

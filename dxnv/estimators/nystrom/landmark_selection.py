@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.linalg import blas
 
 from dxnv.engine.blas import blas_threads_for
 from dxnv.estimators.nystrom.margins import NO_VALIDATION_ROWS, RANKINGS, MarginPass, RankedRows
 from dxnv.estimators.nystrom.training import TrainedModel, Trainer
 from dxnv.inference.predictors import Expansion, row_losses
 from dxnv.numerics.kernels.bases import Basis, Landmarks, batches, evaluate_scaled
-from dxnv.numerics.matrices import Array, Matrix, stack
+from dxnv.numerics.matrices import Matrix, stack
+from dxnv.numerics.solvers.forward_selection import forward_selection
 from dxnv.numerics.solvers.normal_equations import Examples, weighty
 from dxnv.numerics.survey.sampling import Sample
 from dxnv.numerics.survey.splits import holdout, validation_size
@@ -183,7 +183,15 @@ class LandmarkSelector:
             parameters = pool.kernel_parameters()
             for span in batches(len(pool), len(pool)):
                 matrix[span] += penalty * evaluate_scaled(pool.points[span], parameters)
-            return pool.take(forward_selection(matrix, equations.cross, self.count))
+            steps = forward_selection(
+                matrix,
+                equations.cross,
+                self.count,
+                least_share=_ROUNDING_SHARE,
+                tie_share=_TIE_TOLERANCE,
+            )
+            # A model needs one function, even if every one is zero.
+            return pool.take(np.array([step.positions[-1] for step in steps] or [0]))
 
 
 def _loss(model: Expansion, validation: Sample, trainer: Trainer) -> float:
@@ -195,36 +203,3 @@ def _loss(model: Expansion, validation: Sample, trainer: Trainer) -> float:
         total += losses @ examples.targets.weights
         weight += examples.targets.weights.sum()
     return float(total / weight)
-
-
-def forward_selection(matrix: Array, cross: Array, count: int) -> Array:
-    """Greedy forward selection of basis functions, for the normal equations `matrix @ w = cross`.
-
-    `matrix` is (n_functions, n_functions), and `cross` is (n_functions, n_outputs). The result has
-    from one to `count` positions, best first.
-
-    This is a Cholesky factorisation whose next pivot is the function with the largest exact gain
-    (Chen, Cowan and Grant 1991).
-    """
-    # These two describe each function's part that is orthogonal to those already chosen.
-    squared_norms = np.diag(matrix).copy()
-    cross = np.array(cross, order="C")
-    rounding = _ROUNDING_SHARE * squared_norms
-    factor = np.empty((count, len(matrix)))
-    chosen: list[int] = []
-    for step in range(count):
-        independent = squared_norms > rounding
-        if not independent.any():
-            break
-        gains = np.einsum("ij,ij->i", cross, cross) / np.where(independent, squared_norms, 1)
-        gains[~independent] = -1
-        best = int((gains >= gains.max() * (1 - _TIE_TOLERANCE)).argmax())
-        pivot = np.sqrt(squared_norms[best])
-        factor[step] = (matrix[best] - factor[:step, best] @ factor[:step]) / pivot
-        # cross -= outer(factor[step], cross[best] / pivot), in place.
-        cross = blas.dger(-1.0, cross[best] / pivot, factor[step], a=cross.T, overwrite_a=True).T
-        squared_norms -= factor[step] ** 2
-        squared_norms[best] = 0
-        chosen.append(best)
-    # A model needs one function, even if every one is zero.
-    return np.array(chosen or [0], dtype=np.intp)

@@ -5,14 +5,15 @@ is wild may show only once all rows are counted. The pass therefore replaces cer
 NaN, clips the other far values, and collects the histograms by which those are judged afterwards.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 import numpy as np
 
 from dxnv._messages import warn
 from dxnv.estimators.surveying import warn_of_outliers
+from dxnv.estimators.xnv.views import MomentPass, ViewMoments
 from dxnv.numerics.blocks import HOW_TO_DECLARE, Block, ColumnNames
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.survey.outliers import (
@@ -22,8 +23,6 @@ from dxnv.numerics.survey.outliers import (
     surely_wild_distances,
 )
 from dxnv.numerics.survey.scaling import ColumnStats
-
-Result = TypeVar("Result")
 
 _MOST_REACHES = 2.0
 """Values are clipped at this many times the distance from the median to the sample's extreme."""
@@ -160,27 +159,26 @@ class Fences:
 
 
 @dataclass(frozen=True)
-class Fenced(Generic[Result]):
-    """The `result` of a pass that ran within fences, and the `census` of the values that it met."""
+class Fenced:
+    """The `moments` from a pass that ran within fences, and the `census` of the values it met."""
 
-    result: Result
+    moments: ViewMoments
     census: Census
 
 
 @dataclass(frozen=True)
-class FencedPass(Generic[Result]):
-    """The pass of `inner_block` and `inner_merge`, run within `fences`. Sparse rows have none."""
+class FencedPass:
+    """The moments pass, run within `fences`. Sparse rows have none."""
 
-    inner_block: Callable[[Block], Result]
-    inner_merge: Callable[[Sequence[Result]], Result]
+    inner: MomentPass
     fences: Fences | None
 
-    def block(self, block: Block) -> Fenced[Result]:
+    def block(self, block: Block) -> Fenced:
         if self.fences is None:
-            return Fenced(self.inner_block(block), Census(block.n_missing, Outliers(), None))
+            return Fenced(self.inner.block(block), Census(block.n_missing, Outliers(), None))
         X, census = self.fences.applied(block.X, block.n_missing)
-        return Fenced(self.inner_block(replace(block, X=X)), census)
+        return Fenced(self.inner.block(replace(block, X=X)), census)
 
-    def merge(self, parts: Sequence[Fenced[Result]]) -> Fenced[Result]:
-        result = self.inner_merge([part.result for part in parts])
-        return Fenced(result, Census.merge([part.census for part in parts]))
+    def merge(self, parts: Sequence[Fenced]) -> Fenced:
+        moments = self.inner.merge([part.moments for part in parts])
+        return Fenced(moments, Census.merge([part.census for part in parts]))

@@ -1,8 +1,7 @@
 """Pruning: replacing a fitted model by one on a few of its landmarks, which predicts nearly alike.
 
-The model's own scores at sampled rows are the targets. Landmarks are added by forward selection
-(orthogonal least squares; Chen, Cowan and Grant 1991) and then thinned by backward elimination.
-Other sampled rows say when to stop.
+The model's own scores at sampled rows are the targets. Landmarks are added by forward selection,
+and then thinned by backward elimination. Other sampled rows say when to stop.
 
 The *disagreement* is the mean squared difference between the two models, as a share of the held-out
 squared error. It is about the share by which pruning raises the error.
@@ -21,6 +20,7 @@ from dxnv.inference.uncertainty import PosteriorVariance
 from dxnv.numerics.kernels.bases import Landmarks, batches
 from dxnv.numerics.kernels.warping import WarpedLandmarks
 from dxnv.numerics.matrices import Array, Matrix, stack
+from dxnv.numerics.solvers.forward_selection import forward_selection
 from dxnv.numerics.solvers.whitening import ridged_whitening
 
 _SAMPLE_ROWS = 2000
@@ -121,35 +121,16 @@ class _Candidates:
     def selections(self, targets: Array, sizes: Sequence[int], n_bases: int) -> Iterator[_Choice]:
         """Forward selection among the first `n_bases` bases, as it reaches each of `sizes`.
 
-        It is a pivoted Cholesky factorisation of `gram`, whose pivot is the candidate that takes
-        most from the squared error for its price. `targets` is (n_rows, n_outputs).
+        `targets` is (n_rows, n_outputs).
         """
         count = int(np.searchsorted(self.owners, n_bases))
-        sizes = sorted({min(size, count) for size in sizes})
-        fitted = self.values[: self.n_fitted, :count]
-        # Both are of the residuals, after projecting out the chosen candidates.
-        covariances = targets[: self.n_fitted].T @ fitted / self.n_fitted
-        variances = np.diag(self.gram)[:count].copy()
-        least_variance = variances.max() * _RIDGE
-        cholesky = np.zeros((sizes[-1], count))
-        coefficients = np.zeros((sizes[-1], targets.shape[1]))
-        chosen = np.zeros(sizes[-1], int)
-        for step in range(sizes[-1]):
-            np.maximum(variances, least_variance, out=variances)
-            gains = np.einsum("ij,ij->j", covariances, covariances) / variances
-            gains[chosen[:step]] = -1
-            chosen[step] = best = (gains / self.prices[:count]).argmax()
-            pivot = np.sqrt(variances[best])
-            cholesky[step] = (
-                self.gram[best, :count] - cholesky[:step, best] @ cholesky[:step]
-            ) / pivot
-            cholesky[step, best] = pivot
-            coefficients[step] = covariances[:, best] / pivot
-            covariances -= np.outer(coefficients[step], cholesky[step])
-            variances -= cholesky[step] ** 2
-            if step + 1 in sizes:
-                columns = chosen[: step + 1]
-                weights = solve_triangular(cholesky[: step + 1, columns], coefficients[: step + 1])
+        sizes = [min(size, count) for size in sizes]
+        cross = targets[: self.n_fitted].T @ self.values[: self.n_fitted, :count] / self.n_fitted
+        gram, prices = self.gram[:count, :count], self.prices[:count]
+        steps = forward_selection(gram, cross.T, max(sizes), prices=prices)
+        for columns, factor, coefficients in steps:
+            if len(columns) in sizes:
+                weights = solve_triangular(factor[:, columns], coefficients)
                 yield self._judged(columns, weights, targets)
 
     def eliminations(self, targets: Array, sizes: Sequence[int], n_bases: int) -> Iterator[_Choice]:

@@ -75,10 +75,8 @@ class RowsToRead:
             rows = rows.without_outliers(survey.outliers)
             return rows.reduce(steps, title, steps.result_bytes), survey
 
-        fenced = rows.reduce(
-            FencedPass(steps.block, steps.merge, fences), title, steps.result_bytes
-        )
+        fenced = rows.reduce(FencedPass(steps, fences), title, steps.result_bytes)
         census = fenced.census
         outliers = fences.replaced(census, rows.parts[0].names) if fences else census.blanked
         warn_of_missing(census.n_missing, is_sparse=rows.is_sparse)
-        return fenced.result, replace(survey, n_missing=census.n_missing, outliers=outliers)
+        return fenced.moments, replace(survey, n_missing=census.n_missing, outliers=outliers)

@@ -203,3 +203,12 @@ class FourierBasis(Basis):
 
     def take(self, span: slice) -> Self:
         return replace(self, frequencies=self.frequencies[span], phases=self.phases[span])
+
+
+def random_basis(
+    kernel: Kernel, scaling: Scaling | None, sample: Matrix, *, count: int, fourier: bool, seed: int
+) -> Basis:
+    """`count` random Fourier features, or up to that many rows of `sample` as landmarks."""
+    if fourier:
+        return FourierBasis.draw(scaling, kernel, count=count, n_columns=sample.shape[1], seed=seed)
+    return Landmarks(scaling, kernel, scaled(sample[:count], scaling))

@@ -5,7 +5,10 @@ from functools import cache
 
 import numpy as np
 
-from dxnv.numerics.kernels.bases import Basis, FourierBasis, Landmarks, evaluate_scaled, scaled
+from dxnv.numerics.kernels.bases import (
+    evaluate_scaled,
+    random_basis,
+)
 from dxnv.numerics.kernels.kernels import Kernel, distance_parameters
 from dxnv.numerics.matrices import Matrix, squared_norms
 from dxnv.numerics.solvers.normal_equations import Examples
@@ -84,17 +87,10 @@ def tuned_kernel(
     """
     n_functions = min(count, TUNING_FUNCTIONS)
     X, targets = examples.X, examples.targets
-    points = scaled(X[:n_functions], scaling)
 
     @cache
     def loss(candidate: Kernel) -> float:
-        basis: Basis
-        if fourier:
-            basis = FourierBasis.draw(
-                scaling, candidate, count=n_functions, n_columns=X.shape[1], seed=seed
-            )
-        else:
-            basis = Landmarks(scaling, candidate, points)
+        basis = random_basis(candidate, scaling, X, count=n_functions, fourier=fourier, seed=seed)
         features = basis.values(X) @ feature_whitening(basis.gram())
         variance = features.var(axis=0).sum() or 1.0
         ridge = Ridge(features, targets.values, targets.weights)

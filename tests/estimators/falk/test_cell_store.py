@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dxnv
 from dxnv.engine import arrays
 from dxnv.estimators.falk import cell_store
-from dxnv.jobs import predictions
 from dxnv.jobs.predictions import claim_predictions, write_predictions
 from dxnv.storage.staging import Destination
+from dxnv.storage.writers import ArrayWriter
 
 RNG = np.random.default_rng(0)
 X, QUERIES = RNG.random((3000, 2)), RNG.random((2400, 2))
@@ -64,23 +64,22 @@ def test_the_command_loads_each_cell_once(cli, held, saved, loads, name):
     assert_allclose(probabilities, held.predict_proba(QUERIES), atol=1e-6)
 
 
-def test_predictions_resume_with_the_blocks_that_are_left(
-    tmp_path, held, saved, loads, monkeypatch
-):
-    def stopping(writer, note, answers):
-        firsts.append(note.first)
-        if len(firsts) == 3:
-            raise OSError("stopped")
-        return finish(writer, note, answers)
+def test_resumed_predictions_write_each_chunk_once(tmp_path, held, saved, loads, monkeypatch):
+    def filling_up(writer, first, *others):
+        if len(written) == n_free:
+            raise OSError("The disk is full")
+        write(writer, first, *others)
+        written.append(first)
 
-    firsts, finish = [], predictions._PredictionWriter.finish
-    monkeypatch.setattr(predictions._PredictionWriter, "finish", stopping)
+    written, n_free, write = [], 2, ArrayWriter.write
+    monkeypatch.setattr(ArrayWriter, "write", filling_up)
     output = Destination(str(tmp_path / "p.zarr"), "predictions", overwrite=False, resume="key")
     predictor = dxnv.load(saved).predictor_
-    with pytest.raises(OSError, match="stopped"):
+    with pytest.raises(OSError, match="full"):
         write_predictions(predictor, LAZY, output)
+    n_free = None
     write_predictions(predictor, LAZY, output)
-    assert len(firsts) == LAZY.numblocks[0] + 1
+    assert sorted(written) == list(range(0, len(QUERIES), 300))
     assert_array_equal(zarr.open_group(output.location)["prediction"][:], held.predict(QUERIES))
 
 

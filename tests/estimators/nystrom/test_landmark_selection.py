@@ -1,7 +1,6 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from dxnv.estimators.nystrom.landmark_selection import forward_selection
 from dxnv.estimators.nystrom.margins import MarginPass
 from dxnv.inference.predictors import Expansion
 from dxnv.numerics.blocks import Block, Labels
@@ -10,20 +9,6 @@ from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.solvers.ridge import descend
 from dxnv.numerics.survey.scaling import Scaling
 from dxnv.numerics.targets import RealCoding
-
-
-def test_forward_selection_takes_the_best_function_at_every_step():
-    rng = np.random.default_rng(0)
-    features, targets = rng.normal(size=(50, 12)) @ rng.random((12, 12)), rng.normal(size=(50, 2))
-    matrix, cross = features.T @ features + np.eye(12), features.T @ targets
-
-    def gain(kept):
-        return np.sum(cross[kept] * np.linalg.solve(matrix[np.ix_(kept, kept)], cross[kept]))
-
-    expected = []
-    for _ in range(6):
-        expected.append(max(set(range(12)) - set(expected), key=lambda j: gain([*expected, j])))
-    assert forward_selection(matrix, cross, 6).tolist() == expected
 
 
 def test_rows_are_sampled_in_proportion_to_their_weighted_squared_residual():
