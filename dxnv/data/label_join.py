@@ -62,6 +62,7 @@ def with_label_files(
     on_grids = GridJoin(reading, classes, groups)
     files = _label_files(reading)
     stored = sources[0].stored
+    assert stored
     known = [*stored.names, *stored.beside, *sources[0].options.get("text", [])]
     with unchanged(files):
         for file in files:
@@ -165,7 +166,7 @@ def _are_same_rows(sources: list[Dataset], matches: list[pd.Series]) -> bool:
     """Whether both sets have equal features in the first of their matched rows."""
     hashes = []
     for source, match in zip(sources, matches, strict=True):
-        if not (X := source.stored.X):
+        if not (source.stored and (X := source.stored.X)):
             return False
         hashes.append([fingerprints(X[row : row + 1])[0] for row in match.iloc[:_COMPARED_ROWS]])
     return hashes[0] == hashes[1]

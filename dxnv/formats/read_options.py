@@ -97,7 +97,7 @@ class ReadOptions:
         from pydantic import TypeAdapter, ValidationError
 
         types: Any = {one.name: one.type for one in fields(cls) if one.name not in INTERNAL_FIELDS}
-        checked = {}
+        checked: dict[str, Any] = {}
         for name, value in options.items():
             if name not in types:
                 raise UserError(unknown("option", name, [*types, "like", "unlabeled"]))

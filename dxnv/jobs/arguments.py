@@ -54,7 +54,9 @@ def claimed(
     if isinstance(out, Destination):
         return out
     origin = data if isinstance(data, Input) else data.origin
-    inputs = origin.paths if origin else [data.stored.location] if data.stored else []
+    inputs = origin.paths if origin else []
+    if isinstance(data, Dataset) and data.stored:
+        inputs = [*inputs, data.stored.location]
     return claim(out, overwrite=overwrite, inputs=[*filter(_is_path, [model]), *inputs])
 
 

@@ -115,11 +115,10 @@ class MapBands:
 
 
 def write_map(
-    data: Description, bands: MapBands, blocks: Iterable[Block], output: Destination
+    data: GriddedSource, bands: MapBands, blocks: Iterable[Block], output: Destination
 ) -> None:
     """Write a GeoTIFF on the grid of `data`, from `blocks` that cover it."""
     map_grid = check_mappable(data, output.location)
-    assert isinstance(data, GriddedSource)
     from dxnv.formats.geo.geotiff_export import write_geotiff
 
     def windows() -> Iterator[tuple[Region, Array]]:
@@ -145,9 +144,8 @@ def write_map(
     report("Compressing the map", 1, 1)
 
 
-def map_from_store(location: str, data: Description, output: Destination) -> None:
+def map_from_store(location: str, data: GriddedSource, output: Destination) -> None:
     """Write a GeoTIFF of the stored predictions for `data`, which are at `location`."""
-    assert isinstance(data, GriddedSource)
     store = Store.open(location)
     readers = {name: ArrayReader(store.array(name)) for name in _OUTPUTS if name in store.names()}
     n_dims = len(data.dims)

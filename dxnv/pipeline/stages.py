@@ -371,7 +371,9 @@ class Plan:
 
     def _map(self, name: str) -> None:
         predictions = self.folder.file(PREDICTIONS)
-        map_from_store(predictions, self._rows_to_predict().gridded, self.output(name))
+        grid = self._rows_to_predict().gridded
+        assert grid
+        map_from_store(predictions, grid, self.output(name))
 
     def _suggest(self) -> None:
         options, data = self.spec.suggest, self._rows_to_predict()

@@ -11,8 +11,6 @@ import zarr
 from scipy import sparse
 
 import dxnv
-from dxnv.data.dataset import Dataset
-from dxnv.formats.read_options import ReadOptions
 
 RUN = "memory://stored/run"
 """A run records its place, so it is written and opened at one that every machine has."""
@@ -69,7 +67,7 @@ def results_of(folder, name):
         X, y = dxnv.open_dataset(path)
         found = {"X": X, "y": y}
         if name == "dataset-kept.zarr":
-            found["kept"] = Dataset.open(path, ReadOptions(keep=["soil"])).kept["soil"][:]
+            found["kept"] = dxnv.read(path, keep="soil").kept["soil"][:]
     elif name == "graphs.zarr":
         graphs = dxnv.read_graphs(path)
         kernel = dxnv.wl_kernel(graphs[:8], edge_labels=True)

@@ -195,7 +195,7 @@ def with_graph_features(estimator: Estimator, data: Dataset, *, reset: bool) -> 
     """`data`, with any graphs made rows. With `reset`, the `estimator` records how."""
     has_graphs = isinstance(data.X, Graphs)
     if reset:
-        vars(estimator).pop("graph_features_", None)
+        estimator.__dict__.pop("graph_features_", None)
         if has_graphs:
             estimator.graph_features_ = default_graph_features(data.X)
     if not (has_graphs and hasattr(estimator, "graph_features_")):
