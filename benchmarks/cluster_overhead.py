@@ -21,10 +21,7 @@ from distributed.deploy.subprocess import SubprocessCluster
 
 import dxnv
 from benchmarks import harness
-from dxnv.data.dataset import Dataset
 from dxnv.engine.progress import reporting
-from dxnv.jobs import fitting as jobs
-from dxnv.storage.staging import Destination
 
 BLOCK_ROWS = 256
 WITHOUT_KEYS = """
@@ -37,13 +34,13 @@ def counters(dask_scheduler: Any) -> np.ndarray:
     return np.array([time.process_time(), dask_scheduler.n_tasks])
 
 
-def write(path: Path, n_blocks: int) -> Dataset:
+def write(path: Path, n_blocks: int) -> dxnv.Dataset:
     X = np.random.default_rng(0).normal(size=(n_blocks * BLOCK_ROWS, 4)).astype("f4")
     y = np.where(np.arange(len(X)) < harness.LABELS, np.sin(X[:, 0]), np.nan)
     group = zarr.create_group(path)
     group.create_array("X", data=X, chunks=(BLOCK_ROWS, 4))
     group.create_array("y", data=y, chunks=(BLOCK_ROWS,), fill_value=np.nan)
-    return Dataset.open(path)
+    return dxnv.read(path)
 
 
 def measure(client: Client, name: str, n_blocks: int, work: Any) -> dict[str, Any]:
@@ -85,10 +82,9 @@ def scheduler_costs(n_blocks: int) -> list[dict[str, Any]]:
         Client(cluster) as client,
     ):
         data, model = write(Path(folder, str(n_blocks)), n_blocks), dxnv.XNVRegressor(20)
-        output = Destination.claim(f"{data.name}.zarr", "predictions", overwrite=False)
         steps = {
             "fit": partial(model.fit, data.X, data.y),
-            "predict": partial(jobs.predict, model, data, output),
+            "predict": partial(dxnv.predict, model, data, f"{data.name}.zarr"),
         }
         return [measure(client, name, n_blocks, work) for name, work in steps.items()]
 

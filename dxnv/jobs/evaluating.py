@@ -89,15 +89,16 @@ def evaluate(
         check=lambda described: check_blocks(blocks, groups, described),
         groups=groups,
     ) as dataset:
-        dataset = features_of(model, _with_groups(dataset) if groups else dataset)
+        has_groups = bool(groups) or dataset.groups is not None
+        dataset = features_of(model, _with_groups(dataset) if has_groups else dataset)
         evaluation = None
-        if not (folds or groups or blocks or dataset.unlabelled):
+        if not (folds or has_groups or blocks or dataset.unlabelled):
             evaluation = score_rows(learner, dataset)
             if not destination:
                 return evaluation
         if destination:
             _check_identifiable(dataset.labelled_sets)
-        rows = dataset.rows(learner.fitted_.label_format, with_groups=bool(groups))
+        rows = dataset.rows(learner.fitted_.label_format, with_groups=has_groups)
         if evaluation and evaluation.seen_share <= _MOST_SEEN_SHARE:
             scored = predict_sample(learner, gather_rows(learner, rows))
             evaluation = replace(evaluation, scored=scored)
@@ -115,12 +116,12 @@ def _with_groups(data: Dataset) -> Dataset:
     """Both sets with the groups that they were read with, or else with their scaffolds."""
     other = data.unlabelled
     if other and other.labels is not None:
-        if data.groups and not other.groups:
+        if data.groups is not None and other.groups is None:
             warn(f"The labelled rows of {other.name} have no groups, and so are not scored.")
             other = other.without_labels()
         else:
             other = _with_groups(other)
-    is_scaffold = not data.groups and isinstance(data.X, Graphs)
+    is_scaffold = data.groups is None and isinstance(data.X, Graphs)
     groups = ScaffoldReader(data.X) if is_scaffold else data.groups
     return replace(data, groups=groups, unlabelled=other)
 

@@ -6,16 +6,18 @@ from sklearn import metrics
 
 import dxnv
 from dxnv.jobs import cross_validation as evaluation
-from dxnv.jobs.cross_validation import cross_validate_sample, gather_rows, score_rows
 from tests.support.stores import FAST, problem
 
 X, TRUTH, Y = problem()
 HIDDEN = np.isnan(Y)
 
 
-def cross_validate(learner, X, y, *, folds=None, **options):
-    rows = learner._rows(learner._new_rows(X), y, **options)
-    return cross_validate_sample(learner, gather_rows(learner, rows), folds).evaluation
+def cross_validate(learner, X, y, *, folds=5, groups=None):
+    return dxnv.evaluate(learner, dxnv.Dataset(X, y, groups=groups), folds=folds)
+
+
+def score_rows(learner, X, y):
+    return dxnv.evaluate(learner, dxnv.Dataset(X, y))
 
 
 def test_regression_scores_equal_scikit_learns():

@@ -11,7 +11,7 @@ import zarr
 from numpy.testing import assert_allclose
 
 import dxnv
-from dxnv.jobs import fitting as jobs
+from dxnv.jobs import evaluating
 from dxnv.pipeline import stages
 from dxnv.pipeline.run_folder import Run
 from dxnv.report.diagnosis import Diagnosis
@@ -87,11 +87,11 @@ def test_a_stopped_run_says_so_and_resumes_without_a_flag(pipeline, monkeypatch,
         raise error
 
     with monkeypatch.context() as patch:
-        patch.setattr(jobs, "predict", stop)
+        patch.setattr(stages, "predict", stop)
         with pytest.raises(type(error)):
             dxnv.run(pipeline)
     assert Run("run").state == state
-    monkeypatch.setattr(jobs, "fit", stop)
+    monkeypatch.setattr(stages, "fit", stop)
     run = dxnv.run(pipeline)
     assert (run.state, "error" in run.status, len(predictions(run))) == ("done", False, 600)
 
@@ -141,7 +141,7 @@ def test_a_cube_is_refitted_if_a_change_of_groups_changes_its_features(quick, mo
     assert features(None) == {"a", "site", "zone"}
 
     assert features("site", variables=["a"]) == {"a"}
-    monkeypatch.setattr(jobs, "fit", lambda *_, **__: pytest.fail("The model was still valid."))
+    monkeypatch.setattr(stages, "fit", lambda *_, **__: pytest.fail("The model was still valid."))
     assert features("zone", variables=["a"]) == {"a"}
 
 
@@ -224,8 +224,8 @@ def test_data_that_changes_under_a_run_is_noticed(pipeline, monkeypatch):
         zarr.open_array("data.zarr/X", mode="r+")[0] = 9
         return gather_rows(*arguments)
 
-    gather_rows = jobs.gather_rows
-    monkeypatch.setattr(jobs, "gather_rows", score)
+    gather_rows = evaluating.gather_rows
+    monkeypatch.setattr(evaluating, "gather_rows", score)
     with pytest.raises(OSError, match="changed while the run was reading it"):
         dxnv.run(pipeline)
     assert Run("run").state == "failed"

@@ -12,7 +12,6 @@ import dxnv
 from dxnv._version import versions
 from dxnv.engine.clusters import cluster
 from dxnv.engine.progress import checkpoint
-from dxnv.jobs import fitting as jobs
 from dxnv.pipeline.heartbeat import take_lease
 from dxnv.pipeline.run_folder import Run, RunFolder
 from dxnv.storage.leases import Lease, holder_of
@@ -55,7 +54,7 @@ def stuck(monkeypatch):
 
     run, thread = Run(str(Path("run").resolve())), threading.Thread(target=work, daemon=True)
     with monkeypatch.context() as patch:
-        patch.setattr(jobs, "predict", loiter)
+        patch.setattr(stages, "predict", loiter)
         thread.start()
         until(arrived.is_set)
     yield errors

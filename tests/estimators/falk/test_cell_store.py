@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dxnv
 from dxnv.engine import arrays
 from dxnv.estimators.falk import cell_store
-from dxnv.jobs.predictions import claim_predictions, write_predictions
 from dxnv.storage.staging import Destination
 from dxnv.storage.writers import ArrayWriter
 
@@ -74,21 +73,19 @@ def test_resumed_predictions_write_each_chunk_once(tmp_path, held, saved, loads,
     written, n_free, write = [], 2, ArrayWriter.write
     monkeypatch.setattr(ArrayWriter, "write", filling_up)
     output = Destination(str(tmp_path / "p.zarr"), "predictions", overwrite=False, resume="key")
-    predictor = dxnv.load(saved).predictor_
+    model = dxnv.load(saved)
     with pytest.raises(OSError, match="full"):
-        write_predictions(predictor, LAZY, output)
+        dxnv.predict(model, dxnv.Dataset(LAZY), output)
     n_free = None
-    write_predictions(predictor, LAZY, output)
+    dxnv.predict(model, dxnv.Dataset(LAZY), output)
     assert sorted(written) == list(range(0, len(QUERIES), 300))
     assert_array_equal(zarr.open_group(output.location)["prediction"][:], held.predict(QUERIES))
 
 
 @pytest.mark.usefixtures("client", "loads")
 def test_workers_exchange_the_rows_among_themselves(tmp_path, held, saved):
-    predictor = dxnv.load(saved).predictor_
     for name in "p.parquet", "p.zarr":
-        output = claim_predictions(tmp_path / name, overwrite=False, inputs=[])
-        write_predictions(predictor, LAZY, output)
+        dxnv.predict(saved, dxnv.Dataset(LAZY), tmp_path / name)
     expected = held.predict(QUERIES)
     assert_array_equal(pd.read_parquet(tmp_path / "p.parquet")["prediction"], expected)
     assert_array_equal(zarr.open_group(tmp_path / "p.zarr")["prediction"][:], expected)
