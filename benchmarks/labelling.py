@@ -1,5 +1,6 @@
 """Choosing rows to label and checking their labels: first batches, missed classes and flips."""
 
+import tempfile
 import warnings
 from typing import Any
 
@@ -11,8 +12,6 @@ from sklearn.metrics import roc_auc_score
 import dxnv
 from benchmarks import harness
 from benchmarks.harness import CLASSIFICATION, REGRESSION
-from dxnv.jobs.cross_validation import cross_validate_sample, gather_rows
-from dxnv.jobs.label_review import review_labels
 
 MANY_CLASSES = ("letter", "optdigits", "pendigits", "satimage", "shuttle", "usps")
 MOST_ROWS, MOST_TEST_ROWS = 15_000, 5000
@@ -90,9 +89,9 @@ def flipped_labels(name: str, seed: int) -> dict[str, Any]:
     n_classes = y.max() + 1
     y[:N_FLIPPED] += np.random.default_rng(seed).integers(1, n_classes, N_FLIPPED)
     model, given = fitted(X, y % n_classes, np.arange(N_REVIEWED), seed)
-    rows = model._rows(X, given)
-    scored = cross_validate_sample(model, gather_rows(model, rows), folds=None)
-    doubtful = review_labels(model, rows, scored).numbers[:N_FLIPPED]
+    with tempfile.TemporaryDirectory() as folder:
+        dxnv.evaluate(model, dxnv.Dataset(X, given), folds=5, output=f"{folder}/doubts.parquet")
+        doubtful = pd.read_parquet(f"{folder}/doubts.parquet")["row"][:N_FLIPPED]
     return {"set": name, "found": np.mean(doubtful < N_FLIPPED)}
 
 

@@ -24,11 +24,9 @@ import dxnv
 from benchmarks import harness
 from dxnv._messages import silenced
 from dxnv.data.importing import Files
-from dxnv.data.opening import Input, Inputs
 from dxnv.estimators.falk import cell_store
 from dxnv.formats.read_options import ReadOptions
-from dxnv.jobs import fitting as jobs
-from dxnv.storage.staging import PARTIAL, Destination
+from dxnv.storage.staging import Destination
 
 TIME_STEPS, CUBE_WIDTH = 96, 1000
 FALK_COLUMNS, FALK_CHUNK_ROWS = 500, 16_000
@@ -56,10 +54,8 @@ def cube_job(folder: Path, n_cells: int) -> Job:
     model = dxnv.NystromRegressor(random_state=0).fit(X, X[:, 0] - X[:, 1])
 
     def predict() -> None:
-        output = Destination.claim(folder / "map.zarr", "predictions", overwrite=True)
-        given = Input.of(path, ReadOptions(feature_dim="time"))
-        with given.opened(output.location + PARTIAL) as source:
-            jobs.predict(model, source, output)
+        with dxnv.read(path, like=model, feature_dim="time") as data:
+            dxnv.predict(model, data, folder / "map.zarr", overwrite=True)
 
     return predict
 
@@ -138,9 +134,8 @@ def s3_job(folder: Path, n_pixels: int) -> Job:
 
 
 def join_labels(folder: Path) -> None:
-    reading = ReadOptions(labels=[str(folder / "fields.gpkg")])
-    with silenced(), Inputs(folder / "scene.tif", reading).opened(f"{folder}/") as (source, _):
-        source.y.compute()
+    with silenced(), dxnv.read(folder / "scene.tif", labels=folder / "fields.gpkg") as data:
+        data.y.compute()
 
 
 def overlap_job(folder: Path, n_polygons: int) -> Job:

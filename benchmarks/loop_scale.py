@@ -7,25 +7,19 @@ from typing import Any
 
 import dxnv
 from benchmarks import harness
-from dxnv.data.dataset import Dataset
-from dxnv.inference.block_prediction import RequestedOutputs
-from dxnv.jobs import fitting as jobs
-from dxnv.jobs.row_tables import Top
-from dxnv.storage.staging import TABLE, Destination
 
 
 def measure(path: Path) -> dict[str, Any]:
     X, y = dxnv.open_dataset(path)
-    output = Destination.claim(path.with_name("top.csv"), TABLE, overwrite=True)
     with harness.small_workers() as peaks:
         model = dxnv.AutoRegressor(random_state=0).fit(X, y)
-        write_top = partial(jobs.predict, model, Dataset.open(path), output)
+        write_top = partial(dxnv.predict, model, dxnv.read(path), path.with_name("top.csv"))
         works = {
             "Predict": lambda: model.predict(X).sum().compute(),
             "First batch": partial(dxnv.suggest, X, 100, random_state=0),
             "Next batch": partial(model.suggest, X, 100, y=y),
             "Hits": partial(model.suggest, X, 1000, y=y, goal="max"),
-            "Top 1,000": partial(write_top, RequestedOutputs(novelty=True), Top(1000, "max", None)),
+            "Top 1,000": partial(write_top, novelty=True, top=1000, overwrite=True),
             "Novelty": lambda: model.novelty(X).sum().compute(),
             "Estimate": partial(dxnv.estimate, model, X, y),
         }

@@ -77,7 +77,7 @@ class _Origin:
 
     def __init__(self, given: Input) -> None:
         self._given = given
-        self.paths = given.paths
+        self.paths, self.options = given.paths, given.options
         self.is_copied = bool(given.files)
         self._listings = [*map(Listing.of, given.paths if given.files else given.label_paths)]
         self._stack = ExitStack()
@@ -93,7 +93,7 @@ class _Origin:
         versions = [one.version for one in stored if isinstance(one, ZarrDataset) and one.version]
         weakref.finalize(versions[0] if versions else self, self._stack.close)
         X = replace(data, labels=None, unlabelled=None).as_array()
-        return replace(data, X=X, origin=self)
+        return replace(data, X=X, origin=self, is_temporary=self.is_copied)
 
     def suited(
         self, data: Dataset, like: ReferenceSchema | None, *, has_classes: bool, **options: Any
@@ -214,7 +214,16 @@ def _loaded(data: Dataset) -> Dataset:
             X = data.X.compute(scheduler="synchronous")  # A cluster would only send it back.
             valid = ~np.isnan(X).all(axis=1)
     valid = None if valid.all() else valid
-    return replace(data, X=X, labels=y, valid=valid, ids=None, stored=data.gridded, origin=None)
+    return replace(
+        data,
+        X=X,
+        labels=y,
+        valid=valid,
+        ids=None,
+        stored=data.gridded,
+        origin=None,
+        is_temporary=False,
+    )
 
 
 def open_dataset(path: PathLike) -> tuple[Any, Any]:

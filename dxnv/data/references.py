@@ -18,7 +18,7 @@ EMPTY_STEPS = (None, "passthrough")
 def steps_of(model: Any) -> list[Any]:
     """The estimators that make up a model, in order: those of any `Pipeline`, or itself."""
     if not hasattr(model, "steps"):
-        return [] if model in EMPTY_STEPS else [model]
+        return [] if isinstance(model, str | None) and model in EMPTY_STEPS else [model]
     return [one for _, step in model.steps for one in steps_of(step)]
 
 

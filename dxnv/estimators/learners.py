@@ -2,59 +2,51 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from copy import copy
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from dxnv._messages import UserError, warn
-from dxnv.data.graphs import valid_rows
+from dxnv.data.dataset import Dataset
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.mapping import map_rows
-from dxnv.engine.regrouping import reduce_routed
-from dxnv.engine.rows import Rows
-from dxnv.estimators.base import KernelEstimator
+from dxnv.engine.memory import DataShape, MemoryEstimate
+from dxnv.engine.rows import Rows, tile_type
+from dxnv.estimators.base import KernelEstimator, seed_of
 from dxnv.estimators.class_checks import refuse_alike_codes, refuse_uncertain_minus_one
+from dxnv.estimators.fitted import Fitted
 from dxnv.estimators.metrics import accuracy, r2
-from dxnv.estimators.suggestions import Picker
-from dxnv.estimators.validation import checked_column, checked_rows, without_total
-from dxnv.inference.block_prediction import RequestedOutputs, check_level
+from dxnv.estimators.surveying import count_attributes
+from dxnv.estimators.validation import checked_column, without_total
+from dxnv.estimators.wl.estimator import with_graph_features
+from dxnv.inference.block_prediction import check_level
 from dxnv.inference.coverage import Coverage
 from dxnv.inference.predictors import (
-    Classification,
-    Ensemble,
-    Expansion,
     Predictor,
-    Regression,
-    Router,
-    Scorer,
-    router_of,
 )
-from dxnv.inference.scoring import Errors, Hits, ScorePass, Tally
+from dxnv.inference.scoring import Errors, Hits
 from dxnv.inference.shortlist import LEARN, Goal
-from dxnv.inference.uncertainty import MOST_KNOWN_ROWS, ErrorModel, HeldOut, PosteriorVariance
+from dxnv.inference.uncertainty import HeldOut, PosteriorVariance
 from dxnv.numerics.blocks import HOW_TO_DECLARE
-from dxnv.numerics.kernels.bases import Landmarks, scaled
-from dxnv.numerics.kernels.kernels import COUNT_MIXTURE, Kernel
+from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.matrices import Array, rows_holding, stack
 from dxnv.numerics.randomness import fingerprints
-from dxnv.numerics.solvers.bandwidth import MINMAX_SHARES, median_heuristic_gamma
+from dxnv.numerics.solvers.bandwidth import MINMAX_SHARES
 from dxnv.numerics.spellings import spelling_key, warn_of_spellings
-from dxnv.numerics.survey.sampling import Sample, Survey
+from dxnv.numerics.survey.sampling import Sample, Survey, SurveyPass
 from dxnv.numerics.survey.screening import Screening
 from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding
+from dxnv.storage.readers import Reader
 
 _FINGERPRINTED_ROWS = 25_000
 """The most labelled rows whose hashes a model keeps, at 8 bytes each."""
-_KNOWN_ROWS = 100
-"""The labelled rows that an error model keeps, to measure a query's distance from the labels."""
 _WEIGHING_ROWS = 500
 """The most rows from each sample that set the column weights of the kernel for sparse counts."""
 _WEIGHING_VALUES = 2**16
 """The most non-zero counts in those rows, since the model stores a weight for each column."""
-_USUAL_NOISE = 0.1
-"""The noise-to-signal variance ratio that `suggest` assumes if the method fitted none."""
 _LEAST_TARGET_RANGE = 1e-150
 """The variance of a target with a smaller range would underflow float64."""
 
@@ -66,40 +58,82 @@ class Learner(KernelEstimator):
     label.
     """
 
-    predictor_: Predictor
-    coverage_: Coverage
-    _stored_attributes: ClassVar[dict[str, str]] = KernelEstimator._stored_attributes | {
-        "n_labeled_": "n_labeled_",
-        "fingerprints_": "fingerprints_",
-        "predictor_": "predictor_",
-    }
-    _optional_attributes: ClassVar[dict[str, str]] = KernelEstimator._optional_attributes | {
-        "coverage_": "coverage_"  # Models from before format 3 lack it.
-    }
+    fitted_: Fitted
+    _stored_keys = (*KernelEstimator._stored_keys, "n_labeled_", "fingerprints_", "predictor_")
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None) -> Self:
+    @property
+    def predictor_(self) -> Any:
+        """The fitted function: a regressor's `Regression`, or a classifier's `Classification`."""
+        return self.fitted_.predictor
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_unlabeled: Any = None
+    ) -> Self:
         """Fit the model to partly or fully labelled rows.
 
         Parameters
         ----------
-        X : NumPy, SciPy sparse, a data frame, dask or zarr, of shape (n_rows, n_columns)
+        X : a `Dataset`, graphs, or NumPy, SciPy sparse, a data frame, dask or zarr rows
             NaN is imputed with its column's mean, or with 0 in sparse rows. In dense rows, a few
             wild values, such as -9999 among values near 1, are imputed too. Both give a warning.
         y : array-like of shape (n_rows,), or (n_rows, n_targets) for a regressor
-            NaN, None, empty text or a masked entry marks an unlabelled row.
+            NaN, None, empty text or a masked entry marks an unlabelled row. A `Dataset` needs none.
         sample_weight : array-like of shape (n_rows,), optional
             Weights of the labelled rows. A row of weight 0 counts as unlabelled.
         X_unlabeled : like X, optional
             More rows, all unlabelled.
         """
         with self._fitting() as rng:
-            X = checked_rows(self, X, reset=True)
-            if hasattr(self, "encoding_") and not self._label_format.classes:
-                X, y, sample_weight = without_total(X, y, sample_weight)
+            data = self._dataset(X, y, sample_weight, reset=True)
+            data = self._labelled(self._trainable(data))
             if X_unlabeled is not None:
-                X_unlabeled = checked_rows(self, X_unlabeled, reset=False, name="X_unlabeled")
-            self._fit(self._rows(X, y, sample_weight, X_unlabeled=X_unlabeled), rng)
+                if data.unlabelled:
+                    raise UserError(
+                        "The dataset has unlabelled rows already. Leave out X_unlabeled."
+                    )
+                other = self._dataset(X_unlabeled, name="X_unlabeled").alone.without_labels()
+                data = replace(data, unlabelled=other)
+            rows = data.without_invalid_rows().rows(self._label_format)
+            lacks_store = data.store and getattr(self, "store", "") is None
+            method = copy(self).set_params(store=data.store) if lacks_store else self
+            publish(self, method._fit(rows, rng))
         return self
+
+    def _as_rows(self, data: Dataset, *, reset: bool) -> Dataset:
+        return with_graph_features(self, data, reset=reset)
+
+    def _trainable(self, data: Dataset) -> Dataset:
+        """`data`, less any row that is not to be fitted, and unless its labels do not suit."""
+        return data
+
+    def _labelled(self, data: Dataset) -> Dataset:
+        """`data`, with its labels and any weights checked."""
+        if data.labels is None and not data.stored:
+            raise UserError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        y = checked_column(data.with_labels().y, "y", most_dimensions=1 if self._has_classes else 2)
+        weights = None if data.weights is None else checked_column(data.weights, "sample_weight")
+        return replace(data, labels=y, weights=weights)
+
+    def _queries(self, X: Any, y: Any = None, weights: Any = None) -> Dataset:
+        """Any `X`, as the rows that the fitted method takes."""
+        data = self._checked_for_method(self._dataset(X, y, weights))
+        other = data.unlabelled
+        return replace(data, unlabelled=self._checked_for_method(other)) if other else data
+
+    def _checked_for_method(self, data: Dataset) -> Dataset:
+        return data
+
+    def _outputs(self, X: Any, *names: str, level: float | None = None) -> Any:
+        """The outputs with these `names` for every row of `X`: one array, or a tuple of several."""
+        data = self._queries(X)
+        outputs = self.fitted_.outputs(names, tile_type(data.X.shape[0], data.X.dtype), level)
+        if data.valid is not None and "class" in names:
+            outputs = replace(outputs, predictor=self.predictor_.allowing_no_class())
+        options = {"valid": data.valid, "names": data.column_names, "eager": data.is_temporary}
+        arrays = tuple(map_rows(data.X, outputs, outputs.row_types, **options).values())
+        return arrays if len(names) > 1 else arrays[0]
 
     def novelty(self, X: Any) -> Any:
         """Each row's distance from the labelled data, (n_rows,); a dask array for lazy `X`.
@@ -108,8 +142,7 @@ class Learner(KernelEstimator):
         usual among the labelled rows themselves. Above 1, a row is outside what the labels cover,
         and the model's scores say little about its accuracy there.
         """
-        X = self._new_rows(X)
-        return map_rows(X, self._coverage(), (), np.float64, names=self._column_names)
+        return self._outputs(X, "novelty")
 
     def suggest(
         self, X: Any, n: int = 50, *, y: Any = None, goal: str = LEARN, label: Any = None
@@ -135,43 +168,17 @@ class Learner(KernelEstimator):
         rows : ndarray of int
             Positions in `X`, the most useful first.
         """
-        rows = self._new_rows(X)
+        data = self._queries(X, y).alone
+        data = data if data.labels is None else self._labelled(data)
         sought = Goal.of(self.predictor_, goal, label)
-        return np.asarray(self._suggest(rows, n, sought, y=y, valid=valid_rows(X)).numbers)
-
-    def _suggest(self, X: Any, n: int, goal: Goal | None, *, y: Any, valid: Any) -> Sample:
-        """`suggest`, for rows that are already checked. It skips those where `valid` is False."""
-        if y is None:
-            rows = Rows.of(X, valid=valid, names=self._column_names)
-        else:
-            rows = self._rows(X, y, valid=valid)
-        picker = Picker(self.predictor_, self.fingerprints_, self.n_labeled_, self._seed)
-        if goal:
-            return picker.likeliest_hits(rows, n, goal)
-        return picker.most_informative(rows, n, self._posterior(), getattr(self, "coverage_", None))
-
-    def _coverage(self) -> Coverage:
-        """`coverage_`, with a clear error for a model from dxnv 0.1.0, which lacks it."""
-        if not hasattr(self, "coverage_"):
-            raise UserError(
-                "This model was fitted by an earlier dxnv, which did not record what its labels "
-                "cover. Fit it again."
-            )
-        return self.coverage_
-
-    def _posterior(self) -> PosteriorVariance:
-        """The posterior variance that active learning reduces. XNV fits its own, as `novelty_`."""
-        if hasattr(self, "novelty_"):
-            return self.novelty_
-        return PosteriorVariance(self._coverage().known.take(slice(MOST_KNOWN_ROWS)), _USUAL_NOISE)
+        return np.asarray(self.fitted_.suggested(data, n, sought).numbers)
 
     @abstractmethod
-    def _fit(self, rows: Rows, rng: np.random.Generator) -> None:
-        """Run the method's algorithm on checked rows, and set `predictor_` and `coverage_`."""
+    def _fit(self, rows: Rows, rng: np.random.Generator) -> Fitted:
+        """Run the method's algorithm on checked rows. It sets nothing on the estimator."""
 
     @property
     def _most_passes(self) -> int:
-        """The most times that `fit` reads the data."""
         return 2
 
     def _count_kernel(self, survey: Survey) -> Kernel:
@@ -190,38 +197,12 @@ class Learner(KernelEstimator):
         """The map from labels to the real targets of a least-squares problem."""
 
     @abstractmethod
-    def _predictor(
-        self,
-        scorer: Scorer,
-        survey: Survey,
-        held_out: HeldOut,
-        error_model: ErrorModel | None = None,
-    ) -> Predictor:
-        """The fitted model, with its probabilities or its intervals calibrated on `held_out`.
+    def _check_labels(self, survey: Survey) -> None:
+        """Refuse labels that cannot be fitted, and warn of doubtful ones."""
 
-        A regressor's `scorer` predicts in the units of `y`. Without an `error_model`, a default one
-        is fitted.
-        """
-
-    def _decoded(self, expansion: Expansion | Ensemble, survey: Survey) -> Scorer:
-        """`expansion` rescaled to predict in the units of `y`. A classifier's is unchanged."""
-        coding = self._coding(survey)
-        return expansion.decoded(coding) if isinstance(coding, RealCoding) else expansion
-
-    def _rows(self, X: Any, y: Any, sample_weight: Any = None, **others: Any) -> Rows:
-        """The row source for a checked `X`, with its labels. `others` go to `Rows.of`."""
-        if y is None:
-            raise UserError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        y = checked_column(y, "y", most_dimensions=1 if self._label_format.classes else 2)
-        if sample_weight is not None:
-            sample_weight = checked_column(sample_weight, "sample_weight")
-        names = self._column_names
-        return Rows.of(X, y, self._label_format, sample_weight=sample_weight, names=names, **others)
-
-    def _record_labels(self, survey: Survey) -> None:
-        """Refuse fewer than two labels, and set `n_labeled_` and `fingerprints_`."""
+    def _survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:
+        """Run the first pass, and check the labels. Any wild values are still in place."""
+        survey = rows.reduce(survey_pass, "Sampling rows")
         if survey.n_labelled == 0:
             raise UserError(
                 "y has no labels: every entry is missing, or has a sample weight of zero. "
@@ -229,35 +210,68 @@ class Learner(KernelEstimator):
             )
         if survey.n_labelled == 1:
             raise UserError("y has only 1 sample with a label. Label at least two rows.")
-        self.n_labeled_ = survey.n_labelled
-        # Evaluation and `suggest` recognise the training rows by these hashes.
-        self.fingerprints_ = fingerprints(survey.labelled.X[:_FINGERPRINTED_ROWS])
+        self._check_labels(survey)
+        return replace(survey, fingerprints=fingerprints(survey.labelled.X[:_FINGERPRINTED_ROWS]))
 
-    def _router(self) -> Router | None:
-        return router_of(self.predictor_)
-
-    def _tally(self, rows: Rows, training_hashes: Array | None = None) -> Tally:
-        """Run the scoring pass. It also counts the rows whose hash is among `training_hashes`."""
-        steps = ScorePass(self.predictor_, rows.tile_type, training_hashes)
-        if router := self._router():
-            rows = rows.in_equal_blocks(8 * self.predictor_.expansion.n_outputs)
-        tally: Tally = reduce_routed(rows, steps, router, "Scoring")
-        if not tally.n_rows:
-            raise UserError("y has no labels to score against.")
-        return tally
+    def _fitted(
+        self,
+        survey: Survey,
+        predictor: Predictor,
+        attributes: dict[str, Any],
+        *,
+        novelty: Coverage,
+        held_out: HeldOut | None,
+        variance: PosteriorVariance | None = None,
+    ) -> Fitted:
+        """What a method has fitted, together with what the `survey` found of its data."""
+        assert survey.fingerprints is not None
+        return Fitted(
+            predictor=predictor,
+            novelty=novelty,
+            variance=variance,
+            fingerprints=survey.fingerprints,
+            n_labelled=survey.n_labelled,
+            class_sizes=survey.classes.sizes if survey.classes else None,
+            held_out=held_out,
+            attributes={**count_attributes(survey), "n_labeled_": survey.n_labelled, **attributes},
+            label_format=self._label_format,
+            seed=seed_of(self),
+        )
 
     def _outcome(self, X: Any, y: Any, sample_weight: Any) -> Errors | Hits | None:
         """The sums that `score` needs, with a warning of any NaN in the labelled rows."""
-        tally = self._tally(self._rows(self._new_rows(X), y, sample_weight))
-        for message in Screening(tally.n_missing).warnings("X", self._column_names).values():
+        data = self._labelled(self._queries(X, y, sample_weight).alone)
+        tally = self.fitted_.tally(data)
+        for message in Screening(tally.n_missing).warnings("X", data.column_names).values():
             warn(message)
         return tally.outcome
 
 
+def publish(learner: Learner, fitted: Fitted) -> None:
+    """Set `fitted_` and the public attributes, in place of those of any earlier fit."""
+    if hasattr(learner, "fitted_"):
+        for name in learner.fitted_.attributes:
+            learner.__dict__.pop(name, None)
+    learner.__dict__.update(fitted.attributes, fitted_=replace(fitted, held_out=None))
+
+
+def memory_estimate(learner: Learner, shape: DataShape) -> MemoryEstimate:
+    """The memory that `fit` takes for data of this shape."""
+    return learner._memory_estimate(shape)
+
+
+def most_passes(learner: Learner) -> int:
+    """The most times that `fit` reads the data."""
+    return learner._most_passes
+
+
+def label_format(learner: Learner) -> LabelFormat:
+    """How `y` is read: as classes or real values, and what marks an unlabelled row."""
+    return learner._label_format
+
+
 class Regressor(RegressorMixin, Learner):
     """A learner of one or more real targets."""
-
-    predictor_: Regression
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -268,12 +282,24 @@ class Regressor(RegressorMixin, Learner):
     def _label_format(self) -> LabelFormat:
         return LabelFormat(classes=False)
 
+    def _trainable(self, data: Dataset) -> Dataset:
+        y = data.labels
+        if data.stored and isinstance(y, Reader):
+            if data.has_text_labels or (y.classes and "target" in data.stored.declared):
+                example = f", such as {y.classes[-1]!r}" if y.classes else ""
+                raise UserError(
+                    f"The labels of {data.name} are classes{example}. Use a classifier."
+                )
+        elif data.encoding:
+            X, y, weights = without_total(data.X, y, data.weights)
+            return replace(data, X=X, labels=y, weights=weights)
+        return data
+
     def _coding(self, survey: Survey) -> RealCoding:
         assert survey.labelled.y is not None
         return RealCoding.of(survey.labelled.y)
 
-    def _record_labels(self, survey: Survey) -> None:
-        super()._record_labels(survey)
+    def _check_labels(self, survey: Survey) -> None:
         check_target_range(survey.labelled, _LEAST_TARGET_RANGE)
         assert survey.targets is not None
         if outliers := survey.targets.outliers():
@@ -284,66 +310,38 @@ class Regressor(RegressorMixin, Learner):
                 f"{HOW_TO_DECLARE}"
             )
 
-    def _predictor(
-        self,
-        scorer: Scorer,
-        survey: Survey,
-        held_out: HeldOut,
-        error_model: ErrorModel | None = None,
-    ) -> Regression:
-        assert survey.labelled.y is not None
-        error_model = error_model or self._error_model(survey, held_out)
-        return Regression(scorer, flat=survey.labelled.y.ndim == 1, error_model=error_model)
-
-    def _error_model(self, survey: Survey, held_out: HeldOut) -> ErrorModel:
-        """The default error model, whose variance grows with the distance from labelled rows."""
-        scaling = survey.columns.scaling(centre=True, scale=True) if survey.columns else None
-        points = scaled(held_out.X[:_KNOWN_ROWS], scaling)
-        kernel = Kernel("tanimoto" if self.kernel_ in ("tanimoto", COUNT_MIXTURE) else "matern")
-        if kernel.has_bandwidth:
-            kernel = replace(kernel, gamma=median_heuristic_gamma(kernel, points))
-        variance = PosteriorVariance.of(Landmarks(scaling, kernel, points), held_out.targets)
-        coding = self._coding(survey)
-        return ErrorModel.calibrated(variance, variance.held_out(held_out.X), held_out, coding)
-
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predictions of shape (n_rows,) or (n_rows, n_targets); a dask array for lazy `X`.
 
         With `return_std`, also each prediction's error standard deviation, noise included.
         """
-        X = self._new_rows(X)
-        predictor = self.predictor_
-        if not return_std:
-            return self._map_rows(X, predictor.predict, predictor.row_shape, np.float64)
-        RequestedOutputs(std=True).check(
-            is_classifier=False, has_error_model=predictor.error_model is not None
+        return (
+            self._outputs(X, "prediction", "std") if return_std else self._outputs(X, "prediction")
         )
-        row_shape = (2 * predictor.expansion.n_outputs,)
-        return predictor.apart(self._map_rows(X, predictor.with_std, row_shape, np.float64))
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Any, Any]:
         """Conformal prediction intervals, as `(lower, upper)`, each shaped like `predict(X)`.
 
         They cover the true value for about `level` of rows drawn like the labelled ones.
         """
-        level = check_level(level)
-        values, std = self.predict(X, return_std=True)
-        margins = std * self.predictor_.conformal_quantile(level)
-        return values - margins, values + margins
+        return self._outputs(X, "lower", "upper", level=check_level(level))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R² over the labelled rows, averaged over targets."""
         outcome = self._outcome(X, y, sample_weight)
         assert isinstance(outcome, Errors)
         return r2(outcome)
 
 
+@dataclass(eq=False, repr=False)
 class Classifier(ClassifierMixin, Learner):
-    """A learner of classes, with the parameters `unlabeled_value` and `class_weight`."""
+    """A learner of classes."""
 
-    predictor_: Classification
-    _class_sizes: Array
-    """The number of labels of each class. It is not stored, so a loaded model lacks it."""
+    _: KW_ONLY
+    unlabeled_value: Any = None
+    class_weight: dict[Any, float] | str | None = None
+
+    _has_classes = True
 
     @property
     def classes_(self) -> Array:
@@ -358,8 +356,7 @@ class Classifier(ClassifierMixin, Learner):
         assert survey.classes is not None
         return ClassCoding(survey.classes.names, self._class_weights(survey.classes))
 
-    def _record_labels(self, survey: Survey) -> None:
-        super()._record_labels(survey)
+    def _check_labels(self, survey: Survey) -> None:
         counts = survey.classes
         assert counts is not None
         if len(counts.names) < 2:
@@ -371,13 +368,12 @@ class Classifier(ClassifierMixin, Learner):
         if counts.names.dtype.kind == "U":
             refuse_alike_codes(counts.names.tolist())
             warn_of_spellings(counts.usual, "y")
-        self._class_sizes = counts.sizes
 
     def _class_weights(self, counts: ClassCounts) -> Array:
         """The weight of each class, in the order of `counts.names`."""
         if self.class_weight == "balanced":
             return counts.weights.mean() / counts.weights
-        given: Mapping[Any, float] = self.class_weight or {}
+        given = self.class_weight if isinstance(self.class_weight, Mapping) else {}
         weights = np.ones(len(counts.names))
         by_key = {spelling_key(key): key for key in given if isinstance(key, str)}
         unused = set(given)
@@ -400,34 +396,19 @@ class Classifier(ClassifierMixin, Learner):
             raise UserError("class_weight must leave at least two classes a weight above zero.")
         return weights
 
-    def _predictor(
-        self,
-        scorer: Scorer,
-        survey: Survey,
-        held_out: HeldOut,
-        error_model: ErrorModel | None = None,
-    ) -> Classification:
-        assert survey.classes is not None
-        return Classification.calibrated(
-            scorer, survey.classes.names, held_out=held_out.outputs, targets=held_out.targets
-        )
-
     def predict(self, X: Any) -> Any:
-        """The class of each row; a dask array for lazy `X`."""
-        X = self._new_rows(X)
-        return self._map_rows(X, self.predictor_.predict, (), self.classes_.dtype)
+        """The class of each row; a dask array for lazy `X`. A row without data gets NaN or None."""
+        return self._outputs(X, "class")
 
     def decision_function(self, X: Any) -> Any:
         """One-versus-rest scores, (n_rows, n_classes); for two classes, the second's, (n_rows,)."""
-        X = self._new_rows(X)
-        return self._map_rows(X, self.predictor_.scores, self.predictor_.score_shape, np.float64)
+        return self._outputs(X, "score")
 
     def predict_proba(self, X: Any) -> Any:
         """Class probabilities, (n_rows, n_classes), from a softmax fitted to held-out scores."""
-        X = self._new_rows(X)
-        return self._map_rows(X, self.predictor_.probabilities, self.classes_.shape, np.float64)
+        return self._outputs(X, "probability")
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy over the labelled rows."""
         outcome = self._outcome(X, y, sample_weight)
         assert isinstance(outcome, Hits)

@@ -1,22 +1,25 @@
 """`dxnv.estimate`: a population's mean or class shares, by prediction-powered inference."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
-from dxnv._messages import UserError, warn
-from dxnv.data.graphs import valid_rows
+from dxnv._display import Shown
+from dxnv._messages import UserError, readable, warn
+from dxnv.data.dataset import Dataset
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.progress import report
-from dxnv.engine.rows import Rows
-from dxnv.estimators.graph_pipeline import check_refittable, final_learner
+from dxnv.estimators.base import seed_of
+from dxnv.estimators.fitted import check_refittable, features_of, learner_of
 from dxnv.estimators.learners import Learner
 from dxnv.inference.block_prediction import check_level
-from dxnv.inference.cross_fitting import CrossFitted, SumPass, Sums, random_folds
+from dxnv.inference.cross_fitting import CrossFitted, SumPass, Sums
 from dxnv.inference.prediction_powered import margins, prediction_weight, sampling_faults
+from dxnv.inference.predictors import router_of
+from dxnv.jobs.arguments import as_rows, loaded, opened
 from dxnv.jobs.cross_validation import (
     as_fold_model,
     cross_validation_memory,
@@ -25,9 +28,11 @@ from dxnv.jobs.cross_validation import (
     in_memory_clone,
     without_wild_values,
 )
+from dxnv.jobs.label_layout import spatial_faults
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import fingerprints
 from dxnv.numerics.survey.sampling import Gathered, Sample
+from dxnv.numerics.survey.splits import random_folds
 from dxnv.numerics.targets import class_codes, class_names, distinct_classes
 
 _N_FOLDS = 5
@@ -44,8 +49,8 @@ _PROBED_ROWS = 1000
 _ASSUMPTION = "The interval holds only if the labelled rows were drawn at random from all the rows."
 
 
-@dataclass(frozen=True)
-class Estimate:
+@dataclass(frozen=True, repr=False)
+class Estimate(Shown):
     """An estimated mean, with its confidence interval. Multiply by `n_rows` for the total.
 
     Attributes
@@ -71,7 +76,7 @@ class Estimate:
     n_labels: int
     notes: list[str]
 
-    def _record(self) -> dict[str, Any]:
+    def record(self) -> dict[str, Any]:
         """The estimate as JSON values. Shares are keyed by class."""
 
         def bounds(factor: int) -> dict[str, Any]:
@@ -85,8 +90,24 @@ class Estimate:
         facts = {"level": self.level, "rows": self.n_rows, "labels": self.n_labels}
         return {**bounds(1), **facts, "total": bounds(self.n_rows), "notes": self.notes}
 
+    def facts(self) -> dict[str, Any]:
+        facts = self.record()
+        facts |= {"estimate": _with_intervals(facts), "total": _with_intervals(facts["total"])}
+        return {key: value for key, value in facts.items() if key not in ("lower", "upper")}
 
-def estimate(model: Any, X: Any, y: Any, level: float = 0.95) -> Estimate:
+
+def _with_intervals(bounds: Mapping[str, Any]) -> str | dict[str, str]:
+    """An `estimate` between its `lower` and `upper` bounds, as text; or one for each class."""
+    keys = "estimate", "lower", "upper"
+    if isinstance(bounds["estimate"], Mapping):
+        return {
+            name: str(_with_intervals({key: bounds[key][name] for key in keys}))
+            for name in bounds["estimate"]
+        }
+    return "{} (from {} to {})".format(*(readable(bounds[key]) for key in keys))
+
+
+def estimate(model: Any, X: Any, y: Any = None, level: float = 0.95) -> Estimate:
     """The mean of `y` over all rows, or each class's share, by prediction-powered inference.
 
     It is the mean prediction, corrected by the mean error at the labelled rows. The better the
@@ -96,12 +117,13 @@ def estimate(model: Any, X: Any, y: Any, level: float = 0.95) -> Estimate:
 
     Parameters
     ----------
-    model : a fitted learner, or a model for graphs
+    model : a fitted model, or the path of a saved one
         Clones of it are cross-fitted on five folds, so it may have been trained on these labels. If
         it was trained on other rows, the model itself is used when its error is lower.
-    X : rows of any kind that `model` takes
+    X : a `Dataset`, a path, or rows of any kind that `model` takes
+        The mean is over the rows that have data, and over any second set that a `Dataset` has.
     y : array-like of shape (n_rows,) or (n_rows, n_targets)
-        With unlabelled rows marked as for `fit`. It needs 20 labels or more.
+        With unlabelled rows marked as for `fit`; a `Dataset` has its own. 20 labels are needed.
     level : float, default=0.95
         The confidence level of the interval.
 
@@ -122,23 +144,16 @@ def estimate(model: Any, X: Any, y: Any, level: float = 0.95) -> Estimate:
     >>> bool(result.lower < truth.mean() < result.upper < result.lower + 0.1)
     True
     """
+    level, model = check_level(level), loaded(model)
     check_refittable(model)
-    learner, rows = final_learner(model, X)
-    return estimate_rows(learner, learner._rows(rows, y, valid=valid_rows(X)), level)
+    learner = learner_of(model)
+    with opened(as_rows(X, y, model), model, needs_labels=True) as data:
+        return _estimate(learner, features_of(model, data), level)
 
 
-def estimate_rows(
-    learner: Learner,
-    rows: Rows,
-    level: float,
-    other_faults: Callable[[Gathered], list[str]] | None = None,
-    name: str = "X",
-) -> Estimate:
-    """`estimate`, for checked rows that messages call by `name`.
-
-    `other_faults` gives further evidence of biased sampling.
-    """
-    level = check_level(level)
+def _estimate(learner: Learner, data: Dataset, level: float) -> Estimate:
+    rows = data.rows(learner.fitted_.label_format)
+    name = " and ".join(one.name for one in (data, data.unlabelled) if one)
     as_given = gather_rows(learner, rows)  # pass 1
     gathered = without_wild_values(as_given)
     sample, others = gathered.labelled, gathered.unlabelled.take(slice(_PROBED_ROWS))
@@ -165,7 +180,7 @@ def estimate_rows(
     cross_fitted, predictions = min(trials, key=lambda trial: (labels - trial[1]).var(axis=0).sum())
 
     sums = rows.reduce(SumPass(cross_fitted, classes), "Summing predictions")  # pass 2
-    for message in sums.screening.warnings(name, learner._column_names).values():
+    for message in sums.screening.warnings(name, data.column_names).values():
         warn(message)
 
     with one_blas_thread():
@@ -192,7 +207,7 @@ def estimate_rows(
     if classes is not None:
         bounds = bounds.clip(0, 1)
         bounds[0] = (bounds[0] / bounds[0].sum()).clip(bounds[1], bounds[2])
-    doubts = _doubts(faults + (other_faults(gathered) if other_faults else []), sums)
+    doubts = _doubts(faults + spatial_faults(data.labelled_sets, gathered), sums)
     for doubt in doubts:
         warn(doubt)
     is_single = classes is None and sample.y.ndim == 1
@@ -220,13 +235,14 @@ def _all_classes(learner: Learner, y: Array) -> Array | None:
 def _is_independent(learner: Learner, sample: Sample) -> bool:
     """Whether the fitted learner can be used unchanged, since it was not trained on `sample`."""
     assert sample.y is not None
-    is_alike = is_classifier(learner) or sample.y[0].size == learner.predictor_.expansion.n_outputs
+    fitted = learner.fitted_
+    is_alike = is_classifier(learner) or sample.y[0].size == fitted.predictor.expansion.n_outputs
     # With hashes of only some training rows, an overlap with a small sample could go unseen.
-    knows_its_rows = len(learner.fingerprints_) == learner.n_labeled_
-    if not (is_alike and knows_its_rows and hasattr(learner, "coverage_")) or learner._router():
+    knows_its_rows = len(fitted.fingerprints) == fitted.n_labelled
+    if not (is_alike and knows_its_rows and fitted.novelty) or router_of(fitted.predictor):
         return False
-    is_seen = np.isin(fingerprints(sample.X), learner.fingerprints_)
-    is_seen |= learner.coverage_(sample.X) < _COPY_NOVELTY
+    is_seen = np.isin(fingerprints(sample.X), fitted.fingerprints)
+    is_seen |= fitted.novelty(sample.X) < _COPY_NOVELTY
     return bool(is_seen.mean() <= _MOST_SEEN_SHARE)
 
 
@@ -234,7 +250,7 @@ def _cross_fitted(
     learner: Learner, gathered: Gathered, classes: Array | None, n_outputs: int, dtype: Any
 ) -> CrossFitted:
     """Cross-fitting: for each fold, a clone of the learner fitted to the other folds' labels."""
-    seed = learner._seed + 1  # `gather_rows` used `_seed` itself.
+    seed = seed_of(learner) + 1  # `gather_rows` used the seed itself.
     folds = random_folds(gathered.labelled.numbers, _N_FOLDS, seed)
     models = []
     for fold in range(_N_FOLDS):

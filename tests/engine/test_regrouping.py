@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from dxnv.engine import arrays, regrouping
-from dxnv.engine import regrouping as spill
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.regrouping import Spilled
 from dxnv.inference.predictors import Router
@@ -29,16 +28,18 @@ class Model:
     loads: list = field(default_factory=list)
     sizes: list = field(default_factory=list)
 
-    def __call__(self, X, dtype):
+    router = ROUTER
+
+    def __call__(self, X):
         self.loads += set(ROUTER.groups_of(X))
         self.sizes.append(len(X))
-        return X[:, 1:] * X[:, :1]
+        return {"products": X[:, 1:] * X[:, :1]}
 
     def map(self, rows):
-        return map_rows(rows, self, (2,), float, find_router=lambda: ROUTER)
+        return map_rows(rows, self, {"products": np.dtype((float, (2,)))})["products"]
 
 
-EXPECTED = Model()(X, float)
+EXPECTED = Model()(X)["products"]
 
 
 @settings(max_examples=10)
@@ -87,7 +88,7 @@ def test_sorted_rows_are_answered_by_their_own_blocks():
 
 
 def test_spilled_values_travel_whole_and_their_files_close_with_them(monkeypatch):
-    monkeypatch.setattr(spill, "_FILE_BYTES", 5000)
+    monkeypatch.setattr(regrouping, "_FILE_BYTES", 5000)
     values = [Spilled(X[at : at + 100]) for at in range(0, 600, 100)]
     sent = pickle.dumps(values)
     files = {value._home.file for value in values}
@@ -99,6 +100,6 @@ def test_spilled_values_travel_whole_and_their_files_close_with_them(monkeypatch
 
 def test_an_unusable_temporary_folder_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
-    monkeypatch.setattr(spill, "_FILE_BYTES", 0)
+    monkeypatch.setattr(regrouping, "_FILE_BYTES", 0)
     with pytest.raises(OSError, match=r"temporary file: .*absent.* TMPDIR"):
         Model().map(X)

@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
 from dxnv._messages import UserError
-from dxnv.jobs.models import reference_at
 from tests.support.containers import read
 from tests.support.scenes import write_raster
 
@@ -137,7 +136,7 @@ def test_a_mark_of_0_for_features_removes_no_real_label(cli):
     assert_array_equal(y_of(either, not_missing=["y=0"]), [0, 1])
 
     cli(f"import {saved('a,y / 0,0 / 2,1 / 3,')} d.zarr --target y --missing 0")
-    assert_array_equal(read(saved("a,y / 5,0 / 2,1"), like=reference_at("d.zarr"))["y"], [0, 1])
+    assert_array_equal(read(saved("a,y / 5,0 / 2,1"), like="d.zarr")["y"], [0, 1])
 
 
 def test_another_mark_that_removes_labels_says_so():

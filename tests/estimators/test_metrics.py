@@ -2,11 +2,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+import dxnv
 from dxnv import XNVClassifier, XNVRegressor
-from dxnv.engine.labels import LabelFormat
-from dxnv.engine.rows import Rows
-from dxnv.estimators.metrics import all_scores
-from dxnv.inference.scoring import ScorePass
 from tests.support.sources import cut, small_blocks
 
 rng = np.random.default_rng(0)
@@ -15,9 +12,7 @@ X, NOISE, WEIGHTS = rng.normal(size=(300, 2)), rng.normal(size=(300, 2)), rng.un
 
 def scores_in_blocks(model, y):
     with small_blocks():
-        label_format = LabelFormat(classes=isinstance(model, XNVClassifier))
-        rows = Rows.of(cut(X, [1, 1, 3, 200]), y, label_format, sample_weight=WEIGHTS)
-    return all_scores(rows.reduce(ScorePass(model.predictor_, np.float64), "Scoring").outcome)
+        return dxnv.evaluate(model, dxnv.Dataset(cut(X, [1, 1, 3, 200]), y, weights=WEIGHTS)).scores
 
 
 @pytest.mark.parametrize("targets", [0, slice(None)], ids=["one", "two"])

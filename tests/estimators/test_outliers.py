@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 
+import dxnv
 from dxnv import (
     FaLKRegressor,
     FourierFeatures,
@@ -21,7 +22,6 @@ from dxnv import (
     XNVRegressor,
 )
 from dxnv.estimators.nystrom import estimator as nystrom
-from dxnv.jobs.cross_validation import cross_validate_sample, gather_rows
 from tests.support.sources import Counted, cut, small_blocks
 
 X = np.random.default_rng(0).normal(size=(120, 3))
@@ -129,8 +129,8 @@ def test_a_labelled_row_with_a_wild_value_is_not_suggested_again():
 def test_cross_validation_scores_wild_values_as_missing_without_a_warning():
     model = NystromRegressor(6, "linear", random_state=0).fit(X, Y)
     with heard() as messages:
-        samples = [gather_rows(model, model._rows(holding(value), Y)) for value in (1e10, np.nan)]
-        found, expected = (cross_validate_sample(model, one, folds=2).evaluation for one in samples)
+        samples = [dxnv.Dataset(holding(value), Y) for value in (1e10, np.nan)]
+        found, expected = (dxnv.evaluate(model, one, folds=2) for one in samples)
     assert found == expected
     assert not messages
 

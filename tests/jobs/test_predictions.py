@@ -7,8 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
 from dxnv.engine import arrays
-from dxnv.inference.block_prediction import RequestedOutputs
-from dxnv.jobs.predictions import claim_predictions, write_predictions
 from dxnv.storage.writers import ArrayWriter
 from tests.support.stores import FAST, problem, snapshot
 
@@ -23,9 +21,8 @@ def _small_blocks(monkeypatch):
 
 
 def write(model, path, rows=X, **options):
-    output = claim_predictions(path, overwrite=True, inputs=[])
     rows = da.from_array(rows, chunks=((5, 0, 251, 44, 300), (2, 1)))
-    assert write_predictions(model.predictor_, rows, output, RequestedOutputs(**options)) == 600
+    assert dxnv.predict(model, dxnv.Dataset(rows), path, overwrite=True, **options).n_rows == 600
     return path
 
 

@@ -11,8 +11,6 @@ import zarr
 from scipy import sparse
 
 import dxnv
-from dxnv.data.dataset import Dataset
-from dxnv.formats.read_options import ReadOptions
 
 RUN = "memory://stored/run"
 """A run records its place, so it is written and opened at one that every machine has."""
@@ -35,9 +33,10 @@ def _of_model(model, X):
     if getattr(getattr(model, "predictor_", None), "error_model", True) is None:
         names = ("predict",)  # Before format 3, only XNV had intervals.
     found = {name: getattr(model, name)(X) for name in names if hasattr(model, name)}
-    if hasattr(model, "coverage_"):  # Format 3 added it. Before, only XNV could suggest.
+    fitted = getattr(model, "fitted_", None)
+    if fitted and fitted.novelty:  # Format 3 added it. Before, only XNV could suggest.
         found["novelty"] = model.novelty(X)
-    if hasattr(model, "coverage_") or hasattr(model, "novelty_"):
+    if fitted and (fitted.novelty or fitted.variance):
         found["suggest"] = model.suggest(X, 3)
     return found
 
@@ -68,7 +67,7 @@ def results_of(folder, name):
         X, y = dxnv.open_dataset(path)
         found = {"X": X, "y": y}
         if name == "dataset-kept.zarr":
-            found["kept"] = Dataset.open(path, ReadOptions(keep=["soil"])).kept["soil"][:]
+            found["kept"] = dxnv.read(path, keep="soil").kept["soil"][:]
     elif name == "graphs.zarr":
         graphs = dxnv.read_graphs(path)
         kernel = dxnv.wl_kernel(graphs[:8], edge_labels=True)

@@ -3,16 +3,17 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.linalg import blas
 
 from dxnv.engine.blas import blas_threads_for
 from dxnv.estimators.nystrom.margins import NO_VALIDATION_ROWS, RANKINGS, MarginPass, RankedRows
 from dxnv.estimators.nystrom.training import TrainedModel, Trainer
 from dxnv.inference.predictors import Expansion, row_losses
 from dxnv.numerics.kernels.bases import Basis, Landmarks, batches, evaluate_scaled
-from dxnv.numerics.matrices import Array, Matrix, stack
+from dxnv.numerics.matrices import Matrix, stack
+from dxnv.numerics.solvers.forward_selection import forward_selection
 from dxnv.numerics.solvers.normal_equations import Examples, weighty
 from dxnv.numerics.survey.sampling import Sample
+from dxnv.numerics.survey.splits import holdout, validation_size
 
 UNSUPERVISED = ("uniform", "kmeans")
 """The selections that need no labels, and so no first model."""
@@ -29,8 +30,6 @@ _WIDE_POOL_COLUMNS = 300
 _WIDE_POOL_SHARE = 0.65
 """The factor by which it shrinks, so that a default fit runs on a 1 GB worker."""
 
-_VALIDATION_SHARE = 0.2
-"""The share of the labelled sample on which "auto" compares selections. The rest fits them."""
 _MOST_VALIDATION_ROWS = 5000
 """The most validation rows. They cost time, and cannot be ranked as landmarks."""
 _LOSS_COPIES = 4
@@ -105,10 +104,9 @@ class LandmarkSelector:
         Those rows are never ranked, and no candidate is fitted to them.
         """
         usable = weighty(self.labelled, self.trainer.coding)
-        n_validation = min(int(_VALIDATION_SHARE * len(usable)), _MOST_VALIDATION_ROWS)
+        split = holdout(usable, validation_size(usable, _MOST_VALIDATION_ROWS))
+        training, validation = usable.take(split.training), usable.take(split.test)
         # A sample is in key order, so one key tells the validation rows from all the others.
-        validation = usable.take(slice(n_validation))
-        training = usable.take(slice(n_validation, None))
         candidates = self._candidates(
             training,
             greedy=self.count <= MOST_GREEDY_LANDMARKS,
@@ -185,7 +183,15 @@ class LandmarkSelector:
             parameters = pool.kernel_parameters()
             for span in batches(len(pool), len(pool)):
                 matrix[span] += penalty * evaluate_scaled(pool.points[span], parameters)
-            return pool.take(forward_selection(matrix, equations.cross, self.count))
+            steps = forward_selection(
+                matrix,
+                equations.cross,
+                self.count,
+                least_share=_ROUNDING_SHARE,
+                tie_share=_TIE_TOLERANCE,
+            )
+            # A model needs one function, even if every one is zero.
+            return pool.take(np.array([step.positions[-1] for step in steps] or [0]))
 
 
 def _loss(model: Expansion, validation: Sample, trainer: Trainer) -> float:
@@ -197,36 +203,3 @@ def _loss(model: Expansion, validation: Sample, trainer: Trainer) -> float:
         total += losses @ examples.targets.weights
         weight += examples.targets.weights.sum()
     return float(total / weight)
-
-
-def forward_selection(matrix: Array, cross: Array, count: int) -> Array:
-    """Greedy forward selection of basis functions, for the normal equations `matrix @ w = cross`.
-
-    `matrix` is (n_functions, n_functions), and `cross` is (n_functions, n_outputs). The result has
-    from one to `count` positions, best first.
-
-    This is a Cholesky factorisation whose next pivot is the function with the largest exact gain
-    (Chen, Cowan and Grant 1991).
-    """
-    # These two describe each function's part that is orthogonal to those already chosen.
-    squared_norms = np.diag(matrix).copy()
-    cross = np.array(cross, order="C")
-    rounding = _ROUNDING_SHARE * squared_norms
-    factor = np.empty((count, len(matrix)))
-    chosen: list[int] = []
-    for step in range(count):
-        independent = squared_norms > rounding
-        if not independent.any():
-            break
-        gains = np.einsum("ij,ij->i", cross, cross) / np.where(independent, squared_norms, 1)
-        gains[~independent] = -1
-        best = int((gains >= gains.max() * (1 - _TIE_TOLERANCE)).argmax())
-        pivot = np.sqrt(squared_norms[best])
-        factor[step] = (matrix[best] - factor[:step, best] @ factor[:step]) / pivot
-        # cross -= outer(factor[step], cross[best] / pivot), in place.
-        cross = blas.dger(-1.0, cross[best] / pivot, factor[step], a=cross.T, overwrite_a=True).T
-        squared_norms -= factor[step] ** 2
-        squared_norms[best] = 0
-        chosen.append(best)
-    # A model needs one function, even if every one is zero.
-    return np.array(chosen or [0], dtype=np.intp)

@@ -5,13 +5,16 @@ is wild may show only once all rows are counted. The pass therefore replaces cer
 NaN, clips the other far values, and collects the histograms by which those are judged afterwards.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 import numpy as np
 
-from dxnv.numerics.blocks import Block
+from dxnv._messages import warn
+from dxnv.estimators.surveying import warn_of_outliers
+from dxnv.estimators.xnv.views import MomentPass, ViewMoments
+from dxnv.numerics.blocks import HOW_TO_DECLARE, Block, ColumnNames
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.survey.outliers import (
     Outliers,
@@ -20,8 +23,6 @@ from dxnv.numerics.survey.outliers import (
     surely_wild_distances,
 )
 from dxnv.numerics.survey.scaling import ColumnStats
-
-Result = TypeVar("Result")
 
 _MOST_REACHES = 2.0
 """Values are clipped at this many times the distance from the median to the sample's extreme."""
@@ -63,19 +64,6 @@ class Census:
             blanked=Outliers.merge([part.blanked for part in parts]),
             columns=ColumnStats.merge(columns) if columns else None,
         )
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """The wild values of all rows, grouped by how the pass treated them.
-
-    `blanked` became NaN, and `cut_back` were clipped. `used` were left unchanged, because they were
-    common enough in the sample to look ordinary.
-    """
-
-    blanked: Outliers
-    cut_back: Outliers
-    used: Outliers
 
 
 @dataclass(frozen=True)
@@ -143,8 +131,11 @@ class Fences:
         low, high = float(self.seen.low[column]), float(self.seen.high[column])
         return WildColumn(column, wild.size, float(wild[0]), low=low, high=high)
 
-    def verdict(self, census: Census) -> Verdict:
-        """Classify the pass's wild values, using the histograms of all rows."""
+    def replaced(self, census: Census, names: ColumnNames) -> Outliers:
+        """The wild values that the pass blanked or clipped, judged by the histograms of all rows.
+
+        It warns of them, and of those that were common enough in the sample to be used unchanged.
+        """
         assert census.columns is not None
         cut_back: list[WildColumn] = []
         used: list[WildColumn] = []
@@ -152,31 +143,42 @@ class Fences:
             low, high = self.seen.low[wild.column], self.seen.high[wild.column]
             was_sampled = low < high and (low < wild.low or high > wild.high)
             (used if was_sampled else cut_back).append(wild)
-        return Verdict(census.blanked, Outliers(tuple(cut_back)), used=Outliers(tuple(used)))
+        warn_of_outliers(census.blanked, "X", names)
+        if cut_back:
+            warn(
+                "The fit cut wild values in X back to near the others: "
+                f"{Outliers(tuple(cut_back)).listed(names)}. {HOW_TO_DECLARE}"
+            )
+        if used:
+            warn(
+                "The fit took wild values in X for true ones, as the chunks that it sampled hold "
+                f"many, and they may ruin the model: {Outliers(tuple(used)).listed(names)}. "
+                f"{HOW_TO_DECLARE}"
+            )
+        return Outliers.merge([census.blanked, Outliers(tuple(cut_back))])
 
 
 @dataclass(frozen=True)
-class Fenced(Generic[Result]):
-    """The `result` of a pass that ran within fences, and the `census` of the values that it met."""
+class Fenced:
+    """The `moments` from a pass that ran within fences, and the `census` of the values it met."""
 
-    result: Result
+    moments: ViewMoments
     census: Census
 
 
 @dataclass(frozen=True)
-class FencedPass(Generic[Result]):
-    """The pass of `inner_block` and `inner_merge`, run within `fences`. Sparse rows have none."""
+class FencedPass:
+    """The moments pass, run within `fences`. Sparse rows have none."""
 
-    inner_block: Callable[[Block], Result]
-    inner_merge: Callable[[Sequence[Result]], Result]
+    inner: MomentPass
     fences: Fences | None
 
-    def block(self, block: Block) -> Fenced[Result]:
+    def block(self, block: Block) -> Fenced:
         if self.fences is None:
-            return Fenced(self.inner_block(block), Census(block.n_missing, Outliers(), None))
+            return Fenced(self.inner.block(block), Census(block.n_missing, Outliers(), None))
         X, census = self.fences.applied(block.X, block.n_missing)
-        return Fenced(self.inner_block(replace(block, X=X)), census)
+        return Fenced(self.inner.block(replace(block, X=X)), census)
 
-    def merge(self, parts: Sequence[Fenced[Result]]) -> Fenced[Result]:
-        result = self.inner_merge([part.result for part in parts])
-        return Fenced(result, Census.merge([part.census for part in parts]))
+    def merge(self, parts: Sequence[Fenced]) -> Fenced:
+        moments = self.inner.merge([part.moments for part in parts])
+        return Fenced(moments, Census.merge([part.census for part in parts]))

@@ -17,7 +17,7 @@ from zarr.storage import LocalStore
 import dxnv
 from dxnv import XNVClassifier, XNVRegressor
 from dxnv.engine import arrays, parts
-from dxnv.jobs import fitting as jobs
+from dxnv.pipeline import stages
 from tests.estimators.test_outliers import heard
 from tests.support.sources import Counted
 from tests.support.stores import write_group
@@ -117,7 +117,7 @@ def test_the_command_reads_as_little(store, chunk_reads, cli):
 
 @pytest.mark.slow
 def test_a_pipelines_fit_reads_as_little(store, chunk_reads, tmp_path, monkeypatch):
-    fit, reads = jobs.fit, []
+    fit, reads = stages.fit, []
 
     def counted_fit(*arguments, **options):
         before = chunk_reads("X")
@@ -125,7 +125,7 @@ def test_a_pipelines_fit_reads_as_little(store, chunk_reads, tmp_path, monkeypat
         reads.append(chunk_reads("X") - before)
         return model
 
-    monkeypatch.setattr(jobs, "fit", counted_fit)
+    monkeypatch.setattr(stages, "fit", counted_fit)
     model = {"method": "xnv-regressor", "n_components": 10, "kernel": "rbf"}
     dxnv.run({"data": {"path": str(store)}, "model": model, "output": tmp_path / "run"})
     assert reads == [N_CHUNKS + N_LABELS + N_DRAWN]
