@@ -12,7 +12,7 @@ from dxnv.data.dataset import Dataset
 from dxnv.data.objects import Held, HeldFile, copied_frame, is_path, parts_of
 from dxnv.engine.arrays import as_dask, is_dask_frame, is_lazy
 from dxnv.formats.cubes.cube import CubeReader
-from dxnv.formats.cubes.decoding import declared_marks
+from dxnv.formats.cubes.decoding import declared_marks, decoded_variable, with_marks
 from dxnv.formats.cubes.xarrays import is_xarray, on_grid
 from dxnv.formats.geo_files import require_geo
 from dxnv.formats.grids.gridded import GriddedSource
@@ -135,8 +135,11 @@ def _are_several(labels: Any) -> bool:
 def _copied(value: Any) -> Any:
     """Labels as a pandas frame or as an array, which later changes cannot reach."""
     if is_xarray(value) and hasattr(type(value), "to_dataset"):
-        marks = declared_marks(value)
-        return value.where(~value.isin(marks)) if marks else value.copy()
+        variable = value.variable.to_base_variable().copy()
+        if value.dtype.kind in "iuf":
+            variable.encoding = {}
+            variable = decoded_variable(with_marks(variable, declared_marks(value), ReadOptions()))
+        return type(value)(variable, value.coords, name=value.name)
     if is_dask_frame(value):
         value = pd.concat(parts_of(value))
     if isinstance(value, pd.Series):

@@ -145,7 +145,7 @@ def as_dataset(
         data = Dataset(graphs, valid=None if valid.all() else valid)
     elif is_xarray(X):
         return _of_xarray(X, y, weights, like)
-    elif _has_smiles(X) and (like is None or reference_of(like).n_features is None):
+    elif _has_smiles(X, like) and (like is None or reference_of(like).n_features is None):
         data = read(X, like=like)
         data = data if is_dask_frame(X) else _loaded(data)
     else:
@@ -165,9 +165,12 @@ def _column_names(X: Any) -> Any:
     return [getattr(X, "name", "")] if hasattr(kind, "to_frame") else []
 
 
-def _has_smiles(X: Any) -> bool:
-    """Whether `X` is a frame or a series with a column of text that is named as SMILES are."""
-    if "smiles" not in str(_column_names(X)).lower():
+def _has_smiles(X: Any, like: Any) -> bool:
+    """Whether `X` is a frame or a series with text that is named as SMILES are, or as `like`'s."""
+    names = _column_names(X)
+    if names and "smiles" in getattr(like, "reading_", ()):
+        return True
+    if "smiles" not in str(names).lower():
         return False
     form = X._meta if is_dask_frame(X) else X
     frame: Frame = as_frame(form if hasattr(type(form), "columns") else form.to_frame())
@@ -187,9 +190,8 @@ def _of_xarray(X: Any, y: Any, weights: Any, like: Any) -> Dataset:
     y, weights = (one.data if is_xarray(one) else one for one in (y, weights))
     rows, names = columns.array.data, columns.names
     if X.chunks:
-        return Dataset(
-            rows, y, weights=weights, encoding=Encoding.of_numbers(names) if names else None
-        )
+        encoding = Encoding.of_numbers(names) if names else None
+        return Dataset(rows, y, weights=weights, encoding=encoding)
     return Dataset(pd.DataFrame(rows, columns=names, copy=False), y, weights=weights)
 
 
@@ -197,7 +199,7 @@ def _flattened(values: Any, data: Dataset, name: str) -> Any:
     """`values` with an entry for each row of `data`, if they have the shape of its grid."""
     assert data.gridded
     shape = data.gridded.grid.shape
-    if is_xarray(values) and (values.ndim > 1 or len(shape) == 1):
+    if is_xarray(values) and (values.ndim > 1 or values.dims == data.gridded.dims):
         values = on_grid(values, data.gridded, name).data
     if getattr(values, "shape", ())[: len(shape)] != shape or len(shape) == 1:
         return values
@@ -213,17 +215,8 @@ def _loaded(data: Dataset) -> Dataset:
         else:
             X = data.X.compute(scheduler="synchronous")  # A cluster would only send it back.
             valid = ~np.isnan(X).all(axis=1)
-    valid = None if valid.all() else valid
-    return replace(
-        data,
-        X=X,
-        labels=y,
-        valid=valid,
-        ids=None,
-        stored=data.gridded,
-        origin=None,
-        is_temporary=False,
-    )
+    known = replace(data, ids=None, stored=data.gridded, origin=None, is_temporary=False)
+    return replace(known, X=X, labels=y, valid=None if valid.all() else valid)
 
 
 def open_dataset(path: PathLike) -> tuple[Any, Any]:

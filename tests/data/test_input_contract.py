@@ -163,7 +163,7 @@ def test_every_option_is_applied_or_refused(folder, name, monkeypatch):
         if (option, name) == ("drop", "cube.zarr"):
             options["variables"] = ["a", "b"]
         if option == "not_missing" and name in applying:
-            options = vars(ReadOptions(**options).inheriting({"missing": ["-9"]}))
+            options["like"] = dxnv.read(name, missing=-9, **usual)
         if name not in applying:
             with pytest.raises(UserError, match=re.escape(f"--{option.replace('_', '-')} (")):
                 read(name, **options)

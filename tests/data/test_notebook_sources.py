@@ -335,7 +335,8 @@ def test_an_array_labels_the_grid_that_it_lies_on():
     expected = np.full(SHAPE, NAN)
     expected[5:9, 20:] = COVER[5:9, 20:]
     window = layer(COVER)[8:4:-1, 20:].T
-    filled = layer(np.nan_to_num(expected, nan=255)).assign_attrs(_FillValue=255)
+    filled = layer(np.nan_to_num(expected / 2, nan=255).astype(np.uint8))
+    filled = filled.assign_attrs(_FillValue=255, scale_factor=2.0)
     for labels in expected, window, window.assign_coords(x=window.x + 1e-6), filled.chunk(x=7):
         data = dxnv.read(GRIDS["chunked"], labels=labels)
         assert_array_equal(as_map(data, data.y.compute()), expected)
@@ -416,6 +417,13 @@ def test_an_estimator_takes_a_frame_of_molecules(form):
     frame = form(MOLECULES[["SMILES"]])
     found = dxnv.WeisfeilerLehman(n_features=64).fit(frame).transform(frame)
     assert_array_equal((found.compute() if hasattr(frame, "dask") else found).toarray(), expected)
+
+
+def test_a_model_finds_its_own_column_of_molecules_in_a_frame():
+    frame = MOLECULES.rename(columns={"SMILES": "structure"})
+    data = dxnv.read(frame, smiles="structure", target="y")
+    model = dxnv.NystromRegressor(7).fit(data)
+    assert_allclose(model.predict(frame), model.predict(data))
 
 
 def test_a_model_of_rows_reads_a_frame_with_smiles_as_rows():

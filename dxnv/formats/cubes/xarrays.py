@@ -119,8 +119,9 @@ class NamedColumns:
 
         dim = max(dims, key=evidence)
         names = names_along(dim)
-        # Numbers are names as a frame's numeric headers are.
-        if all(name.replace(".", "", 1).isdigit() for name in names):
+        # Numbers and dates are names only where they would be as a frame's headers.
+        steps = array[dim].values
+        if steps.dtype.kind in "iufmM" and names == [f"{step}" for step in steps]:
             is_counted = names == [*map(str, range(len(names)))]
             names = names if (wanted <= set(names) if wanted else not is_counted) else []
         return cls(array.transpose(..., dim), names or None)
