@@ -135,7 +135,8 @@ def as_dataset(
         data = Dataset(graphs, valid=None if valid.all() else valid)
     else:
         return Dataset(X, y, weights=weights)
-    return replace(data, labels=data.labels if y is None else y, weights=weights)
+    given = {"labels": y, "weights": weights}
+    return replace(data, **{name: one for name, one in given.items() if one is not None})
 
 
 def open_dataset(path: PathLike) -> tuple[Any, Any]:

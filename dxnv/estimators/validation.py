@@ -80,7 +80,7 @@ def as_records(X: Any, names: Sequence[str]) -> Any:
     if isinstance(X, pd.Series) and X.index.inferred_type == "string":
         stems = {name.partition("[")[0] for name in names}
         X = X.to_dict() if any(matches([*stems], [*X.index])) else X
-    if isinstance(X, dict):
+    if isinstance(X, dict) and not is_sparse(X):
         is_one_row = any(np.ndim(value) == 0 for value in X.values())
         return pd.DataFrame([X] if is_one_row else X)
     return pd.DataFrame(X) if isinstance(X, list) and X and isinstance(X[0], dict) else X

@@ -44,6 +44,7 @@ def as_rows(X: Any, y: Any, model: Any) -> Input | Dataset:
     """Like `as_source`, for a job that also takes an estimator's `X` and `y`."""
     if y is None and (_is_path(X) or isinstance(X, Input | Dataset)):
         return as_source(X)
+    model = loaded(model)
     return as_dataset(X, y, like=model, has_classes=model is not None and is_classifier(model))
 
 

@@ -114,9 +114,9 @@ def suggestions(
     check_goal_without_model(goal, label, has_model=model is not None)
     if model is not None and random_state is not None:
         raise UserError("A model suggests by its own seed. Leave out random_state.")
-    given, model = model, loaded(model)
     data = as_rows(X, None, model)
-    destination = output and claimed(claim_table, output, given, data, overwrite)
+    destination = output and claimed(claim_table, output, model, data, overwrite)
+    model = loaded(model)
     if isinstance(data, Input) and model is None:
         if is_store(data.location) and kind_of(data.location) == "model":
             raise UserError(

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
 from dxnv.engine import arrays
-from dxnv.jobs import predictions
+from dxnv.storage.writers import ArrayWriter
 from tests.support.cubes import BANDS, landscape, plots, write_cube
 from tests.support.stores import FAST
 
@@ -147,14 +147,15 @@ def test_a_wrong_request_is_named(cli, cube, flags, message):
 
 @pytest.mark.slow
 def test_a_run_records_its_misses_and_resumes_in_the_middle_of_a_map(cli, cube, monkeypatch):
-    def stopping(storing, block):
-        firsts.append(block.first)
-        if len(firsts) == 3:
-            raise OSError("stopped")
-        return store(storing, block)
+    def filling_up(writer, first, values, *corner):
+        if corner:  # Only a map's chunks have a second axis.
+            corners.append((first, *corner))
+            if len(corners) == 3:
+                raise OSError("stopped")
+        write(writer, first, values, *corner)
 
-    firsts, store = [], predictions._PredictionWriter.__call__
-    monkeypatch.setattr(predictions._PredictionWriter, "__call__", stopping)
+    corners, write = [], ArrayWriter.write
+    monkeypatch.setattr(ArrayWriter, "write", filling_up)
     monkeypatch.setattr("dxnv.formats.grids.grid._MOST_CELLS", 200)
     monkeypatch.setattr(arrays, "_FEWEST_BLOCK_ROWS", 1)
     Path("plots.csv").write_text(Path("plots.csv").read_text() + "0,0,1\n")
@@ -164,7 +165,7 @@ def test_a_run_records_its_misses_and_resumes_in_the_middle_of_a_map(cli, cube, 
         dxnv.run(tables)
     with pytest.warns(UserWarning, match="not near"):
         assert "not near any cell" in dxnv.run(tables).status["warnings"][0]
-    assert len(firsts) == len(set(firsts)) + 1
+    assert len(corners) == len(set(corners)) + 1
     assert_array_equal(
         xr.open_zarr("run/predictions.zarr")["prediction"].isnull(), cube["red"].isnull()
     )

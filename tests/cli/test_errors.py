@@ -10,7 +10,6 @@ import pytest
 from dxnv._messages import UserError, warn
 from dxnv.data.synthetic import Synthetic
 from dxnv.engine.execution import collect
-from dxnv.jobs import fitting
 from dxnv.pipeline import spec, stages, submission
 from dxnv.pipeline.resume import ResumePlan
 from dxnv.pipeline.run_folder import Run
@@ -74,12 +73,12 @@ def test_a_command_prints_a_warning_once(cli, monkeypatch):
 
 
 def test_a_fault_in_a_run_is_raised_and_recorded_as_dxnvs_own(cli, monkeypatch):
-    monkeypatch.setattr(fitting, "fit", Mock(side_effect=ValueError("a slip")))
+    monkeypatch.setattr(stages, "fit", Mock(side_effect=ValueError("a slip")))
     with pytest.raises(ValueError, match="a slip") as raised:
         cli("run p.toml")
     assert raised.value.__notes__ == [OWN_FAULT]
     assert f"ValueError: a slip. {OWN_FAULT}" in cli("status run").out
-    monkeypatch.setattr(fitting, "fit", Mock(side_effect=UserError("Too few labels.")))
+    monkeypatch.setattr(stages, "fit", Mock(side_effect=UserError("Too few labels.")))
     assert cli("run p.toml").code == 2
     assert cli("status run --json").json["error"] == "Too few labels."
 

@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
 import dxnv
-from dxnv.cli.display import with_intervals
 from dxnv.jobs import cross_validation as evaluation
 from tests.support.cubes import landscape, plots, write_cube
 from tests.support.stores import problem, write_group
@@ -127,13 +126,6 @@ def test_a_long_run_of_columns_that_are_read_alike_is_printed_in_one_line(cli):
     start = lines.index("decisions") + 1
     assert lines[start : start + 2] == ["v0 to v24 number (25 columns)", "town category, 2 values"]
     assert len(cli("inspect w.zarr --json").json["decisions"]) == 26
-
-
-def test_an_estimate_is_printed_with_its_interval_on_one_line():
-    bounds = {"estimate": 2.5, "lower": 2.0, "upper": 30_000.0}
-    assert with_intervals(bounds) == "2.5 (from 2 to 30,000)"
-    shares = {"estimate": {"a": 0.75}, "lower": {"a": 0.5}, "upper": {"a": 1.0}}
-    assert with_intervals(shares) == {"a": "0.75 (from 0.5 to 1)"}
 
 
 def test_a_first_batch_is_that_of_python_and_keeps_away_from_any_labels(cli):

@@ -15,7 +15,6 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
-from dxnv.jobs import cross_validation as evaluation
 from dxnv.jobs.maps import MapBands
 from tests.support.scenes import (
     BANDS,
@@ -258,30 +257,21 @@ def test_time_and_band_are_features_and_another_year_needs_by_position(cli):
     assert np.mean(np.array([10, 20, 40])[same.astype(int)] == COVER) > 0.85
 
 
-@pytest.fixture
-def held_out(monkeypatch):
-    """The row numbers that each fold of the last cross-validation held out."""
-    found, test_sets = [], evaluation._test_sets
-
-    def noting(sample, *arguments, **options):
-        sets = list(test_sets(sample, *arguments, **options))
-        found[:] = [sample.numbers[one] for one in sets]
-        return iter(sets)
-
-    monkeypatch.setattr(evaluation, "_test_sets", noting)
-    monkeypatch.setattr("dxnv.formats.grids.grid._MOST_CELLS", COVER.size)  # Rows are in C order.
-    return found
-
-
-def test_blocks_and_polygons_each_stay_within_one_fold(cli, held_out):
-    write_fields("fields.gpkg")
-    fit(cli, "fields.gpkg")
-    for option, side in ("--blocks 120", 12), ("--groups polygon", 4):
-        done = cli(f"evaluate m.zarr scene.tif --labels fields.gpkg {option} --json")
-        assert done.json["folds"] == len(held_out) == 5
-        assert "clustered" not in done.err
-        squares = [{(row // 50 // side, row % 50 // side) for row in fold} for fold in held_out]
-        assert sum(map(len, squares)) == len(set().union(*squares))
+def test_blocks_and_polygons_each_stay_within_one_fold(cli):
+    """A field's pixels are alike, and say nothing of any other field's label."""
+    rng = np.random.default_rng(0)
+    write_raster("scene.tif", rng.normal(size=(3, 8, 10)).repeat(5, axis=1).repeat(5, axis=2))
+    corners = [(row, column) for row in range(0, 40, 5) for column in range(0, 50, 5)]
+    shapes = [square(row, column, row + 2, column + 2) for row, column in corners]
+    write_vector("fields.gpkg", shapes, height=rng.normal(size=len(shapes)))
+    settings = "--set n_components=80 --set gamma=5 --set selection=uniform --set random_state=0"
+    cli(f"fit nystrom-regressor scene.tif m.zarr --labels fields.gpkg {settings}")
+    line = "evaluate m.zarr scene.tif --labels fields.gpkg --json"
+    assert cli(f"{line} --folds 5").json["r2"] > 0.5
+    for option in "--blocks 100", "--groups polygon":
+        done = cli(f"{line} {option}")
+        assert (done.json["folds"], "clustered" in done.err) == (5, False)
+        assert done.json["r2"] < 0.1
 
 
 def test_random_folds_warn_of_clustered_labels_and_only_of_those(cli):

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from dxnv.engine.arrays import as_dask, in_stored_chunks
+from dxnv.engine.arrays import as_dask, in_stored_chunks, joined
 from dxnv.engine.chunk_sample import ChunkSampler
-from dxnv.engine.frames import joined, realigned
+from dxnv.engine.frames import realigned
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.rows import Rows
 from dxnv.formats.columns.feature_encoding import Encoding
@@ -62,7 +62,7 @@ def test_stored_chunks_are_known_through_matching_and_joining_but_not_through_ot
     values = np.arange(120.0).reshape(60, 2)
     X = as_dask(zarr.create_array({}, data=values, chunks=(10, 2)))
     swapped = realigned(X, Encoding.of_numbers(["a", "b"]), Encoding.of_numbers(["b", "a"]), "X")
-    both = joined(X, swapped)
+    both = joined([X, swapped])
     assert both.chunks[0] == (60, 60)
     assert in_stored_chunks(both).chunks[0] == (10,) * 12
     assert_array_equal(in_stored_chunks(both), np.vstack([values, values[:, ::-1]]))

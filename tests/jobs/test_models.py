@@ -13,8 +13,9 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dxnv
+from dxnv.data.references import steps_of
 from dxnv.estimators.base import stored_keys
-from dxnv.estimators.fitted import final_learner, steps_of
+from dxnv.estimators.fitted import features_of
 from dxnv.jobs import models
 from dxnv.storage.staging import Destination
 from dxnv.storage.writers import writing
@@ -103,7 +104,7 @@ def test_set_output_and_metadata_requests_are_saved(tmp_path):
     assert routing.fit.requests["X_unlabeled"] is True
     assert routing.score.requests == {"sample_weight": "weights"}
     # Commands keep the rows lazy all the same, and leave the model as it is.
-    learner, rows = final_learner(loaded, da.from_array(X))
+    learner, rows = loaded[-1], features_of(loaded, da.from_array(X)).X
     assert isinstance(rows, da.Array)
     assert_allclose(learner.predict(rows).compute(), model.predict(X), atol=1e-5)
     assert isinstance(loaded[0].transform(X), pd.DataFrame)

@@ -38,6 +38,10 @@ def test_an_earlier_store_gives_the_same_results(unpacked, archive, name, expect
     found = results_of(unpacked / archive.stem, name)
     assert expected
     for key, values in expected.items():
+        if name.startswith("graphs-") and key.startswith(("predict", "novelty")):
+            # The last SMILES cannot be parsed. Only a release's commands gave it no prediction.
+            values = np.array(values)
+            values[..., -1] = np.nan
         if np.asarray(values).dtype.kind == "f":
             assert_allclose(found[key], values, atol=1e-5, err_msg=key)
         else:

@@ -12,6 +12,7 @@ import dxnv
 from dxnv._version import versions
 from dxnv.engine.clusters import cluster
 from dxnv.engine.progress import checkpoint
+from dxnv.pipeline import stages
 from dxnv.pipeline.heartbeat import take_lease
 from dxnv.pipeline.run_folder import Run, RunFolder
 from dxnv.storage.leases import Lease, holder_of

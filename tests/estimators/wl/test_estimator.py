@@ -211,13 +211,13 @@ def test_scikit_learn_cross_validates_a_pipeline_on_mutag(public_data):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: WeisfeilerLehman().fit(np.ones((3, 2))), "Expected graphs, but got a ndarray"),
+        (lambda: WeisfeilerLehman().fit(np.ones((3, 2))), "Expected graphs, but got rows"),
         (lambda: WeisfeilerLehman(-1).fit(GRAPHS), "'n_iter' parameter"),
         (lambda: WeisfeilerLehman(edge_labels=True).fit(PLAIN), "have no edge labels"),
         (lambda: WeisfeilerLehman().fit([nx.Graph()]), "no nodes"),
         (lambda: wl_kernel(GRAPHS, kernel="rbf"), "'kernel' parameter of wl_kernel"),
         (lambda: wl_distinguishes(GRAPHS, GRAPHS[0]), "hold 40 and 1"),
-        (lambda: dxnv.XNVRegressor().fit(GRAPHS, GRAPHS.target), "starts with WeisfeilerLehman"),
+        (lambda: dxnv.NystromFeatures().fit(GRAPHS), "WeisfeilerLehman.* makes rows of graphs"),
     ],
 )
 def test_misuse_is_named(call, message):
