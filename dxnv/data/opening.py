@@ -150,7 +150,8 @@ def as_dataset(
         data = data if is_dask_frame(X) else _loaded(data)
     else:
         return Dataset(X, y, weights=weights)
-    return replace(data, labels=data.labels if y is None else y, weights=weights)
+    given = {"labels": y, "weights": weights}
+    return replace(data, **{name: one for name, one in given.items() if one is not None})
 
 
 def _column_names(X: Any) -> Any:
