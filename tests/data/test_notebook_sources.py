@@ -281,12 +281,17 @@ GRIDS = {
 def test_a_grid_is_read_as_its_cube(kind):
     GRIDS[kind].to_zarr("c.zarr", consolidated=False, write_empty_chunks=True)
     labels = plots(cells := scattered())
-    for source in GRIDS[kind], "c.zarr":
-        data = dxnv.read(source, labels=labels)
+    held = dxnv.read(GRIDS[kind], labels=labels)
+    for data in held, dxnv.read("c.zarr", like=held, labels=labels):
         order = [data.feature_names.index(name) for name in NAMES]
         assert_array_equal(as_map(data, data.X.compute())[..., order], NAMED.transpose(..., "band"))
         y = as_map(data, data.y.compute())
         assert (y[cells].tolist(), np.isfinite(y).sum()) == (COVER[cells].tolist(), 80)
+
+
+def test_a_stored_cube_keeps_the_names_that_earlier_models_know():
+    scene().rename("image").to_zarr("c.zarr", consolidated=False)
+    assert dxnv.read("c.zarr").feature_names == ["image[1]", "image[2]", "image[3]"]
 
 
 def test_selected_bands_keep_their_names_and_a_map_is_one_feature():

@@ -115,7 +115,7 @@ _DOCUMENTATION = """{summary}
         "auto" is 262,144, or fewer for more than 32 columns or 16 classes, and for ridge.
     store : path or URL, optional
         A folder that all workers share, for scratch data and for the model's cells. Required if
-        the labelled rows take more than 134 MB. Each fit adds a folder that its model reads from.
+        the labelled rows are too many to hold. Each fit adds a folder that its model reads from.
     metric : {{"euclidean", "learned"}}, default="euclidean"
         "learned" first learns, from a sample of the labels, how to weigh and mix the columns.
     local_model : {{"svm", "ridge"}}, default="svm"

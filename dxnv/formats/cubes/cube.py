@@ -137,7 +137,9 @@ class Cube(GriddedSource):
         self.names = [
             one for name in features for one in _feature_names(dataset[name], feature_dims)
         ]
-        if len(features) == len(feature_dims) == 1:
+        # A store keeps these names, by which earlier models know it, unless a model has others.
+        may_rename = isinstance(store, HeldCube) or (reference and reference.encoding)
+        if may_rename and len(features) == len(feature_dims) == 1:
             array, like = dataset[features[0]], reference or ReferenceSchema()
             self.names = band_names(array, feature_dims[0], like, is_bare=False)
         self.encoding = Encoding.of_numbers(self.names)
