@@ -129,6 +129,9 @@ class Dataset(Shown):
     def __len__(self) -> int:
         return int(self.X.shape[0])
 
+    def __array__(self, *_: Any, **__: Any) -> Array:
+        raise UserError("A Dataset is no array. Use its X and y, or to score it, dxnv.evaluate.")
+
     def __bool__(self) -> bool:
         return True  # Even without rows.
 

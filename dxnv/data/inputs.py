@@ -13,7 +13,8 @@ from dxnv.data.importing import Files
 from dxnv.data.in_place import files_at, open_in_place
 from dxnv.data.label_join import label_options, with_label_files
 from dxnv.data.objects import Held, HeldFile, as_source
-from dxnv.formats.cubes.xarrays import HeldCube
+from dxnv.engine.empty_rows import has_data
+from dxnv.formats.cubes.xarrays import HeldCube, is_stacked
 from dxnv.formats.description import Description, ReferenceSchema
 from dxnv.formats.geo_files import rasters_among
 from dxnv.formats.read_options import DIALECT_OPTIONS, ReadOptions, option
@@ -157,7 +158,9 @@ class Input:
         reading = ReadOptions(
             groups=self.reading.groups, keep=kept, is_labelled=self.reading.is_labelled
         )
-        return replace(open_in_place(imported, reading), name=self.location)
+        data = replace(open_in_place(imported, reading), name=self.location)
+        has_cells = isinstance(self.source, Held) and is_stacked(self.source.value)
+        return replace(data, valid=has_data(data.X)) if has_cells else data
 
     def check_options(self) -> None:
         """Refuse an option that applies to none of its files."""

@@ -17,12 +17,12 @@ from dxnv.data.importing import Files
 from dxnv.data.in_place import open_in_place
 from dxnv.data.inputs import Input, checked_options
 from dxnv.data.label_objects import with_labels
-from dxnv.data.objects import as_source
+from dxnv.data.objects import as_source, is_path
 from dxnv.data.references import reference_of
 from dxnv.engine.arrays import is_dask_frame
 from dxnv.engine.tags import tag_of
 from dxnv.formats.columns.feature_encoding import Encoding
-from dxnv.formats.cubes.xarrays import NamedColumns, is_grid, is_xarray, on_grid
+from dxnv.formats.cubes.xarrays import NamedColumns, is_grid, is_stacked, is_xarray, on_grid
 from dxnv.formats.description import ReferenceSchema
 from dxnv.formats.discovery import files_of, unchanged
 from dxnv.formats.graphs.edge_lists import EdgeList, graph_from_edges
@@ -143,6 +143,8 @@ def as_dataset(
         graphs = as_graphs(X)
         valid = graphs.valid
         data = Dataset(graphs, valid=None if valid.all() else valid)
+    elif is_path(X):
+        raise UserError(f"X is the text {str(X)!r}. If it is a path, pass dxnv.read(X).")
     elif is_xarray(X):
         return _of_xarray(X, y, weights, like)
     elif _has_smiles(X, like) and (like is None or reference_of(like).n_features is None):
@@ -152,6 +154,11 @@ def as_dataset(
         return Dataset(X, y, weights=weights)
     given = {"labels": y, "weights": weights}
     return replace(data, **{name: one for name, one in given.items() if one is not None})
+
+
+def graphs_of(X: Any) -> Graphs:
+    """The graphs of a `Dataset` or of a frame with SMILES, or any that `as_graphs` takes."""
+    return as_graphs(X if are_graphs(X) else as_dataset(X).X)
 
 
 def _column_names(X: Any) -> Any:
@@ -190,10 +197,12 @@ def _of_xarray(X: Any, y: Any, weights: Any, like: Any) -> Dataset:
     columns = NamedColumns.of(X, ReadOptions(), reference)
     y, weights = (one.data if is_xarray(one) else one for one in (y, weights))
     rows, names = columns.array.data, columns.names
+    valid = ~np.isnan(rows).all(axis=1) if is_stacked(X) else None
     if X.chunks:
         encoding = Encoding.of_numbers(names) if names else None
-        return Dataset(rows, y, weights=weights, encoding=encoding)
-    return Dataset(pd.DataFrame(rows, columns=names, copy=False), y, weights=weights)
+        return Dataset(rows, y, weights=weights, valid=valid, encoding=encoding)
+    valid = None if valid is None or valid.all() else valid
+    return Dataset(pd.DataFrame(rows, columns=names, copy=False), y, weights=weights, valid=valid)
 
 
 def _flattened(values: Any, data: Dataset, name: str) -> Any:

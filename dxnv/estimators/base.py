@@ -88,22 +88,14 @@ class Estimator(BaseEstimator):
         """
         if not reset:
             check_is_fitted(self)
-        if not isinstance(X, np.ndarray):
-            X = as_records(X, [] if reset else self._input_names)
         like = None if reset else self
+        X = X if isinstance(X, np.ndarray) else as_records(X, like)
         data = as_dataset(X, y, weights, like=like, has_classes=self._has_classes)
         data = self._as_rows(data, reset=reset)
         data = checked_rows(self, data, reset=reset, name=name, is_array=not isinstance(X, Dataset))
         if data.unlabelled:
             return replace(data, unlabelled=self._dataset(data.unlabelled, name="X_unlabeled"))
         return data
-
-    @property
-    def _input_names(self) -> list[str]:
-        """The names of the columns that the estimator was fitted to, if it knows any."""
-        if hasattr(self, "graph_features_"):
-            return [getattr(self, "reading_", {}).get("smiles", "smiles")]
-        return self.encoding_.names if hasattr(self, "encoding_") else []
 
     def _as_rows(self, data: Dataset, *, reset: bool) -> Dataset:
         """`data` as the kind of rows that this estimator works on."""

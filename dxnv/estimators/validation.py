@@ -3,7 +3,6 @@
 Lazy arrays are not read here. Their values are checked block by block, during a pass.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -75,11 +74,19 @@ def checked_rows(
     return replace(data, X=X, valid=valid, encoding=encoding)
 
 
-def as_records(X: Any, names: Sequence[str]) -> Any:
-    """Dicts as a frame, and likewise a series that is one row with any of these column `names`."""
-    if isinstance(X, pd.Series) and X.index.inferred_type == "string":
+def as_records(X: Any, estimator: BaseEstimator | None) -> Any:
+    """Dicts as a frame. For a fitted `estimator`, likewise a series of one row, or SMILES."""
+    if hasattr(estimator, "graph_features_"):
+        names = [getattr(estimator, "reading_", {}).get("smiles", "smiles")]
+        if isinstance(X, list | tuple) and X and all(isinstance(one, str) for one in X):
+            X = {names[0]: X}
+    else:
+        names = getattr(getattr(estimator, "encoding_", None), "names", [])
+    if isinstance(X, pd.Series) and names and X.index.inferred_type == "string":
         stems = {name.partition("[")[0] for name in names}
         X = X.to_dict() if any(matches([*stems], [*X.index])) else X
+    elif isinstance(X, pd.Series) and not names and X.dtype.kind in "biuf":
+        X = X.to_numpy()[None] if 1 < len(X) == getattr(estimator, "n_features_in_", 0) else X
     if isinstance(X, dict) and not is_sparse(X):
         is_one_row = any(np.ndim(value) == 0 for value in X.values())
         return pd.DataFrame([X] if is_one_row else X)

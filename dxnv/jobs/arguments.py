@@ -4,7 +4,6 @@ A command gives paths and an unopened `Input`, so that a job's checks precede a 
 and a pipeline give a fitted model and a `Dataset`.
 """
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,6 +14,7 @@ from sklearn.base import is_classifier
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
 from dxnv.data.inputs import Input
+from dxnv.data.objects import is_path
 from dxnv.data.opening import as_dataset
 from dxnv.data.references import reference_of
 from dxnv.engine.tags import tag_of
@@ -24,13 +24,9 @@ from dxnv.jobs.models import load
 from dxnv.storage.staging import PARTIAL, Destination
 
 
-def _is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
 def loaded(model: Any) -> Any:
     """A model, or the one that is saved at a path."""
-    return load(model) if _is_path(model) else model
+    return load(model) if is_path(model) else model
 
 
 def as_source(data: Any) -> Input | Dataset:
@@ -40,10 +36,8 @@ def as_source(data: Any) -> Input | Dataset:
     return as_dataset(data) if tag_of(data) else Input(data, ReadOptions())
 
 
-def as_rows(X: Any, y: Any, model: Any) -> Input | Dataset:
-    """Like `as_source`, for a job that also takes an estimator's `X` and `y`."""
-    if y is None and (_is_path(X) or isinstance(X, Input | Dataset)):
-        return as_source(X)
+def as_rows(X: Any, y: Any, model: Any) -> Dataset:
+    """An estimator's `X` and `y` as a job's data. Unlike `as_source`, this copies nothing."""
     model = loaded(model)
     return as_dataset(X, y, like=model, has_classes=model is not None and is_classifier(model))
 
@@ -58,7 +52,7 @@ def claimed(
     inputs = origin.paths if origin else []
     if isinstance(data, Dataset) and data.stored:
         inputs = [*inputs, data.stored.location]
-    return claim(out, overwrite=overwrite, inputs=[*filter(_is_path, [model]), *inputs])
+    return claim(out, overwrite=overwrite, inputs=[*filter(is_path, [model]), *inputs])
 
 
 @contextmanager

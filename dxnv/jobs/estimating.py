@@ -19,7 +19,7 @@ from dxnv.inference.block_prediction import check_level
 from dxnv.inference.cross_fitting import CrossFitted, SumPass, Sums
 from dxnv.inference.prediction_powered import margins, prediction_weight, sampling_faults
 from dxnv.inference.predictors import router_of
-from dxnv.jobs.arguments import as_rows, loaded, opened
+from dxnv.jobs.arguments import as_rows, as_source, loaded, opened
 from dxnv.jobs.cross_validation import (
     as_fold_model,
     cross_validation_memory,
@@ -147,7 +147,8 @@ def estimate(model: Any, X: Any, y: Any = None, level: float = 0.95) -> Estimate
     level, model = check_level(level), loaded(model)
     check_refittable(model)
     learner = learner_of(model)
-    with opened(as_rows(X, y, model), model, needs_labels=True) as data:
+    source = as_source(X) if y is None else as_rows(X, y, model)
+    with opened(source, model, needs_labels=True) as data:
         return _estimate(learner, features_of(model, data), level)
 
 

@@ -13,9 +13,10 @@ from dxnv.data.graphs import Graphs
 from dxnv.engine.rows import Rows
 from dxnv.estimators.fitted import check_refittable, features_of, learner_of
 from dxnv.estimators.learners import Learner
+from dxnv.estimators.validation import checked_column
 from dxnv.estimators.wl.scaffolds import ScaffoldReader
 from dxnv.formats.label_files import DOUBT, LABEL
-from dxnv.formats.read_options import ReadOptions, option
+from dxnv.formats.read_options import option
 from dxnv.formats.tables.table_export import write_table
 from dxnv.inference.label_doubt import MOST_REVIEWED, Doubter, Review, ReviewPass
 from dxnv.jobs.arguments import as_source, claimed, loaded, opened
@@ -44,7 +45,7 @@ def evaluate(
     data: Any,
     *,
     folds: int | None = None,
-    groups: str | None = None,
+    groups: Any = None,
     blocks: float | None = None,
     output: Any = None,
     overwrite: bool = False,
@@ -60,8 +61,9 @@ def evaluate(
     data : a `Dataset`, or anything that `read` takes
     folds : int, optional
         5 by default.
-    groups : str, optional
-        Keep each group in one fold: a column, "scaffold" for molecules, or "polygon" on a map.
+    groups : str or array-like, optional
+        Keep each group in one fold: a column, "scaffold" for molecules, "polygon" on a map, or
+        a group for each row.
     blocks : float, optional
         Keep each square of a map in one fold. This is its side, in the grid's units.
     output : path or URL, optional
@@ -79,17 +81,20 @@ def evaluate(
     source = as_source(data)
     destination = output and claimed(claim_table, output, model, source, overwrite)
     model = loaded(model)
-    learner, groups = learner_of(model), ReadOptions.of({"groups": groups}).groups
-    if isinstance(source, Dataset) and source.origin:
-        groups = groups or source.origin.options.groups
+    learner = learner_of(model)
+    if groups is None and isinstance(source, Dataset) and source.origin:
+        groups = source.origin.options.groups
+    is_named = isinstance(groups, str | None)
     with opened(
         source,
         model,
         needs_labels=True,
-        check=lambda described: check_blocks(blocks, groups, described),
-        groups=groups,
+        check=lambda described: check_blocks(blocks, described, has_groups=groups is not None),
+        groups=groups if is_named else None,
     ) as dataset:
-        has_groups = bool(groups) or dataset.groups is not None
+        if not is_named:
+            dataset = replace(dataset, groups=checked_column(groups, "groups"))
+        has_groups = dataset.groups is not None or bool(groups)
         dataset = features_of(model, _with_groups(dataset) if has_groups else dataset)
         evaluation = None
         if not (folds or has_groups or blocks or dataset.unlabelled):

@@ -37,13 +37,13 @@ _SIDE_SHARES = (1 / 10, 1 / 4)
 """Bounds on that side, as shares of the labels' extent, to cut few clusters yet leave folds."""
 
 
-def check_blocks(size: float | None, groups: str | None, data: Description) -> None:
+def check_blocks(size: float | None, data: Description, *, has_groups: bool) -> None:
     """Refuse a `--blocks` size for spatial cross-validation that cannot be used on `data`."""
     if size is None:
         return
     if not 0 < size < math.inf:
         raise UserError(f"{BLOCKS} is the side of a square, and so must be above 0, not {size}.")
-    if groups:
+    if has_groups:
         raise UserError(f"Give either {BLOCKS} or --groups (evaluate.groups).")
     if not (isinstance(data, GriddedSource) and data.map_dims):
         raise UserError(

@@ -8,12 +8,13 @@ import numpy as np
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
 from dxnv.data.inputs import Input
+from dxnv.data.objects import is_path
 from dxnv.estimators.first_batch import FirstBatch
 from dxnv.estimators.fitted import features_of, learner_of
 from dxnv.formats.label_files import LABEL
 from dxnv.formats.tables.table_export import write_table
 from dxnv.inference.shortlist import LEARN, Goal
-from dxnv.jobs.arguments import as_rows, claimed, loaded, opened
+from dxnv.jobs.arguments import as_rows, as_source, claimed, loaded, opened
 from dxnv.jobs.predictions import classes_of
 from dxnv.jobs.row_tables import (
     Columns,
@@ -68,7 +69,7 @@ def suggest(
     overwrite : bool, default=False
     random_state : int, generator or None, default=None
         Only without a model. With an integer, the rows do not depend on chunks or workers. None
-        gives a `Dataset` or a path the command's rows, and anything else new ones.
+        gives the command's rows for a `Dataset`, a path or any `output`, and otherwise new ones.
 
     Returns
     -------
@@ -114,7 +115,8 @@ def suggestions(
     check_goal_without_model(goal, label, has_model=model is not None)
     if model is not None and random_state is not None:
         raise UserError("A model suggests by its own seed. Leave out random_state.")
-    data = as_rows(X, None, model)
+    is_source = output or is_path(X) or isinstance(X, Input | Dataset)
+    data = as_source(X) if is_source else as_rows(X, None, model)
     destination = output and claimed(claim_table, output, model, data, overwrite)
     model = loaded(model)
     if isinstance(data, Input) and model is None:

@@ -187,7 +187,8 @@ class Sources:
             kept = ReadOptions(keep=self.spec.predict.keep)
             checked_options(kept, [predicted.description], has_files=False)
         self._check_columns(stores, files)
-        check_blocks(self.spec.evaluate.blocks, self.spec.evaluate.groups, self.descriptions[DATA])
+        folds = self.spec.evaluate
+        check_blocks(folds.blocks, self.descriptions[DATA], has_groups=bool(folds.groups))
         if self.map_name:
             check_mappable(self.descriptions[self.predicted], self.folder.file(self.map_name))
         if self.spec.evaluate.groups and DATA in self.made:

@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -128,6 +129,28 @@ def test_one_row_may_be_a_dict_or_a_series():
         assert_allclose(model.predict(given), [row.y], atol=1e-3)
     with pytest.raises(ValueError, match="soil"):
         model.predict({"a": 1, "b": 2})
+    unnamed = linear().fit(TABLE[["a", "b"]].to_numpy(), TABLE.a)
+    assert_allclose(unnamed.predict(pd.Series([0.5, 2])), [0.5], atol=1e-3)
+
+
+def test_a_model_for_molecules_takes_smiles_in_any_container():
+    model = dxnv.XNVRegressor(8, random_state=0).fit(pd.DataFrame({"SMILES": SMILES}), range(24))
+    expected = model.predict(dxnv.Graphs.from_smiles(["CCN"]))
+    for given in ["CCN"], {"smiles": "CCN"}, pd.Series({"SMILES": "CCN", "note": "new"}):
+        assert_allclose(model.predict(given), expected)
+    molecules = dxnv.read(pd.DataFrame({"smiles": SMILES}))
+    assert_array_equal(dxnv.wl_kernel(molecules), dxnv.wl_kernel(dxnv.Graphs.from_smiles(SMILES)))
+
+
+def test_the_empty_cells_of_a_stacked_grid_count_in_no_total():
+    bands = {"band": list(NAMES)}
+    grid = xr.DataArray(np.where(IS_LAND, BANDS, np.nan), bands, ("band", "y", "x"))
+    stacked = grid.stack(cell=("y", "x"))
+    y = np.where(np.arange(BIOMASS.size) % 23 == 0, BIOMASS.ravel(), np.nan)
+    model = linear().fit(stacked, y)
+    for given in stacked, stacked.T.chunk(cell=700), dxnv.read(stacked):
+        assert_array_equal(np.isnan(model.predict(given)), ~IS_LAND.ravel())
+        assert dxnv.estimate(model, given, y).n_rows == IS_LAND.sum()
 
 
 def test_a_temporary_store_lasts_until_it_is_closed_or_unused():
@@ -158,6 +181,8 @@ def test_a_temporary_store_lasts_until_it_is_closed_or_unused():
         (lambda m: dxnv.read("t.csv", like=linear()), "A fitted model or a dataset"),
         (lambda m: linear().fit(dxnv.read("t.csv")), "has no labels"),
         (lambda m: linear().fit(dxnv.read("t.csv", target="soil")), "Use a classifier"),
+        (lambda m: m.predict("t.csv"), r"pass dxnv\.read"),
+        (lambda m: np.asarray(dxnv.read("t.csv")), "Use its X and y"),
         (lambda m: dxnv.evaluate(m, "t.csv", folds=1), "at least 2"),
         (lambda m: dxnv.evaluate(m, dxnv.read("t.csv"), blocks=5), "needs a raster"),
         (lambda m: dxnv.evaluate(linear(), dxnv.read("t.csv")), "not fitted"),
@@ -182,6 +207,7 @@ def test_groups_that_were_read_are_held_out_whole():
     model = linear().fit(dxnv.read("t.csv", target="y", drop="soil"))
     found = dxnv.evaluate(model, dxnv.read("t.csv", target="y", groups="soil"))
     assert found == dxnv.evaluate(model, "t.csv", groups="soil")
+    assert found == dxnv.evaluate(model, "t.csv", groups=TABLE.soil)
     assert (found.kind, found.folds) == ("cross-validation", 3)
 
 

@@ -92,14 +92,13 @@ class Auto(Learner):
         names = None if classes is None else class_names(classes)
         if names and sizes is not None:
             names = [f"{name}: {size:,}" for name, size in zip(names, sizes.tolist(), strict=True)]
+        columns = self.encoding_.names if hasattr(self, "encoding_") else self.n_features_in_
         return {
             "method": self.method_,
             "target": getattr(self, "reading_", {}).get("target"),
             "labels": f"{self.n_labeled_:,} of {self.n_samples_seen_:,} rows",
             "classes": names,
-            "columns": "graphs"
-            if hasattr(self, "graph_features_")
-            else self._input_names or self.n_features_in_,
+            "columns": "graphs" if hasattr(self, "graph_features_") else columns,
             "imputed values": self.n_imputed_ or None,
         }
 

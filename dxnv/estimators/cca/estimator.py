@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dxnv._messages import UserError
+from dxnv._messages import UserError, silenced
 from dxnv.engine.mapping import transformed
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
@@ -92,7 +92,9 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
             self.__dict__.pop("y_names_", None)
             if names := column_names(y):
                 self.y_names_ = names
-            data = replace(data, labels=_checked_second_view(y)).without_invalid_rows()
+            data = replace(data, labels=_checked_second_view(y))
+            with silenced():  # It would warn of lost labels, and these are none.
+                data = data.without_invalid_rows()
             rows = Rows.of(data.X, second_view=data.y, names=data.column_names)
             n_first, n_second = data.X.shape[1], data.y.shape[1]
             _check_size(rows, n_first + n_second)

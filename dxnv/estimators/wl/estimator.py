@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from dxnv._messages import UserError, unknown, warn
 from dxnv.data.dataset import Dataset
-from dxnv.data.graphs import Graphs, are_graphs, as_graphs
-from dxnv.data.opening import as_dataset
+from dxnv.data.graphs import Graphs, as_graphs
+from dxnv.data.opening import as_dataset, graphs_of
 from dxnv.engine.arrays import from_reader, from_sparse_blocks
 from dxnv.engine.memory import check_this_process
 from dxnv.engine.streaming import stream
@@ -179,11 +179,6 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
                 labels.append(part)
             labels.finish()
         return from_reader(Store.open(output.location).reader("labels"))
-
-
-def graphs_of(X: Any) -> Graphs:
-    """The graphs of a `Dataset` or of a frame with SMILES, or any that `as_graphs` takes."""
-    return as_graphs(X if are_graphs(X) else as_dataset(X).X)
 
 
 def default_graph_features(graphs: Graphs) -> dict[str, Any]:

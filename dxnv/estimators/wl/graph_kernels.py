@@ -3,7 +3,8 @@
 from typing import Any
 
 from dxnv._messages import UserError
-from dxnv.data.graphs import Graphs, as_graphs
+from dxnv.data.graphs import Graphs
+from dxnv.data.opening import graphs_of
 from dxnv.engine.memory import check_this_process
 from dxnv.estimators.parameters import RULES, one_of
 from dxnv.estimators.wl.gram import GRAPH_KERNELS, Gram, counts_of, gram_in_memory, gram_in_store
@@ -54,8 +55,8 @@ def wl_kernel(
     """
     for name, value in {"n_iter": n_iter, "kernel": kernel, "edge_labels": edge_labels}.items():
         _RULES[name].check(name, value, "wl_kernel")
-    rows = as_graphs(graphs)
-    columns = rows if other is None else as_graphs(other)
+    rows = graphs_of(graphs)
+    columns = rows if other is None else graphs_of(other)
     if out is not None:
         output = Destination.claim(out, "kernel", overwrite=overwrite)
         return gram_in_store(
@@ -77,7 +78,7 @@ def wl_distinguishes(a: Any, b: Any) -> bool:
     False proves nothing: all regular graphs of one size and degree look alike to it. Each of `a`
     and `b` is one graph, as `Graphs` or from networkx. Edge labels count if both have them.
     """
-    first, second = as_graphs(a), as_graphs(b)
+    first, second = graphs_of(a), graphs_of(b)
     if len(first) != 1 or len(second) != 1:
         raise UserError(f"a and b must be one graph each, but hold {len(first)} and {len(second)}.")
     edge_labels = first.has_edge_labels and second.has_edge_labels

@@ -36,6 +36,12 @@ def is_grid(value: Any) -> bool:
     return set(dims) <= set(value.coords) and are_map_axes(value.coords, dims)
 
 
+def is_stacked(value: Any) -> bool:
+    """Whether `value` was stacked from a grid, so that a row of NaN is a cell without data."""
+    indexes = value.indexes.values() if is_xarray(value) else ()
+    return any(isinstance(index, pd.MultiIndex) for index in indexes)
+
+
 @dataclass(frozen=True, eq=False)
 class HeldCube:
     """An xarray `dataset` in place of a cube's store. `location` is what messages call it.
