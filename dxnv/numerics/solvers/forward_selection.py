@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from dxnv.numerics.matrices import Array
 
@@ -41,7 +42,7 @@ def forward_selection(
     """
     # These two describe each function's part that is orthogonal to those already chosen.
     squared_norms = np.diag(gram).copy()
-    covariances = np.array(cross.T, order="C")
+    covariances = np.array(cross.T, float, order="C")
     least_norms = least_share * squared_norms
     positions = np.empty(count, np.intp)
     factor = np.empty((count, len(gram)))
@@ -58,9 +59,13 @@ def forward_selection(
         factor[step] = (gram[best] - factor[:step, best] @ factor[:step]) / pivot
         factor[step, best] = pivot
         coefficients[step] = covariances[:, best] / pivot
-        for top in range(0, len(covariances), n_updated):
-            outputs = slice(top, top + n_updated)
-            covariances[outputs] -= np.outer(coefficients[step, outputs], factor[step])
+        if tie_share:
+            # BLAS is four times as fast but rounds otherwise, which only near ties would show.
+            blas.dger(-1.0, factor[step], coefficients[step], a=covariances.T, overwrite_a=True)
+        else:
+            for top in range(0, len(covariances), n_updated):
+                outputs = slice(top, top + n_updated)
+                covariances[outputs] -= np.outer(coefficients[step, outputs], factor[step])
         squared_norms -= factor[step] ** 2
         squared_norms[best] = 0
         yield Selected(positions[: step + 1], factor[: step + 1], coefficients[: step + 1])
