@@ -1,7 +1,8 @@
 """The one prediction pass: a function of every row, as a reduction, a stream or an array."""
 
 import math
-from collections.abc import Callable, Container, Iterator, Sequence
+import sys
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -14,10 +15,9 @@ from dxnv._messages import warn
 from dxnv.engine import arrays, execution
 from dxnv.engine.memory import check_this_process
 from dxnv.engine.parts import Part
-from dxnv.engine.regrouping import Regrouping, reduce_regrouped, stream_regrouped
+from dxnv.engine.regrouping import Merge, Regrouping
 from dxnv.engine.rows import Rows, tile_type
 from dxnv.inference.block_prediction import Answered, Answers, Placed, RowTypes, answer_bytes
-from dxnv.inference.predictors import Router
 from dxnv.numerics.blocks import Block, ColumnNames, Labels, count_missing
 from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, Matrix, as_matrix, float_type
@@ -28,8 +28,6 @@ _MOST_DIRECT_ROWS = 16
 _MOST_RESULT_BLOCKS = 2
 """A chunk is split if its results would take more than this many times `BLOCK_BYTES`."""
 _NO_LABELS = Labels.none()
-
-Merge = Callable[[Sequence[Any]], Any]
 
 
 @dataclass(frozen=True)
@@ -54,9 +52,14 @@ class RowMap:
     keeps_rows: bool = False
     screen: Callable[..., Screening] = Screening.of
 
-    @property
-    def _router(self) -> Router | None:
-        return getattr(self.function, "router", None)
+    def regrouping(self, X: Any) -> Regrouping | None:
+        """The regrouping of the rows `X`, or None if `function` has no `router`."""
+        if not (router := getattr(self.function, "router", None)):
+            return None
+        no_answers = self.function(as_matrix(arrays.empty_like(X))).values()
+        n_bytes = sum(one.itemsize * math.prod(one.shape[1:]) for one in no_answers)
+        block_rows = arrays.block_rows(sys.maxsize, max(arrays.row_bytes(X), n_bytes))
+        return Regrouping(self._ask, self.function, self.step, router, block_rows=block_rows)
 
     def reduce(
         self,
@@ -72,27 +75,24 @@ class RowMap:
 
         With `row_values`, the values that a row takes to answer, `step` may get a block in parts.
         """
-        if router := self._router:
+        if regrouping := self.regrouping(rows.parts[0].X):
             rows = rows.in_equal_blocks(8 * row_values) if row_values else rows
-            found = reduce_regrouped(rows, self, router, merge=merge, title=title, skipped=skipped)
-            return merge(found)
-        if skipped:
-            return merge(rows.each(self, title, skipped))
+            return regrouping.reduce(rows, merge, title, skipped)
         block = partial(self._in_parts, merge, row_values) if row_values else self
-        return rows.reduce(_Pass(block, merge), title, result_bytes)
+        return rows.reduce(_Pass(block, merge), title, result_bytes, skipped)
 
     def stream(self, rows: Rows, title: str) -> Iterator[Any]:
         """Each block's result, in order. Only a few are held at a time."""
-        if router := self._router:
-            return stream_regrouped(rows, self, router, title)
-        return rows.stream(self, title)
+        regrouping = self.regrouping(rows.parts[0].X)
+        return regrouping.stream(rows, title) if regrouping else rows.stream(self, title)
 
     def __call__(self, block: Block) -> Any:
         return self._at(block, self.select(block))
 
     def _at(self, block: Block, positions: Array | None) -> Any:
         X, asked = self._asked(block, positions)
-        return self.finish(asked, self.function(X))
+        asked.answers.update(self.function(X))
+        return self.step(asked)
 
     def _in_parts(self, merge: Merge, row_values: int, block: Block) -> Any:
         positions = self.select(block)
@@ -107,16 +107,13 @@ class RowMap:
             positions = None
         X = block.X if positions is None else block.X[positions]
         screening = self.screen(X, first=block.first if positions is None else None)
-        if not self.keeps_rows:
-            block = replace(block, X=np.empty((len(block), 0)))
         return X, Answered(block, positions, screening, {})
 
-    def ask(self, block: Block) -> tuple[Matrix, Answered]:
-        """The rows to answer, and all else that `finish` needs."""
-        return self._asked(block, self.select(block))
-
-    def finish(self, asked: Answered, answers: Answers) -> Any:
-        return self.step(Answered(asked.block, asked.positions, asked.screening, answers))
+    def _ask(self, block: Block) -> tuple[Matrix, Answered]:
+        X, asked = self._asked(block, self.select(block))
+        if not self.keeps_rows:
+            asked = replace(asked, block=replace(block, X=np.empty((len(block), 0))))
+        return X, asked
 
 
 @dataclass(frozen=True)
@@ -216,8 +213,7 @@ def _map_lazily(X: da.Array, valid: Any, row_map: RowMap, row_types: RowTypes) -
         most_rows = max(_MOST_RESULT_BLOCKS * arrays.BLOCK_BYTES // answer_bytes(row_types), 1)
         X = arrays.split_chunks(X, most_rows) if max(X.chunks[0]) > most_rows else X
         starts = np.cumsum([0, *X.chunks[0]])
-    router = row_map._router
-    regrouping = Regrouping.of(X, row_map, router) if router else None
+    regrouping = row_map.regrouping(X)
     run = execution.constant(
         partial(_run_chunk, regrouping.send if regrouping else row_map, starts)
     )

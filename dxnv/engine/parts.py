@@ -241,51 +241,34 @@ class Part:
         return list(results.to_delayed().flat)
 
     def _job(self, step: Step, offset: int) -> "_Job":
-        return _Job(
-            step=step,
-            name=self.name,
-            offset=offset,
-            starts=tuple(accumulate(self.sizes, initial=0)),
-            labels=self.labels,
-            label_format=self.label_format,
-            names=self.names,
-            origins=self.origins,
-            outliers=self.outliers,
-            warp=self.warp,
-        )
+        bare = replace(self, X=None, given=None, row_arrays={})
+        return _Job(step, bare, offset, starts=tuple(accumulate(self.sizes, initial=0)))
 
 
 @dataclass(frozen=True)
 class _Job:
-    """All that a part's tasks need besides their chunks.
+    """All that a part's tasks need besides their chunks, so its `part` has no `X` or `row_arrays`.
 
-    Block i has the part's rows from `starts[i]` up to `starts[i + 1]`. `labels` are those that
-    were given in memory.
+    Block i has the part's rows from `starts[i]` up to `starts[i + 1]`.
     """
 
     step: Step
-    name: str
+    part: Part
     offset: int
     starts: tuple[int, ...]
-    labels: Labels
-    label_format: LabelFormat | None
-    names: ColumnNames
-    origins: Origins
-    outliers: Outliers
-    warp: Warp | None
 
     def run(self, number: int, X: Matrix, row_arrays: dict[str, Array]) -> Any:
         """Make block `number` from its chunks, and run the step on it."""
-        start = self.starts[number]
-        X = self.outliers.blanked(as_matrix(X))
-        self._check_sizes(number, {self.name: X, **row_arrays})
-        if self.label_format and "y" in row_arrays:
-            labels = self.label_format.read(row_arrays["y"], row_arrays.get("sample_weight"), start)
+        part, start = self.part, self.starts[number]
+        X = part.outliers.blanked(as_matrix(X))
+        self._check_sizes(number, {part.name: X, **row_arrays})
+        if part.label_format and "y" in row_arrays:
+            labels = part.label_format.read(row_arrays["y"], row_arrays.get("sample_weight"), start)
         else:
-            labels = self.labels.between(start, start + X.shape[0])
+            labels = part.labels.between(start, start + X.shape[0])
         block = Block(
             first=self.offset + start,
-            X=self.warp(X, X.dtype) if self.warp else X,
+            X=part.warp(X, X.dtype) if part.warp else X,
             labels=labels,
             n_missing=self._count_missing(X, start),
             **_without_labels(row_arrays),
@@ -295,10 +278,11 @@ class _Job:
 
     def _count_missing(self, X: Matrix, start: int) -> int:
         """`count_missing` for the block from row `start` on. Its error names the user's row."""
-        if len(self.origins.firsts) == 1:
-            return count_missing(X, self.name, int(self.origins.firsts[0]) + start, self.names)
-        pieces = self.origins.pieces(start, start + X.shape[0])
-        return sum(count_missing(X[span], self.name, first, self.names) for span, first in pieces)
+        part = self.part
+        if len(part.origins.firsts) == 1:
+            return count_missing(X, part.name, int(part.origins.firsts[0]) + start, part.names)
+        pieces = part.origins.pieces(start, start + X.shape[0])
+        return sum(count_missing(X[span], part.name, first, part.names) for span, first in pieces)
 
     def _check_sizes(self, number: int, chunks: dict[str, Matrix]) -> None:
         """Refuse chunks that differ from their declared sizes.
@@ -308,7 +292,7 @@ class _Job:
         start, stop = self.starts[number : number + 2]
         for name, chunk in chunks.items():
             if chunk.shape[0] != stop - start:
-                first = self.origins.of_rows(start)
+                first = self.part.origins.of_rows(start)
                 raise UserError(
                     f"The chunks of {_argument_name(name)} from row {first} on hold "
                     f"{chunk.shape[0]} rows, but declare {stop - start}. Correct the sizes with "

@@ -10,35 +10,34 @@ times the model's size, and a round has three kinds of task:
 Unlike `shuffle.py`, this is all one dask graph, so it can stay lazy and needs no shared storage.
 """
 
-import math
 import operator
 import pickle
-import sys
 import tempfile
 import threading
 import uuid
 import weakref
 from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import dask
 import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
-from dxnv.engine import arrays, execution
+from dxnv.engine import execution
 from dxnv.engine.clusters.cluster import active_client
 from dxnv.engine.rows import Rows
 from dxnv.engine.streaming import stream
 from dxnv.inference.block_prediction import Answered, Answers
 from dxnv.inference.predictors import Router
 from dxnv.numerics.blocks import Block
-from dxnv.numerics.matrices import Array, as_matrix
+from dxnv.numerics.matrices import Array
 from dxnv.storage.errors import StorageError
 
 Value = TypeVar("Value")
+Merge = Callable[[Sequence[Any]], Any]
 
 _FILE_BYTES = 2**27
 """Values share a file up to this size, which keeps the open files few."""
@@ -107,17 +106,6 @@ _MOST_DIRECT_GROUPS = 2
 """A block that spans at most this many groups, as sorted rows do, is not regrouped."""
 
 
-class Queries(Protocol):
-    """A block's work in three steps, of which only the second needs the model. See `RowMap`."""
-
-    def ask(self, block: Block) -> tuple[Array, Answered]: ...
-
-    @property
-    def function(self) -> Callable[[Array], Answers]: ...
-
-    def finish(self, asked: Answered, answers: Answers) -> Any: ...
-
-
 class _Piece(NamedTuple):
     """One block's queries in one group."""
 
@@ -128,7 +116,7 @@ class _Piece(NamedTuple):
 class _Receipt(NamedTuple):
     """What a block keeps while its queries are with the lanes.
 
-    `note` is from `Queries.ask`, and `order` sorts the queries by group. `answers` is empty unless
+    `note` is from `ask`, and `order` sorts the queries by group. `answers` is empty unless
     the block was answered without regrouping.
     """
 
@@ -147,22 +135,17 @@ class Round:
 
 @dataclass(frozen=True)
 class Regrouping:
-    """The tasks that run `steps` on blocks whose queries are regrouped by a `router`.
+    """The tasks of a `RowMap` whose queries are regrouped by a `router`.
 
-    `block_rows` is the number of queries that fit in a block, and whose answers do too.
+    Only `function` needs the model. `ask` gives a block's queries, and all that `step` needs
+    besides their answers. `block_rows` queries fit in a block, and their answers do too.
     """
 
-    steps: Queries
+    ask: Callable[[Block], tuple[Array, Answered]]
+    function: Callable[[Array], Answers]
+    step: Callable[[Answered], Any]
     router: Router
     block_rows: int
-
-    @classmethod
-    def of(cls, X: Any, steps: Queries, router: Router) -> "Regrouping":
-        """The regrouping for `X`, with `block_rows` from the sizes of its rows and answers."""
-        no_answers = steps.function(as_matrix(arrays.empty_like(X))).values()
-        answer_bytes = sum(one.itemsize * math.prod(one.shape[1:]) for one in no_answers)
-        row_bytes = max(arrays.row_bytes(X), answer_bytes)
-        return cls(steps, router, block_rows=arrays.block_rows(sys.maxsize, row_bytes))
 
     @property
     def _n_lanes(self) -> int:
@@ -170,12 +153,12 @@ class Regrouping:
 
     def send(self, block: Block) -> tuple[Any, ...]:
         """A block's first task. It gives each lane's spilled queries by group, and a receipt."""
-        X, note = self.steps.ask(block)
+        X, note = self.ask(block)
         groups = self.router.groups_of(X)
         present, counts = np.unique(groups, return_counts=True)
         lanes: list[dict[int, _Piece]] = [{} for _ in range(self._n_lanes)]
         if len(present) <= _MOST_DIRECT_GROUPS:
-            return *lanes, Spilled(_Receipt(note, np.arange(0), self.steps.function(X)))
+            return *lanes, Spilled(_Receipt(note, np.arange(0), self.function(X)))
         order = np.argsort(groups, kind="stable")
         rows_by_group = np.split(order, np.cumsum(counts)[:-1])
         for group, rows in zip(present.tolist(), rows_by_group, strict=True):
@@ -188,9 +171,7 @@ class Regrouping:
         for group in sorted({group for block in blocks for group in block}):
             pieces = {at: block[group] for at, block in enumerate(blocks) if group in block}
             for batch in self._batches(pieces):
-                answers = self.steps.function(
-                    np.concatenate([pieces[at].rows.load() for at in batch])
-                )
+                answers = self.function(np.concatenate([pieces[at].rows.load() for at in batch]))
                 start = 0
                 for at in batch:
                     span = slice(start, start + pieces[at].n_rows)
@@ -217,7 +198,7 @@ class Regrouping:
         receipt: Spilled[_Receipt],
         lanes: list[dict[int, Spilled[Answers]]],
     ) -> Any:
-        """A block's last task. It puts the answers back in row order, and calls `finish`."""
+        """A block's last task. It puts the answers back in row order, and calls `step`."""
         note, order, answers = receipt.load()
         by_group = {group: piece for lane in lanes for group, piece in lane.items()}
         start = 0
@@ -227,7 +208,7 @@ class Regrouping:
                     answers[key] = np.empty((len(order), *values.shape[1:]), values.dtype)
                 answers[key][order[start : start + len(values)]] = values
             start += len(values)
-        result = self.steps.finish(note, answers)
+        result = self.step(replace(note, answers=answers))
         return wrap(result) if wrap else result
 
     def rounds(
@@ -250,49 +231,34 @@ class Regrouping:
             blocks = [sent[at] for at in np.flatnonzero(numbers == number).tolist()]
             yield _round(blocks, self._n_lanes, answer_lane=answer_lane, receive=receive)
 
+    def reduce(self, rows: Rows, merge: Merge, title: str, skipped: Container[int]) -> Any:
+        """Run one pass over the blocks whose numbers are not `skipped`, and `merge` the results."""
+        (part,) = rows.parts
+        sent = part.tasks(self.send, offset=0)
+        kept = [at for at in range(len(sent)) if at not in skipped]
+        if not kept:
+            return merge([])
+        rounds = self.rounds([sent[at] for at in kept], [part.sizes[at] for at in kept], _listed)
+        tasks = [task for one in rounds for task in (*one.ticks, *one.results)]
+        merge_lists = partial(_merged, merge)
+        return merge(execution.tree_reduce(tasks, merge_lists, title, in_process=not part.lazy))
 
-def reduce_regrouped(
-    rows: Rows,
-    steps: Queries,
-    router: Router,
-    *,
-    merge: Callable[[Sequence[Any]], Any],
-    title: str,
-    skipped: Container[int] = (),
-) -> list[Any]:
-    """Run one pass over the blocks whose numbers are not `skipped`, and `merge` their results.
-
-    The list holds that one result, or none if every block is skipped.
-    """
-    (part,) = rows.parts
-    regrouping = Regrouping.of(part.X, steps, router)
-    sent = part.tasks(regrouping.send, offset=0)
-    kept = [at for at in range(len(sent)) if at not in skipped]
-    rounds = regrouping.rounds([sent[at] for at in kept], [part.sizes[at] for at in kept], _listed)
-    tasks = [task for one in rounds for task in (*one.ticks, *one.results)]
-    if not tasks:
-        return []
-    merge_lists = partial(_merged, merge)
-    return list(execution.tree_reduce(tasks, merge_lists, title, in_process=not part.lazy))
-
-
-def stream_regrouped(rows: Rows, steps: Queries, router: Router, title: str) -> Iterator[Any]:
-    """Run one pass, and yield each block's result in order. A round's results wait on disk."""
-    (part,) = rows.parts
-    regrouping = Regrouping.of(part.X, steps, router)
-    rounds = list(regrouping.rounds(part.tasks(regrouping.send, offset=0), part.sizes, Spilled))
-    client = active_client() if part.lazy else None
-    for number, one in enumerate(rounds, start=1):
-        # Otherwise each wave of the stream would compute its whole round again.
-        if client:
-            results = client.persist(one.results)
-        else:
-            results = dask.persist(
-                *one.results, scheduler=execution.local_scheduler(in_process=True)
-            )
-        round_title = f"{title}, round {number} of {len(rounds)}"
-        for result in stream(results, round_title, in_process=not client):
-            yield result.load()
+    def stream(self, rows: Rows, title: str) -> Iterator[Any]:
+        """Run one pass, and yield each block's result in order. A round's results wait on disk."""
+        (part,) = rows.parts
+        rounds = list(self.rounds(part.tasks(self.send, offset=0), part.sizes, Spilled))
+        client = active_client() if part.lazy else None
+        for number, one in enumerate(rounds, start=1):
+            # Otherwise each wave of the stream would compute its whole round again.
+            if client:
+                results = client.persist(one.results)
+            else:
+                results = dask.persist(
+                    *one.results, scheduler=execution.local_scheduler(in_process=True)
+                )
+            round_title = f"{title}, round {number} of {len(rounds)}"
+            for result in stream(results, round_title, in_process=not client):
+                yield result.load()
 
 
 def _round(sent: list[Delayed], n_lanes: int, *, answer_lane: Delayed, receive: Delayed) -> Round:
@@ -331,6 +297,6 @@ def _no_result(_: Any) -> list[Any]:
     return []
 
 
-def _merged(merge: Callable[[Sequence[Any]], Any], parts: Sequence[list[Any]]) -> list[Any]:
+def _merged(merge: Merge, parts: Sequence[list[Any]]) -> list[Any]:
     results = execution.chained(parts)
     return [merge(results)] if results else []

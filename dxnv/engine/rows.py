@@ -21,7 +21,6 @@ arrays in memory, zarr arrays and dask collections, and knows nothing of kernels
 import math
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -146,44 +145,32 @@ class Rows:
         """The float type for kernel tiles of these rows."""
         return tile_type(len(self), np.result_type(*(part.X.dtype for part in self.parts)))
 
-    def reduce(self, steps: Pass[Result], title: str, result_bytes: int = 0) -> Result:
+    def reduce(
+        self, steps: Pass[Result], title: str, result_bytes: int = 0, skipped: Container[int] = ()
+    ) -> Result:
         """Run one pass over all rows, and return its merged result.
 
-        `title` labels the progress. Give `result_bytes` if a block's result may be large.
+        `title` labels the progress. Give `result_bytes` if a block's result may be large. Blocks
+        whose numbers within their part are `skipped` are not even read.
         """
         results = []
         for part, offset in self._parts_with_offsets():
-            if not part.lazy and len(part.sizes) == 1:
+            if not (part.lazy or skipped) and len(part.sizes) == 1:
                 # A single block in memory is spared dask's overhead.
                 (only_block,) = part.calls(steps.block, offset)
-                result = only_block()
-            else:
+                results.append(only_block())
+            elif kept := [at for at in range(len(part.sizes)) if at not in skipped]:
                 tasks = part.tasks(steps.block, offset)
-                part_title = f"{title}, unlabelled" if part.name == _UNLABELLED else title
                 result = execution.tree_reduce(
-                    tasks,
+                    [tasks[at] for at in kept],
                     steps.merge,
-                    part_title,
+                    f"{title}, unlabelled" if part.name == _UNLABELLED else title,
                     in_process=not part.lazy,
                     result_bytes=result_bytes,
                 )
-            results.append(result)
+                results.append(result)
         release_free_memory(result_bytes)
-        return steps.merge(results) if len(results) > 1 else results[0]
-
-    def each(self, step: Step, title: str, skipped: Container[int] = ()) -> list[Any]:
-        """Run one pass, and list each block's result, which should be small.
-
-        Blocks whose numbers are in `skipped` are not even read. There must be no `X_unlabeled`.
-        """
-        (part,) = self.parts
-        tasks = part.tasks(partial(execution.listed, step), offset=0)
-        tasks = [task for number, task in enumerate(tasks) if number not in skipped]
-        if not tasks:
-            return []
-        return list(
-            execution.tree_reduce(tasks, execution.chained, title, in_process=not part.lazy)
-        )
+        return results[0] if len(results) == 1 else steps.merge(results)
 
     def stream(self, step: Step, title: str) -> Iterator[Any]:
         """Run one pass, and yield each block's result in order, holding only a few at a time."""
@@ -205,24 +192,18 @@ class Rows:
             is_sparse=self.is_sparse,
         )
 
-    def counted_shape(self) -> DataShape | None:
-        """`shape` with the labels counted, from `y` alone. None if that would read `X` too."""
+    def counted_shape(self, *, may_read_X: bool = False) -> DataShape:
+        """`shape` with the labels counted. If `y` cannot be read alone, that needs `may_read_X`."""
         part = self.parts[0]
         counting = LabelCountPass(classes=self.shape.n_classes > 0)
         if "y" not in part.row_arrays:
             count = counting.count(part.labels)
-        elif any(arrays.share_tasks(part.X, array) for array in part.row_arrays.values()):
-            return None
-        else:
+        elif not any(arrays.share_tasks(part.X, array) for array in part.row_arrays.values()):
             count = Rows((part.without_columns(),)).reduce(counting, "Finding labels")
-        return self.shape.with_labels(count.n_labelled, count.classes)
-
-    def counted_shape_at_any_cost(self) -> DataShape:
-        """`shape` with the labels counted, even if that takes a pass over `X`."""
-        if shape := self.counted_shape():
-            return shape
-        counting = LabelCountPass(classes=self.shape.n_classes > 0)
-        count = self.without_X_unlabeled().reduce(counting, "Finding labels")
+        elif may_read_X:
+            count = self.without_X_unlabeled().reduce(counting, "Finding labels")
+        else:
+            return self.shape
         return self.shape.with_labels(count.n_labelled, count.classes)
 
     def n_labelled_for_sample(self, size: int) -> int:
@@ -232,8 +213,7 @@ class Rows:
         `size` rows.
         """
         is_large = min(size, len(self)) * self.row_bytes > _LARGE_SAMPLE_BYTES
-        shape = self.counted_shape() if is_large and len(self.parts[0].sizes) > 1 else None
-        return shape.n_labelled if shape else 0
+        return self.counted_shape().n_labelled if is_large and len(self.parts[0].sizes) > 1 else 0
 
     def blocks(self, shape: DataShape) -> BlockSizes:
         """The size and number of the blocks, for rows of this `shape`."""

@@ -86,7 +86,8 @@ class Estimator(BaseEstimator):
 
         With `reset`, as in `fit`, those columns are recorded instead.
         """
-        if not reset:
+        # scikit-learn's check alone takes a tenth of the time of one row's prediction.
+        if not (reset or hasattr(self, "n_features_in_")):
             check_is_fitted(self)
         if not isinstance(X, np.ndarray):
             X = as_records(X, [] if reset else self._input_names)

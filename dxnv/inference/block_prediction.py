@@ -110,15 +110,17 @@ class BlockPredictor:
 
     @property
     def row_types(self) -> RowTypes:
+        return {name: np.dtype(self._row_type(name)) for name in self.names}
+
+    def _row_type(self, name: str) -> Any:
         predictor = self.predictor
-        types: dict[str, Any] = {"novelty": float}
+        if name == "novelty":
+            return float
         if isinstance(predictor, Regression):
-            types |= dict.fromkeys(["prediction", *_ERRORS], (float, predictor.row_shape))
-        else:
-            types |= {"prediction": np.int32, "class": predictor.classes.dtype}
-            types["score"] = (float, predictor.score_shape)
-            types["probability"] = (float, predictor.classes.shape)
-        return {name: np.dtype(types[name]) for name in self.names}
+            return float, predictor.row_shape
+        if name in ("score", "probability"):
+            return float, predictor.score_shape if name == "score" else predictor.classes.shape
+        return predictor.classes.dtype if name == "class" else np.int32
 
     @property
     def row_bytes(self) -> int:
@@ -151,12 +153,15 @@ class BlockPredictor:
         if not _ERRORS.intersection(self.names):
             is_wanted = "prediction" in self.names
             return {"prediction": regression.predict(X, self.dtype)} if is_wanted else {}
-        predictions, std = regression.with_std(X, self.dtype)
+        errors, shape = regression.error_model, (X.shape[0], *regression.row_shape)
+        assert errors is not None
+        predictions = regression.expansion(X, self.dtype)
+        std = errors.std(X, predictions, self.dtype)
         found = {"prediction": predictions, "std": std}
         if self.level is not None:
-            margins = std * regression.conformal_quantile(self.level)
+            margins = std * errors.conformal_quantile(self.level)
             found |= {"lower": predictions - margins, "upper": predictions + margins}
-        return found
+        return {name: values.reshape(shape) for name, values in found.items()}
 
 
 def answer_bytes(row_types: RowTypes) -> int:

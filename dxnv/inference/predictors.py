@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, log_softmax
 
+from dxnv.inference.uncertainty import ErrorModel
 from dxnv.numerics.kernels.bases import Basis, FusedLoops, batches
 from dxnv.numerics.matrices import Array, Matrix, zero_overflows
 from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
@@ -50,16 +51,6 @@ class Router:
     groups_of: Callable[[Array], Array]
     n_groups: int
     release: Callable[[int], None]
-
-
-class Uncertainty(Protocol):
-    """A model of a regressor's errors."""
-
-    def std(self, X: Matrix, predictions: Array, dtype: DTypeLike) -> Array:
-        """The standard deviation of the errors of `predictions`. Both are rows x targets."""
-
-    def conformal_quantile(self, level: float) -> Array:
-        """For each target, the half-length in standard deviations that covers `level` of rows."""
 
 
 @dataclass(frozen=True)
@@ -168,7 +159,7 @@ class Regression:
 
     expansion: Scorer
     flat: bool
-    error_model: Uncertainty | None = None
+    error_model: ErrorModel | None = None
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -177,18 +168,6 @@ class Regression:
 
     def predict(self, X: Matrix, dtype: DTypeLike) -> Array:
         return self.expansion(X, dtype).reshape(X.shape[0], *self.row_shape)
-
-    def with_std(self, X: Matrix, dtype: DTypeLike) -> tuple[Array, Array]:
-        """The predictions, and their standard deviations in the same shape."""
-        assert self.error_model is not None
-        predictions, shape = self.expansion(X, dtype), (X.shape[0], *self.row_shape)
-        std = self.error_model.std(X, predictions, dtype)
-        return predictions.reshape(shape), std.reshape(shape)
-
-    def conformal_quantile(self, level: float) -> Array:
-        """For each target, the factor on `std` that gives an interval with coverage `level`."""
-        assert self.error_model is not None
-        return self.error_model.conformal_quantile(level).reshape(self.row_shape)
 
 
 def per_class(scores: Array) -> Array:

@@ -150,7 +150,6 @@ def _with_labels(shape: DataShape, learner: Learner, data: Dataset) -> tuple[Dat
         with suppress(UserError):  # The fit will say what is wrong with the labels.
             no_columns = np.empty((len(data), 0), np.float32)
             counted = Rows.of(no_columns, labels[:], label_format(learner)).counted_shape()
-            assert counted is not None
             most = replace(most, n_labelled=counted.n_labelled, n_classes=counted.n_classes)
             return most, most
     return replace(most, n_labelled=2, n_classes=min(n_classes, 2)), most

@@ -52,8 +52,8 @@ def dask_setup(worker):
     run, hosted_by = parts._Job.run, detached.hosted_by
 
     def gated_run(job, number, *chunks):
-        if number == 2 and not job.labels.positions.size:
-            step = getattr(job.step, "__self__", None) or job.step.args[0]
+        if number == 2 and not job.part.labels.positions.size:
+            step = getattr(job.step, "__self__", None) or getattr(job.step, "step", None)
             _wait(type(step).__name__)
         return run(job, number, *chunks)
 

@@ -75,6 +75,7 @@ class Auto(Learner):
 
     _methods: ClassVar[dict[str, type[Learner]]]
     _stored_keys = (*Learner._stored_keys, "method_")
+    _most_passes = 4
 
     random_state: Any = None
     _: KW_ONLY
@@ -115,7 +116,7 @@ class Auto(Learner):
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     def _fit(self, rows: Rows, rng: np.random.Generator) -> Fitted:
-        choice = self._choice(rows.counted_shape_at_any_cost())
+        choice = self._choice(rows.counted_shape(may_read_X=True))
         if choice.lacks_store:
             warn(
                 f"The method is {choice}. For a more accurate model, pass store=, a folder or URL "
@@ -165,10 +166,6 @@ class Auto(Learner):
         if falk_wins:
             return replace(rival, reason=reason), falk
         return replace(choice, reason=reason), xnv
-
-    @property
-    def _most_passes(self) -> int:
-        return 4
 
     def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
         if shape.is_sparse and shape.n_columns <= _MOST_DENSIFIED_COLUMNS:

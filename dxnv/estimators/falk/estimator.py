@@ -174,6 +174,7 @@ class FaLK(Learner):
         *Learner._stored_keys,
         *("C_", "gamma_factor_", "n_cells_", "n_models_", "n_neighbors_"),
     )
+    _needs_dense_rows = True
 
     n_neighbors: int | str = 1000
     coverage: float = 0.5
@@ -190,10 +191,6 @@ class FaLK(Learner):
     random_state: Any = None
     degree: int = 3
     coef0: float = 1.0
-
-    @property
-    def _needs_dense_rows(self) -> bool:
-        return True
 
     def _checked_for_method(self, data: Dataset) -> Dataset:
         self._refuse_unsuitable(is_sparse(data.X), data.X.shape[1])
@@ -228,7 +225,7 @@ class FaLK(Learner):
         if self.store:
             check_writable(child(absolute(self.store), "cells"))
         if len(rows) > FEWEST_CELL_ROWS:
-            shape = rows.counted_shape() or shape  # Many classes make the cells smaller.
+            shape = rows.counted_shape()  # Many classes make the cells smaller.
         survey_pass = SurveyPass(
             n_rows=shape.n_rows,
             sample_size=PROBE_ROWS,
