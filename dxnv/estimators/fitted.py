@@ -19,21 +19,16 @@ from dxnv.data.references import steps_of
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.mapping import RowMap
 from dxnv.estimators.base import Estimator
-from dxnv.estimators.suggestions import Picker
 from dxnv.inference.block_prediction import BlockPredictor
 from dxnv.inference.coverage import Coverage
 from dxnv.inference.predictors import Predictor
 from dxnv.inference.scoring import ScorePass, Tally
-from dxnv.inference.shortlist import LEARN, Goal
-from dxnv.inference.uncertainty import MOST_KNOWN_ROWS, HeldOut, PosteriorVariance
+from dxnv.inference.shortlist import LEARN
+from dxnv.inference.uncertainty import HeldOut, PosteriorVariance
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.survey.sampling import Sample
 
 FittedModel: TypeAlias = Estimator | Pipeline
 """What a model store holds: a dxnv estimator, or a scikit-learn `Pipeline` of them."""
-
-_USUAL_NOISE = 0.1
-"""The noise-to-signal variance ratio that `suggest` assumes if the method fitted none."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -97,18 +92,6 @@ class Fitted:
         if not tally.n_rows:
             raise UserError("y has no labels to score against.")
         return tally
-
-    def suggested(self, data: Dataset, n: int, goal: Goal | None) -> Sample:
-        """The `n` unlabelled rows of checked `data` that best meet a `goal`, or that teach most."""
-        rows = data.rows(None if data.labels is None else self.label_format)
-        picker = Picker(self.predictor, self.fingerprints, self.n_labelled, self.seed)
-        if goal:
-            return picker.likeliest_hits(rows, n, goal)
-        variance = self.variance
-        if variance is None:
-            known = self.checked_novelty().known.take(slice(MOST_KNOWN_ROWS))
-            variance = PosteriorVariance(known, _USUAL_NOISE)
-        return picker.most_informative(rows, n, variance, self.novelty)
 
 
 class GraphPipeline(Pipeline):

@@ -19,14 +19,13 @@ from dxnv.estimators.base import KernelEstimator, seed_of
 from dxnv.estimators.class_checks import refuse_alike_codes, refuse_uncertain_minus_one
 from dxnv.estimators.fitted import Fitted
 from dxnv.estimators.metrics import accuracy, r2
+from dxnv.estimators.suggestions import suggested
 from dxnv.estimators.surveying import count_attributes
 from dxnv.estimators.validation import checked_column, without_total
 from dxnv.estimators.wl.estimator import with_graph_features
 from dxnv.inference.block_prediction import check_level
 from dxnv.inference.coverage import Coverage
-from dxnv.inference.predictors import (
-    Predictor,
-)
+from dxnv.inference.predictors import Predictor
 from dxnv.inference.scoring import Errors, Hits
 from dxnv.inference.shortlist import LEARN, Goal
 from dxnv.inference.uncertainty import HeldOut, PosteriorVariance
@@ -171,7 +170,7 @@ class Learner(KernelEstimator):
         data = self._queries(X, y).alone
         data = data if data.labels is None else self._labelled(data)
         sought = Goal.of(self.predictor_, goal, label)
-        return np.asarray(self.fitted_.suggested(data, n, sought).numbers)
+        return np.asarray(suggested(self.fitted_, data, n, sought).numbers)
 
     @abstractmethod
     def _fit(self, rows: Rows, rng: np.random.Generator) -> Fitted:

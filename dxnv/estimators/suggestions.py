@@ -1,16 +1,18 @@
 """Choosing rows in one pass: a first batch to label, active learning, or the top predictions."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from dxnv._messages import UserError, warn
+from dxnv.data.dataset import Dataset
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.mapping import RowMap
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
+from dxnv.estimators.fitted import Fitted
 from dxnv.inference.active_learning import (
     MOST_SUGGESTED,
     greedy_variance_reduction,
@@ -18,10 +20,10 @@ from dxnv.inference.active_learning import (
     spread_rows,
     working_bytes,
 )
-from dxnv.inference.coverage import Coverage, neutral_space
-from dxnv.inference.predictors import Classification, Predictor
+from dxnv.inference.coverage import neutral_space
+from dxnv.inference.predictors import Classification
 from dxnv.inference.shortlist import Goal, Shortlist, ShortlistPass
-from dxnv.inference.uncertainty import PosteriorVariance
+from dxnv.inference.uncertainty import MOST_KNOWN_ROWS, PosteriorVariance
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.kernels.bases import Landmarks
 from dxnv.numerics.matrices import Array, Matrix, stack
@@ -40,6 +42,8 @@ _MOST_COVERED_ROWS = 2000
 """The most labelled rows that are sampled, so that a batch can keep away from them."""
 _EXPLORING_SHARE = 1 / 3
 """The share of a classifier's batch that is chosen far from all labels, to find new classes."""
+_USUAL_NOISE = 0.1
+"""The noise-to-signal variance ratio that `suggest` assumes if the method fitted none."""
 _NONE_LEFT = "Every row already has a label, so there is none to suggest."
 _NO_DATA = "No row has any data."
 
@@ -144,96 +148,95 @@ def shortlist(
     return found
 
 
-@dataclass(frozen=True)
-class Picker:
-    """Chooses rows to label, with a `predictor` that was fitted to `n_fitted` labelled rows.
+def suggested(fitted: Fitted, data: Dataset, n: int, goal: Goal | None) -> Sample:
+    """The `n` unlabelled rows of checked `data` that best meet a `goal`, or that teach most."""
+    rows = data.rows(None if data.labels is None else fitted.label_format)
+    return _likeliest_hits(fitted, rows, n, goal) if goal else _most_informative(fitted, rows, n)
 
-    `fitted` has the fingerprints of those rows, or of a sample of them.
+
+def _likeliest_hits(fitted: Fitted, rows: Rows, n: Any, goal: Goal) -> Sample:
+    """The `n` distinct rows without a label that best meet `goal`, the best first."""
+    steps = ShortlistPass(
+        fitted.predictor,
+        goal,
+        size=check_count(n),
+        dtype=rows.tile_type,
+        skipped=fitted.fingerprints,
+        is_distinct=True,
+    )
+    found = _unlabelled(fitted, rows, steps, "Ranking rows", MemoryEstimate(hint="lower n"))
+    # Labelled hits rank highest, so any whose hashes were not kept would be suggested again.
+    n_known = len(fitted.fingerprints)
+    if max(n_known, found.n_labelled) < fitted.n_labelled:
+        warn(
+            f"The model knows only {n_known:,} of its {fitted.n_labelled:,} labelled rows "
+            "by their values, so others may be suggested again. If they are among these rows, "
+            "give their labels as y= or --labels."
+        )
+    return found.rows
+
+
+def _most_informative(fitted: Fitted, rows: Rows, n: Any) -> Sample:
+    """Active learning: `n` uncertain rows whose labels would reduce the posterior variance most.
+
+    The end of a classifier's batch explores instead, with rows far from all the labels.
     """
+    variance, coverage = fitted.variance, fitted.novelty
+    if variance is None:
+        known = fitted.checked_novelty().known.take(slice(MOST_KNOWN_ROWS))
+        variance = PosteriorVariance(known, _USUAL_NOISE)
+    count = check_count(n, most=MOST_SUGGESTED)
+    explores = coverage and isinstance(fitted.predictor, Classification)
+    n_exploring = int(_EXPLORING_SHARE * count) if explores else 0
+    gathering, memory = _gathering(rows, count, fitted.seed + 1)
+    steps = ShortlistPass(
+        fitted.predictor,
+        goal=None,
+        size=pool_size(count),
+        dtype=rows.tile_type,
+        seed=fitted.seed,
+        skipped=fitted.fingerprints,
+        gathering=gathering if n_exploring else None,
+    )
+    besides = MemoryEstimate(here=working_bytes(count), hint="lower n")
+    besides = besides | memory if n_exploring else besides
+    found = _unlabelled(fitted, rows, steps, "Looking for rows to label", besides)
+    pool = replace(found.rows, X=without_outliers(found.rows.X))
+    positions = greedy_variance_reduction(pool, variance, count - n_exploring)
+    doubtful = replace(found.rows.take(positions), weights=None)
+    if not (coverage and found.gathered):
+        return doubtful
+    far = _spread(
+        found.gathered,
+        n_exploring,
+        fitted.seed,
+        known=coverage.known,
+        taken=doubtful.X,
+        skipped=fitted.fingerprints,
+    )
+    return Sample(
+        keys=np.arange(len(doubtful) + len(far)),
+        X=stack([doubtful.X, far.X]),
+        numbers=stack([doubtful.numbers, far.numbers]),
+    )
 
-    predictor: Predictor
-    fitted: Array
-    n_fitted: int
-    seed: int
 
-    def likeliest_hits(self, rows: Rows, n: Any, goal: Goal) -> Sample:
-        """The `n` distinct rows without a label that best meet `goal`, the best first."""
-        steps = ShortlistPass(
-            self.predictor,
-            goal,
-            size=check_count(n),
-            dtype=rows.tile_type,
-            skipped=self.fitted,
-            is_distinct=True,
+def _unlabelled(
+    fitted: Fitted, rows: Rows, steps: ShortlistPass, title: str, besides: MemoryEstimate
+) -> Shortlist:
+    """`shortlist`, with an error if no unlabelled row is left.
+
+    Among a few categories, every row may be a copy of a labelled one. Another label still
+    averages out noise, so a second pass takes copies, if the labelled rows are known by `y`.
+    """
+    found = shortlist(rows, steps, title, besides)  # the one pass
+    if len(found.rows):
+        return found
+    if not found.n_unlabelled:
+        raise UserError(_NONE_LEFT if found.n_labelled else _NO_DATA)
+    if found.n_labelled < fitted.n_labelled:
+        raise UserError(
+            "Every row has a label, or the same features as a labelled row that the model was "
+            "fitted to. To have such copies suggested, give all the labels, as y= or --labels."
         )
-        found = self._unlabelled(rows, steps, "Ranking rows", MemoryEstimate(hint="lower n"))
-        # Labelled hits rank highest, so any whose hashes were not kept would be suggested again.
-        if max(len(self.fitted), found.n_labelled) < self.n_fitted:
-            warn(
-                f"The model knows only {len(self.fitted):,} of its {self.n_fitted:,} labelled rows "
-                "by their values, so others may be suggested again. If they are among these rows, "
-                "give their labels as y= or --labels."
-            )
-        return found.rows
-
-    def most_informative(
-        self, rows: Rows, n: Any, variance: PosteriorVariance, coverage: Coverage | None
-    ) -> Sample:
-        """Active learning: `n` uncertain rows whose labels would reduce `variance` most.
-
-        The end of a classifier's batch explores instead, with rows far from the `coverage`.
-        """
-        count = check_count(n, most=MOST_SUGGESTED)
-        explores = coverage and isinstance(self.predictor, Classification)
-        n_exploring = int(_EXPLORING_SHARE * count) if explores else 0
-        gathering, memory = _gathering(rows, count, self.seed + 1)
-        steps = ShortlistPass(
-            self.predictor,
-            goal=None,
-            size=pool_size(count),
-            dtype=rows.tile_type,
-            seed=self.seed,
-            skipped=self.fitted,
-            gathering=gathering if n_exploring else None,
-        )
-        besides = MemoryEstimate(here=working_bytes(count), hint="lower n")
-        besides = besides | memory if n_exploring else besides
-        found = self._unlabelled(rows, steps, "Looking for rows to label", besides)
-        pool = replace(found.rows, X=without_outliers(found.rows.X))
-        positions = greedy_variance_reduction(pool, variance, count - n_exploring)
-        doubtful = replace(found.rows.take(positions), weights=None)
-        if not (coverage and found.gathered):
-            return doubtful
-        far = _spread(
-            found.gathered,
-            n_exploring,
-            self.seed,
-            known=coverage.known,
-            taken=doubtful.X,
-            skipped=self.fitted,
-        )
-        return Sample(
-            keys=np.arange(len(doubtful) + len(far)),
-            X=stack([doubtful.X, far.X]),
-            numbers=stack([doubtful.numbers, far.numbers]),
-        )
-
-    def _unlabelled(
-        self, rows: Rows, steps: ShortlistPass, title: str, besides: MemoryEstimate
-    ) -> Shortlist:
-        """`shortlist`, with an error if no unlabelled row is left.
-
-        Among a few categories, every row may be a copy of a labelled one. Another label still
-        averages out noise, so a second pass takes copies, if the labelled rows are known by `y`.
-        """
-        found = shortlist(rows, steps, title, besides)  # the one pass
-        if len(found.rows):
-            return found
-        if not found.n_unlabelled:
-            raise UserError(_NONE_LEFT if found.n_labelled else _NO_DATA)
-        if found.n_labelled < self.n_fitted:
-            raise UserError(
-                "Every row has a label, or the same features as a labelled row that the model was "
-                "fitted to. To have such copies suggested, give all the labels, as y= or --labels."
-            )
-        return shortlist(rows, replace(steps, skipped=self.fitted[:0]), title, besides)
+    return shortlist(rows, replace(steps, skipped=fitted.fingerprints[:0]), title, besides)

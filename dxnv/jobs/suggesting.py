@@ -10,6 +10,7 @@ from dxnv.data.dataset import Dataset
 from dxnv.data.inputs import Input
 from dxnv.estimators.first_batch import FirstBatch
 from dxnv.estimators.fitted import features_of, learner_of
+from dxnv.estimators.suggestions import suggested
 from dxnv.formats.label_files import LABEL
 from dxnv.formats.tables.table_export import write_table
 from dxnv.inference.shortlist import LEARN, Goal
@@ -134,7 +135,7 @@ def suggestions(
             names = dataset.options.get("target") or [LABEL]
             classes = getattr(dataset.labels, "classes", None)
         else:
-            chosen = learner.fitted_.suggested(features_of(model, dataset), n, sought)
+            chosen = suggested(learner.fitted_, features_of(model, dataset), n, sought)
             rows, names = np.asarray(chosen.numbers), target_names(learner)
             classes = classes_of(learner.predictor_)
             if sought:

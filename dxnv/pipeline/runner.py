@@ -1,11 +1,12 @@
 """Running a pipeline's stages in order, and keeping those that are already finished."""
 
 import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from dxnv._version import versions
+from dxnv.data.inputs import Connect
 from dxnv.engine.progress import checkpoint
 from dxnv.pipeline.heartbeat import Attempt, take_lease
 from dxnv.pipeline.resume import ResumePlan
@@ -16,9 +17,6 @@ from dxnv.storage.credentials import without_secrets
 from dxnv.storage.errors import rewording_errors
 from dxnv.storage.listings import checked_afterwards
 from dxnv.storage.locations import PathLike
-
-Connect = Callable[[int], AbstractContextManager[Any]]
-"""Takes the data's size in bytes, and returns a context that activates a suitable cluster."""
 
 
 def run(pipeline: PathLike | Mapping[str, Any], *, overwrite: bool = False) -> Run:
@@ -87,8 +85,8 @@ def run_stages(resume_plan: ResumePlan, attempt: Attempt, *, scheduler: str | No
     with rewording_errors(f"go on with {resume_plan.folder.path}"):
         attempt.record(status)
         resume_plan.remove_leftovers(keep_resumable=True)
-        plan = resume_plan.plan
-        with checked_afterwards(plan.input_fingerprints.refuse_changes), plan.copying_cubes():
+        inputs = resume_plan.plan.input_fingerprints
+        with checked_afterwards(inputs.refuse_changes), inputs.sources.copying_cubes():
             for stage in resume_plan.stages:
                 if stage.name not in resume_plan.kept:
                     _run_stage(stage, attempt, status)

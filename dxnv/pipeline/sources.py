@@ -17,10 +17,10 @@ from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.formats.read_options import ReadOptions
 from dxnv.jobs.label_layout import check_blocks
 from dxnv.jobs.maps import check_mappable
-from dxnv.pipeline.run_folder import FINGERPRINT_KEY, RunFolder
+from dxnv.pipeline.run_folder import FINGERPRINT_KEY, MODEL, RunFolder
 from dxnv.pipeline.spec import Map, Spec
 from dxnv.storage.graph_store import GRAPH_STORE_KIND
-from dxnv.storage.staging import Destination
+from dxnv.storage.staging import PARTIAL, Destination
 from dxnv.storage.stores import Store
 
 # The roles that a data set can have. Each also names that set's store in the run's folder.
@@ -152,12 +152,15 @@ class Sources:
         return self._joined.get(role, source)
 
     @contextmanager
-    def copying_cubes(self, prefix: str) -> Iterator[None]:
-        """Put the opened cubes' temporary copies in folders whose names start with `prefix`."""
+    def copying_cubes(self) -> Iterator[None]:
+        """Put the opened cubes' temporary copies in the run's folder.
+
+        They are named like a partial model, so that a later run removes any that are left.
+        """
         with ExitStack() as stack:
             for source in self._opened.values():
                 if source.gridded:
-                    stack.enter_context(source.gridded.copies.at(prefix))
+                    stack.enter_context(source.gridded.copies.at(self.folder.file(MODEL) + PARTIAL))
             yield
 
     def _is_ready(self, role: str) -> bool:

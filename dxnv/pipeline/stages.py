@@ -1,7 +1,6 @@
 """A pipeline's stages: what each does, what it writes, and when its output is stale."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -133,13 +132,6 @@ class Plan:
     def _fingerprints(self) -> Fingerprints:
         return Fingerprints(self.spec, self.sources, self.parameters, self.input_fingerprints)
 
-    def copying_cubes(self) -> AbstractContextManager[None]:
-        """A context that puts cubes' temporary copies in the run's folder.
-
-        They are named like a partial model, so that a later run removes any that are left.
-        """
-        return self.sources.copying_cubes(self.folder.file(MODEL) + PARTIAL)
-
     def memory_demand(self) -> MemoryDemand:
         """The run's projected memory, from as much as is known before any stage has run."""
         return MemoryDemand.of(self._learner(), self.spec, self.sources)
@@ -214,22 +206,28 @@ class Plan:
             ),
         ]
         if map_name := self.sources.map_name:
-            stages.append(self._map_stage(map_name, predict_fingerprint))
+            stage = Stage(
+                name="map",
+                work=partial(self._map, map_name),
+                outputs=[map_name],
+                fingerprint=predict_fingerprint,
+                passes=0,
+                follows=("predict",),
+            )
+            stages.append(stage)
         if self.spec.suggest:
             stages.append(self._suggest_stage())
         if self.spec.estimate:
-            stages.append(self._estimate_stage())
+            stage = Stage(
+                name="estimate",
+                work=self._estimate,
+                outputs=[ESTIMATE],
+                fingerprint=self._fingerprints.after_fit("estimate"),
+                passes=2,
+                follows=("fit",),
+            )
+            stages.append(stage)
         return [*stages, self._report_stage()]
-
-    def _map_stage(self, name: str, predict_fingerprint: str) -> Stage:
-        return Stage(
-            name="map",
-            work=partial(self._map, name),
-            outputs=[name],
-            fingerprint=predict_fingerprint,
-            passes=0,
-            follows=("predict",),
-        )
 
     def _suggest_stage(self) -> Stage:
         assert self.spec.suggest
@@ -240,16 +238,6 @@ class Plan:
             fingerprint=self._fingerprints.suggest(),
             passes=1,
             follows=("fit",) if self.spec.model else (),
-        )
-
-    def _estimate_stage(self) -> Stage:
-        return Stage(
-            name="estimate",
-            work=self._estimate,
-            outputs=[ESTIMATE],
-            fingerprint=self._fingerprints.after_fit("estimate"),
-            passes=2,
-            follows=("fit",),
         )
 
     def _report_stage(self) -> Stage:

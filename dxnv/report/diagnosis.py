@@ -17,6 +17,7 @@ from dxnv.estimators.metrics import all_scores
 from dxnv.inference.coverage import Coverage
 from dxnv.jobs.cross_validation import (
     Evaluation,
+    Scored,
     fit_fold,
     gather_rows,
     in_memory_clone,
@@ -66,36 +67,24 @@ _MOST_COMPARED_ROWS = 1500
 class Diagnosis:
     """A fitted learner with samples of its data, from which the report's figures are computed.
 
-    Attributes
-    ----------
-    training
-        Samples of the labelled and the unlabelled rows that the learner was fitted to.
-    scored
-        Labelled rows that were predicted without having been fitted to: those of a test set, or
-        the training rows under cross-validation.
-    predictions : (n_scored,), (n_scored, n_targets) or (n_scored, n_classes)
-        The predicted values of `scored`, or its probabilities for each of `classes`.
-    classes : (n_classes,), or None for a regressor
-    test_sets
-        The rows that each fold held out. None if there is a test set.
+    `training` samples the rows that the learner was fitted to. The `scored` rows were predicted
+    without having been fitted to: those of a test set, or the training rows under cross-validation.
     """
 
     learner: Learner
     evaluation: Evaluation
     training: Gathered
-    scored: Sample
-    predictions: Array
-    classes: Array | None
-    test_sets: list[Array] | None
+    scored: Scored
 
     def record(self) -> dict[str, Any]:
         """All the figures, as JSON values. One that does not apply is None."""
         correlations = getattr(self.learner, "correlations_", np.empty(0))[:_MOST_CORRELATIONS]
+        classes = self.scored.classes
         with silenced():
             return {
                 "baseline": self._baseline(),
                 **self._comparison(),
-                **(self._points() if self.classes is None else self._confusion(self.classes)),
+                **(self._points() if classes is None else self._confusion(classes)),
                 "correlations": correlations.round(5).tolist(),
                 "curve": self._learning_curve(),
                 "unlike": self._unlike_rows(),
@@ -104,33 +93,34 @@ class Diagnosis:
             }
 
     def _scores(self, rows: Sample, predictions: Array) -> dict[str, float | None]:
-        return all_scores(outcome_of(rows, predictions, self.classes))
+        return all_scores(outcome_of(rows, predictions, self.scored.classes))
 
     def _baseline(self) -> dict[str, float | None]:
         """The scores of always predicting the training labels' mean, or their classes' shares."""
         y = self.training.labelled.y
         assert y is not None
-        targets = y if self.classes is None else y[:, None] == self.classes
-        guesses = np.broadcast_to(targets.mean(axis=0), self.predictions.shape)
-        return self._scores(self.scored, guesses)
+        targets = y if self.scored.classes is None else y[:, None] == self.scored.classes
+        guesses = np.broadcast_to(targets.mean(axis=0), self.scored.predictions.shape)
+        return self._scores(self.scored.sample, guesses)
 
     def _comparison(self) -> dict[str, Any]:
         """The scores' error bars, and gradient boosting's scores on the same rows.
 
         "lead" is boosting's advantage in accuracy or RMSE. It is negative if the model wins.
         """
-        own = Jackknife.of(self.scored, self.predictions, self.classes)
+        rows, classes = self.scored.sample, self.scored.classes
+        own = Jackknife.of(rows, self.scored.predictions, classes)
         train, seed = self.training.labelled, self.learner.fitted_.seed
-        if not can_boost(train.X, n_outputs=self.predictions[0].size):
+        if not can_boost(train.X, n_outputs=self.scored.predictions[0].size):
             return {"margins": own.margins(), "boosting": None}
-        if self.test_sets:
-            predictions = boosted_folds(train, self.test_sets, self.classes, seed)
+        if self.scored.test_sets:
+            predictions = boosted_folds(train, self.scored.test_sets, classes, seed)
         else:
-            predictions = boosted(train, self.scored.X, self.classes, seed)
-        other = Jackknife.of(self.scored, predictions, self.classes)
-        scores = self._scores(self.scored, predictions)
-        name, sign = ("rmse", -1) if self.classes is None else ("accuracy", 1)
-        theirs, ours = scores[name], self._scores(self.scored, self.predictions)[name]
+            predictions = boosted(train, rows.X, classes, seed)
+        other = Jackknife.of(rows, predictions, classes)
+        scores = self._scores(rows, predictions)
+        name, sign = ("rmse", -1) if classes is None else ("accuracy", 1)
+        theirs, ours = scores[name], self._scores(rows, self.scored.predictions)[name]
         assert theirs is not None
         assert ours is not None
         boosting = {
@@ -140,22 +130,23 @@ class Diagnosis:
             "lead": sign * (theirs - ours),
             "lead_margin": other.minus(own).margins().get(name),
             "labels": len(train),
-            "scored_rows": len(self.scored),
+            "scored_rows": len(rows),
         }
         return {"margins": own.margins(), "boosting": boosting}
 
     def _points(self) -> dict[str, Any]:
         """Pairs of true and predicted values, for the first target."""
-        assert self.scored.y is not None
-        truth = self.scored.y.reshape(len(self.scored.y), -1)[:_MOST_POINTS, 0]
-        predicted = self.predictions.reshape(len(self.predictions), -1)[:_MOST_POINTS, 0]
+        y, predictions = self.scored.sample.y, self.scored.predictions
+        assert y is not None
+        truth = y.reshape(len(y), -1)[:_MOST_POINTS, 0]
+        predicted = predictions.reshape(len(y), -1)[:_MOST_POINTS, 0]
         return {"points": np.column_stack([truth, predicted]).tolist()}
 
     def _confusion(self, classes: Array) -> dict[str, Any]:
         """The confusion matrix of the commonest classes, with a row for each true class."""
-        truth = self.scored.y
+        truth = self.scored.sample.y
         assert truth is not None
-        predicted = classes[self.predictions.argmax(axis=1)]
+        predicted = classes[self.scored.predictions.argmax(axis=1)]
         present, codes = distinct_classes(np.r_[truth, predicted.astype(truth.dtype)])
         counts = np.bincount(codes)
         shown = np.sort(present[np.argsort(-counts, kind="stable")[:_MOST_CLASSES]])
@@ -204,7 +195,7 @@ class Diagnosis:
     def _learning_curve(self) -> dict[str, Any]:
         """The score against the number of labels: of three smaller refits, and of the model."""
         n_sampled = len(self.training.labelled)
-        score = "r2" if self.classes is None else "accuracy"
+        score = "r2" if self.scored.classes is None else "accuracy"
         learner = in_memory_clone(self.learner)
         unlabelled = self.training.unlabelled.X[:_MOST_CURVE_ROWS]
         largest = min(n_sampled // 2, _MOST_CURVE_LABELS)
@@ -218,7 +209,7 @@ class Diagnosis:
             if len(test) > 1 and len(train) >= _FEWEST_CURVE_LABELS:
                 # So few labels may not suit the settings, such as the classes' weights.
                 with suppress(UserError):
-                    model = fit_fold(learner, train, unlabelled, self.classes)
+                    model = fit_fold(learner, train, unlabelled, self.scored.classes)
                     predictions = predict_fold(model, test.X)
                     points.append((len(train), self._scores(test, predictions)[score]))
         report("Tracing the learning curve", len(sizes), len(sizes))
@@ -236,12 +227,12 @@ class Diagnosis:
         """
         labelled = self.training.labelled
         if not self.evaluation.folds:
-            return labelled.take(slice(size)), self.scored
+            return labelled.take(slice(size)), self.scored.sample
         if labelled.groups is None:
             is_test = np.arange(len(labelled)) >= size
         else:
-            assert self.test_sets
-            is_test = np.isin(np.arange(len(labelled)), self.test_sets[0])
+            assert self.scored.test_sets
+            is_test = np.isin(np.arange(len(labelled)), self.scored.test_sets[0])
         train = labelled.take(np.flatnonzero(~is_test)[:size])
         test = labelled.take(np.flatnonzero(is_test))
         return train, test
@@ -268,14 +259,5 @@ def diagnose(
     # After cross-validation, the figures use the same rows, and the same groups or squares.
     data = (test or training) if evaluation.folds else training
     samples = scored.gathered if evaluation.folds else gathered(training)
-    diagnosis = Diagnosis(
-        learner,
-        evaluation,
-        samples,
-        scored=scored.sample,
-        predictions=scored.predictions,
-        classes=scored.classes,
-        test_sets=scored.test_sets,
-    )
     small_map = {"map": map_record(learner, samples, data.gridded)} if data.gridded else {}
-    return small_map | diagnosis.record()
+    return small_map | Diagnosis(learner, evaluation, samples, scored).record()

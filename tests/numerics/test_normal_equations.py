@@ -14,7 +14,7 @@ def test_products_over_several_panels_and_batches_give_the_weighted_covariances(
     X, y, weights = rng.normal(size=(1500, 2)), rng.integers(0, 700, 1500), rng.random(1500)
     basis = Landmarks(Scaling.identity(2), Kernel("rbf"), X[:600])
     coding = ClassCoding(np.arange(700), np.ones(700))
-    products = LabelledProducts.about(basis, coding, basis.values(X[:9]), np.float64)
+    products = LabelledProducts(basis, coding, basis.values(X[:9]).mean(axis=0), np.float64)
     summed = products.block(Block(0, X, Labels(np.arange(1500), y, weights)))
     assert summed.nbytes == LabelledProducts.result_bytes(600, 700)
     equations = products.normal_equations(summed)

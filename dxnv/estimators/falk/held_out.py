@@ -117,8 +117,8 @@ def train_models(
 
     def answer(svms: LocalSVMs, asked: Array, by: Array) -> None:
         routes = Routes(by[:, None], np.ones((len(asked), 1)))
-        held_out[asked] = settings.scores(
-            svms, questions.points[asked], routes, points_of(examples), questions.n_scores
+        held_out[asked] = svms.scores(
+            questions.points[asked], routes, points_of(examples), settings, questions.n_scores
         )
 
     if batch.held_out is not None:

@@ -6,6 +6,7 @@ They are chosen by cross-validating a few neighbourhoods, the trials of `trials.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -21,8 +22,8 @@ from dxnv.estimators.falk.trials import (
     Probes,
     Trial,
     TrialDrawing,
-    TrialScoring,
     greedy_search,
+    score_trial,
 )
 from dxnv.inference.predictors import row_losses
 from dxnv.numerics.matrices import Array
@@ -124,7 +125,7 @@ class SettingsSearch:
         model_bytes: dict[Candidate, int] = {}
 
         def losses_of(candidates: Sequence[Candidate]) -> list[Array]:
-            scoring = TrialScoring(trials, first_settings, candidates, self.plan.n_scores)
+            scoring = partial(score_trial, trials, first_settings, candidates, self.plan.n_scores)
             by_trial = collect(
                 scoring, len(trials), "Choosing settings", in_process=self.in_process
             )

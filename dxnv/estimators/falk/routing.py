@@ -151,14 +151,9 @@ class LocalModels:
             cell = self.cells[number]
             for batch in np.array_split(rows, math.ceil(len(rows) / _QUERY_ROWS)):
                 queries = points[batch]
+                routes = cell.route(queries, self.routing)
                 scores = cell.svms.scores(
-                    queries,
-                    cell.route(queries, self.routing),
-                    points=cell.support_vectors,
-                    degree=self.degree,
-                    coef0=self.coef0,
-                    smoothness=self.smoothness,
-                    n_scores=self.n_scores,
+                    queries, routes, cell.support_vectors, kernel=self, n_scores=self.n_scores
                 )
                 out[batch] = scores[:, -self.n_outputs :]
         if self.additive:

@@ -8,7 +8,7 @@ regressions are packed in the same way.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -29,6 +29,17 @@ class Routes(NamedTuple):
 
     models: Array
     weights: Array
+
+
+class KernelForm(Protocol):
+    """The kernel that all local models share, as the settings and the fitted model both give it."""
+
+    @property
+    def degree(self) -> int: ...
+    @property
+    def coef0(self) -> float: ...
+    @property
+    def smoothness(self) -> float | None: ...
 
 
 @dataclass(frozen=True)
@@ -75,15 +86,7 @@ class LocalSVMs:
         return replace(self, supports=renumbered[self.supports]), points[used]
 
     def scores(
-        self,
-        queries: Array,
-        routes: Routes,
-        *,
-        points: Array,
-        degree: int,
-        coef0: float,
-        smoothness: float | None,
-        n_scores: int,
+        self, queries: Array, routes: Routes, points: Array, kernel: KernelForm, n_scores: int
     ) -> Array:
         """The decision function, (n_queries, n_scores): a weighted sum over each query's models.
 
@@ -113,7 +116,8 @@ class LocalSVMs:
             most_supports=int(self.n_supports.max()),
         )
         tile = aligned((points.shape[1], _TILE_QUERIES), np.float32)
-        _add_scores(out, models, by_model, points, Polynomial.of(degree, coef0), smoothness, tile)
+        polynomial = Polynomial.of(kernel.degree, kernel.coef0)
+        _add_scores(out, models, by_model, points, polynomial, kernel.smoothness, tile)
         return out
 
 

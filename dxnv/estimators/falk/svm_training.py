@@ -10,7 +10,7 @@ import numpy as np
 
 from dxnv._messages import UserError
 from dxnv.estimators.falk.smo import Polynomial, Problems, Solutions, solve
-from dxnv.estimators.falk.svm import UNANIMOUS, LocalSVMs, Routes
+from dxnv.estimators.falk.svm import UNANIMOUS, LocalSVMs
 from dxnv.numerics.graph_arrays import prefix_sums
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.kernels.kernels import OVERFLOW_MESSAGE
@@ -45,20 +45,6 @@ class SVMSettings(NamedTuple):
     relative_epsilon: bool
     is_ridge: bool = False  # whether the models are ridge regressions, with a penalty of 1 / C
     smoothness: float | None = None  # for a `LocalKernel`, in place of the RBF kernel
-
-    def scores(
-        self, svms: LocalSVMs, queries: Array, routes: Routes, points: Array, n_scores: int
-    ) -> Array:
-        """`svms.scores`, under this kernel."""
-        return svms.scores(
-            queries,
-            routes,
-            points=points,
-            degree=self.degree,
-            coef0=self.coef0,
-            smoothness=self.smoothness,
-            n_scores=n_scores,
-        )
 
 
 class Questions(NamedTuple):

@@ -110,49 +110,10 @@ class Trial:
             neighbourhoods=np.array(training_rows, np.int32),
         )
         routes = Routes(models=fold_of[: self.n_inner, None], weights=np.ones((self.n_inner, 1)))
-        scores = settings.scores(trained.svms, points[: self.n_inner], routes, points, n_scores)
+        scores = trained.svms.scores(points[: self.n_inner], routes, points, settings, n_scores)
         # The folds' models lack a few rows, and so a few support vectors.
         n_trained = sum(map(len, training_rows))
         return Validated(scores, model_bytes=trained.svms.n_bytes * len(rows) // n_trained)
-
-
-def _draw_trials(
-    examples: Array,
-    probes: Array,
-    *,
-    sizes: Sequence[int],
-    n_inner: int,
-    n_wanted: int,
-    classification: bool,
-) -> list[Trial]:
-    """Trials around each of `probes` in turn, until `n_wanted` of them have mixed classes.
-
-    `probes` is (n_probes, n_columns). Each trial is large enough for all the neighbourhood `sizes`.
-    Those of one class say nothing about the settings, but some are kept for calibration. In a
-    regression, every trial counts as mixed.
-    """
-    if min(sizes) >= len(examples):
-        # Every neighbourhood has all the rows, so one trial validates them all.
-        n_inner = len(examples)
-        probes = probes[:1]
-    n_inner -= n_inner % min(_FOLDS, n_inner)  # The folds must be of one size.
-    size = min(max(sizes), len(examples))
-    leaves = leaves_of(points_of(examples))
-    trials = []
-    n_mixed = 0
-    for at in range(len(probes)):
-        rows = nearest(leaves, probes[at : at + 1], size)[0]
-        mixed = True
-        if classification:
-            codes = examples["targets"][rows[:n_inner], 0].astype(int)
-            mixed = np.bincount(codes).max() < (1 - _LEAST_MINORITY) * n_inner
-        if mixed or at < _UNMIXED_PROBES:
-            trials.append(Trial(take_examples(examples, rows), n_inner))
-        if mixed:
-            n_mixed += 1
-        if n_mixed == n_wanted:
-            break
-    return trials
 
 
 class Probes(NamedTuple):
@@ -164,7 +125,11 @@ class Probes(NamedTuple):
 
 @dataclass(frozen=True)
 class TrialDrawing:
-    """A task for each entry of `probes`, which draws the trials in that cell."""
+    """A task for each entry of `probes`, which draws trials around them until enough are mixed.
+
+    Each trial is large enough for all the neighbourhood `sizes`. Those of one class say nothing
+    about the settings, but some are kept for calibration. In a regression, all count as mixed.
+    """
 
     cell_index: CellIndex
     probes: Sequence[Probes]
@@ -173,34 +138,44 @@ class TrialDrawing:
     n_wanted_per_cell: int
     classification: bool
 
-    def __call__(self, at: int) -> list[Trial]:
-        probes = self.probes[at]
-        return _draw_trials(
-            self.cell_index.with_halo(probes.cell_number, max(self.sizes)).examples,
-            probes.points,
-            sizes=self.sizes,
-            n_inner=self.n_inner,
-            n_wanted=self.n_wanted_per_cell,
-            classification=self.classification,
-        )
+    def __call__(self, number: int) -> list[Trial]:
+        cell_number, probes = self.probes[number]
+        examples = self.cell_index.with_halo(cell_number, max(self.sizes)).examples
+        n_inner = self.n_inner
+        if min(self.sizes) >= len(examples):
+            # Every neighbourhood has all the rows, so one trial validates them all.
+            n_inner = len(examples)
+            probes = probes[:1]
+        n_inner -= n_inner % min(_FOLDS, n_inner)  # The folds must be of one size.
+        size = min(max(self.sizes), len(examples))
+        leaves = leaves_of(points_of(examples))
+        trials = []
+        n_mixed = 0
+        for at in range(len(probes)):
+            rows = nearest(leaves, probes[at : at + 1], size)[0]
+            mixed = True
+            if self.classification:
+                codes = examples["targets"][rows[:n_inner], 0].astype(int)
+                mixed = np.bincount(codes).max() < (1 - _LEAST_MINORITY) * n_inner
+            if mixed or at < _UNMIXED_PROBES:
+                trials.append(Trial(take_examples(examples, rows), n_inner))
+            if mixed:
+                n_mixed += 1
+            if n_mixed == self.n_wanted_per_cell:
+                break
+        return trials
 
 
-@dataclass(frozen=True)
-class TrialScoring:
-    """A task for each trial, which gives its held-out scores under each candidate."""
-
-    trials: Sequence[Trial]
-    first_settings: SVMSettings
-    candidates: Sequence[Candidate]
-    n_scores: int
-
-    def __call__(self, at: int) -> list[Validated]:
-        return [
-            self.trials[at].validate(
-                candidate.applied_to(self.first_settings), candidate.n_neighbours, self.n_scores
-            )
-            for candidate in self.candidates
-        ]
+def score_trial(
+    trials: Sequence[Trial],
+    first: SVMSettings,
+    candidates: Sequence[Candidate],
+    n_scores: int,
+    at: int,
+) -> list[Validated]:
+    """The task that gives one trial's held-out scores under each candidate."""
+    trial = trials[at]
+    return [trial.validate(one.applied_to(first), one.n_neighbours, n_scores) for one in candidates]
 
 
 def greedy_search(

@@ -76,7 +76,7 @@ class Trainer:
 
     def _products(self, basis: Basis) -> LabelledProducts:
         values = basis.values(self.examples.X[:_ORIGIN_ROWS])
-        return LabelledProducts.about(basis, self.coding, values=values, dtype=self.dtype)
+        return LabelledProducts(basis, self.coding, origin=values.mean(axis=0), dtype=self.dtype)
 
     def normal_equations(self, basis: Basis, title: str) -> NormalEquations:
         """Sum the normal equations of `basis` in one pass, whose progress is shown as `title`."""

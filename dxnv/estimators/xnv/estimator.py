@@ -409,8 +409,8 @@ def _moment_pass(
     for views in members.views.values():
         labelled = None
         if not survey.has_all_labels:
-            values = views.basis.values(examples.X)
-            labelled = LabelledProducts.about(views.basis, coding, values, dtype)
+            origin = views.basis.values(examples.X).mean(axis=0)
+            labelled = LabelledProducts(views.basis, coding, origin, dtype)
         sketch = Sketch.plan(survey.n_rows // stride, len(views.basis), exact=exact, seed=seed)
         plans.append(KernelPlan(views, sketch, labelled))
     return MomentPass(

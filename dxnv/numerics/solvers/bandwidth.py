@@ -5,10 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from dxnv.numerics.kernels.bases import (
-    evaluate_scaled,
-    random_basis,
-)
+from dxnv.numerics.kernels.bases import evaluate_scaled, random_basis
 from dxnv.numerics.kernels.kernels import Kernel, distance_parameters
 from dxnv.numerics.matrices import Matrix, squared_norms
 from dxnv.numerics.solvers.normal_equations import Examples

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -65,11 +65,6 @@ class LabelledProducts:
     coding: Coding
     origin: Array
     dtype: DTypeLike
-
-    @classmethod
-    def about(cls, basis: Basis, coding: Coding, values: Array, dtype: DTypeLike) -> Self:
-        """The pass whose origin is the mean of `values`, the basis values at some typical rows."""
-        return cls(basis=basis, coding=coding, origin=values.mean(axis=0), dtype=dtype)
 
     @staticmethod
     def result_bytes(n_functions: int, n_outputs: int) -> int:
