@@ -15,6 +15,7 @@ from hypothesis import settings
 
 from dxnv.cli.main import main
 from dxnv.engine.clusters.cluster import active_client, local_client
+from tests.support.sizes import shrunk
 
 # The shared cluster is idle for most tests, and should leave them the cores.
 CALM = {"distributed.admin.tick.interval": "1s", "distributed.admin.system-monitor.interval": "5s"}
@@ -61,6 +62,13 @@ def scheduler():
 def client(scheduler):
     with Client(scheduler) as client:
         yield client
+
+
+@pytest.fixture
+def shrink():
+    """`shrink(block_bytes=100)` sets sizes of tests/support/sizes.py until the test ends."""
+    with ExitStack() as stack:
+        yield lambda **sizes: stack.enter_context(shrunk(**sizes))
 
 
 @pytest.fixture(autouse=True)

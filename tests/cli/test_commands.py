@@ -54,10 +54,9 @@ def test_a_nystrom_model_is_fitted_and_cross_validated(cli):
     assert cli("evaluate m.zarr d.zarr --folds 2 --json").json["accuracy"] > 0.95
 
 
-def test_falk_is_given_a_store_that_is_gone_once_the_model_is_saved(cli, scheduler, monkeypatch):
+def test_falk_is_given_a_store_that_is_gone_once_the_model_is_saved(cli, scheduler, shrink):
     cli("generate spirals d.zarr --rows 20000")
-    monkeypatch.setattr("dxnv.jobs.fitting._STORE_BYTES", 1000)
-    monkeypatch.setattr("dxnv.estimators.falk.estimator.HELD_BYTES", 1000)
+    shrink(fit_store_bytes=1000, falk_held_bytes=1000)
     line = f"fit falk-classifier d.zarr m.zarr --set cell_size=6000 --scheduler {scheduler} --json"
     assert cli(line).json["cells"] > 3
     assert sorted(os.listdir()) == ["d.zarr", "m.zarr"]
@@ -154,8 +153,8 @@ def test_a_users_error_exits_2_with_one_line_and_changes_nothing(cli, stores, li
     assert snapshot(Path()) == before
 
 
-def test_a_scheduler_that_does_not_answer_is_named(cli, stores, monkeypatch):
-    monkeypatch.setattr("dxnv.engine.clusters.cluster._CONNECT_SECONDS", 0.2)
+def test_a_scheduler_that_does_not_answer_is_named(cli, stores, shrink):
+    shrink(connect_seconds=0.2)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"

@@ -7,7 +7,6 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
-from dxnv.engine import arrays
 from dxnv.storage.writers import ArrayWriter
 from tests.support.cubes import BANDS, landscape, plots, write_cube
 from tests.support.stores import FAST
@@ -64,8 +63,8 @@ def test_predictions_have_the_cubes_shape_coordinates_crs_and_gaps(cli, cube, za
     assert cli("inspect p.zarr --json").json["kind"] == "predictions"
 
 
-def test_classes_go_through_many_tiles_on_workers(cli, cube, scheduler, monkeypatch):
-    monkeypatch.setattr("dxnv.formats.grids.grid._MOST_CELLS", 200)
+def test_classes_go_through_many_tiles_on_workers(cli, cube, scheduler, shrink):
+    shrink(window_cells=200)
     points = plots(cube)
     points.assign(biomass=np.where(points["biomass"] > 0, "forest", "open")).to_csv("plots.csv")
     there = f"--scheduler {scheduler}"
@@ -146,7 +145,9 @@ def test_a_wrong_request_is_named(cli, cube, flags, message):
 
 
 @pytest.mark.slow
-def test_a_run_records_its_misses_and_resumes_in_the_middle_of_a_map(cli, cube, monkeypatch):
+def test_a_run_records_its_misses_and_resumes_in_the_middle_of_a_map(
+    cli, cube, monkeypatch, shrink
+):
     def filling_up(writer, first, values, *corner):
         if corner:  # Only a map's chunks have a second axis.
             corners.append((first, *corner))
@@ -156,8 +157,7 @@ def test_a_run_records_its_misses_and_resumes_in_the_middle_of_a_map(cli, cube, 
 
     corners, write = [], ArrayWriter.write
     monkeypatch.setattr(ArrayWriter, "write", filling_up)
-    monkeypatch.setattr("dxnv.formats.grids.grid._MOST_CELLS", 200)
-    monkeypatch.setattr(arrays, "_FEWEST_BLOCK_ROWS", 1)
+    shrink(window_cells=200, fewest_block_rows=1)
     Path("plots.csv").write_text(Path("plots.csv").read_text() + "0,0,1\n")
     tables = {"output": "run", "data": {"path": "cube.zarr", "labels": "plots.csv"}}
     tables["model"] = {"method": "xnv-regressor", **FAST}

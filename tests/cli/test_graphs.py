@@ -58,9 +58,8 @@ def test_graphs_and_rows_are_not_mixed_up(cli):
         assert (result.code, message in result.err) == (2, True), result.err
 
 
-def test_workers_parse_fit_and_predict_real_molecules(cli, scheduler, public_data, monkeypatch):
-    monkeypatch.setattr("dxnv.formats.graphs.molecules.BATCH_ROWS", 150)
-    monkeypatch.setattr("dxnv.estimators.wl.relabelling.BLOCK_SIZE", 20_000)
+def test_workers_parse_fit_and_predict_real_molecules(cli, scheduler, public_data, shrink):
+    shrink(molecule_batch_rows=150, relabelling_block_size=20_000)
     table = pd.read_csv(public_data / "molecules" / "BBBP.csv.gz")
     table.assign(p_np=table["p_np"].where(table.index % 4 == 0)).to_csv("b.csv")
     there = f"--scheduler {scheduler}"

@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
 import dxnv
-from dxnv.jobs import cross_validation as evaluation
 from tests.support.cubes import landscape, plots, write_cube
 from tests.support.stores import problem, write_group
 
@@ -258,11 +257,11 @@ def test_flipped_labels_come_first_and_the_corrected_file_is_a_label_file(cli, n
     assert pd.isna(y[200:]).all()
 
 
-def test_rows_that_are_new_to_the_model_get_its_own_predictions_however_many(cli, monkeypatch):
+def test_rows_that_are_new_to_the_model_get_its_own_predictions_however_many(cli, shrink):
     model = fit(cli)
     new = TABLE.assign(y=TRUTH)[np.isnan(Y)]
     new.to_csv("new.csv", index=False)
-    monkeypatch.setattr(evaluation, "_MOST_LABELLED", 100)
+    shrink(evaluated_labels=100)
     assert cli("evaluate m.zarr new.csv -o d.parquet --json").json["evaluation"] == "held-out"
     doubts = pd.read_parquet("d.parquet")
     assert doubts["doubt"].is_monotonic_decreasing

@@ -41,8 +41,8 @@ MODEL = {"method": "nystrom-classifier", "n_components": 40, "kernel": "rbf", "r
 
 
 @pytest.fixture(autouse=True)
-def _scene(cli, monkeypatch):
-    monkeypatch.setattr("dxnv.formats.grids.grid._MOST_CELLS", 600)
+def _scene(cli, shrink):
+    shrink(window_cells=600)
     values = np.where(SEA, np.nan, BANDS)
     write_raster("scene.tif", values, NAMES, tiled=True, blockxsize=16, blockysize=16)
     plots(scattered()).to_csv("cover.csv", index=False)

@@ -39,9 +39,9 @@ LAEA = "EPSG:3035"
 
 
 @pytest.fixture(autouse=True)
-def _scene_in_small_tiles(tmp_path, monkeypatch):
+def _scene_in_small_tiles(tmp_path, monkeypatch, shrink):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dxnv.formats.grids.grid._MOST_CELLS", 300)
+    shrink(window_cells=300)
     write_raster("scene.tif", names=NAMES, tiled=True, blockxsize=16, blockysize=16)
 
 

@@ -68,9 +68,9 @@ FRAMES = {
 
 
 @pytest.fixture(autouse=True)
-def _in_small_tiles(tmp_path, monkeypatch):
+def _in_small_tiles(tmp_path, monkeypatch, shrink):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dxnv.formats.grids.grid._MOST_CELLS", 300)
+    shrink(window_cells=300)
 
 
 def outcome(source, name, **options):

@@ -4,7 +4,6 @@ from numpy.testing import assert_array_equal
 
 import dxnv
 from dxnv import XNVClassifier, XNVRegressor
-from dxnv.data import synthetic
 from dxnv.data.synthetic import PROBLEMS, Synthetic
 from dxnv.storage.staging import Destination
 from dxnv.storage.writers import ArrayWriter
@@ -23,8 +22,8 @@ def generate(tmp_path):
 
 @pytest.mark.parametrize("kind", ["regression", "checkerboard", "spirals"])
 @pytest.mark.parametrize("labels", [0, 37, 999, None])
-def test_the_shape_and_the_number_of_labels_are_exact(generate, monkeypatch, kind, labels):
-    monkeypatch.setattr(synthetic, "_MOST_CHUNK_ROWS", 300)
+def test_the_shape_and_the_number_of_labels_are_exact(generate, shrink, kind, labels):
+    shrink(synthetic_chunk_rows=300)
     X, y = generate(kind, 1000, 5, labels)
     assert (X.shape, X.dtype, len(np.unique(X, axis=0))) == ((1000, 5), np.float32, 1000)
     assert np.isfinite(y).sum() == (1000 if labels is None else labels)

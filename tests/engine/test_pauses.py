@@ -17,9 +17,8 @@ CAUSE = r"paused every worker for lack of memory.* of its 9.54 MiB"
 
 
 @pytest.fixture(autouse=True)
-def _impatient(monkeypatch):
-    monkeypatch.setattr("dxnv.engine.clusters.pauses._LOOK_SECONDS", 0.05)
-    monkeypatch.setattr("dxnv.engine.clusters.pauses._PAUSED_SECONDS", 0.3)
+def _impatient(shrink):
+    shrink(look_seconds=0.05, paused_seconds=0.3)
 
 
 def statuses(client):
@@ -39,8 +38,8 @@ def test_nothing_waits_for_ever_on_workers_that_are_all_out_of_memory():
                 work()
 
 
-def test_a_run_whose_only_worker_pauses_fails_with_the_cause(tmp_path, monkeypatch):
-    monkeypatch.setattr("dxnv.engine.clusters.pauses._HELD_SECONDS", 0.3)
+def test_a_run_whose_only_worker_pauses_fails_with_the_cause(tmp_path, monkeypatch, shrink):
+    shrink(held_seconds=0.3)
     tables = {
         "output": tmp_path / "run",
         "data": {"generate": {"kind": "regression", "rows": 500, "labels": 50}},

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from dxnv.engine import arrays, regrouping
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.regrouping import Spilled
 from dxnv.inference.predictors import Router
+from tests.support.sizes import shrunk
 from tests.support.sources import Counted, cut
 
 N_GROUPS = 6
@@ -45,9 +45,7 @@ EXPECTED = Model()(X)["products"]
 @settings(max_examples=10)
 @given(st.lists(st.integers(0, 600), max_size=8), st.integers(1, 8), st.integers(5, 200))
 def test_any_chunks_lanes_and_rounds_keep_the_rows_order(cuts, n_lanes, batch_rows):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(regrouping, "_MOST_LANES", n_lanes)
-        patch.setattr(arrays, "_MOST_BLOCK_ROWS", batch_rows)
+    with shrunk(regrouping_lanes=n_lanes, most_block_rows=batch_rows):
         assert_array_equal(Model().map(cut(X, cuts)).compute(), EXPECTED)
 
 
@@ -59,8 +57,8 @@ def test_lazy_rows_are_read_once_when_computed_and_each_group_is_loaded_once():
     assert (rows.passes, sorted(model.loads)) == (1, list(range(N_GROUPS)))
 
 
-def test_rows_in_memory_are_regrouped_too(monkeypatch):
-    monkeypatch.setattr(arrays, "_FEWEST_BLOCK_ROWS", 1)
+def test_rows_in_memory_are_regrouped_too(shrink):
+    shrink(fewest_block_rows=1)
     model = Model()
     assert_array_equal(model.map(X), EXPECTED)
     assert sorted(model.loads) == list(range(N_GROUPS))
@@ -73,8 +71,8 @@ def test_chunks_of_unknown_size_stay_lazy():
     assert_array_equal(results.compute(), EXPECTED[X[:, 1] > 2])
 
 
-def test_a_chunk_costs_only_its_round_and_no_call_outgrows_a_block(monkeypatch):
-    monkeypatch.setattr(arrays, "_MOST_BLOCK_ROWS", 10)
+def test_a_chunk_costs_only_its_round_and_no_call_outgrows_a_block(shrink):
+    shrink(most_block_rows=10)
     rows, model = Counted(X, 10), Model()
     assert_array_equal(model.map(rows.lazy)[:10].compute(), EXPECTED[:10])
     assert rows.passes == 4 * N_GROUPS * 10 / len(X)
@@ -87,8 +85,8 @@ def test_sorted_rows_are_answered_by_their_own_blocks():
     assert set(model.sizes) == {0, 50}
 
 
-def test_spilled_values_travel_whole_and_their_files_close_with_them(monkeypatch):
-    monkeypatch.setattr(regrouping, "_FILE_BYTES", 5000)
+def test_spilled_values_travel_whole_and_their_files_close_with_them(shrink):
+    shrink(regrouping_file_bytes=5000)
     values = [Spilled(X[at : at + 100]) for at in range(0, 600, 100)]
     sent = pickle.dumps(values)
     files = {value._home.file for value in values}
@@ -98,8 +96,8 @@ def test_spilled_values_travel_whole_and_their_files_close_with_them(monkeypatch
     assert_array_equal(np.concatenate([value.load() for value in pickle.loads(sent)]), X)
 
 
-def test_an_unusable_temporary_folder_is_named(tmp_path, monkeypatch):
+def test_an_unusable_temporary_folder_is_named(tmp_path, monkeypatch, shrink):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
-    monkeypatch.setattr(regrouping, "_FILE_BYTES", 0)
+    shrink(regrouping_file_bytes=0)
     with pytest.raises(OSError, match=r"temporary file: .*absent.* TMPDIR"):
         Model().map(X)

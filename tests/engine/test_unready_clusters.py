@@ -13,9 +13,8 @@ pytestmark = pytest.mark.slow
 X = da.from_array(np.arange(20.0).reshape(10, 2), chunks=(5, 2))
 
 
-def test_counting_rows_does_not_wait_for_ever_on_paused_workers(monkeypatch):
-    monkeypatch.setattr("dxnv.engine.clusters.pauses._LOOK_SECONDS", 0.05)
-    monkeypatch.setattr("dxnv.engine.clusters.pauses._HELD_SECONDS", 0.3)
+def test_counting_rows_does_not_wait_for_ever_on_paused_workers(shrink):
+    shrink(look_seconds=0.05, held_seconds=0.3)
     with threaded_cluster(1) as client:
         assert len(Rows.of(X[X[:, 0] > 3])) == 8
         client.run(pause)

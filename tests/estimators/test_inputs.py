@@ -269,9 +269,9 @@ def test_fit_starts_no_process():
     assert children().union(*during) <= before
 
 
-def test_wide_results_are_split_into_smaller_chunks(monkeypatch):
+def test_wide_results_are_split_into_smaller_chunks(shrink):
     model = NystromFeatures(6).fit(X)
-    monkeypatch.setattr(arrays, "BLOCK_BYTES", 8 * 6 * 5)
+    shrink(block_bytes=8 * 6 * 5)
     features = model.transform(cut(X, [5, 5, 6]))
     assert max(features.chunks[0]) == 10
     assert_allclose(features.compute(), model.transform(X), atol=1e-12)

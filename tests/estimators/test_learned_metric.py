@@ -7,7 +7,6 @@ from scipy import sparse
 from sklearn.base import clone
 
 import dxnv
-from dxnv.estimators.nystrom import estimator
 from tests.support.sources import Counted, cut, small_blocks
 
 X = np.random.default_rng(0).normal(size=(2000, 8))
@@ -95,9 +94,8 @@ def test_without_scale_the_metric_starts_from_the_columns_own_units():
     assert error(MODELS["ridge"], rows, n_labels=300) < 0.1 < 0.5 < error(unscaled, rows, Y, 300)
 
 
-def test_nystrom_streams_the_rows_beyond_its_sample_through_the_metric(monkeypatch):
-    monkeypatch.setattr(estimator, "_LABELLED_SAMPLE_ROWS", 500)
-    monkeypatch.setattr(estimator, "TUNING_ROWS", 500)
+def test_nystrom_streams_the_rows_beyond_its_sample_through_the_metric(shrink):
+    shrink(nystrom_sample_rows=500, nystrom_tuning_rows=500)
     assert error(MODELS["nystrom"]) < 0.015
 
 

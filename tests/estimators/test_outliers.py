@@ -21,7 +21,6 @@ from dxnv import (
     XNVClassifier,
     XNVRegressor,
 )
-from dxnv.estimators.nystrom import estimator as nystrom
 from tests.support.sources import Counted, cut, small_blocks
 
 X = np.random.default_rng(0).normal(size=(120, 3))
@@ -76,8 +75,8 @@ def test_wild_values_give_the_model_that_nan_would_and_one_warning(model, y, met
     assert "--missing" in message
 
 
-def test_a_wild_value_outside_the_samples_costs_no_pass(monkeypatch):
-    monkeypatch.setattr(nystrom, "_LABELLED_SAMPLE_ROWS", 2000)
+def test_a_wild_value_outside_the_samples_costs_no_pass(shrink):
+    shrink(nystrom_sample_rows=2000)
     rows = np.random.default_rng(0).normal(size=(20_000, 2))
     y = np.sin(rows[:, 0])
     model = NystromRegressor(6, "linear", selection="uniform", random_state=0)

@@ -9,7 +9,6 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import dxnv
-from dxnv.estimators import learners
 from dxnv.inference import active_learning
 from dxnv.numerics.kernels.bases import Landmarks
 from dxnv.numerics.kernels.kernels import Kernel
@@ -34,10 +33,8 @@ def fitted(method, y):
 
 
 @pytest.mark.parametrize("n_covered", [0, 4])
-def test_the_row_with_the_lead_is_the_one_that_lowers_the_squared_distances_most(
-    n_covered, monkeypatch
-):
-    monkeypatch.setattr(active_learning, "_CLEAR_LEAD", 1)
+def test_the_row_with_the_lead_is_the_one_that_lowers_the_squared_distances_most(n_covered, shrink):
+    shrink(clear_lead=1)
     rows = np.r_[X[:60], X[:10]]
     covered = Landmarks(Scaling.identity(3), Kernel("rbf"), X[100 : 100 + n_covered])
     chosen = []
@@ -128,11 +125,11 @@ def test_a_hit_is_suggested_once_however_many_copies_it_has():
     assert_array_equal(chosen % 600, model.suggest(X, 10, goal="max"))
 
 
-def test_thousands_of_fitted_rows_are_known_and_a_model_with_more_says_so(monkeypatch):
+def test_thousands_of_fitted_rows_are_known_and_a_model_with_more_says_so(shrink):
     rows, truth, _ = problem(4000)
     model = dxnv.NystromRegressor(**SETTINGS["Nystrom"]).fit(rows[:3000], truth[:3000])
     assert model.suggest(rows, 500, goal="max").min() >= 3000
-    monkeypatch.setattr(learners, "_FINGERPRINTED_ROWS", 100)
+    shrink(fingerprinted_rows=100)
     model.fit(rows[:3000], truth[:3000])
     with pytest.warns(UserWarning, match="knows only 100 of its 3,000 labelled rows"):
         model.suggest(rows, goal="max")

@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from zarr.storage import LocalStore
 
 import dxnv
-from dxnv.formats.cubes import rechunking
 from dxnv.formats.grids.grid import GridIndex
 from dxnv.storage.scratch import Scratch
 
@@ -39,7 +38,7 @@ DECODED = np.where(VALUES == 7, np.nan, VALUES * 0.5 + 3)
 
 
 @pytest.fixture
-def chunk_reads(monkeypatch, tmp_path):
+def chunk_reads(monkeypatch, shrink, tmp_path):
     """How often each chunk of a variable is read, from a cube that is cut into many tiles."""
 
     def counting(store, key, *args, **kwargs):
@@ -50,8 +49,7 @@ def chunk_reads(monkeypatch, tmp_path):
 
     reads, get = Counter(), LocalStore.get
     monkeypatch.setattr(LocalStore, "get", counting)
-    monkeypatch.setattr("dxnv.formats.grids.grid._MOST_CELLS", 60)
-    monkeypatch.setattr(rechunking, "_SLAB_BYTES", 5000)
+    shrink(window_cells=60, cube_slab_bytes=5000)
     return reads
 
 

@@ -12,10 +12,8 @@ from numpy.testing import assert_array_equal
 
 import dxnv
 from dxnv import Graphs, read_graphs
-from dxnv.formats import text_chunks
-from dxnv.formats.graphs import edge_lists, molecules
-from dxnv.storage import writers
 from tests.support.graphs import labelled, random_graphs, stored
+from tests.support.sizes import shrunk
 
 
 def assert_same(found, expected):
@@ -31,11 +29,14 @@ def read(request, tmp_path):
             data.save(tmp_path / "imported.zarr", overwrite=True)
         return read_graphs(tmp_path / "imported.zarr")
 
-    with (
-        mock.patch.object(writers, "_CHUNK_ROWS", 16),
-        mock.patch.object(molecules, "BATCH_ROWS", 2),
-        mock.patch.multiple(text_chunks, FIRST_CHUNK_BYTES=50, CHUNK_BYTES=50),
-        mock.patch.multiple(edge_lists, _CHUNK_BYTES=50, _GROUP_KEYS=20, _SAMPLING_STEP=2),
+    with shrunk(
+        chunk_rows=16,
+        molecule_batch_rows=2,
+        first_text_bytes=50,
+        text_bytes=50,
+        edge_chunk_bytes=50,
+        edge_group_keys=20,
+        edge_sampling_step=2,
     ):
         yield read_graphs if request.param == "memory" else imported
     assert not list(tmp_path.glob("*partial*"))

@@ -13,7 +13,6 @@ from numpy.testing import assert_array_equal
 
 import dxnv
 from dxnv._messages import UserError
-from dxnv.formats import text_chunks
 from dxnv.formats.columns.column_reader import ColumnReader
 from dxnv.formats.columns.missing import MISSING_AMONG_NUMBERS
 from dxnv.formats.columns.numbers import plain_numbers
@@ -66,8 +65,8 @@ def test_categories_that_recur_are_cleaned_once(tmp_path):
     assert clean.call_count <= 2
 
 
-def test_each_file_and_column_keeps_its_own_decimal_mark(tmp_path, monkeypatch):
-    monkeypatch.setattr(text_chunks, "FIRST_CHUNK_BYTES", 40)
+def test_each_file_and_column_keeps_its_own_decimal_mark(tmp_path, shrink):
+    shrink(first_text_bytes=40)
     (folder := tmp_path / "t").mkdir()
     (folder / "0.csv").write_text("a\tb\n0.5\t1.25\n")
     (folder / "1.csv").write_text("a\tb\n0,5\t1.25\n")

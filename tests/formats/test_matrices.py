@@ -12,7 +12,6 @@ from sklearn.datasets import dump_svmlight_file
 import dxnv
 from dxnv.formats.matrices.npy import ArrayStream
 from dxnv.numerics.matrices import as_dense
-from dxnv.storage import writers
 from tests.support.tables import imported
 
 X = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
@@ -20,8 +19,8 @@ Y = np.arange(50.0)
 
 
 @pytest.fixture(autouse=True)
-def _small_blocks(monkeypatch):
-    monkeypatch.setattr(writers, "CHUNK_BYTES", 300)
+def _small_blocks(shrink):
+    shrink(chunk_bytes=300)
 
 
 @pytest.mark.parametrize("form", [X, np.asfortranarray(X), X.astype(">f4")], ids=["C", "F", "big"])

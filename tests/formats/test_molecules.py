@@ -95,9 +95,8 @@ def test_spliced_smiles_are_read_as_the_plain_reader_does():
     assert 0.1 < assert_as_plain(strings).valid.mean() < 0.9
 
 
-def test_smiles_that_are_cut_into_pieces_are_read_as_the_plain_reader_does(monkeypatch):
-    for module in "giants", "rdkit_parser":
-        monkeypatch.setattr(f"dxnv.formats.graphs.{module}.PIECE_CHARACTERS", 3)
+def test_smiles_that_are_cut_into_pieces_are_read_as_the_plain_reader_does(shrink):
+    shrink(cut_smiles_characters=3, whole_smiles_characters=3)
     rng = np.random.default_rng(1)
     cases = " ".join(VALID.values()).split() + EXTENDED + ["CC(C)C", "NCC(=O)", "C(", "C1"] * 9
     chains = ["C".join(parts) for parts in rng.choice(cases, (1500, 3)).tolist()]

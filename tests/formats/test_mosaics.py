@@ -36,9 +36,9 @@ QUARTERS = {
 
 
 @pytest.fixture(autouse=True)
-def _small_windows_in_a_new_folder(tmp_path, monkeypatch):
+def _small_windows_in_a_new_folder(tmp_path, monkeypatch, shrink):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dxnv.formats.grids.grid._MOST_CELLS", 300)
+    shrink(window_cells=300)
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
 from dxnv._messages import UserError
-from dxnv.formats import text_chunks
-from dxnv.formats.tables import parquet
 from tests.support.containers import CONTAINERS, read
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -62,9 +60,8 @@ def test_totals_may_come_first_or_after_each_part():
 
 
 @pytest.mark.parametrize("name", ["Total", ""])
-def test_a_total_is_found_after_many_batches(monkeypatch, name):
-    monkeypatch.setattr(text_chunks, "FIRST_CHUNK_BYTES", 40)
-    monkeypatch.setattr(text_chunks, "CHUNK_BYTES", 14)
+def test_a_total_is_found_after_many_batches(shrink, name):
+    shrink(first_text_bytes=40, text_bytes=14)
     assert read(saved(f"{PLOTS}{name},108,56\n"), target=["mass"])["y"].tolist() == MASSES
 
 
@@ -251,8 +248,8 @@ def test_commas_in_a_long_quoted_cell_are_no_columns():
     assert found["X"].tolist() == [[1], [2]]
 
 
-def test_parquet_may_hold_a_long_text_but_not_repeat_it_endlessly(monkeypatch):
-    monkeypatch.setattr(parquet, "_MOST_REPEATED_BYTES", 2**20)
+def test_parquet_may_hold_a_long_text_but_not_repeat_it_endlessly(shrink):
+    shrink(parquet_repeated_bytes=2**20)
     for name, n_long in ("once", 1), ("often", 20):
         texts = ["x" * 10**5] * n_long + ["short"] * (300 - n_long)
         pq.write_table(pa.table({"a": np.ones(300), "t": texts}), f"{name}.parquet")

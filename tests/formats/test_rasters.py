@@ -32,9 +32,9 @@ HOLE = np.indices(SHAPE).sum(axis=0) < 12
 
 
 @pytest.fixture(autouse=True)
-def _small_tiles_in_a_new_folder(tmp_path, monkeypatch):
+def _small_tiles_in_a_new_folder(tmp_path, monkeypatch, shrink):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dxnv.formats.grids.grid._MOST_CELLS", 300)
+    shrink(window_cells=300)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,9 @@ def test_the_advice_for_a_rotated_raster_keeps_its_values_and_adds_none():
 @pytest.mark.parametrize(
     ("dtype", "interleave"), [("uint8", "pixel"), ("uint8", "band"), ("float32", "band")]
 )
-def test_one_strip_is_decoded_once_however_many_windows_read_it(dtype, interleave, monkeypatch):
+def test_one_strip_is_decoded_once_however_many_windows_read_it(
+    dtype, interleave, monkeypatch, shrink
+):
     def counting(dataset, planes, region):
         stored = read_planes(dataset, planes, region)
         sizes.extend(values.size for values in stored.values())
@@ -179,7 +181,7 @@ def test_one_strip_is_decoded_once_however_many_windows_read_it(dtype, interleav
     sizes, read_planes = [], raster_files.read_planes
     monkeypatch.setattr(raster_files, "read_planes", counting)
     monkeypatch.setattr(strips, "read_planes", counting)
-    monkeypatch.setattr(strips, "_SLAB_VALUES", 4000)
+    shrink(strip_slab_values=4000)
     # GDAL streams a strip of bytes if it has over 2,000 rows.
     values = np.random.default_rng(0).integers(0, 9, (2, 2001, 3)).astype(dtype)
     layout = {"blockysize": 2001, "compress": "deflate", "interleave": interleave}

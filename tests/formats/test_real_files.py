@@ -25,7 +25,6 @@ from scipy import sparse
 
 import dxnv
 from dxnv._messages import UserError
-from dxnv.formats import text_chunks
 from dxnv.formats.tables.table_export import as_csv
 from tests.support.containers import read
 
@@ -58,15 +57,14 @@ def quick_model():
 
 @pytest.mark.parametrize("word", ["„groß“", "µg/m³", "à la", "Århus Ærø", "£12", "naïve"])
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-be", "utf-32"])
-def test_text_is_decoded_even_if_its_first_accent_comes_late(word, encoding, monkeypatch):
-    monkeypatch.setattr(text_chunks, "FIRST_CHUNK_BYTES", 100)
-    monkeypatch.setattr(text_chunks, "CHUNK_BYTES", 100)
+def test_text_is_decoded_even_if_its_first_accent_comes_late(word, encoding, shrink):
+    shrink(first_text_bytes=100, text_bytes=100)
     content = "a,y\n" + "1,plain\n" * 1500 + f"2,{word}\n"
     assert read(saved(content.encode(encoding)), target=["y"])["y"][-1] == word
 
 
-def test_a_character_may_straddle_two_reads(monkeypatch):
-    monkeypatch.setattr(text_chunks, "FIRST_CHUNK_BYTES", 7)
+def test_a_character_may_straddle_two_reads(shrink):
+    shrink(first_text_bytes=7)
     assert read(saved("a,y\n1,é\n2,b\n"), target=["y"])["y"].tolist() == ["é", "b"]
 
 
@@ -435,8 +433,8 @@ def test_numbers_among_mostly_messages_are_not_categories(text):
     )
 
 
-def test_numbers_that_follow_a_megabyte_of_text_are_no_categories(monkeypatch):
-    monkeypatch.setattr(text_chunks, "FIRST_CHUNK_BYTES", 100)
+def test_numbers_that_follow_a_megabyte_of_text_are_no_categories(shrink):
+    shrink(first_text_bytes=100)
     saved("a,b\n" + "1,failed\n" * 30 + "".join(f"1,{at}.5\n" for at in range(12)))
     with pytest.raises(UserError, match=r"column 'b'.*'failed'.*--missing"):
         read("t.csv")

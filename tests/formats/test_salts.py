@@ -55,8 +55,8 @@ def test_a_salt_is_its_parent_and_what_has_no_parent_stays():
     assert_array_equal(found, as_written([*PARENTS.values(), *WITHOUT_PARENT]))
 
 
-def test_a_store_gives_parents_or_whole_salts_for_any_of_its_rows(cli, monkeypatch):
-    monkeypatch.setattr("dxnv.formats.graphs.molecules.BATCH_ROWS", 4)
+def test_a_store_gives_parents_or_whole_salts_for_any_of_its_rows(cli, shrink):
+    shrink(molecule_batch_rows=4)
     plain = ["C" * n for n in range(1, 10)]
     written, parents = [*plain, *PARENTS, *plain], [*plain, *PARENTS.values(), *plain]
     pd.DataFrame({"smiles": written}).to_csv("m.csv", index=False)

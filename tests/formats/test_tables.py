@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
-from dxnv.formats import text, text_chunks
-from dxnv.formats.columns import column_reader, target_columns
+from dxnv.formats import text
 from dxnv.formats.description import MOST_COLUMNS
-from dxnv.formats.tables import table_import
+from tests.support.sizes import shrunk
 from tests.support.tables import COMPRESSORS, DATE_FORMS, Form, features_of, imported, shops
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -41,10 +40,8 @@ FORMS = st.builds(
 
 
 @pytest.fixture
-def small_chunks(monkeypatch):
-    monkeypatch.setattr(text_chunks, "FIRST_CHUNK_BYTES", 1500)
-    monkeypatch.setattr(text_chunks, "CHUNK_BYTES", 100)
-    monkeypatch.setattr(table_import, "_HEAD_VALUES", 10)
+def small_chunks(shrink):
+    shrink(first_text_bytes=1500, text_bytes=100, table_head_values=10)
 
 
 @pytest.fixture
@@ -64,9 +61,7 @@ def read(tmp_path):
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path_factory, form, seed, chunk_bytes):
     table = shops(seed=seed)
     path = form.write(table, tmp_path_factory.mktemp("form") / "shops.csv")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text_chunks, "FIRST_CHUNK_BYTES", 25 * chunk_bytes)
-        patch.setattr(text_chunks, "CHUNK_BYTES", chunk_bytes)
+    with shrunk(first_text_bytes=25 * chunk_bytes, text_bytes=chunk_bytes):
         X, y = imported(path, target=["sales" if form.header else "-1"])
     assert_allclose(X, features_of(table), rtol=1e-12, atol=1e-9)
     assert_array_equal(y, table["sales"])
@@ -242,12 +237,12 @@ def test_an_index_unique_text_and_an_empty_column_are_left_out_with_a_notice(rea
         assert read(content)[0].T.tolist() == [[row / 2 for row in range(9)]]
 
 
-def test_only_the_commonest_categories_get_a_feature(read, monkeypatch):
-    monkeypatch.setattr(column_reader, "KEPT_CATEGORIES", 2)
+def test_only_the_commonest_categories_get_a_feature(read, shrink):
+    shrink(kept_categories=2)
     assert read("k\n" + "c\nb\nc\nb\na\n")[0].tolist() == [[0, 1], [1, 0], [0, 1], [1, 0], [0, 0]]
 
 
-def test_each_limit_is_a_refusal(read, monkeypatch):
+def test_each_limit_is_a_refusal(read, shrink):
     with pytest.raises(ValueError, match="100,001 columns, and the limit is 100,000"):
         read(",".join("1" * (MOST_COLUMNS + 1)) + "\n")
     with pytest.raises(ValueError, match=r"Line 2 of .* longer than 16 MB"):
@@ -257,10 +252,10 @@ def test_each_limit_is_a_refusal(read, monkeypatch):
     # This line is past those that are sniffed, so another check must refuse it.
     with pytest.raises(ValueError, match=r"Line 2002 of .* longer than 16 MB"):
         read(b"a,b\n" + b"1,2\n" * 2000 + b"1" * (text.LONGEST_LINE + 9))
-    monkeypatch.setattr(target_columns, "MOST_CLASSES", 50)
+    shrink(most_classes=50)
     with pytest.raises(ValueError, match="'k' has over 50 classes"):
         read("k,n\n" + "".join(f"k{row % 60},1\n" for row in range(200)), target=["k"])
-    monkeypatch.setattr(column_reader, "MOST_CATEGORIES", 50)
+    shrink(most_categories=50)
     with pytest.raises(ValueError, match=r"'k' has over 50 categories.*--drop"):
         read("k,n\n" + "".join(f"k{row % 60},1\n" for row in range(200)))
 

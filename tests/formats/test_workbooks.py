@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dxnv._messages import UserError
-from dxnv.formats.tables import workbook_export, workbooks
 from dxnv.formats.tables.table_export import write_table
 from dxnv.storage.staging import TABLE, Destination
 from tests.support.containers import read
@@ -38,8 +37,8 @@ def book_of(**sheets):
 
 @pytest.mark.parametrize("corner", [(0, 0), (3, 2)])
 @pytest.mark.parametrize("batch_cells", [100, 2**18])
-def test_every_kind_of_column_is_read(corner, batch_cells, monkeypatch):
-    monkeypatch.setattr(workbooks, "_BATCH_CELLS", batch_cells)
+def test_every_kind_of_column_is_read(corner, batch_cells, shrink):
+    shrink(workbook_batch_cells=batch_cells)
     table = shops()
     table.to_excel("t.xlsx", index=False, startrow=corner[0], startcol=corner[1])
     found = read("t.xlsx", target=["sales"])
@@ -81,7 +80,7 @@ def test_an_error_names_the_sheets_own_row():
         read("t.xlsx", target=["y"])
 
 
-def test_a_damaged_or_huge_workbook_is_refused_by_its_name(monkeypatch):
+def test_a_damaged_or_huge_workbook_is_refused_by_its_name(shrink):
     book_of(t=ROWS)
     content = Path("t.xlsx").read_bytes()
     Path("cut.xlsx").write_bytes(content[:-50])
@@ -90,7 +89,7 @@ def test_a_damaged_or_huge_workbook_is_refused_by_its_name(monkeypatch):
     for name in "cut", "hollow":
         with pytest.raises(OSError, match=f"{name}.xlsx"):
             read(f"{name}.xlsx")
-    monkeypatch.setattr(workbooks, "_MOST_BYTES", 1000)
+    shrink(workbook_bytes=1000)
     with pytest.raises(UserError, match=r"t.xlsx has .* once unpacked"):
         read("t.xlsx")
 
@@ -106,14 +105,14 @@ def test_a_far_cell_is_refused_if_it_has_a_value_and_ignored_if_only_a_style():
         read("t.xlsx")
 
 
-def test_what_is_written_reads_back_and_what_cannot_fit_is_refused(monkeypatch):
+def test_what_is_written_reads_back_and_what_cannot_fit_is_refused(shrink):
     columns = {
         "id": np.array([5, 2**62]),
         "a": np.array([np.nan, 0.25]),
         "y": np.array(["=1", "'-"]),
     }
     write_table(Destination.claim("t.xlsx", TABLE, overwrite=False), [columns])
-    monkeypatch.setattr(workbook_export, "_MOST_ROWS", 4)
+    shrink(sheet_rows=4)
     with pytest.raises(UserError, match="at most 3 rows"):
         write_table(Destination.claim("t.xlsx", TABLE, overwrite=True), [columns, columns])
     found = read("t.xlsx", id="id", target=["y"])

@@ -5,7 +5,6 @@ from scipy import sparse
 from sklearn import metrics
 
 import dxnv
-from dxnv.jobs import cross_validation as evaluation
 from tests.support.stores import FAST, problem
 
 X, TRUTH, Y = problem()
@@ -100,8 +99,8 @@ def test_a_class_with_one_label_is_missed_once_and_breaks_nothing():
     assert result.scores["balanced_accuracy"] <= 0.5 < result.scores["accuracy"]
 
 
-def test_sampled_labels_are_declared(monkeypatch):
-    monkeypatch.setattr(evaluation, "_MOST_LABELLED", 50)
+def test_sampled_labels_are_declared(shrink):
+    shrink(evaluated_labels=50)
     result = cross_validate(dxnv.XNVRegressor(**FAST).fit(X, Y), X, Y)
     assert result.n_rows == 50
     assert "50 of the 120 labelled" in result.notes[0]

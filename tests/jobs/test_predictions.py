@@ -6,7 +6,6 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
-from dxnv.engine import arrays
 from dxnv.storage.writers import ArrayWriter
 from tests.support.stores import FAST, problem, snapshot
 
@@ -16,8 +15,8 @@ READERS = {"csv": pd.read_csv, "parquet": pd.read_parquet}
 
 
 @pytest.fixture(autouse=True)
-def _small_blocks(monkeypatch):
-    monkeypatch.setattr(arrays, "_FEWEST_BLOCK_ROWS", 64)
+def _small_blocks(shrink):
+    shrink(fewest_block_rows=64)
 
 
 def write(model, path, rows=X, **options):

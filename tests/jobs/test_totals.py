@@ -5,7 +5,6 @@ from scipy import stats
 
 import dxnv
 from dxnv.inference.prediction_powered import margins, sampling_faults
-from dxnv.jobs import cross_validation as evaluation
 from dxnv.numerics.survey.splits import random_folds
 from tests.support.sources import Counted, cut, small_blocks
 from tests.support.stores import FAST, problem
@@ -72,8 +71,8 @@ def test_shares_sum_to_one_and_hold_the_true_ones():
     assert ((result.lower < true_shares) & (true_shares < result.upper)).all()
 
 
-def test_labels_beyond_the_sample_count_too(monkeypatch):
-    monkeypatch.setattr(evaluation, "_MOST_LABELLED", 100)
+def test_labels_beyond_the_sample_count_too(shrink):
+    shrink(evaluated_labels=100)
     many, few = (estimated(only(range(count)), level=0.999) for count in (1000, 100))
     assert many.n_labels == 1000
     assert many.upper - many.lower < 0.35 * (few.upper - few.lower)

@@ -86,8 +86,8 @@ def test_validation_chooses_the_candidate_that_suits_the_labels():
     assert (mixing(np.sin(X.sum(axis=1))) > 0.05).all()
 
 
-def test_wide_rows_get_a_diagonal_metric(monkeypatch):
-    monkeypatch.setattr(metric_learning, "_MOST_MIXED_COLUMNS", 5)
+def test_wide_rows_get_a_diagonal_metric(shrink):
+    shrink(mixed_columns=5)
     warp = learn_metric(*split(np.sin(2 * X[:, 3])), X.mean(axis=0), scale=True, local=True).warp
     assert warp.mixing is None
     assert warp(X).var(axis=0)[3] > 5.5

@@ -55,9 +55,9 @@ def predictions(run):
     return zarr.open_array(Path(run.path, "predictions.zarr", "prediction"), mode="r")[:]
 
 
-def test_no_death_changes_a_result(tmp_path, monkeypatch):
+def test_no_death_changes_a_result(tmp_path, monkeypatch, shrink):
     monkeypatch.setenv("DXNV_LEASE_SECONDS", "8")
-    monkeypatch.setattr("dxnv.pipeline.submission._START_SECONDS", 0)
+    shrink(start_seconds=0)
     use_small_blocks(monkeypatch.setattr)  # As on the workers: other blocks round differently.
     jobs = pipelines(tmp_path)
     calm = {

@@ -127,9 +127,8 @@ def test_a_job_on_s3_outlives_its_client_and_writes_no_secret(hosts, s3, bucket,
 
 
 @pytest.mark.usefixtures("_trusted")
-def test_falk_keeps_its_cells_on_s3(cli, hosts, s3, bucket, monkeypatch):
-    monkeypatch.setattr("dxnv.jobs.fitting._STORE_BYTES", 1000)
-    monkeypatch.setattr("dxnv.estimators.falk.estimator.HELD_BYTES", 1000)
+def test_falk_keeps_its_cells_on_s3(cli, hosts, s3, bucket, shrink):
+    shrink(fit_store_bytes=1000, falk_held_bytes=1000)
     cli(f"generate spirals {bucket}/d.zarr --rows 6000")
     options = f"--set cell_size=4000 --set C=10 --set gamma=50 --scheduler {hosts.address} --json"
     assert cli(f"fit falk-classifier {bucket}/d.zarr {bucket}/m.zarr {options}").json["cells"] > 1

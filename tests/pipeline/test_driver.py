@@ -63,9 +63,9 @@ class Job:
 
 
 @pytest.fixture
-def job(tmp_path, monkeypatch):
+def job(tmp_path, monkeypatch, shrink):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dxnv.engine.clusters.detached._TEND_SECONDS", 0.2)
+    shrink(tend_seconds=0.2)
     use_small_blocks(monkeypatch.setattr)
     with threaded_cluster(0) as client, forking_workers(client, tmp_path) as start:
         yield Job(client, start)
@@ -116,8 +116,8 @@ def test_a_run_that_always_dies_at_one_point_fails_and_names_it(job):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("most_deaths", [4, 5], ids=["given up", "started again"])
-def test_a_task_that_dask_drops_counts_as_its_four_deaths(job, most_deaths, monkeypatch):
-    monkeypatch.setattr("dxnv.pipeline.submission._START_SECONDS", 0)
+def test_a_task_that_dask_drops_counts_as_its_four_deaths(job, most_deaths, shrink):
+    shrink(start_seconds=0)
     job.hold("drive")
     job.worker(most_deaths)
     job.submit()
@@ -138,8 +138,8 @@ def test_a_task_that_dask_drops_counts_as_its_four_deaths(job, most_deaths, monk
 
 
 @pytest.mark.slow
-def test_a_job_that_only_paused_workers_could_resume_fails_with_that_cause(job, monkeypatch):
-    monkeypatch.setattr("dxnv.engine.clusters.pauses._HELD_SECONDS", 0.5)
+def test_a_job_that_only_paused_workers_could_resume_fails_with_that_cause(job, shrink):
+    shrink(held_seconds=0.5)
     job.hold("SurveyPass")
     driver = job.worker()
     job.submit()

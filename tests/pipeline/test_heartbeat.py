@@ -96,8 +96,8 @@ def test_a_conflict_with_the_winner_loses_even_for_the_same_job(bucket, folder):
 
 
 @pytest.mark.slow
-def test_a_write_that_is_always_refused_is_an_error(bucket, folder, monkeypatch):
-    monkeypatch.setattr("dxnv.storage.leases._CONFLICT_PAUSES", [0])
+def test_a_write_that_is_always_refused_is_an_error(bucket, folder, shrink):
+    shrink(lease_pauses=[0])
     bucket.faults += 2 * [(403, "AccessDenied", False)]
     with pytest.raises(OSError, match=f"Cannot write {folder}/lease-1"):
         Lease.take(folder, "ours", None)

@@ -7,7 +7,6 @@ import pytest
 import zarr
 
 import dxnv
-from dxnv.estimators.falk import cell_store
 from tests.support.stores import as_released, problem
 
 X, TRUTH, _ = problem(360)
@@ -20,9 +19,9 @@ def model():
 
 @pytest.mark.parametrize("is_lazy", [False, True])
 @pytest.mark.parametrize("how", ["swapped", "altered", "altered in 0.1.0's"])
-def test_a_swapped_or_altered_cell_is_refused(tmp_path, model, monkeypatch, how, is_lazy):
+def test_a_swapped_or_altered_cell_is_refused(tmp_path, model, shrink, how, is_lazy):
     if is_lazy:
-        monkeypatch.setattr(cell_store, "HELD_MODEL_BYTES", 0)
+        shrink(falk_held_model_bytes=0)
     dxnv.save(model, path := tmp_path / "m.zarr")
     first, second, *_ = sorted(path.glob("*.cells.*"))
     if how == "swapped":
@@ -46,8 +45,8 @@ def test_an_unwritable_store_is_found_before_any_row_is_read(tmp_path):
 
 
 @pytest.mark.slow
-def test_reading_a_cell_takes_two_requests_and_no_listing(bucket, model, monkeypatch):
-    monkeypatch.setattr(cell_store, "HELD_MODEL_BYTES", 0)
+def test_reading_a_cell_takes_two_requests_and_no_listing(bucket, model, shrink):
+    shrink(falk_held_model_bytes=0)
     dxnv.save(model, f"{bucket.url}/m.zarr")
     bucket.denied = {"list"}
     cells = dxnv.load(f"{bucket.url}/m.zarr").predictor_.expansion.cells

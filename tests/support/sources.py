@@ -9,13 +9,14 @@ import dask.array as da
 import numpy as np
 
 from dxnv.engine import arrays
+from tests.support.sizes import shrunk
 
 
 @contextmanager
 def small_blocks():
     """Without this, the engine joins the chunks of small data into one block."""
     with (
-        mock.patch.object(arrays, "_FEWEST_BLOCK_ROWS", 1),
+        shrunk(fewest_block_rows=1),
         mock.patch.object(arrays, "coalesced", lambda X: X),
     ):
         yield

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 import dxnv
 from dxnv.engine.memory import DataShape
-from dxnv.estimators.auto import choice, estimator
+from dxnv.estimators.auto import estimator
 from tests.support.sources import Counted, cut, small_blocks
 
 RNG = np.random.default_rng(0)
@@ -27,10 +27,9 @@ N_EDGES = 10.0 + np.arange(60) % 12
 
 
 @pytest.fixture
-def many_are_few(monkeypatch):
+def many_are_few(shrink):
     """Over 100 labels count as many, which keeps the fits quick."""
-    monkeypatch.setattr(choice, "_FEW_LABELS", 50)
-    monkeypatch.setattr(choice, "_MOST_XNV_LABELS", 100)
+    shrink(auto_few_labels=50, auto_most_xnv_labels=100)
 
 
 @pytest.mark.parametrize(
@@ -111,8 +110,8 @@ def test_the_method_that_wins_on_held_out_rows_is_better_on_new_ones():
 
 
 @pytest.mark.usefixtures("many_are_few")
-def test_without_a_store_too_many_rows_get_nystrom_and_a_warning(monkeypatch):
-    monkeypatch.setattr(choice, "HELD_BYTES", 1000)
+def test_without_a_store_too_many_rows_get_nystrom_and_a_warning(shrink):
+    shrink(auto_held_bytes=1000)
     with pytest.warns(UserWarning, match="The method is nystrom.* pass store="):
         assert dxnv.AutoRegressor(0).fit(X[:300], Y[:300]).score(X, Y) > 0.8
 

@@ -10,7 +10,6 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
-from dxnv.engine import arrays
 from dxnv.estimators.falk import cell_store
 from dxnv.storage.staging import Destination
 from dxnv.storage.writers import ArrayWriter
@@ -35,14 +34,14 @@ def saved(held, tmp_path_factory):
 
 
 @pytest.fixture
-def loads(saved, held, monkeypatch):
+def loads(saved, held, monkeypatch, shrink):
     """The numbers of the cells that are read, while the cache holds a quarter of them."""
-    monkeypatch.setattr(cell_store, "HELD_MODEL_BYTES", 0)
+    shrink(falk_held_model_bytes=0)
     cells = dxnv.load(saved).predictor_.expansion.cells
     n_bytes = sum(cells.read(number).n_bytes for number in range(len(cells)))
-    monkeypatch.setattr(cell_store, "_CACHE_BYTES", n_bytes // 4)
+    shrink(falk_cache_bytes=n_bytes // 4)
     monkeypatch.setattr(cell_store, "_cache", {})
-    monkeypatch.setattr(arrays, "_FEWEST_BLOCK_ROWS", 300)
+    shrink(fewest_block_rows=300)
     numbers, read = [], cell_store.StoredCells.read
     monkeypatch.setattr(
         cell_store.StoredCells, "read", lambda self, at: numbers.append(at) or read(self, at)

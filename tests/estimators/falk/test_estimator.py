@@ -17,9 +17,9 @@ from sklearn.svm import SVC, SVR
 
 import dxnv
 from dxnv import FaLKClassifier, FaLKRegressor
-from dxnv.engine import memory
 from dxnv.estimators.falk import cell_store, cover
 from dxnv.estimators.falk import estimator as falk
+from tests.support.sizes import shrunk
 from tests.support.sources import cut, small_blocks
 
 RNG = np.random.default_rng(0)
@@ -235,7 +235,7 @@ def test_bad_settings_get_a_warning_or_an_error_that_names_them():
 def test_chunks_and_batches_change_nothing(cuts, threads):
     model = FaLKClassifier(50, cell_size=150, random_state=0)
     expected = clone(model).fit(X, CLASSES).predict_proba(TEST)
-    with small_blocks(), mock.patch.object(memory, "CPU_COUNT", threads):
+    with small_blocks(), shrunk(cores=threads):
         model.fit(cut(X, cuts), cut(CLASSES, [17]))
     assert_allclose(model.predict_proba(TEST), expected, atol=1e-6)
 
@@ -257,7 +257,7 @@ def test_a_store_holds_the_same_model_and_no_scratch(stored):
 @pytest.mark.parametrize("with_store", [False, True])
 def test_workers_fit_the_model_that_threads_fit(with_store, tmp_path):
     model = FaLKClassifier(200, cell_size=3000, random_state=0)
-    with mock.patch.object(falk, "_CLUSTER_ROWS", 10**9):
+    with shrunk(falk_cluster_rows=10**9):
         expected = model.fit(BOARD, colour(BOARD)).predict_proba(BOARD_TEST)
     model.set_params(store=tmp_path if with_store else None)
     # The workers are other processes, which this patch does not reach.
@@ -285,7 +285,7 @@ def test_a_saved_model_outlives_the_store_and_notices_its_own_replacement(stored
     cell_store._cache.clear()
     with pytest.raises(FileNotFoundError, match="must stay in place"):
         stored.predict(BOARD_TEST)
-    with mock.patch.object(cell_store, "HELD_MODEL_BYTES", 0):
+    with shrunk(falk_held_model_bytes=0):
         loaded = dxnv.load(tmp_path / "model")
     assert_array_equal(loaded.predict(BOARD_TEST), expected)
     dxnv.save(clone(stored).fit(BOARD, 1 - colour(BOARD)), tmp_path / "model", overwrite=True)
@@ -315,7 +315,7 @@ def test_a_failed_fit_leaves_nothing_in_the_store(tmp_path):
 
 
 def test_large_data_needs_a_store():
-    with mock.patch.object(falk, "HELD_BYTES", 1000), pytest.raises(ValueError, match="store="):
+    with shrunk(falk_held_bytes=1000), pytest.raises(ValueError, match="store="):
         FaLKClassifier().fit(X, Y > 0)
 
 

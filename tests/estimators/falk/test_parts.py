@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 
-from dxnv.estimators.falk import neighbours, smo, svm_training
 from dxnv.estimators.falk.cover import CellIndex, SpatialSort
 from dxnv.estimators.falk.held_out import train_models
 from dxnv.estimators.falk.neighbours import best_centres, cover, leaves_of, nearest, spatial_order
@@ -25,7 +24,7 @@ def cloud(n_rows, n_columns, seed=0, decimals=9):
     return points.astype(np.float32)
 
 
-def test_a_cache_of_three_rows_gives_the_same_machine(monkeypatch):
+def test_a_cache_of_three_rows_gives_the_same_machine(shrink):
     points = cloud(300, 2)
     signs = np.sign(points[:, 0] * points[:, 1] + 0.3 * cloud(300, 1, seed=1)[:, 0]).astype(float)
     problem = Problems(
@@ -39,14 +38,14 @@ def test_a_cache_of_three_rows_gives_the_same_machine(monkeypatch):
         upper=np.maximum(5 * signs, 0),
     )
     large = solve(problem, points, None)
-    monkeypatch.setattr(smo, "_CACHE_VALUES", 1)
+    shrink(svm_cache_values=1)
     small = solve(problem, points, None)
     assert_array_equal(small.coefficients, large.coefficients)
     assert_allclose(small.biases, SVC(C=5, gamma=0.5).fit(points, signs).intercept_, atol=5e-3)
 
 
 @pytest.mark.parametrize("classification", [False, True])
-def test_models_are_the_same_whether_trained_together_or_alone(monkeypatch, classification):
+def test_models_are_the_same_whether_trained_together_or_alone(shrink, classification):
     points = cloud(600, 2)
     record = [("targets", "<f8", (2,)), ("weight", "<f4"), ("point", "<f4", (2,))]
     examples = np.ones(600, np.dtype(record, align=True))
@@ -56,7 +55,7 @@ def test_models_are_the_same_whether_trained_together_or_alone(monkeypatch, clas
     settings = SVMSettings(classification, 0, 0.0, True, 1.0, True, 4.0, True, 0.1, True)
     places = {"centres": points[found.centres], "neighbourhoods": found.neighbourhoods}
     together = train_models(settings, examples, **places).svms
-    monkeypatch.setattr(svm_training, "_ENTRIES_PER_RUN", 1)
+    shrink(svm_entries_per_run=1)
     alone = train_models(settings, examples, **places).svms
     assert set(together.n_machines) == ({1, 3} if classification else {2})
     for name, values in vars(together).items():
@@ -100,10 +99,10 @@ def test_each_centre_is_the_uncovered_row_farthest_from_the_earlier_ones():
         assert gaps[found.centres[at]] == pytest.approx(gaps.max(), rel=1e-5)
 
 
-def test_a_cover_is_the_same_when_found_a_few_centres_at_a_time(monkeypatch):
+def test_a_cover_is_the_same_when_found_a_few_centres_at_a_time(shrink):
     points = cloud(2000, 2, decimals=1)
     at_once = cover(points, n_to_cover=2000, n_neighbours=10, n_inner=5)
-    monkeypatch.setattr(neighbours, "_KEYS_PER_CALL", 25)
+    shrink(neighbour_keys=25)
     in_parts = cover(points, n_to_cover=2000, n_neighbours=10, n_inner=5)
     for found, expected in zip(in_parts, at_once, strict=True):
         assert_array_equal(found, expected)

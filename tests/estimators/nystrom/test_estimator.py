@@ -15,6 +15,7 @@ from sklearn.linear_model import Ridge, RidgeClassifier
 from dxnv import NystromClassifier, NystromFeatures, NystromRegressor
 from dxnv.estimators.nystrom import estimator as nystrom
 from tests.support import oracles
+from tests.support.sizes import shrunk
 from tests.support.sources import Counted, CountedOnDisk, cut, small_blocks
 
 RNG = np.random.default_rng(0)
@@ -36,7 +37,7 @@ def _either_way(request):
     if request.param == "gathered":
         yield
         return
-    with small_blocks(), mock.patch.multiple(nystrom, _LABELLED_SAMPLE_ROWS=100, TUNING_ROWS=100):
+    with small_blocks(), shrunk(nystrom_sample_rows=100, nystrom_tuning_rows=100):
         yield
 
 
@@ -222,7 +223,7 @@ def test_the_passes_are_as_stated_whatever_is_automatic(selection, passes):
     model.fit(rows.lazy, Y)
     assert rows.passes == 1
     rows = Counted(X, 100)
-    with mock.patch.multiple(nystrom, _LABELLED_SAMPLE_ROWS=100, TUNING_ROWS=100):
+    with shrunk(nystrom_sample_rows=100, nystrom_tuning_rows=100):
         model.fit(rows.lazy, Y)
     assert rows.passes == passes
 
@@ -232,7 +233,7 @@ def test_the_passes_are_as_stated_whatever_is_automatic(selection, passes):
 @pytest.mark.slow
 def test_chunks_change_nothing_when_labelled_rows_are_streamed(cuts, selection):
     model = NystromClassifier(12, selection=selection, first_components=10, random_state=0)
-    with mock.patch.multiple(nystrom, _LABELLED_SAMPLE_ROWS=100, TUNING_ROWS=100):
+    with shrunk(nystrom_sample_rows=100, nystrom_tuning_rows=100):
         expected = clone(model).fit(X, CLASSES).predict_proba(X)
         with small_blocks():
             model.fit(cut(X, cuts), cut(CLASSES, [17]))

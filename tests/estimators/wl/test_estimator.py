@@ -19,10 +19,11 @@ from sklearn.svm import SVC
 
 import dxnv
 from dxnv import Graphs, WeisfeilerLehman, wl_distinguishes, wl_kernel
-from dxnv.estimators.wl import gram, relabelling
+from dxnv.estimators.wl import relabelling
 from dxnv.estimators.wl.estimator import relabelling_of
 from tests.support import oracles
 from tests.support.graphs import labelled, random_graphs, stored
+from tests.support.sizes import shrunk
 
 PLAIN = random_graphs(40)
 GRAPHS = labelled(PLAIN, target=np.arange(40.0))
@@ -134,7 +135,7 @@ def test_a_store_gives_the_same_features_lazily_and_they_can_be_stored(tmp_path)
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_a_kernel_is_written_in_blocks(kernel, tmp_path):
     graphs = stored(GRAPHS, tmp_path / "g")
-    with mock.patch.object(gram, "_BLOCK_GRAPHS", 16):
+    with shrunk(gram_block_graphs=16):
         matrix = wl_kernel(graphs[3:], GRAPHS[:20], kernel=kernel, out=tmp_path / "k")
     assert zarr.open_array(tmp_path / "k" / "kernel").nchunks_initialized == 3 * 2
     assert_allclose(matrix.compute(), wl_kernel(GRAPHS, kernel=kernel)[3:, :20])

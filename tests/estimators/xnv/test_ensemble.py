@@ -11,7 +11,6 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
 import dxnv
-from dxnv.estimators.xnv import estimator as xnv
 from dxnv.estimators.xnv.kernel_learning import LearnedKernel, stacking_weights
 from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.kernels.warping import QuantileMap, Warp
@@ -108,9 +107,8 @@ def test_labels_spread_along_unlabelled_rows():
 
 
 @pytest.mark.parametrize("classes", [False, True])
-def test_chunks_change_nothing_when_members_share_out_the_rows(monkeypatch, classes, tmp_path):
-    monkeypatch.setattr(xnv, "_FEWEST_ROWS_PER_MEMBER", 500)
-    monkeypatch.setattr("dxnv.engine.arrays._FEWEST_BLOCK_ROWS", 100)
+def test_chunks_change_nothing_when_members_share_out_the_rows(shrink, classes, tmp_path):
+    shrink(xnv_rows_per_member=500, fewest_block_rows=100)
     y = np.where(np.arange(3000) % 50 == 0, Y > 0 if classes else Y, np.nan)
     kind, method = (
         (dxnv.XNVClassifier, "predict_proba") if classes else (dxnv.XNVRegressor, "predict")

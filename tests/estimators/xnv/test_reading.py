@@ -16,7 +16,6 @@ from zarr.storage import LocalStore
 
 import dxnv
 from dxnv import XNVClassifier, XNVRegressor
-from dxnv.engine import arrays, parts
 from dxnv.pipeline import stages
 from tests.estimators.test_outliers import heard
 from tests.support.sources import Counted
@@ -132,9 +131,9 @@ def test_a_pipelines_fit_reads_as_little(store, chunk_reads, tmp_path, monkeypat
 
 
 @pytest.mark.slow
-def test_a_sparse_store_is_sampled_in_runs_of_a_full_block(tmp_path, chunk_reads, monkeypatch):
+def test_a_sparse_store_is_sampled_in_runs_of_a_full_block(tmp_path, chunk_reads, shrink):
     path = write_group(tmp_path / "d.zarr", sparse.csr_array(X), chunk_rows=3 * 600)
-    monkeypatch.setattr(arrays, "BLOCK_BYTES", (8 + 16 * 3) * 600)
+    shrink(block_bytes=(8 + 16 * 3) * 600)
     rows, _ = dxnv.open_dataset(path)
     rows.compute()
     one_read = chunk_reads("X")
@@ -172,12 +171,12 @@ def test_max_unlabeled_reads_only_the_chunks_that_it_needs(cap, most_reads):
 
 
 @pytest.mark.parametrize("cap", [None, 9000, 60_000])
-def test_blocks_and_schedulers_change_nothing(cap, monkeypatch):
+def test_blocks_and_schedulers_change_nothing(cap, shrink):
     rows = X.copy()
     rows[::9973, 0], rows[5::20_011, 1] = 40, 1e9
     with heard() as messages:
         expected = steady(max_unlabeled=cap).fit(lazy(rows), Y)
-    monkeypatch.setattr(arrays, "BLOCK_BYTES", 24 * 5 * CHUNK_ROWS)
+    shrink(block_bytes=24 * 5 * CHUNK_ROWS)
     with heard() as other_messages, dask.config.set(scheduler="sync"):
         found = steady(max_unlabeled=cap).fit(lazy(rows), lazy(Y))
     assert_allclose(found.predict(X[:99]), expected.predict(X[:99]), atol=1e-4)
@@ -219,9 +218,8 @@ def test_labels_from_the_same_frame_cost_no_further_read():
     assert table.passes == 3  # One counts the partitions' rows.
 
 
-def test_the_search_for_labels_stops_early_if_they_are_too_many_to_hold(monkeypatch):
-    monkeypatch.setattr(parts, "_MOST_HELD_LABELS", 3000)
-    monkeypatch.setattr(arrays, "BLOCK_BYTES", 24 * 5 * CHUNK_ROWS)
+def test_the_search_for_labels_stops_early_if_they_are_too_many_to_hold(shrink):
+    shrink(held_labels=3000, block_bytes=24 * 5 * CHUNK_ROWS)
     rows, labels = Counted(X, CHUNK_ROWS), Counted(TRUTH, CHUNK_ROWS)
     assert regressor().fit(rows.lazy, labels.lazy).n_labeled_ == N_ROWS
     assert (rows.passes, labels.passes) == (2, 2 + 1 / 16)
