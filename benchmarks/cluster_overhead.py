@@ -107,11 +107,12 @@ def tls_costs(n_rows: int, repeats: int) -> list[dict[str, Any]]:
         for words in commands:
             if repeats > 1:
                 command_seconds(words, is_secure=True)  # This compiles, and fills the disk's cache.
-            pairs = [
-                [command_seconds(words, is_secure=is_secure) for is_secure in (False, True)]
-                for _ in range(repeats)
-            ]
-            plain, secure = np.median(pairs, axis=0)
+            times: dict[bool, list[float]] = {False: [], True: []}
+            for repeat in range(repeats):
+                # Each goes first in every other pair, so that the order favours neither.
+                for is_secure in (False, True) if repeat % 2 else (True, False):
+                    times[is_secure].append(command_seconds(words, is_secure=is_secure))
+            plain, secure = np.median(times[False]), np.median(times[True])
             rows.append(
                 {
                     "Command": words[0],
@@ -127,7 +128,8 @@ def tls_costs(n_rows: int, repeats: int) -> list[dict[str, Any]]:
 def main() -> None:
     mode = harness.chosen_mode(__doc__)
     harness.print_machine()
-    harness.print_table(tls_costs(*((500, 1) if mode.quick else (10_000_000, 7))))
+    n_rows = 500 if mode.quick else 10_000_000
+    harness.print_table(tls_costs(n_rows, repeats=mode.pick(quick=1, usual=6, full=30)))
     harness.print_table(scheduler_costs(20 if mode.quick else 10_000))
 
 
