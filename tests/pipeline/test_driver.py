@@ -1,17 +1,21 @@
 """Submitted runs whose worker processes die, leave or pause: they go on, or end with the cause."""
 
+import threading
 from functools import partial
 from pathlib import Path
 
+import dask
 import pytest
 import zarr
+from distributed import Client
 from numpy.testing import assert_allclose
 
 import dxnv
+from dxnv.pipeline.driver import drive
 from dxnv.pipeline.heartbeat import _MOST_DEATHS
 from dxnv.pipeline.run_folder import ACTIVE, RunFolder
 from dxnv.storage.leases import Lease, holder_of
-from tests.support.clusters import forking_workers, pause, threaded_cluster, until
+from tests.support.clusters import forking_workers, pause, threaded_cluster, threaded_workers, until
 from tests.support.gates import use_small_blocks, with_most_deaths
 from tests.support.stores import FAST, problem, write_group
 
@@ -151,3 +155,27 @@ def test_a_job_that_only_paused_workers_could_resume_fails_with_that_cause(job, 
     job.kill(driver)
     until(job.has_ended)
     assert job.run.status["error"].startswith("Every worker is paused")
+
+
+@pytest.mark.slow
+def test_dask_still_computes_after_a_driver_in_this_process_has_outlived_the_client(
+    tmp_path, monkeypatch
+):
+    def lingering(job):
+        drive(job)
+        closed.wait(500)
+
+    closed, submit = threading.Event(), dxnv.submit  # Loaded now, it names the real `drive`.
+    monkeypatch.setattr("dxnv.pipeline.driver.drive", lingering)
+    tables = {
+        "output": tmp_path / "run",
+        "data": {"generate": {"kind": "regression", "rows": 500, "labels": 50}},
+        "model": {"method": "xnv-regressor", **FAST},
+    }
+    with threaded_workers(1) as cluster:
+        (worker,) = cluster.workers.values()
+        with Client(cluster) as client:
+            assert submit(tables, client).wait(500).state == "done"
+        closed.set()
+        until(lambda: not worker.active_threads)
+    assert dask.delayed(abs)(-1).compute() == 1

@@ -45,8 +45,15 @@ def pause(dask_worker):
 
 
 @contextmanager
-def threaded_cluster(n_workers, *, profile=False, **options):
-    """An active client of a scheduler and one-thread workers, all in this process."""
+def threaded_cluster(n_workers, **options):
+    """An active client of `threaded_workers`."""
+    with threaded_workers(n_workers, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+@contextmanager
+def threaded_workers(n_workers, *, profile=False, **options):
+    """A scheduler and one-thread workers, all in this process."""
     options = {"memory_limit": 0, "silence_logs": logging.CRITICAL} | options
     with (
         dask.config.set({"distributed.worker.profile.enabled": profile}),
@@ -61,9 +68,8 @@ def threaded_cluster(n_workers, *, profile=False, **options):
             scheduler_kwargs={"dashboard": False},
             **options,
         ) as cluster,
-        Client(cluster) as client,
     ):
-        yield client
+        yield cluster
 
 
 def _serve(address, folder, prepare):

@@ -143,9 +143,10 @@ def _drive(key: str, import_name: str, *arguments: str) -> None:
         memory_limit=worker.memory_manager.memory_limit,
     )
     try:
+        # This client is already the default. `as_current` would put back dask's process-wide
+        # choice of scheduler at the end, when a submitter in this process may have closed it.
         with (
             worker_client() as client,
-            client.as_current(),
             hosted_by(host),
             trimming_heap_near(host.memory_limit),
         ):
