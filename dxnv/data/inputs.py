@@ -12,7 +12,7 @@ from dxnv.data.dataset import Dataset
 from dxnv.data.importing import Files
 from dxnv.data.in_place import files_at, open_in_place
 from dxnv.data.label_join import label_options, with_label_files
-from dxnv.data.objects import Held, HeldFile, as_source
+from dxnv.data.objects import Held, HeldFile, path_or_held
 from dxnv.engine.empty_rows import has_data
 from dxnv.formats.cubes.xarrays import HeldCube, is_stacked
 from dxnv.formats.description import Description, ReferenceSchema
@@ -55,9 +55,9 @@ class Input:
     scratch: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "source", as_source(self.source))
+        object.__setattr__(self, "source", path_or_held(self.source))
         if self.unlabelled is not None:
-            object.__setattr__(self, "unlabelled", as_source(self.unlabelled, "unlabelled"))
+            object.__setattr__(self, "unlabelled", path_or_held(self.unlabelled, "unlabelled"))
 
     @cached_property
     def _locations(self) -> list[str]:

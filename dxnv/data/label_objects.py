@@ -9,17 +9,17 @@ import pandas as pd
 
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
-from dxnv.data.objects import Held, HeldFile, copied_frame, is_path, parts_of
+from dxnv.data.objects import Held, HeldFile, copied_frame, parts_of
 from dxnv.engine.arrays import as_dask, is_dask_frame, is_lazy
 from dxnv.formats.cubes.cube import CubeReader
-from dxnv.formats.cubes.decoding import declared_marks, decoded_variable, with_marks
+from dxnv.formats.cubes.decoding import decoded_variable, with_marks
 from dxnv.formats.cubes.xarrays import is_xarray, on_grid
 from dxnv.formats.geo_files import require_geo
 from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.formats.label_files import LABEL, ROW
 from dxnv.formats.read_options import ReadOptions, option
-from dxnv.storage.locations import absolute, exists
-from dxnv.storage.readers import Reader
+from dxnv.storage.locations import absolute, exists, is_path
+from dxnv.storage.readers import Reader, declared_marks
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +138,9 @@ def _copied(value: Any) -> Any:
         variable = value.variable.to_base_variable().copy()
         if value.dtype.kind in "iuf":
             variable.encoding = {}
-            variable = decoded_variable(with_marks(variable, declared_marks(value), ReadOptions()))
+            variable = decoded_variable(
+                with_marks(variable, declared_marks(value.attrs), ReadOptions())
+            )
         return type(value)(variable, value.coords, name=value.name)
     if is_dask_frame(value):
         value = pd.concat(parts_of(value))

@@ -23,6 +23,7 @@ from dxnv.formats.discovery import File
 from dxnv.formats.tables.dataframes import Frame, PartedTable, as_frame
 from dxnv.numerics.matrices import Matrix, as_matrix
 from dxnv.storage.errors import ChangedError
+from dxnv.storage.locations import is_path
 from dxnv.storage.readers import ArrayReader, is_zarr_array
 
 
@@ -143,10 +144,6 @@ def parts_of(X: Any) -> Iterator[Any]:
     return (X[start : start + size] for start in range(0, X.shape[0], size))
 
 
-def is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
 def _is_array(value: Any) -> bool:
     is_lazy_array = is_lazy(value) and not is_dask_frame(value)
     return isinstance(value, np.ndarray) or sparse.issparse(value) or is_lazy_array
@@ -165,7 +162,7 @@ def copied_frame(value: Any) -> Any:
     return None if frame is None else nw.to_native(frame.clone())
 
 
-def as_source(value: Any, role: str = "") -> Any:
+def path_or_held(value: Any, role: str = "") -> Any:
     """A path or a list of them as it is, and any object that `read` takes as one to be read.
 
     `role` is a word that tells it from other objects in messages.

@@ -17,9 +17,10 @@ from dxnv.data.importing import Files
 from dxnv.data.in_place import open_in_place
 from dxnv.data.inputs import Input, checked_options
 from dxnv.data.label_objects import with_labels
-from dxnv.data.objects import as_source, is_path
+from dxnv.data.objects import path_or_held
 from dxnv.data.references import reference_of
-from dxnv.engine.arrays import is_dask_frame
+from dxnv.engine.arrays import empty_like, is_dask_frame
+from dxnv.engine.empty_rows import has_data
 from dxnv.engine.tags import tag_of
 from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.cubes.xarrays import NamedColumns, is_grid, is_stacked, is_xarray, on_grid
@@ -33,7 +34,7 @@ from dxnv.formats.zarr_datasets import ZarrDataset
 from dxnv.numerics.graph_arrays import GraphArrays
 from dxnv.storage.graph_store import GraphStore
 from dxnv.storage.listings import Listing, refuse_changes
-from dxnv.storage.locations import PathLike, absolute, size_of
+from dxnv.storage.locations import PathLike, absolute, is_path, size_of
 from dxnv.storage.stores import is_store
 
 
@@ -180,7 +181,7 @@ def _has_smiles(X: Any, like: Any) -> bool:
         return True
     if "smiles" not in str(names).lower():
         return False
-    form = X._meta if is_dask_frame(X) else X
+    form = empty_like(X) if is_dask_frame(X) else X
     frame: Frame = as_frame(form if hasattr(type(form), "columns") else form.to_frame())
     dtypes = frame.schema.dtypes()
     return any(not is_numeric(dtypes[at]) for at in smiles_columns([*map(str, frame.columns)]))
@@ -189,7 +190,7 @@ def _has_smiles(X: Any, like: Any) -> bool:
 def _of_xarray(X: Any, y: Any, weights: Any, like: Any) -> Dataset:
     """An xarray object, with its rows in C order. They are lazy only if it is."""
     if is_grid(X):
-        data = read(replace(as_source(X), in_c_order=True), like=like)
+        data = read(replace(path_or_held(X), in_c_order=True), like=like)
         y, weights = _flattened(y, data, "y"), _flattened(weights, data, "sample_weight")
         data = data if X.chunks else _loaded(data)
         return replace(data, labels=data.labels if y is None else y, weights=weights)
@@ -197,7 +198,7 @@ def _of_xarray(X: Any, y: Any, weights: Any, like: Any) -> Dataset:
     columns = NamedColumns.of(X, ReadOptions(), reference)
     y, weights = (one.data if is_xarray(one) else one for one in (y, weights))
     rows, names = columns.array.data, columns.names
-    valid = ~np.isnan(rows).all(axis=1) if is_stacked(X) else None
+    valid = has_data(rows) if is_stacked(X) else None
     if X.chunks:
         encoding = Encoding.of_numbers(names) if names else None
         return Dataset(rows, y, weights=weights, valid=valid, encoding=encoding)
@@ -224,7 +225,7 @@ def _loaded(data: Dataset) -> Dataset:
             X, valid = data.X[np.arange(len(data))], data.X.valid
         else:
             X = data.X.compute(scheduler="synchronous")  # A cluster would only send it back.
-            valid = ~np.isnan(X).all(axis=1)
+            valid = has_data(X)
     known = replace(data, ids=None, stored=data.gridded, origin=None, is_temporary=False)
     return replace(known, X=X, labels=y, valid=None if valid.all() else valid)
 

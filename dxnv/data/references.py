@@ -8,7 +8,7 @@ from dxnv.data.dataset import Dataset
 from dxnv.data.in_place import open_in_place
 from dxnv.formats.columns.missing import kept_words
 from dxnv.formats.description import ReferenceSchema
-from dxnv.storage.locations import absolute
+from dxnv.storage.locations import absolute, is_path
 from dxnv.storage.stores import is_store, kind_of
 
 EMPTY_STEPS = (None, "passthrough")
@@ -24,7 +24,7 @@ def steps_of(model: Any) -> list[Any]:
 
 def reference_of(like: Any) -> ReferenceSchema:
     """The schema of a fitted model, of a `Dataset`, or of the store or rasters at a path."""
-    if isinstance(like, str | os.PathLike):
+    if is_path(like):
         if is_store(absolute(like)) and kind_of(absolute(like)) == "model":
             raise UserError(f"{like} is a saved model. Pass like=dxnv.load({os.fspath(like)!r}).")
         like = open_in_place(like)

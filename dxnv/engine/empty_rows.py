@@ -13,12 +13,10 @@ from dxnv.engine.parts import check_lengths
 from dxnv.numerics.matrices import Array
 
 
-def has_data(X: da.Array) -> da.Array:
-    """A lazy (n_rows,) mask, which is False for the rows of `X` that are all NaN."""
-    return X.map_blocks(_has_data, drop_axis=1, meta=np.empty(0, bool))
-
-
-def _has_data(X: Array) -> Array | np.bool:
+def has_data(X: Any) -> Any:
+    """A (n_rows,) mask, which is False for rows that are all NaN. It is lazy if `X` is."""
+    if isinstance(X, da.Array):
+        return X.map_blocks(has_data, drop_axis=1, meta=np.empty(0, bool))
     return ~np.isnan(X).all(axis=1)
 
 

@@ -6,7 +6,6 @@ adds to it, or overrides an entry, in its own `_rules`. A name's meaning may sti
 """
 
 import math
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -16,6 +15,7 @@ import numpy as np
 
 from dxnv._messages import UserError
 from dxnv.numerics.kernels.kernels import KERNELS
+from dxnv.storage.locations import is_path
 
 _LARGEST_COUNT = 2**32
 """Above any count that a job could use, and far enough below 2**63 for products of counts."""
@@ -117,7 +117,7 @@ RULES = {
     "random_state": NONE | integer(0, math.inf) | _GENERATOR,
     "scale": _FLAG,
     "selection": one_of("auto", "uniform"),
-    "store": NONE | Rule("a path or URL", lambda value: isinstance(value, str | os.PathLike)),
+    "store": NONE | Rule("a path or URL", is_path),
     "unlabeled_value": NONE | Rule("a label", lambda value: isinstance(value, str | Real)),
     "views": one_of("nystrom", "fourier"),
 }

@@ -14,13 +14,13 @@ from sklearn.base import is_classifier
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
 from dxnv.data.inputs import Input
-from dxnv.data.objects import is_path
 from dxnv.data.opening import as_dataset
 from dxnv.data.references import reference_of
 from dxnv.engine.tags import tag_of
 from dxnv.formats.description import Description
 from dxnv.formats.read_options import ReadOptions
 from dxnv.jobs.models import load
+from dxnv.storage.locations import is_path
 from dxnv.storage.staging import PARTIAL, Destination
 
 

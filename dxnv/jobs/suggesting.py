@@ -8,7 +8,6 @@ import numpy as np
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
 from dxnv.data.inputs import Input
-from dxnv.data.objects import is_path
 from dxnv.estimators.first_batch import FirstBatch
 from dxnv.estimators.fitted import features_of, learner_of
 from dxnv.estimators.suggestions import suggested
@@ -26,6 +25,7 @@ from dxnv.jobs.row_tables import (
     target_names,
 )
 from dxnv.numerics.matrices import Array
+from dxnv.storage.locations import is_path
 from dxnv.storage.stores import is_store, kind_of
 
 RANDOM = "random"

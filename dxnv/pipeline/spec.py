@@ -50,12 +50,12 @@ from dxnv.jobs.suggesting import RANDOM, check_goal_without_model
 from dxnv.pipeline.run_folder import TOP
 from dxnv.storage.credentials import without_secrets
 from dxnv.storage.limits import check_nesting, check_size, limited_toml
-from dxnv.storage.locations import PathLike, absolute, writable
+from dxnv.storage.locations import PathLike, absolute, is_path, writable
 
 
 def _located(path: Any, info: ValidationInfo) -> Any:
     """Make a path absolute, relative to the folder in pydantic's validation context."""
-    if not isinstance(path, str | os.PathLike):
+    if not is_path(path):
         return path
     location = absolute(path, info.context or ".")
     # "C:\temp\new.csv" is valid TOML, for a name with a tab and a line break in it.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
@@ -27,6 +27,10 @@ _WRITABLE = ("abfs", "abfss", "az", "file", "gcs", "gs", "local", "memory", "s3"
 """The protocols that replace a file in one step, and can create one only if it is absent."""
 _BUSY_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 """Seconds to wait before each retry of an operation on a file that another process has open."""
+
+
+def is_path(value: Any) -> TypeGuard[PathLike]:
+    return isinstance(value, str | os.PathLike)
 
 
 def absolute(path: PathLike, base: PathLike = ".") -> str:

@@ -4,7 +4,7 @@ import base64
 import math
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -112,18 +112,25 @@ def dimensions_of(array: zarr.Array) -> Any:
     return getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
 
 
+def declared_marks(attributes: Mapping[str, Any], *others: Any) -> list[float]:
+    """The numbers among an array's no-data `attributes`, and among any `others`."""
+    marks = [*map(attributes.get, ("_FillValue", "missing_value", "nodata")), *others]
+    numbers = pd.to_numeric(np.hstack([np.array(mark, object) for mark in marks]), errors="coerce")
+    return [float(number) for number in numbers if number == number]
+
+
 def _declared_missing(array: zarr.Array) -> list[float]:
     """An array's no-data values, by the conventions of xarray, CF and GDAL."""
     if array.dtype.kind not in "iuf":
         return []
-    marks: list[Any] = [array.attrs.get(name) for name in ("_FillValue", "missing_value", "nodata")]
-    if isinstance(marks[0], str) and marks[0].endswith("="):  # xarray's base64 float, in v3.
-        (marks[0],) = struct.unpack("<d", base64.b64decode(marks[0]))
+    attributes = dict(array.attrs)
+    fill = attributes.get("_FillValue")
+    if isinstance(fill, str) and fill.endswith("="):  # xarray's base64 float, in v3.
+        (attributes["_FillValue"],) = struct.unpack("<d", base64.b64decode(fill))
     # In v3 every array has a fill value, and 0 is only the default.
     if dimensions_of(array) and (array.metadata.zarr_format == 2 or array.fill_value):
-        marks.append(array.fill_value)
-    numbers = pd.to_numeric(np.hstack([np.array(mark, object) for mark in marks]), errors="coerce")
-    return [float(number) for number in numbers if number == number]
+        return declared_marks(attributes, array.fill_value)
+    return declared_marks(attributes)
 
 
 def _in_store(array: zarr.Array, store: ZarrStore) -> zarr.Array:

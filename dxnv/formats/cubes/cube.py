@@ -17,9 +17,8 @@ from dxnv.formats.columns.feature_encoding import Encoding
 from dxnv.formats.cubes import coordinates
 from dxnv.formats.cubes.decoding import (
     ValidValues,
-    declared_marks,
     decoded_variable,
-    loaded,
+    in_memory,
     open_cube,
     open_held,
     with_marks,
@@ -42,7 +41,7 @@ from dxnv.formats.grids.gridded import (
 from dxnv.formats.read_options import ReadOptions, one_or_several, option
 from dxnv.numerics.matrices import Array
 from dxnv.storage.errors import failure
-from dxnv.storage.readers import ArrayReader, dimensions_of
+from dxnv.storage.readers import ArrayReader, declared_marks, dimensions_of
 from dxnv.storage.stores import Store
 from dxnv.storage.writers import StoreWriter
 
@@ -89,7 +88,7 @@ class CubeReader(TileReader):
         region = tuple(spans.get(dim, slice(None)) for dim in variable.dims)
         with self.watched[name].unchanged(region) if self.watched else nullcontext():
             try:
-                return loaded(variable[region])
+                return in_memory(variable[region])
             except MemoryError:
                 raise
             except Exception as error:  # Each codec and store has exceptions of its own.
@@ -184,7 +183,7 @@ class Cube(GriddedSource):
             )
         stored = self._raw.variables[name].to_base_variable()
         if isinstance(self._store, HeldCube):
-            declared: Sequence[float] = declared_marks(stored)
+            declared: Sequence[float] = declared_marks(stored.attrs)
             stored.encoding.setdefault("chunks", stored.shape)  # A coordinate has none.
         else:
             if name not in self._watched:

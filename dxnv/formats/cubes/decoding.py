@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from dxnv._messages import UserError, ignoring, require_extra
 from dxnv.formats.columns.missing import Marks
@@ -57,14 +56,7 @@ def open_held(held: HeldCube) -> tuple[Any, Any]:
         raise UserError(f"xarray cannot decode {held.location}: {error}") from error
 
 
-def declared_marks(variable: Any) -> list[float]:
-    """The no-data values in the attributes of an xarray variable."""
-    marks = [variable.attrs.get(key) for key in ("_FillValue", "missing_value", "nodata")]
-    numbers = pd.to_numeric(np.hstack([np.array(one, object) for one in marks]), errors="coerce")
-    return [float(number) for number in numbers if number == number]
-
-
-def loaded(variable: Any) -> Any:
+def in_memory(variable: Any) -> Any:
     """An xarray variable in memory. A task reads it, so any dask array is computed right there."""
     try:
         return variable.compute(scheduler="synchronous")

@@ -18,7 +18,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from dxnv._messages import warn
-from dxnv.formats.cubes.decoding import loaded
+from dxnv.formats.cubes.decoding import in_memory
 from dxnv.formats.grids.copy_folder import CopyFolder
 from dxnv.formats.grids.grid import GridIndex
 from dxnv.formats.grids.gridded import Region
@@ -102,7 +102,7 @@ class _CopiedArray(BackendArray):
             return self._from_copy(tile, self.folder.scratch)
         except OSError as error:
             # The copy only saves time. If the cube itself is at fault, this raises again.
-            values = np.asarray(loaded(self.stored[tile]).values)
+            values = np.asarray(in_memory(self.stored[tile]).values)
             warn(
                 "A cube's chunks are being decoded again for each block of cells, which is slow, "
                 f"since their temporary copy failed. {error} In Python, the variable TMPDIR says "
@@ -136,7 +136,7 @@ class _CopiedArray(BackendArray):
 
     def _in_pieces(self, slab: Region) -> tuple[Array, Array]:
         """The slab's values, one piece after another in C order, and the size of each piece."""
-        values = loaded(self.stored[slab]).values
+        values = in_memory(self.stored[slab]).values
         pieces = [values[_within(piece, slab)] for piece in product(*map(_cut, slab, self.tile))]
         joined = np.concatenate(pieces, axis=None, dtype=self.dtype)
         return joined, np.array([piece.size for piece in pieces])
