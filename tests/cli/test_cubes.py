@@ -1,3 +1,4 @@
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -150,12 +151,13 @@ def test_a_run_records_its_misses_and_resumes_in_the_middle_of_a_map(
 ):
     def filling_up(writer, first, values, *corner):
         if corner:  # Only a map's chunks have a second axis.
-            corners.append((first, *corner))
-            if len(corners) == 3:
-                raise OSError("stopped")
+            with lock:
+                corners.append((first, *corner))
+                if len(corners) == 3:
+                    raise OSError("stopped")
         write(writer, first, values, *corner)
 
-    corners, write = [], ArrayWriter.write
+    corners, write, lock = [], ArrayWriter.write, threading.Lock()
     monkeypatch.setattr(ArrayWriter, "write", filling_up)
     shrink(window_cells=200, fewest_block_rows=1)
     Path("plots.csv").write_text(Path("plots.csv").read_text() + "0,0,1\n")

@@ -1,5 +1,6 @@
 """Stored FaLK models that are several times as large as the cache of cells."""
 
+import threading
 import zipfile
 
 import dask.array as da
@@ -64,12 +65,13 @@ def test_the_command_loads_each_cell_once(cli, held, saved, loads, name):
 
 def test_resumed_predictions_write_each_chunk_once(tmp_path, held, saved, loads, monkeypatch):
     def filling_up(writer, first, *others):
-        if len(written) == n_free:
-            raise OSError("The disk is full")
-        write(writer, first, *others)
-        written.append(first)
+        with lock:  # Otherwise two threads could both take the last free place.
+            if len(written) == n_free:
+                raise OSError("The disk is full")
+            write(writer, first, *others)
+            written.append(first)
 
-    written, n_free, write = [], 2, ArrayWriter.write
+    written, n_free, write, lock = [], 2, ArrayWriter.write, threading.Lock()
     monkeypatch.setattr(ArrayWriter, "write", filling_up)
     output = Destination(str(tmp_path / "p.zarr"), "predictions", overwrite=False, resume="key")
     model = dxnv.load(saved)
