@@ -1,5 +1,6 @@
 """The commands that fit and use models."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -29,6 +30,12 @@ _reads_and_computes = with_options(reading=reading_options, computing=Computing)
 _Class = Annotated[
     str | None, Option("--class", metavar="NAME", help="Rank by the probability of this class.")
 ]
+_Time = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN", help="The column that dates the rows, or `none`.", show_default="a date"
+    ),
+]
 
 
 @_reads_and_computes
@@ -48,6 +55,15 @@ def fit(
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="A parameter of the estimator; repeatable."),
     ] = None,
+    groups: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Related labels: a column, `scaffold`, `polygon` or `none`.",
+            show_default="found",
+        ),
+    ] = None,
+    time: _Time = None,
     reading: "ReadOptions",
     computing: Computing,
     overwrite: Overwrite = False,
@@ -60,6 +76,7 @@ def fit(
 
     parameters = parse_settings(settings or [])
     features = {name: parameters.pop(name) for name in fitting.GRAPH_SETTINGS if name in parameters}
+    reading = replace(reading, groups=groups, time=time)
     learner, given = build(method, parameters), computing.input(data, reading, unlabelled=unlabeled)
     saved = fitting.fit(learner, given, model, features=features, overwrite=overwrite)
     decisions = {"decisions": saved.decisions} if saved.decisions else {}

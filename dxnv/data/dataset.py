@@ -5,20 +5,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
+import numpy as np
 import pandas as pd
 
 from dxnv._display import Shown, first_items, joining_long_runs
-from dxnv._messages import UserError, warn
+from dxnv._messages import UserError, matches, missing_column_message, warn
 from dxnv.data.graphs import Graphs
-from dxnv.engine.arrays import block_rows, from_reader, is_sparse, joined
-from dxnv.engine.empty_rows import all_valid, valid_rows_of
+from dxnv.engine.arrays import block_rows, from_reader, is_lazy, is_sparse, joined
+from dxnv.engine.empty_rows import all_valid, row_numbers, valid_rows_of
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.rows import Rows
+from dxnv.engine.streaming import computed
 from dxnv.engine.tags import tagged
-from dxnv.formats.columns.feature_encoding import Encoding
+from dxnv.formats.columns.feature_encoding import DATE, NUMBER, TIME, Encoding
 from dxnv.formats.description import ReferenceSchema, StoredSource
 from dxnv.formats.grids.gridded import GriddedSource
-from dxnv.formats.read_options import ReadOptions, option
+from dxnv.formats.read_options import NONE, SCAFFOLD, ReadOptions, option
 from dxnv.numerics.blocks import ColumnNames
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import PathLike
@@ -71,6 +73,8 @@ class Dataset(Shown):
     weights: Any = None
     valid: Any = None  # A mask of the rows that have data. None means all.
     groups: Any = None
+    polygons: Reader | None = None  # On a map, a code for the polygon that labels each cell.
+    numbers: Any = None  # Each row's number before invalid rows were dropped, if any were.
     ids: Reader | None = None
     kept: dict[str, Reader] = field(default_factory=dict)  # Columns to copy to the predictions.
     encoding: Encoding | None = None
@@ -191,6 +195,53 @@ class Dataset(Shown):
             return self.gridded.coordinates_at(rows)
         return {"id": self.ids.take(rows)} if self.ids else {}
 
+    def grouped(self, groups: Any) -> "Dataset":
+        """The data with these `groups`: a column's name, "none", or an entry for each row."""
+        if not isinstance(groups, str):
+            if groups.shape[0] != len(self):
+                raise UserError(
+                    f"{self.name} has {len(self):,} rows, but groups has {groups.shape[0]:,}."
+                )
+            options = {key: value for key, value in self.options.items() if key != "groups"}
+            return replace(self, groups=groups, options=options, origin=None)
+        if groups == NONE or (groups == SCAFFOLD and not self.origin):
+            options = self.options | {"groups": groups}
+            return replace(self, groups=None, options=options, origin=None)
+        if not self.origin:
+            raise UserError(
+                f"groups={groups!r} names a column, so it needs a dataset from dxnv.read. Or give "
+                "the column itself."
+            )
+        return self.suited(None, groups=groups)
+
+    def column_at(self, name: str, numbers: Array) -> Array | None:
+        """The "groups", "ids" or "polygons" of these rows of the `labelled_sets`, if it has any."""
+        values, first = None, 0
+        for one in self.labelled_sets:
+            own = np.flatnonzero((numbers >= first) & (numbers < first + len(one)))
+            own = own[np.argsort(numbers[own])]
+            if own.size and (column := one._lazily(getattr(one, name))) is not None:
+                taken = column[numbers[own] - first]
+                if values is None:
+                    values = np.full(len(numbers), np.nan, float if name == "polygons" else object)
+                values[own] = computed(taken) if is_lazy(taken) else taken
+            first += len(one)
+        return values
+
+    @property
+    def time_feature(self) -> int | None:
+        """The feature that dates the rows: that of the option `time`, or of the first date."""
+        name = self.options.get("time")
+        spans = list(self.encoding.spans()) if self.encoding and name != NONE else []
+        if name in (None, NONE):
+            return next((span.start for one, span in spans if one.kind in (DATE, TIME)), None)
+        spans = [(column, span) for column, span in spans if column.kind in (DATE, TIME, NUMBER)]
+        names = [column.name for column, _ in spans]
+        if not (found := matches([name], names)[0]):
+            message = missing_column_message(self.name, name, names)
+            raise UserError(f"{message} {option('time')} must name a feature: a date or a number.")
+        return int(spans[found[0]][1].start)
+
     def suited(
         self, like: ReferenceSchema | None, *, has_classes: bool = False, **options: Any
     ) -> "Dataset":
@@ -217,20 +268,30 @@ class Dataset(Shown):
 
     def without_invalid_rows(self) -> Self:
         """Both sets without the rows that have no data, as a fit takes them. That costs a pass."""
-        other = self.unlabelled and self.unlabelled.without_invalid_rows()
+        other = self.unlabelled
+        if self.valid is None and (not other or other.valid is None):
+            return self
+        kept = replace(self._valid_rows(0), unlabelled=other and other._valid_rows(len(self)))
+        # Without `numbers`, a pass can skip chunks.
+        is_whole = [*map(len, kept.labelled_sets)] == [*map(len, self.labelled_sets)]
+        return replace(kept, numbers=None) if is_whole else kept
+
+    def _valid_rows(self, first: int) -> Self:
+        """This set's rows that have data. Any with labels get their `numbers`, from `first` on."""
+        numbers = None if self.labels is None else row_numbers(self.X, first)
         if self.valid is None:
-            return replace(self, unlabelled=other)
-        given = {"y": self.y, "sample_weight": self.weights}
+            return replace(self, numbers=numbers)
+        given = {"y": self.y, "sample_weight": self.weights, "numbers": numbers}
         X, arrays, n_lost = valid_rows_of(self.X, given, self.valid)
         row = "cell" if self.gridded else "row"
         if not X.shape[0]:
             raise UserError(f"No {row} of {self.name} has any data.")
         if n_lost:
             warn(f"Labels on {row}s of {self.name} that have no data were left out: {n_lost:,}.")
-        y, weights = arrays.get("y"), arrays.get("sample_weight")
-        return replace(self, X=X, labels=y, weights=weights, valid=None, unlabelled=other)
+        y, weights, numbers = map(arrays.get, given)
+        return replace(self, X=X, labels=y, weights=weights, numbers=numbers, valid=None)
 
-    def rows(self, label_format: LabelFormat | None = None, *, with_groups: bool = False) -> Rows:
+    def rows(self, label_format: LabelFormat | None = None) -> Rows:
         """Both sets as blocks, for a pass. Labels are read only if there is a `label_format`."""
         sets = self.labelled_sets if label_format else [self]
         other = self.unlabelled if len(sets) == 1 else None
@@ -242,7 +303,7 @@ class Dataset(Shown):
             joined([one.y for one in sets]) if label_format else None,
             label_format,
             sample_weight=self.weights,
-            groups=joined([one._lazily(one.groups) for one in sets]) if with_groups else None,
+            numbers=joined([one.numbers for one in sets]) if label_format else None,
             valid=joined(masks),
             X_unlabeled=other.X if other else None,
             valid_unlabeled=other.valid if other else None,

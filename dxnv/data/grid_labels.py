@@ -73,9 +73,10 @@ class GridJoin:
             return self._join_raster(file.location, sources[0], sources[1:])
         data, sources = sources[0], list(sources)
         assert data.gridded
-        labels = self._read(_table_of(file), data)
+        table = _table_of(file)
+        labels = self._read(table, data)
         values = labels.values_like(data.labels)
-        groups = self._groups_of(labels) if self.groups else None
+        is_named = _GROUPS in labels.keys or (self.groups == POLYGON and table.shapes is not None)
         missed = np.ones(len(values), bool)
         for at, source in enumerate(sources):
             if not source.gridded or not missed.any():
@@ -88,11 +89,13 @@ class GridJoin:
                 _warn_of_conflicts(labels, placed, source.gridded)
                 lay = partial(_laid_over, source.gridded, placed)
                 source = replace(source, labels=lay(source.labels, values, classes=self.classes))
-                if groups is not None:
+                if is_named or placed.with_shapes.size:
+                    codes = self._groups_of(labels)
+                    role = "groups" if is_named else "polygons"
+                    codes = codes if is_named else np.where(placed.are_points, np.nan, codes)
                     with silenced():
-                        source = replace(
-                            source, groups=lay(source.groups, groups, classes=True, keeps_ties=True)
-                        )
+                        laid = lay(getattr(source, role), codes, classes=True, keeps_ties=True)
+                    source = replace(source, **{role: laid})  # type: ignore[arg-type]
                 sources[at] = source
         if missed.any():
             Locator(labels, data.gridded, self.reading).report_misses(missed, data.name)
@@ -103,7 +106,8 @@ class GridJoin:
         keys = coordinate_positions(table, data.gridded)
         if self.groups:
             found = find_column(self.groups, table.names, table.location)
-            if not (found or (self.groups == POLYGON and table.shapes is not None)):
+            is_polygon = self.groups == POLYGON and table.shapes is not None
+            if not (found or is_polygon) and self.reading.requires("groups"):
                 message = missing_column_message(table.location, self.groups, table.names)
                 raise UserError(f"{message} It was named by {option('groups')}.")
             keys |= {_GROUPS: found[0]} if found else {}
@@ -115,7 +119,7 @@ class GridJoin:
         return LabelFile.read(table, keys, self.reading, is_text=data.has_text_labels)
 
     def _groups_of(self, labels: LabelFile) -> Array:
-        """A code for each label's group. A name means the same group in every file."""
+        """A code for each label's group, or else its shape. A name is one group in every file."""
         if _GROUPS in labels.keys:
             names = labels.texts(_GROUPS)
         else:
@@ -148,7 +152,7 @@ class GridJoin:
 
     def refuse_groups(self, reason: str) -> None:
         """Refuse labels that have no columns, for this `reason`, if one is wanted for groups."""
-        if self.groups:
+        if self.groups and self.reading.requires("groups"):
             raise UserError(
                 f"{reason}, and has no column {self.groups!r} for {option('groups')}. Use --blocks "
                 "(evaluate.blocks), or a band of the data."

@@ -157,7 +157,7 @@ class Input:
         kept = self.files.encoder().roles.kept_names if self.reading.keep else []
         reading = ReadOptions(
             groups=self.reading.groups, keep=kept, is_labelled=self.reading.is_labelled
-        )
+        ).allowing_absent("groups")
         data = replace(open_in_place(imported, reading), name=self.location)
         has_cells = isinstance(self.source, Held) and is_stacked(self.source.value)
         return replace(data, valid=has_data(data.X)) if has_cells else data

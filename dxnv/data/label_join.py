@@ -22,7 +22,7 @@ from dxnv.formats.discovery import File, files_of, unchanged
 from dxnv.formats.geo_files import without_sidecars
 from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.formats.label_files import LABEL, ROW, LabelFile, LabelOverlay, label_table
-from dxnv.formats.read_options import ReadOptions, option
+from dxnv.formats.read_options import NONE, ReadOptions, option
 from dxnv.numerics.randomness import fingerprints
 from dxnv.storage.readers import Reader
 
@@ -51,7 +51,7 @@ def label_options(reading: ReadOptions, data: Description) -> set[str]:
         usable = {name for file in files for name in grid_label_options(file)}
     else:
         usable = {name for file in files for name in label_table(file, _KEY_NAMES).options}
-    return {"labels", *usable} - {"id", "groups", "keep", "drop"}
+    return {"labels", *usable} - {"id", "groups", "time", "keep", "drop"}
 
 
 def with_label_files(
@@ -64,8 +64,8 @@ def with_label_files(
     """
     sources = list(sources)
     reading = reading.inheriting(sources[0].options)
-    groups = None if sources[0].groups else reading.groups
-    on_grids = GridJoin(reading, classes, groups)
+    is_wanted = not sources[0].groups and reading.groups != NONE
+    on_grids = GridJoin(reading, classes, groups=reading.groups if is_wanted else None)
     files = _label_files(reading)
     stored = sources[0].stored
     assert stored

@@ -25,6 +25,14 @@ def all_valid(X: da.Array) -> da.Array:
     return da.ones(X.shape[0], dtype=bool, chunks=X.chunks[:1])
 
 
+def row_numbers(X: Any, first: int) -> Any:
+    """The numbers of the rows of `X`, from `first` on. They are lazy if `X` is."""
+    stop = first + X.shape[0]
+    if isinstance(X, da.Array):
+        return da.arange(first, stop, chunks=X.chunks[:1])
+    return np.arange(first, stop)
+
+
 def valid_rows_of(
     X: Any, row_arrays: dict[str, Any], valid: Any
 ) -> tuple[Any, dict[str, Any], int]:

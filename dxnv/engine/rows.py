@@ -94,7 +94,7 @@ class Rows:
         *,
         sample_weight: Any = None,
         second_view: Any = None,
-        groups: Any = None,
+        numbers: Any = None,
         valid: Any = None,
         X_unlabeled: Any = None,
         valid_unlabeled: Any = None,
@@ -111,7 +111,7 @@ class Rows:
             "y": y,
             "sample_weight": sample_weight,
             "second_view": second_view,
-            "groups": groups,
+            "numbers": numbers,
             "valid": valid,
         }
         parts = [Part.of("X", X, row_arrays, label_format, names=names)]

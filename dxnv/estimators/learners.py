@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,8 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from dxnv._messages import UserError, warn
 from dxnv.data.dataset import Dataset
+from dxnv.data.opening import as_dataset
+from dxnv.data.related import Relate, with_groups
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.mapping import map_rows
 from dxnv.engine.memory import DataShape, MemoryEstimate
@@ -66,7 +69,13 @@ class Learner(KernelEstimator):
         return self.fitted_.predictor
 
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_unlabeled: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        X_unlabeled: Any = None,
+        groups: Any = None,
     ) -> Self:
         """Fit the model to partly or fully labelled rows.
 
@@ -81,9 +90,18 @@ class Learner(KernelEstimator):
             Weights of the labelled rows. A row of weight 0 counts as unlabelled.
         X_unlabeled : like X, optional
             More rows, all unlabelled.
+        groups : array-like of shape (n_rows,), a column of a `Dataset`, or "none", optional
+            Related rows, such as one patient's, which are held out together in all tuning and
+            calibration. By default they are found: repeated ids, a map's plots, or near copies.
+            "none" says that the rows are independent. `groups_` then says what was used.
         """
         with self._fitting() as rng:
+            is_named = isinstance(groups, str)
+            if is_named:
+                X = as_dataset(X, y, sample_weight, has_classes=self._has_classes).grouped(groups)
             data = self._dataset(X, y, sample_weight, reset=True)
+            if not (is_named or groups is None):
+                data = data.grouped(checked_column(groups, "groups"))
             data = self._labelled(self._trainable(data))
             if X_unlabeled is not None:
                 if data.unlabelled:
@@ -95,7 +113,7 @@ class Learner(KernelEstimator):
             rows = data.without_invalid_rows().rows(self._label_format)
             lacks_store = data.store and getattr(self, "store", "") is None
             method = copy(self).set_params(store=data.store) if lacks_store else self
-            publish(self, method._fit(rows, rng))
+            publish(self, method._fit(rows, partial(with_groups, data, len(rows)), rng))
         return self
 
     def _as_rows(self, data: Dataset, *, reset: bool) -> Dataset:
@@ -173,7 +191,7 @@ class Learner(KernelEstimator):
         return np.asarray(suggested(self.fitted_, data, n, sought).numbers)
 
     @abstractmethod
-    def _fit(self, rows: Rows, rng: np.random.Generator) -> Fitted:
+    def _fit(self, rows: Rows, relate: Relate, rng: np.random.Generator) -> Fitted:
         """Run the method's algorithm on checked rows. It sets nothing on the estimator."""
 
     @property
@@ -199,8 +217,8 @@ class Learner(KernelEstimator):
     def _check_labels(self, survey: Survey) -> None:
         """Refuse labels that cannot be fitted, and warn of doubtful ones."""
 
-    def _survey(self, rows: Rows, survey_pass: SurveyPass) -> Survey:
-        """Run the first pass, and check the labels. Any wild values are still in place."""
+    def _survey(self, rows: Rows, survey_pass: SurveyPass, relate: Relate) -> Survey:
+        """Run the first pass, check the labels, and find those that are related."""
         survey = rows.reduce(survey_pass, "Sampling rows")
         if survey.n_labelled == 0:
             raise UserError(
@@ -210,6 +228,7 @@ class Learner(KernelEstimator):
         if survey.n_labelled == 1:
             raise UserError("y has only 1 sample with a label. Label at least two rows.")
         self._check_labels(survey)
+        survey = relate(survey, rows)
         return replace(survey, fingerprints=fingerprints(survey.labelled.X[:_FINGERPRINTED_ROWS]))
 
     def _fitted(
@@ -224,6 +243,7 @@ class Learner(KernelEstimator):
     ) -> Fitted:
         """What a method has fitted, together with what the `survey` found of its data."""
         assert survey.fingerprints is not None
+        counts = {"n_labeled_": survey.n_labelled, "groups_": survey.groups}
         return Fitted(
             predictor=predictor,
             novelty=novelty,
@@ -232,7 +252,7 @@ class Learner(KernelEstimator):
             n_labelled=survey.n_labelled,
             class_sizes=survey.classes.sizes if survey.classes else None,
             held_out=held_out,
-            attributes={**count_attributes(survey), "n_labeled_": survey.n_labelled, **attributes},
+            attributes=count_attributes(survey) | counts | attributes,
             label_format=self._label_format,
             seed=seed_of(self),
         )

@@ -9,7 +9,10 @@ from dxnv._messages import UserError, unknown
 INTERNAL_FIELDS = ("inherited", "optional", "is_labelled", "held_labels")
 """The fields of `ReadOptions` that dxnv sets, and a user cannot."""
 
-COLUMN_OPTIONS = ("target", "id", "groups", "keep", "drop", "text", "missing", "not_missing")
+COLUMN_OPTIONS = (
+    *("target", "id", "groups", "time", "keep"),
+    *("drop", "text", "missing", "not_missing"),
+)
 """The options that apply to the columns of any source."""
 
 DIALECT_OPTIONS = ("delimiter", "decimal", "header", "skip_lines")
@@ -21,12 +24,15 @@ SCAFFOLD = "scaffold"
 POLYGON = "polygon"
 """`--groups polygon` groups labelled cells by their polygon, unless a column has that name."""
 
+NONE = "none"
+"""`--groups none` says that rows are independent, and `--time none` that no column dates them."""
+
 OTHER_TABLES = {"groups": "evaluate", "keep": "predict"}
 """The pipeline file's table for each option that is not in `[data]`."""
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _REMEMBERED = (
-    *("target", "id", "smiles", "text", "missing", "not_missing"),
+    *("target", "id", "groups", "time", "smiles", "text", "missing", "not_missing"),
     *("variables", "feature_dim", "first_index", "encoding"),
 )
 
@@ -74,6 +80,7 @@ class ReadOptions:
     not_missing: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
     groups: str | None = None
+    time: str | None = None
     keep: list[str] = field(default_factory=list)
     smiles: str | None = None
     format: str | None = None

@@ -53,6 +53,8 @@ class ZarrDataset(StoredSource):
         self.beside = list(self._paths)
         # AnnData's `obs` may have a `y` too, but that is a coordinate.
         self.declared = {"id": ["id"]} if "id" in self._paths else {}
+        if (groups := self.record.get("groups")) in self._paths:
+            self.declared["groups"] = [groups]
         self.declared |= {"target": ["y"]} if self._paths.get("y") == "y" else {}
 
     def _paths_beside(self, store: Store, reading: ReadOptions) -> dict[str, str]:

@@ -99,7 +99,14 @@ class Coverage:
     radius: float
 
     @classmethod
-    def of(cls, labelled: Matrix, sample: Matrix, learned: Warp | None = None) -> Self:
+    def of(
+        cls,
+        labelled: Matrix,
+        sample: Matrix,
+        learned: Warp | None = None,
+        *,
+        groups: Array | None = None,
+    ) -> Self:
         """The coverage of the first `labelled` rows, in a `neutral_space` of them and `sample`.
 
         The radius is the upper box-plot whisker of the labelled rows' nearest-neighbour distances.
@@ -107,11 +114,13 @@ class Coverage:
         labelled = labelled[: _most_rows(labelled)]
         half = _most_rows(labelled) // 2
         space = neutral_space(stack([sample[:half], labelled[:half]]), learned)
-        known = space.with_landmarks(labelled[first_copies(labelled)])
+        distinct = first_copies(labelled)
+        known = space.with_landmarks(labelled[distinct])
         if len(known) < 2:
             return cls(known, _SMALLEST_RADIUS)
         distances = squared_distances(known.points[:_HELD_OUT_ROWS], known.points)
-        np.fill_diagonal(distances, np.inf)
+        codes = distinct if groups is None or not np.ptp(groups[distinct]) else groups[distinct]
+        distances[codes[:_HELD_OUT_ROWS, None] == codes] = np.inf
         held_out = np.sqrt(distances.min(axis=1))
         lower, upper = np.quantile(held_out, [0.25, 0.75])
         whisker = min(upper + _WHISKER * (upper - lower), held_out.max())

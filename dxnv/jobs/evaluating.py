@@ -94,7 +94,7 @@ def evaluate(
     ) as dataset:
         if not is_named:
             dataset = replace(dataset, groups=checked_column(groups, "groups"))
-        has_groups = dataset.groups is not None or bool(groups)
+        has_groups = groups is not None
         dataset = features_of(model, _with_groups(dataset) if has_groups else dataset)
         evaluation = None
         if not (folds or has_groups or blocks or dataset.unlabelled):
@@ -103,7 +103,7 @@ def evaluate(
                 return evaluation
         if destination:
             _check_identifiable(dataset.labelled_sets)
-        rows = dataset.rows(learner.fitted_.label_format, with_groups=has_groups)
+        rows = dataset.rows(learner.fitted_.label_format)
         if evaluation and evaluation.seen_share <= _MOST_SEEN_SHARE:
             scored = predict_sample(learner, gather_rows(learner, rows))
             evaluation = replace(evaluation, scored=scored)
@@ -140,6 +140,8 @@ def _cross_validated(
 ) -> Evaluation:
     """Cross-validate on a sample of the `rows`. `blocks` is the side of spatial block folds."""
     gathered = gather_rows(learner, rows)
+    named = sources[0].column_at("groups", gathered.labelled.numbers)
+    gathered = replace(gathered, labelled=replace(gathered.labelled, groups=named))
     layout = Layout.of(gathered, sources)
     if blocks:
         assert layout is not None

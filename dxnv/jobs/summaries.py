@@ -22,6 +22,7 @@ _FITTED_FACTS = {
     "columns": "n_features_in_",
     "features": "n_features_out_",
     "labels": "n_labeled_",
+    "groups": "groups_",
     "imputed": "n_imputed_",
     "kernel": "kernel_",
     "selection": "selection_",

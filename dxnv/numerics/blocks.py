@@ -51,8 +51,8 @@ class Block:
     """Consecutive rows of the data, from global row number `first` on.
 
     `X` is rows x columns. It may hold NaN, which `n_missing` counts, but no infinity. Three
-    optional arrays run row for row with it: CCA's `second_view`, the `groups` of a
-    cross-validation, and `valid`, which is False for rows that cannot be predicted.
+    optional arrays run row for row with it: CCA's `second_view`; `valid`, which is False for rows
+    that cannot be predicted; and the `numbers` that rows had before the invalid ones were dropped.
     """
 
     first: int
@@ -60,7 +60,7 @@ class Block:
     labels: Labels
     n_missing: int = 0
     second_view: Array | None = None
-    groups: Array | None = None
+    numbers: Array | None = None
     valid: Array | None = None
 
     def __len__(self) -> int:

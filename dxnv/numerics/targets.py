@@ -130,13 +130,25 @@ def class_codes(names: Array, values: Array) -> Array:
 
 @dataclass(frozen=True)
 class Targets:
-    """Least-squares targets: `values` of rows x outputs, and a weight for each row."""
+    """Least-squares targets: `values` of rows x outputs, and a weight for each row.
+
+    `groups` has the same code for related rows, which are held out together, or is None.
+    """
 
     values: Array
     weights: Array
+    groups: Array | None = None
 
     def take(self, rows: Array | slice) -> "Targets":
-        return Targets(self.values[rows], self.weights[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return Targets(self.values[rows], self.weights[rows], groups)
+
+    @property
+    def validation_weights(self) -> Array:
+        """The weights of held-out errors. A group counts as one row, however many it has."""
+        if self.groups is None:
+            return self.weights
+        return self.weights / np.bincount(self.groups)[self.groups]
 
 
 @dataclass(frozen=True)

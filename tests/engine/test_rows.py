@@ -50,12 +50,12 @@ def test_labels_and_weights_stay_with_their_rows(X_cuts, y_cuts, weight_cuts, ot
     ids=["numpy", "dask", "sparse", "zarr"],
 )
 def test_even_blocks_have_one_size(source):
-    rows = Rows.of(source, groups=np.arange(50)).in_equal_blocks(arrays.BLOCK_BYTES // 7)
+    rows = Rows.of(source, numbers=np.arange(50)).in_equal_blocks(arrays.BLOCK_BYTES // 7)
     blocks = blocks_of(rows)
     assert rows.block_rows == 7
     assert [len(block) for block in blocks] == [7] * 7 + [1]
     assert_array_equal(np.concatenate([as_dense(block.X) for block in blocks]), X)
-    assert_array_equal(np.concatenate([block.groups for block in blocks]), np.arange(50))
+    assert_array_equal(np.concatenate([block.numbers for block in blocks]), np.arange(50))
 
 
 def test_tiny_chunks_are_joined():

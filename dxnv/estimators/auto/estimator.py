@@ -9,6 +9,7 @@ import numpy as np
 from dxnv._display import as_html, as_lines
 from dxnv._messages import warn
 from dxnv.data.dataset import Dataset
+from dxnv.data.related import Relate
 from dxnv.engine.arrays import dense_rows, is_sparse
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.rows import Rows
@@ -98,6 +99,7 @@ class Auto(Learner):
             "method": self.method_,
             "target": getattr(self, "reading_", {}).get("target"),
             "labels": f"{self.n_labeled_:,} of {self.n_samples_seen_:,} rows",
+            "groups": getattr(self, "groups_", None),
             "classes": names,
             "columns": "graphs" if hasattr(self, "graph_features_") else columns,
             "imputed values": self.n_imputed_ or None,
@@ -114,7 +116,7 @@ class Auto(Learner):
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
-    def _fit(self, rows: Rows, rng: np.random.Generator) -> Fitted:
+    def _fit(self, rows: Rows, relate: Relate, rng: np.random.Generator) -> Fitted:
         choice = self._choice(rows.counted_shape(may_read_X=True))
         if choice.lacks_store:
             warn(
@@ -122,9 +124,9 @@ class Auto(Learner):
                 "that all workers share."
             )
         if choice.rival:
-            choice, fitted = self._better(choice, choice.rival, rows, rng)
+            choice, fitted = self._better(choice, choice.rival, rows, relate, rng)
         else:
-            fitted = self._learner(choice)._fit(rows, rng)
+            fitted = self._learner(choice)._fit(rows, relate, rng)
         return replace(fitted, attributes=fitted.attributes | {"method_": str(choice)})
 
     def _choice(self, shape: DataShape) -> Choice:
@@ -141,13 +143,13 @@ class Auto(Learner):
         return learner.set_params(**{name: getattr(self, name) for name in shared})
 
     def _better(
-        self, choice: Choice, rival: Choice, rows: Rows, rng: np.random.Generator
+        self, choice: Choice, rival: Choice, rows: Rows, relate: Relate, rng: np.random.Generator
     ) -> tuple[Choice, Fitted]:
         """Fit XNV, then FaLK on XNV's labelled sample, and return the better of the two."""
         first, second = self._learner(choice), self._learner(rival).set_params(store=None)
         assert isinstance(first, XNV)
         assert isinstance(second, FaLK)
-        xnv, survey = first._fit_with_survey(rows, rng)
+        xnv, survey = first._fit_with_survey(rows, relate, rng)
         sample = survey.labelled
         labelled = Rows.of(sample.X, sample.y, self._label_format, sample_weight=sample.weights)
         falk = second._fit_surveyed(labelled, survey, draw_seed(rng))

@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from dxnv._messages import UserError, warn
 from dxnv.data.dataset import Dataset
+from dxnv.data.related import Relate
 from dxnv.engine.arrays import is_sparse
 from dxnv.engine.memory import DataShape, MemoryEstimate, is_hosted
 from dxnv.engine.progress import report
@@ -218,7 +219,7 @@ class FaLK(Learner):
         """Whether points may be centred: always, except for a polynomial with a given gamma."""
         return self.kernel != "polynomial" or self.gamma == "auto"
 
-    def _fit(self, rows: Rows, rng: np.random.Generator) -> Fitted:
+    def _fit(self, rows: Rows, relate: Relate, rng: np.random.Generator) -> Fitted:
         shape = rows.shape
         self._refuse_unsuitable(shape.is_sparse, shape.n_columns)
         self._check_memory(rows)
@@ -234,7 +235,7 @@ class FaLK(Learner):
             seed=draw_seed(rng),
             n_labelled=shape.n_labelled,
         )
-        survey = cleaned(self._survey(rows, survey_pass), rows)  # pass 1
+        survey = cleaned(self._survey(rows, survey_pass, relate), rows)  # pass 1
         return self._fit_surveyed(rows.without_outliers(survey.outliers), survey, survey_pass.seed)
 
     def _fit_surveyed(self, rows: Rows, survey: Survey, seed: int) -> Fitted:
@@ -254,7 +255,7 @@ class FaLK(Learner):
         # On a sample of the labelled rows, learn any metric, and partition space into cells.
         groundwork = self._groundwork(survey, coding, sizes)
         learned = groundwork.scaling if isinstance(groundwork.scaling, Warp) else None
-        novelty = Coverage.of(sample.X, survey.sample.X, learned)
+        novelty = Coverage.of(sample.X, survey.sample.X, learned, groups=sample.groups)
         plan = CellPlan.from_sample(
             sample.X,
             scaling=groundwork.scaling,

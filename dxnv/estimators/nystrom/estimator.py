@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dxnv._messages import UserError
+from dxnv.data.related import Relate
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
@@ -161,7 +162,7 @@ class _Nystrom(Learner):
         if self._is_fourier and self.metric == "learned":
             raise UserError("metric='learned' needs landmarks, and variant='fourier' has none.")
 
-    def _fit(self, rows: Rows, rng: np.random.Generator) -> Fitted:
+    def _fit(self, rows: Rows, relate: Relate, rng: np.random.Generator) -> Fitted:
         """Survey the rows, fit a first model, select landmarks by its errors, and refit.
 
         If pass 1's sample holds every labelled row, the other passes read only that sample.
@@ -181,7 +182,7 @@ class _Nystrom(Learner):
             seed=draw_seed(rng),
             n_labelled=rows.n_labelled_for_sample(sizes.n_labelled),
         )
-        survey = cleaned(self._survey(rows, survey_pass), rows)  # pass 1
+        survey = cleaned(self._survey(rows, survey_pass, relate), rows)  # pass 1
         self._check_memory(rows, survey)
         rows = rows.without_outliers(survey.outliers)
         coding = self._coding(survey)
@@ -194,7 +195,7 @@ class _Nystrom(Learner):
             split = holdout(tuning, validation_size(tuning))
             warp = _learned_warp(Examples.of(tuning, coding), split, survey, scale=self.scale)
             scaling = Scaling.identity(n_columns)
-        novelty = Coverage.of(as_given.X, survey.sample.X, warp)
+        novelty = Coverage.of(as_given.X, survey.sample.X, warp, groups=as_given.groups)
         if warp:
             rows, survey = rows.warped(warp), _warped(survey, warp)
         trainer = self._trainer(rows, survey, coding, draw_seed(rng))

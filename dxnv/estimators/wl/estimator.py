@@ -19,6 +19,7 @@ from dxnv.estimators.base import Estimator
 from dxnv.estimators.parameters import RULES, one_of
 from dxnv.estimators.wl.hashing import Vectoriser, merge_vocabularies, vocabulary_of
 from dxnv.estimators.wl.relabelling import LEGACY, PARENT, WHOLE, Relabelling
+from dxnv.estimators.wl.scaffolds import with_scaffolds
 from dxnv.numerics.matrices import Array, stack, summed
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.staging import Destination
@@ -132,7 +133,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
     def transform(self, X: Any) -> Any:
         """Label counts as CSR, (n_graphs, n_features_out_); a dask array for stored graphs."""
         check_is_fitted(self)
-        return as_dataset(X).transformed(self._counts).as_array()
+        return with_scaffolds(as_dataset(X)).transformed(self._counts).as_array()
 
     def _counts(self, data: Dataset) -> Any:
         vectoriser = self._vectoriser()
@@ -196,7 +197,7 @@ def with_graph_features(estimator: Estimator, data: Dataset, *, reset: bool) -> 
     if not (has_graphs and hasattr(estimator, "graph_features_")):
         return data
     step = WeisfeilerLehman(store=getattr(estimator, "store", None), **estimator.graph_features_)
-    return data.transformed(step.fit(data.X)._counts)
+    return with_scaffolds(data).transformed(step.fit(data.X)._counts)
 
 
 def relabelling_of(step: WeisfeilerLehman, graphs: Graphs, store: str | None = None) -> Relabelling:

@@ -1,9 +1,13 @@
 """Bemis-Murcko scaffolds of molecules, found from their graphs (J. Med. Chem. 39, 1996)."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from dxnv.data.dataset import Dataset
 from dxnv.data.graphs import Graphs
 from dxnv.estimators.wl.hashing import labels_by_round
+from dxnv.formats.read_options import SCAFFOLD
 from dxnv.numerics.graph_arrays import GraphArrays, hashed, prefix_sums
 from dxnv.numerics.matrices import Array
 from dxnv.storage.readers import Reader
@@ -53,3 +57,12 @@ class ScaffoldReader(Reader):
         if start == stop:
             return np.empty(0, self.dtype)
         return scaffold_hashes(self._graphs.span(start, stop))
+
+
+def with_scaffolds(data: Dataset) -> Dataset:
+    """Both sets of graphs with their scaffolds as groups, if the option `groups` asks for those."""
+    is_wanted = data.options.get("groups") == SCAFFOLD and data.groups is None
+    if not (is_wanted and isinstance(data.X, Graphs)):
+        return data
+    other = data.unlabelled and replace(data.unlabelled, groups=ScaffoldReader(data.unlabelled.X))
+    return replace(data, groups=ScaffoldReader(data.X), unlabelled=other)

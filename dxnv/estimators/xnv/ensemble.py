@@ -39,7 +39,7 @@ class Stacked:
     weights: dict[str, float]
     model: Expansion | Ensemble
     examples: Examples
-    validation_rows: slice
+    validation_rows: Array | slice
     held_out: HeldOut
     optimism: Array | float
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError
+from dxnv.data.related import Relate
 from dxnv.engine.execution import collect
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.progress import report
@@ -176,10 +177,12 @@ class XNV(Learner):
     max_unlabeled: int | None = None
     prune: int | str = "auto"
 
-    def _fit(self, rows: Rows, rng: np.random.Generator) -> Fitted:
-        return self._fit_with_survey(rows, rng)[0]
+    def _fit(self, rows: Rows, relate: Relate, rng: np.random.Generator) -> Fitted:
+        return self._fit_with_survey(rows, relate, rng)[0]
 
-    def _fit_with_survey(self, rows: Rows, rng: np.random.Generator) -> tuple[Fitted, Survey]:
+    def _fit_with_survey(
+        self, rows: Rows, relate: Relate, rng: np.random.Generator
+    ) -> tuple[Fitted, Survey]:
         """Fit the model, and also return the survey, from which a rival method can be fitted."""
         sizes = self._sizes(rows.shape)
         kernel = self._kernel("rbf" if sizes.is_fourier else "matern", fourier=sizes.is_fourier)
@@ -197,7 +200,7 @@ class XNV(Learner):
             seed=seed,
         )
         survey_pass = _survey_pass(to_read, sizes, seed, has_classes=self._label_format.classes)
-        survey, fences = to_read.cleaned(self._survey(to_read.first_look, survey_pass))
+        survey, fences = to_read.cleaned(self._survey(to_read.first_look, survey_pass, relate))
         self._check_memory(to_read.rows, survey)
         sizes = self._sizes(surveyed_shape(rows, survey))
         survey = replace(survey, labelled=survey.labelled.take(slice(sizes.n_examples)))
@@ -255,7 +258,7 @@ class XNV(Learner):
             stacked = stacked.pruned(survey.sample.X, coding, sizes.n_kept)
         known = members.variance_kernel.with_landmarks(examples.X[:MOST_KNOWN_ROWS])
         warp = known.warp if isinstance(known, WarpedLandmarks) else None
-        novelty = Coverage.of(examples.X, survey.sample.X, warp)
+        novelty = Coverage.of(examples.X, survey.sample.X, warp, groups=labelled.groups)
         variance = PosteriorVariance.of(known, examples.targets)
         predictor = stacked.calibrated(variance, survey, coding, prunes=prunes)
 
@@ -380,6 +383,8 @@ def _survey_pass(
 
 def _rare_classes_first(survey: Survey, coding: Coding, n_stratified: int) -> Sample:
     """The labelled sample, with rare classes near its start, where kernels are learned."""
+    if survey.labelled.groups is not None:
+        return weighty(survey.labelled, coding)
     stratified = weighty(survey.stratified, coding).take(slice(n_stratified))
     return weighty(survey.labelled, coding).starting_with(stratified, 2 * n_stratified)
 

@@ -179,12 +179,8 @@ class Candidates:
 
     bases: dict[str, WarpedLandmarks]
     held_out: dict[str, Array]
-    validation_rows: slice
-
-    @property
-    def is_cross_validated(self) -> bool:
-        """Whether `bases` were learned from the validation rows too."""
-        return not self.validation_rows.start
+    validation_rows: Array
+    is_cross_validated: bool
 
     @classmethod
     def learn(
@@ -227,7 +223,7 @@ class Candidates:
             progress(1, n_steps)
             X = examples.X[split.test]
             held_out = {name: kernel.predict(training, X) for name, kernel in kernels.items()}
-        return cls(bases, held_out, validation_rows=split.test)
+        return cls(bases, held_out, validation_rows=split.test, is_cross_validated=cross_validate)
 
     def best(self, examples: Examples, most: int) -> Self:
         """Up to `most` kernels, by descending stacking weight. Those of tiny weight are dropped."""

@@ -8,7 +8,7 @@ from typing import Any, Self
 from dxnv._messages import UserError, matches, missing_column_message
 from dxnv.formats.columns.feature_encoding import Encoding, find_features, refuse_repeated
 from dxnv.formats.description import Description, ReferenceSchema, StoredSource, default_name
-from dxnv.formats.read_options import SCAFFOLD, ReadOptions, option
+from dxnv.formats.read_options import NONE, SCAFFOLD, ReadOptions, option
 
 DROPPED = "dropped"
 UNWANTED = "not among the features wanted"
@@ -130,6 +130,8 @@ def kept_array(number: int) -> str:
 def _positions(role: str, source: Description, names: list[str], reading: ReadOptions) -> list[int]:
     """The columns that the option `role` names, or failing that those declared for it."""
     value = getattr(reading, role)
+    if (role, value) == ("groups", NONE):
+        return []
     is_scaffold = source.has_graphs and (role, value) == ("groups", SCAFFOLD)
     required = reading.requires(role) and not is_scaffold
     if isinstance(source, StoredSource) and role not in ("drop", "text", "keep"):

@@ -26,7 +26,7 @@ WGS84 = "EPSG:4326"
 """The CRS of longitudes and latitudes, unless something says otherwise."""
 
 GRID_OPTIONS = (
-    *("target", "groups", "drop", "text", "missing", "not_missing"),
+    *("target", "groups", "time", "drop", "text", "missing", "not_missing"),
     *("variables", "by_position"),
 )
 """The options that apply to any gridded source."""

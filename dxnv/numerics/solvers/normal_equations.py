@@ -1,7 +1,7 @@
 """The pass that sums the normal equations of all labelled rows, and samples of those rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,8 @@ class Examples:
         sample = weighty(sample, coding).take(slice(most))
         assert sample.y is not None
         assert sample.weights is not None
-        return cls(sample.X, coding.encode(sample.y, sample.weights), sample.numbers)
+        targets = replace(coding.encode(sample.y, sample.weights), groups=sample.groups)
+        return cls(sample.X, targets, sample.numbers)
 
     def take(self, rows: Array | slice) -> "Examples":
         numbers = None if self.numbers is None else self.numbers[rows]

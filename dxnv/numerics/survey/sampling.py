@@ -67,8 +67,8 @@ class Sample:
     """A uniform sample without replacement (bottom-k): the rows with the smallest random keys.
 
     They are in key order, so any prefix is a uniform sample too. Every field has an entry for each
-    row. `y`, `weights` and `groups` are None where the data has none, and the rows' global
-    `numbers` where nothing needs them.
+    row. `y` and `weights` are None where the data has none, and the rows' global `numbers` where
+    nothing needs them. `groups` has the same code for related labels, and is None if none are.
     """
 
     keys: Array
@@ -155,8 +155,7 @@ class Sample:
             X=block.X[rows],
             y=labels.values[chosen],
             weights=labels.weights[chosen],
-            groups=None if block.groups is None else block.groups[rows],
-            numbers=block.first + rows,
+            numbers=block.first + rows if block.numbers is None else block.numbers[rows],
         )
 
     def starting_with(self, others: "Sample", size: int) -> "Sample":
@@ -199,7 +198,8 @@ class Survey:
     them, and `labelled` from those with labels. `stratified`, if it was asked for, has a few rows
     of every class. `columns` is None for sparse rows. The labels are described by `classes`, or by
     `targets` if they are real values. `outliers` are the wild values that have been taken out of
-    `columns` and the samples. A learner adds the `fingerprints` of labelled rows, as given.
+    `columns` and the samples. A learner adds the `fingerprints` of labelled rows, as given, and
+    says in words what `groups` it found among them.
     """
 
     used: Counter[int]
@@ -213,6 +213,7 @@ class Survey:
     stratified: Sample
     outliers: Outliers = field(default_factory=Outliers)
     fingerprints: Array | None = None
+    groups: str | None = None
 
     @property
     def n_rows(self) -> int:

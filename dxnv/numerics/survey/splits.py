@@ -1,6 +1,7 @@
 """Holding rows out: a single split, folds, and out-of-fold predictions.
 
-A `Sample` is in random order, so a split takes its rows by position.
+A `Sample` is in random order, so a split takes its rows by position. Related rows, which share a
+code in `groups`, are always on the same side.
 """
 
 from collections.abc import Callable, Sequence, Sized
@@ -24,8 +25,8 @@ _MOST_VALIDATION_ROWS = 2000
 class Split(NamedTuple):
     """The positions in a sample of the rows to fit to, and of those that are held out."""
 
-    training: slice
-    test: slice
+    training: Array
+    test: Array
 
 
 def validation_size(sample: Sample, most: int = _MOST_VALIDATION_ROWS) -> int:
@@ -34,12 +35,35 @@ def validation_size(sample: Sample, most: int = _MOST_VALIDATION_ROWS) -> int:
 
 
 def holdout(sample: Sample, count: int, *, last: bool = False) -> Split:
-    """Hold out the sample's first `count` rows, or its `last`. For 0, both sides have every row."""
-    if not count:
-        return Split(training=slice(None), test=slice(None))
-    if last:
-        return Split(training=slice(len(sample) - count), test=slice(len(sample) - count, None))
-    return Split(training=slice(count, None), test=slice(count))
+    """Hold out the sample's first `count` rows, or its `last`. For 0, both sides have every row.
+
+    If the sample has groups, that share of them is held out whole.
+    """
+    rows = np.arange(len(sample))
+    if not count or count >= len(sample):
+        return Split(training=rows, test=rows)
+    if sample.groups is None:
+        is_test = rows >= len(sample) - count if last else rows < count
+    else:
+        # The order in which they appear would favour large groups.
+        codes = np.unique(sample.groups)
+        codes = codes[np.argsort(row_keys(codes, seed=0))]
+        n_held_out = min(max(len(codes) * count // len(sample), 1), len(codes) - 1)
+        is_test = np.isin(sample.groups, codes[:n_held_out])
+    return Split(training=rows[~is_test], test=rows[is_test])
+
+
+def forward(times: Array, share: float) -> Split:
+    """Hold out all rows after a cut in time: about `share` of those whose time is known.
+
+    Rows of one time stay together, so the test set is empty if all have the same.
+    """
+    distinct, counts = np.unique(times[~np.isnan(times)], return_counts=True)
+    if len(distinct) < 2:
+        return Split(training=np.arange(len(times)), test=np.arange(0))
+    later_shares = 1 - np.cumsum(counts)[:-1] / counts.sum()
+    cut = distinct[np.abs(later_shares - share).argmin()]
+    return Split(training=np.flatnonzero(times <= cut), test=np.flatnonzero(times > cut))
 
 
 def folds(sample: Sample, n_folds: int, *, stratify: bool = False) -> list[Array]:
