@@ -4,20 +4,21 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.base import clone, is_classifier
 
 from dxnv._display import Shown
 from dxnv._messages import UserError, silenced, warn
 from dxnv.data.dataset import Dataset
+from dxnv.data.related import Groups, find_groups
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.memory import BlockSizes, DataShape, MemoryEstimate
 from dxnv.engine.progress import report, reporting
-from dxnv.engine.rows import Rows, tile_type
+from dxnv.engine.rows import tile_type
 from dxnv.estimators.base import seed_of
 from dxnv.estimators.learners import Learner, memory_estimate
 from dxnv.estimators.metrics import all_scores
 from dxnv.estimators.projections import survey_memory
+from dxnv.formats.read_options import NONE
 from dxnv.inference.cross_fitting import FoldModel
 from dxnv.inference.scoring import Errors, Hits
 from dxnv.numerics.blocks import Labels
@@ -45,6 +46,21 @@ _FEWEST_GATHERED = 1000
 
 _IN_SAMPLE_SHARE = 0.5
 """Scores are called in-sample if the model was fitted to at least this share of their rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Samples(Gathered):
+    """The samples of a dataset, with any `groups` of the labelled one, which also has their codes.
+
+    Where there are many unlabelled rows, `n_unlabelled` is an estimate.
+    """
+
+    n_unlabelled: int
+    groups: Groups | None = None
+
+    def grouped(self, groups: Groups | None) -> "Samples":
+        labelled = replace(self.labelled, groups=groups.codes if groups else None)
+        return replace(self, labelled=labelled, groups=groups)
 
 
 @dataclass(frozen=True)
@@ -143,8 +159,9 @@ def _classification_notes(hits: Hits, n_rows: int, fitted_classes: Array) -> lis
     return notes
 
 
-def gather_rows(learner: Learner, rows: Rows) -> Gathered:
-    """Read into memory, in one pass, bounded samples of the labelled and the unlabelled rows."""
+def gather_rows(learner: Learner, data: Dataset) -> Samples:
+    """Read bounded samples of the labelled and the unlabelled rows in one pass, and find groups."""
+    rows = data.rows(learner.fitted_.label_format)
     shape = rows.shape
     if is_classifier(learner):
         shape = replace(shape, n_classes=len(learner.classes_))
@@ -164,7 +181,21 @@ def gather_rows(learner: Learner, rows: Rows) -> Gathered:
     gathered = rows.reduce(gather_pass, "Gathering labels", _SAMPLE_BYTES if shape.is_sparse else 0)
     if gathered.n_lost:
         warn(f"Labels on rows that have no data were left out: {gathered.n_lost:,}.")
-    return _respelled(gathered, learner.classes_) if is_classifier(learner) else gathered
+    if is_classifier(learner):
+        gathered = _respelled(gathered, learner.classes_)
+    n_unlabelled = len(gathered.unlabelled)
+    if n_unlabelled >= min(unlabelled_size, _FEWEST_GATHERED):
+        # Rows without data are not counted, and the sample's last key is its share of the others.
+        n_unlabelled = round(n_unlabelled / gathered.unlabelled.keys[-1])
+    groups = find_groups(
+        data,
+        gathered.labelled,
+        n_labelled=gathered.n_labelled,
+        n_rows=gathered.n_labelled + n_unlabelled,
+        are_classes=is_classifier(learner),
+        unlabelled=gathered.unlabelled.X,
+    )
+    return Samples(**vars(gathered), n_unlabelled=n_unlabelled).grouped(groups)
 
 
 def _respelled(gathered: Gathered, known: Any = ()) -> Gathered:
@@ -253,8 +284,6 @@ def cross_validate_sample(learner: Learner, as_given: Gathered, folds: int | Non
         )
     assert sample.y is not None
     classes = distinct_classes(sample.y)[0] if is_classifier(learner) else None
-    if sample.groups is not None and pd.isna(sample.groups).any():
-        raise UserError("Some labelled rows have no group. Give each of them one.")
     test_sets = splits.folds(sample, folds or DEFAULT_FOLDS, stratify=classes is not None)
     n_folds = len(test_sets)
     model = None
@@ -304,7 +333,8 @@ def fit_fold(
         learner.set_params(unlabeled_value="")  # The fit to all the rows took any -1 for a class.
     # The fit to all the rows has already given any warning.
     with silenced(), reporting(None):
-        learner.fit(train.X, train.y, X_unlabeled=unlabelled)
+        groups = NONE if train.groups is None else train.groups
+        learner.fit(train.X, train.y, train.weights, X_unlabeled=unlabelled, groups=groups)
     return as_fold_model(learner, classes)
 
 

@@ -155,7 +155,7 @@ def estimate(model: Any, X: Any, y: Any = None, level: float = 0.95) -> Estimate
 def _estimate(learner: Learner, data: Dataset, level: float) -> Estimate:
     rows = data.rows(learner.fitted_.label_format)
     name = " and ".join(one.name for one in (data, data.unlabelled) if one)
-    as_given = gather_rows(learner, rows)  # pass 1
+    as_given = gather_rows(learner, data)  # pass 1
     gathered = without_wild_values(as_given)
     sample, others = gathered.labelled, gathered.unlabelled.take(slice(_PROBED_ROWS))
     if gathered.n_labelled < _FEWEST_LABELS:

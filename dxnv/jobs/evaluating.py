@@ -105,11 +105,11 @@ def evaluate(
             _check_identifiable(dataset.labelled_sets)
         rows = dataset.rows(learner.fitted_.label_format)
         if evaluation and evaluation.seen_share <= _MOST_SEEN_SHARE:
-            scored = predict_sample(learner, gather_rows(learner, rows))
+            scored = predict_sample(learner, gather_rows(learner, dataset))
             evaluation = replace(evaluation, scored=scored)
         else:
             check_refittable(model)
-            evaluation = _cross_validated(learner, rows, dataset.labelled_sets, folds, blocks)
+            evaluation = _cross_validated(learner, dataset, folds, blocks)
         assert evaluation.scored
         if destination:
             _write_doubts(destination, learner, rows, evaluation.scored, dataset.labelled_sets)
@@ -133,16 +133,13 @@ def _with_groups(data: Dataset) -> Dataset:
 
 def _cross_validated(
     learner: Learner,
-    rows: Rows,
-    sources: Sequence[Dataset],
+    data: Dataset,
     folds: int | None,
     blocks: float | None,
 ) -> Evaluation:
     """Cross-validate on a sample of the `rows`. `blocks` is the side of spatial block folds."""
-    gathered = gather_rows(learner, rows)
-    named = sources[0].column_at("groups", gathered.labelled.numbers)
-    gathered = replace(gathered, labelled=replace(gathered.labelled, groups=named))
-    layout = Layout.of(gathered, sources)
+    gathered = gather_rows(learner, data)
+    layout = Layout.of(gathered, data.labelled_sets)
     if blocks:
         assert layout is not None
         sample = replace(gathered.labelled, groups=layout.squares(blocks))

@@ -253,7 +253,7 @@ def diagnose(
     learner = learner_of(model)
 
     def gathered(data: Dataset) -> Gathered:
-        return gather_rows(learner, features_of(model, data).rows(learner.fitted_.label_format))
+        return gather_rows(learner, features_of(model, data))
 
     scored = evaluation.scored or predict_sample(learner, gathered(test or training))
     # After cross-validation, the figures use the same rows, and the same groups or squares.
