@@ -11,6 +11,7 @@ import numpy as np
 from dxnv._messages import UserError
 from dxnv.numerics.blocks import HOW_TO_DECLARE, Block, Labels
 from dxnv.numerics.matrices import Array, stack
+from dxnv.numerics.survey.marks import look_like_marks, mark_floors
 from dxnv.numerics.targets import ClassCounts
 
 _LARGEST_TARGET = 1e38
@@ -94,6 +95,7 @@ class LabelFormat:
             )
         if not self.classes:
             values = values.astype(np.float64)
+            _refuse_marks(values.reshape(len(values), -1), rows)
             _check_magnitudes(values, rows)
             return values
         if values.dtype.kind == "f":
@@ -192,6 +194,23 @@ def _check_weights(weights: Array, present: Array, first: int) -> None:
         raise UserError(
             f"sample_weight is {weights[wrong.argmax()]} at row {first + wrong.argmax()}. "
             "Weights must be finite and not negative."
+        )
+
+
+def _refuse_marks(values: Array, rows: Array) -> None:
+    """Refuse a missing-value mark, such as -9999, unless other labels come near it."""
+    is_mark = look_like_marks(values)
+    if not is_mark.any():
+        return
+    others = np.where(is_mark, np.nan, values)
+    highest = np.fmax.reduce(others, axis=0, initial=0)
+    is_mark &= (values < mark_floors(others)) | (values > 2 * highest)
+    if is_mark.any():
+        at = tuple(np.argwhere(is_mark)[0])
+        raise UserError(
+            f"y holds {values[at]:g} at row {rows[at[0]]} (counting from 0), which is a usual "
+            f"mark for a missing value, and is far from the other labels. {HOW_TO_DECLARE} If it "
+            "is a true value, rescale y."
         )
 
 

@@ -21,13 +21,13 @@ from dxnv.inference.block_prediction import Answered, Answers, Placed, RowTypes,
 from dxnv.numerics.blocks import Block, ColumnNames, Labels, count_missing
 from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, Matrix, as_matrix, float_type
-from dxnv.numerics.survey.screening import Screening
 
 _MOST_DIRECT_ROWS = 16
 """Up to this many rows in memory are mapped directly, as a pass would cost more than the work."""
 _MOST_RESULT_BLOCKS = 2
 """A chunk is split if its results would take more than this many times `BLOCK_BYTES`."""
 _NO_LABELS = Labels.none()
+_COUNT_MISSING = partial(count_missing, name="X")
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,15 @@ class RowMap:
         Gives the positions of the rows to ask about, or None for all.
     keeps_rows
         Whether `step` needs the block's `X`, which regrouping must then spill twice.
-    screen
-        Finds the missing and wild values of those rows, given the first one's number if known.
+    count_missing
+        Counts those rows' NaN and refuses infinity, given the first one's number if known.
     """
 
     function: Callable[[Matrix], Answers]
     step: Callable[[Answered], Any]
     select: Callable[[Block], Array | None] = Block.valid_positions
     keeps_rows: bool = False
-    screen: Callable[..., Screening] = Screening.of
+    count_missing: Callable[..., int] = _COUNT_MISSING
 
     def regrouping(self, X: Any) -> Regrouping | None:
         """The regrouping of the rows `X`, or None if `function` has no `router`."""
@@ -106,8 +106,8 @@ class RowMap:
         if positions is not None and len(positions) == len(block):
             positions = None
         X = block.X if positions is None else block.X[positions]
-        screening = self.screen(X, first=block.first if positions is None else None)
-        return X, Answered(block, positions, screening, {})
+        n_missing = self.count_missing(X, first=block.first if positions is None else None)
+        return X, Answered(block, positions, n_missing, {})
 
     def _ask(self, block: Block) -> tuple[Matrix, Answered]:
         X, asked = self._asked(block, self.select(block))
@@ -135,32 +135,30 @@ def map_rows(
 ) -> dict[str, Any]:
     """The answers for every `valid` row: NumPy arrays if `eager` or `X` is in memory, else dask's.
 
-    Unless `quiet`, missing and wild values get a warning each: at once, or when a lazy chunk that
-    holds some is computed. Messages call the matrix `name`, and its columns `names`.
+    Unless `quiet`, missing values get a warning: at once, or when a lazy chunk that holds some is
+    computed. Messages call the matrix `name`, and its columns `names`.
     """
-    screen = partial(_only_refuse_infinity if quiet else Screening.of, name=name, names=names)
+    count = partial(count_missing, name=name, names=names)
     is_lazy = arrays.is_lazy(X)
     if is_lazy and not eager:
-        row_map = RowMap(function, _ChunkStep(name, names), screen=screen)
+        row_map = RowMap(function, _ChunkStep(name, quiet), count_missing=count)
         return _map_lazily(arrays.as_dask(X), valid, row_map, row_types)
     if is_lazy:
         check_this_process(X.shape[0] * answer_bytes(row_types), "write them with dxnv.predict")
     out = {key: np.empty(X.shape[0], row_type) for key, row_type in row_types.items()}
-    row_map = RowMap(function, Answered.placed, screen=screen)
+    row_map = RowMap(function, Answered.placed, count_missing=count)
     if X.shape[0] <= _MOST_DIRECT_ROWS and not is_lazy:
-        screening = _fill(out, row_map(Block(0, as_matrix(X), _NO_LABELS, valid=valid)))
+        n_missing = _fill(out, row_map(Block(0, as_matrix(X), _NO_LABELS, valid=valid)))
     else:
         rows = Rows((Part.of(name, X, {"valid": valid}, names=names),))
         rows = rows.in_equal_blocks(answer_bytes(row_types))
         if is_lazy:
-            screening = Screening.merge(
-                [_fill(out, one) for one in row_map.stream(rows, "Predicting")]
-            )
+            n_missing = sum(_fill(out, one) for one in row_map.stream(rows, "Predicting"))
         else:  # The threads of this pass share `out`.
             row_map = replace(row_map, step=lambda answered: _fill(out, answered.placed()))
-            screening = row_map.reduce(rows, Screening.merge, "Predicting")
-    for message in screening.warnings(name, names).values():
-        warn(message)
+            n_missing = row_map.reduce(rows, sum, "Predicting")
+    if not quiet:
+        warn_of_imputed(n_missing, name)
     return out
 
 
@@ -177,30 +175,34 @@ def _features(function: Callable[[Matrix, Any], Array], dtype: DTypeLike, X: Mat
     return {"features": function(X, dtype)}
 
 
-def _only_refuse_infinity(X: Matrix, name: str, first: int | None, names: ColumnNames) -> Screening:
-    count_missing(X, name, first, names)
-    return Screening()
+def warn_of_imputed(count: int, place: str) -> None:
+    """Warn if the rows that a fitted model was given, which are in `place`, had any NaN."""
+    if count:
+        warn(f"{count:,} missing values (NaN) in {place} were imputed, as in the fit.")
 
 
-def _fill(out: Answers, placed: Placed) -> Screening:
+def _fill(out: Answers, placed: Placed) -> int:
     for key, values in placed.answers.items():
         out[key][placed.first : placed.first + len(values)] = values
-    return placed.screening
+    return placed.n_missing
 
 
 @dataclass(frozen=True)
 class _ChunkStep:
-    """The step of a lazy map. `warned` has the chunk that gave each warning in this process."""
+    """The step of a lazy map. `warned` has the one chunk that gives a warning in this process."""
 
     name: str
-    names: ColumnNames
+    quiet: bool
     warned: dict[str, int] = field(default_factory=dict)
 
     def __call__(self, answered: Answered) -> Answers:
-        place, chunk = f"a chunk of {self.name}", answered.block.first
-        for kind, message in answered.screening.warnings(place, self.names).items():
-            if self.warned.setdefault(kind, chunk) == chunk:
-                warn(f"{message} Other chunks may have more.")
+        chunk = answered.block.first
+        if (
+            answered.n_missing
+            and not self.quiet
+            and self.warned.setdefault("chunk", chunk) == chunk
+        ):
+            warn_of_imputed(answered.n_missing, f"a chunk of {self.name}")
         return answered.placed().answers
 
 
@@ -208,7 +210,7 @@ def _map_lazily(X: da.Array, valid: Any, row_map: RowMap, row_types: RowTypes) -
     if math.isnan(X.shape[0]):
         # Chunks of unknown size are told apart by their numbers, which messages must not cite.
         starts = np.arange(X.numblocks[0])
-        row_map = replace(row_map, screen=partial(_without_first, row_map.screen))
+        row_map = replace(row_map, count_missing=partial(_without_first, row_map.count_missing))
     else:
         most_rows = max(_MOST_RESULT_BLOCKS * arrays.BLOCK_BYTES // answer_bytes(row_types), 1)
         X = arrays.split_chunks(X, most_rows) if max(X.chunks[0]) > most_rows else X
@@ -237,8 +239,8 @@ def _map_lazily(X: da.Array, valid: Any, row_map: RowMap, row_types: RowTypes) -
     }
 
 
-def _without_first(screen: Callable[..., Screening], X: Matrix, first: int | None) -> Screening:
-    return screen(X, first=None)
+def _without_first(count: Callable[..., int], X: Matrix, first: int | None) -> int:
+    return count(X, first=None)
 
 
 def _chunk_task(run: Any, X: Matrix, valid: Array | None = None, block_id: Any = None) -> Any:

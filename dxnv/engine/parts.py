@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any, Self
@@ -22,7 +22,7 @@ from dxnv.engine.streaming import computed
 from dxnv.numerics.blocks import Block, ColumnNames, Labels, count_missing
 from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.matrices import Array, Matrix, as_matrix
-from dxnv.numerics.survey.outliers import Outliers
+from dxnv.numerics.survey.extremes import Extremes, compressed
 
 Step = Callable[[Block], Any]
 """What a pass computes from one block."""
@@ -65,8 +65,8 @@ class Part:
     `sample_weight`, and the optional arrays of a `Block`. If the first two are in memory, they
     are read at once and kept as `labels` instead.
 
-    `names` are those of the columns, for errors. `outliers` reach the blocks as NaN, and the rows
-    then go through any `warp`.
+    `names` are those of the columns, for errors. The rows go through any `extremes`, and then any
+    `warp`. Real labels are clipped to any `label_limits`, (2, n_targets).
 
     `given` is `X` before it was cut into blocks. `origins` maps rows to the user's row numbers
     for errors. The two differ once `only` has dropped some chunks.
@@ -81,7 +81,8 @@ class Part:
     names: ColumnNames
     given: Matrix | da.Array
     origins: Origins
-    outliers: Outliers = field(default_factory=Outliers)
+    extremes: Extremes | None = None
+    label_limits: Array | None = None
     warp: Warp | None = None
 
     @classmethod
@@ -260,12 +261,14 @@ class _Job:
     def run(self, number: int, X: Matrix, row_arrays: dict[str, Array]) -> Any:
         """Make block `number` from its chunks, and run the step on it."""
         part, start = self.part, self.starts[number]
-        X = part.outliers.blanked(as_matrix(X))
+        X = compressed(as_matrix(X), part.extremes)
         self._check_sizes(number, {part.name: X, **row_arrays})
         if part.label_format and "y" in row_arrays:
             labels = part.label_format.read(row_arrays["y"], row_arrays.get("sample_weight"), start)
         else:
             labels = part.labels.between(start, start + X.shape[0])
+        if part.label_limits is not None and len(labels):
+            labels = replace(labels, values=np.clip(labels.values, *part.label_limits))
         block = Block(
             first=self.offset + start,
             X=part.warp(X, X.dtype) if part.warp else X,

@@ -43,7 +43,7 @@ from dxnv.engine.streaming import stream
 from dxnv.numerics.blocks import Block, ColumnNames
 from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.matrices import float_type
-from dxnv.numerics.survey.outliers import Outliers
+from dxnv.numerics.survey.sampling import Survey
 
 Result = TypeVar("Result")
 
@@ -229,9 +229,10 @@ class Rows:
         """The same rows, for a pass that need not read `y`."""
         return Rows(tuple(part.without_labels() for part in self.parts))
 
-    def without_outliers(self, outliers: Outliers) -> "Rows":
-        """The same rows, with NaN in place of these wild values."""
-        return Rows(tuple(replace(part, outliers=outliers) for part in self.parts))
+    def cleaned(self, survey: Survey) -> "Rows":
+        """The same rows, with marks and extreme values treated as in the cleaned `survey`."""
+        limits: dict[str, Any] = {"extremes": survey.extremes, "label_limits": survey.label_limits}
+        return Rows(tuple(replace(part, **limits) for part in self.parts))
 
     def warped(self, warp: Warp) -> "Rows":
         """The same rows, with `warp` applied to every block."""

@@ -10,12 +10,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from dxnv._messages import UserError, warn
+from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
 from dxnv.data.opening import as_dataset
 from dxnv.data.related import Relate, with_groups
 from dxnv.engine.labels import LabelFormat
-from dxnv.engine.mapping import map_rows
+from dxnv.engine.mapping import map_rows, warn_of_imputed
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.rows import Rows, tile_type
 from dxnv.estimators.base import KernelEstimator, seed_of
@@ -32,14 +32,12 @@ from dxnv.inference.predictors import Predictor
 from dxnv.inference.scoring import Errors, Hits
 from dxnv.inference.shortlist import LEARN, Goal
 from dxnv.inference.uncertainty import HeldOut, PosteriorVariance
-from dxnv.numerics.blocks import HOW_TO_DECLARE
 from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.matrices import Array, rows_holding, stack
 from dxnv.numerics.randomness import fingerprints
 from dxnv.numerics.solvers.bandwidth import MINMAX_SHARES
 from dxnv.numerics.spellings import spelling_key, warn_of_spellings
 from dxnv.numerics.survey.sampling import Sample, Survey, SurveyPass
-from dxnv.numerics.survey.screening import Screening
 from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding
 from dxnv.storage.readers import Reader
 
@@ -82,8 +80,8 @@ class Learner(KernelEstimator):
         Parameters
         ----------
         X : a `Dataset`, graphs, or NumPy, SciPy sparse, a data frame, dask or zarr rows
-            NaN is imputed with its column's mean, or with 0 in sparse rows. In dense rows, a few
-            wild values, such as -9999 among values near 1, are imputed too. Both give a warning.
+            NaN and marks such as -9999 are imputed with their column's mean, or with 0 in sparse
+            rows, with a warning. Values far outside the rest of their column are compressed.
         y : array-like of shape (n_rows,), or (n_rows, n_targets) for a regressor
             NaN, None, empty text or a masked entry marks an unlabelled row. A `Dataset` needs none.
         sample_weight : array-like of shape (n_rows,), optional
@@ -245,8 +243,8 @@ class Learner(KernelEstimator):
         assert survey.fingerprints is not None
         counts = {"n_labeled_": survey.n_labelled, "groups_": survey.groups}
         return Fitted(
-            predictor=predictor,
-            novelty=novelty,
+            predictor=replace(predictor, extremes=survey.extremes),
+            novelty=replace(novelty, extremes=survey.extremes),
             variance=variance,
             fingerprints=survey.fingerprints,
             n_labelled=survey.n_labelled,
@@ -261,8 +259,7 @@ class Learner(KernelEstimator):
         """The sums that `score` needs, with a warning of any NaN in the labelled rows."""
         data = self._labelled(self._queries(X, y, sample_weight).alone)
         tally = self.fitted_.tally(data)
-        for message in Screening(tally.n_missing).warnings("X", data.column_names).values():
-            warn(message)
+        warn_of_imputed(tally.n_missing, "X")
         return tally.outcome
 
 
@@ -320,14 +317,6 @@ class Regressor(RegressorMixin, Learner):
 
     def _check_labels(self, survey: Survey) -> None:
         check_target_range(survey.labelled, _LEAST_TARGET_RANGE)
-        assert survey.targets is not None
-        if outliers := survey.targets.outliers():
-            is_single = survey.targets.n_columns == 1
-            listed = outliers.columns[0] if is_single else outliers.listed(names=None)
-            warn(
-                f"Wild labels in y were fitted as they are, and may ruin the model: {listed}. "
-                f"{HOW_TO_DECLARE}"
-            )
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predictions of shape (n_rows,) or (n_rows, n_targets); a dask array for lazy `X`.

@@ -4,25 +4,23 @@ from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.numerics.solvers.bandwidth import TUNING_FUNCTIONS
 from dxnv.numerics.solvers.normal_equations import LabelledProducts
 from dxnv.numerics.solvers.ridge import Ridge
-from dxnv.numerics.survey.histograms import Bins
 
 _FREQUENCY_COPIES = 4
 """Copies of the Fourier frequencies that a task makes, as it lays them out for its tiles."""
 _LAYOUT_COPIES = 2
 """Copies of the landmarks that a task makes, for the same reason."""
-_HISTOGRAM_COPIES = 5
-"""The working memory for building a block's histograms, as a multiple of their usual size."""
+_STATISTICS = 7
+"""The values that a survey sums for each dense column."""
 
 
-def histogram_bytes(shape: DataShape) -> int:
-    """The size of the columns' histograms. Sparse rows have none."""
-    return 0 if shape.is_sparse else Bins.usual_bytes(shape.n_rows, shape.n_columns)
+def _statistics_bytes(shape: DataShape) -> int:
+    return 0 if shape.is_sparse else 8 * _STATISTICS * shape.n_columns
 
 
 def sample_bytes(shape: DataShape, *, n_sampled: int, n_labelled: int) -> int:
     """The size of a survey that samples up to `n_sampled` rows and `n_labelled` labelled rows."""
     n_rows = min(n_sampled, shape.n_rows) + min(n_labelled, shape.n_labelled)
-    return n_rows * shape.example_bytes + histogram_bytes(shape)
+    return n_rows * shape.example_bytes + _statistics_bytes(shape)
 
 
 def survey_memory(shape: DataShape, n_bytes: int) -> MemoryEstimate:
@@ -32,8 +30,8 @@ def survey_memory(shape: DataShape, n_bytes: int) -> MemoryEstimate:
     are about one survey.
     """
     return MemoryEstimate(
-        working=_HISTOGRAM_COPIES * histogram_bytes(shape) + n_bytes,
-        result=histogram_bytes(shape),
+        working=_statistics_bytes(shape) + n_bytes,
+        result=_statistics_bytes(shape),
         here=2 * n_bytes,
         hint="use fewer columns",
     )

@@ -9,7 +9,7 @@ import numpy as np
 from dxnv._messages import UserError, warn
 from dxnv.data.dataset import Dataset
 from dxnv.engine.blas import one_blas_thread
-from dxnv.engine.mapping import RowMap
+from dxnv.engine.mapping import RowMap, warn_of_imputed
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.fitted import Fitted
@@ -20,15 +20,14 @@ from dxnv.inference.active_learning import (
     spread_rows,
     working_bytes,
 )
-from dxnv.inference.coverage import neutral_space
+from dxnv.inference.coverage import Coverage, neutral_space
 from dxnv.inference.predictors import Classification
 from dxnv.inference.shortlist import Goal, Shortlist, ShortlistPass
 from dxnv.inference.uncertainty import MOST_KNOWN_ROWS, PosteriorVariance
 from dxnv.numerics.blocks import Block
-from dxnv.numerics.kernels.bases import Landmarks
 from dxnv.numerics.matrices import Array, Matrix, stack
 from dxnv.numerics.randomness import fingerprints
-from dxnv.numerics.survey.outliers import all_without_outliers, without_outliers
+from dxnv.numerics.survey.extremes import Extremes, compressed
 from dxnv.numerics.survey.sampling import Gathered, GatherPass, Sample
 from dxnv.storage.limits import MOST_ROWS
 
@@ -80,13 +79,13 @@ def _spread(
     count: int,
     seed: int,
     *,
-    known: Landmarks | None,
+    coverage: Coverage | None,
     taken: Matrix,
     skipped: Array,
 ) -> Sample:
     """Up to `count` unlabelled rows, spread over the regions that are not yet covered.
 
-    The labelled sample, the rows `taken` and any `known` landmarks count as covered. Copies of the
+    The labelled sample, the rows `taken` and any `coverage` count as covered. Copies of the
     first two are skipped, as are rows whose fingerprints are in `skipped`.
     """
     covered = stack([gathered.labelled.X, taken])
@@ -95,10 +94,11 @@ def _spread(
     sample = sample.take(np.flatnonzero(~np.isin(fingerprints(sample.X), skipped)))
     if not len(sample):
         return sample
-    X, covered = all_without_outliers([sample.X, covered])
-    space = (neutral_space(X) if known is None else known).with_landmarks(covered)
-    if known is not None:
-        space = replace(space, points=stack([known.points, space.points]))
+    extremes = (coverage and coverage.extremes) or Extremes.of(sample.X, covered)
+    X = extremes(sample.X)
+    space = (coverage.known if coverage else neutral_space(X)).with_landmarks(extremes(covered))
+    if coverage:
+        space = replace(space, points=stack([coverage.known.points, space.points]))
     with one_blas_thread():
         return sample.take(spread_rows(X, space, count, seed))
 
@@ -113,11 +113,11 @@ def first_batch(rows: Rows, n: Any, seed: int) -> Sample:
         raise UserError(_NONE_LEFT if gathered.n_labelled else _NO_DATA)
     nothing = gathered.unlabelled.X[:0]
     skipped = fingerprints(nothing)
-    batch = _spread(gathered, count, seed, known=None, taken=nothing, skipped=skipped)
+    batch = _spread(gathered, count, seed, coverage=None, taken=nothing, skipped=skipped)
     if not len(batch):
         # All are copies of labelled rows, as among a few categories. Their labels may still differ.
         gathered = replace(gathered, labelled=gathered.labelled.take(np.arange(0)))
-        batch = _spread(gathered, count, seed, known=None, taken=nothing, skipped=skipped)
+        batch = _spread(gathered, count, seed, coverage=None, taken=nothing, skipped=skipped)
     return batch
 
 
@@ -142,9 +142,8 @@ def shortlist(
     rows.check_memory(replace(besides, result=n_bytes, here=besides.here + 2 * n_bytes))
     ranking = RowMap(steps, steps.block, Block.unlabelled_positions, keeps_rows=True)
     found: Shortlist = ranking.reduce(rows, steps.merge, title, result_bytes=n_bytes)
-    if steps.goal:  # A wild value may put its row first.
-        for message in found.screening.warnings(name, rows.parts[0].names).values():
-            warn(message)
+    if steps.goal:
+        warn_of_imputed(found.n_missing, name)
     return found
 
 
@@ -201,7 +200,7 @@ def _most_informative(fitted: Fitted, rows: Rows, n: Any) -> Sample:
     besides = MemoryEstimate(here=working_bytes(count), hint="lower n")
     besides = besides | memory if n_exploring else besides
     found = _unlabelled(fitted, rows, steps, "Looking for rows to label", besides)
-    pool = replace(found.rows, X=without_outliers(found.rows.X))
+    pool = replace(found.rows, X=compressed(found.rows.X, fitted.predictor.extremes))
     positions = greedy_variance_reduction(pool, variance, count - n_exploring)
     doubtful = replace(found.rows.take(positions), weights=None)
     if not (coverage and found.gathered):
@@ -210,7 +209,7 @@ def _most_informative(fitted: Fitted, rows: Rows, n: Any) -> Sample:
         found.gathered,
         n_exploring,
         fitted.seed,
-        known=coverage.known,
+        coverage=coverage,
         taken=doubtful.X,
         skipped=fitted.fingerprints,
     )

@@ -1,37 +1,65 @@
-"""Checking what the first pass found, and warning of missing and wild values."""
+"""Checking what the first pass found, and warning of missing values and wild labels."""
 
 from dataclasses import replace
 
-from dxnv._messages import warn
+import numpy as np
+
+from dxnv._messages import readable, warn
 from dxnv.engine.arrays import row_bytes
 from dxnv.engine.memory import DataShape
 from dxnv.engine.rows import Rows
 from dxnv.numerics.blocks import HOW_TO_DECLARE, ColumnNames, column_name
-from dxnv.numerics.survey.outliers import Outliers, marked_entries
+from dxnv.numerics.survey.extremes import tame_range
+from dxnv.numerics.survey.marks import MarkCounts
 from dxnv.numerics.survey.sampling import Survey
 
 
 def cleaned(survey: Survey, rows: Rows, *, is_whole: bool = True) -> Survey:
-    """A `survey` of `rows`, with NaN for its wild values. Values too large to square are refused.
+    """A `survey` of raw `rows`, as later passes see them through `rows.cleaned(survey)`.
 
-    Later passes must read `rows.without_outliers`. Unless the survey `is_whole`, it saw only some
-    of the rows, and a later pass must warn of their missing and wild values.
+    Values too large to square are refused. Unless the survey `is_whole`, it saw only some of the
+    rows, and a later pass must warn of their missing values.
     """
     names = rows.parts[0].names
-    survey = survey.without_outliers()
-    if survey.columns is None:
-        _warn_of_sparse_marks(survey, names)
-    else:
+    survey = _with_wild_labels_clipped(survey.compressed())
+    if survey.columns:
         survey.columns.check_squares("X", names)
     if is_whole:
-        warn_of_outliers(survey.outliers, "X", names)
-        warn_of_missing(survey.n_missing, is_sparse=rows.is_sparse)
+        warn_of_missing(survey.n_missing, survey.marks, names, is_sparse=rows.is_sparse)
     return survey
+
+
+def _with_wild_labels_clipped(survey: Survey) -> Survey:
+    """The survey with any wild real labels clipped to the range of the others, and a warning."""
+    if survey.targets is None:
+        return survey
+    assert survey.labelled.y is not None
+    y = survey.labelled.y.reshape(len(survey.labelled), -1)
+    ends = np.array([survey.targets.low, survey.targets.high])
+    # The sample may lack the least or the greatest of all the labels.
+    tame = [
+        tame_range(np.r_[one, np.setdiff1d(end, one)]) for one, end in zip(y.T, ends.T, strict=True)
+    ]
+    low, high = limits = np.transpose(tame)
+    if (limits == ends).all():
+        return survey
+    side, target = np.argwhere(limits != ends)[0]
+    warn(
+        f"y holds the wild label {ends[side, target]:g}, among others from {readable(low[target])} "
+        f"to {readable(high[target])}, so the fit clipped it to that range. If it is a true value, "
+        f"fit the logarithm of y. {HOW_TO_DECLARE}"
+    )
+    return replace(
+        survey,
+        labelled=replace(survey.labelled, y=np.clip(survey.labelled.y, low, high)),
+        targets=survey.targets.within(low, high, y),
+        label_limits=limits,
+    )
 
 
 def count_attributes(survey: Survey) -> dict[str, int]:
     """`n_samples_seen_` and `n_imputed_`."""
-    return {"n_samples_seen_": survey.n_rows, "n_imputed_": survey.n_missing + len(survey.outliers)}
+    return {"n_samples_seen_": survey.n_rows, "n_imputed_": survey.n_missing}
 
 
 def surveyed_shape(rows: Rows, survey: Survey) -> DataShape:
@@ -40,29 +68,14 @@ def surveyed_shape(rows: Rows, survey: Survey) -> DataShape:
     return replace(shape, row_bytes=max(shape.row_bytes, row_bytes(survey.sample.X)))
 
 
-def warn_of_missing(count: int, *, is_sparse: bool = False) -> None:
+def warn_of_missing(
+    count: int, marks: MarkCounts, names: ColumnNames, *, is_sparse: bool = False
+) -> None:
+    """Warn of any missing values that a fit imputed. Their `count` includes the `marks`."""
+    kinds = "NaN"
+    if marks:
+        column, mark = min(marks)
+        kinds = f"NaN, or marks such as {mark:g} in {column_name(column, names)}"
     if count:
         filler = "0" if is_sparse else "their columns' means"
-        warn(f"{count:,} missing values (NaN) were imputed with {filler}.")
-
-
-def warn_of_outliers(outliers: Outliers, name: str, names: ColumnNames) -> None:
-    """Warn of any wild values in the matrix `name` that the fit treated as missing."""
-    if outliers:
-        warn(
-            f"The fit treated wild values in {name} as missing: {outliers.listed(names)}. "
-            f"{HOW_TO_DECLARE} If they are true values, take the column's logarithm."
-        )
-
-
-def _warn_of_sparse_marks(survey: Survey, names: ColumnNames) -> None:
-    """Warn if the sampled sparse rows hold a missing-value mark, such as -9999."""
-    for X in survey.labelled.X, survey.sample.X:
-        entries = marked_entries(X)
-        if entries.size:
-            column = column_name(int(X.indices[entries[0]]), names)
-            warn(
-                f"X holds the wild value {X.data[entries[0]]:g} in {column}. Sparse rows are used "
-                f"as they are, so it may ruin the model. {HOW_TO_DECLARE}"
-            )
-            return
+        warn(f"{count:,} missing values ({kinds}) were imputed with {filler}.")

@@ -11,7 +11,7 @@ from dxnv._messages import UserError
 from dxnv.inference.predictors import Classification, Predictor, Regression, Router, router_of
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array, Matrix
-from dxnv.numerics.survey.screening import Screening
+from dxnv.numerics.survey.extremes import compressed
 
 Answers = dict[str, Array]
 """Named arrays, each with an entry for each row that a model was asked about."""
@@ -58,19 +58,19 @@ class Placed:
 
     first: int
     answers: Answers
-    screening: Screening
+    n_missing: int
 
 
 @dataclass(frozen=True)
 class Answered:
     """A `block`, with a model's `answers` for its rows at `positions`, or for all if that is None.
 
-    `screening` has those rows' missing and wild values.
+    `n_missing` counts the NaN in those rows.
     """
 
     block: Block
     positions: Array | None
-    screening: Screening
+    n_missing: int
     answers: Answers
 
     def placed(self) -> Placed:
@@ -80,7 +80,7 @@ class Answered:
             blank = {"f": np.nan, "O": None}.get(values.dtype.kind, -1)
             arrays[name] = np.full((len(self.block), *values.shape[1:]), blank, values.dtype)
             arrays[name][self.positions] = values
-        return Placed(self.block.first, arrays, self.screening)
+        return Placed(self.block.first, arrays, self.n_missing)
 
 
 @dataclass(frozen=True)
@@ -155,6 +155,7 @@ class BlockPredictor:
             return {"prediction": regression.predict(X, self.dtype)} if is_wanted else {}
         errors, shape = regression.error_model, (X.shape[0], *regression.row_shape)
         assert errors is not None
+        X = compressed(X, regression.extremes)
         predictions = regression.expansion(X, self.dtype)
         std = errors.std(X, predictions, self.dtype)
         found = {"prediction": predictions, "std": std}

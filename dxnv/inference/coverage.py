@@ -16,6 +16,7 @@ from dxnv.numerics.kernels.warping import Warp, WarpedLandmarks
 from dxnv.numerics.matrices import Array, Matrix, rows_holding, squared_norms, stack
 from dxnv.numerics.randomness import first_copies
 from dxnv.numerics.solvers.bandwidth import PROBE_ROWS, median_heuristic_gamma
+from dxnv.numerics.survey.extremes import Extremes, compressed
 from dxnv.numerics.survey.scaling import ColumnStats
 
 _MOST_ROWS = 2000
@@ -97,6 +98,7 @@ class Coverage:
 
     known: Landmarks
     radius: float
+    extremes: Extremes | None = None
 
     @classmethod
     def of(
@@ -131,6 +133,6 @@ class Coverage:
         distances = np.empty(X.shape[0])
         width = 1 if self.known.scaling is None else X.shape[1]
         for span in batches(X.shape[0], 4 * width):
-            points = self.known.with_landmarks(X[span]).points
+            points = self.known.with_landmarks(compressed(X[span], self.extremes)).points
             distances[span] = nearest(points, self.known.points)[1]
         return np.sqrt(distances) / self.radius

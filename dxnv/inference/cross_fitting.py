@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dxnv.inference.predictors import Classification, Predictor
-from dxnv.numerics.blocks import Block
+from dxnv.numerics.blocks import Block, count_beyond
 from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, Matrix
-from dxnv.numerics.survey.screening import Screening
 from dxnv.numerics.survey.splits import random_folds
 from dxnv.numerics.targets import class_codes
 
@@ -79,7 +78,7 @@ class Sums:
     all_predictions: Array
     predictions: Array
     labels: Array
-    screening: Screening
+    n_missing: int
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,9 @@ class SumPass:
             all_predictions=of_labelled + self._predicted_sums(block, others),
             predictions=of_labelled,
             labels=label_sums,
-            screening=Screening.of(block.X if block.valid is None else block.X[block.valid]),
+            n_missing=count_beyond(
+                block.X if block.valid is None else block.X[block.valid], np.inf
+            ),
         )
 
     def _predicted_sums(self, block: Block, positions: Array) -> Array:
@@ -124,5 +125,5 @@ class SumPass:
             all_predictions=np.sum([part.all_predictions for part in parts], axis=0),
             predictions=np.sum([part.predictions for part in parts], axis=0),
             labels=np.sum([part.labels for part in parts], axis=0),
-            screening=Screening.merge([part.screening for part in parts]),
+            n_missing=sum(part.n_missing for part in parts),
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from scipy.special import expit, log_softmax
 from dxnv.inference.uncertainty import ErrorModel
 from dxnv.numerics.kernels.bases import Basis, FusedLoops, batches
 from dxnv.numerics.matrices import Array, Matrix, zero_overflows
+from dxnv.numerics.survey.extremes import Extremes, compressed
 from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
 
 # The most that float32 tiles may add to a prediction, as a share of the targets' deviation.
@@ -29,7 +30,7 @@ _MARGIN_SMOOTHING = 0.05
 
 
 class Scorer(Protocol):
-    """A fitted function from raw rows to rows x `n_outputs` real values.
+    """A fitted function from compressed rows to rows x `n_outputs` real values.
 
     It computes kernels in `dtype` where it can.
     """
@@ -136,6 +137,7 @@ class FeatureMap:
 
     basis: Basis
     mixing: Array | float
+    extremes: Extremes | None = None
 
     @property
     def n_features(self) -> int:
@@ -146,7 +148,8 @@ class FeatureMap:
     def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
         features = np.empty((X.shape[0], self.n_features), X.dtype)
         for span in batches(X.shape[0], len(self.basis)):
-            features[span] = np.dot(self.basis.values(X[span], dtype), self.mixing)
+            rows = compressed(X[span], self.extremes)
+            features[span] = np.dot(self.basis.values(rows, dtype), self.mixing)
         return zero_overflows(features)
 
 
@@ -154,12 +157,14 @@ class FeatureMap:
 class Regression:
     """A fitted regressor, with a model of its errors. Stores older than format 3 may lack that.
 
-    Results have the shape that `y` had: a vector if `flat`, and otherwise rows x targets.
+    Results have the shape that `y` had: a vector if `flat`, and otherwise rows x targets. Raw
+    rows go through `extremes` before `expansion` or `error_model` sees them.
     """
 
     expansion: Scorer
     flat: bool
     error_model: ErrorModel | None = None
+    extremes: Extremes | None = None
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -167,7 +172,7 @@ class Regression:
         return () if self.flat else (self.expansion.n_outputs,)
 
     def predict(self, X: Matrix, dtype: DTypeLike) -> Array:
-        return self.expansion(X, dtype).reshape(X.shape[0], *self.row_shape)
+        return outputs_of(self, X, dtype).reshape(X.shape[0], *self.row_shape)
 
 
 def per_class(scores: Array) -> Array:
@@ -179,12 +184,14 @@ def per_class(scores: Array) -> Array:
 class Classification:
     """A fitted classifier, which predicts the class with the highest score. `classes` is sorted.
 
-    Its probabilities are the softmax of the scores times `inverse_temperature`.
+    Its probabilities are the softmax of the scores times `inverse_temperature`. Raw rows go through
+    `extremes` before `expansion` sees them.
     """
 
     expansion: Scorer
     classes: Array
     inverse_temperature: float
+    extremes: Extremes | None = None
 
     @classmethod
     def calibrated(
@@ -221,11 +228,11 @@ class Classification:
 
     def scores(self, X: Matrix, dtype: DTypeLike) -> Array:
         """The decision function: rows x classes, or for two classes the second's score alone."""
-        return self.expansion(X, dtype).reshape(X.shape[0], *self.score_shape)
+        return outputs_of(self, X, dtype).reshape(X.shape[0], *self.score_shape)
 
     def probabilities(self, X: Matrix, dtype: DTypeLike) -> Array:
         """The probabilities, as rows x classes."""
-        return self.probabilities_of(self.expansion(X, dtype))
+        return self.probabilities_of(outputs_of(self, X, dtype))
 
     def probabilities_of(self, outputs: Array) -> Array:
         """The probabilities for the scorer's `outputs`, which are overwritten to save memory."""
@@ -240,7 +247,7 @@ class Classification:
         """Each row's predicted class, as its position in `classes`."""
         codes = np.empty(X.shape[0], np.int32)
         for span in batches(X.shape[0], len(self.classes)):
-            codes[span] = per_class(self.expansion(X[span], dtype)).argmax(axis=1)
+            codes[span] = per_class(outputs_of(self, X[span], dtype)).argmax(axis=1)
         return codes
 
     def predict(self, X: Matrix, dtype: DTypeLike) -> Array:
@@ -256,9 +263,19 @@ class Classification:
 Predictor = Regression | Classification
 
 
+def outputs_of(predictor: Predictor, X: Matrix, dtype: DTypeLike) -> Array:
+    """The scorer's outputs for raw rows, (n_rows, n_outputs)."""
+    return predictor.expansion(compressed(X, predictor.extremes), dtype)
+
+
 def router_of(predictor: Predictor) -> Router | None:
     """The router of a model that is loaded in parts, or None for one that is held whole."""
-    return getattr(predictor.expansion, "router", None)
+    router: Router | None = getattr(predictor.expansion, "router", None)
+    return router and replace(router, groups_of=partial(_groups_of, router, predictor.extremes))
+
+
+def _groups_of(router: Router, extremes: Extremes | None, X: Array) -> Array:
+    return router.groups_of(compressed(X, extremes))
 
 
 def row_losses(outputs: Array, targets: Targets, coding: Coding) -> Array:

@@ -144,7 +144,7 @@ class ScorePass:
         n_known = 0
         if self.known is not None:
             n_known = int(np.isin(fingerprints(X[labels.positions]), self.known).sum())
-        tally = Tally(len(labels), n_known, answered.screening.n_missing, outcome=None)
+        tally = Tally(len(labels), n_known, answered.n_missing, outcome=None)
         if not len(labels):
             return tally
         if self.classes is None:

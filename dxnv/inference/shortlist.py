@@ -14,7 +14,6 @@ from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.randomness import fingerprints, first_copies, row_keys
 from dxnv.numerics.survey.sampling import Gathered, GatherPass, Sample, smallest_keys
-from dxnv.numerics.survey.screening import Screening
 from dxnv.numerics.targets import class_names
 
 LEARN = "learn"
@@ -67,7 +66,7 @@ class Goal:
     def values(self, predictor: Predictor, X: Matrix, dtype: DTypeLike) -> Array:
         """Each row's value, (n_rows,)."""
         if not isinstance(predictor, Classification):
-            return predictor.expansion(X, dtype)[:, 0]
+            return predictor.predict(X, dtype).reshape(-1)
         values = np.empty(X.shape[0])
         for span in batches(X.shape[0], len(predictor.classes)):
             values[span] = predictor.probabilities(X[span], dtype)[:, self.code]
@@ -110,7 +109,7 @@ class Shortlist:
     rows: Sample
     n_labelled: int
     n_unlabelled: int
-    screening: Screening
+    n_missing: int
     gathered: Gathered | None
 
 
@@ -155,7 +154,7 @@ class ShortlistPass:
             rows=self._best(rows),
             n_labelled=len(block.labels),
             n_unlabelled=len(values),
-            screening=answered.screening,
+            n_missing=answered.n_missing,
             gathered=self.gathering.block(block) if self.gathering else None,
         )
 
@@ -166,7 +165,7 @@ class ShortlistPass:
             rows=self._best(Sample.merge([part.rows for part in parts], n_rows)),
             n_labelled=sum(part.n_labelled for part in parts),
             n_unlabelled=sum(part.n_unlabelled for part in parts),
-            screening=Screening.merge([part.screening for part in parts]),
+            n_missing=sum(part.n_missing for part in parts),
             gathered=self.gathering.merge(gathered) if self.gathering else None,
         )
 

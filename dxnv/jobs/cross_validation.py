@@ -24,7 +24,6 @@ from dxnv.inference.scoring import Errors, Hits
 from dxnv.numerics.blocks import Labels
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.survey import splits
-from dxnv.numerics.survey.outliers import all_without_outliers
 from dxnv.numerics.survey.sampling import Gathered, GatherPass, Sample
 from dxnv.numerics.targets import class_codes, distinct_classes, respelled
 
@@ -264,19 +263,9 @@ def predict_sample(learner: Learner, gathered: Gathered) -> Scored:
     )
 
 
-def without_wild_values(gathered: Gathered) -> Gathered:
-    """Both samples with wild values set to NaN, as in a fit, so that they spoil no fold's score."""
-    labelled, unlabelled = all_without_outliers([gathered.labelled.X, gathered.unlabelled.X])
-    return replace(
-        gathered,
-        labelled=replace(gathered.labelled, X=labelled),
-        unlabelled=replace(gathered.unlabelled, X=unlabelled),
-    )
-
-
 def cross_validate_sample(learner: Learner, as_given: Gathered, folds: int | None) -> Evaluation:
     """Cross-validate a learner's settings: refit for each fold, and score the pooled results."""
-    gathered = _respelled(without_wild_values(as_given))
+    gathered = _respelled(as_given)
     sample = gathered.labelled
     if len(sample) < _FEWEST_LABELS:
         raise TooFewLabelsError(

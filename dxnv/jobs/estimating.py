@@ -11,6 +11,7 @@ from dxnv._display import Shown
 from dxnv._messages import UserError, readable, warn
 from dxnv.data.dataset import Dataset
 from dxnv.engine.blas import one_blas_thread
+from dxnv.engine.mapping import warn_of_imputed
 from dxnv.engine.progress import report
 from dxnv.estimators.base import seed_of
 from dxnv.estimators.fitted import check_refittable, features_of, learner_of
@@ -26,7 +27,6 @@ from dxnv.jobs.cross_validation import (
     fit_fold,
     gather_rows,
     in_memory_clone,
-    without_wild_values,
 )
 from dxnv.jobs.label_layout import spatial_faults
 from dxnv.numerics.matrices import Array
@@ -155,8 +155,7 @@ def estimate(model: Any, X: Any, y: Any = None, level: float = 0.95) -> Estimate
 def _estimate(learner: Learner, data: Dataset, level: float) -> Estimate:
     rows = data.rows(learner.fitted_.label_format)
     name = " and ".join(one.name for one in (data, data.unlabelled) if one)
-    as_given = gather_rows(learner, data)  # pass 1
-    gathered = without_wild_values(as_given)
+    gathered = gather_rows(learner, data)  # pass 1
     sample, others = gathered.labelled, gathered.unlabelled.take(slice(_PROBED_ROWS))
     if gathered.n_labelled < _FEWEST_LABELS:
         raise UserError(
@@ -173,16 +172,14 @@ def _estimate(learner: Learner, data: Dataset, level: float) -> Estimate:
     # Use the cross-fitted models, or the given one if it is independent and has less error.
     cross_fitted = _cross_fitted(learner, gathered, classes, labels.shape[1], rows.tile_type)
     candidates = [cross_fitted]
-    if _is_independent(learner, as_given.labelled):
+    if _is_independent(learner, sample):
         candidates.append(replace(cross_fitted, models=[as_fold_model(learner, classes)]))
     with one_blas_thread():
-        # Pass 2 predicts with wild values in place, so these errors must include them too.
-        trials = [(one, one(as_given.labelled.X, sample.numbers)) for one in candidates]
+        trials = [(one, one(sample.X, sample.numbers)) for one in candidates]
     cross_fitted, predictions = min(trials, key=lambda trial: (labels - trial[1]).var(axis=0).sum())
 
     sums = rows.reduce(SumPass(cross_fitted, classes), "Summing predictions")  # pass 2
-    for message in sums.screening.warnings(name, data.column_names).values():
-        warn(message)
+    warn_of_imputed(sums.n_missing, name)
 
     with one_blas_thread():
         other_predictions = cross_fitted(others.X, others.numbers)

@@ -25,6 +25,7 @@ from dxnv.numerics.kernels.bases import FourierBasis, Landmarks
 from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.kernels.warping import QuantileMap, Warp, WarpedLandmarks
 from dxnv.numerics.solvers.additive import Additive
+from dxnv.numerics.survey.extremes import Extremes
 from dxnv.numerics.survey.scaling import Scaling
 from dxnv.storage.locations import child
 from dxnv.storage.schema import Stored
@@ -39,9 +40,9 @@ SCHEMA: dict[str, Stored[Any]] = {
     "blend": Stored(Ensemble, members="members"),
     "classification": Stored(
         Classification, expansion="expansion", classes="classes", sharpness="inverse_temperature"
-    ),
+    ).adding(extremes="extremes"),
     "column": STORED_COLUMN,
-    "coverage": Stored(Coverage, known="known", radius="radius"),
+    "coverage": Stored(Coverage, known="known", radius="radius").adding(extremes="extremes"),
     "encoding": STORED_ENCODING,
     "expansion": Stored(
         Expansion,
@@ -50,12 +51,15 @@ SCHEMA: dict[str, Stored[Any]] = {
         intercept="intercept",
         needs_float64="needs_float64",
     ),
-    "feature_map": Stored(FeatureMap, basis="basis", mixing="mixing"),
+    "extremes": Stored(Extremes, low="low", high="high", floor="floor"),
+    "feature_map": Stored(FeatureMap, basis="basis", mixing="mixing").adding(extremes="extremes"),
     "kernel": Stored(
         Kernel, name="name", gamma="gamma", degree="degree", coef0="coef0", nu="nu"
     ).adding(minmax_share="minmax_share", column_weights="column_weights"),
     "landmarks": Stored(Landmarks, scaling="scaling", kernel="kernel", points="points"),
-    "regression": Stored(Regression, expansion="expansion", flat="flat", spread="error_model"),
+    "regression": Stored(
+        Regression, expansion="expansion", flat="flat", spread="error_model"
+    ).adding(extremes="extremes"),
     "scaling": Stored(Scaling, mean="mean", centre="centre", scale="scale"),
     "waves": Stored(FourierBasis, scaling="scaling", frequencies="frequencies", phases="phases"),
     "lens": Stored(Warp, mean="mean", slopes="slopes", ranks="quantiles", mixing="mixing"),

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dxnv._messages import UserError, warn
+from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
 from dxnv.engine.execution import collect
-from dxnv.engine.mapping import RowMap
+from dxnv.engine.mapping import RowMap, warn_of_imputed
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.formats.geo_files import GEOTIFF_SUFFIXES
@@ -22,7 +22,6 @@ from dxnv.inference.block_prediction import Answered, BlockPredictor
 from dxnv.inference.predictors import Classification, Predictor
 from dxnv.jobs.maps import MapBands, is_map, write_map
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.survey.screening import Screening
 from dxnv.numerics.targets import class_names
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import Reader
@@ -60,8 +59,8 @@ class _PredictionWriter:
     carried: dict[str, Reader]
     block_starts: Array
 
-    def __call__(self, answered: Answered) -> Screening:
-        """Write a block's predictions, and return its missing and wild values."""
+    def __call__(self, answered: Answered) -> int:
+        """Write a block's predictions, and return its number of missing values."""
         first = answered.block.first
         stop = first + len(answered.block)
         arrays = answered.placed().answers
@@ -73,7 +72,7 @@ class _PredictionWriter:
             for name, values in arrays.items():
                 tile = values[in_block].reshape(tile_shape + values.shape[1:])
                 self.writers[name].write(corner[0], tile, *corner[1:])
-        return answered.screening
+        return answered.n_missing
 
     def is_written(self, number: int) -> bool:
         """Whether an earlier attempt left every chunk of block `number` intact."""
@@ -116,15 +115,13 @@ def write_predictions(
     if not source.gridded:
         rows = rows.in_equal_blocks(row_bytes)
     rows.check_memory(MemoryEstimate(working=_OUTPUT_COPIES * row_bytes * rows.block_rows))
-    screening = Screening.merge(write(outputs, rows, output, source))
-    for message in screening.warnings(source.name, source.column_names).values():
-        warn(message)
+    warn_of_imputed(sum(write(outputs, rows, output, source)), source.name)
 
 
 def _write_store(
     outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
-) -> list[Screening]:
-    """Have the tasks write their own chunks. Returns the blocks' missing and wild values."""
+) -> list[int]:
+    """Have the tasks write their own chunks. Returns the blocks' counts of NaN."""
     cube, carried = source.gridded, kept_columns(source, outputs)
     for name in carried:
         if not _ARRAY_NAME.fullmatch(name):
@@ -144,7 +141,7 @@ def _write_store(
         n_to_check = len(block_sizes) if store.resuming else 0
         is_written = collect(task.is_written, n_to_check, "Finding finished chunks")
         skipped = set(np.flatnonzero(is_written).tolist())
-        return [RowMap(outputs, task).reduce(rows, Screening.merge, "Predicting", skipped=skipped)]
+        return [RowMap(outputs, task).reduce(rows, sum, "Predicting", skipped=skipped)]
 
 
 def _add_arrays(
@@ -185,46 +182,46 @@ def classes_of(predictor: Predictor) -> list[Any]:
 
 
 def _in_order(
-    outputs: BlockPredictor, rows: Rows, screenings: list[Screening]
+    outputs: BlockPredictor, rows: Rows, n_missing: list[int]
 ) -> Iterator[tuple[int, dict[str, Array]]]:
-    """Yield each block's first row and outputs, and append its `Screening` to `screenings`."""
+    """Yield each block's first row and outputs, and append its count of NaN to `n_missing`."""
     for placed in RowMap(outputs, Answered.placed).stream(rows, "Predicting"):
-        screenings.append(placed.screening)
+        n_missing.append(placed.n_missing)
         yield placed.first, placed.answers
 
 
 def _write_map(
     outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
-) -> list[Screening]:
-    """Stream the blocks' results to a GeoTIFF. Returns their missing and wild values."""
+) -> list[int]:
+    """Stream the blocks' results to a GeoTIFF. Returns their counts of NaN."""
     assert source.gridded
-    screenings: list[Screening] = []
+    n_missing: list[int] = []
     classes = classes_of(outputs.predictor)
     bands = MapBands(
         {name: one.shape for name, one in outputs.row_types.items()}, classes, outputs.level
     )
-    write_map(source.gridded, bands, _in_order(outputs, rows, screenings), output)
-    return screenings
+    write_map(source.gridded, bands, _in_order(outputs, rows, n_missing), output)
+    return n_missing
 
 
 def _write_table(
     outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
-) -> list[Screening]:
-    """Stream the blocks' results to one table. Returns their missing and wild values."""
+) -> list[int]:
+    """Stream the blocks' results to one table. Returns their counts of NaN."""
     check_table_size(output, len(rows))
     classes = classes_of(outputs.predictor)
     kept = kept_columns(source, outputs)
-    screenings: list[Screening] = []
+    n_missing: list[int] = []
 
     def batches() -> Iterator[dict[str, Array]]:
-        for first, arrays in _in_order(outputs, rows, screenings):
+        for first, arrays in _in_order(outputs, rows, n_missing):
             stop = first + len(arrays["prediction"])
             identifiers = source.identifiers(np.arange(first, stop))
             carried = {name: reader[first:stop] for name, reader in kept.items()}
             yield identifiers | carried | table_columns(arrays, classes)
 
     write_table(output, batches())
-    return screenings
+    return n_missing
 
 
 def table_columns(arrays: dict[str, Array], classes: list[Any]) -> dict[str, Array]:

@@ -27,7 +27,7 @@ from dxnv.jobs.cross_validation import (
 )
 from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, as_matrix, stack
-from dxnv.numerics.survey.outliers import without_outliers
+from dxnv.numerics.survey.extremes import compressed
 from dxnv.numerics.survey.sampling import Gathered, Sample
 from dxnv.numerics.targets import class_names, distinct_classes
 from dxnv.report.boosting import boosted, boosted_folds, can_boost
@@ -172,7 +172,7 @@ class Diagnosis:
             spans = [(f"column {at}", slice(at, at + 1)) for at in range(n_features)]
         affordable_rows = _PERMUTED_VALUES // (len(spans) * n_features)
         n_rows = int(np.clip(affordable_rows, _FEWEST_PERMUTED_ROWS, _MOST_PERMUTED_ROWS))
-        X = without_outliers(as_matrix(X))[:n_rows]
+        X = compressed(as_matrix(X)[:n_rows], self.learner.predictor_.extremes)
 
         model = partial(self.learner.predictor_.expansion, dtype=np.float32)
         outputs = model(X)

@@ -77,8 +77,7 @@ def test_few_distinct_rows_and_far_queries_give_finite_answers(model):
     rows, y = np.tile(X[:5], (40, 1)), np.tile(Y[:5], 40)
     model = clone(model).fit(rows, y)
     assert_allclose(model.predict(X[:5]), Y[:5], atol=0.15)
-    with pytest.warns(UserWarning, match="Wild"):
-        assert np.isfinite(model.predict(np.r_[X, np.full((1, 8), 1e300)], return_std=True)).all()
+    assert np.isfinite(model.predict(np.r_[X, np.full((1, 8), 1e300)], return_std=True)).all()
 
 
 @every_model

@@ -75,9 +75,9 @@ def files_in(folder):
 
 
 def keys_in(value):
-    """The nested keys of some JSON, without its values."""
+    """The nested keys of some JSON, without its values. A later key is null in an older model."""
     if isinstance(value, dict):
-        return {key: keys_in(part) for key, part in value.items()}
+        return {key: keys_in(part) for key, part in value.items() if part is not None}
     return [keys_in(part) for part in value] if isinstance(value, list) else None
 
 

@@ -30,17 +30,6 @@ def test_values_too_large_to_square_are_refused_by_column():
         stats.check_squares("X", names=["a", "b"])
 
 
-@given(st.lists(st.integers(0, 100), max_size=5), st.sampled_from([-9999, 1e10, -1.79e308]))
-def test_outliers_leave_no_trace_in_the_scaling(cuts, wild):
-    X = np.random.default_rng(0).normal(2000, 1e-3, (100, 200))
-    X[0, ::3] = wild
-    stats = ColumnStats.merge([ColumnStats.of(block) for block in np.split(X, sorted(cuts))])
-    scaling = stats.without(stats.outliers()).scaling(centre=True, scale=True)
-    X[0, ::3] = np.nan
-    assert_allclose(scaling.mean, np.nanmean(X, axis=0), rtol=1e-13)
-    assert_allclose(scaling.scale, np.nanstd(X, axis=0), rtol=1e-8)
-
-
 def test_a_column_is_binary_despite_nan():
     X = np.array([[0, 0, 0, 1], [1, 1, 0.5, 1.5], [1, np.nan, 1, 1]])
     assert ColumnStats.of(X).are_binary().tolist() == [True, True, False, False]

@@ -1,18 +1,19 @@
 """Linear CCA from the joint covariance of two views: a block's `X` and its `second_view`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from dxnv.numerics.blocks import Block, count_missing
+from dxnv.numerics.blocks import Block, Labels, count_beyond, count_missing
 from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, Matrix, as_dense, as_matrix, zero_overflows
 from dxnv.numerics.solvers.cca import CanonicalBasis, View, canonical_basis
 from dxnv.numerics.solvers.sketch import Moments, Sketch
-from dxnv.numerics.survey.outliers import Outliers
+from dxnv.numerics.survey.extremes import Extremes, compressed
+from dxnv.numerics.survey.sampling import Survey, SurveyPass
 from dxnv.numerics.survey.scaling import ColumnStats, Scaling
 
 _CUT_OFF = 1e-12
@@ -24,54 +25,61 @@ It is far below the kernel methods' cut-off, because these sums are in float64 t
 
 @dataclass(frozen=True)
 class JointMoments:
-    """The column statistics, second moments and count of NaN of both views, side by side."""
+    """The survey and the second moments of both views, side by side."""
 
-    columns: ColumnStats
+    survey: Survey
     moments: Moments
-    n_missing: int
+
+    @property
+    def columns(self) -> ColumnStats:
+        """The statistics of the values that were summed."""
+        assert self.survey.columns is not None
+        return self.survey.columns.including(self.survey.marks)
 
 
 @dataclass(frozen=True)
 class JointPass:
     """A pass that sums the `JointMoments`.
 
-    NaN and `outliers` are imputed with `mean`. Both have the columns of both views. Without a
-    `mean`, the second moments are valid only if no value is missing or wild, and may overflow.
+    Rows go through any `extremes`, and then NaN is imputed with `mean`. Both have the columns of
+    both views. Without them, the second moments are valid only if no value is missing or extreme.
     """
 
     sketch: Sketch
+    survey_pass: SurveyPass
     mean: Array | None = None
-    outliers: Outliers = field(default_factory=Outliers)
+    extremes: Extremes | None = None
 
     @np.errstate(over="ignore", invalid="ignore")
     def block(self, block: Block) -> JointMoments:
         assert block.second_view is not None
         second = as_matrix(block.second_view)
-        n_missing = block.n_missing + count_missing(second, "y", block.first)
         # A block without rows gets one empty batch, so that it too has moments.
         spans = list(batches(len(block), self.sketch.n_columns)) or [slice(0, 0)]
         total = None
         for span in spans:
+            first = block.first + span.start
+            n_missing = count_missing(second[span], "y", first) + count_beyond(
+                block.X[span], np.inf
+            )
             rows = np.hstack([as_dense(block.X[span]), as_dense(second[span])], dtype=np.float64)
-            rows = self.outliers.blanked(rows)
-            columns = ColumnStats.of(rows)
-            origin = columns.mean if self.mean is None else self.mean
+            rows = compressed(rows, self.extremes)
+            survey = self.survey_pass.block(Block(first, rows, Labels.none(), n_missing))
+            assert survey.columns is not None
+            origin = survey.columns.mean if self.mean is None else self.mean
             rows -= origin
             rows[np.isnan(rows)] = 0
-            moments = self.sketch.moments(
-                _add_to_buckets, rows, first=block.first + span.start, origin=origin
-            )
-            batch = JointMoments(columns, moments, n_missing=0)
+            moments = self.sketch.moments(_add_to_buckets, rows, first=first, origin=origin)
+            batch = JointMoments(survey, moments)
             total = self.merge([batch] if total is None else [total, batch])
         assert total is not None
-        return JointMoments(total.columns, total.moments, n_missing)
+        return total
 
     @np.errstate(over="ignore", invalid="ignore")
     def merge(self, parts: Sequence[JointMoments]) -> JointMoments:
         return JointMoments(
-            ColumnStats.merge([part.columns for part in parts]),
+            self.survey_pass.merge([part.survey for part in parts]),
             self.sketch.merge([part.moments for part in parts]),
-            sum(part.n_missing for part in parts),
         )
 
 
@@ -120,11 +128,14 @@ class Projection:
 
     mean: Array
     directions: Array
+    extremes: Extremes | None
 
     @np.errstate(over="ignore", invalid="ignore")
     def __call__(self, X: Matrix, dtype: DTypeLike) -> Array:
         centring = Scaling(mean=self.mean, centre=self.mean, scale=np.ones_like(self.mean))
         scores = np.empty((X.shape[0], self.directions.shape[1]), X.dtype)
         for span in batches(*X.shape):
-            scores[span] = centring.apply(X[span]) @ self.directions
+            scores[span] = (
+                centring.apply(compressed(as_dense(X[span]), self.extremes)) @ self.directions
+            )
         return zero_overflows(scores)

@@ -14,14 +14,13 @@ from dxnv.engine.rows import Rows
 from dxnv.estimators.base import Estimator
 from dxnv.estimators.cca.covariance import JointPass, Projection, joint_basis
 from dxnv.estimators.parameters import NONE, RULES, Rule, integer
-from dxnv.estimators.surveying import warn_of_missing, warn_of_outliers
+from dxnv.estimators.surveying import count_attributes, warn_of_missing
 from dxnv.estimators.validation import by_name, checked_column, column_names
-from dxnv.numerics.blocks import ColumnNames
 from dxnv.numerics.kernels.bases import BATCH_BYTES
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.solvers.sketch import Sketch
-from dxnv.numerics.survey.outliers import Outliers
-from dxnv.numerics.survey.scaling import ColumnStats
+from dxnv.numerics.survey.extremes import SAMPLE_ROWS
+from dxnv.numerics.survey.sampling import SurveyPass
 
 _SOLVER_COPIES = 6
 """Arrays the size of the moments to allow for, while the CCA is solved."""
@@ -31,8 +30,8 @@ _SOLVER_COPIES = 6
 class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Canonical correlation analysis between two sets of columns, in one pass over the rows.
 
-    If there are NaN, or a few wild values such as -9999, a second pass imputes them with their
-    column's mean.
+    If there are missing values, such as NaN or -9999, a second pass imputes them with their
+    column's mean. That pass also compresses any extreme values.
 
     Parameters
     ----------
@@ -102,17 +101,29 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
             # 1. Sum the second moments of [X, y]. NaN can be imputed only once the means are known.
             exact = self.cca == "exact"
             sketch = Sketch.plan(len(rows), n_first + n_second, exact=exact, seed=draw_seed(rng))
-            joint_pass = JointPass(sketch)
+            # The sample has a fixed seed, so that exact CCA draws nothing at random.
+            sampling = SurveyPass(
+                len(rows), SAMPLE_ROWS, labelled_size=0, count_classes=False, seed=0
+            )
+            joint_pass = JointPass(sketch, sampling)
             joint = rows.reduce(joint_pass, "Correlating views")  # pass 1
-            outliers = joint.columns.outliers()
-            columns = joint.columns.without(outliers)
-            _check_views(columns, outliers, n_first, data.column_names)
-            if joint.n_missing or outliers:
-                imputing_pass = replace(joint_pass, mean=columns.mean, outliers=outliers)
+            survey = joint.survey.compressed()
+            columns, extremes = survey.columns, survey.extremes
+            assert columns is not None
+            assert extremes is not None
+            columns.check_squares("X", data.column_names, slice(n_first))
+            columns.check_squares("y", None, slice(n_first, None))
+            is_far = (joint.columns.low < extremes.low) | (joint.columns.high > extremes.high)
+            if survey.n_missing or is_far.any():
+                imputing_pass = replace(joint_pass, mean=columns.mean, extremes=extremes)
                 joint = rows.reduce(imputing_pass, "Imputing")  # pass 2
-            warn_of_missing(joint.n_missing)
-            self.n_samples_seen_ = len(rows)
-            self.n_imputed_ = joint.n_missing + len(outliers)
+            names = [*(data.column_names or map("X{}".format, range(n_first)))]
+            warn_of_missing(
+                survey.n_missing, survey.marks, names + [f"y{at}" for at in range(n_second)]
+            )
+            self.__dict__.update(count_attributes(survey))
+            self.x_extremes_ = extremes.of_columns(slice(n_first))
+            self.y_extremes_ = extremes.of_columns(slice(n_first, None))
 
             # 2. Whiten each view, and decompose their cross-covariance.
             n_pairs = min(self.n_components or n_first, n_first, n_second)
@@ -135,7 +146,7 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         y = _checked_second_view(y)
         if y.shape[1] != len(self.y_mean_):
             raise UserError(f"y has {y.shape[1]} columns, but had {len(self.y_mean_)} in fit.")
-        projection = Projection(self.y_mean_, self.y_weights_)
+        projection = Projection(self.y_mean_, self.y_weights_, getattr(self, "y_extremes_", None))
         return scores, transformed(y, projection, self._n_features_out, name="y")
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
@@ -144,21 +155,12 @@ class StreamingCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
 
     def _first_scores(self, X: Any, *, quiet: bool) -> Any:
         check_is_fitted(self)
-        return self._transformed(X, Projection(self.x_mean_, self.x_weights_), quiet=quiet)
+        projection = Projection(self.x_mean_, self.x_weights_, getattr(self, "x_extremes_", None))
+        return self._transformed(X, projection, quiet=quiet)
 
     @property
     def _n_features_out(self) -> int:
         return len(self.correlations_)
-
-
-def _check_views(
-    columns: ColumnStats, outliers: Outliers, n_first: int, x_names: ColumnNames
-) -> None:
-    """Refuse values too large to square, and warn of wild ones, by view and column."""
-    views = [("X", x_names, 0, n_first), ("y", None, n_first, columns.n_columns)]
-    for name, names, start, stop in views:
-        columns.check_squares(name, names, slice(start, stop))
-        warn_of_outliers(outliers.within(start, stop), name, names)
 
 
 def _check_size(rows: Rows, n_columns: int) -> None:

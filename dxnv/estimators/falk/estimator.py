@@ -236,7 +236,7 @@ class FaLK(Learner):
             n_labelled=shape.n_labelled,
         )
         survey = cleaned(self._survey(rows, survey_pass, relate), rows)  # pass 1
-        return self._fit_surveyed(rows.without_outliers(survey.outliers), survey, survey_pass.seed)
+        return self._fit_surveyed(rows.cleaned(survey), survey, survey_pass.seed)
 
     def _fit_surveyed(self, rows: Rows, survey: Survey, seed: int) -> Fitted:
         """The rest of the fit, after pass 1."""

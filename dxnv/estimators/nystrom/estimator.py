@@ -184,7 +184,7 @@ class _Nystrom(Learner):
         )
         survey = cleaned(self._survey(rows, survey_pass, relate), rows)  # pass 1
         self._check_memory(rows, survey)
-        rows = rows.without_outliers(survey.outliers)
+        rows = rows.cleaned(survey)
         coding = self._coding(survey)
         as_given = weighty(survey.labelled, coding)
         split = holdout(as_given, validation_size(as_given))

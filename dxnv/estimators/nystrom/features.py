@@ -1,7 +1,7 @@
 """Nyström features and random Fourier features, as scikit-learn transformers."""
 
 from abc import abstractmethod
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -60,9 +60,8 @@ class _Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
             scaling = self._scaling(survey, kernel)
             kernel = self._kernel_for_data(kernel, survey, scaling, fourier=self._is_fourier)
             self.__dict__.update(count_attributes(survey) | kernel_attributes(kernel))
-            self.features_ = self._feature_map(
-                kernel, scaling, survey.sample.X, seed=draw_seed(rng)
-            )
+            features = self._feature_map(kernel, scaling, survey.sample.X, seed=draw_seed(rng))
+            self.features_ = replace(features, extremes=survey.extremes)
         return self
 
     @property

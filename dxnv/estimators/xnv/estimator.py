@@ -99,8 +99,8 @@ _DOCUMENTATION = """{summary}
     cca : {{"randomized", "exact"}}, default="randomized"
         "randomized" estimates the views' covariance from a random sketch of the rows.
     scale : bool, default=True
-        Standardise dense columns. Sparse rows are never scaled. Either way, a few wild values in
-        dense columns are treated as missing, with a warning.
+        Standardise dense columns. Sparse rows are never scaled. Either way, extreme values are
+        compressed, and marks such as -9999 are missing.
     random_state : int, generator or None, default=None
         With an integer, the model does not depend on workers. If the first read samples chunks,
         another chunking acts like another seed. Otherwise the chunking does not matter.
@@ -130,7 +130,7 @@ _DOCUMENTATION = """{summary}
     kernel_, gamma_, alpha_, canonical_weight_
         The values used for that kernel. `gamma_` is None for an ensemble.
     n_samples_seen_, n_labeled_, n_imputed_ : int
-        The rows used, the labelled ones among them, and the NaN and wild values that were replaced.
+        The rows used, the labelled ones among them, and the missing values that were imputed.
 
     References
     ----------
@@ -200,7 +200,7 @@ class XNV(Learner):
             seed=seed,
         )
         survey_pass = _survey_pass(to_read, sizes, seed, has_classes=self._label_format.classes)
-        survey, fences = to_read.cleaned(self._survey(to_read.first_look, survey_pass, relate))
+        survey = to_read.cleaned(self._survey(to_read.first_look, survey_pass, relate))
         self._check_memory(to_read.rows, survey)
         sizes = self._sizes(surveyed_shape(rows, survey))
         survey = replace(survey, labelled=survey.labelled.take(slice(sizes.n_examples)))
@@ -225,7 +225,7 @@ class XNV(Learner):
             exact=self.cca == "exact",
             seed=draw_seed(rng),
         )
-        moments, survey = to_read.moments(moment_pass, survey, fences)  # the one full pass
+        moments, survey = to_read.moments(moment_pass, survey)  # the one full pass
 
         # 4. For each kernel, CCA between its views, and then canonical ridge on the labels.
         correlate = partial(

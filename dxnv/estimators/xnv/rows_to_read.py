@@ -1,14 +1,15 @@
 """The rows that XNV reads in its two passes: the survey and the moments pass."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from dxnv.engine.chunk_sample import ChunkSampler
 from dxnv.engine.rows import Rows
 from dxnv.estimators.surveying import cleaned, warn_of_missing
-from dxnv.estimators.xnv.fences import FencedPass, Fences
 from dxnv.estimators.xnv.views import MomentPass, ViewMoments
+from dxnv.numerics.blocks import Block
 from dxnv.numerics.survey.sampling import Survey, Thinning
 
 _FEWEST_ROWS = 10_000
@@ -55,28 +56,33 @@ class RowsToRead:
         """Whether the survey sees every row that the moments pass will."""
         return len(self.first_look) == len(self.rows)
 
-    def cleaned(self, survey: Survey) -> tuple[Survey, Fences | None]:
-        """The first look's cleaned `survey`, and fences for any dense rows that it did not see."""
-        clean = cleaned(survey, self.rows, is_whole=self.looks_at_all)
-        if self.looks_at_all:
-            return clean, None
-        fences = Fences.of(survey.columns) if survey.columns else None
-        return replace(clean, used=Counter({0: len(self.rows)})), fences
+    def cleaned(self, survey: Survey) -> Survey:
+        """The first look's cleaned `survey`, which counts the rows that it did not see too."""
+        survey = cleaned(survey, self.rows, is_whole=self.looks_at_all)
+        return survey if self.looks_at_all else replace(survey, used=Counter({0: len(self.rows)}))
 
-    def moments(
-        self, steps: MomentPass, survey: Survey, fences: Fences | None
-    ) -> tuple[ViewMoments, Survey]:
-        """Run the moments pass. The survey that it returns counts all missing and wild values."""
-        rows, title = self.rows, "Correlating views"
+    def moments(self, steps: MomentPass, survey: Survey) -> tuple[ViewMoments, Survey]:
+        """Run the moments pass. The survey that it returns counts all the missing values."""
+        rows, title = self.rows.cleaned(survey), "Correlating views"
         # Thinned rows are numbered by the survey's blocks and labels, so both must stay.
         if not self.thinning:
             rows = (rows.without_labels() if survey.has_all_labels else rows).one_block_per_core()
         if self.looks_at_all:
-            rows = rows.without_outliers(survey.outliers)
             return rows.reduce(steps, title, steps.result_bytes), survey
+        moments, n_missing = rows.reduce(_CountingMissing(steps), title, steps.result_bytes)
+        warn_of_missing(n_missing, survey.marks, rows.parts[0].names, is_sparse=rows.is_sparse)
+        return moments, replace(survey, n_missing=n_missing)
 
-        fenced = rows.reduce(FencedPass(steps, fences), title, steps.result_bytes)
-        census = fenced.census
-        outliers = fences.replaced(census, rows.parts[0].names) if fences else census.blanked
-        warn_of_missing(census.n_missing, is_sparse=rows.is_sparse)
-        return fenced.moments, replace(survey, n_missing=census.n_missing, outliers=outliers)
+
+@dataclass(frozen=True)
+class _CountingMissing:
+    """The moments pass, which also gives the number of missing values."""
+
+    inner: MomentPass
+
+    def block(self, block: Block) -> tuple[ViewMoments, int]:
+        return self.inner.block(block), block.n_missing
+
+    def merge(self, parts: Sequence[tuple[ViewMoments, int]]) -> tuple[ViewMoments, int]:
+        moments, counts = zip(*parts, strict=True)
+        return self.inner.merge(moments), sum(counts)

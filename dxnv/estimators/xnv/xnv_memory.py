@@ -6,7 +6,6 @@ from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.estimators.projections import (
     bandwidth_bytes,
     fourier_memory,
-    histogram_bytes,
     products_memory,
     sample_bytes,
     survey_memory,
@@ -71,7 +70,7 @@ def xnv_memory(shape: DataShape, sizes: XNVSizes) -> MemoryEstimate:
     # The moments pass. It sums the normal equations too, unless the examples are all the labels.
     moment_bytes = Sketch.result_bytes(n_functions)
     working = max(BATCH_BYTES, moment_bytes) + moment_bytes + tile_bytes(shape, n_functions)
-    result = sizes.n_kernels * moment_bytes + histogram_bytes(shape)
+    result = sizes.n_kernels * moment_bytes
     if shape.n_labelled > n_examples:
         products = products_memory(shape, n_functions)
         working = max(working, products.working)

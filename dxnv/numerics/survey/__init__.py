@@ -1,1 +1,1 @@
-"""What a first pass finds: samples of rows, the columns' scales, and wild values."""
+"""What a first pass finds: samples of rows, the columns' scales, and extreme values."""

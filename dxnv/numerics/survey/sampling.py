@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,8 @@ from dxnv.numerics.matrices import (
     take_rows,
 )
 from dxnv.numerics.randomness import row_keys, stratified_rows
-from dxnv.numerics.survey.outliers import Outliers
+from dxnv.numerics.survey.extremes import SAMPLE_ROWS, Extremes
+from dxnv.numerics.survey.marks import MarkCounts, without_marks
 from dxnv.numerics.survey.scaling import ColumnStats
 from dxnv.numerics.targets import ClassCounts, distinct_classes
 
@@ -197,9 +199,12 @@ class Survey:
     `used` counts those rows for each block, by the block's first row. `sample` is drawn from all of
     them, and `labelled` from those with labels. `stratified`, if it was asked for, has a few rows
     of every class. `columns` is None for sparse rows. The labels are described by `classes`, or by
-    `targets` if they are real values. `outliers` are the wild values that have been taken out of
-    `columns` and the samples. A learner adds the `fingerprints` of labelled rows, as given, and
-    says in words what `groups` it found among them.
+    `targets` if they are real values. A learner adds the `fingerprints` of labelled rows, as given,
+    and says in words what `groups` it found among them.
+
+    `marks` counts all that looks like a missing-value mark, and `columns` leaves that out until the
+    survey is `compressed` by its `extremes`. If some labels are wild, `label_limits`, which is
+    (2, n_targets), has the range that all are clipped to.
     """
 
     used: Counter[int]
@@ -211,7 +216,9 @@ class Survey:
     sample: Sample
     labelled: Sample
     stratified: Sample
-    outliers: Outliers = field(default_factory=Outliers)
+    marks: MarkCounts
+    extremes: Extremes | None = None
+    label_limits: Array | None = None
     fingerprints: Array | None = None
     groups: str | None = None
 
@@ -229,18 +236,28 @@ class Survey:
         """Whether `y` is (n_rows,), and not (n_rows, n_targets)."""
         return self.labelled.y is not None and self.labelled.y.ndim == 1
 
-    def without_outliers(self) -> "Survey":
-        """The survey that the rows would have given with NaN in place of their wild values."""
-        if self.columns is None:
-            return self
-        outliers = self.columns.outliers()
+    def compressed(self) -> "Survey":
+        """The survey with its `extremes` found and applied. The `marks` left count as missing."""
+        samples = self.sample.X, self.labelled.X
+        extremes = Extremes.of(*samples)
+        places, values = np.reshape(list(self.marks), (-1, 2)).T
+        is_missing = extremes.are_marks(values, places.astype(int))
+        marks = Counter(dict(compress(self.marks.items(), is_missing)))
+        columns = self.columns
+        if columns:
+            sample, labelled = (extremes(X[:SAMPLE_ROWS]) for X in samples)
+            seen = stack([sample, labelled]) if len(sample) < self.n_rows else sample
+            columns = columns.including(self.marks - marks)
+            columns = columns.within(extremes.low, extremes.high, seen)
         return replace(
             self,
-            columns=self.columns.without(outliers),
-            sample=replace(self.sample, X=outliers.blanked(self.sample.X)),
-            labelled=replace(self.labelled, X=outliers.blanked(self.labelled.X)),
-            stratified=replace(self.stratified, X=outliers.blanked(self.stratified.X)),
-            outliers=outliers,
+            n_missing=self.n_missing + marks.total(),
+            columns=columns,
+            sample=replace(self.sample, X=extremes(self.sample.X)),
+            labelled=replace(self.labelled, X=extremes(self.labelled.X)),
+            stratified=replace(self.stratified, X=extremes(self.stratified.X)),
+            marks=marks,
+            extremes=extremes,
         )
 
 
@@ -279,6 +296,7 @@ class SurveyPass:
         keys = row_keys(block.first + positions, self.seed)
         n_rows = self.thinning.n_chosen if self.thinning else self.n_rows
         chosen = _sampled(keys, self.sample_size, n_rows)
+        unmarked, marks = without_marks(X)
         targets = None
         if len(block.labels) and not self.count_classes:
             targets = ColumnStats.of(block.labels.values.reshape(len(block.labels), -1))
@@ -286,7 +304,8 @@ class SurveyPass:
             used=Counter({block.first: len(positions)}),
             n_labelled=len(block.labels),
             n_missing=n_missing,
-            columns=None if sparse.issparse(X) else ColumnStats.of(X),
+            columns=None if sparse.issparse(X) else ColumnStats.of(unmarked),
+            marks=marks,
             classes=ClassCounts.of(block.labels) if self.count_classes else None,
             targets=targets,
             sample=Sample(keys[chosen], X[chosen]),
@@ -305,6 +324,7 @@ class SurveyPass:
             n_labelled=sum(part.n_labelled for part in parts),
             n_missing=sum(part.n_missing for part in parts),
             columns=ColumnStats.merge(columns) if columns else None,
+            marks=sum((part.marks for part in parts), Counter()),
             classes=ClassCounts.merge(classes) if classes else None,
             targets=ColumnStats.merge(targets) if targets else None,
             sample=Sample.merge([part.sample for part in parts], self.sample_size),

@@ -17,7 +17,7 @@ from zarr.storage import LocalStore
 import dxnv
 from dxnv import XNVClassifier, XNVRegressor
 from dxnv.pipeline import stages
-from tests.estimators.test_outliers import heard
+from tests.estimators.test_extremes import heard
 from tests.support.sources import Counted
 from tests.support.stores import write_group
 
@@ -276,59 +276,32 @@ def results(model, rows):
 
 
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
-def test_wild_values_outside_the_sample_give_the_model_that_nan_would(model, unseen):
-    def holding(mark, large, huge):
+def test_marks_outside_the_sample_give_the_model_that_nan_would(model, unseen):
+    def holding(mark, other):
         rows = X.copy()
-        rows[unseen[3], 0], rows[unseen[90, 1], 1], rows[unseen[-1, 2], 1] = mark, large, huge
+        rows[unseen[3], 0], rows[unseen[-1, 2], 1] = mark, other
         return rows
 
-    expected, (nan_message,) = results(model, holding(np.nan, np.nan, np.nan))
-    assert nan_message.startswith("302 missing values (NaN)")
-    found, (message,) = results(model, holding(-9999, 1e6, -1.7e308))
+    expected, _ = results(model, holding(np.nan, np.nan))
+    found, (message,) = results(model, holding(-9999, np.finfo(float).min))
     assert_allclose(found, expected, atol=1e-9)
-    assert model.n_imputed_ == 302
-    assert "as missing: column 0 (counting from 0) has 300, such as -9999" in message
-    assert "column 1 (counting from 0) has 2, such as 1e+06" in message
+    assert model.n_imputed_ == 301
+    assert message.startswith("301 missing values")
 
 
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
-def test_a_value_that_only_all_rows_show_to_be_wild_is_cut_back(model, unseen):
+def test_a_huge_value_outside_the_sample_does_no_harm(model, unseen):
     rows = X.copy()
-    rows[unseen[7, 7], 1] = 20_000
+    rows[unseen[7, 7], 1] = 1e30
     expected, _ = results(model, X)
-    found, (message,) = results(model, rows)
-    assert np.abs(found - expected).mean() < 0.02
-    assert model.n_imputed_ == 1
-    assert "back to near the others: column 1 (counting from 0) has 1, such as 20000" in message
-
-
-def test_what_is_wild_in_the_sample_is_missing_everywhere_and_ordinary_values_stay(unseen):
-    def holding(value):
-        rows = X.copy()
-        rows[unseen[0, 0], 0] = 6  # Beyond all that the sample has.
-        rows[LABELLED[3], 0] = rows[unseen[9, 9], 0] = value
-        return rows
-
-    model = regressor(kernel="polynomial")
-    expected, _ = results(model, holding(np.nan))
-    found, (message,) = results(model, holding(3000))
-    assert_allclose(found, expected, atol=1e-6)
-    assert model.n_imputed_ == 2
-    assert "as missing: column 0 (counting from 0) has 2, such as 3000" in message
-
-
-def test_wild_values_that_fill_the_sampled_chunks_are_not_passed_over_in_silence():
-    rows = X.copy()
-    rows[(LABELLED[:3, None] // CHUNK_ROWS * CHUNK_ROWS + np.arange(CHUNK_ROWS)), 2] += 1e6
-    model = regressor()
-    _, (message,) = results(model, rows)
-    assert "may ruin the model: column 2 (counting from 0) has 900" in message
-    assert model.n_imputed_ == 0
+    found, messages = results(model, rows)
+    assert np.corrcoef(found, expected)[0, 1] > 0.995
+    assert not messages
 
 
 @pytest.mark.parametrize("kernel", ["auto", "polynomial"])
 @pytest.mark.parametrize("kind", ["heavy tail", "far cluster", "constant", "empty"])
-def test_true_values_that_the_sample_lacks_do_no_harm_and_are_not_called_wild(kind, kernel, unseen):
+def test_true_values_that_the_sample_lacks_do_no_harm(kind, kernel, unseen):
     rows, hidden = X.copy(), unseen[40:43].ravel()
     if kind == "heavy tail":
         rows[:, 2] = np.exp(2 * X[:, 2])
@@ -339,10 +312,9 @@ def test_true_values_that_the_sample_lacks_do_no_harm_and_are_not_called_wild(ki
         rows[:, 2] = 0.1 if kind == "constant" else np.nan
         rows[hidden, 2] = 1e7 * (5 + X[hidden, 2])
     model = regressor(kernel=kernel)
-    with heard() as messages:
+    with heard():
         model.fit(lazy(rows), Y)
     assert model.n_imputed_ == np.isnan(rows).sum()
-    assert not [message for message in messages if "wild" in message]
     with heard():
         assert model.score(rows[:999], TRUTH[:999]) > 0.7
 
