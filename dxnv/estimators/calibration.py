@@ -1,17 +1,29 @@
 """Making a predictor from a method's scores, with probabilities or intervals."""
 
 from dataclasses import replace
+from functools import partial
 
-from dxnv.inference.predictors import Classification, Predictor, Regression, Scorer
+import numpy as np
+
+from dxnv.inference.drift import FEWEST_DATED_ROWS, Drift
+from dxnv.inference.imputation import Imputation, Probing
+from dxnv.inference.predictors import Classification, Predictor, Regression, Scorer, scored_once
+from dxnv.inference.probabilities import Softening, Softmax
+from dxnv.inference.target_limits import target_limits, without_passing_limits
 from dxnv.inference.uncertainty import ErrorModel, HeldOut, PosteriorVariance
 from dxnv.numerics.kernels.bases import Landmarks, scaled
 from dxnv.numerics.kernels.kernels import COUNT_MIXTURE, Kernel
+from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.solvers.bandwidth import median_heuristic_gamma
-from dxnv.numerics.survey.sampling import Survey
-from dxnv.numerics.targets import ClassCoding, Coding
+from dxnv.numerics.survey.sampling import Sample, Survey
+from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
 
 _KNOWN_ROWS = 100
 """The labelled rows that an error model keeps, to measure a query's distance from the labels."""
+_LEAST_OWN_ERROR = 0.05
+"""At least this share of the held-out squared error is put down to causes other than imputing."""
+_UNSAMPLED_GAPS = 5
+"""The last label may be this many usual gaps between dates later than the last of a sample."""
 
 
 def calibrated(
@@ -23,12 +35,85 @@ def calibrated(
     distance from labelled rows.
     """
     if isinstance(coding, ClassCoding):
-        return Classification.calibrated(scorer, coding.names, held_out.outputs, held_out.targets)
+        return classification(
+            scorer, held_out.outputs, held_out.targets, held_out.X, survey, coding
+        )
     scaling = survey.columns.scaling(centre=True, scale=True) if survey.columns else None
     points = scaled(held_out.X[:_KNOWN_ROWS], scaling)
     kernel = Kernel("tanimoto" if kernel_name in ("tanimoto", COUNT_MIXTURE) else "matern")
     if kernel.has_bandwidth:
         kernel = replace(kernel, gamma=median_heuristic_gamma(kernel, points))
     variance = PosteriorVariance.of(Landmarks(scaling, kernel, points), held_out.targets)
-    error_model = ErrorModel.calibrated(variance, variance.held_out(held_out.X), held_out, coding)
-    return Regression(scorer, flat=survey.has_flat_labels, error_model=error_model)
+    variances = variance.held_out(held_out.X, held_out.targets.groups)
+    return regression(scorer, held_out, survey, coding, variance=variance, variances=variances)
+
+
+def classification(
+    scorer: Scorer, scores: Array, targets: Targets, X: Matrix, survey: Survey, coding: ClassCoding
+) -> Classification:
+    """A classifier that is calibrated on the held-out `scores` of rows with these `targets`.
+
+    `X` has any labelled rows, as the `scorer` takes them.
+    """
+    assert survey.classes is not None
+    softmax, softening = Softmax.of(scores, targets), None
+    if isinstance(X, np.ndarray):
+        probing = Probing.of(partial(scored_once, scorer), X, len(coding))
+        softening = Softening.of(probing, softmax, survey.classes.weights * coding.class_weights, X)
+    return Classification(scorer, coding.names, *softmax, softening)
+
+
+def regression(
+    scorer: Scorer,
+    held_out: HeldOut,
+    survey: Survey,
+    coding: RealCoding,
+    *,
+    variance: PosteriorVariance,
+    variances: Array,
+    optimism: Array | float = 1.0,
+) -> Regression:
+    """A regressor with limits, and with an error model. See `ErrorModel.calibrated`."""
+    labelled = survey.labelled
+    assert labelled.y is not None
+    assert survey.targets is not None
+    limits = target_limits(labelled.y.reshape(len(labelled), -1), labelled.groups, survey.targets)
+    outputs = held_out.outputs.clip(*(limits - coding.mean) / coding.scale)
+    imputation = None
+    if isinstance(held_out.X, np.ndarray):
+        probing = Probing.of(partial(scored_once, scorer), held_out.X, len(coding))
+        empty = (probing.empty - coding.mean) / coding.scale
+        totals = ((held_out.outputs - empty) ** 2).mean(axis=0)
+        imputation = Imputation.of(probing.starts, probing.changes / coding.scale, totals)
+        # The error that imputing gave to held-out rows must not be counted twice.
+        if (added := imputation.variances(held_out.X)) is not None:
+            squares = ((held_out.targets.values - outputs) ** 2).mean(axis=0) + 1e-24
+            own = np.maximum(squares - added.mean(axis=0), _LEAST_OWN_ERROR * squares)
+            optimism = optimism * own / (own + added)
+    held_out = replace(held_out, outputs=outputs)
+    error_model = ErrorModel.calibrated(variance, variances, held_out, coding, optimism)
+    error_model = replace(error_model, imputation=imputation)
+    return Regression(scorer, survey.has_flat_labels, error_model, limits)
+
+
+def dated(predictor: Predictor, labelled: Sample, *, column: int, n_labelled: int) -> Predictor:
+    """`predictor`, allowing for dates after its last label. The feature `column` has the dates.
+
+    `labelled` is a uniform sample of the `n_labelled` labelled rows.
+    """
+    if not isinstance(predictor, Regression) or not isinstance(labelled.X, np.ndarray):
+        return predictor
+    labelled = labelled.take(np.flatnonzero(~np.isnan(labelled.X[:, column])))
+    if len(labelled) < FEWEST_DATED_ROWS:
+        return predictor
+    errors = predictor.error_model
+    assert errors is not None
+    assert predictor.limits is not None
+    assert labelled.y is not None
+    times, y = labelled.X[:, column].astype(float), labelled.y.reshape(len(labelled), -1)
+    unsampled = 1 - len(labelled) / n_labelled
+    last = times.max() + _UNSAMPLED_GAPS * unsampled * np.ptp(times) / len(times)
+    values = (y - y.mean(axis=0)) / errors.scales
+    drift = Drift.of(labelled.X, values, labelled.groups, column=column, last=float(last))
+    limits = without_passing_limits(predictor.limits, y, times)
+    return replace(predictor, error_model=replace(errors, drift=drift), limits=limits)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -19,6 +19,7 @@ from dxnv.data.references import steps_of
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.mapping import RowMap
 from dxnv.estimators.base import Estimator
+from dxnv.estimators.calibration import dated
 from dxnv.inference.block_prediction import BlockPredictor
 from dxnv.inference.coverage import Coverage
 from dxnv.inference.predictors import Predictor
@@ -26,6 +27,7 @@ from dxnv.inference.scoring import ScorePass, Tally
 from dxnv.inference.shortlist import LEARN
 from dxnv.inference.uncertainty import HeldOut, PosteriorVariance
 from dxnv.numerics.matrices import Array
+from dxnv.numerics.survey.sampling import Sample
 
 FittedModel: TypeAlias = Estimator | Pipeline
 """What a model store holds: a dxnv estimator, or a scikit-learn `Pipeline` of them."""
@@ -45,8 +47,9 @@ class Fitted:
         Hashes of the `n_labelled` training rows, or of a uniform sample of them.
     class_sizes
         The number of labels of each class. None for a regressor, and for a loaded model.
-    held_out
-        Any predictions for validation rows. They hold those rows, so `fitted_` has none.
+    held_out, labelled
+        Any predictions for validation rows, and a sample of the labelled rows. They hold rows, so
+        `fitted_` has neither.
     attributes
         The public fitted attributes, such as `alpha_`, by name.
     seed
@@ -60,9 +63,17 @@ class Fitted:
     n_labelled: int
     class_sizes: Array | None = None
     held_out: HeldOut | None = None
+    labelled: Sample | None = None
     attributes: dict[str, Any]
     label_format: LabelFormat
     seed: int
+
+    def with_dates(self, column: int | None) -> "Fitted":
+        """The model with intervals that allow for later dates, if a feature `column` has dates."""
+        if column is None or self.labelled is None:
+            return self
+        predictor = dated(self.predictor, self.labelled, column=column, n_labelled=self.n_labelled)
+        return replace(self, predictor=predictor)
 
     def checked_novelty(self) -> Coverage:
         """`novelty`, with a clear error for a model that lacks it."""

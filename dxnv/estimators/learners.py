@@ -111,7 +111,8 @@ class Learner(KernelEstimator):
             rows = data.without_invalid_rows().rows(self._label_format)
             lacks_store = data.store and getattr(self, "store", "") is None
             method = copy(self).set_params(store=data.store) if lacks_store else self
-            publish(self, method._fit(rows, partial(with_groups, data, len(rows)), rng))
+            fitted = method._fit(rows, partial(with_groups, data, len(rows)), rng)
+            publish(self, fitted.with_dates(data.time_feature))
         return self
 
     def _as_rows(self, data: Dataset, *, reset: bool) -> Dataset:
@@ -250,6 +251,7 @@ class Learner(KernelEstimator):
             n_labelled=survey.n_labelled,
             class_sizes=survey.classes.sizes if survey.classes else None,
             held_out=held_out,
+            labelled=survey.labelled,
             attributes=count_attributes(survey) | counts | attributes,
             label_format=self._label_format,
             seed=seed_of(self),
@@ -268,7 +270,9 @@ def publish(learner: Learner, fitted: Fitted) -> None:
     if hasattr(learner, "fitted_"):
         for name in learner.fitted_.attributes:
             learner.__dict__.pop(name, None)
-    learner.__dict__.update(fitted.attributes, fitted_=replace(fitted, held_out=None))
+    learner.__dict__.update(
+        fitted.attributes, fitted_=replace(fitted, held_out=None, labelled=None)
+    )
 
 
 def memory_estimate(learner: Learner, shape: DataShape) -> MemoryEstimate:

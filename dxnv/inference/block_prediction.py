@@ -156,12 +156,13 @@ class BlockPredictor:
         errors, shape = regression.error_model, (X.shape[0], *regression.row_shape)
         assert errors is not None
         X = compressed(X, regression.extremes)
-        predictions = regression.expansion(X, self.dtype)
-        std = errors.std(X, predictions, self.dtype)
-        found = {"prediction": predictions, "std": std}
+        predictions = regression.limited(regression.expansion(X, self.dtype))
+        spread = errors.spread(X, predictions, self.dtype)
+        found = {"prediction": predictions, "std": spread.std}
         if self.level is not None:
-            margins = std * errors.conformal_quantile(self.level)
-            found |= {"lower": predictions - margins, "upper": predictions + margins}
+            below, above = errors.margins(spread, self.level)
+            found["lower"] = regression.limited(predictions - below)
+            found["upper"] = regression.limited(predictions + above)
         return {name: values.reshape(shape) for name, values in found.items()}
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
+from dxnv.inference.conformal import group_shares, ranks_of
 from dxnv.numerics.kernels.bases import Landmarks, batches, evaluate_scaled
 from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.kernels.warping import Warp, WarpedLandmarks
@@ -19,6 +20,8 @@ from dxnv.numerics.solvers.bandwidth import PROBE_ROWS, median_heuristic_gamma
 from dxnv.numerics.survey.extremes import Extremes, compressed
 from dxnv.numerics.survey.scaling import ColumnStats
 
+FALSE_ALARMS = 0.05
+"""The share of new rows, drawn like the labelled ones, whose novelty is above 1."""
 _MOST_ROWS = 2000
 """Bounds the labelled rows that a model keeps, and the rows that give the columns' ranges."""
 _MOST_VALUES = 2**19
@@ -26,9 +29,7 @@ _MOST_VALUES = 2**19
 _FEWEST_ROWS = 200
 """The floor on that bound, however wide the rows are."""
 _HELD_OUT_ROWS = 500
-"""Labelled rows whose distances to the others set the threshold. Quartiles need no more."""
-_WHISKER = 1.5
-"""A box plot's upper whisker ends within this many interquartile ranges of the upper quartile."""
+"""Labelled rows whose distances to the others set the threshold."""
 _SMALLEST_RADIUS = 1e-9
 """The threshold when all the labelled rows are identical."""
 _TANIMOTO = Kernel("tanimoto")
@@ -111,7 +112,8 @@ class Coverage:
     ) -> Self:
         """The coverage of the first `labelled` rows, in a `neutral_space` of them and `sample`.
 
-        The radius is the upper box-plot whisker of the labelled rows' nearest-neighbour distances.
+        The radius is a conformal quantile of the labelled rows' distances to the nearest row of
+        another of their `groups`. Copies of a row count as one.
         """
         labelled = labelled[: _most_rows(labelled)]
         half = _most_rows(labelled) // 2
@@ -124,9 +126,10 @@ class Coverage:
         codes = distinct if groups is None or not np.ptp(groups[distinct]) else groups[distinct]
         distances[codes[:_HELD_OUT_ROWS, None] == codes] = np.inf
         held_out = np.sqrt(distances.min(axis=1))
-        lower, upper = np.quantile(held_out, [0.25, 0.75])
-        whisker = min(upper + _WHISKER * (upper - lower), held_out.max())
-        return cls(known, max(float(whisker), _SMALLEST_RADIUS))
+        order = np.argsort(held_out)
+        weights = group_shares(codes[:_HELD_OUT_ROWS])[order]
+        radius = np.interp(1 - FALSE_ALARMS, ranks_of(weights), held_out[order])
+        return cls(known, max(float(radius), _SMALLEST_RADIUS))
 
     def __call__(self, X: Matrix, dtype: DTypeLike = np.float64) -> Array:
         """Each raw row's novelty, (n_rows,): its distance over the radius, always in float64."""

@@ -7,9 +7,9 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.optimize import minimize_scalar
-from scipy.special import expit, log_softmax
+from scipy.special import expit
 
+from dxnv.inference.probabilities import Softening, per_class
 from dxnv.inference.uncertainty import ErrorModel
 from dxnv.numerics.kernels.bases import Basis, FusedLoops, batches
 from dxnv.numerics.matrices import Array, Matrix, zero_overflows
@@ -18,12 +18,6 @@ from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
 
 # The most that float32 tiles may add to a prediction, as a share of the targets' deviation.
 _ROUNDING_ALLOWED = 1e-3
-# Calibration smooths the true classes by this many pseudo-counts, as in Platt (1999).
-_PRIOR_ROWS = 2
-# The natural logarithm of the inverse temperature stays in here, so that it is always finite.
-_LOG_INVERSE_TEMPERATURE_BOUNDS = (-3, 5)
-# The search for that logarithm stops at this precision. It is cheap, so it can be tight.
-_CALIBRATION_TOLERANCE = 1e-8
 # The smoothed 0-1 loss falls over this share of the mean absolute margin. More gives a loss with
 # less noise, but further from the error rate.
 _MARGIN_SMOOTHING = 0.05
@@ -39,6 +33,12 @@ class Scorer(Protocol):
     def n_outputs(self) -> int: ...
 
     def __call__(self, X: Matrix, dtype: DTypeLike) -> Array: ...
+
+
+def scored_once(scorer: Scorer, X: Array) -> Array:
+    """The outputs for a few rows during a fit. A scorer's `once` skips what later calls need."""
+    once = getattr(scorer, "once", None)
+    return np.asarray(once(X) if once else scorer(X, np.float64))
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,12 @@ class Expansion:
         outputs += self.intercept
         return outputs
 
+    def once(self, X: Array) -> Array:
+        """The outputs, without compiling the fused loop."""
+        spans = batches(len(X), len(self.basis))
+        outputs = np.vstack([self.basis.values(X[span]) @ self.weights for span in spans])
+        return zero_overflows(outputs) + self.intercept
+
 
 @dataclass(frozen=True)
 class Ensemble:
@@ -126,6 +132,9 @@ class Ensemble:
         for member in self.members[1:]:
             outputs += member(X, dtype)
         return np.asarray(outputs)
+
+    def once(self, X: Array) -> Array:
+        return np.asarray(sum(scored_once(member, X) for member in self.members))
 
 
 @dataclass(frozen=True)
@@ -157,13 +166,15 @@ class FeatureMap:
 class Regression:
     """A fitted regressor, with a model of its errors. Stores older than format 3 may lack that.
 
-    Results have the shape that `y` had: a vector if `flat`, and otherwise rows x targets. Raw
-    rows go through `extremes` before `expansion` or `error_model` sees them.
+    Results have the shape that `y` had: a vector if `flat`, and otherwise rows x targets. They
+    stay within any `limits`, (2, n_targets), which are each target's lowest and highest values.
+    Raw rows go through `extremes` before `expansion` or `error_model` sees them.
     """
 
     expansion: Scorer
     flat: bool
     error_model: ErrorModel | None = None
+    limits: Array | None = None
     extremes: Extremes | None = None
 
     @property
@@ -171,72 +182,59 @@ class Regression:
         """The shape of one row's prediction."""
         return () if self.flat else (self.expansion.n_outputs,)
 
+    def limited(self, values: Array) -> Array:
+        """`values`, (n_rows, n_targets), moved within the limits in place."""
+        return values if self.limits is None else values.clip(*self.limits, out=values)
+
     def predict(self, X: Matrix, dtype: DTypeLike) -> Array:
-        return outputs_of(self, X, dtype).reshape(X.shape[0], *self.row_shape)
-
-
-def per_class(scores: Array) -> Array:
-    """Scores as rows x classes. The one column of a binary problem becomes `[-score, score]`."""
-    return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+        return self.limited(outputs_of(self, X, dtype)).reshape(X.shape[0], *self.row_shape)
 
 
 @dataclass(frozen=True)
 class Classification:
     """A fitted classifier, which predicts the class with the highest score. `classes` is sorted.
 
-    Its probabilities are the softmax of the scores times `inverse_temperature`. Raw rows go through
-    `extremes` before `expansion` sees them.
+    Its scores are the outputs of `expansion` plus any `intercepts`, (n_outputs,). `softening`
+    shrinks those of rows with NaN. Its probabilities are the softmax of the scores times
+    `inverse_temperature`. Raw rows go through `extremes` first.
     """
 
     expansion: Scorer
     classes: Array
     inverse_temperature: float
+    intercepts: Array | None = None
+    softening: Softening | None = None
     extremes: Extremes | None = None
-
-    @classmethod
-    def calibrated(
-        cls, expansion: Scorer, classes: Array, held_out: Array, targets: Targets
-    ) -> Self:
-        """A classifier whose inverse temperature minimises the log loss of held-out scores.
-
-        `held_out` (rows x outputs) are the leave-one-out scores of the rows with these `targets`.
-        Labels are smoothed as in Platt (1999), so that a few separable ones give no certainty.
-        """
-        scores = per_class(held_out)
-        is_true_class = per_class(targets.values) > 0
-        n_rows = len(is_true_class)
-        prior = _PRIOR_ROWS / len(classes)
-        truth = np.where(is_true_class, n_rows + prior, prior) / (n_rows + _PRIOR_ROWS)
-
-        def log_loss(log_inverse_temperature: float) -> float:
-            log_probabilities = log_softmax(np.exp(log_inverse_temperature) * scores, axis=1)
-            losses = -(truth * log_probabilities).sum(axis=1)
-            return float(np.average(losses, weights=targets.weights))
-
-        best = minimize_scalar(
-            log_loss,
-            bounds=_LOG_INVERSE_TEMPERATURE_BOUNDS,
-            method="bounded",
-            options={"xatol": _CALIBRATION_TOLERANCE},
-        )
-        return cls(expansion, classes, inverse_temperature=float(np.exp(best.x)))
 
     @property
     def score_shape(self) -> tuple[int, ...]:
         """The shape of one row's scores. Two classes share one score."""
         return () if len(self.classes) == 2 else self.classes.shape
 
+    def _scores(self, X: Matrix, dtype: DTypeLike) -> Array:
+        X = compressed(X, self.extremes)
+        outputs = self.expansion(X, dtype)
+        if self.intercepts is not None:
+            outputs += self.intercepts
+        if self.softening:
+            self.softening.apply(X, outputs)
+        return outputs
+
     def scores(self, X: Matrix, dtype: DTypeLike) -> Array:
         """The decision function: rows x classes, or for two classes the second's score alone."""
-        return outputs_of(self, X, dtype).reshape(X.shape[0], *self.score_shape)
+        return self._scores(X, dtype).reshape(X.shape[0], *self.score_shape)
 
     def probabilities(self, X: Matrix, dtype: DTypeLike) -> Array:
         """The probabilities, as rows x classes."""
-        return self.probabilities_of(outputs_of(self, X, dtype))
+        return self._softmax(self._scores(X, dtype))
 
     def probabilities_of(self, outputs: Array) -> Array:
-        """The probabilities for the scorer's `outputs`, which are overwritten to save memory."""
-        values = per_class(outputs)
+        """The probabilities for held-out `outputs` of the scorer, whose rows count as complete."""
+        return self._softmax(outputs + (0 if self.intercepts is None else self.intercepts))
+
+    def _softmax(self, scores: Array) -> Array:
+        """The probabilities for `scores`, which are overwritten to save memory."""
+        values = per_class(scores)
         values -= values.max(axis=1, keepdims=True)
         values *= self.inverse_temperature
         np.exp(values, out=values)
@@ -247,7 +245,7 @@ class Classification:
         """Each row's predicted class, as its position in `classes`."""
         codes = np.empty(X.shape[0], np.int32)
         for span in batches(X.shape[0], len(self.classes)):
-            codes[span] = per_class(outputs_of(self, X[span], dtype)).argmax(axis=1)
+            codes[span] = per_class(self._scores(X[span], dtype)).argmax(axis=1)
         return codes
 
     def predict(self, X: Matrix, dtype: DTypeLike) -> Array:

@@ -19,7 +19,10 @@ from dxnv.estimators.falk.routing import Cells, LocalModels
 from dxnv.estimators.xnv.anchor_graph import AnchorGraphModel, Anchors
 from dxnv.formats.columns.feature_encoding import STORED_COLUMN, STORED_ENCODING
 from dxnv.inference.coverage import Coverage
+from dxnv.inference.drift import Drift
+from dxnv.inference.imputation import Imputation
 from dxnv.inference.predictors import Classification, Ensemble, Expansion, FeatureMap, Regression
+from dxnv.inference.probabilities import Softening
 from dxnv.inference.uncertainty import ErrorModel, PosteriorVariance
 from dxnv.numerics.kernels.bases import FourierBasis, Landmarks
 from dxnv.numerics.kernels.kernels import Kernel
@@ -40,9 +43,12 @@ SCHEMA: dict[str, Stored[Any]] = {
     "blend": Stored(Ensemble, members="members"),
     "classification": Stored(
         Classification, expansion="expansion", classes="classes", sharpness="inverse_temperature"
-    ).adding(extremes="extremes"),
+    ).adding(intercepts="intercepts", softening="softening", extremes="extremes"),
     "column": STORED_COLUMN,
     "coverage": Stored(Coverage, known="known", radius="radius").adding(extremes="extremes"),
+    "drift": Stored(
+        Drift, column="column", last="last", horizons="horizons", added="added", growth="growth"
+    ),
     "encoding": STORED_ENCODING,
     "expansion": Stored(
         Expansion,
@@ -53,14 +59,20 @@ SCHEMA: dict[str, Stored[Any]] = {
     ),
     "extremes": Stored(Extremes, low="low", high="high", floor="floor"),
     "feature_map": Stored(FeatureMap, basis="basis", mixing="mixing").adding(extremes="extremes"),
+    "imputation": Stored(
+        Imputation, starts="starts", effects="effects", directions="directions", overlaps="overlaps"
+    ),
     "kernel": Stored(
         Kernel, name="name", gamma="gamma", degree="degree", coef0="coef0", nu="nu"
     ).adding(minmax_share="minmax_share", column_weights="column_weights"),
     "landmarks": Stored(Landmarks, scaling="scaling", kernel="kernel", points="points"),
     "regression": Stored(
         Regression, expansion="expansion", flat="flat", spread="error_model"
-    ).adding(extremes="extremes"),
+    ).adding(limits="limits", extremes="extremes"),
     "scaling": Stored(Scaling, mean="mean", centre="centre", scale="scale"),
+    "softening": Stored(
+        Softening, imputation="imputation", prior="prior", usual="usual", power="power"
+    ),
     "waves": Stored(FourierBasis, scaling="scaling", frequencies="frequencies", phases="phases"),
     "lens": Stored(Warp, mean="mean", slopes="slopes", ranks="quantiles", mixing="mixing"),
     "lens_landmarks": Stored(
@@ -75,7 +87,13 @@ SCHEMA: dict[str, Stored[Any]] = {
         factors="factors",
         scales="scales",
         sizes="conformal_scores",
-    ).adding(local="local", reach="reach"),
+    ).adding(
+        local="local",
+        reach="reach",
+        ranks="conformal_ranks",
+        imputation="imputation",
+        drift="drift",
+    ),
     # XNV.
     "anchors": Stored(Anchors, lens="warp", points="points"),
     "spreading": Stored(AnchorGraphModel, anchors="anchors", values="values"),

@@ -21,17 +21,15 @@ LEARNERS = {
 }
 
 
-def whisker(distances):
+def threshold(distances):
     np.fill_diagonal(distances, np.inf)
-    held_out = distances.min(axis=1)
-    lower, upper = np.percentile(held_out, [25, 75])
-    return min(upper + 1.5 * (upper - lower), held_out.max())
+    return np.quantile(distances.min(axis=1), 0.95, method="weibull")
 
 
-def test_it_is_the_distance_to_the_nearest_label_over_the_labels_own_whisker():
+def test_it_is_the_distance_to_the_nearest_label_over_a_quantile_of_the_labels_own():
     coverage = Coverage.of(np.tile(X[:80], (3, 1)), X)
     points = coverage.known.warp(X)
-    expected = cdist(points, points[:80]).min(axis=1) / whisker(cdist(points[:80], points[:80]))
+    expected = cdist(points, points[:80]).min(axis=1) / threshold(cdist(points[:80], points[:80]))
     assert_allclose(coverage(X), expected, atol=1e-6)
 
 
@@ -39,7 +37,7 @@ def test_sparse_rows_are_compared_by_tanimoto():
     counts = np.random.default_rng(0).poisson(1.0, (200, 12)).astype(float)
     distances = np.sqrt(1 - oracles.kernel_matrix("tanimoto", counts, counts[:50]))
     rows = sparse.csr_array(counts)
-    expected = distances.min(axis=1) / whisker(distances[:50].copy())
+    expected = distances.min(axis=1) / threshold(distances[:50].copy())
     assert_allclose(Coverage.of(rows[:50], rows)(rows), expected, atol=1e-6)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from dxnv.engine.memory import DataShape
 from dxnv.estimators.falk.falk_memory import HELD_BYTES, MOST_COLUMNS, held_bytes
-from dxnv.inference.predictors import Classification, Predictor, per_class
+from dxnv.inference.predictors import Classification, Predictor
+from dxnv.inference.probabilities import per_class
 from dxnv.inference.uncertainty import HeldOut
 from dxnv.numerics.solvers.bandwidth import TUNING_ROWS
 

@@ -90,6 +90,7 @@ class StoredCells(Cells):
     count: int
     token: str
     checksums: tuple[str, ...] = ()
+    is_cached: bool = True
 
     def __len__(self) -> int:
         return self.count
@@ -139,6 +140,9 @@ class StoredCells(Cells):
             for number in np.flatnonzero(self.groups == group).tolist():
                 _cache.pop((self.token, number), None)
 
+    def uncached(self) -> Cells:
+        return replace(self, is_cached=False)
+
     def read(self, number: int) -> _LoadedCell:
         """Read one cell from the store, whether or not it is cached."""
         reader = self._reader(number)
@@ -162,6 +166,8 @@ class StoredCells(Cells):
 
     def __getitem__(self, number: int) -> Cell:
         """One cell, through the cache, which holds the cells of only one model at a time."""
+        if not self.is_cached:
+            return self.read(number).cell
         key = self.token, number
         loaded = _cache.get(key) or self.read(number)
         with _cache_lock:

@@ -20,7 +20,7 @@ from dxnv.engine.memory import DataShape, MemoryEstimate, is_hosted
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
 from dxnv.engine.shuffle import shuffle
-from dxnv.estimators.calibration import calibrated
+from dxnv.estimators.calibration import calibrated, classification
 from dxnv.estimators.falk.cell_training import CellTraining, TrainedCell
 from dxnv.estimators.falk.cover import CellIndex, SpatialSort
 from dxnv.estimators.falk.falk_memory import (
@@ -53,7 +53,7 @@ from dxnv.estimators.parameters import (
 )
 from dxnv.estimators.surveying import cleaned, surveyed_shape
 from dxnv.inference.coverage import Coverage
-from dxnv.inference.predictors import Classification, Predictor
+from dxnv.inference.predictors import Predictor
 from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.randomness import draw_seed
@@ -313,8 +313,8 @@ class FaLK(Learner):
             predictor = calibrated(models, held_out, survey, coding, kernel_name=kernel_name)
         else:
             assert isinstance(coding, ClassCoding)
-            names = coding.names
-            predictor = Classification.calibrated(models, names, chosen.held_out, chosen.targets)
+            scores, targets = chosen.held_out, chosen.targets
+            predictor = classification(models, scores, targets, sample.X, survey, coding)
         attributes = _attributes(kernel_name, chosen, trained)
         return self._fitted(survey, predictor, attributes, novelty=novelty, held_out=held_out)
 

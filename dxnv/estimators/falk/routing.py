@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -86,6 +86,10 @@ class Cells(ABC):
     def release(self, group: int) -> None:  # noqa: B027
         """Free the memory of a group's cells, if they can be read again."""
 
+    def uncached(self) -> "Cells":
+        """The same cells, which take no memory after their use if they can be read again."""
+        return self
+
 
 @dataclass(frozen=True)
 class HeldCells(Cells):
@@ -134,6 +138,10 @@ class LocalModels:
 
     def _groups_of(self, groups: Array, X: Array) -> Array:
         return groups[self.partition.cells_of(as_points(X, self.scaling))]
+
+    def once(self, X: Array) -> Array:
+        """The scores, without keeping any stored cell in memory."""
+        return replace(self, cells=self.cells.uncached())(X, np.float32)
 
     def __call__(self, X: Array, dtype: DTypeLike) -> Array:
         """The scores of `X`, (n_rows, n_outputs). Kernels are in float32, whatever `dtype` is.

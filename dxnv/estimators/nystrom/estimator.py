@@ -268,6 +268,7 @@ class _Nystrom(Learner):
             "selection_losses_": chosen.losses,
             "alpha_": model.alpha,
         }
+        survey = replace(survey, labelled=as_given)  # Any warp is now part of the model.
         return self._fitted(survey, predictor, attributes, novelty=novelty, held_out=held_out)
 
     @property

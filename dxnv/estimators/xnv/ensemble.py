@@ -5,13 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from dxnv.estimators.calibration import classification, regression
 from dxnv.estimators.kmeans import cluster_centres
 from dxnv.estimators.xnv.anchor_graph import N_NEAREST, AnchorGraphModel, Anchors
 from dxnv.estimators.xnv.kernel_learning import Candidates, stacking_weights
 from dxnv.estimators.xnv.pruning import pruned, pruned_variance
 from dxnv.estimators.xnv.views import KernelFit, Views
-from dxnv.inference.predictors import Classification, Ensemble, Expansion, Predictor, Regression
-from dxnv.inference.uncertainty import ErrorModel, HeldOut, PosteriorVariance, best_floors
+from dxnv.inference.conformal import group_codes, group_shares
+from dxnv.inference.predictors import Ensemble, Expansion, Predictor
+from dxnv.inference.uncertainty import HeldOut, PosteriorVariance, best_floors
 from dxnv.numerics.kernels.bases import Landmarks
 from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.matrices import Array, Matrix
@@ -51,7 +53,7 @@ class Stacked:
             self.model,
             labelled=self.examples.X,
             sample=sample,
-            errors=np.average(squares, axis=0, weights=targets.weights) * self.optimism,
+            errors=np.average(squares, axis=0, weights=targets.validation_weights) * self.optimism,
             pooled=isinstance(coding, ClassCoding),
             count=count,
         )
@@ -63,14 +65,23 @@ class Stacked:
         """The model, with probabilities or intervals. If it `prunes`, so does its `variance`."""
         held_out = self.held_out
         if isinstance(coding, ClassCoding):
-            return Classification.calibrated(
-                self.model, coding.names, held_out.outputs, held_out.targets
-            )
+            scores, targets = held_out.outputs, held_out.targets
+            return classification(self.model, scores, targets, held_out.X, survey, coding)
         if prunes:
             variance = pruned_variance(variance, self._plain_std, survey.sample.X)
-        variances = variance.held_out(self.examples.X)[self.validation_rows]
-        error_model = ErrorModel.calibrated(variance, variances, held_out, coding, self.optimism)
-        return Regression(self.model.decoded(coding), survey.has_flat_labels, error_model)
+        return regression(
+            self.model.decoded(coding),
+            held_out,
+            survey,
+            coding,
+            variance=variance,
+            variances=self._held_out_variances(variance),
+            optimism=self.optimism,
+        )
+
+    def _held_out_variances(self, variance: PosteriorVariance) -> Array:
+        examples = self.examples
+        return variance.held_out(examples.X, examples.targets.groups)[self.validation_rows]
 
     def _plain_std(self, variance: PosteriorVariance, X: Matrix) -> Array:
         """The error's standard deviation at `X`, (n_rows, n_targets), from `variance` alone.
@@ -78,9 +89,10 @@ class Stacked:
         It is a quick stand-in for the full error model, by which pruned variances are compared.
         """
         errors = self.held_out.targets.values - self.held_out.outputs
-        variances = variance.held_out(self.examples.X)[self.validation_rows]
-        floors = best_floors(variances, errors)
-        factors = (errors**2 / (floors + variances[:, None])).mean(axis=0) + 1e-24
+        variances = self._held_out_variances(variance)
+        weights = group_shares(group_codes(self.held_out.targets))
+        floors = best_floors(variances, errors, weights)
+        factors = np.average(errors**2 / (floors + variances[:, None]), 0, weights) + 1e-24
         return np.sqrt(factors * (floors + variance(X)[:, None]))
 
 
@@ -136,7 +148,7 @@ class Members:
         else:
             assert isinstance(weighted[0], Expansion)
             model = weighted[0]
-            optimism = _akaike_optimism(len(predictions))
+            optimism = _akaike_optimism(len(np.unique(group_codes(validation.targets))))
         return Stacked(
             weights=weights,
             model=model,
