@@ -152,9 +152,9 @@ def tame_range(y: Array) -> Array:
     order = np.argsort(distances)
     distances = distances[order]
     n_tame = len(y)
+    n_needed = int(np.count_nonzero(distances == 0)) + _FEWEST_VARYING_LABELS
     for share, factor in _WILD_LABEL_GAPS:
-        fewest = len(y) - max(int(share * len(y)), 1)
-        fewest = max(fewest, np.count_nonzero(distances == 0) + _FEWEST_VARYING_LABELS)
+        fewest = max(len(y) - max(int(share * len(y)), 1), n_needed)
         gaps = np.flatnonzero(distances[fewest:] > factor * distances[fewest - 1 : -1])
         n_tame = int(np.min(fewest + gaps, initial=n_tame))
     tame = y[order[:n_tame]]
