@@ -1,5 +1,6 @@
 """The outputs that a model can give, and their computation for one block of rows."""
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,8 @@ Answers = dict[str, Array]
 RowTypes = dict[str, np.dtype[Any]]
 """The type of one row of each answer, which includes its shape."""
 
+IS_NOVEL = "is_novel"
+"""The answer of a `NoveltyWatch`, which is counted and never written."""
 _ERRORS = frozenset(["std", "lower", "upper"])
 """The outputs that need a model of the errors."""
 
@@ -84,11 +87,28 @@ class Answered:
 
 
 @dataclass(frozen=True)
+class NoveltyWatch:
+    """Tests the `novelty` of a `share` of any rows, evenly spaced."""
+
+    novelty: Callable[[Matrix], Array]
+    share: float
+
+    def __call__(self, X: Matrix) -> Array:
+        """For each row, 1 if it is novel, 0 if it is not, and -1 if it was not tested."""
+        marks = np.full(X.shape[0], -1, np.int8)
+        if count := min(math.ceil(self.share * len(marks)), len(marks)):
+            rows = (2 * np.arange(count) + 1) * len(marks) // (2 * count)
+            marks[rows] = self.novelty(X[rows]) > 1
+        return marks
+
+
+@dataclass(frozen=True)
 class BlockPredictor:
     """Computes the outputs with these `names` for any rows, with kernels in `dtype`.
 
     A regressor has "prediction", "std", and "lower" and "upper" at a `level`. A classifier has
     "prediction" as codes, "class", "score" and "probability". Either has "novelty", given that.
+    A `watch` adds the answer `IS_NOVEL`.
     """
 
     predictor: Predictor
@@ -96,6 +116,7 @@ class BlockPredictor:
     dtype: DTypeLike
     level: float | None = None
     novelty: Callable[[Matrix], Array] | None = None
+    watch: NoveltyWatch | None = None
 
     def __post_init__(self) -> None:
         if _ERRORS.intersection(self.names) and not getattr(self.predictor, "error_model", None):
@@ -133,7 +154,8 @@ class BlockPredictor:
             found = self._of_classification(self.predictor, X)
         if self.novelty:
             found["novelty"] = self.novelty(X)
-        return {name: found[name] for name in self.names}
+        watched = {IS_NOVEL: self.watch(X)} if self.watch else {}
+        return {name: found[name] for name in self.names} | watched
 
     def _of_classification(self, classification: Classification, X: Matrix) -> Answers:
         found = {}

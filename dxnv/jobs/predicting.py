@@ -16,7 +16,7 @@ from dxnv.formats.description import Description
 from dxnv.formats.label_files import ROW
 from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.table_export import write_table
-from dxnv.inference.block_prediction import RequestedOutputs
+from dxnv.inference.block_prediction import NoveltyWatch, RequestedOutputs
 from dxnv.inference.shortlist import Goal, ShortlistPass
 from dxnv.jobs.arguments import as_source, claimed, loaded, opened
 from dxnv.jobs.fitting import with_store
@@ -28,7 +28,10 @@ from dxnv.jobs.predictions import (
     table_columns,
     write_predictions,
 )
-from dxnv.jobs.row_tables import Columns, claim_table, identifiers, ranking_name
+from dxnv.jobs.row_tables import Columns, claim_table, identifiers, ranking_column, ranking_name
+
+_WATCHED_ROWS = 200
+"""The rows whose novelty is always tested. They tell a majority from the usual few."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,7 +86,8 @@ def predict(
 ) -> Written:
     """Write a prediction for every row, or for the best rows, as `dxnv predict` does.
 
-    It reads the data once. A row without data keeps its place, and gets no prediction.
+    It reads the data once. A row without data keeps its place, and gets no prediction. A
+    warning says if most rows are novel.
 
     Parameters
     ----------
@@ -133,9 +137,9 @@ def predict(
             write_table(output, [columns])
             return Written(output.location, len(next(iter(columns.values()))))
         rows = features.rows()
-        write_predictions(
-            fitted.outputs(requested.names, rows.tile_type, requested.level), features, rows, output
-        )
+        outputs = fitted.outputs(requested.names, rows.tile_type, requested.level)
+        watch = fitted.novelty and NoveltyWatch(fitted.novelty, _WATCHED_ROWS / max(len(rows), 1))
+        write_predictions(replace(outputs, watch=watch), features, rows, output)
     numbers = class_numbers(classes_of(fitted.predictor)) if is_map(output) else {}
     are_renumbered = any(name != str(number) for name, number in numbers.items())
     return Written(output.location, len(rows), numbers if are_renumbered else None)
@@ -155,4 +159,4 @@ def _best_rows(
     columns |= {name: reader.take(best.numbers) for name, reader in kept.items()}
     columns |= table_columns(outputs(best.X), classes_of(fitted.predictor))
     # The values that ranked the rows, which a second prediction might round otherwise.
-    return columns | {ranked_by: goal.keys(best.keys)}
+    return columns | ranking_column(fitted.predictor, goal, best.keys)

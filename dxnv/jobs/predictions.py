@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dxnv._messages import UserError
+from dxnv._messages import UserError, warn
 from dxnv.data.dataset import Dataset
 from dxnv.engine.execution import collect
 from dxnv.engine.mapping import RowMap, warn_of_imputed
@@ -18,7 +18,8 @@ from dxnv.formats.grids.grid import GridIndex
 from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.formats.read_options import option
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES, check_table_size, write_table
-from dxnv.inference.block_prediction import Answered, BlockPredictor
+from dxnv.inference.block_prediction import IS_NOVEL, Answered, BlockPredictor, Placed
+from dxnv.inference.coverage import FALSE_ALARMS
 from dxnv.inference.predictors import Classification, Predictor
 from dxnv.jobs.maps import MapBands, is_map, write_map
 from dxnv.numerics.matrices import Array
@@ -30,6 +31,8 @@ from dxnv.storage.writers import ArrayWriter, StoreWriter, writing
 
 _OUTPUT_COPIES = 4
 """The copies of a block's outputs that a task's projected memory allows for."""
+_FEWEST_TESTED_ROWS = 8
+"""Most of fewer rows may well be novel by chance."""
 _ARRAY_NAME = re.compile(r"(?!zarr\.json$|__|\.)[^/\\:*?\"<>|\[\]\x00-\x1f]{1,100}")
 """Names that are valid both for a zarr array and for a folder in any file system."""
 
@@ -43,6 +46,12 @@ def claim_predictions(
         raise UserError(f"The output {path} must end in .zarr, .parquet, .csv, .xlsx or .tif.")
     kind = "predictions" if name.endswith(".zarr") else TABLE
     return Destination.claim(path, kind, overwrite=overwrite, inputs=inputs)
+
+
+def _counts(placed: Placed) -> Array:
+    """A block's NaN, its rows tested for novelty, and its novel ones. Only its outputs are left."""
+    marks = placed.answers.pop(IS_NOVEL, np.empty(0))
+    return np.array([placed.n_missing, np.count_nonzero(marks >= 0), np.count_nonzero(marks > 0)])
 
 
 @dataclass(frozen=True)
@@ -59,11 +68,12 @@ class _PredictionWriter:
     carried: dict[str, Reader]
     block_starts: Array
 
-    def __call__(self, answered: Answered) -> int:
-        """Write a block's predictions, and return its number of missing values."""
+    def __call__(self, answered: Answered) -> Array:
+        """Write a block's predictions, and return its `_counts`."""
         first = answered.block.first
         stop = first + len(answered.block)
-        arrays = answered.placed().answers
+        placed = answered.placed()
+        counts, arrays = _counts(placed), placed.answers
         arrays |= {name: reader[first:stop] for name, reader in self.carried.items()}
         for rows, region in self.grid.covering(first, stop):
             corner = [span.start for span in region]
@@ -72,7 +82,7 @@ class _PredictionWriter:
             for name, values in arrays.items():
                 tile = values[in_block].reshape(tile_shape + values.shape[1:])
                 self.writers[name].write(corner[0], tile, *corner[1:])
-        return answered.n_missing
+        return counts
 
     def is_written(self, number: int) -> bool:
         """Whether an earlier attempt left every chunk of block `number` intact."""
@@ -115,13 +125,20 @@ def write_predictions(
     if not source.gridded:
         rows = rows.in_equal_blocks(row_bytes)
     rows.check_memory(MemoryEstimate(working=_OUTPUT_COPIES * row_bytes * rows.block_rows))
-    warn_of_imputed(sum(write(outputs, rows, output, source)), source.name)
+    n_missing, n_tested, n_novel = sum(write(outputs, rows, output, source), np.zeros(3, int))
+    warn_of_imputed(int(n_missing), source.name)
+    if n_tested >= _FEWEST_TESTED_ROWS and 2 * n_novel > n_tested:
+        warn(
+            f"Most rows of {source.name} are unlike any labelled row: {n_novel / n_tested:.0%} of "
+            f"a sample are novel, where {FALSE_ALARMS:.0%} is usual. Check their units and source, "
+            "or label some of them. --novelty (predict.novelty) shows which they are."
+        )
 
 
 def _write_store(
     outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
-) -> list[int]:
-    """Have the tasks write their own chunks. Returns the blocks' counts of NaN."""
+) -> list[Array]:
+    """Have the tasks write their own chunks. Returns the blocks' `_counts`."""
     cube, carried = source.gridded, kept_columns(source, outputs)
     for name in carried:
         if not _ARRAY_NAME.fullmatch(name):
@@ -182,46 +199,46 @@ def classes_of(predictor: Predictor) -> list[Any]:
 
 
 def _in_order(
-    outputs: BlockPredictor, rows: Rows, n_missing: list[int]
+    outputs: BlockPredictor, rows: Rows, counts: list[Array]
 ) -> Iterator[tuple[int, dict[str, Array]]]:
-    """Yield each block's first row and outputs, and append its count of NaN to `n_missing`."""
+    """Yield each block's first row and outputs, and append its `_counts` to `counts`."""
     for placed in RowMap(outputs, Answered.placed).stream(rows, "Predicting"):
-        n_missing.append(placed.n_missing)
+        counts.append(_counts(placed))
         yield placed.first, placed.answers
 
 
 def _write_map(
     outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
-) -> list[int]:
-    """Stream the blocks' results to a GeoTIFF. Returns their counts of NaN."""
+) -> list[Array]:
+    """Stream the blocks' results to a GeoTIFF. Returns their `_counts`."""
     assert source.gridded
-    n_missing: list[int] = []
+    counts: list[Array] = []
     classes = classes_of(outputs.predictor)
     bands = MapBands(
         {name: one.shape for name, one in outputs.row_types.items()}, classes, outputs.level
     )
-    write_map(source.gridded, bands, _in_order(outputs, rows, n_missing), output)
-    return n_missing
+    write_map(source.gridded, bands, _in_order(outputs, rows, counts), output)
+    return counts
 
 
 def _write_table(
     outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
-) -> list[int]:
-    """Stream the blocks' results to one table. Returns their counts of NaN."""
+) -> list[Array]:
+    """Stream the blocks' results to one table. Returns their `_counts`."""
     check_table_size(output, len(rows))
     classes = classes_of(outputs.predictor)
     kept = kept_columns(source, outputs)
-    n_missing: list[int] = []
+    counts: list[Array] = []
 
     def batches() -> Iterator[dict[str, Array]]:
-        for first, arrays in _in_order(outputs, rows, n_missing):
+        for first, arrays in _in_order(outputs, rows, counts):
             stop = first + len(arrays["prediction"])
             identifiers = source.identifiers(np.arange(first, stop))
             carried = {name: reader[first:stop] for name, reader in kept.items()}
             yield identifiers | carried | table_columns(arrays, classes)
 
     write_table(output, batches())
-    return n_missing
+    return counts
 
 
 def table_columns(arrays: dict[str, Array], classes: list[Any]) -> dict[str, Array]:

@@ -73,6 +73,14 @@ def ranking_name(predictor: Predictor, goal: Goal) -> str:
     return "prediction" if predictor.flat else "prediction_0"
 
 
+def ranking_column(predictor: Predictor, goal: Goal, keys: Array) -> Columns:
+    """The column of values for rows that `goal` ranked by these `keys`, which know no limits."""
+    values = np.array(goal.keys(keys))
+    if isinstance(predictor, Regression):
+        values = predictor.limited(values[:, None])[:, 0]
+    return {ranking_name(predictor, goal): values}
+
+
 def apart_from(targets: Collection[str], columns: Columns) -> Columns:
     """`columns`, renamed where a target has their name, so that none is read back as labels."""
     return {f"{name}_" if name in targets else name: values for name, values in columns.items()}

@@ -21,7 +21,7 @@ from dxnv.jobs.row_tables import (
     apart_from,
     claim_table,
     identifiers,
-    ranking_name,
+    ranking_column,
     target_names,
 )
 from dxnv.numerics.matrices import Array
@@ -141,7 +141,7 @@ def suggestions(
             rows, names = np.asarray(chosen.numbers), target_names(learner)
             classes = classes_of(learner.predictor_)
             if sought:
-                values = {ranking_name(learner.predictor_, sought): sought.keys(chosen.keys)}
+                values = ranking_column(learner.predictor_, sought, chosen.keys)
         table = _to_fill_in(dataset, rows, apart_from(names, values), names)
     if destination:
         write_table(destination, [table], {list(table)[-1]: classes} if classes else None)

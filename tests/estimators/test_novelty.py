@@ -1,3 +1,5 @@
+import re
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -70,3 +72,30 @@ def test_constant_columns_and_copies_give_finite_values():
     same = dxnv.NystromRegressor(**FAST).fit(np.ones((10, 2)), np.arange(10))
     assert same.novelty([[1, 1]]) == 0
     assert 1 < same.novelty([[1, 2]]) < np.inf
+
+
+def test_about_one_new_row_in_twenty_is_novel():
+    rows = np.random.default_rng(0).normal(size=(6000, 5))
+    shares = [
+        np.mean(Coverage.of(part, part)(rows[3000:]) > 1) for part in np.split(rows[:3000], 10)
+    ]
+    assert np.mean(shares) == pytest.approx(0.05, abs=0.012)
+
+
+def test_a_large_group_counts_once_in_the_threshold():
+    rng = np.random.default_rng(0)
+    groups = np.r_[np.zeros(300, int), np.arange(1, 101)]
+    rows = rng.normal(size=(101, 3))[groups] + 0.01 * rng.normal(size=(400, 3))
+    rows[:300] += 30
+    coverage = Coverage.of(rows, rows, groups=groups)
+    assert 0.01 < np.mean(coverage(rng.normal(size=(2000, 3))) > 1) < 0.12
+
+
+@pytest.mark.parametrize("out", ["p.csv", "p.zarr"])
+def test_predict_says_when_most_rows_are_novel(cli, out):
+    dxnv.save(dxnv.NystromRegressor(**FAST).fit(X, Y), "m.zarr")
+    np.save("usual.npy", X)
+    np.save("shifted.npy", X + 12 * (np.arange(1000) >= 300)[:, None])
+    assert "novel" not in cli(f"predict m.zarr usual.npy {out}").err
+    said = " ".join(cli(f"predict m.zarr shifted.npy {out} --overwrite").err.split())
+    assert 70 <= int(re.search(r"(\d+)% of a sample are novel", said)[1]) <= 75

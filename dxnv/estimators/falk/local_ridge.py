@@ -13,8 +13,9 @@ from numba.extending import get_cython_function_address
 from scipy.linalg import lapack
 
 from dxnv._messages import UserError
+from dxnv.estimators.falk.partition import points_of
 from dxnv.estimators.falk.smo import Polynomial, kernel_row
-from dxnv.estimators.falk.svm import LocalSVMs
+from dxnv.estimators.falk.svm import LocalSVMs, Routes
 from dxnv.estimators.falk.svm_training import Questions, SVMSettings, TrainedBatch, UntrainedModels
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.kernels.kernels import OVERFLOW_MESSAGE
@@ -42,7 +43,8 @@ def train_ridges(
             continue
         points = examples["point"][rows] - models.origins[model]
         penalties = 1 / (settings.C * examples["weight"][rows].astype(float))
-        n_raised += _factorise(gram, points, models.gammas[model], penalties, settings)
+        added = _factorise(gram, points, models.gammas[model], penalties, settings)
+        n_raised += added is not penalties
         coefficients, _ = lapack.spotrs(gram.T, targets - biases)
         parts.append(_packed(rows, outputs, biases, coefficients))
         if questions is None:
@@ -51,7 +53,9 @@ def train_ridges(
         found, places = np.nonzero(questions.rows[asked, None] == rows)
         if places.size:
             errors = coefficients[places] / _inverse_diagonal(gram, places)[:, None]
-            held_out[np.ix_(asked[found], outputs)] = targets[places] - errors
+            # The exact fit is the targets less these residuals. The model's own is added below.
+            residuals = added[places, None] * coefficients[places]
+            held_out[np.ix_(asked[found], outputs)] = residuals - errors
 
     svms = LocalSVMs(
         origins=models.origins,
@@ -60,6 +64,14 @@ def train_ridges(
     )
     if not np.isfinite(svms.coefficients).all():
         raise UserError("y is too large for local ridge regression's float32. Rescale y.")
+    if questions:
+        # Starting from the model's own scores keeps their float32 rounding, which is most of the
+        # error where labels have no noise.
+        asked = np.flatnonzero(~np.isnan(held_out).all(axis=1))
+        routes = Routes(questions.models[asked, None], np.ones((len(asked), 1)))
+        held_out[asked] += svms.scores(
+            questions.points[asked], routes, points_of(examples), settings, questions.n_scores
+        )
     # An automatic penalty is only a guess, so raising it needs no warning.
     return TrainedBatch(svms, 0 if settings.relative_C else n_raised, held_out)
 
@@ -90,14 +102,13 @@ def _packed(rows: Array, outputs: Array, biases: Array, coefficients: Array) -> 
 
 def _factorise(
     gram: Array, points: Array, gamma: float, penalties: Array, settings: SVMSettings
-) -> bool:
+) -> Array:
     """Write the Cholesky factor of the kernel plus `penalties` into `gram`'s lower triangle.
 
-    Returns whether the penalties had to be raised.
+    Returns `penalties`, or the higher ones that it took.
     """
     polynomial = Polynomial.of(settings.degree, settings.coef0)
     columns = np.ascontiguousarray(points.T)
-    is_raised = False
     while True:
         _fill_gram(gram, points, columns, gamma, polynomial, settings.smoothness)
         largest = gram.diagonal().max()
@@ -105,9 +116,8 @@ def _factorise(
             raise UserError(OVERFLOW_MESSAGE)
         gram[np.diag_indices(len(gram))] += penalties.clip(max=np.finfo(np.float32).max / 2)
         if _cholesky(gram):
-            return is_raised
+            return penalties
         penalties = _PENALTY_STEP * np.maximum(penalties, _LEAST_PENALTY * (largest or 1.0))
-        is_raised = True
 
 
 @compiled
