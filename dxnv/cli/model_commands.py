@@ -249,6 +249,14 @@ def estimate(
     data: Data,
     *,
     level: Annotated[float, Option(help="The interval's confidence level.")] = 0.95,
+    groups: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The units that were drawn at random: a column, `polygon` or `none`.",
+            show_default="found",
+        ),
+    ] = None,
     unlabeled: Unlabeled = None,
     reading: "ReadOptions",
     computing: Computing,
@@ -256,5 +264,5 @@ def estimate(
 ) -> None:
     """Estimate the mean over all rows, or each class's share, from randomly chosen labels."""
     given = computing.input(data, reading, unlabelled=unlabeled, beside=model)
-    result = dxnv.estimate(model, given, level=level)
+    result = dxnv.estimate(model, given, level=level, groups=groups)
     show(result.record() if as_json else result.facts(), as_json=as_json)

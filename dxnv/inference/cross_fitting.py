@@ -1,11 +1,12 @@
 """Cross-fitting: predicting each row by a model fitted without it, and summing the predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dxnv.inference.prediction_powered import Sums
 from dxnv.inference.predictors import Classification, Predictor
 from dxnv.numerics.blocks import Block, count_beyond
 from dxnv.numerics.kernels.bases import batches
@@ -65,65 +66,62 @@ class CrossFitted:
 
 
 @dataclass(frozen=True)
-class Sums:
-    """The totals that prediction-powered inference needs. Each array is (n_outputs,).
+class Summed:
+    """The `Sums` of the labelled rows and of the others.
 
-    `all_predictions` sums over all rows, and `predictions` and `labels` over the labelled ones.
-    Classes are one-hot. `n_unknown` counts labels of classes that the model does not know.
+    Classes are one-hot. `n_unknown` counts labels of classes that the model does not know, and
+    `n_missing` the features' missing values.
     """
 
-    n_rows: int
-    n_labelled: int
+    labelled: Sums
+    unlabelled: Sums
     n_unknown: int
-    all_predictions: Array
-    predictions: Array
-    labels: Array
     n_missing: int
 
 
 @dataclass(frozen=True)
 class SumPass:
-    """The pass that gives the `Sums` of the valid rows. A regressor has no `classes`."""
+    """The pass that sums the valid rows, whose `areas` follow from their global numbers.
+
+    A regressor has no `classes`.
+    """
 
     cross_fitted: CrossFitted
     classes: Array | None
+    areas: Callable[[Array], Array]
 
-    def block(self, block: Block) -> Sums:
+    def block(self, block: Block) -> Summed:
         block = block.with_valid_labels()
-        labels, others = block.labels, block.unlabelled_positions()
-        n_outputs, n_unknown = self.cross_fitted.n_outputs, 0
-        if self.classes is None:
-            label_sums = labels.values.reshape(len(labels), n_outputs).sum(axis=0)
-        else:
-            counts = np.bincount(class_codes(self.classes, labels.values) + 1, None, n_outputs + 1)
-            n_unknown, label_sums = int(counts[0]), counts[1:]
-        of_labelled = self._predicted_sums(block, labels.positions)
-        return Sums(
-            n_rows=len(labels) + len(others),
-            n_labelled=len(labels),
+        values, n_unknown = block.labels.values, 0
+        if self.classes is not None:
+            values = class_codes(self.classes, values)
+            n_unknown = int(np.sum(values < 0))
+        valid_rows = block.X if block.valid is None else block.X[block.valid]
+        return Summed(
+            labelled=self._sums(block, block.labels.positions, values),
+            unlabelled=self._sums(block, block.unlabelled_positions()),
             n_unknown=n_unknown,
-            all_predictions=of_labelled + self._predicted_sums(block, others),
-            predictions=of_labelled,
-            labels=label_sums,
-            n_missing=count_beyond(
-                block.X if block.valid is None else block.X[block.valid], np.inf
-            ),
+            n_missing=count_beyond(valid_rows, np.inf),
         )
 
-    def _predicted_sums(self, block: Block, positions: Array) -> Array:
-        sums = np.zeros(self.cross_fitted.n_outputs)
-        for span in batches(len(positions), len(sums)):
+    def _sums(self, block: Block, positions: Array, values: Array | None = None) -> Sums:
+        """The sums of some rows, whose labels are any `values`, or classes with those codes."""
+        n_outputs = self.cross_fitted.n_outputs
+        sums = Sums.zero(n_outputs)
+        for span in batches(len(positions), n_outputs):
             rows = positions[span]
-            sums += self.cross_fitted(block.X[rows], block.first + rows).sum(axis=0)
+            labels = None if values is None else values[span].reshape(len(rows), -1)
+            if labels is not None and self.classes is not None:
+                labels = labels == np.arange(n_outputs)
+            predictions = self.cross_fitted(block.X[rows], block.first + rows)
+            sums += Sums.of(self.areas(block.first + rows), predictions, labels)
         return sums
 
-    def merge(self, parts: Sequence[Sums]) -> Sums:
-        return Sums(
-            n_rows=sum(part.n_rows for part in parts),
-            n_labelled=sum(part.n_labelled for part in parts),
+    def merge(self, parts: Sequence[Summed]) -> Summed:
+        zero = Sums.zero(self.cross_fitted.n_outputs)
+        return Summed(
+            labelled=sum((part.labelled for part in parts), zero),
+            unlabelled=sum((part.unlabelled for part in parts), zero),
             n_unknown=sum(part.n_unknown for part in parts),
-            all_predictions=np.sum([part.all_predictions for part in parts], axis=0),
-            predictions=np.sum([part.predictions for part in parts], axis=0),
-            labels=np.sum([part.labels for part in parts], axis=0),
             n_missing=sum(part.n_missing for part in parts),
         )

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
 from dxnv._display import Shown
-from dxnv._messages import UserError, readable, warn
+from dxnv._messages import readable, warn
 from dxnv.data.dataset import Dataset
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.mapping import warn_of_imputed
@@ -16,10 +17,13 @@ from dxnv.engine.progress import report
 from dxnv.estimators.base import seed_of
 from dxnv.estimators.fitted import check_refittable, features_of, learner_of
 from dxnv.estimators.learners import Learner
+from dxnv.estimators.validation import checked_column
+from dxnv.formats.read_options import NONE
 from dxnv.inference.block_prediction import check_level
-from dxnv.inference.cross_fitting import CrossFitted, SumPass, Sums
-from dxnv.inference.prediction_powered import margins, prediction_weight, sampling_faults
+from dxnv.inference.cross_fitting import CrossFitted, Summed, SumPass
+from dxnv.inference.prediction_powered import Audit, interval
 from dxnv.inference.predictors import router_of
+from dxnv.inference.sampling_checks import MOST_OTHERS, Probe
 from dxnv.jobs.arguments import as_rows, as_source, loaded, opened
 from dxnv.jobs.cross_validation import (
     as_fold_model,
@@ -28,7 +32,7 @@ from dxnv.jobs.cross_validation import (
     gather_rows,
     in_memory_clone,
 )
-from dxnv.jobs.label_layout import spatial_faults
+from dxnv.jobs.sample_design import RowAreas, Units, places_of
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import fingerprints
 from dxnv.numerics.survey.sampling import Gathered, Sample
@@ -36,16 +40,12 @@ from dxnv.numerics.survey.splits import random_folds
 from dxnv.numerics.targets import class_codes, class_names, distinct_classes
 
 _N_FOLDS = 5
-_FEWEST_LABELS = 20
-"""With fewer labels, the mean error is too far from normal for the interval to hold its level."""
 _MOST_FITTED_LABELS = 10_000
 """The most labels that a fold's model is fitted to, since all folds' models go to the workers."""
 _MOST_SEEN_SHARE = 0.02
 """A model counts as independent of the sample if at most this share of it was training data."""
 _COPY_NOVELTY = 0.01
 """A row of lower novelty counts as a training row, whose values a file may have rounded."""
-_PROBED_ROWS = 1000
-"""Unlabelled rows used to measure the folds' disagreement, and to test for biased sampling."""
 _ASSUMPTION = "The interval holds only if the labelled rows were drawn at random from all the rows."
 
 
@@ -64,7 +64,7 @@ class Estimate(Shown):
     n_rows, n_labels : int
         The rows that the mean is over, and the labelled ones among them.
     notes : list of str
-        The interval's assumption, and any warnings about it.
+        The interval's assumption, and how the labels and the rows were weighed.
     """
 
     estimate: Any
@@ -107,13 +107,16 @@ def _with_intervals(bounds: Mapping[str, Any]) -> str | dict[str, str]:
     return "{} (from {} to {})".format(*(readable(bounds[key]) for key in keys))
 
 
-def estimate(model: Any, X: Any, y: Any = None, level: float = 0.95) -> Estimate:
+def estimate(
+    model: Any, X: Any, y: Any = None, level: float = 0.95, *, groups: Any = None
+) -> Estimate:
     """The mean of `y` over all rows, or each class's share, by prediction-powered inference.
 
     It is the mean prediction, corrected by the mean error at the labelled rows. The better the
     model, the narrower the interval; a poor model gets little weight. **The labelled rows must be a
-    random sample of `X`**, and rows from `suggest` are not one. It warns if the sample is clearly
-    biased. It reads `X` twice.
+    random sample of `X`**, drawn one by one or in groups such as plots. A sample that is plainly
+    biased is refused, as rows from `suggest` are. A map's cells count by their area. It reads `X`
+    twice.
 
     Parameters
     ----------
@@ -123,9 +126,12 @@ def estimate(model: Any, X: Any, y: Any = None, level: float = 0.95) -> Estimate
     X : a `Dataset`, a path, or rows of any kind that `model` takes
         The mean is over the rows that have data, and over any second set that a `Dataset` has.
     y : array-like of shape (n_rows,) or (n_rows, n_targets)
-        With unlabelled rows marked as for `fit`; a `Dataset` has its own. 20 labels are needed.
+        With unlabelled rows marked as for `fit`; a `Dataset` has its own. 20 labels are needed,
+        or 15 groups if they are related.
     level : float, default=0.95
         The confidence level of the interval.
+    groups : array-like of shape (n_rows,), a column of a `Dataset`, or "none", optional
+        The units that were drawn at random. By default they are found as in `fit`.
 
     Returns
     -------
@@ -148,66 +154,68 @@ def estimate(model: Any, X: Any, y: Any = None, level: float = 0.95) -> Estimate
     check_refittable(model)
     learner = learner_of(model)
     source = as_source(X) if y is None else as_rows(X, y, model)
-    with opened(source, model, needs_labels=True) as data:
+    name = groups if isinstance(groups, str) else None
+    with opened(source, model, needs_labels=True, groups=None if name == NONE else name) as data:
+        if name == NONE:
+            data = data.grouped(NONE)
+        elif groups is not None and not name:
+            data = data.grouped(checked_column(groups, "groups"))
         return _estimate(learner, features_of(model, data), level)
 
 
 def _estimate(learner: Learner, data: Dataset, level: float) -> Estimate:
     rows = data.rows(learner.fitted_.label_format)
-    name = " and ".join(one.name for one in (data, data.unlabelled) if one)
+    areas = RowAreas.of(data)
     gathered = gather_rows(learner, data)  # pass 1
-    sample, others = gathered.labelled, gathered.unlabelled.take(slice(_PROBED_ROWS))
-    if gathered.n_labelled < _FEWEST_LABELS:
-        raise UserError(
-            f"An estimate needs {_FEWEST_LABELS} labels or more, of rows drawn at random, and "
-            f"there are {gathered.n_labelled}. `dxnv suggest DATA --goal random` draws some."
-        )
+    if not len(gathered.unlabelled):  # Nothing was drawn, so groups do not matter.
+        gathered = gathered.grouped(None)
+    sample = gathered.labelled
+    units = Units.of(sample, data)
+    units.refuse_too_few()
     assert sample.y is not None
     classes = _all_classes(learner, sample.y)
     labels = sample.y.reshape(len(sample), -1) if classes is None else sample.y[:, None] == classes
+    if classes is None and len(gathered.unlabelled):
+        units.refuse_one_value(labels)
     shape = replace(rows.shape, n_classes=0 if classes is None else len(classes))
     n_fitted = min(len(sample), _MOST_FITTED_LABELS)
     rows.check_memory(cross_validation_memory(learner, replace(shape, n_labelled=n_fitted)))
 
     # Use the cross-fitted models, or the given one if it is independent and has less error.
-    cross_fitted = _cross_fitted(learner, gathered, classes, labels.shape[1], rows.tile_type)
+    fold_keys = sample.numbers[units.leaders[units.codes]]  # A unit's rows share a fold.
+    cross_fitted = _cross_fitted(learner, gathered, fold_keys, classes, rows.tile_type)
     candidates = [cross_fitted]
     if _is_independent(learner, sample):
         candidates.append(replace(cross_fitted, models=[as_fold_model(learner, classes)]))
     with one_blas_thread():
-        trials = [(one, one(sample.X, sample.numbers)) for one in candidates]
+        trials = [(one, one(sample.X, fold_keys)) for one in candidates]
     cross_fitted, predictions = min(trials, key=lambda trial: (labels - trial[1]).var(axis=0).sum())
 
-    sums = rows.reduce(SumPass(cross_fitted, classes), "Summing predictions")  # pass 2
-    warn_of_imputed(sums.n_missing, name)
-
-    with one_blas_thread():
-        other_predictions = cross_fitted(others.X, others.numbers)
-        faults = sampling_faults(sample.X, others.X, predictions, other_predictions)
-        model_variance = cross_fitted.variance(others.X)
-    # All classes get the same weight, so that their shares still sum to 1.
-    weights: Any = prediction_weight(labels, predictions)
-    if classes is None:
-        pairs = zip(labels.T, predictions.T, strict=True)
-        weights = np.array([prediction_weight(*pair) for pair in pairs])
-    mean_error = (sums.labels - weights * sums.predictions) / sums.n_labelled
-    centre = weights * sums.all_predictions / sums.n_rows + mean_error
-    below, above = margins(
-        labels - weights * predictions,
-        weights**2 * model_variance,
-        n_labelled=sums.n_labelled,
-        n_rows=sums.n_rows,
-        level=level,
-        are_shares=classes is not None,
+    summed = rows.reduce(SumPass(cross_fitted, classes, areas), "Summing predictions")  # pass 2
+    warn_of_imputed(
+        summed.n_missing, " and ".join(one.name for one in (data, data.unlabelled) if one)
     )
+    n_labels = summed.labelled.n_rows
+    n_rows = n_labels + summed.unlabelled.n_rows
 
-    bounds = np.array([centre, centre - below, centre + above])
-    if classes is not None:
-        bounds = bounds.clip(0, 1)
-        bounds[0] = (bounds[0] / bounds[0].sum()).clip(bounds[1], bounds[2])
-    doubts = _doubts(faults + spatial_faults(data.labelled_sets, gathered), sums)
-    for doubt in doubts:
-        warn(doubt)
+    others = _drawn_alike(gathered.unlabelled, areas, summed)
+    with one_blas_thread():
+        units.refuse_bias(
+            Probe(sample.X, predictions, places_of(data, sample.numbers)),
+            Probe(
+                others.X, cross_fitted(others.X, others.numbers), places_of(data, others.numbers)
+            ),
+            labelled_share=n_labels / n_rows,
+        )
+        audit = Audit(
+            labels=labels,
+            predictions=predictions,
+            areas=areas(sample.numbers),
+            units=units.codes,
+            model_variance=cross_fitted.variance(others.X),
+            are_shares=np.asarray(np.isin(labels, (0, 1)).all(axis=0)),
+        )
+    bounds = _bounds(audit, summed, units, level, are_classes=classes is not None)
     is_single = classes is None and sample.y.ndim == 1
     mean, lower, upper = bounds[:, 0].tolist() if is_single else bounds
     return Estimate(
@@ -216,10 +224,40 @@ def _estimate(learner: Learner, data: Dataset, level: float) -> Estimate:
         upper=upper,
         level=level,
         classes=classes,
-        n_rows=sums.n_rows,
-        n_labels=sums.n_labelled,
-        notes=[_ASSUMPTION, *doubts],
+        n_rows=n_rows,
+        n_labels=n_labels,
+        notes=_notes(summed, units, areas),
     )
+
+
+def _drawn_alike(unlabelled: Sample, areas: RowAreas, summed: Summed) -> Sample:
+    """Unlabelled rows that are drawn as the labels were: uniformly over cells, or over area."""
+    if areas.maps and len(unlabelled):
+        plain, by_area = summed.labelled.calibration(summed.unlabelled)
+        chances = 1 / (plain / areas(unlabelled.numbers) + by_area)
+        is_kept = np.random.default_rng(0).random(len(chances)) * chances.max() < chances
+        unlabelled = unlabelled.take(np.flatnonzero(is_kept))
+    return unlabelled.take(slice(MOST_OTHERS))
+
+
+def _bounds(audit: Audit, summed: Summed, units: Units, level: float, are_classes: bool) -> Array:
+    """The estimate and its lower and upper bounds, (3, n_outputs), within the labels' limits."""
+    if not summed.unlabelled.n_rows:
+        return np.tile(summed.labelled.labels[1] / summed.labelled.area, (3, 1))
+    of_labels = partial(
+        interval, audit, summed.labelled, summed.unlabelled, level=level, are_classes=are_classes
+    )
+    bounds = of_labels(counts_units_once=units.are_plots)
+    if units.are_groups:
+        # Nothing shows whether large groups were likelier to be drawn, so both ways are covered.
+        other = of_labels(counts_units_once=not units.are_plots)
+        bounds[1:] = np.minimum(bounds[1], other[1]), np.maximum(bounds[2], other[2])
+    lowest = np.where(audit.labels.min(axis=0) >= 0, 0, -np.inf)
+    highest = np.where(audit.labels.max(axis=0) <= 0, 0, np.inf)
+    bounds = bounds.clip(lowest, np.where(audit.are_shares, 1, highest))
+    if are_classes:
+        bounds[0] = (bounds[0] / bounds[0].sum()).clip(bounds[1], bounds[2])
+    return bounds
 
 
 def _all_classes(learner: Learner, y: Array) -> Array | None:
@@ -245,37 +283,39 @@ def _is_independent(learner: Learner, sample: Sample) -> bool:
 
 
 def _cross_fitted(
-    learner: Learner, gathered: Gathered, classes: Array | None, n_outputs: int, dtype: Any
+    learner: Learner, gathered: Gathered, fold_keys: Array, classes: Array | None, dtype: Any
 ) -> CrossFitted:
     """Cross-fitting: for each fold, a clone of the learner fitted to the other folds' labels."""
     seed = seed_of(learner) + 1  # `gather_rows` used the seed itself.
-    folds = random_folds(gathered.labelled.numbers, _N_FOLDS, seed)
+    folds = random_folds(fold_keys, _N_FOLDS, seed)
     models = []
     for fold in range(_N_FOLDS):
         report("Fitting the folds", fold, _N_FOLDS)
         train = gathered.labelled.take(np.flatnonzero(folds != fold)[:_MOST_FITTED_LABELS])
         models.append(fit_fold(in_memory_clone(learner), train, gathered.unlabelled.X, classes))
     report("Fitting the folds", _N_FOLDS, _N_FOLDS)
+    assert gathered.labelled.y is not None
+    n_outputs = gathered.labelled.y[0].size if classes is None else len(classes)
     return CrossFitted(models, n_outputs, seed=seed, dtype=dtype)
 
 
-def _doubts(faults: list[str], sums: Sums) -> list[str]:
-    """Warnings about an estimate: biased sampling, no unlabelled rows, or classes left out."""
-    doubts = []
-    if faults:
-        doubts.append(
-            f"The labelled rows are plainly no random sample: {'; and '.join(faults)}. The "
-            "estimate may then be biased, and its interval wrong. Use only labels of rows drawn at "
-            "random, as by `dxnv suggest DATA --goal random`."
-        )
-    if sums.n_labelled == sums.n_rows:
-        doubts.append(
+def _notes(summed: Summed, units: Units, areas: RowAreas) -> list[str]:
+    """What an estimate assumes, and how it weighs. It warns of those notes that may surprise."""
+    notes, surprises = [_ASSUMPTION], []
+    if units.are_groups:
+        notes.append(f"The labels are taken as a sample of {len(units):,} {units.noun}.")
+    if areas.maps:
+        notes.append("Cells count by their area, so a total is in cells of the average area.")
+    if not summed.unlabelled.n_rows:
+        surprises.append(
             "Every row has a label, so this is just the labels' own mean, and is exact. For the "
             "mean of a larger set, give its unlabelled rows too."
         )
-    if sums.n_unknown:
-        doubts.append(
-            f"{sums.n_unknown:,} labels are of classes too rare to be in the sample that was "
+    if summed.n_unknown:
+        surprises.append(
+            f"{summed.n_unknown:,} labels are of classes too rare to be in the sample that was "
             "fitted, and those have no share."
         )
-    return doubts
+    for surprise in surprises:
+        warn(surprise)
+    return notes + surprises

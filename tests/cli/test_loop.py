@@ -97,7 +97,8 @@ def test_the_whole_loop_from_a_file_without_labels_to_a_shortlist_and_a_total(cl
     result = run("estimate m.zarr l.csv --labels random.csv --level 0.99")
     assert result["total"]["lower"] < scores.sum() < result["total"]["upper"]
     assert result["upper"] - result["lower"] < 0.6 * 2 * 2.7 * scores.std() / 40**0.5
-    assert "no random sample" in cli("estimate m.zarr l.csv --labels hits.csv").err
+    refused = cli("estimate m.zarr l.csv --labels hits.csv")
+    assert (refused.code, "no random sample" in refused.err) == (2, True)
 
 
 @pytest.mark.parametrize("data", ["t.csv", "t.zarr"])

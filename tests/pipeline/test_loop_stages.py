@@ -1,7 +1,6 @@
 """Suggestions, shortlists, doubts and estimates, as a pipeline gives them."""
 
 import json
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -89,9 +88,12 @@ def test_without_a_model_a_pipeline_gives_the_first_batch_and_then_goes_on(cli, 
     batch.assign(y=kinds[batch["row"]]).to_csv("first.csv", index=False)
     pipeline["data"] = pipeline["data"] | {"labels": "first.csv"}
     pipeline |= {"suggest": {"class": "<b>", "output": "next.csv"}, "estimate": {"level": 0.9}}
-    with warnings.catch_warnings(action="ignore"):  # These labels are no random sample.
-        dxnv.run(pipeline | {"model": MODEL | {"method": "nystrom-classifier"}})
+    pipeline |= {"model": MODEL | {"method": "nystrom-classifier"}}
+    with pytest.raises(ValueError, match="no random sample"):
+        dxnv.run(pipeline)
     assert np.mean(kinds[pd.read_csv("run/next.csv")["row"]] == "<b>") > 0.9
+    pd.DataFrame({"row": range(40), "y": kinds[:40]}).to_csv("first.csv", index=False)
+    dxnv.run(pipeline, overwrite=True)
     page = Path("run/report.html").read_text()
     assert "Share of &lt;b&gt;" in page
     assert "only if the labelled rows were drawn at random" in page
