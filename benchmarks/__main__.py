@@ -11,7 +11,7 @@ from itertools import compress
 from benchmarks.harness import NO_DATA, add_mode_flags
 
 NAMES = (
-    *("auto_accuracy", "auto_scale", "intervals"),
+    *("auto_accuracy", "auto_scale", "extremes", "intervals"),
     *("labelling", "totals", "screening", "loop_scale", "map_scores", "map_scale"),
     *("xnv_accuracy", "xnv_default", "xnv_predict", "xnv_pruning", "xnv_reads", "xnv_speed"),
     *("nystrom_accuracy", "nystrom_speed", "first_use"),

@@ -52,7 +52,7 @@ def _with_wild_labels_clipped(survey: Survey) -> Survey:
     return replace(
         survey,
         labelled=replace(survey.labelled, y=np.clip(survey.labelled.y, low, high)),
-        targets=survey.targets.within(low, high, y),
+        targets=survey.targets.clipped(low, high, y),
         label_limits=limits,
     )
 

@@ -30,6 +30,13 @@ def test_values_too_large_to_square_are_refused_by_column():
         stats.check_squares("X", names=["a", "b"])
 
 
+def test_only_a_column_that_is_clipped_takes_its_statistics_from_the_sample():
+    X = np.array([[1, 1e300], [2, 2], [6, 3]])
+    stats = ColumnStats.of(X).clipped(np.zeros(2), np.full(2, 10.0), sample=X[:2])
+    scaling = stats.scaling(centre=True, scale=True)
+    assert_allclose([scaling.mean, scaling.scale], [[3, 6], [X[:, 0].std(), 4]])
+
+
 def test_a_column_is_binary_despite_nan():
     X = np.array([[0, 0, 0, 1], [1, 1, 0.5, 1.5], [1, np.nan, 1, 1]])
     assert ColumnStats.of(X).are_binary().tolist() == [True, True, False, False]

@@ -248,7 +248,7 @@ class Survey:
             sample, labelled = (extremes(X[:SAMPLE_ROWS]) for X in samples)
             seen = stack([sample, labelled]) if len(sample) < self.n_rows else sample
             columns = columns.including(self.marks - marks)
-            columns = columns.within(extremes.low, extremes.high, seen)
+            columns = columns.clipped(extremes.low, extremes.high, seen)
         return replace(
             self,
             n_missing=self.n_missing + marks.total(),

@@ -120,17 +120,14 @@ class ColumnStats:
             total = self.merge([total, replace(one, count=count)])
         return total
 
-    def within(self, low: Array, high: Array, sample: Array) -> Self:
-        """The statistics without the values outside [`low`, `high`], which would swamp the rest.
+    def clipped(self, low: Array, high: Array, sample: Array) -> Self:
+        """The statistics of the values clipped to [`low`, `high`], so that none swamps the rest.
 
-        Those of a column that has such values are estimated from a `sample` of the rows.
+        Those of a column that this changes are estimated from a `sample` of the rows.
         """
         columns = np.flatnonzero((self.low < low) | (self.high > high))
-        if not columns.size:
-            return self
-        values, table = sample[:, columns], self._table
-        values = np.where((values < low[columns]) | (values > high[columns]), np.nan, values)
-        table[:, columns] = self.of(values)._table
+        table = self._table
+        table[:, columns] = self.of(np.clip(sample[:, columns], low[columns], high[columns]))._table
         return type(self)(*table)
 
     def check_squares(self, name: str, names: ColumnNames, span: slice = slice(None)) -> None:
