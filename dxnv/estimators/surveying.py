@@ -13,6 +13,9 @@ from dxnv.numerics.survey.extremes import tame_range
 from dxnv.numerics.survey.marks import MarkCounts
 from dxnv.numerics.survey.sampling import Survey
 
+_MOST_LONE_ROWS = 2
+"""So few labelled rows beyond a column's knees teach nothing of what happens there."""
+
 
 def cleaned(survey: Survey, rows: Rows, *, is_whole: bool = True) -> Survey:
     """A `survey` of raw `rows`, as later passes see them through `rows.cleaned(survey)`.
@@ -21,7 +24,7 @@ def cleaned(survey: Survey, rows: Rows, *, is_whole: bool = True) -> Survey:
     rows, and a later pass must warn of their missing values.
     """
     names = rows.parts[0].names
-    survey = _with_wild_labels_clipped(survey.compressed())
+    survey = _with_lone_extremes_imputed(_with_wild_labels_clipped(survey.compressed()))
     if survey.columns:
         survey.columns.check_squares("X", names)
     if is_whole:
@@ -55,6 +58,27 @@ def _with_wild_labels_clipped(survey: Survey) -> Survey:
         targets=survey.targets.clipped(low, high, y),
         label_limits=limits,
     )
+
+
+def _with_lone_extremes_imputed(survey: Survey) -> Survey:
+    """The survey with NaN for a lone extreme in its labelled sample, if its real label is ordinary.
+
+    Such a cell is most likely a typing error. Its leverage would bend a smooth function, and so
+    spoil the choice of kernel.
+    """
+    X, y, extremes = survey.labelled.X, survey.labelled.y, survey.extremes
+    if survey.targets is None or survey.columns is None:
+        return survey
+    assert y is not None
+    assert extremes is not None
+    is_lone = np.less(X, extremes.low) | np.greater(X, extremes.high)
+    is_lone &= is_lone.sum(axis=0) <= _MOST_LONE_ROWS
+    is_usual = ~is_lone.any(axis=1)
+    if is_usual.all() or not is_usual.any():
+        return survey
+    y = y.reshape(len(y), -1)
+    is_lone[((y < y[is_usual].min(axis=0)) | (y > y[is_usual].max(axis=0))).any(axis=1)] = False
+    return replace(survey, labelled=replace(survey.labelled, X=np.where(is_lone, np.nan, X)))
 
 
 def count_attributes(survey: Survey) -> dict[str, int]:

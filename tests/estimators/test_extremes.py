@@ -115,6 +115,18 @@ def test_a_wild_cell_in_a_labelled_row_does_no_harm(model, wild):
     assert model.score(X[90:], TRUTH[90:]) > 0.9
 
 
+def test_a_lone_extreme_does_not_bend_a_linear_function():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(600, 2))
+    y = 2 * rows[:, 0] + rows[:, 1] + 0.3 * rng.normal(size=600)
+    errors = []
+    for value in rows[0, 0], 1e30:
+        rows[0, 0] = value
+        model = XNVRegressor(random_state=0).fit(rows[:200], y[:200])
+        errors.append(np.std(model.predict(rows[200:]) - y[200:]))
+    assert errors[1] < 1.05 * errors[0]
+
+
 def test_a_mark_outside_the_samples_costs_no_pass(shrink):
     shrink(nystrom_sample_rows=2000)
     rows = np.random.default_rng(0).normal(size=(20_000, 2))

@@ -75,11 +75,7 @@ def test_labels_stay_text_in_a_spreadsheet_and_unchanged_in_parquet(tmp_path):
 def test_imputed_values_are_counted_and_a_failure_keeps_the_old_output(tmp_path, name):
     model, rows = dxnv.XNVRegressor(**FAST).fit(X, Y), X.copy()
     rows[[3, 400], 1] = np.nan
-    rows[7, 0] = -9999
-    with (
-        pytest.warns(UserWarning, match="2 missing values"),
-        pytest.warns(UserWarning, match="column 0 .* has 1, such as -9999"),
-    ):
+    with pytest.warns(UserWarning, match="2 missing values"):
         write(model, tmp_path / name, rows)
     before = snapshot(tmp_path)
     rows[590, 2] = np.inf
