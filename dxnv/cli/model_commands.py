@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import dxnv
-from dxnv._messages import UserError
 from dxnv.cli.display import show, show_table
 from dxnv.cli.options import (
     DATA_HELP,
@@ -154,7 +153,8 @@ def evaluate(
         str | None,
         Option(
             metavar="NAME",
-            help="Cross-validate with each group in one fold: a column, `scaffold` or `polygon`.",
+            help="Cross-validate by whole groups: a column, `scaffold` or `polygon`. Or `none`.",
+            show_default="found",
         ),
     ] = None,
     blocks: Annotated[
@@ -164,6 +164,7 @@ def evaluate(
             help="Cross-validate with each square of a map, of this side, in one fold.",
         ),
     ] = None,
+    time: _Time = None,
     out: Annotated[
         str | None,
         Option(
@@ -179,12 +180,17 @@ def evaluate(
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Score a model on labelled rows, and find doubtful labels."""
-    if unlabeled and not (folds or groups or blocks or out):
-        raise UserError("--unlabeled is for cross-validation. Add --folds, or leave it out.")
+    """Score a model on new rows or by cross-validation, and find doubtful labels."""
     given = computing.input(data, reading, unlabelled=unlabeled, beside=model)
     evaluation = dxnv.evaluate(
-        model, given, folds=folds, groups=groups, blocks=blocks, output=out, overwrite=overwrite
+        model,
+        given,
+        folds=folds,
+        groups=groups,
+        blocks=blocks,
+        time=time,
+        output=out,
+        overwrite=overwrite,
     )
     show(evaluation.facts(), as_json=as_json)
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
+from dxnv.data.group_keys import trace_of
 from dxnv.engine.rows import Rows
 from dxnv.formats.read_options import NONE, SCAFFOLD, option
 from dxnv.inference.repeats import repeats
@@ -94,15 +95,17 @@ def find_groups(
 def with_groups(data: Dataset, n_rows: int, survey: Survey, rows: Rows) -> Survey:
     """A `Relate` for a fit to `data`, which has `n_rows` valid rows. A survey may read fewer."""
     sample = survey.labelled
+    numbered = replace(sample, numbers=rows.parts[0].origins.of_rows(sample.numbers))
     is_mostly_unlabelled = survey.n_labelled <= _MOST_LABELLED_SHARE * survey.n_rows
     groups = find_groups(
         data,
-        replace(sample, numbers=rows.parts[0].origins.of_rows(sample.numbers)),
+        numbered,
         n_labelled=survey.n_labelled,
         n_rows=n_rows,
         are_classes=survey.classes is not None,
         unlabelled=survey.sample.X if is_mostly_unlabelled else None,
     )
+    survey = replace(survey, trace=trace_of(data, numbered, groups.kind if groups else None))
     if not groups or len(groups) in (1, len(sample)):
         return survey
     among = "" if survey.has_all_labels else f", among {len(sample):,} sampled labels"

@@ -28,6 +28,7 @@ from dxnv.inference.shortlist import LEARN
 from dxnv.inference.uncertainty import HeldOut, PosteriorVariance
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.survey.sampling import Sample
+from dxnv.numerics.survey.trace import Trace
 
 FittedModel: TypeAlias = Estimator | Pipeline
 """What a model store holds: a dxnv estimator, or a scikit-learn `Pipeline` of them."""
@@ -45,6 +46,8 @@ class Fitted:
         The posterior variance that active learning reduces, if the method fits one.
     fingerprints
         Hashes of the `n_labelled` training rows, or of a uniform sample of them.
+    trace
+        Their groups and dates. None for a model from before dxnv kept those.
     class_sizes
         The number of labels of each class. None for a regressor, and for a loaded model.
     held_out, labelled
@@ -60,6 +63,7 @@ class Fitted:
     novelty: Coverage | None
     variance: PosteriorVariance | None
     fingerprints: Array
+    trace: Trace | None = None
     n_labelled: int
     class_sizes: Array | None = None
     held_out: HeldOut | None = None
@@ -91,13 +95,13 @@ class Fitted:
         novelty = self.checked_novelty() if "novelty" in names else None
         return BlockPredictor(self.predictor, names, dtype, level=level, novelty=novelty)
 
-    def tally(self, data: Dataset, *, finds_training_rows: bool = False) -> Tally:
+    def tally(self, data: Dataset, *, skips_training_rows: bool = False) -> Tally:
         """Run the scoring pass over the labelled rows of checked `data`."""
         rows = data.without_invalid_rows().rows(self.label_format)
         classes = getattr(self.predictor, "classes", None)
-        steps = ScorePass(classes, self.fingerprints if finds_training_rows else None)
+        steps = ScorePass(classes, self.fingerprints if skips_training_rows else None)
         outputs = self.outputs([steps.output], rows.tile_type)
-        scoring = RowMap(outputs, steps.block, steps.select, keeps_rows=finds_training_rows)
+        scoring = RowMap(outputs, steps.block, steps.select)
         row_values = self.predictor.expansion.n_outputs + (1 if rows.is_sparse else data.X.shape[1])
         tally: Tally = scoring.reduce(rows, steps.merge, "Scoring", row_values=row_values)
         if not tally.n_rows:

@@ -29,6 +29,7 @@ from dxnv.estimators.wl.estimator import with_graph_features
 from dxnv.inference.block_prediction import check_level
 from dxnv.inference.coverage import Coverage
 from dxnv.inference.predictors import Predictor
+from dxnv.inference.recognition import with_reach
 from dxnv.inference.scoring import Errors, Hits
 from dxnv.inference.shortlist import LEARN, Goal
 from dxnv.inference.uncertainty import HeldOut, PosteriorVariance
@@ -248,6 +249,7 @@ class Learner(KernelEstimator):
             novelty=replace(novelty, extremes=survey.extremes),
             variance=variance,
             fingerprints=survey.fingerprints,
+            trace=survey.trace and with_reach(survey.trace, survey.labelled, novelty.known),
             n_labelled=survey.n_labelled,
             class_sizes=survey.classes.sizes if survey.classes else None,
             held_out=held_out,

@@ -6,7 +6,9 @@ import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from dxnv.inference.scoring import Errors, Hits
+from dxnv.numerics.matrices import Array
 from dxnv.numerics.survey.sampling import Sample
+from dxnv.numerics.targets import class_codes
 
 
 def r2(errors: Errors) -> float:
@@ -24,10 +26,20 @@ def accuracy(hits: Hits) -> float:
     return float(hits.correct.weights.sum() / hits.classes.weights.sum())
 
 
-def all_scores(outcome: Errors | Hits) -> dict[str, float | None]:
+def rarer_code(sample: Sample, classes: Array | None) -> int | None:
+    """Of exactly two `classes`, the code of that with fewer labels, or of the second in a tie."""
+    if classes is None or len(classes) != 2:
+        return None
+    assert sample.y is not None
+    codes = class_codes(classes, sample.y)
+    return int(np.sum(codes == 1) <= np.sum(codes == 0))
+
+
+def all_scores(outcome: Errors | Hits, rare_code: int | None) -> dict[str, float | None]:
     """Every score of a regressor or of a classifier, by name. None means undefined.
 
-    Several targets, or classes, are averaged with equal weight.
+    Several targets, or classes, are averaged with equal weight. With a `rare_code`, ROC AUC and
+    average precision are that class's alone.
     """
     if isinstance(outcome, Errors):
         return {
@@ -38,20 +50,20 @@ def all_scores(outcome: Errors | Hits) -> dict[str, float | None]:
     return {
         "accuracy": accuracy(outcome),
         "balanced_accuracy": float((outcome.correct.weights / outcome.classes.weights).mean()),
-        "roc_auc": _one_versus_rest(roc_auc_score, outcome.ranked),
-        "average_precision": _one_versus_rest(average_precision_score, outcome.ranked),
+        "roc_auc": _one_versus_rest(roc_auc_score, outcome.ranked, rare_code),
+        "average_precision": _one_versus_rest(average_precision_score, outcome.ranked, rare_code),
     }
 
 
-def _one_versus_rest(metric: Callable[..., float], sample: Sample) -> float | None:
+def _one_versus_rest(
+    metric: Callable[..., float], sample: Sample, only: int | None
+) -> float | None:
     """A one-versus-rest ranking metric, averaged over the classes for which it is defined.
 
-    `sample.X` holds probabilities, (n_rows, n_classes), and `sample.y` the true class codes. Of two
-    classes, only the second is scored.
+    `sample.X` holds probabilities, (n_rows, n_classes), and `sample.y` the true class codes.
     """
     assert sample.y is not None
-    n_classes = sample.X.shape[1]
-    codes = [1] if n_classes == 2 else range(n_classes)
+    codes = range(sample.X.shape[1]) if only is None else [only]
     scores = []
     for code in codes:
         in_class = sample.y == code

@@ -12,7 +12,7 @@ from dxnv.numerics.blocks import Block
 from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, stack
 from dxnv.numerics.randomness import row_keys
-from dxnv.numerics.survey.sampling import smallest_keys
+from dxnv.numerics.survey.sampling import Sample, smallest_keys
 from dxnv.numerics.targets import class_codes
 
 MOST_REVIEWED = 10**6
@@ -39,22 +39,38 @@ class Review:
         return cls(*(stack(column)[order] for column in columns))
 
 
+def class_evidence(sample: Sample, classes: Array) -> Array:
+    """For each class, from 0 to 1, how much it means that a fold's model rejects one of its labels.
+
+    A class's only label, or only plot, is rejected whether it is right or not. Each further one
+    halves the chance that the model fails to know the class.
+    """
+    assert sample.y is not None
+    units = np.arange(len(sample)) if sample.groups is None else sample.groups
+    pairs = np.unique(np.c_[class_codes(classes, sample.y), units], axis=0)
+    return np.asarray(1 - 0.5 ** (np.bincount(pairs[:, 0], minlength=len(classes)) - 1.0))
+
+
 @dataclass(frozen=True)
 class Doubter:
     """Scores how doubtful each label is, given a held-out prediction.
 
-    For a class, the doubt is 1 minus its predicted probability. For a real value, it is the
-    absolute error over `typical_errors`, and with several targets the largest such ratio.
+    For a class, the doubt is 1 minus its predicted probability, times the `evidence` that the model
+    has of that class. For a real value, it is the absolute error over `typical_errors`, and with
+    several targets the largest such ratio.
     """
 
     classes: Array | None
-    typical_errors: Array | None
+    typical_errors: Array | None = None
+    evidence: Array | None = None
 
     @classmethod
-    def of(cls, labels: Array, predictions: Array, classes: Array | None) -> Self:
+    def of(
+        cls, labels: Array, predictions: Array, classes: Array | None, evidence: Array | None
+    ) -> Self:
         """The doubter whose typical errors are the mean absolute errors of `predictions`."""
         if classes is not None:
-            return cls(classes, None)
+            return cls(classes, evidence=np.ones(len(classes)) if evidence is None else evidence)
         errors = np.abs(labels - predictions.reshape(labels.shape)).mean(axis=0)
         return cls(None, np.where(errors > 0, errors, 1.0))
 
@@ -65,8 +81,10 @@ class Doubter:
             doubts = errors if errors.ndim == 1 else errors.max(axis=1)
             return Review(numbers, labels, predictions, doubts)
         codes = class_codes(self.classes, labels)
-        of_given = np.where(codes < 0, 0, predictions[np.arange(len(codes)), codes])
-        return Review(numbers, labels, predictions.argmax(axis=1), 1 - of_given)
+        assert self.evidence is not None
+        doubts = (1 - predictions[np.arange(len(codes)), codes]) * self.evidence[codes]
+        # Of a class that it was never given, a model knows nothing.
+        return Review(numbers, labels, predictions.argmax(axis=1), np.where(codes < 0, 0, doubts))
 
 
 @dataclass(frozen=True)

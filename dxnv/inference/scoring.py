@@ -107,12 +107,10 @@ class Hits:
 class Tally:
     """The result of the scoring pass over `n_rows` labelled rows. Without any, `outcome` is None.
 
-    `n_recognised` counts the rows that match a fingerprint of the model's training rows, and
-    `n_missing` the NaN in all of them.
+    `n_missing` counts the NaN in them.
     """
 
     n_rows: int
-    n_recognised: int
     n_missing: int
     outcome: Errors | Hits | None
 
@@ -121,12 +119,11 @@ class Tally:
 class ScorePass:
     """The steps that sum the errors, or the correct predictions, of each block's labelled rows.
 
-    A regressor has no `classes`. `known` holds the fingerprints of the model's training rows, if
-    they are to be recognised.
+    A regressor has no `classes`. Rows whose fingerprints are in `skipped` are left out.
     """
 
     classes: Array | None
-    known: Array | None = None
+    skipped: Array | None = None
 
     @property
     def output(self) -> str:
@@ -134,17 +131,17 @@ class ScorePass:
         return "prediction" if self.classes is None else "probability"
 
     def select(self, block: Block) -> Array:
-        return block.labels.positions
+        positions = block.labels.positions
+        if self.skipped is None:
+            return positions
+        return positions[~np.isin(fingerprints(block.X[positions]), self.skipped)]
 
     def block(self, answered: Answered) -> Tally:
         block, outputs = answered.block, answered.answers[self.output]
-        labels, X = block.labels, block.X
+        labels = block.labels
         if answered.positions is not None:
             labels = labels.take(np.searchsorted(labels.positions, answered.positions))
-        n_known = 0
-        if self.known is not None:
-            n_known = int(np.isin(fingerprints(X[labels.positions]), self.known).sum())
-        tally = Tally(len(labels), n_known, answered.n_missing, outcome=None)
+        tally = Tally(len(labels), answered.n_missing, outcome=None)
         if not len(labels):
             return tally
         if self.classes is None:
@@ -156,7 +153,6 @@ class ScorePass:
         outcomes: list[Any] = [part.outcome for part in parts if part.outcome]
         return Tally(
             n_rows=sum(part.n_rows for part in parts),
-            n_recognised=sum(part.n_recognised for part in parts),
             n_missing=sum(part.n_missing for part in parts),
             outcome=type(outcomes[0]).merge(outcomes) if outcomes else None,
         )

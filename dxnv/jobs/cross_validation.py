@@ -1,14 +1,14 @@
-"""Model evaluation: held-out, in-sample or cross-validated scores, each labelled as such."""
+"""Samples of the rows in memory, and predictions for them by models that have not seen them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from dxnv._display import Shown
 from dxnv._messages import UserError, silenced, warn
 from dxnv.data.dataset import Dataset
+from dxnv.data.group_keys import is_map
 from dxnv.data.related import Groups, find_groups
 from dxnv.engine.blas import one_blas_thread
 from dxnv.engine.memory import BlockSizes, DataShape, MemoryEstimate
@@ -16,16 +16,16 @@ from dxnv.engine.progress import report, reporting
 from dxnv.engine.rows import tile_type
 from dxnv.estimators.base import seed_of
 from dxnv.estimators.learners import Learner, memory_estimate
-from dxnv.estimators.metrics import all_scores
+from dxnv.estimators.metrics import all_scores, rarer_code
 from dxnv.estimators.projections import survey_memory
 from dxnv.formats.read_options import NONE
 from dxnv.inference.cross_fitting import FoldModel
 from dxnv.inference.scoring import Errors, Hits
 from dxnv.numerics.blocks import Labels
-from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.matrices import Array, Matrix, as_dense
 from dxnv.numerics.survey import splits
 from dxnv.numerics.survey.sampling import Gathered, GatherPass, Sample
-from dxnv.numerics.targets import class_codes, distinct_classes, respelled
+from dxnv.numerics.targets import distinct_classes, respelled
 
 DEFAULT_FOLDS = 5
 """As in scikit-learn's cross-validation."""
@@ -42,19 +42,22 @@ _MOST_PREDICTED_VALUES = 5 * 2**20
 """Bounds the labelled rows times the classes or targets, as all their predictions are held."""
 _FEWEST_GATHERED = 1000
 """The two limits above never shrink a sample below this, so that scores stay meaningful."""
-
-_IN_SAMPLE_SHARE = 0.5
-"""Scores are called in-sample if the model was fitted to at least this share of their rows."""
+_MOST_PROBED = 5000
+"""The unlabelled rows that are predicted too, to compare the labelled ones with."""
+_LATER_SHARE = 0.25
+"""The latest share of dated labels, which a model of the earlier ones is scored on."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Samples(Gathered):
     """The samples of a dataset, with any `groups` of the labelled one, which also has their codes.
 
-    Where there are many unlabelled rows, `n_unlabelled` is an estimate.
+    Where there are many unlabelled rows, `n_unlabelled` is an estimate. A map whose cells mostly
+    have labels `covers_map`: its groups are pieces of one reference map, and no sample of plots.
     """
 
     n_unlabelled: int
+    covers_map: bool
     groups: Groups | None = None
 
     def grouped(self, groups: Groups | None) -> "Samples":
@@ -62,100 +65,45 @@ class Samples(Gathered):
         return replace(self, labelled=labelled, groups=groups)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Scored:
-    """Held-out `predictions` for a `sample` of labelled rows, as the `gathered` ones are scored.
+    """Held-out `predictions` for a `sample` of the `gathered` labels, weighted for scores.
 
-    The predictions are values if `classes` is None, else probabilities, (n_rows, n_classes). Any
-    `model` predicts the rows outside the sample. In a cross-validation, `test_sets` has the
+    The predictions are values if `classes` is None, else probabilities, (n_rows, n_classes). The
+    first unlabelled rows have `other_predictions`, and any `model` predicts the rows outside the
+    samples. Of two classes, `rare_code` is the rarer. In a cross-validation, `test_sets` has the
     positions in `sample` that each fold held out.
     """
 
-    gathered: Gathered
+    gathered: Samples
     sample: Sample
     predictions: Array
+    other_predictions: Array
     classes: Array | None
+    rare_code: int | None
     model: FoldModel | None
     test_sets: list[Array] | None = None
 
+    def take(self, positions: Array) -> "Scored":
+        sample, predictions = self.sample.take(positions), self.predictions[positions]
+        return replace(self, sample=sample, predictions=predictions, test_sets=None)
 
-@dataclass(frozen=True, repr=False)
-class Evaluation(Shown):
-    """A model's scores, and how they were measured.
+    def outcome(self) -> Errors | Hits:
+        """The sums that `all_scores` takes."""
+        rows = self.sample
+        assert rows.y is not None
+        assert rows.weights is not None
+        labels = Labels(np.arange(len(rows)), rows.y, rows.weights)
+        if self.classes is None:
+            return Errors.of(labels, self.predictions)
+        return Hits.of(labels, self.classes, self.predictions)
 
-    Attributes
-    ----------
-    scores : dict
-        "r2", "rmse" and "mae"; or "accuracy", "balanced_accuracy", "roc_auc" and
-        "average_precision". One that is undefined is None.
-    kind : {"held-out", "in-sample", "cross-validation"}
-    n_rows : int
-        The labelled rows that were scored.
-    folds, blocks
-        For cross-validation: the number of folds, and the side of any squares held out whole.
-    notes : list of str
-        Any caveats.
-    """
-
-    kind: str
-    n_rows: int
-    scores: dict[str, float | None]
-    notes: list[str] = field(default_factory=list)
-    folds: int | None = None
-    blocks: float | None = None
-    seen_share: float = 0.0  # An estimate of the share of the rows that the model was fitted to.
-    path: str | None = None  # That of any table of doubtful labels.
-    scored: Scored | None = field(default=None, compare=False)
-
-    def facts(self) -> dict[str, Any]:
-        return self.record() | ({"path": self.path} if self.path else {})
-
-    def record(self) -> dict[str, Any]:
-        """The evaluation as one flat dict, for JSON and for tables."""
-        folds = {"folds": self.folds} if self.folds else {}
-        blocks = {"blocks": self.blocks} if self.blocks else {}
-        facts = {"evaluation": self.kind, **folds, **blocks, "scored_rows": self.n_rows}
-        return {**facts, **self.scores, "notes": self.notes}
+    def scores(self) -> dict[str, float | None]:
+        return all_scores(self.outcome(), self.rare_code)
 
 
 class TooFewLabelsError(UserError):
     """There are too few labelled rows to cross-validate."""
-
-
-def score_rows(learner: Learner, data: Dataset) -> Evaluation:
-    """Score a fitted learner in one pass, and detect rows that were in its training data."""
-    training_hashes = learner.fitted_.fingerprints
-    tally = learner.fitted_.tally(data, finds_training_rows=True)
-    assert tally.outcome is not None
-    # The hashes are those of a uniform sample of the training rows, so the matches scale up.
-    n_seen = tally.n_recognised * learner.n_labeled_ / len(training_hashes)
-    seen_share = min(n_seen / tally.n_rows, 1)
-    notes = []
-    if seen_share:
-        share = "Under 1%" if seen_share < 0.01 else f"About {seen_share:.0%}"
-        notes.append(
-            f"{share} of these rows are ones the model was fitted to, or exact copies. Their "
-            "scores are in-sample, and so optimistic; cross-validation (--folds) avoids that."
-        )
-    if isinstance(tally.outcome, Hits):
-        notes += _classification_notes(tally.outcome, tally.n_rows, learner.classes_)
-    kind = "in-sample" if seen_share >= _IN_SAMPLE_SHARE else "held-out"
-    scores = all_scores(tally.outcome)
-    return Evaluation(kind, tally.n_rows, scores=scores, notes=notes, seen_share=seen_share)
-
-
-def _classification_notes(hits: Hits, n_rows: int, fitted_classes: Array) -> list[str]:
-    """Caveats on a classifier's scores: sampled rows, and classes that `fit` never saw."""
-    notes = []
-    if len(hits.ranked) < n_rows:
-        notes.append(f"ROC AUC and average precision use {len(hits.ranked):,} sampled rows.")
-    unseen = hits.classes.names[class_codes(fitted_classes, hits.classes.names) < 0]
-    if unseen.size:
-        notes.append(
-            f"{unseen.size} of these classes, such as {unseen[0].item()!r}, had no label in "
-            "fit. Their rows count as errors."
-        )
-    return notes
 
 
 def gather_rows(learner: Learner, data: Dataset) -> Samples:
@@ -180,24 +128,26 @@ def gather_rows(learner: Learner, data: Dataset) -> Samples:
     gathered = rows.reduce(gather_pass, "Gathering labels", _SAMPLE_BYTES if shape.is_sparse else 0)
     if gathered.n_lost:
         warn(f"Labels on rows that have no data were left out: {gathered.n_lost:,}.")
-    if is_classifier(learner):
-        gathered = _respelled(gathered, learner.classes_)
     n_unlabelled = len(gathered.unlabelled)
     if n_unlabelled >= min(unlabelled_size, _FEWEST_GATHERED):
         # Rows without data are not counted, and the sample's last key is its share of the others.
         n_unlabelled = round(n_unlabelled / gathered.unlabelled.keys[-1])
+    covers_map = is_map(data) and gathered.n_labelled > n_unlabelled
+    samples = Samples(**vars(gathered), n_unlabelled=n_unlabelled, covers_map=covers_map)
+    if is_classifier(learner):
+        samples = _respelled(samples, learner.classes_)
     groups = find_groups(
         data,
-        gathered.labelled,
+        samples.labelled,
         n_labelled=gathered.n_labelled,
         n_rows=gathered.n_labelled + n_unlabelled,
         are_classes=is_classifier(learner),
         unlabelled=gathered.unlabelled.X,
     )
-    return Samples(**vars(gathered), n_unlabelled=n_unlabelled).grouped(groups)
+    return samples.grouped(groups)
 
 
-def _respelled(gathered: Gathered, known: Any = ()) -> Gathered:
+def _respelled(gathered: Samples, known: Any = ()) -> Samples:
     sample = gathered.labelled
     if sample.y is None:
         return gathered
@@ -239,69 +189,87 @@ def in_memory_clone(learner: Learner) -> Learner:
     return learner.set_params(store=None) if "store" in learner.get_params() else learner
 
 
-def outcome_of(rows: Sample, predictions: Array, classes: Array | None) -> Errors | Hits:
-    """The sums that `all_scores` takes, for predictions of labelled `rows` in memory.
-
-    `predictions` are values if `classes` is None, else probabilities, (n_rows, n_classes).
-    """
-    assert rows.y is not None
-    assert rows.weights is not None
-    labels = Labels(np.arange(len(rows)), rows.y, rows.weights)
-    if classes is None:
-        return Errors.of(labels, predictions)
-    return Hits.of(labels, classes, predictions)
-
-
-def predict_sample(learner: Learner, gathered: Gathered) -> Scored:
-    """The learner's own predictions for the `gathered` rows of a test set."""
+def predict_sample(learner: Learner, samples: Samples, positions: Array) -> Scored:
+    """The learner's own predictions for the labelled rows at these `positions`."""
     classes = learner.classes_ if is_classifier(learner) else None
     predict = learner.predict if classes is None else learner.predict_proba
+    sample, others = samples.labelled.take(positions), samples.unlabelled.X[:_MOST_PROBED]
     with silenced():
-        predictions = predict(gathered.labelled.X)
+        predictions = predict(sample.X)
+        other_predictions = predict(others) if others.shape[0] else predictions[:0]
     return Scored(
-        gathered, gathered.labelled, predictions, classes, as_fold_model(learner, classes)
+        gathered=samples,
+        sample=sample,
+        predictions=predictions,
+        other_predictions=other_predictions,
+        classes=classes,
+        rare_code=rarer_code(sample, classes),
+        model=as_fold_model(learner, classes),
     )
 
 
-def cross_validate_sample(learner: Learner, as_given: Gathered, folds: int | None) -> Evaluation:
-    """Cross-validate a learner's settings: refit for each fold, and score the pooled results."""
-    gathered = _respelled(as_given)
-    sample = gathered.labelled
+def check_enough_labels(sample: Sample) -> None:
     if len(sample) < _FEWEST_LABELS:
         raise TooFewLabelsError(
             f"Cross-validation needs {_FEWEST_LABELS} labels or more, and there are {len(sample)}."
         )
+
+
+def cross_validate(
+    learner: Learner, samples: Samples, folds: int | None, squares: Array | None = None
+) -> Scored:
+    """Predict each labelled row by a refit that lacks its group, or its code in `squares`."""
+    samples = _respelled(samples)
+    sample, unlabelled = samples.labelled, samples.unlabelled.X
+    check_enough_labels(sample)
     assert sample.y is not None
     classes = distinct_classes(sample.y)[0] if is_classifier(learner) else None
-    test_sets = splits.folds(sample, folds or DEFAULT_FOLDS, stratify=classes is not None)
-    n_folds = len(test_sets)
+    units = sample if squares is None else replace(sample, groups=squares)
+    test_sets = splits.folds(units, folds or DEFAULT_FOLDS, stratify=classes is not None)
+    row_shape = sample.y.shape[1:] if classes is None else classes.shape
+    other_predictions = np.empty((min(unlabelled.shape[0], _MOST_PROBED), *row_shape))
+    shares = iter(np.array_split(np.arange(len(other_predictions)), len(test_sets)))
     model = None
 
     def predict(training: Array, test: Array) -> Array:
         nonlocal model
         model = None  # The last fold's is freed before the next is fitted.
-        model = fit_fold(
-            in_memory_clone(learner), sample.take(training), gathered.unlabelled.X, classes
-        )
+        model = fit_fold(in_memory_clone(learner), sample.take(training), unlabelled, classes)
+        if (others := next(shares)).size:
+            other_predictions[others] = predict_fold(model, unlabelled[others])
         return predict_fold(model, sample.X[test])
 
     predictions = splits.out_of_fold(
         test_sets,
         predict,
-        row_shape=sample.y.shape[1:] if classes is None else classes.shape,
-        progress=lambda n_done: report("Cross-validating", n_done, n_folds),
+        row_shape=row_shape,
+        progress=lambda n_done: report("Cross-validating", n_done, len(test_sets)),
     )
-    assert model is not None
+    return Scored(
+        gathered=samples,
+        sample=sample,
+        predictions=predictions,
+        other_predictions=other_predictions,
+        classes=classes,
+        rare_code=rarer_code(sample, classes),
+        model=model,
+        test_sets=test_sets,
+    )
 
-    notes = []
-    if len(sample) < gathered.n_labelled:
-        notes.append(
-            f"The folds share a sample of {len(sample):,} of the {gathered.n_labelled:,} labelled "
-            "rows, so the model itself, which used them all, may do better."
-        )
-    scores = all_scores(outcome_of(sample, predictions, classes))
-    scored = Scored(as_given, sample, predictions, classes, model, test_sets)
-    return Evaluation("cross-validation", len(sample), scores, notes, folds=n_folds, scored=scored)
+
+def times_of(sample: Sample, feature: int) -> Array:
+    return np.asarray(as_dense(sample.X[:, [feature]])[:, 0])
+
+
+def predict_later(learner: Learner, scored: Scored, time_feature: int) -> Scored | None:
+    """The latest of the cross-validated rows, as a refit to the earlier ones predicts them."""
+    samples = scored.gathered
+    training, test = splits.forward(times_of(samples.labelled, time_feature), _LATER_SHARE)
+    if min(len(training), len(test)) < _FEWEST_LABELS:
+        return None
+    train, later = samples.labelled.take(training), samples.labelled.take(test)
+    model = fit_fold(in_memory_clone(learner), train, samples.unlabelled.X, scored.classes)
+    return replace(scored.take(test), sample=later, predictions=predict_fold(model, later.X))
 
 
 def predict_fold(model: FoldModel, X: Matrix) -> Array:

@@ -1,6 +1,5 @@
-"""`dxnv.evaluate`: a model's scores, and the labels that its held-out predictions contradict."""
+"""`dxnv.evaluate`: a model's scores on rows that neither it nor a refit of it has seen."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -9,35 +8,34 @@ import numpy as np
 
 from dxnv._messages import UserError, warn
 from dxnv.data.dataset import Dataset
-from dxnv.data.graphs import Graphs
-from dxnv.engine.rows import Rows
 from dxnv.estimators.fitted import check_refittable, features_of, learner_of
 from dxnv.estimators.learners import Learner
+from dxnv.estimators.metrics import all_scores
 from dxnv.estimators.validation import checked_column
-from dxnv.estimators.wl.scaffolds import ScaffoldReader
-from dxnv.formats.label_files import DOUBT, LABEL
-from dxnv.formats.read_options import option
-from dxnv.formats.tables.table_export import write_table
-from dxnv.inference.label_doubt import MOST_REVIEWED, Doubter, Review, ReviewPass
+from dxnv.formats.read_options import NONE, SCAFFOLD
+from dxnv.inference.scoring import Hits
 from dxnv.jobs.arguments import as_source, claimed, loaded, opened
 from dxnv.jobs.cross_validation import (
-    Evaluation,
+    Samples,
     Scored,
-    cross_validate_sample,
+    check_enough_labels,
+    cross_validate,
     gather_rows,
+    predict_later,
     predict_sample,
-    score_rows,
+    times_of,
 )
+from dxnv.jobs.doubts import check_identifiable, write_doubts
+from dxnv.jobs.evaluation import Evaluation, later_record
 from dxnv.jobs.label_layout import Layout, check_blocks
-from dxnv.jobs.predictions import table_columns
-from dxnv.jobs.row_tables import apart_from, claim_table, identifiers_among, target_names
-from dxnv.numerics.targets import class_names
-from dxnv.storage.staging import Destination
+from dxnv.jobs.row_tables import claim_table
+from dxnv.jobs.score_weights import weighted
+from dxnv.jobs.seen_rows import Seen, seen_rows, with_fitted_groups
+from dxnv.numerics.matrices import Array
+from dxnv.numerics.targets import class_codes, class_names
 
-_MOST_SEEN_SHARE = 0.05
-"""The largest share of training rows in a test set whose predictions still count as held out."""
-_REVIEWED_ROW_BYTES = 32
-"""A row's number, label, prediction and doubt."""
+_MOST_SEEN_SHARE = 0.5
+"""If a model has seen this share of the rows, cross-validation scores more of them than it can."""
 
 
 def evaluate(
@@ -47,13 +45,16 @@ def evaluate(
     folds: int | None = None,
     groups: Any = None,
     blocks: float | None = None,
+    time: str | None = None,
     output: Any = None,
     overwrite: bool = False,
 ) -> Evaluation:
-    """Score a model on labelled rows, or cross-validate its settings, as `dxnv evaluate` does.
+    """Score a model on the labelled rows that are new to it, or else cross-validate its settings.
 
-    Any of `folds`, `groups` and `blocks` asks for cross-validation, and so does a dataset that was
-    read with `groups` or `unlabeled`.
+    A row is not new if the model was fitted to it, to a near copy, or to another row of its group.
+    `folds`, `blocks` and any `groups` but "none" ask for cross-validation in any case, and so does
+    a dataset that was read with `groups`. Labels that are unlike the unlabelled rows, as suggested
+    ones are, are weighted by the rows that they stand for.
 
     Parameters
     ----------
@@ -62,143 +63,187 @@ def evaluate(
     folds : int, optional
         5 by default.
     groups : str or array-like, optional
-        Keep each group in one fold: a column, "scaffold" for molecules, "polygon" on a map, or
-        a group for each row.
+        Keep each group in one fold: a column, "scaffold" for molecules, "polygon" on a map, or a
+        group for each row. By default they are found, as in `fit`. "none" says that there are none.
     blocks : float, optional
         Keep each square of a map in one fold. This is its side, in the grid's units.
+    time : str, optional
+        The column that dates the rows, or "none". By default the model's, or the first date.
     output : path or URL, optional
-        A .csv, .xlsx or .parquet for the labels, the most doubtful first. Doubts need held-out
-        predictions, so this cross-validates too if the model was fitted to these rows.
+        A .csv, .xlsx or .parquet for the scored labels, the most doubtful first.
     overwrite : bool, default=False
 
     Returns
     -------
     evaluation
-        With the attributes `scores`, `kind`, `n_rows`, `folds`, `blocks` and `notes`.
+        With the attributes `scores`, `kind`, `n_rows`, `groups`, `later`, `rare_class`, `folds`,
+        `blocks` and `notes`.
     """
     if folds is not None and not (isinstance(folds, Integral) and int(folds) >= 2):
         raise UserError(f"folds must be a whole number of at least 2, not {folds!r}.")
+    if not isinstance(time, str | None):
+        raise UserError(f"time must be the name of a column, not a {type(time).__name__}.")
     source = as_source(data)
     destination = output and claimed(claim_table, output, model, source, overwrite)
     model = loaded(model)
     learner = learner_of(model)
     if groups is None and isinstance(source, Dataset) and source.origin:
         groups = source.origin.options.groups
-    is_named = isinstance(groups, str | None)
+    name = groups if isinstance(groups, str) else None
+    has_groups = groups is not None and name != NONE
     with opened(
         source,
         model,
         needs_labels=True,
-        check=lambda described: check_blocks(blocks, described, has_groups=groups is not None),
-        groups=groups if is_named else None,
+        check=lambda described: check_blocks(blocks, described, has_groups=has_groups),
+        groups=name if has_groups else None,
     ) as dataset:
-        if not is_named:
-            dataset = replace(dataset, groups=checked_column(groups, "groups"))
-        has_groups = groups is not None
-        dataset = features_of(model, _with_groups(dataset) if has_groups else dataset)
-        evaluation = None
-        if not (folds or has_groups or blocks or dataset.unlabelled):
-            evaluation = score_rows(learner, dataset)
-            if not destination:
-                return evaluation
+        dataset = _dated(features_of(model, _grouped(dataset, groups, learner)), time, learner)
         if destination:
-            _check_identifiable(dataset.labelled_sets)
-        rows = dataset.rows(learner.fitted_.label_format)
-        if evaluation and evaluation.seen_share <= _MOST_SEEN_SHARE:
-            scored = predict_sample(learner, gather_rows(learner, dataset))
-            evaluation = replace(evaluation, scored=scored)
-        else:
-            check_refittable(model)
-            evaluation = _cross_validated(learner, dataset, folds, blocks)
+            check_identifiable(dataset.labelled_sets)
+        evaluation = _evaluation(model, dataset, folds, blocks, wants_folds=has_groups)
         assert evaluation.scored
         if destination:
-            _write_doubts(destination, learner, rows, evaluation.scored, dataset.labelled_sets)
+            write_doubts(destination, learner, dataset, evaluation.scored)
     path = destination.location if destination else None
     return replace(evaluation, path=path, scored=replace(evaluation.scored, model=None))
 
 
-def _with_groups(data: Dataset) -> Dataset:
-    """Both sets with the groups that they were read with, or else with their scaffolds."""
+def _grouped(data: Dataset, groups: Any, learner: Learner) -> Dataset:
+    """The data with any `groups` that were not read with it, or with none if `fit` was told so."""
+    trace = learner.fitted_.trace
+    if groups is None and data.groups is None and trace and trace.kind == NONE:
+        groups = NONE
+    if not isinstance(groups, str | None):
+        data = data.grouped(checked_column(groups, "groups"))
+    elif groups == NONE:
+        data = data.grouped(NONE)
+    elif data.groups is not None and not data.stored:
+        data = data.grouped(checked_column(data.groups, "groups"))
     other = data.unlabelled
-    if other and other.labels is not None:
-        if data.groups is not None and other.groups is None:
-            warn(f"The labelled rows of {other.name} have no groups, and so are not scored.")
-            other = other.without_labels()
-        else:
-            other = _with_groups(other)
-    is_scaffold = data.groups is None and isinstance(data.X, Graphs)
-    groups = ScaffoldReader(data.X) if is_scaffold else data.groups
-    return replace(data, groups=groups, unlabelled=other)
+    lacks_groups = other and other.labels is not None and other.groups is None
+    if other and lacks_groups and data.groups is not None and groups != SCAFFOLD:
+        warn(f"The labelled rows of {other.name} have no groups, and so are not scored.")
+        return replace(data, unlabelled=other.without_labels())
+    return data
 
 
-def _cross_validated(
-    learner: Learner,
-    data: Dataset,
-    folds: int | None,
-    blocks: float | None,
+def _dated(data: Dataset, time: str | None, learner: Learner) -> Dataset:
+    time = time or data.options.get("time") or getattr(learner, "reading_", {}).get("time")
+    return replace(data, options=data.options | {"time": time}) if time else data
+
+
+def _evaluation(
+    model: Any, data: Dataset, folds: int | None, blocks: float | None, *, wants_folds: bool
 ) -> Evaluation:
-    """Cross-validate on a sample of the `rows`. `blocks` is the side of spatial block folds."""
-    gathered = gather_rows(learner, data)
-    layout = Layout.of(gathered, data.labelled_sets)
+    """Score the rows that are new to the model, unless cross-validation is wanted or needed."""
+    learner, time_feature = learner_of(model), data.time_feature
+    samples = gather_rows(learner, data)
+    if not samples.n_labelled:
+        raise UserError("y has no labels to score against.")
+    notes = []
+    if not (folds or blocks or wants_folds):
+        seen = seen_rows(learner.fitted_, data, samples)
+        obstacle = _obstacle_to_folds(model, samples)
+        if seen.leaves_unseen and (obstacle or seen.mask.mean() < _MOST_SEEN_SHARE):
+            return _held_out(learner, data, samples, seen)
+        cause = "The model was fitted to these rows or to related ones"
+        if obstacle:
+            raise UserError(f"{cause}, so it cannot score them. {obstacle} Give it new rows.")
+        notes.append(f"{cause}, so its settings were cross-validated.")
+    check_refittable(model)
+    samples = with_fitted_groups(learner.fitted_, data, samples)
+    squares = None
     if blocks:
+        layout = Layout.of(samples, data.labelled_sets)
         assert layout is not None
-        sample = replace(gathered.labelled, groups=layout.squares(blocks))
-        gathered = replace(gathered, labelled=sample)
-    evaluation = cross_validate_sample(learner, gathered, folds)
-    if layout and gathered.labelled.groups is None and (note := layout.clustering_note()):
-        warn(note)
-        evaluation.notes.append(note)
-    return replace(evaluation, blocks=blocks)
-
-
-def _review_labels(learner: Learner, rows: Rows, scored: Scored) -> Review:
-    """Rank the labelled `rows` by how much their held-out predictions contradict their labels.
-
-    Rows in `scored.sample` already have predictions. Any others take one more pass.
-    """
-    sample, n_labelled = scored.sample, scored.gathered.n_labelled
-    assert sample.y is not None
-    doubter = Doubter.of(sample.y, scored.predictions, scored.classes)
-    reviews = [doubter(sample.numbers, sample.y, scored.predictions)]
-    if len(sample) < n_labelled:
-        assert scored.model
-        steps = ReviewPass(
-            scored.model, doubter, learner.fitted_.seed, sample.keys[-1], rows.tile_type
+        squares = layout.squares(blocks, samples.labelled.groups)
+    scored, weight_notes = weighted(cross_validate(learner, samples, folds, squares))
+    if squares is not None:
+        scored = replace(scored, sample=replace(scored.sample, groups=squares))
+    if len(scored.sample) < samples.n_labelled:
+        notes.append(
+            f"The folds share a sample of {len(scored.sample):,} of the {samples.n_labelled:,} "
+            "labelled rows, so the model itself, which used them all, may do better."
         )
-        result_bytes = _REVIEWED_ROW_BYTES * min(n_labelled, MOST_REVIEWED)
-        reviews += rows.without_X_unlabeled().reduce(steps, "Reviewing labels", result_bytes)
-    if n_labelled > MOST_REVIEWED:
-        warn(f"Only the {MOST_REVIEWED:,} most doubtful of {n_labelled:,} labels are listed.")
-    return Review.merge(reviews)
+    later = None if time_feature is None else predict_later(learner, scored, time_feature)
+    found = _summary("cross-validation", data, scored, later, notes + weight_notes)
+    return replace(found, folds=len(scored.test_sets or ()), blocks=blocks)
 
 
-def _write_doubts(
-    output: Destination, learner: Learner, rows: Rows, scored: Scored, sources: Sequence[Dataset]
-) -> None:
-    """Write the labelled `rows` with their held-out predictions, the most doubtful first.
+def _obstacle_to_folds(model: Any, samples: Samples) -> str | None:
+    try:
+        check_refittable(model)
+        check_enough_labels(samples.labelled)
+    except UserError as error:
+        return str(error)
+    return None
 
-    Row numbers run on through the `sources`: the data, then any second set that has labels.
+
+def _held_out(learner: Learner, data: Dataset, samples: Samples, seen: Seen) -> Evaluation:
+    """The model's own scores on the rows that it has not `seen`.
+
+    If there are more than the sample, and all count alike, they are scored in one more pass.
     """
-    review = _review_labels(learner, rows, scored)
-    columns = identifiers_among(sources, review.numbers)
-    labels = review.labels
-    classes = [] if scored.classes is None else class_names(scored.classes)
-    if classes and labels.dtype.kind == "f":
-        labels = labels.astype(np.int64)
-    names = target_names(learner, sources[0].options.get("target"))
-    names = [LABEL] if names[0] in columns and len(names) == 1 else names
-    columns |= dict(zip(names, labels.reshape(len(labels), -1).T, strict=True))
-    found = table_columns({"prediction": review.predictions}, classes) | {DOUBT: review.doubts}
-    choices = {names[0]: classes} if classes else None
-    write_table(output, [columns | apart_from(names, found)], choices)
+    fitted, notes = learner.fitted_, list(seen.notes)
+    if seen.mask.any():
+        notes.append(
+            f"{seen.mask.sum():,} of {len(seen.mask):,} labelled rows were left out, since the "
+            "model was fitted to them or to related ones."
+        )
+    unweighted = predict_sample(learner, samples, np.flatnonzero(~seen.mask))
+    scored, weight_notes = weighted(unweighted)
+    later = None
+    if data.time_feature is not None and fitted.trace and fitted.trace.highest is not None:
+        is_later = (
+            times_of(scored.sample, data.time_feature) > fitted.trace.highest[data.time_feature]
+        )
+        later = scored.take(np.flatnonzero(is_later)) if is_later.any() else None
+    found = _summary("held-out", data, scored, later, notes + weight_notes)
 
-
-def _check_identifiable(sources: Sequence[Dataset]) -> None:
-    """Refuse labelled sets whose rows one table could not tell apart."""
-    data, *others = sources
-    for other in others:
-        if not (data.ids and other.ids) and not (data.gridded and other.gridded):
-            raise UserError(
-                f"Both {data.name} and {other.name} have labels, so a row's number would not say "
-                f"which it is in. Name a column of ids with {option('id')}."
+    outcome = scored.outcome()
+    if len(samples.labelled) < samples.n_labelled:
+        if seen.mask.any() or scored is not unweighted:
+            found.notes.append(
+                f"These rows are a sample of the {samples.n_labelled:,} with labels."
             )
+        else:
+            tally = fitted.tally(data, skips_training_rows=not seen.by_chance)
+            assert tally.outcome
+            outcome, scores = tally.outcome, all_scores(tally.outcome, scored.rare_code)
+            found = replace(found, n_rows=tally.n_rows, scores=scores)
+    if isinstance(outcome, Hits):
+        found.notes.extend(_classification_notes(outcome, found.n_rows, learner.classes_))
+    return found
+
+
+def _summary(
+    kind: str, data: Dataset, scored: Scored, later: Scored | None, notes: list[str]
+) -> Evaluation:
+    groups, rare_class = scored.gathered.groups, None
+    if scored.classes is not None and scored.rare_code is not None:
+        rare_class = class_names(scored.classes)[scored.rare_code]
+    return Evaluation(
+        kind,
+        len(scored.sample),
+        scored.scores(),
+        notes,
+        groups=str(groups) if groups else None,
+        later=later_record(data, later) if later else None,
+        rare_class=rare_class,
+        scored=scored,
+    )
+
+
+def _classification_notes(hits: Hits, n_rows: int, fitted_classes: Array) -> list[str]:
+    """Caveats on a classifier's scores: sampled rows, and classes that `fit` never saw."""
+    notes = []
+    if len(hits.ranked) < n_rows:
+        notes.append(f"ROC AUC and average precision use {len(hits.ranked):,} sampled rows.")
+    unseen = hits.classes.names[class_codes(fitted_classes, hits.classes.names) < 0]
+    if unseen.size:
+        notes.append(
+            f"{unseen.size} of these classes, such as {unseen[0].item()!r}, had no label in "
+            "fit. Their rows count as errors."
+        )
+    return notes

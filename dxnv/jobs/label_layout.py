@@ -1,8 +1,7 @@
-"""Where labels lie on a map: squares for spatial cross-validation, and a test for clustering.
+"""Where labels lie on a map: squares for spatial cross-validation.
 
 Neighbouring pixels are alike, so a fold that holds one out and trains on the next is too easy
-(Roberts et al., Ecography 40, 2017). Labels count as clustered if they are much nearer to each
-other than the map's cells are to them (Milà et al., Methods in Ecology and Evolution 13, 2022).
+(Roberts et al., Ecography 40, 2017).
 """
 
 import math
@@ -22,15 +21,6 @@ from dxnv.numerics.survey.sampling import Gathered
 
 BLOCKS = "--blocks (evaluate.blocks)"
 
-_CLUSTERED_RATIO = 0.5
-"""Labels are clustered if their spacing is under this share of the cells' distance to them.
-
-Both are median nearest-neighbour distances. For labels drawn at random, the share is about 1.
-"""
-_FEWEST_LABELS = 10
-"""With fewer, chance alone too often gives such a share."""
-_PATCH_NEIGHBOURS = 3
-"""Labels fill whole patches if most have labels on this many of their four sides."""
 _SIDE_IN_GAPS = 2
 """The suggested side of a square, in median distances from a cell to the nearest label."""
 _SIDE_SHARES = (1 / 10, 1 / 4)
@@ -92,15 +82,22 @@ class Layout:
         labelled = positions(gathered.labelled.numbers)
         return cls(labelled, positions(gathered.unlabelled.numbers), corner=corner, steps=steps)
 
-    def squares(self, side: float) -> Array:
-        """For each labelled row, the number of its square. Squares start at the grid's corner."""
+    def squares(self, side: float, groups: Array | None) -> Array:
+        """For each labelled row, the number of its square. Squares start at the grid's corner.
+
+        Any `groups` stay whole, each in the square of its centre.
+        """
         cell = float(np.abs(self.steps).max())
         if side <= cell:
             raise UserError(
                 f"{BLOCKS} is in the grid's own units, in which a cell is {readable(cell)} long. "
-                f"Squares of {side:g} would hold one each. Try {self.likely_side():g}."
+                f"Squares of {side:g} would hold one each. Try {self._likely_side():g}."
             )
-        indices = np.floor((self.labelled - self.corner) * np.sign(self.steps) / side)
+        places = self.labelled
+        if groups is not None:
+            sums = np.column_stack([np.bincount(groups, axis) for axis in places.T])
+            places = sums[groups] / np.bincount(groups)[groups, None]
+        indices = np.floor((places - self.corner) * np.sign(self.steps) / side)
         squares = np.unique(indices, axis=0, return_inverse=True)[1].ravel()
         if not squares.any():
             raise UserError(
@@ -118,38 +115,7 @@ class Layout:
         distances = KDTree(self.labelled).query(self.unlabelled)[0]
         return float(np.median(distances)) if len(distances) else 0.0
 
-    def likely_side(self) -> float:
+    def _likely_side(self) -> float:
         """A round side for squares that keeps most clusters whole."""
         side = np.clip(_SIDE_IN_GAPS * self._gap(), *np.multiply(_SIDE_SHARES, self._extent))
         return float(f"{max(side, 3 * np.abs(self.steps).max()):.1g}")
-
-    def clustering(self) -> str | None:
-        """How the labels are clustered in space, in words, or None if they are not."""
-        if len(self.labelled) < _FEWEST_LABELS:
-            return None
-        # The nearest of all is the label itself.
-        distances = KDTree(self.labelled).query(self.labelled, [2, 1 + _PATCH_NEIGHBOURS])[0]
-        spacing, reach = np.median(distances, axis=0).tolist()
-        if spacing < _CLUSTERED_RATIO * (gap := self._gap()):
-            return (
-                f"in the grid's units, the median label is {readable(spacing)} from the next, but "
-                f"the median cell is {readable(gap)} from any"
-            )
-        is_solid = reach <= 1.01 * np.abs(self.steps).max()
-        return "they fill whole patches of cells" if is_solid else None
-
-    def clustering_note(self) -> str | None:
-        """The caveat for random folds, if the labels are clustered."""
-        clustering = self.clustering()
-        return clustering and (
-            f"The labels are clustered in space: {clustering}. Random folds then test on the "
-            "neighbours of training labels, so these scores are optimistic for places without "
-            f"labels. Keep squares of the map apart with {BLOCKS}; try {self.likely_side():g}."
-        )
-
-
-def spatial_faults(sources: Sequence[Dataset], gathered: Gathered) -> list[str]:
-    """Spatial evidence, in words, that the labels are not a random sample."""
-    layout = Layout.of(gathered, sources)
-    clustering = layout.clustering() if layout and len(layout.unlabelled) else None
-    return [f"they are clustered in space ({clustering})"] if clustering else []

@@ -30,6 +30,7 @@ from dxnv.numerics.kernels.warping import QuantileMap, Warp, WarpedLandmarks
 from dxnv.numerics.solvers.additive import Additive
 from dxnv.numerics.survey.extremes import Extremes
 from dxnv.numerics.survey.scaling import Scaling
+from dxnv.numerics.survey.trace import Trace
 from dxnv.storage.locations import child
 from dxnv.storage.schema import Stored
 from dxnv.storage.stores import Store, read_whole
@@ -72,6 +73,9 @@ SCHEMA: dict[str, Stored[Any]] = {
     "scaling": Stored(Scaling, mean="mean", centre="centre", scale="scale"),
     "softening": Stored(
         Softening, imputation="imputation", prior="prior", usual="usual", power="power"
+    ),
+    "trace": Stored(
+        Trace, numbers="numbers", kind="kind", keys="keys", reach="reach", highest="highest"
     ),
     "waves": Stored(FourierBasis, scaling="scaling", frequencies="frequencies", phases="phases"),
     "lens": Stored(Warp, mean="mean", slopes="slopes", ranks="quantiles", mixing="mixing"),

@@ -36,6 +36,7 @@ _FITTED_FIELDS = {
     "coverage_": "novelty",
     "novelty_": "variance",
     "fingerprints_": "fingerprints",
+    "trace_": "trace",
 }
 """The field of a learner's `Fitted` that each stored key holds. Other keys are attributes."""
 _INPUT_KEYS = ("encoding_", "feature_names_in_", "n_features_in_", "reading_", "graph_features_")

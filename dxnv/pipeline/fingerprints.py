@@ -84,5 +84,5 @@ class Fingerprints:
         settings.pop("labels", None)
         if DATA in self.sources.imported:
             # Imported groups are a column that would otherwise be a feature.
-            settings["groups"] = self.spec.evaluate.groups
+            settings["groups"] = self.spec.groups
         return settings

@@ -14,7 +14,7 @@ from dxnv.data.label_join import with_label_files
 from dxnv.formats.cubes.cube import Cube
 from dxnv.formats.description import Description
 from dxnv.formats.grids.gridded import GriddedSource
-from dxnv.formats.read_options import ReadOptions
+from dxnv.formats.read_options import NONE, ReadOptions, option
 from dxnv.jobs.label_layout import check_blocks
 from dxnv.jobs.maps import check_mappable
 from dxnv.pipeline.run_folder import FINGERPRINT_KEY, MODEL, RunFolder
@@ -59,7 +59,7 @@ class Sources:
     def _reading(self, role: str) -> ReadOptions:
         reading = self.spec.data.reading()
         if role == DATA:
-            reading = replace(reading, groups=self.spec.evaluate.groups)
+            reading = replace(reading, groups=self.spec.groups)
         else:
             reading = reading.for_other_data(is_labelled=role == TEST)
         if not self.spec.model:
@@ -191,11 +191,12 @@ class Sources:
             checked_options(kept, [predicted.description], has_files=False)
         self._check_columns(stores, files)
         folds = self.spec.evaluate
-        check_blocks(folds.blocks, self.descriptions[DATA], has_groups=bool(folds.groups))
+        has_groups = folds.groups not in (None, NONE)
+        check_blocks(folds.blocks, self.descriptions[DATA], has_groups=has_groups)
         if self.map_name:
             check_mappable(self.descriptions[self.predicted], self.folder.file(self.map_name))
-        if self.spec.evaluate.groups and DATA in self.made:
-            raise UserError("evaluate.groups needs a data.path that has that array or column.")
+        if self.spec.groups not in (None, NONE) and DATA in self.made:
+            raise UserError(f"{option('groups')} needs a data.path that has that array or column.")
         n_bytes = sum(source.n_bytes for source in stores.values())
         n_bytes += sum(to_import.n_bytes for to_import in files.values())
         if generate := self.spec.data.generate:

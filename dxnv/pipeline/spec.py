@@ -162,6 +162,7 @@ class Data(_reading_table()):  # type: ignore[misc]
     generate: Generate | None = None
     sklearn: Sklearn | None = None
     unlabeled: Location | None = None
+    groups: str | None = None
     feature_dim: Annotated[str | list[str] | None, AfterValidator(_unwrap_single)] = None
     labels: Annotated[list[Location], BeforeValidator(listed)] = Field(default=[])
 
@@ -221,16 +222,17 @@ class Evaluate(_Table):
     folds: int | None = Field(default=None, ge=2)
     groups: str | None = None
     blocks: float | None = None
+    time: str | None = None
     path: Location | None = None
     output: TableName | None = None
 
     def check(self) -> None:
         if self.path and self.asks_for_folds:
-            raise UserError("Give either a test set's path, or folds, groups and blocks.")
+            raise UserError("Give either a test set's path, or folds and blocks.")
 
     @property
     def asks_for_folds(self) -> bool:
-        return bool(self.folds or self.groups or self.blocks)
+        return bool(self.folds or self.blocks)
 
 
 def _table_with_class() -> type[_Table]:
@@ -317,6 +319,8 @@ class Spec(_Table):
 
     def check(self) -> None:
         _refuse_non_finite(self.as_tables())
+        if self.evaluate.groups not in (None, self.groups):
+            raise UserError("data.groups and evaluate.groups differ. Give only one of them.")
         if not self.model:
             self._check_first_batch()
             return
@@ -337,6 +341,11 @@ class Spec(_Table):
         if not self.suggest or self.model_fields_set - {"output", "data", "model", "suggest"}:
             raise UserError("model is missing. Only [data] and [suggest] can do without one.")
         check_goal_without_model(self.suggest.goal, self.suggest.label, has_model=False)
+
+    @property
+    def groups(self) -> str | None:
+        """The groups of related labels, which either table may name, for every stage."""
+        return self.data.groups or self.evaluate.groups
 
     @property
     def has_classes(self) -> bool:

@@ -7,13 +7,13 @@ from typing import Any, Self
 
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
-from dxnv.data.references import reference_of
 from dxnv.estimators.learners import Learner, most_passes
 from dxnv.estimators.registry import METHODS
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES
-from dxnv.jobs.cross_validation import DEFAULT_FOLDS, Evaluation, TooFewLabelsError
+from dxnv.jobs.cross_validation import DEFAULT_FOLDS, TooFewLabelsError
 from dxnv.jobs.estimating import estimate
 from dxnv.jobs.evaluating import evaluate
+from dxnv.jobs.evaluation import Evaluation
 from dxnv.jobs.fitting import fit
 from dxnv.jobs.maps import map_from_store
 from dxnv.jobs.models import final_class_name, load
@@ -151,7 +151,7 @@ class Plan:
         """The stages in order. There is a data stage only if a set must be imported or made."""
         stale_imports = self._stale_imports()
         stages = self._model_stages(stale_imports) if self.spec.model else [self._suggest_stage()]
-        if self._has_other_method() or self._has_other_features():
+        if self._has_other_method() or self._has_other_groups():
             stages = [replace(one, is_stale=True) if one.is_result else one for one in stages]
         if self.sources.staged:
             stages.insert(0, self._data_stage(is_stale=bool(stale_imports)))
@@ -272,19 +272,14 @@ class Plan:
             return fitted != METHODS[method].__name__
         return self.folder.has_record() and method_of(self.folder.record()["pipeline"]) != method
 
-    def _has_other_features(self) -> bool:
-        """Whether a change of `evaluate.groups` has changed a grid's features since the fit.
-
-        A band or variable that gives the groups is not a feature, which the fingerprints miss.
-        """
+    def _has_other_groups(self) -> bool:
+        """Whether `evaluate.groups` has changed since the fit, which its fingerprint may miss."""
         folder = self.folder
-        if not (folder.has_record() and self._fits_a_grid() and self._stored_attributes(MODEL)):
+        if not (folder.has_record() and self._stored_attributes(MODEL)):
             return False
-        recorded = folder.record()["pipeline"].get("evaluate", {})
-        if recorded.get("groups") == self.spec.evaluate.groups:
-            return False
-        fitted, given = reference_of(load(folder.file(MODEL))), self.sources.open(DATA).reference
-        return (fitted.encoding, fitted.n_features) != (given.encoding, given.n_features)
+        tables = folder.record()["pipeline"]
+        recorded = tables["data"].get("groups") or tables.get("evaluate", {}).get("groups")
+        return bool(recorded != self.spec.groups)
 
     def _stale_imports(self) -> list[str]:
         """The roles whose stores were imported from other files, or with other settings."""
@@ -314,7 +309,7 @@ class Plan:
                 model,
                 test or training,
                 folds=None if test else options.folds or DEFAULT_FOLDS,
-                groups=options.groups,
+                time=options.time,
                 blocks=options.blocks,
                 output=options.output and self.output(options.output),
             )

@@ -53,7 +53,8 @@ def boosted(train: Sample, X: Matrix, classes: Array | None, seed: int) -> Array
     """Fit to `train`, and predict `X`: values, or a probability for each of `classes`."""
     assert train.y is not None
     rows, X = _dense_columns(train.X, X)
-    can_stop = len(train) >= _FEWEST_TO_STOP_EARLY
+    # Its validation rows are drawn one by one, so they would split any groups.
+    can_stop = len(train) >= _FEWEST_TO_STOP_EARLY and train.groups is None
     if classes is not None:
         codes = class_codes(classes, train.y)
         present, sizes = np.unique(codes, return_counts=True)

@@ -1,7 +1,7 @@
 """The figures in a run's report: its scores, and diagnostics from samples in memory."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,22 +13,20 @@ from dxnv.data.dataset import Dataset
 from dxnv.engine.progress import report
 from dxnv.estimators.fitted import FittedModel, features_of, learner_of
 from dxnv.estimators.learners import Learner
-from dxnv.estimators.metrics import all_scores
 from dxnv.inference.coverage import Coverage
 from dxnv.jobs.cross_validation import (
-    Evaluation,
     Scored,
     fit_fold,
     gather_rows,
     in_memory_clone,
-    outcome_of,
     predict_fold,
-    predict_sample,
 )
+from dxnv.jobs.evaluation import Evaluation
 from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, as_matrix, stack
 from dxnv.numerics.survey.extremes import compressed
 from dxnv.numerics.survey.sampling import Gathered, Sample
+from dxnv.numerics.survey.splits import holdout
 from dxnv.numerics.targets import class_names, distinct_classes
 from dxnv.report.boosting import boosted, boosted_folds, can_boost
 from dxnv.report.error_bars import Jackknife
@@ -93,14 +91,15 @@ class Diagnosis:
             }
 
     def _scores(self, rows: Sample, predictions: Array) -> dict[str, float | None]:
-        return all_scores(outcome_of(rows, predictions, self.scored.classes))
+        return replace(self.scored, sample=rows, predictions=predictions).scores()
 
     def _baseline(self) -> dict[str, float | None]:
         """The scores of always predicting the training labels' mean, or their classes' shares."""
-        y = self.training.labelled.y
-        assert y is not None
-        targets = y if self.scored.classes is None else y[:, None] == self.scored.classes
-        guesses = np.broadcast_to(targets.mean(axis=0), self.scored.predictions.shape)
+        rows = self.scored.sample if self.evaluation.folds else self.training.labelled
+        assert rows.y is not None
+        targets = rows.y if self.scored.classes is None else rows.y[:, None] == self.scored.classes
+        guess = np.average(targets, axis=0, weights=rows.weights)
+        guesses = np.broadcast_to(guess, self.scored.predictions.shape)
         return self._scores(self.scored.sample, guesses)
 
     def _comparison(self) -> dict[str, Any]:
@@ -109,7 +108,7 @@ class Diagnosis:
         "lead" is boosting's advantage in accuracy or RMSE. It is negative if the model wins.
         """
         rows, classes = self.scored.sample, self.scored.classes
-        own = Jackknife.of(rows, self.scored.predictions, classes)
+        own = Jackknife.of(self.scored)
         train, seed = self.training.labelled, self.learner.fitted_.seed
         if not can_boost(train.X, n_outputs=self.scored.predictions[0].size):
             return {"margins": own.margins(), "boosting": None}
@@ -117,7 +116,7 @@ class Diagnosis:
             predictions = boosted_folds(train, self.scored.test_sets, classes, seed)
         else:
             predictions = boosted(train, rows.X, classes, seed)
-        other = Jackknife.of(rows, predictions, classes)
+        other = Jackknife.of(replace(self.scored, predictions=predictions))
         scores = self._scores(rows, predictions)
         name, sign = ("rmse", -1) if classes is None else ("accuracy", 1)
         theirs, ours = scores[name], self._scores(rows, self.scored.predictions)[name]
@@ -213,29 +212,22 @@ class Diagnosis:
                     predictions = predict_fold(model, test.X)
                     points.append((len(train), self._scores(test, predictions)[score]))
         report("Tracing the learning curve", len(sizes), len(sizes))
-        if self.evaluation.kind != "in-sample":
-            folds = self.evaluation.folds
-            n_fitted = n_sampled * (folds - 1) // folds if folds else self.learner.n_labeled_
-            points.append((n_fitted, self.evaluation.scores[score]))
+        folds = self.evaluation.folds
+        n_fitted = n_sampled * (folds - 1) // folds if folds else self.learner.n_labeled_
+        points.append((n_fitted, self.evaluation.scores[score]))
         return {"score": score, "points": sorted(points)}
 
     def _split(self, size: int) -> tuple[Sample, Sample]:
         """A training sample of up to `size` rows and a test sample, for the learning curve.
 
-        The test sample matches how the model was scored: it is the test set, or under
-        cross-validation the other labelled rows, or with groups one fold of whole groups.
+        The test sample is the test set, or under cross-validation the other labelled rows, groups
+        or squares.
         """
         labelled = self.training.labelled
-        if not self.evaluation.folds:
-            return labelled.take(slice(size)), self.scored.sample
-        if labelled.groups is None:
-            is_test = np.arange(len(labelled)) >= size
-        else:
-            assert self.scored.test_sets
-            is_test = np.isin(np.arange(len(labelled)), self.scored.test_sets[0])
-        train = labelled.take(np.flatnonzero(~is_test)[:size])
-        test = labelled.take(np.flatnonzero(is_test))
-        return train, test
+        rows = self.scored.sample if self.evaluation.folds else labelled
+        training, test = holdout(rows, len(rows) - size, last=True)
+        test_rows = rows.take(test) if self.evaluation.folds else self.scored.sample
+        return labelled.take(training[:size]), test_rows
 
     def _unlike_rows(self) -> dict[str, Any] | None:
         """The share of unlabelled rows whose novelty is above 1."""
@@ -252,12 +244,12 @@ def diagnose(
     """The report's figures for an `evaluation` of the model: on `test`, or else on `training`."""
     learner = learner_of(model)
 
-    def gathered(data: Dataset) -> Gathered:
-        return gather_rows(learner, features_of(model, data))
-
-    scored = evaluation.scored or predict_sample(learner, gathered(test or training))
+    scored = evaluation.scored
+    assert scored
     # After cross-validation, the figures use the same rows, and the same groups or squares.
     data = (test or training) if evaluation.folds else training
-    samples = scored.gathered if evaluation.folds else gathered(training)
+    samples = (
+        scored.gathered if evaluation.folds else gather_rows(learner, features_of(model, data))
+    )
     small_map = {"map": map_record(learner, samples, data.gridded)} if data.gridded else {}
     return small_map | Diagnosis(learner, evaluation, samples, scored).record()

@@ -12,9 +12,9 @@ from scipy.special import stdtrit
 
 from dxnv.estimators.metrics import all_scores
 from dxnv.inference.scoring import Hits
-from dxnv.jobs.cross_validation import outcome_of
+from dxnv.jobs.cross_validation import Scored
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.survey.sampling import Sample
+from dxnv.numerics.survey.splits import dealt_folds
 
 _N_PARTS = 20
 """More parts would give steadier bars, and each costs one more scoring."""
@@ -34,20 +34,20 @@ class Jackknife:
     scores: dict[str, Array]
 
     @classmethod
-    def of(cls, rows: Sample, predictions: Array, classes: Array | None) -> Self:
-        """The replicates for `predictions` of a shuffled sample. No group is split among parts."""
+    def of(cls, scored: Scored) -> Self:
+        """The replicates for the `scored` rows. No group is split among parts."""
+        rows = scored.sample
         units = np.arange(len(rows)) if rows.groups is None else pd.factorize(rows.groups)[0]
-        parts = units % _N_PARTS
+        parts = dealt_folds(rows, _N_PARTS)[units]
         if not parts.any():
             return cls({})
-        rows = replace(rows, X=np.empty((len(rows), 0)))
+        scored = replace(scored, sample=replace(rows, X=np.empty((len(rows), 0))))
         records = []
         for part in range(parts.max() + 1):
-            kept = np.flatnonzero(parts != part)
-            outcome = outcome_of(rows.take(kept), predictions[kept], classes)
-            if isinstance(outcome, Hits) and _is_slow_to_rank(predictions):
+            outcome = scored.take(np.flatnonzero(parts != part)).outcome()
+            if isinstance(outcome, Hits) and _is_slow_to_rank(scored.predictions):
                 outcome = replace(outcome, ranked=outcome.ranked.take(slice(0)))
-            records.append(all_scores(outcome))
+            records.append(all_scores(outcome, scored.rare_code))
         return cls({name: np.array([one[name] for one in records], float) for name in records[0]})
 
     def minus(self, other: Self) -> Self:

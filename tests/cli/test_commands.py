@@ -82,7 +82,7 @@ def test_an_error_on_a_worker_reaches_the_user_as_a_line(cli, scheduler):
 
 @pytest.mark.slow
 def test_scores_say_how_they_were_obtained(cli, stores):
-    assert "in-sample" in cli("evaluate m.zarr d.zarr").out
+    assert "cross-validation" in cli("evaluate m.zarr d.zarr").out
     assert cli("evaluate m.zarr d.zarr --folds 3 --json").json["evaluation"] == "cross-validation"
     assert cli("evaluate m.zarr d.zarr --groups site --json").json["folds"] == 4
 
@@ -139,7 +139,6 @@ def test_a_warning_is_one_line_on_stderr(cli, stores):
         ("predict m.zarr d.zarr p.txt", "must end in .zarr"),
         ("predict m.zarr d.zarr m.zarr --overwrite", "is the input"),
         ("predict m.zarr d.zarr p.csv --probability", "need a classifier"),
-        ("evaluate m.zarr d.zarr --unlabeled d.zarr", "Add --folds"),
         ("inspect .", "is not a zarr store"),
         ("run absent.toml", "no pipeline file"),
     ],

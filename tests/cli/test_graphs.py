@@ -36,7 +36,7 @@ def test_classes_stay_aligned_with_the_rows_in_every_output(cli):
     cli("predict model.zarr new.zarr p.zarr --probability")
     assert_array_equal(zarr.open_array("p.zarr/prediction", mode="r"), [1, -1, 0])
     assert_allclose(zarr.open_array("p.zarr/probability", mode="r")[:].sum(axis=1), [1, np.nan, 1])
-    assert cli("evaluate model.zarr m.zarr --json").json["evaluation"] == "in-sample"
+    assert cli("evaluate model.zarr m.zarr --json").json["evaluation"] == "cross-validation"
     assert cli("evaluate model.zarr m.zarr --folds 3 --json").json["accuracy"] > 0.9
 
 

@@ -250,7 +250,7 @@ def test_flipped_labels_come_first_and_the_corrected_file_is_a_label_file(cli, n
     assert doubts["doubt"].astype(float).is_monotonic_decreasing
     assert np.mean(doubts["y"] == doubts["prediction"]) == pytest.approx(result["accuracy"])
 
-    doubts.loc[:2, "y"] = doubts["prediction"][:3]
+    doubts.loc[:2, "y"] = [str(names[codes[int(row)]]) for row in doubts["row"][:3]]
     doubts.to_csv("doubts.csv", index=False)
     cli("import t.csv fixed.zarr --like m.zarr --labels doubts.csv")
     y = dxnv.open_dataset("fixed.zarr")[1].compute()

@@ -267,21 +267,31 @@ def test_blocks_and_polygons_each_stay_within_one_fold(cli):
     settings = "--set n_components=80 --set gamma=5 --set selection=uniform --set random_state=0"
     cli(f"fit nystrom-regressor scene.tif m.zarr --labels fields.gpkg {settings}")
     line = "evaluate m.zarr scene.tif --labels fields.gpkg --json"
-    assert cli(f"{line} --folds 5").json["r2"] > 0.5
-    for option in "--blocks 100", "--groups polygon":
-        done = cli(f"{line} {option}")
-        assert (done.json["folds"], "clustered" in done.err) == (5, False)
-        assert done.json["r2"] < 0.1
+    assert cli(f"{line} --groups none").json["r2"] > 0.5
+    kinds = {"": "polygons", "--blocks 100": "polygons", "--groups polygon": "groups"}
+    for option, groups in kinds.items():
+        found = cli(f"{line} {option}").json
+        assert (found["folds"], found["groups"], found["r2"] < 0.1) == (5, f"80 {groups}", True)
 
 
-def test_random_folds_warn_of_clustered_labels_and_only_of_those(cli):
-    fit(cli)
-    plots(clustered()).to_csv("clusters.csv", index=False)
-    write_raster("all.tif", COVER.astype(np.uint8))
-    for labels, warns in ("cover.csv", False), ("clusters.csv", True), ("all.tif", True):
-        done = cli(f"evaluate m.zarr scene.tif --labels {labels} --folds 2 --json")
-        assert ("--blocks" in done.err, "--blocks" in str(done.json["notes"])) == (warns, warns)
-    assert "clustered in space" in cli("estimate m.zarr scene.tif --labels clusters.csv").err
+def test_cells_that_touch_a_training_plot_are_not_scored(cli):
+    def label(name, plots):
+        is_plot = np.zeros(COVER.shape, bool)
+        for row, column in plots:
+            is_plot[row : row + 2, column : column + 2] = True
+        write_raster(name, np.where(is_plot, BANDS[0], np.nan))
+
+    corners = [(row, column) for row in range(10, 40, 8) for column in range(10, 50, 8)]
+    label("train.tif", corners[:8])
+    label("test.tif", [(row, column + 2) for row, column in corners[5:]])
+    cli("fit nystrom-regressor scene.tif m.zarr --labels train.tif --set n_components=10")
+    line = "evaluate m.zarr scene.tif --labels test.tif --json"
+    found = cli(line).json
+    assert (found["evaluation"], found["scored_rows"]) == ("held-out", 4 * 12)
+    assert cli(f"{line} --groups none").json["scored_rows"] == 4 * 15
+    write_raster("all.tif", BANDS[0])
+    whole = cli("evaluate m.zarr scene.tif --labels all.tif --json").json
+    assert (whole["evaluation"], whole["scored_rows"]) == ("held-out", np.sum(~SEA) - 8 * 16)
 
 
 @pytest.mark.parametrize(
@@ -320,7 +330,7 @@ def test_a_run_writes_a_map_and_its_report_shows_one_and_names_blocks(cli):
     assert list(found) == list(expected)
     assert_array_equal(list(found.values()), list(expected.values()))
     page = Path("run/report.html").read_text()
-    assert "clustered in space" in page
+    assert "polygons, each kept whole" in page
     assert page.count('<svg class="map"') == 2
 
     small = json.loads(Path("run/diagnosis.json").read_text())["map"]

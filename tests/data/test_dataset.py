@@ -110,7 +110,7 @@ def test_new_data_is_read_as_the_model_needs_it_without_being_told():
     expected = model.predict(new.assign(b=new.b.where(new.a > 0)))
     for data in dxnv.read("new.csv"), dxnv.read("new.csv", like=model):
         assert_allclose(model.predict(data), expected, atol=1e-6)
-        assert dxnv.evaluate(model, data).n_rows == 30
+        assert dxnv.evaluate(model, data).n_rows == np.sum(new.a <= 0)  # The others were fitted.
         dxnv.predict(model, data, "p.csv", keep="soil", overwrite=True)
         assert_allclose(pd.read_csv("p.csv"), np.c_[np.full(30, 7), expected], atol=1e-6)
 

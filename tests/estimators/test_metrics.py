@@ -4,21 +4,26 @@ from sklearn import metrics
 
 import dxnv
 from dxnv import XNVClassifier, XNVRegressor
+from tests.support.sizes import shrunk
 from tests.support.sources import cut, small_blocks
 
 rng = np.random.default_rng(0)
 X, NOISE, WEIGHTS = rng.normal(size=(300, 2)), rng.normal(size=(300, 2)), rng.uniform(0.1, 2, 300)
 
 
+NEAR = X + rng.normal(scale=0.5, size=X.shape)
+
+
 def scores_in_blocks(model, y):
-    with small_blocks():
+    """The scores of a pass over all the rows, as there are too many to sample."""
+    with small_blocks(), shrunk(evaluated_labels=50):
         return dxnv.evaluate(model, dxnv.Dataset(cut(X, [1, 1, 3, 200]), y, weights=WEIGHTS)).scores
 
 
 @pytest.mark.parametrize("targets", [0, slice(None)], ids=["one", "two"])
 def test_regression_scores_match_scikit_learn(targets):
     y = ((X + NOISE) * [1, 50] + 1e6)[:, targets]
-    model = XNVRegressor(5, gamma=0.3, random_state=0).fit(X, y)
+    model = XNVRegressor(5, gamma=0.3, random_state=0).fit(NEAR, y)
     expected = {
         name: metric(y, model.predict(X), sample_weight=WEIGHTS)
         for name, metric in [
@@ -31,13 +36,14 @@ def test_regression_scores_match_scikit_learn(targets):
     assert model.score(X, y, WEIGHTS) == pytest.approx(expected["r2"])
 
 
-@pytest.mark.parametrize("edges", [[0.5], [-1, 0.5]], ids=["two", "three"])
+@pytest.mark.parametrize("edges", [[0.5], [-0.5], [-1, 0.5]], ids=["rare 1", "rare 0", "three"])
 def test_classification_scores_match_scikit_learn(edges):
     y = np.digitize((X + NOISE)[:, 0], edges)
-    model = XNVClassifier(5, gamma=0.3, random_state=0).fit(X, y)
+    model = XNVClassifier(5, gamma=0.3, random_state=0).fit(NEAR, y)
     classes, ranks, truth = model.predict(X), model.predict_proba(X), np.eye(len(edges) + 1)[y]
     if len(edges) == 1:
-        ranks, truth = ranks[:, 1], y
+        rarer = np.bincount(y).argmin()
+        ranks, truth = ranks[:, rarer], y == rarer
     expected = {
         "accuracy": metrics.accuracy_score(y, classes, sample_weight=WEIGHTS),
         "balanced_accuracy": metrics.balanced_accuracy_score(y, classes, sample_weight=WEIGHTS),
@@ -49,7 +55,9 @@ def test_classification_scores_match_scikit_learn(edges):
 
 
 def test_ranking_scores_are_undefined_for_one_class():
-    scores = scores_in_blocks(XNVClassifier(5, gamma=0.3).fit(X, X[:, 0] > 0), np.ones(300, bool))
+    scores = scores_in_blocks(
+        XNVClassifier(5, gamma=0.3).fit(NEAR, X[:, 0] > 0), np.ones(300, bool)
+    )
     assert (scores["roc_auc"], scores["average_precision"]) == (None, None)
 
 

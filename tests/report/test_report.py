@@ -13,6 +13,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import KFold, cross_val_predict
 
 import dxnv
+from dxnv.jobs.cross_validation import Scored
 from dxnv.numerics.survey.sampling import Sample
 from dxnv.report.boosting import boosted, boosted_folds
 from dxnv.report.charts import chart
@@ -59,6 +60,7 @@ def test_a_regressors_report_has_every_part_and_its_figures_are_right():
     assert found["baseline"]["rmse"] == pytest.approx(np.nanstd(Y))
     assert sorted(true for true, _ in found["points"]) == sorted(Y[~np.isnan(Y)])
     assert found["unlike"]["share"] == pytest.approx(far.sum() / np.isnan(Y).sum(), abs=0.04)
+    assert any("far from every label" in text for text in page.texts)
     assert found["relevance"][0][0] == "b"
     sizes, scores = zip(*found["curve"]["points"], strict=True)
     assert (sizes, scores[0] < scores[-1]) == ((15, 30, 60, 96), True)
@@ -135,7 +137,9 @@ def test_error_bars_are_those_of_the_textbook_and_widen_for_groups():
     zeros, groups = np.zeros(2000), np.arange(2000) % 50
 
     def margin(y, groups=None):
-        return Jackknife.of(labelled(np.empty((2000, 0)), y, groups), zeros, None).margins()["mae"]
+        rows = labelled(np.empty((2000, 0)), y, groups)
+        unused = dict.fromkeys(["gathered", "other_predictions", "classes", "rare_code", "model"])
+        return Jackknife.of(Scored(sample=rows, predictions=zeros, **unused)).margins()["mae"]
 
     mean_margin = np.mean([margin(rng.exponential(size=2000)) for _ in range(30)])
     assert mean_margin == pytest.approx(2.09 / np.sqrt(2000), rel=0.1)

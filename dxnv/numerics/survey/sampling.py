@@ -22,6 +22,7 @@ from dxnv.numerics.randomness import row_keys, stratified_rows
 from dxnv.numerics.survey.extremes import SAMPLE_ROWS, Extremes
 from dxnv.numerics.survey.marks import MarkCounts, without_marks
 from dxnv.numerics.survey.scaling import ColumnStats
+from dxnv.numerics.survey.trace import Trace
 from dxnv.numerics.targets import ClassCounts, distinct_classes
 
 # A block drops the rows whose keys are too high to reach the final sample. So that enough remain,
@@ -200,7 +201,7 @@ class Survey:
     them, and `labelled` from those with labels. `stratified`, if it was asked for, has a few rows
     of every class. `columns` is None for sparse rows. The labels are described by `classes`, or by
     `targets` if they are real values. A learner adds the `fingerprints` of labelled rows, as given,
-    and says in words what `groups` it found among them.
+    and their `trace`, and says in words what `groups` it found among them.
 
     `marks` counts all that looks like a missing-value mark, and `columns` leaves that out until the
     survey is `compressed` by its `extremes`. If some labels are wild, `label_limits`, which is
@@ -221,6 +222,7 @@ class Survey:
     label_limits: Array | None = None
     fingerprints: Array | None = None
     groups: str | None = None
+    trace: Trace | None = None
 
     @property
     def n_rows(self) -> int:
