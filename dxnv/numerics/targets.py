@@ -128,6 +128,11 @@ def class_codes(names: Array, values: Array) -> Array:
     return codes
 
 
+def group_shares(groups: Array | None, n_rows: int) -> Array:
+    """Each row's share of its group: one over the group's size."""
+    return np.ones(n_rows) if groups is None else 1 / np.bincount(groups)[groups]
+
+
 @dataclass(frozen=True)
 class Targets:
     """Least-squares targets: `values` of rows x outputs, and a weight for each row.
@@ -146,9 +151,7 @@ class Targets:
     @property
     def validation_weights(self) -> Array:
         """The weights of held-out errors. A group counts as one row, however many it has."""
-        if self.groups is None:
-            return self.weights
-        return self.weights / np.bincount(self.groups)[self.groups]
+        return self.weights * group_shares(self.groups, len(self.weights))
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from dxnv.numerics.solvers.ridge import NormalEquations, Ridge, minimise
+from dxnv.numerics.targets import Targets
 from tests.support import oracles
 
 
@@ -15,7 +16,7 @@ def problem(n_rows, n_features):
 @pytest.mark.parametrize("shape", [(40, 5), (12, 12), (12, 30)], ids=["tall", "square", "wide"])
 def test_fit_and_leave_one_out_error_match_brute_force(shape):
     features, targets, weights, penalties = arguments = problem(*shape)
-    fit = Ridge(features, targets, weights).solve(penalties)
+    fit = Ridge(features, Targets(targets, weights)).solve(penalties)
     coefficients, intercept = oracles.ridge(*arguments)
     held_out = oracles.leave_one_out(*arguments)
     assert_allclose(fit.coefficients, coefficients, atol=1e-9)
@@ -30,13 +31,13 @@ def test_a_sample_with_the_normal_equations_gives_the_fit_to_all_rows():
     design = np.column_stack([features - origin, np.ones(60)])
     products = np.triu(design.T * weights @ np.hstack([design, targets]))
     equations = NormalEquations.from_products(products, origin)
-    fit = Ridge(features[:4], targets[:4], weights[:4], equations).solve(penalties)
+    fit = Ridge(features[:4], Targets(targets[:4], weights[:4]), equations).solve(penalties)
     assert_allclose(fit.coefficients, oracles.ridge(*arguments)[0])
     assert_allclose(fit.held_out, oracles.leave_one_out(*arguments)[:4])
 
 
 def test_a_singular_problem_has_no_fit_and_an_infinite_loss():
-    ridge = Ridge(np.ones((8, 2)), np.arange(8.0)[:, None], np.ones(8))
+    ridge = Ridge(np.ones((8, 2)), Targets(np.arange(8.0)[:, None], np.ones(8)))
     assert ridge.solve(0.0) is None
     assert ridge.loss(0.0) == np.inf
 

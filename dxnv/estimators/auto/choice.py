@@ -13,7 +13,7 @@ from dxnv.inference.probabilities import per_class
 from dxnv.inference.uncertainty import HeldOut
 from dxnv.numerics.solvers.bandwidth import TUNING_ROWS
 
-_FEW_LABELS = 400
+FEW_LABELS = 400
 """Up to this many labels, XNV uses them all as landmarks, and is nearly always the best."""
 _MOST_XNV_LABELS = TUNING_ROWS
 """XNV learns its kernels from no more labels than this, and so gains little from further ones."""
@@ -48,6 +48,11 @@ class Choice:
         return f"{self.method}{f' ({settings})' if settings else ''}, because {self.reason}"
 
 
+def most_xnv_labels(*, is_sparse: bool) -> int:
+    """The most independent labels for which XNV is chosen."""
+    return FEW_LABELS if is_sparse else _MOST_XNV_LABELS
+
+
 def choose(shape: DataShape, *, has_store: bool, driver_bytes: Callable[[Choice], int]) -> Choice:
     """The method for data of this shape, whose labels have been counted.
 
@@ -57,8 +62,8 @@ def choose(shape: DataShape, *, has_store: bool, driver_bytes: Callable[[Choice]
     is_narrow = not shape.is_sparse and shape.n_columns <= MOST_COLUMNS
     suits_ridge = is_narrow and shape.n_outputs <= _MOST_RIDGE_OUTPUTS
 
-    if shape.n_labelled <= (_FEW_LABELS if shape.is_sparse else _MOST_XNV_LABELS):
-        is_compared = suits_ridge and shape.n_labelled > _FEW_LABELS
+    if shape.n_labelled <= most_xnv_labels(is_sparse=shape.is_sparse):
+        is_compared = suits_ridge and shape.n_labelled > FEW_LABELS
         rival = Choice("falk", "", _LOCAL_RIDGE) if is_compared else None
         return Choice("xnv", f"{labels} are few", rival=rival)
     if not is_narrow:
@@ -90,4 +95,4 @@ def held_out_loss(predictor: Predictor, held_out: HeldOut) -> float:
     if isinstance(predictor, Classification):
         outputs, truth = predictor.probabilities_of(outputs.copy()), per_class(truth) > 0
     squares = ((outputs - truth) ** 2).sum(axis=1)
-    return float(np.average(squares, weights=held_out.targets.weights))
+    return float(np.average(squares, weights=held_out.targets.validation_weights))

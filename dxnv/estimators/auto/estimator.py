@@ -1,6 +1,7 @@
 """The estimators that choose a method. `choice.py` has their rules."""
 
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from html import escape
 from typing import Any, ClassVar
 
@@ -13,13 +14,15 @@ from dxnv.data.related import Relate
 from dxnv.engine.arrays import dense_rows, is_sparse
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.rows import Rows
-from dxnv.estimators.auto.choice import Choice, choose, held_out_loss
+from dxnv.estimators.auto.choice import FEW_LABELS, Choice, choose, held_out_loss, most_xnv_labels
 from dxnv.estimators.falk.estimator import FaLK, FaLKClassifier, FaLKRegressor
 from dxnv.estimators.fitted import Fitted
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.nystrom.estimator import NystromClassifier, NystromRegressor
 from dxnv.estimators.xnv.estimator import XNV, XNVClassifier, XNVRegressor
 from dxnv.numerics.randomness import draw_seed
+from dxnv.numerics.survey.groups import effective_size
+from dxnv.numerics.survey.sampling import Survey
 from dxnv.numerics.targets import class_names
 from dxnv.storage.locations import PathLike
 
@@ -31,6 +34,7 @@ _DOCUMENTATION = """{summary}
     With few labels it uses XNV, which learns from the unlabelled rows too. With many it uses FaLK's
     local ridge regression on a learned metric, or Nyström if the rows are sparse or very wide. From
     400 to 2,000 labels, it fits both XNV and FaLK, and keeps the one with less held-out error.
+    Related labels, such as a plot's pixels, count for as many independent ones as they are worth.
     `fit` counts the labels, and then reads the data as the chosen method does: at most four times.
 
     Parameters
@@ -46,7 +50,7 @@ _DOCUMENTATION = """{summary}
     method_ : str
         What was chosen and why, as a phrase whose first word is "xnv", "nystrom" or "falk". The
         model has that method's fitted attributes too.
-    n_samples_seen_, n_labeled_, n_imputed_
+    n_samples_seen_, n_labeled_, n_imputed_, groups_
         As for `XNVRegressor`.
 
     Examples
@@ -68,6 +72,27 @@ def narrow_as_dense(data: Dataset) -> Dataset:
     X = data.X
     is_narrow = is_sparse(X) and X.ndim == 2 and X.shape[1] <= _MOST_DENSIFIED_COLUMNS
     return replace(data, X=dense_rows(X)) if is_narrow else data
+
+
+def _for_few_groups(survey: Survey) -> Choice:
+    return Choice("xnv", f"{survey.n_labelled:,} related labels are worth few independent ones")
+
+
+@dataclass
+class _FewGroupsError(Exception):
+    """Ends a fit after its first pass, which has shown that another `choice` suits the labels."""
+
+    choice: Choice
+
+
+def _unless_few(relate: Relate, survey: Survey, rows: Rows) -> Survey:
+    """`relate`, for a method that needs many independent labels."""
+    survey = relate(survey, rows)
+    sample = survey.labelled
+    size = effective_size(sample, sampled_share=len(sample) / survey.n_labelled)
+    if sample.groups is not None and size <= most_xnv_labels(is_sparse=rows.is_sparse):
+        raise _FewGroupsError(_for_few_groups(survey))
+    return survey
 
 
 @dataclass(eq=False, repr=False)
@@ -118,15 +143,21 @@ class Auto(Learner):
 
     def _fit(self, rows: Rows, relate: Relate, rng: np.random.Generator) -> Fitted:
         choice = self._choice(rows.counted_shape(may_read_X=True))
+        if choice.rival:
+            choice, fitted = self._better(choice, choice.rival, rows, relate, rng)
+        elif choice.method == "xnv":
+            fitted = self._learner(choice)._fit(rows, relate, rng)
+        else:
+            try:
+                fitted = self._learner(choice)._fit(rows, partial(_unless_few, relate), rng)
+            except _FewGroupsError as few:
+                choice = few.choice
+                fitted = self._learner(choice)._fit(rows, relate, rng)
         if choice.lacks_store:
             warn(
                 f"The method is {choice}. For a more accurate model, pass store=, a folder or URL "
                 "that all workers share."
             )
-        if choice.rival:
-            choice, fitted = self._better(choice, choice.rival, rows, relate, rng)
-        else:
-            fitted = self._learner(choice)._fit(rows, relate, rng)
         return replace(fitted, attributes=fitted.attributes | {"method_": str(choice)})
 
     def _choice(self, shape: DataShape) -> Choice:
@@ -151,6 +182,8 @@ class Auto(Learner):
         assert isinstance(second, FaLK)
         xnv, survey = first._fit_with_survey(rows, relate, rng)
         sample = survey.labelled
+        if sample.groups is not None and effective_size(sample) <= FEW_LABELS:
+            return _for_few_groups(survey), xnv
         labelled = Rows.of(sample.X, sample.y, self._label_format, sample_weight=sample.weights)
         falk = second._fit_surveyed(labelled, survey, draw_seed(rng))
 

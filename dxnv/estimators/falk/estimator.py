@@ -37,7 +37,8 @@ from dxnv.estimators.falk.groundwork import Groundwork
 from dxnv.estimators.falk.held_out import ValidationRows
 from dxnv.estimators.falk.model_selection import ChosenSettings, SettingsSearch
 from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan, as_points
-from dxnv.estimators.falk.routing import ROUTINGS, Cells, LocalModels
+from dxnv.estimators.falk.rehearsal import Rehearsal
+from dxnv.estimators.falk.routing import ROUTINGS
 from dxnv.estimators.falk.svm_training import SVMSettings
 from dxnv.estimators.fitted import Fitted
 from dxnv.estimators.learners import Classifier, Learner, Regressor, check_target_range
@@ -60,6 +61,7 @@ from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.solvers.bandwidth import PROBE_ROWS, bandwidth_fault, median_heuristic_gamma
 from dxnv.numerics.solvers.metric_learning import metric_sample_rows
 from dxnv.numerics.solvers.normal_equations import Examples, weighty
+from dxnv.numerics.survey.groups import group_size
 from dxnv.numerics.survey.sampling import Sample, Survey, SurveyPass
 from dxnv.numerics.survey.scaling import Scaling
 from dxnv.numerics.targets import ClassCoding, Coding
@@ -139,7 +141,7 @@ _DOCUMENTATION = """{summary}
     gamma_, gamma_factor_ : float or None
         `gamma_` is the given `gamma`, and `gamma_factor_` the factor that "auto" chose. The one
         that does not apply is None.
-    n_samples_seen_, n_labeled_, n_imputed_
+    n_samples_seen_, n_labeled_, n_imputed_, groups_
         As for `XNVRegressor`.
 
     References
@@ -270,8 +272,9 @@ class FaLK(Learner):
             kernel_name = "matern" if self._is_ridge else "rbf"
         if self.gamma != "auto" and kernel_name in ("matern", "rbf"):
             _warn_of_bandwidth(kernel_name, float(self.gamma), survey, plan.scaling)
-        validation = None  # SVM classifiers calibrate on the trials instead.
-        if self._is_ridge or not self._label_format.classes:
+        is_related = sample.groups is not None
+        validation = held_out = None  # SVM classifiers calibrate on the trials instead.
+        if (self._is_ridge or not self._label_format.classes) and not is_related:
             validation = ValidationRows.of(groundwork.validation, plan)
 
         # Sort the rows into their cells, choose the settings, and cover each cell with models.
@@ -286,9 +289,12 @@ class FaLK(Learner):
                 n_neighbours=sizes.n_neighbours,
                 coverage=self.coverage,
                 routing=self.routing,
-                tuned=self._tuned,
+                tuned=set() if is_related else self._tuned,
                 may_shrink=first.classification and sizes.n_neighbours == _FIRST_NEIGHBOURS,
             )
+            if is_related:
+                rehearsal = Rehearsal.of(sample, groundwork.validation, plan)
+                chosen, held_out = rehearsal.select(chosen, sizes.coverage, self._tuned)
             # The trials have shown how large the local models are.
             sizes = replace(sizes, n_neighbours=chosen.n_neighbours, model_bytes=chosen.model_bytes)
             rows.check_memory(falk_memory(shape, sizes), shape)
@@ -304,12 +310,12 @@ class FaLK(Learner):
         _warn_of_convergence(trained)
 
         # Calibrate the probabilities or the intervals.
-        models = _local_models(cells, plan, chosen)
-        held_out = None
+        models = chosen.models(cells, plan)
         predictor: Predictor
         if validation:
             scores = validation.in_order([cell.held_out for cell in trained])
             held_out = groundwork.held_out(scores, coding)
+        if held_out:
             predictor = calibrated(models, held_out, survey, coding, kernel_name=kernel_name)
         else:
             assert isinstance(coding, ClassCoding)
@@ -388,6 +394,8 @@ class FaLK(Learner):
             gamma = first_gamma if relative_gamma else float(self.gamma)
         first_C = 1 / learned.noise if learned else _FIRST_C
         mean_weight = float(Examples.of(sample, plan.coding).targets.weights.mean())
+        if sample.groups is not None:  # A group then weighs as much as one independent row.
+            mean_weight *= group_size(sample.groups, sampled_share=len(sample) / plan.n_rows)
         epsilon = getattr(self, "epsilon", 0.0)  # A classifier has none.
         return SVMSettings(
             classification=isinstance(plan.local_coding, ClassCoding),
@@ -454,21 +462,6 @@ def _warn_of_convergence(trained: Sequence[TrainedCell]) -> None:
             "of their optimum. Lower C, or scale the columns (scale=True).",
             ConvergenceWarning,
         )
-
-
-def _local_models(cells: Cells, plan: CellPlan, chosen: ChosenSettings) -> LocalModels:
-    return LocalModels(
-        scaling=plan.scaling,
-        partition=plan.partition,
-        cells=cells,
-        routing=chosen.routing,
-        degree=chosen.settings.degree,
-        coef0=chosen.settings.coef0,
-        n_scores=plan.n_scores,
-        n_outputs=len(plan.coding),
-        smoothness=chosen.settings.smoothness,
-        additive=plan.additive,
-    )
 
 
 def _attributes(

@@ -15,6 +15,7 @@ from dxnv.engine.execution import collect
 from dxnv.estimators.falk.cover import CellIndex
 from dxnv.estimators.falk.falk_memory import MOST_TRIAL_SCORES, USUAL_INNER_ROWS
 from dxnv.estimators.falk.partition import CellPlan, as_points
+from dxnv.estimators.falk.routing import Cells, LocalModels
 from dxnv.estimators.falk.svm_training import SVMSettings
 from dxnv.estimators.falk.trials import (
     NEIGHBOURHOOD_SIZES,
@@ -67,6 +68,21 @@ class ChosenSettings:
     held_out: Array  # (n_rows, n_outputs): some rows' scores under these settings
     targets: Targets  # those rows' coded targets
     model_bytes: int  # the mean size of the trials' local models
+
+    def models(self, cells: Cells, plan: CellPlan) -> LocalModels:
+        """The decision function of `cells` that were trained with these settings."""
+        return LocalModels(
+            scaling=plan.scaling,
+            partition=plan.partition,
+            cells=cells,
+            routing=self.routing,
+            degree=self.settings.degree,
+            coef0=self.settings.coef0,
+            n_scores=plan.n_scores,
+            n_outputs=len(plan.coding),
+            smoothness=self.settings.smoothness,
+            additive=plan.additive,
+        )
 
 
 def _size_for_classes(trials: Sequence[Trial], size: int) -> int:

@@ -40,9 +40,10 @@ from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.solvers.bandwidth import PROBE_ROWS, TUNING_ROWS, tuning_rows
 from dxnv.numerics.solvers.metric_learning import learn_metric, metric_sample_rows
 from dxnv.numerics.solvers.normal_equations import Examples, weighty
-from dxnv.numerics.survey.sampling import Survey, SurveyPass
+from dxnv.numerics.survey.groups import are_representatives
+from dxnv.numerics.survey.sampling import Sample, Survey, SurveyPass
 from dxnv.numerics.survey.scaling import Scaling
-from dxnv.numerics.survey.splits import Split, holdout, validation_size
+from dxnv.numerics.survey.splits import Split, has_few_groups, holdout, validation_size
 from dxnv.numerics.targets import Coding, RealCoding
 
 _LABELLED_SAMPLE_ROWS = 25_000
@@ -105,7 +106,7 @@ _DOCUMENTATION = """{summary}
         The selection used.
     selection_losses_ : dict
         The held-out loss of each selection that "auto" tried.
-    kernel_, gamma_, alpha_, n_samples_seen_, n_labeled_, n_imputed_
+    kernel_, gamma_, alpha_, n_samples_seen_, n_labeled_, n_imputed_, groups_
         As for `XNVRegressor`.
 
     References
@@ -193,7 +194,7 @@ class _Nystrom(Learner):
             n_columns = as_given.X.shape[1]
             tuning = as_given.take(slice(metric_sample_rows(n_columns, len(coding))))
             split = holdout(tuning, validation_size(tuning))
-            warp = _learned_warp(Examples.of(tuning, coding), split, survey, scale=self.scale)
+            warp = _learned_warp(tuning, coding, split, survey, scale=self.scale)
             scaling = Scaling.identity(n_columns)
         novelty = Coverage.of(as_given.X, survey.sample.X, warp, groups=as_given.groups)
         if warp:
@@ -239,7 +240,8 @@ class _Nystrom(Learner):
                 sampled=sampled,
                 centres=centres,
                 labelled=survey.labelled,
-                has_all_labels=survey.has_all_labels,
+                # Only in the sample can held-out groups be kept from being ranked.
+                has_all_labels=survey.has_all_labels or as_given.groups is not None,
                 key_seed=survey_pass.labelled_seed,
                 count=self.n_components,
                 n_pooled=n_pooled,
@@ -256,11 +258,14 @@ class _Nystrom(Learner):
             expansion = expansion.decoded(coding)
         # Leave-one-out errors are optimistic at rows that helped to choose the metric or the
         # landmarks. The latter matters only for intervals, and not if every row is a landmark.
-        if selector and isinstance(coding, RealCoding) and survey.n_labelled > self.n_components:
+        outputs, test = model.held_out, split.test[split.test < len(model.held_out)]
+        is_selective = isinstance(coding, RealCoding) and survey.n_labelled > self.n_components
+        # A few held-out groups would calibrate worse than all of them do, however optimistic.
+        if selector and is_selective and not has_few_groups(as_given.take(test)):
             outputs = _unseen_outputs(model, chosen, selector, split)
-        else:
-            outputs = model.held_out[split.test] if warp else model.held_out
-        held_out = HeldOut.of(Examples.of(as_given, coding, len(outputs)), outputs)
+        elif not warp:
+            test = np.arange(len(outputs))
+        held_out = HeldOut.of(Examples.of(as_given.take(test), coding), outputs[test])
         predictor = calibrated(expansion, held_out, survey, coding, kernel_name=kernel.title)
 
         attributes = kernel_attributes(kernel) | {
@@ -362,10 +367,13 @@ class _Nystrom(Learner):
         return "auto" if n_examples >= _FEWEST_LABELS_TO_COMPARE else "uniform"
 
 
-def _learned_warp(examples: Examples, split: Split, survey: Survey, *, scale: bool) -> Warp:
+def _learned_warp(
+    sample: Sample, coding: Coding, split: Split, survey: Survey, *, scale: bool
+) -> Warp:
     assert survey.columns is not None
     report("Learning the metric", 0, 1)
-    training, validation = examples.take(split.training), examples.take(split.test)
+    is_used = are_representatives(sample)
+    training, validation = (Examples.of(sample.take(rows[is_used[rows]]), coding) for rows in split)
     metric = learn_metric(training, validation, survey.columns.mean, scale=scale, local=False)
     report("Learning the metric", 1, 1)
     return metric.warp
@@ -384,13 +392,13 @@ def _centres(
 def _unseen_outputs(
     model: TrainedModel, chosen: ChosenBasis, selector: LandmarkSelector, split: Split
 ) -> Array:
-    """Leave-one-out predictions for the held-out rows, by landmarks that they did not choose."""
+    """Leave-one-out predictions, by landmarks that the held-out rows did not choose."""
     if selector.has_all_labels and not chosen.losses:
         # Only "auto" holds rows back, so the selection is repeated without them.
         others = selector.labelled.take(split.training)
         landmarks = selector.chosen_among(others, chosen.selection)
         model = replace(selector.trainer, alpha=model.alpha).fit(landmarks, "Validating")
-    return model.held_out[split.test]
+    return model.held_out
 
 
 def _warped(survey: Survey, warp: Warp) -> Survey:

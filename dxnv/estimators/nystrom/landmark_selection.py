@@ -14,6 +14,7 @@ from dxnv.numerics.solvers.forward_selection import forward_selection
 from dxnv.numerics.solvers.normal_equations import Examples, weighty
 from dxnv.numerics.survey.sampling import Sample
 from dxnv.numerics.survey.splits import holdout, validation_size
+from dxnv.numerics.targets import group_shares
 
 UNSUPERVISED = ("uniform", "kmeans")
 """The selections that need no labels, and so no first model."""
@@ -197,9 +198,11 @@ class LandmarkSelector:
 def _loss(model: Expansion, validation: Sample, trainer: Trainer) -> float:
     """The weighted mean of `row_losses` on the validation rows."""
     total = weight = 0.0
+    shares = group_shares(validation.groups, len(validation))
     for span in batches(len(validation), _LOSS_COPIES * model.n_outputs):
         examples = Examples.of(validation.take(span), trainer.coding)
         losses = row_losses(model(examples.X, trainer.dtype), examples.targets, trainer.coding)
-        total += losses @ examples.targets.weights
-        weight += examples.targets.weights.sum()
+        weights = examples.targets.weights * shares[span]
+        total += losses @ weights
+        weight += weights.sum()
     return float(total / weight)

@@ -108,11 +108,7 @@ class Trainer:
             if space.directions is not None:
                 equations = equations.projected(space.directions)
             ridge = Ridge(
-                space.coordinates(values),
-                targets.values,
-                targets.weights,
-                equations=equations,
-                metric=space.metric,
+                space.coordinates(values), targets, equations=equations, metric=space.metric
             )
 
             fit_bytes = 8 * len(self.coding) * (len(basis) + len(values))

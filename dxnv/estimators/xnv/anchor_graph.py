@@ -131,7 +131,7 @@ class Anchors:
         correlations = correlations.clip(1e-6, 1)
 
         features = sparse.vstack(list(self.affinities(examples.X, np.float64))) @ directions
-        ridge = Ridge(features, examples.targets.values, examples.targets.weights)
+        ridge = Ridge(features, examples.targets)
         fits = []
         for floor, strength in product(_PENALTY_FLOORS, _PENALTY_STRENGTHS):
             penalties = ((1 - correlations) / correlations + floor) ** 2

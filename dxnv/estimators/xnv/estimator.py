@@ -47,6 +47,7 @@ from dxnv.numerics.solvers.bandwidth import (
 )
 from dxnv.numerics.solvers.normal_equations import Examples, LabelledProducts, weighty
 from dxnv.numerics.solvers.sketch import Sketch
+from dxnv.numerics.survey.groups import ranks_in_groups
 from dxnv.numerics.survey.sampling import Sample, Survey, SurveyPass, ThinnedRows
 from dxnv.numerics.targets import Coding
 
@@ -131,6 +132,8 @@ _DOCUMENTATION = """{summary}
         The values used for that kernel. `gamma_` is None for an ensemble.
     n_samples_seen_, n_labeled_, n_imputed_ : int
         The rows used, the labelled ones among them, and the missing values that were imputed.
+    groups_ : str or None
+        The groups of related labels that were held out together, such as "70 plots".
 
     References
     ----------
@@ -390,10 +393,13 @@ def _rare_classes_first(survey: Survey, coding: Coding, n_stratified: int) -> Sa
 
 
 def _nystrom_views(kernel: Landmarks, survey: Survey, coding: Coding, sizes: XNVSizes) -> Views:
-    """Views that share labelled landmarks: a uniform sample, and some of every class."""
+    """Views that share labelled landmarks: a uniform sample, and some of every class or group."""
     labelled, stratified = weighty(survey.labelled, coding), weighty(survey.stratified, coding)
     count = max(sizes.n_shared, len(stratified))
-    shared = labelled.starting_with(stratified, count).X[:count]
+    if labelled.groups is None:
+        shared = labelled.starting_with(stratified, count).X[:count]
+    else:
+        shared = labelled.X[np.argsort(ranks_in_groups(labelled.groups), kind="stable")[:count]]
     return Views.nystrom(kernel, survey.sample.X[: sizes.n_drawn], shared=shared)
 
 

@@ -17,6 +17,7 @@ from dxnv.numerics.solvers.gaussian_process import (
     fourth_root,
 )
 from dxnv.numerics.solvers.normal_equations import Examples
+from dxnv.numerics.survey.groups import are_representatives
 from dxnv.numerics.survey.sampling import Sample
 from dxnv.numerics.survey.scaling import Scaling
 from dxnv.numerics.survey.splits import folds, holdout, out_of_fold
@@ -156,7 +157,7 @@ def stacking_weights(held_out: Sequence[Array], targets: Targets) -> Array:
     `held_out` has each member's predictions, (n_rows, n_outputs). The diagonal of the error
     covariance is raised by `_STACKING_RIDGE`, which spreads the weight.
     """
-    root_weights = np.sqrt(targets.weights)[:, None]
+    root_weights = np.sqrt(targets.validation_weights)[:, None]
     errors = np.array([(root_weights * (member - targets.values)).ravel() for member in held_out])
     covariance = errors @ errors.T
     variances = np.diag(covariance) + 1e-12 * np.trace(covariance) + 1e-300
@@ -193,21 +194,23 @@ class Candidates:
     ) -> Self:
         """Learn and validate every candidate, from `starting_warps` and rows that all have weight.
 
-        `progress` is called with the number of steps done, and their total.
+        The marginal likelihood takes rows as independent, so it gets few of each group. `progress`
+        is called with the number of steps done, and their total.
         """
         examples = Examples.of(labelled, coding)
-        cross_validate = len(labelled) <= _MOST_CROSS_VALIDATED_ROWS
+        teaches = are_representatives(labelled)
+        cross_validate = teaches.sum() <= _MOST_CROSS_VALIDATED_ROWS
         n_steps = 1 + _N_FOLDS if cross_validate else 1
         progress(0, n_steps)
-        n_held_out = 0 if cross_validate else len(labelled) - _N_TRAINING_ROWS
-        split = holdout(labelled, n_held_out, last=True)
-        training = examples.take(split.training)
+        n_training = len(labelled) * _N_TRAINING_ROWS // teaches.sum()
+        split = holdout(labelled, 0 if cross_validate else len(labelled) - n_training, last=True)
+        training = examples.take(split.training[teaches[split.training]])
         learner = _KernelLearner.of(warps, training, nu)
         kernels = learner.learn(training)
         bases = {name: kernel.basis for name, kernel in kernels.items()}
 
         def predict(others: Array, test: Array) -> Array:
-            known = examples.take(others)
+            known = examples.take(others[teaches[others]])
             refitted = learner.learn(known).values()
             return np.stack([one.predict(known, examples.X[test]) for one in refitted], axis=1)
 

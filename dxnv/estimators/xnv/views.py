@@ -242,7 +242,7 @@ def canonical_ridge(
     """
     basis, used, projection, correlations, equations = features[member]
     values, targets = basis.values(examples.X), examples.targets
-    ridge = Ridge(values @ projection, targets.values, targets.weights, equations=equations)
+    ridge = Ridge(values @ projection, targets, equations=equations)
     disagreement = (1 - correlations) / correlations
 
     def penalties(weight: float, alpha: float) -> Array:

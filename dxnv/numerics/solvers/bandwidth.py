@@ -90,7 +90,7 @@ def tuned_kernel(
         basis = random_basis(candidate, scaling, X, count=n_functions, fourier=fourier, seed=seed)
         features = basis.values(X) @ feature_whitening(basis.gram())
         variance = features.var(axis=0).sum() or 1.0
-        ridge = Ridge(features, targets.values, targets.weights)
+        ridge = Ridge(features, targets)
         ridge_loss = cache(lambda log10_penalty: ridge.loss(variance * 10.0**log10_penalty))
         return ridge_loss(minimise(ridge_loss, _LOG10_PENALTY_GRID, halvings=_PENALTY_HALVINGS))
 

@@ -1,4 +1,7 @@
-"""Weighted ridge regression, its closed-form leave-one-out error, and searches for its penalty."""
+"""Weighted ridge regression, its closed-form leave-one-out error, and searches for its penalty.
+
+Where rows are related, "leave-one-out" leaves out one whole group.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,12 +13,16 @@ from scipy.linalg import blas
 
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.solvers.whitening import inverse_cholesky, jittered_inverse_cholesky
+from dxnv.numerics.survey.groups import by_size, group_size
+from dxnv.numerics.targets import Targets
 
 # Leave-one-out divides by 1 - leverage. The primal form finds that by a subtraction from 1, which
 # cannot resolve much less than this.
 _PRIMAL_LEVERAGE_FLOOR = 1e-12
 # The dual form avoids that subtraction, so its floor only prevents a division by zero.
 _DUAL_LEVERAGE_FLOOR = 1e-300
+# With more unsampled rows in the average row's group, leaving out the sampled ones would leak.
+_MOST_UNSAMPLED_MATES = 0.25
 # `descend` moves only for this relative fall in the loss, so rounding causes no further steps.
 _DESCENT_TOLERANCE = 1e-4
 # `minimise` prefers a later point only for this relative fall, so rounding breaks no ties.
@@ -92,9 +99,10 @@ class Ridge:
 
     It minimises the weighted *mean* squared error plus `sum(penalties * coefficients ** 2)`.
 
-    `features` (rows x features), `targets` (rows x targets) and `weights` are either all the
-    labelled rows, or a sample of them with the normal `equations` of all. Several targets count in
-    the loss as they are, so scale them first.
+    `features` (rows x features) and `targets` are either all the labelled rows, or a sample of them
+    with the normal `equations` of all. Several targets count in the loss as they are, so scale them
+    first. A group cannot be left out of `equations` if the sample lacks some of its rows. Held-out
+    predictions then come from a fit to the sample alone.
 
     With a `metric` (features x features), the penalty is one number times
     `coefficients @ metric @ coefficients`. That equals whitening the features by the metric first,
@@ -104,19 +112,29 @@ class Ridge:
     def __init__(
         self,
         features: Array,
-        targets: Array,
-        weights: Array,
+        targets: Targets,
         equations: NormalEquations | None = None,
         metric: Array | None = None,
     ) -> None:
-        self.weight = float(equations.weight if equations else weights.sum())
+        self.weight = float(equations.weight if equations else targets.weights.sum())
         self._equations = equations
         self._metric = metric
-        self._targets = targets
-        self._weights = weights / self.weight
+        self._targets = targets.values
+        self._weights = targets.weights / self.weight
+        self._validation_weights = targets.validation_weights
+        self._groups = None if targets.groups is None else list(by_size(targets.groups))
         self._feature_mean = equations.feature_mean if equations else self._weights @ features
-        self._target_mean = equations.target_mean if equations else self._weights @ targets
+        self._target_mean = equations.target_mean if equations else self._weights @ self._targets
         self._features = features - self._feature_mean
+
+        self._of_sample, self._sample_penalty = None, 1.0
+        if equations and targets.groups is not None:
+            share = self._weights.sum()
+            sampled, whole = group_size(targets.groups), group_size(targets.groups, share)
+            if whole - sampled > _MOST_UNSAMPLED_MATES:
+                self._of_sample = Ridge(features, targets, metric=metric)
+                # A penalty is weighed against the number of groups, of which the sample has fewer.
+                self._sample_penalty = sampled / (whole * share)
 
     @staticmethod
     def working_bytes(n_rows: int, n_features: int, n_outputs: int) -> int:
@@ -143,15 +161,22 @@ class Ridge:
             return None
         coefficients = solution.coefficients
         errors = solution.leave_one_out_errors
+        if self._of_sample:
+            of_sample = self._of_sample.solve(penalties * self._sample_penalty)
+            if of_sample is None:
+                return None
+            errors = self._targets - of_sample.held_out
         return RidgeFit(
             coefficients=coefficients,
             intercept=self._target_mean - self._feature_mean @ coefficients,
             held_out=self._targets - errors,
-            loss=float(np.average((errors**2).mean(axis=1), weights=self._weights)),
+            loss=float(np.average((errors**2).mean(axis=1), weights=self._validation_weights)),
         )
 
     def loss(self, penalties: Array | float) -> float:
         """The leave-one-out mean squared error, or infinity where there is no stable fit."""
+        if self._of_sample:
+            return self._of_sample.loss(penalties * self._sample_penalty)
         fit = self.solve(penalties)
         return np.inf if fit is None else fit.loss
 
@@ -169,9 +194,15 @@ class Ridge:
         coefficients = whitening @ (whitening.T @ cross)
         # features @ whitening, as a triangular product.
         whitened = blas.dtrmm(1.0, whitening.T, self._features.T, lower=True).T
+        residuals = self._targets - self._target_mean - self._features @ coefficients
+        if self._groups:
+            for rows in self._groups:
+                hat = (1 + _grams(whitened[rows])) * self._weights[rows][:, None]
+                rest = (1 + _PRIMAL_LEVERAGE_FLOOR) * np.eye(rows.shape[1]) - hat
+                residuals[rows] = np.linalg.solve(rest, residuals[rows])
+            return _Solution(coefficients, residuals)
         # The 1 is the intercept's part of the leverage.
         leverage = self._weights * (1 + np.einsum("ij,ij->i", whitened, whitened))
-        residuals = self._targets - self._target_mean - self._features @ coefficients
         errors = residuals / np.maximum(1 - leverage, _PRIMAL_LEVERAGE_FLOOR)[:, None]
         return _Solution(coefficients, errors)
 
@@ -189,11 +220,21 @@ class Ridge:
         if whitening is None:
             return None
         dual = whitening @ (whitening.T @ (root_weights * (self._targets - self._target_mean)))
+        coefficients = design.T @ dual / np.sqrt(penalties)[:, None]
+        if self._groups:
+            for rows in self._groups:
+                rest = _grams(whitening[rows]) - _grams(root_weights[rows]) / (1 + filler)
+                dual[rows] = np.linalg.solve(rest, dual[rows])
+            return _Solution(coefficients, dual / root_weights)
         inverse_diagonal = np.einsum("ij,ij->i", whitening, whitening)
         one_minus_leverage = inverse_diagonal - self._weights / (1 + filler)
-        coefficients = design.T @ dual / np.sqrt(penalties)[:, None]
         errors = dual / root_weights / np.maximum(one_minus_leverage, _DUAL_LEVERAGE_FLOOR)[:, None]
         return _Solution(coefficients, errors)
+
+
+def _grams(stacked: Array) -> Array:
+    """The inner products among the rows of each matrix of (n_groups, size, n_columns)."""
+    return stacked @ stacked.transpose(0, 2, 1)
 
 
 def descend(

@@ -12,6 +12,7 @@ import numpy as np
 from dxnv._messages import UserError
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import row_keys
+from dxnv.numerics.survey.groups import count_groups
 from dxnv.numerics.survey.sampling import Sample
 
 _FEWEST_LABELS = 20
@@ -20,6 +21,8 @@ _VALIDATION_SHARE = 0.2
 """The share of a labelled sample that is held back."""
 _MOST_VALIDATION_ROWS = 2000
 """Enough validation rows to choose among candidates and to calibrate intervals."""
+_FEWEST_TEST_GROUPS = 30
+"""Fewer groups cannot show a 90% interval's two tails."""
 
 
 class Split(NamedTuple):
@@ -92,6 +95,11 @@ def _grouped_folds(groups: list[Any], n_folds: int) -> list[Array]:
         fold_of[code] = fold_sizes.argmin()
         fold_sizes[fold_of[code]] += group_sizes[code]
     return [np.flatnonzero(fold_of[codes] == fold) for fold in range(len(fold_sizes))]
+
+
+def has_few_groups(test: Sample) -> bool:
+    """Whether held-out rows are of too few groups to calibrate on, so that folds are needed."""
+    return test.groups is not None and count_groups(test) < _FEWEST_TEST_GROUPS
 
 
 def dealt_folds(rows: Sized, n_folds: int) -> Array:
