@@ -48,3 +48,21 @@ def test_minimise_refines_between_grid_points():
 
 def test_minimise_keeps_the_first_of_equal_points():
     assert minimise(lambda x: 1 + 1e-9 * x, range(8, -1, -2), halvings=2) == 8
+
+
+@pytest.mark.parametrize("shape", [(40, 5), (12, 30)], ids=["tall", "wide"])
+def test_leaving_a_group_out_matches_brute_force(shape):
+    features, targets, weights, penalties = problem(*shape)
+    groups = np.random.default_rng(0).integers(6, size=len(weights))
+    fit = Ridge(features, Targets(targets, weights, groups)).solve(penalties)
+    expected, squares = np.empty_like(targets), []
+    for code in np.unique(groups):
+        out, kept = groups == code, groups != code
+        # The penalty is against the mean error of all the rows.
+        scaled = penalties * weights.sum() / weights[kept].sum()
+        slopes, intercept = oracles.ridge(features[kept], targets[kept], weights[kept], scaled)
+        expected[out] = features[out] @ slopes + intercept
+        errors = ((targets[out] - expected[out]) ** 2).mean(axis=1)
+        squares.append([np.mean(weights[out] * errors), weights[out].mean()])
+    assert_allclose(fit.held_out, expected, rtol=1e-6)
+    assert_allclose(fit.loss, np.divide(*np.sum(squares, axis=0)), rtol=1e-6)

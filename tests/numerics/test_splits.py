@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 from sklearn.model_selection import GroupKFold
 
 from dxnv.numerics.survey.sampling import Sample
-from dxnv.numerics.survey.splits import folds, holdout, out_of_fold, validation_size
+from dxnv.numerics.survey.splits import folds, forward, holdout, out_of_fold, validation_size
 
 
 def sample_of(n_rows, **fields):
@@ -59,3 +59,16 @@ def test_each_row_is_predicted_once_from_the_other_folds():
     seen = out_of_fold(folds(sample_of(5), 2), predict, (5,), steps.append)
     assert_array_equal(seen, np.add.outer(range(5), range(5)) % 2)
     assert steps == [0, 1, 2]
+
+
+def test_a_holdout_takes_its_share_of_the_groups_whole():
+    groups = np.random.default_rng(0).integers(20, size=300)
+    training, test = holdout(sample_of(300, groups=groups), 60)
+    assert len(set(groups[test])) == 4
+    assert_array_equal(training, np.flatnonzero(~np.isin(groups, groups[test])))
+
+
+def test_a_forward_split_keeps_a_date_together():
+    training, test = forward(np.array([3, 1, np.nan, 2, 3, 1, 2, 4]), share=0.4)
+    assert (training.tolist(), test.tolist()) == ([1, 3, 5, 6], [0, 4, 7])
+    assert not len(forward(np.ones(5), share=0.4).test)

@@ -126,7 +126,7 @@ class Members:
         held_out: dict[str, Array] = {}
         for name, fit in zip(self.views, kernel_fits, strict=True):
             models[name] = fit.expansion
-            if candidates and candidates.is_cross_validated:
+            if candidates and name in candidates.overfitted:
                 # The kernel was learned on these rows, so leave-one-out errors are far too small.
                 held_out[name] = candidates.held_out[name]
             else:

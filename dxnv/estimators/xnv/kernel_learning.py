@@ -1,6 +1,6 @@
 """Learning candidate kernels from the labelled rows, and weighting them by stacking."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -176,12 +176,13 @@ class Candidates:
     `held_out` has, for each, (n_validation_rows, n_outputs) predictions of the examples at
     `validation_rows`. With few labels those are all the examples, predicted by kernels that each
     fold learns again. With many, they are rows that `bases` were not learned from.
+    `overfitted` names the kernels whose leave-one-out errors at those rows would be too small.
     """
 
     bases: dict[str, WarpedLandmarks]
     held_out: dict[str, Array]
     validation_rows: Array
-    is_cross_validated: bool
+    overfitted: Collection[str]
 
     @classmethod
     def learn(
@@ -226,7 +227,11 @@ class Candidates:
             progress(1, n_steps)
             X = examples.X[split.test]
             held_out = {name: kernel.predict(training, X) for name, kernel in kernels.items()}
-        return cls(bases, held_out, validation_rows=split.test, is_cross_validated=cross_validate)
+        overfitted = set(kernels) if cross_validate else set()
+        if labelled.groups is not None:
+            # These have one length scale, and the folds' few rows of each group would undersell it.
+            overfitted -= {ISOTROPIC, QUANTILES}
+        return cls(bases, held_out, validation_rows=split.test, overfitted=overfitted)
 
     def best(self, examples: Examples, most: int) -> Self:
         """Up to `most` kernels, by descending stacking weight. Those of tiny weight are dropped."""

@@ -54,11 +54,12 @@ def are_representatives(sample: Sample) -> Array:
     return ranks_in_groups(sample.groups) < counts[sample.groups]
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _worths(sample: Sample, sampled_share: float = 1.0) -> Array:
     """The independent rows that each group is worth: its size to the power of the rows' variety.
 
-    The variety is the share of a column's variance that lies within groups. It is near 0 for copies,
-    which are worth one row, and near 1 for the patients of one hospital, who are each worth one.
+    The variety is the share of a column's variance that lies within groups. It is near 0 for
+    copies, which are worth one row, and near 1 for a hospital's patients, who are each worth one.
     """
     assert sample.groups is not None
     order = np.argsort(sample.groups, kind="stable")
@@ -71,7 +72,7 @@ def _worths(sample: Sample, sampled_share: float = 1.0) -> Array:
         variety = 1.0
     elif isinstance(X, np.ndarray):
         within, overall = (np.ma.masked_invalid(one).var(axis=0) for one in (within, overall))
-        variety = np.ma.filled((within / overall).clip(max=1).mean(), 1.0)
+        variety = float(np.ma.filled((within / overall).clip(max=1).mean(), 1.0))
     else:
         variety = min(squared_norms(within).mean() / (squared_norms(overall).mean() or 1.0), 1)
     sizes = np.bincount(sample.groups)
