@@ -18,6 +18,7 @@ from benchmarks.harness import CLASSIFICATION, REGRESSION
 
 N_LABELS, MOST_ROWS, N_SEEDS, FIRST_SEED = 200, 20_000, 12, 100
 LEVEL = 0.95
+RANDOM_ROWS = "Random rows of a public set"
 GRIDS = ("Degrees", "Web Mercator")
 
 
@@ -206,7 +207,7 @@ CASES = [
     *((subjects, way, 40) for way in ("Subjects from a list", "Subjects of random rows")),
     *((plots, way, 30) for way in ("Plots", "Plots of unequal size", "Plots of cover")),
     (plots, "A regular grid of points", 100),
-    *((chosen_rows, "Random rows of a public set", count) for count in (20, 50, 200)),
+    *((chosen_rows, RANDOM_ROWS, count) for count in (20, 50, 200)),
     *(
         (plots, way, 30)
         for way in ("Pure plots of each cover, by hand", "Plots in half of the scene")
@@ -221,6 +222,8 @@ CASES = [
 def summary(draw: Callable[..., dict], way: str, count: int, n_draws: int) -> dict[str, Any]:
     """A row of the table of `CASES`. Misses are a share of all the draws, refused or not."""
     warnings.simplefilter("ignore")
+    if way == RANDOM_ROWS:
+        n_draws *= 4  # False refusals are rare.
     rng = np.random.default_rng([FIRST_SEED, count, *way.encode()])
     runs = pd.DataFrame([{"width": np.nan} | draw(way, count, rng) for _ in range(n_draws)])
     return {
@@ -266,7 +269,7 @@ def main() -> None:
                 f"{sets['plain covers'].mean():.1%}; labels needed on the median set "
                 f"{sets['needed'].median():.2f}"
             )
-    cases, n_draws = CASES[:1] if mode.quick else CASES, mode.pick(quick=2, usual=10, full=100)
+    cases, n_draws = CASES[:1] if mode.quick else CASES, mode.pick(quick=2, usual=5, full=50)
     harness.print_table(harness.on_all_cores(summary, [(*case, n_draws) for case in cases]))
 
 

@@ -188,9 +188,12 @@ def _margins(
 
     # Samples usually under-represent a long tail, so that side is widened (Johnson 1978). A heavy
     # one needs far more, also if it shows only in the labels: no model predicts unseen extremes.
-    sides = np.array([[-1], [1]])
-    of_labels = sides * _jackknife(labels, weights, audited_share)[1] - _EXPLAINED_SKEWNESS
-    excess = np.maximum(np.maximum(sides * skewness, of_labels) - _LIGHT_SKEWNESS, 0)
+    # Unequal weights are no sign of one.
+    sides, equal = np.array([[-1], [1]]), np.full(len(weights), 1 / len(weights))
+    of_errors, of_labels = (
+        sides * _jackknife(values, equal, audited_share)[1] for values in (errors, labels)
+    )
+    excess = np.maximum(np.maximum(of_errors, of_labels - _EXPLAINED_SKEWNESS) - _LIGHT_SKEWNESS, 0)
     tails = np.where(are_shares, 0, np.minimum(_TAIL_GROWTH * excess**2, _MOST_TAIL))
     shifts = (np.maximum(sides * skewness, 0) + tails) * (2 * quantile**2 + 1) / 6
     margins = (quantile + shifts) * np.sqrt(variance)

@@ -32,7 +32,8 @@ from dxnv.jobs.cross_validation import (
     gather_rows,
     in_memory_clone,
 )
-from dxnv.jobs.sample_design import RowAreas, Units, places_of
+from dxnv.jobs.sample_design import RowAreas, Units, places_of, refuse_drawn_polygons
+from dxnv.jobs.seen_rows import with_fitted_groups
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import fingerprints
 from dxnv.numerics.survey.sampling import Gathered, Sample
@@ -154,21 +155,25 @@ def estimate(
     check_refittable(model)
     learner = learner_of(model)
     source = as_source(X) if y is None else as_rows(X, y, model)
+    origin = source.origin if isinstance(source, Dataset) else source
+    knows_units = groups is not None or bool(origin and origin.options.groups)
     name = groups if isinstance(groups, str) else None
     with opened(source, model, needs_labels=True, groups=None if name == NONE else name) as data:
         if name == NONE:
             data = data.grouped(NONE)
         elif groups is not None and not name:
             data = data.grouped(checked_column(groups, "groups"))
-        return _estimate(learner, features_of(model, data), level)
+        return _estimate(learner, features_of(model, data), level, knows_units)
 
 
-def _estimate(learner: Learner, data: Dataset, level: float) -> Estimate:
+def _estimate(learner: Learner, data: Dataset, level: float, knows_units: bool) -> Estimate:
     rows = data.rows(learner.fitted_.label_format)
     areas = RowAreas.of(data)
-    gathered = gather_rows(learner, data)  # pass 1
+    gathered = with_fitted_groups(learner.fitted_, data, gather_rows(learner, data))  # pass 1
     if not len(gathered.unlabelled):  # Nothing was drawn, so groups do not matter.
         gathered = gathered.grouped(None)
+    elif not knows_units:
+        refuse_drawn_polygons(data, gathered.labelled)
     sample = gathered.labelled
     units = Units.of(sample, data)
     units.refuse_too_few()

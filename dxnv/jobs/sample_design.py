@@ -21,6 +21,8 @@ _FEWEST_DIFFERING = 5
 """If fewer differ from a target's commonest value, they say too little of how large others are."""
 _EQUAL_AREAS = 1.01
 """Cells count as equal if the largest is within this factor of the smallest, as in a UTM zone."""
+_UNEQUAL_POLYGONS = 3
+"""Plots of one design cover about as many cells. Polygons drawn by hand differ by more times."""
 _DRAW = "`dxnv suggest DATA --goal random`"
 
 
@@ -63,6 +65,20 @@ def places_of(data: Dataset, numbers: Array) -> Array | None:
     if not (source and source.map_dims) or data.unlabelled:
         return None
     return source.grid.indices_of(numbers)[source.map_axes].T
+
+
+def refuse_drawn_polygons(data: Dataset, sample: Sample) -> None:
+    """Refuse polygons that seem drawn by hand. They avoid borders, a bias that tests often miss."""
+    keys = data.column_at("polygons", sample.numbers)
+    if keys is None or np.isnan(keys).all():
+        return
+    small, large = np.quantile(np.unique(keys[~np.isnan(keys)], return_counts=True)[1], [0.1, 0.9])
+    if large > _UNEQUAL_POLYGONS * (small + 1):  # A small plot's cells depend on where it falls.
+        raise UserError(
+            "The polygons differ widely in size, as those drawn by hand do, and such labels are no "
+            f"random sample. Label rows from {_DRAW}, and give only those. If the polygons were "
+            f"drawn at random, set {option('groups')} to 'polygon'."
+        )
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import pandas as pd
 import pyproj
 import pytest
 import rasterio
+import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.ndimage import gaussian_filter
@@ -218,6 +219,8 @@ def test_groups_give_the_interval_of_their_means():
     plain = stats.t.interval(0.95, 29, means.mean(), stats.sem(means) * (370 / 400) ** 0.5)
     assert_allclose([result.lower, result.upper], plain, atol=0.2 * np.ptp(plain))
     assert "30 groups" in result.notes[1]
+    model = dxnv.NystromRegressor(**SETTINGS).fit(rows, y, groups=who)
+    assert dxnv.estimate(model, rows, y).upper == pytest.approx(result.upper)
     by_row = of_subjects(rows, y, "none")
     assert by_row.upper - by_row.lower < 0.45 * np.ptp(plain)
 
@@ -323,3 +326,29 @@ def test_a_regular_grid_of_points_is_a_fair_sample():
 def test_plots_in_one_part_of_a_map_are_refused(corners, side):
     with pytest.raises(ValueError, match="crowded into parts of the map"):
         of_scene(*landscape(corners, side))
+
+
+@pytest.mark.parametrize("sides", [(3, 3), (2, 6)])
+def test_polygons_of_unequal_size_must_be_said_to_be_random(cli, sides):
+    values, _, bands = landscape([], 0)
+    corners = 6 * np.argwhere(np.random.default_rng(10).random((25, 25)) < 0.05)
+    boxes = np.c_[corners, corners + np.resize(sides, len(corners))[:, None]]
+    scenes.write_raster("scene.tif", bands)
+    means = [values[top:bottom, left:right].mean() for top, left, bottom, right in boxes]
+    scenes.write_vector("plots.gpkg", [scenes.square(*box) for box in boxes], value=np.array(means))
+    given = "--labels plots.gpkg"
+    cli(
+        f"fit nystrom-regressor scene.tif m.zarr {given} --set n_components=20 --set random_state=0"
+    )
+    done = cli(f"estimate m.zarr scene.tif {given}")
+    assert (done.code, "by hand" in done.err) == ((0, False) if sides == (3, 3) else (2, True))
+    result = cli(f"estimate m.zarr scene.tif {given} --groups polygon --json").json
+    assert result["lower"] < values.mean() < result["upper"]
+
+
+def test_the_cells_of_a_global_cube_cover_the_earth_at_each_date():
+    coordinates = {"time": [1, 2], "lat": np.arange(90, -91, -2.0), "lon": np.roll(range(360), 90)}
+    cube = xr.DataArray(np.ones((2, 91, 360)), coordinates, name="height")
+    with dxnv.read(cube.to_dataset(), variables="height") as data:
+        areas = CellAreas.of(data.gridded)(np.arange(len(data)))
+    assert areas.sum() == pytest.approx(2 * 510.07e12, rel=1e-3)
