@@ -56,10 +56,11 @@ def classification(
     `X` has any labelled rows, as the `scorer` takes them.
     """
     assert survey.classes is not None
-    softmax, softening = Softmax.of(scores, targets), None
+    class_weights = survey.classes.weights * coding.class_weights
+    softmax, softening = Softmax.of(scores, targets, class_weights), None
     if isinstance(X, np.ndarray):
         probing = Probing.of(partial(scored_once, scorer), X, len(coding))
-        softening = Softening.of(probing, softmax, survey.classes.weights * coding.class_weights, X)
+        softening = Softening.of(probing, softmax, class_weights, X)
     return Classification(scorer, coding.names, *softmax, softening)
 
 
@@ -115,5 +116,8 @@ def dated(predictor: Predictor, labelled: Sample, *, column: int, n_labelled: in
     last = times.max() + _UNSAMPLED_GAPS * unsampled * np.ptp(times) / len(times)
     values = (y - y.mean(axis=0)) / errors.scales
     drift = Drift.of(labelled.X, values, labelled.groups, column=column, last=float(last))
+    if drift:
+        scorer, scales = predictor.expansion, errors.scales
+        drift = drift.with_reversion(lambda X: scored_once(scorer, X) / scales, labelled.X)
     limits = without_passing_limits(predictor.limits, y, times)
     return replace(predictor, error_model=replace(errors, drift=drift), limits=limits)

@@ -177,9 +177,9 @@ class BlockPredictor:
             return {"prediction": regression.predict(X, self.dtype)} if is_wanted else {}
         errors, shape = regression.error_model, (X.shape[0], *regression.row_shape)
         assert errors is not None
-        X = compressed(X, regression.extremes)
+        raw, X = X, compressed(X, regression.extremes)
         predictions = regression.limited(regression.expansion(X, self.dtype))
-        spread = errors.spread(X, predictions, self.dtype)
+        spread = errors.spread(X, predictions, self.dtype, raw=raw)
         found = {"prediction": predictions, "std": spread.std}
         if self.level is not None:
             below, above = errors.margins(spread, self.level)

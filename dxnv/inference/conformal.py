@@ -8,27 +8,18 @@ import numpy as np
 from scipy.special import ndtri
 
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.targets import Targets
 
 _MIRRORED_GROUPS = 5
 """The weight, in groups, of the scores' mirror image. A few scores cannot show a skew."""
 
 
-def group_codes(targets: Targets) -> Array:
-    """Each row's group, (n_rows,), even where the rows are unrelated."""
-    return np.arange(len(targets.values)) if targets.groups is None else targets.groups
-
-
-def group_shares(groups: Array) -> Array:
-    """Each row's share of its group, (n_rows,). Their sum is the number of groups."""
-    _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    return 1 / sizes[codes]
-
-
-def related_rows(groups: Array) -> list[Array]:
+def related_rows(groups: Array | None) -> list[Array]:
     """The ascending positions of the rows of each group of several. A sole group has no entry."""
-    names, sizes = np.unique(groups, return_counts=True)
-    return [np.flatnonzero(groups == name) for name in names[(sizes > 1) & (sizes < len(groups))]]
+    if groups is None:
+        return []
+    sizes = np.bincount(groups)
+    codes = np.flatnonzero((sizes > 1) & (sizes < len(groups)))
+    return [np.flatnonzero(groups == code) for code in codes]
 
 
 def ranks_of(weights: Array, margin: float = 0.5) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from dxnv.inference.conformal import group_shares, ranks_of
+from dxnv.inference.conformal import ranks_of
 from dxnv.numerics.kernels.bases import Landmarks, batches, evaluate_scaled
 from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.kernels.warping import Warp, WarpedLandmarks
@@ -19,6 +19,7 @@ from dxnv.numerics.randomness import first_copies
 from dxnv.numerics.solvers.bandwidth import PROBE_ROWS, median_heuristic_gamma
 from dxnv.numerics.survey.extremes import Extremes, compressed
 from dxnv.numerics.survey.scaling import ColumnStats
+from dxnv.numerics.targets import group_shares
 
 FALSE_ALARMS = 0.05
 """The share of new rows, drawn like the labelled ones, whose novelty is above 1."""
@@ -127,7 +128,7 @@ class Coverage:
         distances[codes[:_HELD_OUT_ROWS, None] == codes] = np.inf
         held_out = np.sqrt(distances.min(axis=1))
         order = np.argsort(held_out)
-        weights = group_shares(codes[:_HELD_OUT_ROWS])[order]
+        weights = group_shares(codes[:_HELD_OUT_ROWS], len(order))[order]
         radius = np.interp(1 - FALSE_ALARMS, ranks_of(weights), held_out[order])
         return cls(known, max(float(radius), _SMALLEST_RADIUS))
 

@@ -4,16 +4,16 @@ Refitting the model at many cuts would multiply the cost of a fit. A Gaussian pr
 it, since one Cholesky factor of rows in time order gives the forecasts from every cut at once.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import cholesky, solve_triangular
 
 from dxnv.numerics.kernels.bases import Landmarks
 from dxnv.numerics.kernels.kernels import Kernel
-from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.matrices import Array, Matrix, as_dense
 from dxnv.numerics.randomness import row_keys
 from dxnv.numerics.solvers.gaussian_process import GaussianProcess
 from dxnv.numerics.survey.scaling import ColumnStats, Scaling
@@ -32,6 +32,14 @@ _LATER_SHARES = np.linspace(0.6, 0.05, 12)
 """For each cut, the share of the labels that come after it."""
 _HORIZON_EDGES = np.array([0, 0.03, 0.08, 0.18, 0.35, 1])
 """Forecasts are pooled between these times since their cut, as shares of the labels' span."""
+_MOST_QUICKENING = 2.5
+"""Bounds the factor by which recent forecasts raise the variance, since they are few."""
+_MOST_HORIZONS = 1e6
+"""Keeps the variance finite for a wild date. It is a multiple of the longest measured horizon."""
+_N_PROBES = 32
+"""The rows on which a model's predictions are followed into the future."""
+_REVERSION_SHARE = 0.5
+"""The part of a prediction's shift that counts, since an interval reaches about two deviations."""
 _SMOOTHNESS = 0.5
 """The stand-in's Matérn smoothness. A rough one does not extend a trend that the model may not."""
 
@@ -68,36 +76,66 @@ class Drift:
         order = np.argsort(times, kind="stable")
         counts = np.unique([len(forward(times, share).training) for share in _LATER_SHARES])
         times = times[order]
-        forecast = _squared_errors(covariance[np.ix_(order, order)], values[order], counts)
+        forecast = _further_errors(covariance, values, order, counts)
+        order = np.arange(len(X))
         if groups is not None:
             order = np.argsort(row_keys(groups[:_MOST_ROWS], seed=0), kind="stable")
-        else:
-            order = np.arange(len(X))
-        usual = _squared_errors(covariance[np.ix_(order, order)], values[order], counts)
+        usual = _further_errors(covariance, values, order, counts)
 
         delays = np.concatenate([times[count:] - times[count - 1] for count in counts])
         excesses = np.vstack(
             [later - shuffled.mean(axis=0) for later, shuffled in zip(forecast, usual, strict=True)]
         )
         pools = np.digitize(delays / np.ptp(times), _HORIZON_EDGES[1:-1])
-        horizons = np.array([delays[pools == pool].mean() for pool in np.unique(pools)])
-        added = np.array([excesses[pools == pool].mean(axis=0) for pool in np.unique(pools)])
-        added = np.maximum.accumulate(np.maximum(added, 0))
-        growth = np.ones(values.shape[1])
-        if len(horizons) > 1:
-            rise = np.log((added[-1] + 1e-12) / (added[-2] + 1e-12))
-            growth = (rise / np.log(horizons[-1] / horizons[-2])).clip(1, 2)
-        return cls(column, last, horizons, added, growth)
+        numbers, pools = np.unique(pools, return_inverse=True)
+        horizons = np.bincount(pools, delays) / np.bincount(pools)
+        added = np.array([_pooled(excesses, pools, pool) for pool in range(len(numbers))])
+        added = np.maximum.accumulate(added.clip(min=0))
+        # Long horizons are seen only from early cuts, but drift may have quickened since.
+        is_recent = np.repeat(counts >= np.median(counts), len(times) - counts)
+        expected = added[pools[is_recent]].mean(axis=0)
+        quickening = excesses[is_recent].mean(axis=0) / np.where(expected > 0, expected, 1)
+        added *= quickening.clip(1, _MOST_QUICKENING)
+        return cls(column, last, horizons, added, _growth(horizons, added))
 
-    def variances(self, X: Matrix) -> Array | None:
-        """The added variances, (n_rows, n_targets), or None if no row is after the last label."""
-        times = X[:, [self.column]].toarray()[:, 0] if sparse.issparse(X) else X[:, self.column]
-        delays = np.fmax(times.astype(float) - self.last, 0)
+    def with_reversion(self, model: Callable[[Array], Array], X: Array) -> Self:
+        """The drift of a `model` whose predictions move after the last date, as kernels' do.
+
+        They return towards the mean, further than the stand-in's. `model` gives standardised
+        predictions, and `X` has labelled rows.
+        """
+        probes = np.repeat(X[None, :_N_PROBES], 1 + len(self.horizons), axis=0).astype(float)
+        probes[..., self.column] = self.last + np.r_[0, self.horizons][:, None]
+        means = model(np.vstack(list(probes))).reshape(*probes.shape[:2], -1).mean(axis=1)
+        shifts = np.maximum.accumulate(np.abs(means[1:] - means[0]))
+        return replace(self, added=(np.sqrt(self.added) + _REVERSION_SHARE * shifts) ** 2)
+
+    def variances(self, X: Matrix, raw: Matrix) -> Array | None:
+        """The added variances, (n_rows, n_targets), or None if no row is after the last label.
+
+        `X` says which dates are missing. The `raw` rows have distant dates uncompressed.
+        """
+        known, times = (as_dense(rows[:, [self.column]])[:, 0] for rows in (X, raw))
+        delays = np.where(np.isnan(known), 0, times.astype(float) - self.last)
+        delays = delays.clip(0, _MOST_HORIZONS * self.horizons[-1])
         if not delays.any():
             return None
         knots = np.r_[0, self.horizons]
         within = np.column_stack([np.interp(delays, knots, np.r_[0, one]) for one in self.added.T])
         return within * np.maximum(delays / knots[-1], 1)[:, None] ** self.growth
+
+
+def _pooled(excesses: Array, pools: Array, pool: int) -> Array:
+    """One pool's mean excess. Drift only grows, so any part that later pools lack is noise."""
+    return np.minimum(excesses[pools == pool].mean(axis=0), excesses[pools >= pool].mean(axis=0))
+
+
+def _growth(horizons: Array, added: Array) -> Array:
+    """The power of the horizon by which the last two `added` variances differ, from 1 to 2."""
+    if len(horizons) < 2:
+        return np.full(added.shape[1], 2.0)
+    rise = np.log((added[-1] + 1e-12) / (added[-2] + 1e-12))
+    return np.clip(rise / np.log(horizons[-1] / horizons[-2]), 1, 2)
 
 
 def _covariance(X: Array, values: Array, column: int) -> Array:
@@ -114,8 +152,13 @@ def _covariance(X: Array, values: Array, column: int) -> Array:
     return basis.gram() + 1 + fit.noise * np.eye(len(points))
 
 
-def _squared_errors(covariance: Array, values: Array, counts: Array) -> list[Array]:
-    """For each of `counts`, the squared errors at the later rows, given only that many rows."""
-    factor = cholesky(covariance, lower=True)
-    innovations = solve_triangular(factor, values, lower=True)
-    return [(factor[count:, count:] @ innovations[count:]) ** 2 for count in counts]
+def _further_errors(covariance: Array, values: Array, order: Array, counts: Array) -> list[Array]:
+    """For each of `counts`, the squared errors given only that many rows, at the rest in `order`.
+
+    Each row's squared leave-one-out error is taken off, and most of its label's noise with it.
+    """
+    factor = cholesky(covariance[np.ix_(order, order)], lower=True)
+    inverse = solve_triangular(factor, np.eye(len(factor)), lower=True)
+    innovations = inverse @ values[order]
+    left_out = inverse.T @ innovations / (inverse**2).sum(axis=0)[:, None]
+    return [(factor[at:, at:] @ innovations[at:]) ** 2 - left_out[at:] ** 2 for at in counts]

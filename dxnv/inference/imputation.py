@@ -144,8 +144,10 @@ class Imputation:
         if len(self.starts) < shares.shape[1]:
             widths = np.diff(self.starts, append=shares.shape[1])
             shares = np.add.reduceat(shares, self.starts, axis=1) / widths
-        pairs = _pair_terms(shares, self.directions)
-        return np.maximum(shares @ self.effects + self.overlaps * pairs, 0)
+        singles = shares @ self.effects
+        # Opposite effects cancel only in a linear model. This floor is about the largest of them.
+        floors = shares**2 @ self.effects**2 / np.where(singles > 0, singles, 1)
+        return np.maximum(singles + self.overlaps * _pair_terms(shares, self.directions), floors)
 
     def variances(self, X: Matrix) -> Array | None:
         """The mean squared changes for the rows `X`, or None if they have no NaN."""

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.special import expit
 
-from dxnv.inference.conformal import group_shares, related_rows
+from dxnv.inference.conformal import related_rows
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.solvers.additive import Additive, Ramps
+from dxnv.numerics.targets import group_shares
 
 _PREDICTION_QUANTILES = np.linspace(0.025, 0.975, 12)
 """The knots in the prediction."""
@@ -56,7 +57,7 @@ class _Design(NamedTuple):
     related: list[Array]
 
     @classmethod
-    def of(cls, inputs: Array, groups: Array) -> Self:
+    def of(cls, inputs: Array, groups: Array | None) -> Self:
         """The design for `inputs`, (n_rows, n_inputs), whose first column is the prediction."""
         is_known = ~np.isnan(inputs)
         mean = np.where(is_known, inputs, 0).sum(axis=0) / np.maximum(is_known.sum(axis=0), 1)
@@ -65,10 +66,12 @@ class _Design(NamedTuple):
         knots += list(np.quantile(inputs[:, 1:], _COLUMN_QUANTILES, axis=0).T)
         ramps = Ramps.at(knots, mean)
         matrix = np.column_stack([ramps(inputs), np.ones(len(inputs))])
-        return cls(ramps, matrix, group_shares(groups), related_rows(groups))
+        return cls(ramps, matrix, group_shares(groups, len(inputs)), related_rows(groups))
 
 
-def fit_local_error(predictions: Array, X: Array, errors: Array, groups: Array) -> LocalError:
+def fit_local_error(
+    predictions: Array, X: Array, errors: Array, groups: Array | None
+) -> LocalError:
     """Fit a `LocalError`. The held-out loss chooses the penalties, and whether to use `X`.
 
     It is a smoothed quantile regression on the errors' logarithms. Their mean would do less well:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.special import expit
 
-from dxnv.inference.probabilities import Softening, per_class
+from dxnv.inference.probabilities import Rescaling, Softening, per_class, rescaled
 from dxnv.inference.uncertainty import ErrorModel
 from dxnv.numerics.kernels.bases import Basis, FusedLoops, batches
 from dxnv.numerics.matrices import Array, Matrix, zero_overflows
@@ -194,15 +194,15 @@ class Regression:
 class Classification:
     """A fitted classifier, which predicts the class with the highest score. `classes` is sorted.
 
-    Its scores are the outputs of `expansion` plus any `intercepts`, (n_outputs,). `softening`
-    shrinks those of rows with NaN. Its probabilities are the softmax of the scores times
-    `inverse_temperature`. Raw rows go through `extremes` first.
+    Its scores are the outputs of `expansion` after any `rescaling`. `softening` shrinks those of
+    rows with NaN. Its probabilities are the softmax of the scores times `inverse_temperature`.
+    Raw rows go through `extremes` first.
     """
 
     expansion: Scorer
     classes: Array
     inverse_temperature: float
-    intercepts: Array | None = None
+    rescaling: Rescaling | None = None
     softening: Softening | None = None
     extremes: Extremes | None = None
 
@@ -213,9 +213,7 @@ class Classification:
 
     def _scores(self, X: Matrix, dtype: DTypeLike) -> Array:
         X = compressed(X, self.extremes)
-        outputs = self.expansion(X, dtype)
-        if self.intercepts is not None:
-            outputs += self.intercepts
+        outputs = rescaled(self.expansion(X, dtype), self.rescaling)
         if self.softening:
             self.softening.apply(X, outputs)
         return outputs
@@ -230,7 +228,7 @@ class Classification:
 
     def probabilities_of(self, outputs: Array) -> Array:
         """The probabilities for held-out `outputs` of the scorer, whose rows count as complete."""
-        return self._softmax(outputs + (0 if self.intercepts is None else self.intercepts))
+        return self._softmax(rescaled(outputs.copy(), self.rescaling))
 
     def _softmax(self, scores: Array) -> Array:
         """The probabilities for `scores`, which are overwritten to save memory."""

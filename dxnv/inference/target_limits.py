@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from dxnv.inference.conformal import group_codes, group_shares
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.survey.scaling import ColumnStats
-from dxnv.numerics.targets import Targets
+from dxnv.numerics.targets import group_shares
 
 _FEWEST_LABELS = 10
 """Fewer labels may well have one sign by chance."""
@@ -30,7 +29,7 @@ def target_limits(y: Array, groups: Array | None, all_labels: ColumnStats) -> Ar
 
     `y`, (n_rows, n_targets), is a sample of the labels, and `groups` are its rows'.
     """
-    weights = group_shares(group_codes(Targets(y, np.ones(len(y)), groups)))
+    weights = group_shares(groups, len(y))
     limits = np.tile([[-np.inf], [np.inf]], y.shape[1])
     for target, labels in enumerate(y.T):
         low, high = all_labels.low[target], all_labels.high[target]

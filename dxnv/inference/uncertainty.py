@@ -10,8 +10,6 @@ from numpy.typing import DTypeLike
 from scipy.special import ndtri
 
 from dxnv.inference.conformal import (
-    group_codes,
-    group_shares,
     ranked_scores,
     related_rows,
     signed_quantiles,
@@ -26,7 +24,7 @@ from dxnv.numerics.solvers.additive import Additive
 from dxnv.numerics.solvers.gaussian_process import fit_noise
 from dxnv.numerics.solvers.normal_equations import Examples
 from dxnv.numerics.solvers.whitening import ridged_whitening
-from dxnv.numerics.targets import RealCoding, Targets
+from dxnv.numerics.targets import RealCoding, Targets, group_shares
 
 MOST_KNOWN_ROWS = 500
 """The most labelled rows that the posterior is conditioned on. A variance costs their square."""
@@ -118,7 +116,7 @@ class PosteriorVariance:
         whitening, n_known = self._whitening, len(self.known)
         leave_one_out = 1 / np.einsum("ij,ij->i", whitening, whitening) - self.noise
         variances = np.r_[leave_one_out, self(X[n_known:])]
-        for rows in [] if groups is None else related_rows(groups):
+        for rows in related_rows(groups):
             if rows[0] < n_known:
                 # The group's labels explain the part of a row that lies in this subspace.
                 subspace, _ = np.linalg.qr(whitening[rows[rows < n_known]].T)
@@ -203,8 +201,8 @@ class ErrorModel:
         `posterior_variances`, (n_rows,), are at the same rows.
         """
         errors = (held_out.targets.values - held_out.outputs) * np.sqrt(optimism)
-        groups = group_codes(held_out.targets)
-        weights = group_shares(groups)
+        groups = held_out.targets.groups
+        weights = group_shares(groups, len(errors))
         floors = best_floors(posterior_variances, errors, weights)
         variances = floors + posterior_variances[:, None]
 
@@ -241,8 +239,8 @@ class ErrorModel:
         far_field = far_field_gap * np.square(np.square(beyond))
         return np.sqrt(factors * (self.floors + variances) + far_field)
 
-    def spread(self, X: Matrix, predictions: Array, dtype: DTypeLike) -> Spread:
-        """The spread of the errors of these `predictions` for the rows `X`."""
+    def spread(self, X: Matrix, predictions: Array, dtype: DTypeLike, *, raw: Matrix) -> Spread:
+        """The spread of the errors of `predictions` for `raw` rows, which compress to `X`."""
         logs = np.zeros_like(predictions)
         for target, model in enumerate(self.local):
             inputs = predictions[:, [target]]
@@ -250,7 +248,8 @@ class ErrorModel:
                 inputs = np.hstack([inputs, as_dense(X)])
             logs[:, [target]] = model(inputs)
         usual = self._standardised_std(self.variance(X, dtype), logs) * self.scales
-        parts = [source.variances(X) for source in (self.imputation, self.drift) if source]
+        parts = [self.imputation.variances(X) if self.imputation else None]
+        parts.append(self.drift.variances(X, raw) if self.drift else None)
         added = [part for part in parts if part is not None]
         return Spread(usual, np.sqrt(np.sum(added, axis=0)) * self.scales if added else None)
 

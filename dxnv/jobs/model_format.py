@@ -22,7 +22,7 @@ from dxnv.inference.coverage import Coverage
 from dxnv.inference.drift import Drift
 from dxnv.inference.imputation import Imputation
 from dxnv.inference.predictors import Classification, Ensemble, Expansion, FeatureMap, Regression
-from dxnv.inference.probabilities import Softening
+from dxnv.inference.probabilities import Rescaling, Softening
 from dxnv.inference.uncertainty import ErrorModel, PosteriorVariance
 from dxnv.numerics.kernels.bases import FourierBasis, Landmarks
 from dxnv.numerics.kernels.kernels import Kernel
@@ -44,7 +44,7 @@ SCHEMA: dict[str, Stored[Any]] = {
     "blend": Stored(Ensemble, members="members"),
     "classification": Stored(
         Classification, expansion="expansion", classes="classes", sharpness="inverse_temperature"
-    ).adding(intercepts="intercepts", softening="softening", extremes="extremes"),
+    ).adding(rescaling="rescaling", softening="softening", extremes="extremes"),
     "column": STORED_COLUMN,
     "coverage": Stored(Coverage, known="known", radius="radius").adding(extremes="extremes"),
     "drift": Stored(
@@ -70,9 +70,15 @@ SCHEMA: dict[str, Stored[Any]] = {
     "regression": Stored(
         Regression, expansion="expansion", flat="flat", spread="error_model"
     ).adding(limits="limits", extremes="extremes"),
+    "rescaling": Stored(Rescaling, slopes="slopes", intercepts="intercepts"),
     "scaling": Stored(Scaling, mean="mean", centre="centre", scale="scale"),
     "softening": Stored(
-        Softening, imputation="imputation", prior="prior", usual="usual", power="power"
+        Softening,
+        imputation="imputation",
+        prior="prior",
+        usual="usual",
+        onset="onset",
+        power="power",
     ),
     "trace": Stored(
         Trace, numbers="numbers", kind="kind", keys="keys", reach="reach", highest="highest"

@@ -6,9 +6,17 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.spatial.distance import cdist
+from scipy.special import expit
 from sklearn.base import clone
 
 import dxnv
+from dxnv.inference.conformal import ranked_scores, signed_quantiles
+from dxnv.inference.local_error import fit_local_error
+from dxnv.inference.uncertainty import PosteriorVariance
+from dxnv.numerics.kernels.bases import Landmarks
+from dxnv.numerics.kernels.kernels import Kernel
+from dxnv.numerics.survey.scaling import Scaling
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-2, 2, (8000, 3))
@@ -113,3 +121,138 @@ def test_a_classifier_refuses_intervals(cli):
 def test_a_neighbourhood_may_hold_only_validation_rows():
     model = fitted(dxnv.FaLKRegressor(2), TRUTH, n_labels=100)
     assert np.isfinite(model.predict_interval(X[:100])).all()
+
+
+def covered(model, rows, truth):
+    lower, upper = model.predict_interval(rows)
+    return np.mean((lower <= truth) & (truth <= upper))
+
+
+def widths(model, rows):
+    return np.ptp(model.predict_interval(rows), axis=0)
+
+
+def test_skewed_errors_are_missed_as_often_above_as_below():
+    y = TRUTH - np.exp(NOISE)
+    lower, upper = fitted(MODELS["xnv"], y).predict_interval(X[N_LABELS:])
+    assert_allclose(
+        [np.mean(y[N_LABELS:] < lower), np.mean(y[N_LABELS:] > upper)], 0.05, atol=0.015
+    )
+
+
+@every_model
+def test_results_stay_within_each_targets_limits(model):
+    limits = np.array([[0, 0, 0, 1, -np.inf], [np.inf, 1, 100, 5, 0]])
+    share = expit(3 * TRUTH + NOISE)
+    counts = np.random.default_rng(1).poisson(np.exp(2 * X[:, 0] - 2))
+    stars = np.round(3 + TRUTH + NOISE).clip(1, 5)
+    y = np.column_stack([counts, share, 100 * share, stars, -np.exp(TRUTH + NOISE)])
+    model = fitted(model, y, n_labels=300)
+    results = np.stack([model.predict(X[-500:]), *model.predict_interval(X[-500:])])
+    assert ((limits[0] <= results) & (results <= limits[1])).all()
+    assert ((results[1] <= results[0]) & (results[0] <= results[2])).all()
+    assert covered(model, X[-500:], y[-500:]) > 0.85
+
+
+def test_the_lowest_rows_are_ranked_past_the_limit_and_written_within_it(cli):
+    y = np.maximum(X[:, 0], 0)
+    dxnv.save(fitted(dxnv.NystromRegressor(10, kernel="linear"), y, n_labels=200), "m.zarr")
+    np.save("rows.npy", [[-2.0, 0, 0], [-4, 0, 0], [1, 0, 0], [-3, 0, 0]])
+    assert cli("predict m.zarr rows.npy p.csv --top 2 --goal min").code == 0
+    assert pd.read_csv("p.csv")[["row", "prediction"]].to_numpy().tolist() == [[1, 0], [3, 0]]
+
+
+def test_a_target_that_is_far_above_zero_has_no_limit():
+    model = fitted(dxnv.NystromRegressor(10, kernel="linear"), 6.5 + X[:, 0], n_labels=100)
+    assert model.predict([[-7.5, 0, 0]]) == pytest.approx(-1, abs=0.1)
+
+
+@every_model
+def test_intervals_widen_by_what_a_missing_column_would_have_told(model):
+    y = TRUTH + 0.2 * NOISE
+    model, rows = fitted(model, y, n_labels=400), X[-1000:]
+    without = [np.where(np.arange(3) == column, np.nan, rows) for column in range(3)]
+    with pytest.warns(UserWarning, match="imputed"):
+        assert covered(model, without[1], y[-1000:]) > 0.85
+    with pytest.warns(UserWarning, match="imputed"):
+        stds = [model.predict(one, return_std=True)[1].mean() for one in without]
+    assert_allclose(stds, np.hypot(0.22, [X[:, 0].std(), np.sin(X[:, 1]).std(), 0]), rtol=0.3)
+
+
+@pytest.mark.filterwarnings("ignore:.*imputed")
+def test_missing_values_among_the_labels_do_not_widen_complete_rows_intervals():
+    rows, y = X.copy(), TRUTH + 0.2 * NOISE
+    rows[::3, 0] = np.nan
+    model = fitted(dxnv.XNVRegressor(30), y, rows, n_labels=300)
+    assert covered(model, rows[3000::3], y[3000::3]) == pytest.approx(0.9, abs=0.08)
+    assert covered(model, X[3000:], y[3000:]) == pytest.approx(0.9, abs=0.07)
+
+
+def dated(days):
+    table = pd.DataFrame({"x": X[: len(days), 0]})
+    return table.assign(date=pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D"))
+
+
+def without_time(model, rows, y):
+    return clone(model).fit(dxnv.read(rows.assign(y=y), target="y", time="none"))
+
+
+@pytest.mark.parametrize("name", ["xnv", "nystrom learned", "falk"])
+def test_intervals_widen_only_after_the_last_label_of_a_drifting_target(name, tmp_path):
+    days = 2 * np.arange(400)
+    rows, y = dated(days), X[:400, 0] + (days / 300) ** 2 + 0.2 * NOISE[:400]
+    dxnv.save(fitted(MODELS[name], y, rows, 300), tmp_path / "m")
+    model = dxnv.load(tmp_path / "m")
+    undated = without_time(model, rows[:300], y[:300])
+    assert_allclose(widths(model, rows[:300]), widths(undated, rows[:300]), rtol=1e-6)
+    assert covered(model, rows[300:], y[300:]) > max(0.8, covered(undated, rows[300:], y[300:]))
+
+
+def test_intervals_hardly_widen_for_later_dates_without_drift():
+    rows, ratios = dated(3 * np.arange(400)), []
+    for noise in NOISE[:1200].reshape(4, 300):
+        y = X[:300, 0] + 0.5 * noise
+        model = fitted(MODELS["xnv"], y, rows, 300)
+        undated = without_time(model, rows[:300], y)
+        ratios.append(widths(model, rows[300:]).mean() / widths(undated, rows[300:]).mean())
+    assert 1 <= np.mean(ratios) < 1.1
+
+
+def test_a_falling_balance_may_pass_zero_and_a_decaying_amount_may_not():
+    days = np.arange(300)
+    y = np.column_stack([205.0 - days + NOISE[:300], 100 * np.exp(0.1 * NOISE[:300] - days / 60)])
+    lower, _ = fitted(MODELS["xnv"], y, dated(days), 200).predict_interval(dated(days)[200:])
+    assert lower[-1, 0] < 0
+    assert lower[:, 1].min() == 0
+
+
+def test_a_posterior_variance_leaves_out_whole_groups():
+    groups, noise = np.random.default_rng(0).integers(12, size=40), 0.1
+    known = Landmarks(Scaling.identity(3), Kernel("rbf", 0.3), X[:25])
+    gram = np.exp(-0.3 * cdist(X[:40], X[:25], "sqeuclidean"))
+    expected = []
+    for row, group in zip(gram, groups, strict=True):
+        others = np.flatnonzero(groups[:25] != group)
+        covariance = gram[np.ix_(others, others)] + noise * np.eye(len(others))
+        expected.append(1 - row[others] @ np.linalg.solve(covariance, row[others]))
+    assert_allclose(PosteriorVariance(known, noise).held_out(X[:40], groups), expected, atol=1e-6)
+
+
+def test_copying_a_row_within_its_group_does_not_change_the_local_error_model():
+    errors, copies = np.exp(X[:60, 0]) * NOISE[:60], np.repeat(np.arange(60), 4)
+    once = fit_local_error(X[:60, 0], X[:60, :0], errors, None)
+    repeated = fit_local_error(X[copies, 0], X[copies, :0], errors[copies], copies)
+    assert_allclose(repeated.held_out, once.held_out[copies], atol=0.1)
+
+
+def test_conformal_quantiles_count_groups():
+    scores, copies = NOISE[:30, None], np.r_[np.zeros(200, int), np.arange(30)]
+    once = signed_quantiles(*ranked_scores(scores, np.ones(30)), 0.8)
+    repeated = ranked_scores(scores[copies], 1 / np.bincount(copies)[copies])
+    assert_allclose(signed_quantiles(*repeated, 0.8), once, rtol=0.02)
+
+
+@pytest.mark.slow
+def test_local_ridges_intervals_hold_for_a_target_without_noise():
+    model = fitted(dxnv.FaLKRegressor(metric="learned", local_model="ridge"), TRUTH, n_labels=2500)
+    assert covered(model, X[2500:], TRUTH[2500:]) > 0.86

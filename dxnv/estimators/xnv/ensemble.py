@@ -11,7 +11,6 @@ from dxnv.estimators.xnv.anchor_graph import N_NEAREST, AnchorGraphModel, Anchor
 from dxnv.estimators.xnv.kernel_learning import Candidates, stacking_weights
 from dxnv.estimators.xnv.pruning import pruned, pruned_variance
 from dxnv.estimators.xnv.views import KernelFit, Views
-from dxnv.inference.conformal import group_codes, group_shares
 from dxnv.inference.predictors import Ensemble, Expansion, Predictor
 from dxnv.inference.uncertainty import HeldOut, PosteriorVariance, best_floors
 from dxnv.numerics.kernels.bases import Landmarks
@@ -19,7 +18,7 @@ from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.solvers.normal_equations import Examples
 from dxnv.numerics.survey.sampling import Survey
-from dxnv.numerics.targets import ClassCoding, Coding
+from dxnv.numerics.targets import ClassCoding, Coding, group_shares
 
 ANCHOR_GRAPH = "local"
 """The anchor graph's name in `member_weights_`."""
@@ -90,7 +89,7 @@ class Stacked:
         """
         errors = self.held_out.targets.values - self.held_out.outputs
         variances = self._held_out_variances(variance)
-        weights = group_shares(group_codes(self.held_out.targets))
+        weights = group_shares(self.held_out.targets.groups, len(errors))
         floors = best_floors(variances, errors, weights)
         factors = np.average(errors**2 / (floors + variances[:, None]), 0, weights) + 1e-24
         return np.sqrt(factors * (floors + variance(X)[:, None]))
@@ -148,7 +147,9 @@ class Members:
         else:
             assert isinstance(weighted[0], Expansion)
             model = weighted[0]
-            optimism = _akaike_optimism(len(np.unique(group_codes(validation.targets))))
+            optimism = _akaike_optimism(
+                group_shares(validation.targets.groups, len(predictions)).sum()
+            )
         return Stacked(
             weights=weights,
             model=model,
@@ -159,9 +160,9 @@ class Members:
         )
 
 
-def _akaike_optimism(n_rows: int) -> float:
+def _akaike_optimism(n_groups: float) -> float:
     """Akaike's correction of a mean squared error, for the parameters that were tuned on it."""
-    return (n_rows + _N_TUNED_PARAMETERS) / max(n_rows - _N_TUNED_PARAMETERS, 1)
+    return (n_groups + _N_TUNED_PARAMETERS) / max(n_groups - _N_TUNED_PARAMETERS, 1)
 
 
 def place_anchors(warp: Warp, survey: Survey, most: int) -> Anchors | None:
