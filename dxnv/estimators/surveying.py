@@ -14,7 +14,7 @@ from dxnv.numerics.survey.marks import MarkCounts
 from dxnv.numerics.survey.sampling import Survey
 
 _MOST_LONE_ROWS = 2
-"""So few labelled rows beyond a column's knees teach nothing of what happens there."""
+"""So few rows of a sample beyond a column's knees are accidents, and no kind of row to learn."""
 
 
 def cleaned(survey: Survey, rows: Rows, *, is_whole: bool = True) -> Survey:
@@ -71,8 +71,10 @@ def _with_lone_extremes_imputed(survey: Survey) -> Survey:
         return survey
     assert y is not None
     assert extremes is not None
-    is_lone = np.less(X, extremes.low) | np.greater(X, extremes.high)
-    is_lone &= is_lone.sum(axis=0) <= _MOST_LONE_ROWS
+    is_lone, is_far = (
+        (rows < extremes.low) | (rows > extremes.high) for rows in (X, survey.sample.X)
+    )
+    is_lone &= np.maximum(is_lone.sum(axis=0), is_far.sum(axis=0)) <= _MOST_LONE_ROWS
     is_usual = ~is_lone.any(axis=1)
     if is_usual.all() or not is_usual.any():
         return survey
