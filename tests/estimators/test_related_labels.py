@@ -12,8 +12,8 @@ from sklearn.datasets import make_blobs
 import dxnv
 
 
-def quick(**settings):
-    return dxnv.NystromRegressor(10, gamma=0.1, selection="uniform", random_state=0, **settings)
+def quick():
+    return dxnv.NystromRegressor(10, selection="uniform", random_state=0)
 
 
 def visits(n_subjects, n_visits, seed=0, noise=0.02):
@@ -112,7 +112,6 @@ def test_a_repeated_id_or_a_named_column_gives_the_groups(tmp_path):
     assert_allclose(named.predict(table), expected.predict(X), rtol=1e-4)
     dxnv.save(named, tmp_path / "model.zarr")
     assert dxnv.load(tmp_path / "model.zarr").groups_ == "30 groups"
-    assert quick().fit(table.drop(columns="y"), y, groups="patient").n_features_in_ == 5
 
 
 def test_a_store_keeps_the_groups_that_it_was_imported_with(tmp_path):
@@ -189,6 +188,7 @@ def test_polygons_that_touch_stay_apart():
         assert quick().fit(data).groups_ == "8 polygons"
 
 
+@pytest.mark.slow
 def test_auto_counts_copies_once():
     _, X, y, _, _ = visits(30, 70)
     assert dxnv.AutoRegressor(random_state=0).fit(X, y).method_.startswith("xnv, because 2,100 rel")

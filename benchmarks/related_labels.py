@@ -1,0 +1,183 @@
+"""Plots, repeats and later dates: Auto's accuracy, intervals and default score, beside the truth.
+
+It also counts the groups that are found among independent labels, where there are none.
+"""
+
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import rasterio
+from sklearn.ensemble import RandomForestClassifier
+
+import dxnv
+from benchmarks import harness
+
+RADII = (1.5, 4)
+"""The least and the greatest radius of a plot, in pixels of 10 m."""
+N_NEW = 2000
+VISITS = (2, 9)
+"""A subject has from 2 to 8 rows."""
+JITTER = 0.03
+"""A visit's noise, in its columns' standard deviations."""
+REPEATED_SETS = ("abalone", "kin8nm", "cal_housing", "bank32nh")
+DRIFTS = ("none", "random walk", "trend")
+
+
+def bands(name: str) -> np.ndarray:
+    """A raster of the scene, (rows, columns, bands), with NaN for no data."""
+    with rasterio.open(harness.public_file(f"rasters/{name}.tif")) as file:
+        return np.moveaxis(file.read(masked=True).astype(float).filled(np.nan), 0, -1)
+
+
+def draw_survey(truth: np.ndarray, n_plots: int, n_points: int, seed: int, pure: bool) -> Any:
+    """A mask of round plots and single pixels. A `pure` plot ends where its centre's class does."""
+    rng, is_labelled = np.random.default_rng(seed), np.zeros(truth.shape, bool)
+    for radius in [*rng.uniform(*RADII, n_plots), *np.zeros(n_points)]:
+        centre = rng.integers(truth.shape)
+        is_inside = np.hypot(*(np.indices(truth.shape) - centre[:, None, None])) <= radius
+        is_labelled |= is_inside & (truth == truth[*centre]) if pure else is_inside
+    return is_labelled & ~np.isnan(truth)
+
+
+@contextmanager
+def surveyed(rasters: list[str], truth: np.ndarray, is_labelled: np.ndarray) -> Iterator[Any]:
+    """The scene, with a table of the labelled pixels. It does not say which plot each is in."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        for name in rasters:
+            path = shutil.copy(harness.public_file(f"rasters/{name}.tif"), folder)
+        with rasterio.open(path) as file:
+            x, y = file.xy(*np.nonzero(is_labelled))
+        labels = pd.DataFrame({"x": x, "y": y, "truth": truth[is_labelled]})
+        with dxnv.read(folder, labels=labels) as data:
+            yield data, Path(folder, "maps")
+
+
+def mapped(model: Any, data: Any, folder: Path, **outputs: Any) -> np.ndarray:
+    folder.mkdir()
+    dxnv.predict(model, data, folder / "map.tif", **outputs)
+    with rasterio.open(folder / "map.tif") as file:
+        return file.read()
+
+
+def land_cover(pure: bool, seed: int) -> dict[str, Any]:
+    truth = bands("cover")[..., 0]
+    truth[truth == 0] = np.nan
+    is_labelled, is_known = draw_survey(truth, 30, 40, seed, pure), ~np.isnan(truth)
+    with surveyed(["dem", "ndvi"], truth, is_labelled) as (data, folder):
+        model = dxnv.AutoClassifier(random_state=seed).fit(data)
+        claimed = dxnv.evaluate(model, data).scores["accuracy"]
+        accuracy = np.mean((mapped(model, data, folder)[0] == truth)[is_known])
+    X = np.dstack([bands("dem"), bands("ndvi")])
+    forest = RandomForestClassifier(300, random_state=seed).fit(X[is_labelled], truth[is_labelled])
+    return {
+        "Plots": "of one class" if pure else "of mixed classes",
+        "Auto": accuracy,
+        "Random forest": forest.score(X[is_known], truth[is_known]),
+        "Default evaluation": claimed,
+    }
+
+
+def outcome(truth: Any, prediction: Any, lower: Any, upper: Any, claimed: float) -> dict[str, Any]:
+    return {
+        "90% intervals cover": np.mean((lower <= truth) & (truth <= upper)),
+        "Default RMSE / true": claimed / np.sqrt(np.mean((truth - prediction) ** 2)),
+    }
+
+
+def plots(n_plots: int, seed: int) -> dict[str, Any]:
+    """The scene's elevation, from its vegetation index."""
+    truth = bands("dem")[..., 0]
+    is_labelled = draw_survey(truth, n_plots, 0, seed, pure=False)
+    with surveyed(["ndvi"], truth, is_labelled) as (data, folder):
+        model = dxnv.AutoRegressor(random_state=seed).fit(data)
+        claimed = dxnv.evaluate(model, data).scores["rmse"]
+        maps = mapped(model, data, folder, interval=0.9)[:, ~is_labelled]
+    return {"Labels": f"{n_plots} plots", **outcome(truth[~is_labelled], *maps, claimed)}
+
+
+def on_table(known: pd.DataFrame, new: pd.DataFrame, seed: int) -> dict[str, Any]:
+    with warnings.catch_warnings(action="ignore"), dxnv.read(known, target="y") as data:
+        model = dxnv.AutoRegressor(random_state=seed).fit(data)
+        found = dxnv.evaluate(model, data).record()
+        claimed = found.get("later", found)["rmse"]
+        return outcome(new["y"], model.predict(new), *model.predict_interval(new), claimed)
+
+
+def repeats(n_subjects: int, name: str, seed: int) -> dict[str, Any]:
+    """Each row of a public set is a subject, and is measured several times. There are no ids."""
+    X, y, X_new, y_new = harness.split(*harness.labelled_table(name), n_subjects, seed)
+    rng = np.random.default_rng(seed)
+    who = np.repeat(np.arange(n_subjects), rng.integers(*VISITS, n_subjects))
+    X, y = (one[who] + JITTER * one.std(axis=0) * rng.normal(size=one[who].shape) for one in (X, y))
+    known, new = (
+        pd.DataFrame(rows).add_prefix("x").assign(y=targets)
+        for rows, targets in [(X, y), (X_new[:N_NEW], y_new[:N_NEW])]
+    )
+    return {"Labels": f"{n_subjects} subjects", **on_table(known, new, seed)}
+
+
+def later_dates(drift: str, seed: int) -> dict[str, Any]:
+    """300 dated rows, and the 75 that follow them."""
+    rng = np.random.default_rng(seed)
+    days, x = np.sort(rng.choice(2000, 375, replace=False)), rng.normal(size=(2, 375))
+    levels = {
+        "none": 0,
+        "random walk": rng.normal(0, 0.2, 2000).cumsum()[days],
+        "trend": days / 300,
+    }
+    y = levels[drift] + 2 * x[0] + np.sin(2 * x[1]) + 0.5 * rng.normal(size=375)
+    dates = pd.Timestamp("2018-01-01") + pd.to_timedelta(days, "D")
+    table = pd.DataFrame({"date": dates, "a": x[0], "b": x[1], "y": y})
+    return {"Labels": f"Later dates, drift: {drift}", **on_table(table[:300], table[300:], seed)}
+
+
+def false_groups(name: str, n_labels: int, seed: int) -> dict[str, Any]:
+    X, y, _, _ = harness.split(*harness.labelled_table(name), n_labels, seed)
+    method = dxnv.NystromRegressor if name in harness.REGRESSION else dxnv.NystromClassifier
+    with warnings.catch_warnings(action="ignore"):
+        model = method(1, gamma=1, alpha=1, selection="uniform", random_state=seed).fit(X, y)
+    return {"set": name, "labels": n_labels, "groups": model.groups_}
+
+
+def run(function: Any, *arguments: Any) -> dict[str, Any]:
+    return function(*arguments)
+
+
+def print_means(rows: list[dict[str, Any]]) -> None:
+    table = pd.DataFrame(rows)
+    by_case = table.groupby(table.columns[0], sort=False)
+    cells = by_case.mean().map("{:.3f}".format) + by_case.sem().map(" ± {:.3f}".format)
+    harness.print_table(cells.reset_index().to_dict("records"))
+
+
+def main() -> None:
+    mode = harness.chosen_mode(__doc__)
+    seeds = range(mode.pick(quick=1, usual=8, full=24))
+    some = slice(1 if mode.quick else None)
+    print_means(harness.on_all_cores(land_cover, product([True, False][some], seeds)))
+
+    cases = [
+        *product([plots], [12, 30][some], seeds),
+        *product([repeats], [60, 300][some], REPEATED_SETS[some], seeds[: len(seeds) // 4 or 1]),
+        *product([later_dates], DRIFTS[some], seeds),
+    ]
+    print_means(harness.on_all_cores(run, cases))
+
+    sets = (*harness.REGRESSION, *harness.CLASSIFICATION)[some]
+    samples = product(sets, [100, 400, 2000, 20_000][some], seeds[:3])
+    found = pd.DataFrame(harness.on_all_cores(false_groups, samples))
+    print(f"False groups in {found['groups'].count()} of {len(found)} samples of public sets.")
+    if found["groups"].any():
+        harness.print_table(found.dropna().to_dict("records"))
+
+
+if __name__ == "__main__":
+    main()
