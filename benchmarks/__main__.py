@@ -12,6 +12,7 @@ from benchmarks.harness import NO_DATA, add_mode_flags
 
 NAMES = (
     *("auto_accuracy", "auto_scale", "extremes", "intervals"),
+    "related_labels",
     *("labelling", "totals", "screening", "loop_scale", "map_scores", "map_scale"),
     *("xnv_accuracy", "xnv_default", "xnv_predict", "xnv_pruning", "xnv_reads", "xnv_speed"),
     *("nystrom_accuracy", "nystrom_speed", "first_use"),

@@ -51,17 +51,17 @@ def draw_survey(truth: np.ndarray, n_plots: int, n_points: int, seed: int, pure:
 def surveyed(rasters: list[str], truth: np.ndarray, is_labelled: np.ndarray) -> Iterator[Any]:
     """The scene, with a table of the labelled pixels. It does not say which plot each is in."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        (scene := Path(folder, "scene")).mkdir()
         for name in rasters:
-            path = shutil.copy(harness.public_file(f"rasters/{name}.tif"), folder)
+            path = shutil.copy(harness.public_file(f"rasters/{name}.tif"), scene)
         with rasterio.open(path) as file:
             x, y = file.xy(*np.nonzero(is_labelled))
         labels = pd.DataFrame({"x": x, "y": y, "truth": truth[is_labelled]})
-        with dxnv.read(folder, labels=labels) as data:
-            yield data, Path(folder, "maps")
+        with dxnv.read(scene, labels=labels) as data:
+            yield data, Path(folder)
 
 
 def mapped(model: Any, data: Any, folder: Path, **outputs: Any) -> np.ndarray:
-    folder.mkdir()
     dxnv.predict(model, data, folder / "map.tif", **outputs)
     with rasterio.open(folder / "map.tif") as file:
         return file.read()

@@ -1,40 +1,85 @@
 """Finding repeated measurements: rows that are near copies of each other, and have like labels.
 
-Near copies are far closer to each other than to any other row. So there is a radius within which
-most rows have a neighbour, and beyond which they have none for a while.
+A row's near copies are far closer to it than any other row is. So its neighbours' distances, in
+order, have a *gap*: a ratio of one to the next that independent rows seldom give.
 """
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
 from dxnv.inference.coverage import nearest, neutral_space, squared_distances
-from dxnv.numerics.kernels.bases import batches
+from dxnv.numerics.kernels.bases import Landmarks, batches
 from dxnv.numerics.matrices import Array, Matrix
-from dxnv.numerics.survey.plots import linked
+from dxnv.numerics.survey.scaling import ColumnStats
 
-_PROBES = 400
-"""The rows whose distances to all the others are examined. Most data needs no more than this."""
-_MOST_COPIES = 200
-"""The most near copies of one row. Larger clusters are taken for kinds of row, not for subjects."""
+_PROBES = 200
+"""The rows whose neighbours are examined first. Most data needs no more than this."""
+_MOST_NEIGHBOURS = 200
+"""The neighbours that are examined. Larger clusters are kinds of row, and not subjects."""
 _FEWEST_SUBJECTS = 15
-"""Likewise for fewer clusters than this."""
-_FEWEST_REPEATED = 20
-"""With fewer probes that have a copy, a gap could be chance."""
+"""So are clusters that hold more than one in this many rows."""
 _REPEATED_SHARE = 0.5
 """The least share of all labelled rows that must have a copy. Fewer mislead little."""
-_RADII = 0.4 * 1.2 ** -np.arange(48.0)
-"""The radii that are tried, as shares of the typical distance. The last holds only rounding."""
-_GAP = 1.5
-"""The gap reaches from the radius to this many times the radius."""
-_MOST_IN_GAP = 0.15
-"""The most probes that have a neighbour in the gap, as a share of those that have a copy."""
-_LIKE_LABELS = 0.7
+_FEWEST_REPEATED = 20
+"""With fewer probes that have a copy, the gaps could be chance."""
+_TIMES_CHANCE = 4
+"""A gap is so wide that independent rows have one this many times less often than is required."""
+_LEAST_GAP = 1.6
+"""The least such ratio, however many dimensions the rows fill."""
+_NEARNESS = 0.35
+"""The greatest distance of a copy, as a share of the typical distance between rows."""
+_ROUNDING = 1e-4
+"""Rows are equal within this share of the typical distance."""
+_LIKE_LABELS = 0.6
 """Copies' labels must differ by under this share of what the next nearest rows' labels do."""
 _FEWEST_DIFFERENCES = 3
-"""Equal rows are separate draws from a few categories if the next row differs in fewer features."""
+"""Clusters are cells of a table if the next row differs in fewer features than this."""
 _FAMILIAR_SHARE = 0.5
 """Clusters are kinds of row, too, if this share of the unlabelled rows falls in them."""
+
+
+@dataclass(frozen=True)
+class _Neighbours:
+    """Some rows' nearest others, (n_rows, count), nearest first, with the distances to them.
+
+    `typical` is the usual distance between any two rows.
+    """
+
+    positions: Array
+    distances: Array
+    typical: float
+
+    @classmethod
+    def of(cls, points: Matrix, rows: Array, count: int) -> Self:
+        squares = squared_distances(points[rows], points)
+        typical = float(np.sqrt(np.median(squares[:, :_PROBES]))) or 1.0
+        squares[np.arange(len(rows)), rows] = np.inf
+        positions = np.argpartition(squares, count, axis=1)[:, :count]
+        squares = np.take_along_axis(squares, positions, axis=1)
+        order = np.argsort(squares, axis=1, kind="stable")
+        distances = np.sqrt(np.sort(squares, axis=1)).clip(min=_ROUNDING * typical)
+        return cls(np.take_along_axis(positions, order, axis=1), distances, typical)
+
+    def gap(self, chance: float) -> float:
+        """The ratio that independent rows reach with this `chance`, for their intrinsic dimension.
+
+        In `d` dimensions, twice as many neighbours reach `2 ** (1 / d)` times as far.
+        """
+        # A step between categories can inflate one doubling, so the lesser of two is taken.
+        reaches = self.distances[:, self.distances.shape[1] // np.array([4, 2, 1]) - 1]
+        growth = np.median(reaches[:, 1:] / reaches[:, :-1], axis=0).min()
+        return max(float(chance ** -np.log2(growth)), _LEAST_GAP)
+
+    def n_copies(self, gap: float, most: int) -> Array:
+        """For each row, the neighbours before its widest gap, of at `most` that many; or 0."""
+        near, far = self.distances[:, :-1][:, :most], self.distances[:, 1:][:, :most]
+        ratios = np.where(near <= _NEARNESS * self.typical, far / near, 0)
+        return np.where(ratios.max(axis=1) >= gap, ratios.argmax(axis=1) + 1, 0)
 
 
 def repeats(
@@ -45,66 +90,56 @@ def repeats(
     `X` is a uniform sample of `sampled_share` of the labelled rows, in random order. `unlabelled`
     is a sample of the other rows, and may be empty.
     """
-    n_rows = X.shape[0]
-    if n_rows < 2 * _FEWEST_SUBJECTS:
+    rows = np.arange(X.shape[0])
+    if len(rows) < 2 * _FEWEST_SUBJECTS:
         return None
-    space = neutral_space(X[:_PROBES])
-    points = space.with_landmarks(X).points
-    neighbours, distances, typical = _nearest_to_probes(points)
-    radius = _copy_radius(distances, typical * _RADII, sampled_share)
-    if radius is None:
+    probes, most = rows[:_PROBES], len(rows) // _FEWEST_SUBJECTS
+    fewest = max(_REPEATED_SHARE * sampled_share * len(probes), _FEWEST_REPEATED)
+    count = min(len(rows) // 4, _MOST_NEIGHBOURS)
+
+    # Take the space in which most probes have a gap.
+    trials = []
+    for space in _spaces(X[:_PROBES]):
+        neighbours = _Neighbours.of(space.with_landmarks(X).points, probes, count)
+        gap = neighbours.gap(chance=fewest / len(probes) / _TIMES_CHANCE)
+        trials.append((space, neighbours, gap, neighbours.n_copies(gap, most)))
+    space, neighbours, gap, n_copies = max(trials, key=lambda trial: np.count_nonzero(trial[-1]))
+    probes, n_copies = probes[n_copies > 0], n_copies[n_copies > 0]
+    if len(probes) < fewest:
         return None
 
-    n_copies = (distances <= radius).sum(axis=1)
-    probes = np.flatnonzero((n_copies > 0) & (n_copies < distances.shape[1]))
-    copies, others = neighbours[probes, 0], neighbours[probes, n_copies[probes]]
+    # Rule out clusters that new rows will fall in too, or that would mislead no validation.
+    copies, others = (neighbours.positions[probes, at] for at in (n_copies - 1, n_copies))
     of_copies, of_others = _label_differences(y, probes, [copies, others], are_classes=are_classes)
     if of_copies >= _LIKE_LABELS * of_others:
         return None
-    are_equal = np.median(_n_differences(points, probes, copies)) == 0
-    if are_equal and np.median(_n_differences(points, probes, others)) < _FEWEST_DIFFERENCES:
+    to_copies, to_others = (np.median(_n_differences(X, probes, one)) for one in (copies, others))
+    if to_others < _FEWEST_DIFFERENCES and to_copies < X.shape[1]:
         return None
+    points = space.with_landmarks(X).points
     if unlabelled.shape[0] >= _FEWEST_REPEATED:
         _, squares = nearest(space.with_landmarks(unlabelled[:_PROBES]).points, points)
+        radius = np.median(neighbours.distances[probes, n_copies]) / gap
         if np.mean(squares <= radius**2) >= _FAMILIAR_SHARE:
             return None
 
-    # Joining each row to its first copy is enough, and takes no memory for the pairs.
-    firsts = [
-        (squared_distances(points[span], points) <= radius**2).argmax(axis=1)
-        for span in batches(n_rows, n_rows)
-    ]
-    return linked(n_rows, np.arange(n_rows), np.concatenate(firsts))
+    # A subject is known by its first row.
+    subjects = []
+    for span in batches(len(rows), 2 * len(rows)):
+        found = _Neighbours.of(points, rows[span], count)
+        is_copy = np.arange(count) < found.n_copies(gap, most)[:, None]
+        subjects.append(np.where(is_copy, found.positions, len(rows)).min(axis=1))
+    firsts = np.minimum(np.concatenate(subjects), rows)
+    return firsts[firsts]
 
 
-def _nearest_to_probes(points: Matrix) -> tuple[Array, Array, float]:
-    """The first rows' nearest others in order, the distances to those, and a typical distance."""
-    n_rows = points.shape[0]
-    n_probes, count = min(n_rows, _PROBES), min(n_rows // _FEWEST_SUBJECTS + 1, _MOST_COPIES)
-    neighbours, squares = np.empty((n_probes, count), np.intp), np.empty((n_probes, count))
-    for span in batches(n_probes, 2 * n_rows):
-        probes = np.arange(n_probes)[span]
-        to_all = squared_distances(points[probes], points)
-        typical = float(np.sqrt(to_all.mean()))
-        to_all[np.arange(len(probes)), probes] = np.inf
-        neighbours[span] = np.argpartition(to_all, count, axis=1)[:, :count]
-        squares[span] = np.take_along_axis(to_all, neighbours[span], axis=1)
-    order = np.argsort(squares, axis=1, kind="stable")
-    return np.take_along_axis(neighbours, order, axis=1), np.sqrt(np.sort(squares, axis=1)), typical
-
-
-def _copy_radius(distances: Array, radii: Array, sampled_share: float) -> float | None:
-    """The largest of the `radii` that holds enough copies and is followed by a gap, if any."""
-    fewest = max(_REPEATED_SHARE * sampled_share * len(distances), _FEWEST_REPEATED)
-    for radius in radii:
-        is_within, is_near = distances <= radius, distances <= _GAP * radius
-        if is_within[:, 0].sum() < fewest:
-            break
-        n_repeated = (is_within[:, 0] & ~is_near[:, -1]).sum()
-        n_in_gap = (is_near & ~is_within).any(axis=1).sum()
-        if n_repeated >= fewest and n_in_gap <= _MOST_IN_GAP * n_repeated:
-            return float(radius)
-    return None
+def _spaces(sample: Matrix) -> Iterator[Landmarks]:
+    """Ranks suit noise that grows with the value, and standardising suits noise that does not."""
+    space = neutral_space(sample)
+    yield space
+    if isinstance(sample, np.ndarray):
+        scaling = ColumnStats.of(sample).scaling(centre=True, scale=True)
+        yield Landmarks(scaling, space.kernel, sample[:0])
 
 
 def _label_differences(
@@ -118,5 +153,7 @@ def _label_differences(
     return [float(np.mean((ranks[rows] - ranks[others]) ** 2)) for others in partners]
 
 
-def _n_differences(points: Matrix, rows: Array, others: Array) -> Array:
-    return np.asarray((points[rows] != points[others]).sum(axis=1))
+def _n_differences(X: Matrix, rows: Array, others: Array) -> Array:
+    if isinstance(X, np.ndarray):
+        return (np.abs(X[rows] - X[others]) > 0).sum(axis=1)  # NaN differs from nothing.
+    return np.asarray((X[rows] != X[others]).sum(axis=1))
