@@ -11,9 +11,10 @@ import pandas as pd
 from dxnv._display import Shown, first_items, joining_long_runs
 from dxnv._messages import UserError, matches, missing_column_message, warn
 from dxnv.data.graphs import Graphs
-from dxnv.engine.arrays import block_rows, from_reader, is_lazy, is_sparse, joined
+from dxnv.engine.arrays import block_rows, from_reader, is_lazy, is_sparse, joined, with_known_sizes
 from dxnv.engine.empty_rows import all_valid, row_numbers, valid_rows_of
 from dxnv.engine.labels import LabelFormat
+from dxnv.engine.parts import check_lengths
 from dxnv.engine.rows import Rows
 from dxnv.engine.streaming import computed
 from dxnv.engine.tags import tagged
@@ -198,10 +199,8 @@ class Dataset(Shown):
     def grouped(self, groups: Any) -> "Dataset":
         """The data with these `groups`: a column's name, "none", or an entry for each row."""
         if not isinstance(groups, str):
-            if groups.shape[0] != len(self):
-                raise UserError(
-                    f"{self.name} has {len(self):,} rows, but groups has {groups.shape[0]:,}."
-                )
+            X, groups = with_known_sizes({"X": self.X, "groups": groups}).values()
+            check_lengths(self.name, X.shape[0], {"groups": groups})
             options = {key: value for key, value in self.options.items() if key != "groups"}
             return replace(self, groups=groups, options=options, origin=None)
         if groups == NONE or (groups == SCAFFOLD and not self.origin):
@@ -216,16 +215,18 @@ class Dataset(Shown):
 
     def column_at(self, name: str, numbers: Array) -> Array | None:
         """The "groups", "ids" or "polygons" of these rows of the `labelled_sets`, if it has any."""
-        values, first = None, 0
+        if all(getattr(one, name) is None for one in self.labelled_sets):
+            return None
+        values, first = np.full(len(numbers), np.nan, float if name == "polygons" else object), 0
         for one in self.labelled_sets:
-            own = np.flatnonzero((numbers >= first) & (numbers < first + len(one)))
+            column = one._lazily(getattr(one, name))
+            stop = first + (one.X if column is None else column).shape[0]
+            own = np.flatnonzero((numbers >= first) & (numbers < stop))
             own = own[np.argsort(numbers[own])]
-            if own.size and (column := one._lazily(getattr(one, name))) is not None:
+            if own.size and column is not None:
                 taken = column[numbers[own] - first]
-                if values is None:
-                    values = np.full(len(numbers), np.nan, float if name == "polygons" else object)
                 values[own] = computed(taken) if is_lazy(taken) else taken
-            first += len(one)
+            first = stop
         return values
 
     @property

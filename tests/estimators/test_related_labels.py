@@ -1,6 +1,7 @@
 """Labels in groups: finding them, and holding them out together in every method."""
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -114,6 +115,13 @@ def test_a_repeated_id_or_a_named_column_gives_the_groups(tmp_path):
     assert dxnv.load(tmp_path / "model.zarr").groups_ == "30 groups"
 
 
+def test_a_dask_frame_gives_its_groups_and_labels():
+    who, X, y, _, _ = visits(30, 4, noise=1)
+    table = dd.from_pandas(pd.DataFrame(X).add_prefix("x").assign(y=y, site=who), npartitions=3)
+    model = quick().fit(table.drop(columns=["y", "site"]), table["y"], groups=table["site"])
+    assert_allclose(model.predict(X), quick().fit(X, y, groups=who).predict(X), rtol=1e-4)
+
+
 def test_a_store_keeps_the_groups_that_it_was_imported_with(tmp_path):
     who, X, y, _, _ = visits(30, 4, noise=1)
     with dxnv.read(pd.DataFrame(X).assign(y=y, site=who), target="y", groups="site") as data:
@@ -124,7 +132,7 @@ def test_a_store_keeps_the_groups_that_it_was_imported_with(tmp_path):
 @pytest.mark.parametrize(
     ("groups", "message"),
     [
-        (np.arange(7), "120 rows, but groups has 7"),
+        (np.arange(7), "120 rows and groups has 7"),
         (np.where(np.arange(120) > 0, 1.0, np.nan), "Some labelled rows have no group"),
         ("site", "names a column"),
     ],
