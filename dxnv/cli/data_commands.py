@@ -54,7 +54,7 @@ def import_(
         Option(metavar="STORE", help="Encode the columns as this dataset or model does."),
     ] = None,
     groups: Annotated[
-        str | None, Option(metavar="COLUMN", help="A column of groups, for cross-validation.")
+        str | None, Option(metavar="COLUMN", help="A column that says which labels are related.")
     ] = None,
     keep: Keep = None,
     reading: "ReadOptions",

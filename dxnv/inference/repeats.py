@@ -15,6 +15,7 @@ from scipy.stats import rankdata
 from dxnv.inference.coverage import nearest, neutral_space, squared_distances
 from dxnv.numerics.kernels.bases import Landmarks, batches
 from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.survey.extremes import Extremes
 from dxnv.numerics.survey.scaling import ColumnStats
 
 _PROBES = 200
@@ -93,6 +94,8 @@ def repeats(
     rows = np.arange(X.shape[0])
     if len(rows) < 2 * _FEWEST_SUBJECTS:
         return None
+    extremes = Extremes.of(X[:_PROBES])
+    X, unlabelled = extremes(X), extremes(unlabelled[:_PROBES])
     probes, most = rows[:_PROBES], len(rows) // _FEWEST_SUBJECTS
     fewest = max(_REPEATED_SHARE * sampled_share * len(probes), _FEWEST_REPEATED)
     count = min(len(rows) // 4, _MOST_NEIGHBOURS)
@@ -118,7 +121,7 @@ def repeats(
         return None
     points = space.with_landmarks(X).points
     if unlabelled.shape[0] >= _FEWEST_REPEATED:
-        _, squares = nearest(space.with_landmarks(unlabelled[:_PROBES]).points, points)
+        _, squares = nearest(space.with_landmarks(unlabelled).points, points)
         radius = np.median(neighbours.distances[probes, n_copies]) / gap
         if np.mean(squares <= radius**2) >= _FAMILIAR_SHARE:
             return None

@@ -29,12 +29,6 @@ _PIECES = 16
 """A plot that holds most of the labels is cut into pieces of at most one in this many."""
 
 
-def linked(n_rows: int, first: Array, second: Array) -> Array:
-    """A code for each row, the same for all that a chain of the pairs `first`, `second` joins."""
-    graph = sparse.coo_array((np.ones(len(first), bool), (first, second)), shape=(n_rows, n_rows))
-    return np.asarray(connected_components(graph, directed=False)[1])
-
-
 def touching(cells: Array, *, n_labelled: int, n_rows: int, n_layers: int = 1) -> Array | None:
     """The plot of each of `cells`, (n_sampled, 2), or None if they are scattered at random.
 
@@ -55,7 +49,10 @@ def touching(cells: Array, *, n_labelled: int, n_rows: int, n_layers: int = 1) -
     places, codes = np.unique(cells, axis=0, return_inverse=True)
     _, nearest = KDTree(places).query(places, _MOST_LINKS, distance_upper_bound=radius)
     first, rank = np.nonzero(nearest < len(places))
-    return linked(len(places), first, nearest[first, rank])[codes.ravel()]
+    links = sparse.coo_array(
+        (np.ones(len(first)), (first, nearest[first, rank])), (len(places),) * 2
+    )
+    return np.asarray(connected_components(links, directed=False)[1])[codes.ravel()]
 
 
 def cut_up(plots: Array, cells: Array, fewest: int) -> Array:
