@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
+from scipy.special import ndtri, stdtrit
 
 from dxnv.numerics.kernels.bases import Landmarks
 from dxnv.numerics.kernels.kernels import Kernel
@@ -34,12 +35,16 @@ _HORIZON_EDGES = np.array([0, 0.03, 0.08, 0.18, 0.35, 1])
 """Forecasts are pooled between these times since their cut, as shares of the labels' span."""
 _MOST_QUICKENING = 2.5
 """Bounds the factor by which recent forecasts raise the variance, since they are few."""
+_TAIL_RANK = 0.95
+"""Student's t is matched at this quantile, which is the end of a 90% interval."""
+_FEWEST_STRETCHES = 3
+"""With fewer degrees of freedom, Student's t has no variance."""
 _MOST_HORIZONS = 1e6
 """Keeps the variance finite for a wild date. It is a multiple of the longest measured horizon."""
 _N_PROBES = 32
 """The rows on which a model's predictions are followed into the future."""
-_REVERSION_SHARE = 0.5
-"""The part of a prediction's shift that counts, since an interval reaches about two deviations."""
+_REVERSION_SHARE = 0.3
+"""The part of that shift that counts. An interval is about 2 deviations, and has some to spare."""
 _SMOOTHNESS = 0.5
 """The stand-in's Matérn smoothness. A rough one does not extend a trend that the model may not."""
 
@@ -96,7 +101,11 @@ class Drift:
         expected = added[pools[is_recent]].mean(axis=0)
         quickening = excesses[is_recent].mean(axis=0) / np.where(expected > 0, expected, 1)
         added *= quickening.clip(1, _MOST_QUICKENING)
-        return cls(column, last, horizons, added, _growth(horizons, added))
+        growth = _growth(horizons, added)
+        # The past holds few separate stretches of a long horizon, so its errors follow Student's t.
+        n_stretches = np.maximum(np.ptp(times) / horizons, _FEWEST_STRETCHES)
+        added *= (stdtrit(n_stretches, _TAIL_RANK) / ndtri(_TAIL_RANK))[:, None] ** 2
+        return cls(column, last, horizons, added, growth)
 
     def with_reversion(self, model: Callable[[Array], Array], X: Array) -> Self:
         """The drift of a `model` whose predictions move after the last date, as kernels' do.
