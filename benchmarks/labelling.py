@@ -1,4 +1,4 @@
-"""Choosing rows to label and checking their labels: first batches, missed classes and flips."""
+"""Choosing rows to label, and checking the labels: batches, missed classes, scores and flips."""
 
 import tempfile
 import warnings
@@ -19,6 +19,7 @@ FIRST_SEED = 20
 N_FIRST, N_NEXT, N_BATCHES, RARE_SHARE = 100, 50, 3, 0.02
 N_REVIEWED, N_FLIPPED = 500, 50
 N_COVERING = 300
+N_COLLECTED = 3000
 
 
 def prepared(name: str, seed: int) -> tuple[np.ndarray, ...]:
@@ -95,6 +96,36 @@ def flipped_labels(name: str, seed: int) -> dict[str, Any]:
     return {"set": name, "found": np.mean(doubtful < N_FLIPPED)}
 
 
+def suggested_scores(name: str, seed: int) -> dict[str, Any]:
+    """What `evaluate` says after batches of suggestions, and the accuracy on the other rows."""
+    X, y = (part[:N_COLLECTED] for part in prepared(name, seed)[:2])
+    rows = dxnv.suggest(X, N_FIRST, random_state=seed)
+    model, given = fitted(X, y, rows, seed)
+    for _ in range(N_BATCHES):
+        rows = np.r_[rows, model.suggest(X, N_NEXT, y=given)]
+        model, given = fitted(X, y, rows, seed)
+    evaluation = dxnv.evaluate(model, dxnv.Dataset(X, given))
+    scored, others = evaluation.scored, np.isnan(given)
+    return {
+        "set": name,
+        "Unlabelled rows": model.score(X[others], y[others]),
+        "Default": evaluation.scores["accuracy"],
+        "Unweighted": np.mean(scored.classes[scored.predictions.argmax(axis=1)] == scored.sample.y),
+    }
+
+
+def print_suggested_scores(n_seeds: int) -> None:
+    runs = runs_of(suggested_scores, CLASSIFICATION, n_seeds).set_index("set")
+    print_by_set(runs.groupby("set").mean())
+    for way in "Default", "Unweighted":
+        points = 100 * (runs[way] - runs["Unlabelled rows"])
+        by_set = points.abs().groupby("set").mean()
+        print(
+            f"{way}: off by {by_set.median():.1f} points on the median set and {by_set.max():.1f} "
+            f"on the worst, and {points.mean():+.1f} on average\n"
+        )
+
+
 def runs_of(function: Any, names: tuple[str, ...], n_seeds: int) -> pd.DataFrame:
     cases = [(name, seed) for name in names for seed in range(n_seeds)]
     return pd.DataFrame(harness.on_all_cores(function, cases))
@@ -117,6 +148,8 @@ def main() -> None:
         ratios = errors["suggested"] / errors["random"]
         print_by_set(ratios.to_frame("Error of a first batch over that of random rows"))
         print(f"Geometric mean {gmean(ratios):.3f}\n")
+
+    print_suggested_scores(n_seeds=5 if mode.full else 2)
 
     batches = runs_of(missed_class, MANY_CLASSES, n_seeds=10 if mode.full else 2)["batch"]
     harness.print_table(

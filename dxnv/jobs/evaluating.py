@@ -36,6 +36,8 @@ from dxnv.numerics.targets import class_codes, class_names
 
 _MOST_SEEN_SHARE = 0.5
 """If a model has seen this share of the rows, cross-validation scores more of them than it can."""
+_MOST_UNLISTED_SHARE = 0.05
+"""That share for a table of doubts, which should list the labels that the model has seen too."""
 
 
 def evaluate(
@@ -101,7 +103,11 @@ def evaluate(
         dataset = _dated(features_of(model, _grouped(dataset, groups, learner)), time, learner)
         if destination:
             check_identifiable(dataset.labelled_sets)
-        evaluation = _evaluation(model, dataset, folds, blocks, wants_folds=has_groups)
+        most_seen = _MOST_UNLISTED_SHARE if destination else _MOST_SEEN_SHARE
+        wants_folds = bool(folds or blocks or has_groups)
+        evaluation = _evaluation(
+            model, dataset, folds=folds, blocks=blocks, wants_folds=wants_folds, most_seen=most_seen
+        )
         assert evaluation.scored
         if destination:
             write_doubts(destination, learner, dataset, evaluation.scored)
@@ -134,7 +140,13 @@ def _dated(data: Dataset, time: str | None, learner: Learner) -> Dataset:
 
 
 def _evaluation(
-    model: Any, data: Dataset, folds: int | None, blocks: float | None, *, wants_folds: bool
+    model: Any,
+    data: Dataset,
+    *,
+    folds: int | None,
+    blocks: float | None,
+    wants_folds: bool,
+    most_seen: float,
 ) -> Evaluation:
     """Score the rows that are new to the model, unless cross-validation is wanted or needed."""
     learner, time_feature = learner_of(model), data.time_feature
@@ -142,10 +154,10 @@ def _evaluation(
     if not samples.n_labelled:
         raise UserError("y has no labels to score against.")
     notes = []
-    if not (folds or blocks or wants_folds):
+    if not wants_folds:
         seen = seen_rows(learner.fitted_, data, samples)
         obstacle = _obstacle_to_folds(model, samples)
-        if seen.leaves_unseen and (obstacle or seen.mask.mean() < _MOST_SEEN_SHARE):
+        if seen.leaves_unseen and (obstacle or seen.mask.mean() < most_seen):
             return _held_out(learner, data, samples, seen)
         cause = "The model was fitted to these rows or to related ones"
         if obstacle:

@@ -58,6 +58,12 @@ def test_where_few_rows_were_fitted_the_others_are_scored(rows):
     assert result.scores["r2"] == pytest.approx(expected)
 
 
+def test_a_table_of_doubts_lists_the_fitted_rows_too(tmp_path):
+    model = dxnv.XNVRegressor(**FAST).fit(X, Y)
+    result = dxnv.evaluate(model, dxnv.Dataset(X, TRUTH), output=tmp_path / "d.csv")
+    assert (result.kind, len(pd.read_csv(result.path))) == ("cross-validation", 600)
+
+
 def test_a_model_that_recognises_only_some_of_its_rows_scores_none_of_them():
     rows, truth, _ = problem(12_000)
     model = dxnv.XNVRegressor(**FAST).fit(rows[:10_000], truth[:10_000])
