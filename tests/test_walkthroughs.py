@@ -52,7 +52,7 @@ def test_land_cover(cli):
 
     before, after = results["fit"]
     assert after["labels"] == before["labels"] + 30
-    assert results["evaluate"][0]["blocks"] == 100
+    assert results["evaluate"][0]["groups"].endswith("polygons")
     with rasterio.open("map.tif") as file:
         assert (file.crs, file.transform) == (scenes.CRS, scenes.TRANSFORM)
         assert file.descriptions[-1] == "novelty"

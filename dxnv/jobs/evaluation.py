@@ -74,4 +74,6 @@ def later_record(data: Dataset, later: Scored) -> dict[str, Any]:
     if kind != NUMBER:
         time = np.datetime64(round(first * _SECONDS_PER_DAY), "s")
         first = str(time.astype("datetime64[D]") if kind == DATE else time)
+    elif first.is_integer():
+        first = int(first)
     return {"from": first, "scored_rows": len(later.sample), **later.scores()}

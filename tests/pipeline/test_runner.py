@@ -61,6 +61,19 @@ def test_groups_and_another_set_to_predict(pipeline):
     assert (run.metrics["folds"], len(predictions(run))) == (3, 7)
 
 
+@pytest.mark.parametrize("table", ["data", "evaluate"])
+def test_groups_reach_the_fit_and_a_change_of_them_is_noticed(pipeline, table):
+    def with_groups(groups):
+        return pipeline | {table: pipeline.get(table, {}) | {"groups": groups}}
+
+    assert dxnv.run(with_groups("site")).metrics["groups"] == "3 groups"
+    assert dxnv.load("run/model.zarr").groups_ == "3 groups"
+    with pytest.raises(FileExistsError, match=r"model\.zarr was made from other"):
+        dxnv.run(with_groups("none"))
+    assert "groups" not in dxnv.run(with_groups("none"), overwrite=True).metrics
+    assert dxnv.load("run/model.zarr").groups_ is None
+
+
 def test_too_few_labels_to_score_still_give_predictions(pipeline):
     few = write_group(Path("few.zarr"), X, np.where(np.arange(600) < 3, TRUTH, np.nan))
     run = dxnv.run(pipeline | {"data": {"path": few}})
@@ -126,7 +139,7 @@ def quick(pipeline, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_cube_is_refitted_if_a_change_of_groups_changes_its_features(quick, monkeypatch):
+def test_a_cube_is_refitted_if_a_change_of_groups_changes_its_features(quick):
     cells = {"a": X[:, 0], "site": np.arange(600) % 3.0, "zone": np.arange(600) % 4.0, "t": TRUTH}
     variables = {name: (("y", "x"), values.reshape(20, 30)) for name, values in cells.items()}
     xr.Dataset(variables).to_zarr("cube.zarr", consolidated=False)
@@ -139,10 +152,6 @@ def test_a_cube_is_refitted_if_a_change_of_groups_changes_its_features(quick, mo
     assert features("site") == {"a", "zone"}
     assert features("zone") == {"a", "site"}
     assert features(None) == {"a", "site", "zone"}
-
-    assert features("site", variables=["a"]) == {"a"}
-    monkeypatch.setattr(stages, "fit", lambda *_, **__: pytest.fail("The model was still valid."))
-    assert features("zone", variables=["a"]) == {"a"}
 
 
 def test_the_method_is_that_of_the_stored_model_whatever_the_record_says(quick):
@@ -252,6 +261,7 @@ def test_a_users_file_in_the_output_folder_is_kept(pipeline):
         ({"evaluate": {"folds": 1}}, "evaluate.folds should be greater than or equal to 2"),
         ({"evaluate": {"folds": 3, "path": "t"}}, "either a test set's path, or folds"),
         ({"evaluate": {"groups": "sight"}}, "no column 'sight'. Did you mean 'site'"),
+        ({"data": {"path": "d", "groups": "a"}, "evaluate": {"groups": "b"}}, "groups differ"),
         ({"evaluate": {"path": "absent.zarr"}}, "absent.zarr does not exist"),
         ({"evaluate": {"path": "data.zarr/X"}}, "has no labels"),
         ({"predict": {"path": "narrow.zarr"}}, "data.zarr has 3, .*narrow.zarr has 2"),

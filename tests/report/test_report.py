@@ -38,12 +38,12 @@ class Page(HTMLParser):
         self.texts.append(text.strip())
 
 
-def run(table, method):
+def run(table, method, **data):
     table.to_csv("t.csv", index=False)
     dxnv.run(
         {
             "output": "run",
-            "data": {"path": "t.csv", "target": "y"},
+            "data": {"path": "t.csv", "target": "y", **data},
             "model": {"method": method, **FAST},
         }
     )
@@ -64,6 +64,18 @@ def test_a_regressors_report_has_every_part_and_its_figures_are_right():
     assert found["relevance"][0][0] == "b"
     sizes, scores = zip(*found["curve"]["points"], strict=True)
     assert (sizes, scores[0] < scores[-1]) == ((15, 30, 60, 96), True)
+
+
+@pytest.mark.usefixtures("cli")
+def test_a_report_names_its_groups_its_rarer_class_and_its_later_rows():
+    table = TABLE[:120].assign(y=np.where(TRUTH[:120] > 1, "high", "low"))
+    table = table.assign(shop=np.arange(120) // 4, year=2000 + np.arange(120) % 8)
+    page, found = run(table, "nystrom-classifier", id="shop", time="year")
+    text = " ".join(page.texts)
+    assert "120 rows in 30 ids" in text
+    assert "Average precision for high" in text
+    assert "the 30 from 2006 on" in text
+    assert all(size % 4 == 0 for size, _ in found["curve"]["points"])
 
 
 @pytest.mark.usefixtures("cli")
