@@ -36,22 +36,32 @@ def rows_stood_for(labelled: Matrix, others: Matrix, others_per_label: float) ->
     return np.asarray(1 + others_per_label * len(codes) * (shares / np.bincount(codes))[codes])
 
 
-def post_stratified(weights: Array, confidences: Array, other_confidences: Array) -> Array:
-    """`rows_stood_for`, scaled so that each stratum of confidence has its share of the others."""
+def post_stratified(weights: Array, strata: Array, others: Array, others_per_label: float) -> Array:
+    """The labels' weights, scaled so that each of their `strata` has its share of all the rows.
+
+    `others` has the strata of a sample of the unlabelled rows.
+    """
+    shares = np.bincount(others, minlength=strata.max() + 1)[strata] / len(others)
+    totals = np.bincount(strata)[strata] + others_per_label * len(strata) * shares
+    return np.asarray(weights * totals / np.bincount(strata, weights)[strata])
+
+
+def confidence_strata(probabilities: Array, others: Array) -> tuple[Array, Array]:
+    """Strata by the highest probability, of equally many labels: for those, and for `others`."""
+    confidences = probabilities.max(axis=1)
     edges = np.quantile(confidences, np.linspace(0, 1, _N_STRATA + 1)[1:-1], method="lower")
     edges = np.unique(edges[edges < confidences.max()])  # So every stratum has a label.
-    strata, others = np.searchsorted(edges, confidences), np.searchsorted(edges, other_confidences)
-    shares = np.bincount(others, minlength=len(edges) + 1) / len(others)
-    totals = np.bincount(strata) + (weights.sum() - len(weights)) * shares
-    return np.asarray(weights * (totals / np.bincount(strata, weights))[strata])
+    return np.searchsorted(edges, confidences), np.searchsorted(edges, others.max(axis=1))
 
 
-def tempered(weights: Array) -> Array:
+def tempered(weights: Array, groups: Array | None) -> Array:
     """The weights, flattened if need be until their effective sample size (Kish) is large enough.
 
-    Rows that lie beyond all the labels would otherwise leave a score to the few at the edge.
+    A score would otherwise rest on the few labels, or `groups`, that stand for most of the rows.
     """
-    least = min(_LEAST_EFFECTIVE_SHARE * len(weights), _ENOUGH_EFFECTIVE)
-    while weights.sum() ** 2 < least * (weights @ weights):
-        weights = weights**_FLATTENING
-    return weights
+    units = np.arange(len(weights)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    totals: Array = np.bincount(units, weights)
+    least = min(_LEAST_EFFECTIVE_SHARE * len(totals), _ENOUGH_EFFECTIVE)
+    while totals.sum() ** 2 < least * (totals @ totals):
+        totals = totals**_FLATTENING
+    return np.asarray(weights * (totals / np.bincount(units, weights))[units])

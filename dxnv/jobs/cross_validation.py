@@ -52,13 +52,17 @@ _LATER_SHARE = 0.25
 class Samples(Gathered):
     """The samples of a dataset, with any `groups` of the labelled one, which also has their codes.
 
-    Where there are many unlabelled rows, `n_unlabelled` is an estimate. A map whose cells mostly
-    have labels `covers_map`: its groups are pieces of one reference map, and no sample of plots.
+    Where there are many unlabelled rows, `n_unlabelled` is an estimate.
     """
 
     n_unlabelled: int
-    covers_map: bool
+    is_map: bool
     groups: Groups | None = None
+
+    @property
+    def covers_map(self) -> bool:
+        """Whether most cells have labels, whose groups are then pieces of a map, and no plots."""
+        return self.is_map and self.n_labelled > self.n_unlabelled
 
     def grouped(self, groups: Groups | None) -> "Samples":
         labelled = replace(self.labelled, groups=groups.codes if groups else None)
@@ -132,8 +136,7 @@ def gather_rows(learner: Learner, data: Dataset) -> Samples:
     if n_unlabelled >= min(unlabelled_size, _FEWEST_GATHERED):
         # Rows without data are not counted, and the sample's last key is its share of the others.
         n_unlabelled = round(n_unlabelled / gathered.unlabelled.keys[-1])
-    covers_map = is_map(data) and gathered.n_labelled > n_unlabelled
-    samples = Samples(**vars(gathered), n_unlabelled=n_unlabelled, covers_map=covers_map)
+    samples = Samples(**vars(gathered), n_unlabelled=n_unlabelled, is_map=is_map(data))
     if is_classifier(learner):
         samples = _respelled(samples, learner.classes_)
     groups = find_groups(

@@ -5,10 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from dxnv.inference.coverage import Coverage
-from dxnv.inference.label_weights import post_stratified, rows_stood_for, tempered
+from dxnv.inference.label_weights import (
+    confidence_strata,
+    post_stratified,
+    rows_stood_for,
+    tempered,
+)
 from dxnv.inference.sampling_checks import Probe, sampling_faults
 from dxnv.jobs.cross_validation import Scored
-from dxnv.numerics.matrices import Array, Matrix
+from dxnv.numerics.matrices import Array
 
 _FEWEST_OTHERS = 100
 """Fewer unlabelled rows would give weights that are mostly noise."""
@@ -19,50 +24,69 @@ _NOTED_SHARE = 0.1
 
 
 def weighted(scored: Scored) -> tuple[Scored, list[str]]:
-    """`scored` with the weights for its scores, and notes on what those stand for.
+    """`scored` with the weights for its scores, times the user's own, and notes that explain them.
 
-    Labels that are unlike the unlabelled rows count for the rows that they stand for. Otherwise
-    each group counts once. Those weights multiply the user's own.
+    If all its rows count alike, it is returned as it is.
     """
-    samples, sample, notes = scored.gathered, scored.sample, []
+    sample, notes = scored.sample, []
     assert sample.weights is not None
-    others, predictions = samples.unlabelled.X[:0], scored.other_predictions
-    if len(predictions) >= _FEWEST_OTHERS:
-        others = samples.unlabelled.X[: len(predictions)]
-        is_covered = Coverage.of(sample.X, others, groups=sample.groups)(others) <= _MOST_NOVELTY
-        others, predictions = others[np.flatnonzero(is_covered)], predictions[is_covered]
-        if (share := 1 - is_covered.mean()) >= _NOTED_SHARE:
+    predictions = scored.other_predictions
+    others = Probe(scored.gathered.unlabelled.X[: len(predictions)], predictions)
+    if len(others) >= _FEWEST_OTHERS:
+        novelty = Coverage.of(sample.X, others.X, groups=sample.groups)(others.X)
+        others = others.take(np.flatnonzero(novelty <= _MOST_NOVELTY))
+        if (share := 1 - len(others) / len(novelty)) >= _NOTED_SHARE:
             notes.append(
                 f"{share:.0%} of the unlabelled rows are far from every label, and these scores "
                 "say nothing of them."
             )
-    if others.shape[0] >= _FEWEST_OTHERS and _are_unlike(scored, others, predictions):
-        weights = rows_stood_for(sample.X, others, samples.n_unlabelled / samples.n_labelled)
-        if scored.classes is not None:
-            confidences = scored.predictions.max(axis=1)
-            weights = post_stratified(weights, confidences, predictions.max(axis=1))
-        weights = tempered(weights)
-        note = (
-            "The labelled rows are unlike the others, as suggested rows are. So each counts for "
-            "the rows that are nearest to it."
-        )
-    elif samples.groups and samples.groups.kind != "scaffolds" and not samples.covers_map:
-        assert sample.groups is not None
-        weights = 1 / np.bincount(sample.groups)[sample.groups]
-        note = f"Each of the {samples.groups} counts once, however many rows it has."
-    else:
-        return scored, notes
+    weights, note = _weights(scored, others if len(others) >= _FEWEST_OTHERS else None)
     if np.ptp(weights) == 0:
         return scored, notes
     return replace(scored, sample=replace(sample, weights=sample.weights * weights)), [*notes, note]
 
 
-def _are_unlike(scored: Scored, others: Matrix, predictions: Array) -> bool:
-    """Whether the scored rows, or one of each group, are plainly no random sample of `others`."""
+def _weights(scored: Scored, others: Probe | None) -> tuple[Array, str]:
+    """A weight for each scored row, and the rule in words. `others` are unlabelled rows."""
+    samples, sample = scored.gathered, scored.sample
+    others_per_label = samples.n_unlabelled / samples.n_labelled
+    groups, weights = samples.groups, np.ones(len(sample))
+    is_by_group = groups and groups.kind != "scaffolds" and not samples.covers_map
+    if is_by_group:
+        assert sample.groups is not None
+        weights = 1 / np.bincount(sample.groups)[sample.groups]
+    note = f"Each of the {groups} counts once, however many rows it has."
+    if others is None:
+        return weights, note
+
+    has_classes = scored.classes is not None
+    if is_by_group and has_classes and samples.is_map:
+        # Plots are often placed class by class, and are too few for a test to show that. So they
+        # are post-stratified by the map's classes (Olofsson et al., Remote Sensing of Environment
+        # 148, 2014).
+        classes = scored.predictions.argmax(axis=1), others.predictions.argmax(axis=1)
+        weights = post_stratified(weights, *classes, others_per_label)
+        note += " The weights are then matched to each class's share of the map."
+    elif _are_unlike(scored, others):
+        weights = rows_stood_for(sample.X, others.X, others_per_label)
+        note = (
+            "The labelled rows are unlike the others, as suggested rows are. So each counts for "
+            "the rows that are nearest to it."
+        )
+    else:
+        return weights, note
+    if has_classes:
+        strata = confidence_strata(scored.predictions, others.predictions)
+        weights = post_stratified(weights, *strata, others_per_label)
+    return tempered(weights, sample.groups), note
+
+
+def _are_unlike(scored: Scored, others: Probe) -> bool:
+    """Whether the scored rows, or one of each group, are plainly no random sample."""
     sample, samples, grouped_share = scored.sample, scored.gathered, 0.0
     labelled = Probe(sample.X, scored.predictions.reshape(len(sample), -1))
+    others = replace(others, predictions=others.predictions.reshape(len(others), -1))
     if sample.groups is not None:
         labelled = labelled.take(np.sort(np.unique(sample.groups, return_index=True)[1]))
         grouped_share = samples.n_labelled / (samples.n_labelled + samples.n_unlabelled)
-    unlabelled = Probe(others, predictions.reshape(len(predictions), -1))
-    return bool(sampling_faults(labelled, unlabelled, grouped_share))
+    return bool(sampling_faults(labelled, others, grouped_share))
