@@ -17,7 +17,7 @@ from dxnv.engine.empty_rows import has_data
 from dxnv.formats.cubes.xarrays import HeldCube, is_stacked
 from dxnv.formats.description import Description, ReferenceSchema
 from dxnv.formats.geo_files import rasters_among
-from dxnv.formats.read_options import DIALECT_OPTIONS, ReadOptions, option
+from dxnv.formats.read_options import DIALECT_OPTIONS, NONE, ReadOptions, option
 from dxnv.storage.locations import PathLike, absolute, child
 from dxnv.storage.scratch import Scratch
 from dxnv.storage.staging import Destination
@@ -228,6 +228,8 @@ def checked_options(
     for_labels = replace(reading, **unset).allowing_absent(*usable.intersection(["encoding"]))
     if has_files:
         usable.add("format")
+    if sources[0].has_graphs and reading.time != NONE:
+        usable.discard("time")  # A date would have to be a feature.
     if reading.labels and reading.is_labelled:
         usable |= label_options(for_labels, sources[0])
     if not has_model and len(sources) == 1:

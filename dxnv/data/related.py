@@ -126,7 +126,7 @@ def _if_related(kind: str, keys: Array, fewest: int) -> Groups | None:
 def _plots(
     data: Dataset, sample: Sample, n_labelled: int, n_rows: int, fewest: int
 ) -> Groups | None:
-    """Each cell's polygon, or for the cells outside polygons, those that it touches."""
+    """Each cell's polygon, or for a cell that shares none, those that it touches."""
     cells, first, top = np.empty((len(sample), 2), np.int64), 0, 0
     for one in data.labelled_sets:
         grid = one.gridded
@@ -139,10 +139,12 @@ def _plots(
 
     keys = data.column_at("polygons", sample.numbers)
     keys = np.full(len(sample), np.nan) if keys is None else keys
-    is_loose = np.isnan(keys)
+    kind = "plots" if np.isnan(keys).any() else "polygons"
+    # A polygon of one cell is no more than a point.
+    is_loose = np.isnan(keys) | ~pd.Series(keys).duplicated(keep=False).to_numpy()
     if is_loose.any():
         n_loose = round(n_labelled * is_loose.mean())
         plots = touching(cells[is_loose], n_labelled=n_loose, n_rows=n_rows, n_layers=n_layers)
-        keys[is_loose] = np.nan if plots is None else -1 - plots
-    kind = "plots" if is_loose.any() else "polygons"
+        if plots is not None:
+            keys[is_loose], kind = -1 - plots, "plots"
     return _if_related(kind, cut_up(_codes(keys), cells, fewest), fewest)

@@ -20,6 +20,8 @@ from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
 
 _KNOWN_ROWS = 100
 """The labelled rows that an error model keeps, to measure a query's distance from the labels."""
+_RARE_SHARE = 0.6
+"""Scores stay as the method gave them, unless a class has under this share of the mean size."""
 _LEAST_OWN_ERROR = 0.05
 """At least this share of the held-out squared error is put down to causes other than imputing."""
 _UNSAMPLED_GAPS = 5
@@ -49,15 +51,30 @@ def calibrated(
 
 
 def classification(
-    scorer: Scorer, scores: Array, targets: Targets, X: Matrix, survey: Survey, coding: ClassCoding
+    scorer: Scorer,
+    scores: Array,
+    targets: Targets,
+    X: Matrix,
+    survey: Survey,
+    coding: ClassCoding,
+    *,
+    are_local: bool = False,
 ) -> Classification:
     """A classifier that is calibrated on the held-out `scores` of rows with these `targets`.
 
-    `X` has any labelled rows, as the `scorer` takes them.
+    `X` has any labelled rows, as the `scorer` takes them. The held-out rows `are_local` if they lie
+    in a few neighbourhoods, whose classes' shares rightly differ from those of all the labels.
     """
     assert survey.classes is not None
     class_weights = survey.classes.weights * coding.class_weights
-    softmax, softening = Softmax.of(scores, targets, class_weights), None
+    sizes, is_sample = survey.classes.sizes, targets.groups is None and not are_local
+    softmax = Softmax.of(
+        scores,
+        targets,
+        class_weights if is_sample else None,
+        rescales=sizes.min() < _RARE_SHARE * sizes.mean(),
+    )
+    softening = None
     if isinstance(X, np.ndarray):
         probing = Probing.of(partial(scored_once, scorer), X, len(coding))
         softening = Softening.of(probing, softmax, class_weights, X)
@@ -94,7 +111,8 @@ def regression(
     held_out = replace(held_out, outputs=outputs)
     error_model = ErrorModel.calibrated(variance, variances, held_out, coding, optimism)
     error_model = replace(error_model, imputation=imputation)
-    return Regression(scorer, survey.has_flat_labels, error_model, limits)
+    label_range = np.array([survey.targets.low, survey.targets.high])
+    return Regression(scorer, survey.has_flat_labels, error_model, limits, label_range=label_range)
 
 
 def dated(predictor: Predictor, labelled: Sample, *, column: int, n_labelled: int) -> Predictor:

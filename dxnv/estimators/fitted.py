@@ -20,6 +20,7 @@ from dxnv.engine.labels import LabelFormat
 from dxnv.engine.mapping import RowMap
 from dxnv.estimators.base import Estimator
 from dxnv.estimators.calibration import dated
+from dxnv.estimators.wl.scaffolds import with_scaffolds
 from dxnv.inference.block_prediction import BlockPredictor
 from dxnv.inference.coverage import Coverage
 from dxnv.inference.predictors import Predictor
@@ -154,7 +155,7 @@ def learner_of(model: FittedModel) -> Any:
 def features_of(model: FittedModel, X: Any) -> Dataset:
     """Any `X`, as the checked rows and labels that the last step of `model` takes."""
     learner = learner_of(model)
-    data = as_dataset(X, like=model)
+    data = with_scaffolds(as_dataset(X, like=model))
     for step in deepcopy(steps_of(model)[:-1]):
         # A data frame, which the user may have set as the output, would hold every row.
         step = make_pipeline(step).set_output(transform="default")[0]

@@ -12,7 +12,6 @@ from dxnv._messages import UserError
 from dxnv.inference.predictors import Classification, Predictor, Regression, Router, router_of
 from dxnv.numerics.blocks import Block
 from dxnv.numerics.matrices import Array, Matrix
-from dxnv.numerics.survey.extremes import compressed
 
 Answers = dict[str, Array]
 """Named arrays, each with an entry for each row that a model was asked about."""
@@ -177,9 +176,8 @@ class BlockPredictor:
             return {"prediction": regression.predict(X, self.dtype)} if is_wanted else {}
         errors, shape = regression.error_model, (X.shape[0], *regression.row_shape)
         assert errors is not None
-        raw, X = X, compressed(X, regression.extremes)
-        predictions = regression.limited(regression.expansion(X, self.dtype))
-        spread = errors.spread(X, predictions, self.dtype, raw=raw)
+        compressed, predictions = regression.outputs(X, self.dtype)
+        spread = errors.spread(compressed, regression.limited(predictions), self.dtype, raw=X)
         found = {"prediction": predictions, "std": spread.std}
         if self.level is not None:
             below, above = errors.margins(spread, self.level)

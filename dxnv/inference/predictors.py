@@ -168,7 +168,8 @@ class Regression:
 
     Results have the shape that `y` had: a vector if `flat`, and otherwise rows x targets. They
     stay within any `limits`, (2, n_targets), which are each target's lowest and highest values.
-    Raw rows go through `extremes` before `expansion` or `error_model` sees them.
+    Raw rows go through `extremes` before `expansion` or `error_model` sees them. A row that this
+    changes gets a prediction within `label_range`, which is shaped like `limits`.
     """
 
     expansion: Scorer
@@ -176,6 +177,7 @@ class Regression:
     error_model: ErrorModel | None = None
     limits: Array | None = None
     extremes: Extremes | None = None
+    label_range: Array | None = None
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -186,8 +188,18 @@ class Regression:
         """`values`, (n_rows, n_targets), moved within the limits in place."""
         return values if self.limits is None else values.clip(*self.limits, out=values)
 
+    def outputs(self, raw: Matrix, dtype: DTypeLike) -> tuple[Matrix, Array]:
+        """The compressed rows, and their values before any `limits`, (n_rows, n_targets)."""
+        X = compressed(raw, self.extremes)
+        values = self.expansion(X, dtype)
+        if X is not raw and self.label_range is not None:
+            # A wide kernel would follow its trend all the way out to a typing error.
+            rows = np.flatnonzero((abs(X - raw) > 0).sum(axis=1))
+            values[rows] = values[rows].clip(*self.label_range)
+        return X, values
+
     def predict(self, X: Matrix, dtype: DTypeLike) -> Array:
-        return self.limited(outputs_of(self, X, dtype)).reshape(X.shape[0], *self.row_shape)
+        return self.limited(self.outputs(X, dtype)[1]).reshape(X.shape[0], *self.row_shape)
 
 
 @dataclass(frozen=True)
@@ -257,11 +269,6 @@ class Classification:
 
 
 Predictor = Regression | Classification
-
-
-def outputs_of(predictor: Predictor, X: Matrix, dtype: DTypeLike) -> Array:
-    """The scorer's outputs for raw rows, (n_rows, n_outputs)."""
-    return predictor.expansion(compressed(X, predictor.extremes), dtype)
 
 
 def router_of(predictor: Predictor) -> Router | None:

@@ -76,21 +76,23 @@ class Softmax(NamedTuple):
     rescaling: Rescaling | None
 
     @classmethod
-    def of(cls, held_out: Array, targets: Targets, class_weights: Array) -> "Softmax":
+    def of(
+        cls, held_out: Array, targets: Targets, class_weights: Array | None, *, rescales: bool
+    ) -> "Softmax":
         """The calibration that minimises the log loss of `held_out` scores, (n_rows, n_outputs).
 
-        `class_weights` has each class's total weight among all the labels. Labels are smoothed as
-        in Platt (1999), so that a few separable ones give no certainty.
+        The rows are weighted so that the classes' totals match any `class_weights`. Labels are
+        smoothed as in Platt (1999), so that a few separable ones give no certainty.
         """
         scores, is_true = per_class(held_out), per_class(targets.values) > 0
         weights = targets.validation_weights
         held_out_weights = weights @ is_true
         has_every_class = bool(held_out_weights.all())
-        if has_every_class and targets.groups is None:
+        if has_every_class and class_weights is not None:
             # Held-out rows may have too few of a rare class, which intercepts would learn.
             weights = weights * (class_weights / held_out_weights)[is_true.argmax(axis=1)]
         n_groups = group_shares(targets.groups, len(scores)).sum()
-        prior = _PRIOR_ROWS / len(class_weights)
+        prior = _PRIOR_ROWS / scores.shape[1]
         truth = np.where(is_true, n_groups + prior, prior) / (n_groups + _PRIOR_ROWS)
         loss = _LogLoss(scores, truth, weights * n_groups / weights.sum())
         plain = minimize_scalar(
@@ -99,7 +101,7 @@ class Softmax(NamedTuple):
             method="bounded",
             options={"xatol": _TOLERANCE},
         )
-        better = loss.rescaled(plain.x, plain.fun) if has_every_class else None
+        better = loss.rescaled(plain.x, plain.fun) if rescales and has_every_class else None
         return better or cls(float(np.exp(plain.x)), None)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from dxnv._messages import UserError, matches, unknown
 from dxnv.inference.block_prediction import Answered, Answers
-from dxnv.inference.predictors import Classification, Predictor, Router, outputs_of, router_of
+from dxnv.inference.predictors import Classification, Predictor, Router, router_of
 from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.randomness import fingerprints, first_copies, row_keys
@@ -66,7 +66,7 @@ class Goal:
     def values(self, predictor: Predictor, X: Matrix, dtype: DTypeLike) -> Array:
         """Each row's value, (n_rows,). It may pass a target's limit, where predictions tie."""
         if not isinstance(predictor, Classification):
-            return outputs_of(predictor, X, dtype)[:, 0]
+            return predictor.outputs(X, dtype)[1][:, 0]
         values = np.empty(X.shape[0])
         for span in batches(X.shape[0], len(predictor.classes)):
             values[span] = predictor.probabilities(X[span], dtype)[:, self.code]

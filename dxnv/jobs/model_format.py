@@ -69,7 +69,7 @@ SCHEMA: dict[str, Stored[Any]] = {
     "landmarks": Stored(Landmarks, scaling="scaling", kernel="kernel", points="points"),
     "regression": Stored(
         Regression, expansion="expansion", flat="flat", spread="error_model"
-    ).adding(limits="limits", extremes="extremes"),
+    ).adding(limits="limits", extremes="extremes", label_range="label_range"),
     "rescaling": Stored(Rescaling, slopes="slopes", intercepts="intercepts"),
     "scaling": Stored(Scaling, mean="mean", centre="centre", scale="scale"),
     "softening": Stored(

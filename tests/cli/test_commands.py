@@ -61,7 +61,8 @@ def test_falk_is_given_a_store_that_is_gone_once_the_model_is_saved(cli, schedul
     assert cli(line).json["cells"] > 3
     assert sorted(os.listdir()) == ["d.zarr", "m.zarr"]
     assert cli("inspect m.zarr --json").json["parameters"]["store"] is None
-    assert cli(f"evaluate m.zarr d.zarr --scheduler {scheduler} --json").json["accuracy"] > 0.99
+    cli("generate spirals t.zarr --rows 2000 --seed 1")
+    assert cli(f"evaluate m.zarr t.zarr --scheduler {scheduler} --json").json["accuracy"] > 0.99
 
 
 def test_a_scheduler_gives_the_model_that_python_gives(cli, stores, scheduler):

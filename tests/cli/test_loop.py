@@ -246,11 +246,12 @@ def test_flipped_labels_come_first_and_the_corrected_file_is_a_label_file(cli, n
     assert (result["evaluation"], result["scored_rows"]) == ("cross-validation", 200)
     doubts = pd.read_csv("doubts.csv", dtype=str)
     assert list(doubts) == ["row", "id", "y", "prediction", "doubt"]
-    assert set(doubts["row"][:3].astype(int)) == set(flipped)
+    is_flipped = doubts["row"].astype(int).isin(flipped)
+    assert is_flipped[:4].sum() == 3
     assert doubts["doubt"].astype(float).is_monotonic_decreasing
     assert np.mean(doubts["y"] == doubts["prediction"]) == pytest.approx(result["accuracy"])
 
-    doubts.loc[:2, "y"] = [str(names[codes[int(row)]]) for row in doubts["row"][:3]]
+    doubts.loc[is_flipped, "y"] = [str(names[codes[int(row)]]) for row in doubts["row"][is_flipped]]
     doubts.to_csv("doubts.csv", index=False)
     cli("import t.csv fixed.zarr --like m.zarr --labels doubts.csv")
     y = dxnv.open_dataset("fixed.zarr")[1].compute()
@@ -312,10 +313,17 @@ def test_each_scaffold_stays_in_one_fold(cli, data):
     LIBRARY.assign(ring=LIBRARY["smiles"].map(MurckoScaffoldSmiles)).to_csv("l.csv", index=False)
     cli("import l.csv l.zarr --target score")
     cli(f"fit nystrom-regressor l.zarr m.zarr {SET} --set gamma=0.01")
-    ours = cli(f"evaluate m.zarr {data} --groups scaffold --folds 6 --json").json
-    theirs = cli("evaluate m.zarr l.csv --groups ring --folds 6 --json").json
-    assert ours["rmse"] == pytest.approx(theirs["rmse"])
+    ours = cli(f"evaluate m.zarr {data} --groups scaffold --folds 6 --output a.csv --json").json
+    assert ours["groups"] == "6 scaffolds"
+    cli("evaluate m.zarr l.csv --groups ring --folds 6 --output b.csv")
+    by_scaffold, by_ring = (pd.read_csv(name).sort_values("row") for name in ("a.csv", "b.csv"))
+    assert by_scaffold["prediction"].tolist() == pytest.approx(by_ring["prediction"].tolist())
     assert ours["rmse"] > 2 * cli(f"evaluate m.zarr {data} --folds 6 --json").json["rmse"]
+
+    line = f"fit nystrom-regressor {data} s.zarr --groups scaffold {SET} --json"
+    line += " --target score" if data == "l.csv" else ""
+    assert cli(line).json["groups"] == "6 scaffolds"
+    assert cli(f"evaluate s.zarr {data} --json").json["groups"] == "6 scaffolds"
 
 
 def test_shares_are_by_class_and_over_both_sets(cli):

@@ -330,7 +330,7 @@ def test_a_run_writes_a_map_and_its_report_shows_one_and_names_blocks(cli):
     assert list(found) == list(expected)
     assert_array_equal(list(found.values()), list(expected.values()))
     page = Path("run/report.html").read_text()
-    assert "polygons, each kept whole" in page
+    assert "plots, each kept whole" in page
     assert page.count('<svg class="map"') == 2
 
     small = json.loads(Path("run/diagnosis.json").read_text())["map"]
@@ -343,7 +343,7 @@ def test_a_run_writes_a_map_and_its_report_shows_one_and_names_blocks(cli):
     }
 
     run = dxnv.run(tables | {"evaluate": {"blocks": 100}}, overwrite=True)
-    assert (run.metrics["blocks"], run.metrics["notes"]) == (100, [])
+    assert (run.metrics["blocks"], run.metrics["groups"]) == (100, "7 plots")
     assert "whole squares, 100 on a side" in Path("run/report.html").read_text()
     # Editing a shapefile's attributes changes only the file beside the one that is named.
     write_vector("other.shp", shapes, cover=COVER[cells][::-1])

@@ -108,6 +108,7 @@ OPTIONS = {
     "target": (["y"], LABELLED, has_the_target),
     "id": ("key", WITH_IDS, has_the_ids),
     "groups": ("site", WITH_IDS, has_the_groups),
+    "time": ("b", LABELLED - GRAPHS - {"rows.svm"}, UNCHANGED),
     "keep": (["site"], WITH_IDS, has_the_kept_column),
     "drop": (["a"], LABELLED - {"rows.svm", "tudataset", "graphs.zarr"}, lacks_the_first_column),
     "text": (["y"], LABELLED, has_classes),

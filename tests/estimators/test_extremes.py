@@ -127,6 +127,13 @@ def test_a_lone_extreme_does_not_bend_a_linear_function():
     assert errors[1] < 1.05 * errors[0]
 
 
+def test_a_wild_query_is_predicted_within_the_range_of_the_labels():
+    y = 2 * X[:, 0] + X[:, 1]
+    model = NystromRegressor(random_state=0).fit(X, y)
+    queries = np.array([[1e30, 0, 0], [-1e4, 0, 0], [4, 2, 0]])
+    assert_allclose(model.predict(queries), [y.max(), y.min(), 10], rtol=0.02)
+
+
 def test_a_mark_outside_the_samples_costs_no_pass(shrink):
     shrink(nystrom_sample_rows=2000)
     rows = np.random.default_rng(0).normal(size=(20_000, 2))

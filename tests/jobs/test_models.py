@@ -66,7 +66,8 @@ def test_a_loaded_model_answers_exactly_as_the_saved_one(tmp_path, case):
         assert vars(loaded).keys() == vars(model).keys()
         np.testing.assert_equal(loaded.get_params(), model.get_params())
         stored = json.loads((tmp_path / "m" / "zarr.json").read_text())["attributes"]["fitted"]
-        optional = {"coverage_", "encoding_", "feature_names_in_"}
+        optional = {"coverage_", "encoding_", "feature_names_in_", "groups_", "trace_"}
+        optional |= {"x_extremes_", "y_extremes_"}
         assert stored.keys() - optional == set(stored_keys(model))
 
 

@@ -132,7 +132,8 @@ def test_falk_keeps_its_cells_on_s3(cli, hosts, s3, bucket, shrink):
     cli(f"generate spirals {bucket}/d.zarr --rows 6000")
     options = f"--set cell_size=4000 --set C=10 --set gamma=50 --scheduler {hosts.address} --json"
     assert cli(f"fit falk-classifier {bucket}/d.zarr {bucket}/m.zarr {options}").json["cells"] > 1
-    assert cli(f"evaluate {bucket}/m.zarr {bucket}/d.zarr --json").json["accuracy"] > 0.98
+    cli("generate spirals t.zarr --rows 1000 --seed 1")
+    assert cli(f"evaluate {bucket}/m.zarr t.zarr --json").json["accuracy"] > 0.98
     assert cli(f"predict {bucket}/m.zarr {bucket}/d.zarr {bucket}/p.csv").code == 0
     assert sorted(Path(name).name for name in s3.ls(bucket)) == ["d.zarr", "m.zarr", "p.csv"]
 

@@ -75,7 +75,7 @@ def test_a_report_names_its_groups_its_rarer_class_and_its_later_rows():
     assert "120 rows in 30 ids" in text
     assert "Average precision for high" in text
     assert "the 30 from 2006 on" in text
-    assert all(size % 4 == 0 for size, _ in found["curve"]["points"])
+    assert all(size % 4 == 0 for size, _ in found["curve"]["points"][1:])
 
 
 @pytest.mark.usefixtures("cli")

@@ -26,7 +26,7 @@ SIZES = {
     "lease_pauses": "storage.leases._CONFLICT_PAUSES",
     # Methods
     "auto_held_bytes": "estimators.auto.choice.HELD_BYTES",
-    "auto_few_labels": "estimators.auto.choice._FEW_LABELS",
+    "auto_few_labels": "estimators.auto.choice.FEW_LABELS",
     "auto_most_xnv_labels": "estimators.auto.choice._MOST_XNV_LABELS",
     "falk_held_bytes": "estimators.falk.estimator.HELD_BYTES",
     "falk_cluster_rows": "estimators.falk.estimator._CLUSTER_ROWS",

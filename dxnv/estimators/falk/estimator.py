@@ -320,7 +320,9 @@ class FaLK(Learner):
         else:
             assert isinstance(coding, ClassCoding)
             scores, targets = chosen.held_out, chosen.targets
-            predictor = classification(models, scores, targets, sample.X, survey, coding)
+            predictor = classification(
+                models, scores, targets, sample.X, survey, coding, are_local=True
+            )
         attributes = _attributes(kernel_name, chosen, trained)
         return self._fitted(survey, predictor, attributes, novelty=novelty, held_out=held_out)
 
