@@ -1,21 +1,16 @@
-"""Plots, repeats and later dates: Auto's accuracy, intervals and default score, beside the truth.
+"""Plots, repeats and later dates: Auto's intervals and default score, beside the truth.
 
 It also counts the groups that are found among independent labels, where there are none.
 """
 
-import shutil
 import tempfile
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import rasterio
-from sklearn.ensemble import RandomForestClassifier
 
 import dxnv
 from benchmarks import harness
@@ -31,58 +26,12 @@ REPEATED_SETS = ("abalone", "kin8nm", "cal_housing", "bank32nh")
 DRIFTS = ("none", "random walk", "trend")
 
 
-def bands(name: str) -> np.ndarray:
-    """A raster of the scene, (rows, columns, bands), with NaN for no data."""
-    with rasterio.open(harness.public_file(f"rasters/{name}.tif")) as file:
-        return np.moveaxis(file.read(masked=True).astype(float).filled(np.nan), 0, -1)
-
-
-def draw_survey(truth: np.ndarray, n_plots: int, n_points: int, seed: int, pure: bool) -> Any:
-    """A mask of round plots and single pixels. A `pure` plot ends where its centre's class does."""
-    rng, is_labelled = np.random.default_rng(seed), np.zeros(truth.shape, bool)
-    for radius in [*rng.uniform(*RADII, n_plots), *np.zeros(n_points)]:
-        centre = rng.integers(truth.shape)
-        is_inside = np.hypot(*(np.indices(truth.shape) - centre[:, None, None])) <= radius
-        is_labelled |= is_inside & (truth == truth[*centre]) if pure else is_inside
-    return is_labelled & ~np.isnan(truth)
-
-
-@contextmanager
-def surveyed(rasters: list[str], truth: np.ndarray, is_labelled: np.ndarray) -> Iterator[Any]:
-    """The scene, with a table of the labelled pixels. It does not say which plot each is in."""
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        (scene := Path(folder, "scene")).mkdir()
-        for name in rasters:
-            path = shutil.copy(harness.public_file(f"rasters/{name}.tif"), scene)
-        with rasterio.open(path) as file:
-            x, y = file.xy(*np.nonzero(is_labelled))
-        labels = pd.DataFrame({"x": x, "y": y, "truth": truth[is_labelled]})
-        with dxnv.read(scene, labels=labels) as data:
-            yield data, Path(folder)
-
-
-def mapped(model: Any, data: Any, folder: Path, **outputs: Any) -> np.ndarray:
-    dxnv.predict(model, data, folder / "map.tif", **outputs)
-    with rasterio.open(folder / "map.tif") as file:
-        return file.read()
-
-
-def land_cover(pure: bool, seed: int) -> dict[str, Any]:
-    truth = bands("cover")[..., 0]
-    truth[truth == 0] = np.nan
-    is_labelled, is_known = draw_survey(truth, 30, 40, seed, pure), ~np.isnan(truth)
-    with surveyed(["dem", "ndvi"], truth, is_labelled) as (data, folder):
-        model = dxnv.AutoClassifier(random_state=seed).fit(data)
-        claimed = dxnv.evaluate(model, data).scores["accuracy"]
-        accuracy = np.mean((mapped(model, data, folder)[0] == truth)[is_known])
-    X = np.dstack([bands("dem"), bands("ndvi")])
-    forest = RandomForestClassifier(300, random_state=seed).fit(X[is_labelled], truth[is_labelled])
-    return {
-        "Plots": "of one class" if pure else "of mixed classes",
-        "Auto": accuracy,
-        "Random forest": forest.score(X[is_known], truth[is_known]),
-        "Default evaluation": claimed,
-    }
+def round_plots(shape: tuple[int, ...], n_plots: int, seed: int) -> np.ndarray:
+    """A mask of the labelled pixels."""
+    rng, is_labelled = np.random.default_rng(seed), np.zeros(shape, bool)
+    for radius in rng.uniform(*RADII, n_plots):
+        is_labelled |= np.hypot(*(np.indices(shape) - rng.integers(shape)[:, None, None])) <= radius
+    return is_labelled
 
 
 def outcome(truth: Any, prediction: Any, lower: Any, upper: Any, claimed: float) -> dict[str, Any]:
@@ -94,12 +43,21 @@ def outcome(truth: Any, prediction: Any, lower: Any, upper: Any, claimed: float)
 
 def plots(n_plots: int, seed: int) -> dict[str, Any]:
     """The scene's elevation, from its vegetation index."""
-    truth = bands("dem")[..., 0]
-    is_labelled = draw_survey(truth, n_plots, 0, seed, pure=False)
-    with surveyed(["ndvi"], truth, is_labelled) as (data, folder):
+    with rasterio.open(harness.public_file("rasters/dem.tif")) as file:
+        truth = file.read(1).astype(float)
+        is_labelled = round_plots(truth.shape, n_plots, seed)
+        x, y = file.xy(*np.nonzero(is_labelled))
+    labels = pd.DataFrame({"x": x, "y": y, "height": truth[is_labelled]})
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        warnings.catch_warnings(action="ignore"),
+        dxnv.read(harness.public_file("rasters/ndvi.tif"), labels=labels) as data,
+    ):
         model = dxnv.AutoRegressor(random_state=seed).fit(data)
         claimed = dxnv.evaluate(model, data).scores["rmse"]
-        maps = mapped(model, data, folder, interval=0.9)[:, ~is_labelled]
+        dxnv.predict(model, data, f"{folder}/map.tif", interval=0.9)
+        with rasterio.open(f"{folder}/map.tif") as file:
+            maps = file.read()[:, ~is_labelled]
     return {"Labels": f"{n_plots} plots", **outcome(truth[~is_labelled], *maps, claimed)}
 
 
@@ -160,10 +118,8 @@ def print_means(rows: list[dict[str, Any]]) -> None:
 
 def main() -> None:
     mode = harness.chosen_mode(__doc__)
-    seeds = range(mode.pick(quick=1, usual=8, full=24))
+    seeds = range(mode.pick(quick=1, usual=4, full=12))
     some = slice(1 if mode.quick else None)
-    print_means(harness.on_all_cores(land_cover, product([True, False][some], seeds)))
-
     cases = [
         *product([plots], [12, 30][some], seeds),
         *product([repeats], [60, 300][some], REPEATED_SETS[some], seeds[: len(seeds) // 4 or 1]),

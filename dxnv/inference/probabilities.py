@@ -165,11 +165,13 @@ class Softening:
 
     `imputation` gives the part of the scores' variance that a row has lost, and `usual` is the mean
     part that the labelled rows had lost. With `lost` beyond that, a row keeps
-    `(1 - lost ** onset) ** power` of its own scores.
+    `(1 - lost ** onset) ** power` of its own scores. Those are first moved by `lost` times the gap
+    from `empty`, the scores of a row of means, which is often a far surer case than a real row.
     """
 
     imputation: Imputation
     prior: Array
+    empty: Array
     usual: float
     onset: float
     power: float
@@ -187,10 +189,11 @@ class Softening:
         imputation = Imputation.of(probing.starts, changes, totals=np.ones(1))
         shares = np.maximum(class_weights / class_weights.sum(), _LEAST_SHARE)
         prior = _as_outputs(np.log(shares)) / sharpness
+        empty = rescaled(probing.empty[None].copy(), rescaling)[0]
         blanked = rescaled(probing.blanked.copy(), rescaling)
         truth = softmax(sharpness * per_class(rescaled(probing.whole.copy(), rescaling)), axis=1)
 
-        unshaped = cls(imputation, prior, usual=0.0, onset=1.0, power=1.0)
+        unshaped = cls(imputation, prior, empty, usual=0.0, onset=1.0, power=1.0)
         lost = unshaped._lost(probing.masks)
 
         def loss(softening: Self) -> float:
@@ -210,7 +213,8 @@ class Softening:
 
     def _shrunk(self, scores: Array, lost: Array) -> Array:
         further = np.maximum(lost - self.usual, 0) / max(1 - self.usual, _LEAST_SHARE)
-        return self.prior + (1 - further**self.onset) ** self.power * (scores - self.prior)
+        own = scores - self.prior - further * (self.empty - self.prior)
+        return self.prior + (1 - further**self.onset) ** self.power * own
 
     def apply(self, X: Matrix, scores: Array) -> None:
         """Shrink the `scores` of the rows `X`, (n_rows, n_outputs), in place."""

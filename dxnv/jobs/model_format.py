@@ -76,6 +76,7 @@ SCHEMA: dict[str, Stored[Any]] = {
         Softening,
         imputation="imputation",
         prior="prior",
+        empty="empty",
         usual="usual",
         onset="onset",
         power="power",

@@ -322,7 +322,7 @@ def test_each_scaffold_stays_in_one_fold(cli, data):
 
     line = f"fit nystrom-regressor {data} s.zarr --groups scaffold {SET} --json"
     line += " --target score" if data == "l.csv" else ""
-    assert cli(line).json["groups"] == "6 scaffolds"
+    assert cli(line).json["steps"]["learner"]["groups"] == "6 scaffolds"
     assert cli(f"evaluate s.zarr {data} --json").json["groups"] == "6 scaffolds"
 
 
