@@ -40,6 +40,12 @@ _LIKE_LABELS = 0.6
 """Copies' labels must differ by under this share of what the next nearest rows' labels do."""
 _FEWEST_DIFFERENCES = 3
 """Clusters are cells of a table if the next row differs in fewer features than this."""
+_LEAST_NOISE = 0.003
+"""A column that copies share exactly is taken to vary by this share of its deviation."""
+_RADIUS_RANK = 0.75
+"""The quantile of the distances between copies that sets how near a further copy must be."""
+_RADIUS_MARGIN = 1.3
+"""Multiplies that distance, since the copies that show a gap are the nearer ones."""
 _FAMILIAR_SHARE = 0.5
 """Clusters are kinds of row, too, if this share of the unlabelled rows falls in them."""
 
@@ -126,11 +132,35 @@ def repeats(
         if np.mean(squares <= radius**2) >= _FAMILIAR_SHARE:
             return None
 
-    # A subject is known by its first row.
+    if isinstance(points, np.ndarray):
+        points = points if are_classes else np.column_stack([points, rankdata(y, axis=0)])
+        points = _in_units_of_noise(points, probes, copies)
+    return _subjects(points, probes, copies, gap=gap, count=count, most=most)
+
+
+def _in_units_of_noise(points: Array, rows: Array, copies: Array) -> Array:
+    """The points, with each column divided by its usual difference between `rows` and `copies`."""
+    noise = np.sqrt(np.mean((points[rows] - points[copies]) ** 2, axis=0))
+    noise = np.maximum(noise, _LEAST_NOISE * points.std(axis=0))
+    return (points - points.mean(axis=0)) / np.where(noise > 0, noise, 1)
+
+
+def _subjects(
+    points: Matrix, known: Array, copies: Array, *, gap: float, count: int, most: int
+) -> Array:
+    """Each row's subject, as the number of its first row. The rows `known` have these `copies`.
+
+    Where subjects lie close together, a row has no gap. It then takes the neighbours that are as
+    near as copies usually are, since joining two subjects does far less harm than splitting one.
+    """
+    rows = np.arange(points.shape[0])
+    squares = squared_distances(points[known], points[copies]).diagonal()
+    radius = _RADIUS_MARGIN * np.sqrt(np.quantile(squares, _RADIUS_RANK))
     subjects = []
     for span in batches(len(rows), 2 * len(rows)):
         found = _Neighbours.of(points, rows[span], count)
         is_copy = np.arange(count) < found.n_copies(gap, most)[:, None]
+        is_copy[:, :most] |= found.distances[:, :most] <= radius
         subjects.append(np.where(is_copy, found.positions, len(rows)).min(axis=1))
     firsts = np.minimum(np.concatenate(subjects), rows)
     return firsts[firsts]
