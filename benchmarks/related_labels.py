@@ -22,7 +22,6 @@ VISITS = (2, 9)
 """A subject has from 2 to 8 rows."""
 JITTER = 0.03
 """A visit's noise, in its columns' standard deviations."""
-REPEATED_SETS = ("abalone", "kin8nm", "cal_housing", "bank32nh")
 DRIFTS = ("none", "random walk", "trend")
 
 
@@ -36,8 +35,9 @@ def round_plots(shape: tuple[int, ...], n_plots: int, seed: int) -> np.ndarray:
 
 def outcome(truth: Any, prediction: Any, lower: Any, upper: Any, claimed: float) -> dict[str, Any]:
     return {
-        "90% intervals cover": np.mean((lower <= truth) & (truth <= upper)),
-        "Default RMSE / true": claimed / np.sqrt(np.mean((truth - prediction) ** 2)),
+        "covered": np.mean((lower <= truth) & (truth <= upper)),
+        "claimed": claimed / np.std(truth),
+        "true": np.sqrt(np.mean((truth - prediction) ** 2)) / np.std(truth),
     }
 
 
@@ -110,19 +110,28 @@ def run(function: Any, *arguments: Any) -> dict[str, Any]:
 
 
 def print_means(rows: list[dict[str, Any]]) -> None:
-    table = pd.DataFrame(rows)
-    by_case = table.groupby(table.columns[0], sort=False)
-    cells = by_case.mean().map("{:.3f}".format) + by_case.sem().map(" ± {:.3f}".format)
-    harness.print_table(cells.reset_index().to_dict("records"))
+    def row(name: str, runs: pd.DataFrame) -> dict[str, Any]:
+        ratios = runs["claimed"] / runs["true"]
+        return {
+            "Labels": name,
+            "Runs": len(runs),
+            "90% intervals cover": f"{runs['covered'].mean():.1%} ± {runs['covered'].sem():.1%}",
+            "Mean RMSE, default over true": f"{runs['claimed'].mean() / runs['true'].mean():.2f}",
+            "In single runs": f"{ratios.min():.2f} to {ratios.max():.2f}",
+        }
+
+    harness.print_table(row(*case) for case in pd.DataFrame(rows).groupby("Labels", sort=False))
 
 
 def main() -> None:
     mode = harness.chosen_mode(__doc__)
-    seeds = range(mode.pick(quick=1, usual=4, full=12))
+    seeds = range(mode.pick(quick=1, usual=4, full=20))
     some = slice(1 if mode.quick else None)
     cases = [
         *product([plots], [12, 30][some], seeds),
-        *product([repeats], [60, 300][some], REPEATED_SETS[some], seeds[: len(seeds) // 4 or 1]),
+        *product(
+            [repeats], [60, 300][some], harness.REGRESSION[some], seeds[: len(seeds) // 10 or 1]
+        ),
         *product([later_dates], DRIFTS[some], seeds),
     ]
     print_means(harness.on_all_cores(run, cases))

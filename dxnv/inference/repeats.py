@@ -126,6 +126,8 @@ def repeats(
     if to_others < _FEWEST_DIFFERENCES and to_copies < X.shape[1]:
         return None
     points = space.with_landmarks(X).points
+    if isinstance(X, np.ndarray) and _is_one_category_apart(X, points, probes, copies, others):
+        return None
     if unlabelled.shape[0] >= _FEWEST_REPEATED:
         _, squares = nearest(space.with_landmarks(unlabelled).points, points)
         radius = np.median(neighbours.distances[probes, n_copies]) / gap
@@ -184,6 +186,20 @@ def _label_differences(
         return [float(np.mean(codes[rows] != codes[others])) for others in partners]
     ranks = rankdata(y, axis=0)
     return [float(np.mean((ranks[rows] - ranks[others]) ** 2)) for others in partners]
+
+
+def _is_one_category_apart(
+    X: Array, points: Array, rows: Array, copies: Array, others: Array
+) -> bool:
+    """Whether one category makes the gap: in all else, `others` are as near `rows` as `copies`."""
+    is_binary = ColumnStats.of(X).are_binary()
+    if np.median(_n_differences(X[:, is_binary], rows, others)) >= _FEWEST_DIFFERENCES:
+        return False
+    near, far = (
+        np.linalg.norm((points[rows] - points[one])[:, ~is_binary], axis=1)
+        for one in (copies, others)
+    )
+    return bool(np.mean(far < _LEAST_GAP * near) > 1 / 2)
 
 
 def _n_differences(X: Matrix, rows: Array, others: Array) -> Array:

@@ -72,11 +72,20 @@ def test_near_copies_give_the_subjects(form, noise):
     assert_allclose(found.alpha_, quick().fit(form(np.abs(X)), y, groups=who).alpha_)
 
 
+def test_subjects_that_lie_close_together_are_not_split():
+    who, X, y, _, _ = visits(200, 5, noise=0.03)
+    X = X[:, :3] * np.where(who % 3, 1, 0.3)[:, None]  # A third of them are crowded.
+    X += np.random.default_rng(1).normal(0, 0.02, X.shape)
+    assert 170 <= int(quick().fit(X, y).groups_.split()[0]) <= 210
+
+
 def independent_rows():
     rng = np.random.default_rng(0)
     codes = rng.integers(4, size=(600, 3))
     yield "few categories", codes, codes.sum(axis=1)
     yield "one-hot", np.eye(60)[codes[:, 0] * 15 + np.arange(600) % 15], codes[:, 0]
+    districts = rng.integers(80, size=600)
+    yield "a category and numbers", np.c_[np.eye(80)[districts], rng.random((600, 2))], districts
     ages = rng.integers(90, size=(600, 1))
     yield "whole numbers", ages, np.sin(ages[:, 0])
     line = rng.random((600, 1))
@@ -179,6 +188,16 @@ def test_labelled_cells_that_touch_are_a_plot(has_hole, chunks):
 def test_scattered_cells_are_no_plots(share):
     cube, y = scene(np.random.default_rng(0).random((60, 60)) < share)
     assert quick().fit(cube, y).groups_ is None
+
+
+def test_polygons_of_one_cell_that_touch_are_a_plot():
+    geopandas, shapely = (pytest.importorskip(name) for name in ("geopandas", "shapely"))
+    cube, _ = scene(np.ones((60, 60), bool))
+    cells = [(x, y) for x in range(60) for y in range(3) if x % 10 < 3]
+    boxes = [shapely.box(x - 0.4, y - 0.4, x + 0.4, y + 0.4) for x, y in cells]
+    fields = geopandas.GeoDataFrame({"height": np.arange(54.0)}, geometry=boxes)
+    with pytest.warns(UserWarning, match="no CRS"), dxnv.read(cube, labels=fields) as data:
+        assert quick().fit(data).groups_ == "6 plots"
 
 
 @pytest.mark.parametrize("width", [30, 60])
