@@ -35,6 +35,9 @@ def as_lines(facts: Mapping[Any, Any], indent: str = "") -> Iterator[str]:
     for key, value in facts.items():
         if key == "warnings" and isinstance(value, list):
             yield from (f"{indent}warning: {as_text(text)}" for text in value)
+        elif key == "notes" and isinstance(value, list):
+            for at, note in enumerate(value):
+                yield f"{indent}{'' if at else key:<{width}}  {as_text(note)}"
         elif isinstance(value, Mapping):
             yield f"{indent}{key}"
             yield from as_lines(value, indent + "  ")

@@ -24,6 +24,7 @@ from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.formats.read_options import NONE, SCAFFOLD, ReadOptions, option
 from dxnv.numerics.blocks import ColumnNames
 from dxnv.numerics.matrices import Array
+from dxnv.numerics.spellings import spelling_key
 from dxnv.storage.locations import PathLike
 from dxnv.storage.readers import Reader
 
@@ -214,7 +215,10 @@ class Dataset(Shown):
         return self.suited(None, groups=groups)
 
     def column_at(self, name: str, numbers: Array) -> Array | None:
-        """The "groups", "ids" or "polygons" of these rows of the `labelled_sets`, if it has any."""
+        """The "groups", "ids" or "polygons" of these rows of the `labelled_sets`, if it has any.
+
+        All the spellings of a group give the same text, and an empty one gives None.
+        """
         if all(getattr(one, name) is None for one in self.labelled_sets):
             return None
         values, first = np.full(len(numbers), np.nan, float if name == "polygons" else object), 0
@@ -227,6 +231,8 @@ class Dataset(Shown):
                 taken = column[numbers[own] - first]
                 values[own] = computed(taken) if is_lazy(taken) else taken
             first = stop
+        if name == "groups":
+            values[:] = [spelling_key(v) or None if isinstance(v, str) else v for v in values]
         return values
 
     @property

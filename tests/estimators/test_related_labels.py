@@ -124,6 +124,14 @@ def test_a_repeated_id_or_a_named_column_gives_the_groups(tmp_path):
     assert dxnv.load(tmp_path / "model.zarr").groups_ == "30 groups"
 
 
+def test_the_spellings_of_a_group_are_one_group():
+    who, X, y, _, _ = visits(30, 4, noise=1)
+    names = [["Site {}", "site {} ", "SITE {}"][row % 3].format(at) for row, at in enumerate(who)]
+    assert quick().fit(X, y, groups=names).groups_ == "30 groups"
+    with pytest.raises(ValueError, match="no group"):
+        quick().fit(X, y, groups=[" ", *names[1:]])
+
+
 def test_a_dask_frame_gives_its_groups_and_labels():
     who, X, y, _, _ = visits(30, 4, noise=1)
     table = dd.from_pandas(pd.DataFrame(X).add_prefix("x").assign(y=y, site=who), npartitions=3)
