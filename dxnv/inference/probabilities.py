@@ -209,7 +209,7 @@ class Softening:
 
     def _lost(self, is_missing: Array) -> Array:
         everything = self.imputation.variances_without(np.ones((1, is_missing.shape[1]), bool))
-        return (self.imputation.variances_without(is_missing) / max(everything[0, 0], 1)).clip(0, 1)
+        return (self.imputation.variances_without(is_missing) / (everything[0, 0] or 1)).clip(0, 1)
 
     def _shrunk(self, scores: Array, lost: Array) -> Array:
         further = np.maximum(lost - self.usual, 0) / max(1 - self.usual, _LEAST_SHARE)

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from sklearn.base import clone
+from sklearn.datasets import load_digits
 
 import dxnv
 
@@ -66,3 +67,13 @@ def test_a_row_without_the_telling_columns_gets_about_the_classes_shares(model, 
     mixed = np.vstack([blind, rows])
     assert_allclose(model.predict_proba(mixed)[300:], model.predict_proba(rows), atol=1e-6)
     assert_methods_agree(model, mixed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", [0.5, 0.9])
+def test_confidence_matches_accuracy_however_many_pixels_are_missing(share):
+    images, digits = load_digits(return_X_y=True)
+    model = dxnv.AutoClassifier(0).fit(images[::9], digits[::9], X_unlabeled=images)
+    rows = np.where(np.random.default_rng(0).random(images.shape) < share, np.nan, images)
+    confidence = model.predict_proba(rows).max(axis=1).mean()
+    assert confidence == pytest.approx(model.score(rows, digits), abs=0.08)
