@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from functools import cache
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -43,9 +42,15 @@ def measure(name: str, seed: int, n_labels: int = N_LABELS) -> dict[str, Any]:
     }
 
 
-def outcome(model: Any, truth: Any, plain_width: float, *data: Any) -> dict[str, float]:
-    """Whether `estimate` refuses, the share of intervals that miss, and their relative width."""
+def outcome(truth: Any, plain_width: float, *data: Any) -> dict[str, float]:
+    """Whether dxnv refuses, the share of intervals that miss, and their relative width.
+
+    The `truth` is the mean, or else every row's class. The model is quick to cross-fit, so that
+    there can be many draws.
+    """
+    cls = dxnv.NystromClassifier if np.ndim(truth) else dxnv.NystromRegressor
     try:
+        model = cls(30, selection="uniform", random_state=0).fit(*data)
         result = dxnv.estimate(model, *data, level=LEVEL)
     except ValueError as error:
         return {"refused": 1, "as biased": "no random sample" in str(error), "missed": 0}
@@ -59,12 +64,6 @@ def outcome(model: Any, truth: Any, plain_width: float, *data: Any) -> dict[str,
     }
 
 
-def small_model(X: Any, y: Any = None, *, has_classes: bool = False) -> Any:
-    """A model that is quick to cross-fit, so that there can be many draws."""
-    cls = dxnv.NystromClassifier if has_classes else dxnv.NystromRegressor
-    return cls(30, selection="uniform", random_state=0).fit(X, y)
-
-
 def student_width(values: np.ndarray) -> float:
     """The width of the plain mean's interval, or NaN if it has none."""
     return 2 * stats.t.ppf((1 + LEVEL) / 2, len(values) - 1) * stats.sem(values) or np.nan
@@ -73,10 +72,9 @@ def student_width(values: np.ndarray) -> float:
 def of_table(X: np.ndarray, y: np.ndarray, rows: Any, has_classes: bool = False) -> dict:
     given = np.full(len(y), np.nan)
     given[rows] = y[rows]
-    model = small_model(X[rows], y[rows], has_classes=has_classes)
     if has_classes:
-        return outcome(model, y, np.nan, X, given)
-    return outcome(model, y.mean(), student_width(y[rows]), X, given)
+        return outcome(y, np.nan, X, given)
+    return outcome(y.mean(), student_width(y[rows]), X, given)
 
 
 TAILS = {
@@ -96,7 +94,6 @@ def tails(kind: str, n_labels: int, rng: np.random.Generator) -> dict[str, float
     return of_table(X, TAILS[kind](X[:, 0], rng), np.arange(n_labels))
 
 
-@cache
 def public_rows(name: str) -> tuple[np.ndarray, np.ndarray]:
     return harness.split(*harness.labelled_table(name), 5000, FIRST_SEED)[:2]
 
@@ -129,7 +126,7 @@ def subjects(way: str, n_subjects: int, rng: np.random.Generator) -> dict[str, f
     table = pd.DataFrame(rng.normal(traits[who], 0.1)).add_prefix("x").assign(subject=who)
     table["y"] = np.where(np.isin(who, drawn), y, np.nan)
     with dxnv.read(table, target="y", groups="subject") as data:
-        return outcome(small_model(data), y.mean(), student_width(values[drawn]), data)
+        return outcome(y.mean(), student_width(values[drawn]), data)
 
 
 def of_map(scene: Path, values: np.ndarray, cells: np.ndarray, truth: Any, width: float) -> dict:
@@ -142,7 +139,7 @@ def of_map(scene: Path, values: np.ndarray, cells: np.ndarray, truth: Any, width
         labels = Path(folder, "labels.csv")
         pd.DataFrame({"x": x, "y": y, "value": values[cells]}).to_csv(labels, index=False)
         with dxnv.read(scene, labels=labels) as data:
-            return outcome(small_model(data, has_classes=np.ndim(truth) > 0), truth, width, data)
+            return outcome(truth, width, data)
 
 
 def latitudes(way: str, n_labels: int, rng: np.random.Generator) -> dict[str, float]:
@@ -269,7 +266,7 @@ def main() -> None:
                 f"{sets['plain covers'].mean():.1%}; labels needed on the median set "
                 f"{sets['needed'].median():.2f}"
             )
-    cases, n_draws = CASES[:1] if mode.quick else CASES, mode.pick(quick=2, usual=5, full=50)
+    cases, n_draws = CASES[:1] if mode.quick else CASES, mode.pick(quick=2, usual=5, full=40)
     harness.print_table(harness.on_all_cores(summary, [(*case, n_draws) for case in cases]))
 
 
