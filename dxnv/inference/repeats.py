@@ -48,6 +48,8 @@ _RADIUS_MARGIN = 1.3
 """Multiplies that distance, since the copies that show a gap are the nearer ones."""
 _FAMILIAR_SHARE = 0.5
 """Clusters are kinds of row, too, if this share of the unlabelled rows falls in them."""
+_FEWEST_BATCHED = 32
+"""Distances to all rows are taken for at least this many at once, to keep the product fast."""
 
 
 @dataclass(frozen=True)
@@ -63,11 +65,14 @@ class _Neighbours:
 
     @classmethod
     def of(cls, points: Matrix, rows: Array, count: int) -> Self:
-        squares = squared_distances(points[rows], points)
-        typical = float(np.sqrt(np.median(squares[:, :_PROBES]))) or 1.0
-        squares[np.arange(len(rows)), rows] = np.inf
-        positions = np.argpartition(squares, count, axis=1)[:, :count]
-        squares = np.take_along_axis(squares, positions, axis=1)
+        to_probes = squared_distances(points[rows], points[:_PROBES])
+        typical = float(np.sqrt(np.median(to_probes))) or 1.0
+        positions, squares = np.empty((len(rows), count), np.intp), np.empty((len(rows), count))
+        for span in batches(len(rows), 2 * points.shape[0], fewest=_FEWEST_BATCHED):
+            to_all = squared_distances(points[rows[span]], points)
+            to_all[np.arange(len(to_all)), rows[span]] = np.inf
+            positions[span] = np.argpartition(to_all, count, axis=1)[:, :count]
+            squares[span] = np.take_along_axis(to_all, positions[span], axis=1)
         order = np.argsort(squares, axis=1, kind="stable")
         distances = np.sqrt(np.sort(squares, axis=1)).clip(min=_ROUNDING * typical)
         return cls(np.take_along_axis(positions, order, axis=1), distances, typical)
