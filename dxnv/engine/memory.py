@@ -278,7 +278,7 @@ def check_this_process(needed: int, hint: str) -> None:
         )
 
 
-def _trim_heap() -> None:
+def trim_heap() -> None:
     """Release the heap's free pages, which glibc keeps and dask counts towards a worker's limit."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
@@ -287,7 +287,7 @@ def _trim_heap() -> None:
 def release_free_memory(result_bytes: int = 0) -> None:
     """Trim the heap on a worker that drives a job, and anywhere after a pass with large results."""
     if is_hosted() or result_bytes > _LARGE_RESULT_BYTES:
-        _trim_heap()
+        trim_heap()
 
 
 @contextmanager
@@ -301,7 +301,7 @@ def trimming_heap_near(memory_limit: int | None) -> Iterator[None]:
             resident = process.memory_info().rss
             lowest = min(lowest, resident)
             if resident > max(_CROWDED_SHARE * memory_limit, lowest + _GROWTH_BYTES):
-                _trim_heap()
+                trim_heap()
                 lowest = process.memory_info().rss
 
     watcher = threading.Thread(target=watch, name="dxnv-heap", daemon=True)

@@ -111,7 +111,7 @@ def test_partitions_too_large_for_the_driver_are_refused_and_automatic_ones_are_
 @pytest.mark.parametrize(("limit", "is_trimmed"), [(10**6, True), (10**15, False), (None, False)])
 def test_the_heap_is_trimmed_only_near_the_limit(monkeypatch, limit, is_trimmed):
     trimmed = threading.Event()
-    monkeypatch.setattr(memory, "_trim_heap", trimmed.set)
+    monkeypatch.setattr(memory, "trim_heap", trimmed.set)
     with memory.trimming_heap_near(limit):
         assert trimmed.wait(30 if is_trimmed else 0.1) == is_trimmed
     assert "dxnv-heap" not in [thread.name for thread in threading.enumerate()]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dxnv.engine.memory import trim_heap
 from dxnv.estimators.falk.routing import Cell, Cells, HeldCells
 from dxnv.estimators.falk.svm import LocalSVMs
 from dxnv.numerics.matrices import Array
@@ -167,6 +168,7 @@ class StoredCells(Cells):
     def __getitem__(self, number: int) -> Cell:
         """One cell, through the cache, which holds the cells of only one model at a time."""
         if not self.is_cached:
+            trim_heap()  # Each of zarr's threads would keep the last cells' buffers.
             return self.read(number).cell
         key = self.token, number
         loaded = _cache.get(key) or self.read(number)
