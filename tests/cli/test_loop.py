@@ -310,7 +310,9 @@ def test_a_cubes_doubts_top_rows_and_estimate_are_of_its_cells_with_data(cli):
 @pytest.mark.parametrize("data", ["l.csv", "l.zarr"])
 @pytest.mark.slow
 def test_each_scaffold_stays_in_one_fold(cli, data):
-    LIBRARY.assign(ring=LIBRARY["smiles"].map(MurckoScaffoldSmiles)).to_csv("l.csv", index=False)
+    # As text, benzene and cyclohexane differ only in case, and would be spellings of one group.
+    rings = pd.factorize(LIBRARY["smiles"].map(MurckoScaffoldSmiles))[0]
+    LIBRARY.assign(ring=rings).to_csv("l.csv", index=False)
     cli("import l.csv l.zarr --target score")
     cli(f"fit nystrom-regressor l.zarr m.zarr {SET} --set gamma=0.01")
     ours = cli(f"evaluate m.zarr {data} --groups scaffold --folds 6 --output a.csv --json").json
