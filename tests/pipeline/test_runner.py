@@ -185,16 +185,17 @@ def test_a_file_that_changes_its_role_is_imported_again(quick):
 
 
 def test_a_test_set_is_scored_on_the_target_that_the_label_file_now_names(quick):
-    table = pd.DataFrame(X[:180], columns=list("abc"))
-    table[:90].to_csv("data.csv", index=False)
-    table = table.assign(up=TRUTH[:180], down=-TRUTH[:180])
-    table[90:].to_csv("test.csv", index=False)
+    table = pd.DataFrame(X, columns=list("abc"))
+    table[:300].to_csv("data.csv", index=False)
+    table = table.assign(up=TRUTH, down=-TRUTH)
+    table[300:].to_csv("test.csv", index=False)
     quick["data"] = {"path": "data.csv", "labels": "labels.csv"}
+    quick["model"] = MODEL | {"random_state": 0}
     for target in "up", "down":
-        table[[target]][:90].to_csv("labels.csv", index_label="row")
+        table[[target]][:300].to_csv("labels.csv", index_label="row")
         run = dxnv.run(quick | {"evaluate": {"path": "test.csv"}}, overwrite=True)
         assert run.metrics["evaluation"] == "held-out"
-        assert run.metrics["r2"] > 0.5  # The other target would give about -3.
+        assert run.metrics["r2"] > 0.9
 
 
 def test_another_file_of_the_same_size_and_time_is_not_taken_for_the_first(quick):

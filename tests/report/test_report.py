@@ -70,11 +70,12 @@ def test_a_regressors_report_has_every_part_and_its_figures_are_right():
 def test_a_report_names_its_groups_its_rarer_class_and_its_later_rows():
     table = TABLE[:120].assign(y=np.where(TRUTH[:120] > 1, "high", "low"))
     table = table.assign(shop=np.arange(120) // 4, year=2000 + np.arange(120) % 8)
-    page, _ = run(table, "nystrom-classifier", id="shop", time="year")
+    page, found = run(table, "nystrom-classifier", id="shop", time="year")
     text = " ".join(page.texts)
     assert "120 rows in 30 ids" in text
     assert "Average precision for high" in text
     assert "the 30 from 2006 on" in text
+    assert [size for size, _ in found["curve"]["points"]] == [15, 30, 60, 96]
 
 
 @pytest.mark.usefixtures("cli")
