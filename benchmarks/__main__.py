@@ -11,6 +11,7 @@ from itertools import compress
 from benchmarks.harness import NO_DATA, add_mode_flags
 
 NAMES = (
+    *("tabarena", "embeddings", "boundaries"),
     *("auto_accuracy", "auto_scale", "extremes", "intervals"),
     "related_labels",
     *("labelling", "totals", "screening", "loop_scale", "map_scores", "map_scale"),

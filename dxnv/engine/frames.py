@@ -53,7 +53,7 @@ def encoded_frame(frame: Any, encoding: Encoding, name: str) -> Array | da.Array
 
 def realigned(X: da.Array, given: Encoding, wanted: Encoding, name: str) -> da.Array:
     """Convert `X` from the encoding `given` to `wanted`, matching the features by name."""
-    if given.features == wanted.features:
+    if given.has_features_of(wanted):
         return X
     align = partial(_aligned, constant(Alignment.of(given, wanted, name)), given, wanted)
     return with_stored_chunks(align(X), lambda: align(in_stored_chunks(X)))

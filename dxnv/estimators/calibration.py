@@ -16,7 +16,7 @@ from dxnv.numerics.kernels.kernels import COUNT_MIXTURE, Kernel
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.solvers.bandwidth import median_heuristic_gamma
 from dxnv.numerics.survey.sampling import Sample, Survey
-from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets
+from dxnv.numerics.targets import ClassCoding, Coding, RealCoding, Targets, group_shares
 
 _KNOWN_ROWS = 100
 """The labelled rows that an error model keeps, to measure a query's distance from the labels."""
@@ -24,6 +24,8 @@ _RARE_SHARE = 0.6
 """Scores stay as the method gave them, unless a class has under this share of the mean size."""
 _LEAST_OWN_ERROR = 0.05
 """At least this share of the held-out squared error is put down to causes other than imputing."""
+_N_TUNED_PARAMETERS = 3
+"""About how many held-out errors choose: a kernel's width and penalties, or a stack's weights."""
 _UNSAMPLED_GAPS = 5
 """The last label may be this many usual gaps between dates later than the last of a sample."""
 
@@ -37,9 +39,8 @@ def calibrated(
     distance from labelled rows.
     """
     if isinstance(coding, ClassCoding):
-        return classification(
-            scorer, held_out.outputs, held_out.targets, held_out.X, survey, coding
-        )
+        softmax = class_softmax(held_out.outputs, held_out.targets, survey, coding)
+        return classification(scorer, softmax, held_out.X, survey, coding)
     scaling = survey.columns.scaling(centre=True, scale=True) if survey.columns else None
     points = scaled(held_out.X[:_KNOWN_ROWS], scaling)
     kernel = Kernel("tanimoto" if kernel_name in ("tanimoto", COUNT_MIXTURE) else "matern")
@@ -50,30 +51,36 @@ def calibrated(
     return regression(scorer, held_out, survey, coding, variance=variance, variances=variances)
 
 
-def classification(
-    scorer: Scorer,
-    scores: Array,
-    targets: Targets,
-    X: Matrix,
-    survey: Survey,
-    coding: ClassCoding,
-    *,
-    are_local: bool = False,
-) -> Classification:
-    """A classifier that is calibrated on the held-out `scores` of rows with these `targets`.
+def akaike_optimism(targets: Targets) -> float:
+    """Akaike's correction of a mean squared error, for the parameters that were tuned on it."""
+    n_groups = float(group_shares(targets.groups, len(targets.weights)).sum())
+    return (n_groups + _N_TUNED_PARAMETERS) / max(n_groups - _N_TUNED_PARAMETERS, 1)
 
-    `X` has any labelled rows, as the `scorer` takes them. The held-out rows `are_local` if they lie
-    in a few neighbourhoods, whose classes' shares rightly differ from those of all the labels.
+
+def class_softmax(
+    scores: Array, targets: Targets, survey: Survey, coding: ClassCoding, *, are_local: bool = False
+) -> Softmax:
+    """The calibration of the held-out `scores` of rows with these `targets`.
+
+    The rows `are_local` if they lie in a few neighbourhoods, whose classes' shares rightly differ
+    from those of all the labels.
     """
     assert survey.classes is not None
-    class_weights = survey.classes.weights * coding.class_weights
     sizes, is_sample = survey.classes.sizes, targets.groups is None and not are_local
-    softmax = Softmax.of(
+    return Softmax.of(
         scores,
         targets,
-        class_weights if is_sample else None,
+        survey.classes.weights * coding.class_weights if is_sample else None,
         rescales=sizes.min() < _RARE_SHARE * sizes.mean(),
     )
+
+
+def classification(
+    scorer: Scorer, softmax: Softmax, X: Matrix, survey: Survey, coding: ClassCoding
+) -> Classification:
+    """A classifier with this calibration. `X` has any labelled rows, as the `scorer` takes them."""
+    assert survey.classes is not None
+    class_weights = survey.classes.weights * coding.class_weights
     softening = None
     if isinstance(X, np.ndarray):
         probing = Probing.of(partial(scored_once, scorer), X, len(coding))

@@ -28,7 +28,7 @@ from dxnv.inference.scoring import ScorePass, Tally
 from dxnv.inference.shortlist import LEARN
 from dxnv.inference.uncertainty import HeldOut, PosteriorVariance
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.survey.sampling import Sample
+from dxnv.numerics.survey.sampling import Survey
 from dxnv.numerics.survey.trace import Trace
 
 FittedModel: TypeAlias = Estimator | Pipeline
@@ -51,8 +51,8 @@ class Fitted:
         Their groups and dates. None for a model from before dxnv kept those.
     class_sizes
         The number of labels of each class. None for a regressor, and for a loaded model.
-    held_out, labelled
-        Any predictions for validation rows, and a sample of the labelled rows. They hold rows, so
+    held_out, survey
+        Any predictions for validation rows, and the first pass's samples. They hold rows, so
         `fitted_` has neither.
     attributes
         The public fitted attributes, such as `alpha_`, by name.
@@ -68,16 +68,17 @@ class Fitted:
     n_labelled: int
     class_sizes: Array | None = None
     held_out: HeldOut | None = None
-    labelled: Sample | None = None
+    survey: Survey | None = None
     attributes: dict[str, Any]
     label_format: LabelFormat
     seed: int
 
     def with_dates(self, column: int | None) -> "Fitted":
         """The model with intervals that allow for later dates, if a feature `column` has dates."""
-        if column is None or self.labelled is None:
+        if column is None or self.survey is None:
             return self
-        predictor = dated(self.predictor, self.labelled, column=column, n_labelled=self.n_labelled)
+        labelled = self.survey.labelled
+        predictor = dated(self.predictor, labelled, column=column, n_labelled=self.n_labelled)
         return replace(self, predictor=predictor)
 
     def checked_novelty(self) -> Coverage:

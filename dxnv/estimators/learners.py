@@ -37,7 +37,10 @@ from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.matrices import Array, rows_holding, stack
 from dxnv.numerics.randomness import fingerprints
 from dxnv.numerics.solvers.bandwidth import MINMAX_SHARES
+from dxnv.numerics.solvers.normal_equations import Examples, weighty
 from dxnv.numerics.spellings import spelling_key, warn_of_spellings
+from dxnv.numerics.survey.groups import count_groups
+from dxnv.numerics.survey.relevance import informative_gaps
 from dxnv.numerics.survey.sampling import Sample, Survey, SurveyPass
 from dxnv.numerics.targets import ClassCoding, ClassCounts, Coding, RealCoding
 from dxnv.storage.readers import Reader
@@ -48,6 +51,8 @@ _WEIGHING_ROWS = 500
 """The most rows from each sample that set the column weights of the kernel for sparse counts."""
 _WEIGHING_VALUES = 2**16
 """The most non-zero counts in those rows, since the model stores a weight for each column."""
+_MOST_TESTED_VALUES = 2**21
+"""Bounds the rows times outputs in which gaps are tested for what they tell of the labels."""
 _LEAST_TARGET_RANGE = 1e-150
 """The variance of a target with a smaller range would underflow float64."""
 
@@ -82,7 +87,8 @@ class Learner(KernelEstimator):
         ----------
         X : a `Dataset`, graphs, or NumPy, SciPy sparse, a data frame, dask or zarr rows
             NaN and marks such as -9999 are imputed with their column's mean, or with 0 in sparse
-            rows, with a warning. Values far outside the rest of their column are compressed.
+            rows, with a warning. A dense column whose gaps tell of the labels also gets a missing
+            indicator. Values far outside the rest of their column are compressed.
         y : array-like of shape (n_rows,), or (n_rows, n_targets) for a regressor
             NaN, None, empty text or a masked entry marks an unlabelled row. A `Dataset` needs none.
         sample_weight : array-like of shape (n_rows,), optional
@@ -231,6 +237,16 @@ class Learner(KernelEstimator):
         survey = relate(survey, rows)
         return replace(survey, fingerprints=fingerprints(survey.labelled.X[:_FINGERPRINTED_ROWS]))
 
+    def _flagged(self, survey: Survey) -> Survey:
+        """A cleaned `survey`, with an indicator for each column whose gaps tell of the labels."""
+        if survey.columns is None or not survey.n_missing:
+            return survey
+        coding = self._coding(survey)
+        sample = weighty(survey.labelled, coding).take(slice(_MOST_TESTED_VALUES // len(coding)))
+        targets = Examples.of(sample, coding).targets
+        columns = informative_gaps(sample.X, targets, count_groups(sample))
+        return survey.flagging(columns) if columns.size else survey
+
     def _fitted(
         self,
         survey: Survey,
@@ -253,7 +269,7 @@ class Learner(KernelEstimator):
             n_labelled=survey.n_labelled,
             class_sizes=survey.classes.sizes if survey.classes else None,
             held_out=held_out,
-            labelled=survey.labelled,
+            survey=survey,
             attributes=count_attributes(survey) | counts | attributes,
             label_format=self._label_format,
             seed=seed_of(self),
@@ -272,9 +288,7 @@ def publish(learner: Learner, fitted: Fitted) -> None:
     if hasattr(learner, "fitted_"):
         for name in learner.fitted_.attributes:
             learner.__dict__.pop(name, None)
-    learner.__dict__.update(
-        fitted.attributes, fitted_=replace(fitted, held_out=None, labelled=None)
-    )
+    learner.__dict__.update(fitted.attributes, fitted_=replace(fitted, held_out=None, survey=None))
 
 
 def memory_estimate(learner: Learner, shape: DataShape) -> MemoryEstimate:

@@ -50,7 +50,7 @@ def checked_rows(
     if reset:
         _record_columns(estimator, data, X if needs_encoding else None, is_array=is_array)
     encoding = getattr(estimator, "encoding_", None)
-    if data.encoding and encoding and data.encoding.features != encoding.features:
+    if data.encoding and encoding and not data.encoding.has_features_of(encoding):
         X = realigned(X, data.encoding, encoding, data.name)
         # A cell may have data only in bands that the model does not use.
         valid = None if valid is None else alongside(valid, X) & has_data(X)

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from dxnv.inference.conformal import related_rows
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.solvers.additive import Additive, Ramps
+from dxnv.numerics.solvers.additive import Additive, Hats
 from dxnv.numerics.targets import group_shares
 
 _PREDICTION_QUANTILES = np.linspace(0.025, 0.975, 12)
@@ -16,9 +16,9 @@ _PREDICTION_QUANTILES = np.linspace(0.025, 0.975, 12)
 _COLUMN_QUANTILES = np.linspace(0.02, 0.98, 5)
 """The knots in each column. They are fewer, as there may be many columns."""
 _PREDICTION_PENALTIES = (30.0, 10.0, 3.0, 1.0)
-"""The ridge penalties that are tried for the prediction's ramps, the smoothest first."""
+"""The ridge penalties that are tried for rises along the prediction, the smoothest first."""
 _COLUMN_PENALTIES = (300.0, 60.0, 12.0, 2.0)
-"""The ridge penalties that are tried for the columns' ramps."""
+"""The ridge penalties that are tried for rises along the columns."""
 _TAIL_SHARE = 0.1
 """The share of errors above the fitted quantile. It matches the default 90% interval."""
 _SMOOTHING = 0.15
@@ -46,12 +46,12 @@ class LocalError(NamedTuple):
 
 
 class _Design(NamedTuple):
-    """A design `matrix`, (n_rows, n_ramps + 1): the values of the `ramps`, and a constant.
+    """A design `matrix`, (n_rows, n_hats + 1): the values of the `hats`, and a constant.
 
     The rows' `weights` sum to 1 in each group. `related` has the rows of each group of several.
     """
 
-    ramps: Ramps
+    hats: Hats
     matrix: Array
     weights: Array
     related: list[Array]
@@ -64,9 +64,9 @@ class _Design(NamedTuple):
         inputs = np.where(is_known, inputs, mean)
         knots = [np.quantile(inputs[:, 0], _PREDICTION_QUANTILES)]
         knots += list(np.quantile(inputs[:, 1:], _COLUMN_QUANTILES, axis=0).T)
-        ramps = Ramps.at(knots, mean)
-        matrix = np.column_stack([ramps(inputs), np.ones(len(inputs))])
-        return cls(ramps, matrix, group_shares(groups, len(inputs)), related_rows(groups))
+        hats = Hats.at(knots, mean)
+        matrix = np.column_stack([hats.design(inputs).toarray(), np.ones(len(inputs))])
+        return cls(hats, matrix, group_shares(groups, len(inputs)), related_rows(groups))
 
 
 def fit_local_error(
@@ -96,11 +96,12 @@ def fit_local_error(
 
 def _fit(design: _Design, sizes: Array, penalties: list[float]) -> LocalError:
     """Smoothed quantile regression of the log errors `sizes`, with a ridge penalty per input."""
-    ramps, matrix, weights, related = design
-    diagonal = np.append(np.array(penalties)[ramps.columns], 0)
+    hats, matrix, weights, related = design
+    rises = hats.rises().toarray()
+    prior = np.pad(rises.T * np.array(penalties)[hats.columns] @ rises, (0, 1))
     # All rows are given the same curvature, so that one solve serves every step.
     weighted = matrix.T * weights
-    smoother = cho_solve(cho_factor(weighted @ matrix + np.diag(diagonal)), weighted)
+    smoother = cho_solve(cho_factor(weighted @ matrix + prior), weighted)
     logs = np.full(len(sizes), np.quantile(sizes, 1 - _TAIL_SHARE))
     for _ in range(_N_STEPS):
         responses = logs + (expit((sizes - logs) / _SMOOTHING) - _TAIL_SHARE) / _CURVATURE
@@ -113,7 +114,7 @@ def _fit(design: _Design, sizes: Array, penalties: list[float]) -> LocalError:
         unexplained = np.eye(len(rows)) - matrix[rows] @ smoother[:, rows]
         held_out[rows] = responses[rows] - np.linalg.solve(unexplained, (responses - logs)[rows])
     return LocalError(
-        model=ramps.model(coefficients[:-1, None], coefficients[-1:]),
+        model=hats.model(coefficients[:, None]),
         held_out=held_out,
         loss=float(np.average(_losses(sizes - held_out), weights=weights)),
     )

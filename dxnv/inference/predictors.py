@@ -194,7 +194,8 @@ class Regression:
         values = self.expansion(X, dtype)
         if X is not raw and self.label_range is not None:
             # A wide kernel would follow its trend all the way out to a typing error.
-            rows = np.flatnonzero((abs(X - raw) > 0).sum(axis=1))
+            own = X[:, : raw.shape[1]] if X.shape[1] > raw.shape[1] else X
+            rows = np.flatnonzero((abs(own - raw) > 0).sum(axis=1))
             values[rows] = values[rows].clip(*self.label_range)
         return X, values
 
@@ -236,15 +237,7 @@ class Classification:
 
     def probabilities(self, X: Matrix, dtype: DTypeLike) -> Array:
         """The probabilities, as rows x classes."""
-        return self._softmax(self._scores(X, dtype))
-
-    def probabilities_of(self, outputs: Array) -> Array:
-        """The probabilities for held-out `outputs` of the scorer, whose rows count as complete."""
-        return self._softmax(rescaled(outputs.copy(), self.rescaling))
-
-    def _softmax(self, scores: Array) -> Array:
-        """The probabilities for `scores`, which are overwritten to save memory."""
-        values = per_class(scores)
+        values = per_class(self._scores(X, dtype))
         values -= values.max(axis=1, keepdims=True)
         values *= self.inverse_temperature
         np.exp(values, out=values)

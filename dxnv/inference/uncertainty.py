@@ -55,12 +55,6 @@ class HeldOut:
     def of(cls, examples: Examples, outputs: Array) -> Self:
         return cls(examples.X, examples.targets, examples.numbers, outputs)
 
-    def shared_with(self, other: "HeldOut") -> "HeldOut":
-        """The rows that `other` holds out too."""
-        rows = np.flatnonzero(np.isin(self.numbers, other.numbers))
-        targets = self.targets.take(rows)
-        return HeldOut(self.X[rows], targets, self.numbers[rows], self.outputs[rows])
-
 
 @dataclass(frozen=True)
 class PosteriorVariance:

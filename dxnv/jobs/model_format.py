@@ -23,11 +23,13 @@ from dxnv.inference.drift import Drift
 from dxnv.inference.imputation import Imputation
 from dxnv.inference.predictors import Classification, Ensemble, Expansion, FeatureMap, Regression
 from dxnv.inference.probabilities import Rescaling, Softening
+from dxnv.inference.stacking import OnInputs, Stack
 from dxnv.inference.uncertainty import ErrorModel, PosteriorVariance
 from dxnv.numerics.kernels.bases import FourierBasis, Landmarks
 from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.kernels.warping import QuantileMap, Warp, WarpedLandmarks
 from dxnv.numerics.solvers.additive import Additive
+from dxnv.numerics.solvers.target_encoding import Inputs, TargetEncoding
 from dxnv.numerics.survey.extremes import Extremes
 from dxnv.numerics.survey.scaling import Scaling
 from dxnv.numerics.survey.trace import Trace
@@ -58,7 +60,7 @@ SCHEMA: dict[str, Stored[Any]] = {
         intercept="intercept",
         needs_float64="needs_float64",
     ),
-    "extremes": Stored(Extremes, low="low", high="high", floor="floor"),
+    "extremes": Stored(Extremes, low="low", high="high", floor="floor").adding(flagged="flagged"),
     "feature_map": Stored(FeatureMap, basis="basis", mixing="mixing").adding(extremes="extremes"),
     "imputation": Stored(
         Imputation, starts="starts", effects="effects", directions="directions", overlaps="overlaps"
@@ -105,6 +107,11 @@ SCHEMA: dict[str, Stored[Any]] = {
         imputation="imputation",
         drift="drift",
     ),
+    # Auto.
+    "inputs": Stored(Inputs, columns="columns", encodings="encodings"),
+    "on_inputs": Stored(OnInputs, inputs="inputs", scorer="scorer"),
+    "stack": Stored(Stack, members="members", slopes="slopes", intercept="intercept"),
+    "target_encoding": Stored(TargetEncoding, column="column", codes="codes", effects="effects"),
     # XNV.
     "anchors": Stored(Anchors, lens="warp", points="points"),
     "spreading": Stored(AnchorGraphModel, anchors="anchors", values="values"),

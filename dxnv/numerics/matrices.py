@@ -46,6 +46,19 @@ def as_dense(X: Matrix) -> Array:
     return X.toarray() if sparse.issparse(X) else X
 
 
+def dense_columns(X: Matrix, columns: Array) -> Array:
+    """`X[:, columns]` as a dense array. A sparse matrix's width costs nothing."""
+    if not sparse.issparse(X):
+        return np.asarray(X.take(columns, axis=1))
+    distinct, order = np.unique(columns, return_inverse=True)
+    entries = X.tocoo()
+    is_wanted = np.isin(entries.col, distinct)
+    out = np.zeros((X.shape[0], len(distinct)), X.dtype)
+    places = np.searchsorted(distinct, entries.col[is_wanted])
+    out[entries.row[is_wanted], places] = entries.data[is_wanted]
+    return out.take(order, axis=1)
+
+
 def squared_norms(vectors: Matrix) -> Array:
     """The squared Euclidean norm of each row, in float64."""
     return np.asarray((vectors * vectors).sum(axis=1), dtype=np.float64)

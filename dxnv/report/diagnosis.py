@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -171,9 +170,11 @@ class Diagnosis:
             spans = [(f"column {at}", slice(at, at + 1)) for at in range(n_features)]
         affordable_rows = _PERMUTED_VALUES // (len(spans) * n_features)
         n_rows = int(np.clip(affordable_rows, _FEWEST_PERMUTED_ROWS, _MOST_PERMUTED_ROWS))
-        X = compressed(as_matrix(X)[:n_rows], self.learner.predictor_.extremes)
+        X, predictor = as_matrix(X)[:n_rows], self.learner.predictor_
 
-        model = partial(self.learner.predictor_.expansion, dtype=np.float32)
+        def model(rows: Array) -> Array:
+            return np.asarray(predictor.expansion(compressed(rows, predictor.extremes), np.float32))
+
         outputs = model(X)
         squared_moves = np.empty(len(spans))
         values_per_copy = len(X) * (n_features + outputs.shape[1])

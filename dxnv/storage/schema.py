@@ -26,8 +26,10 @@ class Stored(Generic[Value]):
         return self
 
     def record(self, value: Value) -> dict[str, Any]:
-        """The attributes of `value`, under their stored keys."""
-        return {key: getattr(value, name) for key, name in self.attributes.items()}
+        """The attributes of `value`, under their stored keys. An optional None is left out."""
+        record = {key: getattr(value, name) for key, name in self.attributes.items()}
+        absent = [key for key in self.later_keys if record[key] is None]
+        return {key: part for key, part in record.items() if key not in absent}
 
     def restore(self, record: Mapping[str, Any], place: str) -> Value:
         """The inverse of `record`. `place` says, for an error, where the record was read."""

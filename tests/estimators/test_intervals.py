@@ -46,10 +46,14 @@ def test_intervals_follow_noise_that_grows_with_the_prediction_or_with_another_c
     causes = np.column_stack([TRUTH / 1.5, X[:, 2]])
     noise = 0.2 * np.exp(0.7 * causes)
     y = TRUTH[:, None] + noise * NOISE[:, None]
-    model = fitted(model, y)
-    lower, upper = model.predict_interval(X[N_LABELS:])
-    is_covered = (lower <= y[N_LABELS:]) & (y[N_LABELS:] <= upper)
-    assert_allclose(is_covered.mean(axis=0), 0.9, atol=0.035)
+    # One seed's 400 calibration rows leave the coverage a standard deviation of 1.5 points.
+    coverages = []
+    for seed in 1, 0:
+        model = clone(model).set_params(random_state=seed).fit(X[:N_LABELS], y[:N_LABELS])
+        lower, upper = model.predict_interval(X[N_LABELS:])
+        is_covered = (lower <= y[N_LABELS:]) & (y[N_LABELS:] <= upper)
+        coverages.append(is_covered.mean(axis=0))
+    assert_allclose(np.mean(coverages, axis=0), 0.9, atol=0.025)
     _, std = model.predict(X[N_LABELS:], return_std=True)
     for target in 0, 1:
         for fifth in np.array_split(np.argsort(causes[N_LABELS:, target]), 5):

@@ -375,7 +375,7 @@ def test_a_frame_may_hold_text_lists_and_labels_with_nulls(library):
     assert (model.classes_.tolist(), model.n_labeled_) == (["a", "b"], 9)
     X = np.c_[np.tile(np.eye(3, 2), (4, 1)), vectors]
     assert_allclose(model.predict_proba(frame), model.predict_proba(X))
-    with pytest.warns(UserWarning, match=r"new or rare.* 12 in 'k'"):
+    with pytest.warns(UserWarning, match=r"is new.* 12 in 'k'"):
         model.predict(library(columns | {"k": ["w"] * 12}))
 
 

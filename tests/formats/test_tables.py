@@ -237,9 +237,10 @@ def test_an_index_unique_text_and_an_empty_column_are_left_out_with_a_notice(rea
         assert read(content)[0].T.tolist() == [[row / 2 for row in range(9)]]
 
 
-def test_only_the_commonest_categories_get_a_feature(read, shrink):
+def test_only_the_commonest_categories_get_a_feature_and_all_get_a_rank(read, shrink):
     shrink(kept_categories=2)
-    assert read("k\n" + "c\nb\nc\nb\na\n")[0].tolist() == [[0, 1], [1, 0], [0, 1], [1, 0], [0, 0]]
+    b, c, a = [1, 0, 1], [0, 1, 2], [0, 0, 3]
+    assert read("k\n" + "c\nb\nc\nb\na\n")[0].tolist() == [c, b, c, b, a]
 
 
 def test_each_limit_is_a_refusal(read, shrink):

@@ -1,16 +1,11 @@
-"""Choosing a method by rules on the data's shape, and by validation where the rules cannot."""
+"""Choosing a method by rules on the data's shape."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from dxnv.engine.memory import DataShape
 from dxnv.estimators.falk.falk_memory import HELD_BYTES, MOST_COLUMNS, held_bytes
-from dxnv.inference.predictors import Classification, Predictor
-from dxnv.inference.probabilities import per_class
-from dxnv.inference.uncertainty import HeldOut
 from dxnv.numerics.solvers.bandwidth import TUNING_ROWS
 
 FEW_LABELS = 400
@@ -33,14 +28,14 @@ _LOCAL_RIDGE = _LEARNED | {"local_model": "ridge"}
 class Choice:
     """A `method` with its `parameters`, and the `reason` for it, worded to follow "because".
 
-    If there is a `rival`, both are fitted and the lower held-out error wins. `lacks_store` means
-    that a better method was ruled out because no `store` was given.
+    If there is a `partner`, both are fitted and stacked. `lacks_store` means that a better method
+    was ruled out because no `store` was given.
     """
 
     method: str
     reason: str
     parameters: dict[str, Any] = field(default_factory=dict)
-    rival: "Choice | None" = None
+    partner: "Choice | None" = None
     lacks_store: bool = False
 
     def __str__(self) -> str:
@@ -63,9 +58,9 @@ def choose(shape: DataShape, *, has_store: bool, driver_bytes: Callable[[Choice]
     suits_ridge = is_narrow and shape.n_outputs <= _MOST_RIDGE_OUTPUTS
 
     if shape.n_labelled <= most_xnv_labels(is_sparse=shape.is_sparse):
-        is_compared = suits_ridge and shape.n_labelled > FEW_LABELS
-        rival = Choice("falk", "", _LOCAL_RIDGE) if is_compared else None
-        return Choice("xnv", f"{labels} are few", rival=rival)
+        has_partner = suits_ridge and shape.n_labelled > FEW_LABELS
+        partner = Choice("falk", f"{labels} are enough", _LOCAL_RIDGE) if has_partner else None
+        return Choice("xnv", f"{labels} are few", partner=partner)
     if not is_narrow:
         rows = "sparse rows" if shape.is_sparse else f"{shape.n_columns:,} columns"
         return Choice("nystrom", f"{labels} are too many for xnv, and falk does not take {rows}")
@@ -87,12 +82,3 @@ def choose(shape: DataShape, *, has_store: bool, driver_bytes: Callable[[Choice]
         reason = f"{labels} are too many for local models without a store"
         return Choice("nystrom", reason, _LEARNED, lacks_store=True)
     return local
-
-
-def held_out_loss(predictor: Predictor, held_out: HeldOut) -> float:
-    """The held-out mean squared error of standardised targets; for classes, the Brier score."""
-    outputs, truth = held_out.outputs, held_out.targets.values
-    if isinstance(predictor, Classification):
-        outputs, truth = predictor.probabilities_of(outputs.copy()), per_class(truth) > 0
-    squares = ((outputs - truth) ** 2).sum(axis=1)
-    return float(np.average(squares, weights=held_out.targets.validation_weights))

@@ -1,4 +1,4 @@
-"""The estimators that choose a method. `choice.py` has their rules."""
+"""The estimators that choose methods, by the rules of `choice.py`, and stack them."""
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
@@ -14,12 +14,15 @@ from dxnv.data.related import Relate
 from dxnv.engine.arrays import dense_rows, is_sparse
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.rows import Rows
-from dxnv.estimators.auto.choice import FEW_LABELS, Choice, choose, held_out_loss, most_xnv_labels
+from dxnv.estimators.auto.choice import FEW_LABELS, Choice, choose, most_xnv_labels
+from dxnv.estimators.auto.stack_fitting import Stacking, stacking_memory
 from dxnv.estimators.falk.estimator import FaLK, FaLKClassifier, FaLKRegressor
+from dxnv.estimators.falk.routing import LocalModels
 from dxnv.estimators.fitted import Fitted
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.nystrom.estimator import NystromClassifier, NystromRegressor
-from dxnv.estimators.xnv.estimator import XNV, XNVClassifier, XNVRegressor
+from dxnv.estimators.xnv.estimator import XNVClassifier, XNVRegressor
+from dxnv.inference.stacking import Stack
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.survey.groups import effective_size
 from dxnv.numerics.survey.sampling import Survey
@@ -33,9 +36,12 @@ _DOCUMENTATION = """{summary}
 
     With few labels it uses XNV, which learns from the unlabelled rows too. With many it uses FaLK's
     local ridge regression on a learned metric, or Nyström if the rows are sparse or very wide. From
-    400 to 2,000 labels, it fits both XNV and FaLK, and keeps the one with less held-out error.
-    Related labels, such as a plot's pixels, count for as many independent ones as they are worth.
-    `fit` counts the labels, and then reads the data as the chosen method does: at most four times.
+    400 to 2,000 labels, it fits both XNV and FaLK. Related labels, such as a plot's pixels, count
+    for as many independent ones as they are worth.
+
+    The model is a stack of those methods, an additive model and up to two more kernels, weighted by
+    their held-out errors. Columns of many categories are target encoded. `fit` counts the labels,
+    reads the data as the method does, and may read it once for the encoding: at most five times.
 
     Parameters
     ----------
@@ -48,8 +54,8 @@ _DOCUMENTATION = """{summary}
     Attributes
     ----------
     method_ : str
-        What was chosen and why, as a phrase whose first word is "xnv", "nystrom" or "falk". The
-        model has that method's fitted attributes too.
+        The leading method, why it was chosen, and the stack's weights, as a phrase whose first word
+        is "xnv", "nystrom" or "falk". The model has that method's fitted attributes too.
     n_samples_seen_, n_labeled_, n_imputed_, groups_
         As for `XNVRegressor`.
 
@@ -60,7 +66,7 @@ _DOCUMENTATION = """{summary}
     >>> X = np.random.default_rng(0).normal(size=(2000, 2))
     >>> truth = {truth}
     >>> model = {name}(random_state=0).fit(X[:100], truth[:100], X_unlabeled=X[100:])
-    >>> model.method_
+    >>> model.method_.partition(";")[0]
     'xnv, because 100 labels are few'
     >>> model.score(X[100:], truth[100:]) > 0.9
     True
@@ -76,6 +82,14 @@ def narrow_as_dense(data: Dataset) -> Dataset:
 
 def _for_few_groups(survey: Survey) -> Choice:
     return Choice("xnv", f"{survey.n_labelled:,} related labels are worth few independent ones")
+
+
+def _in_words(weights: dict[str, float]) -> str:
+    """The members' shares of a stack, the largest first, to follow a `Choice`."""
+    total = sum(weights.values())
+    names = sorted(filter(weights.get, weights), key=weights.__getitem__, reverse=True)
+    shares = [f"{weights[name] / total:.0%} {name}" for name in names]
+    return f"; stacked as {', '.join(shares)}" if shares else ""
 
 
 @dataclass
@@ -97,11 +111,11 @@ def _unless_few(relate: Relate, survey: Survey, rows: Rows) -> Survey:
 
 @dataclass(eq=False, repr=False)
 class Auto(Learner):
-    """The base of `AutoRegressor` and `AutoClassifier`: chooses a method, and delegates to it."""
+    """The base of `AutoRegressor` and `AutoClassifier`: fits methods, and stacks them."""
 
     _methods: ClassVar[dict[str, type[Learner]]]
     _stored_keys = (*Learner._stored_keys, "method_")
-    _most_passes = 4
+    _most_passes = 5
 
     random_state: Any = None
     _: KW_ONLY
@@ -111,8 +125,12 @@ class Auto(Learner):
         return narrow_as_dense(super()._as_rows(data, reset=reset))
 
     def _checked_for_method(self, data: Dataset) -> Dataset:
-        needs_dense_rows = is_sparse(data.X) and self.method_.startswith("falk")
-        return replace(data, X=dense_rows(data.X)) if needs_dense_rows else data
+        if not is_sparse(data.X):
+            return data
+        scorer = self.predictor_.expansion
+        members = scorer.members if isinstance(scorer, Stack) else [scorer]
+        has_falk = any(isinstance(member, LocalModels) for member in members)
+        return replace(data, X=dense_rows(data.X)) if has_falk else data
 
     def _facts(self) -> dict[str, Any]:
         classes, sizes = getattr(self, "classes_", None), self.fitted_.class_sizes
@@ -143,22 +161,31 @@ class Auto(Learner):
 
     def _fit(self, rows: Rows, relate: Relate, rng: np.random.Generator) -> Fitted:
         choice = self._choice(rows.counted_shape(may_read_X=True))
-        if choice.rival:
-            choice, fitted = self._better(choice, choice.rival, rows, relate, rng)
-        elif choice.method == "xnv":
+        try:
+            checking = relate if choice.method == "xnv" else partial(_unless_few, relate)
+            fitted = self._learner(choice)._fit(rows, checking, rng)
+        except _FewGroupsError as few:
+            choice = few.choice
             fitted = self._learner(choice)._fit(rows, relate, rng)
-        else:
-            try:
-                fitted = self._learner(choice)._fit(rows, partial(_unless_few, relate), rng)
-            except _FewGroupsError as few:
-                choice = few.choice
-                fitted = self._learner(choice)._fit(rows, relate, rng)
         if choice.lacks_store:
             warn(
                 f"The method is {choice}. For a more accurate model, pass store=, a folder or URL "
                 "that all workers share."
             )
-        return replace(fitted, attributes=fitted.attributes | {"method_": str(choice)})
+        survey, fits = fitted.survey, {choice.method: fitted}
+        assert survey
+        partner = choice.partner
+        if partner and effective_size(survey.labelled) > FEW_LABELS:
+            fits[partner.method] = self._fit_to_sample(partner, survey, draw_seed(rng))
+        elif partner:
+            choice = _for_few_groups(survey)
+
+        method = str(choice)
+        if stacking := Stacking.of(fits, survey, self._coding(survey)):
+            fitted, weights = stacking.stacked(fits, rows)
+            leads = partner and weights.get(partner.method, 0) > weights[choice.method]
+            method = f"{partner if leads else choice}{_in_words(weights)}"
+        return replace(fitted, attributes=fitted.attributes | {"method_": method})
 
     def _choice(self, shape: DataShape) -> Choice:
         def driver_bytes(choice: Choice) -> int:
@@ -170,46 +197,28 @@ class Auto(Learner):
     def _learner(self, choice: Choice) -> Learner:
         """The chosen method's estimator, with this one's parameters."""
         learner = self._methods[choice.method](**choice.parameters)
+        if isinstance(learner, FaLK):
+            learner._is_stacked = True
         shared = self.get_params().keys() & learner.get_params().keys()
         return learner.set_params(**{name: getattr(self, name) for name in shared})
 
-    def _better(
-        self, choice: Choice, rival: Choice, rows: Rows, relate: Relate, rng: np.random.Generator
-    ) -> tuple[Choice, Fitted]:
-        """Fit XNV, then FaLK on XNV's labelled sample, and return the better of the two."""
-        first, second = self._learner(choice), self._learner(rival).set_params(store=None)
-        assert isinstance(first, XNV)
-        assert isinstance(second, FaLK)
-        xnv, survey = first._fit_with_survey(rows, relate, rng)
-        sample = survey.labelled
-        if sample.groups is not None and effective_size(sample) <= FEW_LABELS:
-            return _for_few_groups(survey), xnv
+    def _fit_to_sample(self, choice: Choice, survey: Survey, seed: int) -> Fitted:
+        """Fit FaLK to the labelled sample of another method's `survey`."""
+        falk, sample = self._learner(choice).set_params(store=None), survey.labelled
+        assert isinstance(falk, FaLK)
         labelled = Rows.of(sample.X, sample.y, self._label_format, sample_weight=sample.weights)
-        falk = second._fit_surveyed(labelled, survey, draw_seed(rng))
-
-        assert xnv.held_out
-        assert falk.held_out
-        shared = xnv.held_out.shared_with(falk.held_out)
-        xnv_loss = held_out_loss(xnv.predictor, shared)
-        falk_loss = held_out_loss(falk.predictor, falk.held_out.shared_with(shared))
-        falk_wins = falk_loss < xnv_loss
-        gain = 1 - min(xnv_loss, falk_loss) / (max(xnv_loss, falk_loss) or 1.0)
-        loser = "xnv" if falk_wins else "falk"
-        lead = f"{gain:.0%}" if gain >= 0.01 else "slightly"
-        reason = f"it had {lead} less error than {loser} on {len(shared.numbers):,} held-out labels"
-        if falk_wins:
-            return replace(rival, reason=reason), falk
-        return replace(choice, reason=reason), xnv
+        return falk._fit_surveyed(labelled, survey, seed)
 
     def _memory_estimate(self, shape: DataShape) -> MemoryEstimate:
         if shape.is_sparse and shape.n_columns <= _MOST_DENSIFIED_COLUMNS:
             shape = replace(shape, is_sparse=False, row_bytes=8 * shape.n_columns)
         choice = self._choice(shape)
         estimate = self._learner(choice)._memory_estimate(shape)
-        if choice.rival:
+        hint = f"use {choice.method} in place of auto, and {estimate.hint}"
+        if choice.partner:
             labelled = replace(shape, n_rows=shape.n_labelled)
-            estimate |= self._learner(choice.rival)._memory_estimate(labelled)
-        return replace(estimate, hint=f"use {choice.method} in place of auto, and {estimate.hint}")
+            estimate |= self._learner(choice.partner)._memory_estimate(labelled)
+        return replace(estimate | stacking_memory(shape), hint=hint)
 
 
 class AutoRegressor(Regressor, Auto):

@@ -20,7 +20,7 @@ from dxnv.engine.memory import DataShape, MemoryEstimate, is_hosted
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
 from dxnv.engine.shuffle import shuffle
-from dxnv.estimators.calibration import calibrated, classification
+from dxnv.estimators.calibration import calibrated, class_softmax, classification
 from dxnv.estimators.falk.cell_training import CellTraining, TrainedCell
 from dxnv.estimators.falk.cover import CellIndex, SpatialSort
 from dxnv.estimators.falk.falk_memory import (
@@ -178,6 +178,8 @@ class FaLK(Learner):
         *("C_", "gamma_factor_", "n_cells_", "n_models_", "n_neighbors_"),
     )
     _needs_dense_rows = True
+    _is_stacked = False
+    """Whether held-out scores are needed even of SVM classifiers, which then train twice."""
 
     n_neighbors: int | str = 1000
     coverage: float = 0.5
@@ -237,7 +239,7 @@ class FaLK(Learner):
             seed=draw_seed(rng),
             n_labelled=shape.n_labelled,
         )
-        survey = cleaned(self._survey(rows, survey_pass, relate), rows)  # pass 1
+        survey = self._flagged(cleaned(self._survey(rows, survey_pass, relate), rows))  # pass 1
         return self._fit_surveyed(rows.cleaned(survey), survey, survey_pass.seed)
 
     def _fit_surveyed(self, rows: Rows, survey: Survey, seed: int) -> Fitted:
@@ -274,7 +276,7 @@ class FaLK(Learner):
             _warn_of_bandwidth(kernel_name, float(self.gamma), survey, plan.scaling)
         is_related = sample.groups is not None
         validation = held_out = None  # SVM classifiers calibrate on the trials instead.
-        if (self._is_ridge or not self._label_format.classes) and not is_related:
+        if (self._is_ridge or self._is_stacked or not self._has_classes) and not is_related:
             validation = ValidationRows.of(groundwork.validation, plan)
 
         # Sort the rows into their cells, choose the settings, and cover each cell with models.
@@ -319,10 +321,8 @@ class FaLK(Learner):
             predictor = calibrated(models, held_out, survey, coding, kernel_name=kernel_name)
         else:
             assert isinstance(coding, ClassCoding)
-            scores, targets = chosen.held_out, chosen.targets
-            predictor = classification(
-                models, scores, targets, sample.X, survey, coding, are_local=True
-            )
+            softmax = class_softmax(chosen.held_out, chosen.targets, survey, coding, are_local=True)
+            predictor = classification(models, softmax, sample.X, survey, coding)
         attributes = _attributes(kernel_name, chosen, trained)
         return self._fitted(survey, predictor, attributes, novelty=novelty, held_out=held_out)
 

@@ -16,7 +16,6 @@ from dxnv.numerics.solvers.metric_learning import (
     learn_kernel,
     learn_metric,
     metric_sample_rows,
-    steady_mean,
 )
 from dxnv.numerics.solvers.normal_equations import Examples, weighty
 from dxnv.numerics.survey.groups import are_representatives
@@ -89,7 +88,6 @@ class Groundwork:
             validation,
             points=as_points(sample.X[np.concatenate(split)], found.scaling),
             kernel=found.kernel,
-            mean=steady_mean(scaling.mean, training.X),
         )
         if isinstance(coding, RealCoding):
             additive = additive.times(coding.scale)

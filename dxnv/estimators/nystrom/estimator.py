@@ -183,7 +183,7 @@ class _Nystrom(Learner):
             seed=draw_seed(rng),
             n_labelled=rows.n_labelled_for_sample(sizes.n_labelled),
         )
-        survey = cleaned(self._survey(rows, survey_pass, relate), rows)  # pass 1
+        survey = self._flagged(cleaned(self._survey(rows, survey_pass, relate), rows))  # pass 1
         self._check_memory(rows, survey)
         rows = rows.cleaned(survey)
         coding = self._coding(survey)
@@ -285,7 +285,9 @@ class _Nystrom(Learner):
             raise AttributeError("A model on Fourier features has no components_.")
         if isinstance(basis, WarpedLandmarks):
             raise AttributeError("A model on a learned metric has no components_ in X's units.")
-        return basis.in_raw_units()
+        extremes, landmarks = self.predictor_.extremes, basis.in_raw_units()
+        has_indicators = extremes and extremes.flagged is not None
+        return landmarks[:, : len(extremes.low)] if has_indicators else landmarks
 
     @property
     def _is_fourier(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dxnv.estimators.calibration import classification, regression
+from dxnv.estimators.calibration import akaike_optimism, class_softmax, classification, regression
 from dxnv.estimators.kmeans import cluster_centres
 from dxnv.estimators.xnv.anchor_graph import N_NEAREST, AnchorGraphModel, Anchors
 from dxnv.estimators.xnv.kernel_learning import Candidates, stacking_weights
@@ -25,8 +25,6 @@ ANCHOR_GRAPH = "local"
 
 _FEWEST_ROWS_PER_ANCHOR = 3
 """With fewer sampled rows per anchor, k-means centres would be little more than single rows."""
-_N_TUNED_PARAMETERS = 3
-"""The parameters that leave-one-out tunes for one kernel: gamma, alpha and the canonical weight."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +62,8 @@ class Stacked:
         """The model, with probabilities or intervals. If it `prunes`, so does its `variance`."""
         held_out = self.held_out
         if isinstance(coding, ClassCoding):
-            scores, targets = held_out.outputs, held_out.targets
-            return classification(self.model, scores, targets, held_out.X, survey, coding)
+            softmax = class_softmax(held_out.outputs, held_out.targets, survey, coding)
+            return classification(self.model, softmax, held_out.X, survey, coding)
         if prunes:
             variance = pruned_variance(variance, self._plain_std, survey.sample.X)
         return regression(
@@ -147,9 +145,7 @@ class Members:
         else:
             assert isinstance(weighted[0], Expansion)
             model = weighted[0]
-            optimism = _akaike_optimism(
-                group_shares(validation.targets.groups, len(predictions)).sum()
-            )
+            optimism = akaike_optimism(validation.targets)
         return Stacked(
             weights=weights,
             model=model,
@@ -158,11 +154,6 @@ class Members:
             held_out=HeldOut.of(validation, predictions),
             optimism=optimism,
         )
-
-
-def _akaike_optimism(n_groups: float) -> float:
-    """Akaike's correction of a mean squared error, for the parameters that were tuned on it."""
-    return (n_groups + _N_TUNED_PARAMETERS) / max(n_groups - _N_TUNED_PARAMETERS, 1)
 
 
 def place_anchors(warp: Warp, survey: Survey, most: int) -> Anchors | None:

@@ -1,4 +1,4 @@
-"""The Correlated Nyström Views estimators. `XNV._fit_with_survey` is the algorithm."""
+"""The Correlated Nyström Views estimators. `XNV._fit` is the algorithm."""
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
@@ -181,12 +181,6 @@ class XNV(Learner):
     prune: int | str = "auto"
 
     def _fit(self, rows: Rows, relate: Relate, rng: np.random.Generator) -> Fitted:
-        return self._fit_with_survey(rows, relate, rng)[0]
-
-    def _fit_with_survey(
-        self, rows: Rows, relate: Relate, rng: np.random.Generator
-    ) -> tuple[Fitted, Survey]:
-        """Fit the model, and also return the survey, from which a rival method can be fitted."""
         sizes = self._sizes(rows.shape)
         kernel = self._kernel("rbf" if sizes.is_fourier else "matern", fourier=sizes.is_fourier)
         if sizes.is_fourier and sizes.n_kept:
@@ -204,6 +198,7 @@ class XNV(Learner):
         )
         survey_pass = _survey_pass(to_read, sizes, seed, has_classes=self._label_format.classes)
         survey = to_read.cleaned(self._survey(to_read.first_look, survey_pass, relate))
+        survey = self._flagged(survey)
         self._check_memory(to_read.rows, survey)
         sizes = self._sizes(surveyed_shape(rows, survey))
         survey = replace(survey, labelled=survey.labelled.take(slice(sizes.n_examples)))
@@ -279,7 +274,7 @@ class XNV(Learner):
             held_out=stacked.held_out,
             variance=variance,
         )
-        return fitted, replace(survey, labelled=labelled)
+        return replace(fitted, survey=replace(survey, labelled=labelled))
 
     def _learned_kernels(
         self, kernel: Kernel, survey: Survey, labelled: Sample, sizes: XNVSizes

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence, Sized
+from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
@@ -116,7 +117,7 @@ class ColumnReader:
         self._table_decimal = table.decimal if table else None
         self._may_group_by_points = bool(table and table.may_group_by_points)
         known = self._known or Column(self.name)
-        kept = {*self._reading.not_missing, *(known.categories or ())}
+        kept = {*self._reading.not_missing, *known.all_categories}
         has_nulls = table is None or table.is_typed
         words = () if has_nulls and known.kind != BOOLEAN else MISSING
         self._missing_words = [word for word in words if word not in kept]
@@ -389,8 +390,9 @@ class ColumnReader:
         counts = self._categories()
         if all(name.casefold() in BOOLEAN_WORDS for name in counts):
             return Column(self.name, BOOLEAN)
-        commonest = sorted(counts, key=lambda name: (-counts[name], name))[:KEPT_CATEGORIES]
-        return Column(self.name, CATEGORY, sorted(commonest))
+        ranked = sorted(counts, key=lambda name: (-counts[name], name))
+        column = Column(self.name, CATEGORY, sorted(ranked[:KEPT_CATEGORIES]))
+        return replace(column, ranked=ranked) if len(ranked) > KEPT_CATEGORIES else column
 
     def conclude(self) -> None:
         """After a feature's last batch: name joined spellings, and refuse numbers among text."""
@@ -412,9 +414,7 @@ class ColumnReader:
             return f"left out: {column}"
         facts = [column.kind]
         if column.categories is not None:
-            n_kept, n_seen = len(column.categories), len(self._categories())
-            some = f"the {n_kept} commonest of {n_seen:,}" if n_seen > n_kept else n_kept
-            facts.append(f"{some} values")
+            facts.append(f"{len(column.all_categories):,} values")
         if self.kind == NUMBER and self._decimal == ",":
             facts.append("decimal comma")
         if self.kind == DATE and self._day_first is not None:

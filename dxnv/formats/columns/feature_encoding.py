@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from dxnv._messages import UserError, matches, missing_column_message, plain_spelling, warn
-from dxnv.numerics.matrices import Array, Matrix, float_type
+from dxnv.numerics.matrices import Array, Matrix, as_dense, float_type
 from dxnv.numerics.spellings import spelling_key
 from dxnv.storage.schema import Stored
 
@@ -40,18 +40,28 @@ class Column:
     A number or a boolean gives one feature, and `categories` give a one-hot feature each. A date
     gives its days, and a sine and cosine for each cycle. `day_first` is the order of day and month
     in the training data, if that is known.
+
+    A column with more values than it has one-hot `categories` lists them all as `ranked`, the
+    commonest first. A last feature is then the value's rank from 1, which target encoding needs.
     """
 
     name: str
     kind: str = NUMBER
     categories: list[str] | None = None
     day_first: bool | None = None
+    ranked: list[str] | None = None
+
+    @property
+    def all_categories(self) -> list[str]:
+        """The categories, in the order of their codes."""
+        return self.ranked or self.categories or []
 
     @cached_property
     def features(self) -> list[str]:
         """The names of its features."""
         if self.categories is not None:
-            return [f"{self.name}={category}" for category in self.categories]
+            one_hot = [f"{self.name}={category}" for category in self.categories]
+            return [*one_hot, f"{self.name}:rank"] if self.ranked else one_hot
         names = [self.name]
         for cycle in _CYCLES.get(self.kind, {}):
             names += [f"{self.name}:sin({cycle})", f"{self.name}:cos({cycle})"]
@@ -61,7 +71,7 @@ class Column:
     def _codes_by_text(self) -> dict[str, float]:
         if self.kind == BOOLEAN:
             return _BOOLEAN_CODES
-        exact = {name: float(at) for at, name in enumerate(self.categories or ())}
+        exact = {name: float(at) for at, name in enumerate(self.all_categories)}
         # Reversed, so that the first wins among categories that differ only in spelling.
         pairs = list(reversed(exact.items()))
         keys = {spelling_key(name): code for name, code in pairs}
@@ -76,15 +86,32 @@ class Column:
 
         return np.array([codes[text] if text in codes else code_of(text) for text in texts], float)
 
+    @cached_property
+    def _one_hot_positions(self) -> Array:
+        """For each code, the position of its one-hot feature, or -1."""
+        positions = {name: at for at, name in enumerate(self.categories or ())}
+        return np.array([positions.get(name, -1) for name in self.all_categories], np.intp)
+
+    def entries(self, codes: Array) -> Array:
+        """The rows, positions and values of the features of a category's `codes` that are not 0."""
+        rows = np.flatnonzero(~np.isnan(codes))
+        known = codes[rows].astype(np.intp)
+        positions = self._one_hot_positions[known]
+        one_hot = np.array([rows, positions, np.ones_like(rows)])
+        if not self.ranked:
+            return one_hot
+        ranks = [rows, np.full(len(rows), len(self.features) - 1), known + 1]
+        return np.hstack([one_hot[:, positions >= 0], ranks])
+
     def expand(self, codes: Array, out: Array) -> None:
         """Write the features of `codes` (n_rows,) into `out` (n_rows, n_features).
 
-        A category that is missing, rare or unseen gives all zeros.
+        A category that is missing or unseen gives all zeros.
         """
         if self.kind == CATEGORY:
-            rows = np.flatnonzero(~np.isnan(codes))
+            rows, positions, values = self.entries(codes)
             out[:] = 0
-            out[rows, codes[rows].astype(np.intp)] = 1
+            out[rows, positions] = values
             return
         out[:, 0] = codes
         for at, period in enumerate(_CYCLES.get(self.kind, {}).values()):
@@ -136,6 +163,11 @@ class Encoding:
         """For each feature, the name of its column."""
         return [column.name for column in self.columns for _ in column.features]
 
+    def has_features_of(self, other: "Encoding") -> bool:
+        """Whether the two give the same matrix."""
+        ranks, others = ([one.ranked for one in each.columns] for each in (self, other))
+        return self.features == other.features and ranks == others
+
     @property
     def n_features(self) -> int:
         return len(self.features)
@@ -179,13 +211,15 @@ def refuse_repeated(name: str, positions: list[int], place: str) -> None:
 
 @dataclass(frozen=True)
 class Alignment:
-    """Converts features from one `Encoding` to another, as `X @ copies + constants`.
+    """Converts features from one `Encoding` to another, as `[X, ranks] @ copies + constants`.
 
-    `copies` is a sparse matrix of ones, so that a NaN stays in its own feature.
+    `copies` is a sparse matrix, so that a NaN stays in its own feature. `ranks` has a one-hot block
+    for each rank feature. `ranked` gives the position of each, and the width of its block.
     """
 
     copies: Matrix
     constants: Array
+    ranked: dict[int, int]
 
     @classmethod
     def of(
@@ -194,7 +228,8 @@ class Alignment:
         """Match the columns by name. Raises if one is absent, or is of another kind."""
         spans = list(given.spans())
         sources = [spans[at] for at in find_features(wanted.names, given.names, place)]
-        pairs = []
+        entries = [np.empty((3, 0), int)]
+        ranked: dict[int, int] = {}
         constants = np.zeros(wanted.n_features, np.float32)
         for (column, span), (other, source) in zip(wanted.spans(), sources, strict=True):
             if not any({column.kind, other.kind} <= kinds for kinds in _ALIKE_KINDS):
@@ -202,28 +237,41 @@ class Alignment:
                     f"The column {column.name!r} of {place} is of the kind {other.kind}, but the "
                     f"model has it as {column.kind}. Import it with --like, naming the model."
                 )
-            codes = np.arange(min(len(column.features), len(other.features)))
+            first, codes = source.start, np.arange(min(len(column.features), len(other.features)))
+            if other.ranked:
+                first = given.n_features + sum(ranked.values())
+                ranked[source.stop - 1] = len(other.ranked)
+            own = np.array([codes, codes, np.ones_like(codes)])
             if other.categories:
-                codes = column.codes_of(other.categories)
+                codes = column.codes_of(other.all_categories)
+                own = column.entries(codes)
                 if warns and np.isnan(codes).any():
                     warn(
-                        f"The column {column.name!r} of {place} has categories that are new or "
-                        "rare, and so count as none of the known ones."
+                        f"The column {column.name!r} of {place} has categories that are new, "
+                        "and so count as none of the known ones."
                     )
-            pairs += [[at, span.start + to] for at, to in enumerate(codes, source.start) if to >= 0]
+            entries.append(own + np.array([[first], [span.start], [0]]))
             if (column.kind, other.kind) == (TIME, DATE):
                 constants[span.stop - 1] = 1  # The cosine of midnight.
-        where = np.array(pairs, int).reshape(-1, 2).T
-        shape = (given.n_features, wanted.n_features)
-        return cls(sparse.csc_array((np.ones(len(pairs), np.float32), where), shape), constants)
+        *where, values = np.hstack(entries)
+        shape = (given.n_features + sum(ranked.values()), wanted.n_features)
+        return cls(sparse.csr_array((values.astype(np.float32), where), shape), constants, ranked)
 
     def __call__(self, X: Matrix) -> Matrix:
         """(n_rows, given.n_features) features as (n_rows, wanted.n_features)."""
-        aligned = X.astype(float_type(X.dtype), copy=False) @ self.copies
+        first = X.shape[1]
+        aligned = X.astype(float_type(X.dtype), copy=False) @ self.copies[:first]
+        for position, width in self.ranked.items():
+            ranks = as_dense(X[:, [position]])[:, 0]
+            rows = np.flatnonzero(ranks > 0)
+            where = rows, ranks[rows].astype(np.intp) - 1
+            one_hot = sparse.csr_array((np.ones(len(rows), np.float32), where), (len(ranks), width))
+            aligned += one_hot @ self.copies[first : first + width]
+            first += width
         return sparse.csr_array(aligned) if sparse.issparse(X) else aligned + self.constants
 
 
 STORED_COLUMN = Stored(
     Column, name="name", kind="kind", categories="categories", day_first="day_first"
-)
+).adding(ranked="ranked")
 STORED_ENCODING = Stored(Encoding, columns="columns", source="source")

@@ -1,6 +1,7 @@
 """Choosing a matrix's features by their columns' roles, and applying missing marks to them."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -55,5 +56,8 @@ class MatrixFeatures:
 
 def _without(marks: Marks, column: Column) -> Column:
     """`column` without the categories that are missing marks. Their rows become all zeros."""
-    names = np.array(column.categories or [], object)
-    return replace(column, categories=list(names[~marks.found_in(names)])) if names.size else column
+
+    def kept(names: list[str] | None) -> list[str] | None:
+        return names and list(compress(names, ~marks.found_in(np.array(names, object))))
+
+    return replace(column, categories=kept(column.categories), ranked=kept(column.ranked))

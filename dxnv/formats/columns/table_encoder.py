@@ -189,7 +189,7 @@ class TableEncoder:
         readers = self._readers.values()
         if unseen := [f"{one.n_unseen:,} in {one.name!r}" for one in readers if one.n_unseen]:
             warn(
-                f"Some rows of {place} have a category that is new or rare, and so counts as none "
+                f"Some rows of {place} have a category that is new, and so counts as none "
                 f"of the known ones: {listed(unseen)}."
             )
         for reader in readers:

@@ -18,6 +18,9 @@ _N_STEPS = 128
 """Intervals in a column's table of quantiles. Stored models hold tables of this size."""
 _LARGEST_VALUE = 1e12
 """Values are clipped to this, so that an outlier's squared distance is finite in float32."""
+_STEPS = np.linspace(-1, 1, _N_STEPS + 1)
+_NODES = _STEPS / np.maximum(1 - np.abs(_STEPS), 1 / _LARGEST_VALUE)
+"""The values of `s` at which a `QuantileMap` has its table."""
 _SMALLEST_STD = 1e-3
 """Bounds the stretching of a column that is nearly constant."""
 _DROPPED_VARIANCE = 0.01
@@ -74,8 +77,6 @@ class QuantileMap:
         """The transform of a sample without NaN, (n_rows, n_columns)."""
         columns = np.sort(X.T, axis=1)
         median = columns[:, len(X) // 2]
-        steps = np.linspace(-1, 1, _N_STEPS + 1)
-        s = steps / np.maximum(1 - np.abs(steps), 1 / _LARGEST_VALUE)
         spread = np.ones(len(columns))
         curves = []
         for k, column in enumerate(columns):
@@ -83,13 +84,18 @@ class QuantileMap:
             if deviations.any():
                 # An irrational factor keeps nodes off integer data, where rounding breaks ties.
                 spread[k] = np.median(deviations[deviations > 0]) * np.sqrt(2)
-            nodes = median[k] + s * spread[k]
+            nodes = median[k] + _NODES * spread[k]
             n_below = np.searchsorted(column, nodes, "left")
             n_up_to = np.searchsorted(column, nodes, "right")
             quantiles = (n_below + n_up_to) / (2 * len(X))
             # A uniform variable has a mean of 1/2 and a variance of 1/12.
             curves.append((quantiles - 0.5) * np.sqrt(12))
         return cls(median, 1 / spread, np.array(curves))
+
+    def following(self, knots: Array, heights: Array) -> Self:
+        """The table of other functions, which are linear between each column's `knots`."""
+        nodes = self.median[:, None] + _NODES / self.inverse_spread[:, None]
+        return replace(self, curves=np.array(list(map(np.interp, nodes, knots, heights))))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from dxnv.numerics.jit import compiled
-from dxnv.numerics.matrices import Array, Matrix, as_matrix, float_type, read_only, stack
+from dxnv.numerics.matrices import Array, Matrix, as_dense, as_matrix, float_type, read_only, stack
 from dxnv.numerics.survey.marks import look_like_marks, mark_floors
 
 SAMPLE_ROWS = 1000
@@ -55,11 +55,14 @@ class Extremes:
     is moved to `log(1 + log(1 + d))` reaches beyond it, which is about 2 for d = 1,000 and 4 for
     d = 1e30. A well-known mark becomes NaN if it is above `high`, or below `floor`, which is at
     least `low`. For sparse rows, all columns share one value of each, and zeros stay as they are.
+
+    A missing indicator is then appended for each of any `flagged` columns, which makes rows dense.
     """
 
     low: Array
     high: Array
     floor: Array
+    flagged: Array | None = None
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
@@ -89,7 +92,10 @@ class Extremes:
         return look_like_marks(values) & ((values < floor) | (values > high))
 
     def __call__(self, X: Matrix) -> Matrix:
-        """The mapped rows. `X` is never changed, and is copied only if it has extreme values."""
+        """The mapped rows. `X` is never changed, and is copied only if that is needed."""
+        return with_indicators(self._compressed(X), self.flagged)
+
+    def _compressed(self, X: Matrix) -> Matrix:
         if isinstance(X, np.ndarray):
             values = read_only(np.ascontiguousarray(X))
             if len(self.low) != X.shape[1]:  # The model was fitted to sparse rows.
@@ -120,6 +126,14 @@ class Extremes:
             logs > 0, knees + np.sign(values - knees) * reaches * np.log1p(logs), values
         )
         flat[entries] = np.where(self.are_marks(values, columns), np.nan, mapped)
+
+
+def with_indicators(X: Matrix, columns: Array | None) -> Matrix:
+    """`X`, followed by 1 or 0 for whether each of any `columns` is NaN."""
+    if columns is None:
+        return X
+    X = as_matrix(as_dense(X))
+    return np.hstack([X, np.isnan(X[:, columns])])
 
 
 def compressed(X: Matrix, extremes: Extremes | None) -> Matrix:

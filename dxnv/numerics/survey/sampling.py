@@ -19,7 +19,7 @@ from dxnv.numerics.matrices import (
     take_rows,
 )
 from dxnv.numerics.randomness import row_keys, stratified_rows
-from dxnv.numerics.survey.extremes import SAMPLE_ROWS, Extremes
+from dxnv.numerics.survey.extremes import SAMPLE_ROWS, Extremes, with_indicators
 from dxnv.numerics.survey.marks import MarkCounts, without_marks
 from dxnv.numerics.survey.scaling import ColumnStats
 from dxnv.numerics.survey.trace import Trace
@@ -260,6 +260,24 @@ class Survey:
             stratified=replace(self.stratified, X=extremes(self.stratified.X)),
             marks=marks,
             extremes=extremes,
+        )
+
+    def flagging(self, columns: Array) -> "Survey":
+        """The `compressed` survey of dense rows, with a missing indicator for these `columns`."""
+        assert self.columns
+        assert self.extremes
+        sample, labelled, stratified = (
+            replace(one, X=with_indicators(one.X, columns))
+            for one in (self.sample, self.labelled, self.stratified)
+        )
+        indicators = stack([one.X[:, -len(columns) :] for one in (sample, labelled)])
+        return replace(
+            self,
+            columns=self.columns.beside(ColumnStats.of(indicators)),
+            sample=sample,
+            labelled=labelled,
+            stratified=stratified,
+            extremes=replace(self.extremes, flagged=columns),
         )
 
 

@@ -111,6 +111,10 @@ class ColumnStats:
     def _table(self) -> Array:
         return np.array([getattr(self, field.name) for field in fields(self)])
 
+    def beside(self, other: Self) -> Self:
+        """The statistics of these columns, followed by those of `other`."""
+        return type(self)(*np.hstack([self._table, other._table]))
+
     def including(self, marks: MarkCounts) -> Self:
         """The statistics with these true values added, which only looked like marks."""
         total = self

@@ -1,6 +1,7 @@
 """The estimators that choose a method."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,6 @@ from sklearn.pipeline import make_pipeline
 
 import dxnv
 from dxnv.engine.memory import DataShape
-from dxnv.estimators.auto import estimator
 from tests.support.sources import Counted, cut, small_blocks
 
 RNG = np.random.default_rng(0)
@@ -52,10 +52,10 @@ def test_the_shape_decides_where_it_can(changes, has_store, expected):
         replace(SHAPE, **changes)
     )
     assert str(chosen).startswith(expected)
-    assert chosen.rival is None
+    assert chosen.partner is None
 
 
-def test_few_labels_give_xnvs_own_model():
+def test_a_stack_that_keeps_only_xnv_is_xnvs_own_model():
     y = np.where(np.arange(600) < 40, Y[:600], np.nan)
     model, xnv = dxnv.AutoRegressor(0).fit(X[:600], y), dxnv.XNVRegressor(random_state=0)
     assert_array_equal(model.predict_interval(X), xnv.fit(X[:600], y).predict_interval(X))
@@ -64,7 +64,9 @@ def test_few_labels_give_xnvs_own_model():
 
 
 @pytest.mark.usefixtures("many_are_few")
-def test_many_labels_give_falks_own_model_and_a_refit_forgets_the_other_method(tmp_path):
+def test_a_stack_that_keeps_only_falk_is_its_own_model_and_a_refit_forgets_the_other_method(
+    tmp_path,
+):
     model = dxnv.AutoRegressor(0, store=tmp_path).fit(X[:30], Y[:30])
     rows = Counted(X[:300], 100)
     model.fit(rows.lazy, cut(Y[:300], [7]))
@@ -77,22 +79,14 @@ def test_many_labels_give_falks_own_model_and_a_refit_forgets_the_other_method(t
 
 @pytest.mark.slow
 @pytest.mark.parametrize("cls", [dxnv.AutoRegressor, dxnv.AutoClassifier])
-@pytest.mark.parametrize("better", ["xnv", "falk"])
-def test_between_few_and_many_the_same_held_out_rows_decide(monkeypatch, tmp_path, cls, better):
-    seen = []
-
-    def loss(predictor, held_out):
-        seen.append(held_out)
-        is_falk = hasattr(predictor.expansion, "cells")
-        return 1.0 if is_falk == (better == "falk") else 2.0
-
-    monkeypatch.setattr(estimator, "held_out_loss", loss)
+def test_between_few_and_many_the_method_of_most_weight_leads(tmp_path, cls):
     y = np.digitize(Y, [-2, 0]) if cls is dxnv.AutoClassifier else Y
     others = Counted(X[700:], 1000)
     model = cls(0).fit(X[:700], y[:700], X_unlabeled=others.lazy)
-    assert_array_equal(seen[0].X, seen[1].X)
-    assert model.method_.startswith(better)
-    assert "50% less error" in model.method_
+    stacked = re.findall(r"(\d+)% (\w+)", model.method_)
+    methods = [name for _, name in stacked if name in ("xnv", "falk")]
+    assert model.method_.startswith(methods[0])
+    assert sum(int(share) for share, _ in stacked) == pytest.approx(100, abs=2)
     assert (model.n_samples_seen_, model.n_labeled_, others.passes) == (3000, 700, 2)
     assert hasattr(model, "n_models_") != hasattr(model, "correlations_")
     assert model.score(X[700:], y[700:]) > 0.85
@@ -132,7 +126,8 @@ def test_labels_are_counted_as_the_methods_read_them():
     table = cut(np.column_stack([X, np.where(np.arange(3000) < 30, Y > 0, -1)])[:500], [200])
     table = table.map_blocks(np.copy)
     model = dxnv.AutoClassifier(0, unlabeled_value=-1).fit(table[:, :4], table[:, 4])
-    assert (model.method_, model.classes_.tolist()) == ("xnv, because 30 labels are few", [0, 1])
+    assert model.method_.startswith("xnv, because 30 labels are few")
+    assert model.classes_.tolist() == [0, 1]
 
 
 @pytest.mark.usefixtures("many_are_few")
@@ -168,7 +163,7 @@ def test_commands_and_pipelines_say_what_was_chosen_and_why(cli):
     table.assign(kind=np.where(X[:300, 3] > 0, "p", "q"), y=Y[:300]).to_csv("t.csv", index=False)
     why = "because 300 labels in dense rows are many"
     assert why in cli("fit auto-regressor t.csv m.zarr --target y").out
-    assert json.loads(cli("inspect m.zarr --json").out)["method"].endswith(why)
+    assert f"{why}; stacked as " in json.loads(cli("inspect m.zarr --json").out)["method"]
     pipeline = {
         "output": "run",
         "data": {"path": "t.csv", "target": "y"},
