@@ -114,7 +114,7 @@ def main() -> None:
     )
     print(f"A fit takes {table.seconds.mean():.1f} s on average\n", flush=True)
     if mode.full:
-        cases = [(name, seed, one) for name in names for seed in (10, 11) for one in (OURS, PEER)]
+        cases = [(name, seed, one) for name in names for seed in range(3) for one in (OURS, PEER)]
         runs = pd.DataFrame(harness.on_all_cores(with_few_labels, cases))
         errors = runs.pivot_table("error", "set", "method")
         harness.print_table([summary(f"{FEW_LABELS} labels", errors[OURS] / errors[PEER])])

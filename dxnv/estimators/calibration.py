@@ -84,6 +84,9 @@ def classification(
     softening = None
     if isinstance(X, np.ndarray):
         probing = Probing.of(partial(scored_once, scorer), X, len(coding))
+        if survey.extremes and survey.extremes.flagged is not None:
+            # The model has learned what these gaps mean, so they give no cause for doubt.
+            probing.changes[np.isin(probing.starts, survey.extremes.flagged)] = 0
         softening = Softening.of(probing, softmax, class_weights, X)
     return Classification(scorer, coding.names, *softmax, softening)
 

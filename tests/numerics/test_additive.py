@@ -45,7 +45,7 @@ def test_a_model_interpolates_between_its_knots_and_equals_its_design(dtype):
 
 def test_the_penalty_is_that_of_a_random_walk_plus_a_trend():
     steps = np.arange(1, 5) / 4
-    covariance = np.minimum.outer(steps, steps) + np.outer(steps, steps)
+    covariance = np.minimum.outer(steps, steps) + 4 * np.outer(steps, steps)
     hats = Hats.at([[0, 1, 3, 4, 9]], mean=np.zeros(1))
     assert_allclose(hats.norm(), np.linalg.inv(covariance), atol=1e-9)
 

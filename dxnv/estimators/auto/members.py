@@ -42,16 +42,12 @@ _JITTER = 1e-5
 
 _MOST_KERNEL_INPUTS = 48
 """The Laplacian kernel takes this many inputs, the most important to the additive model."""
-_MOST_LANDMARKS = 500
+_MOST_LANDMARKS = 800
 """Bounds its landmarks, whose square is the cost of each row in the fit."""
-MOST_KERNEL_VALUES = 2**23
+MOST_KERNEL_VALUES = 2**24
 """Bounds them times the rows, and so the memory."""
 _SHAPE_SHARE = 0.5
 """The share of an input's distance that follows its additive function. The rest follows ranks."""
-_IMPORTANCE_POWER = 0.8
-"""An input is stretched by its additive function's standard deviation, to this power."""
-_SPREAD_POWER = 0.5
-"""It is also divided by its own, to this power, so that a rare value counts for more."""
 _DECAY = 0.6
 """The mean distance between rows. So wide a kernel has mostly interactions of low order."""
 _EASY_ROW_SHARE = 0.3
@@ -143,7 +139,8 @@ class _Laplacian:
             importances[k] = np.sqrt(np.var(effects, axis=1).sum())
             spreads[k] = np.interp(column, knots, heights[k]).std()
         kept = np.sort(np.argsort(-importances.round(9), kind="stable")[:_MOST_KERNEL_INPUTS])
-        stretches = importances**_IMPORTANCE_POWER / np.maximum(spreads, 1e-3) ** _SPREAD_POWER
+        # Only halfway to equal spreads, or a rare value would outweigh every other input.
+        stretches = importances / np.sqrt(np.maximum(spreads, 1e-3))
         curves = QuantileMap.of(probes[:, kept]).following(hats.knots[kept], heights[kept])
         warp = Warp(hats.mean[kept], np.zeros(len(kept)), curves).stretched(stretches[kept])
         distance = np.abs(np.diff(warp(probes[:, kept]), axis=0)).sum(axis=1).mean()

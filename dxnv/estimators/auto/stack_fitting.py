@@ -175,20 +175,27 @@ class Stacking:
         ones = np.ones(len(self.coding))
         slopes = weights[:, None] * [member.slopes * ones for member in members]
         intercept = weights @ [member.intercept * ones for member in members]
-        targets = held_out.targets
-        shares = targets.validation_weights / targets.validation_weights.sum()
-        loss, errors = loss_and_gradient(
-            held_out.outputs, targets.values, shares, is_logistic=self._has_classes
-        )
-        # A change of this mean square in every output would about double the loss.
-        tolerance = (1 / shares) @ errors**2
-        if self._has_classes:
-            tolerance = 2 * loss / max(tolerance.sum(), 1e-6) * ones
-        pairs = zip(members, slopes, strict=True)
-        scorers = [self._pruned(member, tolerance / own**2) for member, own in pairs]
+        scorers = [member.scorer for member in members]
+        # Beside FaLK's thousands of rows for each query, pruning would save little.
+        if not any(member.name == "falk" for member in members):
+            errors = self._tolerance(held_out) / slopes**2
+            scorers = list(map(self._pruned, members, errors))
         if isinstance(self.coding, RealCoding):
             slopes, intercept = slopes * self.coding.scale, self.coding.decode(intercept)
         return Stack(scorers, slopes, intercept)
+
+    def _tolerance(self, held_out: HeldOut) -> Array:
+        """For each output, the mean squared change that would about double the held-out loss."""
+        targets = held_out.targets
+        shares = targets.validation_weights / targets.validation_weights.sum()
+        loss, slopes = loss_and_gradient(
+            held_out.outputs, targets.values, shares, is_logistic=self._has_classes
+        )
+        squares = (1 / shares) @ slopes**2
+        if not self._has_classes:
+            return np.asarray(squares)
+        # The log loss's mean curvature is about the mean square of its slope.
+        return np.full(len(squares), 2 * loss / max(squares.sum(), 1e-6))
 
     def _pruned(self, member: Member, errors: Array) -> Scorer:
         """A kernel member's scorer on fewer landmarks, as XNV prunes its own."""

@@ -21,7 +21,7 @@ _ROWS_PER_KNOT = 20
 """Few rows get few knots."""
 _MOST_FUNCTIONS = 800
 """The total knots that non-binary columns share, roughly. The cost grows with its cube."""
-_TREND_VARIANCE = 1.0
+_TREND_VARIANCE = 4.0
 """The prior variance of a function's straight rise across its knots. Its random walk has 1."""
 _TILE_ROWS = 256
 """The rows that stay in the cache while each column is looked up in turn."""
