@@ -61,6 +61,8 @@ _ISOTROPIC_WIDTH = 1.7
 """Its gamma, times the mean squared distance between rows."""
 _ISOTROPIC_PENALTY = 0.3
 """Its ridge penalty, against the summed squared error."""
+_TYPICAL_ROWS = 100
+"""The rows that show whether float32 is precise enough for it."""
 _CLASS_SIZE_POWER = 0.4
 """Least squares favours large classes, so their scores are divided by their sizes to this power."""
 
@@ -104,7 +106,7 @@ class _Prepared(NamedTuple):
         inputs = Inputs(columns, [encoding for encoding, _ in fits])
         X = np.column_stack([dense_columns(own.X, columns), *(effects for _, effects in fits)])
         weights = targets.weights * n_independent / targets.weights.sum()
-        training = Examples(X.astype(float), replace(targets, weights=weights))
+        training = Examples(X.astype(float, copy=False), replace(targets, weights=weights))
         test = Examples(inputs(test.X).astype(float), test.targets)
         is_relevant = np.r_[np.isin(columns, ranked[:n_relevant]), np.ones(len(fits), bool)]
         return cls(inputs, Fold(training, test), np.flatnonzero(is_relevant))
@@ -159,7 +161,7 @@ class _Laplacian:
 
     def design(self, X: Array) -> Array:
         values = np.empty((len(X), len(self.basis)), np.float32)
-        for span in batches(len(X), len(self.basis)):
+        for span in batches(len(X), 2 * len(self.basis)):
             values[span] = self.basis.values(X[span])
         return values
 
@@ -231,12 +233,14 @@ def isotropic_member(sample: Sample, rows: Array, coding: Coding) -> Member:
     basis = Landmarks(scaling, Kernel("rbf", float(gamma)), scaling.apply(examples.X))
 
     gram = basis.gram()
+    typical = gram[:_TYPICAL_ROWS].copy()
+    gram[np.diag_indices_from(gram)] += _JITTER
     n_independent = effective_size(sample.take(rows))
-    features = cholesky(gram + _JITTER * np.eye(len(gram)), lower=True)
+    features = cholesky(gram.T, lower=True, overwrite_a=True)
     fit = Ridge(features, examples.targets).solve(_ISOTROPIC_PENALTY / n_independent)
     assert fit
     weights = solve_triangular(features, fit.coefficients, trans="T", lower=True)
-    expansion = Expansion.of(basis, weights, fit.intercept, gram)
+    expansion = Expansion.of(basis, weights, fit.intercept, typical)
     outputs = np.full((len(sample), len(coding)), np.nan)
     outputs[rows] = fit.held_out
     if not isinstance(coding, ClassCoding) or len(coding) == 1:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from dxnv.engine.memory import DataShape, MemoryEstimate
+from dxnv.engine.memory import DataShape, MemoryEstimate, release_free_memory
 from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
 from dxnv.estimators.auto.members import (
@@ -84,7 +84,9 @@ class Stacking:
         """The stacked model, with its leading method's attributes, and each member's weight."""
         report(_TITLE, 0, 1)
         members = [self._as_member(name, fitted) for name, fitted in fits.items()]
-        members += self._column_members(rows) + self._isotropic_members()
+        for fit in partial(self._column_members, rows), self._isotropic_members:
+            release_free_memory()
+            members += fit()
         is_known = ~np.isnan([member.held_out[:, 0] for member in members]).any(axis=0)
         held = np.flatnonzero(is_known)
         examples = Examples.of(self.sample.take(held), self.coding)

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from dxnv.numerics.jit import compiled
+from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, Matrix, as_dense, as_matrix, read_only
 from dxnv.numerics.survey.scaling import ColumnStats
 
@@ -25,6 +26,8 @@ _TREND_VARIANCE = 4.0
 """The prior variance of a function's straight rise across its knots. Its random walk has 1."""
 _TILE_ROWS = 256
 """The rows that stay in the cache while each column is looked up in turn."""
+_DESIGN_COPIES = 8
+"""Building a design takes about this many copies of its rows, so it is done in batches."""
 HIGHEST_PENALTY = 1200.0
 """Where the path of penalties starts, against the summed loss of `Hats`."""
 
@@ -150,13 +153,17 @@ class Hats:
 
     def design(self, X: Array) -> Matrix:
         """The hats' values, (n_rows, n_hats), of which at most two in each column are not 0."""
+        spans = batches(len(X), _DESIGN_COPIES * X.shape[1])
+        return sparse.vstack([self._design(X[span]) for span in spans], format="csr")
+
+    def _design(self, X: Array) -> Matrix:
         positions = self.positions(X).T
         below = positions.astype(np.int32)
         positions -= below
         values = np.stack([np.where(below > 0, 1 - positions, 0), positions], axis=-1)
         below += (np.cumsum(self.sizes) - self.sizes).astype(np.int32)
         is_used = values > 0
-        starts = np.append(0, np.cumsum(is_used.sum(axis=(1, 2))))
+        starts = np.append(0, np.cumsum(is_used.sum(axis=(1, 2)))).astype(np.int32)
         entries = values[is_used], np.stack([below - 1, below], axis=-1)[is_used], starts
         return sparse.csr_array(entries, shape=(len(X), self.sizes.sum()))
 

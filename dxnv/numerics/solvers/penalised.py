@@ -78,7 +78,7 @@ def _gram(design: Matrix, weights: Array) -> Array:
     """The weighted Gram matrix of the design with a last column of ones, in float64."""
     width = design.shape[1]
     gram = np.zeros((width + 1, width + 1))
-    for span in batches(design.shape[0], width + 1):
+    for span in batches(design.shape[0], 2 * (width + 1)):
         roots = np.sqrt(weights[span])
         rows = design[span] * roots[:, None]
         if sparse.issparse(rows):

@@ -209,14 +209,15 @@ class Ridge:
     def _dual(self, penalties: Array) -> _Solution | None:
         """Solve the rows x rows system."""
         root_weights = np.sqrt(self._weights)[:, None]
-        design = self._features * root_weights / np.sqrt(penalties)
+        design = self._features * root_weights
+        design /= np.sqrt(penalties)
         kernel = design @ design.T
         # Centring leaves the constant direction empty. Filling it keeps 1 - leverage, which is
         # tiny under a light penalty, from being the difference of two large numbers.
         filler = np.trace(kernel) / len(kernel)
-        whitening = inverse_cholesky(
-            kernel + filler * (root_weights @ root_weights.T) + np.eye(len(kernel))
-        )
+        kernel = blas.dger(filler, root_weights, root_weights, a=kernel.T, overwrite_a=True).T
+        kernel[np.diag_indices_from(kernel)] += 1
+        whitening = inverse_cholesky(kernel)
         if whitening is None:
             return None
         dual = whitening @ (whitening.T @ (root_weights * (self._targets - self._target_mean)))

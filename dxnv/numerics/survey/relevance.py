@@ -13,6 +13,8 @@ _FEWEST_GAPS = 3
 """A column gets an indicator only if this many labelled rows lack it, and this many have it."""
 _MOST_INDICATORS = 32
 """Bounds the width that missing indicators add to a row."""
+_STRIP_VALUES = 2**17
+"""Dense columns are screened in strips of about this size, which bounds the memory."""
 _BIN_EDGES = (-0.8, 0.0, 0.8)
 """In standard deviations from a column's mean. Four bins can show a trend or a U."""
 
@@ -50,6 +52,25 @@ def ranked_columns(X: Matrix, targets: Targets, n_independent: float) -> tuple[A
     Relevance is a chi-squared statistic for the targets' means in a few bins of the column, where
     0 and NaN share a bin of their own.
     """
+    outputs = _standardised(targets)
+    width = X.shape[1] if sparse.issparse(X) else max(_STRIP_VALUES // X.shape[0], 1)
+    strips = []
+    for left in range(0, X.shape[1], width):
+        own, *others = _chi_squared(X[:, left : left + width] if width < X.shape[1] else X, outputs)
+        strips.append((left + own, *others))
+    columns, statistics, n_degrees = map(np.concatenate, zip(*strips, strict=True))
+    statistics *= n_independent / X.shape[0]
+    chance = _FALSE_ALARMS / max(len(columns) * targets.values.shape[1], 1)
+    ratios = (statistics / chdtri(np.arange(len(_BIN_EDGES) + 1) + 1, chance)[n_degrees - 1]).round(
+        6
+    )
+    order = np.argsort(-ratios, kind="stable")
+    order = order[n_degrees[order] > 0]
+    return columns[order], int(np.count_nonzero(ratios[order] > 1))
+
+
+def _chi_squared(X: Matrix, outputs: Array) -> tuple[Array, Array, Array]:
+    """The columns that are not all 0, each one's greatest statistic, and its degrees of freedom."""
     entries = sparse.coo_array(X)
     is_known = ~np.isnan(entries.data) & (entries.data != 0)
     rows, values = entries.row[is_known], entries.data[is_known].astype(float)
@@ -65,12 +86,8 @@ def ranked_columns(X: Matrix, targets: Targets, n_independent: float) -> tuple[A
     sizes = np.c_[np.diff(members.indptr).reshape(-1, n_bins), X.shape[0] - counts]
     n_degrees = np.count_nonzero(sizes, axis=1) - 1
     statistics = np.zeros(len(columns))
-    for output in _standardised(targets).T:
+    for output in outputs.T:
         sums = (members @ output).reshape(-1, n_bins)
         explained = (np.c_[sums, sums.sum(axis=1)] ** 2 / np.maximum(sizes, 1)).sum(axis=1)
-        statistics = np.maximum(statistics, explained * n_independent / X.shape[0])
-    chance = _FALSE_ALARMS / max(len(columns) * targets.values.shape[1], 1)
-    ratios = (statistics / chdtri(np.arange(1, n_bins + 1), chance)[n_degrees - 1]).round(6)
-    order = np.argsort(-ratios, kind="stable")
-    order = order[n_degrees[order] > 0]
-    return columns[order], int(np.count_nonzero(ratios[order] > 1))
+        statistics = np.maximum(statistics, explained)
+    return columns, statistics, n_degrees
