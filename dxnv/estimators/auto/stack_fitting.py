@@ -56,6 +56,8 @@ _MANY_COLUMNS = 100
 """Dense rows with this many continuous columns get the isotropic kernel."""
 _MANY_OUTPUTS = 10
 """So do those with this many classes or targets."""
+_FEWEST_WIDE_ROWS = 1300
+"""The floor on its rows, however wide they are."""
 _TITLE = "Stacking"
 
 
@@ -163,7 +165,7 @@ class Stacking:
             (~columns.are_binary()).sum() < _MANY_COLUMNS and len(coding) < _MANY_OUTPUTS
         ):
             return []
-        most = tuning_rows(len(coding))
+        most = _isotropic_rows(sample.X.shape[1], len(coding))
         rows = pd.unique(np.r_[self.held[: most // 2], : len(sample)])[:most]
         member = isotropic_member(sample, rows, coding)
         if not isinstance(coding, ClassCoding):
@@ -238,6 +240,11 @@ class Stacking:
         )
 
 
+def _isotropic_rows(n_columns: int, n_outputs: int) -> int:
+    """The most rows of the isotropic kernel. The methods leave less memory if rows are wide."""
+    return min(max(_MOST_VALUES // (2 * n_columns), _FEWEST_WIDE_ROWS), tuning_rows(n_outputs))
+
+
 def _in_log_odds(member: Member, softmax: Softmax) -> Member:
     """A classifier's `member`, with its scores calibrated by `softmax`."""
     sharpness, rescaling = softmax
@@ -253,7 +260,8 @@ def _in_log_odds(member: Member, softmax: Softmax) -> Member:
 
 def stacking_memory(shape: DataShape) -> MemoryEstimate:
     """The driver's memory for the members that it fits to the labelled sample."""
-    n_rows = min(shape.n_labelled, tuning_rows(shape.n_outputs))
+    n_rows = min(shape.n_labelled, _isotropic_rows(shape.n_columns, shape.n_outputs))
+    # A float32 kernel design, and a few float64 copies of the inputs.
     by_columns = 4 * min(shape.n_labelled * TUNING_ROWS, MOST_KERNEL_VALUES)
     by_columns += 8 * 6 * min(shape.n_labelled * shape.row_bytes // 4, _MOST_VALUES)
     isotropic = 8 * n_rows * (5 * n_rows + 8 * shape.n_outputs)
