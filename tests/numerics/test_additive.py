@@ -58,15 +58,15 @@ def test_the_squared_loss_gives_ridge_regression():
 
 @pytest.mark.parametrize(("n_classes", "C"), [(2, 4 / 5), (4, 1 / 5)])
 def test_the_logistic_loss_gives_logistic_regression(n_classes, C):
-    y = (X[:, :n_classes] + RNG.gumbel(size=(600, n_classes))).argmax(axis=1)
+    y = (X[:, :n_classes] + np.random.default_rng(1).gumbel(size=(600, n_classes))).argmax(axis=1)
     targets = ClassCoding(np.arange(n_classes), np.ones(n_classes)).encode(y, WEIGHTS)
-    *_, solution = path(Linear(), Examples(X, targets), [20.0, 5.0], is_logistic=True)
+    *_, solution = path(Linear(), Examples(X, targets), [20.0, 5.0, 5.0], is_logistic=True)
     expected = LogisticRegression(C=C, tol=1e-8).fit(X, y, WEIGHTS).predict_proba(X)
     assert_allclose(softmax(per_class(outputs_of(X, solution)), axis=1), expected, atol=0.01)
 
 
 def test_the_path_ends_at_the_penalty_of_least_held_out_error():
-    y = 0.3 * X[:, :1] + RNG.normal(size=(600, 1))
+    y = 0.3 * X[:, :1] + np.random.default_rng(1).normal(size=(600, 1))
     examples = Examples(X, Targets(y, np.ones(600)))
     fold = Fold(examples.take(slice(30)), examples.take(slice(30, None)))
     errors = {

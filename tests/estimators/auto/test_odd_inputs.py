@@ -50,7 +50,7 @@ def test_a_constant_target_beside_a_varying_one_stays_constant():
 
 @pytest.mark.parametrize("weight", [1e-20, 1e20])
 def test_the_weights_unit_does_not_matter(weight):
-    weights, y = RNG.uniform(0.5, 2, N_LABELS), np.digitize(Y, [0, 1.8])[:N_LABELS]
+    weights, y = np.linspace(0.5, 2, N_LABELS), np.digitize(Y, [0, 1.8])[:N_LABELS]
     plain, scaled = (
         dxnv.AutoClassifier(0).fit(X[:N_LABELS], y, one).predict_proba(X)
         for one in (weights, weight * weights)
