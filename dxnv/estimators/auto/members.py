@@ -134,7 +134,8 @@ class _Laplacian:
         shapes = lengths / np.maximum(lengths[:, -1:], 1e-300)
         heights = _SHAPE_SHARE * shapes + (1 - _SHAPE_SHARE) * ranks.clip(max=1)
 
-        probes = np.where(np.isnan(X), hats.mean, X)[: 2 * _MOST_LANDMARKS]
+        probes = X[: 2 * _MOST_LANDMARKS]
+        probes = np.where(np.isnan(probes), hats.mean, probes)
         importances, spreads = np.empty((2, X.shape[1]))
         for k, (column, knots) in enumerate(zip(probes.T, hats.knots, strict=True)):
             effects = [np.interp(column, knots, values) for values in additive.values[k].T]
@@ -222,7 +223,8 @@ def isotropic_member(sample: Sample, rows: Array, coding: Coding) -> Member:
 
     Those get leave-one-out outputs. For classes, these are scores that are yet to be calibrated.
     """
-    examples = Examples.of(sample.take(rows), coding)
+    own = sample.take(rows)
+    examples = Examples.of(own, coding)
     columns = ColumnStats.of(examples.X)
     deviations = np.sqrt(columns.squares / len(examples.X))
     usual = np.median(deviations[deviations > 0]) if deviations.any() else 1.0
@@ -235,7 +237,7 @@ def isotropic_member(sample: Sample, rows: Array, coding: Coding) -> Member:
     gram = basis.gram()
     typical = gram[:_TYPICAL_ROWS].copy()
     gram[np.diag_indices_from(gram)] += _JITTER
-    n_independent = effective_size(sample.take(rows))
+    n_independent = effective_size(own)
     features = cholesky(gram.T, lower=True, overwrite_a=True)
     fit = Ridge(features, examples.targets).solve(_ISOTROPIC_PENALTY / n_independent)
     assert fit

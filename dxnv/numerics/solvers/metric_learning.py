@@ -32,7 +32,7 @@ _LEAST_GAIN = 0.05
 _MOST_MIXED_COLUMNS = 128
 """With more columns the metric is diagonal, since a full one has too many entries to learn."""
 _MEAN_DIGITS = 6
-"""The decimals, in standard deviations, that `steady_mean` keeps of a column's mean."""
+"""The decimals, in standard deviations, that `_steady_mean` keeps of a column's mean."""
 
 
 def metric_sample_rows(n_columns: int, n_outputs: int) -> int:
@@ -85,7 +85,7 @@ class ColumnForms:
         return replace(ranks, slopes=slopes, mixing=metric.mixing)
 
 
-def steady_mean(mean: Array, X: Array) -> Array:
+def _steady_mean(mean: Array, X: Array) -> Array:
     """The columns' `mean`, without the last digits, which depend on the order of summation.
 
     Learning magnifies any change, and must give one result for all chunks. `X` is a sample.
@@ -104,7 +104,7 @@ def learn_metric(
 
     With `local`, it is tuned for models of one neighbourhood, and otherwise for a global model.
     """
-    forms = ColumnForms.of(training.X, steady_mean(mean, training.X), scale=scale)
+    forms = ColumnForms.of(training.X, _steady_mean(mean, training.X), scale=scale)
     descent = MetricDescent(
         values=forms.values(training.X).astype(np.float32),
         ranks=forms.ranks(training.X).astype(np.float32),
