@@ -3,7 +3,7 @@
 import math
 import sys
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -97,22 +97,39 @@ def coalesced(X: da.Array) -> da.Array:
         if sizes[-1] and sizes[-1] + size > wanted:
             sizes.append(0)
         sizes[-1] += size
-    return X.rechunk({0: tuple(sizes)})
+    return rechunked(X, tuple(sizes))
 
 
 def split_chunks(X: da.Array, most_rows: int) -> da.Array:
     """`X` in chunks of at most `most_rows` rows, none of which spans two of the old chunks."""
-    sizes = []
-    for size in X.chunks[0]:
-        sizes += [min(most_rows, size - start) for start in range(0, size or 1, most_rows)]
-    return X.rechunk({0: tuple(sizes)})
+    return rechunked(X, split_sizes(X.chunks[0], most_rows))
+
+
+def split_sizes(sizes: Iterable[int], most_rows: int) -> tuple[int, ...]:
+    """Each of `sizes`, cut into runs of `most_rows` and a shorter last one."""
+    return tuple(
+        min(most_rows, size - start) for size in sizes for start in range(0, size or 1, most_rows)
+    )
+
+
+def rechunked(X: da.Array, sizes: tuple[int, ...]) -> da.Array:
+    """`X` in blocks of these `sizes`. A stored array is read in them, unless they cut its chunks."""
+    if sizes == X.chunks[0]:
+        return X
+    if reader := reader_of(X):
+        cuts = np.setdiff1d(np.cumsum(sizes), np.cumsum(X.chunks[0]))
+        are_whole = reader.chunk_rows > 1 and not (cuts % reader.chunk_rows).any()
+        if reader.starts is not None or are_whole or not cuts.size:
+            return _read_in(reader, sizes)
+    return X.rechunk({0: sizes})
 
 
 def alongside(array: Any, X: da.Array) -> da.Array:
     """An array with an entry for each row of `X`, as a dask array in the same blocks."""
     chunks = (X.chunks[0], *array.shape[1:])
     if is_lazy(array):
-        return da.asanyarray(array).rechunk(chunks)
+        array = da.asanyarray(array)
+        return rechunked(array, X.chunks[0]) if reader_of(array) else array.rechunk(chunks)
     return da.from_array(array, chunks, name=False)
 
 
@@ -170,9 +187,23 @@ def from_reader(
     if sizes:
         return _read_in(reader, tuple(sizes))
     X = _read_in(reader, _row_chunks(reader, beside))
-    # Sparse rows have no chunks of their own. A full block, unlike X's, is the same on any machine.
-    chunk_rows = max(BLOCK_BYTES // reader.row_bytes, 1) if is_sparse(X) else reader.chunk_rows
-    return with_stored_chunks(X, partial(_read_in, reader, chunk_rows))
+    chunks: int | tuple[int, ...] = reader.chunk_rows
+    if is_sparse(X) or reader.starts is not None:
+        # Such rows have no chunks of their own. A full block is the same on any machine.
+        chunks = _between_starts(reader, max(BLOCK_BYTES // reader.row_bytes, 1))
+    return with_stored_chunks(X, partial(_read_in, reader, chunks))
+
+
+def _between_starts(reader: Reader, most_rows: int) -> tuple[int, ...]:
+    """The sizes of blocks of at most `most_rows` rows, one of which begins at each of `starts`."""
+    starts = [0] if reader.starts is None else reader.starts
+    return split_sizes(np.diff(starts, append=reader.shape[0]).tolist(), most_rows)
+
+
+def reader_of(X: Any) -> Reader | None:
+    """The reader that `X` came from, if nothing has been done to its values since."""
+    name, reader = vars(X).get("reader", (None, None)) if isinstance(X, da.Array) else (None, None)
+    return reader if reader and name == X.name else None
 
 
 def with_stored_chunks(X: da.Array, finer: Callable[[], da.Array]) -> da.Array:
@@ -192,7 +223,7 @@ def in_stored_chunks(X: da.Array) -> da.Array:
 
 def _read_in(reader: Reader, row_chunks: int | tuple[int, ...]) -> da.Array:
     meta = np.empty((0,) * reader.ndim, reader.dtype)
-    return da.from_array(
+    X = da.from_array(
         reader,
         chunks=(row_chunks, *reader.shape[1:]),
         name=f"read-{uuid.uuid4().hex}",
@@ -200,6 +231,8 @@ def _read_in(reader: Reader, row_chunks: int | tuple[int, ...]) -> da.Array:
         fancy=False,
         meta=sparse.csr_array(meta) if sparse.issparse(reader[0:0]) else meta,
     )
+    X.reader = (X.name, reader)
+    return X
 
 
 def _row_chunks(reader: Reader, beside: da.Array | None) -> int | tuple[int, ...]:
@@ -207,9 +240,11 @@ def _row_chunks(reader: Reader, beside: da.Array | None) -> int | tuple[int, ...
     if (
         beside is not None
         and beside.shape[0] == n_rows
-        and reader.chunk_rows <= _MOST_REREADS * beside.chunksize[0]
+        and (reader.starts is not None or reader.chunk_rows <= _MOST_REREADS * beside.chunksize[0])
     ):
         return beside.chunks[0]
+    if reader.starts is not None:
+        return _between_starts(reader, block_rows(n_rows, reader.row_bytes))
     chunks_per_block = max(block_rows(n_rows, reader.row_bytes) // reader.chunk_rows, 1)
     return chunks_per_block * reader.chunk_rows
 

@@ -113,7 +113,7 @@ def _compute_here(
         return root.compute(scheduler=scheduler, optimize_graph=False, pool=pool, **options)
 
 
-def _listed(function: Callable[[Any], Any], item: Any) -> list[Any]:
+def listed(function: Callable[[Any], Any], item: Any) -> list[Any]:
     """`function(item)` in a list of one, for `chained` to merge."""
     return [function(item)]
 
@@ -136,7 +136,7 @@ def collect(
     if count == 1 and in_process:
         release_free_memory()
         return [function(0)]
-    tasks = delayed_calls(partial(_listed, function), count)
+    tasks = delayed_calls(partial(listed, function), count)
     return tree_reduce(tasks, chained, title, in_process=in_process) if tasks else []
 
 

@@ -14,8 +14,8 @@ from numpy.typing import DTypeLike
 from dxnv._messages import warn
 from dxnv.engine import arrays, execution
 from dxnv.engine.memory import check_this_process
-from dxnv.engine.parts import Part
-from dxnv.engine.regrouping import Merge, Regrouping
+from dxnv.engine.parts import Merge, Part
+from dxnv.engine.regrouping import Regrouping
 from dxnv.engine.rows import Rows, tile_type
 from dxnv.inference.block_prediction import Answered, Answers, Placed, RowTypes, answer_bytes
 from dxnv.numerics.blocks import Block, ColumnNames, Labels, count_missing
@@ -81,10 +81,12 @@ class RowMap:
         block = partial(self._in_parts, merge, row_values) if row_values else self
         return rows.reduce(_Pass(block, merge), title, result_bytes, skipped)
 
-    def stream(self, rows: Rows, title: str) -> Iterator[Any]:
-        """Each block's result, in order. Only a few are held at a time."""
+    def stream(self, rows: Rows, title: str, row_bytes: int) -> Iterator[Any]:
+        """Each block's result, of `row_bytes` for a row, in order. Few are held at a time."""
         regrouping = self.regrouping(rows.parts[0].X)
-        return regrouping.stream(rows, title) if regrouping else rows.stream(self, title)
+        if regrouping:
+            return regrouping.stream(rows, title)
+        return rows.stream(self, title, row_bytes * rows.block_rows)
 
     def __call__(self, block: Block) -> Any:
         return self._at(block, self.select(block))
@@ -153,7 +155,8 @@ def map_rows(
         rows = Rows((Part.of(name, X, {"valid": valid}, names=names),))
         rows = rows.in_equal_blocks(answer_bytes(row_types))
         if is_lazy:
-            n_missing = sum(_fill(out, one) for one in row_map.stream(rows, "Predicting"))
+            blocks = row_map.stream(rows, "Predicting", answer_bytes(row_types))
+            n_missing = sum(_fill(out, one) for one in blocks)
         else:  # The threads of this pass share `out`.
             row_map = replace(row_map, step=lambda answered: _fill(out, answered.placed()))
             n_missing = row_map.reduce(rows, sum, "Predicting")

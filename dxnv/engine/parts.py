@@ -1,7 +1,7 @@
 """`Part`: one matrix of a `Rows`, in memory or lazy, as one task for each block."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
@@ -15,17 +15,21 @@ from dask.delayed import Delayed
 from dxnv._messages import UserError
 from dxnv.engine import arrays
 from dxnv.engine.blas import one_blas_thread
-from dxnv.engine.execution import Sealed, constant, tree_reduce
+from dxnv.engine.execution import Sealed, constant, delayed_calls, tree_reduce
 from dxnv.engine.labels import LabelFormat, LabelPass
 from dxnv.engine.progress import reporting
+from dxnv.engine.runs import runs_of
 from dxnv.engine.streaming import computed
 from dxnv.numerics.blocks import Block, ColumnNames, Labels, count_missing
 from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.matrices import Array, Matrix, as_matrix
 from dxnv.numerics.survey.extremes import Extremes, compressed
+from dxnv.storage.readers import Reader
 
 Step = Callable[[Block], Any]
 """What a pass computes from one block."""
+Merge = Callable[[Sequence[Any]], Any]
+"""Combines the results of blocks, which come in the rows' order."""
 
 _LABEL_ARRAYS = ("y", "sample_weight")
 _MOST_HELD_LABELS = 100_000
@@ -135,13 +139,14 @@ class Part:
 
     def in_blocks_of(self, size: int) -> Self:
         """The same part in blocks of `size` rows, of which the last may be shorter."""
+        sizes = arrays.split_sizes([self.X.shape[0]], size)
         if self.lazy:
-            return self._in_chunks_of(self.X.rechunk({0: size}))
-        n_full, rest = divmod(self.X.shape[0], size)
-        sizes = [size] * n_full
-        if rest or not sizes:
-            sizes.append(rest)
-        return replace(self, sizes=tuple(sizes))
+            return self._in_chunks_of(arrays.rechunked(self.X, sizes))
+        return replace(self, sizes=sizes)
+
+    def in_stored_chunks(self) -> Self:
+        """For a lazy part: the same part with a block for each of its `chunk_sizes`."""
+        return self._in_chunks_of(self._stored_chunks)
 
     def _in_chunks_of(self, X: da.Array) -> Self:
         """The same part with a rechunked `X`, whose chunks become the blocks of every array."""
@@ -153,8 +158,7 @@ class Part:
 
     def without_columns(self) -> Self:
         """The same part with an `X` of no columns, for a pass that reads only the labels."""
-        no_columns = da.empty((self.n_rows, 0), chunks=(self.sizes, -1), dtype=np.float32)
-        return replace(self, X=no_columns)
+        return replace(self, X=arrays.from_reader(_NoColumns(self.n_rows), sizes=self.sizes))
 
     def with_labels_read(self) -> Self:
         """For a lazy part: the same part with its labels in memory, found without reading `X`.
@@ -165,7 +169,7 @@ class Part:
         if not label_arrays or any(arrays.share_tasks(self.X, array) for array in label_arrays):
             return self
         steps = LabelPass(_MOST_HELD_LABELS)
-        tasks = self.without_columns().tasks(steps.block, offset=0)
+        tasks = self.without_columns().merged_tasks(steps.block, steps.merge, offset=0)
         n_probed = math.floor(_PROBED_SHARE * len(tasks))
         labels: Labels | None = Labels.none()
         if n_probed:
@@ -210,14 +214,33 @@ class Part:
 
         `offset` is the global number of the part's first row.
         """
+        read = partial(self._job(step, offset).read, self.X, self.row_arrays)
+        return [partial(read, number) for number in range(len(self.sizes))]
+
+    def merged_tasks(
+        self,
+        step: Step,
+        merge: Merge,
+        offset: int,
+        *,
+        skipped: Container[int] = (),
+        most_blocks: int | None = None,
+    ) -> list[Delayed]:
+        """Tasks that run `step` on the blocks that are not `skipped`, in order.
+
+        Where stored arrays are read as they are, a task may take a run of up to `most_blocks`
+        blocks. It then reads them in turn, and gives the `merge` of their results.
+        """
+        numbers = [at for at in range(len(self.sizes)) if at not in skipped]
+        X = arrays.reader_of(self.X)
+        readers = {key: arrays.reader_of(array) for key, array in self.row_arrays.items()}
+        if not (X and all(readers.values())):
+            tasks = self.tasks(step, offset)
+            return [tasks[at] for at in numbers]
         job = self._job(step, offset)
-
-        def run(number: int) -> Any:
-            span = slice(job.starts[number], job.starts[number + 1])
-            row_arrays = {key: array[span] for key, array in self.row_arrays.items()}
-            return job.run(number, self.X[span], row_arrays)
-
-        return [partial(run, number) for number in range(len(self.sizes))]
+        runs = runs_of(numbers, job.starts, [X, *filter(None, readers.values())], most_blocks)
+        read = partial(job.read, X, readers)
+        return delayed_calls(partial(_run_in_turn, read, merge, runs), len(runs))
 
     def tasks(self, step: Step, offset: int) -> list[Delayed]:
         """A task for each block, which runs `step` on it. dask fuses it with the block's read."""
@@ -257,6 +280,11 @@ class _Job:
     part: Part
     offset: int
     starts: tuple[int, ...]
+
+    def read(self, X: Any, row_arrays: dict[str, Any], number: int) -> Any:
+        """`run` block `number` of arrays in memory, or of readers."""
+        span = slice(self.starts[number], self.starts[number + 1])
+        return self.run(number, X[span], {key: array[span] for key, array in row_arrays.items()})
 
     def run(self, number: int, X: Matrix, row_arrays: dict[str, Array]) -> Any:
         """Make block `number` from its chunks, and run the step on it."""
@@ -301,6 +329,22 @@ class _Job:
                     f"{chunk.shape[0]} rows, but declare {stop - start}. Correct the sizes with "
                     ".compute_chunk_sizes()."
                 )
+
+
+class _NoColumns(Reader):
+    def __init__(self, n_rows: int) -> None:
+        self.shape, self.dtype = (n_rows, 0), np.dtype(np.float32)
+
+    def _rows(self, start: int, stop: int) -> Matrix:
+        return np.empty((stop - start, 0), self.dtype)
+
+
+def _run_in_turn(read: Callable[[int], Any], merge: Merge, runs: list[list[int]], at: int) -> Any:
+    first, *others = runs[at]
+    result = read(first)
+    for number in others:
+        result = merge([result, read(number)])
+    return result
 
 
 def _run_lazy(

@@ -28,6 +28,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from dxnv.engine import execution
 from dxnv.engine.clusters.cluster import active_client
+from dxnv.engine.parts import Merge
 from dxnv.engine.rows import Rows
 from dxnv.engine.streaming import stream
 from dxnv.inference.block_prediction import Answered, Answers
@@ -37,7 +38,6 @@ from dxnv.numerics.matrices import Array
 from dxnv.storage.errors import StorageError
 
 Value = TypeVar("Value")
-Merge = Callable[[Sequence[Any]], Any]
 
 _FILE_BYTES = 2**27
 """Values share a file up to this size, which keeps the open files few."""

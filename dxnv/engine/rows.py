@@ -21,6 +21,7 @@ arrays in memory, zarr arrays and dask collections, and knows nothing of kernels
 import math
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -159,10 +160,9 @@ class Rows:
                 # A single block in memory is spared dask's overhead.
                 (only_block,) = part.calls(steps.block, offset)
                 results.append(only_block())
-            elif kept := [at for at in range(len(part.sizes)) if at not in skipped]:
-                tasks = part.tasks(steps.block, offset)
+            elif tasks := part.merged_tasks(steps.block, steps.merge, offset, skipped=skipped):
                 result = execution.tree_reduce(
-                    [tasks[at] for at in kept],
+                    tasks,
                     steps.merge,
                     f"{title}, unlabelled" if part.name == _UNLABELLED else title,
                     in_process=not part.lazy,
@@ -172,10 +172,17 @@ class Rows:
         release_free_memory(result_bytes)
         return results[0] if len(results) == 1 else steps.merge(results)
 
-    def stream(self, step: Step, title: str) -> Iterator[Any]:
-        """Run one pass, and yield each block's result in order, holding only a few at a time."""
+    def stream(self, step: Step, title: str, result_bytes: int | None = None) -> Iterator[Any]:
+        """Run one pass, and yield each block's result in order, holding only a few at a time.
+
+        Unless `result_bytes` says less, a result is taken to be as large as a block.
+        """
+        most_blocks = max(arrays.BLOCK_BYTES // (result_bytes or arrays.BLOCK_BYTES), 1)
+        listed = partial(execution.listed, step)
         for part, offset in self._parts_with_offsets():
-            yield from stream(part.tasks(step, offset), title, in_process=not part.lazy)
+            tasks = part.merged_tasks(listed, execution.chained, offset, most_blocks=most_blocks)
+            for results in stream(tasks, title, in_process=not part.lazy):
+                yield from results
 
     @property
     def shape(self) -> DataShape:
@@ -224,6 +231,10 @@ class Rows:
         """Refuse a job whose tasks or driver cannot fit. `shape` is what a survey has found."""
         is_lazy = any(part.lazy for part in self.parts)
         check_job(estimate, self.blocks(shape or self.shape), ready_client() if is_lazy else None)
+
+    def with_labels_read(self) -> "Rows":
+        """The same rows with their labels in memory, if those are few and can be read alone."""
+        return Rows(tuple(part.with_labels_read() if part.lazy else part for part in self.parts))
 
     def without_labels(self) -> "Rows":
         """The same rows, for a pass that need not read `y`."""

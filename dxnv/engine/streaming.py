@@ -31,21 +31,25 @@ def stream(tasks: Sequence[Delayed], title: str, *, in_process: bool = False) ->
     """Yield the results of `tasks` in order. They run in waves, so only a few are in memory."""
     client = client_for(in_process)
     report(title, 0, len(tasks))
-    done = 0
-    while done < len(tasks):
-        # An adaptive cluster may have grown since the last wave.
-        wave = tasks[done : done + _WAVE_TASKS_PER_THREAD * count_threads(client)]
-        with _future_queue() as futures:
+    done = n_sent = 0
+    with _future_queue() as futures:
+        while done < len(tasks):
+            # An adaptive cluster may have grown since the last wave.
+            n_threads = count_threads(client)
+            wave = tasks[n_sent : n_sent + _WAVE_TASKS_PER_THREAD * n_threads]
             if client:
-                if not done:
+                if not n_sent:
                     check_imports(client, wave)
                 futures.extend(client.compute(wave))
-                results = [pop_result(futures) for _ in wave]
+                # The last tasks of a wave keep the workers busy until the next one is sent.
+                n_left = n_threads if n_sent + len(wave) < len(tasks) else 0
+                results = (pop_result(futures) for _ in range(len(futures) - n_left))
             else:
                 results = dask.compute(*wave, scheduler=local_scheduler(in_process))
-        yield from results
-        done += len(wave)
-        report(title, done, len(tasks))
+            n_sent += len(wave)
+            yield from results
+            done = n_sent - len(futures)
+            report(title, done, len(tasks))
 
 
 def computed(collections: Any) -> Any:

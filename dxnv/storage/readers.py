@@ -41,7 +41,12 @@ class Reader:
     `chunk_rows` is the number of rows in a stored chunk, and `row_bytes` a row's size in memory.
     `missing` has the array's declared no-data values, which the reader does not mask. `classes` has
     the class names, if the values are stored as codes.
+
+    A reader that has `starts` can begin only at those rows, and decodes its way to any other. It
+    carries on from where an earlier read ended, so its rows are best read in order.
     """
+
+    starts: Array | None = None
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -370,6 +375,7 @@ class MappedReader(Reader):
         self.shape = (readers[0].shape[0], *no_rows.shape[1:])
         self.dtype = no_rows.dtype
         self.chunk_rows, self.classes = readers[0].chunk_rows, readers[0].classes
+        self.starts = readers[0].starts
 
     @property
     def row_bytes(self) -> int:

@@ -15,13 +15,14 @@ from dxnv.engine.arrays import dense_rows, is_sparse
 from dxnv.engine.memory import DataShape, MemoryEstimate
 from dxnv.engine.rows import Rows
 from dxnv.estimators.auto.choice import FEW_LABELS, Choice, choose, most_xnv_labels
+from dxnv.estimators.auto.row_sample import MOST_WHOLE_ROWS, sample_bytes, sampled
 from dxnv.estimators.auto.stack_fitting import Stacking, stacking_memory
 from dxnv.estimators.falk.estimator import FaLK, FaLKClassifier, FaLKRegressor
 from dxnv.estimators.falk.routing import LocalModels
 from dxnv.estimators.fitted import Fitted
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.nystrom.estimator import NystromClassifier, NystromRegressor
-from dxnv.estimators.xnv.estimator import XNVClassifier, XNVRegressor
+from dxnv.estimators.xnv.estimator import XNV, XNVClassifier, XNVRegressor
 from dxnv.inference.stacking import Stack
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.survey.groups import effective_size
@@ -42,6 +43,7 @@ _DOCUMENTATION = """{summary}
     The model is a stack of those methods, an additive model and up to two more kernels, weighted by
     their held-out errors. Columns of many categories are target encoded. `fit` counts the labels,
     reads the data as the method does, and may read it once for the encoding: at most five times.
+    Of over 100,000 unlabelled rows it uses a sample, and reads only the chunks that this needs.
 
     Parameters
     ----------
@@ -56,7 +58,9 @@ _DOCUMENTATION = """{summary}
     method_ : str
         The leading method, why it was chosen, and the stack's weights, as a phrase whose first word
         is "xnv", "nystrom" or "falk". The model has that method's fitted attributes too.
-    n_samples_seen_, n_labeled_, n_imputed_, groups_
+    n_samples_seen_ : int
+        The rows that it was given, whether or not it read them all.
+    n_labeled_, n_imputed_, groups_
         As for `XNVRegressor`.
 
     Examples
@@ -160,13 +164,19 @@ class Auto(Learner):
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     def _fit(self, rows: Rows, relate: Relate, rng: np.random.Generator) -> Fitted:
-        choice = self._choice(rows.counted_shape(may_read_X=True))
+        rows = rows.with_labels_read() if len(rows) > MOST_WHOLE_ROWS else rows
+        shape = rows.counted_shape(may_read_X=True)
+        choice = self._choice(shape)
+        if shape.n_labelled and sample_bytes(shape):
+            rows.check_memory(MemoryEstimate(here=2 * sample_bytes(shape)), shape)
+            rows = sampled(rows, shape, draw_seed(rng))
+        most = MOST_WHOLE_ROWS if len(rows) - shape.n_labelled > MOST_WHOLE_ROWS else None
         try:
             checking = relate if choice.method == "xnv" else partial(_unless_few, relate)
-            fitted = self._learner(choice)._fit(rows, checking, rng)
+            fitted = self._learner(choice, most)._fit(rows, checking, rng)
         except _FewGroupsError as few:
             choice = few.choice
-            fitted = self._learner(choice)._fit(rows, relate, rng)
+            fitted = self._learner(choice, most)._fit(rows, relate, rng)
         if choice.lacks_store:
             warn(
                 f"The method is {choice}. For a more accurate model, pass store=, a folder or URL "
@@ -185,7 +195,8 @@ class Auto(Learner):
             fitted, weights = stacking.stacked(fits, rows)
             leads = partner and weights.get(partner.method, 0) > weights[choice.method]
             method = f"{partner if leads else choice}{_in_words(weights)}"
-        return replace(fitted, attributes=fitted.attributes | {"method_": method})
+        attributes = {"method_": method, "n_samples_seen_": shape.n_rows}
+        return replace(fitted, attributes=fitted.attributes | attributes)
 
     def _choice(self, shape: DataShape) -> Choice:
         def driver_bytes(choice: Choice) -> int:
@@ -194,11 +205,13 @@ class Auto(Learner):
 
         return choose(shape, has_store=bool(self.store), driver_bytes=driver_bytes)
 
-    def _learner(self, choice: Choice) -> Learner:
+    def _learner(self, choice: Choice, most_unlabelled: int | None = None) -> Learner:
         """The chosen method's estimator, with this one's parameters."""
         learner = self._methods[choice.method](**choice.parameters)
         if isinstance(learner, FaLK):
-            learner._is_stacked = True
+            learner._is_in_auto = True
+        elif isinstance(learner, XNV):  # For the rows that are not `sampled`, such as sparse ones.
+            learner.set_params(max_unlabeled=most_unlabelled)
         shared = self.get_params().keys() & learner.get_params().keys()
         return learner.set_params(**{name: getattr(self, name) for name in shared})
 
@@ -218,7 +231,11 @@ class Auto(Learner):
         if choice.partner:
             labelled = replace(shape, n_rows=shape.n_labelled)
             estimate |= self._learner(choice.partner)._memory_estimate(labelled)
-        return replace(estimate | stacking_memory(shape), hint=hint)
+        estimate |= stacking_memory(shape)
+        n_bytes = sample_bytes(shape)
+        return replace(
+            estimate, here=estimate.here + n_bytes, held=estimate.held + n_bytes, hint=hint
+        )
 
 
 class AutoRegressor(Regressor, Auto):

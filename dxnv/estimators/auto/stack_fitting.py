@@ -58,6 +58,8 @@ _MANY_OUTPUTS = 10
 """So do those with this many classes or targets."""
 _FEWEST_WIDE_ROWS = 1300
 """The floor on its rows, however wide they are."""
+_TOLERANCE_BESIDE_FALK = 0.1
+"""FaLK takes most of a prediction's time, so pruning the others is worth less accuracy."""
 _TITLE = "Stacking"
 
 
@@ -179,11 +181,10 @@ class Stacking:
         ones = np.ones(len(self.coding))
         slopes = weights[:, None] * [member.slopes * ones for member in members]
         intercept = weights @ [member.intercept * ones for member in members]
-        scorers = [member.scorer for member in members]
-        # Beside FaLK's thousands of rows for each query, pruning would save little.
-        if not any(member.name == "falk" for member in members):
-            errors = self._tolerance(held_out) / slopes**2
-            scorers = list(map(self._pruned, members, errors))
+        errors = self._tolerance(held_out) / slopes**2
+        if any(member.name == "falk" for member in members):
+            errors *= _TOLERANCE_BESIDE_FALK
+        scorers = list(map(self._pruned, members, errors))
         if isinstance(self.coding, RealCoding):
             slopes, intercept = slopes * self.coding.scale, self.coding.decode(intercept)
         return Stack(scorers, slopes, intercept)

@@ -15,7 +15,7 @@ from dxnv.estimators.falk.routing import Cell, Cells, HeldCells
 from dxnv.estimators.falk.svm import LocalSVMs
 from dxnv.numerics.matrices import Array
 from dxnv.storage.integrity import values_checksum
-from dxnv.storage.locations import child
+from dxnv.storage.locations import child, remove
 from dxnv.storage.readers import ArrayReader
 from dxnv.storage.schema import Stored, require_keys
 from dxnv.storage.stores import Store, open_node
@@ -140,6 +140,9 @@ class StoredCells(Cells):
         with _cache_lock:
             for number in np.flatnonzero(self.groups == group).tolist():
                 _cache.pop((self.token, number), None)
+
+    def discard(self) -> None:
+        remove(self.location)
 
     def uncached(self) -> Cells:
         return replace(self, is_cached=False)

@@ -39,6 +39,10 @@ class _Prepared(NamedTuple):
     weights: Array | None = None  # (n_rows, n_asked)
 
 
+def _discard(number: int, cell: Cell) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class CellTraining:
     """A job for each cell, for `in_batches`: cover it, train its models, and assemble them."""
@@ -82,6 +86,12 @@ class CellTraining:
             n_unconverged=sum(batch.n_unconverged for batch in batches),
             held_out=held_out,
         )
+
+    def held_out(self, *, in_process: bool) -> list[Array | None]:
+        """Each cell's scores for its validation rows, from models that are not kept."""
+        job = replace(self, write=_discard)
+        trained = in_batches(job, len(self.cell_index), "Choosing settings", in_process=in_process)
+        return [one.held_out for one in trained]
 
     def run(self, folder: str | None, *, in_process: bool) -> tuple[Cells, list[TrainedCell]]:
         """Train every cell, into a new store inside `folder`, or without one into memory."""

@@ -22,6 +22,7 @@ from dxnv.engine.rows import Rows
 from dxnv.engine.shuffle import shuffle
 from dxnv.estimators.calibration import calibrated, class_softmax, classification
 from dxnv.estimators.falk.cell_training import CellTraining, TrainedCell
+from dxnv.estimators.falk.compaction import COMPACTED_ROWS, compacted
 from dxnv.estimators.falk.cover import CellIndex, SpatialSort
 from dxnv.estimators.falk.falk_memory import (
     FEWEST_CELL_ROWS,
@@ -178,8 +179,8 @@ class FaLK(Learner):
         *("C_", "gamma_factor_", "n_cells_", "n_models_", "n_neighbors_"),
     )
     _needs_dense_rows = True
-    _is_stacked = False
-    """Whether held-out scores are needed even of SVM classifiers, which then train twice."""
+    _is_in_auto = False
+    """Auto stacks by held-out scores, for which SVMs train twice, and it prefers compact models."""
 
     n_neighbors: int | str = 1000
     coverage: float = 0.5
@@ -276,7 +277,7 @@ class FaLK(Learner):
             _warn_of_bandwidth(kernel_name, float(self.gamma), survey, plan.scaling)
         is_related = sample.groups is not None
         validation = held_out = None  # SVM classifiers calibrate on the trials instead.
-        if (self._is_ridge or self._is_stacked or not self._has_classes) and not is_related:
+        if (self._is_ridge or self._is_in_auto or not self._has_classes) and not is_related:
             validation = ValidationRows.of(groundwork.validation, plan)
 
         # Sort the rows into their cells, choose the settings, and cover each cell with models.
@@ -309,6 +310,14 @@ class FaLK(Learner):
                 validation=validation,
             )
             cells, trained = training.run(folder, in_process=in_process)
+            may_compact = self._is_in_auto and self._is_ridge and n_rows in COMPACTED_ROWS
+            if validation and may_compact:
+                compact = compacted(training, trained, groundwork, coding, in_process=in_process)
+                if compact:
+                    cells.discard()
+                    del cells, trained
+                    cells, trained = compact.run(folder, in_process=in_process)
+                    chosen = replace(chosen, n_neighbours=compact.n_neighbours)
         _warn_of_convergence(trained)
 
         # Calibrate the probabilities or the intervals.

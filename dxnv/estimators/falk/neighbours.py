@@ -1,8 +1,8 @@
-"""Exact nearest-neighbour search, and the farthest-first cover and centre ranking built on it.
+"""Exact nearest-neighbour search, and the farthest-first cover that is built on it.
 
 The search scans *leaves* of rows, and skips those whose bounding box is too far away. In few
 columns that prunes like a k-d tree. In many it is a plain vectorised scan, which is then the
-fastest way to find a thousand neighbours. All three share their compiled loops, and numba's cache
+fastest way to find a thousand neighbours. Both share their compiled loops, and numba's cache
 misses changes in other files, so they stay in one module.
 
 Points are float32, of shape (n_rows, n_columns). Distances and radii are squared throughout. A
@@ -375,48 +375,3 @@ def _lower_ratios(
                 _leaf_distances(leaves.blocks, leaf, centres[at], distances)
                 for j in range(LEAF):
                     ratios[leaf, j] = min(ratios[leaf, j], distances[j] * inverse_radius)
-
-
-def best_centres(queries: Array, centres: Array, radii: Array, count: int) -> tuple[Array, Array]:
-    """For each query, the `count` centres of least distance over radius, and those ratios.
-
-    `queries` is (n_queries, n_columns), `centres` (n_centres, n_columns) and `radii` (n_centres,).
-    Both results are (n_queries, count), best first.
-    """
-    chosen = np.zeros((len(queries), count), np.int32)
-    ratios = np.full((len(queries), count), np.inf, np.float32)
-    blocks = _in_leaves(centres)
-    inverse_radii = np.ones((len(blocks), LEAF), np.float32)
-    inverse_radii.reshape(-1)[: len(radii)] = 1 / radii
-    _rank_centres(queries, blocks, inverse_radii, chosen, ratios)
-    return chosen, ratios
-
-
-@compiled
-def _rank_centres(
-    queries: Array, blocks: Array, inverse_radii: Array, chosen: Array, ratios: Array
-) -> None:
-    """Fill `chosen` and `ratios`, which starts infinite, with the results of `best_centres`.
-
-    `blocks`, (n_leaves, n_columns, LEAF), has the centres, and `inverse_radii` is (n_leaves, LEAF).
-    """
-    use_widest_vectors()
-    count = ratios.shape[1]
-    leaf_ratios = np.empty(LEAF, np.float32)
-    for i in range(len(queries)):
-        for leaf in range(len(blocks)):
-            _leaf_distances(blocks, leaf, queries[i], leaf_ratios)
-            for j in range(LEAF):
-                leaf_ratios[j] *= inverse_radii[leaf, j]
-            if not _count_within(leaf_ratios, ratios[i, count - 1]):
-                continue
-            # An insertion sort into the best so far.
-            for j in range(LEAF):
-                ratio, rank = leaf_ratios[j], count - 1
-                if ratio < ratios[i, rank]:
-                    while rank and ratio < ratios[i, rank - 1]:
-                        ratios[i, rank] = ratios[i, rank - 1]
-                        chosen[i, rank] = chosen[i, rank - 1]
-                        rank -= 1
-                    ratios[i, rank] = ratio
-                    chosen[i, rank] = leaf * LEAF + j

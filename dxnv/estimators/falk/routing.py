@@ -8,10 +8,13 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dxnv.estimators.falk.neighbours import best_centres, leaves_of, nearest
+from dxnv.estimators.falk.neighbours import leaves_of, nearest
 from dxnv.estimators.falk.partition import Partition, as_points, order_by_cell
 from dxnv.estimators.falk.svm import LocalSVMs, Routes
 from dxnv.inference.predictors import Router
+from dxnv.numerics.jit import compiled, use_widest_vectors
+from dxnv.numerics.kernels.fused import BLOCK, distances
+from dxnv.numerics.kernels.vectors import entry, if_less, load, new_buffer, store, zeros
 from dxnv.numerics.kernels.warping import Warp
 from dxnv.numerics.matrices import Array, zero_overflows
 from dxnv.numerics.solvers.additive import Additive
@@ -69,6 +72,62 @@ def routes_among(
     return Routes(models, weights / weights.sum(axis=1, keepdims=True))
 
 
+def best_centres(queries: Array, centres: Array, radii: Array, count: int) -> tuple[Array, Array]:
+    """For each query, the `count` centres of least distance over radius, and those ratios.
+
+    `queries` is (n_queries, n_columns), `centres` (n_centres, n_columns) and `radii` (n_centres,).
+    Both results are (n_queries, count), best first. `count` is at most `_BLENDED_MODELS`.
+    """
+    chosen = np.empty((len(queries), count), np.int32)
+    ratios = np.empty((len(queries), count), np.float32)
+    padded = np.pad(centres, ((0, -len(centres) % BLOCK), (0, 0)))
+    sizes = centres.shape[1], len(padded), 2 * _BLENDED_MODELS
+    buffers = tuple(new_buffer(size, np.float32) for size in sizes)
+    _rank_centres(queries, padded, (1 / radii).astype(np.float32), buffers, chosen, ratios)
+    return chosen, ratios
+
+
+@compiled
+def _rank_centres(
+    queries: Array,
+    centres: Array,
+    inverse_radii: Array,
+    buffers: tuple[Array, Array, Array],
+    chosen: Array,
+    ratios: Array,
+) -> None:
+    """Fill `chosen` and `ratios` with the results of `best_centres`, a query in each SIMD lane.
+
+    The `buffers` have a vector for each column, each of the padded `centres`, and each result.
+    """
+    use_widest_vectors()
+    columns, values, best = buffers
+    n_lanes = columns.shape[1]
+    for top in range(0, len(queries), n_lanes):
+        count = min(n_lanes, len(queries) - top)
+        for lane in range(count):
+            for k in range(len(columns)):
+                columns[k, lane] = entry(queries, top + lane, k)
+        distances(centres, 0, centres.shape, columns, values, np.bool_(False))
+        # An insertion into the three least ratios and their centres' numbers, without a branch.
+        first = second = third = zeros(values) + np.inf
+        at_first = at_second = at_third = zeros(values)
+        for centre in range(len(inverse_radii)):
+            ratio, at = load(values, centre) * inverse_radii[centre], zeros(values) + centre
+            at_third = if_less(ratio, second, at_second, if_less(ratio, third, at, at_third))
+            at_second = if_less(ratio, first, at_first, if_less(ratio, second, at, at_second))
+            at_first = if_less(ratio, first, at, at_first)
+            third = np.minimum(np.maximum(ratio, second), third)
+            second = np.minimum(np.maximum(ratio, first), second)
+            first = np.minimum(ratio, first)
+        for row, vector in enumerate((first, second, third, at_first, at_second, at_third)):
+            store(best, row, vector)
+        for lane in range(count):
+            for rank in range(chosen.shape[1]):
+                ratios[top + lane, rank] = best[rank, lane]
+                chosen[top + lane, rank] = best[_BLENDED_MODELS + rank, lane]
+
+
 class Cells(ABC):
     """A fitted model's cells by number, whether in memory or in a store."""
 
@@ -85,6 +144,9 @@ class Cells(ABC):
 
     def release(self, group: int) -> None:  # noqa: B027
         """Free the memory of a group's cells, if they can be read again."""
+
+    def discard(self) -> None:  # noqa: B027
+        """Remove the cells' store, if they have one."""
 
     def uncached(self) -> "Cells":
         """The same cells, which take no memory after their use if they can be read again."""

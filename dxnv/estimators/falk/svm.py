@@ -6,22 +6,28 @@ support vectors. A *term* is one support vector's coefficient in one machine. Lo
 regressions are packed in the same way.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from dxnv.estimators.falk.smo import Polynomial, kernel_row
+from dxnv.estimators.falk.partition import order_by_cell
+from dxnv.estimators.falk.smo import Polynomial
 from dxnv.numerics.graph_arrays import prefix_sums
-from dxnv.numerics.jit import compiled, use_widest_vectors
-from dxnv.numerics.matrices import Array, aligned
+from dxnv.numerics.jit import compiled, subroutine, use_widest_vectors
+from dxnv.numerics.kernels.fused import BLOCK, apply_decay, apply_matern, distances, multiply
+from dxnv.numerics.kernels.vectors import entry, load, new_buffer, store, zeros
+from dxnv.numerics.matrices import Array
 
 UNANIMOUS = 2.0
 """The score of a class that is alone in its neighbourhood: well beyond a margin of 1."""
 
-_TILE_QUERIES = 64
-"""The queries that a model scores at once. More lengthen the vector loops, but need more cache."""
+_SUMMED_TERMS = 32
+"""The terms that are summed in float32. Those sums are added up in float64."""
+_ONE = np.uint64(1)
+_LOG_2 = math.log(2)
 
 
 class Routes(NamedTuple):
@@ -93,7 +99,7 @@ class LocalSVMs:
         `queries` is (n_queries, n_columns), and `points` is the table that `supports` refers to. A
         class's score is its worst against any other, so a class that beats all others wins.
         """
-        order = np.argsort(routes.models, axis=None)
+        order = order_by_cell(routes.models.ravel(), len(self.gammas))
         by_model = _QueriesByModel(
             queries=queries,
             starts=np.searchsorted(routes.models.ravel()[order], np.arange(len(self.gammas) + 1)),
@@ -113,11 +119,11 @@ class LocalSVMs:
             term_starts=prefix_sums(self.n_terms),
             support_indices=self.support_indices,
             coefficients=self.coefficients,
-            most_supports=int(self.n_supports.max()),
         )
-        tile = aligned((points.shape[1], _TILE_QUERIES), np.float32)
+        sizes = points.shape[1], int(self.n_supports.max()) + BLOCK, 1
+        buffers = tuple(new_buffer(size, np.float32) for size in sizes)
         polynomial = Polynomial.of(kernel.degree, kernel.coef0)
-        _add_scores(out, models, by_model, points, polynomial, kernel.smoothness, tile)
+        _add_scores(out, models, by_model, points, polynomial, kernel.smoothness, buffers)
         return out
 
 
@@ -135,7 +141,6 @@ class _Models(NamedTuple):
     term_starts: Array
     support_indices: Array
     coefficients: Array
-    most_supports: int
 
 
 class _QueriesByModel(NamedTuple):
@@ -147,6 +152,31 @@ class _QueriesByModel(NamedTuple):
     weights: Array  # (n_queries * n_asked,)
 
 
+@subroutine
+def _decide(models: _Models, machine: int, values: Array, sums: Array, out: Array) -> None:
+    """Fill `out`, (n_lanes,), with a machine's decisions, from the buffer of kernel `values`.
+
+    The buffer `sums` is working space for one vector.
+    """
+    use_widest_vectors()
+    indices, coefficients = models.support_indices, models.coefficients
+    stop = np.uint64(models.term_starts[machine + 1])
+    for lane in range(len(out)):
+        out[lane] = models.biases[machine]
+    for first in range(np.uint64(models.term_starts[machine]), stop, np.uint64(_SUMMED_TERMS)):
+        a = b = zeros(values)
+        term, last = first, min(first + np.uint64(_SUMMED_TERMS), stop) - _ONE
+        while term < last:
+            a += load(values, indices[term]) * coefficients[term]
+            b += load(values, indices[term + _ONE]) * coefficients[term + _ONE]
+            term += _ONE + _ONE
+        if term == last:
+            a += load(values, indices[term]) * coefficients[term]
+        store(sums, 0, a + b)
+        for lane in range(len(out)):
+            out[lane] += sums[0, lane]
+
+
 @compiled
 def _add_scores(
     out: Array,
@@ -155,60 +185,69 @@ def _add_scores(
     points: Array,
     polynomial: Polynomial | None,
     smoothness: float | None,
-    tile: Array,
+    buffers: tuple[Array, Array, Array],
 ) -> None:
     """Add each model's weighted scores for its queries to `out`, (n_queries, n_scores).
 
-    `points` is (n_points, n_columns). A model takes its queries a tile at a time, so that every
-    inner loop runs across queries. `tile`, (n_columns, `_TILE_QUERIES`), starts as zeros.
+    `points` is (n_points, n_columns). This is the fused loop, with one query in each SIMD lane. The
+    `buffers` have a vector for each column, for each of a model's supports, and for one sum.
     """
     use_widest_vectors()
-    origins, gammas, support_starts, supports, machine_starts = models[:5]
-    positives, negatives, biases, term_starts, indices, coefficients, most_supports = models[5:]
     queries, starts, rows, weights = by_model
-    n_columns, n_scores = points.shape[1], out.shape[1]
-    vector = np.empty(n_columns, np.float32)
-    kernel_values = np.empty((most_supports, _TILE_QUERIES), np.float32)
-    scores = np.empty((n_scores, _TILE_QUERIES))
-    decision = np.empty(_TILE_QUERIES)
-    for model in range(len(gammas)):
-        gamma, origin = gammas[model], origins[model]
-        stop, first_support = starts[model + 1], support_starts[model]
-        for first in range(starts[model], stop, _TILE_QUERIES):
-            count = min(_TILE_QUERIES, stop - first)
-            for q in range(count):
-                row = rows[first + q]
+    columns, values, sums = buffers
+    n_columns, n_scores, n_lanes = points.shape[1], out.shape[1], columns.shape[1]
+    supports = np.zeros((len(values), n_columns), np.float32)
+    scores = np.empty((n_scores, n_lanes))
+    decision = np.empty(n_lanes)
+    no = np.bool_(False)  # A literal would compile second versions of the fused loop's parts.
+    for model in range(len(models.gammas)):
+        gamma, origin = np.float64(models.gammas[model]), models.origins[model]
+        stop, first_support = starts[model + 1], models.support_starts[model]
+        if stop == starts[model]:
+            continue
+        n_supports = models.support_starts[model + 1] - first_support
+        for at in range(n_supports):
+            point = models.supports[first_support + at]
+            for k in range(n_columns):
+                supports[at, k] = entry(points, point, k) - origin[k]
+        shape = n_supports + -n_supports % BLOCK, n_columns
+
+        for first in range(starts[model], stop, n_lanes):
+            count = min(n_lanes, stop - first)
+            for lane in range(count):
                 for k in range(n_columns):
-                    tile[k, q] = queries[row, k] - origin[k]
+                    columns[k, lane] = entry(queries, rows[first + lane], k) - origin[k]
                 for code in range(n_scores):
-                    scores[code, q] = np.inf
+                    scores[code, lane] = np.inf
 
-            for support in range(first_support, support_starts[model + 1]):
-                point = supports[support]
-                for k in range(n_columns):
-                    vector[k] = points[point, k] - origin[k]
-                values = kernel_values[support - first_support]
-                kernel_row(gamma, polynomial, smoothness, vector, tile, values)
+            if polynomial is not None:
+                multiply(supports, (0, 0), shape, columns, values, no)
+                for at in range(n_supports):
+                    for lane in range(count):
+                        base = gamma * values[at, lane] + polynomial.coef0
+                        values[at, lane] = base**polynomial.degree
+            else:
+                distances(supports, 0, shape, columns, values, no)
+                if smoothness is not None:
+                    apply_matern(values, shape[0], gamma / _LOG_2**2, smoothness * _LOG_2, 0.0)
+                else:
+                    apply_decay(values, shape[0], gamma / _LOG_2)
 
-            for machine in range(machine_starts[model], machine_starts[model + 1]):
-                bias, positive, negative = biases[machine], positives[machine], negatives[machine]
-                for q in range(_TILE_QUERIES):
-                    decision[q] = bias
-                for term in range(term_starts[machine], term_starts[machine + 1]):
-                    coefficient, index = coefficients[term], indices[term]
-                    for q in range(_TILE_QUERIES):
-                        decision[q] += coefficient * kernel_values[index, q]
-                for q in range(count):
-                    scores[positive, q] = min(scores[positive, q], decision[q])
+            for machine in range(models.machine_starts[model], models.machine_starts[model + 1]):
+                _decide(models, machine, values, sums, decision)
+                positive = models.positive_classes[machine]
+                negative = models.negative_classes[machine]
+                for lane in range(count):
+                    scores[positive, lane] = min(scores[positive, lane], decision[lane])
                     if negative >= 0:
-                        scores[negative, q] = min(scores[negative, q], -decision[q])
+                        scores[negative, lane] = min(scores[negative, lane], -decision[lane])
 
-            for q in range(count):
-                row, weight = rows[first + q], weights[first + q]
+            for lane in range(count):
+                row, weight = rows[first + lane], weights[first + lane]
                 # A class that the neighbourhood lacks scores no higher than any that it has.
                 absent = -UNANIMOUS
                 for code in range(n_scores):
-                    absent = min(absent, scores[code, q])
+                    absent = min(absent, scores[code, lane])
                 for code in range(n_scores):
-                    score = scores[code, q]
+                    score = scores[code, lane]
                     out[row, code] += weight * (score if score < np.inf else absent)

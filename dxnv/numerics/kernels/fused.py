@@ -34,7 +34,7 @@ from dxnv.numerics.kernels.vectors import (
 )
 from dxnv.numerics.matrices import Array, as_matrix, read_only
 
-_BLOCK = 4
+BLOCK = 4
 """The landmarks, or outputs, whose sums are held in registers. Both are padded to a multiple."""
 _PANEL = 128
 """Landmarks whose values are held at once. Summing by panels also keeps the rounding small."""
@@ -79,8 +79,8 @@ class _Functions(NamedTuple):
     """`KernelParameters` and weights for the compiled loop, whose landmarks and outputs are padded.
 
     `landmarks` is (n_landmarks, n_columns + 2): the factors of `[x, 1, x.x]`, or with `manhattan`
-    their own coordinates. `weights` is (n_outputs, n_landmarks). The Matérn kernel is in base 2:
-    `(1 + linear * r + quadratic * r ** 2) * 2 ** -r`.
+    their own coordinates. `weights` is (n_outputs, n_landmarks). The last two fields are as in
+    `apply_matern`.
     """
 
     landmarks: Array
@@ -141,7 +141,7 @@ def _load_points(
 
 
 @subroutine
-def _multiply(
+def multiply(
     matrix: Array,
     corner: tuple[int, int],
     shape: tuple[int, int],
@@ -151,7 +151,7 @@ def _multiply(
 ) -> None:
     """`out = part @ source` for two buffers, and the part of `matrix` at `corner` of `shape`.
 
-    The part's height is a multiple of `_BLOCK`; or it is 1, and its width is even. The zeros above
+    The part's height is a multiple of `BLOCK`; or it is 1, and its width is even. The zeros above
     the diagonal are skipped if `matrix` `is_triangular`.
     """
     use_widest_vectors()
@@ -163,9 +163,9 @@ def _multiply(
             b += load(source, k + 1) * entry(matrix, top, left + k + 1)
         store(out, 0, a + b)
         return
-    for i in range(0, shape[0], _BLOCK):
+    for i in range(0, shape[0], BLOCK):
         a = b = c = d = zeros(out)
-        width = min(shape[1], top + i + _BLOCK - left) if is_triangular else shape[1]
+        width = min(shape[1], top + i + BLOCK - left) if is_triangular else shape[1]
         for k in range(width):
             x = load(source, k)
             a += x * entry(matrix, top + i, left + k)
@@ -179,21 +179,47 @@ def _multiply(
 
 
 @subroutine
-def _manhattan_distances(landmarks: Array, top: int, count: int, points: Array, out: Array) -> None:
-    """Fill the buffer `out` with the L1 distances from `points` to `landmarks[top:][:count]`."""
+def distances(
+    landmarks: Array, top: int, shape: tuple[int, int], points: Array, out: Array, manhattan: bool
+) -> None:
+    """Fill the buffer `out` with the distances from the buffer `points` to some `landmarks`.
+
+    Those are the part of `shape` from row `top` on, whose height is a multiple of `BLOCK`. The
+    distances are L1 if `manhattan`, and else squared.
+    """
     use_widest_vectors()
-    for i in range(0, count, _BLOCK):
+    for i in range(0, shape[0], BLOCK):
         a = b = c = d = zeros(out)
-        for k in range(landmarks.shape[1] - 2):
+        for k in range(shape[1]):
             x = load(points, k)
-            a += absolute(x - entry(landmarks, top + i, k))
-            b += absolute(x - entry(landmarks, top + i + 1, k))
-            c += absolute(x - entry(landmarks, top + i + 2, k))
-            d += absolute(x - entry(landmarks, top + i + 3, k))
+            p, q = x - entry(landmarks, top + i, k), x - entry(landmarks, top + i + 1, k)
+            r, s = x - entry(landmarks, top + i + 2, k), x - entry(landmarks, top + i + 3, k)
+            if manhattan:
+                a, b, c, d = a + absolute(p), b + absolute(q), c + absolute(r), d + absolute(s)
+            else:
+                a, b, c, d = a + p * p, b + q * q, c + r * r, d + s * s
         store(out, i, a)
         store(out, i + 1, b)
         store(out, i + 2, c)
         store(out, i + 3, d)
+
+
+@subroutine
+def apply_decay(values: Array, count: int, slope: float) -> None:
+    """Replace an even `count` of vectors `t` in a buffer by `2 ** -(slope * t)`."""
+    use_widest_vectors()
+    for j in range(0, count, 2):
+        t = np.minimum(np.maximum(load_two(values, j) * slope, 0.0), DEEPEST_DECAY)
+        store(values, j, exp2_negative(t))
+
+
+@subroutine
+def apply_matern(values: Array, count: int, slope: float, linear: float, quadratic: float) -> None:
+    """Likewise by `(1 + linear * r + quadratic * r ** 2) * 2 ** -r`, for `r = sqrt(slope * t)`."""
+    use_widest_vectors()
+    for j in range(0, count, 2):
+        r = np.minimum(sqrt(absolute(load_two(values, j) * slope)), DEEPEST_DECAY)
+        store(values, j, (r * (r * quadratic + linear) + 1.0) * exp2_negative(r))
 
 
 @compiled
@@ -212,11 +238,11 @@ def _weighted_sums(
     landmarks, weights, is_triangular, manhattan, slope, is_matern, linear, quadratic = functions
     n_columns, n_outputs, n_lanes = landmarks.shape[1] - 2, len(weights), points.shape[1]
     zero = zeros(points)
-    dense = np.bool_(False)  # A literal would compile a second version of `_multiply`.
+    dense = np.bool_(False)  # A literal would compile a second version of `multiply`.
     for top in range(0, len(X), n_lanes):
         _load_points(X, top, inputs, raw, positions, unmixed)
         if len(inputs.mixing):
-            _multiply(inputs.mixing, (0, 0), inputs.mixing.shape, unmixed, points, dense)
+            multiply(inputs.mixing, (0, 0), inputs.mixing.shape, unmixed, points, dense)
         if not manhattan:
             norm = zero
             for k in range(n_columns):
@@ -227,18 +253,14 @@ def _weighted_sums(
         for first in range(0, len(landmarks), _PANEL):
             count = min(_PANEL, len(landmarks) - first)
             if manhattan:
-                _manhattan_distances(landmarks, first, count, points, values)
+                distances(landmarks, first, (count, n_columns), points, values, manhattan)
             else:
-                _multiply(landmarks, (first, 0), (count, n_columns + 2), points, values, dense)
+                multiply(landmarks, (first, 0), (count, n_columns + 2), points, values, dense)
             if is_matern:
-                for j in range(0, count, 2):
-                    r = np.minimum(sqrt(absolute(load_two(values, j))), DEEPEST_DECAY)
-                    store(values, j, (r * (r * quadratic + linear) + 1.0) * exp2_negative(r))
+                apply_matern(values, count, slope, linear, quadratic)
             else:
-                for j in range(0, count, 2):
-                    t = np.minimum(np.maximum(load_two(values, j) * slope, 0.0), DEEPEST_DECAY)
-                    store(values, j, exp2_negative(t))
-            _multiply(weights, (0, first), (n_outputs, count), values, sums, is_triangular)
+                apply_decay(values, count, slope)
+            multiply(weights, (0, first), (n_outputs, count), values, sums, is_triangular)
             for j in range(n_outputs):
                 store(totals, j, load(sums, j) + (load(totals, j) if first else zero))
 
@@ -265,8 +287,8 @@ def _affine_terms(origin: Any, slopes: Any, imputed: Array, dtype: DTypeLike) ->
 
 
 def _padded(matrix: Array, dtype: DTypeLike, *, axes: tuple[int, ...] = (0,)) -> Array:
-    """A C-ordered copy, with zeros up to a multiple of `_BLOCK` along the `axes`."""
-    padding = [(0, -size % _BLOCK if axis in axes else 0) for axis, size in enumerate(matrix.shape)]
+    """A C-ordered copy, with zeros up to a multiple of `BLOCK` along the `axes`."""
+    padding = [(0, -size % BLOCK if axis in axes else 0) for axis, size in enumerate(matrix.shape)]
     return np.ascontiguousarray(np.pad(matrix, padding), dtype)
 
 
@@ -340,7 +362,7 @@ class FusedSums:
         # The loop checks no index.
         assert len(inputs.linear) == X.shape[1] >= functions.landmarks.shape[1] - 2
         assert len(functions.landmarks) == functions.weights.shape[1]
-        n_points, n_sums = X.shape[1] + _BLOCK, len(functions.weights)
+        n_points, n_sums = X.shape[1] + BLOCK, len(functions.weights)
         memory = new_buffer(2 * n_points + 2 * n_sums + _PANEL, functions.weights.dtype)
         points, spare = memory[:n_points], memory[n_points : 2 * n_points]
         positions, unmixed = (points, spare) if len(inputs.mixing) else (spare, points)

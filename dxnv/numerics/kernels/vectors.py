@@ -111,6 +111,16 @@ floor = _unary("floor")
 sqrt = _unary("sqrt")
 
 
+@intrinsic
+def if_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """For each lane of four vectors: `then if left < right else otherwise`."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *arguments[:2]), *arguments[2:])
+
+    return then(left, right, then, otherwise), generate
+
+
 def interpolant(function: Callable[[Array], Array], degree: int, low: float, high: float) -> Array:
     """The coefficients, constant first, of the Chebyshev interpolant of `function`."""
     return Chebyshev.interpolate(function, degree, domain=[low, high]).convert(kind=Polynomial).coef

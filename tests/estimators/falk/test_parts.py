@@ -10,8 +10,9 @@ from sklearn.svm import SVC
 
 from dxnv.estimators.falk.cover import CellIndex, SpatialSort
 from dxnv.estimators.falk.held_out import train_models
-from dxnv.estimators.falk.neighbours import best_centres, cover, leaves_of, nearest, spatial_order
+from dxnv.estimators.falk.neighbours import cover, leaves_of, nearest, spatial_order
 from dxnv.estimators.falk.partition import SAMPLED_PER_CELL, CellPlan
+from dxnv.estimators.falk.routing import best_centres
 from dxnv.estimators.falk.smo import Problems, solve
 from dxnv.estimators.falk.svm_training import SVMSettings
 from dxnv.numerics.blocks import Block, Labels
