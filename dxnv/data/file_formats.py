@@ -17,8 +17,8 @@ from dxnv.formats.matrices.npy import NumpyTable
 from dxnv.formats.tables.table_import import write_columns
 from dxnv.storage.writers import StoreWriter
 
-_SMILES_COST = 200
-"""Parsing a byte of SMILES takes as long as fitting to this many bytes of rows."""
+_SMILES_COST = 12_800
+"""A byte of SMILES gains as much from processes as this many of rows, since RDKit holds the GIL."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class FileFormat:
     write
         Writes the features of the encoder's tables to a store.
     worker_cost
-        For a format that workers parse: the cost of a byte of it, in bytes of rows to fit to.
+        For a format that workers parse: the cost of a byte of it, in bytes of rows.
     """
 
     recognises: Callable[[File], bool]

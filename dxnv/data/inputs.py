@@ -13,9 +13,10 @@ from dxnv.data.importing import Files
 from dxnv.data.in_place import files_at, open_in_place
 from dxnv.data.label_join import label_options, with_label_files
 from dxnv.data.objects import Held, HeldFile, path_or_held
+from dxnv.data.scanning import open_row_groups
 from dxnv.engine.empty_rows import has_data
 from dxnv.formats.cubes.xarrays import HeldCube, is_stacked
-from dxnv.formats.description import Description, ReferenceSchema
+from dxnv.formats.description import Description, ReferenceSchema, SeekableTable
 from dxnv.formats.geo_files import rasters_among
 from dxnv.formats.read_options import DIALECT_OPTIONS, NONE, ReadOptions, option
 from dxnv.storage.locations import PathLike, absolute, child
@@ -28,7 +29,7 @@ Connect = Callable[[int], AbstractContextManager[Any]]
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    """Data before it is opened: a store or rasters to read in place, or `files` to import.
+    """Data before it is opened: a store or rasters, or `files`, most of which need an import.
 
     Attributes
     ----------
@@ -102,6 +103,18 @@ class Input:
         is_imported = found and not rasters_among(found)
         return Files.of(found, self.reading, reference) if is_imported else None
 
+    @property
+    def is_read_in_order(self) -> bool:
+        """Whether it is a table of columns that cannot be read in place, such as a CSV file."""
+        first = self.files.first if self.files else None
+        return bool(
+            first and not (first.has_block or isinstance(first, SeekableTable) or self._has_cells)
+        )
+
+    @property
+    def _has_cells(self) -> bool:
+        return isinstance(self.source, Held) and is_stacked(self.source.value)
+
     @cached_property
     def _second(self) -> "Input | None":
         if self.unlabelled is None:
@@ -159,8 +172,7 @@ class Input:
             groups=self.reading.groups, keep=kept, is_labelled=self.reading.is_labelled
         ).allowing_absent("groups")
         data = replace(open_in_place(imported, reading), name=self.location)
-        has_cells = isinstance(self.source, Held) and is_stacked(self.source.value)
-        return replace(data, valid=has_data(data.X)) if has_cells else data
+        return replace(data, valid=has_data(data.X)) if self._has_cells else data
 
     def check_options(self) -> None:
         """Refuse an option that applies to none of its files."""
@@ -185,6 +197,8 @@ class Input:
 
     def _opened(self, stack: ExitStack) -> Dataset:
         """Open this set alone. Its import, or a cube's copies, last as long as the `stack`."""
+        if self.files and (in_place := open_row_groups(self.files, self.location)):
+            return in_place
         if self.files:
             scratch = self.scratch or f"{absolute(tempfile.gettempdir())}/dxnv-"
             location = child(stack.enter_context(Scratch.at(scratch)).location, "data.zarr")

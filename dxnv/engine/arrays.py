@@ -113,7 +113,7 @@ def split_sizes(sizes: Iterable[int], most_rows: int) -> tuple[int, ...]:
 
 
 def rechunked(X: da.Array, sizes: tuple[int, ...]) -> da.Array:
-    """`X` in blocks of these `sizes`. A stored array is read in them, unless they cut its chunks."""
+    """`X` in blocks of these `sizes`. A stored array is read so, unless that cuts its chunks."""
     if sizes == X.chunks[0]:
         return X
     if reader := reader_of(X):

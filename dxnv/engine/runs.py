@@ -23,7 +23,7 @@ _FEWEST_TASKS = 128
 def runs_of(
     numbers: Sequence[int], firsts: Sequence[int], readers: Sequence[Reader], most: int | None
 ) -> list[list[int]]:
-    """The ascending block `numbers`, in runs of at `most` so many. `firsts` has each block's row."""
+    """The ascending block `numbers`, in runs of at `most` so many. Blocks begin at `firsts`."""
     n_threads = count_threads(client_for(in_process=False))
     usual = len(numbers) // max(_TASKS_PER_THREAD * n_threads, _FEWEST_TASKS)
     longest = min(math.ceil(len(numbers) / n_threads), most or len(numbers))

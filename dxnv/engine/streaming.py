@@ -4,7 +4,7 @@
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -15,8 +15,9 @@ from dask.delayed import Delayed
 
 from dxnv.engine.clusters.cluster import explaining_cluster_failures
 from dxnv.engine.clusters.futures import check_imports, pop_result, release
-from dxnv.engine.execution import client_for, count_threads, local_scheduler
+from dxnv.engine.execution import Sealed, client_for, constant, count_threads, local_scheduler
 from dxnv.engine.progress import report, reporting
+from dxnv.formats.text_chunks import map_on_threads
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -27,7 +28,9 @@ _WAVE_TASKS_PER_THREAD = 2
 """`stream` runs this many tasks in one wave, and holds all their results."""
 
 
-def stream(tasks: Sequence[Delayed], title: str, *, in_process: bool = False) -> Iterator[Any]:
+def stream(
+    tasks: Sequence[Delayed], title: str, *, in_process: bool = False
+) -> Generator[Any, None, None]:
     """Yield the results of `tasks` in order. They run in waves, so only a few are in memory."""
     client = client_for(in_process)
     report(title, 0, len(tasks))
@@ -60,17 +63,23 @@ def computed(collections: Any) -> Any:
 
 
 def ordered_map(
-    function: Callable[[Any], Any], items: Iterable[Any], title: str, *, in_process: bool = False
+    function: Callable[[Any], Any],
+    items: Iterable[Any],
+    title: str,
+    *,
+    in_process: bool = False,
+    on_threads: bool = False,
 ) -> Iterator[Any]:
-    """`map(function, items)`, on the active client if there is one, and else in this thread.
+    """`map(function, items)`, on any active client, or else `on_threads` or in this thread.
 
     Only a few items are under way at a time, so `items` may be too many for memory.
     """
     client = client_for(in_process)
     done = 0
     report(title, 0, 0)
+    here: Any = map_on_threads if on_threads else map
     # In a variable, the generator and its futures would live as long as an error's traceback.
-    for result in _map_on_cluster(client, function, items) if client else map(function, items):
+    for result in _map_on_cluster(client, function, items) if client else here(function, items):
         yield result
         done += 1
         report(title, done, 0)
@@ -81,14 +90,19 @@ def _map_on_cluster(
     client: "Client", function: Callable[[Any], Any], items: Iterable[Any]
 ) -> Iterator[Any]:
     most_ahead = _ITEMS_AHEAD_PER_THREAD * count_threads(client)
-    with _future_queue() as futures:
+    with _future_queue() as futures, _future_queue() as shared:
         check_imports(client, function)
+        shared.append(client.compute(constant(function)))
         for item in items:
-            futures.append(client.submit(partial(function, item), pure=False))
+            futures.append(client.submit(partial(_applied_to, item), shared[0], pure=False))
             if len(futures) > most_ahead:
                 yield pop_result(futures)
         while futures:
             yield pop_result(futures)
+
+
+def _applied_to(item: Any, function: Sealed[Callable[[Any], Any]]) -> Any:
+    return function.value(item)
 
 
 @contextmanager

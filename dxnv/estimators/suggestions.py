@@ -8,7 +8,7 @@ import numpy as np
 
 from dxnv._messages import UserError, warn
 from dxnv.data.dataset import Dataset
-from dxnv.engine.blas import one_blas_thread
+from dxnv.engine.blas import blas_threads_for, one_blas_thread
 from dxnv.engine.mapping import RowMap, warn_of_imputed
 from dxnv.engine.memory import MemoryEstimate
 from dxnv.engine.rows import Rows
@@ -60,14 +60,14 @@ def _gathering(rows: Rows, count: int, seed: int) -> tuple[GatherPass, MemoryEst
     """The pass that samples candidates for a batch of `count`, and the memory to choose them."""
     size = int(np.clip(_SAMPLE_BYTES // rows.row_bytes, pool_size(count), _SAMPLE_ROWS))
     # Blocks can drop rows by their random keys only if the number of candidates is known.
-    has_all = all(not part.row_arrays and not len(part.labels) for part in rows.parts)
+    is_known = not any(part.row_arrays for part in rows.parts)
     gathering = GatherPass(
         _MOST_COVERED_ROWS,
         size,
         most_bytes=2 * _SAMPLE_BYTES,
         fewest=pool_size(count),
         seed=seed,
-        n_unlabelled=len(rows) if has_all else 0,
+        n_unlabelled=len(rows) - rows.shape.n_labelled if is_known else 0,
     )
     n_bytes = min(size + _MOST_COVERED_ROWS, len(rows)) * rows.row_bytes
     here = _SAMPLE_COPIES * n_bytes + working_bytes(count) // 2
@@ -99,13 +99,13 @@ def _spread(
     space = (coverage.known if coverage else neutral_space(X)).with_landmarks(extremes(covered))
     if coverage:
         space = replace(space, points=stack([coverage.known.points, space.points]))
-    with one_blas_thread():
+    with one_blas_thread(), blas_threads_for(len(sample)):
         return sample.take(spread_rows(X, space, count, seed))
 
 
 def first_batch(rows: Rows, n: Any, seed: int) -> Sample:
     """`n` rows spread over the unlabelled data. It needs no model."""
-    count = check_count(n, most=MOST_SUGGESTED)
+    count, rows = check_count(n, most=MOST_SUGGESTED), rows.with_labels_read()
     gathering, memory = _gathering(rows, count, seed)
     rows.check_memory(memory)
     gathered = rows.reduce(gathering, "Sampling rows", memory.result)  # the one pass
@@ -187,6 +187,7 @@ def _most_informative(fitted: Fitted, rows: Rows, n: Any) -> Sample:
     count = check_count(n, most=MOST_SUGGESTED)
     explores = coverage and isinstance(fitted.predictor, Classification)
     n_exploring = int(_EXPLORING_SHARE * count) if explores else 0
+    rows = rows.with_labels_read() if n_exploring else rows
     gathering, memory = _gathering(rows, count, fitted.seed + 1)
     steps = ShortlistPass(
         fitted.predictor,

@@ -1,9 +1,10 @@
 """The base classes of data sources. Each describes its columns, and `Roles` assigns their uses."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from dxnv._messages import UserError
 from dxnv.formats.columns.feature_encoding import Encoding
@@ -87,7 +88,8 @@ class Batch:
     """Consecutive rows of a table, as Arrow arrays by their columns' positions.
 
     `block` has the rows' features, if those are a matrix or graphs. With `counts`, the batch is a
-    summary instead: each of a column's values stands for that many rows.
+    summary instead: each of a column's values stands for that many rows, of which `firsts` may
+    have the first.
     """
 
     columns: dict[int, Any]
@@ -95,6 +97,12 @@ class Batch:
     place: Place
     block: Any = None
     counts: dict[int, Array] = field(default_factory=dict)
+    firsts: dict[int, Array] = field(default_factory=dict)
+
+    def place_in(self, at: int) -> Place:
+        """The `Place` of the values of the column at this position."""
+        firsts = self.firsts.get(at)
+        return self.place if firsts is None else lambda value: self.place(int(firsts[value]))
 
     def parts(self, size: int) -> Iterator["Batch"]:
         """Split it into batches of at most `size` rows."""
@@ -145,6 +153,42 @@ class Table(Description):
     def place_from(self, first_row: int) -> Place:
         """The `Place` of a batch that starts at this row, for a format without lines."""
         return lambda row: f"row {first_row + row} of {self.location}"
+
+
+class SeekableTable(Table):
+    """A `Table` whose reading can start within the file, so that workers can read it in place.
+
+    Attributes
+    ----------
+    is_seekable
+        False for a file of this format that cannot, such as an archive.
+    span
+        The rows that `batches` gives. None means all.
+    form
+        If it `has_block`, a block without rows.
+    """
+
+    is_seekable = True
+    span: range | None = None
+    form: Array
+
+    def row_groups(self) -> list[range]:
+        """The runs of rows that can each be read alone."""
+        raise NotImplementedError
+
+    def only(self, span: range) -> Self:
+        """The table of one of its `row_groups`."""
+        part = copy(self)
+        part.span = span
+        return part
+
+    def declared_column(self, at: int) -> tuple[Any, int] | None:
+        """The Arrow type of a column of plain numbers, and its number of nulls; else None."""
+        raise NotImplementedError
+
+    def is_whole_column(self, at: int) -> bool:
+        """Whether the column at this position is read alone, unlike an item of a list."""
+        return False
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from io import StringIO
 from itertools import chain, islice, repeat
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -122,20 +122,18 @@ def first_lines(location: str, reading: ReadOptions, skip_lines: int = 0) -> lis
     return lines
 
 
-def parse_in_parallel(
-    parse: Callable[[TextChunk], Result], chunks: Iterable[TextChunk]
-) -> Iterator[Result]:
-    """`map(parse, chunks)` on threads, in order.
+def map_on_threads(function: Callable[[Any], Result], chunks: Iterable[Any]) -> Iterator[Result]:
+    """`map(function, chunks)` on threads, in order.
 
-    The first chunk is parsed alone, so that the others can use the column types inferred from it.
+    The first chunk is taken alone, so that the others can use the column types inferred from it.
     """
     n_threads = min(pa.cpu_count(), _MOST_THREADS)
     chunks = iter(chunks)
-    yield from map(parse, islice(chunks, 1))
+    yield from map(function, islice(chunks, 1))
     with ThreadPoolExecutor(n_threads) as pool:
         waiting: deque[Future[Result]] = deque()
         for chunk in chunks:
-            waiting.append(pool.submit(parse, chunk))
+            waiting.append(pool.submit(function, chunk))
             if len(waiting) > n_threads:
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)

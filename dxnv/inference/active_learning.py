@@ -99,10 +99,14 @@ def spread_rows(X: Matrix, covered: Landmarks, count: int, seed: int) -> Array:
     # Each candidate is weighted by the share of all rows that it is the nearest candidate to.
     distinct = first_copies(X)
     first, others = np.split(distinct, [pool_size(count)])
-    gaps = nearest(points[others], points[first])[1]
-    candidates = np.r_[first, others[np.argsort(-gaps.round(9), kind="stable")[:_FAR_CANDIDATES]]]
+    owners, gaps = nearest(points, points[first])
+    far = others[np.argsort(-gaps[others].round(9), kind="stable")[:_FAR_CANDIDATES]]
+    if far.size:
+        far_owners, far_gaps = nearest(points, points[far])
+        owners = np.where(far_gaps < gaps, len(first) + far_owners, owners)
+    candidates = np.r_[first, far]
     pool = points[candidates]
-    weights = np.bincount(nearest(points, pool)[0], minlength=len(candidates)) / len(usable)
+    weights = np.bincount(owners, minlength=len(candidates)) / len(usable)
 
     distances = squared_distances(pool, pool)
     if len(covered):

@@ -114,7 +114,7 @@ class BlockPredictor:
     names: Collection[str]
     dtype: DTypeLike
     level: float | None = None
-    novelty: Callable[[Matrix], Array] | None = None
+    novelty: Callable[[Matrix, DTypeLike], Array] | None = None
     watch: NoveltyWatch | None = None
 
     def __post_init__(self) -> None:
@@ -152,7 +152,7 @@ class BlockPredictor:
         else:
             found = self._of_classification(self.predictor, X)
         if self.novelty:
-            found["novelty"] = self.novelty(X)
+            found["novelty"] = self.novelty(X, self.dtype)
         watched = {IS_NOVEL: self.watch(X)} if self.watch else {}
         return {name: found[name] for name in self.names} | watched
 

@@ -3,7 +3,9 @@
 This is the area of applicability of Meyer and Pebesma (Methods in Ecology and Evolution 12, 2021).
 """
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from dxnv.inference.conformal import ranks_of
-from dxnv.numerics.kernels.bases import Landmarks, batches, evaluate_scaled
+from dxnv.numerics.kernels.bases import FusedLoops, Landmarks, batches, evaluate_scaled
 from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.kernels.warping import Warp, WarpedLandmarks
 from dxnv.numerics.matrices import Array, Matrix, rows_holding, squared_norms, stack
@@ -33,6 +35,11 @@ _HELD_OUT_ROWS = 500
 """Labelled rows whose distances to the others set the threshold."""
 _SMALLEST_RADIUS = 1e-9
 """The threshold when all the labelled rows are identical."""
+_FEWEST_FUSED_ROWS = 2000
+"""Fewer rows are not worth setting up the fused loop."""
+_LEAST_FUSED_SHARE = 1e-3
+"""A squared distance of this share of a squared norm has about four digits in float32."""
+_LOG2_E = math.log2(math.e)
 _TANIMOTO = Kernel("tanimoto")
 
 
@@ -133,7 +140,26 @@ class Coverage:
         return cls(known, max(float(radius), _SMALLEST_RADIUS))
 
     def __call__(self, X: Matrix, dtype: DTypeLike = np.float64) -> Array:
-        """Each raw row's novelty, (n_rows,): its distance over the radius, always in float64."""
+        """Each raw row's novelty, (n_rows,): its distance over the radius.
+
+        Many dense rows are compared in float32 if `dtype` is that, and if it is precise enough.
+        """
+        may_fuse = np.dtype(dtype) == np.float32 and isinstance(X, np.ndarray)
+        if not (may_fuse and len(X) >= _FEWEST_FUSED_ROWS and (fused := self._fused[np.float32])):
+            return self._exact(X)
+        squares = fused(compressed(X, self.extremes), least=True)[:, 0]
+        novelty = np.sqrt(np.abs(squares) / _LOG2_E) / self.radius
+        # Rounding is a share of the points' squared norms, and would swamp a short distance.
+        near = np.flatnonzero(squares < _LEAST_FUSED_SHARE * squared_norms(self.known.points).max())
+        novelty[near] = self._exact(X[near])
+        return novelty
+
+    @cached_property
+    def _fused(self) -> FusedLoops:
+        """The loop whose profile's argument is the squared distance, times `_LOG2_E`."""
+        return FusedLoops(replace(self.known, kernel=Kernel("rbf")), np.ones((len(self.known), 1)))
+
+    def _exact(self, X: Matrix) -> Array:
         distances = np.empty(X.shape[0])
         width = 1 if self.known.scaling is None else X.shape[1]
         for span in batches(X.shape[0], 4 * width):

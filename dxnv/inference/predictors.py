@@ -244,6 +244,13 @@ class Classification:
         values /= values.sum(axis=1, keepdims=True)
         return values
 
+    def margins(self, X: Matrix, dtype: DTypeLike) -> Array:
+        """Each row's highest log probability, less its second highest."""
+        scores = per_class(self._scores(X, dtype))
+        best = np.arange(len(scores)), scores.argmax(axis=1)
+        highest, scores[best] = scores[best], -np.inf
+        return np.asarray(self.inverse_temperature * (highest - scores.max(axis=1)))
+
     def codes(self, X: Matrix, dtype: DTypeLike) -> Array:
         """Each row's predicted class, as its position in `classes`."""
         codes = np.empty(X.shape[0], np.int32)

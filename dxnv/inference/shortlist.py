@@ -1,7 +1,7 @@
 """The pass that shortlists rows by a model: those predicted highest or lowest, or least sure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -94,8 +94,7 @@ def margin_uncertainty(predictor: Predictor, X: Matrix, dtype: DTypeLike) -> Arr
     uncertainties = np.ones(X.shape[0])
     if isinstance(predictor, Classification):
         for span in batches(X.shape[0], len(predictor.classes)):
-            second, first = np.sort(predictor.probabilities(X[span], dtype), axis=1)[:, -2:].T
-            uncertainties[span] = second / first
+            uncertainties[span] = np.exp(-predictor.margins(X[span], dtype))
     return np.maximum(uncertainties, _LEAST_UNCERTAINTY)
 
 
@@ -142,16 +141,17 @@ class ShortlistPass:
 
     def block(self, answered: Answered) -> Shortlist:
         block, positions, values = answered.block, answered.positions, answered.answers["values"]
-        X = block.X if positions is None else block.X[positions]
-        numbers = block.first + (np.arange(len(block)) if positions is None else positions)
+        positions = np.arange(len(block)) if positions is None else positions
+        numbers = block.first + positions
+        # Only the best rows are copied, and until then their positions stand for them.
         if self.goal:
-            rows = Sample(self.goal.keys(values), X, numbers=numbers)
+            rows = Sample(self.goal.keys(values), positions, numbers=numbers)
         else:
             # Weighted sampling without replacement, by the keys of Efraimidis and Spirakis (2006).
             keys = -np.log1p(-row_keys(numbers, self.seed)) / values
-            rows = Sample(keys, X, weights=values, numbers=numbers)
+            rows = Sample(keys, positions, weights=values, numbers=numbers)
         return Shortlist(
-            rows=self._best(rows),
+            rows=self._best(rows, block.X),
             n_labelled=len(block.labels),
             n_unlabelled=len(values),
             n_missing=answered.n_missing,
@@ -161,19 +161,23 @@ class ShortlistPass:
     def merge(self, parts: Sequence[Shortlist]) -> Shortlist:
         n_rows = sum(len(part.rows) for part in parts) if self.is_distinct else self.size
         gathered = [part.gathered for part in parts if part.gathered]
+        rows = Sample.merge([part.rows for part in parts], n_rows)
+        if self.is_distinct:
+            rows = rows.take(first_copies(rows.X)[: self.size])
         return Shortlist(
-            rows=self._best(Sample.merge([part.rows for part in parts], n_rows)),
+            rows=rows,
             n_labelled=sum(part.n_labelled for part in parts),
             n_unlabelled=sum(part.n_unlabelled for part in parts),
             n_missing=sum(part.n_missing for part in parts),
             gathered=self.gathering.merge(gathered) if self.gathering else None,
         )
 
-    def _best(self, rows: Sample) -> Sample:
-        """The best `size` rows that are not skipped. Hashing is slow, so it starts at the top."""
+    def _best(self, rows: Sample, X: Matrix) -> Sample:
+        """The best `size` rows of `X` that are not skipped. Only the first few are hashed."""
         count = self.size
         while True:
             best = rows.take(smallest_keys(rows.keys, count))
+            best = replace(best, X=X[best.X])
             if self.is_distinct:
                 best = best.take(first_copies(best.X))
             if self.skipped.size:

@@ -60,7 +60,7 @@ def write_doubts(output: Destination, learner: Learner, data: Dataset, scored: S
     columns |= dict(zip(names, labels.reshape(len(labels), -1).T, strict=True))
     found = table_columns({"prediction": review.predictions}, classes) | {DOUBT: review.doubts}
     choices = {names[0]: classes} if classes else None
-    write_table(output, [columns | apart_from(names, found)], choices)
+    write_table(output, columns | apart_from(names, found), choices)
 
 
 def check_identifiable(sources: Sequence[Dataset]) -> None:

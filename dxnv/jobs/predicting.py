@@ -3,20 +3,23 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from numpy.typing import DTypeLike
 from sklearn.base import is_classifier
 
 from dxnv._display import Shown
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
 from dxnv.data.inputs import Input
+from dxnv.data.references import reference_of
 from dxnv.engine.memory import MemoryEstimate
-from dxnv.estimators.fitted import Fitted, features_of, learner_of
+from dxnv.estimators.fitted import Fitted, features_of, is_learner, learner_of
 from dxnv.estimators.suggestions import check_count, shortlist
 from dxnv.formats.description import Description
 from dxnv.formats.label_files import ROW
 from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.table_export import write_table
-from dxnv.inference.block_prediction import NoveltyWatch, RequestedOutputs
+from dxnv.inference.block_prediction import BlockPredictor, NoveltyWatch, RequestedOutputs
+from dxnv.inference.predictors import router_of
 from dxnv.inference.shortlist import Goal, ShortlistPass
 from dxnv.jobs.arguments import as_source, claimed, loaded, opened
 from dxnv.jobs.fitting import with_store
@@ -29,6 +32,8 @@ from dxnv.jobs.predictions import (
     write_predictions,
 )
 from dxnv.jobs.row_tables import Columns, claim_table, identifiers, ranking_column, ranking_name
+from dxnv.jobs.streamed_predictions import write_streamed
+from dxnv.storage.staging import Destination
 
 _WATCHED_ROWS = 200
 """The rows whose novelty is always tested. They tell a majority from the usual few."""
@@ -126,7 +131,19 @@ def predict(
         if is_map(output):
             check_mappable(described, output.location)
 
-    kept = ReadOptions.of({"keep": keep}).keep
+    def outputs_for(dtype: DTypeLike, n_rows: int) -> BlockPredictor:
+        watch = fitted.novelty and NoveltyWatch(fitted.novelty, _WATCHED_ROWS / max(n_rows, 1))
+        return replace(fitted.outputs(requested.names, dtype, requested.level), watch=watch)
+
+    kept = ReadOptions.of({"keep": keep}).keep if keep else []
+    if isinstance(data, Input) and not best:
+        options = replace(data.options, keep=kept or data.options.keep)
+        given = replace(data, options=options, reference=reference_of(model))
+        if given.files and _may_stream(model, given, output):
+            given.check_options()
+            with given.connect(0):  # Parsing, which is most of the work, stays in this process.
+                n_rows = write_streamed(outputs_for, given.files, output, given.location)
+            return Written(output.location, n_rows)
     with (
         opened(data, model, beside=output, check=check, keep=kept) as dataset,
         with_store(dataset.alone, output) as dataset,
@@ -134,15 +151,23 @@ def predict(
         features = features_of(model, dataset)
         if best and sought:
             columns = _best_rows(fitted, features, best.count, sought, requested)
-            write_table(output, [columns])
+            write_table(output, columns)
             return Written(output.location, len(next(iter(columns.values()))))
         rows = features.rows()
-        outputs = fitted.outputs(requested.names, rows.tile_type, requested.level)
-        watch = fitted.novelty and NoveltyWatch(fitted.novelty, _WATCHED_ROWS / max(len(rows), 1))
-        write_predictions(replace(outputs, watch=watch), features, rows, output)
+        write_predictions(outputs_for(rows.tile_type, len(rows)), features, rows, output)
     numbers = class_numbers(classes_of(fitted.predictor)) if is_map(output) else {}
     are_renumbered = any(name != str(number) for name, number in numbers.items())
     return Written(output.location, len(rows), numbers if are_renumbered else None)
+
+
+def _may_stream(model: Any, data: Input, output: Destination) -> bool:
+    """Whether each batch of a table that is read in order can be predicted and written by itself.
+
+    A workbook's size must be known first, and a model in parts needs its rows regrouped.
+    """
+    is_whole = is_learner(model) and hasattr(model, "encoding_") and not router_of(model.predictor_)
+    is_appended = not (is_map(output) or output.location.lower().endswith(".xlsx"))
+    return is_whole and is_appended and data.is_read_in_order
 
 
 def _best_rows(

@@ -1,8 +1,8 @@
 """Writing a prediction for every row: to a store from the workers, or to a file in order."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,12 @@ from dxnv.formats.geo_files import GEOTIFF_SUFFIXES
 from dxnv.formats.grids.grid import GridIndex
 from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.formats.read_options import option
-from dxnv.formats.tables.table_export import TABLE_SUFFIXES, check_table_size, write_table
+from dxnv.formats.tables.table_export import (
+    TABLE_SUFFIXES,
+    check_table_size,
+    encoded,
+    write_encoded,
+)
 from dxnv.inference.block_prediction import IS_NOVEL, Answered, BlockPredictor, Placed
 from dxnv.inference.coverage import FALSE_ALARMS
 from dxnv.inference.predictors import Classification, Predictor
@@ -48,7 +53,7 @@ def claim_predictions(
     return Destination.claim(path, kind, overwrite=overwrite, inputs=inputs)
 
 
-def _counts(placed: Placed) -> Array:
+def counts_of(placed: Placed) -> Array:
     """A block's NaN, its rows tested for novelty, and its novel ones. Only its outputs are left."""
     marks = placed.answers.pop(IS_NOVEL, np.empty(0))
     return np.array([placed.n_missing, np.count_nonzero(marks >= 0), np.count_nonzero(marks > 0)])
@@ -69,11 +74,11 @@ class _PredictionWriter:
     block_starts: Array
 
     def __call__(self, answered: Answered) -> Array:
-        """Write a block's predictions, and return its `_counts`."""
+        """Write a block's predictions, and return its `counts_of`."""
         first = answered.block.first
         stop = first + len(answered.block)
         placed = answered.placed()
-        counts, arrays = _counts(placed), placed.answers
+        counts, arrays = counts_of(placed), placed.answers
         arrays |= {name: reader[first:stop] for name, reader in self.carried.items()}
         for rows, region in self.grid.covering(first, stop):
             corner = [span.start for span in region]
@@ -94,23 +99,27 @@ class _PredictionWriter:
         return True
 
 
-def kept_columns(
-    source: Dataset, outputs: BlockPredictor, others: Sequence[str] = ()
-) -> dict[str, Reader]:
-    """Readers of the `--keep` columns. A name that an output or `others` has is refused."""
+def kept_names(
+    names: Iterable[str], id_name: str | None, outputs: BlockPredictor, others: Sequence[str] = ()
+) -> list[str]:
+    """The `--keep` columns to write. A name that an output or `others` has is refused."""
     no_rows = {name: np.empty(0, row_type) for name, row_type in outputs.row_types.items()}
     taken = {*no_rows, *table_columns(no_rows, classes_of(outputs.predictor)), *others}
-    kept = dict(source.kept)
-    if source.ids and source.options.get("id", "id") == "id":
-        kept.pop("id", None)  # It is written anyway.
-    elif source.ids:
-        taken.add("id")
-    if clashes := taken & kept.keys():
+    kept = [name for name in names if not name == id_name == "id"]  # The id is written anyway.
+    if clashes := taken.union(["id"] if id_name else []).intersection(kept):
         raise UserError(
             f"{option('keep')} cannot carry {min(clashes)!r}, since the output has a column of "
             "that name already. Rename it in the data."
         )
     return kept
+
+
+def kept_columns(
+    source: Dataset, outputs: BlockPredictor, others: Sequence[str] = ()
+) -> dict[str, Reader]:
+    """The readers of the `kept_names`."""
+    id_name = source.options.get("id", "id") if source.ids else None
+    return {name: source.kept[name] for name in kept_names(source.kept, id_name, outputs, others)}
 
 
 def write_predictions(
@@ -125,27 +134,36 @@ def write_predictions(
     if not source.gridded:
         rows = rows.in_equal_blocks(row_bytes)
     rows.check_memory(MemoryEstimate(working=_OUTPUT_COPIES * row_bytes * rows.block_rows))
-    n_missing, n_tested, n_novel = sum(write(outputs, rows, output, source), np.zeros(3, int))
-    warn_of_imputed(int(n_missing), source.name)
+    warn_of_counts(write(outputs, rows, output, source), source.name)
+
+
+def warn_of_counts(counts: list[Array], name: str) -> None:
+    """Warn of missing values and of mostly novel rows, given each block's `counts_of`."""
+    n_missing, n_tested, n_novel = sum(counts, np.zeros(3, int))
+    warn_of_imputed(int(n_missing), name)
     if n_tested >= _FEWEST_TESTED_ROWS and 2 * n_novel > n_tested:
         warn(
-            f"Most rows of {source.name} are unlike any labelled row: {n_novel / n_tested:.0%} of "
+            f"Most rows of {name} are unlike any labelled row: {n_novel / n_tested:.0%} of "
             f"a sample are novel, where {FALSE_ALARMS:.0%} is usual. Check their units and source, "
             "or label some of them. --novelty (predict.novelty) shows which they are."
         )
 
 
-def _write_store(
-    outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
-) -> list[Array]:
-    """Have the tasks write their own chunks. Returns the blocks' `_counts`."""
-    cube, carried = source.gridded, kept_columns(source, outputs)
-    for name in carried:
+def check_array_names(kept: Iterable[str]) -> None:
+    for name in kept:
         if not _ARRAY_NAME.fullmatch(name):
             raise UserError(
                 f"{option('keep')} cannot carry {name!r} to a store, where no array may have that "
                 "name. Rename it in the data, or write .parquet or .csv."
             )
+
+
+def _write_store(
+    outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
+) -> list[Array]:
+    """Have the tasks write their own chunks. Returns the blocks' `counts_of`."""
+    cube, carried = source.gridded, kept_columns(source, outputs)
+    check_array_names(carried)
     if source.ids:
         carried["id"] = source.ids
     grid = cube.grid if cube else GridIndex((len(rows),), (rows.block_rows,))
@@ -161,6 +179,14 @@ def _write_store(
         return [RowMap(outputs, task).reduce(rows, sum, "Predicting", skipped=skipped)]
 
 
+def array_attributes(store: StoreWriter, outputs: BlockPredictor, name: str) -> dict[str, Any]:
+    """The attributes of an output's array. Any class names are put on the `store` too."""
+    if name == "prediction" and (classes := classes_of(outputs.predictor)):
+        store.attributes["classes"] = classes
+        return {"classes": classes}
+    return {"level": outputs.level} if outputs.level and name in ("lower", "upper") else {}
+
+
 def _add_arrays(
     store: StoreWriter, outputs: BlockPredictor, grid: GridIndex, cube: GriddedSource | None
 ) -> dict[str, ArrayWriter]:
@@ -170,14 +196,10 @@ def _add_arrays(
     last_dim = "class" if classes else "target"
     writers = {}
     for name, row_type in outputs.row_types.items():
-        attributes, row_shape = dict(coordinate_attributes), row_type.shape
-        if name == "prediction" and classes:
-            store.attributes["classes"] = attributes["classes"] = classes
-            if cube:
-                # xarray masks by this attribute, and not by zarr's own fill value.
-                attributes["_FillValue"] = -1
-        if name in ("lower", "upper"):
-            attributes["level"] = outputs.level
+        attributes = {**coordinate_attributes, **array_attributes(store, outputs, name)}
+        row_shape = row_type.shape
+        if cube and "classes" in attributes:
+            attributes["_FillValue"] = -1  # xarray masks by this, and not by zarr's own fill value.
         writers[name] = store.add(
             name,
             grid.shape + row_shape,
@@ -199,45 +221,68 @@ def classes_of(predictor: Predictor) -> list[Any]:
 
 
 def _in_order(
-    outputs: BlockPredictor, rows: Rows, counts: list[Array]
-) -> Iterator[tuple[int, dict[str, Array]]]:
-    """Yield each block's first row and outputs, and append its `_counts` to `counts`."""
-    for placed in RowMap(outputs, Answered.placed).stream(rows, "Predicting"):
-        counts.append(_counts(placed))
-        yield placed.first, placed.answers
+    outputs: BlockPredictor, step: Callable[[Answered], Any], rows: Rows, counts: list[Array]
+) -> Iterator[Any]:
+    """Yield the results of a `step`, which gives each with the `counts_of` to add to `counts`."""
+    for found, result in RowMap(outputs, step).stream(rows, "Predicting", 2 * outputs.row_bytes):
+        counts.append(found)
+        yield result
+
+
+def _map_part(answered: Answered) -> tuple[Array, tuple[int, dict[str, Array]]]:
+    placed = answered.placed()
+    return counts_of(placed), (placed.first, placed.answers)
 
 
 def _write_map(
     outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
 ) -> list[Array]:
-    """Stream the blocks' results to a GeoTIFF. Returns their `_counts`."""
+    """Stream the blocks' results to a GeoTIFF. Returns their `counts_of`."""
     assert source.gridded
     counts: list[Array] = []
     classes = classes_of(outputs.predictor)
     bands = MapBands(
         {name: one.shape for name, one in outputs.row_types.items()}, classes, outputs.level
     )
-    write_map(source.gridded, bands, _in_order(outputs, rows, counts), output)
+    write_map(source.gridded, bands, _in_order(outputs, _map_part, rows, counts), output)
     return counts
+
+
+@dataclass(frozen=True)
+class TablePart:
+    """The step that makes a block's part of the table at `location`, ready to be appended.
+
+    Before the outputs come any grid's `coordinates_at`, and the columns of the `readers`.
+    """
+
+    location: str
+    outputs: BlockPredictor
+    readers: dict[str, Reader] = field(default_factory=dict)
+    coordinates_at: Callable[[Array], dict[str, Array]] | None = None
+
+    def __call__(
+        self, answered: Answered, carried: dict[str, Array] | None = None
+    ) -> tuple[Array, Any]:
+        """The block's `counts_of`, and its part. Columns that were read already are `carried`."""
+        placed = answered.placed()
+        counts, first, stop = counts_of(placed), placed.first, placed.first + len(answered.block)
+        columns = self.coordinates_at(np.arange(first, stop)) if self.coordinates_at else {}
+        columns |= carried or {name: reader[first:stop] for name, reader in self.readers.items()}
+        columns |= table_columns(placed.answers, classes_of(self.outputs.predictor))
+        return counts, encoded(self.location, columns, is_first=not first)
 
 
 def _write_table(
     outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
 ) -> list[Array]:
-    """Stream the blocks' results to one table. Returns their `_counts`."""
+    """Append the parts that the tasks make to one table. Returns the blocks' `counts_of`."""
     check_table_size(output, len(rows))
-    classes = classes_of(outputs.predictor)
-    kept = kept_columns(source, outputs)
-    counts: list[Array] = []
-
-    def batches() -> Iterator[dict[str, Array]]:
-        for first, arrays in _in_order(outputs, rows, counts):
-            stop = first + len(arrays["prediction"])
-            identifiers = source.identifiers(np.arange(first, stop))
-            carried = {name: reader[first:stop] for name, reader in kept.items()}
-            yield identifiers | carried | table_columns(arrays, classes)
-
-    write_table(output, batches())
+    grid, counts = source.gridded, list[Array]()
+    readers = ({"id": source.ids} if source.ids and not grid else {}) | kept_columns(
+        source, outputs
+    )
+    step = TablePart(output.location, outputs, readers, grid.coordinates_at if grid else None)
+    write_encoded(output, _in_order(outputs, step, rows, counts))
     return counts
 
 

@@ -144,7 +144,7 @@ def suggestions(
                 values = ranking_column(learner.predictor_, sought, chosen.keys)
         table = _to_fill_in(dataset, rows, apart_from(names, values), names)
     if destination:
-        write_table(destination, [table], {list(table)[-1]: classes} if classes else None)
+        write_table(destination, table, {list(table)[-1]: classes} if classes else None)
     return Suggestions(rows, table, destination.location if destination else None)
 
 

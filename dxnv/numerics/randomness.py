@@ -74,6 +74,25 @@ def stratified_rows(first: int, stop: int, n_rows: int, n_chosen: int, seed: int
 
 
 @compiled
+def _row_hashes(bits: Array) -> Array:
+    """For each row of dense float32 `bits`, the sum of the hashes of its entries other than 0."""
+    hashes = np.zeros(len(bits), np.uint64)
+    for i in range(len(bits)):
+        for k in range(bits.shape[1]):
+            if bits[i, k] & 0x7FFFFFFF:  # The sign makes no difference to 0.
+                hashes[i] += _hash(k, np.int64(bits[i, k]))
+    return hashes
+
+
+def _float32_bits(values: Array) -> Array:
+    with np.errstate(over="ignore"):
+        values = values.astype(np.float32, order="C")
+    if not np.isfinite(values).all():
+        values = np.nan_to_num(values)
+    return read_only(values.view(np.uint32))
+
+
+@compiled
 def _entry_hashes(bits: Array, columns: Array) -> Array:
     """A hash of each matrix entry, from its float32 `bits` and its column. All are (entries,)."""
     hashes = np.empty(bits.size, np.uint64)
@@ -90,11 +109,12 @@ def fingerprints(X: Matrix) -> Array:
     n_rows, step = X.shape[0], rows_holding(X, _HASHED_VALUES)
     if n_rows > step:
         return np.concatenate([fingerprints(X[top : top + step]) for top in range(0, n_rows, step)])
+    if not sparse.issparse(X):
+        return np.asarray(_row_hashes(_float32_bits(X)))
     X = sparse.csr_array(X)
-    with np.errstate(over="ignore"):
-        values = np.nan_to_num(X.data.astype(np.float32))
-    hashes = _entry_hashes(read_only(values.view(np.uint32)), X.indices.astype(np.int64))
-    hashes[values == 0] = 0
+    bits = _float32_bits(X.data)
+    hashes = _entry_hashes(bits, X.indices.astype(np.int64))
+    hashes[bits.view(np.float32) == 0] = 0
     # A row's hash is the sum of its entries', modulo 2**64.
     prefix_sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(hashes)])
     return prefix_sums[X.indptr[1:]] - prefix_sums[X.indptr[:-1]]

@@ -90,6 +90,11 @@ class Listing:
             and not any(_is_hidden(part, is_store=is_store) for part in entry.parts)
         ]
 
+    def by_file(self) -> dict[str, "Listing"]:
+        """For each file's location, the listing that it would have had alone."""
+        entries = {self.location_of(entry): entry._replace(parts=()) for entry in self.entries}
+        return {place: Listing(place, place, [entry]) for place, entry in entries.items()}
+
     def location_of(self, entry: Entry) -> str:
         """The entry's full location, with the same host and any archive as the listing."""
         location = self.root

@@ -272,8 +272,15 @@ def writing(output: Destination) -> Iterator[StoreWriter]:
 class Appender:
     """Writes an array of unknown length, by buffering rows until they fill whole chunks."""
 
-    def __init__(self, store: StoreWriter, name: str, chunk_rows: int | None = None) -> None:
+    def __init__(
+        self,
+        store: StoreWriter,
+        name: str,
+        chunk_rows: int | None = None,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> None:
         self._store = store
+        self._attributes = attributes
         self._name = name
         self._chunk_rows = min(chunk_rows or _CHUNK_ROWS, _CHUNK_ROWS)
         self._buffer: list[Array] = []
@@ -292,7 +299,8 @@ class Appender:
         values = np.concatenate(self._buffer)
         row_shape = values.shape[1:]
         if self._array is None:
-            self._store.add(self._name, (n_rows, *row_shape), values.dtype, chunks=self._chunk_rows)
+            shape = (n_rows, *row_shape)
+            self._store.add(self._name, shape, values.dtype, self._chunk_rows, self._attributes)
             place = zarr_store(child(self._store.location, self._name))
             array = zarr.open_array(place, mode="r+", zarr_format=3)
             self._array = array.with_config({"write_empty_chunks": True})

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dxnv._messages import UserError
-from dxnv.formats.tables.table_export import write_table
+from dxnv.formats.tables.table_export import encoded, write_encoded, write_table
 from dxnv.storage.staging import TABLE, Destination
 from tests.support.containers import read
 from tests.support.tables import features_of, shops
@@ -111,10 +111,11 @@ def test_what_is_written_reads_back_and_what_cannot_fit_is_refused(shrink):
         "a": np.array([np.nan, 0.25]),
         "y": np.array(["=1", "'-"]),
     }
-    write_table(Destination.claim("t.xlsx", TABLE, overwrite=False), [columns])
+    write_table(Destination.claim("t.xlsx", TABLE, overwrite=False), columns)
     shrink(sheet_rows=4)
+    parts = iter([encoded("t.xlsx", columns, is_first=True)] * 2)
     with pytest.raises(UserError, match="at most 3 rows"):
-        write_table(Destination.claim("t.xlsx", TABLE, overwrite=True), [columns, columns])
+        write_encoded(Destination.claim("t.xlsx", TABLE, overwrite=True), parts)
     found = read("t.xlsx", id="id", target=["y"])
     for name, values in zip(["id", "X", "y"], columns.values(), strict=True):
         assert_array_equal(found[name].ravel(), values)

@@ -30,8 +30,8 @@ from dxnv.storage.permissions import other_user_checks
 if TYPE_CHECKING:
     from distributed import Client
 
-_CLUSTER_BYTES = 2**26
-"""Smaller data runs on threads, which finish it before a local cluster could start."""
+_CLUSTER_BYTES = 2**32
+"""Smaller data runs on threads, which read it in about the time that a cluster takes to start."""
 _CONNECT_SECONDS = 10
 """How long a scheduler may take to answer, and so how long a wrong address goes unnoticed."""
 _WORKER_SECONDS = 60

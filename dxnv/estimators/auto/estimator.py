@@ -13,21 +13,26 @@ from dxnv.data.dataset import Dataset
 from dxnv.data.related import Relate
 from dxnv.engine.arrays import dense_rows, is_sparse
 from dxnv.engine.memory import DataShape, MemoryEstimate
+from dxnv.engine.progress import report
 from dxnv.engine.rows import Rows
 from dxnv.estimators.auto.choice import FEW_LABELS, Choice, choose, most_xnv_labels
 from dxnv.estimators.auto.row_sample import MOST_WHOLE_ROWS, sample_bytes, sampled
 from dxnv.estimators.auto.stack_fitting import Stacking, stacking_memory
+from dxnv.estimators.auto.student import DISTILLED_COLUMNS, MOST_DISTILLED_CLASSES, student_of
+from dxnv.estimators.calibration import classification
 from dxnv.estimators.falk.estimator import FaLK, FaLKClassifier, FaLKRegressor
 from dxnv.estimators.falk.routing import LocalModels
 from dxnv.estimators.fitted import Fitted
 from dxnv.estimators.learners import Classifier, Learner, Regressor
 from dxnv.estimators.nystrom.estimator import NystromClassifier, NystromRegressor
 from dxnv.estimators.xnv.estimator import XNV, XNVClassifier, XNVRegressor
+from dxnv.inference.predictors import Classification, router_of
+from dxnv.inference.probabilities import Softmax
 from dxnv.inference.stacking import Stack
 from dxnv.numerics.randomness import draw_seed
 from dxnv.numerics.survey.groups import effective_size
 from dxnv.numerics.survey.sampling import Survey
-from dxnv.numerics.targets import class_names
+from dxnv.numerics.targets import ClassCoding, class_names
 from dxnv.storage.locations import PathLike
 
 _MOST_DENSIFIED_COLUMNS = 200
@@ -167,7 +172,7 @@ class Auto(Learner):
         rows = rows.with_labels_read() if len(rows) > MOST_WHOLE_ROWS else rows
         shape = rows.counted_shape(may_read_X=True)
         choice = self._choice(shape)
-        if shape.n_labelled and sample_bytes(shape):
+        if is_sampled := shape.n_labelled and sample_bytes(shape):
             rows.check_memory(MemoryEstimate(here=2 * sample_bytes(shape)), shape)
             rows = sampled(rows, shape, draw_seed(rng))
         most = MOST_WHOLE_ROWS if len(rows) - shape.n_labelled > MOST_WHOLE_ROWS else None
@@ -195,8 +200,26 @@ class Auto(Learner):
             fitted, weights = stacking.stacked(fits, rows)
             leads = partner and weights.get(partner.method, 0) > weights[choice.method]
             method = f"{partner if leads else choice}{_in_words(weights)}"
+        if is_sampled and (small := self._distilled(fitted, rows, survey, draw_seed(rng))):
+            fitted, method = small, f"{method}; distilled"
         attributes = {"method_": method, "n_samples_seen_": shape.n_rows}
         return replace(fitted, attributes=fitted.attributes | attributes)
+
+    def _distilled(self, fitted: Fitted, rows: Rows, survey: Survey, seed: int) -> Fitted | None:
+        """A classifier of wide `sampled` rows as a small student, if one agrees with it."""
+        teacher, coding, X = fitted.predictor, self._coding(survey), rows.parts[-1].X
+        if not (isinstance(teacher, Classification) and isinstance(coding, ClassCoding)):
+            return None
+        suits = X.shape[1] in DISTILLED_COLUMNS and len(coding) <= MOST_DISTILLED_CLASSES
+        if not suits or router_of(teacher):
+            return None
+        report("Distilling", 0, 1)
+        student = student_of(teacher, X, survey, seed)
+        report("Distilling", 1, 1)
+        if not student:
+            return None
+        predictor = classification(student, Softmax(1.0, None), survey.labelled.X, survey, coding)
+        return replace(fitted, predictor=replace(predictor, extremes=survey.extremes))
 
     def _choice(self, shape: DataShape) -> Choice:
         def driver_bytes(choice: Choice) -> int:

@@ -16,7 +16,7 @@ from dxnv.engine.parts import Part
 from dxnv.engine.rows import Rows
 from dxnv.inference.coverage import neutral_space, squared_distances
 from dxnv.numerics.blocks import Block
-from dxnv.numerics.matrices import Array, stack
+from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import row_keys, stratified_rows
 from dxnv.numerics.survey.extremes import Extremes
 from dxnv.numerics.survey.groups import ranks_in_groups
@@ -54,24 +54,25 @@ def _sample_rows(shape: DataShape) -> int:
 
 
 def sampled(rows: Rows, shape: DataShape, seed: int) -> Rows:
-    """Every labelled row, with its number, and a nearly uniform sample of the others."""
+    """Every labelled row, with its number, and a uniform sample of the others in random order."""
     share = _sample_rows(shape) / (shape.n_rows - shape.n_labelled)
     samples = [_drawn_from(part, share, seed + 2 * at) for at, part in enumerate(rows.parts)]
     labelled, first = samples[0].labelled, rows.parts[0]
+    others = [one.unlabelled for one in samples]
     return Rows.of(
         labelled.X,
         labelled.y,
         first.label_format,
         sample_weight=labelled.weights,
         numbers=labelled.numbers,
-        X_unlabeled=stack([one.unlabelled.X for one in samples]),
+        X_unlabeled=Sample.merge(others, sum(map(len, others))).X,
         names=first.names,
     )
 
 
 @dataclass(frozen=True)
 class _Drawn:
-    """The labelled and the sampled rows of some blocks. The keys of the first are their positions."""
+    """Some blocks' labelled rows, whose keys are their positions, and their sampled rows."""
 
     labelled: Sample
     unlabelled: Sample
@@ -101,16 +102,17 @@ class _Drawing:
         numbers = places if block.numbers is None else block.numbers[labels.positions]
         X = block.X[labels.positions]
         labelled = Sample(places, X, y=labels.values, weights=labels.weights, numbers=numbers)
-        keys = row_keys(block.first + others, self.seed)
-        kept = np.flatnonzero(keys < self.chances[self.blocks_of(block.first)])
+        # Over its chance, a key that is kept is again uniform in [0, 1).
+        keys = row_keys(block.first + others, self.seed) / self.chances[self.blocks_of(block.first)]
+        kept = np.flatnonzero(keys < 1)
         rows = others[kept]
         return [_Drawn(labelled, Sample(keys[kept], block.X[rows], numbers=block.first + rows))]
 
     def thinned(self, drawn: _Drawn) -> _Drawn:
         """Rows that were drawn with higher chances, as if they had been drawn with these."""
         sample = drawn.unlabelled
-        is_kept = sample.keys < self.chances[self.blocks_of(sample.numbers)]
-        return replace(drawn, unlabelled=sample.take(np.flatnonzero(is_kept)))
+        keys = row_keys(sample.numbers, self.seed) / self.chances[self.blocks_of(sample.numbers)]
+        return replace(drawn, unlabelled=replace(sample, keys=keys).take(np.flatnonzero(keys < 1)))
 
 
 def _drawn_from(part: Part, share: float, seed: int) -> _Drawn:
@@ -133,7 +135,9 @@ def _drawn_from(part: Part, share: float, seed: int) -> _Drawn:
         starts = (np.arange(len(candidates)) * (n_chunks / len(candidates))).astype(int)
         is_wanted[candidates[np.add.reduceat(sizes * is_wanted, starts) == 0]] = True
         # The chunks that are read stand for all the rows of their stratum.
-        weights = np.add.reduceat(sizes, starts) / np.add.reduceat(sizes * is_wanted, starts).clip(1)
+        weights = np.add.reduceat(sizes, starts) / np.add.reduceat(sizes * is_wanted, starts).clip(
+            1
+        )
         chances = share * np.repeat(weights, np.diff(starts, append=n_chunks))
         drawing = replace(drawing, chances=chances)
         skipped = set(np.flatnonzero(is_read | ~is_wanted).tolist())

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence, Sized
+from copy import copy
 from dataclasses import replace
-from typing import NoReturn
+from typing import NoReturn, Self
 
 import numpy as np
 import pyarrow as pa
@@ -121,6 +122,28 @@ class ColumnReader:
         has_nulls = table is None or table.is_typed
         words = () if has_nulls and known.kind != BOOLEAN else MISSING
         self._missing_words = [word for word in words if word not in kept]
+
+    def settled(self) -> Self:
+        """A copy that reads any further rows alike, on any thread, and counts only those."""
+        reader = copy(self)
+        column = self._known or self._is_target or self.column()
+        reader._known = column if isinstance(column, Column) else None
+        reader._category_counts, reader._usual, reader._clean_cache = Counter(), {}, {}
+        reader.marks_found, reader._may_be_id, reader._ids = set(), False, np.empty(0)
+        return reader
+
+    @property
+    def needs_distinct_values(self) -> bool:
+        """Whether even a column of numbers must be seen value by value, to learn its encoding."""
+        return self._may_be_id or self.kind not in (None, NUMBER)
+
+    @property
+    def marked_numbers(self) -> Sequence[float]:
+        return self._marks.numbers
+
+    @property
+    def has_decimal_comma(self) -> bool:
+        return self.kind == NUMBER and self._decimal == ","
 
     @property
     def _default_decimal(self) -> str:
@@ -330,7 +353,7 @@ class ColumnReader:
         tally = tally.astype(int)[texts.present]
         self.n_present += int(tally.sum())
         if self._known:
-            self._count_unseen(texts, self._known, place)
+            self._count_unseen(texts, self._known, place, counts)
             return
         if self.is_unique_text:
             return
@@ -346,13 +369,15 @@ class ColumnReader:
             self.is_unique_text = True
             self._category_counts = Counter()
 
-    def _count_unseen(self, texts: Texts, known: Column, place: Place) -> None:
+    def _count_unseen(
+        self, texts: Texts, known: Column, place: Place, counts: Array | None
+    ) -> None:
         unseen = np.isnan(texts.mapped(known.codes_of)) & texts.present[texts.indices]
         if known.kind == BOOLEAN and unseen.any():
             row = int(unseen.argmax())
             text = texts.values[texts.indices[row]].as_py()
             self._refuse(place(row), excerpt(text), "is neither true nor false")
-        self.n_unseen += int(unseen.sum())
+        self.n_unseen += int(np.sum(unseen if counts is None else counts[unseen]))
 
     def _is_mostly_unique(self, distinct: Sized, n_values: int) -> bool:
         """Whether nearly every row has its own value, as with names and ids."""
@@ -415,7 +440,7 @@ class ColumnReader:
         facts = [column.kind]
         if column.categories is not None:
             facts.append(f"{len(column.all_categories):,} values")
-        if self.kind == NUMBER and self._decimal == ",":
+        if self.has_decimal_comma:
             facts.append("decimal comma")
         if self.kind == DATE and self._day_first is not None:
             facts.append("day first" if self._day_first else "month first")

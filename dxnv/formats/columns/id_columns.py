@@ -33,11 +33,18 @@ def spool_for(owner: object) -> IO[bytes]:
     return file
 
 
-def _as_ids(array: pa.Array) -> pa.Array:
-    """The values as int64 if that loses nothing, and else as trimmed text."""
+def id_texts(array: pa.Array) -> pa.Array:
+    """Any ids as trimmed text, which is empty for a null."""
+    return pc.utf8_trim_whitespace(array.cast(pa.string()).fill_null(""))
+
+
+def as_ids(array: pa.Array, *, keeps_floats: bool = False) -> pa.Array:
+    """The values as int64 if that loses nothing, and else as text; or floats as float64."""
+    if keeps_floats and pa.types.is_floating(array.type):
+        return array.cast(pa.float64())
     if pa.types.is_integer(array.type) and not array.null_count and array.type != pa.uint64():
         return array.cast(pa.int64())
-    texts = pc.utf8_trim_whitespace(array.cast(pa.string()).fill_null(""))
+    texts = id_texts(array)
     with suppress(pa.ArrowInvalid):
         integers = texts.cast(pa.int64())
         if integers.cast(pa.string()).equals(texts):
@@ -60,8 +67,7 @@ class IdColumn:
 
     def add(self, array: pa.Array) -> None:
         """Append the next rows' values."""
-        is_float = self._keeps_floats and pa.types.is_floating(array.type)
-        batch = pa.record_batch([array.cast(pa.float64()) if is_float else _as_ids(array)], ["id"])
+        batch = pa.record_batch([as_ids(array, keeps_floats=self._keeps_floats)], ["id"])
         n_bytes = self._file.write(batch.serialize())
         self._batches.append((batch.schema, n_bytes))
 

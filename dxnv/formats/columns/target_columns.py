@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -37,7 +38,8 @@ class TargetColumns:
 
     Labels are spooled to a temporary file, since their kind and classes are known only after the
     last row. Call `conclude`, and then either `values` or `write`, once. With `is_text`, even
-    numbers are classes.
+    numbers are classes. For a table that is read in place, labels are only counted, and read
+    later by the `parser`.
     """
 
     def __init__(
@@ -71,25 +73,28 @@ class TargetColumns:
 
     def add(self, arrays: Sequence[pa.Array], place: Place) -> list[Array]:
         """Append the next rows, given as one array for each target. Returns them as numbers."""
-        columns = []
-        for at, (reader, array) in enumerate(zip(self.readers, arrays, strict=True)):
-            values = reader.read(array, place)
-            self._are_booleans |= pa.types.is_boolean(array.type)
-            if isinstance(values, Texts):
-                values = self._coded(values, reader.name, place)
-            else:
-                self._n_zeros[at] += np.count_nonzero(values == 0)
-            columns.append(values)
+        columns = [self.count(at, array, place) for at, array in enumerate(arrays)]
         if columns:
             self._file.write(np.column_stack(columns).tobytes())
-            self._n_rows += len(arrays[0])
         return columns
 
-    def _coded(self, texts: Texts, name: str, place: Place) -> Array:
+    def count(self, at: int, array: pa.Array, place: Place, counts: Array | None = None) -> Array:
+        """Note one target's next values, which with `counts` each stand for that many rows."""
+        reader = self.readers[at]
+        values = reader.read(array, place, counts)
+        self._are_booleans |= pa.types.is_boolean(array.type)
+        if not at:
+            self._n_rows += len(array) if counts is None else int(counts.sum())
+        if isinstance(values, Texts):
+            return self._coded(values, reader.name, place, counts)
+        self._n_zeros[at] += np.sum(values == 0 if counts is None else counts[values == 0])
+        return values
+
+    def _coded(self, texts: Texts, name: str, place: Place, counts: Array | None) -> Array:
         """Each row's provisional code. Those count the spellings in order of appearance."""
         if len(self.readers) > 1:
             raise UserError(f"Several targets must all be numbers, and {name!r} is not.")
-        tally = np.bincount(texts.indices, minlength=len(texts.values))[texts.present]
+        tally = np.bincount(texts.indices, counts, len(texts.values)).astype(int)[texts.present]
         for text, count in zip(texts.values.drop_null().to_pylist(), tally.tolist(), strict=True):
             self._codes.setdefault(text, len(self._codes))
             self._counts[text] += count
@@ -162,10 +167,20 @@ class TargetColumns:
         names = sorted(set(self._usual.values()))
         return [name.casefold() == "true" for name in names] if self._are_booleans else names
 
+    @property
+    def _final_codes(self) -> dict[str, int]:
+        """The position in `classes` of each spelling that is a label."""
+        ranks = {name: at for at, name in enumerate(sorted(set(self._usual.values())))}
+        return {text: ranks[usual] for text, usual in self._usual.items()}
+
+    def parser(self) -> "LabelParser":
+        readers = [reader.settled() for reader in self.readers]
+        return LabelParser(readers, self.classes, self._final_codes, self._removes_zero)
+
     def _chunks(self, chunk_rows: int) -> Iterator[Array]:
         """The labels: numbers, with NaN if missing; or positions in `classes`, with -1."""
-        ranks = {name: at for at, name in enumerate(sorted(set(self._usual.values())))}
-        final_codes = [ranks[self._usual[one]] if one in self._usual else -1 for one in self._codes]
+        final = self._final_codes
+        final_codes = [final.get(text, -1) for text in self._codes]
         self._file.seek(0)
         while content := self._file.read(chunk_rows * self._row_bytes):
             values: Array = np.frombuffer(content).reshape(-1, *self._row_shape)
@@ -216,6 +231,32 @@ class TargetColumns:
         kind = f"{len(self.classes):,} classes" if self.classes else "number"
         pairs = zip(self.readers, self._n_labels, strict=True)
         return {reader.name: f"target: {kind}, {count:,} labels" for reader, count in pairs}
+
+
+@dataclass(frozen=True)
+class LabelParser:
+    """Reads any rows' labels as concluded `TargetColumns` would. `codes` are those of `classes`."""
+
+    readers: list[ColumnReader]
+    classes: list[Any] | None
+    codes: dict[str, int]
+    removes_zero: Array
+
+    def __call__(self, arrays: Sequence[pa.Array], place: Place) -> Array:
+        """Numbers, with NaN for no label; or the names of classes, with None."""
+        pairs = zip(self.readers, arrays, strict=True)
+        columns = [reader.settled().read(array, place) for reader, array in pairs]
+        if self.classes is not None:
+            (texts,) = columns
+            codes = texts.mapped(self._codes_of) if isinstance(texts, Texts) else texts
+            return np.array([*self.classes, None], object)[np.nan_to_num(codes, nan=-1).astype(int)]
+        values = np.column_stack(columns)
+        if self.removes_zero.any():
+            values[(values == 0) & self.removes_zero] = np.nan
+        return values if columns[1:] else values[:, 0]
+
+    def _codes_of(self, texts: list[str]) -> Array:
+        return np.array([self.codes.get(text, -1) for text in texts])
 
 
 def _warn_of_marks(reader: ColumnReader, marks: LabelMarks) -> None:

@@ -1,7 +1,7 @@
 """Leaving out a table's rows of totals, which are known by their sums and mostly by their names."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -59,6 +59,12 @@ def sums_the_rest(values: Array, earlier: Array | float = 0.0) -> bool:
     return bool(n_sums >= max(2, is_telling.sum() / 2))
 
 
+def compared_columns(positions: Iterable[int]) -> list[int]:
+    """Those of a table's columns that totals are looked for in."""
+    ascending = sorted(positions)
+    return sorted({*ascending[:_MOST_COLUMNS], *ascending[-_MOST_COLUMNS:]})
+
+
 class Totals:
     """Takes the totals out of one table, batch by batch. A name alone does not make a total."""
 
@@ -68,20 +74,21 @@ class Totals:
         self._n_rows = 0
         self._sums: dict[int, float] = defaultdict(float)
         self._sums_at_total: dict[int, float] = {}
-        self._places: list[str] = []
+        self.places: list[str] = []
 
     def without(self, batch: Batch) -> Batch:
         """The next batch, less its totals. Pass its parsed columns to `add` before the next."""
+        if batch.counts:  # It is a summary.
+            return batch
         self._n_rows += batch.n_rows
         self._is_active &= self._n_rows <= MOST_SHEET_ROWS
         if not self._is_active:
             return batch
-        positions = list(batch.columns)
-        positions = sorted({*positions[:_MOST_COLUMNS], *positions[-_MOST_COLUMNS:]})
+        positions = compared_columns(batch.columns)
         rows = self._named_totals(batch, positions) or self._last_total(batch, positions)
         if not rows:
             return batch
-        self._places += [batch.place(row) for row in rows[:5]] + [""] * len(rows[5:])
+        self.places += [batch.place(row) for row in rows[:5]] + [""] * len(rows[5:])
         kept = np.delete(np.arange(batch.n_rows), rows)
         columns = {at: column.take(kept) for at, column in batch.columns.items()}
         return replace(
@@ -91,13 +98,12 @@ class Totals:
     def add(self, numbers: Mapping[int, Array]) -> None:
         """Count the last batch's numeric columns, by position, towards later totals."""
         if self._is_active:
-            positions = sorted(numbers)
-            for at in {*positions[:_MOST_COLUMNS], *positions[-_MOST_COLUMNS:]}:
+            for at in compared_columns(numbers):
                 self._sums[at] += float(np.sum(numbers[at], where=np.abs(numbers[at]) < _LARGEST))
 
     def report(self) -> None:
-        if self._places:
-            warn(f"Left out, since they are totals of other rows: {listed(self._places)}.")
+        if self.places:
+            warn(f"Left out, since they are totals of other rows: {listed(self.places)}.")
 
     def _values(self, batch: Batch, positions: list[int], rows: slice = slice(None)) -> Array:
         """The numbers (n_rows, n_positions) in some `rows`, and NaN for any other value."""
@@ -148,7 +154,7 @@ class Totals:
         running = earlier + data.cumsum(axis=0)
         above, whole = running[rows], running[-1]
         before = [self._sums_at_total.get(at, 0.0) for at in positions]
-        n_data = max(self._n_rows - len(self._places) - len(rows), 1)
+        n_data = max(self._n_rows - len(self.places) - len(rows), 1)
         parts = above - np.vstack([before, above[:-1]]), np.vstack([above[1:], whole]) - above
         own = values[rows]
         is_sum = np.any([_agree(own, one) for one in (above, whole, *parts)], axis=0)

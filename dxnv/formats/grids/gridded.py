@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,14 @@ def as_numbers(coordinates: Array) -> Array:
     if coordinates.dtype.kind != "M":
         return coordinates.astype(float)
     return days_of(pa.array(coordinates.ravel())).reshape(coordinates.shape)
+
+
+def _coordinates_at(grid: GridIndex, axes: dict[str, Array], rows: Array) -> dict[str, Array]:
+    coordinates = {}
+    for (dim, axis), indices in zip(axes.items(), grid.indices_of(rows), strict=True):
+        values = axis[indices]
+        coordinates[dim] = values.astype(str) if values.dtype.kind in "OST" else values
+    return coordinates
 
 
 @dataclass(frozen=True)
@@ -146,10 +155,7 @@ class GriddedSource(StoredSource):
                     f"make features of those, add {dim} to {option('feature_dim')} in the fit."
                 )
 
-    def coordinates_at(self, rows: Array) -> dict[str, Array]:
-        """The coordinates of these rows' grid cells, by dimension."""
-        coordinates = {}
-        for dim, indices in zip(self.dims, self.grid.indices_of(rows), strict=True):
-            values = self.coordinate(dim)[indices]
-            coordinates[dim] = values.astype(str) if values.dtype.kind in "OST" else values
-        return coordinates
+    @property
+    def coordinates_at(self) -> Callable[[Array], dict[str, Array]]:
+        """The function from rows to their cells' coordinates by dimension. Workers can take it."""
+        return partial(_coordinates_at, self.grid, {dim: self.coordinate(dim) for dim in self.dims})

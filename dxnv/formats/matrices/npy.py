@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 
 from dxnv._messages import UserError
 from dxnv.formats.columns.arrow_types import plain
-from dxnv.formats.description import MOST_COLUMNS, Batch, Table, default_names
+from dxnv.formats.description import MOST_COLUMNS, Batch, SeekableTable, default_names
 from dxnv.formats.discovery import File
 from dxnv.formats.text import DamagedError, reporting_damage
 from dxnv.numerics.matrices import SPARSE_ENTRY_BYTES, Array, Matrix
@@ -31,6 +31,8 @@ _MOST_ROW_BYTES = 8 * MOST_ROW_VALUES
 """The widest row of float64. It also bounds text, whose items may have any length."""
 _MOST_HEADER_BYTES = 2**14
 """Above NumPy's own limit, which it applies only after reading all that a header declares."""
+_READ_AHEAD_BYTES = 2**16
+"""For a remote file. fsspec's own default would fetch several row groups along with each one."""
 _MOST_ARRAYS = 1000
 """In one `.npz`. They are all open at once."""
 _MOST_BESIDE = 10 * MOST_COLUMNS
@@ -88,6 +90,10 @@ class ArrayStream:
             raise DamagedError(f"{self.place} is cut short, from row {self._n_taken} on or later.")
         return np.frombuffer(content, self.dtype).astype(self.dtype.newbyteorder("="), copy=False)
 
+    def skip_to(self, row: int) -> None:
+        self._n_taken = row
+        self._file.seek(self._data_offset + row * self.row_size * self.dtype.itemsize)
+
     def take(self, count: int) -> Array:
         """The next `count` rows, or as many as are left. A scalar counts as one row."""
         n_rows = self.shape[0] if self.shape else 1
@@ -106,7 +112,7 @@ class ArrayStream:
         return rows
 
 
-class NumpyTable(Table):
+class NumpyTable(SeekableTable):
     """An `.npy` or `.npz` file, whatever its name, as a `Table`.
 
     Its matrix is SciPy's sparse one, or `X`, or the only two-dimensional array besides `y`. The
@@ -121,6 +127,12 @@ class NumpyTable(Table):
         with self._open() as streams:
             self._matrix = self._find_matrix(streams)
             self._shape = self._checked_shape(streams)
+            dtype = streams[self._matrix or "data"].dtype.newbyteorder("=")
+            self.form, self._row_bytes = (
+                np.empty((0, self._shape[1]), dtype),
+                self._shape[1] * dtype.itemsize,
+            )
+            self.is_seekable = not file.head[0].startswith(b"PK")
             matrix_parts = [self._matrix] if self._matrix else _CSR_PARTS
             widths = {
                 name: min(stream.row_size, MOST_COLUMNS)
@@ -144,7 +156,7 @@ class NumpyTable(Table):
     def _open(self) -> Iterator[dict[str, ArrayStream]]:
         location = self.location
         with opened(location) as (fs, path), ExitStack() as stack, reporting_damage(location):
-            file = stack.enter_context(fs.open(path, "rb"))
+            file = stack.enter_context(fs.open(path, "rb", block_size=_READ_AHEAD_BYTES))
             parts = {"X": (file, fs.size(path) or sys.maxsize)}  # A web server may give no size.
             if file.read(2) == b"PK":
                 archive = zipfile.ZipFile(file)
@@ -187,6 +199,13 @@ class NumpyTable(Table):
                 raise UserError(f"The arrays of {self.location} do not fit its shape, {shape}.")
         return shape
 
+    def row_groups(self) -> list[range]:
+        rows, size = range(self._shape[0]), rows_per_chunk(self._row_bytes)
+        return [rows[first : first + size] for first in rows[::size]]
+
+    def declared_column(self, at: int) -> tuple[pa.DataType, int]:
+        return pa.from_numpy_dtype(self.form.dtype), 0
+
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
         n_own = len(self.names)
         items = {at: self._items[self.beside[at - n_own]] for at in wanted if at >= n_own}
@@ -195,7 +214,7 @@ class NumpyTable(Table):
             for stream in others.values():
                 if stream.shape[:1] != self._shape[:1]:
                     raise UserError(f"{stream.place} does not have one entry for each row.")
-            first_row = 0
+            first_row = self.span.start if self.span else 0
             for rows in self._blocks(streams):
                 count = rows.shape[0]
                 taken = {name: one.take(count).reshape(count, -1) for name, one in others.items()}
@@ -210,8 +229,9 @@ class NumpyTable(Table):
         n_rows, n_columns = self._shape
         if self._matrix:
             X = streams[self._matrix]
-            block_rows = rows_per_chunk(X.dtype.itemsize * n_columns)
-            yield from (X.take(block_rows) for _ in range(0, n_rows, block_rows))
+            rows, size = self.span or range(n_rows), rows_per_chunk(self._row_bytes)
+            X.skip_to(rows.start)
+            yield from (X.take(min(size, rows.stop - first)) for first in rows[::size])
             return
         data, indices, indptr = (streams[name] for name in _CSR_PARTS[:3])
         block_rows = rows_per_chunk(SPARSE_ENTRY_BYTES * data.shape[0] // n_rows + _POINTER_BYTES)

@@ -9,10 +9,15 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dxnv._messages import UserError
 from dxnv.formats.columns.arrow_types import as_text, kind_of
+from dxnv.formats.columns.column_summaries import (
+    ColumnSummary,
+    as_batch,
+    summary_of,
+    unread_summary,
+)
 from dxnv.formats.columns.feature_encoding import BOOLEAN, NUMBER, Encoding, find_features
 from dxnv.formats.columns.id_columns import is_id_name
 from dxnv.formats.columns.table_encoder import TableEncoder
@@ -128,7 +133,7 @@ def needs_values(frame: Frame) -> bool:
 class FrameSummary(Table):
     """A frame's distinct values and their counts, which are enough to learn its encoding from.
 
-    A numeric column's encoding depends only on its type, so its values are replaced by a single 0,
+    A numeric column's encoding depends only on its type, so its values are replaced by a single 1,
     unless it is named like an id.
     """
 
@@ -140,7 +145,7 @@ class FrameSummary(Table):
             self.names = [str(column) for column in frame.columns]
             values = [pa.array([True if one == nw.Boolean else 0.0]) for one in dtypes]
             ids = {at: _to_arrow(frame[:, at]) for at in _id_positions(self.names) if len(frame)}
-            self.summaries: list[Any] = [_summary(dict(enumerate(values)) | ids, self.names)]
+            self.summaries = [_summary(dict(enumerate(values)) | ids, self.names)]
         else:
             table = _FrameTable(frame, name)
             self.names = table.names
@@ -148,25 +153,20 @@ class FrameSummary(Table):
             self.summaries = [_summary(batch.columns, self.names) for batch in batches]
 
     def batches(self, wanted: Sequence[int], numeric: set[int]) -> Iterator[Batch]:
-        for values, counts in self.summaries:
-            yield Batch(values, 1, lambda _: f"a row of {self.location}", counts=counts)
+        return (as_batch(one, lambda _: f"a row of {self.location}") for one in self.summaries)
 
 
 def _id_positions(names: Sequence[str]) -> list[int]:
     return [at for at, name in enumerate(names) if is_id_name(name)]
 
 
-def _summary(
-    arrays: dict[int, pa.Array], names: Sequence[str]
-) -> tuple[dict[int, pa.Array], dict[int, Array]]:
-    columns, counts = dict(arrays), {}
-    for at, array in arrays.items():
-        if kind_of(array.type) == NUMBER and not is_id_name(names[at]):
-            columns[at] = pa.array([0.0])
-        elif not pa.types.is_nested(array.type):
-            tally = pc.value_counts(array)
-            columns[at], counts[at] = tally.field(0), tally.field(1).to_numpy()
-    return columns, counts
+def _summary(arrays: dict[int, pa.Array], names: Sequence[str]) -> dict[int, ColumnSummary]:
+    return {
+        at: unread_summary(pa.float64(), n_rows=1, n_nulls=0)
+        if kind_of(array.type) == NUMBER and not is_id_name(names[at])
+        else summary_of(array)
+        for at, array in arrays.items()
+    }
 
 
 def learn_encoding(partitions: Iterable[FrameSummary], name: str) -> Encoding:

@@ -22,7 +22,7 @@ from dxnv.formats.read_options import COLUMN_OPTIONS, DIALECT_OPTIONS, ReadOptio
 from dxnv.formats.tables.dialects import Dialect, Record, parse_records
 from dxnv.formats.tables.table_export import unescaped
 from dxnv.formats.text import excerpt
-from dxnv.formats.text_chunks import TextChunk, parse_in_parallel, read_chunks
+from dxnv.formats.text_chunks import TextChunk, map_on_threads, read_chunks
 
 _BYTES_PER_COLUMN = 2000
 """A wide table gets larger chunks, since each column of each chunk has a fixed cost."""
@@ -54,7 +54,7 @@ class DelimitedTable(Table):
             skip_lines=self._dialect.skip_lines,
             size=_BYTES_PER_COLUMN * len(self.names),
         )
-        batches = parse_in_parallel(partial(self._parse, wanted, numeric), chunks)
+        batches = map_on_threads(partial(self._parse, wanted, numeric), chunks)
         return (batch for batch in batches if batch.n_rows)
 
     def _parse(self, wanted: Sequence[int], numeric: set[int], chunk: TextChunk) -> Batch:

@@ -1,6 +1,7 @@
 """Writing columns to CSV, Parquet and Excel, a batch at a time."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -63,31 +64,41 @@ def check_table_size(output: Destination, n_rows: int) -> None:
         check_fits(n_rows)
 
 
+def encoded(location: str, batch: Mapping[str, Array], *, is_first: bool) -> bytes | pa.Table:
+    """Named columns, ready to be appended to the table at `location`. Masked entries are empty."""
+    if location.lower().endswith(".csv"):
+        return as_csv(batch, header=is_first)
+    return pa.table(dict(batch))
+
+
 def write_table(
     output: Destination,
-    batches: Iterable[Mapping[str, Array]],
+    columns: Mapping[str, Array],
     choices: Mapping[str, Sequence[Any]] | None = None,
 ) -> None:
-    """Write one or more `batches` of the same named columns. Masked entries are left empty.
+    """Write named `columns`. `choices` has the values that a workbook offers for some, by name."""
+    write_encoded(output, iter([encoded(output.location, columns, is_first=True)]), choices)
 
-    `choices` has the values that a workbook offers for a column, by its name.
-    """
+
+def write_encoded(
+    output: Destination, parts: Iterator[Any], choices: Mapping[str, Sequence[Any]] | None = None
+) -> None:
+    """Write one or more `encoded` parts of a table, in order."""
     name = output.location.lower()
     with output.staged() as location:
         fs, path = filesystem(location)
         with fs.open(path, "wb") as file:
             if name.endswith(".csv"):
-                for number, batch in enumerate(batches):
-                    file.write(as_csv(batch, header=number == 0))
-                return
-            tables = (pa.table(dict(batch)) for batch in batches)
-            if name.endswith(".xlsx"):
+                for content in parts:
+                    file.write(content)
+            elif name.endswith(".xlsx"):
                 from dxnv.formats.tables.workbook_export import write_workbook
 
-                write_workbook(file, tables, choices or {})
-                return
-            first = next(tables)
-            with parquet.ParquetWriter(file, first.schema) as writer:
-                writer.write_table(first)
-                for table in tables:
-                    writer.write_table(table)
+                write_workbook(file, parts, choices or {})
+            else:
+                first = next(parts)
+                # Building a dictionary of floats takes most of the time, and seldom saves space.
+                coded = [one.name for one in first.schema if not pa.types.is_floating(one.type)]
+                with parquet.ParquetWriter(file, first.schema, use_dictionary=coded) as writer:
+                    for table in chain([first], parts):
+                        writer.write_table(table)

@@ -231,8 +231,12 @@ def _weighted_sums(
     buffers: tuple[Array, ...],
     out: Array,
     squared: bool,
+    least: bool,
 ) -> None:
-    """Fill `out` (rows x outputs) with the sums, or its one column with their `squared` norm."""
+    """Fill `out` (rows x outputs) with the sums, or its one column with their `squared` norm.
+
+    With `least`, that column has each row's least argument of the profile instead.
+    """
     use_widest_vectors()
     positions, unmixed, points, values, sums, totals = buffers
     landmarks, weights, is_triangular, manhattan, slope, is_matern, linear, quadratic = functions
@@ -256,6 +260,12 @@ def _weighted_sums(
                 distances(landmarks, first, (count, n_columns), points, values, manhattan)
             else:
                 multiply(landmarks, (first, 0), (count, n_columns + 2), points, values, dense)
+            if least:
+                lowest = load(totals if first else values, 0)
+                for j in range(count):
+                    lowest = np.minimum(load(values, j), lowest)
+                store(totals, 0, lowest)
+                continue
             if is_matern:
                 apply_matern(values, count, slope, linear, quadratic)
             else:
@@ -286,10 +296,12 @@ def _affine_terms(origin: Any, slopes: Any, imputed: Array, dtype: DTypeLike) ->
     return np.ascontiguousarray(np.column_stack(np.broadcast_arrays(*terms)), dtype)
 
 
-def _padded(matrix: Array, dtype: DTypeLike, *, axes: tuple[int, ...] = (0,)) -> Array:
-    """A C-ordered copy, with zeros up to a multiple of `BLOCK` along the `axes`."""
+def _padded(
+    matrix: Array, dtype: DTypeLike, *, axes: tuple[int, ...] = (0,), mode: Any = "constant"
+) -> Array:
+    """A C-ordered copy, padded up to a multiple of `BLOCK` along the `axes`, as by `np.pad`."""
     padding = [(0, -size % BLOCK if axis in axes else 0) for axis, size in enumerate(matrix.shape)]
-    return np.ascontiguousarray(np.pad(matrix, padding), dtype)
+    return np.ascontiguousarray(np.pad(matrix, padding, mode), dtype)
 
 
 @dataclass(frozen=True)
@@ -344,7 +356,9 @@ class FusedSums:
             ]
         )
         functions = _Functions(
-            landmarks=_padded(landmarks / _LOG_2**2 if is_matern else landmarks, dtype),
+            landmarks=_padded(
+                landmarks / _LOG_2**2 if is_matern else landmarks, dtype, mode="edge"
+            ),
             weights=_padded(weights.T, dtype, axes=(0, 1) if weights.shape[1] > 1 else (1,)),
             is_triangular=not np.tril(weights, -1).any(),
             manhattan=manhattan,
@@ -355,8 +369,8 @@ class FusedSums:
         )
         return cls(inputs, functions, n_outputs=weights.shape[1])
 
-    def __call__(self, X: Array, *, squared: bool = False) -> Array:
-        """The float64 sums, as rows x outputs; or their `squared` norms, as rows x 1."""
+    def __call__(self, X: Array, *, squared: bool = False, least: bool = False) -> Array:
+        """The float64 sums, as rows x outputs. For the options, see `_weighted_sums`."""
         X = read_only(as_matrix(X))
         inputs, functions = self.inputs[X.dtype.type], self.functions
         # The loop checks no index.
@@ -371,5 +385,5 @@ class FusedSums:
         buffers = (positions, unmixed, points, values, sums, totals)
         out = np.empty((len(X), 1 if squared else self.n_outputs))
         raw = np.empty((X.shape[1], points.shape[1]), X.dtype)
-        _weighted_sums(X, inputs, functions, raw, buffers, out, squared)
+        _weighted_sums(X, inputs, functions, raw, buffers, out, squared, least)
         return out
