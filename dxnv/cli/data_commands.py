@@ -79,18 +79,23 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Describe a dataset, graphs, a cube, rasters, a model, predictions or a run."""
-    from dxnv.pipeline.run_folder import RunFolder
     from dxnv.storage.errors import RefusedError
     from dxnv.storage.locations import absolute
+    from dxnv.storage.stores import Store, is_store, kind_of
 
-    folder = RunFolder(absolute(path))
-    is_run = False
+    location = absolute(path)
+    if is_store(location) and kind_of(location) == "model":
+        from dxnv.jobs.model_summaries import stored_model_summary
+
+        return show(stored_model_summary(Store.open(location)), as_json=as_json)
+    from dxnv.pipeline.run_folder import RunFolder
+
+    folder, is_run = RunFolder(location), False
     # A bucket that cannot be listed refuses to say that a file is absent.
     with suppress(RefusedError):
         is_run = folder.has_record()
     if is_run:
-        show(folder.summary(), as_json=as_json)
-    else:
-        from dxnv.jobs.summaries import store_summary
+        return show(folder.summary(), as_json=as_json)
+    from dxnv.jobs.summaries import store_summary
 
-        show(store_summary(path), as_json=as_json)
+    return show(store_summary(path), as_json=as_json)

@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -21,6 +23,8 @@ _USER_ERROR = 2
 """The exit code for a user's error. typer gives the same for wrong arguments."""
 _INTERRUPTED = 130
 """The exit code that typer gives after Ctrl-C: 128 + SIGINT, as in a shell."""
+_OBJECTS_PER_COLLECTION = 100_000
+"""With Python's own threshold, searching for garbage takes a fifth of the time of the imports."""
 
 app = Typer(
     add_completion=False,
@@ -91,6 +95,9 @@ def _print_traceback(_: type[BaseException], error: BaseException, __: Any) -> N
 @ignoring_closed_streams()
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's error exits with 2 and no traceback, unless DXNV_DEBUG is set."""
+    if arguments is None:  # The process is this command's own.
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        atexit.register(gc.freeze)  # Python would search all the libraries once more as it ends.
     # A batch system's stop signal then cleans up as Ctrl-C does.
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -71,7 +71,7 @@ def fit(
     """Fit a model to data, and save it."""
     from dxnv.estimators.registry import build
     from dxnv.jobs import fitting
-    from dxnv.jobs.summaries import model_summary
+    from dxnv.jobs.model_summaries import model_summary
 
     parameters = parse_settings(settings or [])
     features = {name: parameters.pop(name) for name in fitting.GRAPH_SETTINGS if name in parameters}

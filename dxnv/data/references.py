@@ -4,7 +4,6 @@ import os
 from typing import Any
 
 from dxnv._messages import UserError
-from dxnv.data.dataset import Dataset
 from dxnv.data.in_place import open_in_place
 from dxnv.formats.columns.missing import kept_words
 from dxnv.formats.description import ReferenceSchema
@@ -28,8 +27,8 @@ def reference_of(like: Any) -> ReferenceSchema:
         if is_store(absolute(like)) and kind_of(absolute(like)) == "model":
             raise UserError(f"{like} is a saved model. Pass like=dxnv.load({os.fspath(like)!r}).")
         like = open_in_place(like)
-    if isinstance(like, Dataset):
-        return like.reference
+    if isinstance(reference := getattr(like, "reference", None), ReferenceSchema):
+        return reference
     steps = steps_of(like)
     first, last = steps[0], steps[-1]
     if not any(name.endswith("_") for name in getattr(first, "__dict__", ())):

@@ -32,7 +32,7 @@ _WORKER_BYTES = 290 * 10**6
 """A worker's baseline memory: Python with dask, NumPy, zarr and numba's compiled loops."""
 _DRIVER_BYTES = 510 * 10**6
 """A driver's baseline, which adds scikit-learn, pyarrow and first-use compilation."""
-_ALWAYS_FITS_BYTES = 2**28
+_ALWAYS_FITS_BYTES = 2**29
 """Smaller jobs are not checked, which saves small fits the import of `distributed`."""
 
 _LARGE_RESULT_BYTES = 2**24

@@ -23,6 +23,7 @@ from dxnv.engine.rows import Rows
 from dxnv.estimators.parameters import RULES, Rule
 from dxnv.estimators.surveying import surveyed_shape
 from dxnv.estimators.validation import as_records, checked_rows
+from dxnv.formats.tables.few_rows import features_of_few
 from dxnv.numerics.kernels.bases import scaled
 from dxnv.numerics.kernels.kernels import KERNELS, Kernel
 from dxnv.numerics.solvers.bandwidth import PROBE_ROWS, bandwidth_fault, median_heuristic_gamma
@@ -90,6 +91,9 @@ class Estimator(BaseEstimator):
         if not (reset or hasattr(self, "n_features_in_")):
             check_is_fitted(self)
         like = None if reset else self
+        encoding = getattr(like, "encoding_", None)
+        if encoding and y is None and (rows := features_of_few(X, encoding)) is not None:
+            return Dataset(rows, weights=weights, encoding=encoding)
         X = X if isinstance(X, np.ndarray) else as_records(X, like)
         data = as_dataset(X, y, weights, like=like, has_classes=self._has_classes)
         data = self._as_rows(data, reset=reset)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 import numpy as np
-from sklearn.neighbors import NearestNeighbors
 
 from dxnv._messages import UserError, plain_spelling
 from dxnv.numerics.kernels.bases import scaled
@@ -60,6 +59,8 @@ def _lies_apart(survey: Survey, code: int) -> bool:
     is_member = class_codes(survey.classes.names, sample.y) == code
     if not is_member.any():
         return False
+    from sklearn.neighbors import NearestNeighbors  # Few fits need it, and it is slow to import.
+
     scaling = survey.columns.scaling(centre=True, scale=True) if survey.columns else None
     search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(sample) - 1))
     neighbours = search.fit(scaled(sample.X, scaling)).kneighbors(return_distance=False)

@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy import sparse
-from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from dxnv._messages import ignoring
@@ -28,6 +27,8 @@ def cluster_centres(points: Matrix, count: int) -> Matrix:
     points = points[: ROWS_PER_CLUSTER * count]
     if points.shape[0] <= count:
         return points
+    from sklearn.cluster import KMeans  # Only some fits need it, and it is slow to import.
+
     is_sparse = sparse.issparse(points)
     if is_sparse:
         # scikit-learn keeps the centres dense, and takes only 32-bit indices.

@@ -65,6 +65,8 @@ class Learner(KernelEstimator):
     """
 
     fitted_: Fitted
+    _is_in_auto = False
+    """Whether Auto fits it, which stacks it by held-out scores and lets it take short cuts."""
     _stored_keys = (*KernelEstimator._stored_keys, "n_labeled_", "fingerprints_", "predictor_")
 
     @property

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from dxnv.inference.scoring import Errors, Hits
 from dxnv.numerics.matrices import Array
@@ -47,6 +46,8 @@ def all_scores(outcome: Errors | Hits, rare_code: int | None) -> dict[str, float
             "rmse": float(np.sqrt(outcome.squared / outcome.weight).mean()),
             "mae": float((outcome.absolute / outcome.weight).mean()),
         }
+    from sklearn.metrics import average_precision_score, roc_auc_score  # It is slow to import.
+
     return {
         "accuracy": accuracy(outcome),
         "balanced_accuracy": float((outcome.correct.weights / outcome.classes.weights).mean()),

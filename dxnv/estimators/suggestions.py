@@ -1,7 +1,6 @@
 """Choosing rows in one pass: a first batch to label, active learning, or the top predictions."""
 
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,7 @@ from dxnv.numerics.matrices import Array, Matrix, stack
 from dxnv.numerics.randomness import fingerprints
 from dxnv.numerics.survey.extremes import Extremes, compressed
 from dxnv.numerics.survey.sampling import Gathered, GatherPass, Sample
-from dxnv.storage.limits import MOST_ROWS
+from dxnv.storage.limits import check_count
 
 _SAMPLE_ROWS = 20_000
 """The sample that a batch is drawn from. It nearly always hits a cluster of 1 row in 5,000."""
@@ -45,15 +44,6 @@ _USUAL_NOISE = 0.1
 """The noise-to-signal variance ratio that `suggest` assumes if the method fitted none."""
 _NONE_LEFT = "Every row already has a label, so there is none to suggest."
 _NO_DATA = "No row has any data."
-
-
-def check_count(count: Any, name: str = "n", most: int | None = None) -> int:
-    """`count` as an int. It must be a whole number from 1 to `most`; errors call it `name`."""
-    is_whole = isinstance(count, Integral) and not isinstance(count, bool)
-    if not is_whole or not 1 <= count <= (most or MOST_ROWS):
-        limits = f"from 1 to {most or MOST_ROWS:,}"
-        raise UserError(f"{name} must be a whole number {limits}, not {count!r}.")
-    return int(count)
 
 
 def _gathering(rows: Rows, count: int, seed: int) -> tuple[GatherPass, MemoryEstimate]:

@@ -13,8 +13,8 @@ from dxnv.inference.predictors import Classification, Predictor, Router, router_
 from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, Matrix
 from dxnv.numerics.randomness import fingerprints, first_copies, row_keys
+from dxnv.numerics.spellings import class_names
 from dxnv.numerics.survey.sampling import Gathered, GatherPass, Sample, smallest_keys
-from dxnv.numerics.targets import class_names
 
 LEARN = "learn"
 _GOALS = (LEARN, "max", "min")

@@ -9,24 +9,29 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from sklearn.base import is_classifier
-
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
 from dxnv.data.inputs import Input
 from dxnv.data.opening import as_dataset
-from dxnv.data.references import reference_of
+from dxnv.data.references import reference_of, steps_of
 from dxnv.engine.tags import tag_of
 from dxnv.formats.description import Description
 from dxnv.formats.read_options import ReadOptions
-from dxnv.jobs.models import load
 from dxnv.storage.locations import is_path
 from dxnv.storage.staging import PARTIAL, Destination
 
 
 def loaded(model: Any) -> Any:
     """A model, or the one that is saved at a path."""
-    return load(model) if is_path(model) else model
+    if not is_path(model):
+        return model
+    from dxnv.jobs.models import load
+
+    return load(model)
+
+
+def _has_classes(model: Any) -> bool:
+    return any(getattr(step, "_has_classes", False) for step in steps_of(model))
 
 
 def as_source(data: Any) -> Input | Dataset:
@@ -39,7 +44,7 @@ def as_source(data: Any) -> Input | Dataset:
 def as_rows(X: Any, y: Any, model: Any) -> Dataset:
     """An estimator's `X` and `y` as a job's data. Unlike `as_source`, this copies nothing."""
     model = loaded(model)
-    return as_dataset(X, y, like=model, has_classes=model is not None and is_classifier(model))
+    return as_dataset(X, y, like=model, has_classes=_has_classes(model))
 
 
 def claimed(
@@ -71,7 +76,7 @@ def opened(
     `check` may refuse it by its description. Temporary folders lie `beside` any such output.
     """
     like = reference_of(model) if is_fitted and model is not None else None
-    has_classes = model is not None and is_classifier(model)
+    has_classes = _has_classes(model)
     options = {name: value for name, value in options.items() if value}
     if isinstance(data, Dataset):
         if options and not data.stored:

@@ -11,7 +11,7 @@ from dxnv.data.dataset import Dataset
 from dxnv.data.group_keys import is_map
 from dxnv.data.related import Groups, find_groups
 from dxnv.engine.blas import one_blas_thread
-from dxnv.engine.memory import BlockSizes, DataShape, MemoryEstimate
+from dxnv.engine.memory import BlockSizes, DataShape, MemoryEstimate, is_hosted, local_threads
 from dxnv.engine.progress import report, reporting
 from dxnv.engine.rows import tile_type
 from dxnv.estimators.base import seed_of
@@ -42,6 +42,8 @@ _MOST_PREDICTED_VALUES = 5 * 2**20
 """Bounds the labelled rows times the classes or targets, as all their predictions are held."""
 _FEWEST_GATHERED = 1000
 """The two limits above never shrink a sample below this, so that scores stay meaningful."""
+_MOST_PARALLEL_LABELS = 500
+"""With so few, a fit takes little memory and mostly one core, so the folds run side by side."""
 _MOST_PROBED = 5000
 """The unlabelled rows that are predicted too, to compare the labelled ones with."""
 _LATER_SHARE = 0.25
@@ -231,23 +233,30 @@ def cross_validate(
     test_sets = splits.folds(units, folds or DEFAULT_FOLDS, stratify=classes is not None)
     row_shape = sample.y.shape[1:] if classes is None else classes.shape
     other_predictions = np.empty((min(unlabelled.shape[0], _MOST_PROBED), *row_shape))
-    shares = iter(np.array_split(np.arange(len(other_predictions)), len(test_sets)))
-    model = None
+    shares = np.array_split(np.arange(len(other_predictions)), len(test_sets))
+    last_model: list[FoldModel] = []
 
     def predict(training: Array, test: Array) -> Array:
-        nonlocal model
-        model = None  # The last fold's is freed before the next is fitted.
+        number = next(at for at, one in enumerate(test_sets) if one is test)
         model = fit_fold(in_memory_clone(learner), sample.take(training), unlabelled, classes)
-        if (others := next(shares)).size:
+        if (others := shares[number]).size:
             other_predictions[others] = predict_fold(model, unlabelled[others])
+        if number == len(test_sets) - 1:
+            last_model.append(model)
         return predict_fold(model, sample.X[test])
 
-    predictions = splits.out_of_fold(
-        test_sets,
-        predict,
-        row_shape=row_shape,
-        progress=lambda n_done: report("Cross-validating", n_done, len(test_sets)),
-    )
+    n_threads = 1
+    if len(sample) <= _MOST_PARALLEL_LABELS and local_threads() > 1 and not is_hosted():
+        n_threads = min(local_threads() + 1, DEFAULT_FOLDS)  # One more, as each waits for the GIL.
+    # Threads share the warning filters, which are put back here once all the folds have ended.
+    with silenced(), one_blas_thread():
+        predictions = splits.out_of_fold(
+            test_sets,
+            predict,
+            row_shape=row_shape,
+            progress=lambda n_done: report("Cross-validating", n_done, len(test_sets)),
+            n_threads=n_threads,
+        )
     return Scored(
         gathered=samples,
         sample=sample,
@@ -255,7 +264,7 @@ def cross_validate(
         other_predictions=other_predictions,
         classes=classes,
         rare_code=rarer_code(sample, classes),
-        model=model,
+        model=last_model[0],
         test_sets=test_sets,
     )
 

@@ -14,7 +14,7 @@ from dxnv.inference.label_doubt import MOST_REVIEWED, Doubter, Review, ReviewPas
 from dxnv.jobs.cross_validation import Scored
 from dxnv.jobs.predictions import table_columns
 from dxnv.jobs.row_tables import apart_from, identifiers_among, target_names
-from dxnv.numerics.targets import class_names
+from dxnv.numerics.spellings import class_names
 from dxnv.storage.staging import Destination
 
 _REVIEWED_ROW_BYTES = 32

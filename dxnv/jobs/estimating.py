@@ -36,9 +36,10 @@ from dxnv.jobs.sample_design import RowAreas, Units, places_of, refuse_drawn_pol
 from dxnv.jobs.seen_rows import with_fitted_groups
 from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import fingerprints
+from dxnv.numerics.spellings import class_names
 from dxnv.numerics.survey.sampling import Gathered, Sample
 from dxnv.numerics.survey.splits import random_folds
-from dxnv.numerics.targets import class_codes, class_names, distinct_classes
+from dxnv.numerics.targets import class_codes, distinct_classes
 
 _N_FOLDS = 5
 _MOST_FITTED_LABELS = 10_000

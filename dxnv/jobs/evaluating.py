@@ -32,7 +32,8 @@ from dxnv.jobs.row_tables import claim_table
 from dxnv.jobs.score_weights import weighted
 from dxnv.jobs.seen_rows import Seen, seen_rows, with_fitted_groups
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.targets import class_codes, class_names
+from dxnv.numerics.spellings import class_names
+from dxnv.numerics.targets import class_codes
 
 _MOST_SEEN_SHARE = 0.5
 """If a model has seen this share of the rows, cross-validation scores more of them than it can."""

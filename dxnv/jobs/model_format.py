@@ -33,9 +33,9 @@ from dxnv.numerics.solvers.target_encoding import Inputs, TargetEncoding
 from dxnv.numerics.survey.extremes import Extremes
 from dxnv.numerics.survey.scaling import Scaling
 from dxnv.numerics.survey.trace import Trace
-from dxnv.storage.locations import child
+from dxnv.storage.model_values import CSR_PARTS, decode_plain
 from dxnv.storage.schema import Stored
-from dxnv.storage.stores import Store, read_whole
+from dxnv.storage.stores import Store
 from dxnv.storage.writers import StoreWriter
 
 SCHEMA: dict[str, Stored[Any]] = {
@@ -132,7 +132,6 @@ SCHEMA: dict[str, Stored[Any]] = {
 """For each type tag in a model's JSON: its class, and the attribute that each stored key holds."""
 
 _TAGS = {stored.cls: tag for tag, stored in SCHEMA.items()}
-_CSR_PARTS = ("data", "indices", "indptr")
 
 
 def encode(value: Any, name: str, store: StoreWriter) -> Any:
@@ -156,7 +155,7 @@ def encode(value: Any, name: str, store: StoreWriter) -> Any:
         return {"type": "array", "name": name}
     if sparse.issparse(value):
         value = sparse.csr_array(value)
-        parts = {part: encode(getattr(value, part), f"{name}.{part}", store) for part in _CSR_PARTS}
+        parts = {part: encode(getattr(value, part), f"{name}.{part}", store) for part in CSR_PARTS}
         return {"type": "csr", "shape": [int(size) for size in value.shape], **parts}
     if isinstance(value, Cells):
         return {"type": "cells", **save_cells(value, name, store)}
@@ -170,26 +169,10 @@ def encode(value: Any, name: str, store: StoreWriter) -> Any:
 
 def decode(record: Any, store: Store) -> Any:
     """The value that `encode` made this JSON from, with its arrays read from `store`."""
-    if isinstance(record, list):
-        return [decode(item, store) for item in record]
-    if not isinstance(record, dict):
-        return record
-    parts = {name: decode(part, store) for name, part in record.items() if name != "type"}
-    match record["type"]:
-        case "float":
-            return float(parts["value"])
-        case "dict":
-            return dict(parts["items"])
-        case "text":
-            return np.array(parts["values"], dtype=object if parts["objects"] else str)
-        case "array":
-            name = parts["name"]
-            return read_whole(child(store.location, name), store.checksums.get(name))
-        case "cells":
-            return open_cells(store, parts)
-        case "csr":
-            arrays = tuple(parts[part] for part in _CSR_PARTS)
-            matrix = sparse.csr_array(arrays, shape=tuple(parts["shape"]))
-            matrix.check_format(full_check=True)
-            return matrix
-    return SCHEMA[record["type"]].restore(parts, f"A {record['type']!r} in {store.location}")
+    return decode_plain(record, store, _restore)
+
+
+def _restore(tag: str, parts: dict[str, Any], store: Store) -> Any:
+    if tag == "cells":
+        return open_cells(store, parts)
+    return SCHEMA[tag].restore(parts, f"A {tag!r} in {store.location}")

@@ -1,39 +1,34 @@
 """`dxnv.predict`: every row's prediction, or the best rows, as a table, a store or a map."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
-from sklearn.base import is_classifier
 
 from dxnv._display import Shown
 from dxnv._messages import UserError
-from dxnv.data.dataset import Dataset
 from dxnv.data.inputs import Input
-from dxnv.data.references import reference_of
-from dxnv.engine.memory import MemoryEstimate
-from dxnv.estimators.fitted import Fitted, features_of, is_learner, learner_of
-from dxnv.estimators.suggestions import check_count, shortlist
+from dxnv.data.references import reference_of, steps_of
 from dxnv.formats.description import Description
-from dxnv.formats.label_files import ROW
 from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.table_export import write_table
 from dxnv.inference.block_prediction import BlockPredictor, NoveltyWatch, RequestedOutputs
-from dxnv.inference.predictors import router_of
-from dxnv.inference.shortlist import Goal, ShortlistPass
+from dxnv.inference.predictors import Classification, Predictor, router_of
+from dxnv.inference.shortlist import Goal
 from dxnv.jobs.arguments import as_source, claimed, loaded, opened
-from dxnv.jobs.fitting import with_store
 from dxnv.jobs.maps import check_mappable, class_numbers, is_map
-from dxnv.jobs.predictions import (
-    claim_predictions,
-    classes_of,
-    kept_columns,
-    table_columns,
-    write_predictions,
-)
-from dxnv.jobs.row_tables import Columns, claim_table, identifiers, ranking_column, ranking_name
+from dxnv.jobs.predictions import claim_predictions, classes_of, write_predictions
+from dxnv.jobs.row_tables import claim_table
+from dxnv.jobs.stored_learners import StoredLearner
 from dxnv.jobs.streamed_predictions import write_streamed
+from dxnv.storage.limits import check_count
+from dxnv.storage.locations import is_path
 from dxnv.storage.staging import Destination
+
+if TYPE_CHECKING:
+    from dxnv.estimators.fitted import Fitted
 
 _WATCHED_ROWS = 200
 """The rows whose novelty is always tested. They tell a majority from the usual few."""
@@ -119,69 +114,85 @@ def predict(
     """
     best, data = Top.of(top, goal, label), as_source(data)
     output = claimed(claim_table if best else claim_predictions, out, model, data, overwrite)
-    model = loaded(model)
-    fitted = learner_of(model).fitted_
+    # A saved learner is applied without its estimator where it can be, which saves an import.
+    path, stored = model, StoredLearner.at(model) if is_path(model) and not best else None
+    model = stored or loaded(model)
+    fitted = stored or _fitted_of(model)
     requested = RequestedOutputs(probability=probability, std=std, level=interval, novelty=novelty)
-    requested.check(is_classifier=is_classifier(model))
+    requested.check(is_classifier=isinstance(fitted.predictor, Classification))
     sought = Goal.of(fitted.predictor, best.goal, best.label) if best else None
+    kept = ReadOptions.of({"keep": keep}).keep if keep else []
+    outputs_for = partial(_outputs, fitted, requested)
+
     if isinstance(data, Input):
-        data = replace(data, options=data.options.without_labels())
+        options = replace(data.options.without_labels(), keep=kept or data.options.keep)
+        data = replace(data, options=options, reference=reference_of(model))
+        if data.files and not best and _may_stream(model, fitted.predictor, data, output):
+            data.check_options()
+            with data.connect(0):  # Parsing, which is most of the work, stays in this process.
+                n_rows = write_streamed(outputs_for, data.files, output, data.location)
+            return Written(output.location, n_rows)
+        if stored and data.files and data.files.first.has_block:
+            model, stored = loaded(path), None  # Only the estimator knows if it takes sparse rows.
 
     def check(described: Description) -> None:
         if is_map(output):
             check_mappable(described, output.location)
 
-    def outputs_for(dtype: DTypeLike, n_rows: int) -> BlockPredictor:
-        watch = fitted.novelty and NoveltyWatch(fitted.novelty, _WATCHED_ROWS / max(n_rows, 1))
-        return replace(fitted.outputs(requested.names, dtype, requested.level), watch=watch)
-
-    kept = ReadOptions.of({"keep": keep}).keep if keep else []
-    if isinstance(data, Input) and not best:
-        options = replace(data.options, keep=kept or data.options.keep)
-        given = replace(data, options=options, reference=reference_of(model))
-        if given.files and _may_stream(model, given, output):
-            given.check_options()
-            with given.connect(0):  # Parsing, which is most of the work, stays in this process.
-                n_rows = write_streamed(outputs_for, given.files, output, given.location)
-            return Written(output.location, n_rows)
     with (
         opened(data, model, beside=output, check=check, keep=kept) as dataset,
-        with_store(dataset.alone, output) as dataset,
+        ExitStack() as stack,
     ):
-        features = features_of(model, dataset)
+        features = dataset.alone
+        if not (stored and stored.takes(features)):
+            from dxnv.estimators.fitted import features_of
+            from dxnv.jobs.fitting import with_store
+
+            features = stack.enter_context(with_store(features, output))
+            features = features_of(loaded(path) if stored else model, features)
+        rows = features.rows()
+        outputs = outputs_for(rows.tile_type, len(rows))
         if best and sought:
-            columns = _best_rows(fitted, features, best.count, sought, requested)
+            from dxnv.jobs.top_rows import best_rows
+
+            columns = best_rows(replace(outputs, watch=None), features, best.count, sought)
             write_table(output, columns)
             return Written(output.location, len(next(iter(columns.values()))))
-        rows = features.rows()
-        write_predictions(outputs_for(rows.tile_type, len(rows)), features, rows, output)
+        write_predictions(outputs, features, rows, output)
     numbers = class_numbers(classes_of(fitted.predictor)) if is_map(output) else {}
     are_renumbered = any(name != str(number) for name, number in numbers.items())
     return Written(output.location, len(rows), numbers if are_renumbered else None)
 
 
-def _may_stream(model: Any, data: Input, output: Destination) -> bool:
+def _fitted_of(model: Any) -> "Fitted":
+    from dxnv.estimators.fitted import learner_of
+
+    fitted: Fitted = learner_of(model).fitted_
+    return fitted
+
+
+def _outputs(
+    fitted: "Fitted | StoredLearner", requested: RequestedOutputs, dtype: DTypeLike, n_rows: int
+) -> BlockPredictor:
+    """The `requested` outputs, with a watch on the novelty of a few of `n_rows` or more rows."""
+    novelty = fitted.novelty
+    if requested.novelty and not isinstance(fitted, StoredLearner):
+        fitted.checked_novelty()
+    return BlockPredictor(
+        fitted.predictor,
+        requested.names,
+        dtype,
+        level=requested.level,
+        novelty=novelty if requested.novelty else None,
+        watch=novelty and NoveltyWatch(novelty, _WATCHED_ROWS / max(n_rows, 1)),
+    )
+
+
+def _may_stream(model: Any, predictor: Predictor, data: Input, output: Destination) -> bool:
     """Whether each batch of a table that is read in order can be predicted and written by itself.
 
     A workbook's size must be known first, and a model in parts needs its rows regrouped.
     """
-    is_whole = is_learner(model) and hasattr(model, "encoding_") and not router_of(model.predictor_)
+    is_learner = len(steps_of(model)) == 1 and data.reference and data.reference.encoding
     is_appended = not (is_map(output) or output.location.lower().endswith(".xlsx"))
-    return is_whole and is_appended and data.is_read_in_order
-
-
-def _best_rows(
-    fitted: Fitted, data: Dataset, count: int, goal: Goal, requested: RequestedOutputs
-) -> Columns:
-    """The best rows in order, labelled or not. Only they get the `requested` outputs."""
-    rows, ranked_by = data.rows(), ranking_name(fitted.predictor, goal)
-    outputs = fitted.outputs(requested.names, rows.tile_type, requested.level)
-    kept = kept_columns(data, outputs, [ROW, ranked_by])
-    steps = ShortlistPass(fitted.predictor, goal, count, rows.tile_type)
-    besides = MemoryEstimate(here=2 * min(count, len(rows)) * outputs.row_bytes, hint="lower --top")
-    best = shortlist(rows, steps, "Ranking rows", besides, data.name).rows
-    columns = identifiers(data, best.numbers)
-    columns |= {name: reader.take(best.numbers) for name, reader in kept.items()}
-    columns |= table_columns(outputs(best.X), classes_of(fitted.predictor))
-    # The values that ranked the rows, which a second prediction might round otherwise.
-    return columns | ranking_column(fitted.predictor, goal, best.keys)
+    return bool(is_learner and not router_of(predictor) and is_appended and data.is_read_in_order)

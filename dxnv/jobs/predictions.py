@@ -28,7 +28,7 @@ from dxnv.inference.coverage import FALSE_ALARMS
 from dxnv.inference.predictors import Classification, Predictor
 from dxnv.jobs.maps import MapBands, is_map, write_map
 from dxnv.numerics.matrices import Array
-from dxnv.numerics.targets import class_names
+from dxnv.numerics.spellings import class_names
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import Reader
 from dxnv.storage.staging import TABLE, Destination

@@ -1,12 +1,12 @@
 """What the tables of chosen rows share: suggestions, top predictions and doubtful labels."""
 
 from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
-from dxnv.estimators.learners import Learner
 from dxnv.formats.geo_files import has_geo
 from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.formats.grids.points import DEGREES
@@ -18,6 +18,9 @@ from dxnv.jobs.predictions import classes_of
 from dxnv.numerics.matrices import Array
 from dxnv.storage.locations import PathLike
 from dxnv.storage.staging import TABLE, Destination
+
+if TYPE_CHECKING:
+    from dxnv.estimators.learners import Learner
 
 Columns = dict[str, Array]
 
@@ -86,7 +89,7 @@ def apart_from(targets: Collection[str], columns: Columns) -> Columns:
     return {f"{name}_" if name in targets else name: values for name, values in columns.items()}
 
 
-def target_names(learner: Learner, names: list[str] | None = None) -> list[str]:
+def target_names(learner: "Learner", names: list[str] | None = None) -> list[str]:
     """These `names`, or those that the targets had in the training files, or else default ones."""
     predictor = learner.predictor_
     n_targets = predictor.expansion.n_outputs if isinstance(predictor, Regression) else 1

@@ -1,46 +1,21 @@
-"""Plain facts about a store, for `dxnv inspect` and the other commands' results."""
+"""Plain facts about a store of data, for `dxnv inspect` and the other commands' results."""
 
 from typing import Any
 
-from sklearn.base import is_classifier
-from sklearn.pipeline import Pipeline
-
 from dxnv.data.dataset import Dataset, count_labels
 from dxnv.data.in_place import cube_store_at, open_in_place, raster_at
-from dxnv.estimators.fitted import FittedModel
 from dxnv.formats.read_options import ReadOptions
-from dxnv.jobs.models import load
-from dxnv.numerics.targets import class_names
 from dxnv.storage.graph_store import GRAPH_STORE_KIND, GraphStore
 from dxnv.storage.locations import PathLike, absolute
 from dxnv.storage.readers import CsrReader, Reader, dimensions_of
 from dxnv.storage.stores import Store, kind_of
 
-_FITTED_FACTS = {
-    "method": "method_",
-    "rows": "n_samples_seen_",
-    "columns": "n_features_in_",
-    "features": "n_features_out_",
-    "labels": "n_labeled_",
-    "groups": "groups_",
-    "imputed": "n_imputed_",
-    "kernel": "kernel_",
-    "selection": "selection_",
-    "gamma": "gamma_",
-    "gamma_factor": "gamma_factor_",
-    "C": "C_",
-    "local_models": "n_models_",
-    "cells": "n_cells_",
-    "alpha": "alpha_",
-    "canonical_weight": "canonical_weight_",
-}
-"""For each key of a model's summary, the fitted attribute that it shows if the model has it."""
 _MOST_LISTED_ARRAYS = 20
 """Keeps the summary short for a store with very many arrays, such as FaLK's store of cells."""
 
 
 def store_summary(path: PathLike) -> dict[str, Any]:
-    """The kind, path and main facts of any store, as JSON values."""
+    """The kind, path and main facts of any store but a model, as JSON values."""
     location = absolute(path)
     if raster := raster_at(location, ReadOptions()):
         return {"kind": "raster", "path": location, **_raster_summary(raster)}
@@ -55,10 +30,7 @@ def _summary(location: str, store: Store | None) -> dict[str, Any]:
     """`store` is the one at `location`, if dxnv wrote that."""
     manifest = store.manifest if store else None
     kind = manifest.kind if manifest else "dataset"
-    if kind == "model":
-        model = load(location)
-        facts = model_summary(model) | {"parameters": _parameters(model)}
-    elif store and kind == "predictions":
+    if store and kind == "predictions":
         facts = _predictions_summary(store)
     elif kind == GRAPH_STORE_KIND:
         facts = _graphs_summary(GraphStore.open(location))
@@ -74,34 +46,6 @@ def _summary(location: str, store: Store | None) -> dict[str, Any]:
     if manifest:
         facts["format_version"] = manifest.format_version
     return {"kind": kind, "path": location, **facts}
-
-
-def model_summary(model: FittedModel) -> dict[str, Any]:
-    """A model's class, sizes and chosen settings. A `Pipeline` gives those of each step."""
-    if isinstance(model, Pipeline):
-        steps = {name: model_summary(step) for name, step in model.steps if hasattr(step, "fit")}
-        return {"class": "Pipeline", "steps": steps}
-    facts: dict[str, Any] = {"class": type(model).__name__}
-    for key, attribute in _FITTED_FACTS.items():
-        value = getattr(model, attribute, None)
-        if value is not None:
-            facts[key] = value
-    member_weights = getattr(model, "member_weights_", {})
-    if len(member_weights) > 1:
-        facts["members"] = member_weights
-    if is_classifier(model):
-        facts["classes"] = class_names(model.classes_)
-        if (sizes := model.fitted_.class_sizes) is not None:
-            facts["class_counts"] = dict(zip(facts["classes"], sizes.tolist(), strict=True))
-    return facts
-
-
-def _parameters(model: FittedModel) -> dict[str, Any]:
-    return {name: value for name, value in model.get_params().items() if _is_plain(value)}
-
-
-def _is_plain(value: object) -> bool:
-    return isinstance(value, bool | int | float | str | dict | None)
 
 
 def _predictions_summary(store: Store) -> dict[str, Any]:

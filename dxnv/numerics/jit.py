@@ -16,6 +16,7 @@ from typing import Any
 import numba
 from numba.core import event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.extending import intrinsic, register_jitable
 
@@ -61,7 +62,10 @@ class CheckedCache(FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # Unpickling a damaged file can raise anything.
         with suppress(Exception):
-            return super().load_overload(sig, target_context)
+            # numba would first import all that it can compile, which takes half a second. Loops
+            # that are compiled already need only its runtime.
+            rtsys.initialize(target_context)
+            return self._load_overload(sig, target_context)
         # Saving reads the index too, so a damaged one would otherwise never be replaced.
         with suppress(OSError):
             self.flush()

@@ -5,8 +5,10 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import Any
 
 from dxnv._messages import listed, plain_spelling, warn
+from dxnv.numerics.matrices import Array
 
 _WHOLE_NUMBER = re.compile(r"\+?(-?)0*(\d+?)([.,]0)?")
 _INVISIBLE = re.compile("[\0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}]")
@@ -49,3 +51,8 @@ def warn_of_spellings(usual: Mapping[str, str], place: str) -> None:
     if others:
         joined = [f"{' and '.join(sorted(others[name]))} as {name!r}" for name in sorted(others)]
         warn(f"In {place}, some spellings were read as one: {listed(joined)}.")
+
+
+def class_names(classes: Array) -> list[Any]:
+    """The classes as the user wrote them. Whole numbers that were read as floats become ints."""
+    return [int(name) if isinstance(name, float) else name for name in classes.tolist()]

@@ -98,11 +98,6 @@ class ClassCounts:
         return cls(names, sizes, np.bincount(codes, weights, len(names)))
 
 
-def class_names(classes: Array) -> list[Any]:
-    """The classes as the user wrote them. Whole numbers that were read as floats become ints."""
-    return [int(name) if isinstance(name, float) else name for name in classes.tolist()]
-
-
 def class_codes(names: Array, values: Array) -> Array:
     """Each value's class code: its position in the sorted `names`, or -1 if it is not there.
 

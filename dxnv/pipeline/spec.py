@@ -31,7 +31,6 @@ from dxnv.data.sklearn_datasets import SklearnDataset
 from dxnv.data.synthetic import Synthetic
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.registry import build
-from dxnv.estimators.suggestions import check_count
 from dxnv.formats.geo_files import GEOTIFF_SUFFIXES
 from dxnv.formats.read_options import (
     INTERNAL_FIELDS,
@@ -49,7 +48,7 @@ from dxnv.jobs.predicting import Top
 from dxnv.jobs.suggesting import RANDOM, check_goal_without_model
 from dxnv.pipeline.run_folder import TOP
 from dxnv.storage.credentials import without_secrets
-from dxnv.storage.limits import check_nesting, check_size, limited_toml
+from dxnv.storage.limits import check_count, check_nesting, check_size, limited_toml
 from dxnv.storage.locations import PathLike, absolute, is_path, writable
 
 

@@ -16,10 +16,10 @@ from dxnv.jobs.evaluating import evaluate
 from dxnv.jobs.evaluation import Evaluation
 from dxnv.jobs.fitting import fit
 from dxnv.jobs.maps import map_from_store
+from dxnv.jobs.model_summaries import model_summary
 from dxnv.jobs.models import final_class_name, load
 from dxnv.jobs.predicting import predict
 from dxnv.jobs.suggesting import RANDOM, suggest
-from dxnv.jobs.summaries import model_summary
 from dxnv.pipeline.demand import MemoryDemand
 from dxnv.pipeline.fingerprints import Fingerprints
 from dxnv.pipeline.input_fingerprints import InputFingerprints, fingerprint_of

@@ -23,10 +23,11 @@ from dxnv.jobs.cross_validation import (
 from dxnv.jobs.evaluation import Evaluation
 from dxnv.numerics.kernels.bases import batches
 from dxnv.numerics.matrices import Array, as_matrix, stack
+from dxnv.numerics.spellings import class_names
 from dxnv.numerics.survey.extremes import compressed
 from dxnv.numerics.survey.sampling import Gathered, Sample
 from dxnv.numerics.survey.splits import holdout
-from dxnv.numerics.targets import class_names, distinct_classes
+from dxnv.numerics.targets import distinct_classes
 from dxnv.report.boosting import boosted, boosted_folds, can_boost
 from dxnv.report.error_bars import Jackknife
 from dxnv.report.small_map import map_record

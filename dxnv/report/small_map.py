@@ -15,8 +15,8 @@ from dxnv.estimators.learners import Learner
 from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.inference.predictors import Classification
 from dxnv.numerics.matrices import Array
+from dxnv.numerics.spellings import class_names
 from dxnv.numerics.survey.sampling import Gathered
-from dxnv.numerics.targets import class_names
 
 _MOST_PIXELS = 140
 """The longer side of a picture. A finer one would have more pixels than there are sampled cells."""

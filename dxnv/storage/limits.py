@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from numbers import Integral
 from typing import Any
 
 from dxnv._messages import UserError
@@ -101,3 +102,12 @@ def n_tiles(array: Any, sides: Sequence[int]) -> int:
     if 0 in array.shape:
         return 0
     return math.prod(-(-size // side) for size, side in zip(array.shape, sides, strict=True))
+
+
+def check_count(count: Any, name: str = "n", most: int | None = None) -> int:
+    """`count` as an int. It must be a whole number from 1 to `most`; errors call it `name`."""
+    is_whole = isinstance(count, Integral) and not isinstance(count, bool)
+    if not is_whole or not 1 <= count <= (most or MOST_ROWS):
+        limits = f"from 1 to {most or MOST_ROWS:,}"
+        raise UserError(f"{name} must be a whole number {limits}, not {count!r}.")
+    return int(count)

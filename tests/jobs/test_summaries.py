@@ -1,7 +1,7 @@
 import numpy as np
 
 import dxnv
-from dxnv.jobs.summaries import model_summary
+from dxnv.jobs.model_summaries import model_summary
 
 
 def test_a_fitted_classifier_has_class_counts_and_a_loaded_one_has_none(tmp_path):

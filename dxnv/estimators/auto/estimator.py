@@ -30,9 +30,10 @@ from dxnv.inference.predictors import Classification, router_of
 from dxnv.inference.probabilities import Softmax
 from dxnv.inference.stacking import Stack
 from dxnv.numerics.randomness import draw_seed
+from dxnv.numerics.spellings import class_names
 from dxnv.numerics.survey.groups import effective_size
 from dxnv.numerics.survey.sampling import Survey
-from dxnv.numerics.targets import ClassCoding, class_names
+from dxnv.numerics.targets import ClassCoding
 from dxnv.storage.locations import PathLike
 
 _MOST_DENSIFIED_COLUMNS = 200
@@ -231,9 +232,8 @@ class Auto(Learner):
     def _learner(self, choice: Choice, most_unlabelled: int | None = None) -> Learner:
         """The chosen method's estimator, with this one's parameters."""
         learner = self._methods[choice.method](**choice.parameters)
-        if isinstance(learner, FaLK):
-            learner._is_in_auto = True
-        elif isinstance(learner, XNV):  # For the rows that are not `sampled`, such as sparse ones.
+        learner._is_in_auto = True
+        if isinstance(learner, XNV):  # For the rows that are not `sampled`, such as sparse ones.
             learner.set_params(max_unlabeled=most_unlabelled)
         shared = self.get_params().keys() & learner.get_params().keys()
         return learner.set_params(**{name: getattr(self, name) for name in shared})

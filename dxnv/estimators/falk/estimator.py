@@ -179,8 +179,6 @@ class FaLK(Learner):
         *("C_", "gamma_factor_", "n_cells_", "n_models_", "n_neighbors_"),
     )
     _needs_dense_rows = True
-    _is_in_auto = False
-    """Auto stacks by held-out scores, for which SVMs train twice, and it prefers compact models."""
 
     n_neighbors: int | str = 1000
     coverage: float = 0.5

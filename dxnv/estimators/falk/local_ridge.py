@@ -4,12 +4,7 @@ The results are packed as `LocalSVMs`, in which every row is a support vector. A
 machine for each target, and a classification a one-versus-rest machine for each class present.
 """
 
-import ctypes
-from functools import cache
-from typing import Any
-
 import numpy as np
-from numba.extending import get_cython_function_address
 from scipy.linalg import lapack
 
 from dxnv._messages import UserError
@@ -20,6 +15,7 @@ from dxnv.estimators.falk.svm_training import Questions, SVMSettings, TrainedBat
 from dxnv.numerics.jit import compiled
 from dxnv.numerics.kernels.kernels import OVERFLOW_MESSAGE
 from dxnv.numerics.matrices import Array
+from dxnv.numerics.solvers.lapack import factorise
 
 _PENALTY_STEP = 4.0
 """If the Cholesky factorisation fails in float32, the penalty is raised by this factor."""
@@ -115,7 +111,7 @@ def _factorise(
         if not np.isfinite(largest):
             raise UserError(OVERFLOW_MESSAGE)
         gram[np.diag_indices(len(gram))] += penalties.clip(max=np.finfo(np.float32).max / 2)
-        if _cholesky(gram):
+        if factorise(gram):
             return penalties
         penalties = _PENALTY_STEP * np.maximum(penalties, _LEAST_PENALTY * (largest or 1.0))
 
@@ -132,21 +128,6 @@ def _fill_gram(
     """Fill the lower triangle of `gram`, (size, size). `columns` is `points` transposed."""
     for i in range(len(points)):
         kernel_row(gamma, polynomial, smoothness, points[i], columns, gram[i, : i + 1])
-
-
-@cache
-def _spotrf() -> Any:
-    """LAPACK's `spotrf` through ctypes, because SciPy's wrapper holds the GIL."""
-    address = get_cython_function_address("scipy.linalg.cython_lapack", "spotrf")
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(address)
-
-
-def _cholesky(matrix: Array) -> bool:
-    """Factorise a float32 `matrix` in its lower triangle. False if it is not positive definite."""
-    size, status = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int()
-    # To Fortran, which reads columns, it is the upper triangle.
-    _spotrf()(b"U", size, matrix.ctypes.data, size, ctypes.byref(status))
-    return status.value == 0
 
 
 def _inverse_diagonal(cholesky: Array, places: Array) -> Array:

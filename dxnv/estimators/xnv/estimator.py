@@ -61,6 +61,8 @@ _MOST_WEIGHTS = 10**6
 """Fewer kernels are also kept if landmarks times outputs would be more than this."""
 _FEWEST_ROWS_PER_MEMBER = 100_000
 """The moments pass divides the rows among the members only while each keeps this many."""
+_AUTO_ROWS_PER_KERNEL = 4000
+"""Auto gives each kernel at least this many dense rows. More change its model too little."""
 _ANCHORS_PER_COMPONENT = 2.5
 """Anchors for each of `n_components`, so that the anchor graph grows with the views."""
 _MOST_ANCHORS = 1000
@@ -221,6 +223,7 @@ class XNV(Learner):
             thinned_rows=survey_pass.thinned_rows(survey),
             dtype=rows.tile_type,
             exact=self.cca == "exact",
+            samples_rows=self._is_in_auto,
             seed=draw_seed(rng),
         )
         moments, survey = to_read.moments(moment_pass, survey)  # the one full pass
@@ -407,10 +410,14 @@ def _moment_pass(
     thinned_rows: ThinnedRows,
     dtype: DTypeLike,
     exact: bool,
+    samples_rows: bool,
     seed: int,
 ) -> MomentPass:
     """The moments pass. It sums the normal equations too, if the survey missed some labels."""
     stride = max(min(len(members), survey.n_rows // _FEWEST_ROWS_PER_MEMBER), 1)
+    anchor_stride = stride
+    if samples_rows and survey.columns:
+        stride = max(survey.n_rows // _AUTO_ROWS_PER_KERNEL, 1)
     plans = []
     for views in members.views.values():
         labelled = None
@@ -423,6 +430,7 @@ def _moment_pass(
         kernels=plans,
         anchors=members.anchors,
         stride=stride,
+        anchor_stride=anchor_stride,
         thinned_rows=thinned_rows,
         dtype=dtype,
         seed=seed + 2,  # Independent of the sketch's.

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.optimize import nnls
 
+from dxnv.engine.memory import local_threads
 from dxnv.numerics.kernels.kernels import Kernel
 from dxnv.numerics.kernels.warping import Warp, WarpedLandmarks
 from dxnv.numerics.matrices import Array
@@ -221,6 +222,7 @@ class Candidates:
                 predict,
                 row_shape=(len(kernels), len(coding)),
                 progress=lambda n_done: progress(1 + n_done, n_steps),
+                n_threads=local_threads(),
             )
             held_out = {name: outputs[:, number] for number, name in enumerate(kernels)}
         else:

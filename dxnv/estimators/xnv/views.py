@@ -116,12 +116,14 @@ class MomentPass:
 
     The members are the kernels and then the anchor graph. In every run of `stride` consecutive
     rows, the first member takes one at random, and each other member the next. On large data this
-    divides the rows among the members, so that together they cost as much as one.
+    divides the rows among the members, so that together they cost as much as one. The anchor
+    graph's runs have `anchor_stride` rows.
     """
 
     kernels: list[KernelPlan]
     anchors: Anchors | None
     stride: int
+    anchor_stride: int
     thinned_rows: ThinnedRows
     dtype: DTypeLike
     seed: int
@@ -145,7 +147,7 @@ class MomentPass:
         ]
         adjacency = None
         if self.anchors:
-            subsample = self._subsample(block, member=len(self.kernels))
+            subsample = self._subsample(block, len(self.kernels), self.anchor_stride)
             adjacency = self.anchors.adjacency(subsample.X, self.dtype)
         return ViewMoments(views, labelled_products, adjacency)
 
@@ -161,20 +163,20 @@ class MomentPass:
 
     def _view_moments(self, block: Block, member: int) -> Moments:
         kernel = self.kernels[member]
-        subsample = self._subsample(block, member)
+        subsample = self._subsample(block, member, self.stride)
         add_to_buckets = partial(kernel.views.basis.add_to_buckets, dtype=self.dtype)
         return kernel.sketch.moments(add_to_buckets, subsample.X, subsample.offset)
 
-    def _subsample(self, block: Block, member: int) -> _Subsample:
+    def _subsample(self, block: Block, member: int, stride: int) -> _Subsample:
         """The rows of `block` that this member takes. They depend on global row numbers alone."""
-        if self.stride == 1:
+        if stride == 1:
             return _Subsample(block.X, block.first)
         stop = block.first + len(block)
-        runs = np.arange(block.first // self.stride, (stop + self.stride - 1) // self.stride)
-        shifts = (row_keys(runs, self.seed) * self.stride).astype(np.int64)
-        rows = runs * self.stride + (shifts + member) % self.stride
+        runs = np.arange(block.first // stride, (stop + stride - 1) // stride)
+        shifts = (row_keys(runs, self.seed) * stride).astype(np.int64)
+        rows = runs * stride + (shifts + member) % stride
         rows = rows[(rows >= block.first) & (rows < stop)]
-        offset = int(rows[0] // self.stride) if rows.size else 0
+        offset = int(rows[0] // stride) if rows.size else 0
         return _Subsample(block.X[rows - block.first], offset)
 
 

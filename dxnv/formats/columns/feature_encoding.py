@@ -68,14 +68,18 @@ class Column:
         return names
 
     @cached_property
+    def exact_codes(self) -> dict[str, float]:
+        """The code of each category, as the training data spelt it."""
+        return {name: float(at) for at, name in enumerate(self.all_categories)}
+
+    @cached_property
     def _codes_by_text(self) -> dict[str, float]:
         if self.kind == BOOLEAN:
             return _BOOLEAN_CODES
-        exact = {name: float(at) for at, name in enumerate(self.all_categories)}
         # Reversed, so that the first wins among categories that differ only in spelling.
-        pairs = list(reversed(exact.items()))
+        pairs = list(reversed(self.exact_codes.items()))
         keys = {spelling_key(name): code for name, code in pairs}
-        return keys | {plain_spelling(name): code for name, code in pairs} | exact
+        return keys | {plain_spelling(name): code for name, code in pairs} | self.exact_codes
 
     def codes_of(self, texts: list[str]) -> Array:
         """Each text's code, or NaN. Without an exact match, another spelling will do."""
@@ -162,6 +166,11 @@ class Encoding:
     def columns_of_features(self) -> list[str]:
         """For each feature, the name of its column."""
         return [column.name for column in self.columns for _ in column.features]
+
+    @cached_property
+    def are_numbers(self) -> bool:
+        """Whether every column is a number, and so its own feature."""
+        return all(column.kind == NUMBER for column in self.columns)
 
     def has_features_of(self, other: "Encoding") -> bool:
         """Whether the two give the same matrix."""

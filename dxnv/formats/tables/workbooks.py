@@ -16,7 +16,6 @@ from typing import Any
 
 import pyarrow as pa
 import python_calamine as calamine
-from xlsxwriter.utility import xl_cell_to_rowcol
 
 from dxnv._messages import UserError, listed_columns, matches, warn
 from dxnv.formats.description import Batch, Table
@@ -98,6 +97,8 @@ class Sheet:
 
 def _n_cells_up_to(letters: bytes, row: bytes) -> int:
     """The size of the range from A1 to the cell with these column `letters`, in this `row`."""
+    from xlsxwriter.utility import xl_cell_to_rowcol
+
     return int(row) * (xl_cell_to_rowcol(f"{letters.decode()}1")[1] + 1)
 
 

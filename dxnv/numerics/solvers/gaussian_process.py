@@ -9,11 +9,12 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 from scipy.optimize import minimize
 from scipy.spatial.distance import pdist, squareform
 
 from dxnv.numerics.matrices import Array
+from dxnv.numerics.solvers.lapack import factorise, invert_factorised
 from dxnv.numerics.targets import Targets
 
 _COMMON_PRIOR = 2.0
@@ -248,12 +249,12 @@ class GaussianProcess:
         points = self.points * hyperparameters.inverse_length_scales
         Y = self._varying_residuals
         covariance, slopes = self._covariance_and_slopes(points, hyperparameters.noise)
-        cholesky, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
-        if failed:
+        if not factorise(covariance):
             return _Cost(_FAILED_COST, np.zeros(points.shape[1]), by_noise=-1.0)
-        log_determinant = 2 * np.log(np.diag(cholesky)).sum()
-        inverse, _ = lapack.dpotri(cholesky, lower=True, overwrite_c=True)
-        duals = blas.dsymm(1.0, inverse, Y, lower=True)
+        log_determinant = 2 * np.log(np.diag(covariance)).sum()
+        invert_factorised(covariance)
+        inverse = np.multiply(covariance, self._lower_triangle, out=covariance).T
+        duals = blas.dsymm(1.0, inverse, Y)
         data_fit = float((duals * Y).sum()) + 1e-12
         value = (Y.shape[1] * log_determinant + Y.size * np.log(data_fit)) / 2
 
@@ -263,7 +264,6 @@ class GaussianProcess:
             a=duals,
             beta=Y.shape[1] / 2,
             c=inverse,
-            lower=True,
             overwrite_c=True,
         )
         # One triangle stands for both, and the other is zero.
@@ -286,6 +286,10 @@ class GaussianProcess:
     def _workspace(self) -> Array:
         """Two reusable square arrays. Allocating them at each step would double its cost."""
         return np.empty((2, len(self.points), len(self.points)))
+
+    @cached_property
+    def _lower_triangle(self) -> Array:
+        return np.tri(len(self.points))
 
     @cached_property
     def _varying_residuals(self) -> Array:

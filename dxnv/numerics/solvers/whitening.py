@@ -1,9 +1,9 @@
 """Whitening: matrices `W` with `W.T @ A @ W = I`, for a positive semi-definite `A`."""
 
 import numpy as np
-from scipy.linalg import lapack
 
 from dxnv.numerics.matrices import Array
+from dxnv.numerics.solvers.lapack import factorise, invert_triangle
 
 CUT_OFF = 1e-7
 """Below this share of the largest eigenvalue, float32 tiles carry more rounding than signal."""
@@ -37,11 +37,11 @@ def inverse_cholesky(matrix: Array) -> Array | None:
     """The inverse of the upper Cholesky factor; None if `matrix` is not positive definite."""
     if not matrix.size:
         return matrix
-    factor, failed = lapack.dpotrf(matrix.T, lower=True)
-    if failed:
+    factor = np.ascontiguousarray(np.tril(matrix.T), float)
+    if not factorise(factor):
         return None
-    inverse, _ = lapack.dtrtri(factor, lower=True, overwrite_c=True)
-    return inverse.T
+    invert_triangle(factor)
+    return factor.T
 
 
 def jittered_inverse_cholesky(matrix: Array) -> Array | None:

@@ -5,6 +5,8 @@ code in `groups`, are always on the same side.
 """
 
 from collections.abc import Callable, Sequence, Sized
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context, copy_context
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,16 +119,22 @@ def out_of_fold(
     predict: Callable[[Array, Array], Array],
     row_shape: tuple[int, ...],
     progress: Callable[[int], None],
+    n_threads: int = 1,
 ) -> Array:
     """Each row's prediction by a model fitted without its fold, (n_rows, *row_shape).
 
     `predict(training, test)` fits to the first positions, and predicts at the second. `progress` is
-    called with the number of folds done.
+    called with the number of folds done. With several threads, folds are fitted side by side.
     """
     rows = np.arange(sum(map(len, test_sets)))
     predictions = np.empty((len(rows), *row_shape))
-    for number, test in enumerate(test_sets):
-        progress(number)
-        predictions[test] = predict(np.delete(rows, test), test)
-    progress(len(test_sets))
+
+    def fill(context: Context, test: Array) -> None:
+        predictions[test] = context.run(predict, np.delete(rows, test), test)
+
+    progress(0)
+    with ThreadPoolExecutor(n_threads) as pool:
+        mapped: Any = pool.map if n_threads > 1 else map
+        for number, _ in enumerate(mapped(fill, [copy_context() for _ in test_sets], test_sets)):
+            progress(number + 1)
     return predictions
