@@ -11,14 +11,15 @@ from itertools import compress
 from benchmarks.harness import NO_DATA, add_mode_flags
 
 NAMES = (
+    *("paths", "speed_targets"),
     *("tabarena", "embeddings", "boundaries"),
     *("auto_accuracy", "auto_scale", "extremes", "intervals"),
     "related_labels",
-    *("labelling", "totals", "screening", "loop_scale", "map_scores", "map_scale"),
-    *("xnv_accuracy", "xnv_default", "xnv_predict", "xnv_pruning", "xnv_reads", "xnv_speed"),
+    *("labelling", "totals", "screening", "map_scores", "map_scale"),
+    *("xnv_accuracy", "xnv_default", "xnv_pruning", "xnv_reads", "xnv_speed"),
     *("nystrom_accuracy", "nystrom_speed", "first_use"),
     *("falk_peers", "falk_scale", "wl_peers", "wl_scale"),
-    *("table_import", "cluster_scale", "cluster_overhead"),
+    *("cluster_scale", "cluster_overhead"),
     *("linear_costs", "memory_projection"),
 )
 QUICK_AT_ONCE = 2

@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import platform
 import resource
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -97,6 +98,17 @@ def command(*words: Any) -> dict[str, Any]:
             if ending.code:
                 raise RuntimeError(err.getvalue()) from None
     return json.loads(out.getvalue())
+
+
+def run_command(*words: Any) -> None:
+    """Run a dxnv command in a process of its own."""
+    ended = subprocess.run([sys.executable, "-m", "dxnv", *map(str, words)], capture_output=True)
+    assert not ended.returncode, ended.stderr.decode()
+
+
+def start_python() -> None:
+    """What any script for these jobs would do first, which a command's time is compared with."""
+    subprocess.run([sys.executable, "-c", "import sklearn, pandas"], check=True)
 
 
 def seconds(work: Callable[[], Any]) -> float:

@@ -145,9 +145,9 @@ def _scan(encoder: TableEncoder, tables: list[SeekableTable], files: list[Groupe
     for at, table in enumerate(scanned):
         table.batches, table.may_have_totals = partial(batches, at), may_have_totals
     encoder.tables, encoder.collects = scanned, False
-    readers = [*encoder.readers.values(), *encoder.targets.readers]
+    every = [*encoder.readers.values(), *encoder.targets.readers]
     with closing(summaries), silenced():  # An import would give the warning of totals again.
-        if any(one.has_decimal_comma for _ in encoder.batches() for one in readers):
+        if any(one.has_decimal_comma for _ in encoder.batches() for one in every):
             return False
         if tasks:
             next(summaries, None)  # This reports the end.

@@ -184,7 +184,7 @@ def _outputs(
         dtype,
         level=requested.level,
         novelty=novelty if requested.novelty else None,
-        watch=novelty and NoveltyWatch(novelty, _WATCHED_ROWS / max(n_rows, 1)),
+        watch=NoveltyWatch(novelty, _WATCHED_ROWS / max(n_rows, 1)) if novelty else None,
     )
 
 

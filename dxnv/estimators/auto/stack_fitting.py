@@ -58,7 +58,7 @@ _MANY_OUTPUTS = 10
 """So do those with this many classes or targets."""
 _FEWEST_WIDE_ROWS = 1300
 """The floor on its rows, however wide they are."""
-_TOLERANCE_BESIDE_FALK = 0.1
+_TOLERANCE_BESIDE_FALK = 0.03
 """FaLK takes most of a prediction's time, so pruning the others is worth less accuracy."""
 _TITLE = "Stacking"
 

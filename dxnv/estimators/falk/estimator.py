@@ -7,6 +7,7 @@ Space is partitioned into *cells*, each small enough for one task. A cell is cov
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,7 +23,12 @@ from dxnv.engine.rows import Rows
 from dxnv.engine.shuffle import shuffle
 from dxnv.estimators.calibration import calibrated, class_softmax, classification
 from dxnv.estimators.falk.cell_training import CellTraining, TrainedCell
-from dxnv.estimators.falk.compaction import COMPACTED_ROWS, compacted
+from dxnv.estimators.falk.compaction import (
+    COMPACT_COVERAGE,
+    COMPACT_NEIGHBOURS,
+    COMPACTED_ROWS,
+    is_as_accurate,
+)
 from dxnv.estimators.falk.cover import CellIndex, SpatialSort
 from dxnv.estimators.falk.falk_memory import (
     FEWEST_CELL_ROWS,
@@ -285,14 +291,14 @@ class FaLK(Learner):
         with Scratch.at(child(folder, "scratch-")) if folder else nullcontext() as scratch:
             cell_index = _sort_into_cells(rows, plan, scratch, sizes.cell_size, seed)  # pass 2
             first = self._first_settings(sample, plan, groundwork)
-            chosen = SettingsSearch(cell_index, plan, sample.X, in_process=in_process).select(
+            select = partial(
+                SettingsSearch(cell_index, plan, sample.X, in_process=in_process).select,
                 first,
-                n_neighbours=sizes.n_neighbours,
-                coverage=self.coverage,
                 routing=self.routing,
                 tuned=set() if is_related else self._tuned,
                 may_shrink=first.classification and sizes.n_neighbours == _FIRST_NEIGHBOURS,
             )
+            chosen = select(n_neighbours=sizes.n_neighbours, coverage=self.coverage)
             if is_related:
                 rehearsal = Rehearsal.of(sample, groundwork.validation, plan)
                 chosen, held_out = rehearsal.select(chosen, sizes.coverage, self._tuned)
@@ -308,14 +314,19 @@ class FaLK(Learner):
                 validation=validation,
             )
             cells, trained = training.run(folder, in_process=in_process)
-            may_compact = self._is_in_auto and self._is_ridge and n_rows in COMPACTED_ROWS
-            if validation and may_compact:
-                compact = compacted(training, trained, groundwork, coding, in_process=in_process)
-                if compact:
+            if validation and self._is_in_auto and self._is_ridge and n_rows in COMPACTED_ROWS:
+                small = select(n_neighbours=COMPACT_NEIGHBOURS, coverage=COMPACT_COVERAGE)
+                compact = replace(
+                    training,
+                    settings=small.settings,
+                    n_neighbours=COMPACT_NEIGHBOURS,
+                    coverage=COMPACT_COVERAGE,
+                )
+                scored = compact.held_out(in_process=in_process), [one.held_out for one in trained]
+                if is_as_accurate(*scored, validation, groundwork, coding):
                     cells.discard()
                     del cells, trained
-                    cells, trained = compact.run(folder, in_process=in_process)
-                    chosen = replace(chosen, n_neighbours=compact.n_neighbours)
+                    chosen, (cells, trained) = small, compact.run(folder, in_process=in_process)
         _warn_of_convergence(trained)
 
         # Calibrate the probabilities or the intervals.

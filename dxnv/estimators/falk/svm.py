@@ -9,6 +9,7 @@ regressions are packed in the same way.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -18,15 +19,17 @@ from dxnv.estimators.falk.smo import Polynomial
 from dxnv.numerics.graph_arrays import prefix_sums
 from dxnv.numerics.jit import compiled, subroutine, use_widest_vectors
 from dxnv.numerics.kernels.fused import BLOCK, apply_decay, apply_matern, distances, multiply
-from dxnv.numerics.kernels.vectors import entry, load, new_buffer, store, zeros
+from dxnv.numerics.kernels.vectors import entry, load, new_buffer, store, widened, zeros
 from dxnv.numerics.matrices import Array
 
 UNANIMOUS = 2.0
 """The score of a class that is alone in its neighbourhood: well beyond a margin of 1."""
 
-_SUMMED_TERMS = 32
-"""The terms that are summed in float32. Those sums are added up in float64."""
-_ONE = np.uint64(1)
+_SMALL_COEFFICIENT = 20.0
+"""With many scores and no larger coefficient, terms are summed four at a time in float32.
+
+Larger ones cancel each other, and would magnify its rounding.
+"""
 _LOG_2 = math.log(2)
 
 
@@ -84,6 +87,10 @@ class LocalSVMs:
     def n_bytes(self) -> int:
         return sum(getattr(self, field.name).nbytes for field in fields(self))
 
+    @cached_property
+    def _largest_coefficient(self) -> float:
+        return float(max(self.coefficients.max(initial=0), -self.coefficients.min(initial=0)))
+
     def compacted(self, points: Array) -> tuple[Self, Array]:
         """The models renumbered for a table of only their support vectors, and that table."""
         used = np.zeros(len(points), bool)
@@ -119,8 +126,9 @@ class LocalSVMs:
             term_starts=prefix_sums(self.n_terms),
             support_indices=self.support_indices,
             coefficients=self.coefficients,
+            sums_in_fours=n_scores > 2 and self._largest_coefficient <= _SMALL_COEFFICIENT,
         )
-        sizes = points.shape[1], int(self.n_supports.max()) + BLOCK, 1
+        sizes = points.shape[1], int(self.n_supports.max()) + BLOCK
         buffers = tuple(new_buffer(size, np.float32) for size in sizes)
         polynomial = Polynomial.of(kernel.degree, kernel.coef0)
         _add_scores(out, models, by_model, points, polynomial, kernel.smoothness, buffers)
@@ -141,6 +149,7 @@ class _Models(NamedTuple):
     term_starts: Array
     support_indices: Array
     coefficients: Array
+    sums_in_fours: bool
 
 
 class _QueriesByModel(NamedTuple):
@@ -153,28 +162,21 @@ class _QueriesByModel(NamedTuple):
 
 
 @subroutine
-def _decide(models: _Models, machine: int, values: Array, sums: Array, out: Array) -> None:
-    """Fill `out`, (n_lanes,), with a machine's decisions, from the buffer of kernel `values`.
-
-    The buffer `sums` is working space for one vector.
-    """
+def _decide(models: _Models, machine: int, values: Array, out: Array) -> None:
+    """Fill `out`, (1, n_lanes), with a machine's decisions, from the buffer of kernel `values`."""
     use_widest_vectors()
     indices, coefficients = models.support_indices, models.coefficients
-    stop = np.uint64(models.term_starts[machine + 1])
-    for lane in range(len(out)):
-        out[lane] = models.biases[machine]
-    for first in range(np.uint64(models.term_starts[machine]), stop, np.uint64(_SUMMED_TERMS)):
-        a = b = zeros(values)
-        term, last = first, min(first + np.uint64(_SUMMED_TERMS), stop) - _ONE
-        while term < last:
-            a += load(values, indices[term]) * coefficients[term]
-            b += load(values, indices[term + _ONE]) * coefficients[term + _ONE]
-            term += _ONE + _ONE
-        if term == last:
-            a += load(values, indices[term]) * coefficients[term]
-        store(sums, 0, a + b)
-        for lane in range(len(out)):
-            out[lane] += sums[0, lane]
+    start, stop = models.term_starts[machine], models.term_starts[machine + 1]
+    total = widened(zeros(values)) + models.biases[machine]
+    n_in_fours = (stop - start) // 4 * 4 if models.sums_in_fours else 0
+    for term in range(np.uint64(start), np.uint64(start + n_in_fours), np.uint64(4)):
+        four = zeros(values)
+        for at in range(term, term + np.uint64(4)):
+            four += load(values, indices[at]) * coefficients[at]
+        total += widened(four)
+    for term in range(np.uint64(start + n_in_fours), np.uint64(stop)):
+        total += widened(load(values, indices[term]) * coefficients[term])
+    store(out, 0, total)
 
 
 @compiled
@@ -185,20 +187,20 @@ def _add_scores(
     points: Array,
     polynomial: Polynomial | None,
     smoothness: float | None,
-    buffers: tuple[Array, Array, Array],
+    buffers: tuple[Array, Array],
 ) -> None:
     """Add each model's weighted scores for its queries to `out`, (n_queries, n_scores).
 
     `points` is (n_points, n_columns). This is the fused loop, with one query in each SIMD lane. The
-    `buffers` have a vector for each column, for each of a model's supports, and for one sum.
+    `buffers` have a vector for each column, and for each of a model's supports.
     """
     use_widest_vectors()
     queries, starts, rows, weights = by_model
-    columns, values, sums = buffers
+    columns, values = buffers
     n_columns, n_scores, n_lanes = points.shape[1], out.shape[1], columns.shape[1]
     supports = np.zeros((len(values), n_columns), np.float32)
     scores = np.empty((n_scores, n_lanes))
-    decision = np.empty(n_lanes)
+    decision = np.empty((1, n_lanes))
     no = np.bool_(False)  # A literal would compile second versions of the fused loop's parts.
     for model in range(len(models.gammas)):
         gamma, origin = np.float64(models.gammas[model]), models.origins[model]
@@ -229,18 +231,18 @@ def _add_scores(
             else:
                 distances(supports, 0, shape, columns, values, no)
                 if smoothness is not None:
-                    apply_matern(values, shape[0], gamma / _LOG_2**2, smoothness * _LOG_2, 0.0)
+                    apply_matern(values, shape[0], (gamma, smoothness, 0.0, 1 / _LOG_2))
                 else:
                     apply_decay(values, shape[0], gamma / _LOG_2)
 
             for machine in range(models.machine_starts[model], models.machine_starts[model + 1]):
-                _decide(models, machine, values, sums, decision)
+                _decide(models, machine, values, decision)
                 positive = models.positive_classes[machine]
                 negative = models.negative_classes[machine]
                 for lane in range(count):
-                    scores[positive, lane] = min(scores[positive, lane], decision[lane])
+                    scores[positive, lane] = min(scores[positive, lane], decision[0, lane])
                     if negative >= 0:
-                        scores[negative, lane] = min(scores[negative, lane], -decision[lane])
+                        scores[negative, lane] = min(scores[negative, lane], -decision[0, lane])
 
             for lane in range(count):
                 row, weight = rows[first + lane], weights[first + lane]

@@ -245,7 +245,7 @@ class LabelParser:
     def __call__(self, arrays: Sequence[pa.Array], place: Place) -> Array:
         """Numbers, with NaN for no label; or the names of classes, with None."""
         pairs = zip(self.readers, arrays, strict=True)
-        columns = [reader.settled().read(array, place) for reader, array in pairs]
+        columns: list[Any] = [reader.settled().read(array, place) for reader, array in pairs]
         if self.classes is not None:
             (texts,) = columns
             codes = texts.mapped(self._codes_of) if isinstance(texts, Texts) else texts

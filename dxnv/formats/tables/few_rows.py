@@ -44,7 +44,7 @@ def features_of_few(X: Any, encoding: Encoding) -> Array | None:
 
 def _cells(names: list[Any], row: list[Any]) -> dict[Any, Any]:
     """A row's values by name, with one for each item of a list."""
-    cells = {}
+    cells: dict[Any, Any] = {}
     for name, value in zip(names, row, strict=True):
         if isinstance(value, list | np.ndarray) and np.ndim(value) == 1:
             cells |= {f"{name}[{at}]": item for at, item in enumerate(np.asarray(value).tolist())}

@@ -214,12 +214,16 @@ def apply_decay(values: Array, count: int, slope: float) -> None:
 
 
 @subroutine
-def apply_matern(values: Array, count: int, slope: float, linear: float, quadratic: float) -> None:
-    """Likewise by `(1 + linear * r + quadratic * r ** 2) * 2 ** -r`, for `r = sqrt(slope * t)`."""
+def apply_matern(values: Array, count: int, terms: tuple[float, float, float, float]) -> None:
+    """Likewise by `(1 + linear * r + quadratic * r ** 2) * 2 ** -(rate * r)`.
+
+    `r` is `sqrt(slope * t)`.
+    """
     use_widest_vectors()
+    slope, linear, quadratic, rate = terms
     for j in range(0, count, 2):
-        r = np.minimum(sqrt(absolute(load_two(values, j) * slope)), DEEPEST_DECAY)
-        store(values, j, (r * (r * quadratic + linear) + 1.0) * exp2_negative(r))
+        r = np.minimum(sqrt(absolute(load_two(values, j) * slope)), DEEPEST_DECAY / rate)
+        store(values, j, (r * (r * quadratic + linear) + 1.0) * exp2_negative(r * rate))
 
 
 @compiled
@@ -267,7 +271,7 @@ def _weighted_sums(
                 store(totals, 0, lowest)
                 continue
             if is_matern:
-                apply_matern(values, count, slope, linear, quadratic)
+                apply_matern(values, count, (1.0, linear, quadratic, 1.0))
             else:
                 apply_decay(values, count, slope)
             multiply(weights, (0, first), (n_outputs, count), values, sums, is_triangular)

@@ -280,6 +280,17 @@ def load_row(_: Any, matrix: Any, row: Any, buffer: Any) -> Any:
 
 
 @intrinsic
+def widened(_: Any, vector: Any) -> Any:
+    """A float32 `vector` in float64."""
+    wide = _Vector(types.float64, vector.n_lanes)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.fpext(arguments[0], context.get_value_type(wide))
+
+    return wide(vector), generate
+
+
+@intrinsic
 def rounded_for(_: Any, buffer: Any, vector: Any) -> Any:
     """`vector` in the type of `buffer`, which is no more precise."""
     wanted = _Vector.of(buffer)

@@ -38,22 +38,27 @@ def _add_functions(X: Array, mean: Array, knots: Array, table: Array, out: Array
 
     `table`, (n_columns, n_knots, n_outputs, 2), has the value at each knot, and the slope after it.
     """
+    values, places = np.empty(_TILE_ROWS), np.empty(_TILE_ROWS, np.uint64)
     for top in range(0, len(X), _TILE_ROWS):
+        rows, sums = X[top : top + _TILE_ROWS], out[top : top + _TILE_ROWS]
         for k in range(X.shape[1]):
             own, n_knots = knots[k], 1
             while n_knots < len(own) and own[n_knots] > own[n_knots - 1]:
                 n_knots += 1
-            for i in range(np.uint64(top), np.uint64(min(top + _TILE_ROWS, len(X)))):
-                x = X[i, k] if X[i, k] == X[i, k] else mean[k]
-                x = min(max(x, own[0]), own[n_knots - 1])
-                # A binary search whose steps do not depend on x, so no branch is mispredicted.
-                at, size = np.uint64(0), np.uint64(n_knots)
-                while size > 1:
-                    half = size >> np.uint64(1)
-                    at += half * np.uint64(own[at + half] <= x)
-                    size -= half
-                for j in range(out.shape[1]):
-                    out[i, j] += table[k, at, j, 0] + table[k, at, j, 1] * (x - own[at])
+            for i in range(len(rows)):
+                x = rows[i, k] if rows[i, k] == rows[i, k] else mean[k]
+                values[i], places[i] = min(max(x, own[0]), own[n_knots - 1]), 0
+            # A binary search without branches. Each step takes all rows, so that none waits.
+            size = np.uint64(n_knots)
+            while size > 1:
+                half = size >> np.uint64(1)
+                for i in range(len(rows)):
+                    places[i] += half * np.uint64(own[places[i] + half] <= values[i])
+                size -= half
+            for j in range(out.shape[1]):
+                for i in range(len(rows)):
+                    at = places[i]
+                    sums[i, j] += table[k, at, j, 0] + table[k, at, j, 1] * (values[i] - own[at])
 
 
 @dataclass(frozen=True)
