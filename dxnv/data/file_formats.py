@@ -41,7 +41,7 @@ class FileFormat:
     open: Callable[[File, Sequence[str]], Table]
     write: Callable[[StoreWriter, TableEncoder], None]
     has_graphs: bool = False
-    worker_cost: int | None = None
+    worker_cost: int = 0
 
 
 def _has_container(name: str) -> Callable[[File], bool]:

@@ -88,8 +88,12 @@ class Files:
 
     @property
     def n_bytes(self) -> int:
-        """Their size, weighted by the cost of parsing so that it compares with bytes of rows."""
-        return sum(file.size for file in self.files) * (self.format.worker_cost or 1)
+        return sum(file.size for file in self.files)
+
+    @property
+    def parsing_cost(self) -> int:
+        """The work that parsing them gives workers, as a number of bytes of rows."""
+        return self.n_bytes * self.format.worker_cost
 
     @cached_property
     def first(self) -> Table:

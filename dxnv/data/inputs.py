@@ -136,8 +136,9 @@ class Input:
 
     @property
     def n_bytes(self) -> int:
-        """The size of both sets, from which a cluster is chosen."""
-        own = self.files.n_bytes if self.files else self._preview.n_bytes
+        """The size of both sets, with the cost of parsing them, from which a cluster is chosen."""
+        files = self.files
+        own = files.n_bytes + files.parsing_cost if files else self._preview.n_bytes
         return own + (self._second.n_bytes if self._second else 0)
 
     @cached_property
@@ -220,7 +221,7 @@ class Input:
         inputs = [*self.paths, *others]
         output = Destination.claim(path, files.kind, overwrite=overwrite, inputs=inputs)
         # Most formats are parsed in this process, and give a cluster nothing to do.
-        with self.connect(files.n_bytes if files.format.worker_cost else 0):
+        with self.connect(files.parsing_cost):
             files.write(output, labels=labels)
         return output.location
 

@@ -41,8 +41,8 @@ from dxnv.storage.stores import is_store
 def read(source: Any, *, like: Any = None, **options: Any) -> Dataset:
     """Read data by the rules of the commands, for any estimator or job.
 
-    Stores, cubes, rasters and xarray's grids are read in place. Anything else is imported to a
-    temporary store, which the workers of any cluster must be able to see.
+    Stores, Parquet and `.npy` files, cubes, rasters and xarray's grids are read in place. Anything
+    else is imported to a temporary store, which the workers of any cluster must be able to see.
 
     Parameters
     ----------

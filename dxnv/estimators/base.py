@@ -22,7 +22,7 @@ from dxnv.engine.memory import DataShape, MemoryEstimate, check_this_process
 from dxnv.engine.rows import Rows
 from dxnv.estimators.parameters import RULES, Rule
 from dxnv.estimators.surveying import surveyed_shape
-from dxnv.estimators.validation import as_records, checked_rows
+from dxnv.estimators.validation import as_records, checked_rows, without_marks
 from dxnv.formats.tables.few_rows import features_of_few
 from dxnv.numerics.kernels.bases import scaled
 from dxnv.numerics.kernels.kernels import KERNELS, Kernel
@@ -93,7 +93,7 @@ class Estimator(BaseEstimator):
         like = None if reset else self
         encoding = getattr(like, "encoding_", None)
         if encoding and y is None and (rows := features_of_few(X, encoding)) is not None:
-            return Dataset(rows, weights=weights, encoding=encoding)
+            return Dataset(without_marks(rows, self), weights=weights, encoding=encoding)
         X = X if isinstance(X, np.ndarray) else as_records(X, like)
         data = as_dataset(X, y, weights, like=like, has_classes=self._has_classes)
         data = self._as_rows(data, reset=reset)

@@ -4,6 +4,7 @@ Lazy arrays are not read here. Their values are checked block by block, during a
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,10 @@ from dxnv.data.graphs import Graphs
 from dxnv.engine.arrays import alongside, as_dask, as_objects, empty_like, is_lazy, is_sparse
 from dxnv.engine.empty_rows import has_data
 from dxnv.engine.frames import encoded_frame, encoding_of, realigned
-from dxnv.formats.columns.feature_encoding import Encoding
+from dxnv.formats.columns.feature_encoding import NUMBER, Encoding
+from dxnv.formats.columns.missing import Marks
 from dxnv.formats.columns.total_rows import MOST_SHEET_ROWS, sums_the_rest
+from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.dataframes import Frame, as_frame, is_numeric, item_names
 
 _FIRST_ROWS = 100
@@ -69,9 +72,22 @@ def checked_rows(
         if n_expected != estimator.n_features_in_:
             message += " Its columns were encoded, so pass a frame with their names."
         raise UserError(message)
+    if not (reset or data.origin):
+        X = without_marks(X, estimator)
     if X is data.X and encoding is data.encoding:
         return data
     return replace(data, X=X, valid=valid, encoding=encoding)
+
+
+def without_marks(X: Any, estimator: BaseEstimator) -> Any:
+    """Encoded rows, with NaN for the numbers that were declared missing in the fitted data."""
+    options = getattr(estimator, "reading_", {})
+    if not (options.get("missing") and hasattr(estimator, "encoding_")):
+        return X
+    marks, spans = Marks.of(ReadOptions().inheriting(options)), estimator.encoding_.spans()
+    is_number = np.concatenate([[one.kind == NUMBER] * (at.stop - at.start) for one, at in spans])
+    blanked = partial(marks.applied_to, columns=is_number)
+    return X.map_blocks(blanked) if is_lazy(X) else blanked(X)
 
 
 def as_records(X: Any, estimator: BaseEstimator | None) -> Any:

@@ -48,7 +48,7 @@ def execute(spec: Spec, *, overwrite: bool, connect: Connect) -> RunFolder:
         with attempt.holding_lease():
             resume_plan = resume_plan.refreshed()
             resume_plan.check_outputs()
-            with connect(resume_plan.plan.n_bytes):
+            with connect(resume_plan.plan.n_bytes + resume_plan.plan.sources.parsing_cost):
                 try:
                     run_stages(resume_plan, attempt)
                 except BaseException as error:

@@ -176,6 +176,11 @@ class Sources:
         other = self.open(UNLABELLED) if UNLABELLED in self.paths else None
         return replace(self.open(DATA), unlabelled=other)
 
+    @property
+    def parsing_cost(self) -> int:
+        """The `Files.parsing_cost` of all that is imported."""
+        return sum(given.files.parsing_cost for given in self.inputs.values() if given.files)
+
     def check(self) -> int:
         """Refuse what would otherwise fail in a late stage, and return the data's size in bytes."""
         has_label_files = bool(self.label_options.labels)

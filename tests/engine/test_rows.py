@@ -75,3 +75,15 @@ def test_only_lazy_rows_go_to_the_cluster():
         )
     assert here == {os.getpid()}
     assert os.getpid() not in there
+
+
+def test_stored_blocks_share_tasks_and_keep_their_order(tmp_path, shrink):
+    shrink(fewest_block_rows=1, most_block_rows=2, fewest_tasks=1, cores=1)
+    values = np.arange(4000.0).reshape(-1, 2)
+    stored = zarr.create_array(tmp_path / "X.zarr", data=values, chunks=(2, 2))
+    rows = Rows.of(stored)
+    (part,) = rows.parts
+    tasks = part.merged_tasks(lambda block: block.X, np.vstack, 0)
+    assert len(tasks) <= len(part.sizes) / 4
+    assert_array_equal(np.vstack(dask.compute(*tasks)), values)
+    assert_array_equal(np.vstack([block.X for block in blocks_of(rows)]), values)

@@ -75,3 +75,29 @@ def test_unique_text_is_left_out_and_a_later_array_forgets_the_names():
         fitted = dxnv.XNVRegressor(**FAST).fit(frame, Y)
     assert fitted.predict(frame[["x"]]).shape == (200,)
     assert not hasattr(fitted.fit(np.ones((200, 3)), Y), "feature_names_in_")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_row_alone_is_predicted_as_it_is_among_many(form, model):
+    frame = FORMS[form][FORMS[form].columns[::-1]].assign(other="unused")
+    alone = [model.predict(frame[at : at + 1])[0] for at in range(12)]
+    assert_allclose(alone, model.predict(frame)[:12], atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "change",
+    [{}, {"town": "KÖLN"}, {"town": "Oslo"}, {"town": None}, {"owned": "yes"}, {"staff": "12"}],
+)
+def test_a_dict_is_predicted_as_a_frame_of_its_copies(change, model):
+    row = FRAME.iloc[0].to_dict() | change
+    assert_allclose(model.predict(row), model.predict(pd.DataFrame([row] * 40))[:1], atol=1e-6)
+
+
+@pytest.mark.parametrize("mark", [-1, 0])
+@pytest.mark.parametrize("part", [lambda X: X[:1], lambda X: X, lambda X: dd.from_pandas(X, 2)])
+def test_a_mark_that_was_declared_in_fit_is_missing_in_a_frame(part, mark):
+    model = dxnv.XNVRegressor(**FAST).fit(dxnv.read(TABLE, target="sales", missing=mark))
+    found = np.asarray(model.predict(part(FRAME.assign(staff=mark))))
+    expected = model.predict(dxnv.read(FRAME.assign(staff=np.nan), like=model))
+    assert_allclose(found, expected[: len(found)], atol=1e-4)

@@ -99,3 +99,13 @@ def test_predict_says_when_most_rows_are_novel(cli, out):
     assert "novel" not in cli(f"predict m.zarr usual.npy {out}").err
     said = " ".join(cli(f"predict m.zarr shifted.npy {out} --overwrite").err.split())
     assert 70 <= int(re.search(r"(\d+)% of a sample are novel", said)[1]) <= 75
+
+
+@pytest.mark.parametrize("n_columns", [3, 200])
+def test_float32_gives_the_same_novelty_for_many_rows_and_zero_for_the_labelled(n_columns):
+    rows = np.random.default_rng(0).lognormal(size=(3000, n_columns)).astype("f4")
+    rows[2000:2100, 0], rows[2100:2200, 1] = np.nan, 1e6
+    coverage = Coverage.of(rows[:100], rows[:2000])
+    found = coverage(rows, np.float32)
+    assert_allclose(found, coverage(rows), rtol=1e-3)
+    assert not found[:100].any()

@@ -5,14 +5,16 @@ from pathlib import Path
 
 import fsspec
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
 from dxnv.storage.listings import content_fingerprint
 from dxnv.storage.locations import exists
 from dxnv.storage.readers import ArrayReader
+from dxnv.storage.scratch import Scratch
 from dxnv.storage.staging import Destination
 from dxnv.storage.stores import Store, open_node
 from dxnv.storage.writers import writing
@@ -139,3 +141,21 @@ def test_the_requests_for_each_step(bucket):
     reader = Store.open(url).reader("X")
     assert cost(lambda: reader[:]) == 3  # The two chunks, and the check for a replacement.
     assert cost(lambda: exists(f"{url}/cell.0") and ArrayReader(open_node(f"{url}/cell.0"))[:]) <= 6
+
+
+@pytest.mark.parametrize("name", ["rows.parquet", "rows.npy"])
+def test_parquet_and_npy_are_read_in_place(name, bucket, shrink, monkeypatch):
+    shrink(scanned_values=0, totals_rows=0, parquet_joined_bytes=1, chunk_rows=50)
+    monkeypatch.setattr(Scratch, "at", None)
+    with bucket.fs.open(url := f"{bucket.url}/{name}", "wb") as file:
+        if name.endswith("npy"):
+            np.save(file, np.c_[X, Y])
+        else:
+            pd.DataFrame(np.c_[X, Y], columns=[*"abc", "column_4"]).to_parquet(
+                file, row_group_size=50
+            )
+    model = small_model().fit(dxnv.read(url, target="column_4"))
+    dxnv.predict(model, url, out := f"{bucket.url}/out.parquet")
+    with bucket.fs.open(out) as file:
+        assert_allclose(pd.read_parquet(file)["prediction"], model.predict(X), atol=1e-5)
+    assert bucket.stored() == ["out.parquet", name]

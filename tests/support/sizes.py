@@ -14,6 +14,7 @@ SIZES = {
     "most_block_rows": "engine.arrays._MOST_BLOCK_ROWS",
     "cores": "engine.memory.CPU_COUNT",
     "held_labels": "engine.parts._MOST_HELD_LABELS",
+    "fewest_tasks": "engine.runs._FEWEST_TASKS",
     "regrouping_file_bytes": "engine.regrouping._FILE_BYTES",
     "regrouping_lanes": "engine.regrouping._MOST_LANES",
     # Waits
@@ -28,6 +29,8 @@ SIZES = {
     "auto_held_bytes": "estimators.auto.choice.HELD_BYTES",
     "auto_few_labels": "estimators.auto.choice.FEW_LABELS",
     "auto_most_xnv_labels": "estimators.auto.choice._MOST_XNV_LABELS",
+    "auto_whole_rows": "estimators.auto.row_sample.MOST_WHOLE_ROWS",
+    "auto_sample_rows": "estimators.auto.row_sample._SAMPLE_ROWS",
     "falk_held_bytes": "estimators.falk.estimator.HELD_BYTES",
     "falk_cluster_rows": "estimators.falk.estimator._CLUSTER_ROWS",
     "falk_held_model_bytes": "estimators.falk.cell_store.HELD_MODEL_BYTES",
@@ -48,6 +51,8 @@ SIZES = {
     "evaluated_labels": "jobs.cross_validation._MOST_LABELLED",
     "fit_store_bytes": "jobs.fitting._STORE_BYTES",
     # Reading and writing
+    "scanned_values": "data.scanning._MOST_SCANNED_VALUES",
+    "totals_rows": "data.scanning.MOST_SHEET_ROWS",
     "synthetic_chunk_rows": "data.synthetic._MOST_CHUNK_ROWS",
     "kept_categories": "formats.columns.column_reader.KEPT_CATEGORIES",
     "most_categories": "formats.columns.column_reader.MOST_CATEGORIES",
@@ -61,6 +66,7 @@ SIZES = {
     "cut_smiles_characters": "formats.graphs.giants.PIECE_CHARACTERS",
     "whole_smiles_characters": "formats.graphs.rdkit_parser.PIECE_CHARACTERS",
     "window_cells": "formats.grids.grid._MOST_CELLS",
+    "parquet_joined_bytes": "formats.tables.parquet._JOINED_BYTES",
     "parquet_repeated_bytes": "formats.tables.parquet._MOST_REPEATED_BYTES",
     "table_head_values": "formats.tables.table_import._HEAD_VALUES",
     "sheet_rows": "formats.tables.workbook_export._MOST_ROWS",

@@ -135,9 +135,8 @@ def _drawn_from(part: Part, share: float, seed: int) -> _Drawn:
         starts = (np.arange(len(candidates)) * (n_chunks / len(candidates))).astype(int)
         is_wanted[candidates[np.add.reduceat(sizes * is_wanted, starts) == 0]] = True
         # The chunks that are read stand for all the rows of their stratum.
-        weights = np.add.reduceat(sizes, starts) / np.add.reduceat(sizes * is_wanted, starts).clip(
-            1
-        )
+        n_read = np.maximum(np.add.reduceat(sizes * is_wanted, starts), 1)
+        weights = np.add.reduceat(sizes, starts) / n_read
         chances = share * np.repeat(weights, np.diff(starts, append=n_chunks))
         drawing = replace(drawing, chances=chances)
         skipped = set(np.flatnonzero(is_read | ~is_wanted).tolist())
