@@ -103,6 +103,7 @@ def test_an_example_predicts_every_row_and_scores_well_on_held_out_ones(tmp_path
         expected.write_inputs(tmp_path)
     example = shutil.copy(EXAMPLES / f"{name}.toml", tmp_path)
     command = [sys.executable, "-m", "dxnv", "run", example, "--json"]
+    command += ["--workers", "2"] if name == "quickstart" else []  # As the README runs it.
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert expected, f"{name}.toml runs, but EXPECTED does not say what it must give."

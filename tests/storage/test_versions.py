@@ -18,7 +18,7 @@ from scipy import sparse
 import dxnv
 from dxnv.formats.columns.table_encoder import TableEncoder
 from dxnv.formats.label_files import LabelFile
-from dxnv.jobs import model_format
+from dxnv.storage import model_values
 from dxnv.storage.listings import content_fingerprint
 from dxnv.storage.stores import Store
 from tests.support.stores import as_released, problem, small_model, write_dataset, write_group
@@ -82,7 +82,7 @@ def test_a_model_that_is_replaced_between_two_arrays_is_refused(
     dxnv.save(models[0], path := tmp_path / "m.zarr")
     prepare(path)
     assert_array_equal(dxnv.load(path).predict(X), models[0].predict(X))
-    read_whole = model_format.read_whole
+    read_whole = model_values.read_whole
 
     def read_and_replace(*arguments):
         values = read_whole(*arguments)
@@ -90,7 +90,7 @@ def test_a_model_that_is_replaced_between_two_arrays_is_refused(
         dxnv.save(models[1], path, overwrite=True)
         return values
 
-    monkeypatch.setattr(model_format, "read_whole", read_and_replace)
+    monkeypatch.setattr(model_values, "read_whole", read_and_replace)
     with pytest.raises(OSError, match=r"m\.zarr has been changed"):
         dxnv.load(path)
 
