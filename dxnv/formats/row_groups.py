@@ -25,11 +25,8 @@ from dxnv.storage.listings import Listing, checked_afterwards, refuse_changes
 from dxnv.storage.locations import exists
 from dxnv.storage.readers import Reader
 
-_MOST_CURSORS = 4
-"""Bounds the half-read row groups that a reader keeps open, each with its buffers."""
 _TAKEN_ROWS = 2**16
 """The rows that are decoded at once to take a few of them."""
-_lock = threading.Lock()
 _last = threading.local()
 
 Parse = Callable[[SeekableTable, Roles], Iterator[Array]]
@@ -77,8 +74,10 @@ class _Cursor(NamedTuple):
     rest: Iterator[Array]
 
 
-class _Cursors(list[_Cursor]):
-    """The cursors of one process. Pickling leaves them behind."""
+class _Paused(threading.local):
+    """Each thread's `cursor` in a half-read row group. Pickling leaves it behind."""
+
+    cursor: _Cursor | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
@@ -91,7 +90,7 @@ class RowGroupReader(Reader):
     starts: Array
 
     def __init__(self, files: list[GroupedFile], parse: Parse, form: Array) -> None:
-        self._files, self._parse, self._cursors = files, parse, _Cursors()
+        self._files, self._parse, self._paused = files, parse, _Paused()
         self._groups = [(at, group) for at, file in enumerate(files) for group in file.groups]
         self._ends = np.cumsum([len(group) for _, group in self._groups])
         self.starts = np.r_[0, self._ends[:-1]]
@@ -123,17 +122,14 @@ class RowGroupReader(Reader):
                 place = self._files[self._groups[number][0]].listing.location
                 raise UserError(f"{place} is damaged: it has fewer rows than it declares.")
         if stop < self._ends[number]:
-            with _lock:
-                self._cursors.append(_Cursor(first, values, rest))
-                del self._cursors[:-_MOST_CURSORS]
+            self._paused.cursor = _Cursor(first, values, rest)
 
     def _cursor_before(self, number: int, row: int) -> _Cursor:
-        """The nearest cursor at or before `row` in its group, which no other thread then has."""
-        first, cursors = int(self.starts[number]), self._cursors
-        with _lock:
-            usable = [at for at, one in enumerate(cursors) if first <= one.first <= row]
-            if usable:
-                return cursors.pop(max(usable, key=lambda at: cursors[at].first))
+        """A cursor at or before `row` in its group. Any other is dropped, with its buffers."""
+        first = int(self.starts[number])
+        cursor, self._paused.cursor = self._paused.cursor, None
+        if cursor and first <= cursor.first <= row:
+            return cursor
         at, group = self._groups[number]
         file, no_rows = self._files[at], np.empty((0, *self.shape[1:]), self.dtype)
         return _Cursor(first, no_rows, self._parse(file.table.only(group), file.roles))

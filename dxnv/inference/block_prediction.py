@@ -23,6 +23,8 @@ IS_NOVEL = "is_novel"
 """The answer of a `NoveltyWatch`, which is counted and never written."""
 _ERRORS = frozenset(["std", "lower", "upper"])
 """The outputs that need a model of the errors."""
+_MOST_ERROR_ROWS = 2**16
+"""Errors are found for so many rows at once, since each takes several float64 copies of its row."""
 
 
 @dataclass(frozen=True)
@@ -174,6 +176,10 @@ class BlockPredictor:
         if not _ERRORS.intersection(self.names):
             is_wanted = "prediction" in self.names
             return {"prediction": regression.predict(X, self.dtype)} if is_wanted else {}
+        if X.shape[0] > (size := _MOST_ERROR_ROWS) and not self.router:
+            starts = range(0, X.shape[0], size)
+            parts = [self._of_regression(regression, X[at : at + size]) for at in starts]
+            return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         errors, shape = regression.error_model, (X.shape[0], *regression.row_shape)
         assert errors is not None
         compressed, predictions = regression.outputs(X, self.dtype)

@@ -260,3 +260,11 @@ def test_conformal_quantiles_count_groups():
 def test_local_ridges_intervals_hold_for_a_target_without_noise():
     model = fitted(dxnv.FaLKRegressor(metric="learned", local_model="ridge"), TRUTH, n_labels=2500)
     assert covered(model, X[2500:], TRUTH[2500:]) > 0.86
+
+
+def test_intervals_are_the_same_when_a_block_is_taken_in_batches(shrink):
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    model = dxnv.NystromRegressor(10, random_state=0).fit(X, np.c_[np.sin(X[:, 0]), X[:, 1] ** 2])
+    whole = model.predict_interval(X)
+    shrink(error_rows=30)
+    np.testing.assert_allclose(model.predict_interval(X), whole, atol=1e-9)

@@ -45,6 +45,7 @@ SIZES = {
     "xnv_rows_per_member": "estimators.xnv.estimator._FEWEST_ROWS_PER_MEMBER",
     "fingerprinted_rows": "estimators.learners._FINGERPRINTED_ROWS",
     "clear_lead": "inference.active_learning._CLEAR_LEAD",
+    "error_rows": "inference.block_prediction._MOST_ERROR_ROWS",
     "metric_rows": "numerics.solvers.metric_learning._MOST_ROWS",
     "mixed_columns": "numerics.solvers.metric_learning._MOST_MIXED_COLUMNS",
     # Jobs
