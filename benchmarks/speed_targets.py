@@ -122,8 +122,8 @@ def _sensors(n_rows: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
 SAMPLED = {"Sensors, 1 - R²": (_sensors, dxnv.XNVRegressor)} | SORTED
 
 
-def _sample_errors(name: str, n_rows: int, seed: int) -> list[float]:
-    """The errors from a sample of shuffled rows, from one of sorted rows, and from all of them."""
+def _sample_errors(name: str, n_rows: int, seed: int) -> list[list[float]]:
+    """The errors from a sample and from all rows, each with the rows shuffled and sorted."""
     warnings.simplefilter("ignore")
     draw, kind = SAMPLED[name]
     X, truth, key = draw(n_rows + TEST_ROWS, np.random.default_rng(seed))
@@ -134,19 +134,21 @@ def _sample_errors(name: str, n_rows: int, seed: int) -> list[float]:
         model.fit(da.from_array(X[order], (n_rows // 640, -1), name=False), y[order])
         return 1 - model.score(X[n_rows:], truth[n_rows:])
 
-    shuffled = np.random.default_rng(seed).permutation(n_rows)
-    errors = [error(shuffled), error(np.argsort(key[:n_rows]))]
+    orders = np.random.default_rng(seed).permutation(n_rows), np.argsort(key[:n_rows])
+    errors = [*map(error, orders)]
     with without_short_cuts():
-        return [*errors, error(shuffled)]
+        return [errors, [*map(error, orders)]]
 
 
 def sampling(_: Path, share: float) -> Rows:
-    n_seeds = max(int(8 * share), 1)
+    n_seeds = max(int(12 * share), 1)
     for name in [*SAMPLED][: 4 if share > 0.1 else 1]:
         cases = [(name, 640_000 if share > 0.1 else 128_000, seed) for seed in range(n_seeds)]
-        *errors, whole = np.mean(harness.on_all_cores(_sample_errors, cases), axis=0)
-        for order, error in zip(("shuffled", "sorted"), errors, strict=True):
-            yield row(f"{name}, {order}", error, "Auto on all rows", whole, unit="")
+        errors = np.transpose(harness.on_all_cores(_sample_errors, cases))
+        for order, (ours, whole) in zip(("shuffled", "sorted"), errors, strict=True):
+            found = row(f"{name}, {order}", ours.mean(), "Auto on all rows", whole.mean(), unit="")
+            spread = np.std(ours - whole) / np.sqrt(max(n_seeds - 1, 1)) / whole.mean()
+            yield found | {"Ratio": f"{found['Ratio']} ± {spread:.3f}"}
 
 
 def write_embeddings(path: Path, name: str, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
