@@ -137,9 +137,9 @@ def write_predictions(
     warn_of_counts(write(outputs, rows, output, source), source.name)
 
 
-def warn_of_counts(counts: list[Array], name: str) -> None:
-    """Warn of missing values and of mostly novel rows, given each block's `counts_of`."""
-    n_missing, n_tested, n_novel = sum(counts, np.zeros(3, int))
+def warn_of_counts(counts: Array, name: str) -> None:
+    """Warn of missing values and of mostly novel rows, given the sum of the blocks' `counts_of`."""
+    n_missing, n_tested, n_novel = counts
     warn_of_imputed(int(n_missing), name)
     if n_tested >= _FEWEST_TESTED_ROWS and 2 * n_novel > n_tested:
         warn(
@@ -160,8 +160,8 @@ def check_array_names(kept: Iterable[str]) -> None:
 
 def _write_store(
     outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
-) -> list[Array]:
-    """Have the tasks write their own chunks. Returns the blocks' `counts_of`."""
+) -> Array:
+    """Have the tasks write their own chunks. Returns the sum of their `counts_of`."""
     cube, carried = source.gridded, kept_columns(source, outputs)
     check_array_names(carried)
     if source.ids:
@@ -176,7 +176,9 @@ def _write_store(
         n_to_check = len(block_sizes) if store.resuming else 0
         is_written = collect(task.is_written, n_to_check, "Finding finished chunks")
         skipped = set(np.flatnonzero(is_written).tolist())
-        return [RowMap(outputs, task).reduce(rows, sum, "Predicting", skipped=skipped)]
+        counts = np.zeros(3, int)  # If every block is skipped, their sum is a plain 0.
+        counts += RowMap(outputs, task).reduce(rows, sum, "Predicting", skipped=skipped)
+        return counts
 
 
 def array_attributes(store: StoreWriter, outputs: BlockPredictor, name: str) -> dict[str, Any]:
@@ -220,13 +222,25 @@ def classes_of(predictor: Predictor) -> list[Any]:
     return class_names(predictor.classes) if isinstance(predictor, Classification) else []
 
 
-def _in_order(
-    outputs: BlockPredictor, step: Callable[[Answered], Any], rows: Rows, counts: list[Array]
-) -> Iterator[Any]:
-    """Yield the results of a `step`, which gives each with the `counts_of` to add to `counts`."""
-    for found, result in RowMap(outputs, step).stream(rows, "Predicting", 2 * outputs.row_bytes):
-        counts.append(found)
-        yield result
+class CountedParts(Iterator[Any]):
+    """The parts of an output, from `pairs` of a block's `counts_of` and its part.
+
+    Only the sum of the `counts` is kept. An array from a worker shares its memory with the rest of
+    its message, so keeping a block's counts would keep its part too.
+    """
+
+    def __init__(self, pairs: Iterator[tuple[Array, Any]]) -> None:
+        self._pairs = pairs
+        self.counts = np.zeros(3, int)
+
+    def __next__(self) -> Any:
+        counts, part = next(self._pairs)
+        self.counts += counts
+        return part
+
+
+def _in_order(outputs: BlockPredictor, step: Callable[[Answered], Any], rows: Rows) -> CountedParts:
+    return CountedParts(RowMap(outputs, step).stream(rows, "Predicting", 2 * outputs.row_bytes))
 
 
 def _map_part(answered: Answered) -> tuple[Array, tuple[int, dict[str, Array]]]:
@@ -234,18 +248,16 @@ def _map_part(answered: Answered) -> tuple[Array, tuple[int, dict[str, Array]]]:
     return counts_of(placed), (placed.first, placed.answers)
 
 
-def _write_map(
-    outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
-) -> list[Array]:
-    """Stream the blocks' results to a GeoTIFF. Returns their `counts_of`."""
+def _write_map(outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset) -> Array:
+    """Stream the blocks' results to a GeoTIFF. Returns the sum of their `counts_of`."""
     assert source.gridded
-    counts: list[Array] = []
     classes = classes_of(outputs.predictor)
     bands = MapBands(
         {name: one.shape for name, one in outputs.row_types.items()}, classes, outputs.level
     )
-    write_map(source.gridded, bands, _in_order(outputs, _map_part, rows, counts), output)
-    return counts
+    parts = _in_order(outputs, _map_part, rows)
+    write_map(source.gridded, bands, parts, output)
+    return parts.counts
 
 
 @dataclass(frozen=True)
@@ -274,16 +286,17 @@ class TablePart:
 
 def _write_table(
     outputs: BlockPredictor, rows: Rows, output: Destination, source: Dataset
-) -> list[Array]:
-    """Append the parts that the tasks make to one table. Returns the blocks' `counts_of`."""
+) -> Array:
+    """Append the parts that the tasks make to one table. Returns the sum of their `counts_of`."""
     check_table_size(output, len(rows))
-    grid, counts = source.gridded, list[Array]()
+    grid = source.gridded
     readers = ({"id": source.ids} if source.ids and not grid else {}) | kept_columns(
         source, outputs
     )
     step = TablePart(output.location, outputs, readers, grid.coordinates_at if grid else None)
-    write_encoded(output, _in_order(outputs, step, rows, counts))
-    return counts
+    parts = _in_order(outputs, step, rows)
+    write_encoded(output, parts)
+    return parts.counts
 
 
 def table_columns(arrays: dict[str, Array], classes: list[Any]) -> dict[str, Array]:

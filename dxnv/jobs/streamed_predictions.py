@@ -23,6 +23,7 @@ from dxnv.formats.discovery import unchanged
 from dxnv.formats.tables.table_export import write_encoded
 from dxnv.inference.block_prediction import Answered, BlockPredictor
 from dxnv.jobs.predictions import (
+    CountedParts,
     TablePart,
     array_attributes,
     check_array_names,
@@ -117,8 +118,8 @@ def write_streamed(outputs_for: Outputs, files: Files, output: Destination, name
             return parsing.n_rows
 
 
-def _write(outputs_for: Outputs, parsing: _Parsing, output: Destination) -> list[Array]:
-    """Parse, predict and write. Returns the blocks' `counts_of`."""
+def _write(outputs_for: Outputs, parsing: _Parsing, output: Destination) -> Array:
+    """Parse, predict and write. Returns the sum of the blocks' `counts_of`."""
     blocks, head = parsing(outputs_for(np.float32, 0)), list[_Rows]()
     # A small table is predicted in the same precision as it would be from memory.
     n_known: float = np.nan
@@ -131,18 +132,12 @@ def _write(outputs_for: Outputs, parsing: _Parsing, output: Destination) -> list
     part = TablePart(output.location, outputs) if output.kind == TABLE else _arrays
     predict = partial(_predicted, outputs, part)
     every = chain((head.pop(0) for _ in range(len(head))), blocks)
-    counts: list[Array] = []
-
-    def parts() -> Iterator[Any]:
-        for found, result in ordered_map(predict, every, "Predicting", on_threads=True):
-            counts.append(found)
-            yield result
-
+    parts = CountedParts(ordered_map(predict, every, "Predicting", on_threads=True))
     if output.kind == TABLE:
-        write_encoded(output, parts())
+        write_encoded(output, parts)
     else:
-        _append(parts(), outputs, output)
-    return counts
+        _append(parts, outputs, output)
+    return parts.counts
 
 
 def _predicted(outputs: BlockPredictor, part: Callable[..., Any], rows: _Rows) -> tuple[Array, Any]:

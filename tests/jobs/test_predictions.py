@@ -1,3 +1,5 @@
+import tracemalloc
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dxnv
 from dxnv.storage.writers import ArrayWriter
+from tests.support.scenes import write_raster
 from tests.support.stores import FAST, problem, snapshot
 
 X, TRUTH, Y = problem()
@@ -38,6 +41,24 @@ def test_workers_write_the_same_store(tmp_path, client, monkeypatch):
     model = dxnv.XNVRegressor(**FAST).fit(X, Y)
     stored = zarr.open_group(write(model, tmp_path / "p.zarr"), mode="r")["prediction"]
     assert_allclose(stored[:], model.predict(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("suffix", ["tif", "csv"])
+def test_the_client_does_not_keep_what_it_has_written(suffix, tmp_path, client, shrink):
+    shrink(block_bytes=2**18, window_cells=2**12)
+    model = dxnv.XNVRegressor(**FAST).fit(X, np.tile(Y[:, None], 8))
+    bands = np.random.default_rng(0).normal(size=(3, 1024, 1024)).astype(np.float32)
+    tiles = {"tiled": True, "blockxsize": 64, "blockysize": 64}
+    write_raster(tmp_path / "small.tif", bands[:, :8, :8])
+    write_raster(tmp_path / "large.tif", bands, **tiles)
+    dxnv.predict(model, tmp_path / "small.tif", tmp_path / f"for-imports.{suffix}")
+    tracemalloc.start()
+    try:
+        dxnv.predict(model, tmp_path / "large.tif", tmp_path / f"p.{suffix}")
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 0.75 * 8 * 8 * bands[0].size  # Each pixel has 8 outputs of 8 bytes.
 
 
 def test_classes_are_stored_as_codes_with_their_names(tmp_path):
