@@ -183,11 +183,12 @@ def client_for(in_process: bool) -> "Client | None":
 
 
 def local_scheduler(in_process: bool) -> Callable[..., Any] | None:
-    """dask's threaded scheduler if `in_process`, and otherwise None, for dask's default.
+    """dask's threaded scheduler, or None if the user has set one and the work is not `in_process`.
 
-    It is given as a function, because some dask releases warn about the name "threads".
+    It is given as a function, because some dask releases warn about the name "threads". Left to
+    choose, dask would first import `distributed`, which takes a tenth of a second.
     """
-    return dask.threaded.get if in_process else None
+    return None if dask.config.get("scheduler", None) and not in_process else dask.threaded.get
 
 
 def count_threads(client: "Client | None") -> int:

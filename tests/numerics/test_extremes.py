@@ -93,3 +93,15 @@ def test_only_a_few_labels_far_beyond_the_rest_are_wild(far, is_wild):
 
 def test_the_few_amounts_among_labels_of_zero_are_not_wild():
     assert tame_range(np.r_[np.zeros(200), 5, 8000]).tolist() == [0, 8000]
+
+
+@pytest.mark.parametrize("width", [1, 3, 64])
+def test_a_single_extreme_value_is_found_in_any_place(width):
+    centres = 1000.0 * np.arange(width)
+    X = centres + np.random.default_rng(0).uniform(-1, 1, (70, width))
+    extremes = Extremes.of(X)
+    assert extremes(X) is X
+    for place in np.ndindex(X.shape):
+        changed = X.copy()
+        changed[place] += 500 if sum(place) % 2 else -500
+        assert_array_equal(np.argwhere(extremes(changed) != changed), [place])

@@ -20,6 +20,8 @@ _SAMPLE_ENTRIES = 2**15
 """The same bound for the stored entries of sparse rows."""
 _STRIP_COLUMNS = 128
 """Columns that are sorted together, which bounds the memory for wide rows."""
+_ROWS_TOGETHER = 32
+"""Narrow rows are checked so many at a time, since a loop over one is too short to vectorise."""
 _MOST_COPIES = 10
 """A value counts at most this often, so that a code in most of a column is still not ordinary."""
 _KNEE_REACHES = 4.0
@@ -39,11 +41,19 @@ _FEWEST_VARYING_LABELS = 10
 
 @compiled
 def _count_outside(X: Array, low: Array, high: Array) -> int:
+    """How many values of the contiguous `X` are beyond their columns' limits."""
+    n_together = _ROWS_TOGETHER if len(low) < 2 * _ROWS_TOGETHER else 1
+    limits = np.empty((2, n_together, len(low)))
+    for i in range(n_together):
+        for k in range(len(low)):
+            limits[0, i, k], limits[1, i, k] = low[k], high[k]
+    lows, highs, values = limits[0].reshape(-1), limits[1].reshape(-1), X.reshape(-1)
     count = 0
-    for i in range(X.shape[0]):
-        for k in range(X.shape[1]):
+    for start in range(0, len(values), len(lows)):
+        run = values[start : start + len(lows)]
+        for k in range(len(run)):
             # Branch-free, so that the loop vectorises. NaN fails both comparisons.
-            count += (X[i, k] < low[k]) | (X[i, k] > high[k])
+            count += (run[k] < lows[k]) | (run[k] > highs[k])
     return count
 
 
