@@ -36,6 +36,7 @@ def test_a_stored_model_is_described_as_when_it_is_loaded(kind, cli):
     [
         (["inspect", "m.zarr"], {"sklearn", "numba", "dask", "distributed"}),
         (["predict", "m.zarr", "rows.csv", "out.csv"], {"sklearn", "distributed"}),
+        (["fit", "auto-regressor", "rows.csv", "new.zarr", "--target", "sales"], {"distributed"}),
     ],
 )
 def test_small_commands_import_only_what_they_use(words, unused, tmp_path):
