@@ -20,8 +20,10 @@ _SAMPLE_ENTRIES = 2**15
 """The same bound for the stored entries of sparse rows."""
 _STRIP_COLUMNS = 128
 """Columns that are sorted together, which bounds the memory for wide rows."""
+_FEWEST_COLUMNS_ALONE = 64
+"""A loop over a row of fewer columns is too short to vectorise."""
 _ROWS_TOGETHER = 32
-"""Narrow rows are checked so many at a time, since a loop over one is too short to vectorise."""
+"""Such narrow rows are checked for extreme values so many at a time."""
 _MOST_COPIES = 10
 """A value counts at most this often, so that a code in most of a column is still not ordinary."""
 _KNEE_REACHES = 4.0
@@ -42,7 +44,7 @@ _FEWEST_VARYING_LABELS = 10
 @compiled
 def _count_outside(X: Array, low: Array, high: Array) -> int:
     """How many values of the contiguous `X` are beyond their columns' limits."""
-    n_together = _ROWS_TOGETHER if len(low) < 2 * _ROWS_TOGETHER else 1
+    n_together = _ROWS_TOGETHER if len(low) < _FEWEST_COLUMNS_ALONE else 1
     limits = np.empty((2, n_together, len(low)))
     for i in range(n_together):
         for k in range(len(low)):
