@@ -174,6 +174,7 @@ def evaluate(
             help="Write the labels, the most doubtful first, to a .csv, .xlsx or .parquet.",
         ),
     ] = None,
+    keep: Keep = None,
     unlabeled: Unlabeled = None,
     reading: "ReadOptions",
     computing: Computing,
@@ -190,6 +191,7 @@ def evaluate(
         blocks=blocks,
         time=time,
         output=out,
+        keep=keep,
         overwrite=overwrite,
     )
     show(evaluation.facts(), as_json=as_json)
@@ -220,6 +222,7 @@ def suggest(
             help="Write the table to a .csv, .xlsx or .parquet, instead of printing it.",
         ),
     ] = None,
+    keep: Keep = None,
     reading: "ReadOptions",
     computing: Computing,
     overwrite: Overwrite = False,
@@ -239,6 +242,7 @@ def suggest(
         goal=goal,
         label=label,
         output=out,
+        keep=keep,
         overwrite=overwrite,
     )
     if found.path:

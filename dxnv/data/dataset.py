@@ -78,7 +78,8 @@ class Dataset(Shown):
     polygons: Reader | None = None  # On a map, a code for the polygon that labels each cell.
     numbers: Any = None  # Each row's number before invalid rows were dropped, if any were.
     ids: Reader | None = None
-    kept: dict[str, Reader] = field(default_factory=dict)  # Columns to copy to the predictions.
+    kept: dict[str, Reader] = field(default_factory=dict)  # Columns to copy to an output.
+    skipped: Array = field(default_factory=lambda: np.arange(0))  # Rows not to suggest again.
     encoding: Encoding | None = None
     options: dict[str, Any] = field(default_factory=dict)  # Those that a model remembers.
     unlabelled: "Dataset | None" = None  # A second set, of which label files may label some rows.

@@ -8,6 +8,7 @@ import pandas as pd
 
 from dxnv._messages import UserError, missing_column_message, silenced, warn
 from dxnv.data.dataset import Dataset
+from dxnv.data.unanswered import with_unanswered
 from dxnv.formats.columns.label_marks import LabelMarks
 from dxnv.formats.columns.missing import as_labels
 from dxnv.formats.columns.roles import find_column
@@ -71,10 +72,16 @@ class GridJoin:
         """The sources with the file's labels, and the names of its targets."""
         if is_raster(file):
             return self._join_raster(file.location, sources[0], sources[1:])
-        data, sources = sources[0], list(sources)
-        assert data.gridded
         table = _table_of(file)
-        labels = self._read(table, data)
+        labels = self.read(table, sources[0])
+        labels.refuse_unfilled()
+        sources = [
+            with_unanswered(one, labels, self.reading) if one.gridded else one for one in sources
+        ]
+        data = sources[0]
+        assert data.gridded
+        if not len(labels.values):
+            return sources, labels.targets
         values = labels.values_like(data.labels)
         is_named = _GROUPS in labels.keys or (self.groups == POLYGON and table.shapes is not None)
         missed = np.ones(len(values), bool)
@@ -101,7 +108,8 @@ class GridJoin:
             Locator(labels, data.gridded, self.reading).report_misses(missed, data.name)
         return sources, labels.targets
 
-    def _read(self, table: Table, data: Dataset) -> LabelFile:
+    def read(self, table: Table, data: Dataset) -> LabelFile:
+        """The labels of a table, with their coordinates and any groups."""
         assert data.gridded
         keys = coordinate_positions(table, data.gridded)
         if self.groups:

@@ -138,8 +138,7 @@ def _add_labels(store: StoreWriter, reading: ReadOptions, name: str) -> None:
     """Rewrite the store's `y` with the label files' labels merged into it."""
     store.finish()
     (source,) = with_label_files([replace(open_in_place(store.location), name=name)], reading)
-    y, names = source.labels, source.options["target"]
-    assert y is not None
+    y, names = source.with_labels().labels, source.options["target"]
     targets = TargetColumns(names, ReadOptions(), is_text=y.dtype.kind == "O")
     size = rows_per_chunk(y.row_bytes)
     for start in range(0, len(source), size):

@@ -15,6 +15,7 @@ from dxnv.data.dataset import Dataset
 from dxnv.data.grid_labels import GridJoin, grid_label_options
 from dxnv.data.id_matching import IdMatch, refuse_changed_ids
 from dxnv.data.label_objects import HeldLabels
+from dxnv.data.unanswered import with_unanswered
 from dxnv.formats.columns.missing import kept_words
 from dxnv.formats.columns.roles import find_column
 from dxnv.formats.description import Description, Table
@@ -121,27 +122,36 @@ def _join_by_key(
     reading: ReadOptions, file: File, sources: list[Dataset]
 ) -> tuple[list[Dataset], list[str]]:
     """The sources with a file's labels, joined by id or row number; and its targets' names."""
-    data, sources = sources[0], list(sources)
-    table = label_table(file, _KEY_NAMES)
+    labels, sources = read_by_key(reading, file, sources), list(sources)
+    labels.refuse_unfilled()
+    if not len(labels.values):
+        return [with_unanswered(sources[0], labels, reading), *sources[1:]], labels.targets
+    values = labels.values_like(sources[0].labels)
+    for at, match in _matches(labels, sources).items():
+        labels.refuse_conflicts(match)
+        source = with_unanswered(sources[at], labels, reading) if len(match) else sources[at]
+        # The data always gets a reader of labels, even an empty one, to give their dtype.
+        if len(match) or not at or source.labels:
+            rows = match.to_numpy(np.int64)
+            y = LabelOverlay(rows, values[match.index], len(source), source.labels)
+            sources[at] = replace(source, labels=y)
+    return sources, labels.targets
+
+
+def read_by_key(reading: ReadOptions, file: File, sources: list[Dataset]) -> LabelFile:
+    """The labels of a file, with their ids or row numbers."""
+    data, table = sources[0], label_table(file, _KEY_NAMES)
     keys = _key_positions(table, sources, reading)
     if not keys:
         raise UserError(
             f"{table.location} does not say which rows its labels are for. It needs a column "
             f"{ROW!r} with row numbers from 0. For ids, name the data's with {option('id')}."
         )
-    labels = LabelFile.read(
-        table, keys, reading, is_text=data.has_text_labels, is_dense=data.is_dense
+    assert data.stored
+    columns = {*data.decisions, *data.stored.names, *data.stored.beside}
+    return LabelFile.read(
+        table, keys, reading, is_text=data.has_text_labels, is_dense=data.is_dense, columns=columns
     )
-    values = labels.values_like(data.labels)
-    for at, match in _matches(labels, sources).items():
-        labels.refuse_conflicts(match)
-        source = sources[at]
-        # The data always gets a reader of labels, even an empty one, to give their dtype.
-        if len(match) or source is data or source.labels:
-            rows = match.to_numpy(np.int64)
-            y = LabelOverlay(rows, values[match.index], len(source), source.labels)
-            sources[at] = replace(source, labels=y)
-    return sources, labels.targets
 
 
 def _key_positions(table: Table, sources: list[Dataset], reading: ReadOptions) -> dict[str, int]:

@@ -3,16 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from dxnv.data.dataset import Dataset
 from dxnv.engine.labels import LabelFormat
 from dxnv.estimators.auto.estimator import narrow_as_dense
 from dxnv.estimators.base import Estimator
 from dxnv.estimators.suggestions import first_batch, random_batch
 from dxnv.estimators.wl.estimator import with_graph_features
-from dxnv.numerics.matrices import Array
 from dxnv.numerics.randomness import draw_seed
+from dxnv.numerics.survey.sampling import Sample
 
 
 @dataclass(eq=False, repr=False)
@@ -24,8 +22,8 @@ class FirstBatch(Estimator):
     def _as_rows(self, data: Dataset, *, reset: bool) -> Dataset:
         return narrow_as_dense(with_graph_features(self, data, reset=reset))
 
-    def rows_of(self, data: Dataset, n: int, *, is_random: bool) -> Array:
-        """The positions of `n` valid rows, which are spread out and away from any labels.
+    def rows_of(self, data: Dataset, n: int, *, is_random: bool) -> Sample:
+        """`n` valid rows, which are spread out and away from any labels.
 
         With `is_random`, they are a uniform random sample, which may include labelled rows.
         """
@@ -35,4 +33,4 @@ class FirstBatch(Estimator):
                 None if data.labels is None else LabelFormat(classes=data.has_text_labels)
             )
             batch = random_batch if is_random else first_batch
-            return np.asarray(batch(data.rows(label_format), n, draw_seed(rng)).numbers)
+            return batch(data.rows(label_format), n, draw_seed(rng))

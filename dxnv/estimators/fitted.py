@@ -16,6 +16,7 @@ from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
 from dxnv.data.opening import as_dataset
 from dxnv.data.references import steps_of
+from dxnv.data.unanswered import skipped_as_labelled
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.mapping import RowMap
 from dxnv.estimators.base import Estimator
@@ -122,7 +123,8 @@ class GraphPipeline(Pipeline):
         self, X: Any, n: int = 50, *, y: Any = None, goal: str = LEARN, label: Any = None
     ) -> Array:
         """The learner's `suggest`, for graphs. Invalid graphs are skipped."""
-        return np.asarray(self[-1].suggest(features_of(self, X), n, y=y, goal=goal, label=label))
+        data = features_of(self, skipped_as_labelled(as_dataset(X, like=self)))
+        return np.asarray(self[-1].suggest(data, n, y=y, goal=goal, label=label))
 
     @available_if(lambda pipeline: hasattr(pipeline[-1], "predict_interval"))
     def predict_interval(self, X: Any, level: float = 0.9) -> Any:

@@ -14,6 +14,7 @@ from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
 from dxnv.data.opening import as_dataset
 from dxnv.data.related import Relate, with_groups
+from dxnv.data.unanswered import skipped_as_labelled
 from dxnv.engine.labels import LabelFormat
 from dxnv.engine.mapping import map_rows, warn_of_imputed
 from dxnv.engine.memory import DataShape, MemoryEstimate
@@ -193,7 +194,7 @@ class Learner(KernelEstimator):
         rows : ndarray of int
             Positions in `X`, the most useful first.
         """
-        data = self._queries(X, y).alone
+        data = skipped_as_labelled(self._queries(X, y).alone)
         data = data if data.labels is None else self._labelled(data)
         sought = Goal.of(self.predictor_, goal, label)
         return np.asarray(suggested(self.fitted_, data, n, sought).numbers)

@@ -1,7 +1,7 @@
 """Reading a label file, matching its rows to the data's, and overlaying its labels on `y`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,9 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dxnv._messages import UserError, listed, listed_columns, matches, warn
-from dxnv.formats.columns.feature_encoding import BOOLEAN, Column
+from dxnv.formats.columns.arrow_types import kind_of
+from dxnv.formats.columns.feature_encoding import BOOLEAN, CATEGORY, Column
+from dxnv.formats.columns.label_marks import LabelMarks
 from dxnv.formats.columns.missing import Marks, as_labels
-from dxnv.formats.columns.numbers import Numbers, as_mask
+from dxnv.formats.columns.numbers import Numbers, as_mask, is_among
 from dxnv.formats.columns.roles import find_column
 from dxnv.formats.columns.target_columns import TargetColumns
 from dxnv.formats.columns.total_rows import Totals
@@ -31,8 +33,18 @@ ROW = "row"
 LABEL = "label"
 """The name of a label file's column of labels, where that is not the target's own."""
 
+CANNOT_TELL = "?"
+_CANNOT_TELL_WORDS = (
+    CANNOT_TELL,
+    "cannot tell",
+    "can't tell",
+    "can\N{RIGHT SINGLE QUOTATION MARK}t tell",
+)
+"""What stands in place of a label for a row that someone has looked at, and could not label."""
+
 DOUBT = "doubt"
-_MODEL_OUTPUT = re.compile(rf"(?i){DOUBT}_?|(prediction|probability)(_.*)?")
+REVIEWED = "reviewed"
+_MODEL_OUTPUT = re.compile(rf"(?i){DOUBT}_?|{REVIEWED}|(prediction|probability)(_.*)?")
 """The columns that dxnv writes beside the labels, to help whoever fills them in."""
 
 _LARGEST_ROW = 2**53
@@ -66,6 +78,15 @@ def without_point(ids: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(texts, r"^(-?\d+)\.0$", r"\1")
 
 
+def cannot_tell(cells: pa.Array, name: str, reading: ReadOptions) -> Array:
+    """A mask of those `cells` of the label column `name` that say "cannot tell"."""
+    if kind_of(cells.type) != CATEGORY:
+        return np.zeros(len(cells), bool)
+    texts = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    classes = LabelMarks.of(name, reading).reading.not_missing
+    return np.asarray(is_among(texts, _CANNOT_TELL_WORDS) & ~is_among(texts, classes))
+
+
 @dataclass(frozen=True)
 class LabelFile:
     """The rows of a label file that have a label, in memory.
@@ -73,6 +94,8 @@ class LabelFile:
     `keys` are the join columns: "id", "row" or a cube's coordinates. `key_names` are their names in
     the table. `values` is (n_labels,) or (n_labels, n_targets), and `lines` (n_labels,) has each
     label's row in the table. `place` names a label for a message, given its index.
+
+    `unanswered` has any other rows of the table. Its values are True for "cannot tell".
     """
 
     table: Table
@@ -82,6 +105,7 @@ class LabelFile:
     values: Array
     lines: Array
     place: Place
+    unanswered: "LabelFile | None" = None
 
     @classmethod
     def read(
@@ -92,12 +116,14 @@ class LabelFile:
         *,
         is_text: bool,
         is_dense: bool = True,
+        columns: Collection[str] = (),
     ) -> Self:
         """Read a table's labels, and its keys, which are at `key_positions`.
 
-        `is_text` and `is_dense` describe the data's labels and its features.
+        `is_text` and `is_dense` describe the data's labels and its features. The table may have
+        copies of some of its `columns`.
         """
-        positions = _label_positions(table, set(key_positions.values()), reading)
+        positions = _label_positions(table, set(key_positions.values()), reading, columns)
         names = [table.names[at] for at in positions]
         targets = TargetColumns(
             names, reading, is_text=is_text or any(matches(names, reading.text))
@@ -107,32 +133,47 @@ class LabelFile:
         wanted = sorted({*positions, *key_positions.values()})
         batches = [one for one in map(totals.without, table.batches(wanted, set())) if one.n_rows]
         totals.report()
+        is_unsure = np.zeros(0, bool)
         for batch in batches:
-            targets.add([batch.columns[at] for at in positions], batch.place)
+            cells = [batch.columns[at] for at in positions]
+            marks = [cannot_tell(*pair, reading) for pair in zip(cells, names, strict=True)]
+            mask = np.any(marks, axis=0)
+            others = pa.array(np.arange(batch.n_rows), mask=mask)
+            targets.add([one.take(others) if mask.any() else one for one in cells], batch.place)
+            is_unsure = np.r_[is_unsure, mask]
         targets.conclude(features_have_zeros=is_dense, is_label_file=True)
         values = targets.values()
-        if values is None:
-            raise UserError(f"{table.location} has no labels. Fill some in, or leave the file out.")
-        labelled = np.flatnonzero(~pd.isna(values).reshape(len(values), -1).all(axis=1))
+        values = np.full(len(is_unsure), np.nan) if values is None else values
+        is_blank = pd.isna(values).all(axis=tuple(range(1, values.ndim)))
         starts = np.cumsum([0, *(batch.n_rows for batch in batches)])
-
-        def place(label: int) -> str:
-            number = int(np.searchsorted(starts, labelled[label], side="right")) - 1
-            return batches[number].place(int(labelled[label] - starts[number]))
-
         keys = {
-            key: pa.concat_arrays([batch.columns[at] for batch in batches]).take(labelled)
+            key: pa.concat_arrays([batch.columns[at] for batch in batches] or [pa.nulls(0)])
             for key, at in key_positions.items()
         }
-        return cls(
-            table=table,
-            targets=names,
-            keys=keys,
-            key_names={key: table.names[at] for key, at in key_positions.items()},
-            values=values[labelled],
-            lines=labelled,
-            place=place,
-        )
+
+        def of_lines(lines: Array, values: Array) -> Self:
+            def place(label: int) -> str:
+                number = int(np.searchsorted(starts, lines[label], side="right")) - 1
+                return batches[number].place(int(lines[label] - starts[number]))
+
+            return cls(
+                table=table,
+                targets=names,
+                keys={key: column.take(lines) for key, column in keys.items()},
+                key_names={key: table.names[at] for key, at in key_positions.items()},
+                values=values[lines],
+                lines=lines,
+                place=place,
+            )
+
+        unanswered = of_lines(np.flatnonzero(is_blank), is_unsure) if is_blank.any() else None
+        return replace(of_lines(np.flatnonzero(~is_blank), values), unanswered=unanswered)
+
+    def refuse_unfilled(self) -> None:
+        if not (len(self.values) or (self.unanswered and self.unanswered.values.any())):
+            raise UserError(
+                f"{self.table.location} has no labels. Fill some in, or leave the file out."
+            )
 
     def values_like(self, y: Reader | None) -> Array:
         """The labels, with each class that the earlier labels `y` have written as they have it."""
@@ -212,8 +253,10 @@ def refuse_other_kind(new: Array | Reader, y: Reader | None, location: str) -> N
         )
 
 
-def _label_positions(table: Table, keys: set[int], reading: ReadOptions) -> list[int]:
-    """The positions of the label columns: the targets, or `label`, or the only other column."""
+def _label_positions(
+    table: Table, keys: set[int], reading: ReadOptions, columns: Collection[str]
+) -> list[int]:
+    """The positions of the targets, or `label`, or the only column not of the data's `columns`."""
     names = table.names
     found = [find_column(name, names, table.location) for name in reading.target]
     if found and all(found):
@@ -222,6 +265,7 @@ def _label_positions(table: Table, keys: set[int], reading: ReadOptions) -> list
         {at for at, name in enumerate(names) if name.lower() not in ("", ROW, "id")} - keys
     )
     others = [at for at in others if not _MODEL_OUTPUT.fullmatch(names[at])] or others
+    others = [at for at in others if names[at] not in columns] or others
     # If the user gave the target by name, and not by number, only `label` may replace it.
     is_named = not all(name.lstrip("-").isdigit() for name in reading.given().get("target", []))
     positions = matches([LABEL], names)[0] or ([] if is_named else others)
@@ -254,7 +298,7 @@ class LabelOverlay(Reader):
         self.dtype = values.dtype
         self.chunk_rows, self.classes = (base.chunk_rows, base.classes) if base else (1, None)
         if self.dtype.kind == "O":
-            classes = [*(self.classes or ()), *pd.unique(values)]
+            classes = [*(self.classes or ()), *pd.unique(values[pd.notna(values)])]
             if not _are_booleans(classes):
                 if base and (base.dtype.kind != "O" or _are_booleans(base.classes)):
                     self._earlier = MappedReader(_as_words, base)  # A word has joined them.

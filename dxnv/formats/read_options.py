@@ -28,7 +28,7 @@ NONE = "none"
 """`--groups none` says that rows are independent, and `--time none` that no column dates them."""
 
 OTHER_TABLES = {"groups": "evaluate", "keep": "predict"}
-"""The pipeline file's table for each option that is not in `[data]`."""
+"""The pipeline file's table for each option that is not in `[data]`. Others have `keep` too."""
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _REMEMBERED = (
@@ -39,8 +39,8 @@ _REMEMBERED = (
 
 def option(name: str) -> str:
     """How a message names an option, for the command line and for a pipeline."""
-    table = OTHER_TABLES.get(name, "data")
-    return f"--{name.replace('_', '-')} ({table}.{name})"
+    key = name if name == "keep" else f"{OTHER_TABLES.get(name, 'data')}.{name}"
+    return f"--{name.replace('_', '-')} ({key})"
 
 
 def listed(value: Any) -> list[Any]:
@@ -194,7 +194,5 @@ class ReadOptions:
 
     def for_other_data(self, *, is_labelled: bool = False) -> Self:
         """A copy for a second data set. Its options are inherited, so none is refused there."""
-        shared = replace(
-            self, labels=[], format=None, groups=None, keep=[], is_labelled=is_labelled
-        )
+        shared = replace(self, labels=[], format=None, groups=None, is_labelled=is_labelled)
         return replace(shared, inherited=shared.inherited | set(shared.given()))

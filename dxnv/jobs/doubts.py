@@ -13,7 +13,7 @@ from dxnv.formats.tables.table_export import write_table
 from dxnv.inference.label_doubt import MOST_REVIEWED, Doubter, Review, ReviewPass, class_evidence
 from dxnv.jobs.cross_validation import Scored
 from dxnv.jobs.predictions import table_columns
-from dxnv.jobs.row_tables import apart_from, identifiers_among, target_names
+from dxnv.jobs.row_tables import apart_from, identifiers_among, kept_among, target_names
 from dxnv.numerics.spellings import class_names
 from dxnv.storage.staging import Destination
 
@@ -21,17 +21,22 @@ _REVIEWED_ROW_BYTES = 32
 """A row's number, label, prediction and doubt."""
 
 
+def doubter_of(scored: Scored) -> Doubter:
+    """What gives the doubts of the `scored` rows, and of any others like them."""
+    assert scored.sample.y is not None
+    evidence = None
+    if scored.test_sets and scored.classes is not None:
+        evidence = class_evidence(scored.gathered.labelled, scored.classes)
+    return Doubter.of(scored.sample.y, scored.predictions, scored.classes, evidence)
+
+
 def _review_labels(learner: Learner, data: Dataset, scored: Scored) -> Review:
     """Rank the labelled rows by how much their held-out predictions contradict their labels.
 
     The sampled rows already have predictions. Any others take one more pass.
     """
-    sample, n_labelled = scored.sample, scored.gathered.n_labelled
+    sample, n_labelled, doubter = scored.sample, scored.gathered.n_labelled, doubter_of(scored)
     assert sample.y is not None
-    evidence = None
-    if scored.test_sets and scored.classes is not None:
-        evidence = class_evidence(scored.gathered.labelled, scored.classes)
-    doubter = Doubter.of(sample.y, scored.predictions, scored.classes, evidence)
     reviews = [doubter(sample.numbers, sample.y, scored.predictions)]
     if len(scored.gathered.labelled) < n_labelled:
         assert scored.model
@@ -57,8 +62,9 @@ def write_doubts(output: Destination, learner: Learner, data: Dataset, scored: S
         labels = labels.astype(np.int64)
     names = target_names(learner, sources[0].options.get("target"))
     names = [LABEL] if names[0] in columns and len(names) == 1 else names
-    columns |= dict(zip(names, labels.reshape(len(labels), -1).T, strict=True))
     found = table_columns({"prediction": review.predictions}, classes) | {DOUBT: review.doubts}
+    columns |= kept_among(sources, review.numbers, [*columns, *names, *found])
+    columns |= dict(zip(names, labels.reshape(len(labels), -1).T, strict=True))
     choices = {names[0]: classes} if classes else None
     write_table(output, columns | apart_from(names, found), choices)
 

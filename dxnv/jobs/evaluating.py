@@ -12,7 +12,7 @@ from dxnv.estimators.fitted import check_refittable, features_of, learner_of
 from dxnv.estimators.learners import Learner
 from dxnv.estimators.metrics import all_scores
 from dxnv.estimators.validation import checked_column
-from dxnv.formats.read_options import NONE, SCAFFOLD
+from dxnv.formats.read_options import NONE, SCAFFOLD, ReadOptions
 from dxnv.inference.scoring import Hits
 from dxnv.jobs.arguments import as_source, claimed, loaded, opened
 from dxnv.jobs.cross_validation import (
@@ -28,7 +28,7 @@ from dxnv.jobs.cross_validation import (
 from dxnv.jobs.doubts import check_identifiable, write_doubts
 from dxnv.jobs.evaluation import Evaluation, later_record
 from dxnv.jobs.label_layout import Layout, check_blocks
-from dxnv.jobs.row_tables import claim_table
+from dxnv.jobs.row_tables import check_kept, claim_table
 from dxnv.jobs.score_weights import weighted
 from dxnv.jobs.seen_rows import Seen, seen_rows, with_fitted_groups
 from dxnv.numerics.matrices import Array
@@ -50,6 +50,7 @@ def evaluate(
     blocks: float | None = None,
     time: str | None = None,
     output: Any = None,
+    keep: str | list[str] | None = None,
     overwrite: bool = False,
 ) -> Evaluation:
     """Score a model on the labelled rows that are new to it, or else cross-validate its settings.
@@ -74,6 +75,8 @@ def evaluate(
         The column that dates the rows, or "none". By default the model's, or the first date.
     output : path or URL, optional
         A .csv, .xlsx or .parquet for the scored labels, the most doubtful first.
+    keep : str or list of str, optional
+        Columns of the data to copy to that table.
     overwrite : bool, default=False
 
     Returns
@@ -86,6 +89,7 @@ def evaluate(
         raise UserError(f"folds must be a whole number of at least 2, not {folds!r}.")
     if not isinstance(time, str | None):
         raise UserError(f"time must be the name of a column, not a {type(time).__name__}.")
+    check_kept(keep, output)
     source = as_source(data)
     destination = output and claimed(claim_table, output, model, source, overwrite)
     model = loaded(model)
@@ -100,6 +104,7 @@ def evaluate(
         needs_labels=True,
         check=lambda described: check_blocks(blocks, described, has_groups=has_groups),
         groups=name if has_groups else None,
+        keep=ReadOptions.of({"keep": keep}).keep,
     ) as dataset:
         dataset = _dated(features_of(model, _grouped(dataset, groups, learner)), time, learner)
         if destination:

@@ -1,7 +1,7 @@
 """What the tables of chosen rows share: suggestions, top predictions and doubtful labels."""
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from dxnv.formats.geo_files import has_geo
 from dxnv.formats.grids.gridded import GriddedSource
 from dxnv.formats.grids.points import DEGREES
 from dxnv.formats.label_files import LABEL, ROW
+from dxnv.formats.read_options import option
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES
 from dxnv.inference.predictors import Predictor, Regression
 from dxnv.inference.shortlist import Goal
@@ -65,6 +66,32 @@ def identifiers_among(sources: Sequence[Dataset], numbers: Array) -> Columns:
         if "O" in (part.dtype.kind for part in parts):  # One set's ids may all be whole numbers.
             parts = [part.astype(str) for part in parts]
         columns[name] = np.concatenate(parts)[order]
+    return columns
+
+
+def check_kept(keep: Any, output: Any) -> None:
+    if keep and not output:
+        raise UserError(f"{option('keep')} names columns for a table. Name its file with --output.")
+
+
+def kept_among(sources: Sequence[Dataset], numbers: Array, taken: Collection[str]) -> Columns:
+    """The `--keep` columns of these rows, which are empty in a second set that lacks them.
+
+    One is renamed if its name is `taken`, or if it would be read back as the labels or their key.
+    """
+    data, *others = sources
+    reserved = {name.lower() for name in (*taken, ROW, "id", LABEL)}
+    is_other, columns = numbers >= len(data), {}
+    for name, reader in data.kept.items():
+        if name == "id" == data.options.get("id"):
+            continue
+        values = reader.take(numbers[~is_other])
+        if is_other.any():
+            own, values = values, np.full(len(numbers), "", object)
+            values[~is_other] = own.astype(str)
+            if second := others[0].kept.get(name):
+                values[is_other] = second.take(numbers[is_other] - len(data)).astype(str)
+        columns[f"{name}_" if name.lower() in reserved else name] = values
     return columns
 
 

@@ -8,10 +8,12 @@ import numpy as np
 from dxnv._messages import UserError
 from dxnv.data.dataset import Dataset
 from dxnv.data.inputs import Input
+from dxnv.data.unanswered import skipped_as_labelled
 from dxnv.estimators.first_batch import FirstBatch
 from dxnv.estimators.fitted import features_of, learner_of
 from dxnv.estimators.suggestions import suggested
 from dxnv.formats.label_files import LABEL
+from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.table_export import write_table
 from dxnv.inference.shortlist import LEARN, Goal
 from dxnv.jobs.arguments import as_rows, as_source, claimed, loaded, opened
@@ -19,12 +21,14 @@ from dxnv.jobs.predictions import classes_of
 from dxnv.jobs.row_tables import (
     Columns,
     apart_from,
+    check_kept,
     claim_table,
     identifiers,
+    kept_among,
     ranking_column,
     target_names,
 )
-from dxnv.numerics.matrices import Array
+from dxnv.numerics.matrices import Array, Matrix
 from dxnv.storage.locations import is_path
 from dxnv.storage.stores import is_store, kind_of
 
@@ -34,9 +38,13 @@ RANDOM = "random"
 
 @dataclass(frozen=True)
 class Suggestions:
-    """Suggested `rows`, by their positions and as a `table`, which is written at any `path`."""
+    """Suggested `rows`, by their positions and as a `table`, which is written at any `path`.
+
+    `X` has their features, as a learner takes them.
+    """
 
     rows: Array
+    X: Matrix
     table: Columns
     path: str | None
 
@@ -49,13 +57,14 @@ def suggest(
     goal: str = LEARN,
     label: Any = None,
     output: Any = None,
+    keep: str | list[str] | None = None,
     overwrite: bool = False,
     random_state: Any = None,
 ) -> Array:
     """Choose the rows to label next, as `dxnv suggest` does. It reads the data once.
 
     Without a model they are spread over all the data, small clusters included. Rows that have a
-    label or no data are skipped.
+    label or no data are skipped, and so are those that a label file left unanswered.
 
     Parameters
     ----------
@@ -67,6 +76,8 @@ def suggest(
         As for a model's `suggest`. Without a model, "random" draws a sample for `estimate`.
     output : path or URL, optional
         A .csv, .xlsx or .parquet for the table to fill in, with the rows' ids or coordinates.
+    keep : str or list of str, optional
+        Columns of the data to copy to that table.
     overwrite : bool, default=False
     random_state : int, generator or None, default=None
         Only without a model. With an integer, the rows do not depend on chunks or workers. None
@@ -86,7 +97,8 @@ def suggest(
     >>> bool(dxnv.suggest(X, 10, random_state=0).min() < 15)
     True
     """
-    options = {"goal": goal, "label": label, "random_state": random_state}
+    check_kept(keep, output)
+    options = {"goal": goal, "label": label, "keep": keep, "random_state": random_state}
     return suggestions(X, n, model=model, output=output, overwrite=overwrite, **options).rows
 
 
@@ -105,10 +117,11 @@ def suggestions(
     X: Any,
     n: int,
     *,
-    model: Any,
-    goal: str,
-    label: Any,
-    output: Any,
+    model: Any = None,
+    goal: str = LEARN,
+    label: Any = None,
+    output: Any = None,
+    keep: str | list[str] | None = None,
     overwrite: bool = False,
     random_state: Any = None,
 ) -> Suggestions:
@@ -130,27 +143,28 @@ def suggestions(
         random_state = 0
     learner = None if model is None else learner_of(model)
     sought = learner and Goal.of(learner.predictor_, goal, label)
-    with opened(data, model) as dataset:
-        dataset, values = dataset.alone, {}
+    with opened(data, model, keep=ReadOptions.of({"keep": keep}).keep) as dataset:
+        candidates, values = skipped_as_labelled(dataset.alone), {}
         if learner is None:
-            rows = FirstBatch(random_state).rows_of(dataset, n, is_random=goal == RANDOM)
+            chosen = FirstBatch(random_state).rows_of(candidates, n, is_random=goal == RANDOM)
             names = dataset.options.get("target") or [LABEL]
             classes = getattr(dataset.labels, "classes", None)
         else:
-            chosen = suggested(learner.fitted_, features_of(model, dataset), n, sought)
-            rows, names = np.asarray(chosen.numbers), target_names(learner)
-            classes = classes_of(learner.predictor_)
+            chosen = suggested(learner.fitted_, features_of(model, candidates), n, sought)
+            names, classes = target_names(learner), classes_of(learner.predictor_)
             if sought:
                 values = ranking_column(learner.predictor_, sought, chosen.keys)
+        rows = np.asarray(chosen.numbers)
         table = _to_fill_in(dataset, rows, apart_from(names, values), names)
     if destination:
         write_table(destination, table, {list(table)[-1]: classes} if classes else None)
-    return Suggestions(rows, table, destination.location if destination else None)
+    return Suggestions(rows, chosen.X, table, destination.location if destination else None)
 
 
 def _to_fill_in(data: Dataset, rows: Array, values: Columns, targets: list[str]) -> Columns:
     """The table of these `rows` and their `values`, with an empty column for each target."""
-    columns = identifiers(data, rows) | values
+    columns = identifiers(data, rows)
+    columns |= kept_among([data], rows, [*columns, *values, *targets]) | values
     return columns | {
         LABEL if name in columns else name: np.ma.masked_all(len(rows)) for name in targets
     }

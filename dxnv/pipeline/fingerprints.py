@@ -37,7 +37,7 @@ class Fingerprints:
         paths = self.sources.paths
         return {
             role: fingerprint_of(
-                settings, has_label_files, self.inputs[paths[role]], *self._kept_columns(role)
+                settings, has_label_files, self.inputs[paths[role]], *self.sources.kept(role)
             )
             for role in self.sources.imported
         }
@@ -47,7 +47,7 @@ class Fingerprints:
         has_label_files = bool(self.spec.data.labels)
         contents = {role: self.inputs.listed[path] for role, path in sources.paths.items()}
         contents_read = [contents.get(role) for role in sources.staged]  # None for a made set.
-        kept = self._kept_columns(sources.predicted)
+        kept = [name for role in sources.imported for name in sources.kept(role)]
         return fingerprint_of(self._data_settings(), has_label_files, contents_read, *kept)
 
     def fit(self) -> str:
@@ -64,11 +64,6 @@ class Fingerprints:
     def suggest(self) -> str:
         rows = self.spec.predict.path and self.inputs[self.spec.predict.path]
         return fingerprint_of(self.fit(), rows, self._settings("suggest"))
-
-    def _kept_columns(self, role: str) -> list[str]:
-        """The `predict.keep` columns, if this set is both imported and predicted."""
-        is_kept = role == self.sources.predicted and role in self.sources.imported
-        return self.spec.predict.keep if is_kept else []
 
     def _settings(self, table: str) -> dict[str, Any] | None:
         """A table's non-default keys, or None. Paths are replaced by their content's hash."""

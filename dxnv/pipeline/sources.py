@@ -64,7 +64,24 @@ class Sources:
             reading = reading.for_other_data(is_labelled=role == TEST)
         if not self.spec.model:
             reading = reading.allowing_absent("target")  # It names the column to fill in.
-        return replace(reading, keep=self.spec.predict.keep) if role == self.predicted else reading
+        return replace(reading, keep=self.kept(role))
+
+    def kept(self, role: str) -> list[str]:
+        """The columns of a set that any stage copies to its output."""
+        spec, names = self.spec, []
+        if role == self.predicted:
+            names += [*spec.predict.keep, *(spec.suggest.keep if spec.suggest else ())]
+        if role == (TEST if TEST in self.paths else DATA):
+            names += spec.evaluate.keep
+        return list(dict.fromkeys(names))
+
+    def keeping(self, data: Dataset, role: str, names: list[str]) -> Dataset:
+        """The opened set with only these of its `kept` columns."""
+        if names == self.kept(role):
+            return data
+        given = self._input(role)
+        given = replace(given, options=replace(given.options, keep=names))
+        return replace(data, kept=given.open(self._location(role)).kept if names else {})
 
     @property
     def predicted(self) -> str:
@@ -191,9 +208,8 @@ class Sources:
                 stores[role].with_labels()
         if DATA in files and self.spec.model:
             self.inputs[DATA].with_labels()
-        if predicted := self.inputs.get(self.predicted):
-            kept = ReadOptions(keep=self.spec.predict.keep)
-            checked_options(kept, [predicted.description], has_files=False)
+        for role, given in self.inputs.items():
+            checked_options(ReadOptions(keep=self.kept(role)), [given.description], has_files=False)
         self._check_columns(stores, files)
         folds = self.spec.evaluate
         has_groups = folds.groups not in (None, NONE)

@@ -224,8 +224,11 @@ class Evaluate(_Table):
     time: str | None = None
     path: Location | None = None
     output: TableName | None = None
+    keep: Names = Field(default=[])
 
     def check(self) -> None:
+        if self.keep and not self.output:
+            raise UserError("keep names columns for a table. Name its file with output.")
         if self.path and self.asks_for_folds:
             raise UserError("Give either a test set's path, or folds and blocks.")
 
@@ -275,6 +278,7 @@ class Suggest(_table_with_class()):  # type: ignore[misc]
     n: int = 50
     goal: str = LEARN
     output: TableName = "suggestions.csv"
+    keep: Names = Field(default=[])
 
     def check(self) -> None:
         if self.goal == RANDOM:

@@ -307,7 +307,7 @@ class Plan:
         try:
             evaluation = evaluate(
                 model,
-                test or training,
+                self.sources.keeping(test or training, TEST if test else DATA, options.keep),
                 folds=None if test else options.folds or DEFAULT_FOLDS,
                 time=options.time,
                 blocks=options.blocks,
@@ -334,10 +334,8 @@ class Plan:
 
     def _predict(self, fingerprint: str, obsolete: list[str]) -> None:
         """Write all the predictions or only the top rows, and remove the `obsolete` outputs."""
-        data, options = (
-            self._rows_to_predict(),
-            self.spec.predict.model_dump(exclude={"path", "keep"}),
-        )
+        data = self._rows_to_predict(self.spec.predict.keep)
+        options = self.spec.predict.model_dump(exclude={"path", "keep"})
         output = self.output(TOP) if options["top"] else self._resumed_output(fingerprint)
         predict(self.folder.file(MODEL), data, output, label=options.pop("class"), **options)
         for name in obsolete:
@@ -354,16 +352,16 @@ class Plan:
 
     def _map(self, name: str) -> None:
         predictions = self.folder.file(PREDICTIONS)
-        grid = self._rows_to_predict().gridded
+        grid = self._rows_to_predict([]).gridded
         assert grid
         map_from_store(predictions, grid, self.output(name))
 
     def _suggest(self) -> None:
-        options, data = self.spec.suggest, self._rows_to_predict()
+        options = self.spec.suggest
         assert options
         has_model = self.spec.model and options.goal != RANDOM
         suggest(
-            data,
+            self._rows_to_predict(options.keep),
             options.n,
             model=self.folder.file(MODEL) if has_model else None,
             goal=options.goal,
@@ -390,6 +388,7 @@ class Plan:
         )
         write_atomically(folder.file(REPORT), page.encode(errors="replace"))
 
-    def _rows_to_predict(self) -> Dataset:
-        self.sources.training()  # The data is opened first, so that another set is read like it.
-        return self.sources.open(self.sources.predicted)
+    def _rows_to_predict(self, kept: list[str]) -> Dataset:
+        sources = self.sources
+        sources.training()  # The data is opened first, so that another set is read like it.
+        return sources.keeping(sources.open(sources.predicted), sources.predicted, kept)
