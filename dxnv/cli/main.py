@@ -14,7 +14,7 @@ from typer.core import TyperCommand
 
 from dxnv._messages import UserError
 from dxnv._version import __version__
-from dxnv.cli import data_commands, model_commands, run_commands
+from dxnv.cli import data_commands, label_command, model_commands, run_commands
 from dxnv.cli.display import ignoring_closed_streams, showing_notices, showing_warnings, tell
 from dxnv.storage.credentials import without_secrets
 from dxnv.storage.errors import OWN_FAULT, USER_ERRORS, rewording_errors
@@ -77,6 +77,7 @@ for _command in (
     model_commands.predict,
     model_commands.evaluate,
     model_commands.suggest,
+    label_command.label,
     model_commands.estimate,
     data_commands.inspect,
     run_commands.run,

@@ -142,7 +142,7 @@ class Input:
         return own + (self._second.n_bytes if self._second else 0)
 
     @cached_property
-    def _label_options(self) -> ReadOptions:
+    def label_options(self) -> ReadOptions:
         """The options for the label files. Any option that applies to nothing is refused."""
         sources = [one.description for one in (self, self._second) if one]
         has_model = self.reference is not None
@@ -177,7 +177,7 @@ class Input:
 
     def check_options(self) -> None:
         """Refuse an option that applies to none of its files."""
-        _ = self._label_options
+        _ = self.label_options
 
     @contextmanager
     def opened(self) -> Iterator[Dataset]:
@@ -193,7 +193,7 @@ class Input:
         if self._second:
             like = self.reference or sets[0].reference
             sets.append(replace(self._second, reference=like, scratch=self.scratch)._opened(stack))
-        data, *others = with_label_files(sets, self._label_options, classes=self.has_classes)
+        data, *others = with_label_files(sets, self.label_options, classes=self.has_classes)
         return replace(data, unlabelled=others[0] if others else None)
 
     def _opened(self, stack: ExitStack) -> Dataset:

@@ -4,7 +4,7 @@ A *match* is a Series of a source's rows, indexed by the positions of their labe
 Labels for a cube or a raster are joined by `grid_labels.py`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -90,6 +90,21 @@ def with_label_files(
             message = missing_column_message(sources[0].name, name, known)
             raise UserError(f"{message} It was named by {option('text')}.")
     return sources
+
+
+def with_row_labels(
+    data: Dataset, reading: ReadOptions, target: str, labels: Mapping[int, str]
+) -> Dataset:
+    """`data` with `labels` by row number, as a file's column `target` would give them."""
+    if not any(labels.values()):
+        return data
+    reading = reading.inheriting(kept_words(data.labels.classes if data.labels else None))
+    reading = replace(reading, target=[target], labels=[], id=None)
+    frame = pd.DataFrame({ROW: list(labels), target: list(labels.values())})
+    (data,), _ = _join_by_key(
+        reading, HeldLabels(frame, "the labels", None).as_file(reading), [data]
+    )
+    return replace(data, options={"target": [target]} | data.options)
 
 
 def _join_held(

@@ -42,8 +42,16 @@ _EXPLORING_SHARE = 1 / 3
 """The share of a classifier's batch that is chosen far from all labels, to find new classes."""
 _USUAL_NOISE = 0.1
 """The noise-to-signal variance ratio that `suggest` assumes if the method fitted none."""
-_NONE_LEFT = "Every row already has a label, so there is none to suggest."
-_NO_DATA = "No row has any data."
+
+
+class NoneLeftError(UserError):
+    """No row is left to suggest."""
+
+
+def _none_left(n_labelled: int) -> UserError:
+    if n_labelled:
+        return NoneLeftError("Every row already has a label, so there is none to suggest.")
+    return UserError("No row has any data.")
 
 
 def _gathering(rows: Rows, count: int, seed: int) -> tuple[GatherPass, MemoryEstimate]:
@@ -100,7 +108,7 @@ def first_batch(rows: Rows, n: Any, seed: int) -> Sample:
     rows.check_memory(memory)
     gathered = rows.reduce(gathering, "Sampling rows", memory.result)  # the one pass
     if not len(gathered.unlabelled):
-        raise UserError(_NONE_LEFT if gathered.n_labelled else _NO_DATA)
+        raise _none_left(gathered.n_labelled)
     nothing = gathered.unlabelled.X[:0]
     skipped = fingerprints(nothing)
     batch = _spread(gathered, count, seed, coverage=None, taken=nothing, skipped=skipped)
@@ -223,9 +231,9 @@ def _unlabelled(
     if len(found.rows):
         return found
     if not found.n_unlabelled:
-        raise UserError(_NONE_LEFT if found.n_labelled else _NO_DATA)
+        raise _none_left(found.n_labelled)
     if found.n_labelled < fitted.n_labelled:
-        raise UserError(
+        raise NoneLeftError(
             "Every row has a label, or the same features as a labelled row that the model was "
             "fitted to. To have such copies suggested, give all the labels, as y= or --labels."
         )

@@ -34,7 +34,7 @@ LABEL = "label"
 """The name of a label file's column of labels, where that is not the target's own."""
 
 CANNOT_TELL = "?"
-_CANNOT_TELL_WORDS = (
+CANNOT_TELL_WORDS = (
     CANNOT_TELL,
     "cannot tell",
     "can't tell",
@@ -84,7 +84,7 @@ def cannot_tell(cells: pa.Array, name: str, reading: ReadOptions) -> Array:
         return np.zeros(len(cells), bool)
     texts = pc.utf8_trim_whitespace(cells.cast(pa.string()))
     classes = LabelMarks.of(name, reading).reading.not_missing
-    return np.asarray(is_among(texts, _CANNOT_TELL_WORDS) & ~is_among(texts, classes))
+    return np.asarray(is_among(texts, CANNOT_TELL_WORDS) & ~is_among(texts, classes))
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ class LabelFile:
             for key, at in key_positions.items()
         }
 
-        def of_lines(lines: Array, values: Array) -> Self:
+        def of_lines(lines: Array, values: Array) -> Any:
             def place(label: int) -> str:
                 number = int(np.searchsorted(starts, lines[label], side="right")) - 1
                 return batches[number].place(int(lines[label] - starts[number]))

@@ -66,8 +66,9 @@ def fit(
     *,
     features: Mapping[str, Any],
     overwrite: bool = False,
+    attributes: Mapping[str, Any] | None = None,
 ) -> SavedModel:
-    """Fit `learner`, and save the model to `out`.
+    """Fit `learner`, and save the model to `out`, with any further `attributes` for its store.
 
     For graphs the model is a `Pipeline`, whose first step has the parameters `features`.
     """
@@ -79,6 +80,6 @@ def fit(
         step = graph_step_for(dataset, features)
         model = pipeline_of([("features", step), ("learner", learner)]) if step else learner
         learner.fit(step.transform(dataset) if step else dataset)
-        write_model(model, output)
+        write_model(model, output, attributes)
     is_imported = isinstance(data, Input) and data.files
     return SavedModel(model, output.location, dataset.decisions if is_imported else {})

@@ -80,11 +80,13 @@ def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:
     write_model(model, Destination.claim(path, "model", overwrite=overwrite))
 
 
-def write_model(model: FittedModel, output: Destination) -> None:
+def write_model(
+    model: FittedModel, output: Destination, attributes: Mapping[str, Any] | None = None
+) -> None:
     """Save `model` to a destination that has already been claimed."""
     checkpoint()
     with writing(output) as store:
-        store.attributes.update(_record(model, "", store))
+        store.attributes.update({**(attributes or {}), **_record(model, "", store)})
 
 
 def _record(model: FittedModel, prefix: str, store: StoreWriter) -> dict[str, Any]:

@@ -73,7 +73,8 @@ def _entries(labels: LabelFile, data: Dataset, reading: ReadOptions) -> pd.DataF
     if not is_placed.all() or clashes.any():
         fault = "has several labels for one pixel"
         if not is_placed.all():
-            fault = f"has labels that are not of {data.name}, as on {labels.place(int(is_placed.argmin()))}"
+            place = labels.place(int(is_placed.argmin()))
+            fault = f"has labels that are not of {data.name}, as on {place}"
         raise UserError(
             f"{labels.table.location} {fault}, so the page cannot rewrite it. Give it with "
             "--labels, and name a new file for the page's labels."
@@ -89,7 +90,11 @@ def _other_cells(labels: LabelFile, replaced: set[str]) -> list[Line]:
     table, totals = labels.table, Totals(labels.table)
     others = {at: name for at, name in enumerate(table.names) if name not in replaced}
     # Totals are looked for in the same columns as before, so that the lines are the same.
-    read = [at for at, name in enumerate(table.names) if name in {*labels.targets, *labels.key_names.values()}]
+    read = [
+        at
+        for at, name in enumerate(table.names)
+        if name in {*labels.targets, *labels.key_names.values()}
+    ]
     lines: list[Line] = []
     for batch in table.batches(range(len(table.names)), set()):
         numbered = {at: batch.columns[at] for at in read}

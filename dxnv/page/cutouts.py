@@ -38,7 +38,9 @@ class Bands:
 
     def scaled(self, values: Array) -> Array:
         """`values` (..., n_bands) with each band's usual range as 0 to 1."""
-        return np.asarray((values - self.low) / np.where(self.high > self.low, self.high - self.low, 1))
+        return np.asarray(
+            (values - self.low) / np.where(self.high > self.low, self.high - self.low, 1)
+        )
 
     def profile(self, values: Array) -> dict[str, Any]:
         """The curves to draw for one row's `values`, as JSON."""

@@ -11,7 +11,7 @@ from dxnv._messages import UserError
 from dxnv.formats.label_files import CANNOT_TELL, REVIEWED
 from dxnv.page.cards import CUTOUT, Card
 from dxnv.page.entries import CLASSES, NUMBERS, is_label, kind_of_labels
-from dxnv.page.exchange import REVIEW, SAMPLE, TEACH, Change, Choice, Offer, Setup
+from dxnv.page.exchange import MODES, REVIEW, SAMPLE, TEACH, Change, Choice, Offer, Setup
 from dxnv.page.label_book import Line
 
 _SHOWN_AHEAD = 4
@@ -30,12 +30,12 @@ class _Step:
 
 @dataclass
 class Desk:
-    """`tell` passes a message to the trainer. `shown` has every card that a browser was given."""
+    """`tell` passes a message to the trainer."""
 
     setup: Setup
     tell: Callable[[Change | Choice], Any]
     offer: Offer = field(default_factory=Offer)
-    shown: dict[int, Card] = field(default_factory=dict)
+    _shown: dict[tuple[str, int], Card] = field(default_factory=dict)
     _steps: list[_Step] = field(default_factory=list)
     _chosen_kind: str | None = None
     _classes: dict[str, None] = field(default_factory=dict)
@@ -44,9 +44,13 @@ class Desk:
         """Take new results. The items that a browser already has stay first in line."""
         for mode in {TEACH, SAMPLE} & news.keys():
             fresh = {card.row: card for card in news[mode]}
-            ahead = {one.row: one for one in self._next(mode) if one.row in self.shown}
+            ahead = {one.row: one for one in self._next(mode) if (mode, one.row) in self._shown}
             news[mode] = list((ahead | fresh).values())
         self.offer = replace(self.offer, **news)
+
+    def shown_card(self, row: int) -> Card | None:
+        """The row's card, if a browser has been given it."""
+        return next(filter(None, (self._shown.get((mode, row)) for mode in MODES)), None)
 
     def _is_open(self, mode: str, card: Card) -> bool:
         book = self.setup.books[mode]
@@ -56,7 +60,9 @@ class Desk:
         return not book.label_of(card.row)
 
     def _next(self, mode: str, most: int | None = _SHOWN_AHEAD) -> list[Card]:
-        return [*islice((one for one in getattr(self.offer, mode) if self._is_open(mode, one)), most)]
+        return [
+            *islice((one for one in getattr(self.offer, mode) if self._is_open(mode, one)), most)
+        ]
 
     def _counts(self, mode: str) -> Counter[str]:
         counts = Counter(filter(is_label, self.setup.books[mode].labels.values()))
@@ -82,7 +88,7 @@ class Desk:
     def answer(self, mode: str, row: int, entry: str) -> dict[str, Any]:
         """Save an item's label. Returns that, with the number of the step for `undo`."""
         book, known = self.setup.books[mode], self._known()
-        card = self.shown.get(row)
+        card = self._shown.get((mode, row))
         if card is None:
             raise UserError("That item was never shown. Reload the page.")
         beside = [text for at, text in book.labels.items() if at != row and is_label(text)]
@@ -118,14 +124,15 @@ class Desk:
         """All that the page shows in a mode, as JSON."""
         setup, offer, book = self.setup, self.offer, self.setup.books[mode]
         cards, known, counts = self._next(mode), self._known(), self._counts(mode)
-        self.shown |= {card.row: card for card in cards}
+        self._shown |= {(mode, card.row): card for card in cards}
         evident = self._evident_kind(known)
         kind = evident or self._chosen_kind
         return {
             "mode": mode,
             "data": basename(setup.name),
             "rows": setup.n_rows,
-            "file": basename(book.location),
+            "file": book.name,
+            "original": book.original and basename(book.original),
             "model": setup.model and basename(setup.model),
             "estimate_command": setup.estimate_command,
             "kind": kind,

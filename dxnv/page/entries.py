@@ -63,7 +63,9 @@ class EntryRules:
             return CANNOT_TELL
         if not text:
             raise UserError("Type a label first.")
-        if len(text) > _LONGEST_CLASS or any(unicodedata.category(one) in ("Cc", "Cs") for one in text):
+        if len(text) > _LONGEST_CLASS or any(
+            unicodedata.category(one) in ("Cc", "Cs") for one in text
+        ):
             raise UserError(f"A label is one line of up to {_LONGEST_CLASS} ordinary characters.")
         if not self.is_text and (kind != CLASSES or kind_of_labels(classes) is None):
             text = _as_number(text, is_required=kind == NUMBERS)

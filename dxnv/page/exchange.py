@@ -10,6 +10,9 @@ from dxnv.page.label_book import LabelBook, Line
 
 TEACH, REVIEW, SAMPLE = MODES = "teach", "review", "sample"
 
+LABELS_KEY = "labelled_in"
+"""The attribute of a saved model that names the page's label file."""
+
 
 @dataclass(frozen=True)
 class Setup:

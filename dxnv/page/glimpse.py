@@ -32,7 +32,10 @@ def glimpse_of(data: Dataset) -> tuple[Dataset, Array]:
     starts = np.unique(starts[((np.arange(_N_PLACES) + 0.5) / _N_PLACES * len(starts)).astype(int)])
     stops = np.minimum(starts + size, [*starts[1:], len(data)])
     step = max(size // _ROWS_PER_PLACE, 1)
-    spans = [slice(start, stop, step) for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
+    spans = [
+        slice(start, stop, step)
+        for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)
+    ]
     numbers = np.r_[tuple(spans)]
     y = stack([data.labels[span] for span in spans]) if data.labels else None
     if isinstance(data.X, Graphs):

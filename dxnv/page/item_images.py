@@ -40,12 +40,16 @@ def picture(name: str, folders: Sequence[str]) -> Encoded:
     A file is sent only if it holds a picture, whatever its name.
     """
     if is_url(name):
-        raise UserError(f"{name} is not on this machine, and the page loads nothing from the network.")
+        raise UserError(
+            f"{name} is not on this machine, and the page loads nothing from the network."
+        )
     spellings = dict.fromkeys([name, name.replace("\\", "/")])  # The table may be from Windows.
     paths = [Path(folder, one) for folder in folders for one in spellings]
     path = next(filter(Path.is_file, paths), None)
     if path is None:
-        places = "" if Path(name).is_absolute() else f" It was looked for in {' and '.join(folders)}."
+        places = (
+            "" if Path(name).is_absolute() else f" It was looked for in {' and '.join(folders)}."
+        )
         raise UserError(f"The picture {name} is missing.{places}")
     try:
         with Image.open(path, formats=(*_BROWSER_FORMATS, "TIFF")) as image:

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from dxnv.data.dataset import Dataset
 from dxnv.data.inputs import Input
-from dxnv.formats.columns.column_reader import infer_kind
 from dxnv.formats.columns.arrow_types import kind_of
+from dxnv.formats.columns.column_reader import infer_kind
 from dxnv.formats.columns.feature_encoding import CATEGORY, Encoding
 from dxnv.formats.columns.roles import Roles
 from dxnv.formats.columns.text_columns import Texts
@@ -32,7 +32,7 @@ _MOST_PROFILED = 4096
 
 
 def shown_columns(given: Input, named: list[str]) -> list[str]:
-    """Any molecules, with the `named` columns or else those of text. A target is never among these."""
+    """Any molecules, with the `named` columns, or else all those of text but the target."""
     source = given.description
     smiles = source.remembered.get("smiles")
     molecules = [smiles] if smiles in (*source.names, *source.beside) else []
@@ -85,7 +85,11 @@ class ItemReader:
         """Whether features are drawn: for a grid, or if there is nothing else to show."""
         data = self.data
         is_bare = not (data.kept or self._lists_features)
-        return data.is_dense and 1 < data.X.shape[1] <= _MOST_PROFILED and bool(data.gridded or is_bare)
+        return (
+            data.is_dense
+            and 1 < data.X.shape[1] <= _MOST_PROFILED
+            and bool(data.gridded or is_bare)
+        )
 
     def cards(self, rows: Array, X: Matrix) -> list[Card]:
         """The cards of these `rows`, whose features are `X`."""

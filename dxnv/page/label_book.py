@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass, field
+from os.path import basename
 from typing import Any
 
 from dxnv._messages import UserError
@@ -34,6 +35,8 @@ class LabelBook:
         The file's name for the column of ids.
     content
         The file as it was last read or written, or None if there was none.
+    original
+        Where a copy of the file was kept before its first change, if someone else had written it.
     """
 
     location: str
@@ -42,6 +45,11 @@ class LabelBook:
     id_name: str = "id"
     lines: dict[int, Line] = field(default_factory=dict)
     content: bytes | None = None
+    original: str | None = None
+
+    @property
+    def name(self) -> str:
+        return basename(self.location)
 
     @property
     def labels(self) -> dict[int, str]:
@@ -90,7 +98,8 @@ class LabelBook:
         make_folder(parent(self.location))
         if self.content and not edits.is_protected(self.location, self.content):
             # Someone else wrote it, with a layout or with formats that are about to be lost.
-            write_atomically(kept_name(self.location), self.content, like=self.location)
+            self.original = kept_name(self.location)
+            write_atomically(self.original, self.content, like=self.location, is_durable=True)
         content = table.getvalue()
         write_atomically(self.location, content, is_durable=True)
         self.content = content

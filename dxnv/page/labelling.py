@@ -26,19 +26,18 @@ from dxnv.formats.columns.missing import kept_words
 from dxnv.formats.label_files import CANNOT_TELL, LABEL
 from dxnv.formats.read_options import option
 from dxnv.formats.tables.table_export import TABLE_SUFFIXES
+from dxnv.numerics.targets import MOST_CLASSES
 from dxnv.page.book_reading import open_book
 from dxnv.page.cutouts import Scene
-from dxnv.page.entries import CLASSES, NUMBERS, EntryRules, as_text, is_label, kind_of_labels
-from dxnv.page.exchange import REVIEW, SAMPLE, TEACH, Setup
+from dxnv.page.entries import CLASSES, NUMBERS, EntryRules, as_text, is_label
+from dxnv.page.exchange import LABELS_KEY, REVIEW, SAMPLE, TEACH, Setup
 from dxnv.page.item_reading import ItemReader, shown_columns
 from dxnv.page.server import Keys, serve
-from dxnv.numerics.targets import MOST_CLASSES
-from dxnv.storage.locations import absolute, exists, is_file, parent, writable
+from dxnv.storage.locations import absolute, exists, is_file, parent, remove, writable
 from dxnv.storage.staging import Destination, check_writable, refuse_overlap
 from dxnv.storage.stores import is_store, open_node
 from dxnv.storage.urls import is_url
 
-LABELS_KEY = "labelled_in"
 _COUNTED_ROWS = 2**20
 _NICENESS = 10
 """The trainer gives way to the server and to the browser."""
@@ -119,7 +118,9 @@ def _claimed_model(
         saved_for = open_node(absolute(model)).attrs.get(LABELS_KEY)
         overwrite = overwrite or saved_for == os.path.basename(files[TEACH])
     inputs = [*given.paths, *files.values()]
-    return replace(Destination.claim(model, "model", overwrite=overwrite, inputs=inputs), overwrite=True)
+    return replace(
+        Destination.claim(model, "model", overwrite=overwrite, inputs=inputs), overwrite=True
+    )
 
 
 def _listening(port: int) -> socket.socket:
@@ -141,7 +142,7 @@ def _server(listener: socket.socket, keys: Keys) -> Iterator[tuple[Connection, C
         process.start()
     try:
         with news, changes:
-            yield news, changes  # type: ignore[misc]
+            yield news, changes
     finally:
         process.join()
 
@@ -178,7 +179,9 @@ def _label_counts(data: Dataset) -> Counter[str]:
         if "" in counts or are_numbers or len(counts) + len(found) > 2 * MOST_CLASSES:
             counts = Counter({"": counts.total() + int(found.sum())})
         else:
-            counts.update(dict(zip(map(as_text, found.index.tolist()), found.tolist(), strict=True)))
+            counts.update(
+                dict(zip(map(as_text, found.index.tolist()), found.tolist(), strict=True))
+            )
     return counts
 
 

@@ -100,6 +100,8 @@ class _Index(_Handler):
 
 class _Static(_Handler):
     def get(self, name: str, suffix: str) -> None:
+        if not (_STATIC / name).is_file():
+            raise HTTPError(404)
         self.set_header("Content-Type", f"{_MEDIA_TYPES[suffix]}; charset=utf-8")
         self.finish((_STATIC / name).read_bytes())
 
@@ -154,7 +156,7 @@ class _Image(_Handler):
         await self.finish(image.content)
 
     def _maker(self, row: int, number: int) -> Callable[[], Encoded]:
-        card, setup, bands = self.desk.shown.get(row), self.desk.setup, self.desk.offer.bands
+        card, setup, bands = self.desk.shown_card(row), self.desk.setup, self.desk.offer.bands
         for field in card.fields[number : number + 1] if card else ():
             if field.kind == PICTURE:
                 return partial(picture, field.text, setup.folders)
@@ -174,8 +176,8 @@ def serve(listener: socket.socket, keys: Keys, news: Connection, changes: Connec
     """Serve the page until the trainer closes `news`, or dies. Its first message is the `Setup`."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # A terminal sends Ctrl-C to both processes.
     # A busy trainer may leave the pipe full, so a thread writes to it.
-    with changes, ThreadPoolExecutor(1) as sender, suppress(EOFError):
-        desk = Desk(news.recv(), partial(sender.submit, changes.send))
+    with changes, ThreadPoolExecutor(1) as sender, suppress(EOFError, BrokenPipeError):
+        desk = Desk(news.recv(), lambda change: sender.submit(changes.send, change))
         desk.receive(news.recv())
         asyncio.run(_run(listener, keys, desk, news))
 
@@ -192,7 +194,7 @@ async def _run(listener: socket.socket, keys: Keys, desk: Desk, news: Connection
     state = {"desk": desk, "keys": keys}
     routes = {
         "/": _Index,
-        r"/static/((?:page|charts|items|icon)\.(css|js|svg))": _Static,
+        r"/static/([a-z]+\.(css|js|svg))": _Static,
         f"/modes/({'|'.join(MODES)})": _Mode,
         r"/images/(\d{1,18})/(\d{1,4})": _Image,
         ".*": _Unknown,

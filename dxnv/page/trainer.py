@@ -17,9 +17,10 @@ from dxnv.data.label_join import with_row_labels
 from dxnv.data.unanswered import skipped_as_labelled
 from dxnv.estimators.fitted import learner_of
 from dxnv.estimators.registry import build
+from dxnv.estimators.suggestions import NoneLeftError
+from dxnv.jobs.cross_validation import DEFAULT_FOLDS, Scored
 from dxnv.jobs.doubts import doubter_of
 from dxnv.jobs.evaluating import evaluate
-from dxnv.jobs.cross_validation import DEFAULT_FOLDS, Scored
 from dxnv.jobs.fitting import fit
 from dxnv.jobs.models import load
 from dxnv.jobs.suggesting import RANDOM, suggestions
@@ -28,15 +29,12 @@ from dxnv.numerics.spellings import class_names
 from dxnv.page.cards import Card
 from dxnv.page.cutouts import Bands
 from dxnv.page.entries import CLASSES, as_text, is_label, kind_of_labels
-from dxnv.page.exchange import SAMPLE, TEACH, Choice, Setup
+from dxnv.page.exchange import LABELS_KEY, SAMPLE, TEACH, Choice, Setup
 from dxnv.page.glimpse import glimpse_of, is_large
 from dxnv.page.honest_score import score_record
 from dxnv.page.item_reading import ItemReader
 from dxnv.storage.errors import USER_ERRORS
 from dxnv.storage.staging import Destination
-
-LABELS_KEY = "labelled_in"
-"""The attribute of a saved model that names the page's label file."""
 
 _FEWEST_FITTED = 4
 _FEWEST_SCORED = 20
@@ -94,6 +92,7 @@ class Trainer:
     changes: Connection
 
     model: Any = None
+    _fitted_data: Dataset | None = None
     _chosen_kind: str | None = None
     _bands: Bands | None = None
     _waiting: dict[int, tuple[Card, Matrix]] = field(default_factory=dict)
@@ -128,7 +127,11 @@ class Trainer:
         """The counts of the labels from outside the page's file that it does not replace."""
         y, labels = self.items.data.labels, self.setup.books[TEACH].labels
         rows = np.array([row for row, label in labels.items() if label], np.int64)
-        replaced = [as_text(one) for one in y.take(rows).tolist() if one == one and one is not None] if self.own_counts else []
+        replaced = (
+            [as_text(one) for one in y.take(rows).tolist() if one == one and one is not None]
+            if self.own_counts
+            else []
+        )
         return self.own_counts - Counter("" if "" in self.own_counts else one for one in replaced)
 
     def _kind(self, counts: Counter[str]) -> str | None:
@@ -177,7 +180,9 @@ class Trainer:
             return self._score
         if self._n_since("fit") >= (1 if is_paused else _CHANGES_PER_FIT):
             return self._teach
-        if n_waiting < _FEWEST_WAITING and self._n_since("spread") > (_FEWEST_WAITING if n_waiting else 0):
+        if n_waiting < _FEWEST_WAITING and self._n_since("spread") > (
+            _FEWEST_WAITING if n_waiting else 0
+        ):
             return self._spread
         return self._score if is_score_due and is_paused else None
 
@@ -202,9 +207,6 @@ class Trainer:
 
     def _suggested(self, data: Dataset, count: int, **options: Any) -> tuple[Array, Matrix]:
         """Suggested rows and their features. Their other columns are read only for new cards."""
-        n_answered = sum(map(bool, self.setup.books[TEACH].labels.values()))
-        if n_answered >= len(data) and options.get("goal") != RANDOM:
-            return np.arange(0), np.empty((0, 0))
         found = suggestions(replace(data, ids=None, kept={}), count, **options)
         return found.rows, found.X
 
@@ -231,7 +233,7 @@ class Trainer:
         with self._doing("Fitting") as heard, suppress(NoneLeftError):
             data = self.fit()
             self._send(problem="", notes=list(dict.fromkeys(heard)))
-            self._queue(np.arange(0), None, is_urgent=False)
+            self._send_line()
             if data and learner_of(self.model).n_labeled_ >= _FEWEST_TO_SUGGEST:
                 self._send(activity="Choosing items")
                 count = min(max(_BATCH_ROWS, 2 * n_new), _MOST_WAITING)
@@ -258,7 +260,13 @@ class Trainer:
         data = self._labelled()
         method = "auto-classifier" if kind == CLASSES else "auto-regressor"
         attributes = {LABELS_KEY: self.setup.books[TEACH].name}
-        fit(build(method, {"random_state": 0}), data, self.output, features={}, attributes=attributes)
+        fit(
+            build(method, {"random_state": 0}),
+            data,
+            self.output,
+            features={},
+            attributes=attributes,
+        )
         self.model, self._fitted_data = load(self.output.location), data
         self._saved_at = self._n_changes
         return data
@@ -288,7 +296,7 @@ class Trainer:
         return self.items.cards(rows, X) if len(rows) else []
 
     def _queue(self, rows: Array, X: Matrix, *, is_urgent: bool) -> None:
-        """Put these rows first or last in line, and send the line with the model's guesses."""
+        """Put these rows first or last in line."""
         new = np.flatnonzero(~np.isin(rows, list(self._waiting)))
         cards = self._cards(rows[new], X[new]) if new.size else []
         waiting = self._waiting | {
@@ -298,6 +306,10 @@ class Trainer:
         order = dict.fromkeys([*rows.tolist(), *waiting] if is_urgent else waiting)
         line = [row for row in order if not labels.get(row)][:_MOST_WAITING]
         self._waiting = {row: waiting[row] for row in line}
+        self._send_line()
+
+    def _send_line(self) -> None:
+        """Send the waiting cards, with the latest model's guesses."""
         cards = [card for card, _ in self._waiting.values()]
         if self.model and cards:
             guesses = self._guesses(stack([X for _, X in self._waiting.values()]))
@@ -309,7 +321,10 @@ class Trainer:
         if hasattr(learner, "classes_"):
             return _class_guesses(learner.classes_, learner.predict_proba(X))
         values = np.column_stack([learner.predict(X), *learner.predict_interval(X)])
-        return [{"numbers": [one if np.isfinite(one) else None for one in row]} for row in values.tolist()]
+        return [
+            {"numbers": [one if np.isfinite(one) else None for one in row]}
+            for row in values.tolist()
+        ]
 
     def _doubtful(self, scored: Scored) -> list[Card]:
         """The labels that their held-out predictions contradict most, unless they were reviewed."""

@@ -54,6 +54,20 @@ def record(table: str, staging: str) -> None:
     write_atomically(_checksum_file(table), b"\n".join(checksums))
 
 
+def _typed_checksum(content: bytes) -> bytes:
+    return b"typed:" + hashlib.sha256(content).hexdigest().encode()
+
+
+def protect(table: str, content: bytes) -> None:
+    """Record that dxnv wrote `table` from what a person typed. It then always counts as edited."""
+    write_atomically(_checksum_file(table), _typed_checksum(content))
+
+
+def is_protected(table: str, content: bytes) -> bool:
+    """Whether `content` is what `protect` last recorded."""
+    return _typed_checksum(content) in _recorded(table)
+
+
 def forget(table: str) -> None:
     if is_recorded(table):
         remove(_checksum_file(table))

@@ -191,9 +191,7 @@ class Destination:
         return has_earlier and not edits.is_recorded(self.location)
 
     def _keep_earlier(self) -> None:
-        stem, suffix = os.path.splitext(self.location)
-        names = (f"{stem}.kept-{number}{suffix}" for number in itertools.count(1))
-        kept = next(name for name in names if not exists(name))
+        kept = kept_name(self.location)
         _transfer(self.location, kept)
         warn(f"The earlier {self.location} may have been edited, and so is kept as {kept}.")
 
@@ -251,6 +249,13 @@ def _respelled(location: str, other: str) -> str:
             if os.path.samefile(Path(*parts[:count]), Path(*other_parts[:count])):
                 return str(Path(*other_parts[:count], *parts[count:]))
     return location
+
+
+def kept_name(location: str) -> str:
+    """A free name under which to keep the table at `location`."""
+    stem, suffix = os.path.splitext(location)
+    names = (f"{stem}.kept-{number}{suffix}" for number in itertools.count(1))
+    return next(name for name in names if not exists(name))
 
 
 def refuse_overlap(output: str, inputs: Iterable[str]) -> None:

@@ -71,7 +71,7 @@ def _slab_shape(stored: Variable, tile: tuple[int, ...]) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class _CopiedArray(BackendArray):
-    """A lazy xarray backend array that reads whole tiles of `stored` from the scratch copy.
+    """A lazy xarray backend array that reads `stored` from the scratch copy.
 
     `tile` and `slab` are shapes along the variable's own axes. A *piece* is the intersection of a
     tile and a slab.
@@ -110,13 +110,19 @@ class _CopiedArray(BackendArray):
             )
             return values
 
-    def _from_copy(self, tile: Region, scratch: Scratch) -> Array:
-        values = np.empty(_shape(tile), self.dtype)
-        pieces = list(product(*map(_cut, tile, self.slab)))
+    def _from_copy(self, region: Region, scratch: Scratch) -> Array:
+        values = np.empty(_shape(region), self.dtype)
+        tiles = product(*map(_cut, region, self.tile))
+        parts = [part for tile in tiles for part in product(*map(_cut, tile, self.slab))]
         # In shuffled order, concurrent tasks copy different slabs instead of waiting for one.
-        random.Random(str(tile)).shuffle(pieces)
-        for piece in pieces:
-            values[_within(piece, tile)] = self._read_piece(piece, scratch).reshape(_shape(piece))
+        random.Random(str(region)).shuffle(parts)
+        for part in parts:
+            tile, slab = (
+                map(_widened, part, sides, self.shape) for sides in (self.tile, self.slab)
+            )
+            piece = tuple(map(_overlap, tile, slab))
+            whole = self._read_piece(piece, scratch).reshape(_shape(piece))
+            values[_within(part, region)] = whole[_within(part, piece)]
         return values
 
     def _read_piece(self, piece: Region, scratch: Scratch) -> Array:
@@ -151,6 +157,10 @@ def _cut(span: slice, step: int) -> list[slice]:
 def _widened(span: slice, step: int, size: int) -> slice:
     """`span`, widened to multiples of `step`, along an axis of this `size`."""
     return slice(span.start - span.start % step, min(span.stop + -span.stop % step, size))
+
+
+def _overlap(one: slice, other: slice) -> slice:
+    return slice(max(one.start, other.start), min(one.stop, other.stop))
 
 
 def _length(span: slice) -> int:

@@ -78,6 +78,12 @@ class TileReader(Reader):
             )
         return out[start - offset : stop - offset]
 
+    def window(self, region: Region) -> Array:
+        """The values of any `region`, in its shape and then along an axis of features."""
+        out = np.empty((*(span.stop - span.start for span in region), *self.shape[1:]), self.dtype)
+        self._read_tile(region, out)
+        return out
+
     def _read_tile(self, region: Region, tile: Array) -> None:
         """Fill `tile`, which has the shape of the `region` and then an axis of features."""
         raise NotImplementedError

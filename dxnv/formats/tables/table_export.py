@@ -84,21 +84,27 @@ def write_encoded(
     output: Destination, parts: Iterator[Any], choices: Mapping[str, Sequence[Any]] | None = None
 ) -> None:
     """Write one or more `encoded` parts of a table, in order."""
-    name = output.location.lower()
     with output.staged() as location:
         fs, path = filesystem(location)
         with fs.open(path, "wb") as file:
-            if name.endswith(".csv"):
-                for content in parts:
-                    file.write(content)
-            elif name.endswith(".xlsx"):
-                from dxnv.formats.tables.workbook_export import write_workbook
+            write_parts(file, output.location, parts, choices)
 
-                write_workbook(file, parts, choices or {})
-            else:
-                first = next(parts)
-                # Building a dictionary of floats takes most of the time, and seldom saves space.
-                coded = [one.name for one in first.schema if not pa.types.is_floating(one.type)]
-                with parquet.ParquetWriter(file, first.schema, use_dictionary=coded) as writer:
-                    for table in chain([first], parts):
-                        writer.write_table(table)
+
+def write_parts(
+    file: Any, name: str, parts: Iterator[Any], choices: Mapping[str, Sequence[Any]] | None = None
+) -> None:
+    """As `write_encoded`, to an open `file` in the format that its `name` ends with."""
+    if name.lower().endswith(".csv"):
+        for content in parts:
+            file.write(content)
+    elif name.lower().endswith(".xlsx"):
+        from dxnv.formats.tables.workbook_export import write_workbook
+
+        write_workbook(file, parts, choices or {})
+    else:
+        first = next(parts)
+        # Building a dictionary of floats takes most of the time, and seldom saves space.
+        coded = [one.name for one in first.schema if not pa.types.is_floating(one.type)]
+        with parquet.ParquetWriter(file, first.schema, use_dictionary=coded) as writer:
+            for table in chain([first], parts):
+                writer.write_table(table)
