@@ -69,8 +69,10 @@ class Bands:
 
     @property
     def legend(self) -> str:
-        spans = [dict.fromkeys([self.names[one[0]], self.names[one[-1]]]) for one in self.channels]
-        return "Red, green and blue show " + "; ".join(" to ".join(one) for one in spans)
+        shown = "the last, middle and first third of the bands"
+        if all(len(one) == 1 for one in self.channels):
+            shown = "{}, {} and {}".format(*(self.names[one[0]] for one in self.channels))
+        return f"Red, green and blue show {shown}"
 
 
 @dataclass(frozen=True)

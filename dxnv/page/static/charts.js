@@ -23,7 +23,8 @@ function chart({ title, width, height, xs, curve, low, high, ticks, tips, format
   const point = (series) => (at) => `${x(xs[at])},${y(series[at])}`;
 
   const band = [...known(high).map(point(high)), ...known(low).map(point(low)).reverse()];
-  const line = known(curve).map((at) => (curve[at - 1] == null ? "M" : "L") + point(curve)(at));
+  const line = known(curve).map((at) => // A point between two gaps is a line of no length.
+    curve[at - 1] == null ? `M${point(curve)(at)}h0` : `L${point(curve)(at)}`);
   const dots = known(curve).filter((at) => tips[at]).map((at) =>
     shape("circle", { cx: x(xs[at]), cy: y(curve[at]), r: 3 }, shape("title", {}, tips[at])));
   const levels = (format ? [least, (least + most) / 2, most] : []).flatMap((value) => [

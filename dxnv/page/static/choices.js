@@ -20,8 +20,8 @@ function rankedClasses(view, item) {
 function keyedChoices(view, item) {
   if (view.may_choose && !view.kind) {
     return [
-      { kind: "classes", key: "c", text: "Classes: each number is a name" },
-      { kind: "numbers", key: "n", text: "Quantities: predict the number" },
+      { kind: "classes", key: "c", text: "Names of classes" },
+      { kind: "numbers", key: "n", text: "Quantities to predict" },
     ];
   }
   const ranked = rankedClasses(view, item);
@@ -60,7 +60,7 @@ function choiceButton(choice, { isSelected, isLikeliest }) {
     "button.choice",
     hasProbability && bar(choice.probability),
     (choice.key || isSelected) && element("kbd", choice.key ?? "Enter"),
-    userText("span.name", choice.text),
+    userText("span.name", choice.text.split(/(?<=_)/).flatMap((part) => [part, element("wbr")])),
     element("span.quiet", choice.note ?? (hasProbability && percent(choice.probability))),
   );
   button.title = choice.text;
