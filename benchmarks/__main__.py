@@ -15,7 +15,7 @@ NAMES = (
     *("tabarena", "embeddings", "boundaries"),
     *("auto_accuracy", "auto_scale", "extremes", "intervals"),
     "related_labels",
-    *("labelling", "totals", "screening", "map_scores", "map_scale"),
+    *("labelling", "labelling_page", "totals", "screening", "map_scores", "map_scale"),
     *("xnv_accuracy", "xnv_default", "xnv_pruning", "xnv_reads", "xnv_speed"),
     *("nystrom_accuracy", "nystrom_speed", "first_use"),
     *("falk_peers", "falk_scale", "wl_peers", "wl_scale"),

@@ -127,10 +127,16 @@ def median_seconds(works: Mapping[str, Callable[[], Any]], repeats: int) -> dict
     return {name: float(np.median(runs)) for name, runs in times.items()}
 
 
+def peak_bytes_of(process: int | str) -> int:
+    """That of a running process, on Linux."""
+    status = Path(f"/proc/{process}/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
 def peak_bytes() -> int:
     """Linux's `ru_maxrss` would include the peak of the process that started this one."""
-    if (status := Path("/proc/self/status")).exists():
-        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+    if sys.platform == "linux":
+        return peak_bytes_of("self")
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (sys.platform == "darwin" or 1024)
 
 
@@ -183,14 +189,14 @@ def write_dataset(path: Path, n_rows: int, n_labels: int = LABELS) -> Path:
     return path
 
 
-def _skip(reason: str) -> NoReturn:
+def skip(reason: str) -> NoReturn:
     print(reason, file=sys.stderr)
     sys.exit(NO_DATA)
 
 
 def _fashion(part: str, header: int) -> np.ndarray:
     if not FASHION.is_dir():
-        _skip("Install Debian's package dataset-fashion-mnist.")
+        skip("Install Debian's package dataset-fashion-mnist.")
     files = (FASHION / f"{split}-{part}-ubyte.gz" for split in ("train", "t10k"))
     return np.concatenate(
         [np.frombuffer(gzip.decompress(file.read_bytes())[header:], np.uint8) for file in files]
@@ -205,7 +211,7 @@ def split(X: np.ndarray, y: np.ndarray, n_train: int, seed: int) -> tuple[np.nda
 
 def public_file(name: str) -> Path:
     if not (folder := os.environ.get("DXNV_DATA")):
-        _skip("Set DXNV_DATA to the folder of public data sets; see docs/benchmarks.md.")
+        skip("Set DXNV_DATA to the folder of public data sets; see docs/benchmarks.md.")
     return Path(folder, name)
 
 

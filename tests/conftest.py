@@ -34,7 +34,7 @@ settings.load_profile("quick")
 def pytest_collection_modifyitems(items):
     """One process gets all the tests that share the cluster, so that it is started only once."""
     for item in items:
-        if {"scheduler", "public_data"} & set(item.fixturenames):
+        if {"scheduler", "public_data", "serve"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
         if "scheduler" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("cluster"))

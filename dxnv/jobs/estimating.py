@@ -232,7 +232,7 @@ def _estimate(learner: Learner, data: Dataset, level: float, knows_units: bool) 
         classes=classes,
         n_rows=n_rows,
         n_labels=n_labels,
-        notes=_notes(summed, units, areas),
+        notes=_notes(summed, units, areas, n_unanswered=len(data.skipped)),
     )
 
 
@@ -305,7 +305,7 @@ def _cross_fitted(
     return CrossFitted(models, n_outputs, seed=seed, dtype=dtype)
 
 
-def _notes(summed: Summed, units: Units, areas: RowAreas) -> list[str]:
+def _notes(summed: Summed, units: Units, areas: RowAreas, *, n_unanswered: int) -> list[str]:
     """What an estimate assumes, and how it weighs. It warns of those notes that may surprise."""
     notes, surprises = [_ASSUMPTION], []
     if units.are_groups:
@@ -316,6 +316,11 @@ def _notes(summed: Summed, units: Units, areas: RowAreas) -> list[str]:
         surprises.append(
             "Every row has a label, so this is just the labels' own mean, and is exact. For the "
             "mean of a larger set, give its unlabelled rows too."
+        )
+    if n_unanswered:
+        surprises.append(
+            f"Rows of the sample without an answer: {n_unanswered:,}. The interval assumes that "
+            "they are like those with one."
         )
     if summed.n_unknown:
         surprises.append(

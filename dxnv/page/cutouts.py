@@ -72,6 +72,8 @@ class Bands:
         shown = "the last, middle and first third of the bands"
         if all(len(one) == 1 for one in self.channels):
             shown = "{}, {} and {}".format(*(self.names[one[0]] for one in self.channels))
+        if shown.lower() == "red, green and blue":
+            return "In true colour"
         return f"Red, green and blue show {shown}"
 
 

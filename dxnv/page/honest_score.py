@@ -20,7 +20,8 @@ def score_record(evaluation: Evaluation) -> dict[str, Any] | None:
     if (value := scores[name]) is None:
         return None
     if name == "accuracy":
-        lower, upper = _wilson(value, _effective_labels(scored))
+        size, most = _effective_labels(scored), min(value + _untestable_share(scored), 1)
+        lower, upper = _wilson(value, size)[0], _wilson(most, size)[1]
     elif margin := Jackknife.of(scored).margins().get(name):
         lower, upper = value - margin, min(value + margin, 1)
     else:
@@ -34,6 +35,18 @@ def score_record(evaluation: Evaluation) -> dict[str, Any] | None:
         "mae": scores.get("mae"),
         "groups": evaluation.groups,
     }
+
+
+def _untestable_share(scored: Scored) -> float:
+    """The weight of the labels whose whole class was held out with them.
+
+    Those count as errors, but the model itself has seen the class, and may get it right.
+    """
+    y, weights = scored.sample.y, scored.sample.weights
+    assert y is not None
+    assert weights is not None
+    lone = [test[~np.isin(y[test], np.delete(y, test))] for test in scored.test_sets or ()]
+    return float(weights[np.concatenate(lone)].sum() / weights.sum())
 
 
 def _effective_labels(scored: Scored) -> float:

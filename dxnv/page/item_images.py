@@ -54,9 +54,10 @@ def picture(name: str, folders: Sequence[str]) -> Encoded:
     try:
         with Image.open(path, formats=(*_BROWSER_FORMATS, "TIFF")) as image:
             if image.format != "TIFF" and path.stat().st_size <= _MOST_SENT_BYTES:
+                image.verify()  # A browser would show a PNG that was cut short as a blank.
                 return Encoded(path.read_bytes(), Image.MIME.get(str(image.format), "image/jpeg"))
             return Encoded.png(_for_display(image))
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise UserError(f"{name} cannot be shown as a picture: {error}") from error
 
 

@@ -39,8 +39,6 @@ from dxnv.storage.stores import is_store, open_node
 from dxnv.storage.urls import is_url
 
 _COUNTED_ROWS = 2**20
-_NICENESS = 10
-"""The trainer gives way to the server and to the browser."""
 
 
 def label(
@@ -197,7 +195,7 @@ def _setup(
     kind = CLASSES if is_text or (data.labels and data.labels.classes) else None
 
     words = ["dxnv", "estimate", _short(model or "MODEL"), _short(data.name)]
-    words += ["--labels", _short(sampled.location)]
+    words += ["--labels", _short(sampled.location), *(["--target", "sampled"] if counts else [])]
     is_map = data.gridded and data.gridded.map_dims
     home = [] if is_url(data.name) else [parent(data.name)]
     return Setup(
@@ -227,5 +225,5 @@ def _summary(setup: Setup, *, is_model_saved: bool) -> dict[str, Any]:
             unsure = f', and {n_unsure:,} "cannot tell"' if n_unsure else ""
             facts[name] = f"{sum(map(is_label, answers)):,}{unsure}, in {book.location}"
     if setup.model:
-        facts["model"] = setup.model if is_model_saved else "not saved, for lack of labels"
+        facts["model"] = setup.model if is_model_saved else "none yet, as there are too few labels"
     return facts

@@ -8,17 +8,8 @@ import pytest
 
 import dxnv
 from tests.support import scenes
+from tests.support.animals import ITEMS, KINDS, label_table
 
-RNG = np.random.default_rng(0)
-KINDS = np.array(["cat", "dog", "fish"])[RNG.integers(3, size=300)]
-ITEMS = pd.DataFrame(
-    {
-        "key": [f"{row:03}" for row in range(300)],
-        "text": [f"=item {row}, a {kind}" for row, kind in enumerate(KINDS)],
-        "a": RNG.normal(size=300) + 3 * (KINDS == "cat"),
-        "b": RNG.normal(size=300) + 3 * (KINDS == "dog"),
-    }
-)
 FIT = "--set n_components=30 --set random_state=0"
 READ = {"csv": pd.read_csv, "xlsx": pd.read_excel, "parquet": pd.read_parquet}
 
@@ -31,7 +22,7 @@ def save(table, path):
 @pytest.fixture
 def fitted(cli):
     ITEMS.to_csv("t.csv", index=False)
-    save(pd.DataFrame({"key": ITEMS["key"][:40], "animal": KINDS[:40]}), "l.csv")
+    save(label_table(40), "l.csv")
     assert cli(f"fit nystrom-classifier t.csv m.zarr --id key --labels l.csv {FIT}").code == 0
 
 

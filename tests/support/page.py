@@ -2,24 +2,33 @@
 
 import json
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support.clusters import until
 
+CHROMIUM = shutil.which("chromium")
 OFFLINE = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
 ]
 PATIENCE = 300_000
 """Milliseconds to wait for a model, which allow for a first compilation."""
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
 
 
 class Server:
@@ -38,6 +47,12 @@ class Server:
         assert self.address, self.errors.read_text()
         self.port, self.query = urlsplit(self.address).port, urlsplit(self.address).query
         self.children = psutil.Process(self.process.pid).children(recursive=True)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
 
     def request(self, path, body=None, *, headers=None, query=None):
         """The response, with its `body` read."""
@@ -80,10 +95,8 @@ class Server:
     def kill(self):
         """End its processes as a power cut would."""
         for process in [self.process, *self.children]:
-            try:
+            with suppress(psutil.NoSuchProcess):
                 process.kill()
-            except psutil.NoSuchProcess:
-                continue
         self.process.wait()
         self.process.stdout.close()
 
@@ -102,7 +115,8 @@ class Tab:
     @property
     def row(self):
         """That of the item on show, once there is one."""
-        return int(self.page.locator('#item[data-row]:not([data-row=""])').get_attribute("data-row"))
+        item = self.page.locator('#item[data-row]:not([data-row=""])')
+        return int(item.get_attribute("data-row"))
 
     def text(self, selector):
         return self.page.locator(selector).inner_text()
