@@ -24,7 +24,7 @@ STOPWATCH = """() => {
   const item = document.getElementById("item");
   let pressed = null;
   window.waits = [];
-  addEventListener("keydown", (event) => event.key === "Enter" && (pressed = event.timeStamp), true);
+  addEventListener("keydown", (event) => (pressed = event.timeStamp), true);
   new MutationObserver(() => {
     if (pressed === null || !item.dataset.row) return;
     const start = pressed;

@@ -35,6 +35,8 @@ _DRIVER_BYTES = 510 * 10**6
 _ALWAYS_FITS_BYTES = 2**29
 """Smaller jobs are not checked, which saves small fits the import of `distributed`."""
 
+_M_ARENA_MAX = -8
+"""The number of that option in glibc's malloc.h."""
 _LARGE_RESULT_BYTES = 2**24
 """Results above this size are merged in pairs, and smaller ones in fours, which is fewer tasks."""
 _WAITING_RESULTS = 2
@@ -282,6 +284,12 @@ def trim_heap() -> None:
     """Release the heap's free pages, which glibc keeps and dask counts towards a worker's limit."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def share_one_heap() -> None:
+    """Keep glibc from giving new threads heaps of their own, which fill up over many jobs."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def release_free_memory(result_bytes: int = 0) -> None:

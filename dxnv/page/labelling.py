@@ -5,8 +5,7 @@ import os
 import secrets
 import shlex
 import socket
-import threading
-import webbrowser
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,11 +15,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
+import psutil
 
 from dxnv._messages import UserError, matches, warn
 from dxnv.data.dataset import Dataset
 from dxnv.data.graphs import Graphs
 from dxnv.data.inputs import Input
+from dxnv.engine.memory import share_one_heap
 from dxnv.engine.progress import reporting
 from dxnv.formats.columns.missing import kept_words
 from dxnv.formats.label_files import CANNOT_TELL, LABEL
@@ -32,13 +33,14 @@ from dxnv.page.cutouts import Scene
 from dxnv.page.entries import CLASSES, NUMBERS, EntryRules, as_text, is_label
 from dxnv.page.exchange import LABELS_KEY, REVIEW, SAMPLE, TEACH, Setup
 from dxnv.page.item_reading import ItemReader, shown_columns
-from dxnv.page.server import Keys, serve
+from dxnv.page.server import Keys, address_of, serve
 from dxnv.storage.locations import absolute, exists, is_file, parent, remove, writable
 from dxnv.storage.staging import Destination, check_writable, refuse_overlap
 from dxnv.storage.stores import is_store, open_node
 from dxnv.storage.urls import is_url
 
 _COUNTED_ROWS = 2**20
+_NICENESS = 10
 
 
 def label(
@@ -53,12 +55,13 @@ def label(
     announce: Callable[[str], None],
 ) -> dict[str, Any]:
     """Serve the page until interrupted, and return what was saved. `announce` gets its address."""
+    share_one_heap()
     files = _claimed_files(labels, given)
     keys = Keys(secrets.token_urlsafe(24), secrets.token_urlsafe(24) if opens_browser else None)
     with ExitStack() as stack:
         output = _claimed_model(model, files, given, stack, overwrite=overwrite)
         listener = stack.enter_context(_listening(port))
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        address = address_of(listener)
         news, changes = stack.enter_context(_server(listener, keys))
         from dxnv.page.trainer import Trainer  # The server starts meanwhile.
 
@@ -71,9 +74,7 @@ def label(
         with suppress(KeyboardInterrupt):
             trainer.start()
             announce(f"{address}?token={keys.token}")
-            if opens_browser:  # A browser within the terminal would not return.
-                launch = f"{address}?launch={keys.launch}"
-                threading.Thread(target=webbrowser.open, args=[launch], daemon=True).start()
+            _give_way()
             try:
                 trainer.run()
             except (EOFError, BrokenPipeError):
@@ -143,6 +144,14 @@ def _server(listener: socket.socket, keys: Keys) -> Iterator[tuple[Connection, C
             yield news, changes
     finally:
         process.join()
+
+
+def _give_way() -> None:
+    """Let the server and the browser go first. Other systems favour such processes themselves."""
+    if sys.platform == "linux":
+        for thread in psutil.Process().threads():  # Each has a priority of its own.
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, thread.id, _NICENESS)
 
 
 def _opened(given: Input, show: list[str], stack: ExitStack) -> tuple[Input, Dataset]:

@@ -6,6 +6,7 @@ import secrets
 import signal
 import socket
 import threading
+import webbrowser
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -172,6 +173,10 @@ class _Unknown(_Handler):
         raise HTTPError(404)
 
 
+def address_of(listener: socket.socket) -> str:
+    return f"http://127.0.0.1:{listener.getsockname()[1]}/"
+
+
 def serve(listener: socket.socket, keys: Keys, news: Connection, changes: Connection) -> None:
     """Serve the page until the trainer closes `news`, or dies. Its first message is the `Setup`."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # A terminal sends Ctrl-C to both processes.
@@ -207,5 +212,8 @@ async def _run(listener: socket.socket, keys: Keys, desk: Desk, news: Connection
     listener.setblocking(False)
     server.add_socket(listener)
     threading.Thread(target=relay, daemon=True).start()
+    if keys.launch:  # In a thread, since a browser within the terminal would not return.
+        address = f"{address_of(listener)}?launch={keys.launch}"
+        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
     await ended.wait()
     server.stop()
