@@ -3,7 +3,6 @@
 import json
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -86,8 +85,8 @@ class Server:
         return self.view()
 
     def stop(self):
-        """Press Ctrl-C, and return what it prints."""
-        self.process.send_signal(signal.SIGINT)
+        """End it as Ctrl-C would, which a background job ignores. Returns what it prints."""
+        self.process.terminate()
         out, _ = self.process.communicate()
         assert self.process.returncode == 0, self.errors.read_text()
         return out
