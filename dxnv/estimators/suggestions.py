@@ -200,6 +200,8 @@ def _most_informative(fitted: Fitted, rows: Rows, n: Any) -> Sample:
     besides = besides | memory if n_exploring else besides
     found = _unlabelled(fitted, rows, steps, "Looking for rows to label", besides)
     pool = replace(found.rows, X=compressed(found.rows.X, fitted.predictor.extremes))
+    if found.gathered:
+        variance = _given_later_labels(variance, found.gathered.labelled.X, fitted)
     positions = greedy_variance_reduction(pool, variance, count - n_exploring)
     doubtful = replace(found.rows.take(positions), weights=None)
     if not (coverage and found.gathered):
@@ -217,6 +219,19 @@ def _most_informative(fitted: Fitted, rows: Rows, n: Any) -> Sample:
         X=stack([doubtful.X, far.X]),
         numbers=stack([doubtful.numbers, far.numbers]),
     )
+
+
+def _given_later_labels(
+    variance: PosteriorVariance, labelled: Matrix, fitted: Fitted
+) -> PosteriorVariance:
+    """`variance`, given too the `labelled` rows that the model was not fitted to."""
+    later = np.flatnonzero(~np.isin(fingerprints(labelled), fitted.fingerprints))
+    later = later[: max(MOST_KNOWN_ROWS - len(variance.known), 0)]
+    if not later.size:
+        return variance
+    added = variance.known.with_landmarks(compressed(labelled[later], fitted.predictor.extremes))
+    points = stack([variance.known.points, added.points])
+    return PosteriorVariance(replace(added, points=points), variance.noise)
 
 
 def _unlabelled(

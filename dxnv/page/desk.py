@@ -11,11 +11,18 @@ from dxnv._messages import UserError
 from dxnv.formats.label_files import CANNOT_TELL, REVIEWED
 from dxnv.page.cards import CUTOUT, Card
 from dxnv.page.entries import CLASSES, NUMBERS, is_label, kind_of_labels
-from dxnv.page.exchange import MODES, REVIEW, SAMPLE, TEACH, Change, Choice, Offer, Setup
+from dxnv.page.exchange import (
+    MODES,
+    REVIEW,
+    SAMPLE,
+    SHOWN_AHEAD,
+    TEACH,
+    Change,
+    Choice,
+    Offer,
+    Setup,
+)
 from dxnv.page.label_book import Line
-
-_SHOWN_AHEAD = 4
-"""The items that the browser is told of, so that it can load their images early."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ class Desk:
             return is_current and not book.is_reviewed(card.row)
         return not book.label_of(card.row)
 
-    def _next(self, mode: str, most: int | None = _SHOWN_AHEAD) -> list[Card]:
+    def _next(self, mode: str, most: int | None = SHOWN_AHEAD) -> list[Card]:
         return [
             *islice((one for one in getattr(self.offer, mode) if self._is_open(mode, one)), most)
         ]

@@ -10,6 +10,9 @@ from dxnv.page.label_book import LabelBook, Line
 
 TEACH, REVIEW, SAMPLE = MODES = "teach", "review", "sample"
 
+SHOWN_AHEAD = 4
+"""The items that the browser is told of, so that it can load their images early."""
+
 LABELS_KEY = "labelled_in"
 """The attribute of a saved model that names the page's label file."""
 

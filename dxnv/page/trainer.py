@@ -29,7 +29,7 @@ from dxnv.numerics.spellings import class_names
 from dxnv.page.cards import Card
 from dxnv.page.cutouts import Bands
 from dxnv.page.entries import CLASSES, as_text, is_label, kind_of_labels
-from dxnv.page.exchange import LABELS_KEY, SAMPLE, TEACH, Choice, Setup
+from dxnv.page.exchange import LABELS_KEY, SAMPLE, SHOWN_AHEAD, TEACH, Choice, Setup
 from dxnv.page.glimpse import glimpse_of, is_large
 from dxnv.page.honest_score import score_record
 from dxnv.page.item_reading import ItemReader
@@ -237,10 +237,21 @@ class Trainer:
             if data and learner_of(self.model).n_labeled_ >= _FEWEST_TO_SUGGEST:
                 self._send(activity="Choosing items")
                 count = min(max(_BATCH_ROWS, 2 * n_new), _MOST_WAITING)
-                rows, X = self._suggested(data, count, model=self.model)
+                rows, X = self._suggested(self._skipping_pending(data), count, model=self.model)
                 has_classes = hasattr(learner_of(self.model), "classes_")
                 order = _mixed(rows) if has_classes else np.arange(len(rows))
                 self._queue(rows[order], X[order], is_urgent=True)
+
+    def _skipping_pending(self, data: Dataset) -> Dataset:
+        """`data` less the rows that were answered during the fit, or that the browser has next.
+
+        Suggestions keep away from skipped rows, and would otherwise ask for the same again.
+        """
+        self.listen(0)
+        answered = {row for row, label in self.setup.books[TEACH].labels.items() if label}
+        next_rows = [row for row in self._waiting if row not in answered][:SHOWN_AHEAD]
+        pending = np.array([*answered, *next_rows], np.int64)
+        return replace(data, skipped=np.union1d(data.skipped, pending))
 
     @property
     def is_saved(self) -> bool:

@@ -118,6 +118,14 @@ def test_every_classifier_seeks_a_class_and_suggests_rows_to_learn_from(method):
     assert sureness[chosen[:20]].mean() < sureness.mean()
 
 
+def test_a_batch_keeps_away_from_rows_that_were_labelled_since_the_fit():
+    twins, y = np.r_[X, X + 1e-4], np.r_[CLASSES, [None] * len(X)]
+    model = dxnv.NystromClassifier(**SETTINGS["Nystrom"]).fit(twins, y)
+    first = model.suggest(twins, 9, y=y)
+    y[first] = "mid"
+    assert not set(model.suggest(twins, 9, y=y) % len(X)) & set(first % len(X))
+
+
 def test_a_hit_is_suggested_once_however_many_copies_it_has():
     model = fitted("Nystrom", Y)
     with small_blocks():
