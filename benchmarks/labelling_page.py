@@ -1,5 +1,6 @@
 """`dxnv label` in Chromium: its waits and memory, its model beside the commands', and its score."""
 
+import os
 import tempfile
 import time
 import warnings
@@ -47,6 +48,7 @@ def label_in(tab: Tab, truth: Any, count: int) -> None:
 def speed(browser: Browser, n_rows: int, n_labels: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         X = zarr.open_array(harness.write_dataset(Path(folder, "rows.zarr"), n_rows, 0) / "X")
+        os.sync()  # Or each label would wait for the store to reach the disk.
         page, start = browser.new_page(), time.perf_counter()
         with Server("rows.zarr labels.csv --model model.zarr --no-browser", folder) as server:
             tab = Tab(page, server.address)

@@ -1,6 +1,7 @@
 """Opening a `LabelBook`: a new one, or any table of labels that the commands would read."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from dxnv.data.unanswered import rows_named
 from dxnv.formats.columns.total_rows import Totals
 from dxnv.formats.description import default_name
 from dxnv.formats.discovery import File
-from dxnv.formats.label_files import CANNOT_TELL, LABEL, LabelFile, label_table
+from dxnv.formats.label_files import CANNOT_TELL, LABEL, ROW, LabelFile, label_table
 from dxnv.formats.read_options import ReadOptions
 from dxnv.formats.tables.table_export import as_records
 from dxnv.jobs.row_tables import identifiers
@@ -36,6 +37,9 @@ def open_book(location: str, data: Dataset, reading: ReadOptions, target: str) -
         labels = _read(File(location, reading), data)
     if len(labels.targets) > 1:
         raise UserError(f"{location} has several targets, and the page labels one at a time.")
+    ids = _confirmed_ids(labels, data)
+    if ids:  # The row numbers hold, which spares two searches of all the ids.
+        data = replace(data, ids=None)
     if len(labels.values):
         with_label_files([data], reading)
     if labels.targets[0] not in keys:
@@ -48,7 +52,8 @@ def open_book(location: str, data: Dataset, reading: ReadOptions, target: str) -
     others = _other_cells(labels, replaced)
     named = as_records(identifiers(data, found["row"].to_numpy(np.int64)))
     for (row, line, label), cells in zip(found.itertuples(index=False), named, strict=True):
-        book.put(row, book.line_for(row, cells, label) | others[line])
+        confirmed = {"id": ids[row]} if ids else {}
+        book.put(row, book.line_for(row, cells | confirmed, label) | others[line])
     return book
 
 
@@ -56,6 +61,19 @@ def _read(file: File, data: Dataset) -> LabelFile:
     if data.gridded:
         return GridJoin(file.reading, classes=True, groups=None).read(label_table(file), data)
     return read_by_key(file.reading, file, [data])
+
+
+def _confirmed_ids(labels: LabelFile, data: Dataset) -> dict[int, Any]:
+    """The data's ids at the file's row numbers, if each is the id on its line. Else none."""
+    if not (data.ids and {"id", ROW} <= labels.keys.keys()):
+        return {}
+    parts = [labels, labels.unanswered] if labels.unanswered else [labels]
+    rows = np.concatenate([part.row_numbers() for part in parts])
+    if not ((rows >= 0) & (rows < len(data))).all():
+        return {}
+    own = data.ids.take(rows).tolist()
+    are_same = [*map(as_text, own)] == [text for part in parts for text in part.texts("id")]
+    return dict(zip(rows.tolist(), own, strict=True)) if are_same else {}
 
 
 def _entries(labels: LabelFile, data: Dataset, reading: ReadOptions) -> pd.DataFrame:

@@ -12,6 +12,8 @@ _LARGE_BYTES = 2**27
 """A pass over less than both takes a second or so."""
 _N_PLACES = 8
 _ROWS_PER_PLACE = 500
+_LONGEST_PLACE = 20_000
+"""The rows that those are spread over. More would reach further chunks of ids and texts."""
 
 
 def is_large(data: Dataset) -> bool:
@@ -25,7 +27,7 @@ def glimpse_of(data: Dataset) -> tuple[Dataset, Array]:
         size = _ROWS_PER_PLACE
         starts = np.arange(0, len(data), size)
     else:
-        size, reader = data.X.chunks[0][0], data.stored.X
+        size, reader = min(data.X.chunks[0][0], _LONGEST_PLACE), data.stored.X
         starts = np.cumsum([0, *data.X.chunks[0][:-1]])
         if reader and reader.starts is not None:
             starts = reader.starts

@@ -173,13 +173,13 @@ class Trainer:
         is_score_due = self.model and self._done_at.get("score") != self._done_at["fit"]
         if "spread" not in self._done_at:
             return self._spread
-        if n_to_sample < _FEWEST_WAITING and not self._is_sample_whole:
-            return self._draw_sample
         # Scoring takes five fits, so it gets at most half of the time while labels come in.
         if is_score_due and not is_paused and time.monotonic() > self._next_score_time:
             return self._score
         if self._n_since("fit") >= (1 if is_paused else _CHANGES_PER_FIT):
             return self._teach
+        if n_to_sample < _FEWEST_WAITING and not self._is_sample_whole:
+            return self._draw_sample
         if n_waiting < _FEWEST_WAITING and self._n_since("spread") > (
             _FEWEST_WAITING if n_waiting else 0
         ):
