@@ -39,10 +39,11 @@ STOPWATCH = """() => {
 def label_in(tab: Tab, truth: Any, count: int) -> None:
     """Type each item's `truth(row)`, at a steady pace."""
     for _ in range(count):
-        due = time.monotonic() + SECONDS_PER_LABEL
-        tab.page.fill("#entry", truth(tab.row))
-        tab.press("Shift+Enter")
-        time.sleep(max(due - time.monotonic(), 0))
+        due, row = time.monotonic() + SECONDS_PER_LABEL, tab.row
+        tab.page.fill("#entry", truth(row))
+        tab.page.keyboard.press("Shift+Enter")
+        time.sleep(max(due - time.monotonic(), 0))  # First, since Playwright's polls slow the page.
+        tab.leaves(row)
 
 
 def speed(browser: Browser, n_rows: int, n_labels: int) -> dict[str, Any]:
@@ -114,11 +115,11 @@ def main() -> None:
     harness.print_machine()
     warnings.simplefilter("ignore")
     with chromium() as browser:
-        sizes = mode.pick(quick=[2000], usual=[10**7], full=[10**4, 10**7, 10**8])
+        sizes = mode.pick(quick=[2000], usual=[10**7], full=[10**4, 10**7])
         harness.print_table(speed(browser, size, 20 if mode.quick else 300) for size in sizes)
         if mode.quick:
             return
-        seeds = range(6 if mode.full else 1)
+        seeds = range(5 if mode.full else 1)
         runs = pd.DataFrame(accuracy(browser, name, seed, 300) for name in SETS for seed in seeds)
     harness.print_table(runs.round(3).to_dict("records"))
     means = runs.groupby("Set").mean()

@@ -132,8 +132,11 @@ class Tab:
         self.page.keyboard.type(typed)
         for key in keys:
             self.page.keyboard.press(key)
-        self.page.locator(f'#item:not([data-row="{row}"])').wait_for()
+        self.leaves(row)
         return row
+
+    def leaves(self, row):
+        self.page.locator(f'#item:not([data-row="{row}"])').wait_for()
 
     def label(self, truth, count):
         """Type the `truth` of the next `count` items. Returns their rows."""
