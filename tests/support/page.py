@@ -106,7 +106,7 @@ class Tab:
     def __init__(self, page, address):
         self.page, self.faults = page, []
         own = (address.partition("?")[0], "blob:")
-        page.on("pageerror", self.faults.append)
+        page.on("pageerror", lambda error: self.faults.append(error))
         page.on("request", lambda one: one.url.startswith(own) or self.faults.append(one.url))
         page.set_default_timeout(PATIENCE)
         page.goto(address)
