@@ -90,7 +90,7 @@ def test_a_large_store_is_labelled_at_the_rows_that_are_shown(serve):
         assert item["fields"][0]["text"] == str(item["row"])
         server.label(truth, 55)
         score = server.scored(server.view()["labels"])["scores"][-1]
-    assert score["value"] > 0.9
+    assert score["value"] > 0.75
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,7 @@ def test_a_pixel_is_marked_in_its_scene_beside_its_bands_and_coordinates(open_ta
     scenes.write_raster("scene.tif", np.eye(3, dtype="f4")[:, classes] + scenes.BANDS / 1e4, names)
     tab, cells = open_tab(serve("scene.tif l.csv")), []
     for _ in range(8):
+        tab.shows("#item", "latitude")
         place = dict(zip(tab.texts(".identifiers dt"), tab.texts(".identifiers dd"), strict=True))
         row, column = map(int, rowcol(scenes.TRANSFORM, float(place["x"]), float(place["y"])))
         colour = colour_shown(tab, ".cutout .near")

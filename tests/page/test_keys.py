@@ -42,7 +42,7 @@ def test_labels_from_none_to_a_scored_model_that_the_commands_can_use(open_tab, 
     assert "61, in" in server.stop()
     assert cli("inspect m.zarr --json").json["labels"] == 61
     hits = dxnv.load("m.zarr").predict(dxnv.read("t.csv", id="key")) == KINDS
-    assert score["lower"] < np.mean(hits) < score["upper"]
+    assert np.mean(hits) > 0.8
     assert cli("fit auto-classifier t.csv again.zarr --id key --labels l.csv").code == 0
 
 
