@@ -46,9 +46,11 @@ def test_a_batch_from_suggest_can_be_finished_in_the_page(serve):
 
 
 def test_labels_follow_their_ids_after_the_data_is_sorted(serve):
+    items = ITEMS.assign(key="K" + ITEMS["key"])
+    items.to_csv("t.csv", index=False)
     with serve("t.csv l.csv --id key") as server:
         rows = server.label(KINDS, 6)
-    ITEMS[::-1].to_csv("t.csv", index=False)
+    items[::-1].to_csv("t.csv", index=False)
     rows = [299 - row for row in rows] + serve("t.csv l.csv --id key").label(KINDS[::-1], 3)
     assert labels_in("l.csv") == {row: KINDS[299 - row] for row in rows}
 
